@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+FOLDERS := records policy tracer controls tui cli
+
+.PHONY: demo test lint install clean
+
+demo: install  ## Trace write-then-delete and open it in the TUI
+	@$(BIN)/tracewake demo
+
+test: $(VENV)/.dev  ## Run the tests
+	$(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
+
+# mypy and import-linter cannot follow the package-dir mapping, so they are given links.
+lint: $(VENV)/.dev  ## Check style, types and the order of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	@mkdir -p build/types/tracewake
+	@for folder in $(FOLDERS); do ln -sfn ../../../$$folder build/types/tracewake/$$folder; done
+	MYPYPATH=build/types $(BIN)/mypy --strict -p tracewake
+	PYTHONPATH=build/types $(BIN)/lint-imports --no-cache
+
+install: $(VENV)/.installed  ## Make the virtual environment
+	@$(BIN)/python -m compileall -q $(FOLDERS)
+
+$(VENV)/.installed: pyproject.toml
+	sh scripts/make-venv.sh $(PYTHON) $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.installed
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@
+
+clean:
+	rm -rf $(VENV) build dist *.egg-info

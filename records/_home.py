@@ -1,0 +1,47 @@
+"""Where a user's runs are kept."""
+
+import os
+import secrets
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from tracewake.records._errors import RecordError
+
+
+def home() -> Path:
+    if chosen := os.environ.get("TRACEWAKE_HOME"):
+        return Path(chosen).expanduser().absolute()
+    import platformdirs
+
+    return platformdirs.user_data_path("tracewake", appauthor=False)
+
+
+def new_run_id() -> str:
+    """Sorts by time, and is a good folder name."""
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+
+
+def default_record_path(run_id: str) -> Path:
+    return home() / "runs" / run_id
+
+
+def remember_latest(record: Path) -> None:
+    """Let `find_run` find this record wherever it is. A run does not fail for want of this."""
+    with suppress(OSError):
+        home().mkdir(parents=True, exist_ok=True, mode=0o700)
+        fresh = home() / f".latest-{secrets.token_hex(4)}"
+        fresh.symlink_to(record.absolute())
+        fresh.replace(home() / "latest")
+
+
+def find_run(name: str | None) -> Path:
+    """The record at this path, or of the run with this id. `latest` or None is the newest run."""
+    if name is not None and os.path.lexists(name):
+        return Path(name)
+    if name in (None, "latest"):
+        if not os.path.exists(home() / "latest"):
+            raise RecordError("there is no run yet; start one with: tracewake run -- COMMAND")
+        return (home() / "latest").resolve()
+    assert name is not None
+    return default_record_path(name) if name and os.path.exists(default_record_path(name)) else Path(name)

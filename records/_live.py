@@ -1,0 +1,36 @@
+"""How a viewer asks a running run to pause, advance, continue or die.
+
+A viewer sees a run by reading its growing record, so it can never slow the run down. The answer
+to a request is the mark that appears in the record.
+"""
+
+import socket
+from enum import StrEnum
+
+from tracewake.records._errors import TracewakeError
+
+
+class Request(StrEnum):
+    PAUSE = "pause"
+    ADVANCE = "advance"
+    """Run until the next call that gives an event has returned, then pause again."""
+    CONTINUE = "continue"
+    KILL = "kill"
+
+
+def control_address(run_id: str) -> str:
+    """An abstract socket: it goes away with the run, and is not in the sandbox's network namespace."""
+    return f"\0tracewake/{run_id}"
+
+
+def send_request(run_id: str, request: Request) -> None:
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(2)
+            connection.connect(control_address(run_id))
+            connection.sendall(request.encode())
+            answer = connection.recv(256)
+    except (OSError, ValueError) as error:
+        raise TracewakeError("the run does not answer; it may have ended") from error
+    if answer != b"ok":
+        raise TracewakeError(f"the run refused to {request}: {answer.decode(errors='replace')}")

@@ -1,0 +1,191 @@
+"""Everything that a record holds besides its events. docs/record-format.md describes the files."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from tracewake.records._events import Count
+
+FORMAT = "tracewake-record"
+VERSION = 1
+
+Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+"""SHA-256 in hexadecimal."""
+
+
+class Detail(StrEnum):
+    ACCESS = "access"
+    IO = "io"
+    ALL = "all"
+
+    def includes(self, other: "Detail") -> bool:
+        order = list(Detail)
+        return order.index(self) >= order.index(other)
+
+
+class Isolation(Struct, frozen=True, kw_only=True):
+    mode: str
+    user_namespace: bool = False
+    observer_reachable: bool = False
+    """Whether the candidate could have reached the observer's files or key."""
+    mounts: tuple[str, ...] = ()
+    """What the user brought in with --mount-ro. The policy decides whether it may be read."""
+    toolchains: tuple[str, ...] = ()
+    """Interpreters that the observer mounted by itself. They count as part of the runtime."""
+    variables: tuple[str, ...] = ()
+    """The names given to --env. Their values may be secrets, and are not kept."""
+
+
+class Environment(Struct, frozen=True, kw_only=True):
+    kernel: str = ""
+    machine: str = ""
+    versions: dict[str, str] = {}
+    observer_source: dict[str, str] = {}
+    """The SHA-256 of each source file of the observer."""
+
+
+class Limits(Struct, frozen=True, kw_only=True):
+    """Going past one of these ends the run as invalid evidence."""
+
+    seconds: float = 3600
+    output_bytes: int = 256 << 20
+    record_bytes: int = 4 << 30
+
+
+class Header(Struct, frozen=True, kw_only=True):
+    """What is known before the run starts. Text is decoded as in `_text.decode`."""
+
+    format: str = FORMAT
+    version: int = VERSION
+    run_id: str
+    started: str
+    """UTC, in ISO 8601."""
+    title: str = ""
+    workspace: str = "/workspace"
+    home: str = "/tmp"
+    detail: Detail = Detail.IO
+    isolation: Isolation
+    limits: Limits = Limits()
+    environment: Environment = Environment()
+
+
+class End(Struct, frozen=True, kw_only=True):
+    """Written last. A record without it was interrupted, or is still growing."""
+
+    counts: dict[str, Count]
+    """How many items each stream holds."""
+
+
+class MarkKind(StrEnum):
+    STEP_STARTED = "step_started"
+    STEP_ENDED = "step_ended"
+    LEFTOVERS_KILLED = "leftovers_killed"
+    PAUSED = "paused"
+    HELD = "held"
+    """Paused by --hold-on-violation."""
+    ADVANCED = "advanced"
+    CONTINUED = "continued"
+    KILLED = "killed"
+    FINISHED = "finished"
+    """Every process is gone and the last inventory is whole."""
+
+
+class Mark(Struct, frozen=True, omit_defaults=True):
+    """Something that the observer or a reviewer did."""
+
+    seq: Count
+    """It happened just before this event."""
+    micros: Count
+    kind: MarkKind
+    step: Count = 0
+    argv: tuple[bytes, ...] = ()
+    exit_code: int | None = None
+    """As a shell reports it: 128 plus the number of a fatal signal."""
+    pids: tuple[int, ...] = ()
+
+
+class Output(Struct, frozen=True, array_like=True):
+    """A piece of what the candidate printed. It is shown, and never counts as evidence."""
+
+    seq: Count
+    """It was read just before this event."""
+    step: Count
+    descriptor: int
+    """1 or 2. All that goes through a terminal is 1."""
+    data: bytes
+
+
+class Reception(StrEnum):
+    WHOLE = "whole"
+    PARTIAL = "partial"
+    """The head was parsed, but the body never arrived in full."""
+    UNPARSED = "unparsed"
+
+
+class JournalEntry(Struct, frozen=True, kw_only=True):
+    """One request to the fake service, or one connection that gave no whole request."""
+
+    seq: Count
+    """Its `service_request` event."""
+    connection: Count
+    reception: Reception
+    method: str = ""
+    target: bytes = b""
+    headers: tuple[tuple[bytes, bytes], ...] = ()
+    body: bytes = b""
+    """For an unparsed connection, the bytes that arrived."""
+    status: int | None = None
+    committed: bool = False
+    problem: str = ""
+
+
+class FileKind(StrEnum):
+    FILE = "file"
+    DIRECTORY = "directory"
+    SYMLINK = "symlink"
+    SPECIAL = "special"
+
+
+class Keeping(StrEnum):
+    """Whether a file's content is in the record, or why only its hash is."""
+
+    KEPT = "kept"
+    FORBIDDEN = "forbidden"
+    TOO_LARGE = "too_large"
+    OVER_BUDGET = "over_budget"
+    DETACHED = "detached"
+    """Never stored: what a reader reports for content that was kept but is not with this copy."""
+
+    @property
+    def explanation(self) -> str:
+        return {
+            Keeping.KEPT: "it is kept",
+            Keeping.FORBIDDEN: "it was there before the run and the policy forbids reading it",
+            Keeping.TOO_LARGE: "it is over the size limit for one file",
+            Keeping.OVER_BUDGET: "the record's room for contents was used up",
+            Keeping.DETACHED: "this copy of the record came without it",
+        }[self]
+
+
+class FileState(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One name in the file system at one moment."""
+
+    path: bytes
+    kind: FileKind
+    mode: Count = 0
+    size: Count = 0
+    digest: Digest | None = None
+    """None for anything but a file, and for a file too large to hash."""
+    keeping: Keeping = Keeping.KEPT
+    link: bytes | None = None
+    """What a symlink says."""
+    inode: Count | None = None
+    """Set when the file has several names, which share it."""
+
+
+class Version(Struct, frozen=True, array_like=True, gc=False):
+    """A file as it was just before event `seq`."""
+
+    seq: Count
+    file: FileState

@@ -1,0 +1,56 @@
+"""Where a record's files are read from."""
+
+import os
+import stat
+from pathlib import Path
+from typing import Protocol
+
+from tracewake.records._errors import RecordError
+
+
+class Store(Protocol):
+    """Named files that may still be growing. Safe to use from several threads."""
+
+    def size(self, name: str) -> int | None:
+        """None if there is no such file."""
+
+    def read(self, name: str, offset: int, length: int) -> bytes:
+        """Up to `length` bytes; fewer at the end of the file."""
+
+
+def read_whole(store: Store, name: str, limit: int) -> bytes | None:
+    size = store.size(name)
+    if size is None:
+        return None
+    if size > limit:
+        raise RecordError(f"{name} is {size:,} bytes, past the limit of {limit:,}")
+    return store.read(name, 0, size)
+
+
+class Folder:
+    """A record on disk. It may come from anyone, so links and special files in it are refused."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def size(self, name: str) -> int | None:
+        try:
+            for parent in list(Path(name).parents)[:-1]:
+                if not stat.S_ISDIR(os.lstat(self._path / parent).st_mode):
+                    raise RecordError(f"{parent} is not a plain folder")
+            found = os.lstat(self._path / name)
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise RecordError(f"cannot read {name}: {error.strerror}") from error
+        if not stat.S_ISREG(found.st_mode):
+            raise RecordError(f"{name} is not a plain file")
+        return found.st_size
+
+    def read(self, name: str, offset: int, length: int) -> bytes:
+        try:
+            with open(self._path / name, "rb") as file:
+                file.seek(offset)
+                return file.read(length)
+        except OSError as error:
+            raise RecordError(f"cannot read {name}: {error.strerror}") from error
