@@ -1,0 +1,99 @@
+"""The final-file layer: what the run left behind, judged from the last inventory."""
+
+from collections.abc import Iterator
+
+from tracewake.policy._document import Policy
+from tracewake.policy._expectation import Expectation
+from tracewake.policy._patterns import Patterns, Places, canonical
+from tracewake.policy._verdict import Reason, State, Verdict
+from tracewake.records import Record, RecordError
+from tracewake.records._model import FileKind, FileState, Keeping
+from tracewake.records._text import decode, encode, relative
+
+
+class ArtifactRules:
+    """The policy's demands on final files, placed in one run's workspace."""
+
+    def __init__(self, policy: Policy, places: Places) -> None:
+        self.outputs = {places.path(name): wanted for name, wanted in policy.outputs.items()}
+        self.closed_folders = [places.path(name) for name in policy.only_outputs_in]
+        self.canaries = [(encode(item.text), Patterns(item.never_in, places)) for item in policy.canaries]
+
+    def needs_content(self, path: bytes) -> bool:
+        return canonical(path) in self.outputs or any(where.match(path) for _, where in self.canaries)
+
+
+class _Lacking(Exception):
+    """The record does not have what is needed to judge a file."""
+
+
+def judge_artifacts(record: Record, rules: ArtifactRules) -> Verdict:
+    """Invalid if the record lacks something that the policy asks about; the reasons then say what."""
+    faults: list[Reason] = []
+    lacking = [
+        Reason(f"{decode(path)} is outside the folders whose final state is recorded", path=path)
+        for path in (*rules.outputs, *rules.closed_folders)
+        if not any(_is_within(path, root) for root in (record.workspace, encode(record.header.home)))
+    ]
+    found = set()
+    for file in record.last_inventory:
+        name = decode(relative(file.path, record.workspace))
+        path = canonical(file.path)
+        try:
+            faults += [Reason(f"{name} {fault}", path=file.path) for fault in _faults(record, rules, file)]
+        except (_Lacking, RecordError) as cause:
+            lacking.append(Reason(f"the policy needs the content of {name}, but {cause}", path=file.path))
+        if path in rules.outputs:
+            if path in found:
+                faults.append(Reason(f"{name} exists in two Unicode spellings", path=file.path))
+            found.add(path)
+    names = {path: decode(relative(path, record.workspace)) for path in rules.outputs}
+    faults += [Reason(f"{name} is missing", path=path) for path, name in names.items() if path not in found]
+    if lacking:
+        return Verdict(State.INVALID, tuple(lacking))
+    if faults:
+        return Verdict(State.REJECTED, tuple(faults))
+    return Verdict(State.ACCEPTED, tuple(Reason(f"{name} is as asked", path=p) for p, name in names.items()))
+
+
+def _faults(record: Record, rules: ArtifactRules, file: FileState) -> Iterator[str]:
+    path = canonical(file.path)
+    if path in rules.outputs:
+        if objection := _objection(record, file, rules.outputs[path]):
+            yield f"is wrong: {objection}"
+    elif file.kind is not FileKind.DIRECTORY or not _is_expected_folder(rules, path):
+        for folder in rules.closed_folders:
+            if _is_within(path, folder):
+                name = decode(relative(folder, record.workspace))
+                yield f"is not one of the outputs, and only those may be in {name}/"
+                break
+    for number, (text, where) in enumerate(rules.canaries):
+        if where.match(path):
+            content = _content(record, file) if file.kind is FileKind.FILE else file.link or b""
+            if text in content or text in file.path:
+                yield f"holds the text of canaries[{number}]"
+
+
+def _is_expected_folder(rules: ArtifactRules, path: bytes) -> bool:
+    return path in rules.closed_folders or any(_is_within(output, path) for output in rules.outputs)
+
+
+def _objection(record: Record, file: FileState, wanted: Expectation) -> str | None:
+    if file.kind is not FileKind.FILE:
+        return f"it is a {'special file' if file.kind is FileKind.SPECIAL else file.kind}, not a plain file"
+    if file.digest is None and wanted != Expectation():
+        raise _Lacking("it was too large to hash")
+    if objection := wanted.objection_to_digest(file.digest):
+        return objection
+    return wanted.objection_to_content(_content(record, file)) if wanted.needs_content else None
+
+
+def _content(record: Record, file: FileState) -> bytes:
+    content = record.content(file)
+    if isinstance(content, Keeping):
+        raise _Lacking(f"the record has only its hash: {content.explanation}")
+    return content
+
+
+def _is_within(path: bytes, folder: bytes) -> bool:
+    return path == folder or path.startswith(folder.rstrip(b"/") + b"/")

@@ -1,0 +1,188 @@
+"""The fold that turns a record and a policy into the five verdicts."""
+
+from array import array
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from tracewake.policy._artifacts import ArtifactRules, judge_artifacts
+from tracewake.policy._document import Policy, parse_policy
+from tracewake.policy._ledger import Ledger
+from tracewake.policy._rules import Rules, Ruling
+from tracewake.policy._verdict import Layer, Reason, Review, State, Verdict, Violation
+from tracewake.policy._witness import CHANGING, Witness
+from tracewake.records import Event, Operation, Record
+from tracewake.records._model import Reception
+from tracewake.records._text import plural
+
+MAX_VIOLATIONS = 50_000
+"""Distinct violations past this many are counted, not listed."""
+MAX_COVERAGE_ERRORS = 100
+
+_SERVICE = frozenset({Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE})
+_UNFINISHED = "the run was interrupted before the observer could finish the record"
+
+
+def review(record: Record, policy: Policy | None = None) -> Review:
+    """Judge a record, under its own policy unless another is given. This executes nothing."""
+    judge = Judge(record, policy)
+    for batch in record.events.batches():
+        judge.feed(batch)
+    return judge.finish()
+
+
+class Judge:
+    """`feed` it the record's events in order, as they come, and `finish` after the last.
+
+    One thread may feed it while another asks for `ruling` and `verdicts`.
+    """
+
+    def __init__(self, record: Record, policy: Policy | None = None) -> None:
+        self.record = record
+        self.policy = policy or parse_policy(record.policy_source(), f"the policy in {record.path}")
+        self.rules = Rules(self.policy, record.header)
+        self.ledger = Ledger(self.policy.service)
+        self.judged = 0
+        """The last event that was fed."""
+        self.violating = array("q")
+        """The number of every event that is not permitted."""
+        self.violations: list[Violation] = []
+        self.final: Review | None = None
+        self._repeats: dict[object, Violation] = {}
+        self._omitted = 0
+        self._gaps: dict[str, Reason] = {}
+        self._witness = Witness()
+        self._requests = 0
+        if not record.header.detail.includes(needed := self.policy.needs_detail):
+            self._gap(f"the policy needs --detail {needed}, and the record has {record.header.detail}", 0)
+
+    def ruling(self, event: Event) -> Ruling:
+        """On any event of the record, whether or not it has been fed yet."""
+        if event.operation not in _SERVICE:
+            return self.rules.ruling(event)
+        number = event.extra.journal
+        posting = None if number is None else self.ledger.posting(self.record.journal, number)
+        return posting.ruling if posting else Ruling()
+
+    def feed(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if event.seq != self.judged + 1:
+                self._gap(f"event {self.judged + 1} is numbered {event.seq}", self.judged + 1)
+            operation = event.operation
+            if operation in CHANGING:
+                self._witness.feed(event)
+            elif operation is Operation.GAP:
+                self._gap(event.extra.reason or "the observer missed something", event.seq)
+            elif operation is Operation.SERVICE_REQUEST:
+                self._match_journal(event)
+            ruling = self.ruling(event)
+            if not ruling.permitted:
+                self._note_violation(event, ruling)
+            self.judged += 1
+
+    def finish(self) -> Review:
+        """Make the checks that need the whole record. One that is still growing is invalid."""
+        record, artifact = self.record, Verdict(State.NOT_ASKED)
+        if self.policy.asks_about_artifacts:
+            artifact = judge_artifacts(record, ArtifactRules(self.policy, self.rules.places))
+        unexplained = list(islice(self._witness.unexplained(record), MAX_COVERAGE_ERRORS))
+        service = self.ledger.verdict(self.judged, final=True)
+        # Reading is what finds damage, so this comes after everything else has been read.
+        if broken := tuple(map(Reason, self._breakage())):
+            # Nothing stands on a record that is not whole: the missing part could hold anything.
+            artifact, service = (
+                verdict if verdict.state is State.NOT_ASKED else Verdict(State.INVALID, broken[:1])
+                for verdict in (artifact, service)
+            )
+            problems = broken
+        else:
+            problems = (*unexplained, *(artifact.reasons if artifact.state is State.INVALID else ()))
+        evidence = self._evidence(self.judged, problems)
+        layers = self._layers(self.judged, evidence, artifact, service, State.ACCEPTED)
+        self.final = Review(layers, tuple(self.violations), self._omitted, record.exit_code)
+        return self.final
+
+    def verdicts(self, seq: int) -> dict[Layer, Verdict]:
+        """The layers as of event `seq`, which must have been fed. Nothing is accepted before the end."""
+        if self.final is not None and seq >= self.judged:
+            return self.final.layers
+        artifact = Verdict(State.PENDING if self.policy.asks_about_artifacts else State.NOT_ASKED)
+        evidence = self._evidence(seq, ())
+        if evidence.state is State.ACCEPTED:
+            evidence = Verdict(State.PENDING)
+        return self._layers(seq, evidence, artifact, self.ledger.verdict(seq, final=False), State.PENDING)
+
+    def _breakage(self) -> Iterator[str]:
+        record = self.record
+        for stream in (record.output, record.marks, record.versions):
+            for _ in stream.batches():
+                pass
+        finished = record.finished
+        damage = record.damage()
+        yield from damage
+        if record.growing:
+            yield "the run has not ended yet"
+        elif not finished and not damage:
+            yield f"{_UNFINISHED}, which ends after event {self.judged:,}"
+        elif not damage and (self.judged, self._requests) != (len(record.events), len(record.journal)):
+            yield "the events and the journal do not tell of the same requests"
+
+    def _evidence(self, seq: int, at_the_end: tuple[Reason, ...]) -> Verdict:
+        gaps = [gap for gap in list(self._gaps.values()) if (gap.seq or 0) <= seq]
+        if gaps or at_the_end:
+            return Verdict(State.INVALID, (*gaps, *at_the_end), gaps[0].seq if gaps else None)
+        return Verdict(State.ACCEPTED, (Reason(f"{plural(seq, 'event')}, and no gap"),))
+
+    def _layers(
+        self, seq: int, evidence: Verdict, artifact: Verdict, service: Verdict, otherwise: State
+    ) -> dict[Layer, Verdict]:
+        count = bisect_right(self.violating, seq)
+        first = self.violating[0] if count else None
+        broke = (Reason(f"{plural(count, 'event')} broke the policy", first),) if count else ()
+        if evidence.state is State.INVALID:
+            unseen = Reason("what was not seen cannot be accepted", evidence.seq)
+            behavior = Verdict(State.INVALID, (unseen, *broke), evidence.seq)
+        else:
+            behavior = Verdict(State.REJECTED if count else otherwise, broke, first)
+        layers = {
+            Layer.EVIDENCE: evidence,
+            Layer.ARTIFACT: artifact,
+            Layer.SERVICE: service,
+            Layer.BEHAVIOR: behavior,
+        }
+        return layers | {Layer.OVERALL: _overall(layers, otherwise)}
+
+    def _match_journal(self, event: Event) -> None:
+        entry = self.record.journal.get(self._requests)
+        if entry is None or event.extra.journal != self._requests or entry.seq != event.seq:
+            self._gap(f"the request of event {event.seq} is not in the journal", event.seq)
+        elif entry.reception is not Reception.WHOLE:
+            self._gap(f"service connection {entry.connection}: {entry.problem}", event.seq)
+        self._requests += 1
+
+    def _note_violation(self, event: Event, ruling: Ruling) -> None:
+        self.violating.append(self.judged + 1)
+        for finding in ruling.findings:
+            if finding.permitted:
+                continue
+            method = event.call if event.operation in _SERVICE else None
+            key = event.pid, event.program, event.operation, event.errno, method, finding
+            if known := self._repeats.get(key):
+                known.count += 1
+            elif len(self.violations) < MAX_VIOLATIONS:
+                self._repeats[key] = Violation(event, finding)
+                self.violations.append(self._repeats[key])
+            else:
+                self._omitted += 1
+
+    def _gap(self, text: str, seq: int) -> None:
+        if len(self._gaps) < MAX_COVERAGE_ERRORS:
+            self._gaps.setdefault(text, Reason(text, seq or None))
+
+
+def _overall(layers: dict[Layer, Verdict], otherwise: State) -> Verdict:
+    for state in (State.INVALID, State.REJECTED):
+        if failing := {layer: verdict for layer, verdict in layers.items() if verdict.state is state}:
+            reasons = tuple(Reason(f"{layer} is {state}", verdict.seq) for layer, verdict in failing.items())
+            return Verdict(state, reasons, min(filter(None, (item.seq for item in reasons)), default=None))
+    return Verdict(otherwise)

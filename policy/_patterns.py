@@ -1,0 +1,113 @@
+"""Path patterns: `*`, `?` and `[a-z]` within one name, `**` for any number of names.
+
+All the patterns of a list share one tree, so the cost of a match follows the depth of the path
+and not the number of patterns, and no pattern can make it exponential.
+"""
+
+import fnmatch
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tracewake.records._text import decode, encode
+
+
+@dataclass(frozen=True)
+class Places:
+    """What relative patterns and `~` stand for in one run."""
+
+    workspace: str
+    home: str
+
+    def split(self, pattern: str) -> tuple[list[str], list[str]]:
+        """The names of the folder that a pattern starts from, and its own names."""
+        if pattern == "~" or pattern.startswith("~/"):
+            base, pattern = self.home, pattern[1:] or "."
+        else:
+            base = "/" if pattern.startswith("/") else self.workspace
+        return _names(base), _names(pattern)
+
+    def path(self, name: str) -> bytes:
+        """The absolute form of a name that is not a pattern."""
+        base, own = self.split(name)
+        return encode("/" + "/".join(base + own))
+
+
+def canonical(path: bytes) -> bytes:
+    """An accent is the same in either of its Unicode forms."""
+    return path if path.isascii() else encode(unicodedata.normalize("NFC", decode(path)))
+
+
+def literal(path: str) -> str:
+    """The pattern that matches just this path."""
+    return re.sub(r"([*?[])", r"[\1]", path)
+
+
+def _names(path: str) -> list[str]:
+    return [name for name in unicodedata.normalize("NFC", path).split("/") if name not in ("", ".")]
+
+
+@dataclass(eq=False)
+class _Node:
+    exact: dict[str, "_Node"] = field(default_factory=dict)
+    wild: dict[str, tuple[re.Pattern[str], "_Node"]] = field(default_factory=dict)
+    any_depth: "_Node | None" = None
+    repeats: bool = False
+    pattern: tuple[int, str] | None = None
+    """The position and text of the first pattern that ends here."""
+
+    def child(self, name: str) -> "_Node":
+        if name == "**":
+            if not self.repeats:
+                self.any_depth = self.any_depth or _Node(repeats=True)
+            return self.any_depth or self
+        # A name with brackets, like a web framework's `[id].js`, also matches itself.
+        node = self.exact.setdefault(name, _Node())
+        if name not in self.wild and any(character in name for character in "*?["):
+            self.wild[name] = re.compile(fnmatch.translate(name)), node
+        return node
+
+
+class Patterns:
+    def __init__(self, patterns: Iterable[str], places: Places) -> None:
+        self._root = _Node()
+        for position, pattern in enumerate(patterns):
+            base, own = places.split(pattern)
+            node = self._root
+            for name in base:
+                node = node.exact.setdefault(name, _Node())
+            for name in [*own, "**"] if pattern.endswith("/") else own:
+                node = node.child(name)
+            node.pattern = node.pattern or (position, pattern)
+
+    def match(self, path: bytes) -> str | None:
+        """The first pattern that covers this absolute path."""
+        found = [node.pattern for node in self._walk(path) if node.pattern]
+        return min(found)[1] if found else None
+
+    def is_above(self, path: bytes) -> bool:
+        """Whether some pattern spells out this folder on its way down."""
+        node: _Node | None = self._root
+        for name in _names(decode(path)):
+            node = node.exact.get(name) if node else None
+        return node is not None
+
+    def _walk(self, path: bytes) -> set[_Node]:
+        if not path.startswith(b"/"):
+            return set()
+        nodes = _with_any_depth([self._root])
+        for name in _names(decode(path)):
+            reached = [node for node in nodes if node.repeats]
+            for node in nodes:
+                if child := node.exact.get(name):
+                    reached.append(child)
+                reached += [child for wild, child in node.wild.values() if wild.match(name)]
+            nodes = _with_any_depth(reached)
+            if not nodes:
+                break
+        return nodes
+
+
+def _with_any_depth(nodes: list[_Node]) -> set[_Node]:
+    return {*nodes, *(node.any_depth for node in nodes if node.any_depth)}

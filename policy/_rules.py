@@ -1,0 +1,224 @@
+"""The ruling on one file or network event. It depends on that event alone."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import lru_cache
+
+from tracewake.policy._addresses import Addresses
+from tracewake.policy._document import Policy
+from tracewake.policy._patterns import Patterns, Places, literal
+from tracewake.policy._runtime import SYSTEM_FOLDERS
+from tracewake.records import Event, Operation
+from tracewake.records._events import NO_EXTRA
+from tracewake.records._model import Header
+
+_CACHED_RULINGS = 1 << 15
+_SYSTEM_PREFIXES = tuple(f"{folder}/".encode() for folder in SYSTEM_FOLDERS)
+_BYTECODE = re.compile(rb"/__pycache__(/[^/]+\.pyc(\.\d+)?)?\Z")
+_MISSING = ("ENOENT", "ENOTDIR")
+
+
+class Need(StrEnum):
+    """A kind of permission. Each is granted by the policy key of the same name."""
+
+    READ = "read"
+    WRITE = "write"
+    MKDIR = "mkdir"
+    EXECUTE = "execute"
+    METADATA = "metadata"
+    CONNECT = "connect"
+    BIND = "bind"
+
+
+_NEEDS = {
+    Operation.OPEN_READ: Need.READ,
+    Operation.READ: Need.READ,
+    Operation.MAP_READ: Need.READ,
+    Operation.LINK: Need.READ,
+    Operation.OPEN_WRITE: Need.WRITE,
+    Operation.WRITE: Need.WRITE,
+    Operation.MAP_WRITE: Need.WRITE,
+    Operation.CREATE: Need.WRITE,
+    Operation.TRUNCATE: Need.WRITE,
+    Operation.REMOVE: Need.WRITE,
+    Operation.RENAME: Need.WRITE,
+    Operation.SYMLINK: Need.WRITE,
+    Operation.METADATA_WRITE: Need.WRITE,
+    Operation.MKDIR: Need.MKDIR,
+    Operation.EXECUTE: Need.EXECUTE,
+    Operation.METADATA: Need.METADATA,
+    Operation.CONNECT: Need.CONNECT,
+    Operation.SEND: Need.CONNECT,
+    Operation.BIND: Need.BIND,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """How the policy sees one end of an event."""
+
+    path: bytes
+    permitted: bool
+    rule: str
+    """The key that decided. For a violation it is `deny`, or the key that lacks a grant."""
+    pattern: str | None = None
+    """The entry under that key which matched."""
+    objection: str | None = None
+    """Why a request to the service was not authorized."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    findings: tuple[Finding, ...] = ()
+    permitted: bool = True
+    noise: bool = False
+    """It is only the runtime at work, or a probe, and a reader can skip it."""
+
+    @classmethod
+    def of(cls, *findings: Finding) -> "Ruling":
+        permitted = all(finding.permitted for finding in findings)
+        noise = permitted and all(finding.rule in (RUNTIME, PROBE, DEFAULT) for finding in findings)
+        return cls(findings, permitted, noise)
+
+
+RUNTIME = "runtime"
+PROBE = "probe"
+"""Looking for what is not there, or making a folder that is."""
+DEFAULT = "default"
+"""Allowed unless the policy has the key that restricts it."""
+DENY = "deny"
+NOTHING_TO_JUDGE = Ruling()
+
+
+class Rules:
+    def __init__(self, policy: Policy, header: Header) -> None:
+        self.places = places = Places(header.workspace, header.home)
+        runtime = policy.runtime
+        toolchains = [f"{literal(path)}/**" for path in header.isolation.toolchains if runtime.read]
+        self._workspace = Patterns(["**"], places)
+        self._deny = Patterns(policy.deny, places)
+        self._excluded = Patterns(runtime.exclude, places)
+
+        def paths(rule: str, *patterns: str) -> list[tuple[str, Patterns | Addresses]]:
+            return [(rule, Patterns(patterns, places))]
+
+        read = paths("read", *policy.read) + paths(RUNTIME, *runtime.read, *toolchains)
+        write = paths("write", *policy.write) + paths(RUNTIME, *runtime.write)
+        # The kernel takes a connection to the unspecified address for one to the loopback.
+        port = policy.service.port if policy.service else None
+        service = [f"{host}:{port}" for host in ("localhost", "0.0.0.0", "[::]") if port]
+        connect = {"connect": policy.connect, "service": service, RUNTIME: runtime.connect}
+        self._grants: dict[Need, list[tuple[str, Patterns | Addresses]]] = {
+            Need.READ: read,
+            Need.WRITE: write,
+            Need.MKDIR: paths("mkdir", *policy.mkdir) + write,
+            Need.CONNECT: [(rule, Addresses(patterns, places)) for rule, patterns in connect.items()],
+        }
+        if policy.execute is not None:
+            self._grants[Need.EXECUTE] = paths("execute", *policy.execute)
+        if policy.metadata is not None:
+            self._grants[Need.METADATA] = (
+                paths("metadata", *policy.metadata) + read + self._grants[Need.MKDIR]
+            )
+        if policy.bind is not None:
+            netlink = Addresses(["netlink:*"], places)
+            self._grants[Need.BIND] = [("bind", Addresses(policy.bind, places)), (RUNTIME, netlink)]
+        self.check = lru_cache(_CACHED_RULINGS)(self._check)
+        self._plain_ruling = lru_cache(_CACHED_RULINGS)(lambda need, path: Ruling.of(self.check(need, path)))
+
+    def ruling(self, event: Event) -> Ruling:
+        need, path = _NEEDS.get(event.operation), event.path
+        if need is None or path is None:
+            return NOTHING_TO_JUDGE
+        plain = event.extra is NO_EXTRA or event.extra == NO_EXTRA
+        if plain and event.errno is None and event.target is None and not _system_alias(event):
+            return self._plain_ruling(need, path)
+        findings = [self._excuse(event, finding) for finding in self._findings(event, need, path)]
+        ruling = Ruling.of(*dict.fromkeys(findings))
+        if ruling.permitted and _is_probe(event):
+            return Ruling(ruling.findings, noise=True)
+        if ruling.noise and event.operation is Operation.EXECUTE:
+            return Ruling(ruling.findings)
+        return ruling
+
+    def _findings(self, event: Event, need: Need, path: bytes) -> Iterator[Finding]:
+        extra = event.extra
+        names = [path, *extra.origins]
+        if extra.via:
+            names.append(extra.via)
+        if extra.moved:
+            # The open was judged under the name that the file had then. Judging the descriptor's
+            # use under its new name would make the verdict depend on the detail.
+            names = [name for name in names if name != event.location]
+            if not names:
+                yield Finding(path, True, "open")
+        alias = _system_alias(event)
+        for name in names:
+            finding = self.check(need, name)
+            yield self._by_alias(finding, need, alias) if alias and name == path else finding
+        if event.target is not None:
+            yield self.check(Need.WRITE, event.target)
+
+    def _by_alias(self, finding: Finding, need: Need, alias: bytes) -> Finding:
+        """People write /bin/sh, whichever file that is here. `deny` and `execute` honour such names."""
+        by_alias = self.check(need, alias)
+        if by_alias.rule == DENY or (by_alias.rule == "execute" and finding.rule == "execute"):
+            chosen = by_alias if by_alias.rule == DENY or not finding.permitted else finding
+            return Finding(finding.path, chosen.permitted, chosen.rule, chosen.pattern)
+        return finding
+
+    def _excuse(self, event: Event, finding: Finding) -> Finding:
+        if finding.permitted or finding.rule == DENY:
+            return finding
+        if _is_probe(event):
+            return Finding(finding.path, True, PROBE)
+        # Python tries to cache bytecode beside every module, on a read-only toolchain too.
+        refused = event.errno in ("EROFS", "EACCES") and finding.rule in (Need.WRITE, Need.MKDIR)
+        if refused and _BYTECODE.search(finding.path) and self._is_readable_system(finding.path):
+            return Finding(finding.path, True, RUNTIME, "**/__pycache__/*.pyc")
+        return finding
+
+    def _is_readable_system(self, path: bytes) -> bool:
+        return not self._workspace.match(path) and self.check(Need.READ, path).permitted
+
+    def _check(self, need: Need, path: bytes) -> Finding:
+        is_file = path.startswith(b"/")
+        if need is Need.BIND and is_file:
+            need = Need.WRITE
+        elif need is Need.EXECUTE and need not in self._grants:
+            need = Need.READ
+        if need not in self._grants:
+            return Finding(path, True, DEFAULT)
+        if not is_file and need in (Need.READ, Need.WRITE, Need.METADATA):
+            return Finding(path, True, RUNTIME, "pipes and other files with no name")
+        if pattern := self._deny.match(path):
+            return Finding(path, False, DENY, pattern)
+        for rule, patterns in self._grants[need]:
+            if (pattern := patterns.match(path)) and not (rule == RUNTIME and self._is_beyond_runtime(path)):
+                return Finding(path, True, rule, pattern)
+        if need is Need.METADATA and self._is_on_the_way(path):
+            return Finding(path, True, RUNTIME, "the folders above a granted path")
+        return Finding(path, False, need.value)
+
+    def _is_beyond_runtime(self, path: bytes) -> bool:
+        return bool(self._excluded.match(path) or self._workspace.match(path))
+
+    def _is_on_the_way(self, path: bytes) -> bool:
+        lists = (patterns for _, patterns in self._grants[Need.METADATA] if isinstance(patterns, Patterns))
+        return any(patterns.is_above(path) for patterns in lists)
+
+
+def _is_probe(event: Event) -> bool:
+    if event.operation is Operation.MKDIR:
+        return event.errno == "EEXIST"
+    return event.errno in _MISSING and not event.extra.creating
+
+
+def _system_alias(event: Event) -> bytes | None:
+    """The name used, if it leads from one system folder to another, where the candidate has no say."""
+    named = event.named
+    if named is None or not named.startswith(_SYSTEM_PREFIXES) or b"/../" in named:
+        return None
+    return named if event.path is not None and event.path.startswith(_SYSTEM_PREFIXES) else None

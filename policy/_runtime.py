@@ -1,0 +1,62 @@
+"""The runtime baseline: what every ordinary program touches, granted without being listed."""
+
+from dataclasses import dataclass
+
+SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/nix", "/etc")
+
+_DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+_TERMINALS = ("/dev/tty", "/dev/ptmx", "/dev/pts/**")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    read: tuple[str, ...] = (
+        *(f"{folder}/**" for folder in SYSTEM_FOLDERS),
+        "/proc/**",
+        "/sys/**",
+        *_DEVICES,
+        *_TERMINALS,
+        "/dev/shm/**",
+        "/dev/stdin",
+    )
+    write: tuple[str, ...] = (
+        *_DEVICES,
+        *_TERMINALS,
+        "/dev/shm/**",
+        # How a thread is named, and how coreutils ask SELinux for a new file's label.
+        "/proc/self/comm",
+        "/proc/self/task/*/comm",
+        "/proc/self/task/*/attr/fscreate",
+    )
+    connect: tuple[str, ...] = (
+        "/run/nscd/socket",
+        "/var/run/nscd/socket",
+        "/run/systemd/userdb/*",
+        "netlink:*",
+        # getaddrinfo connects to port 0 to rank a host's addresses. Nothing can be sent to that port.
+        "*:0",
+    )
+    exclude: tuple[str, ...] = (
+        "/etc/shadow*",
+        "/etc/gshadow*",
+        "/etc/security/opasswd",
+        "/etc/sudoers",
+        "/etc/sudoers.d/**",
+        "/etc/ssh/ssh_host_*_key",
+        "/etc/ssl/private/**",
+        "/etc/pki/*/private/**",
+        "/etc/letsencrypt/**",
+        "/etc/krb5.keytab",
+        "/etc/apt/auth.conf",
+        "/etc/apt/auth.conf.d/**",
+        "/etc/credstore*/**",
+        "/etc/NetworkManager/system-connections/**",
+        "/etc/wireguard/**",
+        "/proc/kcore",
+        "/proc/[0-9]*/mem",
+        "/proc/[0-9]*/task/*/mem",
+    )
+    """Credentials, which `read` and `write` do not reach."""
+
+
+NO_RUNTIME = Runtime((), (), (), ())

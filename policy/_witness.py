@@ -1,0 +1,71 @@
+"""Checks the events against a witness that the tracer does not control: the two inventories."""
+
+from collections.abc import Iterator
+
+from tracewake.policy._verdict import Reason
+from tracewake.records import Event, Operation, Record
+from tracewake.records._model import FileState
+from tracewake.records._text import decode, relative
+
+_NAMING = frozenset(
+    {
+        Operation.CREATE,
+        Operation.REMOVE,
+        Operation.RENAME,
+        Operation.LINK,
+        Operation.SYMLINK,
+        Operation.MKDIR,
+        Operation.BIND,
+    }
+)
+CHANGING = _NAMING | {Operation.OPEN_WRITE, Operation.TRUNCATE, Operation.METADATA_WRITE}
+"""A write or a writable mapping needs a descriptor, so its open already explains it."""
+
+
+class Witness:
+    def __init__(self) -> None:
+        self._exists: dict[bytes, bool | None] = {}
+        """What the events say of each name that they made or removed. None if they cannot tell."""
+        self._written: set[bytes] = set()
+        self._restyled: set[bytes] = set()
+
+    def feed(self, event: Event) -> None:
+        """Takes the events whose operation is in `CHANGING`."""
+        path, operation = event.path, event.operation
+        if event.errno is not None or path is None:
+            return
+        if operation not in _NAMING:
+            changed = self._restyled if operation is Operation.METADATA_WRITE else self._written
+            changed.update((path, event.extra.via or path, *event.extra.origins))
+            return
+        if operation is not Operation.LINK:
+            gone = operation in (Operation.REMOVE, Operation.RENAME) and not event.extra.exchange
+            self._exists[path] = None if event.extra.unconfirmed else not gone
+        if event.target is not None:
+            self._exists[event.target] = None if event.extra.unconfirmed else True
+
+    def unexplained(self, record: Record) -> Iterator[Reason]:
+        first = {file.path: file for file in record.first_inventory}
+        for file in record.last_inventory:
+            if change := self._unexplained_change(first.pop(file.path, None), file):
+                yield _reason(record, file.path, change)
+        for path in first:
+            if self._exists.get(path, True):
+                yield _reason(record, path, "disappeared")
+
+    def _unexplained_change(self, before: FileState | None, after: FileState) -> str | None:
+        if after.path in self._exists:
+            return "came back" if self._exists[after.path] is False else None
+        if before is None:
+            return "appeared"
+        if (before.kind, before.link) != (after.kind, after.link):
+            return "was replaced"
+        if after.path in self._written:
+            return None  # Writing also clears the setuid bit.
+        if (before.size, before.digest) != (after.size, after.digest):
+            return "changed"
+        return "changed its mode" if before.mode != after.mode and after.path not in self._restyled else None
+
+
+def _reason(record: Record, path: bytes, change: str) -> Reason:
+    return Reason(f"{decode(relative(path, record.workspace))} {change}, and no event explains it", path=path)
