@@ -8,6 +8,7 @@ from itertools import islice
 from tracewake.policy._artifacts import ArtifactRules, judge_artifacts
 from tracewake.policy._document import Policy, parse_policy
 from tracewake.policy._ledger import Ledger
+from tracewake.policy._patterns import Places
 from tracewake.policy._rules import Rules, Ruling
 from tracewake.policy._verdict import Layer, Reason, Review, State, Verdict, Violation
 from tracewake.policy._witness import CHANGING, Witness
@@ -40,7 +41,8 @@ class Judge:
     def __init__(self, record: Record, policy: Policy | None = None) -> None:
         self.record = record
         self.policy = policy or parse_policy(record.policy_source(), f"the policy in {record.path}")
-        self.rules = Rules(self.policy, record.header)
+        header = record.header
+        self.rules = Rules(self.policy, Places(header.workspace, header.home), header.isolation.toolchains)
         self.ledger = Ledger(self.policy.service)
         self.judged = 0
         """The last event that was fed."""
@@ -53,8 +55,8 @@ class Judge:
         self._gaps: dict[str, Reason] = {}
         self._witness = Witness()
         self._requests = 0
-        if not record.header.detail.includes(needed := self.policy.needs_detail):
-            self._gap(f"the policy needs --detail {needed}, and the record has {record.header.detail}", 0)
+        if not header.detail.includes(needed := self.policy.needs_detail):
+            self._gap(f"the policy needs --detail {needed}, and the record has {header.detail}", 0)
 
     def ruling(self, event: Event) -> Ruling:
         """On any event of the record, whether or not it has been fed yet."""

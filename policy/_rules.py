@@ -1,7 +1,7 @@
 """The ruling on one file or network event. It depends on that event alone."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
@@ -12,7 +12,6 @@ from tracewake.policy._patterns import Patterns, Places, literal
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records import Event, Operation
 from tracewake.records._events import NO_EXTRA
-from tracewake.records._model import Header
 
 _CACHED_RULINGS = 1 << 15
 _SYSTEM_PREFIXES = tuple(f"{folder}/".encode() for folder in SYSTEM_FOLDERS)
@@ -93,10 +92,10 @@ NOTHING_TO_JUDGE = Ruling()
 
 
 class Rules:
-    def __init__(self, policy: Policy, header: Header) -> None:
-        self.places = places = Places(header.workspace, header.home)
+    def __init__(self, policy: Policy, places: Places, toolchains: Iterable[str] = ()) -> None:
+        self.places = places
         runtime = policy.runtime
-        toolchains = [f"{literal(path)}/**" for path in header.isolation.toolchains if runtime.read]
+        toolchains = [f"{literal(path)}/**" for path in toolchains if runtime.read]
         self._workspace = Patterns(["**"], places)
         self._deny = Patterns(policy.deny, places)
         self._excluded = Patterns(runtime.exclude, places)

@@ -17,6 +17,12 @@ def home() -> Path:
     return platformdirs.user_data_path("tracewake", appauthor=False)
 
 
+def make_home() -> None:
+    """A run does not fail for want of it: its record may be going elsewhere."""
+    with suppress(OSError):
+        home().mkdir(parents=True, exist_ok=True, mode=0o700)
+
+
 def new_run_id() -> str:
     """Sorts by time, and is a good folder name."""
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
@@ -27,9 +33,8 @@ def default_record_path(run_id: str) -> Path:
 
 
 def remember_latest(record: Path) -> None:
-    """Let `find_run` find this record wherever it is. A run does not fail for want of this."""
+    """Let `find_run` find this record wherever it is."""
     with suppress(OSError):
-        home().mkdir(parents=True, exist_ok=True, mode=0o700)
         fresh = home() / f".latest-{secrets.token_hex(4)}"
         fresh.symlink_to(record.absolute())
         fresh.replace(home() / "latest")

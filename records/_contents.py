@@ -1,0 +1,44 @@
+"""A file's bytes at one moment of a run, or the reason why they cannot be shown."""
+
+import posixpath
+
+from tracewake.records._errors import RecordError
+from tracewake.records._history import Change, FileHistory, History
+from tracewake.records._model import FileKind, Keeping
+from tracewake.records._reader import Record
+from tracewake.records._text import printable, short
+
+
+def content_at(record: Record, name: bytes, seq: int | None) -> tuple[bytes, str | None]:
+    """The file just before event `seq`, or at the end, and a caveat if that is only the nearest version."""
+    path = posixpath.normpath(posixpath.join(record.workspace, name))
+    history = History.of(record).files.get(path)
+    shown, end = short(path, record.workspace), len(record.events) + 1
+    if history is None:
+        raise RecordError(f"{shown} was not in the workspace, and the command never wrote it")
+    seq = end if seq is None else max(1, min(seq, end))
+    when = "at the end of the run" if seq == end else f"just before event {seq}"
+    moment = history.at(seq)
+    if not moment.exists:
+        raise RecordError(f"{shown} did not exist {when}{_advice(history)}")
+    file = moment.file
+    if history.kind is FileKind.DIRECTORY or (file and file.kind is FileKind.DIRECTORY):
+        raise RecordError(f"{shown} is a folder")
+    if file is None or file.kind is FileKind.SPECIAL:
+        raise RecordError(f"the record has no content for {shown} {when}")
+    if file.kind is FileKind.SYMLINK:
+        raise RecordError(f"{shown} is a symlink to {printable(file.link or b'')}")
+    content = record.content(file) if file.size else b""
+    if isinstance(content, Keeping):
+        raise RecordError(f"{shown} is kept as a hash only ({file.digest}): {content.explanation}")
+    if moment.exact:
+        return content, None
+    kept = "the end of the run" if moment.kept_at == end else f"just before event {moment.kept_at}"
+    return content, f"{shown} was not kept {when}; this is the nearest version, from {kept}"
+
+
+def _advice(history: FileHistory) -> str:
+    gone = history.changes.rfind(Change.GONE)
+    if gone >= 0:
+        return f"; it went at event {history.seqs[gone]}, so try --at {history.seqs[gone]}"
+    return f"; it appears at event {history.seqs[0]}" if history.seqs else ""
