@@ -1,0 +1,23 @@
+"""Runs a candidate in a sandbox, follows it with ptrace, and writes the record. This needs Linux.
+
+A run has two processes. The *observer* (`_observer`) is the first process in the sandbox: it traces
+the candidate, decodes its calls (`_calls`, `_files`) and serves the fake service. The *recorder*
+(`_recorder`) is the caller's process: it alone holds the record.
+
+The names below are public. Modules that start with an underscore are not.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tracewake.tracer._recorder import CommandError, Run, RunError, RunOptions, StepResult
+
+__all__ = ["CommandError", "Run", "RunError", "RunOptions", "StepResult"]
+
+
+def __getattr__(name: str) -> object:
+    # The observer's process imports this package too, and should not wait for the recorder's imports.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("tracewake.tracer._recorder"), name)

@@ -1,0 +1,198 @@
+"""One system call in progress, and the ways in which a decoder reads it and reports on it."""
+
+import errno
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tracewake.records import Operation
+from tracewake.records._events import NO_EXTRA, Extra
+from tracewake.records._text import decode
+from tracewake.tracer._files.identity import Identities
+from tracewake.tracer._files.keeper import Keeper
+from tracewake.tracer._files.view import Last, Reached, View
+from tracewake.tracer._kernel.libc import AT_FDCWD
+from tracewake.tracer._reporter import Reporter
+from tracewake.tracer._tasks import Finish, Process, Task, Unreadable
+
+AT_SYMLINK_NOFOLLOW = 0x100
+AT_SYMLINK_FOLLOW = 0x400
+AT_EMPTY_PATH = 0x1000
+
+_RESTARTS = range(512, 517)
+_BY_DESCRIPTOR = frozenset({Operation.READ, Operation.WRITE})
+
+
+@dataclass(slots=True)
+class Scene:
+    """What all the decoders of one run share."""
+
+    view: View
+    identities: Identities
+    keeper: Keeper
+    reporter: Reporter
+    runtime_prefixes: tuple[bytes, ...]
+    own_prefixes: tuple[bytes, ...]
+    """The candidate's own folders, which are not runtime even if they lie inside it."""
+    service_port: int | None = None
+    service_clients: dict[int, Process] = field(default_factory=dict)
+    """Who connected to the service, by the client's port."""
+
+    def is_runtime(self, path: bytes) -> bool:
+        """Bytes that move to or from these are not recorded. Opening one still is."""
+        if path.startswith(self.runtime_prefixes):
+            return not path.startswith(self.own_prefixes)
+        return not path.startswith(b"/")
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where among a call's arguments a file is given. Each number is the position of an argument."""
+
+    name: int | None = None
+    directory: int | None = None
+    """With no `name`, the descriptor of the file itself."""
+    last: Last = Last.FOLLOW
+    flags: int | None = None
+    """AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW and AT_EMPTY_PATH."""
+    name_is_optional: bool = False
+    """A null or empty name means the descriptor, even without AT_EMPTY_PATH."""
+
+
+class Name(NamedTuple):
+    """A name as the program gave it, with the folder that it starts from."""
+
+    start: bytes
+    text: bytes
+
+
+def error_name(result: int | None) -> str | None:
+    if result is None or not -4096 < result < 0:
+        return None
+    return "EINTR" if -result in _RESTARTS else errno.errorcode.get(-result, f"E{-result}")
+
+
+class Call:
+    __slots__ = ("_seen", "arguments", "exclusive", "name", "scene", "task")
+
+    def __init__(self, scene: Scene, task: Task, name: str, arguments: tuple[int, ...]) -> None:
+        self.scene = scene
+        self.task = task
+        self.name = name
+        self.arguments = arguments
+        self.exclusive = False
+        """Set by a decoder to hold every other task at its next stop until this call returns."""
+        self._seen: tuple[tuple[int, bytes], ...] = ()
+
+    def integer(self, position: int) -> int:
+        """The kernel ignores the upper half of an `int` argument, so the observer must too."""
+        value = self.arguments[position] & 0xFFFFFFFF
+        return value - 0x100000000 if value & 0x80000000 else value
+
+    def string(self, position: int) -> bytes:
+        address = self.arguments[position]
+        text = self.task.read_string(address)
+        self._seen += ((address, text + b"\0"),)
+        return text
+
+    def memory(self, address: int, length: int) -> bytes:
+        data = self.task.read(address, length)
+        self._seen += ((address, data),)
+        return data
+
+    def name_at(self, place: Place) -> Name:
+        assert place.name is not None
+        return self._anchor(place, self.string(place.name))
+
+    def locate(self, place: Place) -> Reached:
+        """The file that this place stands for, right now."""
+        flags = 0 if place.flags is None else self.integer(place.flags)
+        optional = place.name is None or place.name_is_optional or flags & AT_EMPTY_PATH
+        text = (
+            b""
+            if place.name is None or (optional and not self.arguments[place.name])
+            else self.string(place.name)
+        )
+        if optional and not text:
+            return self.scene.view.descriptor(self.task, self._directory(place))
+        last = (
+            Last.KEEP
+            if flags & AT_SYMLINK_NOFOLLOW
+            else Last.FOLLOW
+            if flags & AT_SYMLINK_FOLLOW
+            else place.last
+        )
+        return self.scene.view.resolve(self.task, *self._anchor(place, text), last)
+
+    def _anchor(self, place: Place, text: bytes) -> Name:
+        if not text:
+            raise Unreadable("a name is empty", errno.ENOENT)
+        if text.startswith(b"/"):
+            return Name(b"/", text)
+        return Name(self.scene.view.start_of(self.task, self._directory(place)), text)
+
+    def _directory(self, place: Place) -> int:
+        if place.name is None and place.directory is not None and self.integer(place.directory) < 0:
+            raise Unreadable("a descriptor is negative")
+        return AT_FDCWD if place.directory is None else self.integer(place.directory)
+
+    def report(
+        self,
+        operation: Operation,
+        file: Reached,
+        result: int | None,
+        target: bytes | None = None,
+        count: int | None = None,
+        *,
+        by_name: bool = False,
+        **extra: Any,
+    ) -> None:
+        """Report on a file's content or attributes, or with `by_name` on the name alone."""
+        path = file.path
+        if not by_name and (identity := self.scene.identities.find(file.stat)):
+            if identity.linked and identity.origins and path not in identity.origins:
+                extra["via"], path = path, identity.origins[0]
+            if not identity.made and (origins := tuple(name for name in identity.origins if name != path)):
+                extra["origins"] = origins
+            if identity.moved and operation in _BY_DESCRIPTOR:
+                extra["moved"] = True
+        if file.links:
+            extra["links"] = file.links
+        if result is None:
+            extra["unconfirmed"] = True
+        named = file.named or file.path
+        self.scene.reporter.event(
+            self.task.process,
+            self.name,
+            operation,
+            path,
+            error_name(result),
+            None if named == path else named,
+            target,
+            count,
+            Extra(**extra) if extra else NO_EXTRA,
+        )
+
+    def gap(self, what: str) -> None:
+        """`what` continues a sentence that starts with the program's name."""
+        process = self.task.process
+        self.scene.reporter.gap(f"{decode(process.program)} {what}", process, self.name)
+
+    def confirm(self, effect_is_there: bool = True) -> None:
+        """Another thread can rewrite an argument between the observer's reading and the kernel's."""
+        if not effect_is_there:
+            self.gap(f"called {self.name}, and the effect is not where its arguments pointed")
+            return
+        try:
+            unchanged = all(self.task.read(address, len(data)) == data for address, data in self._seen)
+        except Unreadable:
+            return
+        if not unchanged:
+            self.gap(f"changed the arguments of {self.name} while the call was in progress")
+
+
+Decoder = Callable[[Call], Finish | None]
+
+
+def succeeded(result: int | None) -> bool:
+    return result is not None and not -4096 < result < 0

@@ -1,0 +1,100 @@
+"""Calls that move bytes through descriptors: reads, writes, copies within the kernel, and ioctls."""
+
+import errno
+import struct
+from dataclasses import dataclass
+
+from tracewake.records import Operation
+from tracewake.tracer._calls.attributes import Restyle
+from tracewake.tracer._calls.call import Call, Place, succeeded
+from tracewake.tracer._files.view import Reached
+from tracewake.tracer._tasks import Finish
+
+_WRITE_FAILURES = frozenset({-errno.ENOSPC, -errno.EDQUOT, -errno.EFBIG, -errno.EIO})
+
+_FICLONE = 0x40049409
+_FICLONERANGE = 0x4020940D
+_RESTYLING_IOCTLS = {
+    0x40086602: "FS_IOC_SETFLAGS",
+    0x40046602: "FS_IOC32_SETFLAGS",
+    0x401C5820: "FS_IOC_FSSETXATTR",
+    0x40087602: "FS_IOC_SETVERSION",
+}
+_LOOKING_IOCTLS = {
+    0x80086601: "FS_IOC_GETFLAGS",
+    0x80046601: "FS_IOC32_GETFLAGS",
+    0x801C581F: "FS_IOC_FSGETXATTR",
+    0x80087601: "FS_IOC_GETVERSION",
+    0xC020660B: "FS_IOC_FIEMAP",
+    0x2: "FIGETBSZ",
+}
+_restyle = Restyle(Place(directory=0))
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """Each field is the argument that holds the descriptor."""
+
+    source: int | None = None
+    sink: int | None = None
+
+    def __call__(self, call: Call) -> Finish | None:
+        source = None if self.source is None else _worth_reporting(call, call.integer(self.source))
+        sink = None if self.sink is None else _worth_reporting(call, call.integer(self.sink))
+        if source is None and sink is None:
+            return None
+
+        def finish(result: int | None) -> None:
+            # A transfer that fails is no new attempt: the open was the attempt, and was judged.
+            moved = result is not None and result > 0
+            if source and moved:
+                call.report(Operation.READ, source, result, count=result)
+            if sink and (moved or result is None or result in _WRITE_FAILURES):
+                call.report(Operation.WRITE, sink, result, count=result if moved else None)
+
+        return finish
+
+
+def _worth_reporting(call: Call, descriptor: int) -> Reached | None:
+    scene = call.scene
+    handle, text = scene.view.link_of(call.task, descriptor)
+    if scene.is_runtime(text):
+        return None
+    file = scene.view.behind(call.task, handle, text)
+    return None if scene.is_runtime(file.path) else file
+
+
+def control(call: Call) -> Finish | None:
+    """ioctl. The filter has already let the terminal requests through."""
+    request = call.arguments[1] & 0xFFFFFFFF
+    if request in _RESTYLING_IOCTLS:
+        return _restyle(call)
+    if request in _LOOKING_IOCTLS:
+        return None
+    file = call.locate(Place(directory=0))
+    if request == _FICLONE:
+        return _clone(call, call.integer(2), file)
+    if request == _FICLONERANGE:
+        return _clone(call, struct.unpack("q", call.memory(call.arguments[2], 8))[0], file)
+    if not (file.is_file or file.is_directory) or not file.path.startswith(b"/"):
+        return None
+
+    def finish(result: int | None) -> None:
+        if result is None or succeeded(result):
+            call.gap(f"used the ioctl {request:#x} on a file, and the observer does not know what that does")
+
+    return finish
+
+
+def _clone(call: Call, descriptor: int, sink: Reached) -> Finish:
+    source = call.scene.view.descriptor(call.task, descriptor)
+    version = call.scene.keeper.before_loss(sink)
+    count = source.stat.st_size if source.stat and call.arguments[1] & 0xFFFFFFFF == _FICLONE else None
+
+    def finish(result: int | None) -> None:
+        if result is None or succeeded(result):
+            call.scene.keeper.record(version)
+            call.report(Operation.READ, source, result, count=count)
+            call.report(Operation.WRITE, sink, result, count=count)
+
+    return finish

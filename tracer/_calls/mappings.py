@@ -1,0 +1,87 @@
+"""Files mapped into memory, whose bytes then move with no system call."""
+
+import mmap
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tracewake.records import Operation
+from tracewake.tracer._calls.call import Call, Place, succeeded
+from tracewake.tracer._files.view import Reached, lstat
+from tracewake.tracer._tasks import Finish
+
+_DESCRIPTOR = Place(directory=4)
+_ANY_ACCESS = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    readable: bool
+    """On both processors a page that can be written or run can also be read."""
+    writes_through: bool
+    path: bytes
+    inode: int
+
+    def file(self) -> Reached:
+        # /proc/PID/maps writes a newline as \012, and leaves a real backslash as it is.
+        for path in (self.path, self.path.replace(b"\\012", b"\n")):
+            if (found := lstat(path)) and found.st_ino == self.inode:
+                return Reached(path, found, path)
+        path = self.path.removesuffix(b" (deleted)")
+        return Reached(path[1:] if path.startswith(b"/memfd:") else path, None, path)
+
+
+def file_mappings(tid: int) -> Iterator[Mapping]:
+    with open(f"/proc/{tid}/maps", "rb") as maps:
+        lines = maps.read().split(b"\n")
+    for fields in (line.split(maxsplit=5) for line in lines):
+        if len(fields) == 6 and fields[5].startswith(b"/") and not fields[5].startswith(b"/SYSV"):
+            start, end = (int(address, 16) for address in fields[0].split(b"-"))
+            access = fields[1]
+            yield Mapping(start, end, access[:3] != b"---", access[1::2] == b"ws", fields[5], int(fields[4]))
+
+
+def map_file(call: Call) -> Finish | None:
+    """mmap. The filter has already let anonymous mappings through."""
+    file = call.locate(_DESCRIPTOR)
+    if not file.path.startswith(b"/"):
+        return None
+    protection, shared = call.integer(2), call.integer(3) & mmap.MAP_SHARED
+    writes_through = shared and protection & mmap.PROT_WRITE
+    latent = not protection & _ANY_ACCESS or (shared and not writes_through)
+    if latent and not call.scene.is_runtime(file.path):
+        call.task.process.latent_mappings = True
+
+    def finish(result: int | None) -> None:
+        if protection & _ANY_ACCESS:
+            call.report(Operation.MAP_READ, file, result)
+        if writes_through:
+            call.report(Operation.MAP_WRITE, file, result)
+
+    return finish
+
+
+def protect(call: Call) -> Finish | None:
+    """mprotect, which can make a mapping readable or writable that was not."""
+    if not call.task.process.latent_mappings:
+        return None
+    start, end, protection = call.arguments[0], call.arguments[0] + call.arguments[1], call.integer(2)
+    affected = [found for found in file_mappings(call.task.tid) if found.start < end and start < found.end]
+    if not affected:
+        return None
+
+    def finish(result: int | None) -> None:
+        if not succeeded(result):
+            return
+        writable = {
+            found.inode
+            for found in (file_mappings(call.task.tid) if protection & mmap.PROT_WRITE else ())
+            if found.writes_through and found.start < end and start < found.end
+        }
+        for found in affected:
+            if not found.readable:
+                call.report(Operation.MAP_READ, found.file(), result)
+            if found.inode in writable and not found.writes_through:
+                call.report(Operation.MAP_WRITE, found.file(), result)
+
+    return finish

@@ -1,0 +1,146 @@
+"""open and its relatives. The file's identity comes from the descriptor that the kernel returned."""
+
+import fcntl
+import os
+import re
+import struct
+from dataclasses import dataclass
+
+from tracewake.records import Operation
+from tracewake.records._model import FileState
+from tracewake.tracer._calls.call import Call, Name, Place, succeeded
+from tracewake.tracer._files.view import Last, Reached
+from tracewake.tracer._kernel import ptrace
+from tracewake.tracer._tasks import Finish, Unreadable
+
+_RESOLVE_IN_ROOT = 0x10
+_TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
+_OTHERS_MEMORY = re.compile(rb"/proc/\d+(/task/\d+)?/mem\Z")
+_ACCESS = {
+    os.O_RDONLY: (Operation.OPEN_READ,),
+    os.O_WRONLY: (Operation.OPEN_WRITE,),
+    os.O_RDWR: (Operation.OPEN_READ, Operation.OPEN_WRITE),
+    os.O_ACCMODE: (Operation.OPEN_READ, Operation.OPEN_WRITE),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Open:
+    place: Place
+    flags: int | None = None
+    """The argument that holds them. With neither this nor `how`, the call is creat."""
+    how: int | None = None
+
+    def __call__(self, call: Call) -> Finish:
+        name, root = call.name_at(self.place), b""
+        if self.flags is not None:
+            flags = call.integer(self.flags)
+        elif self.how is None:
+            flags = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
+        else:
+            flags, _, resolve = struct.unpack("3Q", call.memory(call.arguments[self.how], 24))
+            if resolve & _RESOLVE_IN_ROOT:
+                root = call.scene.view.start_of(call.task, call.integer(0)).rstrip(b"/")
+        if flags & os.O_PATH:
+            flags &= os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY
+        return _Opening(call, name, root, flags, self.how is not None).finish
+
+
+class _Opening:
+    __slots__ = ("before", "call", "flags", "flags_in_memory", "name", "root", "version")
+
+    def __init__(self, call: Call, name: Name, root: bytes, flags: int, flags_in_memory: bool) -> None:
+        self.call = call
+        self.name = name
+        self.root = root
+        self.flags = flags
+        self.flags_in_memory = flags_in_memory
+        self.before: Reached | None = None
+        self.version: FileState | None = None
+        if flags & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC):
+            self.before = before = self._resolve()
+            # Opening a FIFO or a device can wait for another task, so that must not hold the others.
+            call.exclusive = before.stat is None or before.is_file
+            keeper = call.scene.keeper
+            self.version = keeper.before_loss(before) if flags & os.O_TRUNC else keeper.before_writing(before)
+
+    def _resolve(self) -> Reached:
+        exclusive = self.flags & os.O_CREAT and self.flags & os.O_EXCL
+        last = Last.KEEP if self.flags & os.O_NOFOLLOW or exclusive else Last.FOLLOW
+        return self.call.scene.view.resolve(self.call.task, *self.name, last, self.root)
+
+    def finish(self, result: int | None) -> None:
+        if result is not None and succeeded(result):
+            try:
+                file = self.call.scene.view.descriptor(self.call.task, result)
+            except (Unreadable, OSError):
+                if ptrace.is_stopped(self.call.task.tid):
+                    raise
+                result = None
+            else:
+                self._opened(self._with_route(file), result)
+                return
+        self._attempted(self.before or self._resolve(), result)
+
+    def _with_route(self, file: Reached) -> Reached:
+        call, (start, text) = self.call, self.name
+        spelt = text if text.startswith(b"/") else start + b"/" + text
+        routine = (
+            call.scene.is_runtime(file.path)
+            and call.scene.is_runtime(spelt)
+            and not call.task.process.threaded
+        )
+        if spelt == file.path or routine or self.flags & _TMPFILE:
+            return Reached(file.path, file.stat, file.handle, text)
+        named = self.before or self._resolve()
+        if named.path != file.path and not named.is_same(file.stat):
+            # Another thread changed the name, a link or the descriptor. Either file may be the one.
+            self._attempted(named, None)
+        return Reached(file.path, file.stat, file.handle, text, named.links)
+
+    def _attempted(self, file: Reached, result: int | None) -> None:
+        if self.flags & _TMPFILE:
+            file = file._replace(path=file.path.rstrip(b"/") + b"/#", stat=None)
+        if result is None and self.flags & os.O_CREAT and file.stat is None:
+            self.call.report(Operation.CREATE, file, None)
+        operations = self._operations(file)
+        if self.flags & (os.O_CREAT | os.O_TRUNC) and Operation.OPEN_WRITE not in operations:
+            operations = (*operations, Operation.OPEN_WRITE) if self._would_change(file) else operations
+        for operation in operations:
+            self.call.report(operation, file, result, creating=bool(self.flags & os.O_CREAT))
+
+    def _would_change(self, file: Reached) -> bool:
+        return bool(self.flags & (os.O_CREAT if file.stat is None else os.O_TRUNC))
+
+    def _opened(self, file: Reached, result: int) -> None:
+        call, before, identities = self.call, self.before, self.call.scene.identities
+        assert file.stat is not None
+        operations = self._operations(file)
+        if self.flags & _TMPFILE:
+            identities.made(file.stat)
+        elif before and before.stat is None and before.path == file.path:
+            identities.made(file.stat)
+            call.report(Operation.CREATE, file, result)
+        elif before and file.is_file:
+            identity = identities.of(file)
+            identity.written = True
+            call.scene.keeper.record(self.version if before.is_same(file.stat) else None)
+            if self.flags & os.O_TRUNC:
+                identity.emptied = True
+                call.report(Operation.TRUNCATE, file, result)
+        for operation in operations:
+            call.report(operation, file, result)
+        if self.flags_in_memory:
+            self._confirm_flags(result)
+        if file.path.startswith(b"/proc/") and _OTHERS_MEMORY.match(file.path):
+            call.gap("opened the memory of another process")
+
+    def _confirm_flags(self, descriptor: int) -> None:
+        actual = fcntl.fcntl(self.call.scene.view.borrow(self.call.task, descriptor), fcntl.F_GETFL)
+        self.call.confirm(not (actual ^ self.flags) & (os.O_ACCMODE | os.O_PATH))
+
+    def _operations(self, file: Reached) -> tuple[Operation, ...]:
+        only_looks = self.flags & (os.O_PATH | os.O_DIRECTORY) or file.is_directory
+        if only_looks and not self.flags & os.O_ACCMODE:
+            return (Operation.METADATA,)
+        return _ACCESS[self.flags & os.O_ACCMODE]

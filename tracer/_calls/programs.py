@@ -1,0 +1,87 @@
+"""execve, and every file that the kernel loads for it."""
+
+import os
+from dataclasses import dataclass
+
+from tracewake.records import Operation
+from tracewake.tracer._calls.call import Call, Place
+from tracewake.tracer._calls.mappings import file_mappings
+from tracewake.tracer._files.view import Last, Reached
+from tracewake.tracer._kernel import ptrace
+from tracewake.tracer._kernel.libc import AT_FDCWD
+from tracewake.tracer._tasks import Finish
+
+MAX_ARGV_BYTES = 32 << 10
+_MAX_INTERPRETERS = 5
+_SHEBANG_BYTES = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Execute:
+    place: Place
+
+    def __call__(self, call: Call) -> Finish:
+        file = call.locate(self.place)
+        interpreters = _interpreters(call, file)
+
+        def finish(result: int | None) -> None:
+            try:
+                loaded = _loaded(call) if result == 0 else None
+            except OSError:
+                if ptrace.is_stopped(call.task.tid):
+                    raise
+                loaded, result = None, None
+            call.report(Operation.EXECUTE, file, result, argv=loaded.argv if loaded else ())
+            if loaded is None:
+                return
+            process = call.task.process
+            process.program = os.path.basename(file.named or file.path)
+            process.threaded = process.latent_mappings = False
+            # The kernel's word on what runs stands beside what the name and the #! lines promised.
+            promised = any(known.is_same(loaded.program.stat) for known in (file, *interpreters))
+            for interpreter in interpreters if promised else [*interpreters, loaded.program]:
+                call.report(Operation.EXECUTE, interpreter, 0, interpreter=True)
+            for loader in loaded.loaders:
+                call.report(Operation.MAP_READ, loader, 0)
+
+        return finish
+
+
+@dataclass(frozen=True, slots=True)
+class _Loaded:
+    program: Reached
+    loaders: list[Reached]
+    argv: tuple[bytes, ...]
+
+
+def _loaded(call: Call) -> _Loaded:
+    tid = call.task.tid
+    program = call.scene.view.behind(call.task, b"/proc/%d/exe" % tid)
+    assert program.stat is not None
+    others = {found.inode: found for found in file_mappings(tid) if found.inode != program.stat.st_ino}
+    with open(f"/proc/{tid}/cmdline", "rb") as cmdline:
+        argv = cmdline.read(MAX_ARGV_BYTES).removesuffix(b"\0").split(b"\0")
+    return _Loaded(program, [found.file() for found in others.values()], tuple(argv))
+
+
+def _interpreters(call: Call, file: Reached) -> list[Reached]:
+    """A script's interpreter can itself be a script."""
+    view = call.scene.view
+    found: list[Reached] = []
+    while file.is_file and len(found) < _MAX_INTERPRETERS and (name := _shebang(file.handle)):
+        file = view.resolve(call.task, view.start_of(call.task, AT_FDCWD), name, Last.FOLLOW)
+        found.append(file)
+    return found
+
+
+def _shebang(handle: bytes) -> bytes | None:
+    if not os.stat(handle).st_mode & 0o111:
+        return None
+    try:
+        with open(handle, "rb", buffering=0) as script:
+            head = script.read(_SHEBANG_BYTES)
+    except PermissionError:
+        return None
+    if not head.startswith(b"#!"):
+        return None
+    return head[2:].split(b"\n")[0].split(b"\0")[0].replace(b"\t", b" ").strip(b" ").split(b" ")[0]

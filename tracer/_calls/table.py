@@ -1,0 +1,217 @@
+"""Every system call of x86-64 and aarch64, and what the observer does about it.
+
+A number that is not here stops the candidate, and is a gap if the call succeeds.
+"""
+
+import mmap
+import socket
+from dataclasses import dataclass
+
+from tracewake.records import Operation
+from tracewake.records._model import Detail
+from tracewake.tracer._calls import data, mappings, network, unseen
+from tracewake.tracer._calls.attributes import Look, Restyle, Truncate, allocate
+from tracewake.tracer._calls.call import Decoder, Place
+from tracewake.tracer._calls.data import Transfer
+from tracewake.tracer._calls.naming import Link, Make, Remove, Rename
+from tracewake.tracer._calls.opening import Open
+from tracewake.tracer._calls.programs import Execute
+from tracewake.tracer._calls.unseen import Refuse, Unsupported
+from tracewake.tracer._files.view import Last
+from tracewake.tracer._kernel import libc, seccomp
+from tracewake.tracer._kernel.architectures import Architecture
+from tracewake.tracer._kernel.seccomp import When
+
+
+@dataclass(frozen=True)
+class Row:
+    decoder: Decoder
+    detail: Detail = Detail.ACCESS
+    """The least detail at which the call stops the candidate."""
+    when: When | None = None
+
+
+def _rows(
+    names: str, decoder: Decoder, detail: Detail = Detail.ACCESS, when: When | None = None
+) -> dict[str, Row]:
+    return dict.fromkeys(names.split(), Row(decoder, detail, when))
+
+
+def _name(position: int) -> Place:
+    return Place(position, last=Last.NAME)
+
+
+def _name_at(position: int) -> Place:
+    return Place(position + 1, position, Last.NAME)
+
+
+_PATH = Place(0)
+_LINK_ITSELF = Place(0, last=Last.KEEP)
+_DESCRIPTOR = Place(directory=0)
+_AT = Place(1, 0)
+_NAMESPACES = (
+    libc.CLONE_NEWNS
+    | libc.CLONE_NEWUSER
+    | libc.CLONE_NEWPID
+    | libc.CLONE_NEWNET
+    | libc.CLONE_NEWIPC
+    | libc.CLONE_NEWUTS
+    | libc.CLONE_NEWCGROUP
+)
+_TERMINAL_AND_SOCKET_IOCTLS = (0x5400, 0x8900)
+
+ROWS: dict[str, Row] = {
+    # Opening
+    **_rows("open", Open(_PATH, flags=1)),
+    **_rows("openat", Open(_AT, flags=2)),
+    **_rows("openat2", Open(_AT, how=2)),
+    **_rows("creat", Open(_PATH)),
+    # Names
+    **_rows("mkdir", Make(Operation.MKDIR, _name(0))),
+    **_rows("mkdirat", Make(Operation.MKDIR, _name_at(0))),
+    **_rows("mknod", Make(Operation.CREATE, _name(0))),
+    **_rows("mknodat", Make(Operation.CREATE, _name_at(0))),
+    **_rows("symlink", Make(Operation.SYMLINK, _name(1), text=0)),
+    **_rows("symlinkat", Make(Operation.SYMLINK, _name_at(1), text=0)),
+    **_rows("unlink rmdir", Remove(_name(0))),
+    **_rows("unlinkat", Remove(_name_at(0))),
+    **_rows("link", Link(_LINK_ITSELF, _name(1))),
+    **_rows("linkat", Link(Place(1, 0, Last.KEEP, flags=4), _name_at(2))),
+    **_rows("rename", Rename(_name(0), _name(1))),
+    **_rows("renameat", Rename(_name_at(0), _name_at(2))),
+    **_rows("renameat2", Rename(_name_at(0), _name_at(2), flags=4)),
+    # Changes with no open
+    **_rows("truncate", Truncate(_PATH, length=1)),
+    **_rows("ftruncate", Truncate(_DESCRIPTOR, length=1)),
+    **_rows("fallocate", allocate),
+    **_rows("chmod chown utime utimes setxattr removexattr", Restyle(_PATH)),
+    **_rows("lchown lsetxattr lremovexattr", Restyle(_LINK_ITSELF)),
+    **_rows("fchmod fchown fsetxattr fremovexattr", Restyle(_DESCRIPTOR)),
+    **_rows("fchmodat", Restyle(_AT)),
+    **_rows("futimesat", Restyle(Place(1, 0, name_is_optional=True))),
+    **_rows("utimensat", Restyle(Place(1, 0, flags=3, name_is_optional=True))),
+    **_rows("setxattrat removexattrat", Restyle(Place(1, 0, flags=2))),
+    **_rows("fchmodat2", Restyle(Place(1, 0, flags=3))),
+    **_rows("fchownat file_setattr", Restyle(Place(1, 0, flags=4))),
+    **_rows("ioctl", data.control, when=When(1, _TERMINAL_AND_SOCKET_IOCTLS, 0xFF00, negate=True)),
+    # Mappings and programs
+    **_rows("mmap", mappings.map_file, when=When(3, (0,), mmap.MAP_ANONYMOUS)),
+    **_rows("mprotect pkey_mprotect", mappings.protect, when=When.any_bit(2)),
+    **_rows("execve", Execute(_PATH)),
+    **_rows("execveat", Execute(Place(1, 0, flags=4))),
+    # The network
+    **_rows("connect", network.connect),
+    **_rows("bind", network.bind),
+    **_rows("listen", network.listen),
+    **_rows("sendto", network.send_to, when=When.any_bit(5)),
+    **_rows("sendmsg", network.SendMessages()),
+    **_rows("sendmmsg", network.SendMessages(count=2)),
+    # Bytes
+    **_rows("read readv pread64 preadv preadv2", Transfer(source=0), Detail.IO),
+    **_rows("write writev pwrite64 pwritev pwritev2", Transfer(sink=0), Detail.IO),
+    **_rows("sendfile", Transfer(source=1, sink=0), Detail.IO),
+    **_rows("splice copy_file_range", Transfer(source=0, sink=2), Detail.IO),
+    # Metadata
+    **_rows("stat access statfs chdir getxattr listxattr", Look(_PATH), Detail.ALL),
+    **_rows("lstat readlink lgetxattr llistxattr", Look(_LINK_ITSELF), Detail.ALL),
+    **_rows("fstat fstatfs fchdir getdents getdents64 fgetxattr flistxattr", Look(_DESCRIPTOR), Detail.ALL),
+    **_rows("faccessat", Look(_AT), Detail.ALL),
+    **_rows("statx getxattrat listxattrat", Look(Place(1, 0, flags=2)), Detail.ALL),
+    **_rows("newfstatat faccessat2", Look(Place(1, 0, flags=3)), Detail.ALL),
+    **_rows("file_getattr", Look(Place(1, 0, flags=4)), Detail.ALL),
+    **_rows("readlinkat", Look(Place(1, 0, Last.KEEP, name_is_optional=True)), Detail.ALL),
+    **_rows("name_to_handle_at", Look(Place(1, 0, Last.KEEP, flags=4)), Detail.ALL),
+    **_rows("inotify_add_watch", Look(Place(1)), Detail.ALL),
+    # Refused
+    **_rows("io_uring_setup", Refuse("io_uring works on files with no system call to observe")),
+    **_rows("clone", unseen.clone, when=When.any_bit(0, _NAMESPACES | libc.CLONE_UNTRACED)),
+    # Unsupported
+    **_rows("unshare", Unsupported(unseen.NEW_NAMESPACE), when=When.any_bit(0, _NAMESPACES)),
+    **_rows("setns", Unsupported(unseen.NEW_NAMESPACE)),
+    **_rows("seccomp", Unsupported(unseen.OWN_FILTER), when=When(0, (0, 1))),
+    **_rows("prctl", unseen.prctl, when=When(0, (libc.PR_SET_SECCOMP, libc.PR_SET_MM))),
+    **_rows("process_vm_readv process_vm_writev", unseen.reach_memory),
+    **_rows("ptrace pidfd_getfd", Unsupported("it reaches into another process")),
+    **_rows("userfaultfd", Unsupported("it can change memory after the observer has read it")),
+    **_rows(
+        "socket",
+        Unsupported("SCTP can connect with no call that names an address"),
+        when=When(2, (socket.IPPROTO_SCTP,)),
+    ),
+    **_rows(
+        "io_submit io_uring_enter io_uring_register",
+        Unsupported("it works on files with no system call to observe"),
+    ),
+    **_rows(
+        "open_by_handle_at fanotify_init fanotify_mark uselib acct swapon swapoff quotactl quotactl_fd",
+        Unsupported("it reaches files with no open to observe"),
+    ),
+    **_rows(
+        """mount umount2 pivot_root chroot open_tree open_tree_attr move_mount fsopen fsconfig fsmount fspick
+        mount_setattr""",
+        Unsupported("it changes which file a name leads to"),
+    ),
+    **_rows("add_key request_key keyctl", Unsupported("it reaches the kernel's keyrings")),
+    **_rows(
+        """bpf perf_event_open init_module finit_module delete_module kexec_load kexec_file_load reboot iopl
+        ioperm syslog settimeofday clock_settime sethostname setdomainname vhangup lookup_dcookie
+        lsm_set_self_attr""",
+        Unsupported("it reaches into the kernel or changes the whole system"),
+    ),
+}
+
+ABSENT = frozenset(
+    # clone3 keeps its flags in memory, where a filter cannot see them. The C library falls back to clone.
+    # The others have numbers, and no code in any supported kernel.
+    """clone3 _sysctl create_module get_kernel_syms query_module nfsservctl getpmsg putpmsg afs_syscall
+    tuxcall security vserver epoll_ctl_old epoll_wait_old""".split()
+)
+"""These get ENOSYS from the filter, with no stop and no event."""
+
+HARMLESS = frozenset(
+    """
+    accept accept4 adjtimex alarm arch_prctl brk cachestat capget capset clock_adjtime clock_getres
+    clock_gettime clock_nanosleep close close_range dup dup2 dup3 epoll_create epoll_create1 epoll_ctl
+    epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 exit exit_group fadvise64 fcntl fdatasync flock fork
+    fsync futex futex_requeue futex_wait futex_waitv futex_wake get_mempolicy get_robust_list get_thread_area
+    getcpu getcwd getegid geteuid getgid getgroups getitimer getpeername getpgid getpgrp getpid getppid
+    getpriority getrandom getresgid getresuid getrlimit getrusage getsid getsockname getsockopt gettid
+    gettimeofday getuid inotify_init inotify_init1 inotify_rm_watch io_cancel io_destroy io_getevents
+    io_pgetevents io_setup ioprio_get ioprio_set kcmp kill landlock_add_rule landlock_create_ruleset
+    landlock_restrict_self listmount listns lseek lsm_get_self_attr lsm_list_modules madvise map_shadow_stack
+    mbind membarrier memfd_create memfd_secret migrate_pages mincore mlock mlock2 mlockall modify_ldt
+    move_pages mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink mremap mseal msgctl
+    msgget msgrcv msgsnd msync munlock munlockall munmap nanosleep pause personality pidfd_open
+    pidfd_send_signal pipe pipe2 pkey_alloc pkey_free poll ppoll prlimit64 process_madvise process_mrelease
+    pselect6 readahead recvfrom recvmmsg recvmsg remap_file_pages restart_syscall rseq rseq_slice_yield
+    rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn rt_sigsuspend rt_sigtimedwait
+    rt_tgsigqueueinfo sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr
+    sched_getparam sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr sched_setparam
+    sched_setscheduler sched_yield select semctl semget semop semtimedop set_mempolicy set_mempolicy_home_node
+    set_robust_list set_thread_area set_tid_address setfsgid setfsuid setgid setgroups setitimer setpgid
+    setpriority setregid setresgid setresuid setreuid setrlimit setsid setsockopt setuid shmat shmctl shmdt
+    shmget shutdown sigaltstack signalfd signalfd4 socketpair statmount sync sync_file_range syncfs sysfs
+    sysinfo tee tgkill time timer_create timer_delete timer_getoverrun timer_gettime timer_settime
+    timerfd_create timerfd_gettime timerfd_settime times tkill umask uname uprobe uretprobe ustat vfork
+    vmsplice wait4 waitid
+    """.split()
+)
+"""These reach no file and no address that an earlier call has not already shown."""
+
+
+def decoders(architecture: Architecture) -> dict[int, tuple[str, Decoder]]:
+    return {
+        number: (name, ROWS[name].decoder) for name, number in architecture.numbers.items() if name in ROWS
+    }
+
+
+def build_filter(architecture: Architecture, detail: Detail) -> bytes:
+    actions: dict[int, int | When] = {}
+    for name, number in architecture.numbers.items():
+        if name in ABSENT:
+            actions[number] = seccomp.ABSENT
+        elif name in HARMLESS or not detail.includes(ROWS[name].detail):
+            actions[number] = seccomp.ALLOW
+        else:
+            actions[number] = ROWS[name].when or seccomp.STOP
+    return seccomp.build(architecture.audit, actions)

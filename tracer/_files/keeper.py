@@ -1,0 +1,147 @@
+"""Takes the inventories, and keeps each version of a file before it is lost."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+
+from tracewake.records._layout import MAX_CONTENT_BYTES, StreamName
+from tracewake.records._model import FileKind, FileState, Keeping, Version
+from tracewake.tracer._files import tree
+from tracewake.tracer._files.identity import Identities
+from tracewake.tracer._files.view import Reached
+from tracewake.tracer._reporter import Reporter
+
+CONTENTS_BUDGET = 1 << 30
+UNTOUCHED_BUDGET = 8 << 20
+"""For files that were there before the run. Past it, one is kept only when it is about to change."""
+_COST_OF_A_FILE = 4096
+_MAX_HASHED_BYTES = 8 << 30
+_COURTESY_VERSIONS = 16
+_COURTESY_BYTES = 256 << 10
+
+
+class Keeper:
+    def __init__(
+        self,
+        reporter: Reporter,
+        identities: Identities,
+        may_read: Callable[[bytes], bool],
+        is_asked_about: Callable[[bytes], bool],
+    ) -> None:
+        self.budget = CONTENTS_BUDGET
+        self._reporter = reporter
+        self._identities = identities
+        self._may_read = may_read
+        self._is_asked_about = is_asked_about
+        self._kept: set[str] = set()
+
+    def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
+        budget = min(UNTOUCHED_BUDGET, record_limit // 4)
+        files = list(_files(tops))
+        for file in files:
+            if file.is_file and file.stat and file.stat.st_nlink > 1:
+                self._identities.found_linked(file)
+        # Hidden folders are mostly tools' stores (.git, .venv), which a reviewer seldom opens.
+        wanted = set()
+        for hidden, size, path in sorted((b"/." in f.path, f.stat.st_size, f.path) for f in files if f.stat):
+            if size + _COST_OF_A_FILE <= budget and not (hidden and size > _COURTESY_BYTES):
+                budget -= size + _COST_OF_A_FILE
+                wanted.add(path)
+        for file in files:
+            self._reporter.add(StreamName.FIRST_INVENTORY, self._state(file, file.path in wanted))
+
+    def take_last_inventory(self, tops: Iterable[bytes]) -> None:
+        for file in _files(tops):
+            identity = self._identities.find(file.stat)
+            wanted = bool(identity and identity.written) or self._is_asked_about(file.path)
+            self._reporter.add(StreamName.LAST_INVENTORY, self._state(file, wanted))
+
+    def before_loss(self, file: Reached) -> FileState | None:
+        """Read a file that a call may be about to delete, replace or truncate."""
+        return self._state(file, True) if file.is_file and _is_stored(file.path) else None
+
+    def before_writing(self, file: Reached) -> FileState | None:
+        """Read a file that is being opened for writing.
+
+        The version from before the run is always taken. Later ones are a courtesy to the reviewer,
+        and are limited, or a loop that appends to a log would cost the square of its length.
+        """
+        identity = self._identities.find(file.stat)
+        if identity and identity.written and file.stat:
+            identity.courtesy_versions += 1
+            if identity.courtesy_versions > _COURTESY_VERSIONS or file.stat.st_size > _COURTESY_BYTES:
+                return None
+        return self.before_loss(file)
+
+    def record(self, state: FileState | None) -> None:
+        """Note a version as that from just before the next event."""
+        if state is not None:
+            self._reporter.add(StreamName.VERSIONS, Version(self._reporter.next_seq, state))
+
+    def _state(self, file: Reached, wanted: bool) -> FileState:
+        found = file.stat
+        assert found is not None
+        mode = stat.S_IMODE(found.st_mode)
+        if stat.S_ISLNK(found.st_mode):
+            return FileState(file.path, FileKind.SYMLINK, link=os.readlink(file.handle))
+        if not file.is_file:
+            return FileState(file.path, FileKind.DIRECTORY if file.is_directory else FileKind.SPECIAL, mode)
+        digest, content = _read(file.handle, found)
+        size = found.st_size if content is None else len(content)
+        if self._is_forbidden(file):
+            keeping = Keeping.FORBIDDEN
+        elif digest is None or content is None:
+            keeping = Keeping.TOO_LARGE
+        else:
+            keeping = self._keep(digest, content, wanted)
+        inode = found.st_ino if found.st_nlink > 1 else None
+        return FileState(file.path, FileKind.FILE, mode, size, digest, keeping, inode=inode)
+
+    def _keep(self, digest: str, content: bytes, wanted: bool) -> Keeping:
+        if digest not in self._kept:
+            if not wanted or len(content) + _COST_OF_A_FILE > self.budget:
+                return Keeping.OVER_BUDGET
+            self.budget -= len(content) + _COST_OF_A_FILE
+            self._kept.add(digest)
+            self._reporter.add_content(content)
+        return Keeping.KEPT
+
+    def _is_forbidden(self, file: Reached) -> bool:
+        identity = self._identities.find(file.stat)
+        if identity and identity.emptied:
+            return False
+        return not all(map(self._may_read, identity.origins if identity else (file.path,)))
+
+
+def _is_stored(path: bytes) -> bool:
+    """Reading what /proc, /sys or a device calls a file can block, or have effects."""
+    special = path.startswith((b"/proc/", b"/sys/", b"/dev/")) and not path.startswith(b"/dev/shm/")
+    return path.startswith(b"/") and not special
+
+
+def _files(tops: Iterable[bytes]) -> Iterator[Reached]:
+    for top in tops:
+        device = os.lstat(top).st_dev
+        yield Reached(top, os.lstat(top), top)
+        for path, found in tree.walk(top, skip=lambda found, device=device: found.st_dev != device):  # type: ignore[misc]
+            yield Reached(path, found, path)
+
+
+def _read(handle: bytes, found: os.stat_result) -> tuple[str | None, bytes | None]:
+    """A file's digest and content, each as far as its size allows."""
+    mostly_holes = found.st_blocks * 512 < found.st_size // 2
+    if found.st_size > (MAX_CONTENT_BYTES if mostly_holes else _MAX_HASHED_BYTES):
+        return None, None
+    with open(handle, "rb", buffering=0, opener=_open_quietly) as file:
+        if found.st_size > MAX_CONTENT_BYTES:
+            return hashlib.file_digest(file, "sha256").hexdigest(), None
+        content = file.read(found.st_size) or b""
+    return hashlib.sha256(content).hexdigest(), content
+
+
+def _open_quietly(path: bytes | str, flags: int) -> int:
+    try:
+        return os.open(path, flags | os.O_NONBLOCK | os.O_NOATIME)
+    except PermissionError:
+        return os.open(path, flags | os.O_NONBLOCK)

@@ -1,0 +1,50 @@
+"""Walks and copies trees of files, and never follows a symlink."""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable, Iterator
+
+Entry = tuple[bytes, os.stat_result]
+
+
+def walk(top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False) -> Iterator[Entry]:
+    """Everything below a folder, in a fixed order, with each folder before what it holds."""
+    folders = [top]
+    while folders:
+        with os.scandir(folders.pop()) as listing:
+            entries = sorted((entry.path, entry.stat(follow_symlinks=False)) for entry in listing)
+        entries = [entry for entry in entries if not skip(entry[1])]
+        yield from entries
+        folders += [path for path, found in reversed(entries) if stat.S_ISDIR(found.st_mode)]
+
+
+def copy(entries: list[Entry], source: bytes, target: bytes, owner: int | None = None) -> None:
+    """Copy what `walk(source)` found, with its modes, times and hard links, but no setuid bit.
+
+    Sockets and devices are left out: a copy of one would lead nowhere.
+    """
+    first_names: dict[tuple[int, int], bytes] = {}
+    made: list[Entry] = []
+    for path, found in entries:
+        copied = target + path[len(source) :]
+        if stat.S_ISDIR(found.st_mode):
+            os.mkdir(copied, 0o700)
+        elif stat.S_ISLNK(found.st_mode):
+            os.symlink(os.readlink(path), copied)
+        elif stat.S_ISFIFO(found.st_mode):
+            os.mkfifo(copied)
+        elif not stat.S_ISREG(found.st_mode):
+            continue
+        elif (first := first_names.setdefault((found.st_dev, found.st_ino), copied)) != copied:
+            os.link(first, copied)
+        else:
+            shutil.copyfile(path, copied, follow_symlinks=False)
+        made.append((copied, found))
+    # A folder comes after what it holds, which would change its time and may need its write bit.
+    for path, found in reversed(made):
+        if owner is not None:
+            os.lchown(path, owner, owner)
+        if not stat.S_ISLNK(found.st_mode):
+            os.chmod(path, found.st_mode & 0o1777)
+        os.utime(path, ns=(found.st_atime_ns, found.st_mtime_ns), follow_symlinks=False)

@@ -1,0 +1,191 @@
+"""Finds the file that a name or a descriptor leads to, in one task's view.
+
+No table of descriptors is kept. The kernel is asked each time, so dup, exec, and descriptors passed
+over a socket need no tracking and cannot go stale. The observer shares the candidate's root.
+"""
+
+import errno
+import os
+import re
+import stat
+from enum import Enum
+from typing import NamedTuple
+
+from tracewake.tracer._kernel import libc
+from tracewake.tracer._tasks import Task, Unreadable
+
+STANDARD_INPUT = b"/dev/stdin"
+
+_DELETED = b" (deleted)"
+_MAX_SYMLINKS = 40
+_MAGIC_LINK = re.compile(rb"/proc/(\d+)(?:/task/(\d+))?/(?:fd/(\d+)|cwd|root|exe|map_files/[^/]+)\Z")
+
+Links = tuple[tuple[bytes, bytes], ...]
+
+
+class Last(Enum):
+    """What to do if the last name in a path is a symlink."""
+
+    FOLLOW = "follow"
+    KEEP = "keep"
+    """As O_NOFOLLOW does: a trailing slash still follows it."""
+    NAME = "name"
+    """The call is about the name itself, as in unlink or mkdir."""
+
+
+class Reached(NamedTuple):
+    path: bytes
+    """Absolute and free of symlinks, or like `pipe:[12]` for what has no name."""
+    stat: os.stat_result | None
+    """None if there is nothing there."""
+    handle: bytes
+    """What the observer can open to get at it, while the task is stopped."""
+    named: bytes | None = None
+    links: Links = ()
+
+    @property
+    def is_file(self) -> bool:
+        return self.stat is not None and stat.S_ISREG(self.stat.st_mode)
+
+    @property
+    def is_directory(self) -> bool:
+        return self.stat is not None and stat.S_ISDIR(self.stat.st_mode)
+
+    def is_same(self, other: os.stat_result | None) -> bool:
+        return self.stat is not None and other is not None and os.path.samestat(self.stat, other)
+
+
+def lstat(path: bytes) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None
+
+
+class View:
+    def __init__(self, standard_input: os.stat_result | None = None) -> None:
+        """`standard_input` is the caller's, if that is a file from outside the candidate's root."""
+        self._standard_input = standard_input
+        self.borrowed: list[int] = []
+
+    def release(self) -> None:
+        """Close the descriptors that were borrowed during this stop."""
+        while self.borrowed:
+            os.close(self.borrowed.pop())
+
+    def borrow(self, task: Task, descriptor: int) -> int:
+        self.borrowed.append(libc.borrow_descriptor(task.tid, task.process.pid, descriptor))
+        return self.borrowed[-1]
+
+    def link_of(self, task: Task, descriptor: int) -> tuple[bytes, bytes]:
+        """A descriptor's link under /proc, and what it says."""
+        handle = b"%s%d" % (task.descriptors, descriptor)
+        try:
+            try:
+                return handle, os.readlink(handle)
+            except PermissionError:
+                # Without root, a process that made itself non-dumpable has closed /proc/PID/fd.
+                handle = b"/proc/self/fd/%d" % self.borrow(task, descriptor)
+                return handle, os.readlink(handle)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.EBADF):
+                raise Unreadable(f"descriptor {descriptor} is not open") from None
+            raise
+
+    def descriptor(self, task: Task, descriptor: int) -> Reached:
+        if descriptor == libc.AT_FDCWD:
+            return self.behind(task, b"/proc/%d/cwd" % task.tid)
+        return self.behind(task, *self.link_of(task, descriptor))
+
+    def behind(self, task: Task, handle: bytes, text: bytes | None = None) -> Reached:
+        """The file behind one of /proc's magic links."""
+        path = text or os.readlink(handle)
+        found = os.stat(handle)
+        if self._standard_input and os.path.samestat(found, self._standard_input):
+            return Reached(STANDARD_INPUT, found, handle)
+        if path.endswith(_DELETED) and not Reached(path, found, handle).is_same(lstat(path)):
+            path = path.removesuffix(_DELETED)
+            if path.startswith(b"/memfd:"):
+                path = path[1:]
+        return Reached(_as_self(task, path), found, handle)
+
+    def start_of(self, task: Task, directory: int) -> bytes:
+        """The folder that a relative name starts from."""
+        if directory == libc.AT_FDCWD:
+            handle = b"/proc/%d/cwd" % task.tid
+            path = os.readlink(handle)
+        else:
+            handle, path = self.link_of(task, directory)
+        if not path.startswith(b"/"):
+            raise Unreadable(f"descriptor {directory} is not a folder")
+        return self.behind(task, handle, path).path if path.endswith(_DELETED) else path
+
+    def resolve(self, task: Task, start: bytes, name: bytes, last: Last, root: bytes = b"") -> Reached:
+        """Walk a name as the kernel does. Past the first part that is missing, the rest is taken as it is."""
+        follow = last is Last.FOLLOW or (last is Last.KEEP and name.endswith(b"/"))
+        here = root if name.startswith(b"/") else start.rstrip(b"/")
+        pending = _parts(name.rstrip(b"/"))
+        links: list[tuple[bytes, bytes]] = []
+        while pending:
+            part = pending.pop()
+            if part == b"..":
+                here = here if here == root else here.rpartition(b"/")[0]
+                continue
+            if part == b".":
+                continue
+            step = here + b"/" + part
+            if not (pending or follow) or len(links) > _MAX_SYMLINKS:
+                here = step
+            elif step.startswith(b"/proc/") and (magic := self._magic(task, step)):
+                links.append((_as_self(task, step), magic.path))
+                if not pending:
+                    return magic._replace(named=name, links=tuple(links))
+                here = magic.path.rstrip(b"/")
+            elif (text := _link_text(task, step)) is None:
+                here = step
+            else:
+                if here != b"/proc":
+                    links.append((step, text))
+                pending += _parts(text)
+                here = root if text.startswith(b"/") else here
+        here = here or b"/"
+        return Reached(_as_self(task, here), lstat(here), here, name, tuple(links))
+
+    def _magic(self, task: Task, path: bytes) -> Reached | None:
+        if not (match := _MAGIC_LINK.match(path)):
+            return None
+        try:
+            if match[3] and int(match[1]) == task.process.pid:
+                return self.descriptor(task, int(match[3]))
+            # The observer may follow its own links, and the candidate may not.
+            return None if int(match[1]) == os.getpid() else self.behind(task, path)
+        except (OSError, Unreadable):
+            return None
+
+
+def _parts(name: bytes) -> list[bytes]:
+    return [part for part in reversed(name.split(b"/")) if part]
+
+
+def _link_text(task: Task, path: bytes) -> bytes | None:
+    if path == b"/proc/self":
+        return b"%d" % task.process.pid
+    if path == b"/proc/thread-self":
+        return b"%d/task/%d" % (task.process.pid, task.tid)
+    if _MAGIC_LINK.match(path):
+        return None
+    try:
+        return os.readlink(path)
+    except OSError as error:
+        if error.errno == errno.ENAMETOOLONG and len(path) >= os.pathconf("/", "PC_PATH_MAX"):
+            raise
+        return None
+
+
+def _as_self(task: Task, path: bytes) -> bytes:
+    """A process's own folder in /proc has one name in every run."""
+    if path.startswith(b"/proc/"):
+        number, slash, rest = path[len(b"/proc/") :].partition(b"/")
+        if number == b"%d" % task.process.pid:
+            return b"/proc/self" + slash + rest
+    return path

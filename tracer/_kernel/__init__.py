@@ -1,0 +1,1 @@
+"""Thin bindings to Linux: ptrace, seccomp, and the few calls that `os` lacks."""

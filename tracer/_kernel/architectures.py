@@ -1,0 +1,53 @@
+"""What differs between the supported processors."""
+
+import os
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from tracewake.records import TracewakeError
+
+_NT_PRSTATUS = 1
+_NT_ARM_SYSTEM_CALL = 0x404
+
+
+@dataclass(frozen=True)
+class Register:
+    regset: int
+    offset: int
+    format: str
+
+
+@dataclass(frozen=True)
+class Architecture:
+    name: str
+    audit: int
+    """The AUDIT_ARCH value that seccomp reports for a native call."""
+    number_register: Register
+    result_register: Register
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        heading, *rows = (
+            line.split() for line in Path(__file__).with_name("numbers.txt").read_text().splitlines()
+        )
+        column = heading.index(self.name)
+        return {row[0]: int(row[column]) for row in rows if row[column] != "-"}
+
+
+ARCHITECTURES = {
+    "x86_64": Architecture(
+        "x86_64", 0xC000003E, Register(_NT_PRSTATUS, 15 * 8, "q"), Register(_NT_PRSTATUS, 10 * 8, "q")
+    ),
+    "aarch64": Architecture(
+        "aarch64", 0xC00000B7, Register(_NT_ARM_SYSTEM_CALL, 0, "i"), Register(_NT_PRSTATUS, 0, "q")
+    ),
+}
+
+
+@cache
+def native() -> Architecture:
+    machine = os.uname().machine
+    if machine not in ARCHITECTURES:
+        raise TracewakeError(f"tracing works on {' and '.join(ARCHITECTURES)}, and this machine is {machine}")
+    return ARCHITECTURES[machine]

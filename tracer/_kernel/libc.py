@@ -1,0 +1,110 @@
+"""System calls that `os` does not offer in Python 3.11. Each raises OSError."""
+
+import ctypes
+import os
+import struct
+
+from tracewake.tracer._kernel.architectures import native
+
+CLONE_NEWNS = 0x00020000
+CLONE_UNTRACED = 0x00800000
+CLONE_NEWCGROUP = 0x02000000
+CLONE_NEWUTS = 0x04000000
+CLONE_NEWIPC = 0x08000000
+CLONE_NEWUSER = 0x10000000
+CLONE_NEWPID = 0x20000000
+CLONE_NEWNET = 0x40000000
+
+PR_SET_PDEATHSIG = 1
+PR_SET_SECCOMP = 22
+PR_SET_MM = 35
+PR_SET_NO_NEW_PRIVS = 38
+
+MS_RDONLY = 1
+MS_NOSUID = 2
+MS_NODEV = 4
+MS_NOEXEC = 8
+MS_BIND = 0x1000
+MS_REC = 0x4000
+MS_PRIVATE = 0x40000
+
+AT_FDCWD = -100
+_AT_RECURSIVE = 0x8000
+_MNT_DETACH = 2
+_CAPABILITY_VERSION_3 = 0x20080522
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_libc.syscall.restype = ctypes.c_long
+
+
+def syscall(name: str, *arguments: int | bytes | None) -> int:
+    converted = (ctypes.c_long(value) if isinstance(value, int) else value for value in arguments)
+    result: int = _libc.syscall(ctypes.c_long(native().numbers[name]), *converted)
+    if result == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def prctl(option: int, value: int) -> None:
+    syscall("prctl", option, value, 0, 0, 0)
+
+
+def mount(source: str, target: str, kind: str | None, flags: int, options: str = "") -> None:
+    syscall(
+        "mount",
+        os.fsencode(source),
+        os.fsencode(target),
+        kind.encode() if kind else None,
+        flags,
+        options.encode(),
+    )
+
+
+def make_read_only(target: str, *, recursive: bool) -> None:
+    attributes = struct.pack("4Q", MS_RDONLY | MS_NOSUID, 0, 0, 0)
+    flags = _AT_RECURSIVE if recursive else 0
+    syscall("mount_setattr", AT_FDCWD, os.fsencode(target), flags, attributes, len(attributes))
+
+
+def detach(target: str) -> None:
+    syscall("umount2", os.fsencode(target), _MNT_DETACH)
+
+
+def drop_capabilities() -> None:
+    syscall("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
+
+
+def signalfd(number: int) -> int:
+    """A descriptor that is readable while this signal, which must be blocked, is pending."""
+    return syscall("signalfd4", -1, struct.pack("Q", 1 << (number - 1)), 8, os.O_CLOEXEC | os.O_NONBLOCK)
+
+
+def borrow_descriptor(tid: int, pid: int, descriptor: int) -> int:
+    """A copy of another process's descriptor."""
+    try:
+        handle = os.pidfd_open(tid, os.O_EXCL)  # PIDFD_THREAD, since Linux 6.9
+    except OSError:
+        handle = os.pidfd_open(pid)
+    try:
+        return syscall("pidfd_getfd", handle, descriptor, 0)
+    finally:
+        os.close(handle)
+
+
+_PAGE = 4096
+_buffer = ctypes.create_string_buffer(_PAGE)
+_view = memoryview(_buffer).cast("B")
+_local = (ctypes.c_ulong * 2)(ctypes.addressof(_buffer), _PAGE)
+_remote = (ctypes.c_ulong * 2)()
+_ONE, _ZERO = ctypes.c_ulong(1), ctypes.c_ulong(0)
+_process_vm_readv = _libc.process_vm_readv
+
+
+def read_memory(tid: int, address: int, length: int) -> bytes:
+    """Up to `length` bytes of another process, and never past the end of a page."""
+    _remote[0] = address
+    _remote[1] = min(length, _PAGE - address % _PAGE)
+    count = _process_vm_readv(tid, _local, _ONE, _remote, _ONE, _ZERO)
+    if count < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return _view[:count].tobytes()

@@ -1,0 +1,72 @@
+"""Builds and installs the filter that decides which calls stop the candidate."""
+
+import ctypes
+import errno
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tracewake.tracer._kernel import libc
+
+ALLOW = 0x7FFF0000
+STOP = 0x7FF00000
+ABSENT = 0x00050000 | errno.ENOSYS
+
+_LOAD = 0x20
+_AND = 0x54
+_JUMP_IF_EQUAL = 0x15
+_RETURN = 0x06
+_NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
+_SET_MODE_FILTER = 1
+_FLAG_SPEC_ALLOW = 4
+"""Without it, older kernels slow the candidate down with speculation barriers."""
+
+_Instruction = tuple[int, int, int, int]
+
+
+@dataclass(frozen=True)
+class When:
+    """Stop only if the low half of an argument, masked, is one of `values` (or with `negate`, none)."""
+
+    argument: int
+    values: tuple[int, ...]
+    mask: int = 0xFFFFFFFF
+    negate: bool = False
+
+    @classmethod
+    def any_bit(cls, argument: int, mask: int = 0xFFFFFFFF) -> "When":
+        return cls(argument, (0,), mask, negate=True)
+
+
+def build(architecture: int, actions: Mapping[int, int | When]) -> bytes:
+    """Whatever is not listed stops: unknown numbers, x32 numbers and other architectures."""
+    program: list[_Instruction] = [
+        (_LOAD, 0, 0, _ARCHITECTURE),
+        (_JUMP_IF_EQUAL, 1, 0, architecture),
+        (_RETURN, 0, 0, STOP),
+        (_LOAD, 0, 0, _NUMBER),
+    ]
+    # The kernel caches the calls that are always allowed, so those can come last at no cost.
+    for number, action in sorted(actions.items(), key=lambda item: item[1] == ALLOW):
+        block = _test(action) if isinstance(action, When) else [(_RETURN, 0, 0, action)]
+        program += [(_JUMP_IF_EQUAL, 0, len(block), number), *block]
+    program.append((_RETURN, 0, 0, STOP))
+    return b"".join(struct.pack("HBBI", *instruction) for instruction in program)
+
+
+def _test(when: When) -> list[_Instruction]:
+    missed, matched = (STOP, ALLOW) if when.negate else (ALLOW, STOP)
+    return [
+        (_LOAD, 0, 0, _ARGUMENTS + 8 * when.argument),
+        (_AND, 0, 0, when.mask),
+        *((_JUMP_IF_EQUAL, len(when.values) - index, 0, value) for index, value in enumerate(when.values)),
+        (_RETURN, 0, 0, missed),
+        (_RETURN, 0, 0, matched),
+    ]
+
+
+def install(program: bytes) -> None:
+    instructions = ctypes.create_string_buffer(program, len(program))
+    header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
+    libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
+    libc.syscall("seccomp", _SET_MODE_FILTER, _FLAG_SPEC_ALLOW, header)

@@ -1,0 +1,93 @@
+"""What the observer prepares before it enters the sandbox, where it can import nothing more."""
+
+import os
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tracewake.policy._artifacts import ArtifactRules
+from tracewake.policy._document import parse_policy
+from tracewake.policy._ledger import Ledger
+from tracewake.policy._patterns import Places
+from tracewake.policy._rules import Need, Rules
+from tracewake.policy._runtime import SYSTEM_FOLDERS
+from tracewake.records._model import JournalEntry
+from tracewake.records._text import decode
+from tracewake.tracer._calls import table
+from tracewake.tracer._calls.call import Scene
+from tracewake.tracer._files.identity import Identities
+from tracewake.tracer._files.keeper import Keeper
+from tracewake.tracer._files.view import View
+from tracewake.tracer._kernel.architectures import native
+from tracewake.tracer._observer.reactor import Reactor
+from tracewake.tracer._protocol import Start
+from tracewake.tracer._reporter import Reporter
+
+if TYPE_CHECKING:
+    from tracewake.tracer._observer.service import FakeService
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where the candidate will run."""
+
+    workspace: bytes
+    home: bytes
+    user: int | None
+    """The user and group that it must become. None keeps the observer's."""
+    export: Callable[[], str | None]
+    """Brings the final workspace out, and returns what went wrong, if anything did."""
+
+    @property
+    def own_folders(self) -> tuple[bytes, ...]:
+        return self.workspace, self.home
+
+
+class Kit:
+    def __init__(self, start: Start, places: Places) -> None:
+        self.start = start
+        self.policy = parse_policy(start.policy, "the policy")
+        self.rules = Rules(self.policy, places, map(decode, start.toolchains))
+        self.ledger = Ledger(self.policy.service)
+        self.filter = table.build_filter(native(), start.detail)
+        self._artifacts = ArtifactRules(self.policy, places)
+        self._service: type[FakeService] | None = None
+        if self.policy.service:
+            from tracewake.tracer._observer import service
+
+            self._service = service.FakeService
+
+    def scene(self, reporter: Reporter, site: Site) -> Scene:
+        identities = Identities()
+        keeper = Keeper(reporter, identities, self._may_read, self._artifacts.needs_content)
+        runtime = (*map(os.fsencode, (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev")), *self.start.toolchains)
+        return Scene(
+            View(_standard_input()),
+            identities,
+            keeper,
+            reporter,
+            runtime_prefixes=tuple(folder + b"/" for folder in runtime),
+            own_prefixes=(site.workspace + b"/", b"/dev/shm/"),
+            service_port=self.policy.service.port if self.policy.service else None,
+        )
+
+    def service(self, reactor: Reactor, scene: Scene) -> "FakeService | None":
+        if self._service is None or self.policy.service is None:
+            return None
+        return self._service(
+            self.policy.service, reactor, scene.reporter, scene.service_clients, self._on_entry
+        )
+
+    def _on_entry(self, entry: JournalEntry) -> None:
+        self.ledger.feed(entry)
+
+    def _may_read(self, path: bytes) -> bool:
+        return self.rules.check(Need.READ, path).permitted
+
+
+def _standard_input() -> os.stat_result | None:
+    """The caller's file or named pipe, whose name outside the sandbox would mean another file inside."""
+    found = os.fstat(0)
+    named = os.readlink("/proc/self/fd/0").startswith("/")
+    return found if named and not stat.S_ISCHR(found.st_mode) else None

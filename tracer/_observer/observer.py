@@ -1,0 +1,202 @@
+"""One run, from the observer's side: takes the recorder's orders and sees them through."""
+
+import os
+import signal
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import assert_never
+
+from tracewake.records._layout import StreamName
+from tracewake.records._live import Request
+from tracewake.records._model import MarkKind, Output
+from tracewake.records._text import size
+from tracewake.tracer import _protocol as protocol
+from tracewake.tracer._kernel import libc
+from tracewake.tracer._observer.brake import Brake
+from tracewake.tracer._observer.kit import Kit, Site
+from tracewake.tracer._observer.launch import Launcher
+from tracewake.tracer._observer.reactor import Reactor, Timer
+from tracewake.tracer._observer.streams import Streams
+from tracewake.tracer._observer.tracer import Tracer
+from tracewake.tracer._protocol import Channel, Order
+from tracewake.tracer._reporter import Reporter
+from tracewake.tracer._tasks import Process
+
+GRACE_SECONDS = 1.0
+"""For what the command left running."""
+_REAPING_SECONDS = 10.0
+_SLICE_SECONDS = 0.002
+"""How long the ptrace loop may keep the service and the output waiting."""
+_KILLED = 128 + signal.SIGKILL
+
+
+@dataclass
+class _Step:
+    order: protocol.Exec
+    complaints: int
+    timer: Timer | None = None
+    timed_out: bool = False
+
+
+class Observer:
+    def __init__(self, channel: Channel[Order], kit: Kit, site: Site) -> None:
+        self._channel = channel
+        self._kit = kit
+        self._site = site
+        self._reactor = Reactor()
+        self._reporter = Reporter(channel.send)
+        self._scene = kit.scene(self._reporter, site)
+        self._tracer = Tracer(self._scene, self._on_exit, self._on_stop)
+        self._brake = Brake(
+            self._tracer, self._reactor, self._reporter, kit.rules, kit.ledger, kit.start.hold_on_violation
+        )
+        self._service = kit.service(self._reactor, self._scene)
+        self._streams = Streams(self._reactor, site.user, self._on_output)
+        self._launcher = Launcher(site.workspace, site.user, kit.filter)
+        self._steps: dict[int, _Step] = {}
+        """By the id of each one's first process."""
+        self._output_room = kit.start.limits.output_bytes
+        self._aborted: str | None = None
+        self._finishing = False
+        self._gave_up = False
+
+    def run(self) -> None:
+        limits, keeper = self._kit.start.limits, self._scene.keeper
+        keeper.take_first_inventory(self._site.own_folders, limits.record_bytes)
+        self._reporter.tell(protocol.Ready())
+        self._reactor.after(
+            limits.seconds,
+            partial(self._abort, f"the run passed its time limit of {limits.seconds:g} s (--timeout)"),
+        )
+        self._serve()
+        self._streams.drain()
+        if self._service:
+            self._service.close()
+        keeper.take_last_inventory(self._site.own_folders)
+        self._reporter.tell(protocol.Done(self._reporter.micros, self._aborted, self._site.export()))
+
+    def _serve(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        stops = libc.signalfd(signal.SIGCHLD)
+        self._reactor.watch(stops, partial(_empty, stops))
+        self._reactor.watch(self._channel.connection.fileno(), self._take_order)
+        tracer, reporter = self._tracer, self._reporter
+        while True:
+            busy = tracer.serve(until=time.monotonic() + _SLICE_SECONDS)
+            if self._finishing and (self._gave_up or not tracer.has_children):
+                return
+            if time.monotonic() >= reporter.due:
+                reporter.flush()
+            self._reactor.turn(0 if busy else min(reporter.due, tracer.due) - time.monotonic())
+
+    def _take_order(self) -> None:
+        match order := self._channel.receive():
+            case protocol.Exec():
+                self._start_step(order)
+            case protocol.Keys():
+                self._streams.type(order.data)
+            case protocol.Resize():
+                self._streams.resize(order.rows, order.columns)
+            case protocol.Wake():
+                for pid in (pid for pid, step in self._steps.items() if step.order.terminal):
+                    with suppress(ProcessLookupError):
+                        os.killpg(pid, signal.SIGCONT)
+            case protocol.CloseOutput():
+                self._streams.close(order.step, order.descriptor)
+            case protocol.Control():
+                self._obey(order.request)
+            case protocol.Abort():
+                if not order.keep_contents:
+                    self._scene.keeper.budget = 0
+                self._abort(order.reason)
+            case protocol.Finish():
+                self._finishing = True
+                if not order.wait_all:
+                    self._reactor.after(GRACE_SECONDS, self._kill_leftovers)
+            case protocol.Start():
+                raise ValueError("the run has already started")
+            case _:
+                assert_never(order)
+
+    def _obey(self, request: Request) -> None:
+        if self._aborted:
+            return
+        if request is Request.KILL:
+            self._reporter.mark(MarkKind.KILLED, pids=self._tracer.pids)
+            self._abort("a reviewer killed the run before it had ended")
+        else:
+            self._brake.obey(request)
+
+    def _start_step(self, order: protocol.Exec) -> None:
+        if self._aborted:
+            self._reporter.tell(protocol.StepEnded(order.step, _KILLED, failure=self._aborted))
+            return
+        self._reporter.mark(MarkKind.STEP_STARTED, order.step, order.argv)
+        streams = self._streams.open(order)
+        try:
+            pid, complaints = self._launcher.launch(
+                order, streams, partial(self._tracer.follow, step=order.step)
+            )
+        finally:
+            for descriptor in streams:
+                os.close(descriptor)
+        step = self._steps[pid] = _Step(order, complaints)
+        if order.timeout is not None:
+            step.timer = self._reactor.after(order.timeout, partial(self._time_out, step))
+
+    def _time_out(self, step: _Step) -> None:
+        step.timed_out = True
+        self._tracer.kill(step.order.step)
+
+    def _on_exit(self, process: Process, exit_code: int) -> None:
+        if (step := self._steps.pop(process.pid, None)) is None:
+            return
+        if step.timer:
+            step.timer.cancel()
+        with open(step.complaints, "rb", buffering=0) as complaints:
+            failure = (complaints.read() or b"").decode() or None
+        self._streams.drain()
+        self._reporter.mark(MarkKind.STEP_ENDED, step.order.step, exit_code=exit_code)
+        self._reporter.tell(protocol.StepEnded(step.order.step, exit_code, step.timed_out, failure))
+
+    def _on_stop(self, process: Process) -> None:
+        if (step := self._steps.get(process.pid)) and step.order.terminal:
+            self._streams.drain()
+            self._reporter.tell(protocol.Suspended())
+
+    def _on_output(self, step: int, descriptor: int, data: bytes) -> None:
+        if kept := data[: self._output_room]:
+            self._output_room -= len(kept)
+            self._reporter.add(StreamName.OUTPUT, Output(self._reporter.next_seq, step, descriptor, kept))
+        if len(kept) < len(data):
+            limit = size(self._kit.start.limits.output_bytes)
+            self._abort(f"the command passed its output limit of {limit} (--max-output)")
+
+    def _abort(self, reason: str) -> None:
+        if self._aborted is None:
+            self._aborted = reason
+            self._kill_all()
+            self._reporter.gap(reason)
+
+    def _kill_leftovers(self) -> None:
+        if self._aborted is None:
+            self._reporter.mark(MarkKind.LEFTOVERS_KILLED, pids=self._tracer.pids)
+            self._kill_all()
+
+    def _kill_all(self) -> None:
+        self._tracer.kill()
+        self._brake.release()
+        self._reactor.after(_REAPING_SECONDS, self._give_up)
+
+    def _give_up(self) -> None:
+        """The kernel ends the rest when the observer, the first process of the namespace, exits."""
+        self._gave_up = True
+        if self._tracer.has_children:
+            self._reporter.gap("some processes were still there after they had been killed")
+
+
+def _empty(descriptor: int) -> None:
+    with suppress(BlockingIOError):
+        os.read(descriptor, 1024)

@@ -1,0 +1,64 @@
+"""Descriptors to wait on, and timers on a clock that stands still while the run is paused."""
+
+import heapq
+import itertools
+import math
+import select
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+
+@dataclass(order=True)
+class Timer:
+    due: float
+    number: int
+    action: Callable[[], None] | None = field(compare=False)
+
+    def cancel(self) -> None:
+        self.action = None
+
+
+class Reactor:
+    def __init__(self) -> None:
+        self._poll = select.poll()
+        self._actions: dict[int, Callable[[], None]] = {}
+        self._timers: list[Timer] = []
+        self._numbers = itertools.count()
+        self._stopped_at: float | None = None
+        self._stopped_for = 0.0
+
+    def watch(self, descriptor: int, action: Callable[[], None], events: int = select.POLLIN) -> None:
+        self._actions[descriptor] = action
+        self._poll.register(descriptor, events)
+
+    def forget(self, descriptor: int) -> None:
+        if self._actions.pop(descriptor, None):
+            self._poll.unregister(descriptor)
+
+    def after(self, seconds: float, action: Callable[[], None]) -> Timer:
+        timer = Timer(self._now() + seconds, next(self._numbers), action)
+        heapq.heappush(self._timers, timer)
+        return timer
+
+    def stop_clock(self) -> None:
+        self._stopped_at = self._stopped_at or time.monotonic()
+
+    def start_clock(self) -> None:
+        if self._stopped_at is not None:
+            self._stopped_for += time.monotonic() - self._stopped_at
+            self._stopped_at = None
+
+    def turn(self, wait: float) -> None:
+        """Serve whatever is ready, waiting at most this many seconds for something to be."""
+        if self._timers and self._stopped_at is None:
+            wait = min(wait, self._timers[0].due - self._now())
+        for descriptor, _ in self._poll.poll(math.ceil(max(0, min(wait, 60)) * 1000)):
+            if action := self._actions.get(descriptor):
+                action()
+        while self._timers and self._timers[0].due <= self._now():
+            if action := heapq.heappop(self._timers).action:
+                action()
+
+    def _now(self) -> float:
+        return (self._stopped_at or time.monotonic()) - self._stopped_for

@@ -1,0 +1,114 @@
+"""Joins a step to the caller's standard streams, as if the command had been run directly."""
+
+import os
+import select
+import signal
+import termios
+import threading
+import tty
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from tracewake.records._model import Output
+from tracewake.tracer import _protocol as protocol
+
+_INTERRUPTED = 128 + signal.SIGINT
+
+
+class Console:
+    """On a terminal the candidate gets a terminal of its own, and the keys are passed to it raw."""
+
+    def __init__(self, stdout: int | None = 1) -> None:
+        """`stdout` is where the candidate's goes. With None it gets no input, and its output is not shown."""
+        self._targets = {1: stdout, 2: None if stdout is None else 2}
+        self.shares_input = stdout is not None
+        self._interactive = stdout == 1 and os.isatty(1) and _in_foreground()
+        self._modes = termios.tcgetattr(0) if self._interactive else []
+        self._send: Callable[[protocol.Order], None] = lambda order: None
+        self._typed_interrupt = False
+        self.mid_line = False
+        """The last thing shown did not end with a newline."""
+
+    @property
+    def merged(self) -> bool:
+        """Two pipes would lose the order of what is written to one place."""
+        both = self._targets == {1: 1, 2: 2}
+        return both and os.path.samestat(os.fstat(1), os.fstat(2))
+
+    def environment(self) -> dict[str, str]:
+        names = ("TERM", "COLORTERM") if self._interactive else ()
+        return {name: os.environ[name] for name in names if name in os.environ}
+
+    def terminal(self) -> protocol.Terminal | None:
+        if not self._interactive:
+            return None
+        *modes, characters = self._modes
+        codes = bytes(code if isinstance(code, int) else ord(code) for code in characters)
+        return protocol.Terminal(*termios.tcgetwinsize(1), tuple(modes), codes)
+
+    @contextmanager
+    def attached(self, send: Callable[[protocol.Order], None]) -> Iterator[None]:
+        self._send = send
+        with ExitStack() as stack:
+            if self._interactive:
+                stack.callback(self._restore)
+                tty.setraw(0, termios.TCSADRAIN)
+                stack.callback(signal.signal, signal.SIGWINCH, signal.signal(signal.SIGWINCH, self._resized))
+                stack.enter_context(self._passing_keys())
+            yield
+
+    def show(self, output: Output) -> None:
+        target, data = self._targets[output.descriptor], memoryview(output.data)
+        try:
+            while target is not None and data:
+                select.select([], [target], [])
+                with suppress(BlockingIOError):
+                    data = data[os.write(target, data) :]
+                self.mid_line = not output.data.endswith(b"\n")
+        except OSError:
+            self._targets[output.descriptor] = None
+            self._send(protocol.CloseOutput(output.step, output.descriptor))
+
+    def suspend(self) -> None:
+        """The candidate has stopped, so the caller's shell should see this job stop too."""
+        self._restore()
+        os.kill(os.getpid(), signal.SIGTSTP)
+        tty.setraw(0, termios.TCSADRAIN)
+        self._resized()
+        self._send(protocol.Wake())
+
+    def was_interrupted(self, exit_code: int) -> bool:
+        """A program that handles Ctrl-C and goes on, as a shell does, was not interrupted."""
+        return self._typed_interrupt and exit_code == _INTERRUPTED
+
+    def _restore(self) -> None:
+        with suppress(termios.error):
+            termios.tcsetattr(0, termios.TCSADRAIN, self._modes)
+
+    def _resized(self, *_: object) -> None:
+        self._send(protocol.Resize(*termios.tcgetwinsize(1)))
+
+    @contextmanager
+    def _passing_keys(self) -> Iterator[None]:
+        woken, waker = os.pipe()
+        thread = threading.Thread(target=self._pass_keys, args=[woken], name="tracewake-keys", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            os.close(waker)
+            thread.join()
+            os.close(woken)
+
+    def _pass_keys(self, woken: int) -> None:
+        with suppress(OSError):
+            while woken not in select.select([0, woken], [], [])[0] and (keys := os.read(0, 4096)):
+                self._typed_interrupt |= self._modes[-1][termios.VINTR] in keys
+                self._send(protocol.Keys(keys))
+
+
+def _in_foreground() -> bool:
+    try:
+        return os.tcgetpgrp(0) == os.getpgrp()
+    except OSError:
+        return False

@@ -1,0 +1,62 @@
+"""`tracewake run`: one command, on the caller's own standard streams and under the caller's signals."""
+
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from tracewake.tracer._recorder.console import Console
+from tracewake.tracer._recorder.errors import CommandError
+from tracewake.tracer._recorder.options import RunOptions
+from tracewake.tracer._recorder.run import Run
+
+_ENDING_SIGNALS = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "SIGHUP"}
+
+
+def run_in_foreground(
+    options: RunOptions,
+    command: Sequence[str],
+    *,
+    stdout: int | None = 1,
+    on_start: Callable[[Run], None] = lambda run: None,
+) -> Run:
+    """Returns the closed run. Call it from the main thread. For `stdout`, see `Console`."""
+    console = Console(stdout)
+    run = Run(options, _console=console)
+    with _aborting_on_signals(run):
+        on_start(run)
+        try:
+            run._exec_on_console(command)
+        except CommandError as error:
+            raise CommandError(f"{error}{_hint(command[0])}") from error
+        run.close()
+    if console.mid_line and stdout is not None:
+        with suppress(OSError):
+            os.write(stdout, b"\n")
+    return run
+
+
+@contextmanager
+def _aborting_on_signals(run: Run) -> Iterator[None]:
+    def abort(number: int, _: object) -> None:
+        run.abort(f"the run was interrupted with {_ENDING_SIGNALS[signal.Signals(number)]}")
+        signal.signal(number, signal.SIG_DFL)  # For a second one, do not wait for the record to be closed.
+
+    with ExitStack() as stack:
+        for number in _ENDING_SIGNALS:
+            # nohup ignores SIGHUP, and means it.
+            if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, abort))
+        yield
+
+
+def _hint(program: str) -> str:
+    import shutil
+
+    found = shutil.which(program)
+    if found is None or not os.path.isabs(found):
+        return ""
+    folder = os.path.dirname(found)
+    top = os.path.dirname(folder) if os.path.basename(folder) == "bin" else folder
+    path = "" if os.path.isabs(program) else " --env PATH"
+    return f". It is at {found} outside; bring it in with --mount-ro {top}{path}"

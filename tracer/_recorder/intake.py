@@ -1,0 +1,104 @@
+"""Stores what the observer reports, on a thread of its own, and closes the record however the run ends."""
+
+import queue
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from tracewake.records import Event, Operation, RecordError
+from tracewake.records._events import Extra
+from tracewake.records._layout import StreamName
+from tracewake.records._model import Mark, MarkKind, Output
+from tracewake.records._text import printable, size
+from tracewake.records._writer import RecordWriter
+from tracewake.tracer import _protocol as protocol
+from tracewake.tracer._recorder.link import Link
+
+Notice = protocol.Ready | protocol.Suspended | protocol.StepEnded | protocol.Failed | protocol.Done
+"""What the caller's thread waits for. Failed or Done comes last."""
+
+_outputs = msgspec.msgpack.Decoder(list[Output])
+
+
+class Intake:
+    def __init__(
+        self, link: Link, writer: RecordWriter, limit: int, on_output: Callable[[Output], None]
+    ) -> None:
+        self.notices: queue.SimpleQueue[Notice] = queue.SimpleQueue()
+        self._link = link
+        self._writer = writer
+        self._limit = limit
+        self._on_output = on_output
+        self._abort_reason: str | None = None
+        self._last_events = b"\x90"
+        self._thread = threading.Thread(target=self._run, name="tracewake-intake", daemon=True)
+        self._thread.start()
+
+    def abort(self, reason: str, *, keep_contents: bool = True) -> None:
+        if self._abort_reason is None:
+            self._abort_reason = printable(reason)
+            self._link.send(protocol.Abort(self._abort_reason, keep_contents))
+
+    def _run(self) -> None:
+        last: protocol.Done | protocol.Failed | None = None
+        try:
+            last = self._take_reports()
+        except EOFError:
+            pass
+        except Exception as error:
+            last = protocol.Failed(
+                str(error) if isinstance(error, RecordError) else f"recording failed: {error!r}"
+            )
+        ending = self._link.close()
+        last = last or protocol.Failed(f"the observer {ending} during the run")
+        try:
+            self._close_record(last)
+        except RecordError as error:
+            last = last if isinstance(last, protocol.Failed) else protocol.Failed(str(error))
+        finally:
+            self._writer.abandon()
+            self.notices.put(last)
+
+    def _take_reports(self) -> protocol.Done | protocol.Failed:
+        while True:
+            match report := self._link.receive():
+                case protocol.Batch():
+                    self._store(report)
+                case protocol.Done() | protocol.Failed():
+                    return report
+                case _:
+                    self.notices.put(report)
+
+    def _store(self, batch: protocol.Batch) -> None:
+        for content in batch.contents:
+            self._writer.keep(content)
+        for stream, count, packed in batch.chunks:
+            self._writer.append_packed(stream, packed, count)
+            if stream is StreamName.EVENTS:
+                self._last_events = packed
+            elif stream is StreamName.OUTPUT:
+                for output in _outputs.decode(packed):
+                    self._on_output(output)
+        if self._writer.size > self._limit:
+            reason = f"the record passed its size limit of {size(self._limit)} (--max-record)"
+            self.abort(reason, keep_contents=False)
+
+    def _close_record(self, last: protocol.Done | protocol.Failed) -> None:
+        if isinstance(last, protocol.Failed):
+            events = msgspec.msgpack.decode(self._last_events, type=list[Event])
+            with suppress(RecordError):
+                self._append_gap(last.message, events[-1].micros if events else 0)
+        else:
+            # The observer may have been done before the order to abort reached it.
+            if self._abort_reason not in (None, last.aborted):
+                self._append_gap(self._abort_reason or "", last.micros)
+            finished = Mark(self._writer.count(StreamName.EVENTS) + 1, last.micros, MarkKind.FINISHED)
+            self._writer.append(StreamName.MARKS, [finished])
+        self._writer.finish()
+
+    def _append_gap(self, reason: str, micros: int) -> None:
+        seq = self._writer.count(StreamName.EVENTS) + 1
+        gap = Event(seq, micros, 0, 0, b"tracewake", "", Operation.GAP, extra=Extra(reason=printable(reason)))
+        self._writer.append(StreamName.EVENTS, [gap])

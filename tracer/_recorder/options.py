@@ -1,0 +1,37 @@
+"""What a caller can choose about a run."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tracewake.policy import Policy
+from tracewake.records._model import Limits
+
+PathLike = str | os.PathLike[str]
+
+_DEFAULT_LIMITS = Limits()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    """Each field matches an option of `tracewake run`, and has the same default."""
+
+    workspace: PathLike = "."
+    policy: Policy | None = None
+    """By default the workspace's policy.json, or else the built-in policy."""
+    out: PathLike | None = None
+    """By default a new folder under the user's data folder."""
+    title: str = ""
+    isolation: str = "namespace"
+    detail: str | None = None
+    """`access`, `io` or `all`. By default `io`, or `all` if the policy needs that."""
+    env: Mapping[str, str] = field(default_factory=dict)
+    mounts: Sequence[PathLike] = ()
+    toolchains: Sequence[PathLike] = ()
+    """Mounted like `mounts`, and granted as part of the runtime whatever the policy lists."""
+    export: PathLike | None = None
+    wait_all: bool = False
+    hold_on_violation: bool = False
+    timeout: float = _DEFAULT_LIMITS.seconds
+    max_output: int = _DEFAULT_LIMITS.output_bytes
+    max_record: int = _DEFAULT_LIMITS.record_bytes

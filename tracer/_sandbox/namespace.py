@@ -1,0 +1,75 @@
+"""Moves the observer into new namespaces, as their first process.
+
+When that process ends, however it ends, the kernel kills every other one in there and frees the
+sandbox's files. So no run can leave a process or a folder behind.
+"""
+
+import fcntl
+import os
+import signal
+import socket
+import struct
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+from tracewake.records import TracewakeError
+from tracewake.tracer._kernel import libc
+from tracewake.tracer._observer.kit import Site
+from tracewake.tracer._protocol import Sandbox
+from tracewake.tracer._sandbox import HOME, HOSTNAME, NOBODY, WORKSPACE, root, workspace
+
+_NAMESPACES = libc.CLONE_NEWNS | libc.CLONE_NEWPID | libc.CLONE_NEWNET | libc.CLONE_NEWIPC | libc.CLONE_NEWUTS
+_SIOCSIFFLAGS = 0x8914
+_IFF_UP = 1
+
+_CURE_FOR_ROOT = "Root needs CAP_SYS_ADMIN for that, which a container lacks unless it is privileged"
+_CURE_FOR_USERS = (
+    "An ordinary user needs unprivileged user namespaces: check the sysctls user.max_user_namespaces, "
+    "kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns, and a container's "
+    "seccomp profile; or run as root"
+)
+
+
+def enter(sandbox: Sandbox, recorder: socket.socket) -> Site:
+    """Returns in a new process, inside the sandbox."""
+    is_root = os.geteuid() == 0
+    user = NOBODY if is_root else None
+    destination = None if sandbox.export is None else os.open(sandbox.export, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        _unshare(is_root)
+        if child := os.fork():
+            recorder.close()
+            _wait_for(child)
+        libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
+        os.setsid()
+        socket.sethostname(HOSTNAME)
+        _raise_loopback()
+        root.build(sandbox, user)
+    except OSError as error:
+        cure = _CURE_FOR_ROOT if is_root else _CURE_FOR_USERS
+        raise TracewakeError(
+            f"the kernel refuses the sandbox's namespaces ({error.strerror}). {cure}"
+        ) from error
+    return Site(os.fsencode(WORKSPACE), os.fsencode(HOME), user, partial(workspace.export, destination))
+
+
+def _unshare(is_root: bool) -> None:
+    uid, gid = os.geteuid(), os.getegid()
+    libc.syscall("unshare", _NAMESPACES | (0 if is_root else libc.CLONE_NEWUSER))
+    if not is_root:
+        # The observer keeps its capabilities in there, and the candidate has none. That is what
+        # closes the observer's memory and descriptors to a candidate with the same user id.
+        Path("/proc/self/setgroups").write_bytes(b"deny")
+        Path("/proc/self/uid_map").write_bytes(b"%d %d 1" % (NOBODY, uid))
+        Path("/proc/self/gid_map").write_bytes(b"%d %d 1" % (NOBODY, gid))
+
+
+def _wait_for(child: int) -> NoReturn:
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    os._exit(code if code >= 0 else 128 - code)
+
+
+def _raise_loopback() -> None:
+    with socket.socket() as probe:
+        fcntl.ioctl(probe, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))

@@ -1,0 +1,46 @@
+"""Copies the workspace into the sandbox, and the results out of it."""
+
+import os
+import stat
+
+from tracewake.records import TracewakeError
+from tracewake.records._text import printable, size
+from tracewake.tracer._files import tree
+from tracewake.tracer._sandbox import WORKSPACE
+
+MAX_NAMES = 1_000_000
+_ADVICE = "run in a smaller folder, and bring large data in with --mount-ro"
+
+
+def fill(old_root: str, source: str, target: str, hidden: list[str], user: int | None) -> None:
+    top = os.fsencode(old_root + source)
+    left_out = [os.stat(old_root + path) for path in hidden if os.path.exists(old_root + path)]
+    space = os.statvfs(target)
+    room = free = space.f_bavail * space.f_frsize
+    entries = []
+    try:
+        for entry in tree.walk(top, skip=lambda found: any(os.path.samestat(found, out) for out in left_out)):
+            entries.append(entry)
+            free -= entry[1].st_size if stat.S_ISREG(entry[1].st_mode) else 0
+            if free < 0:
+                raise TracewakeError(f"the workspace {source} is past the sandbox's {size(room)}; {_ADVICE}")
+            if len(entries) > MAX_NAMES:
+                raise TracewakeError(f"the workspace {source} has over {MAX_NAMES:,} files; {_ADVICE}")
+        tree.copy(entries, top, os.fsencode(target), user)
+    except OSError as error:
+        name = os.fsdecode(error.filename or source).removeprefix(old_root)
+        raise TracewakeError(f"cannot copy the workspace: {name}: {error.strerror or error}") from error
+    if user is not None:
+        os.chown(target, user, user)
+
+
+def export(destination: int | None) -> str | None:
+    """Into a folder that was opened outside the sandbox. Returns what went wrong, if anything did."""
+    if destination is None:
+        return None
+    top = os.fsencode(WORKSPACE)
+    try:
+        tree.copy(list(tree.walk(top)), top, b"/proc/self/fd/%d" % destination)
+    except OSError as error:
+        return printable(str(error.strerror or error))
+    return None

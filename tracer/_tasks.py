@@ -1,0 +1,64 @@
+"""The candidate's processes and threads."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tracewake.tracer._kernel import libc
+
+_PATH_MAX = 4096
+
+Finish = Callable[[int | None], None]
+"""Takes a call's result, or minus its error number, or None if the task was killed first."""
+
+
+class Unreadable(Exception):
+    """A call's arguments make no sense. The kernel should refuse it too; if not, that is a gap."""
+
+
+@dataclass(slots=True, eq=False)
+class Process:
+    pid: int
+    step: int
+    program: bytes
+    threaded: bool = False
+    latent_mappings: bool = False
+    """It has mapped a file in a way that a later mprotect could make readable or writable."""
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    """One thread."""
+
+    tid: int
+    process: Process
+    finish: Finish | None = None
+    """Set between the entry to a call and its exit."""
+    descriptors: bytes = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.renumber(self.tid)
+
+    def renumber(self, tid: int) -> None:
+        self.tid = tid
+        self.descriptors = b"/proc/%d/fd/" % tid
+
+    def read(self, address: int, length: int) -> bytes:
+        data = b""
+        while len(data) < length:
+            data += self._read_some(address + len(data), length - len(data))
+        return data
+
+    def read_string(self, address: int) -> bytes:
+        text = b""
+        while len(text) < _PATH_MAX:
+            piece, ended, _ = self._read_some(address + len(text), 256).partition(b"\0")
+            text += piece
+            if ended:
+                return text
+        raise Unreadable("a name is too long")
+
+    def _read_some(self, address: int, length: int) -> bytes:
+        try:
+            return libc.read_memory(self.tid, address, length)
+        except OSError as error:
+            raise Unreadable(f"its memory cannot be read ({error.strerror})") from None
