@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FOLDERS := records policy tracer controls tui cli
 
-.PHONY: demo test lint install clean
+.PHONY: demo test lint install records screenshots clean
 
 demo: install  ## Trace write-then-delete and open it in the TUI
 	@$(BIN)/tracewake demo
@@ -31,6 +31,15 @@ $(VENV)/.installed: pyproject.toml
 $(VENV)/.dev: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@
+
+records: install  ## Record the shipped lessons again, from real runs
+	$(BIN)/python scripts/record_lessons.py
+
+screenshots: $(VENV)/.dev  ## Take the documentation's screenshots again, from the real app
+	$(BIN)/python scripts/screenshots.py
+
+bench-%: $(VENV)/.dev install  ## Run benchmarks/NAME.py, as in make bench-tui
+	$(BIN)/python benchmarks/$*.py $(BENCH_ARGS)
 
 clean:
 	rm -rf $(VENV) build dist *.egg-info

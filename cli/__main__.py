@@ -1,0 +1,3 @@
+from tracewake.cli import main
+
+main()

@@ -1,0 +1,79 @@
+import os
+import sys
+from typing import Any
+
+import click
+
+from tracewake.cli import _options as options
+from tracewake.records import TracewakeError, open_record
+
+
+def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    variables = {}
+    for name, equals, value in (item.partition("=") for item in given):
+        if not name or not (equals or name in os.environ):
+            raise click.BadParameter(
+                f"{name} is not set here; write {name}=VALUE" if name else "a name is empty"
+            )
+        variables[name] = value if equals else os.environ[name]
+    return variables
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--policy",
+    metavar="FILE",
+    callback=options.read_policy,
+    help="[default: the workspace's policy.json, or else one that opens the workspace and /tmp]",
+)
+@click.option(
+    "--workspace", metavar="DIR", default=".", help="Copied into the sandbox.  [default: this folder]"
+)
+@click.option("--out", metavar="RECORD", help="A new folder for the record.  [default: in your data folder]")
+@click.option(
+    "--isolation", type=click.Choice(["namespace"]), default="namespace", help="Where the command runs."
+)
+@click.option(
+    "--detail",
+    type=click.Choice(["access", "io", "all"]),
+    help="io adds bytes read and written to access; all adds metadata calls.  [default: io]",
+)
+@click.option("--env", metavar="NAME[=VALUE]", multiple=True, callback=_variables, help="Pass a variable in.")
+@click.option(
+    "--mount-ro", "mounts", metavar="PATH", multiple=True, help="Show a path in the sandbox, read-only."
+)
+@click.option("--export", metavar="DIR", help="Copy the final workspace into this new or empty folder.")
+@click.option("--wait-all", is_flag=True, help="Wait for background processes instead of killing them.")
+@click.option("--timeout", type=options.DURATION, help="Time limit.  [default: 1h]")
+@click.option("--max-output", type=options.SIZE, help="Limit on the command's output.  [default: 256M]")
+@click.option("--max-record", type=options.SIZE, help="Limit on the record's size.  [default: 4G]")
+@click.option("--watch", is_flag=True, help="Watch it live in the TUI. The command gets no input.")
+@click.option(
+    "--hold-on-violation", is_flag=True, help="Pause at the first violation, until a viewer continues."
+)
+@options.require_accepted
+@options.as_json
+@click.argument("argv", metavar="-- COMMAND...", nargs=-1)
+def command(argv: tuple[str, ...], require_accepted: bool, as_json: bool, watch: bool, **chosen: Any) -> None:
+    """Trace a command in a sandbox, and judge what it did.
+
+    The command works on a copy of the workspace, so your folder is not changed. The exit status is
+    0 for valid evidence, 1 for a rejection under --require-accepted, and 2 for invalid evidence.
+    """
+    if not argv:
+        raise TracewakeError(
+            "there is no command to run; write it after --, as in: tracewake run -- make test"
+        )
+    from tracewake.cli._report import exit_status, print_review
+    from tracewake.cli._viewer import viewer
+    from tracewake.tracer._recorder.foreground import run_in_foreground
+    from tracewake.tracer._recorder.options import RunOptions
+
+    run_options = RunOptions(**{name: value for name, value in chosen.items() if value is not None})
+    with viewer(watch=watch, as_json=as_json, holds=run_options.hold_on_violation) as open_viewer:
+        stdout = None if watch else 2 if as_json else 1
+        run = run_in_foreground(run_options, argv, stdout=stdout, on_start=lambda run: open_viewer(run.path))
+    print_review(open_record(run.path), run.close(), as_json=as_json)
+    if run.export_error:
+        raise TracewakeError(f"cannot export the workspace: {run.export_error}")
+    sys.exit(exit_status(run.close(), require_accepted))

@@ -1,0 +1,66 @@
+"""Finds the subcommand, and turns every failure into one message and an exit status."""
+
+import os
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from typing import NoReturn
+
+import click
+
+from tracewake.cli import _commands
+from tracewake.records import TracewakeError
+from tracewake.records._text import printable
+from tracewake.records._version import __version__
+
+UNUSABLE = 2
+"""The exit status for invalid or unreadable evidence, and for a wrong call."""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        import pkgutil
+
+        return [module.name for module in pkgutil.iter_modules(_commands.__path__)]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        name = f"{_commands.__name__}.{cmd_name}"
+        if not (cmd_name.isalpha() and find_spec(name)):
+            return None
+        command: click.Command = import_module(name).command
+        return command
+
+    def invoke(self, ctx: click.Context) -> object:
+        # click would turn these two into status 1, which here means a valid rejection.
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(128 + 13)
+        except KeyboardInterrupt:
+            _fail("interrupted")
+        except TracewakeError as error:
+            _fail(str(error))
+        except OSError as error:
+            _fail(f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else str(error))
+
+
+def _fail(message: str) -> NoReturn:
+    click.echo(f"tracewake: {printable(message)}", err=True)
+    sys.exit(UNUSABLE)
+
+
+@click.group("tracewake", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="%(prog)s %(version)s")
+def _tracewake() -> None:
+    """See what a command really did: trace it, judge it against a policy, and replay it."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if reconfigure := getattr(stream, "reconfigure", None):
+            reconfigure(errors="backslashreplace")
+    _tracewake(prog_name="tracewake")

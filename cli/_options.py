@@ -1,0 +1,61 @@
+"""Arguments and options that several commands share."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import click
+
+from tracewake.records import Record, open_record
+from tracewake.records._home import find_run
+
+if TYPE_CHECKING:
+    from tracewake.policy import Policy
+
+
+class Quantity(click.ParamType):  # type: ignore[type-arg]
+    """A positive number with an optional unit, as in 90s or 1.5G."""
+
+    def __init__(self, name: str, units: Mapping[str, int], example: str) -> None:
+        self.name = name
+        self._units = units
+        self._example = example
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?|\.\d+) ?([a-z]*)", str(value).lower())
+        if not match or match[2] not in self._units or not float(match[1]):
+            self.fail(f"{value!r} is not a positive {self.name}, such as {self._example}", param, ctx)
+        return float(match[1]) * self._units[match[2]]
+
+
+DURATION = Quantity("duration", {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}, "90, 90s, 15m or 2h")
+SIZE = Quantity(
+    "size",
+    {"": 1, "b": 1} | {unit + end: 1024**n for n, unit in enumerate("kmgt", 1) for end in ("", "b", "ib")},
+    "4096, 500K, 64M or 2G",
+)
+
+
+def _open(ctx: click.Context, param: click.Parameter, name: str) -> Record:
+    return open_record(find_run(name))
+
+
+def read_policy(ctx: click.Context, param: click.Parameter, path: str | None) -> "Policy | None":
+    from tracewake.policy import load_policy
+
+    return None if path is None else load_policy(path)
+
+
+record = click.argument("record", callback=_open)
+other_policy = click.option(
+    "--policy",
+    metavar="FILE",
+    callback=read_policy,
+    help="Judge under this policy instead of the record's own.",
+)
+as_json = click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output."
+)
+require_accepted = click.option(
+    "--require-accepted", is_flag=True, help="Exit with 1 if the run is rejected."
+)

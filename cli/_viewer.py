@@ -1,0 +1,43 @@
+"""Opens the TUI on a run that is starting."""
+
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from tracewake.records import TracewakeError
+from tracewake.records._text import printable
+
+
+@contextmanager
+def viewer(*, watch: bool, as_json: bool, holds: bool) -> Iterator[Callable[[Path], None]]:
+    """Gives a function to call with the record once it exists, and at the end waits for the viewer.
+
+    The viewer is a process of its own that reads the growing record, so it cannot slow the run.
+    """
+    if watch and not (sys.stdin.isatty() and sys.stderr.isatty()):
+        raise TracewakeError("--watch needs a terminal; from another one, use: tracewake watch")
+    viewers: list[subprocess.Popen[bytes]] = []
+
+    def open_viewer(record: Path) -> None:
+        if watch:
+            command = [sys.executable, "-P", "-m", "tracewake.cli", "watch", str(record)]
+            viewers.append(subprocess.Popen(command, stdout=sys.stderr if as_json else None))
+        elif holds:
+            where = printable(shlex.quote(str(record)))
+            click.echo(f"tracewake: if the run is held, continue it from: tracewake watch {where}", err=True)
+
+    try:
+        yield open_viewer
+    except BaseException:
+        for process in viewers:
+            process.send_signal(signal.SIGINT)
+        raise
+    finally:
+        for process in viewers:
+            process.wait()
