@@ -1,9 +1,9 @@
 """Finds the subcommand, and turns every failure into one message and an exit status."""
 
 import os
+import pkgutil
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from typing import NoReturn
 
 import click
@@ -17,15 +17,18 @@ UNUSABLE = 2
 """The exit status for invalid or unreadable evidence, and for a wrong call."""
 
 
+def _modules() -> dict[str, str]:
+    """A command whose name is a keyword has a module with an underscore at the end."""
+    found = pkgutil.iter_modules(_commands.__path__)
+    return {module.name.rstrip("_"): f"{_commands.__name__}.{module.name}" for module in found}
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        import pkgutil
-
-        return [module.name for module in pkgutil.iter_modules(_commands.__path__)]
+        return list(_modules())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        name = f"{_commands.__name__}.{cmd_name}"
-        if not (cmd_name.isalpha() and find_spec(name)):
+        if (name := _modules().get(cmd_name)) is None:
             return None
         command: click.Command = import_module(name).command
         return command
