@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-FOLDERS := records policy tracer controls tui cli
+FOLDERS := records policy tracer flight controls tui cli
 
 .PHONY: demo test lint install records screenshots clean
 
