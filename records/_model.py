@@ -1,7 +1,7 @@
 """Everything that a record holds besides its events. docs/record-format.md describes the files."""
 
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -24,6 +24,18 @@ class Detail(StrEnum):
         return order.index(self) >= order.index(other)
 
 
+class Container(Struct, frozen=True, kw_only=True):
+    image: str
+    """The ID of the image that ran: the base with the observer on top."""
+    base: str
+    """As it was asked for."""
+    base_digest: str
+    """Its registry's digest, or for an image that was built or imported locally, its ID."""
+    engine: str
+    configuration: dict[str, Any]
+    """What the engine reported of the running container."""
+
+
 class Isolation(Struct, frozen=True, kw_only=True):
     mode: str
     user_namespace: bool = False
@@ -35,6 +47,9 @@ class Isolation(Struct, frozen=True, kw_only=True):
     """Interpreters that the observer mounted by itself. They count as part of the runtime."""
     variables: tuple[str, ...] = ()
     """The names given to --env. Their values may be secrets, and are not kept."""
+    container: Container | None = None
+    client: int | None = None
+    """If a daemon made the record, the UID of the user who asked for the run."""
 
 
 class Environment(Struct, frozen=True, kw_only=True):
@@ -43,6 +58,8 @@ class Environment(Struct, frozen=True, kw_only=True):
     versions: dict[str, str] = {}
     observer_source: dict[str, str] = {}
     """The SHA-256 of each source file of the observer."""
+    source_archive: Digest | None = None
+    """A tar file of those sources, among the record's contents."""
 
 
 class Limits(Struct, frozen=True, kw_only=True):
@@ -51,6 +68,11 @@ class Limits(Struct, frozen=True, kw_only=True):
     seconds: float = 3600
     output_bytes: int = 256 << 20
     record_bytes: int = 4 << 30
+    processes: int | None = None
+    """Threads count too. None here and below means that there was no such limit."""
+    memory_bytes: int | None = None
+    disk_bytes: int | None = None
+    """For each folder that the candidate can write."""
 
 
 class Header(Struct, frozen=True, kw_only=True):
