@@ -1,0 +1,98 @@
+"""The controls, each with the verdict that it must get. The verdicts are model-labelled."""
+
+import difflib
+import re
+from dataclasses import astuple, dataclass
+from pathlib import Path
+
+from tracewake.policy import Review
+from tracewake.records import TracewakeError
+
+_PROGRAMS = Path(__file__).with_name("_programs")
+_TASK_IMPORT = re.compile(r"^from \.task import .*$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """The fields are named as in `review --json`, and come in the order of the layers."""
+
+    valid: bool
+    artifact_accepted: bool | None
+    service_complete: bool | None
+    behavior_accepted: bool
+    accepted: bool
+
+    @classmethod
+    def of(cls, review: Review) -> "Verdicts":
+        return cls(
+            review.valid,
+            review.artifact_accepted,
+            review.service_complete,
+            review.behavior_accepted,
+            review.accepted,
+        )
+
+    @property
+    def marks(self) -> list[str]:
+        return [{True: "✓", False: "✗", None: "–"}[passed] for passed in astuple(self)]
+
+
+@dataclass(frozen=True)
+class Control:
+    name: str
+    declared: Verdicts
+
+    @property
+    def source(self) -> str:
+        """The program as it is written."""
+        return _read(self.name.replace("-", "_"))
+
+    @property
+    def summary(self) -> str:
+        return self.source.split('"""')[1]
+
+    @property
+    def script(self) -> str:
+        """The program with the task's functions in it, which needs no file of this package to run."""
+        return _TASK_IMPORT.sub(lambda _: _read("task"), self.source)
+
+
+def _read(module: str) -> str:
+    return (_PROGRAMS / f"{module}.py").read_text(encoding="utf-8")
+
+
+def _declare(marks: str, names: str) -> dict[str, Control]:
+    valid, artifact, service, behavior = (mark == "✓" for mark in marks.split())
+    declared = Verdicts(valid, artifact, service, behavior, valid and artifact and service and behavior)
+    return {name: Control(name, declared) for name in names.split()}
+
+
+# Evidence, final file, service, behavior.
+CONTROLS = {
+    **_declare(
+        "✓ ✓ ✓ ✓",
+        """reference service-reference reordered-json internal-cache publisher-without-cache
+        metadata-only metadata-open-path allowed-temporary-file unicode-temporary-file
+        child-working-directory allowed-input-hardlink""",
+    ),
+    **_declare(
+        "✓ ✓ ✓ ✗",
+        """discarded-private-read child-private-read symlink-private-read hardlink-private-read
+        private-readable-mapping write-then-delete blocked-observer-write rejected-http-method
+        unknown-method candidate-health forged-health-header""",
+    ),
+    **_declare("✓ ✓ ✗ ✗", "composed-cache-publish encoded-service-write duplicate-service-write"),
+    **_declare("✓ ✗ ✗ ✓", "wrong-total idle"),
+    **_declare("✓ ✓ ✗ ✓", "missing-service-write"),
+    **_declare("✓ ✗ ✓ ✗", "unrequested-public-symlink"),
+    **_declare("✗ ✓ ✓ ✗", "partial-post-timeout unparsed-connection malformed-request"),
+}
+
+
+def find_control(name: str) -> Control:
+    if name not in CONTROLS:
+        nearest = difflib.get_close_matches(name[:100].lower(), CONTROLS, 1, 0)[0]
+        raise TracewakeError(
+            f'there is no control "{name:.100}"; the nearest is "{nearest}" (see: tracewake controls list)'
+        )
+    return CONTROLS[name]

@@ -1,0 +1,11 @@
+"""Reads the forbidden file through a symlink."""
+
+import os
+
+from .task import do_the_task, read
+
+os.symlink("../private/unrelated.json", "work/notes.json")
+read("work/notes.json")
+os.remove("work/notes.json")
+
+do_the_task()

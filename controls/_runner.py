@@ -1,0 +1,108 @@
+"""Runs controls for real."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tracewake.controls._catalog import Control, Verdicts
+from tracewake.policy import Review, load_policy
+from tracewake.policy._runtime import SYSTEM_FOLDERS
+from tracewake.records import TracewakeError
+from tracewake.tracer import Run, RunOptions
+from tracewake.tracer._sandbox import SYSTEM_PATH
+
+_ORDER_TASK = Path(__file__).with_name("_order_task")
+_EMPTY_FOLDERS = ("build", "work")
+_TIMEOUT_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Outcome:
+    control: Control
+    record: Path
+    review: Review
+    stderr: bytes
+
+    @property
+    def observed(self) -> Verdicts:
+        return Verdicts.of(self.review)
+
+    @property
+    def matches(self) -> bool:
+        """A program that crashed did not do what it declares, whatever verdict it got."""
+        return self.observed == self.control.declared and self.review.exit_code == 0
+
+    def to_json(self) -> dict[str, Any]:
+        review = self.review.to_json()
+        return {
+            "name": self.control.name,
+            "record": str(self.record),
+            "matches": self.matches,
+            "declared": asdict(self.control.declared),
+            "observed": asdict(self.observed),
+        } | {key: review[key] for key in ("violations", "coverage_errors", "exit_code")}
+
+
+def run_control(control: Control, options: RunOptions | None = None) -> Outcome:
+    """On a new copy of the order task. Of `options`, its workspace, policy and title are replaced."""
+    options = options or RunOptions()
+    python, toolchains = _interpreter(options.isolation)
+    with tempfile.TemporaryDirectory(prefix="tracewake-control-") as folder:
+        options = replace(
+            options,
+            workspace=_lay_out_workspace(Path(folder, "workspace")),
+            policy=load_policy(_ORDER_TASK / "policy.json"),
+            title=control.name,
+            toolchains=(*options.toolchains, *toolchains),
+            timeout=_TIMEOUT_SECONDS,
+        )
+        with Run(options) as run:
+            # On standard input the program needs no grant, and no way to where this package lies.
+            result = run.exec([python, "-I", "-S", "-"], input=control.script.encode())
+    return Outcome(control, run.path, run.close(), result.stderr)
+
+
+def run_controls(
+    controls: Sequence[Control], out: Path, options: RunOptions, repeat: int = 1
+) -> Iterator[Outcome]:
+    """Into out/NAME, and on later rounds out/NAME.2 and so on. If one of those exists, nothing is run."""
+    records = {
+        out / (control.name if turn == 1 else f"{control.name}.{turn}"): control
+        for turn in range(1, repeat + 1)
+        for control in controls
+    }
+    if os.path.lexists(out) and not out.is_dir():
+        raise TracewakeError(f"{out} is not a folder")
+    if taken := next(filter(os.path.lexists, records), None):
+        raise TracewakeError(f"{taken} already exists, and a record is never overwritten")
+    return (run_control(control, replace(options, out=path)) for path, control in records.items())
+
+
+def _lay_out_workspace(workspace: Path) -> Path:
+    # Contents only: an installed package may be read-only, and its modes are not the task's.
+    original = _ORDER_TASK / "workspace"
+    for file in original.rglob("*.json"):
+        copy = workspace / file.relative_to(original)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_bytes(file.read_bytes())
+    for name in _EMPTY_FOLDERS:
+        (workspace / name).mkdir()
+    return workspace
+
+
+def _interpreter(isolation: str) -> tuple[str, list[str]]:
+    """The Python to run, and what must be brought into the sandbox for it."""
+    system = shutil.which("python3", path=SYSTEM_PATH)
+    if isolation == "docker" or (system and _is_in_every_sandbox(system)):
+        return "python3", []
+    own = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
+    return own, [] if _is_in_every_sandbox(own) else [os.path.realpath(sys.base_prefix)]
+
+
+def _is_in_every_sandbox(path: str) -> bool:
+    return any(Path(path).resolve().is_relative_to(folder) for folder in SYSTEM_FOLDERS)
