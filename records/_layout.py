@@ -5,6 +5,8 @@ from enum import StrEnum
 HEADER = "record.json"
 POLICY = "policy.json"
 END = "end.json"
+CHAIN = "chain.jsonl"
+SEAL = "seal.json"
 CONTENTS = "contents"
 
 MAX_DOCUMENT_BYTES = 4 << 20

@@ -34,14 +34,24 @@ T = TypeVar("T")
 
 
 def open_record(path: str | os.PathLike[str]) -> "Record":
-    """Raises RecordError only if not even the header can be read."""
+    """Open a record's folder or pack. Raises RecordError only if not even the header can be read."""
     location = Path(path)
+    store = open_store(location)
     try:
-        if not os.path.lexists(location):
+        return Record(location, store)
+    except RecordError as error:
+        raise RecordError(f"cannot open the record {location}: {error}") from error
+
+
+def open_store(location: Path) -> Store:
+    try:
+        if os.path.isdir(location):
+            return Folder(location)
+        if not os.path.exists(location):
             raise RecordError("there is no such file or folder")
-        if not os.path.isdir(location):
-            raise RecordError("it is not a record's folder")
-        return Record(location, Folder(location))
+        from tracewake.records._pack import Pack
+
+        return Pack(location)
     except RecordError as error:
         raise RecordError(f"cannot open the record {location}: {error}") from error
 

@@ -1,11 +1,16 @@
 """Where a record's files are read from."""
 
+import hashlib
 import os
 import stat
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
 
 from tracewake.records._errors import RecordError
+from tracewake.records._layout import CONTENTS
+
+_BLOCK = 1 << 20
 
 
 class Store(Protocol):
@@ -16,6 +21,26 @@ class Store(Protocol):
 
     def read(self, name: str, offset: int, length: int) -> bytes:
         """Up to `length` bytes; fewer at the end of the file."""
+
+    def names(self) -> Iterator[str]:
+        """Of all that is in the record, in no order. A folder's name ends with a slash."""
+
+    def damage(self) -> str | None:
+        """What is wrong with the container itself. This may read all of it."""
+
+
+def blocks(store: Store, name: str, offset: int, length: int) -> Iterator[bytes]:
+    end = min(offset + length, store.size(name) or 0)
+    while offset < end and (block := store.read(name, offset, min(_BLOCK, end - offset))):
+        offset += len(block)
+        yield block
+
+
+def digest_of(store: Store, name: str, offset: int, length: int) -> str:
+    digest = hashlib.sha256()
+    for block in blocks(store, name, offset, length):
+        digest.update(block)
+    return digest.hexdigest()
 
 
 def read_whole(store: Store, name: str, limit: int) -> bytes | None:
@@ -48,9 +73,24 @@ class Folder:
         return found.st_size
 
     def read(self, name: str, offset: int, length: int) -> bytes:
+        self.size(name)  # Opening a FIFO would never return.
         try:
             with open(self._path / name, "rb") as file:
                 file.seek(offset)
                 return file.read(length)
         except OSError as error:
             raise RecordError(f"cannot read {name}: {error.strerror}") from error
+
+    def names(self, folder: str = "") -> Iterator[str]:
+        try:
+            with os.scandir(self._path / folder) as found:
+                for item in found:
+                    name = folder + item.name + "/" * item.is_dir(follow_symlinks=False)
+                    yield name
+                    if name == f"{CONTENTS}/":
+                        yield from self.names(name)
+        except OSError as error:
+            raise RecordError(f"cannot list the record: {error.strerror}") from error
+
+    def damage(self) -> str | None:
+        return None

@@ -1,0 +1,200 @@
+"""What a chain's entries say. docs/record-format.md describes each field."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from tracewake.records._events import Count
+from tracewake.records._model import Digest
+
+VERSION = 1
+NO_ENTRY = "0" * 64
+"""What the first entry links to."""
+
+
+class Origin(StrEnum):
+    OBSERVED = "observed"
+    """Tracewake saw or did this itself."""
+    REPORTED = "reported"
+    """A client said so. The seal proves that it was said, and not that it is true."""
+    IMPORTED = "imported"
+
+
+class Outcome(StrEnum):
+    RUNNING = "running"
+    """Only in a checkpoint."""
+    FINISHED = "finished"
+    INTERRUPTED = "interrupted"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    STOPPED = "stopped"
+
+
+class Signature(Struct, frozen=True, forbid_unknown_fields=True):
+    keyid: str
+    sig: bytes
+
+
+class Envelope(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
+    """DSSE, in its JSON form."""
+
+    payload_type: str
+    payload: bytes
+    signatures: tuple[Signature]
+
+
+class Span(Struct, frozen=True, omit_defaults=True, gc=False):
+    """Stored bytes of one of the record's files: a whole document, or one chunk of a stream."""
+
+    file: str
+    offset: Count
+    length: Count
+    sha256: Digest
+    first: Count = 0
+    """The index of the chunk's first item, counted from 0."""
+    items: Count = 0
+
+
+class Guard(Struct, frozen=True, forbid_unknown_fields=True):
+    """Holds every action that matches until someone answers. Patterns are as in a shell, in any case."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=200)]
+    type: Annotated[str, Meta(max_length=1000)] = "*"
+    target: Annotated[str, Meta(max_length=1000)] = "*"
+    value: Annotated[str, Meta(max_length=1000)] = "*"
+    url: Annotated[str, Meta(max_length=1000)] = "*"
+    """Matched against the step's observation."""
+
+
+class Screenshot(Struct, frozen=True, omit_defaults=True):
+    sha256: Digest
+    """Of the original, which is never stored."""
+    thumbnail: Digest | None = None
+
+
+class Declared(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What an action means to touch. Paths and addresses are patterns, as in policy.json."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    connect: tuple[str, ...] = ()
+    requests: tuple[str, ...] = ()
+    """To the fake service, as in `POST /reports`. Name a request once for each time that it is meant."""
+
+
+class _Body(Struct, frozen=True, omit_defaults=True, tag_field="kind", tag=str.lower):
+    pass
+
+
+class Header(_Body, frozen=True, kw_only=True):
+    version: int
+    run_id: str
+    signer: Annotated[bytes, Meta(min_length=32, max_length=32)]
+    """The Ed25519 public key."""
+    task: str = ""
+    client: str = ""
+    guards: tuple[Guard, ...] = ()
+    hash_only: bool = False
+    extra: dict[str, Any] = {}
+    spans: tuple[Span, ...] = ()
+
+
+class Observation(_Body, frozen=True):
+    """What the agent saw."""
+
+    text: str = ""
+    url: str = ""
+    screenshot: Screenshot | None = None
+    extra: dict[str, Any] = {}
+
+
+class Decision(_Body, frozen=True):
+    """What the agent chose to do, and why."""
+
+    action: str = ""
+    target: str = ""
+    reason: str = ""
+    confidence: Annotated[float, Meta(ge=0, le=1)] | None = None
+    text: str = ""
+    """The model's own words."""
+    receipt: Envelope | None = None
+    extra: dict[str, Any] = {}
+
+
+class Action(_Body, frozen=True):
+    """What was carried out."""
+
+    type: str
+    target: str = ""
+    value: str = ""
+    declares: Declared | None = None
+    extra: dict[str, Any] = {}
+
+
+class Answer(StrEnum):
+    HELD = "held"
+    APPROVED = "approved"
+    DENIED = "denied"
+
+
+class Guarding(_Body, frozen=True, tag="guard"):
+    guard: str
+    answer: Answer
+    action: Action | None = None
+    """The action that is held. An approval is for exactly this one."""
+    by: str = ""
+    reason: str = ""
+
+
+class Result(_Body, frozen=True):
+    """How an action ended."""
+
+    ok: bool
+    text: str = ""
+    exit_code: int | None = None
+    extra: dict[str, Any] = {}
+
+
+class Evidence(_Body, frozen=True):
+    """Commits to what was written in the record's other files since the last such entry."""
+
+    spans: tuple[Span, ...] = ()
+    contents: tuple[Digest, ...] = ()
+
+
+class Checkpoint(_Body, frozen=True):
+    """A signed statement about all the entries before it."""
+
+    envelope: Envelope
+
+
+class End(_Body, frozen=True):
+    outcome: Outcome
+    reason: str = ""
+    spans: tuple[Span, ...] = ()
+
+
+Body = Header | Observation | Decision | Guarding | Action | Result | Evidence | Checkpoint | End
+
+
+class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
+    index: Count
+    """Counted from 0."""
+    prev: str
+    time: Count
+    """When it was written, in microseconds since 1970, by the recorder's clock."""
+    seq: Count
+    """It happened just before this event."""
+    step: Count
+    """Counted from 1. An entry that belongs to no step has 0."""
+    origin: Origin
+    body: Body
+    step_id: str = ""
+    """The client's name for the step, by which a retry is recognised."""
+    more: bool = False
+    """The next entry was written with this one, and neither counts without the other."""
+
+    @property
+    def kind(self) -> str:
+        return str(self.body.__struct_config__.tag)

@@ -1,0 +1,85 @@
+"""What is signed, and how: Ed25519 in a DSSE envelope."""
+
+from hashlib import sha256
+from typing import ClassVar, TypeVar
+
+import msgspec
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from tracewake.records._chain.entries import Decision, Envelope, Outcome, Signature
+
+
+class Statement(msgspec.Struct, frozen=True):
+    """About the first `count` entries of a chain."""
+
+    TYPE: ClassVar[str] = "application/vnd.tracewake.statement.v1+json"
+    run_id: str
+    outcome: Outcome
+    count: int
+    head: str
+    root: str
+
+
+class Receipt(msgspec.Struct, frozen=True):
+    """The signer sent exactly this request to a model, and got exactly this response."""
+
+    TYPE: ClassVar[str] = "application/vnd.tracewake.receipt.v1+json"
+    model: str
+    time: str
+    input_sha256: str
+    output_sha256: str
+    text_sha256: str
+    """Of the model's words in the response, which is what a decision quotes."""
+
+
+Payload = TypeVar("Payload", Statement, Receipt)
+
+
+def fingerprint(public_key: bytes) -> str:
+    return sha256(public_key).hexdigest()
+
+
+class Signer:
+    def __init__(self, key: Ed25519PrivateKey) -> None:
+        self._key = key
+        self.public_key = key.public_key().public_bytes_raw()
+        self.fingerprint = fingerprint(self.public_key)
+
+    def sign(self, payload: Statement | Receipt) -> Envelope:
+        stored = msgspec.json.encode(payload)
+        signature = self._key.sign(_pre_authentication_encoding(payload.TYPE, stored))
+        return Envelope(payload.TYPE, stored, (Signature(self.fingerprint, signature),))
+
+
+def opened(envelope: Envelope, kind: type[Payload], public_key: bytes) -> Payload | None:
+    """The payload, if this key signed it as that kind."""
+    (signature,) = envelope.signatures
+    if envelope.payload_type != kind.TYPE or signature.keyid != fingerprint(public_key):
+        return None
+    try:
+        signed = _pre_authentication_encoding(kind.TYPE, envelope.payload)
+        Ed25519PublicKey.from_public_bytes(public_key).verify(signature.sig, signed)
+        return msgspec.json.decode(envelope.payload, type=kind)
+    except (InvalidSignature, ValueError, RecursionError):
+        return None
+
+
+def receipt_objection(decision: Decision, public_key: bytes) -> str | None:
+    if decision.receipt is None:
+        return None
+    receipt = opened(decision.receipt, Receipt, public_key)
+    if receipt is None:
+        return "its receipt was not signed by the record's signer"
+    if receipt.text_sha256 != sha256(decision.text.encode()).hexdigest():
+        return "its receipt is for another text"
+    return None
+
+
+def stored_form(envelope: Envelope) -> bytes:
+    """Nothing signs the closing envelope's own bytes, so it has just one permitted spelling."""
+    return msgspec.json.encode(envelope) + b"\n"
+
+
+def _pre_authentication_encoding(payload_type: str, payload: bytes) -> bytes:
+    return b"DSSEv1 %d %b %d %b" % (len(payload_type), payload_type.encode(), len(payload), payload)

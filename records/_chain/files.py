@@ -1,0 +1,89 @@
+"""The verifier's other half: every file in the record is exactly what the chain commits to."""
+
+from tracewake.records import _layout as layout
+from tracewake.records._chain.entries import Evidence, Span
+from tracewake.records._chain.log import read_entries
+from tracewake.records._chain.seal import Fault
+from tracewake.records._errors import RecordError
+from tracewake.records._layout import StreamName
+from tracewake.records._store import Store, digest_of
+
+MAX_FAULTS = 100
+_SEALABLE = frozenset({layout.HEADER, layout.POLICY, layout.END, *StreamName})
+_ATTACHED = f"{layout.CONTENTS}/"
+
+
+class Files:
+    def __init__(self, store: Store) -> None:
+        self.faults: list[Fault] = []
+        self.events = self.attachments = self.detached = 0
+        self._store = store
+        self._covered: dict[str, int] = {}
+        self._spoiled: set[str] = set()
+        """Only a file's first fault is named: a change of length would shift all that follows."""
+
+    def check_span(self, span: Span, entry: int) -> None:
+        name = span.file
+        if name not in _SEALABLE:
+            self._note(Fault("chain", f"the chain seals {name:.80}, which is no file of a record", entry))
+            return
+        follows = span.offset == self._covered.get(name, 0)
+        self._covered[name] = span.offset + span.length
+        if name in self._spoiled:
+            return
+        if self._store.size(name) is None:
+            self._spoil(Fault(name, f"{name} is missing"))
+        elif digest_of(self._store, name, span.offset, span.length) != span.sha256:
+            first, last = span.first + 1, span.first + span.items
+            events = (first, last) if name == StreamName.EVENTS and span.items else None
+            among = f" among items {first:,} to {last:,}" if span.items and not events else ""
+            self._spoil(Fault(name, f"{name} differs{among} from what was sealed", entry, events=events))
+        elif not follows:
+            self._spoil(Fault(name, f"the chain leaves out a part of {name}", entry))
+        elif name == StreamName.EVENTS:
+            self.events += span.items
+
+    def check_content(self, digest: str) -> None:
+        name = layout.content_name(digest)
+        size = self._store.size(name)
+        self.attachments += 1
+        if size is None:
+            self.detached += 1
+        elif size > layout.MAX_CONTENT_BYTES or digest_of(self._store, name, 0, size) != digest:
+            self._note(Fault("attachments", f"{name} does not match its hash", digest=digest))
+
+    def check_the_rest(self, *, closed: bool) -> None:
+        """Look for what the chain does not mention. Until it is closed, files may be ahead of it."""
+        known = {layout.CHAIN, layout.SEAL, _ATTACHED, *(self._covered if closed else _SEALABLE)}
+        attached = 0
+        for name in self._store.names():
+            if name not in known and name.startswith(_ATTACHED):
+                attached += 1
+            elif name not in known:
+                self._note(Fault(name, f"{name} is in the record, and is not sealed"))
+        if closed:
+            for name, length in self._covered.items():
+                if name not in self._spoiled and (size := self._store.size(name) or 0) != length:
+                    self._note(Fault(name, f"{name} has {size - length:,} bytes after what was sealed"))
+            if attached != self.attachments - self.detached:
+                self._name_stray_attachments()
+        if not self.faults and (damage := self._store.damage()):
+            self._note(Fault("pack", damage))
+
+    def _name_stray_attachments(self) -> None:
+        strays = {name for name in self._store.names() if name.startswith(_ATTACHED)} - {_ATTACHED}
+        for entry in read_entries(self._store):
+            if isinstance(entry.body, Evidence):
+                strays.difference_update(map(layout.content_name, entry.body.contents))
+        if not strays:
+            raise RecordError("the chain lists an attachment twice")
+        for name in sorted(strays):
+            self._note(Fault("attachments", f"{name} is among the attachments, and nothing refers to it"))
+
+    def _spoil(self, fault: Fault) -> None:
+        self._spoiled.add(fault.part)
+        self._note(fault)
+
+    def _note(self, fault: Fault) -> None:
+        if len(self.faults) < MAX_FAULTS:
+            self.faults.append(fault)

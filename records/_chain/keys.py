@@ -1,0 +1,143 @@
+"""A home's signing key, and the signers that its user has pinned."""
+
+import logging
+import os
+import secrets
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization as pem
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from tracewake.records import _home
+from tracewake.records._chain.envelope import Signer, fingerprint
+from tracewake.records._errors import TracewakeError
+
+KEY_FILE = "signing-key.pem"
+PINS = "pinned"
+MAX_KEY_BYTES = 1 << 14
+
+
+class Trust(StrEnum):
+    PINNED = "pinned"
+    OWN = "own"
+    """This home's key. It does not count as pinned, since whatever runs as the user can sign with it."""
+    UNPINNED = "unpinned"
+    OTHER = "other"
+    """Some keys are pinned, and this is none of them."""
+
+
+def own_signer(home: Path | None = None) -> Signer:
+    """The key is made on first use."""
+    path = (home or _home.home()) / KEY_FILE
+    if not os.path.lexists(path):
+        fresh = Ed25519PrivateKey.generate()
+        create_secret(
+            path, fresh.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
+        )
+    if os.name == "posix" and path.stat().st_mode & 0o077:
+        raise TracewakeError(f"other users can reach the signing key; close it with: chmod 600 {path}")
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+        if isinstance(key := pem.load_pem_private_key(_read(path), None), Ed25519PrivateKey):
+            return Signer(key)
+    raise TracewakeError(
+        f"{path} is not an Ed25519 private key; restore it, or move it away to get a new one"
+    )
+
+
+def signer_for_a_run() -> Signer:
+    """A run does not fail for want of a home, but it says what that costs."""
+    try:
+        return own_signer()
+    except OSError as error:
+        logging.getLogger("tracewake").warning(
+            "tracewake: cannot keep a signing key in %s (%s), so this record is signed with a throw-away "
+            "key that cannot be pinned; set TRACEWAKE_HOME to a folder of your own",
+            _home.home(),
+            error.strerror,
+        )
+        return Signer(Ed25519PrivateKey.generate())
+
+
+def create_secret(path: Path, content: bytes) -> None:
+    """With mode 0600, and whole or not at all. Of several processes that race, the first wins."""
+    path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    draft = path.with_name(f".{path.name}-{secrets.token_hex(4)}")
+    try:
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(FileExistsError):
+            os.link(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def public_pem(public_key: bytes) -> str:
+    key = Ed25519PublicKey.from_public_bytes(public_key)
+    return key.public_bytes(pem.Encoding.PEM, pem.PublicFormat.SubjectPublicKeyInfo).decode()
+
+
+def own_public_pem(home: Path | None = None) -> str:
+    return public_pem(own_signer(home).public_key)
+
+
+def parse_public_key(source: bytes, what: str) -> bytes:
+    with suppress(ValueError, UnsupportedAlgorithm):
+        if isinstance(key := pem.load_pem_public_key(source), Ed25519PublicKey):
+            return key.public_bytes_raw()
+    raise TracewakeError(f"{what} is not an Ed25519 public key in PEM form, as `tracewake key` prints it")
+
+
+def read_public_key(path: str | os.PathLike[str]) -> bytes:
+    try:
+        return parse_public_key(_read(Path(path)), os.fspath(path))
+    except OSError as error:
+        raise TracewakeError(f"cannot read the public key {os.fspath(path)}: {error.strerror}") from error
+
+
+def pinned() -> list[bytes]:
+    """A pin that cannot be read is an error: ignoring it would quietly trust more."""
+    folder = _home.home() / PINS
+    if not os.path.lexists(folder):
+        return []
+    try:
+        names = sorted(name for name in os.listdir(folder) if name.endswith(".pem"))
+    except OSError as error:
+        raise TracewakeError(f"cannot read the pinned keys in {folder}: {error.strerror}") from error
+    return [read_public_key(folder / name) for name in names]
+
+
+def pin(public_key: bytes) -> None:
+    _home.make_home()
+    create_secret(_home.home() / PINS / f"{fingerprint(public_key)}.pem", public_pem(public_key).encode())
+
+
+def unpin(start: str) -> str:
+    """Forget the one key whose fingerprint starts like this, and give the whole fingerprint."""
+    files = {path: fingerprint(read_public_key(path)) for path in (_home.home() / PINS).glob("*.pem")}
+    found = {name for name in files.values() if start and name.startswith(start)}
+    if len(found) != 1:
+        raise TracewakeError(f"{len(found)} pinned keys start with {start!r}; see: tracewake key --list")
+    for path in (path for path, name in files.items() if name in found):
+        path.unlink()
+    return found.pop()
+
+
+def trust_in(signer: bytes, only: Sequence[bytes] = ()) -> Trust:
+    """`only` takes the place of the home's pins. This makes no key."""
+    if pins := only or pinned():
+        return Trust.PINNED if signer in pins else Trust.OTHER
+    with suppress(OSError, TracewakeError):
+        if (_home.home() / KEY_FILE).exists() and own_signer().public_key == signer:
+            return Trust.OWN
+    return Trust.UNPINNED
+
+
+def _read(path: Path) -> bytes:
+    with open(path, "rb") as file:
+        return file.read(MAX_KEY_BYTES)

@@ -1,0 +1,201 @@
+"""Appends entries to a chain, and signs it."""
+
+import os
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from tracewake.records._chain.entries import (
+    NO_ENTRY,
+    Body,
+    Checkpoint,
+    End,
+    Entry,
+    Envelope,
+    Evidence,
+    Origin,
+    Outcome,
+    Span,
+)
+from tracewake.records._chain.envelope import Signer, Statement
+from tracewake.records._chain.log import LINE, MAX_LINE_BYTES
+from tracewake.records._chain.merkle import Tree, leaf_hash
+from tracewake.records._errors import RecordError
+
+CHECKPOINT_SECONDS = 1.0
+CHECKPOINT_ENTRIES = 1024
+CHECKPOINT_BYTES = 16 << 20
+_MAX_PENDING = 1024
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass
+class Tip:
+    """All that is needed to go on with a chain."""
+
+    size: int = 0
+    head: str = NO_ENTRY
+    tree: Tree = field(default_factory=Tree)
+
+
+class ChainWriter:
+    """Safe to use from several threads. An append that fails leaves the log as it was."""
+
+    def __init__(self, path: Path, run_id: str, signer: Signer, tip: Tip | None = None) -> None:
+        self.signer = signer
+        self.lock = threading.RLock()
+        self.seq = 1
+        """The number of the next event."""
+        self.tip = tip or Tip()
+        self._run_id = run_id
+        self._spans: list[Span] = []
+        self._contents: list[str] = []
+        self._unsigned_bytes = 0
+        self._signed = self.tip.tree.size
+        self._timer: threading.Timer | None = None
+        self._path = path
+        creating = 0 if tip else os.O_CREAT | os.O_EXCL
+        self._file: int | None = os.open(path, os.O_WRONLY | os.O_APPEND | creating, 0o666)
+
+    def cover(self, what: Span | str, size: int) -> None:
+        """Commit to a stored span, or to a content by its digest, ahead of the next entry."""
+        with self.lock:
+            if isinstance(what, Span):
+                self._spans.append(what)
+            else:
+                self._contents.append(what)
+            self._unsigned_bytes += size
+            if self._unsigned_bytes >= CHECKPOINT_BYTES or len(self._spans + self._contents) >= _MAX_PENDING:
+                self.checkpoint()
+            elif self._timer is None:
+                self._sign_soon()
+
+    def append(
+        self, origin: Origin, bodies: Sequence[Body], step: int = 0, step_id: str = "", seq: int | None = None
+    ) -> None:
+        """All of these entries or none."""
+        with self.lock:
+            if self._spans or self._contents:
+                self._flush()
+            self._write(origin, bodies, step, step_id, seq)
+            if self.tip.tree.size - self._signed >= CHECKPOINT_ENTRIES:
+                self._try_checkpoint()
+            elif self._timer is None:
+                self._sign_soon()
+
+    def append_durably(self, origin: Origin, bodies: Sequence[Body], step: int, step_id: str) -> Envelope:
+        """As `append`, but signed and on the disk when it returns."""
+        with self.lock:
+            before = Tip(self.tip.size, self.tip.head, self.tip.tree.copy()), self._spans, self._contents
+            try:
+                self._flush()
+                self._write(origin, bodies, step, step_id)
+                envelope = self.checkpoint()
+                self.sync()
+            except RecordError:
+                self.tip, self._spans, self._contents = before
+                self._undo()
+                raise
+            return envelope
+
+    def checkpoint(self) -> Envelope:
+        with self.lock:
+            self._flush()
+            envelope = self._sign(Outcome.RUNNING)
+            self._write(Origin.OBSERVED, [Checkpoint(envelope)])
+            self._signed, self._unsigned_bytes = self.tip.tree.size, 0
+            return envelope
+
+    def end(self, origin: Origin, end: End) -> Envelope:
+        """Write the last entry, and give the closing statement."""
+        with self.lock:
+            self._flush()
+            self._write(origin, [end])
+            self._signed = self.tip.tree.size
+            return self._sign(end.outcome)
+
+    def sync(self) -> None:
+        try:
+            os.fsync(self._open_file())
+        except OSError as error:
+            raise RecordError(f"cannot write {self._path}: {error.strerror}") from error
+
+    def close(self) -> None:
+        """Sign what there is, if that is still possible, and stop."""
+        with self.lock:
+            self._try_checkpoint()
+            self._close_file()
+
+    def _sign(self, outcome: Outcome) -> Envelope:
+        tree = self.tip.tree
+        return self.signer.sign(Statement(self._run_id, outcome, tree.size, self.tip.head, tree.root().hex()))
+
+    def _flush(self) -> None:
+        if self._spans or self._contents:
+            self._write(Origin.OBSERVED, [Evidence(tuple(self._spans), tuple(self._contents))])
+            self._spans, self._contents = [], []
+
+    def _write(
+        self, origin: Origin, bodies: Sequence[Body], step: int = 0, step_id: str = "", seq: int | None = None
+    ) -> None:
+        file, tip, now, seq = self._open_file(), self.tip, time.time_ns() // 1000, seq or self.seq
+        head, first, lines, leaves = tip.head, tip.tree.size, [], []
+        last = first + len(bodies) - 1
+        for index, body in enumerate(bodies, first):
+            stored = _encode(Entry(index, head, now, seq, step, origin, body, step_id, index < last))
+            leaves.append(leaf := leaf_hash(stored))
+            head = leaf.hex()
+            lines.append(LINE % (head.encode(), stored))
+        data = b"".join(lines)
+        if len(data) > MAX_LINE_BYTES:
+            raise RecordError(f"{len(data):,} bytes of entries are past the limit of {MAX_LINE_BYTES:,}")
+        try:
+            written = os.write(file, data)
+            while written < len(data):
+                written += os.write(file, data[written:])
+        except OSError as error:
+            self._undo()
+            raise RecordError(f"cannot write {self._path}: {error.strerror}") from error
+        tip.size, tip.head = tip.size + len(data), head
+        for leaf in leaves:
+            tip.tree.add(leaf)
+
+    def _undo(self) -> None:
+        """Take back a write that was never acknowledged. If that fails too, nothing may follow it."""
+        try:
+            os.ftruncate(self._open_file(), self.tip.size)
+        except OSError:
+            self._close_file()
+
+    def _sign_soon(self) -> None:
+        self._timer = threading.Timer(CHECKPOINT_SECONDS, self._on_timer)
+        self._timer.daemon = True
+        self._timer.start()
+
+    def _on_timer(self) -> None:
+        with self.lock:
+            self._timer = None
+            self._try_checkpoint()
+
+    def _try_checkpoint(self) -> None:
+        """What failed here fails the next append too, where there is a caller to tell."""
+        if self._spans or self._contents or self.tip.tree.size > self._signed:
+            with suppress(RecordError):
+                self.checkpoint()
+
+    def _open_file(self) -> int:
+        if self._file is None:
+            raise RecordError(f"the record {self._path.parent} is closed")
+        return self._file
+
+    def _close_file(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
