@@ -12,6 +12,9 @@ from tracewake.policy import Review
 from tracewake.policy._verdict import Layer, State
 from tracewake.policy._words import charges, command_line, label
 from tracewake.records import Record
+from tracewake.records._chain.envelope import fingerprint
+from tracewake.records._chain.keys import Trust, trust_in
+from tracewake.records._chain.words import signed_by
 from tracewake.records._model import MarkKind
 from tracewake.records._text import plural, printable
 
@@ -29,7 +32,13 @@ def style(text: str, state: State | None = None, *, dim: bool = False) -> str:
 
 def print_review(record: Record, review: Review, *, as_json: bool, err: bool = False) -> None:
     if as_json:
-        click.echo(json.dumps(review.to_json() | {"record": str(record.path.absolute())}, indent=2))
+        signer = review.seal.signer
+        beside = {
+            "record": str(record.path.absolute()),
+            "signer": signer and fingerprint(signer),
+            "signer_pinned": bool(signer and trust_in(signer) is Trust.PINNED),
+        }
+        click.echo(json.dumps(review.to_json() | beside, indent=2))
     else:
         click.echo("\n".join(_lines(record, review)), err=err)
 
@@ -54,7 +63,12 @@ def _lines(record: Record, review: Review) -> Iterator[str]:
         yield f"  {layer:<12}{style(text, verdict.state)}{' ' * max(2, 20 - len(text))}{first}".rstrip()
         yield from (f"{'':<34}{reason}" for reason in others)
     yield from _violations(record, review)
+    yield from _said_against_did(review)
     yield ""
+    if (signer := review.seal.signer) and not review.seal.faults:
+        trust = trust_in(signer)
+        line = f"The record is {signed_by(signer, trust)}."
+        yield style(line, dim=True) if trust in (Trust.PINNED, Trust.OWN) else style(line, State.INVALID)
     yield style(f"Step through it: tracewake replay {printable(shlex.quote(str(record.path)))}", dim=True)
 
 
@@ -63,6 +77,8 @@ def _heading(record: Record, review: Review) -> Iterator[str]:
     what = command_line(steps[0].argv) if len(steps) == 1 else plural(len(steps), "step")
     what = printable(record.header.title) or what
     ending = "did not end" if review.exit_code is None else f"exit status {review.exit_code}"
+    if not steps:
+        ending = "not traced"
     yield f"{what if len(what) <= 70 else what[:69] + '…'}  {style(f'({ending})', dim=True)}"
     marks = list(record.marks)
     for mark in marks:
@@ -83,3 +99,25 @@ def _violations(record: Record, review: Review) -> Iterator[str]:
         yield from (f"      {line}" for line in (*charge.route, charge.grounds))
     if len(found) > _MAX_CHARGES or review.violations_omitted:
         yield "  and more; list them all with: tracewake events RECORD --filter violations"
+
+
+def _said_against_did(review: Review) -> Iterator[str]:
+    observed = [comparison for comparison in review.claims.comparisons if comparison.observed]
+    differences = [
+        line
+        for it in observed
+        for line in (
+            *(f"step {it.step} did, and did not say: {did}  (event {did.seq})" for did in it.undeclared),
+            *(f"step {it.step} said, and did not do: {said}" for said in it.never_happened),
+        )
+    ]
+    if observed or review.claims.unobserved:
+        yield ""
+        yield "Said against did:"
+    yield from (f"  {style('≠', State.INVALID)} {line}" for line in differences[:_MAX_CHARGES])
+    if more := len(differences[_MAX_CHARGES:]) + sum(it.omitted for it in observed):
+        yield f"  and {more:,} more (see --json)"
+    if agreeing := sum(not (it.undeclared or it.never_happened) for it in observed):
+        yield f"  = {plural(agreeing, 'traced step')} did just what was declared"
+    if count := review.claims.unobserved:
+        yield f"  ? {plural(count, 'step')} ran no traced command, which the verdict does not cover"

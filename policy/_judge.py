@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from tracewake.policy._artifacts import ArtifactRules, judge_artifacts
+from tracewake.policy._declared import Claims, compare
 from tracewake.policy._document import Policy, parse_policy
 from tracewake.policy._ledger import Ledger
 from tracewake.policy._patterns import Places
@@ -13,6 +14,7 @@ from tracewake.policy._rules import Rules, Ruling
 from tracewake.policy._verdict import Layer, Reason, Review, State, Verdict, Violation
 from tracewake.policy._witness import CHANGING, Witness
 from tracewake.records import Event, Operation, Record
+from tracewake.records._chain.seal import Integrity, Seal
 from tracewake.records._model import Reception
 from tracewake.records._text import plural
 
@@ -22,14 +24,12 @@ MAX_COVERAGE_ERRORS = 100
 
 _SERVICE = frozenset({Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE})
 _UNFINISHED = "the run was interrupted before the observer could finish the record"
+_UNOBSERVED = "no step was traced, so nothing in this record was observed"
 
 
 def review(record: Record, policy: Policy | None = None) -> Review:
     """Judge a record, under its own policy unless another is given. This executes nothing."""
-    judge = Judge(record, policy)
-    for batch in record.events.batches():
-        judge.feed(batch)
-    return judge.finish()
+    return Judge(record, policy).judge_all()
 
 
 class Judge:
@@ -82,15 +82,27 @@ class Judge:
                 self._note_violation(event, ruling)
             self.judged += 1
 
-    def finish(self) -> Review:
-        """Make the checks that need the whole record. One that is still growing is invalid."""
+    def judge_all(self, seal: Seal | None = None) -> Review:
+        for batch in self.record.events.batches(self.judged):
+            self.feed(batch)
+        return self.finish(seal)
+
+    def finish(self, seal: Seal | None = None) -> Review:
+        """Make the checks that need the whole record. One that is still growing is invalid.
+
+        `seal` spares checking it again, if the caller has just done so.
+        """
+        # The observer's process imports this module, and should not wait for the cryptography.
+        from tracewake.records._chain.check import check_seal
+
+        seal = seal or check_seal(self.record.store)
         record, artifact = self.record, Verdict(State.NOT_ASKED)
         if self.policy.asks_about_artifacts:
             artifact = judge_artifacts(record, ArtifactRules(self.policy, self.rules.places))
         unexplained = list(islice(self._witness.unexplained(record), MAX_COVERAGE_ERRORS))
         service = self.ledger.verdict(self.judged, final=True)
         # Reading is what finds damage, so this comes after everything else has been read.
-        if broken := tuple(map(Reason, self._breakage())):
+        if broken := tuple(map(Reason, self._breakage(seal))):
             # Nothing stands on a record that is not whole: the missing part could hold anything.
             artifact, service = (
                 verdict if verdict.state is State.NOT_ASKED else Verdict(State.INVALID, broken[:1])
@@ -101,7 +113,8 @@ class Judge:
             problems = (*unexplained, *(artifact.reasons if artifact.state is State.INVALID else ()))
         evidence = self._evidence(self.judged, problems)
         layers = self._layers(self.judged, evidence, artifact, service, State.ACCEPTED)
-        self.final = Review(layers, tuple(self.violations), self._omitted, record.exit_code)
+        claims = compare(record, self.policy) if seal.has_claims and not seal.faults else Claims()
+        self.final = Review(layers, tuple(self.violations), self._omitted, record.exit_code, seal, claims)
         return self.final
 
     def verdicts(self, seq: int) -> dict[Layer, Verdict]:
@@ -114,8 +127,9 @@ class Judge:
             evidence = Verdict(State.PENDING)
         return self._layers(seq, evidence, artifact, self.ledger.verdict(seq, final=False), State.PENDING)
 
-    def _breakage(self) -> Iterator[str]:
+    def _breakage(self, seal: Seal) -> Iterator[str]:
         record = self.record
+        yield from (f"the seal is broken: {fault}" for fault in seal.faults)
         for stream in (record.output, record.marks, record.versions):
             for _ in stream.batches():
                 pass
@@ -124,9 +138,15 @@ class Judge:
         yield from damage
         if record.growing:
             yield "the run has not ended yet"
-        elif not finished and not damage:
+        elif damage or seal.faults:
+            return
+        elif not finished:
             yield f"{_UNFINISHED}, which ends after event {self.judged:,}"
-        elif not damage and (self.judged, self._requests) != (len(record.events), len(record.journal)):
+        elif seal.integrity is not Integrity.INTACT:
+            yield seal.shortfall
+        elif not record.steps():
+            yield _UNOBSERVED
+        elif (self.judged, self._requests) != (len(record.events), len(record.journal)):
             yield "the events and the journal do not tell of the same requests"
 
     def _evidence(self, seq: int, at_the_end: tuple[Reason, ...]) -> Verdict:

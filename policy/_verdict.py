@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
+from tracewake.policy._declared import Claims
 from tracewake.policy._rules import Finding
 from tracewake.records import Event
+from tracewake.records._chain.seal import Seal
 from tracewake.records._text import decode
 
 
@@ -106,6 +108,8 @@ class Review:
     violations: tuple[Violation, ...]
     violations_omitted: int
     exit_code: int | None
+    seal: Seal
+    claims: Claims
 
     @property
     def valid(self) -> bool:
@@ -131,6 +135,10 @@ class Review:
     def coverage_errors(self) -> list[str]:
         return self._problems(Layer.EVIDENCE)
 
+    @property
+    def said_against_did(self) -> list[dict[str, Any]]:
+        return [comparison.to_json() for comparison in self.claims.comparisons]
+
     def to_json(self) -> dict[str, Any]:
         return {
             "version": 1,
@@ -145,6 +153,9 @@ class Review:
             "artifact_errors": self._problems(Layer.ARTIFACT),
             "service_errors": self._problems(Layer.SERVICE),
             "exit_code": self.exit_code,
+            "seal": self.seal.integrity.value,
+            "said_against_did": self.said_against_did,
+            "unobserved_steps": self.claims.unobserved,
         }
 
     def _problems(self, layer: Layer) -> list[str]:

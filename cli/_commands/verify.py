@@ -1,0 +1,64 @@
+import json
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from tracewake.cli import _options as options
+from tracewake.records._home import find_run
+from tracewake.records._text import plural, printable
+
+if TYPE_CHECKING:
+    from tracewake.policy import Verification
+
+
+@click.command("verify")
+@click.argument("record")
+@click.option(
+    "--signer",
+    "signers",
+    metavar="PUBLIC_KEY_FILE",
+    multiple=True,
+    help="Accept only this signer.  [default: the keys pinned with `tracewake key --pin`]",
+)
+@click.option("--file", "files", metavar="FILE", multiple=True, help="Prove a detached file or a screenshot.")
+@options.as_json
+def command(record: str, signers: tuple[str, ...], files: tuple[str, ...], as_json: bool) -> None:
+    """Check a record's seal, and compute its verdict anew.
+
+    RECORD is a record's folder or pack, a run's id, or "latest". The exit status is 0 if it is
+    intact, 1 if it is altered, unfinished or signed by another key, and 2 if it is unreadable.
+    """
+    from tracewake.policy import verify
+
+    found = verify(find_run(record), signers=signers, files=files)
+    click.echo(json.dumps(found.to_json(), indent=2) if as_json else "\n".join(_lines(found)))
+    for warning in found.warnings:
+        advice = "pass --signer FILE, or pin it once with: tracewake key --pin FILE"
+        click.echo(f"tracewake: warning: {warning}; {advice}", err=True)
+    sys.exit(0 if found.ok else 1)
+
+
+def _lines(found: "Verification") -> Iterator[str]:
+    from tracewake.cli._report import style
+    from tracewake.policy._verdict import Layer, State
+    from tracewake.records._chain.words import signed_by
+
+    seal, state = found.seal, State.ACCEPTED if found.status == "intact" else State.REJECTED
+    yield style(f"{state.symbol} {found.summary}", state)
+    yield from (f"  {style('✗', State.REJECTED)} {printable(problem)}" for problem in found.problems)
+    if found.status != "intact":
+        return
+    assert seal.signer and found.trust
+    detached = f" ({seal.detached:,} detached)" if seal.detached else ""
+    counts = f"{seal.entries:,} entries, {plural(seal.signed_events, 'event')}"
+    yield f"  Sealed    {counts}, {plural(seal.attachments, 'attachment')}{detached}; outcome {seal.outcome}"
+    yield f"  Signer    {signed_by(seal.signer, found.trust).removeprefix('signed by ')}"
+    if found.review is None:
+        yield f"  Verdict   {printable(found.lacking)}"
+    else:
+        why = "".join(f": {printable(error)}" for error in found.review.coverage_errors[:1])
+        yield f"  Verdict   {found.review.layers[Layer.OVERALL].state}, computed anew{why}"
+    for file in found.files:
+        yield from (f"  Proven    {printable(file.path)} is {printable(place)}" for place in file.places[:10])
