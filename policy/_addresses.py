@@ -2,6 +2,7 @@
 
 import fnmatch
 import ipaddress
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 _Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 _NAMED_HOSTS = {"*": ("0.0.0.0/0", "::/0"), "localhost": ("127.0.0.1/32", "::1/128")}
+_HOST_NAME = re.compile(r"(?!.*\.sock(et)?$)[\w*-]+(\.[\w-]+)+")
+_NO_HOST_NAMES = "the kernel sees addresses, never host names"
 _OTHER_FAMILIES = ("@", "netlink:", "family:")
 
 
@@ -29,17 +32,26 @@ def parse_range(pattern: str) -> _Range | None:
     if "://" in pattern:
         raise ValueError('write an address and a port, as in "10.0.0.5:443", not a URL')
     host, colon, port = ("*:*" if pattern == "*" else pattern).rpartition(":")
-    if not colon or pattern.endswith("]"):
-        if _networks(pattern):
-            raise ValueError(f'it has no port; write "{pattern}:*" for any port')
+    if _networks(pattern) and pattern != "*":
+        host = f"[{pattern.strip('[]')}]" if colon else pattern
+        raise ValueError(f'it has no port; write "{host}:*" for any port')
+    if not colon:
+        if _HOST_NAME.fullmatch(pattern):
+            raise ValueError(f'{_NO_HOST_NAMES}; if it is a socket in the workspace, write "./{pattern}"')
         return None
     if port != "*" and not (port.isascii() and port.isdigit() and int(port) <= 65535):
         raise ValueError("the port must be a number up to 65535, or *")
     if not (networks := _networks(host)):
-        raise ValueError(
-            f'"{host}" is not an IP address or a CIDR range; the kernel sees addresses, never host names'
-        )
+        raise ValueError(f'"{host}" is not an IP address or a CIDR range, and {_NO_HOST_NAMES}')
     return _Range(pattern, networks, None if port == "*" else int(port))
+
+
+def is_address(pattern: str) -> bool:
+    """For `deny`, which takes both paths and addresses."""
+    try:
+        return pattern != "*" and (pattern.startswith(_OTHER_FAMILIES) or parse_range(pattern) is not None)
+    except ValueError:
+        return False
 
 
 def _networks(host: str) -> tuple[_Network, ...]:

@@ -13,7 +13,7 @@ from msgspec import UNSET
 from tracewake.policy import _json
 from tracewake.policy._addresses import parse_range
 from tracewake.policy._expectation import Expectation, Schema
-from tracewake.policy._patterns import literal
+from tracewake.policy._patterns import Places, literal
 from tracewake.policy._runtime import NO_RUNTIME, Runtime
 from tracewake.records import TracewakeError
 from tracewake.records._layout import MAX_DOCUMENT_BYTES
@@ -259,8 +259,12 @@ def _runtime(value: _Value) -> Runtime:
 
 
 def _outputs(value: _Value) -> dict[str, Expectation]:
-    outputs = {}
+    outputs: dict[str, Expectation] = {}
+    paths = set()
     for name, output in value.entries().items():
+        if (path := Places("/workspace", "/home").path(name)) in paths:
+            raise output.error("is there twice, under two spellings")
+        paths.add(path)
         fields = output.fields(("json", "schema", "text", "sha256"))
         text, digest = fields.get("text"), fields.get("sha256")
         if text and not isinstance(text.value, str):

@@ -1,5 +1,6 @@
 """What an output file or a request's body is expected to be."""
 
+import difflib
 import hashlib
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +9,10 @@ from msgspec import UNSET
 
 from tracewake.policy import _json
 from tracewake.records._text import encode
+
+_OTHER_KEYWORDS = """title description default examples deprecated readOnly writeOnly definitions id then
+else minContains maxContains contentEncoding contentMediaType contentSchema exclusiveMinimum
+exclusiveMaximum""".split()
 
 
 class Schema:
@@ -25,6 +30,7 @@ class Schema:
             kind.check_schema(schema)
         except jsonschema.SchemaError as error:
             raise ValueError(f"at {error.json_path}, {error.message:.200}") from error
+        _refuse_misspelt_keywords(schema, {*kind.VALIDATORS, *_OTHER_KEYWORDS})
         self._validator = kind(schema, registry=referencing.Registry())
 
     def objection(self, value: Any) -> str | None:
@@ -37,6 +43,22 @@ class Schema:
         except (RecursionError, ArithmeticError):
             return "the schema could not be applied to it"
         return None if error is None else f"{error.message:.200}"
+
+
+def _refuse_misspelt_keywords(schema: Any, known: set[str]) -> None:
+    """JSON Schema ignores a keyword that it does not know, and would then authorize too much."""
+    from referencing.jsonschema import DRAFT202012
+
+    if not isinstance(schema, dict):
+        return
+    for keyword in schema:
+        if keyword not in known and not keyword.startswith(("$", "x-")):
+            nearest = difflib.get_close_matches(keyword, known, 1, 0)[0]
+            raise ValueError(
+                f'"{keyword}" is not a keyword; the nearest is "{nearest}" (start your own with x-)'
+            )
+    for part in DRAFT202012.subresources_of(schema):
+        _refuse_misspelt_keywords(part, known)
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,8 @@ class Ledger:
 
     def _authorize(self, entry: JournalEntry, matching: list[int]) -> Finding:
         refusal = Finding(entry.target, False, "service", objection="no request rule covers it")
-        for number in matching:
+        # A request uses up the narrowest rule that takes it, and leaves the wider ones for others.
+        for number in sorted(matching, key=lambda number: self._rules[number].authorized.schema is None):
             rule, key = self._rules[number], f"service.requests[{number}]"
             if objection := rule.authorized.objection_to_content(entry.body):
                 refusal = Finding(entry.target, False, f"{key}.schema", objection=objection)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import lru_cache
 
-from tracewake.policy._addresses import Addresses
+from tracewake.policy._addresses import Addresses, is_address
 from tracewake.policy._document import Policy
 from tracewake.policy._patterns import Patterns, Places, literal
 from tracewake.policy._runtime import SYSTEM_FOLDERS
@@ -98,6 +98,7 @@ class Rules:
         toolchains = [f"{literal(path)}/**" for path in toolchains if runtime.read]
         self._workspace = Patterns(["**"], places)
         self._deny = Patterns(policy.deny, places)
+        self._deny_addresses = Addresses(filter(is_address, policy.deny), places)
         self._excluded = Patterns(runtime.exclude, places)
 
         def paths(rule: str, *patterns: str) -> list[tuple[str, Patterns | Addresses]]:
@@ -192,7 +193,7 @@ class Rules:
             return Finding(path, True, DEFAULT)
         if not is_file and need in (Need.READ, Need.WRITE, Need.METADATA):
             return Finding(path, True, RUNTIME, "pipes and other files with no name")
-        if pattern := self._deny.match(path):
+        if pattern := (self._deny if is_file else self._deny_addresses).match(path):
             return Finding(path, False, DENY, pattern)
         for rule, patterns in self._grants[need]:
             if (pattern := patterns.match(path)) and not (rule == RUNTIME and self._is_beyond_runtime(path)):
@@ -212,7 +213,7 @@ class Rules:
 def _is_probe(event: Event) -> bool:
     if event.operation is Operation.MKDIR:
         return event.errno == "EEXIST"
-    return event.errno in _MISSING and not event.extra.creating
+    return event.errno in _MISSING and not event.extra.no_probe
 
 
 def _system_alias(event: Event) -> bytes | None:

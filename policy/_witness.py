@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tracewake.policy._verdict import Reason
 from tracewake.records import Event, Operation, Record
 from tracewake.records._model import FileState
-from tracewake.records._text import decode, relative
+from tracewake.records._text import decode, encode, relative
 
 _NAMING = frozenset(
     {
@@ -46,12 +46,15 @@ class Witness:
 
     def unexplained(self, record: Record) -> Iterator[Reason]:
         first = {file.path: file for file in record.first_inventory}
+        inventoried = record.workspace + b"/", encode(record.header.home) + b"/"
+        expected = {path for path, exists in self._exists.items() if exists and path.startswith(inventoried)}
+        expected |= first.keys() - self._exists.keys()
         for file in record.last_inventory:
-            if change := self._unexplained_change(first.pop(file.path, None), file):
+            expected.discard(file.path)
+            if change := self._unexplained_change(first.get(file.path), file):
                 yield _reason(record, file.path, change)
-        for path in first:
-            if self._exists.get(path, True):
-                yield _reason(record, path, "disappeared")
+        for path in sorted(expected):
+            yield _reason(record, path, "disappeared")
 
     def _unexplained_change(self, before: FileState | None, after: FileState) -> str | None:
         if after.path in self._exists:

@@ -9,7 +9,7 @@ from enum import IntEnum
 from itertools import islice
 
 from tracewake.records._events import Event, Operation
-from tracewake.records._model import Detail, FileKind, FileState, Version
+from tracewake.records._model import Detail, FileKind, FileState, Keeping, Version
 from tracewake.records._reader import Record
 
 _FOREVER = sys.maxsize
@@ -74,7 +74,7 @@ class FileHistory:
         if unchanged:
             best = min(unchanged, key=lambda version: abs(version.seq - seq))
             exact = best.seq == seq or max(best.seq, seq) <= self.unseen_writes_from + 1
-            return Moment(True, best.file, exact, best.seq)
+            return Moment(True, self._fullest(best.file), exact, best.seq)
         if self.last_change(seq) is Change.MADE and seq <= self.unseen_writes_from + 1:
             return Moment(True, FileState(self.path, self.kind), exact=True, kept_at=since + 1)
         # A later version has at least what was written so far; an earlier one is the last resort.
@@ -82,6 +82,11 @@ class FileHistory:
         alive = [version for version in self.versions if born < version.seq <= died]
         nearest = min(alive, key=lambda version: (version.seq < seq, abs(version.seq - seq)), default=None)
         return Moment(True, nearest.file, kept_at=nearest.seq) if nearest else Moment(True)
+
+    def _fullest(self, file: FileState) -> FileState:
+        """A content that was only hashed at one moment may have been kept at another."""
+        same = (version.file for version in self.versions if version.file.digest == file.digest)
+        return next((kept for kept in same if kept.digest and kept.keeping is Keeping.KEPT), file)
 
     def _life(self, index: int) -> tuple[int, int]:
         """The events between which this name stood for the file that it did before change `index`."""
