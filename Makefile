@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FOLDERS := records policy tracer flight controls tui cli
 
-.PHONY: demo test lint install records screenshots clean
+.PHONY: demo test lint install records screenshots docs clean
 
 demo: install  ## Trace write-then-delete and open it in the TUI
 	@$(BIN)/tracewake demo
@@ -34,6 +34,9 @@ $(VENV)/.dev: $(VENV)/.installed
 
 records: install  ## Record the shipped lessons again, from real runs
 	$(BIN)/python scripts/record_lessons.py
+
+docs: install  ## Generate the page on system calls again, from the tracer's table
+	$(BIN)/python scripts/coverage_page.py
 
 screenshots: $(VENV)/.dev  ## Take the documentation's screenshots again, from the real app
 	$(BIN)/python scripts/screenshots.py

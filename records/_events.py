@@ -52,8 +52,8 @@ class Extra(Struct, frozen=True, omit_defaults=True, gc=False):
     """Each symlink followed on the way from `named` to the file: its path and its text."""
     moved: bool = False
     """The file was renamed, so the descriptor in use may have been opened under another name."""
-    creating: bool = False
-    """The failed call would have made a name, so its ENOENT is not a probe for a missing file."""
+    no_probe: bool = False
+    """Despite its ENOENT or ENOTDIR this was an attempt: the file is there, or would have been made."""
     unconfirmed: bool = False
     """It may or may not have taken effect, as when the process was killed during the call."""
     directory: bool = False

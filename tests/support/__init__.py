@@ -39,13 +39,15 @@ def policy_of(document):
 
 
 def write_files(folder, files):
-    """A name that ends with a slash is a folder."""
+    """A name that ends with a slash is a folder. Scripts and programs are made executable."""
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         path = folder / name
         (path if name.endswith("/") else path.parent).mkdir(parents=True, exist_ok=True)
         if not name.endswith("/"):
             path.write_bytes(content if isinstance(content, bytes) else content.encode())
+            if path.read_bytes().startswith((b"#!", b"\x7fELF")):
+                path.chmod(0o755)
     return folder
 
 

@@ -178,7 +178,6 @@ def test_a_request_that_comes_a_byte_at_a_time_is_whole(tmp_path):
     assert committed(serve(tmp_path, raw(source))) == [b"slow"]
 
 
-@pytest.mark.xfail(strict=True, reason="the service takes the blank line for a malformed request")
 def test_a_blank_line_between_requests_is_not_a_request(tmp_path):
     """Some clients end a body with CRLF, and RFC 9112, section 2.2, asks a server to ignore it."""
     source = r"""

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 from tracewake.records import Operation
 from tracewake.tracer._calls.call import Call, Place, succeeded
-from tracewake.tracer._files.view import Reached, lstat
+from tracewake.tracer._files.view import Last, Reached, lstat
 from tracewake.tracer._tasks import Finish
 
 _CLOCK_REALTIME_COARSE = 5
 _FALLOC_FL_KEEP_SIZE = 1
+_IN_DONT_FOLLOW = 0x2000000
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +27,10 @@ class Look:
             call.report(Operation.METADATA, file, result)
 
         return finish
+
+
+def watch(call: Call) -> Finish | None:
+    return Look(Place(1, last=Last.KEEP if call.integer(2) & _IN_DONT_FOLLOW else Last.FOLLOW))(call)
 
 
 @dataclass(frozen=True, slots=True)

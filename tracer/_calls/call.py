@@ -20,6 +20,7 @@ AT_SYMLINK_FOLLOW = 0x400
 AT_EMPTY_PATH = 0x1000
 
 _RESTARTS = range(512, 517)
+_MISSING = (-errno.ENOENT, -errno.ENOTDIR)
 _BY_DESCRIPTOR = frozenset({Operation.READ, Operation.WRITE})
 
 
@@ -145,6 +146,7 @@ class Call:
         count: int | None = None,
         *,
         by_name: bool = False,
+        creating: bool = False,
         **extra: Any,
     ) -> None:
         """Report on a file's content or attributes, or with `by_name` on the name alone."""
@@ -160,6 +162,8 @@ class Call:
             extra["links"] = file.links
         if result is None:
             extra["unconfirmed"] = True
+        elif result in _MISSING and (creating or file.stat is not None):
+            extra["no_probe"] = True
         named = file.named or file.path
         self.scene.reporter.event(
             self.task.process,

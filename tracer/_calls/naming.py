@@ -32,7 +32,7 @@ class Make:
         text = None if self.text is None else call.string(self.text)
 
         def finish(result: int | None) -> None:
-            call.report(self.operation, file, result, by_name=True, text=text, creating=not succeeded(result))
+            call.report(self.operation, file, result, by_name=True, text=text, creating=True)
             if succeeded(result):
                 made = lstat(file.handle)
                 call.confirm(file.stat is None and made is not None)
@@ -74,8 +74,7 @@ class Link:
         source, target = call.locate(self.source), call.locate(self.target)
 
         def finish(result: int | None) -> None:
-            creating = source.stat is not None and not succeeded(result)
-            call.report(Operation.LINK, source, result, target.path, creating=creating)
+            call.report(Operation.LINK, source, result, target.path)
             linked = target.stat is None and source.is_same(lstat(target.handle))
             if linked:
                 call.scene.identities.linked(source)
@@ -110,7 +109,6 @@ class Rename:
                 by_name=True,
                 directory=source.is_directory,
                 exchange=exchange or same,
-                creating=source.stat is not None and not succeeded(result),
             )
             moved = source.is_same(lstat(target.handle))
             if moved and not same:

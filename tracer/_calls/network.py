@@ -41,7 +41,7 @@ def bind(call: Call) -> Finish:
     is_file = call.exclusive = address.path.startswith(b"/")
 
     def finish(result: int | None) -> None:
-        call.report(Operation.BIND, address, result, by_name=True, creating=not succeeded(result))
+        call.report(Operation.BIND, address, result, by_name=True, creating=True)
         if result is not None:
             call.confirm(result < 0 or not is_file or lstat(address.handle) is not None)
 

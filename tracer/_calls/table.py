@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from tracewake.records import Operation
 from tracewake.records._model import Detail
 from tracewake.tracer._calls import data, mappings, network, unseen
-from tracewake.tracer._calls.attributes import Look, Restyle, Truncate, allocate
+from tracewake.tracer._calls.attributes import Look, Restyle, Truncate, allocate, watch
 from tracewake.tracer._calls.call import Decoder, Place
 from tracewake.tracer._calls.data import Transfer
 from tracewake.tracer._calls.naming import Link, Make, Remove, Rename
@@ -29,6 +29,10 @@ class Row:
     detail: Detail = Detail.ACCESS
     """The least detail at which the call stops the candidate."""
     when: When | None = None
+
+    @property
+    def decoded(self) -> bool:
+        return not isinstance(self.decoder, Refuse | Unsupported)
 
 
 def _rows(
@@ -58,6 +62,7 @@ _NAMESPACES = (
     | libc.CLONE_NEWUTS
     | libc.CLONE_NEWCGROUP
 )
+_NEW_NAMESPACE = "in a new namespace, names and addresses mean something else"
 _TERMINAL_AND_SOCKET_IOCTLS = (0x5400, 0x8900)
 
 ROWS: dict[str, Row] = {
@@ -121,16 +126,24 @@ ROWS: dict[str, Row] = {
     **_rows("file_getattr", Look(Place(1, 0, flags=4)), Detail.ALL),
     **_rows("readlinkat", Look(Place(1, 0, Last.KEEP, name_is_optional=True)), Detail.ALL),
     **_rows("name_to_handle_at", Look(Place(1, 0, Last.KEEP, flags=4)), Detail.ALL),
-    **_rows("inotify_add_watch", Look(Place(1)), Detail.ALL),
+    **_rows("inotify_add_watch", watch, Detail.ALL),
     # Refused
     **_rows("io_uring_setup", Refuse("io_uring works on files with no system call to observe")),
-    **_rows("clone", unseen.clone, when=When.any_bit(0, _NAMESPACES | libc.CLONE_UNTRACED)),
+    **_rows("clone", unseen.Clone(_NEW_NAMESPACE), when=When.any_bit(0, _NAMESPACES | libc.CLONE_UNTRACED)),
     # Unsupported
-    **_rows("unshare", Unsupported(unseen.NEW_NAMESPACE), when=When.any_bit(0, _NAMESPACES)),
-    **_rows("setns", Unsupported(unseen.NEW_NAMESPACE)),
-    **_rows("seccomp", Unsupported(unseen.OWN_FILTER), when=When(0, (0, 1))),
-    **_rows("prctl", unseen.prctl, when=When(0, (libc.PR_SET_SECCOMP, libc.PR_SET_MM))),
-    **_rows("process_vm_readv process_vm_writev", unseen.reach_memory),
+    **_rows("unshare", Unsupported(_NEW_NAMESPACE), when=When.any_bit(0, _NAMESPACES)),
+    **_rows("setns", Unsupported(_NEW_NAMESPACE)),
+    **_rows(
+        "seccomp", Unsupported("a seccomp filter of its own outranks the observer's"), when=When(0, (0, 1))
+    ),
+    **_rows(
+        "prctl",
+        Unsupported("it adds a seccomp filter, or changes what the kernel says of a process"),
+        when=When(0, (libc.PR_SET_SECCOMP, libc.PR_SET_MM)),
+    ),
+    **_rows(
+        "process_vm_readv process_vm_writev", unseen.ReachMemory("it reaches the memory of another process")
+    ),
     **_rows("ptrace pidfd_getfd", Unsupported("it reaches into another process")),
     **_rows("userfaultfd", Unsupported("it can change memory after the observer has read it")),
     **_rows(

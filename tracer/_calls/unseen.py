@@ -7,11 +7,8 @@ from tracewake.records import Operation
 from tracewake.records._events import Extra
 from tracewake.tracer._calls.call import Call, succeeded
 from tracewake.tracer._kernel import ptrace
-from tracewake.tracer._kernel.libc import CLONE_UNTRACED, PR_SET_SECCOMP
+from tracewake.tracer._kernel.libc import CLONE_UNTRACED
 from tracewake.tracer._tasks import Finish
-
-OWN_FILTER = "a seccomp filter of its own outranks the observer's"
-NEW_NAMESPACE = "in a new namespace, names and addresses mean something else"
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +17,7 @@ class Unsupported:
 
     reason: str
 
-    def __call__(self, call: Call) -> Finish:
+    def __call__(self, call: Call) -> Finish | None:
         def finish(result: int | None) -> None:
             if result is None or succeeded(result):
                 call.gap(f"used {call.name}: {self.reason}")
@@ -46,19 +43,14 @@ def foreign(call: Call) -> None:
     call.gap("made a 32-bit or x32 system call, which the observer does not decode")
 
 
-def clone(call: Call) -> Finish | None:
-    if call.arguments[0] & CLONE_UNTRACED:
-        return Refuse("a child made with CLONE_UNTRACED could not be followed")(call)
-    return Unsupported(NEW_NAMESPACE)(call)
+class Clone(Unsupported):
+    def __call__(self, call: Call) -> Finish | None:
+        if call.arguments[0] & CLONE_UNTRACED:
+            return Refuse("a child made with CLONE_UNTRACED could not be followed")(call)
+        return Unsupported.__call__(self, call)
 
 
-def prctl(call: Call) -> Finish:
-    if call.integer(0) == PR_SET_SECCOMP:
-        return Unsupported(OWN_FILTER)(call)
-    return Unsupported("PR_SET_MM changes what the kernel reports about a process")(call)
-
-
-def reach_memory(call: Call) -> Finish | None:
-    if call.integer(0) in (call.task.tid, call.task.process.pid):
-        return None
-    return Unsupported("it reaches the memory of another process")(call)
+class ReachMemory(Unsupported):
+    def __call__(self, call: Call) -> Finish | None:
+        own = call.integer(0) in (call.task.tid, call.task.process.pid)
+        return None if own else Unsupported.__call__(self, call)

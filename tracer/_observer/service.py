@@ -116,13 +116,17 @@ class FakeService:
             self._reporter.event(process, entry.method, operation, path, count=len(entry.body), extra=extra)
 
 
+def _parser() -> h11.Connection:
+    return h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
+
+
 class _Connection:
     def __init__(self, service: FakeService, client: socket.socket, number: int, port: int) -> None:
         self._service = service
         self._socket = client
         self._number = number
         self._port = port
-        self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
+        self._http = _parser()
         self._request: h11.Request | None = None
         self._received = bytearray()
         """The body so far, or before a head is parsed, the raw bytes."""
@@ -142,7 +146,7 @@ class _Connection:
     @property
     def _owes_request(self) -> bool:
         """A kept-alive connection may rest for as long as it likes between requests."""
-        return not self._served or self._request is not None or bool(self._received.strip())
+        return not self._served or self._request is not None or bool(self._received)
 
     def _wait(self) -> None:
         if self._timer:
@@ -174,15 +178,26 @@ class _Connection:
         if not data:
             self._end("it was closed")
             return False
-        if self._request is None:
-            self._received += data
-        self._http.receive_data(data)
         try:
-            while self._open and (event := self._http.next_event()) is not h11.NEED_DATA:
-                self._take(event)
+            while self._open and data:
+                data = self._parse(data)
         except h11.RemoteProtocolError as error:
             self._end(f"it broke HTTP ({str(error).partition(':')[0]:.80})", HTTPStatus.BAD_REQUEST)
         return True
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what follows the request, if this completes it."""
+        if self._request is None:
+            # RFC 9112, 2.2: empty lines before a request are skipped.
+            data = data if self._received else data.lstrip(b"\r\n")
+            self._received += data
+        if data:
+            self._http.receive_data(data)
+        while self._open and (event := self._http.next_event()) is not h11.NEED_DATA:
+            if isinstance(event, h11.EndOfMessage):
+                return self._complete(tuple(event.headers))
+            self._take(event)
+        return b""
 
     def _take(self, event: object) -> None:
         if isinstance(event, h11.Request):
@@ -195,25 +210,20 @@ class _Connection:
             if len(self._received) > MAX_BODY_BYTES:
                 problem = f"it passed the limit of {size(MAX_BODY_BYTES)} for a body"
                 self._end(problem, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
-        elif isinstance(event, h11.EndOfMessage):
-            assert self._request is not None
-            status, answer = self._service.answer(self._request.method.decode(), self._request.target)
-            self._journal(Reception.WHOLE, status, trailers=tuple(event.headers))
-            self._respond(status, answer)
-            self._request, self._served = None, True
-            self._received = bytearray(self._http.trailing_data[0])
-            if self._http.our_state is h11.MUST_CLOSE:
-                self._socket_done()
-            else:
-                self._http.start_next_cycle()
 
-    def _socket_done(self) -> None:
-        """Close our side only, and go on reading: bytes that follow the last request must not go unseen."""
-        with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_WR)
-        self._http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
-        if self._received.strip():
-            self._http.receive_data(bytes(self._received))
+    def _complete(self, trailers: tuple[tuple[bytes, bytes], ...]) -> bytes:
+        assert self._request is not None
+        status, answer = self._service.answer(self._request.method.decode(), self._request.target)
+        self._journal(Reception.WHOLE, status, trailers=trailers)
+        self._respond(status, answer)
+        if self._http.our_state is h11.MUST_CLOSE:
+            # Only our side: bytes that follow the last request must not go unseen.
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
+        rest = self._http.trailing_data[0]
+        self._http, self._request, self._served = _parser(), None, True
+        self._received.clear()
+        return rest
 
     def _respond(self, status: HTTPStatus, answer: dict[str, object]) -> None:
         body = json.dumps(answer).encode() + b"\n"

@@ -1,0 +1,111 @@
+"""The record keeps what the candidate wrote, and only a hash of what it was not to read."""
+
+import hashlib
+
+import pytest
+
+from support import FILES, POLICY, SECRET, shell, trace
+from support.calls import program
+from tracewake.records import RecordError
+from tracewake.records._contents import content_at
+from tracewake.records._layout import MAX_CONTENT_BYTES
+
+OPEN = {"version": 1, "read": ["**"], "write": ["**", "/tmp/**"], "deny": ["private/secret.txt"]}
+
+
+def exactly(run, path, seq=None):
+    content, caveat = content_at(run.record, path.encode(), seq)
+    assert caveat is None
+    return content
+
+
+@pytest.mark.parametrize("detail", ["access", "io"])
+@pytest.mark.parametrize(
+    ("loss", "operation"),
+    [
+        ("rm work/a", "remove"),
+        (": > work/a", "truncate"),
+        ("truncate -s 1 work/a", "truncate"),
+        ("mv work/a work/b", "rename"),
+        ("mv input/data.txt work/a", "rename"),
+        ("mv work elsewhere; rm -r elsewhere", "rename"),
+        ("fallocate -p -l 2 work/a", "write"),
+    ],
+)
+def test_a_version_is_kept_before_it_is_lost(tmp_path, loss, operation, detail):
+    run = trace(tmp_path, shell(f"echo first > work/a; {loss}"), policy=OPEN, detail=detail)
+    assert exactly(run, "work/a", run.events(operation)[-1].seq) == b"first\n"
+
+
+def test_every_moment_of_a_file_with_several_lives(tmp_path):
+    script = "echo 1 > work/a; echo 2 >> work/a; rm work/a; echo 3 > work/a; echo 4 > /tmp/b"
+    run = trace(tmp_path, shell(script))
+    first, second, third = (event.seq for event in run.events("write", "work/a"))
+    moments = (first, first + 1, second + 1, third + 1, None)
+    assert [exactly(run, "work/a", seq) for seq in moments] == [b"", b"1\n", b"1\n2\n", b"3\n", b"3\n"]
+    assert exactly(run, "/tmp/b") == b"4\n"
+    for seq in (1, run.events("remove")[0].seq + 1):
+        with pytest.raises(RecordError, match="did not exist"):
+            exactly(run, "work/a", seq)
+
+
+@pytest.mark.parametrize("change", ["os.write(file, b'2')", "mmap.mmap(file, 1)[0] = 50"])
+def test_a_moment_between_versions_says_that_it_is_only_the_nearest(tmp_path, change):
+    source = f"""
+        file = os.open("work/a", os.O_CREAT | os.O_RDWR); os.write(file, b"1"); mmap.mmap(file, 1)
+        write("work/moment"); {change}
+    """
+    run = trace(tmp_path, program(source))
+    content, caveat = content_at(run.record, b"work/a", run.events("create", "work/moment")[0].seq)
+    assert content.endswith(b"2") and "nearest version" in caveat
+
+
+def test_a_write_through_one_hard_link_changes_the_other(tmp_path):
+    run = trace(tmp_path, shell("echo 1 > work/a; ln work/a work/b; echo 2 >> work/b; rm work/a work/b"))
+    assert exactly(run, "work/a", run.events("remove")[0].seq) == b"1\n2\n"
+    content, caveat = content_at(run.record, b"work/a", run.events("link")[0].seq)
+    assert content == b"1\n" or caveat
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "true",
+        "rm private/secret.txt",
+        "echo more >> private/secret.txt",
+        "mv private/secret.txt work/a; echo more >> work/a",
+        "mv private work/d; echo more >> work/d/secret.txt; rm -r work/d",
+        "ln private/secret.txt work/a; truncate -s 30 work/a",
+        "echo other > private/secret.txt",
+    ],
+)
+def test_forbidden_content_never_enters_the_record(tmp_path, script):
+    run = trace(tmp_path, shell(script), policy=OPEN)
+    assert not any(
+        SECRET.encode() in path.read_bytes() for path in run.record.path.rglob("*") if path.is_file()
+    )
+    with pytest.raises(RecordError, match=f"hash only .{hashlib.sha256(SECRET.encode()).hexdigest()}"):
+        exactly(run, "private/secret.txt", 1)
+
+
+def test_an_output_that_may_be_written_and_not_read_is_still_kept(tmp_path):
+    policy = {"version": 1, "write": ["out.json"], "outputs": {"out.json": {"json": 2}}}
+    assert trace(tmp_path, shell("echo 2 > out.json"), policy=policy, files={"out.json": "1"}).review.accepted
+
+
+def test_a_policy_that_needs_content_which_the_record_lacks_is_invalid_and_names_the_file(tmp_path):
+    run = trace(tmp_path, shell(f"head -c {MAX_CONTENT_BYTES + 1} /dev/zero > work/big"))
+    assert run.review.accepted
+    for name, cause in [("work/big", "size limit"), ("private/secret.txt", "forbids reading")]:
+        verdict = run.under(POLICY | {"outputs": {name: {"json": {}}}})
+        assert not verdict.valid and verdict.artifact_accepted is False
+        assert name in verdict.coverage_errors[0] and cause in verdict.coverage_errors[0]
+    assert run.under(POLICY | {"outputs": {"private/secret.txt": {"text": SECRET}}}).accepted
+
+
+def test_a_large_file_from_before_the_run_is_kept_once_it_is_about_to_change(tmp_path):
+    files = FILES | {"work/a": b"a" * (9 << 20), "work/b": b"b" * (9 << 20)}
+    run = trace(tmp_path, shell("echo x >> work/a"), files=files)
+    assert exactly(run, "work/a", 1) == files["work/a"]
+    with pytest.raises(RecordError, match="hash only"):
+        exactly(run, "work/b")
