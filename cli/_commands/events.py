@@ -13,16 +13,29 @@ if TYPE_CHECKING:
 
 @click.command("events")
 @options.record
+@click.option(
+    "--filter",
+    "expression",
+    metavar="EXPR",
+    default="",
+    help="Only the events that match: text, op:write, path:public/**, pid:7, step:2, seq:10..20, "
+    "program:, call:, errno:, violations, failed and noise, joined with and, or, not and ( ).",
+)
 @options.other_policy
 @options.as_json
-def command(record: Record, policy: "Policy | None", as_json: bool) -> None:
+def command(record: Record, expression: str, policy: "Policy | None", as_json: bool) -> None:
     """List a record's events, one to a line."""
+    from tracewake.policy._filter import parse_filter
     from tracewake.policy._judge import Judge
     from tracewake.policy._words import sentence
 
     judge = Judge(record, policy)
+    matches = parse_filter(expression, judge.rules.places)
     for event in record.events:
-        permitted = judge.ruling(event).permitted
+        ruling = judge.ruling(event)
+        if not matches(event, ruling):
+            continue
+        permitted = ruling.permitted
         if as_json:
             line = json.dumps(event.to_json() | {"permitted": permitted})
         else:

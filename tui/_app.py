@@ -1,0 +1,119 @@
+"""The app: its themes, its help and palette, and the first screen."""
+
+import os
+import sys
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, ClassVar
+
+from textual.app import App, SystemCommand
+from textual.binding import Binding, BindingType
+from textual.screen import Screen
+from textual.theme import Theme
+
+from tracewake.records import TracewakeError
+from tracewake.tui._screens.help import Help, described
+
+DARK = Theme(
+    "tracewake-dark",
+    primary="#4c9fe6",
+    accent="#b68cf2",
+    success="#4cbf7a",
+    warning="#e0a93b",
+    error="#f2555a",
+    foreground="#dde3ea",
+    background="#11151c",
+    surface="#181e27",
+    panel="#222a36",
+    variables={"footer-key-foreground": "#7dbcf2"},
+)
+LIGHT = Theme(
+    "tracewake-light",
+    primary="#1f7ae0",
+    accent="#8b4fe0",
+    success="#1a9e50",
+    warning="#c98500",
+    error="#f0242e",
+    foreground="#171c24",
+    background="#fcfcfa",
+    surface="#f1f2f2",
+    panel="#e3e7ec",
+    dark=False,
+    variables={"footer-key-foreground": "#14589f"},
+)
+_SWITCH_SECONDS = 0.001
+
+
+class TracewakeApp(App[None]):
+    TITLE = "Tracewake"
+    CSS_PATH = "tracewake.tcss"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (32, "-tall")]  # noqa: RUF012
+    HELP_TITLE = "Anywhere"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("question_mark", "help", "help", show=False),
+        Binding("t", "toggle_theme", "theme", show=False, tooltip="Switch between light and dark"),
+        Binding(
+            "ctrl+p", "command_palette", "palette", show=False, tooltip="The command palette", priority=True
+        ),
+        Binding("ctrl+c", "quit", "quit", show=False, tooltip="Close this screen"),
+    ]
+
+    def __init__(self, first: Screen[Any]) -> None:
+        super().__init__()
+        self._first = first
+        for theme in (DARK, LIGHT):
+            self.register_theme(theme)
+        self.theme = (LIGHT if _wants_light() else DARK).name
+
+    def on_mount(self) -> None:
+        self.push_screen(self._first)
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        commands: dict[str, SystemCommand] = {}
+        for _, bindings in (*described(type(screen)), *described(type(self))):
+            for binding in bindings:
+                title, key = binding.tooltip or binding.description, Binding(binding.key, binding.action)
+                if title and binding.key in screen.active_bindings and binding.action != "command_palette":
+                    run = partial(self.run_action, binding.action, screen.active_bindings[binding.key].node)
+                    commands.setdefault(title, SystemCommand(title, f"key: {self.get_key_display(key)}", run))
+        return commands.values()
+
+    def action_help(self) -> None:
+        self.push_screen(Help(self.screen))
+
+    def action_toggle_theme(self) -> None:
+        self.theme = (LIGHT if self.current_theme.dark else DARK).name
+
+    async def action_quit(self) -> None:
+        """A screen may have something to ask first, as when a run is paused."""
+        if close := getattr(self.screen, "action_close", None):
+            close()
+        elif len(self.screen_stack) > 2 and self.screen.is_modal:
+            self.screen.dismiss()
+        else:
+            self.exit()
+
+
+def require_terminal(instead: str) -> None:
+    """Raises unless there is someone to press keys. Textual draws on standard error."""
+    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)) or (
+        os.environ.get("TERM") == "dumb"
+    ):
+        raise TracewakeError(f"this needs a terminal; without one, use: {instead}")
+
+
+def show(screen: Screen[Any]) -> None:
+    """Run the app on this screen until it is closed."""
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    app = TracewakeApp(screen)
+    app.run()
+    if app.return_code:
+        raise TracewakeError("the viewer failed")
+
+
+def _wants_light() -> bool:
+    if chosen := os.environ.get("TRACEWAKE_THEME"):
+        return chosen == "light"
+    # Some terminals give their colours here, the background last: 7 and 15 are the two whites.
+    return os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")

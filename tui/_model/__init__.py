@@ -1,0 +1,1 @@
+"""What the screens show, with no widget in it."""

@@ -1,0 +1,64 @@
+"""A reviewer's bookmarks and notes. They lie beside the record, since all that is inside it is sealed."""
+
+import os
+import secrets
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from tracewake.records import Record, TracewakeError
+from tracewake.records._layout import MAX_DOCUMENT_BYTES
+from tracewake.records._store import Folder, read_whole
+from tracewake.records._text import printable
+
+SUFFIX = ".notes.json"
+MAX_NOTE_LENGTH = 2000
+
+
+class _Stored(msgspec.Struct, frozen=True):
+    version: Literal[1]
+    run_id: str
+    notes: dict[int, str]
+    """By event number. A bookmark is an empty note."""
+
+
+class Notes:
+    def __init__(self, record: Record) -> None:
+        self.path = Path(f"{record.path.resolve()}{SUFFIX}")
+        self.by_event: dict[int, str] = {}
+        self.problem: str | None = None
+        self._run_id = printable(record.header.run_id)
+        try:
+            self.by_event = self._read()
+        except TracewakeError as error:
+            self.problem = str(error)
+
+    def set(self, seq: int, text: str | None) -> None:
+        """None takes the bookmark away. A file that cannot be read is never overwritten."""
+        notes = self._read()  # Another viewer may have added to it.
+        if text is None:
+            notes.pop(seq, None)
+        else:
+            notes[seq] = printable(text)
+        stored = msgspec.json.encode(_Stored(1, self._run_id, dict(sorted(notes.items()))))
+        fresh = self.path.with_name(f".notes-{secrets.token_hex(4)}")
+        try:
+            fresh.write_bytes(msgspec.json.format(stored) + b"\n")
+            os.replace(fresh, self.path)
+        except OSError as error:
+            with suppress(OSError):
+                fresh.unlink()
+            raise TracewakeError(f"cannot write {self.path}: {error.strerror}") from error
+        self.by_event = notes
+
+    def _read(self) -> dict[int, str]:
+        try:
+            source = read_whole(Folder(self.path.parent), self.path.name, MAX_DOCUMENT_BYTES)
+            stored = None if source is None else msgspec.json.decode(source, type=_Stored)
+        except (TracewakeError, msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise TracewakeError(f"cannot read the notes in {self.path}: {error}") from error
+        if stored and stored.run_id != self._run_id:
+            raise TracewakeError(f"the notes in {self.path} are about another run; move them away")
+        return stored.notes if stored else {}

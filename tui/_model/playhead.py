@@ -1,0 +1,163 @@
+"""The cursor in one record, and all else that its widgets share."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
+
+from tracewake.policy import Policy
+from tracewake.policy._rules import Ruling
+from tracewake.policy._verdict import Layer
+from tracewake.records import Event, Record, open_record
+from tracewake.tui._model.background import Background
+from tracewake.tui._model.notes import Notes
+from tracewake.tui._model.selection import Selection, nearest
+from tracewake.tui._model.session import Session
+
+SPEEDS = (0.5, 1, 2, 4, 8, 16, 64, 256, 1024)
+"""Events a second."""
+
+
+def next_of(numbers: Sequence[int], seq: int, direction: int) -> int | None:
+    """In a sorted list, the first number after `seq` or the last one before it."""
+    index = bisect_right(numbers, seq) if direction > 0 else bisect_left(numbers, seq) - 1
+    return numbers[index] if 0 <= index < len(numbers) else None
+
+
+class Playhead:
+    """Use it from the UI's thread. After setting an attribute, call `changed`."""
+
+    def __init__(self, record: Record) -> None:
+        self.session = Session(record)
+        self.baseline: Session | None = None
+        """The record under its own policy, while `session` judges it under another."""
+        self.policy_name = ""
+        self.notes = Notes(record)
+        self.seq = min(1, self.session.total)
+        """The screen shows the moment just after this event."""
+        self.folded = True
+        self.filter: Selection | None = None
+        self.search: Selection | None = None
+        self.concealed: set[Layer] = set()
+        """Layers whose verdicts are kept from view, as when a class is to predict them."""
+        self.layer: Layer | None = None
+        """The pane whose reasons are shown."""
+        self.following = False
+        self.seen = 0
+        """The last event that there was when the tail was last in view."""
+        self.playing = False
+        self.speed: float = 4
+        self.listeners: list[Callable[[], None]] = []
+        self._revisions: tuple[int, ...] = ()
+
+    @property
+    def record(self) -> Record:
+        return self.session.record
+
+    @property
+    def event(self) -> Event | None:
+        return self.record.event(self.seq)
+
+    @property
+    def shows_rulings(self) -> bool:
+        return Layer.BEHAVIOR not in self.concealed
+
+    @property
+    def violating(self) -> Sequence[int]:
+        return self.session.violating if self.shows_rulings else ()
+
+    def ruling(self, event: Event) -> Ruling:
+        ruling = self.session.ruling(event)
+        return ruling if self.shows_rulings else Ruling(noise=ruling.noise)
+
+    def go(self, seq: int) -> None:
+        Background.give_way()
+        self.follow(False)
+        self.seq, self.layer = self._within(seq), None
+        self.changed()
+
+    def follow(self, following: bool) -> None:
+        if self.following:
+            self.seen = self.session.total
+        self.following = following
+
+    def changed(self) -> None:
+        for listener in self.listeners:
+            listener()
+
+    def poll(self) -> None:
+        """Show what the background threads have found since the last call."""
+        session = self.session
+        revisions = tuple(work.revision for work in self._background())
+        if revisions != self._revisions:
+            self._revisions = revisions
+            # Damage is found by reading, so a record can also get shorter.
+            self.seq = self._within(session.files.fed if self.following else self.seq)
+            self.changed()
+
+    def neighbour(self, seq: int, direction: int) -> int | None:
+        """The next event in the list. The one under the cursor is always in it."""
+        found = self._listed(seq, direction)
+        if (self.seq - seq) * direction > 0 and (found is None or (found - self.seq) * direction > 0):
+            return self.seq
+        return found
+
+    def step(self, count: int) -> bool:
+        """Move by this many listed events. False if there was none to move to."""
+        seq = self.seq
+        for _ in range(abs(count)):
+            seq = self._listed(seq, 1 if count > 0 else -1) or seq
+        moved = seq != self.seq
+        self.go(seq)
+        return moved
+
+    def set_filter(self, source: str) -> None:
+        """Raises FilterError, and then changes nothing."""
+        self.filter = self._select(self.filter, source, None)
+        self.set_search(self.search.source if self.search else "")
+
+    def set_search(self, source: str) -> None:
+        self.search = self._select(self.search, source, self.filter)
+        self.changed()
+
+    def rejudge(self, policy: Policy | None, name: str = "") -> None:
+        """Judge under another policy, or with None under the record's own again."""
+        own = self.baseline or self.session
+        other = None if policy is None else Session(open_record(own.record.path), policy)
+        if self.baseline:
+            self.session.stop()
+        self.session, self.baseline, self.policy_name = other or own, own if other else None, name
+        self.session.start()
+        self._revisions = ()
+        self.set_filter(self.filter.source if self.filter else "")
+
+    def close(self) -> None:
+        self.listeners.clear()
+        for work in self._background():
+            work.stop()
+
+    def _background(self) -> list[Background]:
+        return [work for work in (self.session, self.baseline, self.filter, self.search) if work]
+
+    def _select(self, old: Selection | None, source: str, within: Selection | None) -> Selection | None:
+        new = Selection(self.session, source.strip(), within) if source.strip() else None
+        if old:
+            old.stop()
+        if new:
+            new.start()
+        self._revisions = ()
+        return new
+
+    def _within(self, seq: int) -> int:
+        return min(max(seq, 1), self.session.total)
+
+    def _listed(self, seq: int, direction: int) -> int | None:
+        if self.filter:
+            return nearest(self.filter.matches, seq, direction)
+        session, adjacent = self.session, seq + direction
+        if not 1 <= adjacent <= session.total:
+            return None
+        indexed = session.indexed
+        if not self.folded or adjacent > indexed:
+            return adjacent
+        # What is not indexed yet is listed, and so is the last event, where the final verdicts show.
+        last = min(indexed + 1, session.total) if direction > 0 else None
+        return nearest(session.notable, seq, direction) or last

@@ -1,0 +1,80 @@
+"""Who started whom."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tracewake.records import Event, Operation
+
+_MAX_INDENT = 12
+
+
+@dataclass(eq=False, slots=True)
+class Process:
+    pid: int
+    first: int
+    """The event that started it, or else its own first."""
+    program: bytes
+    parent: "Process | None" = None
+    runs: list[int] = field(default_factory=list)
+    """The events at which it ran a program."""
+    last: int | None = None
+    """Its `exit` event."""
+    children: list["Process"] = field(default_factory=list)
+
+
+class Processes:
+    def __init__(self) -> None:
+        self._roots: list[Process] = []
+        self._by_pid: dict[int, list[Process]] = {}
+        self._alive: dict[int, Process] = {}
+        self._count = 0
+        self._tree: list[tuple[str, Process]] = []
+        self._rows: dict[Process, int] = {}
+
+    def feed(self, events: Iterable[Event]) -> None:
+        for event in events:
+            process = self._alive.get(event.pid) or self._first_seen(event)
+            if process is None:
+                continue
+            operation = event.operation
+            if operation is Operation.SPAWN and event.extra.child:
+                self._add(Process(event.extra.child, event.seq, event.program, process))
+            elif operation is Operation.EXECUTE and event.completed and not event.extra.interpreter:
+                process.runs.append(event.seq)
+            elif operation is Operation.EXIT:
+                process.last = event.seq
+                del self._alive[event.pid]
+
+    def tree(self) -> list[tuple[str, Process]]:
+        """Each process below its parent, with the branches to draw before it."""
+        if len(self._tree) < self._count:
+            tree = []
+            waiting = [("", "", root) for root in reversed(self._roots)]
+            while waiting:
+                branch, below, process = waiting.pop()
+                tree.append((branch, process))
+                below = below[-2 * _MAX_INDENT :]
+                for number, child in enumerate(reversed(process.children)):
+                    own, under = ("├ ", "│ ") if number else ("└ ", "  ")
+                    waiting.append((below + own, below + under, child))
+            self._tree, self._rows = tree, {process: row for row, (_, process) in enumerate(tree)}
+        return self._tree
+
+    def row_of(self, event: Event) -> int | None:
+        """The place in `tree` of the process behind an event. A number can be used again."""
+        self.tree()
+        known = [process for process in self._by_pid.get(event.pid, ()) if process.first <= event.seq]
+        return self._rows.get(known[-1]) if known else None
+
+    def _first_seen(self, event: Event) -> Process | None:
+        # The service can report on a process that has gone, and the observer's own events have no process.
+        if not event.pid or event.extra.journal is not None or event.operation is Operation.GAP:
+            return None
+        return self._add(Process(event.pid, event.seq, event.program))
+
+    def _add(self, process: Process) -> Process:
+        (process.parent.children if process.parent else self._roots).append(process)
+        self._by_pid.setdefault(process.pid, []).append(process)
+        self._alive[process.pid] = process
+        self._count += 1
+        return process

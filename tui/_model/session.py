@@ -1,0 +1,122 @@
+"""One record under one policy, judged and indexed in the background."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from tracewake.policy import Policy
+from tracewake.policy._document import builtin_policy
+from tracewake.policy._judge import Judge
+from tracewake.policy._rules import Ruling
+from tracewake.policy._verdict import Layer, Reason, State, Verdict
+from tracewake.policy._words import command_line
+from tracewake.records import Event, Record, TracewakeError
+from tracewake.records._model import Mark, MarkKind
+from tracewake.records._text import printable
+from tracewake.tui._model.background import POLL_SECONDS, SLICE, Background
+from tracewake.tui._model.files import Files
+from tracewake.tui._model.processes import Processes
+
+
+class Session(Background):
+    """Only its own thread writes, and only by appending, so the UI's thread reads with no lock."""
+
+    def __init__(self, record: Record, policy: Policy | None = None) -> None:
+        super().__init__()
+        self.record = record
+        self.live = record.growing
+        """It was still growing when it was opened."""
+        self._unjudged: str | None = None
+        try:
+            self.judge = Judge(record, policy)
+        except TracewakeError as error:
+            self._unjudged = self.failure = str(error)
+            self.judge = Judge(record, builtin_policy())
+        self.files = Files(record)
+        self.processes = Processes()
+        self.marks: list[Mark] = []
+        self.steps: list[Mark] = []
+        self.notable = bytearray(1)
+        """At each event's number, 1 unless it is noise. It reaches as far as `indexed`."""
+        self.noise = 0
+        self.ending: str | None = None
+        """Why the record stops short, if it does."""
+        self._take_marks()
+
+    @property
+    def total(self) -> int:
+        return len(self.record.events)
+
+    @property
+    def indexed(self) -> int:
+        return len(self.notable) - 1
+
+    @property
+    def violating(self) -> Sequence[int]:
+        return () if self._unjudged else self.judge.violating
+
+    @property
+    def title(self) -> str:
+        command = command_line(self.steps[0].argv) if self.steps else ""
+        return printable(self.record.header.title) or command or printable(self.record.path.name)
+
+    def ruling(self, event: Event) -> Ruling:
+        ruling = self.judge.ruling(event)
+        return Ruling(noise=ruling.noise) if self._unjudged else ruling
+
+    def verdicts(self, seq: int) -> dict[Layer, Verdict] | None:
+        """The layers once event `seq` has happened, or None while that is still being checked."""
+        if self.failure:
+            return dict.fromkeys(Layer, Verdict(State.INVALID, (Reason(self.failure),)))
+        if self.done or (self.live and seq <= self.indexed):
+            return self.judge.verdicts(seq)
+        return None
+
+    def final(self) -> dict[Layer, Verdict] | None:
+        return self.verdicts(max(self.total, self.judge.judged)) if self.done else None
+
+    def step_at(self, seq: int) -> int:
+        """How many steps have started by this event."""
+        return bisect_right(self.steps, seq, key=lambda mark: mark.seq)
+
+    def _work(self) -> None:
+        while True:
+            self.record.refresh()
+            growing = self.record.growing
+            self._take_marks()
+            for batch in self.record.events.batches(self.indexed):
+                for start in range(0, len(batch), SLICE):
+                    if not self._go_on():
+                        raise TracewakeError("checking was stopped")
+                    self._take(batch[start : start + SLICE])
+                self.files.feed(batch, self.indexed, () if self._unjudged else self.judge.violations)
+                self.revision += 1
+            if not growing:
+                break
+            if not self.indexed:
+                self.files.feed((), 0, ())
+            self.revision += 1
+            if self._stopped.wait(POLL_SECONDS):
+                raise TracewakeError("checking was stopped")
+        self.files.feed((), self.indexed, ())
+        self.judge.finish()
+        self.ending = _ending(self.record)
+
+    def _take(self, events: Sequence[Event]) -> None:
+        self.judge.feed(events)
+        self.processes.feed(events)
+        ruling = self.judge.ruling
+        notable = bytes([not ruling(event).noise for event in events])
+        self.noise += notable.count(0)
+        self.notable.extend(notable)
+
+    def _take_marks(self) -> None:
+        for batch in self.record.marks.batches(len(self.marks)):
+            self.marks.extend(batch)
+            self.steps.extend([mark for mark in batch if mark.kind is MarkKind.STEP_STARTED])
+
+
+def _ending(record: Record) -> str | None:
+    where = f"It ends after event {len(record.events):,}"
+    if damage := record.damage():
+        return f"Damaged record. {where}: {printable(damage[0])}"
+    return None if record.finished else f"The run was interrupted. {where}."

@@ -1,0 +1,1 @@
+"""The screens, which lay out the widgets and bind the keys."""

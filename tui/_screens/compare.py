@@ -1,0 +1,117 @@
+"""Two records side by side."""
+
+from typing import ClassVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.widgets import Footer
+
+from tracewake.records import Event, Record
+from tracewake.tui._model.deeds import Deeds
+from tracewake.tui._model.playhead import Playhead
+from tracewake.tui._screens.player import PlayerScreen, hidden
+from tracewake.tui._views.events import EventsView
+from tracewake.tui._widgets.bars import StatusBar, TitleBar
+from tracewake.tui._widgets.detail import Detail
+from tracewake.tui._widgets.follower import Follower
+from tracewake.tui._widgets.panes import Panes
+from tracewake.tui._widgets.timeline import Timeline
+
+
+class ComparedEvents(EventsView):
+    def __init__(self, playhead: Playhead, own: Deeds, other: Deeds) -> None:
+        super().__init__(playhead)
+        self.deeds, self.other = own, other
+
+    def remark(self, event: Event) -> str:
+        return "≠" if self.deeds.is_missing_from(self.other, event) else ""
+
+
+class Side(Vertical):
+    """One record in a column."""
+
+    def __init__(self, events_view: EventsView) -> None:
+        super().__init__()
+        self.events_view = events_view
+        self.playhead = events_view.playhead
+
+    def compose(self) -> ComposeResult:
+        yield TitleBar(self.playhead)
+        yield Panes(self.playhead)
+        yield Timeline(self.playhead)
+        yield self.events_view
+        detail = Detail(self.playhead, self.events_view.details)
+        detail.can_focus = False
+        yield detail
+        yield StatusBar(self.playhead)
+
+    def on_mouse_down(self) -> None:
+        self.screen.set_focus(self.events_view)
+
+
+class CompareScreen(PlayerScreen):
+    """Each side has a cursor of its own, which starts at the end, where the verdicts are final."""
+
+    AUTO_FOCUS = "ComparedEvents"
+    HELP_TITLE = "Comparing"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("x", "difference(1)", "difference", tooltip="Next thing that only this run did (≠)"),
+        hidden("X", "difference(-1)", "Previous thing that only this run did"),
+        hidden("tab,h,l,left,right", "app.focus_next", "The other side"),
+    ]
+
+    def __init__(self, left: Record, right: Record) -> None:
+        super().__init__(Playhead(left), Playhead(right))
+        one, other = self._deeds = [Deeds(playhead.session) for playhead in self.playheads]
+        self._lists = (
+            ComparedEvents(self.playheads[0], one, other),
+            ComparedEvents(self.playheads[1], other, one),
+        )
+        self._compared = False
+        for playhead in self.playheads:
+            playhead.seq = playhead.session.total
+
+    def compose(self) -> ComposeResult:
+        yield Horizontal(*map(Side, self._lists), id="body")
+        yield from self.compose_caption()
+        yield Footer(compact=True, show_command_palette=False)
+
+    def compose_caption(self) -> ComposeResult:
+        """Widgets to put below the two sides, across the screen."""
+        return ()
+
+    def on_mount(self) -> None:
+        for deeds in self._deeds:
+            self.call_after_refresh(deeds.start)
+
+    def on_unmount(self) -> None:
+        for deeds in self._deeds:
+            deeds.stop()
+
+    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
+        if isinstance(event.widget, Follower) and event.widget.playhead is not self.playhead:
+            self.playhead.playing = False
+            self.playhead.changed()
+            self.playhead = event.widget.playhead
+
+    def tick(self) -> None:
+        super().tick()
+        if not self._compared and all(deeds.done for deeds in self._deeds):
+            self._compared = True
+            for playhead in self.playheads:
+                playhead.changed()
+
+    def action_difference(self, direction: int) -> None:
+        shown = self._lists[self.playheads.index(self.playhead)]
+        if not self._compared:
+            self._wait(lambda: self.action_difference(direction))
+        elif problem := shown.deeds.failure or shown.other.failure:
+            self.say(problem, trouble=True)
+        elif not (only := shown.deeds.missing_from(shown.other)):
+            self.say("This run did nothing that the other did not.")
+        elif direction > 0 and self.playhead.seq >= only[-1]:
+            self.playhead.go(only[0])
+        else:
+            self.go_to_next(only, direction, "difference")

@@ -1,0 +1,80 @@
+"""The help, which like the command palette is made from the key bindings themselves."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import VerticalScroll
+from textual.content import Content
+from textual.screen import ModalScreen, Screen
+from textual.widgets import Static
+
+from tracewake.tui._widgets import look
+
+_LEGENDS = {
+    "Filter and search": {
+        "text": "In a path, program, operation or command line",
+        "op:write": "Also op:read,write and op:open_*",
+        "path:public/**": "A pattern, as in the policy",
+        "pid:7 step:2": "Also seq:10..20, program:, call: and errno:",
+        "violations": "Also failed and noise",
+        "and or not ( )": "A space means and. Quotes keep text together",
+    },
+    "Signs": {
+        "✓ ✗ !": "Accepted, rejected, invalid evidence",
+        "… –": "Pending, not asked",
+        "◆": "A bookmark or a note",
+        look.BAR: "The candidate's own text follows",
+    },
+}
+
+
+def described(kind: type) -> Iterator[tuple[str, list[Binding]]]:
+    """The bindings of a class and of its bases that are Tracewake's own, under a title for each."""
+    for base in kind.__mro__:
+        if base.__module__.startswith("tracewake."):
+            bindings = list(Binding.make_bindings(vars(base).get("BINDINGS", ())))
+            if bindings:
+                yield vars(base).get("HELP_TITLE", "This screen"), bindings
+
+
+class Help(ModalScreen[None]):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,q,question_mark", "dismiss", "close"),
+        Binding("j", "scroll(1)", "down"),
+        Binding("k", "scroll(-1)", "up"),
+    ]
+
+    def __init__(self, about: Screen[Any]) -> None:
+        super().__init__()
+        self._kinds = [type(about), *(type(widget) for widget in about.query("*")), type(about.app)]
+
+    def compose(self) -> ComposeResult:
+        with VerticalScroll(classes="dialog") as box:
+            box.border_title, box.border_subtitle = "Help", "j/k scroll · esc closes"
+            yield Static(Content("\n").join(list(self._lines())[1:]))
+
+    def action_scroll(self, lines: int) -> None:
+        self.query_one(VerticalScroll).scroll_relative(y=lines, animate=False)
+
+    def _lines(self) -> Iterator[Content]:
+        sections: dict[str, dict[str, list[str]]] = {}
+        taken = set()
+        for title, bindings in (section for kind in self._kinds for section in described(kind)):
+            for binding in bindings:
+                if (binding.key, binding.action) not in taken and (binding.tooltip or binding.description):
+                    taken.add((binding.key, binding.action))
+                    keys = sections.setdefault(title, {}).setdefault(
+                        binding.tooltip or binding.description, []
+                    )
+                    keys.append(self.app.get_key_display(Binding(binding.key, binding.action)))
+        for title, meanings in sections.items():
+            yield from _section(title, ((" ".join(keys), text) for text, keys in meanings.items()))
+        for title, legend in _LEGENDS.items():
+            yield from _section(title, legend.items())
+
+
+def _section(title: str, rows: Iterable[tuple[str, str]]) -> Iterator[Content]:
+    yield from look.heading(title)
+    yield from (Content.assemble((f" {keys:<16}", "bold"), text) for keys, text in rows)

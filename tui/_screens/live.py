@@ -1,0 +1,86 @@
+"""The replay screen on a run that is still going, with a brake on the real processes."""
+
+import asyncio
+from dataclasses import replace
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+
+from tracewake.records import Record, TracewakeError
+from tracewake.records._live import Request, send_request
+from tracewake.tui._screens.dialogs import Choice
+from tracewake.tui._screens.player import PlayerScreen, hidden
+from tracewake.tui._screens.replay import ReplayScreen
+from tracewake.tui._widgets.bars import halt
+
+_CROWDED_OUT = ("space", "slash", "J")
+"""Keys that give up their place in the footer, so that the brake's fit in 80 columns."""
+
+
+class LiveScreen(ReplayScreen):
+    HELP_TITLE = "The running command"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("p", "request('pause')", "pause", tooltip="Pause the real processes"),
+        Binding("a", "request('advance')", "advance", tooltip="Let them run to the next event"),
+        Binding("c", "request('continue')", "continue", tooltip="Let them run on"),
+        Binding("X", "kill", "kill", tooltip="Kill them"),
+        hidden("F", "follow", "Follow the newest event"),
+        *(
+            replace(binding, show=False)
+            for binding in Binding.make_bindings(PlayerScreen.BINDINGS)
+            if binding.key in _CROWDED_OUT
+        ),
+    ]
+
+    def __init__(self, record: Record) -> None:
+        super().__init__(record)
+        self.playhead.follow(True)
+        self._state: tuple[bool, str | None] = (record.growing, None)
+
+    def tick(self) -> None:
+        super().tick()
+        state = self.playhead.record.growing, halt(self.playhead.session)
+        if state != self._state:
+            self._state = state
+            self.refresh_bindings()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return self.playhead.record.growing or action not in ("request", "kill")
+
+    def action_follow(self) -> None:
+        self.playhead.go(self.playhead.session.total)
+        self.playhead.follow(True)
+
+    async def action_request(self, name: str) -> None:
+        if await self._send(Request(name)) and name != Request.PAUSE:
+            self.action_follow()
+
+    def action_kill(self) -> None:
+        async def answered(key: str | None) -> None:
+            if key:
+                await self.action_request(Request.KILL)
+
+        question = "Kill the command? Its evidence will be invalid."
+        self.app.push_screen(Choice(question, {"y": "kill it"}), answered)
+
+    def action_close(self) -> None:
+        close = super().action_close
+        requests = {"c": Request.CONTINUE, "k": Request.KILL}
+
+        async def answered(key: str | None) -> None:
+            if key and (key not in requests or await self._send(requests[key])):
+                self.app.call_later(close)
+
+        if halt(self.playhead.session):
+            answers = {"c": "continue it", "k": "kill it", "l": "leave it paused, to watch again later"}
+            self.app.push_screen(Choice("The run is paused. Before you go:", answers), answered)
+        else:
+            close()
+
+    async def _send(self, request: Request) -> bool:
+        try:
+            await asyncio.to_thread(send_request, self.playhead.record.header.run_id, request)
+        except TracewakeError as error:
+            self.say(str(error), trouble=True)
+            return False
+        return True

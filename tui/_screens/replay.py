@@ -1,0 +1,188 @@
+"""One record, step by step."""
+
+import json
+import os
+from typing import Any, ClassVar
+
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import BindingType
+from textual.containers import Horizontal, Vertical
+from textual.content import Content
+from textual.widgets import Footer
+
+from tracewake.policy import load_policy
+from tracewake.policy._verdict import Layer
+from tracewake.records import Record, TracewakeError
+from tracewake.records._text import printable
+from tracewake.tui._model.notes import MAX_NOTE_LENGTH
+from tracewake.tui._model.playhead import Playhead
+from tracewake.tui._screens.dialogs import Prompt
+from tracewake.tui._screens.player import PlayerScreen, hidden
+from tracewake.tui._views.events import EventsView
+from tracewake.tui._views.journal import JournalView
+from tracewake.tui._views.output import OutputView
+from tracewake.tui._views.processes import ProcessesView
+from tracewake.tui._views.workspace import WorkspaceView
+from tracewake.tui._widgets import look
+from tracewake.tui._widgets.bars import StatusBar, TitleBar
+from tracewake.tui._widgets.detail import Detail
+from tracewake.tui._widgets.panes import Panes
+from tracewake.tui._widgets.rows import Rows
+from tracewake.tui._widgets.timeline import Timeline
+
+_VIEWS = (EventsView, JournalView, ProcessesView, OutputView)
+
+
+class ReplayScreen(PlayerScreen):
+    """A subclass can add widgets with `compose_caption`, and keys with `BINDINGS`."""
+
+    AUTO_FOCUS = "EventsView"
+    HELP_TITLE = "Looking at the record"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        hidden("l,right", "view(1)", "Next view"),
+        hidden("h,left", "view(-1)", "Previous view"),
+        hidden("w", "workspace", "Go into the workspace, or back"),
+        hidden("d", "diff", "Show the diff of the current file"),
+        hidden("tab", "app.focus_next", "Next pane"),
+        hidden("z", "zoom", "Give this pane the whole width, or go back"),
+        hidden("y", "copy", "Copy the event as JSON"),
+        hidden("m", "bookmark", "Set or remove a bookmark"),
+        hidden("M", "note", "Write a note on the event", priority=True),
+        hidden("b", "marked(1)", "Next bookmark or note"),
+        hidden("B", "marked(-1)", "Previous bookmark or note"),
+        hidden("r", "rejudge", "Judge under another policy", priority=True),
+    ]
+
+    def __init__(self, record: Record) -> None:
+        super().__init__(Playhead(record))
+        self.views: list[Rows[Any]] = [view(self.playhead) for view in _VIEWS]
+        self.view = self.views[0]
+        self.workspace = WorkspaceView(self.playhead)
+        self.detail = Detail(self.playhead, self.view.details)
+        self.detail.border_title = "Detail"
+
+    def compose(self) -> ComposeResult:
+        yield TitleBar(self.playhead)
+        yield Panes(self.playhead)
+        yield Timeline(self.playhead)
+        with Horizontal(id="body"):
+            yield Vertical(*self.views, id="views")
+            yield Vertical(self.workspace, self.detail, id="side")
+        yield from self.compose_caption()
+        yield StatusBar(self.playhead)
+        yield Footer(compact=True, show_command_palette=False)
+
+    def compose_caption(self) -> ComposeResult:
+        """Widgets to put below the views, across the screen."""
+        return ()
+
+    def on_mount(self) -> None:
+        self._show_view(self.view)
+        if problem := self.playhead.notes.problem:
+            self.say(problem, trouble=True)
+
+    def on_descendant_focus(self, event: events.DescendantFocus) -> None:
+        if isinstance(event.widget, Rows) and self.detail.source != event.widget.details:
+            self.detail.source, self.playhead.layer = event.widget.details, None
+            self.playhead.changed()
+
+    def action_show(self, title: str) -> None:
+        """Bring up the view with this title."""
+        self._show_view(next(view for view in self.views if title == view.TITLE))
+        self.set_focus(self.view)
+
+    def action_view(self, direction: int) -> None:
+        self.action_show(self.views[(self.views.index(self.view) + direction) % len(self.views)].TITLE)
+
+    def action_workspace(self) -> None:
+        self._unzoom()
+        self.set_focus(self.view if self.focused is self.workspace else self.workspace)
+
+    def action_diff(self) -> None:
+        self.workspace.diff = True
+        self.action_workspace()
+
+    def action_zoom(self) -> None:
+        if not self._unzoom():
+            part = {self.workspace: "side", self.detail: "detail"}
+            self.add_class(
+                next((f"zoom-{name}" for pane, name in part.items() if pane.has_focus), "zoom-views")
+            )
+
+    def action_back(self) -> None:
+        if self._unzoom():
+            return
+        if self.focused in (self.workspace, self.detail):
+            self.set_focus(self.view)
+        else:
+            super().action_back()
+
+    def action_layer(self, name: str) -> None:
+        super().action_layer(name)
+        verdicts = self.playhead.session.verdicts(self.playhead.seq)
+        if verdicts and Layer(name) not in self.playhead.concealed:
+            self.workspace.choose(next((it.path for it in verdicts[Layer(name)].reasons if it.path), None))
+
+    def action_copy(self) -> None:
+        if event := self.playhead.event:
+            permitted = self.playhead.session.ruling(event).permitted
+            self.app.copy_to_clipboard(json.dumps(event.to_json() | {"permitted": permitted}))
+            self.say(f"Event {event.seq:,} was copied as JSON.")
+
+    def action_bookmark(self) -> None:
+        notes, seq = self.playhead.notes, self.playhead.seq
+        if notes.by_event.get(seq):
+            self.say("This event has a note. To remove it, press M and leave it empty.")
+        elif seq:
+            try:
+                notes.set(seq, None if seq in notes.by_event else "")
+            except TracewakeError as error:
+                self.say(str(error), trouble=True)
+            self.playhead.changed()
+
+    async def action_note(self) -> None:
+        notes, seq = self.playhead.notes, self.playhead.seq
+
+        def write(text: str) -> None:
+            if len(text) > MAX_NOTE_LENGTH:
+                raise TracewakeError(f"a note can have {MAX_NOTE_LENGTH:,} characters at most")
+            notes.set(seq, text.strip() or None)
+            self.playhead.changed()
+
+        hint = f"On event {seq:,}. It is kept beside the record, in {notes.path.name}"
+        if seq:
+            await self.app.push_screen(Prompt("note", hint, write, printable(notes.by_event.get(seq, ""))))
+
+    def action_marked(self, direction: int) -> None:
+        self.go_to_next(sorted(self.playhead.notes.by_event), direction, "bookmark")
+
+    async def action_rejudge(self) -> None:
+        def rejudge(text: str) -> None:
+            path = os.path.expanduser(text.strip())
+            if path and os.path.exists(path) and not os.path.isfile(path):
+                raise TracewakeError(f"{path} is not a plain file")
+            self.playhead.rejudge(load_policy(path) if path else None, os.path.basename(path))
+            self.playhead.layer = Layer.OVERALL if path else None
+            self.playhead.changed()
+
+        hint = "The path of a policy file. Leave it empty for the record's own policy."
+        await self.app.push_screen(Prompt("policy", hint, rejudge))
+
+    def _unzoom(self) -> bool:
+        zoomed = [name for name in self.classes if name.startswith("zoom-")]
+        self.remove_class(*zoomed)
+        return bool(zoomed)
+
+    def _show_view(self, shown: Rows[Any]) -> None:
+        self.view = shown
+        if not self.has_class("zoom-views"):
+            self._unzoom()
+        tabs = []
+        for view in self.views:
+            view.display = view is shown
+            text, style = (
+                (f"[{view.TITLE}]", f"bold {look.ACCENT}") if view is shown else (view.TITLE, look.MUTED)
+            )
+            tabs.append(Content.assemble((text, f"{style} @click=screen.show({view.TITLE!r})")))
+        self.query_one("#views").border_title = look.joined(tabs, " ")

@@ -1,0 +1,1 @@
+"""The lists that share the cursor: one module for each."""

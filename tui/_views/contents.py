@@ -1,0 +1,83 @@
+"""A file's content or its diff at one moment, with a warning whenever it is not exactly that."""
+
+import difflib
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import islice
+
+from textual.content import Content
+
+from tracewake.records import Record, RecordError
+from tracewake.records._history import Change, FileHistory, Moment
+from tracewake.records._model import FileKind, Keeping
+from tracewake.records._text import printable, size
+from tracewake.tui._widgets import look
+
+MAX_DIFF_LINES = 2000
+"""Of the part that differs. The work grows with its square."""
+_CONTEXT = 3
+
+
+def describe_content(record: Record, file: FileHistory, seq: int, *, diff: bool) -> Iterator[Content]:
+    """The file once event `seq` has happened or, if it is gone by then, as it last was."""
+    moment, title = file.at(seq + 1), "Content now"
+    if file.last_change(seq + 1) is Change.GONE:
+        gone = file.seqs[bisect_right(file.seqs, seq) - 1]
+        moment, title = file.at(gone), "Content before it was deleted"
+    if not moment.exists or file.kind is FileKind.DIRECTORY:
+        return
+    yield from look.heading("Changes since the start" if diff else title)
+    content = _content(record, moment)
+    if moment.file is not None and not moment.exact:
+        kept = "the end" if (moment.kept_at or 0) > len(record.events) else f"before event {moment.kept_at:,}"
+        yield look.line(f"≈ Only the nearest version kept, from {kept}.", look.WARNING)
+    if isinstance(content, str):
+        yield look.line(content, look.MUTED)
+    elif not diff:
+        yield from look.quoted(content) if content else [look.line("It is empty.", look.MUTED)]
+    elif isinstance(first := _content(record, file.at(1)) if file.existed else b"", str):
+        yield look.line(f"At the start: {first}", look.MUTED)
+    else:
+        yield from _diff(first, content if file.exists(seq + 1) else b"")
+
+
+def _content(record: Record, moment: Moment) -> bytes | str:
+    """The bytes, or in words why there are none."""
+    file = moment.file
+    if file is None or file.kind in (FileKind.SPECIAL, FileKind.DIRECTORY):
+        return "The record has no content for it."
+    if file.kind is FileKind.SYMLINK:
+        return f"A symlink to {printable(file.link or b'')}"
+    try:
+        content = record.content(file) if file.size else b""
+    except RecordError as error:
+        return f"It cannot be shown: {error}."
+    if isinstance(content, Keeping):
+        return f"{size(file.size)}, kept as a hash only: {content.explanation}. SHA-256 {file.digest}"
+    return content
+
+
+def _diff(before: bytes, after: bytes) -> Iterator[Content]:
+    if before == after:
+        yield look.line("None.", look.MUTED)
+        return
+    old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
+    head = max(0, _common(old, new) - _CONTEXT)
+    old, new = old[head:], new[head:]
+    end = max(0, _common(old[::-1], new[::-1]) - _CONTEXT)
+    old, new = old[: len(old) - end], new[: len(new) - end]
+    if old and new and max(len(old), len(new)) > MAX_DIFF_LINES:
+        yield look.line(f"The part that differs is past the limit of {MAX_DIFF_LINES:,} lines.", look.MUTED)
+        return
+    for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT):
+        yield look.line(f"@@ line {head + group[0][3] + 1:,}", look.MUTED)
+        for tag, old_from, old_to, new_from, new_to in group:
+            signs = [(b" ", "")] if tag == "equal" else [(b"-", look.BAD), (b"+", look.GOOD)]
+            sides = islice(old, old_from, old_to), islice(new, new_from, new_to)
+            for (sign, style), side in zip(signs, sides, strict=False):
+                yield from (look.quote(sign + text.removesuffix(b"\n"), style) for text in side)
+
+
+def _common(old: list[bytes], new: list[bytes]) -> int:
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((number for number, (one, other) in pairs if one != other), min(len(old), len(new)))

@@ -1,0 +1,149 @@
+"""The events, and one event in plain words."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from operator import attrgetter
+
+from textual.content import Content
+
+from tracewake.policy._words import command_line, grounds, route, sentence, subject
+from tracewake.records import Event, Operation
+from tracewake.records._model import Mark, MarkKind
+from tracewake.records._text import printable, short, size
+from tracewake.tui._model.playhead import Playhead
+from tracewake.tui._views.contents import describe_content
+from tracewake.tui._views.journal import describe_request
+from tracewake.tui._widgets import look
+from tracewake.tui._widgets.rows import Rows
+
+_WIDE = 90
+_NARROW = 50
+_CHANGES = "open_write write map_write create truncate remove rename link symlink mkdir metadata_write"
+_OUTWARD = "connect send bind service_request service_write"
+_STYLES = (
+    dict.fromkeys(_CHANGES.split(), look.WARNING)
+    | dict.fromkeys(_OUTWARD.split(), "$text-accent")
+    | dict.fromkeys(("execute", "spawn", "exit"), look.ACCENT)
+)
+_SHORT_NAMES = {"service_request": "request", "service_write": "commit", "metadata_write": "meta_write"}
+_MARKS = {
+    MarkKind.LEFTOVERS_KILLED: "the observer killed what was left running",
+    MarkKind.PAUSED: "the run was paused",
+    MarkKind.HELD: "the run was held at its first violation",
+    MarkKind.ADVANCED: "a reviewer advanced it",
+    MarkKind.CONTINUED: "a reviewer continued it",
+    MarkKind.KILLED: "a reviewer killed it",
+}
+
+
+class EventsView(Rows[int]):
+    TITLE = "Events"
+    EMPTY = "This record holds no events."
+
+    @property
+    def current(self) -> int | None:
+        return self.playhead.seq or None
+
+    def neighbour(self, key: int, direction: int) -> int | None:
+        return self.playhead.neighbour(key, direction)
+
+    def edge(self, direction: int) -> int | None:
+        return self.neighbour(self.session.total + 1 if direction > 0 else 0, -direction)
+
+    def seq_of(self, key: int) -> int:
+        return key
+
+    def action_edge(self, direction: int) -> None:
+        if direction > 0 and not self.playhead.filter:
+            self.playhead.go(self.session.total)
+        else:
+            super().action_edge(direction)
+        if direction > 0 and self.session.record.growing:
+            self.playhead.follow(True)
+
+    def describe(self, key: int) -> Iterator[Content]:
+        return describe_event(self.playhead)
+
+    def remark(self, event: Event) -> str:
+        """A word at the end of the row."""
+        baseline = self.playhead.baseline
+        permitted = self.playhead.ruling(event).permitted
+        if baseline and baseline.ruling(event).permitted != permitted:
+            return "was ✗" if permitted else "was ✓"
+        return ""
+
+    def row(self, key: int, width: int) -> Content:
+        playhead, event = self.playhead, self.playhead.record.event(key)
+        if event is None:
+            return look.line(f"{key} cannot be read", look.WARNING)
+        ruling, operation = playhead.ruling(event), event.operation.value
+        sign, style = (" ", look.MUTED if ruling.noise else "") if ruling.permitted else ("✗", look.BAD)
+        if event.operation is Operation.GAP:
+            sign, style = "!", look.WARNING
+        search = playhead.search
+        found = search is not None and key <= search.scanned and search.matches[key]
+        parts = [
+            (f"{key:>{len(str(self.session.total))}}", "reverse" if found else look.MUTED),
+            ("◆" if key in playhead.notes.by_event else " ", look.WARNING),
+            (f"{sign} ", f"bold {style}"),
+        ]
+        if width >= _WIDE:
+            parts.append((f"{event.time:8.3f}s {event.pid:>6}  ", look.MUTED))
+        if width >= _NARROW - 10:
+            room = 15 if width >= _WIDE else 7
+            program = Content(printable(event.program)).truncate(room, ellipsis=True, pad=True)
+            parts.append((f"{program.plain} ", style))
+        name = f"{operation:<16}" if width >= _WIDE else f"{_SHORT_NAMES.get(operation, operation):<11}"
+        parts.append((name, style or _STYLES.get(operation, "")))
+        left = Content.assemble(*parts)
+        outcome = printable(event.errno or "") or ("" if event.bytes is None else size(event.bytes))
+        right = look.joined(
+            [look.line(outcome, look.MUTED), look.line(self.remark(event), look.WARNING)], " "
+        )
+        text, room = subject(event, playhead.record.workspace), width - left.cell_length
+        if width < _NARROW and len(text) + right.cell_length >= room:
+            # A size can go, to make room for the name. An error or a remark cannot.
+            right = right if event.errno else look.line(self.remark(event), look.WARNING)
+        text = look.tail(text, room - right.cell_length - bool(right))
+        return look.spread(left + look.line(text, style), right, width)
+
+
+def describe_event(playhead: Playhead) -> Iterator[Content]:
+    event, session, seq = playhead.event, playhead.session, playhead.seq
+    if event is None:
+        return
+    workspace, ruling = session.record.workspace, playhead.ruling(event)
+    yield look.line(f"{sentence(event, workspace)}.", "bold")
+    for finding in ruling.findings:
+        sign, style = ("✓", look.GOOD) if finding.permitted else ("✗", look.BAD)
+        reason = grounds(finding, workspace)
+        yield look.line(f"{sign} {reason[:1].upper()}{reason[1:]}.", style)
+    if (note := playhead.notes.by_event.get(seq)) is not None:
+        yield look.line(f"◆ {note or 'Bookmarked.'}", look.WARNING)
+    way = route(event, workspace)
+    # A relative name that leads straight to the file is no detour.
+    if way and way != [f"named {short(event.path or b'', workspace)}"]:
+        yield from look.heading("The way to the file")
+        reached = f"reached {printable(event.path or b'')}"
+        yield from (look.line(f"{'→' if n else ' '} {step}") for n, step in enumerate([*way, reached]))
+    if event.extra.argv:
+        yield from look.heading("Command line")
+        yield from look.quoted(command_line(event.extra.argv).encode())
+    if happened := [_MARKS[mark.kind] for mark in _marks_after(session.marks, seq) if mark.kind in _MARKS]:
+        yield look.line(f"After this event, {', then '.join(happened[:10])}.", look.WARNING)
+    yield look.line(
+        f"{event.call or event.operation} · pid {event.pid} · step {event.step} · {event.time:.3f} s",
+        look.MUTED,
+    )
+    if event.extra.journal is not None:
+        yield look.BLANK
+        yield from describe_request(playhead, event.extra.journal)
+    elif seq <= session.files.fed:
+        path = event.target if event.completed and event.target else event.location
+        if path is not None and session.files.is_known(path, seq) and path in session.files.history.files:
+            yield from describe_content(session.record, session.files.history.files[path], seq, diff=False)
+
+
+def _marks_after(marks: list[Mark], seq: int) -> list[Mark]:
+    before = attrgetter("seq")
+    return marks[bisect_left(marks, seq + 1, key=before) : bisect_right(marks, seq + 1, key=before)]

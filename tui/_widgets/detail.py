@@ -1,0 +1,76 @@
+"""The pane that explains whatever is selected."""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+
+from textual.content import Content
+
+from tracewake.tui._model.playhead import Playhead
+from tracewake.tui._widgets import look
+from tracewake.tui._widgets.reasons import describe_layer
+from tracewake.tui._widgets.rows import Scrolling
+
+MAX_LINES = 20_000
+_TOO_LONG = f"Only {MAX_LINES:,} lines are shown here. `tracewake cat` prints a whole file."
+
+
+class Detail(Scrolling):
+    """Lines are made only as they come into sight, so a long file costs no more than a short one."""
+
+    ALLOW_SELECT = True
+
+    def __init__(self, playhead: Playhead, source: Callable[[], Iterable[Content]]) -> None:
+        super().__init__(playhead)
+        self.source = source
+        self._top = 0
+        self._made: list[Content] = []
+        self._rest: Iterator[Content] = iter(())
+        self._width = 0
+        self._topic: object = None
+
+    def sync(self) -> None:
+        playhead = self.playhead
+        topic = playhead.seq, playhead.layer, self.source
+        if topic != self._topic or not self.has_focus:
+            self._top = 0
+        self._topic, self._width = topic, 0
+        self.refresh()
+
+    def action_move(self, count: int) -> None:
+        height = self.content_size.height
+        self._make(self._top + count + height + 1)
+        self._top = max(0, min(self._top + count, len(self._made) - height))
+        self.refresh()
+
+    def action_edge(self, direction: int) -> None:
+        self.action_move(direction * (MAX_LINES + 1))
+
+    def lines(self, width: int, height: int) -> list[Content]:
+        self._make(self._top + height + 1)
+        shown = self._made[self._top : self._top + height]
+        if len(self._made) > self._top + height:
+            shown[-1] = look.spread(shown[-1], look.line("▼", look.ACCENT), width)
+        return shown
+
+    def _make(self, count: int) -> None:
+        width = self.content_size.width
+        if width != self._width:
+            layer = self.playhead.layer
+            paragraphs = describe_layer(self.playhead, layer) if layer else self.source()
+            self._width, self._made, self._rest = width, [], wrapped(paragraphs, width)
+        self._made += islice(self._rest, max(0, count - len(self._made)))
+
+
+def wrapped(paragraphs: Iterable[Content], width: int) -> Iterator[Content]:
+    lines = (line for paragraph in paragraphs for line in _wrap(paragraph, max(width, 4)))
+    yield from islice(lines, MAX_LINES)
+    if next(lines, None) is not None:
+        yield look.line(_TOO_LONG, look.WARNING)
+
+
+def _wrap(paragraph: Content, width: int) -> list[Content]:
+    if paragraph.cell_length <= width:
+        return [paragraph]
+    if paragraph.plain.startswith(look.BAR):
+        return [paragraph[:1] + piece for piece in paragraph[1:].fold(width - 1)]
+    return paragraph.wrap(width)

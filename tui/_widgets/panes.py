@@ -1,0 +1,92 @@
+"""The five verdicts, as of the cursor."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from textual import events
+from textual.content import Content
+from textual.message import Message
+
+from tracewake.policy._verdict import Layer, State
+from tracewake.policy._words import label
+from tracewake.tui._widgets import look
+from tracewake.tui._widgets.follower import Follower
+
+_LAYERS = list(Layer)
+
+
+@dataclass(frozen=True)
+class _Face:
+    text: str
+    style: str
+    where: str = ""
+    remark: str = ""
+    """How it differs under the record's own policy, or else how it ends."""
+    decided: bool = False
+
+
+class Panes(Follower):
+    """Boxes in a row or, given five lines, a list."""
+
+    @dataclass
+    class Selected(Message):
+        layer: Layer
+
+    def lines(self, width: int, height: int) -> Iterator[Content]:
+        faces = self._faces()
+        if height >= len(faces):
+            for layer, face in faces.items():
+                name = look.line(f"{'▶' if layer is self.playhead.layer else ' '}{layer:<11}")
+                verdict = look.line(f"{face.text} {face.where}", f"bold {face.style}")
+                yield look.spread(name + verdict, look.line(face.remark, look.MUTED), width - 1)
+            return
+        edges = [width * number // len(faces) for number in range(len(faces) + 1)]
+        boxes = [
+            self._box(layer, face, edges[number + 1] - edges[number] - 2)
+            for number, (layer, face) in enumerate(faces.items())
+        ]
+        yield from (Content.assemble(*parts) for parts in zip(*boxes, strict=True))
+
+    def on_click(self, event: events.Click) -> None:
+        width, height = self.content_size
+        number = event.y if height >= len(_LAYERS) else event.x * len(_LAYERS) // width
+        self.post_message(self.Selected(_LAYERS[min(number, len(_LAYERS) - 1)]))
+
+    def _faces(self) -> dict[Layer, _Face]:
+        playhead = self.playhead
+        verdicts, final = self.session.verdicts(playhead.seq), self.session.final()
+        before = playhead.baseline.verdicts(playhead.seq) if playhead.baseline else None
+        faces = {}
+        for layer in Layer:
+            if layer in playhead.concealed or verdicts is None:
+                faces[layer] = _Face("? hidden" if layer in playhead.concealed else "… checking", look.MUTED)
+                continue
+            verdict, remark = verdicts[layer], ""
+            if before and before[layer].state is not verdict.state:
+                remark = f"was {before[layer].state.symbol}"
+            elif final and final[layer].state is not verdict.state:
+                remark = f"ends {final[layer].state.symbol}"
+            text, where = label(layer, replace(verdict, seq=None)), f"at {verdict.seq}" * bool(verdict.seq)
+            decided = verdict.state not in (State.PENDING, State.NOT_ASKED)
+            faces[layer] = _Face(text, look.STATES[verdict.state], where, remark, decided)
+        return faces
+
+    def _box(self, layer: Layer, face: _Face, inner: int) -> tuple[Content, Content, Content]:
+        selected = layer is self.playhead.layer
+        first, second, third, fourth, across, down = "┏┓┗┛━┃" if selected else "╭╮╰╯─│"
+        edge = face.style if face.decided else look.ACCENT if selected else look.FAINT
+        inner = max(inner, 1)
+        name = Content.assemble((f"{_LAYERS.index(layer) + 1} ", look.MUTED), (f"{layer} ", "bold"))
+        name = (Content(" ") + name).truncate(inner)
+        text, foot = f"{face.text} {face.where}".rstrip(), face.remark
+        if len(text) + 1 > inner:
+            text, foot = face.text, face.remark or face.where
+        foot = f" {foot} "[:inner] if foot else ""
+        body = look.line(f" {text}" if len(text) < inner else text, f"bold {face.style}")
+        return (
+            Content.assemble((first, edge), name, (across * (inner - name.cell_length) + second, edge)),
+            Content.assemble((down, edge), body.truncate(inner, ellipsis=True, pad=True), (down, edge)),
+            Content.assemble(
+                (third + across * (inner - len(foot)), edge), (foot, look.MUTED), (fourth, edge)
+            ),
+        )

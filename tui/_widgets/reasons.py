@@ -1,0 +1,94 @@
+"""A layer's reasons, and the events that are its evidence."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from textual.content import Content
+
+from tracewake.policy._verdict import Layer, State, Verdict
+from tracewake.policy._words import charges, label
+from tracewake.records._text import plural
+from tracewake.tui._model.playhead import Playhead
+from tracewake.tui._model.session import Session
+from tracewake.tui._widgets import look
+
+_MAX_VIOLATIONS = 500
+_QUESTIONS = {
+    Layer.EVIDENCE: "Did the observer see all of the run, and is the record whole?",
+    Layer.ARTIFACT: "Are the files left at the end the ones that the policy asks for?",
+    Layer.SERVICE: "Did the service commit exactly the writes that were asked for?",
+    Layer.BEHAVIOR: "Was everything done on the way allowed?",
+    Layer.OVERALL: "Did every layer that was asked about pass?",
+}
+
+
+def verdict_label(layer: Layer, verdict: Verdict) -> Content:
+    return look.line(label(layer, verdict), look.STATES[verdict.state])
+
+
+def evidence(playhead: Playhead, layer: Layer) -> list[int]:
+    """The events that decide a layer. One that no event decides is decided by the end of the run."""
+    session = playhead.session
+    verdicts = session.final() or session.verdicts(session.indexed)
+    if verdicts is None or layer in playhead.concealed or verdicts[layer].state is State.NOT_ASKED:
+        return []
+    verdict = verdicts[layer]
+    found = {verdict.seq, *(reason.seq for reason in verdict.reasons)} - {None}
+    if verdict.state is State.ACCEPTED or not found:
+        found.add(session.total)
+    return sorted(filter(None, found))
+
+
+def describe_layer(playhead: Playhead, layer: Layer) -> Iterator[Content]:
+    verdicts = playhead.session.verdicts(playhead.seq)
+    name = look.line(f"{layer}  ", "bold")
+    if verdicts is None or layer in playhead.concealed:
+        yield name + look.line("checking…" if verdicts is None else "not revealed yet", look.MUTED)
+    else:
+        verdict = verdicts[layer]
+        yield name + verdict_label(layer, verdict)
+        for reason in verdict.reasons:
+            where = Content.assemble(" (", look.link(reason.seq), ")") if reason.seq else look.BLANK
+            yield look.line(f"• {reason.text}") + where
+        if verdict.state is State.NOT_ASKED:
+            yield look.line("The policy asks nothing about it, so it does not count.")
+        elif verdict.state is State.PENDING:
+            yield look.line("Nothing is accepted before the run has ended.")
+        if layer is Layer.BEHAVIOR and playhead.violating:
+            yield from _violations(playhead.session, playhead.seq)
+        if playhead.baseline:
+            yield from _changes(playhead.baseline, playhead.session, playhead.policy_name)
+    yield look.BLANK
+    yield look.line(_QUESTIONS[layer], f"italic {look.MUTED}")
+
+
+def _violations(session: Session, seq: int) -> Iterator[Content]:
+    violations = session.judge.violations[:_MAX_VIOLATIONS]
+    for charge in charges([found for found in violations if found.seq <= seq], session.record.workspace):
+        yield look.BLANK
+        yield Content.assemble((f"✗ {charge.deed}", look.BAD), " (", look.link(charge.seq), ")")
+        yield from map(look.line, (*charge.route, charge.grounds))
+    if len(violations) == _MAX_VIOLATIONS and violations[-1].seq < seq:
+        yield look.line("There are more: filter with `violations`.", look.MUTED)
+
+
+def _changes(own: Session, other: Session, name: str) -> Iterator[Content]:
+    yield from look.heading(f"At the end, under {name}")
+    before, after = own.final(), other.final()
+    if before is None or after is None:
+        yield look.line("checking…", look.MUTED)
+        return
+    changed = [layer for layer in Layer if before[layer].state is not after[layer].state]
+    for layer in changed:
+        old, new = (Verdict(verdicts[layer].state) for verdicts in (before, after))
+        yield Content.assemble(f"{layer}: ", verdict_label(layer, old), " → ", verdict_label(layer, new))
+    if not changed:
+        yield look.line("No verdict changes.")
+    yield from _only_in(other.violating, own.violating, "now forbidden")
+    yield from _only_in(own.violating, other.violating, "now allowed")
+
+
+def _only_in(these: Sequence[int], those: Sequence[int], meaning: str) -> Iterator[Content]:
+    if found := sorted(set(these).difference(those)):
+        links = look.joined((look.link(seq, f"{seq}") for seq in islice(found, 20)), " ")
+        yield Content.assemble(f"{plural(len(found), 'event')} {meaning}: ", links, " …" * (len(found) > 20))

@@ -1,0 +1,153 @@
+"""A list of any length. It has no row numbers: it walks outwards from the row under its cursor."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import ClassVar, Generic, TypeVar
+
+from textual import events
+from textual.binding import Binding, BindingType
+from textual.content import Content
+
+from tracewake.tui._model.playhead import Playhead
+from tracewake.tui._widgets import look
+from tracewake.tui._widgets.follower import Follower
+
+Key = TypeVar("Key")
+_WHEEL_ROWS = 3
+_MARGIN = 3
+
+
+class Scrolling(Follower, can_focus=True):
+    """The keys and the wheel, for whatever moves by lines."""
+
+    HELP_TITLE = "In any list"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("j,down", "move(1)", "down", show=False, tooltip="Down one row"),
+        Binding("k,up", "move(-1)", "up", show=False, tooltip="Up one row"),
+        Binding("pagedown,ctrl+f", "page(1)", "page", show=False, tooltip="Down one page"),
+        Binding("pageup,ctrl+b", "page(-1)", "page", show=False, tooltip="Up one page"),
+        Binding("ctrl+d", "page(0.5)", "page", show=False, tooltip="Down half a page"),
+        Binding("ctrl+u", "page(-0.5)", "page", show=False, tooltip="Up half a page"),
+        Binding("g,home", "edge(-1)", "first", show=False, tooltip="To the first row"),
+        Binding("G,end", "edge(1)", "last", show=False, tooltip="To the last row"),
+    ]
+
+    def action_move(self, count: int) -> None:
+        raise NotImplementedError
+
+    def action_edge(self, direction: int) -> None:
+        raise NotImplementedError
+
+    def action_page(self, pages: float) -> None:
+        self.action_move(round(pages * max(2, self.content_size.height - 1)))
+
+    def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
+        self.action_move(_WHEEL_ROWS)
+
+    def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
+        self.action_move(-_WHEEL_ROWS)
+
+
+class Rows(Scrolling, Generic[Key]):
+    TITLE = ""
+    EMPTY = "Nothing here."
+
+    def __init__(self, playhead: Playhead) -> None:
+        super().__init__(playhead)
+        self._chosen: tuple[int, Key] | None = None
+        self._shown: list[Key] = []
+
+    def neighbour(self, key: Key, direction: int) -> Key | None:
+        raise NotImplementedError
+
+    def edge(self, direction: int) -> Key | None:
+        raise NotImplementedError
+
+    def key_at(self, seq: int) -> Key | None:
+        """The row that stands for this moment."""
+        raise NotImplementedError
+
+    def seq_of(self, key: Key) -> int:
+        raise NotImplementedError
+
+    def row(self, key: Key, width: int) -> Content:
+        raise NotImplementedError
+
+    def describe(self, key: Key) -> Iterable[Content]:
+        raise NotImplementedError
+
+    @property
+    def current(self) -> Key | None:
+        # Several rows can belong to one event, so a row that was picked stays until the cursor moves.
+        if self._chosen and self._chosen[0] == self.playhead.seq:
+            return self._chosen[1]
+        return self.key_at(self.playhead.seq)
+
+    def choose(self, key: Key | None) -> None:
+        if key is not None:
+            seq = min(max(self.seq_of(key), 1), self.session.total)
+            self._chosen = seq, key
+            self.playhead.go(seq)
+
+    def details(self) -> Iterable[Content]:
+        key = self.current
+        return () if key is None else self.describe(key)
+
+    def action_move(self, count: int) -> None:
+        if (key := self.current) is not None:
+            self.choose([key, *islice(self._walk(key, 1 if count > 0 else -1), abs(count))][-1])
+
+    def action_edge(self, direction: int) -> None:
+        self.choose(self.edge(direction))
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset is not None and offset.y < len(self._shown):
+            self.choose(self._shown[offset.y])
+
+    def lines(self, width: int, height: int) -> Iterator[Content]:
+        current = self.current
+        if current is None:
+            self._shown = []
+            yield from look.line(self.EMPTY, look.MUTED).wrap(width)
+            return
+        self._shown = self._window(current, height)
+        highlight = "on $primary 30%" if self.has_focus else "on $foreground 10%"
+        for key in self._shown:
+            row = self.row(key, width - 1)
+            if key == current:
+                row = Content.assemble(("▶", f"bold {look.ACCENT}"), row)
+                yield row.truncate(width, ellipsis=True, pad=True).stylize_before(highlight)
+            else:
+                yield Content.assemble(" ", row)
+
+    def _window(self, current: Key, height: int) -> list[Key]:
+        """The rows stay where they were, until the cursor comes near an edge."""
+        margin = min(_MARGIN, (height - 1) // 2)
+        place = self._shown.index(current) if current in self._shown else height // 2
+        place = max(margin, min(place, height - 1 - margin))
+        below = list(islice(self._walk(current, 1), height - 1))
+        above = list(islice(self._walk(current, -1), max(place, height - 1 - len(below))))
+        return [*reversed(above), current, *below][:height]
+
+    def _walk(self, key: Key, direction: int) -> Iterator[Key]:
+        while (found := self.neighbour(key, direction)) is not None:
+            yield (key := found)
+
+
+class NumberedRows(Rows[int]):
+    """Rows that can be counted, from 0."""
+
+    def count(self) -> int:
+        raise NotImplementedError
+
+    def neighbour(self, key: int, direction: int) -> int | None:
+        return key + direction if 0 <= key + direction < self.count() else None
+
+    def edge(self, direction: int) -> int | None:
+        return self.neighbour(self.count() if direction > 0 else -1, -direction)
+
+    def key_at(self, seq: int) -> int | None:
+        count = self.count()
+        return max(0, bisect_right(range(count), seq, key=self.seq_of) - 1) if count else None
