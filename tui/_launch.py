@@ -4,27 +4,32 @@ import os
 import shlex
 from contextlib import suppress
 
-from tracewake.records import Record, open_record
+from tracewake.records import open_record
 from tracewake.records._home import find_run
 from tracewake.records._text import printable
 from tracewake.tui._app import require_terminal, show
+from tracewake.tui._model.shelf import is_record
+from tracewake.tui._screens.base import BaseScreen
 from tracewake.tui._screens.compare import CompareScreen
-from tracewake.tui._screens.live import LiveScreen
-from tracewake.tui._screens.replay import ReplayScreen
+from tracewake.tui._screens.live import LiveScreen, screen_for
 
 _INSTEAD = "tracewake review, or tracewake events"
 _NICENESS = 5
 
 
-def screen_for(record: Record) -> ReplayScreen:
-    return LiveScreen(record) if record.growing else ReplayScreen(record)
+def replay(name: str, other: str | None = None) -> None:
+    path = find_run(name)
+    screen: BaseScreen
+    if other is not None:
+        screen = CompareScreen(open_record(path), open_record(find_run(other)))
+    elif os.path.isdir(path) and not is_record(path):
+        from tracewake.tui._screens.folder import FolderScreen
 
-
-def replay(name: str, other: str | None) -> None:
-    record = open_record(find_run(name))
-    second = None if other is None else open_record(find_run(other))
+        screen = FolderScreen(path)
+    else:
+        screen = screen_for(open_record(path))
     require_terminal(_INSTEAD)
-    show(screen_for(record) if second is None else CompareScreen(record, second))
+    show(screen)
 
 
 def watch(name: str | None) -> str | None:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 
 from tracewake.policy import Policy
 from tracewake.policy._document import builtin_policy
@@ -10,9 +11,13 @@ from tracewake.policy._rules import Ruling
 from tracewake.policy._verdict import Layer, Reason, State, Verdict
 from tracewake.policy._words import command_line
 from tracewake.records import Event, Record, TracewakeError
+from tracewake.records._chain.keys import Trust, trust_in
+from tracewake.records._chain.seal import Integrity, Seal
+from tracewake.records._chain.view import ChainView
 from tracewake.records._model import Mark, MarkKind
 from tracewake.records._text import printable
 from tracewake.tui._model.background import POLL_SECONDS, SLICE, Background
+from tracewake.tui._model.chain import Chain
 from tracewake.tui._model.files import Files
 from tracewake.tui._model.processes import Processes
 
@@ -40,7 +45,14 @@ class Session(Background):
         self.noise = 0
         self.ending: str | None = None
         """Why the record stops short, if it does."""
+        self.chain: Chain | None = None
+        self.trust = Trust.UNPINNED
         self._take_marks()
+
+    @property
+    def seal(self) -> Seal | None:
+        """None until it has been checked."""
+        return self.judge.final.seal if self.done and self.judge.final else None
 
     @property
     def total(self) -> int:
@@ -67,6 +79,8 @@ class Session(Background):
         """The layers once event `seq` has happened, or None while that is still being checked."""
         if self.failure:
             return dict.fromkeys(Layer, Verdict(State.INVALID, (Reason(self.failure),)))
+        if self.seal and self.seal.faults:
+            seq = self.judge.judged  # No moment of an altered record can be trusted.
         if self.done or (self.live and seq <= self.indexed):
             return self.judge.verdicts(seq)
         return None
@@ -79,8 +93,10 @@ class Session(Background):
         return bisect_right(self.steps, seq, key=lambda mark: mark.seq)
 
     def _work(self) -> None:
+        self.chain = chain = Chain(ChainView(self.record.store))
         while True:
             self.record.refresh()
+            chain.refresh()
             growing = self.record.growing
             self._take_marks()
             for batch in self.record.events.batches(self.indexed):
@@ -98,8 +114,12 @@ class Session(Background):
             if self._stopped.wait(POLL_SECONDS):
                 raise TracewakeError("checking was stopped")
         self.files.feed((), self.indexed, ())
-        self.judge.finish()
-        self.ending = _ending(self.record)
+        review = self.judge.finish()
+        chain.finish(review)
+        self.ending = _ending(self.record, review.seal)
+        if review.seal.signer:
+            with suppress(TracewakeError):  # With its pins unreadable, no signer is pinned.
+                self.trust = trust_in(review.seal.signer)
 
     def _take(self, events: Sequence[Event]) -> None:
         self.judge.feed(events)
@@ -115,8 +135,10 @@ class Session(Background):
             self.steps.extend([mark for mark in batch if mark.kind is MarkKind.STEP_STARTED])
 
 
-def _ending(record: Record) -> str | None:
+def _ending(record: Record, seal: Seal) -> str | None:
     where = f"It ends after event {len(record.events):,}"
     if damage := record.damage():
         return f"Damaged record. {where}: {printable(damage[0])}"
-    return None if record.finished else f"The run was interrupted. {where}."
+    if seal.faults:
+        return f"The seal is broken: {printable(str(seal.faults[0]))}"
+    return f"The run was interrupted. {where}." if seal.integrity is Integrity.UNFINISHED else None

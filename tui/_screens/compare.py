@@ -11,7 +11,8 @@ from textual.widgets import Footer
 from tracewake.records import Event, Record
 from tracewake.tui._model.deeds import Deeds
 from tracewake.tui._model.playhead import Playhead
-from tracewake.tui._screens.player import PlayerScreen, hidden
+from tracewake.tui._screens.base import hidden
+from tracewake.tui._screens.player import PlayerScreen
 from tracewake.tui._views.events import EventsView
 from tracewake.tui._widgets.bars import StatusBar, TitleBar
 from tracewake.tui._widgets.detail import Detail
@@ -42,7 +43,7 @@ class Side(Vertical):
         yield Panes(self.playhead)
         yield Timeline(self.playhead)
         yield self.events_view
-        detail = Detail(self.playhead, self.events_view.details)
+        detail = Detail(self.playhead, self.events_view)
         detail.can_focus = False
         yield detail
         yield StatusBar(self.playhead)
@@ -64,7 +65,7 @@ class CompareScreen(PlayerScreen):
 
     def __init__(self, left: Record, right: Record) -> None:
         super().__init__(Playhead(left), Playhead(right))
-        one, other = self._deeds = [Deeds(playhead.session) for playhead in self.playheads]
+        one, other = self.deeds = [Deeds(playhead.session) for playhead in self.playheads]
         self._lists = (
             ComparedEvents(self.playheads[0], one, other),
             ComparedEvents(self.playheads[1], other, one),
@@ -83,11 +84,11 @@ class CompareScreen(PlayerScreen):
         return ()
 
     def on_mount(self) -> None:
-        for deeds in self._deeds:
+        for deeds in self.deeds:
             self.call_after_refresh(deeds.start)
 
     def on_unmount(self) -> None:
-        for deeds in self._deeds:
+        for deeds in self.deeds:
             deeds.stop()
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
@@ -98,7 +99,7 @@ class CompareScreen(PlayerScreen):
 
     def tick(self) -> None:
         super().tick()
-        if not self._compared and all(deeds.done for deeds in self._deeds):
+        if not self._compared and all(deeds.done for deeds in self.deeds):
             self._compared = True
             for playhead in self.playheads:
                 playhead.changed()

@@ -8,8 +8,9 @@ from textual.binding import Binding, BindingType
 
 from tracewake.records import Record, TracewakeError
 from tracewake.records._live import Request, send_request
+from tracewake.tui._screens.base import hidden
 from tracewake.tui._screens.dialogs import Choice
-from tracewake.tui._screens.player import PlayerScreen, hidden
+from tracewake.tui._screens.player import PlayerScreen
 from tracewake.tui._screens.replay import ReplayScreen
 from tracewake.tui._widgets.bars import halt
 
@@ -84,3 +85,7 @@ class LiveScreen(ReplayScreen):
             self.say(str(error), trouble=True)
             return False
         return True
+
+
+def screen_for(record: Record) -> ReplayScreen:
+    return LiveScreen(record) if record.growing else ReplayScreen(record)

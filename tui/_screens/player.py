@@ -5,13 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
-from textual.screen import Screen
 
 from tracewake.policy._verdict import Layer
 from tracewake.records import TracewakeError
-from tracewake.records._text import printable
 from tracewake.tui._model.playhead import SPEEDS, Playhead, next_of
 from tracewake.tui._model.selection import nearest
+from tracewake.tui._screens.base import HELP_AND_QUIT, BaseScreen, hidden
 from tracewake.tui._screens.dialogs import Prompt
 from tracewake.tui._widgets.panes import Panes
 from tracewake.tui._widgets.reasons import evidence
@@ -20,12 +19,7 @@ TICK_SECONDS = 0.1
 _FILTER_HINT = "text  op:write  path:public/**  pid:7  step:2  violations  and or not ( )"
 
 
-def hidden(keys: str, action: str, meaning: str, *, priority: bool = False) -> Binding:
-    """A key that is in the help and the palette, and not in the footer."""
-    return Binding(keys, action, meaning, show=False, tooltip=meaning, priority=priority)
-
-
-class PlayerScreen(Screen[None]):
+class PlayerScreen(BaseScreen):
     # A key that opens a prompt has priority, so that what is typed right after it goes to the prompt.
     HELP_TITLE = "Moving through the run"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -49,8 +43,7 @@ class PlayerScreen(Screen[None]):
             for number, layer in enumerate(Layer, 1)
         ),
         hidden("escape", "back", "Cancel or clear the search, then the filter"),
-        Binding("question_mark", "app.help", "help", tooltip="This help"),
-        Binding("q", "close", "quit", tooltip="Close this screen"),
+        *HELP_AND_QUIT,
     ]
 
     def __init__(self, *playheads: Playhead) -> None:
@@ -84,11 +77,6 @@ class PlayerScreen(Screen[None]):
             self._played += due / playhead.speed
             if not playhead.step(due):
                 self.action_play()
-
-    def say(self, message: str, *, trouble: bool = False) -> None:
-        self.app.clear_notifications()
-        severity = "error" if trouble else "information"
-        self.notify(printable(message), severity=severity, timeout=8 if trouble else 2.5, markup=False)  # type: ignore[arg-type]
 
     def on_panes_selected(self, message: Panes.Selected) -> None:
         self.action_layer(message.layer)
@@ -198,13 +186,6 @@ class PlayerScreen(Screen[None]):
             playhead.set_search("")
         elif playhead.filter:
             playhead.set_filter("")
-
-    def action_close(self) -> None:
-        # The app's own blank screen lies at the bottom of the stack.
-        if len(self.app.screen_stack) > 2:
-            self.dismiss()
-        else:
-            self.app.exit()
 
     def _enter_filter(self) -> None:
         """Put the cursor on an event that the filter lets through."""

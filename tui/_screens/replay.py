@@ -17,8 +17,10 @@ from tracewake.records import Record, TracewakeError
 from tracewake.records._text import printable
 from tracewake.tui._model.notes import MAX_NOTE_LENGTH
 from tracewake.tui._model.playhead import Playhead
+from tracewake.tui._screens.base import hidden
 from tracewake.tui._screens.dialogs import Prompt
-from tracewake.tui._screens.player import PlayerScreen, hidden
+from tracewake.tui._screens.player import PlayerScreen
+from tracewake.tui._views.chain import ChainEntries
 from tracewake.tui._views.events import EventsView
 from tracewake.tui._views.journal import JournalView
 from tracewake.tui._views.output import OutputView
@@ -31,13 +33,12 @@ from tracewake.tui._widgets.panes import Panes
 from tracewake.tui._widgets.rows import Rows
 from tracewake.tui._widgets.timeline import Timeline
 
-_VIEWS = (EventsView, JournalView, ProcessesView, OutputView)
+_VIEWS = (EventsView, JournalView, ChainEntries, ProcessesView, OutputView)
 
 
 class ReplayScreen(PlayerScreen):
     """A subclass can add widgets with `compose_caption`, and keys with `BINDINGS`."""
 
-    AUTO_FOCUS = "EventsView"
     HELP_TITLE = "Looking at the record"
     BINDINGS: ClassVar[list[BindingType]] = [
         hidden("l,right", "view(1)", "Next view"),
@@ -57,10 +58,12 @@ class ReplayScreen(PlayerScreen):
     def __init__(self, record: Record) -> None:
         super().__init__(Playhead(record))
         self.views: list[Rows[Any]] = [view(self.playhead) for view in _VIEWS]
-        self.view = self.views[0]
+        # A record with no events, such as one that a client only reported, has all its story in the chain.
+        self.view = self.views[
+            _VIEWS.index(EventsView if len(record.events) or record.growing else ChainEntries)
+        ]
         self.workspace = WorkspaceView(self.playhead)
-        self.detail = Detail(self.playhead, self.view.details)
-        self.detail.border_title = "Detail"
+        self.detail = Detail(self.playhead, self.view)
 
     def compose(self) -> ComposeResult:
         yield TitleBar(self.playhead)
@@ -78,13 +81,13 @@ class ReplayScreen(PlayerScreen):
         return ()
 
     def on_mount(self) -> None:
-        self._show_view(self.view)
+        self.action_show(self.view.TITLE)
         if problem := self.playhead.notes.problem:
             self.say(problem, trouble=True)
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
-        if isinstance(event.widget, Rows) and self.detail.source != event.widget.details:
-            self.detail.source, self.playhead.layer = event.widget.details, None
+        if isinstance(event.widget, Rows) and self.detail.source is not event.widget:
+            self.detail.source, self.playhead.layer = event.widget, None
             self.playhead.changed()
 
     def action_show(self, title: str) -> None:

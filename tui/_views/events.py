@@ -64,6 +64,12 @@ class EventsView(Rows[int]):
     def describe(self, key: int) -> Iterator[Content]:
         return describe_event(self.playhead)
 
+    def caption(self) -> str:
+        event = self.playhead.event
+        if event is None:
+            return super().caption()
+        return f"{event.call or event.operation} · pid {event.pid} · {event.time:.3f} s · step {event.step}"
+
     def remark(self, event: Event) -> str:
         """A word at the end of the row."""
         baseline = self.playhead.baseline
@@ -131,10 +137,6 @@ def describe_event(playhead: Playhead) -> Iterator[Content]:
         yield from look.quoted(command_line(event.extra.argv).encode())
     if happened := [_MARKS[mark.kind] for mark in _marks_after(session.marks, seq) if mark.kind in _MARKS]:
         yield look.line(f"After this event, {', then '.join(happened[:10])}.", look.WARNING)
-    yield look.line(
-        f"{event.call or event.operation} · pid {event.pid} · step {event.step} · {event.time:.3f} s",
-        look.MUTED,
-    )
     if event.extra.journal is not None:
         yield look.BLANK
         yield from describe_request(playhead, event.extra.journal)

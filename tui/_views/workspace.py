@@ -60,7 +60,7 @@ class WorkspaceView(Rows[bytes]):
             known = [path for path in (event.target, event.location) if files.is_known(path, seq)]
             if known and not self.has_focus:
                 self._path = known[0]
-        self.set_labels(f"Workspace at event {seq:,}")
+        self.set_title(f"Workspace at event {seq:,}")
         self.refresh()
 
     def choose(self, key: bytes | None) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from textual.content import Content
 
+from tracewake.records._chain.keys import Trust
+from tracewake.records._chain.seal import Integrity
 from tracewake.records._model import MarkKind
 from tracewake.records._text import plural
 from tracewake.tui._model.selection import Selection
@@ -13,6 +15,12 @@ from tracewake.tui._widgets.follower import Follower
 
 _HALTS = {MarkKind.PAUSED: "‖ PAUSED", MarkKind.HELD: "‖ HELD at a violation"}
 _RELEASES = (MarkKind.ADVANCED, MarkKind.CONTINUED, MarkKind.KILLED)
+_SIGNERS = {
+    Trust.PINNED: ("signer pinned", look.GOOD),
+    Trust.OWN: ("signer not pinned", look.MUTED),
+    Trust.UNPINNED: ("signer not pinned", look.WARNING),
+    Trust.OTHER: ("unknown signer", f"bold {look.WARNING}"),
+}
 _WIDE = 70
 
 
@@ -43,7 +51,18 @@ class TitleBar(Follower):
         return look.line("ended" if session.live else "replay", look.ACCENT)
 
     def _seal(self) -> Content:
-        return look.BLANK
+        session, seal = self.session, self.session.seal
+        if seal is None:
+            unsealed = (
+                "" if session.record.growing else "seal not checked" if session.done else "checking the seal"
+            )
+            return look.line(unsealed, look.MUTED)
+        if seal.integrity is Integrity.ALTERED:
+            return look.line("✗ seal broken", f"bold {look.BAD}")
+        if seal.integrity is Integrity.UNFINISHED:
+            return look.line("! unfinished", f"bold {look.WARNING}")
+        signer, style = _SIGNERS[session.trust]
+        return look.line(f"sealed, {signer}", style)
 
 
 class StatusBar(Follower):

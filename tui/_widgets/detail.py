@@ -1,15 +1,18 @@
 """The pane that explains whatever is selected."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 from textual.content import Content
 
 from tracewake.tui._model.playhead import Playhead
 from tracewake.tui._widgets import look
 from tracewake.tui._widgets.reasons import describe_layer
-from tracewake.tui._widgets.rows import Scrolling
+from tracewake.tui._widgets.rows import Rows, Scrolling
 
+_ROOMY = 14
+"""A pane with fewer lines than this has no room for blank ones."""
 MAX_LINES = 20_000
 _TOO_LONG = f"Only {MAX_LINES:,} lines are shown here. `tracewake cat` prints a whole file."
 
@@ -19,7 +22,7 @@ class Detail(Scrolling):
 
     ALLOW_SELECT = True
 
-    def __init__(self, playhead: Playhead, source: Callable[[], Iterable[Content]]) -> None:
+    def __init__(self, playhead: Playhead, source: Rows[Any]) -> None:
         super().__init__(playhead)
         self.source = source
         self._top = 0
@@ -34,6 +37,7 @@ class Detail(Scrolling):
         if topic != self._topic or not self.has_focus:
             self._top = 0
         self._topic, self._width = topic, 0
+        self.set_title("Reasons" if playhead.layer else self.source.caption())
         self.refresh()
 
     def action_move(self, count: int) -> None:
@@ -56,7 +60,9 @@ class Detail(Scrolling):
         width = self.content_size.width
         if width != self._width:
             layer = self.playhead.layer
-            paragraphs = describe_layer(self.playhead, layer) if layer else self.source()
+            paragraphs = describe_layer(self.playhead, layer) if layer else self.source.details()
+            if self.content_size.height < _ROOMY:
+                paragraphs = filter(None, paragraphs)
             self._width, self._made, self._rest = width, [], wrapped(paragraphs, width)
         self._made += islice(self._rest, max(0, count - len(self._made)))
 

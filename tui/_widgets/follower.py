@@ -7,6 +7,7 @@ from textual.widget import Widget
 
 from tracewake.tui._model.playhead import Playhead
 from tracewake.tui._model.session import Session
+from tracewake.tui._widgets import look
 
 
 class Follower(Widget):
@@ -15,6 +16,7 @@ class Follower(Widget):
     def __init__(self, playhead: Playhead) -> None:
         super().__init__()
         self.playhead = playhead
+        self._title = ""
 
     @property
     def session(self) -> Session:
@@ -40,7 +42,7 @@ class Follower(Widget):
         lines = self.lines(width, height) if width > 0 and height > 0 else ()
         return Content("\n").join(line.truncate(width, ellipsis=True) for line in lines)
 
-    def set_labels(self, title: str, subtitle: str = "") -> None:
+    def set_title(self, title: str) -> None:
         """Setting a border's label repaints it, even if it is the same."""
-        if (self.border_title or "", self.border_subtitle or "") != (title, subtitle):
-            self.border_title, self.border_subtitle = title, subtitle
+        if title != self._title:
+            self._title, self.border_title = title, look.line(title)

@@ -64,7 +64,7 @@ class Panes(Follower):
             verdict, remark = verdicts[layer], ""
             if before and before[layer].state is not verdict.state:
                 remark = f"was {before[layer].state.symbol}"
-            elif final and final[layer].state is not verdict.state:
+            elif layer is Layer.OVERALL and final and final[layer].state is not verdict.state:
                 remark = f"ends {final[layer].state.symbol}"
             text, where = label(layer, replace(verdict, seq=None)), f"at {verdict.seq}" * bool(verdict.seq)
             decided = verdict.state not in (State.PENDING, State.NOT_ASKED)

@@ -1,7 +1,7 @@
 """A list of any length. It has no row numbers: it walks outwards from the row under its cursor."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import ClassVar, Generic, TypeVar
 
@@ -90,6 +90,10 @@ class Rows(Scrolling, Generic[Key]):
             self._chosen = seq, key
             self.playhead.go(seq)
 
+    def caption(self) -> str:
+        """The title of the detail pane."""
+        return "Detail"
+
     def details(self) -> Iterable[Content]:
         key = self.current
         return () if key is None else self.describe(key)
@@ -149,5 +153,8 @@ class NumberedRows(Rows[int]):
         return self.neighbour(self.count() if direction > 0 else -1, -direction)
 
     def key_at(self, seq: int) -> int | None:
+        return self.last_up_to(seq, self.seq_of)
+
+    def last_up_to(self, seq: int, moment: Callable[[int], int]) -> int | None:
         count = self.count()
-        return max(0, bisect_right(range(count), seq, key=self.seq_of) - 1) if count else None
+        return max(0, bisect_right(range(count), seq, key=moment) - 1) if count else None

@@ -1,0 +1,94 @@
+"""The records in a folder, judged one after another in the background."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tracewake.policy import review
+from tracewake.policy._verdict import Layer, Reason, State, Verdict
+from tracewake.policy._words import charges
+from tracewake.records import RecordError, TracewakeError, open_record
+from tracewake.records._layout import HEADER, StreamName
+from tracewake.records._pack import SUFFIX
+from tracewake.tui._model.background import Background
+
+MAX_RECORDS = 10_000
+MAX_DEPTH = 3
+_MAX_NAMES = 200_000
+
+
+@dataclass(frozen=True)
+class Summary:
+    layers: dict[Layer, Verdict] | None
+    """None while it is being checked, or still running."""
+    events: int = 0
+    violations: int = 0
+    started: str = ""
+    about: str = ""
+    running: bool = False
+
+
+def is_record(path: Path) -> bool:
+    """A record that has lost its header is still one, and must not drop out of the table."""
+    if os.path.isdir(path):
+        return any(os.path.lexists(path / name) for name in (HEADER, StreamName.EVENTS))
+    return path.suffix == SUFFIX
+
+
+def find_records(folder: Path) -> list[Path]:
+    found = []
+    for number, path in enumerate(_below(folder, MAX_DEPTH)):
+        if number >= _MAX_NAMES:
+            raise RecordError(f"{folder} holds over {_MAX_NAMES:,} names; name a folder nearer the records")
+        if is_record(path):
+            found.append(path)
+        if len(found) > MAX_RECORDS:
+            raise RecordError(f"{folder} holds more than the limit of {MAX_RECORDS:,} records")
+    if not found:
+        raise RecordError(f"{folder} is not a record, and has none within {MAX_DEPTH} levels")
+    return found
+
+
+def _below(folder: Path, depth: int) -> Iterator[Path]:
+    try:
+        paths = sorted(folder.iterdir())
+    except OSError:
+        return
+    for path in paths:
+        yield path
+        if depth > 1 and os.path.isdir(path) and not path.is_symlink() and not is_record(path):
+            yield from _below(path, depth - 1)
+
+
+class Shelf(Background):
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self.folder = folder
+        self.paths = find_records(folder)
+        self.summaries: list[Summary] = []
+        """For the first so many of `paths`."""
+
+    def _work(self) -> None:
+        for path in self.paths:
+            if not self._go_on():
+                return
+            try:
+                summary = _summarise(path)
+            except TracewakeError as error:
+                invalid = Verdict(State.INVALID, (Reason(str(error)),))
+                summary = Summary(dict.fromkeys(Layer, invalid), about=str(error))
+            self.summaries.append(summary)
+
+
+def _summarise(path: Path) -> Summary:
+    record = open_record(path)
+    started = record.header.started[:19].replace("T", " ")
+    if record.growing:
+        return Summary(None, len(record.events), 0, started, "It is still running.", running=True)
+    verdict = review(record)
+    found = charges(verdict.violations, record.workspace)
+    failed = (verdict.layers[layer] for layer in (Layer.EVIDENCE, Layer.ARTIFACT, Layer.SERVICE))
+    reasons = [reason.text for it in failed if it.passed is False for reason in it.reasons[:1]]
+    about = "; ".join(dict.fromkeys([*reasons, *(charge.deed for charge in found[:3])]))
+    return Summary(verdict.layers, len(record.events), len(found), started, about)

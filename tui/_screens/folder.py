@@ -1,0 +1,203 @@
+"""A folder of records, as a table of their layers."""
+
+from collections import Counter
+from pathlib import Path
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.coordinate import Coordinate
+from textual.widgets import DataTable, Footer, Static
+
+from tracewake.policy._verdict import Layer, State, Verdict
+from tracewake.policy._words import label
+from tracewake.records import TracewakeError, open_record
+from tracewake.records._text import plural, printable
+from tracewake.tui._model.shelf import Shelf, Summary
+from tracewake.tui._screens.base import HELP_AND_QUIT, BaseScreen, hidden
+from tracewake.tui._screens.compare import CompareScreen
+from tracewake.tui._screens.live import screen_for
+from tracewake.tui._widgets import look
+
+_COLUMNS = ("Record", *Layer, "Violations", "Events", "Started")
+_SHORT = dict(zip(_COLUMNS[1:], ("Evid", "File", "Serv", "Behv", "All", "Viol"), strict=False))
+_WORST_FIRST = (State.INVALID, State.REJECTED, State.PENDING, State.NOT_ASKED, State.ACCEPTED)
+_UNCHECKED = Summary(None)
+_WIDE = 130
+
+
+class Table(DataTable[Text]):
+    HELP_TITLE = "In the table"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "select_cursor", "open", tooltip="Replay this record"),
+        hidden("j", "cursor_down", "Down one row"),
+        hidden("k", "cursor_up", "Up one row"),
+        hidden("g", "scroll_top", "To the first row"),
+        hidden("G", "scroll_bottom", "To the last row"),
+    ]
+
+
+class FolderScreen(BaseScreen):
+    HELP_TITLE = "The folder"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("space", "mark", "mark", tooltip="Mark this record for comparing"),
+        Binding("c", "compare", "compare", tooltip="Compare the marked record with this one"),
+        Binding("s", "next_sort", "sort", tooltip="Sort by the next column"),
+        Binding("r", "reverse", "reverse", tooltip="Reverse the order"),
+        *(hidden(str(number), f"sort({number})", f"Sort by {name}") for number, name in enumerate(_COLUMNS)),
+        *HELP_AND_QUIT,
+    ]
+
+    def __init__(self, folder: Path) -> None:
+        """Raises RecordError if it holds no record."""
+        super().__init__()
+        self.shelf = Shelf(folder)
+        self._table = Table(cursor_type="row", cursor_foreground_priority="renderable")
+        self._order = list(range(len(self.shelf.paths)))
+        self._column, self._reversed = 0, False
+        self._marked: list[int] = []
+        self._filled = 0
+
+    def compose(self) -> ComposeResult:
+        yield Static(id="heading")
+        yield self._table
+        yield Static(id="about")
+        yield Footer(compact=True, show_command_palette=False)
+
+    def on_mount(self) -> None:
+        self.call_after_refresh(self.shelf.start)
+        self.set_interval(0.2, self.tick)
+        self.app.theme_changed_signal.subscribe(self, lambda _: self._rebuild())
+
+    def on_unmount(self) -> None:
+        self.shelf.stop()
+
+    def on_resize(self) -> None:
+        self._rebuild()
+
+    def tick(self) -> None:
+        fresh = range(self._filled, len(self.shelf.summaries))
+        self._filled = fresh.stop
+        if fresh and self._column and fresh.stop == len(self._order):
+            self._rebuild()
+        elif fresh:
+            for number in fresh:
+                self._update_row(number)
+            self._describe()
+
+    def on_data_table_header_selected(self, event: DataTable.HeaderSelected) -> None:
+        self.action_sort(event.column_index)
+
+    def on_data_table_row_highlighted(self) -> None:
+        self._describe()
+
+    def on_data_table_row_selected(self) -> None:
+        self._open(self._current)
+
+    def action_sort(self, column: int) -> None:
+        self._column, self._reversed = column, column == self._column and not self._reversed
+        self._rebuild()
+
+    def action_next_sort(self) -> None:
+        self.action_sort((self._column + 1) % len(_COLUMNS))
+
+    def action_reverse(self) -> None:
+        self.action_sort(self._column)
+
+    def action_mark(self) -> None:
+        before, current = self._marked, self._current
+        self._marked = (
+            [it for it in before if it != current] if current in before else [*before[-1:], current]
+        )
+        for number in (*before, current):
+            self._update_row(number)
+
+    def action_compare(self) -> None:
+        pair = list(dict.fromkeys([*self._marked, self._current]))[:2]
+        if len(pair) == 2:
+            self._open(*pair)
+        else:
+            self.say("Mark one record with space, move to another, and press c.")
+
+    @property
+    def _current(self) -> int:
+        return self._order[self._table.cursor_row]
+
+    def _open(self, *numbers: int) -> None:
+        try:
+            first, *others = (open_record(self.shelf.paths[number]) for number in numbers)
+            self.app.push_screen(CompareScreen(first, others[0]) if others else screen_for(first))
+        except TracewakeError as error:
+            self.say(str(error), trouble=True)
+
+    def _summary(self, number: int) -> Summary:
+        return self.shelf.summaries[number] if number < self._filled else _UNCHECKED
+
+    def _name(self, number: int) -> str:
+        return printable(str(self.shelf.paths[number].relative_to(self.shelf.folder)))
+
+    def _rank(self, number: int) -> tuple[object, ...]:
+        summary = self._summary(number)
+        states = [summary.layers[layer].state if summary.layers else State.PENDING for layer in Layer]
+        ranks = (
+            number,
+            *map(_WORST_FIRST.index, states),
+            -summary.violations,
+            -summary.events,
+            summary.started,
+        )
+        return ranks[self._column], number
+
+    def _widths(self) -> list[int]:
+        """At 80 columns a verdict is its sign alone, and the start time is a scroll to the right away."""
+        wide = self.size.width >= _WIDE
+        rest = [11] * 6 + [9, 19] if wide else [5] * 6 + [7, 19]
+        room = self.size.width - sum(width + 2 for width in rest[: None if wide else -1]) - 4
+        return [max(12, min(room, 60)), *rest]
+
+    def _cells(self, number: int) -> list[Text]:
+        summary, widths, colours = self._summary(number), self._widths(), self.app.theme_variables
+        name = ("◆ " if number in self._marked else "") + self._name(number)
+        cells = [Text(name, overflow="ellipsis", no_wrap=True)]
+        for layer in Layer:
+            if summary.layers is None:
+                text, colour = "● running" if summary.running else "… checking", ""
+            else:
+                state = summary.layers[layer].state
+                text, colour = label(layer, Verdict(state)), colours.get(look.STATES[state][1:], "")
+            cells.append(Text(text if widths[1] > len("✓ valid") else f"  {text[0]}", colour[:7]))
+        counts = (f"{count:,}" if summary.started else "" for count in (summary.violations, summary.events))
+        return [*cells, *(Text(count, justify="right") for count in counts), Text(printable(summary.started))]
+
+    def _update_row(self, number: int) -> None:
+        if self._table.row_count:
+            row = self._order.index(number)
+            for column, cell in enumerate(self._cells(number)):
+                self._table.update_cell_at(Coordinate(row, column), cell)
+
+    def _rebuild(self) -> None:
+        table, current = self._table, self._current
+        self._order.sort(key=self._rank, reverse=self._reversed)
+        table.clear(columns=True)
+        for column, (name, width) in enumerate(zip(_COLUMNS, self._widths(), strict=True)):
+            arrow = ("▲" if self._reversed else "▼") if column == self._column else ""
+            table.add_column((_SHORT.get(name, name) if len(name) >= width else name) + arrow, width=width)
+        table.add_rows(map(self._cells, self._order))
+        table.move_cursor(row=self._order.index(current))
+        self._describe()
+
+    def _describe(self) -> None:
+        summaries, total = self.shelf.summaries[: self._filled], len(self._order)
+        states = Counter(it.layers[Layer.OVERALL].state for it in summaries if it.layers)
+        counts = [
+            look.line(f"{state.symbol} {states[state]:,} {state}", look.STATES[state])
+            for state in State
+            if states[state]
+        ]
+        waiting = f"… {total - len(summaries):,} checking" * (len(summaries) < total)
+        right = look.joined([look.line(plural(total, "record")), *counts, look.line(waiting, look.MUTED)])
+        heading = look.spread(look.line(str(self.shelf.folder), "bold"), right, self.size.width - 2)
+        self.query_one("#heading", Static).update(heading)
+        about = look.line(self._name(self._current), "bold"), look.line(self._summary(self._current).about)
+        self.query_one("#about", Static).update(look.joined(about, "\n"))

@@ -1,0 +1,143 @@
+"""The flight chain: who says what, whether a signature covers it, and said against did."""
+
+import json
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+from textual.content import Content
+
+from tracewake.policy._declared import Comparison, Effect
+from tracewake.records._chain.entries import End, Entry, Evidence, Origin, Result
+from tracewake.records._chain.view import Proof, proof
+from tracewake.records._chain.words import signed_by, summary
+from tracewake.records._text import encode
+from tracewake.tui._model.chain import ChainRow
+from tracewake.tui._widgets import look
+from tracewake.tui._widgets.rows import NumberedRows
+
+_PROOFS = {
+    Proof.SIGNED: ("✓", look.GOOD),
+    Proof.ALTERED: ("✗", look.BAD),
+    Proof.UNPROVEN: ("?", look.WARNING),
+}
+_ORIGINS = {
+    Origin.OBSERVED: "Observed: Tracewake saw or did this itself.",
+    Origin.REPORTED: "Reported: a client said so. A seal proves that it was said, not that it is true.",
+    Origin.IMPORTED: "Imported from another tool's log, and not observed.",
+}
+_WIDE = 70
+_LAST_MICROS = 253_402_300_799_000_000
+"""The end of the year 9999."""
+
+
+class ChainEntries(NumberedRows):
+    TITLE = "Chain"
+    EMPTY = "There are no entries."
+    _listed: list[ChainRow] | None = None
+
+    def _rows(self) -> list[ChainRow]:
+        chain = self.session.chain
+        return [] if chain is None else chain.notable if self.playhead.folded else chain.rows
+
+    def sync(self) -> None:
+        # The rows are taken once for each frame, since the background can swap them at any time.
+        if (rows := self._rows()) is not self._listed:
+            self._listed, self._chosen = rows, None
+        super().sync()
+
+    def _at(self, key: int) -> ChainRow:
+        return (self._listed or [])[key]
+
+    def count(self) -> int:
+        return len(self._listed or ())
+
+    def key_at(self, seq: int) -> int | None:
+        if not self.session.total:
+            return self.edge(-1)
+        return self.last_up_to(seq, lambda key: _moment(self._at(key)))
+
+    def seq_of(self, key: int) -> int:
+        row = self._at(key)
+        return (row.effect and row.effect.seq) or _moment(row)
+
+    def row(self, key: int, width: int) -> Content:
+        row = self._at(key)
+        if row.effect:
+            return Content("   ") + _difference(row.effect)
+        state = proof(row.position, self.session.seal)
+        sign, style = _PROOFS[state] if self.session.done else ("…", look.MUTED)
+        number = f"{row.position:>{len(str(self._at(-1).position))}} "
+        left = Content.assemble((number, look.MUTED), (f"{sign} ", f"bold {style}"))
+        if width >= _WIDE:
+            left += look.line(f"{state if self.session.done else 'checking':<9}", style)
+        if row.entry is None:
+            return left + look.line("cannot be read", look.BAD)
+        entry = row.entry
+        origin = look.line(
+            f"{entry.origin} ", look.MUTED if entry.origin is Origin.OBSERVED else look.WARNING
+        )
+        kind = f"{entry.kind:<12}" if width >= _WIDE else f"{entry.kind} "
+        return Content.assemble(left, origin, (kind, look.ACCENT), summary(entry.body))
+
+    def describe(self, key: int) -> Iterator[Content]:
+        row, session = self._at(key), self.session
+        entry, seal = row.entry, session.seal
+        yield look.line(f"Entry {row.position}: {entry.kind if entry else 'cannot be read'}", "bold")
+        if entry:
+            yield from look.quoted(summary(entry.body).encode())
+        state = proof(row.position, seal)
+        sign, style = _PROOFS[state]
+        if seal is None:
+            yield look.line("… The seal is checked once the whole record is read.", look.MUTED)
+        elif state is Proof.SIGNED and seal.signer:
+            yield look.line(f"{sign} It is {signed_by(seal.signer, session.trust)}.", style)
+        elif state is Proof.ALTERED:
+            faults = (fault for fault in seal.faults if fault.entry == row.position)
+            yield from (look.line(f"{sign} Altered: {fault}.", style) for fault in faults)
+        else:
+            yield look.line(f"{sign} Unproven: no genuine signature covers it.", style)
+        if row.comparison:
+            yield from _said_against_did(row.comparison)
+        if entry and session.chain:
+            yield look.line(_ORIGINS[entry.origin])
+            yield from _facts(entry, session.chain.view.events_of(entry))
+
+
+def _moment(row: ChainRow) -> int:
+    """An entry leads into the next event, unless it tells of those before it."""
+    return row.after + (row.entry is None or not isinstance(row.entry.body, Result | Evidence | End))
+
+
+def _difference(effect: Effect) -> Content:
+    return look.line(f"≠ {'undeclared' if effect.seq else 'never happened'}: {effect}", look.WARNING)
+
+
+def _said_against_did(comparison: Comparison) -> Iterator[Content]:
+    yield from look.heading("Said against did")
+    effects = (*comparison.undeclared, *comparison.never_happened)
+    if not comparison.observed:
+        yield look.line("? This step ran no traced command, so its word cannot be checked.", look.WARNING)
+    elif not effects:
+        yield look.line("✓ It did what it declared, and nothing else.", look.GOOD)
+    for effect in effects:
+        yield look.joined([_difference(effect), look.link(effect.seq) if effect.seq else look.BLANK], " ")
+    if comparison.omitted:
+        yield look.line(f"and {comparison.omitted:,} more", look.MUTED)
+    yield look.BLANK
+
+
+def _facts(entry: Entry, events: range) -> Iterator[Content]:
+    time = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=min(entry.time, _LAST_MICROS))
+    yield look.field("time", f"{time:%Y-%m-%d %H:%M:%S} UTC")
+    if entry.step:
+        yield look.field("step", entry.step)
+    if events:
+        first, last = (look.link(seq, f"{seq:,}") for seq in (events[0], events[-1]))
+        yield Content.assemble(look.field("events", ""), first, " to ", last)
+    yield from look.heading("As stored")
+    try:
+        stored = json.dumps(msgspec.to_builtins(entry.body), indent=2, ensure_ascii=False)
+    except RecursionError:
+        stored = "It is nested too deeply to show."
+    yield from look.quoted(encode(stored))
