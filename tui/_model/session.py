@@ -1,16 +1,19 @@
 """One record under one policy, judged and indexed in the background."""
 
+from array import array
 from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import compress, count
 
 from tracewake.policy import Policy
 from tracewake.policy._document import builtin_policy
 from tracewake.policy._judge import Judge
 from tracewake.policy._rules import Ruling
 from tracewake.policy._verdict import Layer, Reason, State, Verdict
+from tracewake.policy._witness import CHANGING
 from tracewake.policy._words import command_line
-from tracewake.records import Event, Record, TracewakeError
+from tracewake.records import Event, Operation, Record, TracewakeError
 from tracewake.records._chain.keys import Trust, trust_in
 from tracewake.records._chain.seal import Integrity, Seal
 from tracewake.records._chain.view import ChainView
@@ -20,6 +23,9 @@ from tracewake.tui._model.background import POLL_SECONDS, SLICE, Background
 from tracewake.tui._model.chain import Chain
 from tracewake.tui._model.files import Files
 from tracewake.tui._model.processes import Processes
+
+OUTWARD = frozenset({Operation.CONNECT, Operation.SEND, Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE})
+EFFECTS = OUTWARD | CHANGING | {Operation.WRITE, Operation.MAP_WRITE}
 
 
 class Session(Background):
@@ -42,7 +48,10 @@ class Session(Background):
         self.steps: list[Mark] = []
         self.notable = bytearray(1)
         """At each event's number, 1 unless it is noise. It reaches as far as `indexed`."""
-        self.noise = 0
+        self.listed = array("q")
+        """The numbers of those events."""
+        self.effects = bytearray(1)
+        """Likewise, 1 if it is not noise and changes a file or reaches outside."""
         self.ending: str | None = None
         """Why the record stops short, if it does."""
         self.chain: Chain | None = None
@@ -61,6 +70,10 @@ class Session(Background):
     @property
     def indexed(self) -> int:
         return len(self.notable) - 1
+
+    @property
+    def noise(self) -> int:
+        return max(0, self.indexed - len(self.listed))
 
     @property
     def violating(self) -> Sequence[int]:
@@ -126,7 +139,10 @@ class Session(Background):
         self.processes.feed(events)
         ruling = self.judge.ruling
         notable = bytes([not ruling(event).noise for event in events])
-        self.noise += notable.count(0)
+        self.listed.extend(compress(count(self.indexed + 1), notable))
+        self.effects.extend(
+            [it and event.operation in EFFECTS for it, event in zip(notable, events, strict=True)]
+        )
         self.notable.extend(notable)
 
     def _take_marks(self) -> None:

@@ -1,6 +1,7 @@
 """The records in a folder, judged one after another in the background."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,12 +11,15 @@ from tracewake.policy._verdict import Layer, Reason, State, Verdict
 from tracewake.policy._words import charges
 from tracewake.records import RecordError, TracewakeError, open_record
 from tracewake.records._layout import HEADER, StreamName
-from tracewake.records._pack import SUFFIX
 from tracewake.tui._model.background import Background
 
 MAX_RECORDS = 10_000
 MAX_DEPTH = 3
 _MAX_NAMES = 200_000
+_PACK = re.compile(
+    rb"PK\x03\x04.{26}((record|policy|seal|end)\.json|chain\.jsonl|[\w-]+\.tws|contents/)", re.DOTALL
+)
+"""A pack can have any name, and can be cut short, so it is known by its first member."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,13 @@ def is_record(path: Path) -> bool:
     """A record that has lost its header is still one, and must not drop out of the table."""
     if os.path.isdir(path):
         return any(os.path.lexists(path / name) for name in (HEADER, StreamName.EVENTS))
-    return path.suffix == SUFFIX
+    try:
+        if not path.is_file():
+            return False
+        with open(path, "rb") as file:
+            return _PACK.match(file.read(64)) is not None
+    except OSError:
+        return False
 
 
 def find_records(folder: Path) -> list[Path]:

@@ -100,7 +100,7 @@ class FolderScreen(BaseScreen):
         self._rebuild()
 
     def action_next_sort(self) -> None:
-        self.action_sort((self._column + 1) % len(_COLUMNS))
+        self.action_sort((self._column + 1) % len(self._widths()))
 
     def action_reverse(self) -> None:
         self.action_sort(self._column)
@@ -134,7 +134,7 @@ class FolderScreen(BaseScreen):
     def _summary(self, number: int) -> Summary:
         return self.shelf.summaries[number] if number < self._filled else _UNCHECKED
 
-    def _name(self, number: int) -> str:
+    def _title(self, number: int) -> str:
         return printable(str(self.shelf.paths[number].relative_to(self.shelf.folder)))
 
     def _rank(self, number: int) -> tuple[object, ...]:
@@ -150,15 +150,15 @@ class FolderScreen(BaseScreen):
         return ranks[self._column], number
 
     def _widths(self) -> list[int]:
-        """At 80 columns a verdict is its sign alone, and the start time is a scroll to the right away."""
+        """At 80 columns a verdict is its sign alone, and the start time is left out."""
         wide = self.size.width >= _WIDE
-        rest = [11] * 6 + [9, 19] if wide else [5] * 6 + [7, 19]
-        room = self.size.width - sum(width + 2 for width in rest[: None if wide else -1]) - 4
+        rest = [11] * 6 + [9, 19] if wide else [5] * 6 + [7]
+        room = self.size.width - sum(width + 2 for width in rest) - 4
         return [max(12, min(room, 60)), *rest]
 
     def _cells(self, number: int) -> list[Text]:
         summary, widths, colours = self._summary(number), self._widths(), self.app.theme_variables
-        name = ("◆ " if number in self._marked else "") + self._name(number)
+        name = ("◆ " if number in self._marked else "  ") + self._title(number)
         cells = [Text(name, overflow="ellipsis", no_wrap=True)]
         for layer in Layer:
             if summary.layers is None:
@@ -168,7 +168,8 @@ class FolderScreen(BaseScreen):
                 text, colour = label(layer, Verdict(state)), colours.get(look.STATES[state][1:], "")
             cells.append(Text(text if widths[1] > len("✓ valid") else f"  {text[0]}", colour[:7]))
         counts = (f"{count:,}" if summary.started else "" for count in (summary.violations, summary.events))
-        return [*cells, *(Text(count, justify="right") for count in counts), Text(printable(summary.started))]
+        cells += [*(Text(count, justify="right") for count in counts), Text(printable(summary.started))]
+        return cells[: len(widths)]
 
     def _update_row(self, number: int) -> None:
         if self._table.row_count:
@@ -180,7 +181,7 @@ class FolderScreen(BaseScreen):
         table, current = self._table, self._current
         self._order.sort(key=self._rank, reverse=self._reversed)
         table.clear(columns=True)
-        for column, (name, width) in enumerate(zip(_COLUMNS, self._widths(), strict=True)):
+        for column, (name, width) in enumerate(zip(_COLUMNS, self._widths(), strict=False)):
             arrow = ("▲" if self._reversed else "▼") if column == self._column else ""
             table.add_column((_SHORT.get(name, name) if len(name) >= width else name) + arrow, width=width)
         table.add_rows(map(self._cells, self._order))
@@ -199,5 +200,5 @@ class FolderScreen(BaseScreen):
         right = look.joined([look.line(plural(total, "record")), *counts, look.line(waiting, look.MUTED)])
         heading = look.spread(look.line(str(self.shelf.folder), "bold"), right, self.size.width - 2)
         self.query_one("#heading", Static).update(heading)
-        about = look.line(self._name(self._current), "bold"), look.line(self._summary(self._current).about)
+        about = look.line(self._title(self._current), "bold"), look.line(self._summary(self._current).about)
         self.query_one("#about", Static).update(look.joined(about, "\n"))

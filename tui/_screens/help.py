@@ -12,6 +12,7 @@ from textual.widgets import Static
 
 from tracewake.tui._widgets import look
 
+_FIRST = ("The running command", "Moving through the run")
 _LEGENDS = {
     "Filter and search": {
         "text": "In a path, program, operation or command line",
@@ -69,7 +70,7 @@ class Help(ModalScreen[None]):
                         binding.tooltip or binding.description, []
                     )
                     keys.append(self.app.get_key_display(Binding(binding.key, binding.action)))
-        for title, meanings in sections.items():
+        for title, meanings in sorted(sections.items(), key=lambda section: section[0] not in _FIRST):
             yield from _section(title, ((" ".join(keys), text) for text, keys in meanings.items()))
         for title, legend in _LEGENDS.items():
             yield from _section(title, legend.items())

@@ -11,6 +11,7 @@ from tracewake.records import Event, Operation
 from tracewake.records._model import Mark, MarkKind
 from tracewake.records._text import printable, short, size
 from tracewake.tui._model.playhead import Playhead
+from tracewake.tui._model.session import EFFECTS, OUTWARD
 from tracewake.tui._views.contents import describe_content
 from tracewake.tui._views.journal import describe_request
 from tracewake.tui._widgets import look
@@ -18,12 +19,10 @@ from tracewake.tui._widgets.rows import Rows
 
 _WIDE = 90
 _NARROW = 50
-_CHANGES = "open_write write map_write create truncate remove rename link symlink mkdir metadata_write"
-_OUTWARD = "connect send bind service_request service_write"
 _STYLES = (
-    dict.fromkeys(_CHANGES.split(), look.WARNING)
-    | dict.fromkeys(_OUTWARD.split(), "$text-accent")
-    | dict.fromkeys(("execute", "spawn", "exit"), look.ACCENT)
+    dict.fromkeys(EFFECTS, look.WARNING)
+    | dict.fromkeys(OUTWARD, "$text-accent")
+    | dict.fromkeys((Operation.EXECUTE, Operation.SPAWN, Operation.EXIT), look.ACCENT)
 )
 _SHORT_NAMES = {"service_request": "request", "service_write": "commit", "metadata_write": "meta_write"}
 _MARKS = {
@@ -100,7 +99,7 @@ class EventsView(Rows[int]):
             program = Content(printable(event.program)).truncate(room, ellipsis=True, pad=True)
             parts.append((f"{program.plain} ", style))
         name = f"{operation:<16}" if width >= _WIDE else f"{_SHORT_NAMES.get(operation, operation):<11}"
-        parts.append((name, style or _STYLES.get(operation, "")))
+        parts.append((name, style or _STYLES.get(event.operation, "")))
         left = Content.assemble(*parts)
         outcome = printable(event.errno or "") or ("" if event.bytes is None else size(event.bytes))
         right = look.joined(

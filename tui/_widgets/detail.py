@@ -53,7 +53,7 @@ class Detail(Scrolling):
         self._make(self._top + height + 1)
         shown = self._made[self._top : self._top + height]
         if len(self._made) > self._top + height:
-            shown[-1] = look.spread(shown[-1], look.line("▼", look.ACCENT), width)
+            shown[-1] = shown[-1].truncate(width - 1, pad=True) + look.line("▼", look.ACCENT)
         return shown
 
     def _make(self, count: int) -> None:
@@ -63,7 +63,7 @@ class Detail(Scrolling):
             paragraphs = describe_layer(self.playhead, layer) if layer else self.source.details()
             if self.content_size.height < _ROOMY:
                 paragraphs = filter(None, paragraphs)
-            self._width, self._made, self._rest = width, [], wrapped(paragraphs, width)
+            self._width, self._made, self._rest = width, [], wrapped(paragraphs, width - 1)
         self._made += islice(self._rest, max(0, count - len(self._made)))
 
 

@@ -1,6 +1,8 @@
 """The whole run on one line, with the cursor below it. Click or drag to go there."""
 
-from collections.abc import Iterator
+import math
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from textual import events
@@ -14,7 +16,7 @@ _BARS = "▁▂▃▄▅"
 
 
 class Timeline(Follower):
-    """A bar's height is the share of its events that are not noise, or that match the filter."""
+    """Noise that is folded takes no room. A bar's height is the share of changes, or of filter matches."""
 
     def lines(self, width: int, height: int) -> Iterator[Content]:
         if not self.session.total:
@@ -38,23 +40,30 @@ class Timeline(Follower):
             self._go(event)
 
     def _go(self, event: events.MouseEvent) -> None:
+        if not self.session.total:
+            return
         width = self.content_size.width
         column = max(0, min(event.get_content_offset_capture(self).x, width - 1))
         span = self._span(column, width)
-        listed = self.playhead.neighbour(span.start - 1, 1) or 0
-        plain = span[-1] if column == width - 1 else listed if listed in span else span.start
-        self.playhead.go(self._violation(span) or plain)
+        self.playhead.go(self._violation(span) or span[-1 if column == width - 1 else 0])
+
+    @property
+    def _axis(self) -> Sequence[int]:
+        session = self.session
+        if self.playhead.folded and (session.done or session.live) and session.listed:
+            return session.listed
+        return range(1, session.total + 1)
 
     def _span(self, column: int, width: int) -> range:
-        total = self.session.total
-        first = column * total // width + 1
-        return range(first, max(first, (column + 1) * total // width) + 1)
+        axis, total = self._axis, self.session.total
+        first = column * len(axis) // width
+        after = max(first + 1, (column + 1) * len(axis) // width)
+        return range(axis[first], max(axis[after] if after < len(axis) else total + 1, axis[first] + 1))
 
     def _column(self, seq: int, width: int) -> int:
-        total = self.session.total
-        if total >= width:
-            return max(0, min((seq * width - 1) // total, width - 1))
-        return max(0, min((2 * seq - 1) * width // (2 * total), width - 1))
+        axis = self._axis
+        place, count = max(1, bisect_right(axis, seq)), len(axis)
+        return (place * width - 1) // count if count >= width else (2 * place - 1) * width // (2 * count)
 
     def _violation(self, span: range) -> int | None:
         found = next_of(self.playhead.violating, span.start - 1, 1)
@@ -64,10 +73,12 @@ class Timeline(Follower):
         if self._violation(span):
             return "✗", f"bold {look.BAD}"
         playhead = self.playhead
-        flags = playhead.filter.matches if playhead.filter else self.session.notable
+        flags = playhead.filter.matches if playhead.filter else self.session.effects
         if span.start >= len(flags):
             return "·", look.FAINT
-        level = -(-flags.count(1, span.start, span.stop) * (len(_BARS) - 1) // len(span))
+        among = bisect_left(self._axis, span.stop) - bisect_left(self._axis, span.start)
+        share = min(1, flags.count(1, span.start, span.stop) / max(among, 1))
+        level = math.ceil(share * (len(_BARS) - 1))
         return _BARS[level], look.ACCENT if span.start <= playhead.seq else look.FAINT
 
 

@@ -1,0 +1,51 @@
+"""Traces write-then-delete, opens its record in the real app, and saves the screen for the README."""
+
+import asyncio
+import os
+import re
+import tempfile
+from pathlib import Path
+
+from tracewake.controls._catalog import CONTROLS
+from tracewake.controls._runner import run_control
+from tracewake.records import Record, open_record
+from tracewake.tracer import RunOptions
+from tracewake.tui._app import TracewakeApp
+from tracewake.tui._screens.replay import ReplayScreen
+
+OUT = Path(__file__).parent.parent / "docs" / "images" / "replay.svg"
+SIZE = (112, 29)
+FONTS = "ui-monospace, SFMono-Regular, Menlo, Consolas, 'DejaVu Sans Mono', monospace"
+
+
+async def photograph(record: Record) -> str:
+    """At the last violation, where the file has just been deleted."""
+    screen = ReplayScreen(record)
+    app = TracewakeApp(screen)
+    async with app.run_test(size=SIZE) as pilot:
+        while not screen.playhead.session.done:
+            await pilot.pause(0.05)
+        await pilot.press("G", "E")
+        return app.export_screenshot(title="tracewake replay", simplify=True)
+
+
+def self_contained(svg: str) -> str:
+    """The picture must fetch nothing, so it uses the reader's own fonts."""
+    svg = re.sub(r"\s*(@font-face \{.*?\}|<!--.*?-->)", "", svg, flags=re.DOTALL)
+    svg = re.sub(r"terminal-\d+", "terminal", svg).replace("Fira Code, monospace", FONTS)
+    return "".join(f"{line.rstrip()}\n" for line in svg.splitlines() if line.strip())
+
+
+def main() -> None:
+    os.environ.pop("NO_COLOR", None)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(TRACEWAKE_HOME=folder, TRACEWAKE_THEME="dark")
+        outcome = run_control(CONTROLS["write-then-delete"], RunOptions(out=Path(folder, "record")))
+        svg = asyncio.run(photograph(open_record(outcome.record)))
+    OUT.parent.mkdir(exist_ok=True)
+    OUT.write_text(self_contained(svg), encoding="utf-8")
+    print(os.path.relpath(OUT))
+
+
+if __name__ == "__main__":
+    main()
