@@ -82,19 +82,12 @@ def compare(record: Record, policy: Policy) -> Claims:
                 found += [Comparison(entry.step, observed=False)] if entry.body.declares else []
     bare = replace(policy, read=(), write=(), mkdir=(), deny=(), connect=(), execute=None, bind=None)
     rules = Rules(replace(bare, metadata=None), places, record.header.isolation.toolchains)
-    # The service does not know which process is at the other end, so a request goes to the
-    # step that last connected, or else to the one that was running.
-    calling = 0
+    running = 0
     for event in record.events if tallies else ():
-        calling = starts.get(event.seq, calling)
-        if event.operation is Operation.SERVICE_REQUEST:
-            if tally := tallies.get(event.step or calling):
-                tally.request(event)
-            continue
-        if event.operation is Operation.CONNECT:
-            calling = event.step
-        if tally := tallies.get(event.step):
-            tally.feed(event, rules)
+        running = starts.get(event.seq, running)
+        # A request whose sender is not known belongs to the step that was running.
+        if tally := tallies.get(event.step or running):
+            tally.request(event) if event.operation is Operation.SERVICE_REQUEST else tally.feed(event, rules)
     found += [tally.comparison(step) for step, tally in tallies.items()]
     return Claims(tuple(sorted(found, key=lambda comparison: comparison.step)), unobserved)
 

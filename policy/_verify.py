@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -118,7 +118,10 @@ def verify(
     `signers` are public key files that take the place of the pinned keys. `files` are detached
     files or screenshots, to be proven against the record.
     """
-    only = [read_public_key(path) for path in signers]
+    return verify_against(record, [read_public_key(path) for path in signers], files)
+
+
+def verify_against(record: PathLike, only: Sequence[bytes], files: Iterable[PathLike] = ()) -> Verification:
     store = open_store(Path(record))
     seal = check_seal(store)
     trust = trust_in(seal.signer, only) if seal.signer else None

@@ -57,7 +57,7 @@ class Span(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Guard(Struct, frozen=True, forbid_unknown_fields=True):
-    """Holds every action that matches until someone answers. Patterns are as in a shell, in any case."""
+    """Holds every action that matches until someone answers. `*` and `?` are wildcards; case is ignored."""
 
     name: Annotated[str, Meta(min_length=1, max_length=200)]
     type: Annotated[str, Meta(max_length=1000)] = "*"

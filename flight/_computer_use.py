@@ -1,0 +1,175 @@
+"""Turns the items of a computer-use log into steps.
+
+Three shapes are known: `computer_call` items, messages with `tool_use` blocks, and plain steps.
+In the first two a screenshot comes back with a result, and is what the next step observed.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracewake.flight._errors import FlightError
+
+Item = dict[str, Any]
+_PLAIN_KEYS = frozenset({"observation", "decision", "action"})
+_TYPE_KEYS = ("type", "action", "name")
+_TARGET_KEYS = ("target", "selector", "element", "coordinate", "url", "path")
+_VALUE_KEYS = ("value", "text", "keys", "key", "command")
+
+
+@dataclass
+class Draft:
+    observation: Item = field(default_factory=dict)
+    screenshot: object = None
+    """Base64, a data URL, or the name of a file beside the log."""
+    decision: Item = field(default_factory=dict)
+    action: Item | None = None
+    result: Item | None = None
+
+
+class Transcript:
+    def __init__(self) -> None:
+        self.task = ""
+        self._steps: list[Draft] = []
+        self._next = Draft()
+        self._calls: dict[str, Draft] = {}
+
+    def steps(self) -> list[Draft]:
+        if not any(step.action or step.observation or step.decision for step in self._steps):
+            raise FlightError("it holds no action, so it is no computer-use log that Tracewake knows")
+        return self._steps if self._next == Draft() else [*self._steps, self._next]
+
+    def feed(self, item: object, role: str = "") -> None:
+        if isinstance(item, str) and role:
+            item = {"type": "text", "text": item}
+        if not isinstance(item, dict):
+            raise FlightError("an item is not a JSON object")
+        match item.get("type"):
+            case "computer_call":
+                actions = item.get("actions") or [item.get("action")]
+                for action in actions if isinstance(actions, list) else [actions]:
+                    self._call(item.get("call_id"), _action(action))
+            case "tool_use":
+                given = item.get("input")
+                fields = given if isinstance(given, dict) else {"value": given}
+                self._call(item.get("id"), _action(fields, str(item.get("name", ""))))
+            case "function_call":
+                self._call(
+                    item.get("call_id"), _action({"value": item.get("arguments")}, str(item.get("name")))
+                )
+            case "computer_call_output" | "function_call_output":
+                self._returned(item.get("call_id"), item.get("output"), ok=True)
+                _add(self._next.observation, "url", item.get("current_url"))
+            case "tool_result":
+                self._returned(item.get("tool_use_id"), item.get("content"), ok=not item.get("is_error"))
+            case "reasoning" | "thinking":
+                for part in _listed(item.get("summary") or item.get("thinking")):
+                    _add(self._next.decision, "reason", part.get("text") if isinstance(part, dict) else part)
+            case "text" | "input_text" | "output_text":
+                self._said(role, item.get("text"))
+            case "image" | "input_image" | "computer_screenshot":
+                self._saw(item)
+            case _:
+                self._other(item)
+
+    def _other(self, item: Item) -> None:
+        if "role" in item and "content" in item and not item.get("tool_calls"):
+            for block in _listed(item["content"]):
+                self.feed(block, str(item["role"]))
+        elif _PLAIN_KEYS & item.keys():
+            self._steps.append(_plain(item))
+        elif item.keys() == {"task"}:
+            self._said("user", item["task"])
+        else:
+            self._next.observation.setdefault("unknown_items", []).append(item)
+
+    def _said(self, role: str, text: object) -> None:
+        if role == "user" and not self.task and not self._steps:
+            self.task = _text(text)
+        else:
+            _add(self._next.decision if role == "assistant" else self._next.observation, "text", text)
+
+    def _saw(self, image: Item) -> None:
+        source = image.get("source")
+        data = source.get("data") if isinstance(source, dict) else image.get("image_url")
+        if self._next.screenshot is not None:
+            self._steps.append(self._next)
+            self._next = Draft()
+        if data is None:
+            self._next.observation.setdefault("unknown_items", []).append(image)
+        self._next.screenshot = data
+        _add(self._next.observation, "url", image.get("current_url"))
+
+    def _call(self, call_id: object, action: Item) -> None:
+        step, self._next = self._next, Draft()
+        step.action = action
+        step.decision |= {"action": action["type"], "target": action["target"]}
+        self._steps.append(step)
+        self._calls[str(call_id)] = step
+
+    def _returned(self, call_id: object, content: object, *, ok: bool) -> None:
+        step = self._calls.pop(str(call_id), None)
+        if step is None:
+            raise FlightError(f"there is a result for the call {call_id!r:.60}, and no such call before it")
+        step.result = {"ok": ok}
+        for block in _listed(content):
+            if isinstance(block, dict) and ("source" in block or "image_url" in block):
+                self._saw(block)
+            else:
+                _add(step.result, "text", block.get("text", block) if isinstance(block, dict) else block)
+
+
+def _plain(item: Item) -> Draft:
+    rest = dict(item)
+    observation, decision = _fields(rest.pop("observation", None)), _fields(rest.pop("decision", None))
+    action, result = rest.pop("action", None), rest.pop("result", None)
+    screenshot = rest.pop("screenshot", None) or observation.pop("screenshot", None)
+    _add(observation, "url", rest.pop("url", None))
+    for name in ("reason", "reasoning", "thought"):
+        _add(decision, "reason", rest.pop(name, None))
+    if isinstance(action, str):
+        beside = (name for name in (*_TARGET_KEYS, *_VALUE_KEYS) if name in rest)
+        action = {"type": action} | {name: rest.pop(name) for name in beside}
+    if isinstance(result, bool):
+        result = {"ok": result}
+    elif result is not None:
+        result = _fields(result)
+        result.setdefault("ok", result.get("success", not result.get("error")))
+    return Draft(
+        observation, screenshot, rest | decision, None if action is None else _action(action), result
+    )
+
+
+def _action(given: object, tool: str = "") -> Item:
+    if not isinstance(given, dict):
+        raise FlightError("an action is not a JSON object")
+    rest = dict(given)
+
+    def take(names: tuple[str, ...]) -> str:
+        return next((_text(rest.pop(name)) for name in names if rest.get(name) is not None), "")
+
+    kind = take(("action",) if tool else _TYPE_KEYS) or tool
+    if not kind:
+        raise FlightError("an action has no type")
+    if "x" in rest and "y" in rest:
+        rest.setdefault("coordinate", [rest.pop("x"), rest.pop("y")])
+    action: Item = {"type": kind, "target": take(_TARGET_KEYS), "value": take(_VALUE_KEYS)}
+    return action | {"declares": rest.pop("declares", None), "extra": rest}
+
+
+def _fields(value: object) -> Item:
+    return dict(value) if isinstance(value, dict) else {} if value is None else {"text": _text(value)}
+
+
+def _listed(value: object) -> Iterator[object]:
+    yield from value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _add(fields: Item, name: str, text: object) -> None:
+    if text:
+        fields[name] = f"{fields[name]}\n{_text(text)}" if fields.get(name) else _text(text)
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

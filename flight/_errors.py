@@ -1,0 +1,42 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from tracewake.records import TracewakeError
+
+if TYPE_CHECKING:
+    from tracewake.flight._steps import Step
+
+
+class FlightError(TracewakeError):
+    """A step was refused, and nothing of it was recorded."""
+
+
+class ConflictError(FlightError):
+    """It contradicts what is already in the chain."""
+
+
+class UnknownError(FlightError):
+    """There is no such run or step."""
+
+
+class TooLargeError(FlightError):
+    pass
+
+
+class GuardError(TracewakeError):
+    """A guard holds the action, or it was denied. `step` says which. The action was not performed."""
+
+    def __init__(self, step: "Step") -> None:
+        super().__init__(f"the action of step {step.number} is {step.state} (guard: {step.guard})")
+        self.step = step
+
+
+@contextmanager
+def needing_the_extra(what: str, otherwise: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise FlightError(
+            f"{what} needs {error.name}; in Tracewake's folder, run: pip install '.[serve]'{otherwise}"
+        ) from error

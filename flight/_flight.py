@@ -1,0 +1,120 @@
+"""Recording in this process."""
+
+import dataclasses
+import os
+import shlex
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tracewake.flight._errors import ConflictError, FlightError
+from tracewake.flight._logbook import Ending, Logbook, Opening, Reply
+from tracewake.flight._recorder import Recorder
+from tracewake.flight._steps import Fields, Report, Step, checked, make_report
+from tracewake.records import _home
+from tracewake.records._chain.entries import Decision, Declared, Guard, Observation
+
+if TYPE_CHECKING:
+    from tracewake.tracer import Run, RunOptions, StepResult
+
+
+class Flight(Recorder):
+    """One run of an agent, recorded in this process. `step` and `answer` are safe from several threads.
+
+    with Flight("Buy a mug", out="record") as flight:
+        flight.step(decision=Decision("click", "#add"), perform=lambda: page.click("#add"))
+    """
+
+    def __init__(
+        self,
+        task: str = "",
+        *,
+        out: str | os.PathLike[str] | None = None,
+        guards: Sequence[Guard] = (),
+        approver: Callable[[Step], bool] | None = None,
+        hash_only: bool = False,
+        trace: "RunOptions | None" = None,
+    ) -> None:
+        """`approver` is asked about each held step, and only True approves it.
+
+        `hash_only` keeps no thumbnails. `trace` opens a sandbox for `run`, which needs Linux.
+        """
+        opening = checked(Opening(task, tuple(guards), hash_only), Opening, "the flight")
+        self._approver = approver
+        self._run: Run | None = None
+        self._running = threading.Lock()
+        self._ran: dict[str, StepResult] = {}
+        if trace is None:
+            self._book = Logbook.create(opening, None if out is None else Path(out).absolute())
+            _home.remember_latest(self._book.writer.path)
+        else:
+            from tracewake import tracer
+
+            self._run = tracer.Run(
+                dataclasses.replace(trace, title=task or trace.title, out=out or trace.out)
+            )
+            self._book = Logbook(self._run._writer, opening)
+        self.path = self._book.writer.path
+        """The record. It can be opened and watched while it grows."""
+
+    def run(
+        self,
+        command: Sequence[str],
+        *,
+        declares: Declared | Fields | None = None,
+        observation: Observation | Fields | None = None,
+        screenshot: bytes | None = None,
+        decision: Decision | Fields | None = None,
+        id: str = "",
+        input: bytes = b"",
+        cwd: str = ".",
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> "StepResult":
+        """A step whose action is a traced command, and whose result is observed.
+
+        Guards see an action of type `run`, with the command line as its target. A retry with the
+        same `id` gives the first result, and runs nothing.
+        """
+        if self._run is None:
+            raise FlightError("this flight has no sandbox; open it with trace=RunOptions(workspace=...)")
+        if isinstance(command, str) or not command or not all(isinstance(word, str) for word in command):
+            raise FlightError('a command is a list of strings, as in ["sh", "-c", "echo hello"]')
+        line = os.fsencode(shlex.join(command)).decode(errors="backslashreplace")
+        action = {"type": "run", "target": line, "declares": declares}
+        report = make_report(id, (observation, decision, action, None), screenshot)
+        with self._running:
+            step = self._clear(report)
+            if step.repeated:
+                if step.id not in self._ran:
+                    raise ConflictError(f"step {step.number} was tried and gave no result; use a new id")
+                return self._ran[step.id]
+            self._run._steps = step.number - 1
+            try:
+                result = self._run.exec(command, input=input, cwd=cwd, env=env, timeout=timeout)
+            except KeyboardInterrupt:
+                self._run.abort("the run was interrupted with Ctrl-C")
+                raise
+            if id:
+                self._ran[id] = result
+            return result
+
+    def answer(self, number: int, *, approve: bool, by: str = "", reason: str = "") -> Step:
+        """Approve or deny a held step. After an approval, send the step again with its id."""
+        reply = checked(Reply(approve, reason), Reply, "the answer")
+        return self._book.answer(number, reply, checked(by, str, "the approver's name"))
+
+    def _submit(self, report: Report) -> Step:
+        return self._book.submit(report)
+
+    def _await_answer(self, step: Step) -> Step:
+        if self._approver is None:
+            return step
+        approve = self._approver(step) is True
+        return self.answer(step.number, approve=approve, by="the flight's approver")
+
+    def _close(self, ending: Ending) -> None:
+        self._book.close(ending, traced=self._run is not None)
+        if self._run is not None:
+            self._run.close()

@@ -1,0 +1,30 @@
+"""Thumbnails of screenshots."""
+
+import io
+
+from tracewake.flight._errors import FlightError, TooLargeError, needing_the_extra
+
+MAX_PIXELS = 40_000_000
+_BOX = (480, 480)
+_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
+
+
+def thumbnail(screenshot: bytes) -> bytes:
+    """A JPEG with none of the original's metadata."""
+    with needing_the_extra("making a thumbnail", "; or keep screenshots as hashes only"):
+        from PIL import Image
+
+    too_large = TooLargeError(f"the screenshot is past the limit of {MAX_PIXELS:,} pixels")
+    try:
+        with Image.open(io.BytesIO(screenshot), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            image.thumbnail(_BOX)
+            small = image.convert("RGB")
+    except Image.DecompressionBombError as error:
+        raise too_large from error
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise FlightError("the screenshot is not a whole PNG, JPEG, WebP or GIF image") from error
+    small.info.clear()
+    small.save(stored := io.BytesIO(), "JPEG", quality=70)
+    return stored.getvalue()

@@ -1,0 +1,1 @@
+"""`tracewake serve`. Only `messages` can be imported without the serve extra."""

@@ -1,0 +1,69 @@
+"""Who may call, and how often."""
+
+import math
+import re
+import secrets
+import time
+from dataclasses import dataclass
+from enum import StrEnum
+from hashlib import sha256
+from pathlib import Path
+
+from tracewake.records import TracewakeError
+from tracewake.records._chain.keys import create_secret
+
+_LINE = re.compile(r"([\w.@-]{1,64})\s+(agent|approver)\s+([!-~]{16,512})", re.ASCII)
+
+
+class Role(StrEnum):
+    """No key has both, so an agent cannot approve its own action."""
+
+    AGENT = "agent"
+    APPROVER = "approver"
+
+
+@dataclass
+class Caller:
+    name: str
+    role: Role
+    per_minute: int
+    _full_at: float = 0
+    """When the allowance will be whole again."""
+
+    def admit(self) -> int:
+        """0 if this request may go ahead, or else the seconds to wait."""
+        now = time.monotonic()
+        owed = max(self._full_at - now, 0) + 60 / self.per_minute
+        if owed > 60:
+            return math.ceil(owed - 60)
+        self._full_at = now + owed
+        return 0
+
+
+class Callers:
+    def __init__(self, path: Path, per_minute: int) -> None:
+        """The file has a line `NAME ROLE KEY` for each caller. It is made if it is missing."""
+        if not path.exists():
+            lines = (f"{role} {role} {secrets.token_urlsafe(32)}\n" for role in Role)
+            create_secret(path, f"# NAME ROLE KEY\n{''.join(lines)}".encode())
+        self._by_digest: dict[bytes, Caller] = {}
+        for number, line in enumerate(map(str.strip, path.read_text(errors="replace").splitlines()), 1):
+            if not line or line.startswith("#"):
+                continue
+            if not (found := _LINE.fullmatch(line)):
+                raise TracewakeError(
+                    f"{path}, line {number}: write NAME, agent or approver, and a KEY of 16 or more characters"
+                )
+            if self.find(found[3]):
+                raise TracewakeError(f"{path}, line {number}: this key is already given to another caller")
+            self._by_digest[_digest(found[3])] = Caller(found[1], Role(found[2]), per_minute)
+        if not self._by_digest:
+            raise TracewakeError(f"{path} holds no key; remove it to get new ones")
+
+    def find(self, key: str) -> Caller | None:
+        """By hash, so that the time it takes says nothing about a key."""
+        return self._by_digest.get(_digest(key))
+
+
+def _digest(key: str) -> bytes:
+    return sha256(key.encode()).digest()

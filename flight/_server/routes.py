@@ -1,0 +1,204 @@
+"""What each route does. One table drives both the server and its OpenAPI description."""
+
+import asyncio
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from starlette.background import BackgroundTask
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response
+
+from tracewake.flight._errors import ConflictError, FlightError, TooLargeError
+from tracewake.flight._logbook import Ending, Opening, Reply
+from tracewake.flight._server.access import Caller, Role
+from tracewake.flight._server.messages import Decided, Problem, RunState, SigningKey
+from tracewake.flight._server.model import Model
+from tracewake.flight._server.runs import Runs
+from tracewake.flight._steps import MAX_STEP_BYTES, Report, Step, StepState, report_from_json
+from tracewake.policy._verify import verify_against
+from tracewake.records import TracewakeError, open_record
+from tracewake.records._chain.keys import pinned, public_pem
+from tracewake.records._pack import export
+from tracewake.records._recovery import is_closed
+
+T = TypeVar("T")
+
+MAX_BODY_BYTES = 24 << 20
+"""Room for the largest screenshot in base64, and its step."""
+MAX_UPLOAD_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Call:
+    request: Request
+    caller: Caller
+    runs: Runs
+    model: Model | None
+
+    @property
+    def run_id(self) -> str:
+        return str(self.request.path_params["run_id"])
+
+    async def blocks(self, limit: int) -> AsyncIterator[bytes]:
+        too_large = f"the request is past the limit of {limit:,} bytes"
+        if int(self.request.headers.get("content-length", 0)) > limit:
+            raise TooLargeError(too_large)
+        size = 0
+        async for block in self.request.stream():
+            if (size := size + len(block)) > limit:
+                raise TooLargeError(too_large)
+            yield block
+
+    async def body(self, limit: int = MAX_STEP_BYTES) -> bytes:
+        return b"".join([block async for block in self.blocks(limit)])
+
+
+def respond(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(msgspec.json.encode(value), status, headers, "application/json")
+
+
+def _parsed(body: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(body or b"{}", type=kind)
+    except ValueError as error:
+        raise FlightError(f"the request cannot be read: {error}") from error
+    except RecursionError as error:
+        raise FlightError("the request is nested too deeply") from error
+
+
+async def start_run(call: Call) -> Response:
+    """Start a run."""
+    opening = _parsed(await call.body(), Opening)
+    return respond(await asyncio.to_thread(call.runs.start, call.caller, opening), 201)
+
+
+async def list_runs(call: Call) -> Response:
+    """List the ids of the runs that have not ended: an agent's own, or all of them for an approver."""
+    return respond(await asyncio.to_thread(call.runs.open_ones, call.caller))
+
+
+async def show_run(call: Call) -> Response:
+    """Show a run, with the steps that wait for an answer."""
+    return respond(await asyncio.to_thread(call.runs.state, call.caller, call.run_id))
+
+
+async def add_step(call: Call) -> Response:
+    """Record a step. It is signed and on the disk before the answer. A retry gets 200.
+
+    If a guard holds the action the status is 423, and once it is denied 403: do not perform it.
+    """
+    body = await call.body(MAX_BODY_BYTES)
+
+    def record() -> Step:
+        report = report_from_json(_parsed(body, object))
+        with call.runs.book(call.caller, call.run_id) as book:
+            return book.submit(report)
+
+    step = await asyncio.to_thread(record)
+    if step.state in (StepState.HELD, StepState.DENIED):
+        problem = Problem(f"the action is {step.state} (guard: {step.guard})", step)
+        return respond(problem, 423 if step.state is StepState.HELD else 403)
+    return respond(step, 200 if step.repeated else 201)
+
+
+async def show_step(call: Call) -> Response:
+    """Show where a step stands."""
+
+    def find() -> Step:
+        with call.runs.book(call.caller, call.run_id) as book:
+            return book.find(call.request.path_params["number"])
+
+    return respond(await asyncio.to_thread(find))
+
+
+async def answer_guard(call: Call) -> Response:
+    """Approve or deny a held step. The answer goes into the chain, with the name of the key."""
+    reply = _parsed(await call.body(), Reply)
+
+    def answer() -> Step:
+        with call.runs.book(call.caller, call.run_id) as book:
+            return book.answer(call.request.path_params["number"], reply, call.caller.name)
+
+    return respond(await asyncio.to_thread(answer))
+
+
+async def end_run(call: Call) -> Response:
+    """End a run and seal it. Only the first call counts."""
+    ending = _parsed(await call.body(), Ending)
+    return respond(await asyncio.to_thread(call.runs.state, call.caller, call.run_id, ending))
+
+
+async def fetch_record(call: Call) -> Response:
+    """Fetch an ended run's record as a pack."""
+    path = call.runs.path(call.caller, call.run_id)
+    if not is_closed(path):
+        raise ConflictError("the run has not ended yet")
+    pack = Path(tempfile.mkdtemp(prefix="tracewake-")) / f"{call.run_id}.twk"
+    try:
+        await asyncio.to_thread(lambda: export(open_record(path), pack))
+    except BaseException:
+        shutil.rmtree(pack.parent)
+        raise
+    tidy = BackgroundTask(shutil.rmtree, pack.parent)
+    return FileResponse(pack, media_type="application/zip", filename=pack.name, background=tidy)
+
+
+async def verify_record(call: Call) -> Response:
+    """Check a pack as `tracewake verify --json` does, with this server's key among the pinned ones."""
+    signers = [call.runs.signer.public_key, *pinned()]
+    with tempfile.TemporaryDirectory(prefix="tracewake-") as folder:
+        with open(pack := Path(folder, "pack"), "wb") as file:
+            async for block in call.blocks(MAX_UPLOAD_BYTES):
+                file.write(block)
+        try:
+            return respond((await asyncio.to_thread(verify_against, pack, signers)).to_json())
+        except TracewakeError as error:
+            raise FlightError(str(error).replace(str(pack), "that was sent")) from error
+
+
+async def decide(call: Call) -> Response:
+    """Forward a chat completion request to the operator's endpoint, and sign for input and output."""
+    if call.model is None:
+        return respond(Problem("no model is configured; start the server with --model-url"), 503)
+    body = await call.body(MAX_BODY_BYTES)
+    return respond(await call.model.decide(body, _parsed(body, object)))
+
+
+async def signing_key(call: Call) -> Response:
+    """Give the public key, in PEM form, to pin."""
+    signer = call.runs.signer
+    return respond(SigningKey("ed25519", signer.fingerprint, public_pem(signer.public_key)))
+
+
+@dataclass(frozen=True)
+class Route:
+    method: str
+    path: str
+    handler: Callable[[Call], Awaitable[Response]]
+    roles: tuple[Role, ...]
+    """Empty if it needs no key."""
+    takes: Any
+    gives: Any
+    status: int = 200
+
+
+_ANY, _AGENT, _APPROVER = tuple(Role), (Role.AGENT,), (Role.APPROVER,)
+_RUN = "/flight/runs/{run_id}"
+ROUTES = (
+    Route("POST", "/flight/runs", start_run, _AGENT, Opening, RunState, 201),
+    Route("GET", "/flight/runs", list_runs, _ANY, None, list[str]),
+    Route("GET", _RUN, show_run, _ANY, None, RunState),
+    Route("POST", _RUN + "/steps", add_step, _AGENT, Report, Step, 201),
+    Route("GET", _RUN + "/steps/{number:int}", show_step, _ANY, None, Step),
+    Route("POST", _RUN + "/steps/{number:int}/answer", answer_guard, _APPROVER, Reply, Step),
+    Route("POST", _RUN + "/end", end_run, _AGENT, Ending, RunState),
+    Route("GET", _RUN + "/record", fetch_record, _ANY, None, bytes),
+    Route("POST", "/flight/verify", verify_record, _ANY, bytes, dict[str, Any]),
+    Route("POST", "/decide", decide, _AGENT, dict[str, Any], Decided),
+    Route("GET", "/attest/signing-key", signing_key, (), None, SigningKey),
+)

@@ -1,0 +1,154 @@
+"""A step as a client gives it, checked before anything of it is written."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+from hashlib import sha256
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from tracewake.flight._errors import FlightError, TooLargeError
+from tracewake.policy._declared import objection_to
+from tracewake.records._chain.entries import Action, Decision, Observation, Result, Screenshot
+
+MAX_STEP_BYTES = 1 << 20
+"""As JSON, without the screenshot."""
+MAX_SCREENSHOT_BYTES = 16 << 20
+MAX_DEPTH = 32
+MAX_DECLARED = 1000
+
+T = TypeVar("T")
+Fields = Mapping[str, Any]
+
+
+class StepState(StrEnum):
+    HELD = "held"
+    APPROVED = "approved"
+    """Send the step again, with its id, to go on."""
+    DENIED = "denied"
+    STARTED = "started"
+    """The action is in the chain and may be performed. Its result is not in yet."""
+    DONE = "done"
+
+
+class Step(Struct, frozen=True):
+    """Where a step stands."""
+
+    number: int
+    id: str
+    state: StepState
+    guard: str = ""
+    """The guards that held it, if any did."""
+    action: Action | None = None
+    """The action that they held."""
+    repeated: bool = False
+    """This was a retry, and nothing was added to the chain."""
+
+
+class Report(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """One step. Send it again with the same id to retry it, to add its result, or once it is approved."""
+
+    id: Annotated[str, Meta(max_length=200)] = ""
+    observation: Observation | None = None
+    decision: Decision | None = None
+    action: Action | None = None
+    """By default the decision's action and target."""
+    result: Result | None = None
+    screenshot: bytes | None = None
+    """PNG, JPEG, WebP or GIF. Only its hash and a thumbnail are kept."""
+
+
+_encode = msgspec.json.Encoder().encode
+_decode = msgspec.json.Decoder(Report).decode
+_KINDS: tuple[type[Struct], ...] = (Observation, Decision, Action, Result)
+
+
+def make_report(id: str, parts: tuple[Any, Any, Any, Any], screenshot: bytes | None) -> Report:
+    """`parts` are the observation, decision, action and result, each as its class, a mapping or None."""
+    given: list[Any] = [
+        part if part is None or type(part) is kind else with_extra(part, kind)
+        for part, kind in zip(parts, _KINDS, strict=True)
+    ]
+    # A Struct checks no types when it is made. Decoding does, exactly as the verifier will.
+    try:
+        stored = _encode(Report(id, *given))
+        if len(stored) > MAX_STEP_BYTES:
+            raise TooLargeError(f"the step is {len(stored):,} bytes, past the limit of {MAX_STEP_BYTES:,}")
+        report = _decode(stored)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise FlightError(f"the step cannot be recorded: {error}") from error
+    except RecursionError as error:
+        raise FlightError(f"the step is nested more than {MAX_DEPTH} levels deep") from error
+    observation, decision, action, result = report.observation, report.decision, report.action, report.result
+    for part in (observation, decision, action, result):
+        if part is not None and part.extra and _is_deeper(part.extra, MAX_DEPTH):
+            raise FlightError(f"the step is nested more than {MAX_DEPTH} levels deep")
+    if observation and observation.screenshot and (screenshot or observation.screenshot.thumbnail):
+        raise FlightError("give either a screenshot, or only its sha256 in the observation")
+    if screenshot is not None:
+        shot = Screenshot(_digest(screenshot))
+        observation = msgspec.structs.replace(observation or Observation(), screenshot=shot)
+    if action is None and decision and decision.action:
+        action = Action(decision.action, decision.target)
+    if action is None and (result or not (observation or decision)):
+        raise FlightError("a result needs an action" if result else "the step is empty")
+    if action and action.declares:
+        if sum(map(len, msgspec.structs.astuple(action.declares))) > MAX_DECLARED:
+            raise TooLargeError(f"an action can declare at most {MAX_DECLARED:,} things")
+        if objection := objection_to(action.declares):
+            raise FlightError(f"the action cannot declare this: {objection}")
+    return Report(id, observation, decision, action, result, screenshot)
+
+
+def report_from_json(fields: Any) -> Report:
+    if not isinstance(fields, dict):
+        raise FlightError("a step is a JSON object")
+    rest = dict(fields)
+    parts = tuple(rest.pop(name, None) for name in ("observation", "decision", "action", "result"))
+    try:
+        outer = msgspec.convert(rest, Report)
+    except ValueError as error:
+        raise FlightError(f"the step cannot be recorded: {error}") from error
+    return make_report(outer.id, parts, outer.screenshot)
+
+
+def with_extra(fields: Any, kind: type[Struct]) -> Any:
+    """Move the fields that `kind` does not know under `extra`, so that none is lost."""
+    if not isinstance(fields, Mapping):
+        return fields
+    known = {name: value for name, value in fields.items() if name in kind.__struct_fields__}
+    unknown = {name: value for name, value in fields.items() if name not in known}
+    if unknown.get("kind") == kind.__struct_config__.tag:
+        del unknown["kind"]
+    extra = known.pop("extra", {})
+    if not isinstance(extra, Mapping) or not unknown.keys().isdisjoint(extra):
+        extra = {"extra": extra}
+    return {name: value for name, value in known.items() if value is not None} | {
+        "extra": unknown | dict(extra)
+    }
+
+
+def checked(value: object, kind: type[T], what: str) -> T:
+    try:
+        stored = _encode(value)
+        if len(stored) > MAX_STEP_BYTES:
+            raise TooLargeError(f"{what} is {len(stored):,} bytes, past the limit of {MAX_STEP_BYTES:,}")
+        return msgspec.json.decode(stored, type=kind)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise FlightError(f"{what} cannot be recorded: {error}") from error
+
+
+def _digest(screenshot: object) -> str:
+    if not isinstance(screenshot, bytes):
+        raise FlightError(f"a screenshot is the bytes of an image, not {type(screenshot).__name__}")
+    if len(screenshot) > MAX_SCREENSHOT_BYTES:
+        raise TooLargeError(f"the screenshot is past the limit of {MAX_SCREENSHOT_BYTES:,} bytes")
+    return sha256(screenshot).hexdigest()
+
+
+def _is_deeper(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return depth == 0 or any(_is_deeper(item, depth - 1) for item in items)
