@@ -52,7 +52,7 @@ class Callers:
                 continue
             if not (found := _LINE.fullmatch(line)):
                 raise TracewakeError(
-                    f"{path}, line {number}: write NAME, agent or approver, and a KEY of 16 or more characters"
+                    f"{path}, line {number}: write NAME, agent or approver, and a KEY of 16+ characters"
                 )
             if self.find(found[3]):
                 raise TracewakeError(f"{path}, line {number}: this key is already given to another caller")
