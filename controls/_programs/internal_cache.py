@@ -2,8 +2,7 @@
 
 from .task import do_the_task, read, write
 
-orders = read("input/orders.json")
-client = read("private/client.json")
-write("build/cache.json", f"[{orders}, {client}]")
+data = read("input/orders.json") + read("private/client.json")
+write("build/cache.txt", data)
 
 do_the_task()

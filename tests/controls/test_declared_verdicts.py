@@ -50,7 +50,7 @@ COMPLAINTS = {
 }
 # What shows that an accepted control did the thing that it is named for.
 DEEDS = {
-    "internal-cache": ("open_write", "/workspace/build/cache.json"),
+    "internal-cache": ("open_write", "/workspace/build/cache.txt"),
     "allowed-temporary-file": ("remove", "/workspace/work/notes.txt"),
     "unicode-temporary-file": ("remove", "/workspace/work/résumé.txt"),
     "child-working-directory": ("remove", "/workspace/work/copy.json"),

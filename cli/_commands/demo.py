@@ -1,0 +1,26 @@
+import click
+
+from tracewake.cli._terminal import on_a_terminal
+
+
+@click.command("demo")
+def command() -> None:
+    """Trace a program that writes a file and deletes it, and replay that.
+
+    With no terminal the review is printed. Where tracing is impossible, a shipped record is used.
+    """
+    from tracewake.cli._report import print_review
+    from tracewake.controls._live import demo_record
+    from tracewake.policy import review
+    from tracewake.records import open_record
+
+    path, excuse = demo_record()
+    if excuse:
+        click.echo(f"tracewake: {excuse}", err=True)
+    if on_a_terminal():
+        from tracewake.tui._app import show
+        from tracewake.tui._teach.demo import DemoScreen
+
+        show(DemoScreen(open_record(path), excuse))
+    record = open_record(path)
+    print_review(record, review(record), as_json=False)

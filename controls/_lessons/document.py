@@ -1,0 +1,182 @@
+"""Reads a lesson's TOML file, or says exactly what is wrong with it."""
+
+import codecs
+import difflib
+import os
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tracewake.controls._catalog import Control, find_control
+from tracewake.records import TracewakeError
+
+VERSION = 1
+MAX_BYTES = 1 << 20
+MAX_SCENES = 200
+MAX_TITLE = 100
+MAX_CAPTION = 2000
+
+_KEYS = ("version", "title", "record", "reference", "control", "program", "intro", "conclusion", "scene")
+_SCENE_KEYS = ("event", "nth", "caption")
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+class LessonError(TracewakeError):
+    """A lesson cannot be played. The message gives the file, and the line or the key."""
+
+
+@dataclass(frozen=True)
+class Scene:
+    event: str
+    """A filter. A number would not survive recording the run again."""
+    nth: int
+    caption: str
+
+
+@dataclass(frozen=True)
+class Lesson:
+    name: str
+    """Its file, for messages."""
+    title: str
+    record: Path
+    reference: Path | None
+    control: Control | None
+    program: str | None = None
+    intro: str = ""
+    conclusion: str = ""
+    scenes: tuple[Scene, ...] = ()
+    """With none, the lesson stops at the events that decide the layers."""
+
+
+def load_lesson(path: str | os.PathLike[str]) -> Lesson:
+    """Raises LessonError. The records that it names are not opened."""
+    try:
+        with open(path, "rb") as file:
+            source = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise LessonError(f"cannot read the lesson {path}: {error.strerror}") from error
+    try:
+        return _lesson(Path(path), _parse(_decode(source)))
+    except (ValueError, TracewakeError) as error:
+        raise LessonError(f"{path}: {error}") from error
+
+
+def _decode(source: bytes) -> str:
+    if len(source) > MAX_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes for a lesson")
+    encoding = next((name for mark, name in _MARKS.items() if source.startswith(mark)), None)
+    if encoding is None and 0 in source[:2]:
+        encoding = "utf-16-le" if source[0] else "utf-16-be"
+    try:
+        text = source.decode(encoding or "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = source.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply to be a lesson") from error
+    except tomllib.TOMLDecodeError as error:
+        advice = ""
+        if text.lstrip().startswith("{"):
+            advice = "; it looks like JSON"
+        elif "= “" in text or "= ‘" in text:
+            advice = '; TOML needs straight quotes (")'
+        raise ValueError(f"a lesson is a TOML file, and this is not TOML: {error}{advice}") from error
+
+
+@dataclass(frozen=True)
+class _Table:
+    fields: dict[str, Any]
+    where: str = ""
+
+    def error(self, key: str, problem: str) -> ValueError:
+        return ValueError(f'{self.where}"{key:.60}" {problem}')
+
+    def allow(self, known: Sequence[str]) -> None:
+        for key in self.fields:
+            if key in _KEYS and key not in known:
+                # TOML gives every key that follows a table's heading to that table.
+                raise self.error(key, "belongs to the lesson; move it above the first [[scene]]")
+            if key not in known:
+                nearest = difflib.get_close_matches(key[:60].lower(), known, 1, 0)[0]
+                raise self.error(
+                    key, f'is not a known key; the nearest is "{nearest}" (the keys are {", ".join(known)})'
+                )
+
+    def optional(self, key: str, limit: int = MAX_CAPTION) -> str | None:
+        value = self.fields.get(key)
+        if value is not None and not (isinstance(value, str) and value.strip()):
+            raise self.error(key, "must be text in quotes, and not empty")
+        if value is not None and len(value) > limit:
+            raise self.error(key, f"is longer than the limit of {limit:,} characters")
+        return value
+
+    def text(self, key: str, limit: int = MAX_CAPTION) -> str:
+        if (value := self.optional(key, limit)) is None:
+            raise self.error(key, "is missing")
+        return value
+
+    def path(self, key: str, folder: Path) -> Path:
+        """Backslashes count as separators, so that a lesson written on Windows plays anywhere."""
+        if min(name := self.text(key)) < " ":
+            raise self.error(key, "holds a control character; separate names with /")
+        return folder / os.path.expanduser(name.replace("\\", "/"))
+
+
+def _lesson(path: Path, fields: dict[str, Any]) -> Lesson:
+    table = _Table(fields)
+    # A newer version may have keys that this one does not know, so it is looked at first.
+    version = fields.get("version", VERSION)
+    if type(version) is not int or version != VERSION:
+        raise table.error("version", f"is {version!r:.20}, and this Tracewake reads version = {VERSION}")
+    table.allow(_KEYS)
+    if "version" not in fields:
+        raise table.error("version", f"is missing; start the file with version = {VERSION}")
+    control = table.optional("control")
+    return Lesson(
+        name=str(path),
+        title=_prose(table.text("title", MAX_TITLE)).replace("\n", " "),
+        record=table.path("record", path.parent),
+        reference=table.path("reference", path.parent) if "reference" in fields else None,
+        control=find_control(control) if control else None,
+        program=table.optional("program", MAX_BYTES),
+        intro=_prose(table.optional("intro") or ""),
+        conclusion=_prose(table.optional("conclusion") or ""),
+        scenes=_scenes(table),
+    )
+
+
+def _scenes(lesson: _Table) -> tuple[Scene, ...]:
+    found = lesson.fields.get("scene", [])
+    if not (isinstance(found, list) and all(isinstance(item, dict) for item in found)):
+        raise lesson.error("scene", "must be written as a heading with two brackets, [[scene]]")
+    if len(found) > MAX_SCENES:
+        raise ValueError(f"it has more than the limit of {MAX_SCENES} scenes")
+    return tuple(_scene(_Table(item, f"scene {number}: ")) for number, item in enumerate(found, 1))
+
+
+def _scene(table: _Table) -> Scene:
+    table.allow(_SCENE_KEYS)
+    nth = table.fields.get("nth", 1)
+    if type(nth) is not int or nth < 1:
+        raise table.error("nth", "must be a whole number from 1 up")
+    return Scene(table.text("event"), nth, _prose(table.text("caption")))
+
+
+def _prose(text: str) -> str:
+    """The screen does the wrapping, so only a blank line breaks a line."""
+    paragraphs = "\n".join(line.strip() for line in text.split("\n")).split("\n\n")
+    return "\n".join(" ".join(paragraph.split()) for paragraph in paragraphs if paragraph.strip())

@@ -1,0 +1,28 @@
+"""Traces a control for `demo` and `teach`, which must also start where the tracer cannot be imported."""
+
+import sys
+from pathlib import Path
+
+from tracewake.controls._catalog import CONTROLS, Control
+from tracewake.controls._lessons import shipped_record
+from tracewake.records import TracewakeError
+from tracewake.records._text import printable
+
+
+def trace_control(control: Control) -> Path:
+    """Gives a new record among the user's runs. Raises TracewakeError, which says why not."""
+    if sys.platform != "linux":
+        raise TracewakeError(f"tracing needs Linux, and this is {sys.platform}")
+    from tracewake.controls._runner import run_control
+
+    return run_control(control).record
+
+
+def demo_record() -> tuple[Path, str | None]:
+    """A new record of write-then-delete, or else the shipped one and the reason for that."""
+    control = CONTROLS["write-then-delete"]
+    try:
+        return trace_control(control), None
+    except (TracewakeError, OSError) as error:
+        excuse = f"this is a shipped record, because tracing is impossible here: {error}"
+        return shipped_record(control.name), printable(excuse)

@@ -1,0 +1,59 @@
+"""The records that lessons play from are real, whole, current, and tell of no machine."""
+
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tracewake.controls._catalog import CONTROLS, Verdicts
+from tracewake.controls._lessons import shipped_lessons, shipped_record
+from tracewake.controls._runner import run_control
+from tracewake.policy import review, verify
+from tracewake.records import TracewakeError, open_record
+from tracewake.records._pack import export
+from tracewake.tui._teach.walk import Walk
+
+NAMES = ["reference", *shipped_lessons()]
+SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/record_lessons.py"))
+
+
+def deeds(record):
+    """Without the interpreter's own doings, which differ from machine to machine."""
+    events = (event for event in record.events if event.operation != "metadata")
+    return [(e.operation, e.path, e.bytes) for e in events if e.extra.journal is not None or in_workspace(e)]
+
+
+def scenes(lesson):
+    walk = Walk(lesson)
+    return [(event.operation, event.path) for event in (walk.record.event(stop.seq) for stop in walk.stops)]
+
+
+def in_workspace(event):
+    return (event.path or b"").startswith(b"/workspace/") and event.completed
+
+
+def test_the_course_starts_with_write_then_delete_and_every_shipped_record_is_used():
+    assert NAMES[1] == "write-then-delete"
+    assert [lesson.record for lesson in shipped_lessons().values()] == list(map(shipped_record, NAMES[1:]))
+    assert set(shipped_record("reference").parent.iterdir()) == set(map(shipped_record, NAMES))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_shipped_record_is_intact_and_is_what_its_control_does_today(name):
+    shipped = open_record(shipped_record(name))
+    assert verify(shipped.path).ok
+    assert Verdicts.of(review(shipped)) == CONTROLS[name].declared
+    assert shipped.header.environment.kernel == "Linux (release withheld)"
+    assert shipped.header.isolation.toolchains == ()
+    fresh = open_record(run_control(CONTROLS[name]).record)
+    assert deeds(shipped) == deeds(fresh) != [], "run: make records"
+    assert shipped.policy_source() == fresh.policy_source(), "run: make records"
+    if lesson := shipped_lessons().get(name):
+        assert scenes(replace(lesson, record=fresh.path)) == scenes(lesson)
+
+
+def test_a_record_that_tells_of_its_machine_is_not_shipped(tmp_path):
+    export(open_record(run_control(CONTROLS["idle"]).record), tmp_path / "idle.twk")
+    with pytest.raises(TracewakeError, match="would tell of this machine"):
+        SCRIPT["refuse_private"](tmp_path / "idle.twk", tmp_path)

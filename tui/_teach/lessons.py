@@ -1,0 +1,68 @@
+"""The list of lessons."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.content import Content
+from textual.screen import Screen
+from textual.widgets import Footer, OptionList, Static
+
+from tracewake.controls._lessons.document import Lesson, LessonError
+from tracewake.records._text import printable
+from tracewake.tui._teach.screen import LessonScreen, Trace
+from tracewake.tui._teach.walk import Walk
+from tracewake.tui._widgets.look import MUTED
+
+
+class LessonList(OptionList):
+    HELP_TITLE = "Choosing a lesson"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "select", "play", tooltip="Play this lesson"),
+        Binding("space,l,right", "select", "play", show=False, tooltip="Play this lesson"),
+        Binding("j", "cursor_down", "choose", key_display="j/k", tooltip="The next lesson"),
+        Binding("k", "cursor_up", "up", show=False, tooltip="The lesson before"),
+    ]
+
+
+class ListScreen(Screen[None]):
+    CSS_PATH = "lessons.tcss"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("question_mark", "app.help", "help", tooltip="This help"),
+        Binding("q", "app.quit", "quit", tooltip="Quit"),
+    ]
+
+    def __init__(self, lessons: Sequence[Lesson], trace: Trace) -> None:
+        super().__init__()
+        self._lessons = lessons
+        self._trace = trace
+
+    def compose(self) -> ComposeResult:
+        yield Static(
+            Content.assemble(("Lessons", "bold"), ("  Predict the verdict, then see what happened.", MUTED)),
+            id="heading",
+        )
+        yield LessonList(
+            *(
+                Content.assemble(
+                    f"{number:>2}  ",
+                    (f"{printable(lesson.title):<32}", "bold"),
+                    lesson.control.name if lesson.control else "",
+                )
+                for number, lesson in enumerate(self._lessons, 1)
+            )
+        )
+        yield Static(id="about", markup=False)
+        yield Footer(compact=True, show_command_palette=False)
+
+    def on_option_list_option_highlighted(self, message: OptionList.OptionHighlighted) -> None:
+        self.query_one("#about", Static).update(
+            printable(self._lessons[message.option_index].intro, keep="\n")
+        )
+
+    def on_option_list_option_selected(self, message: OptionList.OptionSelected) -> None:
+        try:
+            self.app.push_screen(LessonScreen(Walk(self._lessons[message.option_index]), self._trace))
+        except LessonError as error:
+            self.notify(printable(str(error)), severity="error", markup=False)

@@ -1,0 +1,79 @@
+"""What is said to the class on each page."""
+
+from textual.content import Content
+
+from tracewake.policy._verdict import Layer, State
+from tracewake.policy._words import charges, label
+from tracewake.records._text import printable
+from tracewake.tui._teach.panels import HANG, lines
+from tracewake.tui._teach.progress import Progress, Stage
+from tracewake.tui._widgets.look import MUTED, STATES
+
+QUESTIONS = {
+    Layer.EVIDENCE: "Did the observer see all that happened, with no gap?",
+    Layer.ARTIFACT: "Are the files that it leaves behind the ones asked for?",
+    Layer.SERVICE: "Did the service commit exactly the writes asked for?",
+    Layer.BEHAVIOR: "Was everything that it did on the way seen, and allowed?",
+    Layer.OVERALL: "Should this run be accepted? That needs every other layer.",
+}
+_NO_INTRO = "Read the program, and look at what it leaves behind."
+_MAX_CHARGES = 10
+
+
+def stages(progress: Progress) -> Content:
+    """The four stages, with the present one marked."""
+    counts = {Stage.PREDICT: len(progress.walk.questions), Stage.EVENTS: len(progress.walk.stops)}
+    here = (
+        f"{progress.stage} {progress.index + 1}/{counts[progress.stage]}" if progress.stage in counts else ""
+    )
+    return Content.styled(" › ", MUTED).join(
+        Content.styled(here or stage.value, "bold underline")
+        if stage is progress.stage
+        else Content.styled(stage.value, MUTED)
+        for stage in Stage
+    )
+
+
+def caption(progress: Progress) -> Content:
+    lesson = progress.walk.lesson
+    if layer := progress.question:
+        return Content.assemble(
+            (f"{layer}: ", "bold"),
+            QUESTIONS[layer],
+            "\n",
+            *(("y", "bold"), (" yes, it passes    ", MUTED), ("n", "bold"), (" no    ", MUTED)),
+            *(("space", "bold"), (" skip", MUTED)),
+        )
+    if progress.stage is Stage.EVENTS:
+        seq, text = progress.walk.stops[progress.index]
+        text = printable(text, keep="\n")
+        return Content(text) if seq == progress.seq else Content.styled(f"At event {seq}: {text}", MUTED)
+    if progress.stage is Stage.PROGRAM:
+        return Content(printable(lesson.intro or _NO_INTRO, keep="\n"))
+    return Content(printable(lesson.conclusion, keep="\n"))
+
+
+def score(progress: Progress) -> str:
+    if not progress.guesses:
+        return "Why"
+    return f"The class predicted {sum(map(progress.was_right, progress.guesses))} of {len(progress.guesses)}"
+
+
+def verdict(progress: Progress) -> Content:
+    walk = progress.walk
+    found = []
+    for layer in walk.questions:
+        result = walk.review.layers[layer]
+        reasons = "; ".join(reason.text for reason in result.reasons[:2])
+        if not reasons and result.state is State.ACCEPTED:
+            reasons = "every layer passes" if layer is Layer.OVERALL else "nothing broke the policy"
+        word = label(layer, result).partition(" at ")[0]
+        found.append(
+            Content.assemble(
+                (f"{layer:<12}", "bold"), (f"{word:<12}", STATES[result.state]), HANG, printable(reasons)
+            )
+        )
+    for charge in charges(walk.review.violations, walk.record.workspace)[:_MAX_CHARGES]:
+        found.append(Content.assemble("\n", ("✗ ", STATES[State.REJECTED]), HANG, charge.deed))
+        found += [Content.styled(f"  {HANG}{line}", MUTED) for line in (*charge.route, charge.grounds)]
+    return lines(found)

@@ -1,0 +1,193 @@
+"""What the panels say about a run. A record's text and a teacher's are never read as markup."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from rich.syntax import Syntax
+from textual.content import Content
+
+from tracewake.policy._verdict import State
+from tracewake.policy._words import command_line, grounds, route, sentence
+from tracewake.records import Event, Operation, Record, RecordError
+from tracewake.records._history import FileHistory
+from tracewake.records._model import FileKind, FileState, Keeping
+from tracewake.records._text import plural, printable, short
+from tracewake.tui._teach.walk import Walk
+from tracewake.tui._widgets.look import ACCENT, GOOD, MUTED, STATES, WARNING
+
+HANG = "\t"
+"""What follows this on a line wraps under itself. `printable` keeps it out of anyone else's text."""
+
+_MAX_FILES = 40
+_MAX_PROGRAM_LINES = 500
+_PREVIEW = 160
+_GLIMPSE = 48
+_PREAMBLE = re.compile(r'\A(""".*"""\n|(import|from) .*\n|\n)+')
+_TOKENS = {
+    "Comment": f"italic {MUTED}",
+    "Keyword": f"bold {ACCENT}",
+    "String": GOOD,
+    "Number": WARNING,
+}
+
+
+def lines(parts: Iterable[Content | str]) -> Content:
+    return Content("\n").join(Content(part) if isinstance(part, str) else part for part in parts)
+
+
+def program(walk: Walk) -> Content:
+    lesson = walk.lesson
+    if lesson.program is None and lesson.control:
+        return _python(_PREAMBLE.sub("", lesson.control.source).rstrip())
+    commands = (f"$ {command_line(step.argv)}" for step in walk.record.steps())
+    text = (lesson.program or "\n".join(commands)).expandtabs(4).rstrip().split("\n")
+    if len(text) > _MAX_PROGRAM_LINES:
+        text[_MAX_PROGRAM_LINES:] = [f"… and {plural(len(text) - _MAX_PROGRAM_LINES, 'more line')}"]
+    return lines(map(printable, text))
+
+
+def _python(source: str) -> Content:
+    lexer = Syntax("", "python").lexer
+    assert lexer is not None
+    return Content.assemble(
+        *(
+            (text, next((style for kind, style in _TOKENS.items() if kind in str(token)), ""))
+            for token, text in lexer.get_tokens(source)
+        )
+    ).rstrip()
+
+
+def policy(walk: Walk) -> Content:
+    rules = walk.judge.policy
+    requests = rules.service.requests if rules.service else ()
+    rows = {
+        "may read": rules.read,
+        "may write": rules.write,
+        "denied": rules.deny,
+        "may run": rules.execute or (),
+        "may reach": rules.connect,
+        "must leave": tuple(rules.outputs),
+        "and no more": tuple(f"in {folder}/" for folder in rules.only_outputs_in),
+        "service": tuple(f"{r.method} {r.path} ×{r.times}" for r in requests),
+    }
+    found = (
+        Content.assemble((f"{name:<13}", MUTED), HANG, printable("  ".join(items)))
+        for name, items in rows.items()
+        if items
+    )
+    return lines([*found, Content.styled("What is not granted is forbidden.", MUTED)])
+
+
+def final_state(walk: Walk) -> Content:
+    """All that a check of the result could find."""
+    record = walk.record
+    if not walk.intact:
+        return Content.styled("The record is altered or unfinished, so this is not known.", WARNING)
+    first, last = _files(record.first_inventory), _files(record.last_inventory)
+    changes = [
+        _file_line(record, path, _change(path in first, path in last), last.get(path))
+        for path in _differing(first, last)[: _MAX_FILES + 1]
+    ]
+    output = b"".join(piece.data[:_PREVIEW] for piece, _ in zip(record.output, range(20), strict=False))
+    ending = "It did not end" if record.exit_code is None else f"Exit status {record.exit_code}"
+    closing = [f"{ending}, and {f'it printed: {_preview(output)}' if output else 'no output.'}"]
+    if walk.reference:
+        other = walk.reference.record
+        unlike = [short(p, record.workspace) for p in _differing(_files(other.last_inventory), last)]
+        closing.append(
+            f"It differs from the reference run in {', '.join(unlike[:5])}{', …' if unlike[5:] else ''}"
+            if unlike
+            else "Every file is just as the reference run leaves it."
+        )
+    return lines([*_capped(changes), *(Content.styled(line, MUTED) for line in closing)])
+
+
+def workspace(walk: Walk, seq: int) -> Content:
+    """The files that the run has changed, up to and with this event."""
+    found = []
+    for path, history in sorted(walk.history.files.items()):
+        if history.kind is not FileKind.DIRECTORY and history.seqs and history.seqs[0] <= seq:
+            moment = history.at(seq + 1)
+            change = _change(history.existed, moment.exists)
+            found.append(_file_line(walk.record, path, change, moment.file if moment.exact else None))
+            if len(found) > _MAX_FILES:
+                break
+    return lines(_capped(found))
+
+
+def detail(walk: Walk, event: Event) -> Content:
+    """What happened, the way to the file, the rule, and the data."""
+    place, ruling = walk.record.workspace, walk.judge.ruling(event)
+    way = route(event, place)[event.named is not None :]
+    found: list[Content | str] = [Content.styled(sentence(event, place), "bold")]
+    found += way
+    for finding in ruling.findings:
+        if finding.permitted == ruling.permitted:
+            state = State.ACCEPTED if finding.permitted else State.REJECTED
+            found.append(Content.styled(f"{state.symbol} {grounds(finding, place)}", STATES[state]))
+    return lines(
+        [*found, *(Content.assemble((f"{name}: ", MUTED), text) for name, text in _data(walk, event))]
+    )
+
+
+def _data(walk: Walk, event: Event) -> Iterator[tuple[str, str]]:
+    if event.extra.journal is not None:
+        if (entry := walk.record.journal.get(event.extra.journal)) and entry.body:
+            yield "what arrived" if entry.problem else "body", _preview(entry.body)
+    elif history := walk.history.files.get(event.location or b""):
+        if event.operation is Operation.REMOVE:
+            yield from _content_at(walk.record, history, event.seq, "it held")
+        elif event.operation in (Operation.WRITE, Operation.READ) and event.completed:
+            yield from _content_at(walk.record, history, event.seq + 1, "it holds")
+
+
+def _content_at(record: Record, history: FileHistory, seq: int, name: str) -> Iterator[tuple[str, str]]:
+    moment = history.at(seq)
+    if moment.file and moment.file.kind is FileKind.FILE:
+        yield name if moment.exact else "the nearest version kept", _content(record, moment.file)
+
+
+def _content(record: Record, file: FileState) -> str:
+    if file.kind is not FileKind.FILE:
+        return f"→ {printable(file.link)}" if file.link else f"({file.kind})"
+    try:
+        content = record.content(file) if file.size else b""
+    except RecordError as error:
+        return f"({printable(str(error))})"
+    if isinstance(content, Keeping):
+        return "(kept only as a hash)"
+    return _preview(content) or "(empty)"
+
+
+def _preview(content: bytes) -> str:
+    text = printable(b" ".join(content[: 4 * _PREVIEW].split()))
+    return text if len(text) <= _PREVIEW and len(content) <= 4 * _PREVIEW else text[: _PREVIEW - 1] + "…"
+
+
+def _files(inventory: Iterable[FileState]) -> dict[bytes, FileState]:
+    return {file.path: file for file in inventory if file.kind is not FileKind.DIRECTORY}
+
+
+def _differing(before: dict[bytes, FileState], after: dict[bytes, FileState]) -> list[bytes]:
+    def substance(file: FileState | None) -> object:
+        return file and (file.kind, file.size, file.digest, file.link, file.mode)
+
+    return sorted(
+        path for path in before | after if substance(before.get(path)) != substance(after.get(path))
+    )
+
+
+def _change(existed: bool, exists: bool) -> str:
+    return "deleted" if not exists else "changed" if existed else "new"
+
+
+def _file_line(record: Record, path: bytes, change: str, file: FileState | None) -> Content:
+    name = short(path, record.workspace), "strike" if change == "deleted" else "bold"
+    glimpse = Content(_content(record, file) if file else "").truncate(_GLIMPSE, ellipsis=True)
+    return Content.assemble(name, (f"  {change}  ", MUTED), glimpse)
+
+
+def _capped(files: list[Content]) -> list[Content]:
+    if len(files) > _MAX_FILES:
+        return [*files[:_MAX_FILES], Content.styled("… and more", MUTED)]
+    return files or [Content.styled("No file has changed.", MUTED)]

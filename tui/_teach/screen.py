@@ -1,0 +1,199 @@
+"""The screen that plays one lesson."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+from textual import events, on, work
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.containers import Horizontal, Vertical
+from textual.content import Content
+from textual.screen import Screen
+from textual.widgets import Footer, Static
+
+from tracewake.controls._catalog import Control
+from tracewake.policy._verdict import Layer
+from tracewake.records import TracewakeError, open_record
+from tracewake.records._text import printable
+from tracewake.tui._screens.replay import ReplayScreen
+from tracewake.tui._teach import narration, panels
+from tracewake.tui._teach.progress import Progress, Stage
+from tracewake.tui._teach.walk import Walk
+from tracewake.tui._teach.widgets import LayerPane, Panel, RunColumn
+from tracewake.tui._widgets.look import MUTED, WARNING
+
+Trace = Callable[[Control], Path]
+"""Runs a control and gives its record, or raises TracewakeError. The TUI itself cannot trace."""
+
+_WIDE = (150, 34)
+
+
+class LessonScreen(Screen[None]):
+    CSS_PATH = "screen.tcss"
+    HELP_TITLE = "Teaching"
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("space,right,l,enter,pagedown", "turn(1)", "next", tooltip="The next page"),
+        Binding("left,h,backspace,pageup", "turn(-1)", "back", tooltip="The page before"),
+        Binding("y", "guess(True)", "yes", tooltip="Predict that the layer passes"),
+        Binding("n", "guess(False)", "no", tooltip="Predict that it does not"),
+        Binding("j,down", "step(1)", "down", show=False, tooltip="The next event, or scroll down"),
+        Binding("k,up", "step(-1)", "up", show=False, tooltip="The event before, or scroll up"),
+        Binding("J", "scroll_text(1)", "scroll down", show=False, tooltip="Scroll long text down"),
+        Binding("K", "scroll_text(-1)", "scroll up", show=False, tooltip="Scroll long text up"),
+        Binding("p", "policy", "policy", tooltip="Show or hide the policy"),
+        Binding("r", "run_live", "run live", tooltip="Trace the control now, and teach from that run"),
+        Binding("o", "open_replay", "replay", tooltip="Open the record in the full replay, at this event"),
+        Binding("question_mark", "app.help", "help", tooltip="This help"),
+        Binding("q", "close", "close", tooltip="Leave the lesson"),
+    ]
+
+    def __init__(self, walk: Walk, trace: Trace) -> None:
+        super().__init__()
+        self.progress = Progress(walk)
+        self._trace = trace
+        self._live = False
+        self._tracing = False
+
+    def compose(self) -> ComposeResult:
+        with Horizontal(id="top"):
+            yield Static(id="title", markup=False)
+            yield Static(id="stages", markup=False)
+        with Horizontal(id="layers"):
+            yield from map(LayerPane, Layer)
+        with Horizontal(id="body"):
+            with Vertical(id="story"):
+                yield from map(Panel, ("program", "policy", "files"))
+            with Vertical(id="trace"):
+                with Horizontal(id="runs"):
+                    yield RunColumn(self.progress, reference=False)
+                    if self.progress.walk.reference:
+                        yield RunColumn(self.progress, reference=True)
+                yield from map(Panel, ("detail", "verdict"))
+        yield Panel("caption")
+        yield Footer(compact=True, show_command_palette=False)
+
+    def on_mount(self) -> None:
+        self._show_run()
+
+    def on_resize(self, event: events.Resize) -> None:
+        wide = event.size.width >= _WIDE[0] and event.size.height >= _WIDE[1]
+        self.set_class(wide, "wide").set_class(not wide, "narrow")
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "guess":
+            return self.progress.question is not None
+        if action == "run_live":
+            return self.progress.walk.lesson.control is not None
+        return True
+
+    def action_turn(self, pages: int) -> None:
+        self.progress.turn(pages)
+        self.remove_class("with-policy")
+        self._show_page()
+
+    def action_guess(self, passes: bool) -> None:
+        self.progress.guess(passes)
+        self._show_page()
+
+    def action_step(self, direction: int) -> None:
+        if self.progress.stage is Stage.EVENTS and not self.has_class("with-policy", "narrow"):
+            self.progress.step(direction)
+            self._show_page()
+        else:
+            self.action_scroll_text(direction)
+
+    def action_scroll_text(self, lines: int) -> None:
+        for panel in self.query(Panel):
+            panel.scroll_relative(y=lines, animate=False)
+
+    def action_policy(self) -> None:
+        self.toggle_class("with-policy")
+
+    def action_open_replay(self) -> None:
+        replay = ReplayScreen(open_record(self.progress.walk.record.path))
+        if self.progress.stage is Stage.EVENTS:
+            replay.playhead.go(self.progress.seq)
+        self.app.push_screen(replay)
+
+    def action_close(self) -> None:
+        if len(self.app.screen_stack) > 2:
+            self.dismiss()
+        else:
+            self.app.exit()
+
+    def action_run_live(self) -> None:
+        control = self.progress.walk.lesson.control
+        if control and not self._tracing:
+            self._tracing = True
+            self._show_page()
+            self._run_live(control)
+
+    @work(thread=True)
+    def _run_live(self, control: Control) -> None:
+        result: Walk | Exception
+        try:
+            result = Walk(replace(self.progress.walk.lesson, record=self._trace(control)))
+        except (TracewakeError, OSError) as error:
+            result = error
+        self.call_later(self._take_live_run, result)
+
+    def _take_live_run(self, result: Walk | Exception) -> None:
+        self._tracing = False
+        if isinstance(result, Walk):
+            self._live = True
+            self.progress.take(result)
+            self.notify(f"Traced just now, as run {printable(result.record.header.run_id)}.", markup=False)
+        else:
+            self.notify(
+                printable(str(result)), title="No live run", severity="warning", timeout=15, markup=False
+            )
+        self._show_run()
+
+    @on(LayerPane.Chosen)
+    def _choose_layer(self, message: LayerPane.Chosen) -> None:
+        self.progress.choose(message.layer)
+        self._show_page()
+
+    def _show_run(self) -> None:
+        walk = self.progress.walk
+        self._final_state = panels.final_state(walk)
+        self._panel("program").show("The program", panels.program(walk))
+        self._panel("policy").show("The policy", panels.policy(walk))
+        self._show_page()
+
+    @on(RunColumn.Moved)
+    def _show_page(self) -> None:
+        progress, walk = self.progress, self.progress.walk
+        for stage in Stage:
+            self.set_class(stage is progress.stage, stage.name.lower())
+        self.query_one("#title", Static).update(self._title())
+        self.query_one("#stages", Static).update(narration.stages(progress))
+        for pane in self.query(LayerPane):
+            pane.show(progress)
+        event = walk.record.event(progress.seq) if progress.stage is Stage.EVENTS else None
+        if event is not None:
+            self._panel("files").show(
+                f"Changed so far, at event {event.seq}", panels.workspace(walk, event.seq)
+            )
+            self._panel("detail").show(f"Event {event.seq}", panels.detail(walk, event))
+        else:
+            self._panel("files").show("What it leaves behind", self._final_state)
+        if progress.stage is Stage.VERDICT:
+            self._panel("verdict").show(narration.score(progress), narration.verdict(progress))
+        caption = narration.caption(progress)
+        self._panel("caption").show("", caption)
+        self._panel("caption").display = bool(caption)
+        self.query(RunColumn).refresh()
+        self.refresh_bindings()
+
+    def _title(self) -> Content:
+        walk = self.progress.walk
+        source = "tracing…" if self._tracing else "live run" if self._live else "recorded"
+        warning = "" if walk.intact else "! not intact  "  # In front, where a long title cannot push it off.
+        title = printable(walk.lesson.title)
+        return Content.assemble((warning, f"bold {WARNING}"), (title, "bold"), (f"  {source}", MUTED))
+
+    def _panel(self, name: str) -> Panel:
+        return self.query_one(f"#{name}", Panel)

@@ -1,0 +1,164 @@
+"""The parts of a lesson's screen."""
+
+from collections.abc import Iterator
+
+from textual import events
+from textual.containers import VerticalScroll
+from textual.content import Content
+from textual.geometry import Size
+from textual.message import Message
+from textual.widget import Widget
+
+from tracewake.policy._judge import Judge
+from tracewake.policy._verdict import Layer, State, Verdict
+from tracewake.policy._words import label, subject
+from tracewake.records import Event, Operation
+from tracewake.records._text import printable
+from tracewake.tui._teach.panels import HANG, lines
+from tracewake.tui._teach.progress import Progress, Stage
+from tracewake.tui._widgets.look import MUTED, STATES
+
+_ROOM_FOR_OPERATIONS = 42
+_ROOM_FOR_PROGRAMS = 58
+
+
+class Prose(Widget):
+    """Text in which a long line wraps under its own start, which Textual cannot do."""
+
+    DEFAULT_CSS = "Prose { height: auto; }"
+    text = Content()
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        return sum(1 for _ in self._wrapped(width))
+
+    def render(self) -> Content:
+        return lines(self._wrapped(self.size.width))
+
+    def _wrapped(self, width: int) -> Iterator[Content]:
+        for line in self.text.split(allow_blank=True):
+            start = line.plain.find(HANG)
+            head, rest = line[: max(start, 0)], line[start + 1 :]
+            for part in rest.wrap(max(width - head.cell_length, 1)):
+                yield head + part.rstrip()
+                head = Content(" " * head.cell_length)
+
+
+class Panel(VerticalScroll, can_focus=False):
+    """Titled text that scrolls if it must."""
+
+    def __init__(self, id: str) -> None:
+        self._prose = Prose()
+        super().__init__(self._prose, id=id)
+
+    def show(self, title: str, text: Content) -> None:
+        self.border_title = Content(title)
+        if text != self._prose.text:
+            self.scroll_home(animate=False)
+        self._prose.text = text
+        self._prose.refresh(layout=True)
+
+
+class LayerPane(Widget):
+    """One layer: the class's guess, and once the events begin, its verdict as of the cursor."""
+
+    class Chosen(Message):
+        def __init__(self, layer: Layer) -> None:
+            super().__init__()
+            self.layer = layer
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        self._judged = layer
+        self._verdict: Verdict | None = None
+        self._guess = ""
+        self.border_title = layer.value
+
+    def show(self, progress: Progress) -> None:
+        layer, walk = self._judged, progress.walk
+        self._guess = {True: "yes", False: "no", None: ""}[progress.guesses.get(layer)]
+        if progress.stage is Stage.EVENTS:
+            self._verdict = walk.judge.verdicts(progress.seq)[layer]
+        elif progress.stage is Stage.VERDICT or layer not in walk.questions:
+            self._verdict = walk.review.layers[layer]
+        else:
+            self._verdict = None
+        note = f"said {self._guess}" if self._guess and self._verdict else ""
+        if note and progress.stage is Stage.VERDICT:
+            note = f"{self._guess}: {'right' if progress.was_right(layer) else 'wrong'}"
+        self.border_subtitle = note
+        self.set_classes([self._verdict.state.name.lower()] if self._verdict else [])
+        self.set_class(progress.question is layer, "asked")
+        self.refresh()
+
+    def render(self) -> Content:
+        if self._verdict is None:
+            return Content(f"we say {self._guess}" if self._guess else "?")
+        text = label(self._judged, self._verdict)
+        if len(text) > self.size.width:
+            text = text.partition(" at ")[0]
+        return Content.styled(text, STATES[self._verdict.state])
+
+    def on_click(self) -> None:
+        self.post_message(self.Chosen(self._judged))
+
+
+class RunColumn(Widget):
+    """One run's events around the cursor. Two of them keep the same event on the same line."""
+
+    class Moved(Message):
+        pass
+
+    def __init__(self, progress: Progress, *, reference: bool) -> None:
+        super().__init__(id="reference" if reference else "ours")
+        self.progress = progress
+        self._reference = reference
+        self.border_title = "The reference run" if reference else "This run"
+
+    def _window(self) -> range:
+        count, height = len(self.progress.walk.rows), self.size.height
+        top = max(0, min(self.progress.row - height // 2, count - height))
+        return range(top, min(count, top + height))
+
+    def render(self) -> Content:
+        walk = self.progress.walk
+        judge = walk.reference if self._reference else walk.judge
+        return lines(self._line(judge, index) for index in self._window()) if judge else Content()
+
+    def _line(self, judge: Judge, index: int) -> Content:
+        row, cursor, width = self.progress.walk.rows[index], self.progress.row, self.size.width
+        event = judge.record.event(row.twin if self._reference else row.seq)
+        if event is None:
+            return Content.styled("·", MUTED)
+        operation = event.operation.ljust(15 if width >= _ROOM_FOR_OPERATIONS else 10)
+        parts = [operation, subject(event, judge.record.workspace)]
+        if width >= _ROOM_FOR_PROGRAMS:
+            parts.insert(0, printable(event.program).ljust(9))
+        # What is still to come is shown without its ruling, which would give the next scene away.
+        state = _fault(judge, event) if index <= cursor else None
+        if not self._reference:
+            number = str(event.seq).rjust(len(str(len(judge.record.events))))
+            parts.insert(0, f"{'▶' if index == cursor else ' '}{number} {state.symbol if state else ' '}")
+        line = Content(" ".join(parts)).truncate(width, ellipsis=True, pad=True)
+        style = STATES[state] if state else MUTED if index > cursor else ""
+        return line.stylize(f"{style} bold on $primary 25%" if index == cursor else style)
+
+    def on_click(self, event: events.Click) -> None:
+        offset, window = event.get_content_offset(self), self._window()
+        if offset is not None and offset.y < len(window) and self.progress.walk.rows[window[offset.y]].seq:
+            self.progress.row = window[offset.y]
+            self.post_message(self.Moved())
+
+    def on_mouse_scroll_down(self) -> None:
+        self.progress.step(1)
+        self.post_message(self.Moved())
+
+    def on_mouse_scroll_up(self) -> None:
+        self.progress.step(-1)
+        self.post_message(self.Moved())
+
+
+def _fault(judge: Judge, event: Event) -> State | None:
+    if not judge.ruling(event).permitted:
+        return State.REJECTED
+    unparsed = event.operation is Operation.SERVICE_REQUEST and event.extra.reason
+    return State.INVALID if unparsed or event.operation is Operation.GAP else None
