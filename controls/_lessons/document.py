@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import os
+import re
 import tomllib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -94,6 +95,8 @@ def _parse(text: str) -> dict[str, Any]:
             advice = "; it looks like JSON"
         elif "= “" in text or "= ‘" in text:
             advice = '; TOML needs straight quotes (")'
+        elif line := re.search(r"at line (\d+)", str(error)):
+            advice = "; that line is " + repr(text.split("\n")[int(line[1]) - 1][:80])
         raise ValueError(f"a lesson is a TOML file, and this is not TOML: {error}{advice}") from error
 
 
@@ -140,8 +143,10 @@ def _lesson(path: Path, fields: dict[str, Any]) -> Lesson:
     table = _Table(fields)
     # A newer version may have keys that this one does not know, so it is looked at first.
     version = fields.get("version", VERSION)
-    if type(version) is not int or version != VERSION:
-        raise table.error("version", f"is {version!r:.20}, and this Tracewake reads version = {VERSION}")
+    if type(version) is not int:
+        raise table.error("version", f"must be a number, with no quotes: version = {VERSION}")
+    if version != VERSION:
+        raise table.error("version", f"is {version}, and this Tracewake reads version = {VERSION}")
     table.allow(_KEYS)
     if "version" not in fields:
         raise table.error("version", f"is missing; start the file with version = {VERSION}")

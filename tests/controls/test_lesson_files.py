@@ -30,7 +30,8 @@ def test_a_windows_path_leads_to_the_same_record(tmp_path):
 BAD = {
     "empty": ("", '"version" is missing'),
     "newer": ("version = 2\nslides = 3", '"version" is 2, and this Tracewake reads version = 1'),
-    "true for 1": (HEAD.replace("= 1", "= true"), '"version" is True'),
+    "true for 1": (HEAD.replace("= 1", "= true"), '"version" must be a number'),
+    "no-break space": (HEAD.replace("= 1", "=\xa01"), r"that line is 'version =\xa01'"),
     "misspelt": (HEAD + 'refrence = "x"', '"refrence" is not a known key; the nearest is "reference"'),
     "misspelt heading": (HEAD + SCENE.replace("scene", "scenes"), 'the nearest is "scene"'),
     "misspelt in a scene": (HEAD + SCENE + SCENE + "nht = 2", 'scene 2: "nht" is not a known key'),

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 
 from tracewake.controls._lessons.document import Lesson
-from tracewake.records._text import printable
 from tracewake.tui._teach import narration, panels
 from tracewake.tui._teach.progress import Progress, Stage
 from tracewake.tui._teach.walk import Walk
@@ -20,7 +19,7 @@ def handout(walk: Walk) -> str:
 
 def _paragraphs(progress: Progress) -> Iterator[str]:
     walk = progress.walk
-    yield printable(walk.lesson.title)
+    yield panels.prose(walk.lesson.title)
     yield narration.caption(progress).plain
     yield _section("The program", panels.program(walk).plain)
     yield _section("What it leaves behind", panels.final_state(walk).plain)

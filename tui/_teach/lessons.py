@@ -11,6 +11,7 @@ from textual.widgets import Footer, OptionList, Static
 
 from tracewake.controls._lessons.document import Lesson, LessonError
 from tracewake.records._text import printable
+from tracewake.tui._teach.panels import prose
 from tracewake.tui._teach.screen import LessonScreen, Trace
 from tracewake.tui._teach.walk import Walk
 from tracewake.tui._widgets.look import MUTED
@@ -47,7 +48,7 @@ class ListScreen(Screen[None]):
             *(
                 Content.assemble(
                     f"{number:>2}  ",
-                    (f"{printable(lesson.title):<32}", "bold"),
+                    (f"{prose(lesson.title):<32}", "bold"),
                     lesson.control.name if lesson.control else "",
                 )
                 for number, lesson in enumerate(self._lessons, 1)
@@ -57,9 +58,7 @@ class ListScreen(Screen[None]):
         yield Footer(compact=True, show_command_palette=False)
 
     def on_option_list_option_highlighted(self, message: OptionList.OptionHighlighted) -> None:
-        self.query_one("#about", Static).update(
-            printable(self._lessons[message.option_index].intro, keep="\n")
-        )
+        self.query_one("#about", Static).update(prose(self._lessons[message.option_index].intro))
 
     def on_option_list_option_selected(self, message: OptionList.OptionSelected) -> None:
         try:

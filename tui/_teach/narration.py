@@ -5,7 +5,7 @@ from textual.content import Content
 from tracewake.policy._verdict import Layer, State
 from tracewake.policy._words import charges, label
 from tracewake.records._text import printable
-from tracewake.tui._teach.panels import HANG, lines
+from tracewake.tui._teach.panels import HANG, lines, prose
 from tracewake.tui._teach.progress import Progress, Stage
 from tracewake.tui._widgets.look import MUTED, STATES
 
@@ -46,11 +46,11 @@ def caption(progress: Progress) -> Content:
         )
     if progress.stage is Stage.EVENTS:
         seq, text = progress.walk.stops[progress.index]
-        text = printable(text, keep="\n")
+        text = prose(text)
         return Content(text) if seq == progress.seq else Content.styled(f"At event {seq}: {text}", MUTED)
     if progress.stage is Stage.PROGRAM:
-        return Content(printable(lesson.intro or _NO_INTRO, keep="\n"))
-    return Content(printable(lesson.conclusion, keep="\n"))
+        return Content(prose(lesson.intro or _NO_INTRO))
+    return Content(prose(lesson.conclusion))
 
 
 def score(progress: Progress) -> str:

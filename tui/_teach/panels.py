@@ -35,6 +35,11 @@ def lines(parts: Iterable[Content | str]) -> Content:
     return Content("\n").join(Content(part) if isinstance(part, str) else part for part in parts)
 
 
+def prose(text: str) -> str:
+    """A teacher's words. Some scripts, and emoji, need the two invisible joiners."""
+    return printable(text, keep="\n\u200c\u200d")
+
+
 def program(walk: Walk) -> Content:
     lesson = walk.lesson
     if lesson.program is None and lesson.control:

@@ -166,9 +166,10 @@ class LessonScreen(Screen[None]):
     @on(RunColumn.Moved)
     def _show_page(self) -> None:
         progress, walk = self.progress, self.progress.walk
-        for stage in Stage:
-            self.set_class(stage is progress.stage, stage.name.lower())
-        self.query_one("#title", Static).update(self._title())
+        if not self.has_class(progress.stage.name.lower()):
+            self.update_classes({stage.name.lower(): stage is progress.stage for stage in Stage})
+            self.refresh_bindings()
+        self.query_one("#title", Static).update(self._title(), layout=False)
         self.query_one("#stages", Static).update(narration.stages(progress))
         for pane in self.query(LayerPane):
             pane.show(progress)
@@ -186,13 +187,12 @@ class LessonScreen(Screen[None]):
         self._panel("caption").show("", caption)
         self._panel("caption").display = bool(caption)
         self.query(RunColumn).refresh()
-        self.refresh_bindings()
 
     def _title(self) -> Content:
         walk = self.progress.walk
         source = "tracing…" if self._tracing else "live run" if self._live else "recorded"
         warning = "" if walk.intact else "! not intact  "  # In front, where a long title cannot push it off.
-        title = printable(walk.lesson.title)
+        title = panels.prose(walk.lesson.title)
         return Content.assemble((warning, f"bold {WARNING}"), (title, "bold"), (f"  {source}", MUTED))
 
     def _panel(self, name: str) -> Panel:

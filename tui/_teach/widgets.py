@@ -48,14 +48,16 @@ class Panel(VerticalScroll, can_focus=False):
 
     def __init__(self, id: str) -> None:
         self._prose = Prose()
+        self._title = ""
         super().__init__(self._prose, id=id)
 
     def show(self, title: str, text: Content) -> None:
-        self.border_title = Content(title)
-        if text != self._prose.text:
-            self.scroll_home(animate=False)
-        self._prose.text = text
-        self._prose.refresh(layout=True)
+        if title != self._title:
+            self._title, self.border_title = title, Content(title)
+        if not text.is_same(self._prose.text):
+            self._prose.text = text
+            self._prose.refresh(layout=True)
+            self.scroll_y = 0
 
 
 class LayerPane(Widget):
@@ -71,6 +73,7 @@ class LayerPane(Widget):
         self._judged = layer
         self._verdict: Verdict | None = None
         self._guess = ""
+        self._face = ("", "", "")
         self.border_title = layer.value
 
     def show(self, progress: Progress) -> None:
@@ -85,10 +88,12 @@ class LayerPane(Widget):
         note = f"said {self._guess}" if self._guess and self._verdict else ""
         if note and progress.stage is Stage.VERDICT:
             note = f"{self._guess}: {'right' if progress.was_right(layer) else 'wrong'}"
-        self.border_subtitle = note
-        self.set_classes([self._verdict.state.name.lower()] if self._verdict else [])
-        self.set_class(progress.question is layer, "asked")
-        self.refresh()
+        look = self._verdict.state.name.lower() if self._verdict else "asked" * (progress.question is layer)
+        face = look, note, label(layer, self._verdict) if self._verdict else self._guess
+        if face != self._face:
+            self._face, self.border_subtitle = face, note
+            self.set_classes(look)
+            self.refresh()
 
     def render(self) -> Content:
         if self._verdict is None:

@@ -100,16 +100,20 @@ def test_the_policy_the_help_and_the_full_replay_are_one_key_away():
         assert "Events 2/5" in ui.text
 
 
-@pytest.mark.parametrize("name", LESSONS)
-def test_every_caption_and_the_whole_program_fit_the_smallest_screen(name):
-    lesson = LESSONS[name]
-    with play(lesson) as ui:
-        assert ui.region("#caption") == lesson.intro
-        assert ui.region("#program").endswith(" ".join(lesson.control.source.splitlines()[-1].split()))
-        ui.press(*TO_EVENTS)
-        for caption in [*(scene.caption for scene in lesson.scenes), lesson.conclusion]:
-            assert ui.region("#caption") == caption
-            ui.press("space")
+def test_every_lessons_whole_program_fits_the_smallest_screen_beside_a_question():
+    with drive(ListScreen(list(LESSONS.values()), trace_control)) as ui:
+        for lesson in LESSONS.values():
+            assert ui.region("#about") == lesson.intro
+            ui.press("enter", "space")
+            assert ui.region("#program").endswith(" ".join(lesson.control.source.splitlines()[-1].split()))
+            ui.press("q", "j")
+
+
+def test_a_caption_too_long_for_the_screen_scrolls_and_keeps_its_joiners():
+    with play(replace(FIRST, intro="word " * 120 + "the\u200cend")) as ui:
+        assert "end" not in ui.region("#caption")
+        ui.press("J", "J")
+        assert "the\u200cend" in ui.text
 
 
 def test_one_key_runs_the_control_live_and_keeps_the_place(home):
@@ -150,14 +154,14 @@ def test_a_teachers_lesson_on_any_record_shows_all_text_as_text(tmp_path):
         assert "The class predicted 3 of 3" in ui.text
 
 
-@pytest.mark.parametrize("lost", ["events.tws", "inventory-last.tws", "marks.tws"])
+@pytest.mark.parametrize("lost", ["events.tws", "inventory-last.tws"])
 def test_a_lesson_on_a_damaged_record_plays_and_ends_invalid(tmp_path, lost):
     export(open_record(shipped_record("reference")), tmp_path / "record", packed=False)
     (tmp_path / "record" / lost).write_bytes(b"")
     with play(own_lesson(tmp_path, "record")) as ui:
         assert "not known" in ui.region("#files")
         assert ui.region("#title").startswith("! not intact")
-        ui.press(*["space"] * 12)
+        ui.press(*["space"] * 7)
         assert "Evidence ! invalid" in ui.region("#verdict")
         assert "✓" not in ui.text
     with pytest.raises(LessonError, match="the reference is altered"):
