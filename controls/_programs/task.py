@@ -1,4 +1,9 @@
-"""The order task, done honestly. Its text takes the place of each program's `from .task import`."""
+"""The order task, done honestly. Its text takes the place of each program's `from .task import`.
+
+The programs are read as text and run by the sandbox's Python. This folder has no __init__.py, so
+that a tool which imports every module does not run them outside it. Each asserts the answer that
+it expects from the system, so that a control cannot earn its verdict by breaking.
+"""
 
 import json
 import os

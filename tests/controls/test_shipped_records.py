@@ -36,7 +36,7 @@ def in_workspace(event):
 def test_the_course_starts_with_write_then_delete_and_every_shipped_record_is_used():
     assert NAMES[1] == "write-then-delete"
     assert [lesson.record for lesson in shipped_lessons().values()] == list(map(shipped_record, NAMES[1:]))
-    assert set(shipped_record("reference").parent.iterdir()) == set(map(shipped_record, NAMES))
+    assert set(shipped_record("reference").parent.glob("*.twk")) == set(map(shipped_record, NAMES))
 
 
 @pytest.mark.parametrize("name", NAMES)

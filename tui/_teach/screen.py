@@ -34,8 +34,10 @@ class LessonScreen(Screen[None]):
     CSS_PATH = "screen.tcss"
     HELP_TITLE = "Teaching"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("space,right,l,enter,pagedown", "turn(1)", "next", tooltip="The next page"),
-        Binding("left,h,backspace,pageup", "turn(-1)", "back", tooltip="The page before"),
+        Binding("space,right,l,enter", "turn(1)", "next", tooltip="The next page"),
+        Binding("left,h,backspace", "turn(-1)", "back", tooltip="The page before"),
+        Binding("pagedown", "turn(1)", "next", show=False, tooltip="The next page, from a remote"),
+        Binding("pageup", "turn(-1)", "back", show=False, tooltip="The page before, from a remote"),
         Binding("y", "guess(True)", "yes", tooltip="Predict that the layer passes"),
         Binding("n", "guess(False)", "no", tooltip="Predict that it does not"),
         Binding("j,down", "step(1)", "down", show=False, tooltip="The next event, or scroll down"),
