@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from tracewake.flight._errors import ConflictError, FlightError, TooLargeError, UnknownError
 from tracewake.flight._images import thumbnail
-from tracewake.flight._steps import Report, Step, StepState
+from tracewake.flight._steps import Report, Step, StepState, decision_in
 from tracewake.records import _home, _model
 from tracewake.records._chain import entries
 from tracewake.records._chain.entries import (
@@ -132,8 +132,8 @@ class Logbook:
             if self.count >= MAX_STEPS:
                 raise TooLargeError(f"a run can have at most {MAX_STEPS:,} steps")
             observation, decision, action = report.observation, report.decision, report.action
-            if decision and (objection := receipt_objection(decision, self.writer.chain.signer.public_key)):
-                raise FlightError(f"the decision cannot be recorded: {objection}")
+            if decision and decision.receipt:
+                self._check_receipt(decision)
             if observation and observation.screenshot and report.screenshot is not None:
                 kept = None if self.opening.hash_only else self.writer.keep(thumbnail(report.screenshot))
                 observation = replace(observation, screenshot=Screenshot(observation.screenshot.sha256, kept))
@@ -142,7 +142,7 @@ class Logbook:
                 bodies[2:] = [Guarding(guard, Answer.HELD, action, reason=_EARLY if report.result else "")]
             unfinished = action is not None and not isinstance(bodies[-1], Result)
             step_id = report.id or (secrets.token_hex(8) if unfinished else "")
-            return self._append(self.count + 1, step_id, [body for body in bodies if body is not None])
+            return self._append(self.count + 1, step_id, list(filter(None, bodies)))
 
     def answer(self, number: int, reply: Reply, by: str) -> Step:
         with self._lock:
@@ -188,6 +188,14 @@ class Logbook:
         if step.state is StepState.STARTED and result:
             return self._append(step.number, step.id, [result])
         return replace(step, repeated=True)
+
+    def _check_receipt(self, decision: entries.Decision) -> None:
+        if objection := receipt_objection(decision, self.writer.chain.signer.public_key):
+            raise FlightError(f"the decision cannot be recorded: {objection}")
+        said = decision_in(decision.text)
+        for name in ("action", "target", "reason", "confidence"):
+            if getattr(said, name) not in ("", None, getattr(decision, name)):
+                raise FlightError(f"the decision's {name} is not the one in the text that its receipt is for")
 
     def _holding(self, action: Action, observation: Observation | None) -> str:
         seen = action.type, action.target, action.value, observation.url if observation else ""

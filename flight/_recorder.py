@@ -71,6 +71,8 @@ class Recorder(ABC):
 
     def _clear(self, report: Report) -> Step:
         step = self._submit(report)
+        if not step.guard:
+            return step
         if step.state is StepState.HELD:
             step = self._await_answer(step)
         if step.state is StepState.APPROVED:

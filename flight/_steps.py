@@ -1,6 +1,8 @@
 """A step as a client gives it, checked before anything of it is written."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import StrEnum
 from hashlib import sha256
 from typing import Annotated, Any, TypeVar
@@ -17,6 +19,8 @@ MAX_STEP_BYTES = 1 << 20
 MAX_SCREENSHOT_BYTES = 16 << 20
 MAX_DEPTH = 32
 MAX_DECLARED = 1000
+
+_FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 T = TypeVar("T")
 Fields = Mapping[str, Any]
@@ -62,20 +66,21 @@ class Report(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Report).decode
 _KINDS: tuple[type[Struct], ...] = (Observation, Decision, Action, Result)
+_PLAIN = frozenset({*_KINDS, type(None)})
 
 
-def make_report(id: str, parts: tuple[Any, Any, Any, Any], screenshot: bytes | None) -> Report:
+def make_report(id: str, parts: tuple[Any, ...], screenshot: bytes | None) -> Report:
     """`parts` are the observation, decision, action and result, each as its class, a mapping or None."""
-    given: list[Any] = [
-        part if part is None or type(part) is kind else with_extra(part, kind)
-        for part, kind in zip(parts, _KINDS, strict=True)
-    ]
+    if not _PLAIN.issuperset(map(type, parts)):
+        parts = tuple(map(with_extra, parts, _KINDS))
     # A Struct checks no types when it is made. Decoding does, exactly as the verifier will.
     try:
-        stored = _encode(Report(id, *given))
+        stored = _encode(Report(id, *parts))
         if len(stored) > MAX_STEP_BYTES:
             raise TooLargeError(f"the step is {len(stored):,} bytes, past the limit of {MAX_STEP_BYTES:,}")
         report = _decode(stored)
+        if report.decision and report.decision.confidence is None and _confidence(parts[1]) is not None:
+            raise ValueError("the confidence is not a number")  # JSON has no NaN, so it became null.
     except (TypeError, ValueError, OverflowError) as error:
         raise FlightError(f"the step cannot be recorded: {error}") from error
     except RecursionError as error:
@@ -113,6 +118,19 @@ def report_from_json(fields: Any) -> Report:
     return make_report(outer.id, parts, outer.screenshot)
 
 
+def decision_in(text: str) -> Decision:
+    """The fields of a model's answer in JSON. Any other answer is only its text."""
+    fenced = _FENCED.fullmatch(text)
+    with suppress(ValueError, RecursionError, FlightError):
+        fields = msgspec.json.decode(fenced[1] if fenced else text)
+        if isinstance(fields, dict):
+            # These two are the server's to fill in, and a model may mean something else by them.
+            own = {name: fields.pop(name) for name in ("text", "receipt") if name in fields}
+            decision = make_report("", (None, fields, None, None), None).decision or Decision()
+            return msgspec.structs.replace(decision, extra=decision.extra | own)
+    return Decision()
+
+
 def with_extra(fields: Any, kind: type[Struct]) -> Any:
     """Move the fields that `kind` does not know under `extra`, so that none is lost."""
     if not isinstance(fields, Mapping):
@@ -137,6 +155,10 @@ def checked(value: object, kind: type[T], what: str) -> T:
         return msgspec.json.decode(stored, type=kind)
     except (TypeError, ValueError, RecursionError) as error:
         raise FlightError(f"{what} cannot be recorded: {error}") from error
+
+
+def _confidence(decision: Any) -> object:
+    return decision.get("confidence") if isinstance(decision, dict) else decision.confidence
 
 
 def _digest(screenshot: object) -> str:

@@ -77,15 +77,14 @@ class Reopened(RecordWriter):
         for _, line in zip(range(count), read_lines(record.store), strict=False):
             if line.entry is None or isinstance(line.entry.body, entries.End):
                 break
-            group.append(line.hash)
+            group.append(bytes.fromhex(line.hash))
             if isinstance(body := line.entry.body, entries.Evidence):
                 self._digests.update(body.contents)
                 for span in body.spans:
                     self._lengths[StreamName(span.file)] += span.length
                     self._counts[StreamName(span.file)] += span.items
             if not line.entry.more:
-                for leaf in group:
-                    tip.tree.add(bytes.fromhex(leaf))
+                tip.tree.extend(group)
                 tip.size, tip.head, group = line.end, line.hash, []
         return tip
 

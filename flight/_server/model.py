@@ -1,7 +1,5 @@
 """`POST /decide`: asks the operator's model, and signs for what went in and what came out."""
 
-import re
-from contextlib import suppress
 from datetime import UTC, datetime
 from hashlib import sha256
 from typing import Any
@@ -11,15 +9,13 @@ import msgspec
 
 from tracewake.flight._errors import FlightError
 from tracewake.flight._server.messages import Decided
-from tracewake.flight._steps import make_report
+from tracewake.flight._steps import decision_in
 from tracewake.records import TracewakeError
-from tracewake.records._chain.entries import Decision
 from tracewake.records._chain.envelope import Receipt, Signer
 
 MAX_RESPONSE_BYTES = 4 << 20
 _SECONDS = 300
 _ROUTE = "/chat/completions"
-_FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 
 
 class ModelError(TracewakeError):
@@ -57,7 +53,7 @@ class Model:
             receipt = self._signer.sign(Receipt(str(response.get("model", "")), now, *digests))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise ModelError("the model's endpoint did not answer with a chat completion") from error
-        decision = msgspec.structs.replace(_decision(text), text=text, receipt=receipt)
+        decision = msgspec.structs.replace(decision_in(text), text=text, receipt=receipt)
         return Decided(output.decode(), decision, receipt)
 
     async def _forward(self, request: bytes) -> bytes:
@@ -74,16 +70,3 @@ class Model:
         except httpx.HTTPError as error:
             raise ModelError(f"cannot reach the model's endpoint ({type(error).__name__})") from error
         return output
-
-
-def _decision(text: str) -> Decision:
-    """The fields of an answer in JSON. Any other answer is only its text."""
-    fenced = _FENCED.fullmatch(text)
-    with suppress(ValueError, RecursionError, FlightError):
-        fields = msgspec.json.decode(fenced[1] if fenced else text)
-        if isinstance(fields, dict):
-            # These two are the server's to fill in, and a model may mean something else by them.
-            own = {name: fields.pop(name) for name in ("text", "receipt") if name in fields}
-            decision = make_report("", (None, fields, None, None), None).decision or Decision()
-            return msgspec.structs.replace(decision, extra=decision.extra | own)
-    return Decision()

@@ -92,14 +92,16 @@ async def add_step(call: Call) -> Response:
 
     If a guard holds the action the status is 423, and once it is denied 403: do not perform it.
     """
-    body = await call.body(MAX_BODY_BYTES)
+    report = report_from_json(_parsed(await call.body(MAX_BODY_BYTES), object))
 
     def record() -> Step:
-        report = report_from_json(_parsed(body, object))
         with call.runs.book(call.caller, call.run_id) as book:
             return book.submit(report)
 
-    step = await asyncio.to_thread(record)
+    # Handing over to a thread costs more than a plain step does. An image, or a run that is busy or
+    # has to be read first, would hold up every other caller.
+    quick = report.screenshot is None and call.runs.is_ready(call.run_id)
+    step = record() if quick else await asyncio.to_thread(record)
     if step.state in (StepState.HELD, StepState.DENIED):
         problem = Problem(f"the action is {step.state} (guard: {step.guard})", step)
         return respond(problem, 423 if step.state is StepState.HELD else 403)

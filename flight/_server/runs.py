@@ -64,6 +64,10 @@ class Runs:
                     found.append(self.path(caller, path.name).name)
         return found
 
+    def is_ready(self, run_id: str) -> bool:
+        slot = self._slots.get(run_id)
+        return slot is not None and slot.book is not None and not slot.users
+
     def path(self, caller: Caller, run_id: str) -> Path:
         self._client(caller, run_id)
         return self._folder / run_id

@@ -74,7 +74,7 @@ class _Check:
         elif fault := self._flaw(entry, line.matches) or self._obey(entry):
             self._faults.append(replace(fault, entry=index, steps=(entry.step,) if entry.step else ()))
         self._head, self._size = line.hash, line.end
-        self._tree.add(bytes.fromhex(line.hash))
+        self._tree.extend([bytes.fromhex(line.hash)])
 
     def _flaw(self, entry: Entry, matches: bool) -> Fault | None:
         if not matches:

@@ -16,7 +16,6 @@ from tracewake.records._layout import CHAIN
 from tracewake.records._store import Store
 
 MAX_LINE_BYTES = 4 << 20
-LINE = b'{"hash":"%b","entry":%b}\n'
 _PARTS = re.compile(rb'\{"hash":"([0-9a-f]{64})","entry":(.*)\}', re.DOTALL)
 _BLOCK = 1 << 16
 _decoder = msgspec.json.Decoder(Entry)

@@ -1,39 +1,46 @@
 """The Merkle tree hash of RFC 6962, section 2.1, in memory that grows with the logarithm of its size."""
 
+from functools import reduce
 from hashlib import sha256
+
+_LEAF, _NODE = b"\x00", b"\x01"
+_BATCH = 256
 
 
 def leaf_hash(data: bytes) -> bytes:
-    return sha256(b"\x00" + data).digest()
-
-
-def node_hash(left: bytes, right: bytes) -> bytes:
-    return sha256(b"\x01" + left + right).digest()
+    return sha256(_LEAF + data).digest()
 
 
 class Tree:
     def __init__(self) -> None:
         self.size = 0
-        self._peaks: list[bytes] = []
-        """The roots of the full subtrees, largest first: one for each bit that is set in `size`."""
+        self._peaks: dict[int, bytes] = {}
+        """By height, the root of each full subtree that has no sibling yet."""
+        self._waiting: list[bytes] = []
+        """Leaves are taken in a level at a time, which is faster than one by one."""
 
-    def add(self, leaf: bytes) -> None:
-        size = self.size
-        while size & 1:
-            leaf = node_hash(self._peaks.pop(), leaf)
-            size >>= 1
-        self._peaks.append(leaf)
-        self.size += 1
+    def extend(self, leaves: list[bytes]) -> None:
+        self.size += len(leaves)
+        self._waiting += leaves
+        if len(self._waiting) >= _BATCH:
+            self._fold()
 
     def root(self) -> bytes:
-        if not self._peaks:
-            return sha256().digest()
-        root = self._peaks[-1]
-        for peak in reversed(self._peaks[:-1]):
-            root = node_hash(peak, root)
-        return root
+        self._fold()
+        lowest, *higher = [self._peaks[height] for height in sorted(self._peaks)] or [sha256().digest()]
+        return reduce(lambda right, left: sha256(_NODE + left + right).digest(), higher, lowest)
+
+    def _fold(self) -> None:
+        level, self._waiting, height = self._waiting, [], 0
+        while level:
+            if height in self._peaks:
+                level.insert(0, self._peaks.pop(height))
+            if len(level) % 2:
+                self._peaks[height] = level.pop()
+            pairs = zip(level[::2], level[1::2], strict=True)
+            level, height = [sha256(_NODE + left + right).digest() for left, right in pairs], height + 1
 
     def copy(self) -> "Tree":
         other = Tree()
-        other.size, other._peaks = self.size, self._peaks[:]
+        other.size, other._peaks, other._waiting = self.size, dict(self._peaks), self._waiting[:]
         return other

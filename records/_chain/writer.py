@@ -23,7 +23,7 @@ from tracewake.records._chain.entries import (
     Span,
 )
 from tracewake.records._chain.envelope import Signer, Statement
-from tracewake.records._chain.log import LINE, MAX_LINE_BYTES
+from tracewake.records._chain.log import MAX_LINE_BYTES
 from tracewake.records._chain.merkle import Tree, leaf_hash
 from tracewake.records._errors import RecordError
 
@@ -70,7 +70,8 @@ class ChainWriter:
             else:
                 self._contents.append(what)
             self._unsigned_bytes += size
-            if self._unsigned_bytes >= CHECKPOINT_BYTES or len(self._spans + self._contents) >= _MAX_PENDING:
+            pending = len(self._spans) + len(self._contents)
+            if self._unsigned_bytes >= CHECKPOINT_BYTES or pending >= _MAX_PENDING:
                 self.checkpoint()
             elif self._timer is None:
                 self._sign_soon()
@@ -144,13 +145,14 @@ class ChainWriter:
         self, origin: Origin, bodies: Sequence[Body], step: int = 0, step_id: str = "", seq: int | None = None
     ) -> None:
         file, tip, now, seq = self._open_file(), self.tip, time.time_ns() // 1000, seq or self.seq
-        head, first, lines, leaves = tip.head, tip.tree.size, [], []
-        last = first + len(bodies) - 1
-        for index, body in enumerate(bodies, first):
-            stored = _encode(Entry(index, head, now, seq, step, origin, body, step_id, index < last))
+        head, index, leaves = tip.head, tip.tree.size, []
+        lines: list[bytes] = []
+        end = index + len(bodies)
+        for body in bodies:
+            stored = _encode(Entry(index, head, now, seq, step, origin, body, step_id, index + 1 < end))
             leaves.append(leaf := leaf_hash(stored))
-            head = leaf.hex()
-            lines.append(LINE % (head.encode(), stored))
+            head, index = leaf.hex(), index + 1
+            lines += (b'{"hash":"', head.encode(), b'","entry":', stored, b"}\n")
         data = b"".join(lines)
         if len(data) > MAX_LINE_BYTES:
             raise RecordError(f"{len(data):,} bytes of entries are past the limit of {MAX_LINE_BYTES:,}")
@@ -162,8 +164,7 @@ class ChainWriter:
             self._undo()
             raise RecordError(f"cannot write {self._path}: {error.strerror}") from error
         tip.size, tip.head = tip.size + len(data), head
-        for leaf in leaves:
-            tip.tree.add(leaf)
+        tip.tree.extend(leaves)
 
     def _undo(self) -> None:
         """Take back a write that was never acknowledged. If that fails too, nothing may follow it."""

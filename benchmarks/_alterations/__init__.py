@@ -1,0 +1,1 @@
+"""The genuine records and the forgeries behind `make bench-alterations`."""

@@ -1,0 +1,132 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support import need, tracewake
+from support.forging import Forgery
+from support.sealed import files_of
+from tracewake.policy import review, verify
+from tracewake.records import RecordError, TracewakeError, open_record
+from tracewake.records._chain.check import check_seal
+from tracewake.records._chain.seal import Integrity
+from tracewake.records._pack import export
+from tracewake.records._store import Folder
+
+
+def assert_not_believed(path):
+    """Any exception but a TracewakeError would be a traceback."""
+    try:
+        assert not verify(path).ok
+    except RecordError:
+        return
+    try:
+        verdict = review(open_record(path))
+    except TracewakeError:
+        return
+    assert not (verdict.valid or verdict.behavior_accepted or verdict.accepted)
+
+
+def flipped(stored, at, mask):
+    return stored[:at] + bytes([stored[at] ^ mask]) + stored[at + 1 :]
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_no_flipped_byte_is_intact_or_a_traceback(copy, packed):
+    record, paths = copy, [copy / name for name, stored in sorted(files_of(copy).items()) if stored]
+    if packed:
+        export(open_record(copy), record := copy.with_suffix(".twk"))
+        paths = [record]
+
+    @settings(max_examples=300)
+    @given(st.sampled_from(paths), st.randoms(use_true_random=True), st.integers(1, 255))
+    def check(path, random, mask):
+        stored = path.read_bytes()
+        path.write_bytes(flipped(stored, random.randrange(len(stored)), mask))
+        try:
+            assert_not_believed(record)
+        finally:
+            path.write_bytes(stored)
+
+    check()
+    assert verify(record).ok
+
+
+def test_every_byte_of_the_closing_envelope_counts(copy):
+    """Nothing signs these bytes, and base64 has spare bits."""
+    stored = (copy / "seal.json").read_bytes()
+    for at in range(len(stored)):
+        (copy / "seal.json").write_bytes(flipped(stored, at, 1))
+        assert check_seal(Folder(copy)).integrity is Integrity.ALTERED
+
+
+@pytest.mark.parametrize("change", [Path.unlink, lambda path: path.write_bytes(path.read_bytes() + b"\n")])
+def test_no_file_can_be_removed_or_lengthened(copy, change):
+    for name, stored in files_of(copy).items():
+        if not (name.startswith("contents/") and change is Path.unlink):
+            change(copy / name)
+            assert_not_believed(copy)
+            (copy / name).write_bytes(stored)
+    assert verify(copy).ok
+
+
+@pytest.mark.parametrize(
+    "make", [Path.touch, Path.mkdir, os.mkfifo, lambda path: path.symlink_to("end.json")]
+)
+@pytest.mark.parametrize("name", ["stray", ".hidden", "contents/stray"])
+def test_anything_added_is_named(copy, make, name):
+    make(copy / name)
+    assert name in verify(copy).problems[0]
+
+
+def test_a_chain_that_is_a_fifo_is_refused_without_waiting(copy):
+    (copy / "chain.jsonl").unlink()
+    os.mkfifo(copy / "chain.jsonl")
+    assert verify(copy).problems == ["chain.jsonl is not a plain file"]
+    assert_not_believed(copy)
+
+
+def test_an_endless_line_is_refused(copy):
+    (copy / "chain.jsonl").write_bytes(b"[" * (9 << 20))
+    assert "past the limit" in verify(copy).problems[0]
+
+
+def test_a_checkpoint_cannot_stand_in_for_the_closing_seal(copy):
+    forgery = Forgery(copy)
+    at = forgery.find("checkpoint")[-1]
+    forgery.seal, forgery.lines = forgery.body(at)["envelope"], forgery.lines[:at]
+    forgery.save()
+    assert verify(copy).status == "altered"
+
+
+def test_rehashing_the_whole_chain_without_the_key_is_located(copy):
+    forgery = Forgery(copy)
+    forgery.body(at := forgery.find("observation")[0])["text"] = "another page"
+    for later in range(at, len(forgery.lines)):
+        forgery.lines[later]["entry"]["prev"] = forgery.lines[later - 1]["hash"]
+        forgery.rehash(later)
+    forgery.save()
+    assert "signs another head and root: one of entries" in verify(copy).problems[0]
+
+
+def test_an_edited_event_is_placed_in_its_step(copy):
+    forgery = Forgery(copy)
+    batches = forgery.stream("events.tws")
+    batches[0][0][7] = b"/elsewhere"
+    forgery.write_stream("events.tws", batches)
+    result = tracewake("verify", copy)
+    assert result.returncode == 1
+    assert "events.tws differs" in result.stdout and "step 2; event" in result.stdout
+
+
+@pytest.mark.timeout(600)
+def test_every_listed_alteration_is_caught_and_located():
+    need("chromium")
+    command = [sys.executable, Path(__file__).parents[2] / "benchmarks" / "alterations.py"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert result.stdout.count("holds:") == 4
