@@ -2,7 +2,9 @@
 
 A run has two processes. The *observer* (`_observer`) is the first process in the sandbox: it traces
 the candidate, decodes its calls (`_calls`, `_files`) and serves the fake service. The *recorder*
-(`_recorder`) is the caller's process: it alone holds the record.
+(`_recorder`) is the caller's process: it alone holds the record. The sandbox is made of namespaces
+(`_sandbox`) or is a container (`_docker`). With a daemon (`_daemon`), the recorder is a worker of
+the daemon, and the caller gets a copy of the record as it grows.
 
 The names below are public. Modules that start with an underscore are not.
 """
@@ -11,9 +13,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tracewake.tracer._recorder import CommandError, Run, RunError, RunOptions, StepResult
+    from tracewake.tracer._recorder import CommandError, FileError, Run, RunError, RunOptions, StepResult
 
-__all__ = ["CommandError", "Run", "RunError", "RunOptions", "StepResult"]
+__all__ = ["CommandError", "FileError", "Run", "RunError", "RunOptions", "StepResult"]
 
 
 def __getattr__(name: str) -> object:

@@ -4,33 +4,34 @@ The *observer* lives in the sandbox, follows the candidate and reports facts. Th
 is the caller's process, stores them. The observer is never given the record's folder or a key.
 """
 
-import socket
-import struct
-from typing import Generic, TypeVar
-
-import msgspec
 from msgspec import Struct
 
 from tracewake.records._layout import StreamName
 from tracewake.records._live import Request
 from tracewake.records._model import Detail, Limits
+from tracewake.tracer._parcel import Piece
 
-T = TypeVar("T")
-
-_LENGTH = struct.Struct("<I")
-MAX_MESSAGE_BYTES = 256 << 20
+MAX_FILE_BYTES = 64 << 20
+"""For a step's input, and for a file that a step reads or writes."""
 
 
 class Sandbox(Struct, frozen=True, kw_only=True):
     """Paths here are the caller's, absolute and free of symlinks."""
 
-    workspace: bytes
+    workspace: bytes | None = None
+    """None if the observer shares no path and no descriptor with the caller. A parcel then brings it."""
     mounts: tuple[bytes, ...] = ()
     aliases: tuple[tuple[bytes, bytes], ...] = ()
     """A symlink by which the user named a mount, and where it leads."""
     hidden: tuple[bytes, ...] = ()
-    """The observer's own folders, which stay out even if they lie in the workspace or a mount."""
+    """The observer's own files and folders, which stay out even if they lie in the workspace or a mount."""
     export: bytes | None = None
+    copies: tuple[bytes, ...] = ()
+    """Read-only folders in the sandbox, each filled by one more parcel."""
+    sends_back: bool = False
+    """The final workspace leaves as a parcel."""
+    cgroups: tuple[bytes, ...] = ()
+    """The folders of those to join."""
 
 
 class Start(Struct, frozen=True, kw_only=True, tag=True):
@@ -40,6 +41,8 @@ class Start(Struct, frozen=True, kw_only=True, tag=True):
     detail: Detail
     limits: Limits
     hold_on_violation: bool
+    environment: dict[bytes, bytes]
+    """Every step's, unless the step says otherwise."""
 
 
 class Terminal(Struct, frozen=True):
@@ -56,11 +59,28 @@ class Exec(Struct, frozen=True, kw_only=True, tag=True):
     environment: dict[bytes, bytes]
     directory: bytes = b"."
     input: bytes | None = b""
-    """None gives the candidate the observer's own standard input."""
+    """None is the caller's own standard input: the observer has it too, or else it comes as `Input`."""
     merge_output: bool = False
     """One pipe, or the terminal, serves as both standard output and standard error."""
     terminal: Terminal | None = None
     timeout: float | None = None
+
+
+class ReadFile(Struct, frozen=True, tag=True):
+    step: int
+    path: bytes
+
+
+class WriteFile(Struct, frozen=True, tag=True):
+    step: int
+    path: bytes
+    data: bytes
+
+
+class Input(Struct, frozen=True, tag=True):
+    """Empty at the end. The next may be sent after `InputTaken`."""
+
+    data: bytes
 
 
 class Keys(Struct, frozen=True, tag=True):
@@ -98,7 +118,9 @@ class Finish(Struct, frozen=True, tag=True):
     wait_all: bool
 
 
-Order = Start | Exec | Keys | Resize | Wake | CloseOutput | Control | Abort | Finish
+Step = Exec | ReadFile | WriteFile
+Command = Step | Input | Keys | Resize | Wake | CloseOutput | Control | Abort | Finish
+Order = Start | Piece | Command
 
 
 class Ready(Struct, frozen=True, tag=True):
@@ -121,12 +143,19 @@ class Suspended(Struct, frozen=True, tag=True):
     """The job on the terminal has stopped, as after Ctrl-Z."""
 
 
+class InputTaken(Struct, frozen=True, tag=True):
+    pass
+
+
 class StepEnded(Struct, frozen=True, tag=True):
     step: int
     exit_code: int
     timed_out: bool = False
     failure: str | None = None
-    """Why the command never started."""
+    """Why the command never started, or the file was not read or written."""
+    errno: int | None = None
+    data: bytes = b""
+    """What `ReadFile` read."""
 
 
 class Done(Struct, frozen=True, tag=True):
@@ -135,36 +164,6 @@ class Done(Struct, frozen=True, tag=True):
     export_error: str | None
 
 
-Report = Ready | Failed | Batch | Suspended | StepEnded | Done
-
-
-class Channel(Generic[T]):
-    """Messages on a socket, each with its length in front."""
-
-    def __init__(self, connection: socket.socket, incoming: object) -> None:
-        self.connection = connection
-        self._decoder: msgspec.msgpack.Decoder[T] = msgspec.msgpack.Decoder(incoming)
-
-    def send(self, message: Struct) -> None:
-        body = msgspec.msgpack.encode(message)
-        self.connection.sendall(_LENGTH.pack(len(body)) + body)
-
-    def receive(self) -> T:
-        """Raises EOFError once the other side is gone, and ValueError if it talks nonsense."""
-        (length,) = _LENGTH.unpack(self._read(_LENGTH.size))
-        if length > MAX_MESSAGE_BYTES:
-            raise ValueError(f"a message of {length:,} bytes is past the limit of {MAX_MESSAGE_BYTES:,}")
-        return self._decoder.decode(self._read(length))
-
-    def _read(self, length: int) -> bytearray:
-        data = bytearray(length)
-        rest = memoryview(data)
-        while rest:
-            try:
-                count = self.connection.recv_into(rest)
-            except ConnectionError:
-                count = 0
-            if not count:
-                raise EOFError
-            rest = rest[count:]
-        return data
+Notice = Ready | Suspended | InputTaken | StepEnded | Failed | Done
+"""What the caller waits for. Failed or Done comes last."""
+Report = Notice | Batch | Piece

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from tracewake.cli import _options as options
+from tracewake.cli._where import show_progress, where
 from tracewake.records import TracewakeError, open_record
 
 
@@ -30,9 +31,7 @@ def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...
     "--workspace", metavar="DIR", default=".", help="Copied into the sandbox.  [default: this folder]"
 )
 @click.option("--out", metavar="RECORD", help="A new folder for the record.  [default: in your data folder]")
-@click.option(
-    "--isolation", type=click.Choice(["namespace"]), default="namespace", help="Where the command runs."
-)
+@where
 @click.option(
     "--detail",
     type=click.Choice(["access", "io", "all"]),
@@ -47,6 +46,12 @@ def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...
 @click.option("--timeout", type=options.DURATION, help="Time limit.  [default: 1h]")
 @click.option("--max-output", type=options.SIZE, help="Limit on the command's output.  [default: 256M]")
 @click.option("--max-record", type=options.SIZE, help="Limit on the record's size.  [default: 4G]")
+@click.option(
+    "--max-disk", type=options.SIZE, help="Room in the workspace, and in /tmp.  [default in docker: 2G]"
+)
+@click.option("--max-memory", type=options.SIZE, help="For docker or a daemon.  [default: 4G]")
+@click.option("--max-processes", type=int, metavar="N", help="For docker or a daemon.  [default: 1024]")
+@click.option("--archive-source", is_flag=True, help="Keep the observer's own source in the record.")
 @click.option("--watch", is_flag=True, help="Watch it live in the TUI. The command gets no input.")
 @click.option(
     "--hold-on-violation", is_flag=True, help="Pause at the first violation, until a viewer continues."
@@ -69,7 +74,8 @@ def command(argv: tuple[str, ...], require_accepted: bool, as_json: bool, watch:
     from tracewake.tracer._recorder.foreground import run_in_foreground
     from tracewake.tracer._recorder.options import RunOptions
 
-    run_options = RunOptions(**{name: value for name, value in chosen.items() if value is not None})
+    given = {name: value for name, value in chosen.items() if value is not None}
+    run_options = RunOptions(**given, progress=show_progress)
     with viewer(watch=watch, as_json=as_json, holds=run_options.hold_on_violation) as open_viewer:
         stdout = None if watch else 2 if as_json else 1
         run = run_in_foreground(run_options, argv, stdout=stdout, on_start=lambda run: open_viewer(run.path))

@@ -1,30 +1,39 @@
-"""Entry point of the observer's process. Its one argument is the descriptor of the recorder's socket."""
+"""Entry point of the observer's process.
+
+Its one argument is the descriptor of the recorder's socket. In a container it has none, and speaks
+on its standard streams.
+"""
 
 import os
 import signal
 import socket
 import sys
 from contextlib import suppress
+from importlib.machinery import BuiltinImporter, FrozenImporter
 
 from tracewake.policy._patterns import Places
 from tracewake.records import TracewakeError
 from tracewake.records._text import printable
+from tracewake.tracer._channel import Channel
 from tracewake.tracer._observer.kit import Kit
 from tracewake.tracer._observer.observer import Observer
-from tracewake.tracer._protocol import Channel, Failed, Order, Start
-from tracewake.tracer._sandbox import HOME, WORKSPACE, namespace
+from tracewake.tracer._protocol import Failed, Order, Start
+from tracewake.tracer._sandbox import HOME, WORKSPACE, container, namespace
 
 
-def main(descriptor: int) -> int:
-    os.set_inheritable(descriptor, False)
+def main(arguments: list[str]) -> int:
     # The first process of a namespace gets no signal from inside unless it has a handler for it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    channel: Channel[Order] = Channel(socket.socket(fileno=descriptor), Order)
+    wire = socket.socket(fileno=int(arguments[0])) if arguments else container.StandardStreams()
+    os.set_inheritable(wire.fileno(), False)
+    channel: Channel[Order] = Channel(wire, Order)
     try:
         start = channel.receive()
         assert isinstance(start, Start)
         kit = Kit(start, Places(WORKSPACE, HOME))
-        Observer(channel, kit, namespace.enter(start.sandbox, channel.connection)).run()
+        # In the sandbox, a folder on the module path could be one that the candidate writes.
+        sys.meta_path[:] = BuiltinImporter, FrozenImporter
+        Observer(channel, kit, (namespace if arguments else container).enter(start, channel)).run()
     except (EOFError, ConnectionError):
         return 1  # The recorder is gone. Exiting takes the candidate along.
     except Exception as error:
@@ -36,4 +45,4 @@ def main(descriptor: int) -> int:
 
 
 if __name__ == "__main__":
-    os._exit(main(int(sys.argv[1])))
+    os._exit(main(sys.argv[1:]))

@@ -1,6 +1,7 @@
 """What the observer prepares before it enters the sandbox, where it can import nothing more."""
 
 import os
+import signal
 import stat
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from tracewake.policy._ledger import Ledger
 from tracewake.policy._patterns import Places
 from tracewake.policy._rules import Need, Rules
 from tracewake.policy._runtime import SYSTEM_FOLDERS
+from tracewake.records import TracewakeError
 from tracewake.records._model import JournalEntry
 from tracewake.records._text import decode
 from tracewake.tracer._calls import table
@@ -27,6 +29,8 @@ from tracewake.tracer._reporter import Reporter
 if TYPE_CHECKING:
     from tracewake.tracer._observer.service import FakeService
 
+_SCHEMA_SECONDS = 10
+
 
 @dataclass(frozen=True)
 class Site:
@@ -38,6 +42,8 @@ class Site:
     """The user and group that it must become. None keeps the observer's."""
     export: Callable[[], str | None]
     """Brings the final workspace out, and returns what went wrong, if anything did."""
+    passed_limit: Callable[[], str | None]
+    """Says so if the candidate has run into a limit on processes, memory or disk."""
 
     @property
     def own_folders(self) -> tuple[bytes, ...]:
@@ -80,10 +86,21 @@ class Kit:
         )
 
     def _on_entry(self, entry: JournalEntry) -> None:
-        self.ledger.feed(entry)
+        # A schema's pattern can take for ever, and no timer of the reactor fires while it is matched.
+        previous = signal.signal(signal.SIGVTALRM, _give_up_on_schema)
+        signal.setitimer(signal.ITIMER_VIRTUAL, _SCHEMA_SECONDS)
+        try:
+            self.ledger.feed(entry)
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            signal.signal(signal.SIGVTALRM, previous)
 
     def _may_read(self, path: bytes) -> bool:
         return self.rules.check(Need.READ, path).permitted
+
+
+def _give_up_on_schema(*_: object) -> None:
+    raise TracewakeError(f"the policy's schema took over {_SCHEMA_SECONDS} s to judge one request")
 
 
 def _standard_input() -> os.stat_result | None:

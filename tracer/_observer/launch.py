@@ -7,14 +7,23 @@ import shutil
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
 from tracewake.records._text import printable
 from tracewake.tracer._kernel import libc, seccomp
-from tracewake.tracer._protocol import Exec
+from tracewake.tracer._observer.file_step import FileStep
+from tracewake.tracer._protocol import Exec, Start, StepEnded
+from tracewake.tracer._sandbox import become
 
 NOT_RUNNABLE = 126
 NOT_FOUND = 127
+_CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+
+Follow = Callable[[int], None]
+Outcome = Callable[[int, bool], StepEnded]
+"""Takes the step's exit code, and whether it timed out."""
 
 
 @dataclass(frozen=True)
@@ -23,69 +32,90 @@ class Launcher:
     user: int | None
     """The user and group to become. None keeps the observer's."""
     filter: bytes
+    start: Start
 
-    def launch(
-        self, order: Exec, streams: tuple[int, int, int], follow: Callable[[int], None]
-    ) -> tuple[int, int]:
-        """Returns the child's id, and a pipe on which it says why, if it cannot run the command."""
-        gate, opener = os.pipe()
+    def launch(self, order: Exec, streams: tuple[int, int, int], follow: Follow) -> tuple[int, Outcome]:
+        """Returns the child's id, and what to call when it has ended."""
         complaints, complainer = os.pipe()
-        if (pid := os.fork()) == 0:
-            os.close(opener)
-            self._become_candidate(order, streams, gate, complainer)
-        os.close(gate)
+        pid = _fork(partial(self._run_command, order, streams, complainer), follow)
         os.close(complainer)
-        try:
-            follow(pid)
-            os.write(opener, b"!")
-        finally:
-            os.close(opener)
         os.set_blocking(complaints, False)
-        return pid, complaints
 
-    def _become_candidate(
-        self, order: Exec, streams: tuple[int, int, int], gate: int, complainer: int
-    ) -> NoReturn:
-        status, doing = NOT_RUNNABLE, "cannot start the command"
+        def outcome(exit_code: int, timed_out: bool) -> StepEnded:
+            with open(complaints, "rb", buffering=0) as file:
+                return StepEnded(order.step, exit_code, timed_out, (file.read() or b"").decode() or None)
+
+        return pid, outcome
+
+    def launch_file_step(self, step: FileStep, follow: Follow) -> int:
+        return _fork(partial(self._run_file_step, step), follow)
+
+    def _run_file_step(self, step: FileStep) -> int:
+        # There is no exec to close the observer's descriptors, which a name in /proc/self/fd would reach.
+        os.closerange(0, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+        os.setpgid(0, 0)
+        self._become_candidate()
+        os.chdir(self.workspace)
+        seccomp.install(self.filter)
+        return step.perform()
+
+    def _run_command(self, order: Exec, streams: tuple[int, int, int], complainer: int) -> int:
+        doing = "cannot start the command"
+        environment = self.start.environment | order.environment
         try:
-            if not os.read(gate, 1):
-                os._exit(status)
-            self._prepare(order, streams)
+            os.setpgid(0, 0)
+            for number, descriptor in enumerate(streams):
+                os.dup2(descriptor, number)
+            if order.terminal:
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
+                os.tcsetpgrp(0, os.getpid())
+            self._become_candidate()
             doing = f"cannot enter the folder {printable(order.directory)}"
             os.chdir(os.path.join(self.workspace, order.directory))
             doing = f"cannot run {printable(order.argv[0])}"
-            program = _find(order.argv[0], order.environment.get(b"PATH", b""))
+            program = _find(order.argv[0], environment.get(b"PATH", b""))
             try:
                 seccomp.install(self.filter)
             except OSError:
                 doing = "the kernel refuses a seccomp filter, which tracing needs"
                 raise
-            _execute(program, order)
-        except OSError as error:
-            status = NOT_FOUND if error.errno == errno.ENOENT else NOT_RUNNABLE
-            os.write(complainer, f"{doing}: {error.strerror}".encode())
-        except ValueError as error:
-            os.write(complainer, f"{doing}: {error}".encode())
-        finally:
-            os._exit(status)
+            _execute(program, order.argv, environment)
+        except (OSError, ValueError) as error:
+            # No more than a pipe holds: nobody reads it until this process has ended.
+            os.write(complainer, f"{doing:.1000}: {getattr(error, 'strerror', error)!s:.1000}".encode())
+            return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
 
-    def _prepare(self, order: Exec, streams: tuple[int, int, int]) -> None:
-        os.setpgid(0, 0)
-        for number, descriptor in enumerate(streams):
-            os.dup2(descriptor, number)
-        if order.terminal:
-            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
-            os.tcsetpgrp(0, os.getpid())
+    def _become_candidate(self) -> None:
         # The kernel writes a core file with no system call, so no event could explain it.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if self.start.limits.memory_bytes:
+            # When memory runs out, the kernel should spare the observer, which can say what happened.
+            Path("/proc/self/oom_score_adj").write_bytes(b"1000")
         if self.user is not None:
-            os.setgroups([])  # setgid and setuid would leave these.
-            os.setresgid(self.user, self.user, self.user)
-            os.setresuid(self.user, self.user, self.user)
+            become(self.user)
         libc.drop_capabilities()
-        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        for number in _CATCHABLE:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+def _fork(child: Callable[[], int], follow: Follow) -> int:
+    gate, opener = os.pipe()
+    if (pid := os.fork()) == 0:
+        status = NOT_RUNNABLE
+        try:
+            os.close(opener)
+            if os.read(gate, 1):
+                status = child()
+        finally:
+            os._exit(status)
+    os.close(gate)
+    try:
+        follow(pid)
+        os.write(opener, b"!")
+    finally:
+        os.close(opener)
+    return pid
 
 
 def _find(name: bytes, search_path: bytes) -> bytes:
@@ -97,13 +127,13 @@ def _find(name: bytes, search_path: bytes) -> bytes:
     return found
 
 
-def _execute(program: bytes, order: Exec) -> NoReturn:
+def _execute(program: bytes, argv: tuple[bytes, ...], environment: dict[bytes, bytes]) -> NoReturn:
     try:
-        os.execve(program, order.argv, order.environment)
+        os.execve(program, argv, environment)
     except OSError as error:
         if error.errno == errno.ENOENT and os.path.exists(program):
             raise OSError(errno.ENOENT, "the interpreter that it names is not in the sandbox") from None
         if error.errno != errno.ENOEXEC:
             raise
     # Like a shell, take a file with no #! line for a shell script.
-    os.execve(b"/bin/sh", (b"sh", program, *order.argv[1:]), order.environment)
+    os.execve(b"/bin/sh", (b"sh", program, *argv[1:]), environment)

@@ -6,21 +6,22 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import assert_never
 
 from tracewake.records._layout import StreamName
 from tracewake.records._live import Request
 from tracewake.records._model import MarkKind, Output
 from tracewake.records._text import size
 from tracewake.tracer import _protocol as protocol
+from tracewake.tracer._channel import Channel
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._observer.brake import Brake
+from tracewake.tracer._observer.file_step import FileStep
 from tracewake.tracer._observer.kit import Kit, Site
-from tracewake.tracer._observer.launch import Launcher
+from tracewake.tracer._observer.launch import Follow, Launcher, Outcome
 from tracewake.tracer._observer.reactor import Reactor, Timer
 from tracewake.tracer._observer.streams import Streams
 from tracewake.tracer._observer.tracer import Tracer
-from tracewake.tracer._protocol import Channel, Order
+from tracewake.tracer._protocol import Order
 from tracewake.tracer._reporter import Reporter
 from tracewake.tracer._tasks import Process
 
@@ -29,13 +30,15 @@ GRACE_SECONDS = 1.0
 _REAPING_SECONDS = 10.0
 _SLICE_SECONDS = 0.002
 """How long the ptrace loop may keep the service and the output waiting."""
+_GAUGE_SECONDS = 0.5
 _KILLED = 128 + signal.SIGKILL
 
 
 @dataclass
 class _Step:
-    order: protocol.Exec
-    complaints: int
+    number: int
+    outcome: Outcome
+    on_terminal: bool = False
     timer: Timer | None = None
     timed_out: bool = False
 
@@ -53,8 +56,9 @@ class Observer:
             self._tracer, self._reactor, self._reporter, kit.rules, kit.ledger, kit.start.hold_on_violation
         )
         self._service = kit.service(self._reactor, self._scene)
-        self._streams = Streams(self._reactor, site.user, self._on_output)
-        self._launcher = Launcher(site.workspace, site.user, kit.filter)
+        taken = None if kit.start.sandbox.workspace else partial(channel.send, protocol.InputTaken())
+        self._streams = Streams(self._reactor, site.user, self._on_output, taken)
+        self._launcher = Launcher(site.workspace, site.user, kit.filter, kit.start)
         self._steps: dict[int, _Step] = {}
         """By the id of each one's first process."""
         self._output_room = kit.start.limits.output_bytes
@@ -70,7 +74,9 @@ class Observer:
             limits.seconds,
             partial(self._abort, f"the run passed its time limit of {limits.seconds:g} s (--timeout)"),
         )
+        self._read_gauges()
         self._serve()
+        self._read_gauges()
         self._streams.drain()
         if self._service:
             self._service.close()
@@ -81,7 +87,7 @@ class Observer:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         stops = libc.signalfd(signal.SIGCHLD)
         self._reactor.watch(stops, partial(_empty, stops))
-        self._reactor.watch(self._channel.connection.fileno(), self._take_order)
+        self._reactor.watch(self._channel.wire.fileno(), self._take_order)
         tracer, reporter = self._tracer, self._reporter
         while True:
             busy = tracer.serve(until=time.monotonic() + _SLICE_SECONDS)
@@ -93,14 +99,16 @@ class Observer:
 
     def _take_order(self) -> None:
         match order := self._channel.receive():
-            case protocol.Exec():
+            case protocol.Exec() | protocol.ReadFile() | protocol.WriteFile():
                 self._start_step(order)
+            case protocol.Input():
+                self._streams.feed(order.data)
             case protocol.Keys():
                 self._streams.type(order.data)
             case protocol.Resize():
                 self._streams.resize(order.rows, order.columns)
             case protocol.Wake():
-                for pid in (pid for pid, step in self._steps.items() if step.order.terminal):
+                for pid in (pid for pid, step in self._steps.items() if step.on_terminal):
                     with suppress(ProcessLookupError):
                         os.killpg(pid, signal.SIGCONT)
             case protocol.CloseOutput():
@@ -115,10 +123,14 @@ class Observer:
                 self._finishing = True
                 if not order.wait_all:
                     self._reactor.after(GRACE_SECONDS, self._kill_leftovers)
-            case protocol.Start():
-                raise ValueError("the run has already started")
             case _:
-                assert_never(order)
+                raise ValueError("the run has already started")
+
+    def _read_gauges(self) -> None:
+        if reason := self._site.passed_limit():
+            self._abort(reason)
+        else:
+            self._reactor.after(_GAUGE_SECONDS, self._read_gauges)
 
     def _obey(self, request: Request) -> None:
         if self._aborted:
@@ -129,40 +141,44 @@ class Observer:
         else:
             self._brake.obey(request)
 
-    def _start_step(self, order: protocol.Exec) -> None:
+    def _start_step(self, order: protocol.Step) -> None:
+        follow = partial(self._tracer.follow, step=order.step)
         if self._aborted:
             self._reporter.tell(protocol.StepEnded(order.step, _KILLED, failure=self._aborted))
-            return
+        elif isinstance(order, protocol.Exec):
+            self._start_command(order, follow)
+        else:
+            step = FileStep(order)
+            self._reporter.mark(MarkKind.STEP_STARTED, order.step, step.argv)
+            self._steps[self._launcher.launch_file_step(step, follow)] = _Step(order.step, step.outcome)
+
+    def _start_command(self, order: protocol.Exec, follow: Follow) -> None:
         self._reporter.mark(MarkKind.STEP_STARTED, order.step, order.argv)
         streams = self._streams.open(order)
         try:
-            pid, complaints = self._launcher.launch(
-                order, streams, partial(self._tracer.follow, step=order.step)
-            )
+            pid, outcome = self._launcher.launch(order, streams, follow)
         finally:
             for descriptor in streams:
                 os.close(descriptor)
-        step = self._steps[pid] = _Step(order, complaints)
+        step = self._steps[pid] = _Step(order.step, outcome, order.terminal is not None)
         if order.timeout is not None:
             step.timer = self._reactor.after(order.timeout, partial(self._time_out, step))
 
     def _time_out(self, step: _Step) -> None:
         step.timed_out = True
-        self._tracer.kill(step.order.step)
+        self._tracer.kill(step.number)
 
     def _on_exit(self, process: Process, exit_code: int) -> None:
         if (step := self._steps.pop(process.pid, None)) is None:
             return
         if step.timer:
             step.timer.cancel()
-        with open(step.complaints, "rb", buffering=0) as complaints:
-            failure = (complaints.read() or b"").decode() or None
         self._streams.drain()
-        self._reporter.mark(MarkKind.STEP_ENDED, step.order.step, exit_code=exit_code)
-        self._reporter.tell(protocol.StepEnded(step.order.step, exit_code, step.timed_out, failure))
+        self._reporter.mark(MarkKind.STEP_ENDED, step.number, exit_code=exit_code)
+        self._reporter.tell(step.outcome(exit_code, step.timed_out))
 
     def _on_stop(self, process: Process) -> None:
-        if (step := self._steps.get(process.pid)) and step.order.terminal:
+        if (step := self._steps.get(process.pid)) and step.on_terminal:
             self._streams.drain()
             self._reporter.tell(protocol.Suspended())
 

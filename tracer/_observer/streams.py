@@ -19,9 +19,19 @@ _MAX_DRAINED_READS = 64
 
 class Streams:
     def __init__(
-        self, reactor: Reactor, user: int | None, on_output: Callable[[int, int, bytes], None]
+        self,
+        reactor: Reactor,
+        user: int | None,
+        on_output: Callable[[int, int, bytes], None],
+        on_input_taken: Callable[[], None] | None,
     ) -> None:
-        """`on_output` takes the step, 1 or 2, and the bytes."""
+        """`on_output` takes the step, 1 or 2, and the bytes.
+
+        With `on_input_taken`, the caller's standard input is not the observer's, and comes through `feed`.
+        """
+        self._on_input_taken = on_input_taken
+        self._fed: int | None = None
+        self._unfed = bytearray()
         self._reactor = reactor
         self._user = user
         self._on_output = on_output
@@ -61,6 +71,33 @@ class Streams:
             master, self._serve_terminal, select.POLLIN | (select.POLLOUT if self._keys else 0)
         )
 
+    def feed(self, data: bytes) -> None:
+        if self._fed is not None and data:
+            self._unfed += data
+            self._reactor.watch(self._fed, self._serve_input, select.POLLOUT)
+        else:
+            self._end_input()
+
+    def _serve_input(self) -> None:
+        assert self._fed is not None and self._on_input_taken is not None
+        try:
+            del self._unfed[: os.write(self._fed, self._unfed)]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            self._end_input()
+            return
+        if not self._unfed:
+            self._reactor.forget(self._fed)
+            self._on_input_taken()
+
+    def _end_input(self) -> None:
+        if self._fed is not None:
+            self._reactor.forget(self._fed)
+            os.close(self._fed)
+        self._fed = None
+        self._unfed.clear()
+
     def resize(self, rows: int, columns: int) -> None:
         if self._terminal:
             termios.tcsetwinsize(self._terminal[0], (rows, columns))
@@ -86,6 +123,12 @@ class Streams:
         self.type(b"")
 
     def _input(self, data: bytes | None) -> int:
+        if data is None and self._on_input_taken:
+            self._end_input()
+            theirs, self._fed = os.pipe()
+            os.set_blocking(self._fed, False)
+            self._hand_over(theirs)
+            return theirs
         if data is None:
             if self._user is not None and os.readlink("/proc/self/fd/0").startswith("pipe:"):
                 # Opening /dev/stdin checks the pipe's mode, and the caller's pipe belongs to root.
@@ -110,7 +153,10 @@ class Streams:
     def _hand_over(self, descriptor: int) -> None:
         """Let the candidate open it again, as `> /dev/stderr` does."""
         if self._user is not None:
-            os.fchown(descriptor, self._user, self._user)
+            try:
+                os.fchown(descriptor, self._user, self._user)
+            except PermissionError:  # In a container the observer lacks CAP_CHOWN.
+                os.fchmod(descriptor, 0o666)
 
     def _serve_pipe(self, descriptor: int) -> None:
         self._read(descriptor)

@@ -13,6 +13,7 @@ from tracewake.records._model import Output
 from tracewake.tracer import _protocol as protocol
 
 _INTERRUPTED = 128 + signal.SIGINT
+_INPUT_BYTES = 1 << 18
 
 
 class Console:
@@ -24,7 +25,8 @@ class Console:
         self.shares_input = stdout is not None
         self._interactive = stdout == 1 and os.isatty(1) and _in_foreground()
         self._modes = termios.tcgetattr(0) if self._interactive else []
-        self._send: Callable[[protocol.Order], None] = lambda order: None
+        self._send: Callable[[protocol.Command], None] = lambda order: None
+        self._waker = -1
         self._typed_interrupt = False
         self.mid_line = False
         """The last thing shown did not end with a newline."""
@@ -47,14 +49,21 @@ class Console:
         return protocol.Terminal(*termios.tcgetwinsize(1), tuple(modes), codes)
 
     @contextmanager
-    def attached(self, send: Callable[[protocol.Order], None]) -> Iterator[None]:
+    def attached(self, send: Callable[[protocol.Command], None], order: protocol.Exec, *, far: bool) -> Iterator[None]:
+        """Starts the step. `far` says that the observer does not have the caller's standard input."""
         self._send = send
         with ExitStack() as stack:
             if self._interactive:
                 stack.callback(self._restore)
                 tty.setraw(0, termios.TCSADRAIN)
                 stack.callback(signal.signal, signal.SIGWINCH, signal.signal(signal.SIGWINCH, self._resized))
-                stack.enter_context(self._passing_keys())
+            send(order)  # Before any input, which would find no step to go to.
+            if self._interactive:
+                stack.enter_context(self._passing(self._pass_keys))
+            elif far and self.shares_input and (_in_foreground() or not os.isatty(0)):
+                stack.enter_context(self._passing(self._pass_input))
+            elif far:
+                send(protocol.Input(b""))
             yield
 
     def show(self, output: Output) -> None:
@@ -68,6 +77,9 @@ class Console:
         except OSError:
             self._targets[output.descriptor] = None
             self._send(protocol.CloseOutput(output.step, output.descriptor))
+
+    def input_taken(self) -> None:
+        os.write(self._waker, b"!")
 
     def suspend(self) -> None:
         """The candidate has stopped, so the caller's shell should see this job stop too."""
@@ -89,16 +101,24 @@ class Console:
         self._send(protocol.Resize(*termios.tcgetwinsize(1)))
 
     @contextmanager
-    def _passing_keys(self) -> Iterator[None]:
-        woken, waker = os.pipe()
-        thread = threading.Thread(target=self._pass_keys, args=[woken], name="tracewake-keys", daemon=True)
+    def _passing(self, work: Callable[[int], None]) -> Iterator[None]:
+        woken, self._waker = os.pipe()
+        thread = threading.Thread(target=work, args=[woken], name="tracewake-input", daemon=True)
         thread.start()
         try:
             yield
         finally:
-            os.close(waker)
+            os.close(self._waker)
             thread.join()
             os.close(woken)
+
+    def _pass_input(self, woken: int) -> None:
+        with suppress(OSError):
+            while woken not in select.select([0, woken], [], [])[0] and (data := os.read(0, _INPUT_BYTES)):
+                self._send(protocol.Input(data))
+                if not os.read(woken, 1):
+                    return
+        self._send(protocol.Input(b""))
 
     def _pass_keys(self, woken: int) -> None:
         with suppress(OSError):

@@ -2,21 +2,33 @@
 
 import os
 import socket
-import struct
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from tracewake.records import TracewakeError
 from tracewake.records._live import Request, control_address
+from tracewake.records._text import printable
+from tracewake.tracer._recorder.peer import Peer
 
-_CREDENTIALS = struct.Struct("iII")
+
+def is_caller(peer: Peer) -> bool:
+    return peer.uid in (0, os.geteuid())
 
 
 class ControlServer:
-    def __init__(self, run_id: str, obey: Callable[[Request], None]) -> None:
+    def __init__(
+        self, run_id: str, obey: Callable[[Request], None], admits: Callable[[Peer], bool] = is_caller
+    ) -> None:
+        """Raises OSError if the run has one already."""
         self._obey = obey
+        self._admits = admits
         self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(control_address(run_id))
+        try:
+            self._listener.bind(control_address(run_id))
+        except OSError:
+            self._listener.close()
+            raise
         self._listener.listen()
         threading.Thread(target=self._serve, name="tracewake-control", daemon=True).start()
 
@@ -34,13 +46,13 @@ class ControlServer:
 
     def _answer(self, viewer: socket.socket) -> bytes:
         # An abstract socket has no file mode, so anyone on the machine can connect.
-        _, uid, _ = _CREDENTIALS.unpack(
-            viewer.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        )
         text = viewer.recv(64).decode(errors="replace")
-        if uid not in (0, os.geteuid()):
+        if not self._admits(Peer.of(viewer)):
             return b"the run belongs to another user"
         if text not in list(Request):
             return b"that is not a request"
-        self._obey(Request(text))
+        try:
+            self._obey(Request(text))
+        except TracewakeError as error:
+            return printable(str(error)).encode()
         return b"ok"

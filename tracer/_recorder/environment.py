@@ -1,6 +1,7 @@
 """What did the observing: the kernel, the versions, and the observer's own source."""
 
 import hashlib
+import io
 import os
 import sys
 from functools import cache
@@ -26,17 +27,31 @@ def describe_environment() -> Environment:
             "msgspec": msgspec.__version__,
             "zstandard": zstandard.__version__,
         },
-        observer_source=_source_hashes(),
+        observer_source={
+            name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in source_files().items()
+        },
     )
 
 
-def _source_hashes() -> dict[str, str]:
-    hashes = {}
-    for package in (records, policy, tracer):
-        folder = Path(package.__path__[0])
-        for path in sorted(folder.rglob("*")):
-            if path.suffix in (".py", ".txt"):
-                hashes[f"{folder.name}/{path.relative_to(folder)}"] = hashlib.sha256(
-                    path.read_bytes()
-                ).hexdigest()
-    return hashes
+def source_files() -> dict[str, Path]:
+    """By their names under `tracewake`."""
+    folders = [Path(package.__path__[0]) for package in (records, policy, tracer)]
+    return {
+        f"{folder.name}/{path.relative_to(folder)}": path
+        for folder in folders
+        for path in sorted(folder.rglob("*"))
+        if path.suffix in (".py", ".txt")
+    }
+
+
+def source_archive() -> bytes:
+    """A tar file that is the same whenever the sources are."""
+    import tarfile
+
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, path in source_files().items():
+            entry, content = tarfile.TarInfo(name), path.read_bytes()
+            entry.size = len(content)
+            archive.addfile(entry, io.BytesIO(content))
+    return packed.getvalue()

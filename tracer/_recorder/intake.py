@@ -2,7 +2,6 @@
 
 import queue
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
@@ -14,23 +13,21 @@ from tracewake.records._model import Mark, MarkKind, Output
 from tracewake.records._text import printable, size
 from tracewake.records._writer import RecordWriter
 from tracewake.tracer import _protocol as protocol
+from tracewake.tracer._parcel import Data, Last, Name
+from tracewake.tracer._protocol import Notice
 from tracewake.tracer._recorder.link import Link
-
-Notice = protocol.Ready | protocol.Suspended | protocol.StepEnded | protocol.Failed | protocol.Done
-"""What the caller's thread waits for. Failed or Done comes last."""
+from tracewake.tracer._recorder.session import Hooks
 
 _outputs = msgspec.msgpack.Decoder(list[Output])
 
 
 class Intake:
-    def __init__(
-        self, link: Link, writer: RecordWriter, limit: int, on_output: Callable[[Output], None]
-    ) -> None:
+    def __init__(self, link: Link, writer: RecordWriter, limit: int, hooks: Hooks) -> None:
         self.notices: queue.SimpleQueue[Notice] = queue.SimpleQueue()
         self._link = link
         self._writer = writer
         self._limit = limit
-        self._on_output = on_output
+        self._hooks = hooks
         self._abort_reason: str | None = None
         self._last_events = b"\x90"
         self._thread = threading.Thread(target=self._run, name="tracewake-intake", daemon=True)
@@ -40,6 +37,9 @@ class Intake:
         if self._abort_reason is None:
             self._abort_reason = printable(reason)
             self._link.send(protocol.Abort(self._abort_reason, keep_contents))
+
+    def join(self) -> None:
+        self._thread.join()
 
     def _run(self) -> None:
         last: protocol.Done | protocol.Failed | None = None
@@ -52,7 +52,7 @@ class Intake:
                 str(error) if isinstance(error, RecordError) else f"recording failed: {error!r}"
             )
         ending = self._link.close()
-        last = last or protocol.Failed(f"the observer {ending} during the run")
+        last = last or protocol.Failed(f"the observer {ending}")
         try:
             self._close_record(last)
         except RecordError as error:
@@ -63,9 +63,11 @@ class Intake:
 
     def _take_reports(self) -> protocol.Done | protocol.Failed:
         while True:
-            match report := self._link.receive():
+            match report := self._link.channel.receive():
                 case protocol.Batch():
                     self._store(report)
+                case Name() | Data() | Last():
+                    self._hooks.piece(report)
                 case protocol.Done() | protocol.Failed():
                     return report
                 case _:
@@ -80,7 +82,7 @@ class Intake:
                 self._last_events = packed
             elif stream is StreamName.OUTPUT:
                 for output in _outputs.decode(packed):
-                    self._on_output(output)
+                    self._hooks.output(output)
         if self._writer.size > self._limit:
             reason = f"the record passed its size limit of {size(self._limit)} (--max-record)"
             self.abort(reason, keep_contents=False)

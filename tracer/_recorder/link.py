@@ -1,21 +1,76 @@
-"""The observer's process, and the socket to it."""
+"""The way to an observer, wherever it runs."""
 
+import os
 import queue
 import signal
 import socket
 import subprocess
 import sys
 import threading
+from abc import ABC, abstractmethod
 from contextlib import suppress
+from typing import Any
 
-from tracewake.tracer._protocol import Channel, Order, Report
+from tracewake.records._model import Container
+from tracewake.tracer._channel import Channel, Wire
+from tracewake.tracer._protocol import Order, Report
 
-_EXIT_SECONDS = 10
+EXIT_SECONDS = 10
+_PASSED_ON = ("PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "HOME")
+"""What the interpreter may need to start. The caller's other variables may be secrets."""
 
 
-class Link:
-    def __init__(self, *, share_input: bool) -> None:
-        ours, theirs = socket.socketpair()
+class Outbox:
+    """Sends on a thread of its own, so that whoever receives can give an order without blocking."""
+
+    def __init__(self, channel: Channel[Any]) -> None:
+        self._channel = channel
+        self._orders: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._send_orders, name="tracewake-orders", daemon=True)
+        self._thread.start()
+
+    def put(self, order: Order) -> None:
+        """Safe from any thread, and from a signal handler."""
+        self._orders.put(order)
+
+    def close(self) -> None:
+        """Call once the wire is shut down."""
+        self._orders.put(None)
+        self._thread.join()
+
+    def _send_orders(self) -> None:
+        with suppress(OSError):  # The receiver learns of the other side's end by itself.
+            while (order := self._orders.get()) is not None:
+                self._channel.send(order)
+
+
+class Link(ABC):
+    container: Container | None = None
+
+    def __init__(self, wire: Wire, environment: dict[bytes, bytes]) -> None:
+        self.environment = environment
+        """The variables that a candidate has there."""
+        self.channel: Channel[Report] = Channel(wire, Report)
+        self._outbox = Outbox(self.channel)
+        self.send = self._outbox.put
+
+    def close(self) -> str:
+        """Wait until the observer, and with it the candidate, is gone. Says how it ended."""
+        ending = self._end()
+        self._outbox.close()
+        self.channel.wire.close()
+        return ending
+
+    @abstractmethod
+    def kill(self) -> None: ...
+
+    @abstractmethod
+    def _end(self) -> str: ...
+
+
+class ProcessLink(Link):
+    def __init__(self, environment: dict[bytes, bytes], *, share_input: bool) -> None:
+        self._socket, theirs = socket.socketpair()
         with theirs:
             # -P: the working folder may be the candidate's, and must not supply the observer's modules.
             self._process = subprocess.Popen(
@@ -24,39 +79,21 @@ class Link:
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
+                env={name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)},
             )
-        self._channel: Channel[Report] = Channel(ours, Report)
-        # Sending has a thread of its own, so that whoever receives can give an order without blocking.
-        self._orders: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
-        self._sender = threading.Thread(target=self._send_orders, name="tracewake-orders", daemon=True)
-        self._sender.start()
-
-    def send(self, order: Order) -> None:
-        """Safe from any thread, and from a signal handler."""
-        self._orders.put(order)
-
-    def receive(self) -> Report:
-        return self._channel.receive()
+        super().__init__(self._socket, environment)
 
     def kill(self) -> None:
         self._process.kill()
 
-    def close(self) -> str:
-        """Wait until the observer, and with it the candidate, is gone. Says how it ended."""
-        self._orders.put(None)
+    def _end(self) -> str:
         with suppress(OSError):
-            self._channel.connection.shutdown(socket.SHUT_RDWR)
-        self._sender.join()
-        self._channel.connection.close()
+            self._socket.shutdown(socket.SHUT_RDWR)
         try:
-            code = self._process.wait(_EXIT_SECONDS)
+            code = self._process.wait(EXIT_SECONDS)
         except subprocess.TimeoutExpired:
             self.kill()
             code = self._process.wait()
         number = -code if code < 0 else code - 128
-        return f"was killed by {signal.Signals(number).name}" if 0 < number < 32 else f"exited with {code}"
-
-    def _send_orders(self) -> None:
-        with suppress(OSError):  # The receiver learns of the observer's end by itself.
-            while (order := self._orders.get()) is not None:
-                self._channel.send(order)
+        how = f"was killed by {signal.Signals(number).name}" if 0 < number < 32 else f"exited with {code}"
+        return f"{how} during the run"

@@ -1,7 +1,7 @@
 """What a caller can choose about a run."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tracewake.policy import Policy
@@ -23,6 +23,11 @@ class RunOptions:
     """By default a new folder under the user's data folder."""
     title: str = ""
     isolation: str = "namespace"
+    """`namespace` or `docker`."""
+    base_image: str | None = None
+    """For `docker`. By default $TRACEWAKE_BASE_IMAGE, or else a Python image; a daemon has its own."""
+    daemon: PathLike | None = None
+    """The socket of a daemon that makes the run and the record. `out` is then a copy of that."""
     detail: str | None = None
     """`access`, `io` or `all`. By default `io`, or `all` if the policy needs that."""
     env: Mapping[str, str] = field(default_factory=dict)
@@ -32,6 +37,13 @@ class RunOptions:
     export: PathLike | None = None
     wait_all: bool = False
     hold_on_violation: bool = False
+    archive_source: bool = False
     timeout: float = _DEFAULT_LIMITS.seconds
     max_output: int = _DEFAULT_LIMITS.output_bytes
     max_record: int = _DEFAULT_LIMITS.record_bytes
+    max_processes: int | None = None
+    max_memory: int | None = None
+    max_disk: int | None = None
+    """A daemon lowers each of the six limits to its own."""
+    progress: Callable[[str], None] = field(default=lambda line: None, repr=False)
+    """Is told why the run is slow to start: an image is being built, or a daemon is busy."""

@@ -1,89 +1,134 @@
-"""Checks a run's options, and works out from them the record's header and the observer's orders."""
+"""Checks a run's options, and finds on the caller's side all that they name."""
 
-import math
 import os
 import stat
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
 from tracewake.policy import Policy, load_policy
 from tracewake.policy._document import builtin_policy
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records import _home
-from tracewake.records._model import Detail, Header, Isolation, Limits
-from tracewake.tracer._protocol import Sandbox, Start
-from tracewake.tracer._recorder.environment import describe_environment
+from tracewake.records._model import Detail, Limits
+from tracewake.records._text import encode
+from tracewake.tracer._parcel import ParcelError, Piece, pack
+from tracewake.tracer._protocol import Sandbox
 from tracewake.tracer._recorder.errors import RunError
 from tracewake.tracer._recorder.options import PathLike, RunOptions
-from tracewake.tracer._sandbox import HOME, NOBODY, OBSERVER_FOLDER, SYSTEM_PATH, WORKSPACE
+from tracewake.tracer._recorder.spec import Spec
+from tracewake.tracer._sandbox import HOME, NOBODY, OBSERVER_FOLDER, WORKSPACE
 
-ISOLATIONS = ("namespace",)
-_BASE_ENVIRONMENT = {"PATH": SYSTEM_PATH, "HOME": HOME, "LANG": "C.UTF-8"}
 _OWN_MOUNTS = ("/", "/dev", HOME, WORKSPACE)
 _OWN_TREES = ("/proc", OBSERVER_FOLDER)
 
 
 @dataclass(frozen=True)
 class Plan:
-    out: Path
+    workspace: Path
+    out: Path | None
     export: Path | None
+    hidden: tuple[Path, ...]
     policy: Policy
-    header: Header
-    start: Start
-    environment: dict[str, str]
+    spec: Spec
+    sandbox: Sandbox
+
+    def parcels(self) -> Iterator[Piece]:
+        """What the sandbox waits for, read with the caller's own rights."""
+        if self.sandbox.workspace is not None:
+            return
+        left_out = [path.stat() for path in self.hidden if os.path.exists(path)]
+        for top in (bytes(self.workspace), *self.sandbox.copies):
+            try:
+                yield from pack(top, lambda found: any(os.path.samestat(found, out) for out in left_out))
+            except ParcelError as error:
+                raise RunError(f"cannot copy {os.fsdecode(top)} into the sandbox: {error}") from error
 
 
 def make_plan(options: RunOptions) -> Plan:
     """Raises TracewakeError, and changes nothing."""
     if sys.platform != "linux":
         raise RunError(f"tracing needs Linux, and this is {sys.platform}; records can still be reviewed here")
-    if options.isolation not in ISOLATIONS:
-        raise RunError(f"the isolation must be one of {', '.join(ISOLATIONS)}, not {options.isolation!r}")
+    far = options.isolation == "docker" or options.daemon is not None
+    if not far and (options.max_processes is not None or options.max_memory is not None):
+        raise RunError("limits on processes and memory need --isolation docker or --daemon")
     workspace = _workspace(options.workspace)
     mounts = {Path(os.path.abspath(path)): _mount(path) for path in options.mounts}
     toolchains = {Path(os.path.abspath(path)): _mount(path) for path in options.toolchains}
     for folder in mounts.values():
         toolchains |= _base_interpreter(folder)
-    policy = options.policy or _default_policy(workspace, [str(path) for path in mounts.values()])
-    run_id = _home.new_run_id()
-    out = Path(options.out).absolute() if options.out is not None else _home.default_record_path(run_id)
-    export = None if options.export is None else _export(options.export, out)
-    header = Header(
-        run_id=run_id,
-        started=datetime.now(UTC).isoformat(timespec="milliseconds"),
-        title=options.title,
-        workspace=WORKSPACE,
-        home=HOME,
-        detail=_detail(options.detail, policy),
-        isolation=Isolation(
-            mode=options.isolation,
-            user_namespace=os.geteuid() != 0,
-            mounts=tuple(map(str, mounts.values())),
-            toolchains=tuple(map(str, dict.fromkeys(toolchains.values()))),
-            variables=tuple(options.env),
-        ),
-        limits=_limits(options),
-        environment=describe_environment(),
+    place = _copied if far else _mounted
+    mounted, granted = place(mounts, options.isolation), place(toolchains, options.isolation)
+    policy = options.policy or _default_policy(workspace, list(map(os.fsdecode, mounted)))
+    out = None if options.out is None else _out(options.out)
+    export = (
+        None if options.export is None else _export(options.export, out or _home.default_record_path("-"))
     )
-    brought = mounts | toolchains
-    sandbox = Sandbox(
-        workspace=bytes(workspace),
-        mounts=tuple({bytes(path) for path in brought.values()}),
-        aliases=tuple((bytes(given), bytes(real)) for given, real in brought.items() if given != real),
-        hidden=tuple(bytes(path) for path in _hidden(workspace, out, export)),
-        export=None if export is None else bytes(export),
-    )
-    start = Start(
-        sandbox=sandbox,
+    hidden = _hidden(workspace, out, export)
+    spec = Spec(
+        title=encode(options.title),
+        isolation=options.isolation,
+        base_image=options.base_image,
         policy=policy.source,
-        toolchains=tuple(map(os.fsencode, header.isolation.toolchains)),
-        detail=header.detail,
-        limits=header.limits,
+        detail=_detail(options.detail, policy),
+        limits=Limits(
+            seconds=options.timeout,
+            output_bytes=options.max_output,
+            record_bytes=options.max_record,
+            processes=options.max_processes,
+            memory_bytes=options.max_memory,
+            disk_bytes=options.max_disk,
+        ),
         hold_on_violation=options.hold_on_violation,
+        mounts=mounted,
+        toolchains=granted,
+        variables=tuple(map(os.fsencode, options.env)),
+        exports=export is not None,
+        archive_source=options.archive_source,
+    ).checked()
+    brought = mounts | toolchains
+    sandbox = (
+        spec.far_sandbox()
+        if far
+        else Sandbox(
+            workspace=bytes(workspace),
+            mounts=tuple({*mounted, *granted}),
+            aliases=tuple((bytes(given), bytes(real)) for given, real in brought.items() if given != real),
+            hidden=tuple(map(bytes, hidden)),
+            export=None if export is None else bytes(export),
+        )
     )
-    return Plan(out, export, policy, header, start, _BASE_ENVIRONMENT | dict(options.env))
+    return Plan(workspace, out, export, hidden, policy, spec, sandbox)
+
+
+def _mounted(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]:
+    for given, real in brought.items():
+        found = real.stat()
+        needed = stat.S_IROTH | (stat.S_IXOTH if stat.S_ISDIR(found.st_mode) else 0)
+        if os.geteuid() == 0 and found.st_uid != NOBODY and found.st_mode & needed != needed:
+            raise RunError(
+                f"cannot mount {given}: the candidate is UID {NOBODY} and could not read it; chmod o+rX it"
+            )
+    return tuple(dict.fromkeys(map(bytes, brought.values())))
+
+
+def _copied(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]:
+    """A folder that was named through a symlink is copied under both names."""
+    paths = dict.fromkeys([*brought, *brought.values()])
+    # A namespace shows the system's folders anyway.
+    there = SYSTEM_FOLDERS if isolation == "namespace" else ()
+    copied = [path for path in paths if not any(map(path.is_relative_to, there))]
+    for path in copied:
+        if not path.is_dir():
+            raise RunError(f"cannot mount {path}: a container or a daemon is sent copies of folders only")
+    return tuple(map(bytes, copied))
+
+
+def _out(path: PathLike) -> Path:
+    if os.path.lexists(path):
+        raise RunError(f"{Path(path).absolute()} already exists, and a record is never overwritten")
+    return Path(path).absolute()
 
 
 def _workspace(path: PathLike) -> Path:
@@ -107,7 +152,6 @@ def _default_policy(workspace: Path, mounts: list[str]) -> Policy:
 def _mount(path: PathLike) -> Path:
     try:
         real = Path(os.path.realpath(path, strict=True))
-        found = real.stat()
     except OSError as error:
         raise RunError(f"cannot mount {path}: {error.strerror}") from error
     if str(real) in _OWN_MOUNTS or any(real.is_relative_to(tree) for tree in _OWN_TREES):
@@ -115,11 +159,6 @@ def _mount(path: PathLike) -> Path:
     if real.is_relative_to(_home.home().resolve()):
         raise RunError(
             f"cannot mount {path}: it is in Tracewake's own folder, which is closed to the candidate"
-        )
-    needed = stat.S_IROTH | (stat.S_IXOTH if stat.S_ISDIR(found.st_mode) else 0)
-    if os.geteuid() == 0 and found.st_uid != NOBODY and found.st_mode & needed != needed:
-        raise RunError(
-            f"cannot mount {path}: the candidate is UID {NOBODY} and could not read it; chmod o+rX it"
         )
     return real
 
@@ -155,11 +194,11 @@ def _export(path: PathLike, out: Path) -> Path:
     return export
 
 
-def _hidden(workspace: Path, out: Path, export: Path | None) -> list[Path]:
+def _hidden(workspace: Path, out: Path | None, export: Path | None) -> tuple[Path, ...]:
     home = _home.home().resolve()
     if workspace == home:
         raise RunError(f"the workspace cannot be Tracewake's own folder, {home}")
-    return [home, out.resolve(), *([export] if export else [])]
+    return tuple(path.resolve() for path in (home, out, export) if path)
 
 
 def _detail(chosen: str | None, policy: Policy) -> Detail:
@@ -168,13 +207,3 @@ def _detail(chosen: str | None, policy: Policy) -> Detail:
     if chosen not in list(Detail):
         raise RunError(f"the detail must be one of {', '.join(Detail)}, not {chosen!r}")
     return Detail(chosen)
-
-
-def _limits(options: RunOptions) -> Limits:
-    limits = {"timeout": options.timeout, "max_output": options.max_output, "max_record": options.max_record}
-    for name, value in limits.items():
-        if not (math.isfinite(value) and 0 < value < 2**63):
-            raise RunError(f"{name} must be a positive number, not {value}")
-    return Limits(
-        seconds=options.timeout, output_bytes=int(options.max_output), record_bytes=int(options.max_record)
-    )

@@ -1,5 +1,7 @@
 """A run: one sandbox, one record, and any number of steps."""
 
+import errno
+import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -10,17 +12,19 @@ from typing import Self
 from tracewake.policy import Review, review
 from tracewake.records import _home, open_record
 from tracewake.records._model import Output
+from tracewake.records._text import size
 from tracewake.records._writer import RecordWriter
 from tracewake.tracer import _protocol as protocol
 from tracewake.tracer._recorder.console import Console
-from tracewake.tracer._recorder.control import ControlServer
-from tracewake.tracer._recorder.errors import CommandError, RunError
-from tracewake.tracer._recorder.intake import Intake, Notice
-from tracewake.tracer._recorder.link import Link
-from tracewake.tracer._recorder.options import RunOptions
+from tracewake.tracer._recorder.errors import CommandError, FileError, RunError
+from tracewake.tracer._recorder.export import Export
+from tracewake.tracer._recorder.options import PathLike, RunOptions
 from tracewake.tracer._recorder.plan import make_plan
+from tracewake.tracer._recorder.recording import Recording, Venue
+from tracewake.tracer._recorder.session import Hooks, Session
 
-MAX_INPUT_BYTES = 128 << 20
+_MAX_WORD_BYTES = 8 << 20
+"""The kernel's own limit is lower."""
 
 
 @dataclass(frozen=True)
@@ -46,30 +50,22 @@ class Run:
     def __init__(self, options: RunOptions | None = None, *, _console: Console | None = None) -> None:
         self._options = options or RunOptions()
         self._plan = plan = make_plan(self._options)
-        self.path = plan.out
-        """The record. It can be opened and watched while it grows."""
         self.export_error: str | None = None
+        """After `close`: why the workspace was not exported, if it was not."""
         self._console = _console
         self._steps = 0
         self._sink: Callable[[Output], None] | None = None
         self._last: protocol.Done | protocol.Failed | None = None
         self._review: Review | None = None
         with ExitStack() as undo:
-            self._writer = RecordWriter(plan.out, plan.header, plan.policy.source)
-            undo.callback(self._writer.discard)
-            self._make_export_folder(undo)
-            self._link = Link(share_input=_console is not None and _console.shares_input)
-            self._intake = Intake(self._link, self._writer, plan.header.limits.record_bytes, self._on_output)
-            undo.callback(self._stop_at_once)
-            self._control = ControlServer(
-                plan.header.run_id, lambda it: self._link.send(protocol.Control(it))
-            )
-            undo.callback(self._control.close)
+            self._export = Export(plan.export)
+            undo.callback(self._export.discard)
             _home.make_home()
-            self._link.send(plan.start)
-            if isinstance(notice := self._next_notice(), protocol.Failed):
-                raise RunError(notice.message)
+            self._session = self._open_session()
+            undo.callback(self._session.discard)
             self._undo = undo.pop_all()
+        self.path = self._session.path
+        """The record. It can be opened and watched while it grows."""
         _home.remember_latest(self.path)
 
     def __enter__(self) -> Self:
@@ -85,7 +81,7 @@ class Run:
         command: Sequence[str | bytes],
         *,
         input: bytes = b"",
-        cwd: str = ".",
+        cwd: PathLike = ".",
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> StepResult:
@@ -93,8 +89,10 @@ class Run:
 
         After `timeout` seconds the step's processes are killed. The evidence stays valid.
         """
-        if len(input) > MAX_INPUT_BYTES:
-            raise CommandError(f"the input is past the limit of {MAX_INPUT_BYTES:,} bytes")
+        if len(input) > protocol.MAX_FILE_BYTES:
+            raise CommandError(f"the input is past the limit of {size(protocol.MAX_FILE_BYTES)}")
+        if timeout is not None and not (math.isfinite(timeout) and timeout > 0):
+            raise CommandError(f"timeout must be a positive number, not {timeout}")
         order = self._order(command, env or {}, directory=os.fsencode(cwd), input=input, timeout=timeout)
         captured = {1: bytearray(), 2: bytearray()}
 
@@ -107,23 +105,52 @@ class Run:
             order.step, ended.exit_code, bytes(captured[1]), bytes(captured[2]), ended.timed_out
         )
 
+    def read_file(self, path: PathLike | bytes) -> bytes:
+        """Read a file in the sandbox as a traced step, with the candidate's rights and under its policy.
+
+        A relative path is under the workspace. Raises FileError.
+        """
+        name = _file_name(path)
+        return self._take_step(protocol.ReadFile(self._next_step(), name)).data
+
+    def write_file(self, path: PathLike | bytes, content: bytes | str) -> None:
+        """Create or replace a file, and make its missing folders, as `read_file` reads. Text is UTF-8."""
+        name, data = _file_name(path), content.encode() if isinstance(content, str) else content
+        if len(data) > protocol.MAX_FILE_BYTES:
+            raise FileError(f"the content is past the limit of {size(protocol.MAX_FILE_BYTES)}", errno.EFBIG)
+        self._take_step(protocol.WriteFile(self._next_step(), name, data))
+
     def abort(self, reason: str) -> None:
         """Kill the candidate and make the evidence invalid, for this reason."""
-        self._intake.abort(reason)
+        self._session.abort(reason)
 
     def close(self) -> Review:
         """End what is still running, finish the record and judge it. It can be called again."""
         if self._review is None:
-            self._link.send(protocol.Finish(self._options.wait_all))
+            self._session.send(protocol.Finish(self._options.wait_all))
             while self._last is None:
                 self._next_notice()
-            self._control.close()
-            if self._plan.export is not None:
-                self.export_error = (
-                    self._last.export_error if isinstance(self._last, protocol.Done) else self._last.message
-                )
+            self._session.close()
+            self.export_error = self._export.close(self._last)
             self._review = review(open_record(self.path), self._plan.policy)
         return self._review
+
+    @property
+    def _writer(self) -> RecordWriter:
+        if not isinstance(self._session, Recording):
+            raise RunError("a daemon alone writes the records of its runs")
+        return self._session.writer
+
+    def _open_session(self) -> Session:
+        plan, hooks = self._plan, Hooks(self._on_output, self._export.take, self._options.progress)
+        if self._options.daemon is not None:
+            from tracewake.tracer._daemon.remote import RemoteSession
+
+            return RemoteSession(self._options.daemon, plan, hooks)
+        run_id = _home.new_run_id()
+        out = plan.out or _home.default_record_path(run_id)
+        shares_input = self._console is not None and self._console.shares_input
+        return Recording(plan.spec, Venue(run_id, out, plan.sandbox, plan.parcels(), shares_input), hooks)
 
     def _exec_on_console(self, command: Sequence[str]) -> None:
         """Run a command on the caller's own standard streams. If it never starts, no record is left."""
@@ -131,8 +158,9 @@ class Run:
         assert console is not None
         order = self._order(command, {}, input=None, merge_output=console.merged, terminal=console.terminal())
         try:
-            with console.attached(self._link.send):
-                ended = self._take_step(order, console.show)
+            self._sink = console.show
+            with console.attached(self._session.send, order, far=self._plan.sandbox.workspace is None):
+                ended = self._wait_for(order)
         except RunError:
             if not any(event.pid for event in open_record(self.path).events if event.extra.argv):
                 self._undo.close()
@@ -146,32 +174,43 @@ class Run:
     ) -> protocol.Exec:
         if isinstance(command, str | bytes) or not command:
             raise CommandError('a command is a list of words, as in ["sh", "-c", "echo hello"]')
-        environment = (
-            (self._console.environment() if self._console else {}) | self._plan.environment | dict(env)
+        variables = (
+            (self._console.environment() if self._console else {}) | dict(self._options.env) | dict(env)
         )
-        self._steps += 1
-        return protocol.Exec(
-            step=self._steps,
-            argv=tuple(map(os.fsencode, command)),
-            environment={os.fsencode(name): os.fsencode(value) for name, value in environment.items()},
-            **fields,  # type: ignore[arg-type]
-        )
+        argv = tuple(map(os.fsencode, command))
+        environment = {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
+        if sum(map(len, (*argv, *environment, *environment.values()))) > _MAX_WORD_BYTES:
+            raise CommandError(f"the command and its variables are past the limit of {size(_MAX_WORD_BYTES)}")
+        return protocol.Exec(step=self._next_step(), argv=argv, environment=environment, **fields)  # type: ignore[arg-type]
 
-    def _take_step(self, order: protocol.Exec, sink: Callable[[Output], None]) -> protocol.StepEnded:
+    def _next_step(self) -> int:
+        self._steps += 1
+        return self._steps
+
+    def _take_step(
+        self, order: protocol.Step, sink: Callable[[Output], None] | None = None
+    ) -> protocol.StepEnded:
         self._sink = sink
-        self._link.send(order)
+        self._session.send(order)
+        return self._wait_for(order)
+
+    def _wait_for(self, order: protocol.Step) -> protocol.StepEnded:
         while self._last is None:
             notice = self._next_notice()
             if isinstance(notice, protocol.Suspended) and self._console:
                 self._console.suspend()
+            elif isinstance(notice, protocol.InputTaken) and self._console:
+                self._console.input_taken()
             elif isinstance(notice, protocol.StepEnded) and notice.step == order.step:
-                if notice.failure:
+                if notice.failure is None:
+                    return notice
+                if isinstance(order, protocol.Exec):
                     raise CommandError(notice.failure)
-                return notice
+                raise FileError(notice.failure, notice.errno)
         raise RunError(self._last.message if isinstance(self._last, protocol.Failed) else "the run is closed")
 
-    def _next_notice(self) -> Notice:
-        notice = self._intake.notices.get()
+    def _next_notice(self) -> protocol.Notice:
+        notice = self._session.next_notice()
         if isinstance(notice, protocol.Done | protocol.Failed):
             self._last = notice
         return notice
@@ -180,16 +219,8 @@ class Run:
         if self._sink:
             self._sink(output)
 
-    def _make_export_folder(self, undo: ExitStack) -> None:
-        export = self._plan.export
-        if export is not None and not export.exists():
-            try:
-                export.mkdir(parents=True)
-            except OSError as error:
-                raise RunError(f"cannot export to {export}: {error.strerror}") from error
-            undo.callback(export.rmdir)
 
-    def _stop_at_once(self) -> None:
-        self._link.kill()
-        while self._last is None:
-            self._next_notice()
+def _file_name(path: PathLike | bytes) -> bytes:
+    if len(name := os.fsencode(path)) > 4096:
+        raise FileError("the path is longer than 4,096 bytes", errno.ENAMETOOLONG)
+    return name

@@ -1,4 +1,6 @@
-"""The `namespace` sandbox: a root of its own, with a copy of the workspace, built from nothing but mounts."""
+"""Where the candidate lives: in namespaces built from nothing but mounts, or in an engine's container."""
+
+import os
 
 WORKSPACE = "/workspace"
 HOME = "/tmp"
@@ -6,3 +8,12 @@ OBSERVER_FOLDER = "/observer"
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 NOBODY = 65534
 HOSTNAME = "sandbox"
+WRITABLE = (WORKSPACE, HOME, "/dev/shm")
+CAPABILITIES = {"DAC_READ_SEARCH": 2, "KILL": 5, "SETGID": 6, "SETUID": 7, "SYS_PTRACE": 19}
+"""Those of an observer in a container, with their bits. Without the first, /proc/PID/fd is closed to it."""
+
+
+def become(user: int) -> None:
+    os.setgroups([])  # setgid and setuid would leave these.
+    os.setresgid(user, user, user)
+    os.setresuid(user, user, user)

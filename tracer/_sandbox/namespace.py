@@ -14,10 +14,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from tracewake.records import TracewakeError
+from tracewake.tracer._channel import Channel
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._observer.kit import Site
-from tracewake.tracer._protocol import Sandbox
-from tracewake.tracer._sandbox import HOME, HOSTNAME, NOBODY, WORKSPACE, root, workspace
+from tracewake.tracer._protocol import Order, Start
+from tracewake.tracer._sandbox import HOME, HOSTNAME, NOBODY, WORKSPACE, root, shipping, workspace
+from tracewake.tracer._sandbox.gauges import Gauges
 
 _NAMESPACES = libc.CLONE_NEWNS | libc.CLONE_NEWPID | libc.CLONE_NEWNET | libc.CLONE_NEWIPC | libc.CLONE_NEWUTS
 _SIOCSIFFLAGS = 0x8914
@@ -31,27 +33,37 @@ _CURE_FOR_USERS = (
 )
 
 
-def enter(sandbox: Sandbox, recorder: socket.socket) -> Site:
+def enter(start: Start, recorder: Channel[Order]) -> Site:
     """Returns in a new process, inside the sandbox."""
+    sandbox = start.sandbox
     is_root = os.geteuid() == 0
     user = NOBODY if is_root else None
     destination = None if sandbox.export is None else os.open(sandbox.export, os.O_RDONLY | os.O_DIRECTORY)
+    for cgroup in sandbox.cgroups:
+        Path(os.fsdecode(cgroup), "cgroup.procs").write_bytes(b"0")
+    gauges = Gauges(sandbox.cgroups, start.limits)
     try:
         _unshare(is_root)
         if child := os.fork():
-            recorder.close()
+            recorder.wire.close()
             _wait_for(child)
         libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
         os.setsid()
         socket.sethostname(HOSTNAME)
         _raise_loopback()
-        root.build(sandbox, user)
+        root.build(sandbox, user, start.limits.disk_bytes)
     except OSError as error:
         cure = _CURE_FOR_ROOT if is_root else _CURE_FOR_USERS
         raise TracewakeError(
             f"the kernel refuses the sandbox's namespaces ({error.strerror}). {cure}"
         ) from error
-    return Site(os.fsencode(WORKSPACE), os.fsencode(HOME), user, partial(workspace.export, destination))
+    export = partial(workspace.export, destination)
+    if sandbox.workspace is None:
+        shipping.take_in(recorder, start)
+        for path in sandbox.copies:
+            libc.make_read_only(os.fsdecode(path), recursive=False)
+        export = partial(shipping.send_back, recorder.send, start)
+    return Site(os.fsencode(WORKSPACE), os.fsencode(HOME), user, export, gauges.passed)
 
 
 def _unshare(is_root: bool) -> None:

@@ -27,25 +27,33 @@ _PROJECT_FOLDERS = ("/opt/", "/usr/src/", "/usr/local/src/")
 """System folders in which people also keep their own work."""
 
 
-def build(sandbox: Sandbox, user: int | None) -> None:
+def build(sandbox: Sandbox, user: int | None, disk_bytes: int | None) -> None:
+    room = f",size={disk_bytes}" if disk_bytes else ""
     umask = os.umask(0o022)
     _set_old_root_aside()
     _tmpfs("", "mode=755")
     _mount_system()
     _mount_kernel_folders()
-    _tmpfs(HOME, "mode=1777")
-    _tmpfs(WORKSPACE, "mode=755")
-    source = os.fsdecode(sandbox.workspace)
+    _tmpfs("/dev/shm", f"mode=1777{room}")
+    _tmpfs(HOME, f"mode=1777{room}")
+    _tmpfs(WORKSPACE, f"mode=755{room}" + (f",uid={user},gid={user}" if user else ""))
+    source = os.fsdecode(sandbox.workspace or b"")
     hidden = [os.fsdecode(path) for path in sandbox.hidden]
-    workspace.fill(_OLD, source, _NEW + WORKSPACE, hidden, user)
+    if source:
+        workspace.fill(_OLD, source, _NEW + WORKSPACE, hidden, user)
     # The original must not be a second way to the workspace's files, under the runtime's grant.
     covers = [source] if source.startswith(_PROJECT_FOLDERS) else []
     for path in covers:
         _tmpfs(path, "mode=755")
     _mount_extras(sandbox)
     for path in hidden:
-        if os.path.isdir(_NEW + path) and os.path.samefile(_NEW + path, _OLD + path):
-            _close(path)
+        if os.path.exists(_NEW + path) and os.path.samefile(_NEW + path, _OLD + path):
+            if os.path.isdir(_NEW + path):
+                _close(path)
+            else:
+                _bind(f"{_OLD}/dev/null", path)
+    for path in map(os.fsdecode, sandbox.copies):
+        _tmpfs(path, f"mode=755{room}")
     _close(OBSERVER_FOLDER)
     for path in (*covers, "/dev", ""):
         libc.make_read_only(_NEW + path, recursive=False)
@@ -86,7 +94,6 @@ def _mount_kernel_folders() -> None:
     for device in _DEVICES:
         _bind(f"{_OLD}/dev/{device}", f"/dev/{device}")
     libc.mount("devpts", _NEW + "/dev/pts", "devpts", libc.MS_NOSUID, "newinstance,ptmxmode=666,mode=620")
-    _tmpfs("/dev/shm", "mode=1777")
     for path, text in _SYMLINKS.items():
         os.symlink(text, _NEW + path)
 

@@ -6,9 +6,9 @@ import stat
 from tracewake.records import TracewakeError
 from tracewake.records._text import printable, size
 from tracewake.tracer._files import tree
+from tracewake.tracer._parcel import MAX_NAMES
 from tracewake.tracer._sandbox import WORKSPACE
 
-MAX_NAMES = 1_000_000
 _ADVICE = "run in a smaller folder, and bring large data in with --mount-ro"
 
 
@@ -30,8 +30,6 @@ def fill(old_root: str, source: str, target: str, hidden: list[str], user: int |
     except OSError as error:
         name = os.fsdecode(error.filename or source).removeprefix(old_root)
         raise TracewakeError(f"cannot copy the workspace: {name}: {error.strerror or error}") from error
-    if user is not None:
-        os.chown(target, user, user)
 
 
 def export(destination: int | None) -> str | None:

@@ -1,0 +1,41 @@
+"""Options that say where a run takes place, and which daemon a command speaks to."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from tracewake.records._text import printable
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+DEFAULT_SOCKET = "/run/tracewake/daemon.sock"
+
+base_image = click.option(
+    "--base-image",
+    metavar="IMAGE",
+    help="For docker: the image to run in, as NAME or NAME@DIGEST.  "
+    "[default: $TRACEWAKE_BASE_IMAGE, or else python:3.12-slim-bookworm]",
+)
+daemon_socket = click.option(
+    "--daemon", metavar="SOCKET", default=DEFAULT_SOCKET, show_default=True, help="The daemon to ask."
+)
+_isolation = click.option(
+    "--isolation",
+    type=click.Choice(["namespace", "docker"]),
+    default="namespace",
+    show_default=True,
+    help="Where the command runs.",
+)
+_daemon = click.option(
+    "--daemon", metavar="SOCKET", help="Have this daemon make the run and seal the record."
+)
+
+
+def where(command: F) -> F:
+    """Each option is named as in `RunOptions`."""
+    return _isolation(base_image(_daemon(command)))
+
+
+def show_progress(line: str) -> None:
+    click.echo(f"tracewake: {printable(line)}", err=True)

@@ -1,0 +1,81 @@
+"""`read_file` and `write_file`: a traced child makes the calls itself, with the candidate's rights.
+
+It runs no program, so the step needs none in the sandbox and no grant to run one. The outcome comes
+back in shared memory, which takes no system call and so adds no event.
+"""
+
+import errno
+import mmap
+import os
+import stat
+import struct
+
+from tracewake.records._text import printable, size
+from tracewake.tracer._protocol import MAX_FILE_BYTES, ReadFile, StepEnded, WriteFile
+
+_HEAD = struct.Struct("iI")
+"""The error's number, and the length of what was read."""
+_CAUSES = {
+    errno.EFBIG: f"it is past the limit of {size(MAX_FILE_BYTES)}",
+    errno.ENXIO: "it is not a plain file",
+}
+
+
+class FileStep:
+    def __init__(self, order: ReadFile | WriteFile) -> None:
+        self._order = order
+        self._verb = "read" if isinstance(order, ReadFile) else "write"
+        self.argv = f"{self._verb}_file".encode(), order.path
+        self._shared = mmap.mmap(-1, _HEAD.size + MAX_FILE_BYTES + 1)
+        _HEAD.pack_into(self._shared, 0, errno.ECANCELED, 0)
+
+    def perform(self) -> int:
+        """In the child. Returns its exit status."""
+        order, number, length = self._order, 0, 0
+        try:
+            if isinstance(order, ReadFile):
+                length = self._read(order.path)
+            else:
+                _write(order.path, order.data)
+        except OSError as error:
+            number = error.errno or errno.EIO
+        except ValueError:
+            number = errno.EINVAL
+        _HEAD.pack_into(self._shared, 0, number, length)
+        return int(bool(number))
+
+    def outcome(self, exit_code: int, timed_out: bool) -> StepEnded:
+        with self._shared:
+            number, length = _HEAD.unpack_from(self._shared)
+            data = self._shared[_HEAD.size : _HEAD.size + length]
+        if not number:
+            return StepEnded(self._order.step, exit_code, data=data)
+        cause = _CAUSES.get(number) or os.strerror(number)
+        failure = f"cannot {self._verb} {printable(self._order.path)}: {cause}"
+        return StepEnded(self._order.step, exit_code, timed_out, failure, number)
+
+    def _read(self, path: bytes) -> int:
+        descriptor = _open(path, os.O_RDONLY)
+        room, length = memoryview(self._shared)[_HEAD.size :], 0
+        while length <= MAX_FILE_BYTES and (count := os.readv(descriptor, [room[length:]])):
+            length += count
+        if length > MAX_FILE_BYTES:
+            raise OSError(errno.EFBIG, "")
+        return length
+
+
+def _write(path: bytes, data: bytes) -> None:
+    if (folder := os.path.dirname(path)) and not os.path.lexists(folder):
+        os.makedirs(folder, exist_ok=True)
+    descriptor, rest = _open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
+def _open(path: bytes, flags: int) -> int:
+    """A pipe or a device could keep the step waiting for ever."""
+    descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+    mode = os.fstat(descriptor).st_mode
+    if not stat.S_ISREG(mode):
+        raise OSError(errno.EISDIR if stat.S_ISDIR(mode) else errno.ENXIO, "")
+    return descriptor

@@ -1,0 +1,136 @@
+"""Makes a record in this process: starts the observer, and stores what it reports."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec import structs
+
+from tracewake.records._model import Header, Isolation
+from tracewake.records._text import decode
+from tracewake.records._writer import RecordWriter
+from tracewake.tracer import _protocol as protocol
+from tracewake.tracer._parcel import Piece
+from tracewake.tracer._recorder.control import ControlServer, is_caller
+from tracewake.tracer._recorder.environment import describe_environment, source_archive
+from tracewake.tracer._recorder.errors import RunError
+from tracewake.tracer._recorder.intake import Intake
+from tracewake.tracer._recorder.link import Link, ProcessLink
+from tracewake.tracer._recorder.peer import Peer
+from tracewake.tracer._recorder.session import Hooks
+from tracewake.tracer._recorder.spec import Spec
+from tracewake.tracer._sandbox import HOME, SYSTEM_PATH, WORKSPACE
+
+_ENVIRONMENT = {b"PATH": SYSTEM_PATH.encode(), b"HOME": HOME.encode(), b"LANG": b"C.UTF-8"}
+
+
+@dataclass(frozen=True)
+class Venue:
+    """The part of a run that the recorder's own process chooses, and never a daemon's client."""
+
+    run_id: str
+    out: Path
+    sandbox: protocol.Sandbox
+    parcels: Iterable[Piece]
+    shares_input: bool = False
+    client: int | None = None
+    admits: Callable[[Peer], bool] = is_caller
+    """Whether a viewer may pause or kill the run."""
+
+
+class Recording:
+    """A `Session`."""
+
+    def __init__(self, spec: Spec, venue: Venue, hooks: Hooks) -> None:
+        self.path = venue.out
+        with ExitStack() as undo:
+            spec, self.link = _start_observer(spec, venue, hooks)
+            undo.callback(self.link.close)
+            archive = source_archive() if spec.archive_source else None
+            self.writer = RecordWriter(venue.out, _header(spec, venue, self.link, archive), spec.policy)
+            undo.callback(self.writer.discard)
+            if archive:
+                self.writer.keep(archive)
+            self._control = ControlServer(
+                venue.run_id, lambda it: self.send(protocol.Control(it)), venue.admits
+            )
+            self._intake = Intake(self.link, self.writer, spec.limits.record_bytes, hooks)
+            undo.pop_all()
+        self.notices = self._intake.notices
+        try:
+            self._fill_sandbox(spec, venue)
+        except BaseException:
+            self.discard()
+            raise
+
+    def send(self, order: protocol.Command) -> None:
+        self.link.send(order)
+
+    def abort(self, reason: str) -> None:
+        self._intake.abort(reason)
+
+    def next_notice(self) -> protocol.Notice:
+        return self.notices.get()
+
+    def close(self) -> None:
+        self._control.close()
+
+    def discard(self) -> None:
+        self.link.kill()
+        self._intake.join()
+        self.close()
+        self.writer.discard()
+
+    def _fill_sandbox(self, spec: Spec, venue: Venue) -> None:
+        start = protocol.Start(
+            sandbox=venue.sandbox,
+            policy=spec.policy,
+            toolchains=spec.toolchains,
+            detail=spec.detail,
+            limits=spec.limits,
+            hold_on_violation=spec.hold_on_violation,
+            environment=self.link.environment,
+        )
+        with suppress(OSError):  # An observer that has gone has said why, or its end is noticed.
+            self.link.channel.send(start)
+            for piece in venue.parcels:
+                self.link.channel.send(piece)
+        if isinstance(notice := self.next_notice(), protocol.Failed):
+            raise RunError(notice.message)
+
+
+def _start_observer(spec: Spec, venue: Venue, hooks: Hooks) -> tuple[Spec, Link]:
+    if spec.isolation != "docker":
+        return spec, ProcessLink(_ENVIRONMENT, share_input=venue.shares_input)
+    from tracewake.tracer._docker.link import ContainerLink
+    from tracewake.tracer._docker.settings import with_default_limits
+
+    spec = structs.replace(spec, limits=with_default_limits(spec.limits))
+    return spec, ContainerLink(venue.run_id, spec, venue.sandbox.copies, _ENVIRONMENT, hooks.progress)
+
+
+def _header(spec: Spec, venue: Venue, link: Link, archive: bytes | None) -> Header:
+    digest = hashlib.sha256(archive).hexdigest() if archive else None
+    return Header(
+        run_id=venue.run_id,
+        started=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        title=decode(spec.title),
+        workspace=WORKSPACE,
+        home=HOME,
+        detail=spec.detail,
+        isolation=Isolation(
+            mode=spec.isolation,
+            user_namespace=link.container is None and os.geteuid() != 0,
+            mounts=tuple(map(decode, spec.mounts)),
+            toolchains=tuple(map(decode, spec.toolchains)),
+            variables=tuple(map(decode, spec.variables)),
+            container=link.container,
+            client=venue.client,
+        ),
+        limits=spec.limits,
+        environment=structs.replace(describe_environment(), source_archive=digest),
+    )

@@ -1,0 +1,40 @@
+"""What a `Run` needs of whoever makes its record: this process, or a daemon."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from tracewake.records._model import Output
+from tracewake.tracer._parcel import Piece
+from tracewake.tracer._protocol import Command, Notice
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """They may be called on another thread."""
+
+    output: Callable[[Output], None]
+    piece: Callable[[Piece], None]
+    """Of the final workspace."""
+    progress: Callable[[str], None]
+
+
+class Session(Protocol):
+    """Once it is made, the sandbox stands and the record has begun."""
+
+    path: Path
+
+    def send(self, order: Command) -> None:
+        """Safe from any thread, and from a signal handler. So is `abort`."""
+
+    def abort(self, reason: str) -> None: ...
+
+    def next_notice(self) -> Notice:
+        """All output from before the notice has gone to its hook. After the last, the record is closed."""
+
+    def close(self) -> None:
+        """Call after the last notice."""
+
+    def discard(self) -> None:
+        """Stop at once, and remove the record."""

@@ -1,0 +1,63 @@
+"""The observer as the first process of a container, which the engine has already built around it."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from tracewake.records import TracewakeError
+from tracewake.tracer._channel import Channel
+from tracewake.tracer._observer.kit import Site
+from tracewake.tracer._protocol import Order, Start
+from tracewake.tracer._sandbox import CAPABILITIES, HOME, NOBODY, WORKSPACE, shipping
+from tracewake.tracer._sandbox.gauges import Gauges
+
+_CGROUPS = (b"/sys/fs/cgroup", b"/sys/fs/cgroup/pids", b"/sys/fs/cgroup/memory")
+
+
+class StandardStreams:
+    """The wire to the recorder. It is moved off descriptors 0 and 1, so that nothing else can use it."""
+
+    def __init__(self) -> None:
+        self._input, self._output = os.dup(0), os.dup(1)
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.dup2(2, 1)
+
+    def recv(self, count: int) -> bytes:
+        return os.read(self._input, count)
+
+    def sendall(self, data: bytes) -> None:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(self._output, rest) :]
+
+    def fileno(self) -> int:
+        return self._input
+
+    def close(self) -> None:
+        os.close(self._input)
+        os.close(self._output)
+
+
+def enter(start: Start, recorder: Channel[Order]) -> Site:
+    _check_self()
+    os.umask(0o022)
+    gauges = Gauges(_CGROUPS, start.limits)
+    shipping.take_in(recorder, start)
+    export = partial(shipping.send_back, recorder.send, start)
+    return Site(os.fsencode(WORKSPACE), os.fsencode(HOME), NOBODY, export, gauges.passed)
+
+
+def _check_self() -> None:
+    """The recorder has the engine's word for all this. Here is the kernel's."""
+    status = dict(line.partition(":\t")[::2] for line in Path("/proc/self/status").read_text().splitlines())
+    five = sum(1 << bit for bit in CAPABILITIES.values())
+    checks = {
+        "be the first process": os.getpid() == 1,
+        "be root": os.geteuid() == 0,
+        f"have exactly the capabilities {', '.join(CAPABILITIES)}": int(status["CapEff"], 16) == five,
+        "be unable to gain privileges": status["NoNewPrivs"] == "1",
+        "have a read-only root": os.statvfs("/").f_flag & os.ST_RDONLY,
+    }
+    if failed := [name for name, holds in checks.items() if not holds]:
+        raise TracewakeError(f"the container is not as it was asked for: its observer must {failed[0]}")
