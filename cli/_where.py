@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
+from tracewake.records._live import Request
 from tracewake.records._text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -39,3 +40,15 @@ def where(command: F) -> F:
 
 def show_progress(line: str) -> None:
     click.echo(f"tracewake: {printable(line)}", err=True)
+
+
+def steering(name: str, request: Request, summary: str) -> click.Command:
+    @click.command(name, help=f"{summary} RUN is an id from `tracewake runs`, or latest.")
+    @click.argument("run")
+    @daemon_socket
+    def command(run: str, daemon: str) -> None:
+        from tracewake.tracer._daemon.client import DaemonClient
+
+        DaemonClient(daemon).steer(run, request)
+
+    return command

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from tracewake.cli import _options as options
+from tracewake.cli._where import show_progress, where
 
 
 @click.group("controls")
@@ -41,7 +42,7 @@ def list_(as_json: bool) -> None:
     help="Run them N times. Later records go to DIR/NAME.2 and so on.",
 )
 @click.option("--detail", type=click.Choice(["access", "io", "all"]), help="As for run.  [default: io]")
-@click.option("--isolation", metavar="MODE", help="As for run.  [default: namespace]")
+@where
 @options.as_json
 def run(names: tuple[str, ...], out: Path, repeat: int, as_json: bool, **chosen: Any) -> None:
     """Run the named controls, or all, and compare observed with declared.
@@ -53,7 +54,7 @@ def run(names: tuple[str, ...], out: Path, repeat: int, as_json: bool, **chosen:
     from tracewake.controls._runner import run_controls
     from tracewake.tracer import RunOptions
 
-    run_options = RunOptions(**{name: value for name, value in chosen.items() if value is not None})
+    run_options = RunOptions(**chosen, progress=show_progress)
     outcomes = []
     for outcome in run_controls([find_control(name) for name in names or CONTROLS], out, run_options, repeat):
         outcomes.append(outcome)

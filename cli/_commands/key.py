@@ -2,6 +2,8 @@ import sys
 
 import click
 
+from tracewake.records._text import printable
+
 
 @click.command("key")
 @click.option(
@@ -9,7 +11,8 @@ import click
 )
 @click.option("--unpin", metavar="FINGERPRINT", help="Stop trusting a signer. The first digits will do.")
 @click.option("--list", "listing", is_flag=True, help="List the fingerprints of the pinned signers.")
-def command(pin: str | None, unpin: str | None, listing: bool) -> None:
+@click.option("--daemon", metavar="SOCKET", help="Print the key of this daemon instead.")
+def command(pin: str | None, unpin: str | None, listing: bool, daemon: str | None) -> None:
     """Print the public key that signs your records, or pin signers.
 
     Once any key is pinned, `tracewake verify` accepts only pinned signers. To pin your own:
@@ -19,7 +22,7 @@ def command(pin: str | None, unpin: str | None, listing: bool) -> None:
     from tracewake.records._chain import keys
     from tracewake.records._chain.envelope import fingerprint
 
-    if (pin is not None) + (unpin is not None) + listing > 1:
+    if (pin is not None) + (unpin is not None) + listing + (daemon is not None) > 1:
         raise click.UsageError("give only one of the options")
     if pin is not None:
         if pin == "-":
@@ -33,5 +36,9 @@ def command(pin: str | None, unpin: str | None, listing: bool) -> None:
     elif listing:
         for key in keys.pinned():
             click.echo(fingerprint(key))
+    elif daemon is not None:
+        from tracewake.tracer._daemon.client import DaemonClient
+
+        click.echo(printable(DaemonClient(daemon).public_key(), keep="\n"), nl=False)
     else:
         click.echo(keys.own_public_pem(), nl=False)

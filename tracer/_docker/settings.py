@@ -4,12 +4,9 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from msgspec import structs
-
 from tracewake.records._model import Limits
 from tracewake.tracer._sandbox import CAPABILITIES, HOME, HOSTNAME, NOBODY, WORKSPACE
 
-_DEFAULT_LIMITS = {"processes": 1024, "memory_bytes": 4 << 30, "disk_bytes": 2 << 30}
 _UNSET = (
     *(
         "Binds",
@@ -24,11 +21,6 @@ _UNSET = (
     *("Privileged", "PidMode", "UTSMode", "UsernsMode", "PortBindings", "Init", "OomKillDisable", "Sysctls"),
 )
 """Each of these would open a way out of the container, or to the observer."""
-
-
-def with_default_limits(limits: Limits) -> Limits:
-    unset = {name: value for name, value in _DEFAULT_LIMITS.items() if getattr(limits, name) is None}
-    return structs.replace(limits, **unset)
 
 
 def settings(image: str, limits: Limits, copies: tuple[bytes, ...]) -> dict[str, Any]:

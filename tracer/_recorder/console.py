@@ -49,7 +49,9 @@ class Console:
         return protocol.Terminal(*termios.tcgetwinsize(1), tuple(modes), codes)
 
     @contextmanager
-    def attached(self, send: Callable[[protocol.Command], None], order: protocol.Exec, *, far: bool) -> Iterator[None]:
+    def attached(
+        self, send: Callable[[protocol.Command], None], order: protocol.Exec, *, far: bool
+    ) -> Iterator[None]:
         """Starts the step. `far` says that the observer does not have the caller's standard input."""
         self._send = send
         with ExitStack() as stack:

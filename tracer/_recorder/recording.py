@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from tracewake.records._live import Request
 from tracewake.records._model import Header, Isolation
 from tracewake.records._text import decode
 from tracewake.records._writer import RecordWriter
@@ -22,7 +23,7 @@ from tracewake.tracer._recorder.intake import Intake
 from tracewake.tracer._recorder.link import Link, ProcessLink
 from tracewake.tracer._recorder.peer import Peer
 from tracewake.tracer._recorder.session import Hooks
-from tracewake.tracer._recorder.spec import Spec
+from tracewake.tracer._recorder.spec import Spec, with_default_limits
 from tracewake.tracer._sandbox import HOME, SYSTEM_PATH, WORKSPACE
 
 _ENVIRONMENT = {b"PATH": SYSTEM_PATH.encode(), b"HOME": HOME.encode(), b"LANG": b"C.UTF-8"}
@@ -47,6 +48,7 @@ class Recording:
 
     def __init__(self, spec: Spec, venue: Venue, hooks: Hooks) -> None:
         self.path = venue.out
+        self._has_client = venue.client is not None
         with ExitStack() as undo:
             spec, self.link = _start_observer(spec, venue, hooks)
             undo.callback(self.link.close)
@@ -55,12 +57,9 @@ class Recording:
             undo.callback(self.writer.discard)
             if archive:
                 self.writer.keep(archive)
-            self._control = ControlServer(
-                venue.run_id, lambda it: self.send(protocol.Control(it)), venue.admits
-            )
+            self._control = ControlServer(venue.run_id, self._obey, venue.admits)
             self._intake = Intake(self.link, self.writer, spec.limits.record_bytes, hooks)
             undo.pop_all()
-        self.notices = self._intake.notices
         try:
             self._fill_sandbox(spec, venue)
         except BaseException:
@@ -74,7 +73,7 @@ class Recording:
         self._intake.abort(reason)
 
     def next_notice(self) -> protocol.Notice:
-        return self.notices.get()
+        return self._intake.notices.get()
 
     def close(self) -> None:
         self._control.close()
@@ -84,6 +83,12 @@ class Recording:
         self._intake.join()
         self.close()
         self.writer.discard()
+
+    def _obey(self, request: Request) -> None:
+        self.send(protocol.Control(request))
+        # A daemon's client that is between steps may never come back to close the run.
+        if request is Request.KILL and self._has_client:
+            self.send(protocol.Finish(wait_all=False))
 
     def _fill_sandbox(self, spec: Spec, venue: Venue) -> None:
         start = protocol.Start(
@@ -107,7 +112,6 @@ def _start_observer(spec: Spec, venue: Venue, hooks: Hooks) -> tuple[Spec, Link]
     if spec.isolation != "docker":
         return spec, ProcessLink(_ENVIRONMENT, share_input=venue.shares_input)
     from tracewake.tracer._docker.link import ContainerLink
-    from tracewake.tracer._docker.settings import with_default_limits
 
     spec = structs.replace(spec, limits=with_default_limits(spec.limits))
     return spec, ContainerLink(venue.run_id, spec, venue.sandbox.copies, _ENVIRONMENT, hooks.progress)

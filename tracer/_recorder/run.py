@@ -207,7 +207,8 @@ class Run:
                 if isinstance(order, protocol.Exec):
                     raise CommandError(notice.failure)
                 raise FileError(notice.failure, notice.errno)
-        raise RunError(self._last.message if isinstance(self._last, protocol.Failed) else "the run is closed")
+        reason = self._last.message if isinstance(self._last, protocol.Failed) else self._last.aborted
+        raise RunError(reason or "the run is closed")
 
     def _next_notice(self) -> protocol.Notice:
         notice = self._session.next_notice()

@@ -18,6 +18,7 @@ ISOLATIONS = ("namespace", "docker")
 MAX_COPIES = 64
 _MAX_HEADER_TEXT = 256 << 10
 _RESERVED = (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev", "/run", "/var/run", WORKSPACE, OBSERVER_FOLDER)
+_CONTAINER_LIMITS = {"processes": 1024, "memory_bytes": 4 << 30, "disk_bytes": 2 << 30}
 _LEAST = {
     "seconds": ("timeout", 0),
     "output_bytes": ("max_output", 1),
@@ -64,6 +65,12 @@ class Spec(Struct, frozen=True, kw_only=True, tag=True):
             _check_place(path)
         outermost = (path for path in paths if not any(path.startswith(other + b"/") for other in paths))
         return Sandbox(copies=tuple(sorted(outermost)), sends_back=self.exports)
+
+
+def with_default_limits(limits: Limits) -> Limits:
+    """A container always has all six."""
+    unset = {name: value for name, value in _CONTAINER_LIMITS.items() if getattr(limits, name) is None}
+    return structs.replace(limits, **unset)
 
 
 def checked_limits(limits: Limits) -> Limits:

@@ -1,0 +1,55 @@
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tracewake.cli._options import DURATION, SIZE
+from tracewake.cli._where import DEFAULT_SOCKET
+
+_PATH = click.Path(path_type=Path)
+
+
+@click.command("daemon", context_settings={"show_default": True})
+@click.option("--socket", metavar="PATH", type=_PATH, default=DEFAULT_SOCKET, help="Where to listen.")
+@click.option(
+    "--state", metavar="DIR", type=_PATH, default="/var/lib/tracewake", help="For the records and the key."
+)
+@click.option(
+    "--group", metavar="NAME", help="Who may use it.  [default: tracewake if there is one, else root]"
+)
+@click.option(
+    "--reviewer", metavar="USER|@GROUP", multiple=True, help="A member who sees and steers every run."
+)
+@click.option(
+    "--base-image",
+    "base_images",
+    metavar="IMAGE",
+    multiple=True,
+    help="One that clients may use with docker. The first is the default.",
+)
+@click.option("--max-runs", type=click.IntRange(1, 256), metavar="N", default=8, help="Runs side by side.")
+@click.option("--max-queue", type=click.IntRange(0, 256), metavar="N", default=64, help="Runs that may wait.")
+@click.option("--timeout", "seconds", type=DURATION, default="1h", help="For each run, pauses included.")
+@click.option("--max-processes", "processes", type=int, metavar="N", default=1024, help="For each run.")
+@click.option(
+    "--max-memory", "memory_bytes", type=SIZE, default="4G", help="For each run, its files included."
+)
+@click.option(
+    "--max-disk", "disk_bytes", type=SIZE, default="2G", help="For each run's workspace, and its /tmp."
+)
+@click.option("--max-output", "output_bytes", type=SIZE, default="256M", help="For each run.")
+@click.option("--max-record", "record_bytes", type=SIZE, default="4G", help="For each run.")
+@click.option("--without-cgroups", is_flag=True, help="Do not limit the processes and memory of a namespace.")
+def command(group: str | None, reviewer: tuple[str, ...], without_cgroups: bool, **chosen: Any) -> None:
+    """Make runs for ordinary users, as root, and keep the records and the signing key out of their reach."""
+    from tracewake.records._model import Limits
+    from tracewake.tracer._daemon.config import Access, Config
+    from tracewake.tracer._daemon.server import serve
+
+    # The journal keeps the time itself.
+    stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
+    logging.basicConfig(level=logging.INFO, format=f"{stamp}%(levelname)s %(message)s")
+    limits = Limits(**{name: chosen.pop(name) for name in Limits.__struct_fields__})
+    serve(Config(access=Access.named(group, reviewer), limits=limits, cgroups=not without_cgroups, **chosen))

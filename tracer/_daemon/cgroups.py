@@ -1,0 +1,117 @@
+"""A cgroup for each run in a namespace. All candidates have one UID, so no rlimit could tell them apart.
+
+They are made below the daemon's own cgroup, so that the limits on the daemon hold for its runs too.
+"""
+
+import errno
+import os
+import signal
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from tracewake.records import TracewakeError
+from tracewake.records._model import Limits
+
+_CONTROLLERS = ("memory", "pids")
+_EMPTYING_SECONDS = 30
+
+
+def find_parents(process: Path = Path("/proc/self")) -> tuple[Path, ...]:
+    """Where a run's cgroups go: one folder with version 2, and one for each controller with version 1."""
+    try:
+        own = _own_cgroups(process)
+        if all(name in own for name in _CONTROLLERS):
+            parents = tuple(dict.fromkeys(own[name] for name in _CONTROLLERS))
+        else:
+            parents = (_delegating(own.get("", Path("/sys/fs/cgroup"))),)
+        for parent in parents:
+            (probe := parent / f"tracewake-probe-{os.getpid()}").mkdir(exist_ok=True)
+            probe.rmdir()
+    except OSError as error:
+        raise TracewakeError(
+            f"cannot use cgroups to limit processes and memory ({error.filename}: {error.strerror}). "
+            "Under systemd, set Delegate=yes; to do without these two limits, add --without-cgroups"
+        ) from error
+    return parents
+
+
+def create(folders: Iterable[Path], limits: Limits) -> None:
+    for folder in folders:
+        folder.mkdir()
+    required = (
+        {"pids.max": limits.processes},
+        {"memory.max": limits.memory_bytes, "memory.limit_in_bytes": limits.memory_bytes},
+    )
+    for settings in required:
+        if not _set(folders, settings):
+            raise FileNotFoundError(errno.ENOENT, f"the run's cgroup has no {' or '.join(settings)}")
+    # These are there only where swap is accounted for.
+    _set(folders, {"memory.swap.max": 0, "memory.memsw.limit_in_bytes": limits.memory_bytes})
+
+
+def remove(folder: Path) -> None:
+    """Ends what is still in there, which can only be the run's own observer and candidate."""
+    deadline = time.monotonic() + _EMPTYING_SECONDS
+    while True:
+        try:
+            folder.rmdir()
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            if error.errno != errno.EBUSY or time.monotonic() > deadline:
+                raise
+            _kill_members(folder / "cgroup.procs")
+            time.sleep(0.02)
+
+
+def _kill_members(members: Path) -> None:
+    for pid in members.read_text().split():
+        with suppress(ProcessLookupError), open(os.pidfd_open(int(pid)), "rb", buffering=0) as handle:
+            if pid in members.read_text().split():  # Or the number may have gone to another process.
+                signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
+
+
+def _set(folders: Iterable[Path], settings: dict[str, int | None]) -> bool:
+    found = [
+        (path, value) for at in folders for name, value in settings.items() if (path := at / name).exists()
+    ]
+    for path, value in found:
+        path.write_text(str(value))
+    return bool(found)
+
+
+def _own_cgroups(process: Path) -> dict[str, Path]:
+    """By controller. That of version 2 has the empty name."""
+    paths: dict[str, Path] = {}
+    for line in (process / "cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        paths |= dict.fromkeys(controllers.split(","), Path(path))
+    own = {}
+    for line in (process / "mountinfo").read_text(errors="replace").splitlines():
+        mount, _, system = line.partition(" - ")
+        root, place = mount.split()[3:5]
+        kind, *_, options = system.split()
+        for name in {"cgroup2": [""], "cgroup": options.split(",")}.get(kind, []):
+            if name in paths and paths[name].is_relative_to(root):
+                own[name] = Path(place, paths[name].relative_to(root))
+    return own
+
+
+def _delegating(own: Path) -> Path:
+    """Version 2 gives controllers only to the children of a cgroup that holds no process itself."""
+    if (own / "cgroup.procs").read_text().split() == [str(os.getpid())] and not _delegates(own):
+        (own / "daemon").mkdir(exist_ok=True)
+        (own / "daemon/cgroup.procs").write_text(str(os.getpid()))
+        (own / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in _CONTROLLERS))
+        return own
+    # Started from a shell, it shares its cgroup. The nearest one above that can have children takes the runs.
+    for folder in (own, *own.parents):
+        if (folder / "cgroup.subtree_control").exists() and _delegates(folder):
+            return folder
+    raise OSError(errno.EOPNOTSUPP, "no cgroup hands out the memory and pids controllers", str(own))
+
+
+def _delegates(folder: Path) -> bool:
+    return set(_CONTROLLERS) <= set((folder / "cgroup.subtree_control").read_text().split())

@@ -1,0 +1,73 @@
+"""What the operator has chosen: who may do what, and within which limits."""
+
+import grp
+import pwd
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from msgspec import structs
+
+from tracewake.records import TracewakeError
+from tracewake.records._model import Limits
+from tracewake.tracer._recorder.peer import Peer
+
+DEFAULT_GROUP = "tracewake"
+
+
+@dataclass(frozen=True)
+class Access:
+    group: int = 0
+    reviewers: frozenset[int] = frozenset()
+    reviewer_groups: frozenset[int] = frozenset()
+
+    @classmethod
+    def named(cls, group: str | None, reviewers: Iterable[str]) -> Self:
+        """A reviewer is a user, or @ and a group. Numbers will do for names."""
+        if group is None and any(found.gr_name == DEFAULT_GROUP for found in grp.getgrall()):
+            group = DEFAULT_GROUP
+        names = list(reviewers)
+        return cls(
+            0 if group is None else _number(group, "group"),
+            frozenset(_number(name, "user") for name in names if not name.startswith("@")),
+            frozenset(_number(name[1:], "group") for name in names if name.startswith("@")),
+        )
+
+    def admits(self, peer: Peer) -> bool:
+        return peer.uid == 0 or self.group in peer.groups
+
+    def is_reviewer(self, peer: Peer) -> bool:
+        return peer.uid == 0 or peer.uid in self.reviewers or bool(self.reviewer_groups & peer.groups)
+
+    def may_see(self, peer: Peer, owner: int) -> bool:
+        return self.admits(peer) and (peer.uid == owner or self.is_reviewer(peer))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    socket: Path
+    state: Path
+    access: Access = field(default_factory=Access)
+    limits: Limits
+    """All six are set."""
+    max_runs: int = 8
+    max_queue: int = 64
+    base_images: tuple[str, ...] = ()
+    """The first is the default. A client cannot bring its own, which would be running as root."""
+    cgroups: bool = True
+
+    def granted(self, asked: Limits) -> Limits:
+        most = structs.asdict(self.limits)
+        return Limits(
+            **{name: min(value or most[name], most[name]) for name, value in structs.asdict(asked).items()}
+        )
+
+
+def _number(name: str, kind: str) -> int:
+    if name.isascii() and name.isdigit() and int(name) < 2**32 - 1:
+        return int(name)
+    try:
+        return grp.getgrnam(name).gr_gid if kind == "group" else pwd.getpwnam(name).pw_uid
+    except KeyError:
+        raise TracewakeError(f"there is no {kind} named {name}") from None

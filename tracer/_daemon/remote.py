@@ -1,0 +1,113 @@
+"""A run that a daemon makes, from the caller's side."""
+
+import queue
+import threading
+from contextlib import ExitStack, suppress
+
+from tracewake.records import TracewakeError, _home
+from tracewake.records._layout import StreamName
+from tracewake.records._model import Output
+from tracewake.records._store import Folder
+from tracewake.records._stream import Stream
+from tracewake.records._text import printable
+from tracewake.tracer import _protocol as protocol
+from tracewake.tracer._daemon import wire
+from tracewake.tracer._daemon.client import Connection, DaemonClient
+from tracewake.tracer._daemon.mirror import Mirror
+from tracewake.tracer._parcel import Piece
+from tracewake.tracer._recorder.errors import RunError
+from tracewake.tracer._recorder.link import Outbox
+from tracewake.tracer._recorder.options import PathLike
+from tracewake.tracer._recorder.plan import Plan
+from tracewake.tracer._recorder.session import Hooks
+
+
+class RemoteSession:
+    """A `Session`. Output is read back from the copy of the record, so a slow reader stalls nothing."""
+
+    def __init__(self, daemon: PathLike, plan: Plan, hooks: Hooks) -> None:
+        self._hooks = hooks
+        self._notices: queue.SimpleQueue[protocol.Notice | None] = queue.SimpleQueue()
+        """None says that there is more output."""
+        self._shown = 0
+        with ExitStack() as undo:
+            self._open = stack = undo.enter_context(ExitStack())
+            self._connection = Connection(daemon, wire.Open(plan.spec.isolation == "docker"))
+            stack.callback(self._connection.close)
+            run_id = self._wait_for_admission()
+            self.path = plan.out or _home.default_record_path(run_id)
+            self._mirror = Mirror(self.path)
+            undo.callback(self.discard)
+            self._output = Stream(Folder(self.path), StreamName.OUTPUT.value, Output)
+            self._outbox = Outbox(self._connection.channel)
+            receiver = threading.Thread(target=self._receive, name="tracewake-daemon", daemon=True)
+            receiver.start()
+            for callback in (self._outbox.close, receiver.join, self._connection.hang_up):
+                stack.callback(callback)
+            self._upload(plan)
+            DaemonClient(daemon).relay(run_id, stack)
+            undo.pop_all()
+
+    def send(self, order: protocol.Command) -> None:
+        self._outbox.put(order)
+
+    def abort(self, reason: str) -> None:
+        self.send(protocol.Abort(printable(reason)))
+
+    def next_notice(self) -> protocol.Notice:
+        while True:
+            notice = self._notices.get()
+            self._output.refresh()
+            for batch in self._output.batches(self._shown):
+                self._shown += len(batch)
+                for output in batch:
+                    self._hooks.output(output)
+            if notice is not None:
+                return notice
+
+    def close(self) -> None:
+        self._open.close()
+
+    def discard(self) -> None:
+        """Of the copy alone. No client can remove a daemon's record."""
+        self.close()
+        self._mirror.discard()
+
+    def _wait_for_admission(self) -> str:
+        while not isinstance(reply := self._connection.receive(), wire.Admitted):
+            if isinstance(reply, wire.Progress):
+                self._hooks.progress(reply.line)
+        return reply.run_id
+
+    def _upload(self, plan: Plan) -> None:
+        with suppress(OSError):  # A daemon that has hung up has said why.
+            self._connection.channel.send(plan.spec)
+            for piece in plan.parcels():
+                self._connection.channel.send(piece)
+        if isinstance(notice := self.next_notice(), protocol.Failed):
+            raise RunError(notice.message)
+
+    def _receive(self) -> None:
+        last: protocol.Done | protocol.Failed = protocol.Failed("the daemon's replies could not be taken in")
+        try:
+            while not isinstance(reply := self._connection.receive(), protocol.Done):
+                self._take(reply)
+            last = reply
+        except TracewakeError as error:
+            last = protocol.Failed(str(error))
+        finally:
+            self._connection.hang_up()
+            self._mirror.close()
+            self._notices.put(last)
+
+    def _take(self, reply: wire.Reply) -> None:
+        if isinstance(reply, wire.Growth):
+            self._mirror.take(reply)
+            if reply.name == StreamName.OUTPUT:
+                self._notices.put(None)
+        elif isinstance(reply, wire.Progress):
+            self._hooks.progress(reply.line)
+        elif isinstance(reply, Piece):
+            self._hooks.piece(reply)
+        elif isinstance(reply, protocol.Notice):
+            self._notices.put(reply)

@@ -1,0 +1,196 @@
+"""The recorder of one run, which takes its orders from a client that it does not trust."""
+
+import logging
+import math
+import queue
+import select
+import signal
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from tracewake.records._text import printable
+from tracewake.tracer import _protocol as protocol
+from tracewake.tracer._channel import Channel
+from tracewake.tracer._daemon import cgroups, wire
+from tracewake.tracer._daemon.config import Config
+from tracewake.tracer._daemon.mirror import Source
+from tracewake.tracer._daemon.state import State, Ticket
+from tracewake.tracer._parcel import Last, Piece
+from tracewake.tracer._recorder.errors import RunError
+from tracewake.tracer._recorder.recording import Recording, Venue
+from tracewake.tracer._recorder.session import Hooks
+from tracewake.tracer._recorder.spec import Spec
+
+log = logging.getLogger("tracewake")
+
+STOPPED = "the daemon was stopped"
+_TICK_SECONDS = 0.05
+_MAX_STEP = 2**31
+
+
+class Worker:
+    def __init__(self, config: Config, state: State, ticket: Ticket, client: socket.socket) -> None:
+        """`client` has a timeout, so nothing that it does or leaves undone can block this for long."""
+        self._config = config
+        self._state = state
+        self._ticket = ticket
+        self._socket = client
+        self._client: Channel[Spec | Piece | protocol.Command] = Channel(
+            client, Spec | Piece | protocol.Command, wire.MAX_MESSAGE_BYTES
+        )
+        self._news: queue.SimpleQueue[protocol.Notice | None] = queue.SimpleQueue()
+        """None says that there is more output."""
+        self._last_step = 0
+        self._in_step = False
+
+    def run(self) -> None:
+        """Raises TracewakeError if the run cannot begin."""
+        deadline = time.monotonic() + self._config.limits.seconds
+        signal.signal(signal.SIGTERM, _refuse)
+        self._tell(wire.Admitted(self._ticket.run_id))
+        recording = self._begin(self._spec())
+        signal.signal(signal.SIGTERM, lambda *_: _end(recording, STOPPED))
+        threading.Thread(target=self._take_orders, args=[recording], daemon=True).start()
+        threading.Thread(target=self._take_notices, args=[recording], daemon=True).start()
+        self._news.put(protocol.Ready())
+        self._report(recording, deadline)
+        recording.close()
+
+    def _spec(self) -> Spec:
+        spec = self._receive()
+        if not isinstance(spec, Spec) or (spec.checked().isolation == "docker") != self._ticket.docker:
+            raise RunError("the client did not say what to run")
+        limits, base = self._config.granted(spec.limits), None
+        if self._ticket.docker:
+            offered = self._config.base_images
+            if (base := spec.base_image or offered[0]) not in offered:
+                raise RunError(f"this daemon offers these base images only: {', '.join(offered)}")
+        elif not self._ticket.cgroups:
+            limits = structs.replace(limits, processes=None, memory_bytes=None)
+        return structs.replace(spec, limits=limits, base_image=base)
+
+    def _begin(self, spec: Spec) -> Recording:
+        ticket, config = self._ticket, self._config
+        folders = [Path(folder) for folder in ticket.cgroups]
+        sandbox = structs.replace(
+            spec.far_sandbox(),
+            hidden=(bytes(config.state), bytes(config.socket)),
+            cgroups=tuple(map(bytes, folders)),
+        )
+        if folders:
+            cgroups.create(folders, spec.limits)
+        venue = Venue(
+            ticket.run_id,
+            self._state.record(ticket.uid, ticket.run_id),
+            sandbox,
+            self._parcels(1 + len(sandbox.copies)),
+            client=ticket.uid,
+            admits=lambda peer: config.access.may_see(peer, ticket.uid),
+        )
+        hooks = Hooks(
+            lambda _: self._news.put(None), self._tell, lambda line: self._tell(wire.Progress(line))
+        )
+        return Recording(spec, venue, hooks)
+
+    def _parcels(self, count: int) -> Iterator[Piece]:
+        while count:
+            if not isinstance(piece := self._receive(), Piece):
+                raise RunError("the client gave an order before it had sent its workspace")
+            count -= isinstance(piece, Last)
+            yield piece
+
+    def _receive(self) -> Spec | Piece | protocol.Command:
+        try:
+            return self._client.receive()
+        except TimeoutError:
+            raise RunError("the client stalled in the middle of what it was sending") from None
+        except (EOFError, OSError):
+            raise RunError("the client went away before it had closed the run") from None
+        except ValueError as error:
+            raise RunError(f"the client broke the protocol: {error}") from error
+
+    def _take_orders(self, recording: Recording) -> None:
+        finish: protocol.Finish | None = None
+        try:
+            while True:
+                select.select(
+                    [self._socket], [], []
+                )  # Between steps, an agent may think for as long as it likes.
+                order = self._receive()
+                if isinstance(order, protocol.Abort):
+                    recording.abort(f"{order.reason:.200} (so its client says)")
+                    continue
+                self._check(order, finished=finish is not None)
+                finish = order if isinstance(order, protocol.Finish) else finish
+                # Not through the outbox: a client must not be able to fill this process's memory.
+                recording.link.channel.send(order)
+        except RunError as error:
+            if finish is None or finish.wait_all:
+                log.info("run %s: %s", self._ticket.run_id, printable(str(error)))
+                _end(recording, str(error))
+        except OSError:
+            pass  # The observer is gone, and the intake has noticed.
+
+    def _check(self, order: Struct, *, finished: bool) -> None:
+        if not isinstance(order, protocol.Command) or isinstance(order, protocol.Control):
+            raise RunError("the client broke the protocol: that is not an order")
+        if isinstance(order, protocol.Step):
+            if finished or self._in_step or not self._last_step < order.step < _MAX_STEP:
+                raise RunError("the client broke the protocol: its steps are out of order")
+            self._last_step, self._in_step = order.step, True
+        # Not a number, as the earliest timer, would keep every other from firing, the time limit's too.
+        if isinstance(order, protocol.Exec) and not (order.argv and math.isfinite(order.timeout or 0)):
+            raise RunError("the client broke the protocol: that is not a command")
+
+    def _take_notices(self, recording: Recording) -> None:
+        while True:
+            self._news.put(recording.next_notice())
+
+    def _report(self, recording: Recording, deadline: float) -> None:
+        source = Source(recording.path)
+        while True:
+            notice = None
+            with suppress(queue.Empty):
+                notice = self._news.get(timeout=_TICK_SECONDS)
+                while notice is None:
+                    notice = self._news.get_nowait()
+            # The observer's clock stands still in a pause, and this one does not.
+            if time.monotonic() > deadline + 1:
+                _end(
+                    recording, f"the run passed the daemon's time limit of {self._config.limits.seconds:g} s"
+                )
+                deadline = math.inf
+            last = isinstance(notice, protocol.Done | protocol.Failed)
+            for growth in source.growth(closed=last):
+                self._tell(growth)
+            if isinstance(notice, protocol.StepEnded):
+                self._in_step = False
+            elif isinstance(notice, protocol.Failed):
+                log.error("run %s: %s", self._ticket.run_id, printable(notice.message))
+            if notice is not None:
+                self._tell(notice)
+            if last:
+                return
+
+    def _tell(self, message: Struct) -> None:
+        try:
+            self._client.send(message)
+        except OSError:
+            with suppress(OSError):  # This wakes `_take_orders`, which ends the run.
+                self._socket.shutdown(socket.SHUT_RDWR)
+
+
+def _end(recording: Recording, reason: str) -> None:
+    recording.abort(reason)
+    recording.send(protocol.Finish(wait_all=False))
+
+
+def _refuse(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise RunError(STOPPED)
