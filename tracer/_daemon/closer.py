@@ -37,7 +37,8 @@ def close_run(state: State, ticket: Ticket, reason: str) -> None:
         summary = summarize(record, ticket.uid, _judge(record))
         state.keep_summary(path, summary)
         log.info("run %s: %s, with %d events", ticket.run_id, summary.state, len(record.events))
-    if cleared:
+    # With no record it is not worth a ticket: a container that never ran goes with the engine's next run.
+    if cleared or (ticket.docker and not path.exists()):
         state.retire(ticket)
 
 
