@@ -51,7 +51,8 @@ class TracewakeApp(App[None]):
     VERTICAL_BREAKPOINTS = [(0, "-short"), (32, "-tall")]  # noqa: RUF012
     HELP_TITLE = "Anywhere"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("question_mark", "help", "help", show=False),
+        Binding("question_mark", "help", "help", tooltip="This help"),
+        Binding("q", "quit", "quit", tooltip="Close this screen"),
         Binding("t", "toggle_theme", "theme", show=False, tooltip="Switch between light and dark"),
         Binding(
             "ctrl+p", "command_palette", "palette", show=False, tooltip="The command palette", priority=True

@@ -10,6 +10,8 @@ from tracewake.records._text import printable
 from tracewake.tui._app import require_terminal, show
 from tracewake.tui._model.shelf import is_record
 from tracewake.tui._screens.base import BaseScreen
+from tracewake.tui._model.session import Session
+from tracewake.tui._widgets.bars import halt
 from tracewake.tui._screens.compare import CompareScreen
 from tracewake.tui._screens.live import LiveScreen, screen_for
 
@@ -38,10 +40,9 @@ def watch(name: str | None) -> str | None:
     require_terminal(_INSTEAD)
     with suppress(OSError, AttributeError):
         os.nice(_NICENESS)  # On a busy machine the run comes first.
-    screen = LiveScreen(record)
-    show(screen)
-    if not open_record(record.path).growing:
+    show(LiveScreen(record))
+    left = Session(open_record(record.path))
+    if not left.record.growing:
         return None
-    return (
-        f"the run has not ended; to see it again: tracewake watch {printable(shlex.quote(str(record.path)))}"
-    )
+    state = "is still paused" if halt(left) else "goes on"
+    return f"the run {state}; to see it again: tracewake watch {printable(shlex.quote(str(record.path)))}"

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import re
 import time
 from contextlib import contextmanager
 
@@ -24,6 +25,19 @@ class Driver:
     @property
     def text(self):
         return "\n".join(self.lines)
+
+    @property
+    def seq(self):
+        return self.app.screen.playhead.seq
+
+    @property
+    def detail(self):
+        return self.region("Detail")
+
+    @property
+    def panes(self):
+        """What the five boxes say."""
+        return [part.strip() for part in re.split("[│┃]", self.lines[2]) if part.strip()]
 
     def region(self, selector):
         """The words inside one widget, on one line."""

@@ -1,15 +1,9 @@
-"""What every whole screen has: help, a way out, and a way to say something."""
+"""What every whole screen has: a way out, and a way to say something."""
 
 from textual.binding import Binding
 from textual.screen import Screen
 
 from tracewake.records._text import printable
-
-HELP_AND_QUIT = (
-    Binding("question_mark", "app.help", "help", tooltip="This help"),
-    Binding("q", "close", "quit", tooltip="Close this screen"),
-)
-"""A screen lists them last, which is where the footer shows them."""
 
 
 def hidden(keys: str, action: str, meaning: str, *, priority: bool = False) -> Binding:

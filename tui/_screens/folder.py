@@ -15,7 +15,7 @@ from tracewake.policy._words import label
 from tracewake.records import TracewakeError, open_record
 from tracewake.records._text import plural, printable
 from tracewake.tui._model.shelf import Shelf, Summary
-from tracewake.tui._screens.base import HELP_AND_QUIT, BaseScreen, hidden
+from tracewake.tui._screens.base import BaseScreen, hidden
 from tracewake.tui._screens.compare import CompareScreen
 from tracewake.tui._screens.live import screen_for
 from tracewake.tui._widgets import look
@@ -46,7 +46,6 @@ class FolderScreen(BaseScreen):
         Binding("s", "next_sort", "sort", tooltip="Sort by the next column"),
         Binding("r", "reverse", "reverse", tooltip="Reverse the order"),
         *(hidden(str(number), f"sort({number})", f"Sort by {name}") for number, name in enumerate(_COLUMNS)),
-        *HELP_AND_QUIT,
     ]
 
     def __init__(self, folder: Path) -> None:

@@ -66,14 +66,14 @@ class LiveScreen(ReplayScreen):
 
     def action_close(self) -> None:
         close = super().action_close
-        requests = {"c": Request.CONTINUE, "k": Request.KILL}
+        requests = {"c": Request.CONTINUE, "X": Request.KILL}
 
         async def answered(key: str | None) -> None:
             if key and (key not in requests or await self._send(requests[key])):
                 self.app.call_later(close)
 
         if halt(self.playhead.session):
-            answers = {"c": "continue it", "k": "kill it", "l": "leave it paused, to watch again later"}
+            answers = {"c": "continue it", "X": "kill it", "l": "leave it paused, to watch again later"}
             self.app.push_screen(Choice("The run is paused. Before you go:", answers), answered)
         else:
             close()

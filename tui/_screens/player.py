@@ -10,7 +10,7 @@ from tracewake.policy._verdict import Layer
 from tracewake.records import TracewakeError
 from tracewake.tui._model.playhead import SPEEDS, Playhead, next_of
 from tracewake.tui._model.selection import nearest
-from tracewake.tui._screens.base import HELP_AND_QUIT, BaseScreen, hidden
+from tracewake.tui._screens.base import BaseScreen, hidden
 from tracewake.tui._screens.dialogs import Prompt
 from tracewake.tui._widgets.panes import Panes
 from tracewake.tui._widgets.reasons import evidence
@@ -43,7 +43,6 @@ class PlayerScreen(BaseScreen):
             for number, layer in enumerate(Layer, 1)
         ),
         hidden("escape", "back", "Cancel or clear the search, then the filter"),
-        *HELP_AND_QUIT,
     ]
 
     def __init__(self, *playheads: Playhead) -> None:

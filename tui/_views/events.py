@@ -109,7 +109,8 @@ class EventsView(Rows[int]):
         if width < _NARROW and len(text) + right.cell_length >= room:
             # A size can go, to make room for the name. An error or a remark cannot.
             right = right if event.errno else look.line(self.remark(event), look.WARNING)
-        text = look.tail(text, room - right.cell_length - bool(right))
+        if event.path is not None:
+            text = look.tail(text, room - right.cell_length - bool(right))
         return look.spread(left + look.line(text, style), right, width)
 
 

@@ -1,0 +1,119 @@
+"""The viewer on real runs."""
+
+import json
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from support import FILES, POLICY, TRACEWAKE, shell, tracewake, wait_until, write_files
+from support.screen import drive
+from support.story import Story
+from support.terminal import Terminal
+from tracewake.records import open_record
+from tracewake.records._model import MarkKind
+from tracewake.tui._screens.live import LiveScreen
+
+FOREVER = shell("while :; do echo >> work/log; sleep 0.1; done")
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    return write_files(tmp_path / "workspace", FILES | {"policy.json": json.dumps(POLICY)})
+
+
+@contextmanager
+def running(workspace, command):
+    out = workspace.with_name("record")
+    arguments = ["run", "--workspace", workspace, "--out", out, "--", *command]
+    with subprocess.Popen([*TRACEWAKE, *arguments], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as run:
+        try:
+            wait_until(lambda: (out / "events.tws").exists() and (out / "events.tws").stat().st_size)
+            yield open_record(out)
+        finally:
+            run.terminate()
+
+
+def reviewer_marks(path):
+    routine = (MarkKind.STEP_STARTED, MarkKind.STEP_ENDED, MarkKind.FINISHED, MarkKind.LEFTOVERS_KILLED)
+    return [mark.kind for mark in open_record(path).marks if mark.kind not in routine]
+
+
+def test_it_follows_the_tail_until_you_scroll_and_counts_what_is_new(tmp_path, snapshot):
+    story = Story(tmp_path / "growing", {b"notes.txt": b""})
+    story.start(b"python3")
+    story.write(b"notes.txt", b"a", b"b")
+    story.flush()
+    with drive(LiveScreen(open_record(story.writer.path))) as ui:
+        ui.wait("event 4/4")
+        ui.press("k")
+        story.write(b"stray.txt", b"c")
+        story.flush()
+        ui.wait(lambda: "3 new" in ui.text and "✗" in ui.lines[4] and ui.app.screen.playhead.session.files.fed == 7)
+        ui.settle()
+        assert ui.seq == 3 and ui.text == snapshot
+        ui.press("F")
+        assert ui.seq == 7 and ui.panes[3] == "✗ rejected" and "new" not in ui.text
+        story.writer.abandon()
+        ui.wait("The run was interrupted. It ends after event 7.")
+        assert ui.panes[4] == "! invalid"
+
+
+def test_the_real_processes_are_paused_advanced_continued_and_killed(workspace):
+    with running(workspace, FOREVER) as record, drive(LiveScreen(record)) as ui:
+        ui.press("p")
+        ui.wait("PAUSED")
+        before = len(open_record(record.path).events)
+        ui.press("a")
+        ui.wait(lambda: len(reviewer_marks(record.path)) == 3 and ui.seq > before)
+        ui.press("c")
+        ui.wait(lambda: "LIVE" in ui.text and ui.seq > before + 20)
+        ui.press("X", "escape")
+        assert record.growing
+        ui.press("X", "y")
+        ui.wait("! invalid")
+        ui.wait(lambda: "the run has ended" in ui.text and "kill" not in ui.lines[-1])
+    assert reviewer_marks(record.path) == ["paused", "advanced", "paused", "continued", "killed"]
+
+
+def test_leaving_a_paused_run_asks_first_in_a_real_terminal(workspace):
+    with running(workspace, FOREVER) as record:
+        with Terminal("watch", record.path) as terminal:
+            terminal.wait("LIVE")
+            terminal.press("p")
+            terminal.wait("PAUSED")
+            terminal.press("C-c")
+            terminal.wait("The run is paused. Before you go:")
+            terminal.press("l")
+            assert "the run is still paused; to see it again: tracewake watch" in terminal.wait("[exit 0]")
+        assert reviewer_marks(record.path) == ["paused"]
+        with drive(LiveScreen(record)) as ui:
+            ui.press("q", "c", settle=False)
+        wait_until(lambda: reviewer_marks(record.path) == ["paused", "continued"])
+
+
+def test_a_watched_run_is_held_at_its_first_violation_in_a_real_terminal(workspace):
+    command = shell("cat private/secret.txt > /dev/null; echo > work/after")
+    with Terminal("run", "--workspace", workspace, "--watch", "--hold-on-violation", "--", *command) as terminal:
+        terminal.wait("HELD at a violation")
+        assert "work/after" not in terminal.wait("✗ cat").partition("\n")[2]
+        terminal.press("c")
+        assert "work/after" in terminal.wait("✓ valid").partition("\n")[2]
+        terminal.press("q")
+        assert "cat read private/secret.txt" in terminal.wait("[exit 0]")
+
+
+def test_replay_in_a_real_terminal_takes_keys_typed_in_one_burst(record):
+    with Terminal("replay", record.path) as terminal:
+        terminal.wait("sealed")
+        terminal.press(":", "1", "1", "Enter")
+        terminal.wait('{"unrequested": true}')
+        terminal.press("q")
+        terminal.wait("[exit 0]")
+
+
+@pytest.mark.parametrize("command", ["replay", "watch"])
+def test_without_a_terminal_it_says_what_to_use(record, command):
+    result = tracewake(command, record.path)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert result.stderr.startswith("tracewake: this needs a terminal; without one, use: tracewake review")
