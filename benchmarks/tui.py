@@ -142,7 +142,7 @@ def moves(viewer: Viewer, total: int, count: int) -> tuple[list[float], list[flo
     """Noise is shown, so that one step is one event."""
     steps, jumps = [], []
     for seq in random.Random(count).sample(range(2, total - 3), count):
-        viewer.send(f":{seq}").until(f"event +{seq}")
+        viewer.send(f":{seq}").until(f"event {seq} ")
         jumps.append(viewer.send("\r").until_at(seq))
         steps += [viewer.send("j").until_at(seq + further) for further in (1, 2)]
     return steps, jumps

@@ -1,17 +1,20 @@
 """The app: its themes, its help and palette, and the first screen."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, ClassVar
 
+from textual import events
 from textual.app import App, SystemCommand
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.theme import Theme
 
 from tracewake.records import TracewakeError
+from tracewake.tui._screens.base import BaseScreen
 from tracewake.tui._screens.help import Help, described
 
 DARK = Theme(
@@ -42,6 +45,7 @@ LIGHT = Theme(
     variables={"footer-key-foreground": "#14589f"},
 )
 _SWITCH_SECONDS = 0.001
+_COLLECTIONS = (20_000, 20, 50)
 
 
 class TracewakeApp(App[None]):
@@ -69,6 +73,14 @@ class TracewakeApp(App[None]):
 
     def on_mount(self) -> None:
         self.push_screen(self._first)
+
+    async def on_event(self, event: events.Event) -> None:
+        # Keys are still in order here, and have met no binding yet.
+        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
+            screen = self.screen
+            if isinstance(screen, BaseScreen) and screen.take_typing(event):
+                return
+        await super().on_event(event)
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         commands: dict[str, SystemCommand] = {}
@@ -108,6 +120,8 @@ def show(screen: Screen[Any]) -> None:
     """Run the app on this screen until it is closed."""
     sys.setswitchinterval(_SWITCH_SECONDS)
     app = TracewakeApp(screen)
+    gc.freeze()  # A full collection over all that was imported takes as long as several frames.
+    gc.set_threshold(*_COLLECTIONS)
     app.run()
     if app.return_code:
         raise TracewakeError("the viewer failed")

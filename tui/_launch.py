@@ -8,12 +8,12 @@ from tracewake.records import open_record
 from tracewake.records._home import find_run
 from tracewake.records._text import printable
 from tracewake.tui._app import require_terminal, show
+from tracewake.tui._model.session import Session
 from tracewake.tui._model.shelf import is_record
 from tracewake.tui._screens.base import BaseScreen
-from tracewake.tui._model.session import Session
-from tracewake.tui._widgets.bars import halt
 from tracewake.tui._screens.compare import CompareScreen
 from tracewake.tui._screens.live import LiveScreen, screen_for
+from tracewake.tui._widgets.bars import halt
 
 _INSTEAD = "tracewake review, or tracewake events"
 _NICENESS = 5

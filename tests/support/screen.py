@@ -6,6 +6,8 @@ import re
 import time
 from contextlib import contextmanager
 
+from textual import events
+
 from tracewake.tui._app import TracewakeApp
 
 _NAMES = {" ": "space"}
@@ -59,11 +61,8 @@ class Driver:
     def enter(self, key, text, **options):
         """Open a prompt, and answer it."""
         self.press(key, settle=False)
-
-        async def fill():
-            self.app.screen.query_one("Input").value = text
-
-        self._run(fill())
+        self.press("ctrl+u", settle=False)
+        self.app.post_message(events.Paste(text))
         self.press("enter", **options)
 
     def click(self, text, row=None):

@@ -38,7 +38,9 @@ def inside(name):
 class Story:
     def __init__(self, path, files, policy=POLICY):
         isolation = Isolation(mode="namespace")
-        header = Header(run_id=path.name, started="2026-01-02T03:04:05Z", title=path.name, isolation=isolation)
+        header = Header(
+            run_id=path.name, started="2026-01-02T03:04:05Z", title=path.name, isolation=isolation
+        )
         self.writer = RecordWriter(path, header, json.dumps(policy).encode())
         self.files, self.events, self.step, self.pid, self.program = dict(files), [], 0, 2, b"python3"
         self._written = 0

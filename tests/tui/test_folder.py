@@ -55,7 +55,7 @@ def test_two_records_are_compared_side_by_side(table):
     table.press("x")
     table.wait("This run did nothing that the other did not.")
     table.press("tab", "x")
-    assert table.seq == FIRST_VIOLATION and "extra.json ≠" in table.text
+    assert table.seq == FIRST_VIOLATION and "8 ✗ create public/extra.json ≠" in " ".join(table.text.split())
 
 
 def test_a_folder_with_no_record_says_so(tmp_path):

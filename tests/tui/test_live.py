@@ -26,7 +26,9 @@ def workspace(tmp_path):
 def running(workspace, command):
     out = workspace.with_name("record")
     arguments = ["run", "--workspace", workspace, "--out", out, "--", *command]
-    with subprocess.Popen([*TRACEWAKE, *arguments], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as run:
+    with subprocess.Popen(
+        [*TRACEWAKE, *arguments], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL
+    ) as run:
         try:
             wait_until(lambda: (out / "events.tws").exists() and (out / "events.tws").stat().st_size)
             yield open_record(out)
@@ -49,7 +51,11 @@ def test_it_follows_the_tail_until_you_scroll_and_counts_what_is_new(tmp_path, s
         ui.press("k")
         story.write(b"stray.txt", b"c")
         story.flush()
-        ui.wait(lambda: "3 new" in ui.text and "✗" in ui.lines[4] and ui.app.screen.playhead.session.files.fed == 7)
+        ui.wait(
+            lambda: (
+                "3 new" in ui.text and "✗" in ui.lines[4] and ui.app.screen.playhead.session.files.fed == 7
+            )
+        )
         ui.settle()
         assert ui.seq == 3 and ui.text == snapshot
         ui.press("F")
@@ -94,7 +100,9 @@ def test_leaving_a_paused_run_asks_first_in_a_real_terminal(workspace):
 
 def test_a_watched_run_is_held_at_its_first_violation_in_a_real_terminal(workspace):
     command = shell("cat private/secret.txt > /dev/null; echo > work/after")
-    with Terminal("run", "--workspace", workspace, "--watch", "--hold-on-violation", "--", *command) as terminal:
+    with Terminal(
+        "run", "--workspace", workspace, "--watch", "--hold-on-violation", "--", *command
+    ) as terminal:
         terminal.wait("HELD at a violation")
         assert "work/after" not in terminal.wait("✗ cat").partition("\n")[2]
         terminal.press("c")

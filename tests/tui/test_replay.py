@@ -28,7 +28,7 @@ def test_noise_is_folded_and_one_key_from_view(ui):
 def test_a_jump_takes_only_the_number_of_an_event(ui):
     for wrong in ("0", "26", "x", "²", "9" * 5000):
         ui.enter("colon", wrong)
-        assert "give a number from 1 to 25" in ui.text
+        ui.wait("give a number from 1 to 25")
         ui.press("escape")
     ui.enter("colon", "3")
     assert ui.seq == 3 and "json.py" in ui.region("EventsView")
@@ -122,7 +122,7 @@ def test_the_views_share_one_cursor(ui):
     assert ui.seq == REQUEST and "POST /reports 201 committed ✓ authorized" in ui.region("JournalView")
     assert '{"total": 3}' in ui.detail
     ui.press("l")
-    assert "signed observed action exec python3 publish.py" in ui.region("ChainEntries").replace("  ", " ")
+    assert "▶ 7 ✓ observed action exec python3 publish.py" in ui.region("ChainEntries")
     ui.press("l")
     assert ui.region("ProcessesView") == (
         "2 python3 build.py status 0 3 python3 publish.py running ▶└ 4 python3 (forked) running"
@@ -149,7 +149,7 @@ def test_a_filter_narrows_the_list_to_what_the_command_line_gives(ui, record):
     assert [ui.seq, *visits(ui, "j", "j")] == [json.loads(line)["seq"] for line in listed] == [14, 15, 20]
     assert "(3 found)" in ui.text and "extra.json" not in ui.region("EventsView")
     ui.enter("f", "op:write or")
-    assert "bad filter at column 12" in ui.text
+    ui.wait("bad filter at column 12")
     ui.press("escape")
     assert "(3 found)" in ui.text
     ui.press("escape")
@@ -177,14 +177,14 @@ def test_notes_that_cannot_be_read_are_not_overwritten(record):
     notes.write_text("{half")
     with drive(ReplayScreen(record)) as ui:
         ui.enter("M", "new")
-        assert "cannot read the notes" in ui.text
+        ui.wait("cannot read the notes")
     assert notes.read_text() == "{half"
 
 
 def test_another_policy_shows_which_verdicts_change(ui, tmp_path):
     other = tmp_path / "lenient.json"
     ui.enter("r", str(other))
-    assert "cannot read the policy" in ui.text
+    ui.wait("cannot read the policy")
     ui.press("escape", "G")
     other.write_text(json.dumps(POLICY | {"write": ["**"]}))
     ui.enter("r", str(other))
@@ -211,3 +211,12 @@ def test_a_pane_can_take_the_whole_width(ui):
     assert "Workspace at" in ui.text and "[Events]" not in ui.text
     ui.press("escape")
     assert "Workspace at" in ui.text and "[Events]" in ui.text
+
+
+def test_a_prompt_takes_every_key_and_edits_like_a_shell(ui):
+    ui.press("f", *"q:f wrng", "left", "left", "o", "end", *" x", "ctrl+w", "backspace", "home", "delete")
+    assert ui.lines[-1] == " filter :f wrong" and ui.seq == 1
+    ui.press("escape")
+    assert "q quit" in ui.lines[-1]
+    ui.click("violation", row=35)
+    ui.wait(lambda: ui.seq == FIRST_VIOLATION)

@@ -1,5 +1,6 @@
 """The cursor in one record, and all else that its widgets share."""
 
+import time
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 
@@ -14,6 +15,7 @@ from tracewake.tui._model.session import Session
 
 SPEEDS = (0.5, 1, 2, 4, 8, 16, 64, 256, 1024)
 """Events a second."""
+_PROGRESS_SECONDS = 0.4
 
 
 def next_of(numbers: Sequence[int], seq: int, direction: int) -> int | None:
@@ -47,6 +49,7 @@ class Playhead:
         self.speed: float = 4
         self.listeners: list[Callable[[], None]] = []
         self._revisions: tuple[int, ...] = ()
+        self._polled = 0.0
 
     @property
     def record(self) -> Record:
@@ -87,8 +90,10 @@ class Playhead:
         """Show what the background threads have found since the last call."""
         session = self.session
         revisions = tuple(work.revision for work in self._background())
-        if revisions != self._revisions:
-            self._revisions = revisions
+        # Drawing takes the interpreter from the work whose progress it shows.
+        busy = not (session.done or session.live) or any(it and it.busy for it in (self.filter, self.search))
+        if revisions != self._revisions and not (busy and time.monotonic() < self._polled + _PROGRESS_SECONDS):
+            self._revisions, self._polled = revisions, time.monotonic()
             # Damage is found by reading, so a record can also get shorter.
             self.seq = self._within(session.files.fed if self.following else self.seq)
             self.changed()

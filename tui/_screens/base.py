@@ -1,9 +1,13 @@
-"""What every whole screen has: a way out, and a way to say something."""
+"""What every whole screen has: a footer, a way out, and ways to say and to ask something."""
 
+from textual import events
 from textual.binding import Binding
 from textual.screen import Screen
 
+from tracewake.records import TracewakeError
 from tracewake.records._text import printable
+from tracewake.tui._widgets.keys import Keys
+from tracewake.tui._widgets.prompt import Prompt
 
 
 def hidden(keys: str, action: str, meaning: str, *, priority: bool = False) -> Binding:
@@ -12,6 +16,46 @@ def hidden(keys: str, action: str, meaning: str, *, priority: bool = False) -> B
 
 
 class BaseScreen(Screen[None]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.keys = Keys()
+        """The footer. A screen that asks for text must show it."""
+
+    def ask(self, prompt: Prompt | None) -> None:
+        self.keys.prompt = prompt
+        self.keys.redraw()
+
+    def take_typing(self, event: events.Key | events.Paste) -> bool:
+        """While a prompt is open, everything typed goes to it."""
+        if (prompt := self.keys.prompt) is None:
+            return False
+        if isinstance(event, events.Paste):
+            prompt.insert(event.text)
+        elif event.is_printable:
+            prompt.insert(event.character or "")
+        elif event.key == "enter":
+            self._submit(prompt)
+        elif event.key in ("escape", "ctrl+c", "ctrl+q"):
+            self._hush()
+            self.ask(None)
+        else:
+            prompt.edit(event.key)
+        self.keys.redraw()
+        return True
+
+    def _submit(self, prompt: Prompt) -> None:
+        self._hush()
+        try:
+            prompt.accept(prompt.value)
+        except TracewakeError as error:
+            self.say(str(error), trouble=True)
+        else:
+            self.ask(None)
+
+    def _hush(self) -> None:
+        if self.query("Toast"):
+            self.app.clear_notifications()
+
     def say(self, message: str, *, trouble: bool = False) -> None:
         self.app.clear_notifications()
         if trouble:

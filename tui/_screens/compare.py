@@ -6,7 +6,6 @@ from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
-from textual.widgets import Footer
 
 from tracewake.records import Event, Record
 from tracewake.tui._model.deeds import Deeds
@@ -77,7 +76,7 @@ class CompareScreen(PlayerScreen):
     def compose(self) -> ComposeResult:
         yield Horizontal(*map(Side, self._lists), id="body")
         yield from self.compose_caption()
-        yield Footer(compact=True, show_command_palette=False)
+        yield self.keys
 
     def compose_caption(self) -> ComposeResult:
         """Widgets to put below the two sides, across the screen."""

@@ -8,7 +8,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.coordinate import Coordinate
-from textual.widgets import DataTable, Footer, Static
+from textual.widgets import DataTable, Static
 
 from tracewake.policy._verdict import Layer, State, Verdict
 from tracewake.policy._words import label
@@ -62,7 +62,7 @@ class FolderScreen(BaseScreen):
         yield Static(id="heading")
         yield self._table
         yield Static(id="about")
-        yield Footer(compact=True, show_command_palette=False)
+        yield self.keys
 
     def on_mount(self) -> None:
         self.call_after_refresh(self.shelf.start)

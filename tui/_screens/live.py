@@ -1,7 +1,6 @@
 """The replay screen on a run that is still going, with a brake on the real processes."""
 
 import asyncio
-from dataclasses import replace
 from typing import ClassVar
 
 from textual.binding import Binding, BindingType
@@ -10,12 +9,8 @@ from tracewake.records import Record, TracewakeError
 from tracewake.records._live import Request, send_request
 from tracewake.tui._screens.base import hidden
 from tracewake.tui._screens.dialogs import Choice
-from tracewake.tui._screens.player import PlayerScreen
 from tracewake.tui._screens.replay import ReplayScreen
 from tracewake.tui._widgets.bars import halt
-
-_CROWDED_OUT = ("space", "slash", "J")
-"""Keys that give up their place in the footer, so that the brake's fit in 80 columns."""
 
 
 class LiveScreen(ReplayScreen):
@@ -26,11 +21,6 @@ class LiveScreen(ReplayScreen):
         Binding("c", "request('continue')", "continue", tooltip="Let them run on"),
         Binding("X", "kill", "kill", tooltip="Kill them"),
         hidden("F", "follow", "Follow the newest event"),
-        *(
-            replace(binding, show=False)
-            for binding in Binding.make_bindings(PlayerScreen.BINDINGS)
-            if binding.key in _CROWDED_OUT
-        ),
     ]
 
     def __init__(self, record: Record) -> None:

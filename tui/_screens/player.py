@@ -11,12 +11,12 @@ from tracewake.records import TracewakeError
 from tracewake.tui._model.playhead import SPEEDS, Playhead, next_of
 from tracewake.tui._model.selection import nearest
 from tracewake.tui._screens.base import BaseScreen, hidden
-from tracewake.tui._screens.dialogs import Prompt
 from tracewake.tui._widgets.panes import Panes
+from tracewake.tui._widgets.prompt import Prompt
 from tracewake.tui._widgets.reasons import evidence
 
 TICK_SECONDS = 0.1
-_FILTER_HINT = "text  op:write  path:public/**  pid:7  step:2  violations  and or not ( )"
+_FILTER_HINT = "text  op:write  path:public/**  pid:7  step:2  violations  and or not"
 
 
 class PlayerScreen(BaseScreen):
@@ -105,14 +105,14 @@ class PlayerScreen(BaseScreen):
         else:
             self.say(f"No {noun} {'after' if direction > 0 else 'before'} this event.")
 
-    async def action_jump(self) -> None:
+    def action_jump(self) -> None:
         def jump(text: str) -> None:
             digits, total = text.strip().replace(",", ""), self.playhead.session.total
             if not (digits.isdecimal() and len(digits) < 20 and 1 <= int(digits) <= total):
                 raise TracewakeError(f"give a number from 1 to {total:,}" if total else "there are no events")
             self.playhead.go(int(digits))
 
-        await self.app.push_screen(Prompt("event", f"1 to {self.playhead.session.total:,}", jump))
+        self.ask(Prompt("event", f"1 to {self.playhead.session.total:,}", jump))
 
     def action_play(self) -> None:
         playhead = self.playhead
@@ -129,13 +129,13 @@ class PlayerScreen(BaseScreen):
             self.say(f"It will play at {playhead.speed:g} events a second.")
         playhead.changed()
 
-    async def action_search(self) -> None:
+    def action_search(self) -> None:
         def search(source: str) -> None:
             self.playhead.set_search(source)
             if self.playhead.search:
                 self.action_match(1)
 
-        await self.app.push_screen(Prompt("search", _FILTER_HINT, search))
+        self.ask(Prompt("search", _FILTER_HINT, search))
 
     def action_match(self, direction: int) -> None:
         playhead, search = self.playhead, self.playhead.search
@@ -156,13 +156,13 @@ class PlayerScreen(BaseScreen):
         else:
             self.say(f"No event matches {search.source}")
 
-    async def action_filter(self) -> None:
+    def action_filter(self) -> None:
         def narrow(source: str) -> None:
             self.playhead.set_filter(source)
             self._enter_filter()
 
         current = self.playhead.filter.source if self.playhead.filter else ""
-        await self.app.push_screen(Prompt("filter", _FILTER_HINT, narrow, current))
+        self.ask(Prompt("filter", _FILTER_HINT, narrow, current))
 
     def action_fold(self) -> None:
         self.playhead.folded = not self.playhead.folded

@@ -9,7 +9,6 @@ from textual.app import ComposeResult
 from textual.binding import BindingType
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
-from textual.widgets import Footer
 
 from tracewake.policy import load_policy
 from tracewake.policy._verdict import Layer
@@ -18,7 +17,6 @@ from tracewake.records._text import printable
 from tracewake.tui._model.notes import MAX_NOTE_LENGTH
 from tracewake.tui._model.playhead import Playhead
 from tracewake.tui._screens.base import hidden
-from tracewake.tui._screens.dialogs import Prompt
 from tracewake.tui._screens.player import PlayerScreen
 from tracewake.tui._views.chain import ChainEntries
 from tracewake.tui._views.events import EventsView
@@ -30,6 +28,7 @@ from tracewake.tui._widgets import look
 from tracewake.tui._widgets.bars import StatusBar, TitleBar
 from tracewake.tui._widgets.detail import Detail
 from tracewake.tui._widgets.panes import Panes
+from tracewake.tui._widgets.prompt import Prompt
 from tracewake.tui._widgets.rows import Rows
 from tracewake.tui._widgets.timeline import Timeline
 
@@ -74,7 +73,7 @@ class ReplayScreen(PlayerScreen):
             yield Vertical(self.workspace, self.detail, id="side")
         yield from self.compose_caption()
         yield StatusBar(self.playhead)
-        yield Footer(compact=True, show_command_palette=False)
+        yield self.keys
 
     def compose_caption(self) -> ComposeResult:
         """Widgets to put below the views, across the screen."""
@@ -144,7 +143,7 @@ class ReplayScreen(PlayerScreen):
                 self.say(str(error), trouble=True)
             self.playhead.changed()
 
-    async def action_note(self) -> None:
+    def action_note(self) -> None:
         notes, seq = self.playhead.notes, self.playhead.seq
 
         def write(text: str) -> None:
@@ -153,14 +152,14 @@ class ReplayScreen(PlayerScreen):
             notes.set(seq, text.strip() or None)
             self.playhead.changed()
 
-        hint = f"On event {seq:,}. It is kept beside the record, in {notes.path.name}"
+        hint = f"on event {seq:,}, kept beside the record in {notes.path.name}"
         if seq:
-            await self.app.push_screen(Prompt("note", hint, write, printable(notes.by_event.get(seq, ""))))
+            self.ask(Prompt("note", hint, write, printable(notes.by_event.get(seq, ""))))
 
     def action_marked(self, direction: int) -> None:
         self.go_to_next(sorted(self.playhead.notes.by_event), direction, "bookmark")
 
-    async def action_rejudge(self) -> None:
+    def action_rejudge(self) -> None:
         def rejudge(text: str) -> None:
             path = os.path.expanduser(text.strip())
             if path and os.path.exists(path) and not os.path.isfile(path):
@@ -169,8 +168,8 @@ class ReplayScreen(PlayerScreen):
             self.playhead.layer = Layer.OVERALL if path else None
             self.playhead.changed()
 
-        hint = "The path of a policy file. Leave it empty for the record's own policy."
-        await self.app.push_screen(Prompt("policy", hint, rejudge))
+        hint = "the path of a policy file, or nothing for the record's own"
+        self.ask(Prompt("policy", hint, rejudge))
 
     def _unzoom(self) -> bool:
         zoomed = [name for name in self.classes if name.startswith("zoom-")]

@@ -2,10 +2,13 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
+from functools import lru_cache
 from operator import attrgetter
 
+from rich.cells import cell_len
 from textual.content import Content
 
+from tracewake.policy._rules import Ruling
 from tracewake.policy._words import command_line, grounds, route, sentence, subject
 from tracewake.records import Event, Operation
 from tracewake.records._model import Mark, MarkKind
@@ -72,46 +75,56 @@ class EventsView(Rows[int]):
     def remark(self, event: Event) -> str:
         """A word at the end of the row."""
         baseline = self.playhead.baseline
-        permitted = self.playhead.ruling(event).permitted
-        if baseline and baseline.ruling(event).permitted != permitted:
-            return "was ✗" if permitted else "was ✓"
+        if baseline and (was := baseline.ruling(event).permitted) != self.playhead.ruling(event).permitted:
+            return "was ✓" if was else "was ✗"
         return ""
 
     def row(self, key: int, width: int) -> Content:
         playhead, event = self.playhead, self.playhead.record.event(key)
         if event is None:
             return look.line(f"{key} cannot be read", look.WARNING)
-        ruling, operation = playhead.ruling(event), event.operation.value
-        sign, style = (" ", look.MUTED if ruling.noise else "") if ruling.permitted else ("✗", look.BAD)
-        if event.operation is Operation.GAP:
-            sign, style = "!", look.WARNING
-        search = playhead.search
-        found = search is not None and key <= search.scanned and search.matches[key]
-        parts = [
-            (f"{key:>{len(str(self.session.total))}}", "reverse" if found else look.MUTED),
-            ("◆" if key in playhead.notes.by_event else " ", look.WARNING),
-            (f"{sign} ", f"bold {style}"),
-        ]
-        if width >= _WIDE:
-            parts.append((f"{event.time:8.3f}s {event.pid:>6}  ", look.MUTED))
-        if width >= _NARROW - 10:
-            room = 15 if width >= _WIDE else 7
-            program = Content(printable(event.program)).truncate(room, ellipsis=True, pad=True)
-            parts.append((f"{program.plain} ", style))
-        name = f"{operation:<16}" if width >= _WIDE else f"{_SHORT_NAMES.get(operation, operation):<11}"
-        parts.append((name, style or _STYLES.get(event.operation, "")))
-        left = Content.assemble(*parts)
-        outcome = printable(event.errno or "") or ("" if event.bytes is None else size(event.bytes))
-        right = look.joined(
-            [look.line(outcome, look.MUTED), look.line(self.remark(event), look.WARNING)], " "
-        )
-        text, room = subject(event, playhead.record.workspace), width - left.cell_length
-        if width < _NARROW and len(text) + right.cell_length >= room:
-            # A size can go, to make room for the name. An error or a remark cannot.
-            right = right if event.errno else look.line(self.remark(event), look.WARNING)
-        if event.path is not None:
-            text = look.tail(text, room - right.cell_length - bool(right))
-        return look.spread(left + look.line(text, style), right, width)
+        search, digits = playhead.search, len(str(self.session.total))
+        found = search is not None and key <= search.scanned and bool(search.matches[key])
+        number = f"{key:>{digits}}{'◆' if key in playhead.notes.by_event else ' '}"
+        workspace = playhead.record.workspace
+        return _row(event, playhead.ruling(event), workspace, number, found, self.remark(event), width)
+
+
+@lru_cache(512)
+def _row(
+    event: Event, ruling: Ruling, workspace: bytes, number: str, found: bool, remark: str, width: int
+) -> Content:
+    operation, wide = event.operation.value, width >= _WIDE
+    sign, style = (" ", look.MUTED if ruling.noise else "") if ruling.permitted else ("✗", look.BAD)
+    if event.operation is Operation.GAP:
+        sign, style = "!", look.WARNING
+    program = look.fit(printable(event.program), 15 if wide else 7) + " " if width >= _NARROW - 10 else ""
+    name = f"{operation:<16}" if wide else f"{_SHORT_NAMES.get(operation, operation):<11}"
+    when = f"{event.time:8.3f}s {event.pid:>6}  " if wide else ""
+    text, remark = subject(event, workspace), remark and f" {remark}"
+    room = width - len(number) - 2 - len(when) - cell_len(program) - len(name) - len(remark)
+    outcome = (
+        f" {printable(event.errno)}"
+        if event.errno
+        else ""
+        if event.bytes is None
+        else f" {size(event.bytes)}"
+    )
+    # A size can go, to make room for the name. An error cannot.
+    if width < _NARROW and len(text) + len(outcome) > room and not event.errno:
+        outcome = ""
+    room -= len(outcome)
+    return Content.assemble(
+        (number[:-1], "reverse" if found else look.MUTED),
+        (number[-1], look.WARNING),
+        (f"{sign} ", style),
+        (when, look.MUTED),
+        (program, style),
+        (name, style or _STYLES.get(event.operation, "")),
+        (look.fit(text if event.path is None else look.tail(text, room), room), style),
+        (outcome, look.MUTED),
+        (remark, look.WARNING),
+    )
 
 
 def describe_event(playhead: Playhead) -> Iterator[Content]:

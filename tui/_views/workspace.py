@@ -61,7 +61,7 @@ class WorkspaceView(Rows[bytes]):
             if known and not self.has_focus:
                 self._path = known[0]
         self.set_title(f"Workspace at event {seq:,}")
-        self.refresh()
+        self.redraw()
 
     def choose(self, key: bytes | None) -> None:
         self._path = key or self._path

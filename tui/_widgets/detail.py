@@ -20,8 +20,6 @@ _TOO_LONG = f"Only {MAX_LINES:,} lines are shown here. `tracewake cat` prints a 
 class Detail(Scrolling):
     """Lines are made only as they come into sight, so a long file costs no more than a short one."""
 
-    ALLOW_SELECT = True
-
     def __init__(self, playhead: Playhead, source: Rows[Any]) -> None:
         super().__init__(playhead)
         self.source = source
@@ -38,13 +36,13 @@ class Detail(Scrolling):
             self._top = 0
         self._topic, self._width = topic, 0
         self.set_title("Reasons" if playhead.layer else self.source.caption())
-        self.refresh()
+        self.redraw()
 
     def action_move(self, count: int) -> None:
         height = self.content_size.height
         self._make(self._top + count + height + 1)
         self._top = max(0, min(self._top + count, len(self._made) - height))
-        self.refresh()
+        self.redraw()
 
     def action_edge(self, direction: int) -> None:
         self.action_move(direction * (MAX_LINES + 1))

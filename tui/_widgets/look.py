@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from rich.cells import cell_len, set_cell_size
 from textual.content import Content
 
 from tracewake.policy._verdict import State
@@ -38,7 +39,7 @@ def field(name: str, value: object) -> Content:
 
 
 def link(seq: int, text: str = "") -> Content:
-    return Content.assemble((text or f"event {seq:,}", f"underline @click=screen.go({seq:d})"))
+    return Content.assemble((text or f"event {seq:,}", f"underline {ACCENT} @click=screen.go({seq:d})"))
 
 
 def spread(left: Content, right: Content, width: int) -> Content:
@@ -49,6 +50,12 @@ def spread(left: Content, right: Content, width: int) -> Content:
 
 def joined(parts: Iterable[Content], separator: str = "  ") -> Content:
     return Content(separator).join(part for part in parts if part)
+
+
+def fit(text: str, width: int) -> str:
+    """Padded or cut to this many cells."""
+    width = max(width, 1)
+    return set_cell_size(text, width) if cell_len(text) <= width else set_cell_size(text, width - 1) + "…"
 
 
 def tail(text: str, width: int) -> str:

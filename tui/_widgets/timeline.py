@@ -13,17 +13,35 @@ from tracewake.tui._widgets import look
 from tracewake.tui._widgets.follower import Follower
 
 _BARS = "▁▂▃▄▅"
+_STYLES = {"✗": f"bold {look.BAD}", "·": look.FAINT}
 
 
 class Timeline(Follower):
     """Noise that is folded takes no room. A bar's height is the share of changes, or of filter matches."""
 
+    _basis: object = None
+    """All that the bars depend on."""
+    _bars: tuple[tuple[int, str], ...] = ()
+
     def lines(self, width: int, height: int) -> Iterator[Content]:
         if not self.session.total:
             yield look.line("·" * width, look.FAINT)
             return
-        spans = [self._span(column, width) for column in range(width)]
-        yield _runs([self._bar(span) for span in spans])
+        playhead, session, chosen = self.playhead, self.session, self.playhead.filter
+        basis = (
+            width,
+            session,
+            session.revision,
+            chosen,
+            chosen and chosen.revision,
+            playhead.folded,
+            playhead.shows_rulings,
+        )
+        if basis != self._basis:
+            spans = [self._span(column, width) for column in range(width)]
+            self._basis, self._bars = basis, tuple((span.start, self._bar(span)) for span in spans)
+        past = look.FAINT, look.ACCENT
+        yield _runs([(bar, _STYLES.get(bar) or past[start <= playhead.seq]) for start, bar in self._bars])
         axis = [(" ", "")] * width
         for step in self.session.steps[1:]:
             axis[self._column(step.seq, width)] = "╵", look.MUTED
@@ -69,17 +87,17 @@ class Timeline(Follower):
         found = next_of(self.playhead.violating, span.start - 1, 1)
         return found if found is not None and found in span else None
 
-    def _bar(self, span: range) -> tuple[str, str]:
+    def _bar(self, span: range) -> str:
         if self._violation(span):
-            return "✗", f"bold {look.BAD}"
+            return "✗"
         playhead = self.playhead
         flags = playhead.filter.matches if playhead.filter else self.session.effects
         if span.start >= len(flags):
-            return "·", look.FAINT
+            return "·"
         among = bisect_left(self._axis, span.stop) - bisect_left(self._axis, span.start)
         share = min(1, flags.count(1, span.start, span.stop) / max(among, 1))
         level = math.ceil(share * (len(_BARS) - 1))
-        return _BARS[level], look.ACCENT if span.start <= playhead.seq else look.FAINT
+        return _BARS[level]
 
 
 def _runs(cells: list[tuple[str, str]]) -> Content:

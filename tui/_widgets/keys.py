@@ -1,0 +1,35 @@
+"""The footer: the main keys of whatever has the focus. They can be clicked."""
+
+from collections.abc import Iterator
+
+from textual.content import Content
+
+from tracewake.tui._widgets import look
+from tracewake.tui._widgets.canvas import Canvas
+from tracewake.tui._widgets.prompt import Prompt
+
+
+class Keys(Canvas):
+    """Textual's footer mounts a widget for each key at every change of focus, which delays the next key."""
+
+    prompt: Prompt | None = None
+    """Shown in place of the keys while it is open."""
+
+    def on_mount(self) -> None:
+        self.screen.bindings_updated_signal.subscribe(self, lambda _: self.redraw())
+
+    def lines(self, width: int, height: int) -> Iterator[Content]:
+        if self.prompt:
+            yield self.prompt.line(width)
+            return
+        shown: dict[str, Content] = {}
+        for _, binding, enabled, _ in self.screen.active_bindings.values():
+            if binding.show and enabled:
+                key = self.app.get_key_display(binding)
+                text = Content.assemble((key, f"bold {look.ACCENT}"), f" {binding.description}")
+                shown.setdefault(binding.action, text.stylize(f"@click=app.simulate_key({binding.key!r})"))
+        keys = list(shown.values())
+        # The general keys come first and can give way. The last two are help and quit.
+        while len(keys) > 2 and look.joined(keys).cell_length > width:
+            del keys[0]
+        yield look.joined(keys)

@@ -1,0 +1,60 @@
+"""One line of text, asked for in the footer's place.
+
+It is no widget and takes no focus. Mounting Textual's `Input` and taking it away again lays out and
+repaints the whole screen twice, which takes several times as long as the jump that was asked for.
+"""
+
+from collections.abc import Callable
+
+from rich.cells import cell_len
+from textual.content import Content
+
+from tracewake.records._text import printable
+from tracewake.tui._widgets import look
+
+MAX_LENGTH = 10_000
+
+
+class Prompt:
+    def __init__(self, label: str, hint: str, accept: Callable[[str], None], value: str = "") -> None:
+        """If `accept` raises a TracewakeError, the prompt stays open."""
+        self.accept = accept
+        self._label, self._hint = label, hint
+        self._before, self._after = value, ""
+
+    @property
+    def value(self) -> str:
+        return self._before + self._after
+
+    def insert(self, text: str) -> None:
+        self._before += printable(" ".join(text[: MAX_LENGTH - len(self.value)].splitlines()))
+
+    def edit(self, key: str) -> None:
+        """The usual keys of a shell's line."""
+        before, after = self._before, self._after
+        word = before[: before.rstrip().rfind(" ") + 1]
+        edits = {
+            ("backspace", "ctrl+h"): (before[:-1], after),
+            ("delete", "ctrl+d"): (before, after[1:]),
+            ("left", "ctrl+b"): (before[:-1], before[-1:] + after),
+            ("right", "ctrl+f"): (before + after[:1], after[1:]),
+            ("home", "ctrl+a"): ("", before + after),
+            ("end", "ctrl+e"): (before + after, ""),
+            ("ctrl+u",): ("", after),
+            ("ctrl+k",): (before, ""),
+            ("ctrl+w",): (word, after),
+        }
+        self._before, self._after = next((it for keys, it in edits.items() if key in keys), (before, after))
+
+    def line(self, width: int) -> Content:
+        room = max(width - len(self._label) - 3, 1)
+        before = look.tail(self._before, room)
+        while cell_len(before) > room:
+            before = before[1:]
+        return Content.assemble(
+            (f"{self._label} ", f"bold {look.ACCENT}"),
+            before,
+            (self._after[:1] or " ", "reverse"),
+            self._after[1:width],
+            look.line("" if self.value else self._hint, look.MUTED),
+        )
