@@ -122,6 +122,7 @@ def show(screen: Screen[Any]) -> None:
     app = TracewakeApp(screen)
     gc.freeze()  # A full collection over all that was imported takes as long as several frames.
     gc.set_threshold(*_COLLECTIONS)
+    gc.enable()
     app.run()
     if app.return_code:
         raise TracewakeError("the viewer failed")

@@ -1,5 +1,6 @@
 """What `tracewake replay` and `tracewake watch` do."""
 
+import gc
 import os
 import shlex
 from contextlib import suppress
@@ -7,22 +8,23 @@ from contextlib import suppress
 from tracewake.records import open_record
 from tracewake.records._home import find_run
 from tracewake.records._text import printable
-from tracewake.tui._app import require_terminal, show
-from tracewake.tui._model.session import Session
-from tracewake.tui._model.shelf import is_record
-from tracewake.tui._screens.base import BaseScreen
-from tracewake.tui._screens.compare import CompareScreen
-from tracewake.tui._screens.live import LiveScreen, screen_for
-from tracewake.tui._widgets.bars import halt
 
 _INSTEAD = "tracewake review, or tracewake events"
 _NICENESS = 5
 
 
 def replay(name: str, other: str | None = None) -> None:
+    _hurry()
+    from tracewake.tui._app import require_terminal, show
+    from tracewake.tui._model.shelf import is_record
+    from tracewake.tui._screens.base import BaseScreen
+    from tracewake.tui._screens.live import screen_for
+
     path = find_run(name)
     screen: BaseScreen
     if other is not None:
+        from tracewake.tui._screens.compare import CompareScreen
+
         screen = CompareScreen(open_record(path), open_record(find_run(other)))
     elif os.path.isdir(path) and not is_record(path):
         from tracewake.tui._screens.folder import FolderScreen
@@ -36,13 +38,24 @@ def replay(name: str, other: str | None = None) -> None:
 
 def watch(name: str | None) -> str | None:
     """Gives what the user should know after closing the viewer, if the run is still there."""
-    record = open_record(find_run(name))
-    require_terminal(_INSTEAD)
     with suppress(OSError, AttributeError):
         os.nice(_NICENESS)  # On a busy machine the run comes first.
+    _hurry()
+    from tracewake.tui._app import require_terminal, show
+    from tracewake.tui._model.session import Session
+    from tracewake.tui._screens.live import LiveScreen
+    from tracewake.tui._widgets.bars import halt
+
+    record = open_record(find_run(name))
+    require_terminal(_INSTEAD)
     show(LiveScreen(record))
-    left = Session(open_record(record.path))
-    if not left.record.growing:
+    if not record.growing or not (left := Session(open_record(record.path))).record.growing:
         return None
     state = "is still paused" if halt(left) else "goes on"
     return f"the run {state}; to see it again: tracewake watch {printable(shlex.quote(str(record.path)))}"
+
+
+def _hurry() -> None:
+    """Call it before Textual is imported."""
+    gc.disable()  # Importing makes no garbage. `show` turns this on again.
+    os.environ.setdefault("TEXTUAL_FPS", "120")  # A key waits for the next frame.

@@ -55,8 +55,8 @@ class Driver:
 
     async def _press(self, key):
         self.app.simulate_key(_NAMES.get(key, key))
-        for _ in range(2):
-            await self.pilot.pause(0)
+        await self.pilot.pause(0)
+        await self.pilot.pause(0)
 
     def enter(self, key, text, **options):
         """Open a prompt, and answer it."""

@@ -92,7 +92,9 @@ class Playhead:
         revisions = tuple(work.revision for work in self._background())
         # Drawing takes the interpreter from the work whose progress it shows.
         busy = not (session.done or session.live) or any(it and it.busy for it in (self.filter, self.search))
-        if revisions != self._revisions and not (busy and time.monotonic() < self._polled + _PROGRESS_SECONDS):
+        if revisions != self._revisions and not (
+            busy and time.monotonic() < self._polled + _PROGRESS_SECONDS
+        ):
             self._revisions, self._polled = revisions, time.monotonic()
             # Damage is found by reading, so a record can also get shorter.
             self.seq = self._within(session.files.fed if self.following else self.seq)

@@ -2,9 +2,10 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress, count
+from typing import TYPE_CHECKING
 
 from tracewake.policy import Policy
 from tracewake.policy._document import builtin_policy
@@ -14,7 +15,6 @@ from tracewake.policy._verdict import Layer, Reason, State, Verdict
 from tracewake.policy._witness import CHANGING
 from tracewake.policy._words import command_line
 from tracewake.records import Event, Operation, Record, TracewakeError
-from tracewake.records._chain.keys import Trust, trust_in
 from tracewake.records._chain.seal import Integrity, Seal
 from tracewake.records._chain.view import ChainView
 from tracewake.records._model import Mark, MarkKind
@@ -24,8 +24,13 @@ from tracewake.tui._model.chain import Chain
 from tracewake.tui._model.files import Files
 from tracewake.tui._model.processes import Processes
 
+if TYPE_CHECKING:
+    # The first screen should not wait for the cryptography.
+    from tracewake.records._chain.keys import Trust
+
 OUTWARD = frozenset({Operation.CONNECT, Operation.SEND, Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE})
 EFFECTS = OUTWARD | CHANGING | {Operation.WRITE, Operation.MAP_WRITE}
+_BATCH = 2048
 
 
 class Session(Background):
@@ -55,7 +60,8 @@ class Session(Background):
         self.ending: str | None = None
         """Why the record stops short, if it does."""
         self.chain: Chain | None = None
-        self.trust = Trust.UNPINNED
+        self.trust: Trust | None = None
+        """In the signer, once the seal has been checked."""
         self._take_marks()
 
     @property
@@ -112,7 +118,7 @@ class Session(Background):
             chain.refresh()
             growing = self.record.growing
             self._take_marks()
-            for batch in self.record.events.batches(self.indexed):
+            for batch in _gathered(self.record.events.batches(self.indexed)):
                 for start in range(0, len(batch), SLICE):
                     if not self._go_on():
                         raise TracewakeError("checking was stopped")
@@ -131,6 +137,9 @@ class Session(Background):
         chain.finish(review)
         self.ending = _ending(self.record, review.seal)
         if review.seal.signer:
+            from tracewake.records._chain.keys import Trust, trust_in
+
+            self.trust = Trust.UNPINNED
             with suppress(TracewakeError):  # With its pins unreadable, no signer is pinned.
                 self.trust = trust_in(review.seal.signer)
 
@@ -149,6 +158,18 @@ class Session(Background):
         for batch in self.record.marks.batches(len(self.marks)):
             self.marks.extend(batch)
             self.steps.extend([mark for mark in batch if mark.kind is MarkKind.STEP_STARTED])
+
+
+def _gathered(batches: Iterable[Sequence[Event]]) -> Iterator[Sequence[Event]]:
+    """A slow run leaves thousands of small chunks, and each batch has a cost of its own."""
+    events: list[Event] = []
+    for batch in batches:
+        events += batch
+        if len(events) >= _BATCH:
+            yield events
+            events = []
+    if events:
+        yield events
 
 
 def _ending(record: Record, seal: Seal) -> str | None:

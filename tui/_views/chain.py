@@ -10,7 +10,6 @@ from textual.content import Content
 from tracewake.policy._declared import Comparison, Effect
 from tracewake.records._chain.entries import End, Entry, Evidence, Origin, Result
 from tracewake.records._chain.view import Proof, proof
-from tracewake.records._chain.words import signed_by, summary
 from tracewake.records._text import encode
 from tracewake.tui._model.chain import ChainRow
 from tracewake.tui._widgets import look
@@ -62,6 +61,9 @@ class ChainEntries(NumberedRows):
         return (row.effect and row.effect.seq) or _moment(row)
 
     def row(self, key: int, width: int) -> Content:
+        # The first screen should not wait for the cryptography that this brings in.
+        from tracewake.records._chain.words import summary
+
         row = self._at(key)
         if row.effect:
             return Content("   ") + _difference(row.effect)
@@ -81,6 +83,8 @@ class ChainEntries(NumberedRows):
         return Content.assemble(left, origin, (kind, look.ACCENT), summary(entry.body))
 
     def describe(self, key: int) -> Iterator[Content]:
+        from tracewake.records._chain.words import signed_by, summary
+
         row, session = self._at(key), self.session
         entry, seal = row.entry, session.seal
         yield look.line(f"Entry {row.position}: {entry.kind if entry else 'cannot be read'}", "bold")
@@ -90,7 +94,7 @@ class ChainEntries(NumberedRows):
         sign, style = _PROOFS[state]
         if seal is None:
             yield look.line("… The seal is checked once the whole record is read.", look.MUTED)
-        elif state is Proof.SIGNED and seal.signer:
+        elif state is Proof.SIGNED and seal.signer and session.trust:
             yield look.line(f"{sign} It is {signed_by(seal.signer, session.trust)}.", style)
         elif state is Proof.ALTERED:
             faults = (fault for fault in seal.faults if fault.entry == row.position)

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from textual.content import Content
 
-from tracewake.records._chain.keys import Trust
 from tracewake.records._chain.seal import Integrity
 from tracewake.records._model import MarkKind
 from tracewake.records._text import plural
@@ -16,10 +15,10 @@ from tracewake.tui._widgets.follower import Follower
 _HALTS = {MarkKind.PAUSED: "‖ PAUSED", MarkKind.HELD: "‖ HELD at a violation"}
 _RELEASES = (MarkKind.ADVANCED, MarkKind.CONTINUED, MarkKind.KILLED)
 _SIGNERS = {
-    Trust.PINNED: ("signer pinned", look.GOOD),
-    Trust.OWN: ("signer not pinned", look.MUTED),
-    Trust.UNPINNED: ("signer not pinned", look.WARNING),
-    Trust.OTHER: ("unknown signer", f"bold {look.WARNING}"),
+    "pinned": ("signer pinned", look.GOOD),
+    "own": ("signer not pinned", look.MUTED),
+    "unpinned": ("signer not pinned", look.WARNING),
+    "other": ("unknown signer", f"bold {look.WARNING}"),
 }
 _WIDE = 70
 
@@ -61,7 +60,7 @@ class TitleBar(Follower):
             return look.line("✗ seal broken", f"bold {look.BAD}")
         if seal.integrity is Integrity.UNFINISHED:
             return look.line("! unfinished", f"bold {look.WARNING}")
-        signer, style = _SIGNERS[session.trust]
+        signer, style = _SIGNERS[session.trust or "unpinned"]
         return look.line(f"sealed, {signer}", style)
 
 

@@ -31,7 +31,10 @@ class Canvas(Widget):
         raise NotImplementedError
 
     def redraw(self) -> None:
-        if self._drawn is None or not self.display:
+        if not self.display:
+            self._drawn = None
+            return
+        if self._drawn is None:
             self.refresh()
             return
         before, self._drawn = self._drawn, self._draw()
