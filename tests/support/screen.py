@@ -10,8 +10,6 @@ from textual import events
 
 from tracewake.tui._app import TracewakeApp
 
-_NAMES = {" ": "space"}
-
 
 class Driver:
     def __init__(self, run, app, pilot):
@@ -54,7 +52,7 @@ class Driver:
             self.settle()
 
     async def _press(self, key):
-        self.app.simulate_key(_NAMES.get(key, key))
+        self.app.post_message(events.Key("space", " ") if key in (" ", "space") else events.Key(key, None))
         await self.pilot.pause(0)
         await self.pilot.pause(0)
 

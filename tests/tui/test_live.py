@@ -95,7 +95,9 @@ def test_leaving_a_paused_run_asks_first_in_a_real_terminal(workspace):
         assert reviewer_marks(record.path) == ["paused"]
         with drive(LiveScreen(record)) as ui:
             ui.press("q", "c", settle=False)
-            ui.wait(lambda: ui.app.return_code == 0 and reviewer_marks(record.path) == ["paused", "continued"])
+            ui.wait(
+                lambda: ui.app.return_code == 0 and reviewer_marks(record.path) == ["paused", "continued"]
+            )
 
 
 def test_a_watched_run_is_held_at_its_first_violation_in_a_real_terminal(workspace):
