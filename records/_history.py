@@ -6,7 +6,6 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from itertools import islice
 
 from tracewake.records._events import Event, Operation
 from tracewake.records._model import Detail, FileKind, FileState, Keeping, Version
@@ -134,9 +133,10 @@ class History:
             for version in batch:
                 self._add_version(version)
         if not self._record.growing:
-            for file in islice(self._record.last_inventory, self._taken["last"], None):
-                self._taken["last"] += 1
-                self._add_version(Version(len(self._record.events) + 1, file))
+            for batch in self._record.last_inventory.batches(self._taken["last"]):
+                self._taken["last"] += len(batch)
+                for file in batch:
+                    self._add_version(Version(len(self._record.events) + 1, file))
 
     def _add_version(self, version: Version) -> None:
         history = self._file(version.file.path)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tracewake.tracer._kernel import libc
+from tracewake.tracer._kernel import libc, ptrace
 
 _PATH_MAX = 4096
 
@@ -21,6 +21,8 @@ class Process:
     step: int
     program: bytes
     threaded: bool = False
+    last_mapped: bytes | None = None
+    """The runtime file that it mapped last. A loader maps each library in several pieces."""
     latent_mappings: bool = False
     """It has mapped a file in a way that a later mprotect could make readable or writable."""
 
@@ -33,6 +35,8 @@ class Task:
     process: Process
     finish: Finish | None = None
     """Set between the entry to a call and its exit."""
+    may_go_early: bool = False
+    """Set at an exit stop, until the task is resumed. See `let_go`."""
     descriptors: bytes = field(init=False)
 
     def __post_init__(self) -> None:
@@ -41,6 +45,15 @@ class Task:
     def renumber(self, tid: int) -> None:
         self.tid = tid
         self.descriptors = b"/proc/%d/fd/" % tid
+
+    def let_go(self) -> None:
+        """Resume it from an exit stop now, so that the rest of the decoding costs it no time.
+
+        It cannot get past its next stop before this one is dealt with, so no name can change meanwhile.
+        """
+        if self.may_go_early:
+            self.may_go_early = False
+            ptrace.resume(ptrace.CONT, self.tid, 0)
 
     def read(self, address: int, length: int) -> bytes:
         data = b""

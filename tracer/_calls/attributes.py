@@ -24,6 +24,7 @@ class Look:
             return None  # The descriptor's open is already on record.
 
         def finish(result: int | None) -> None:
+            call.task.let_go()
             call.report(Operation.METADATA, file, result)
 
         return finish

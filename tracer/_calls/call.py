@@ -3,7 +3,7 @@
 import errno
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from tracewake.records import Operation
 from tracewake.records._events import NO_EXTRA, Extra
@@ -60,16 +60,11 @@ class Place:
     """A null or empty name means the descriptor, even without AT_EMPTY_PATH."""
 
 
-class Name(NamedTuple):
-    """A name as the program gave it, with the folder that it starts from."""
-
-    start: bytes
-    text: bytes
+Name = tuple[bytes, bytes]
+"""The folder that a name starts from, and the name as the program gave it."""
 
 
-def error_name(result: int | None) -> str | None:
-    if result is None or not -4096 < result < 0:
-        return None
+def error_name(result: int) -> str:
     return "EINTR" if -result in _RESTARTS else errno.errorcode.get(-result, f"E{-result}")
 
 
@@ -129,8 +124,8 @@ class Call:
         if not text:
             raise Unreadable("a name is empty", errno.ENOENT)
         if text.startswith(b"/"):
-            return Name(b"/", text)
-        return Name(self.scene.view.start_of(self.task, self._directory(place)), text)
+            return b"/", text
+        return self.scene.view.start_of(self.task, self._directory(place)), text
 
     def _directory(self, place: Place) -> int:
         if place.name is None and place.directory is not None and self.integer(place.directory) < 0:
@@ -170,7 +165,7 @@ class Call:
             self.name,
             operation,
             path,
-            error_name(result),
+            None if result is None or result >= 0 else error_name(result),
             None if named == path else named,
             target,
             count,
@@ -199,4 +194,5 @@ Decoder = Callable[[Call], Finish | None]
 
 
 def succeeded(result: int | None) -> bool:
-    return result is not None and not -4096 < result < 0
+    """No address that a call returns on these processors looks negative."""
+    return result is not None and result >= 0

@@ -45,6 +45,7 @@ class Transfer:
             return None
 
         def finish(result: int | None) -> None:
+            call.task.let_go()
             # A transfer that fails is no new attempt: the open was the attempt, and was judged.
             moved = result is not None and result > 0
             if source and moved:

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tracewake.records import Operation
-from tracewake.tracer._calls.call import Call, Place, succeeded
+from tracewake.tracer._calls.call import Call, succeeded
 from tracewake.tracer._files.view import Reached, lstat
 from tracewake.tracer._tasks import Finish
 
-_DESCRIPTOR = Place(directory=4)
 _ANY_ACCESS = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
 
 
@@ -43,18 +42,25 @@ def file_mappings(tid: int) -> Iterator[Mapping]:
 
 def map_file(call: Call) -> Finish | None:
     """mmap. The filter has already let anonymous mappings through."""
-    file = call.locate(_DESCRIPTOR)
+    task, view = call.task, call.scene.view
+    handle, text = view.link_of(task, call.integer(4))
+    protection, shared = call.arguments[2], call.arguments[3] & mmap.MAP_SHARED
+    writes_through = shared and protection & mmap.PROT_WRITE
+    if text == task.process.last_mapped and not writes_through:
+        return None
+    file = view.behind(task, handle, text)
     if not file.path.startswith(b"/"):
         return None
-    protection, shared = call.integer(2), call.integer(3) & mmap.MAP_SHARED
-    writes_through = shared and protection & mmap.PROT_WRITE
     latent = not protection & _ANY_ACCESS or (shared and not writes_through)
     if latent and not call.scene.is_runtime(file.path):
         call.task.process.latent_mappings = True
 
     def finish(result: int | None) -> None:
+        task.let_go()
         if protection & _ANY_ACCESS:
             call.report(Operation.MAP_READ, file, result)
+            if succeeded(result) and call.scene.is_runtime(text):
+                task.process.last_mapped = text
         if writes_through:
             call.report(Operation.MAP_WRITE, file, result)
 

@@ -27,7 +27,7 @@ def connect(call: Call) -> Finish | None:
     def finish(result: int | None) -> None:
         call.report(Operation.CONNECT, address, result)
         if result is not None:
-            call.confirm()
+            call.confirm(result < 0 or _still_leads(call, address))
             if address.path.endswith(b":%d" % (call.scene.service_port or -1)):
                 # This only names the client in the journal's events, so a failure costs no evidence.
                 with suppress(OSError), _socket(call) as client:
@@ -97,9 +97,20 @@ def _sending(call: Call, addresses: list[Reached | None], batch: bool = False) -
             elif address:
                 call.report(Operation.SEND, address, result, count=result if succeeded(result) else None)
         if result is not None:
-            call.confirm()
+            call.confirm(result < 0 or all(_still_leads(call, address) for address in addresses if address))
 
     return finish
+
+
+def _still_leads(call: Call, address: Reached) -> bool:
+    """A symlink on the way to a socket can be swapped while the call is in progress."""
+    if address.named is None:
+        return True
+    view = call.scene.view
+    return (
+        view.resolve(call.task, view.start_of(call.task, AT_FDCWD), address.named, Last.FOLLOW).path
+        == address.path
+    )
 
 
 def _raw_address(call: Call, pointer: int, length: int) -> bytes:

@@ -6,10 +6,12 @@ import re
 import struct
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from tracewake.records import Operation
 from tracewake.records._model import FileState
-from tracewake.tracer._calls.call import Call, Name, Place, succeeded
-from tracewake.tracer._files.view import Last, Reached
+from tracewake.tracer._calls.call import Call, Name, Place
+from tracewake.tracer._files.view import Last, Links, Reached
 from tracewake.tracer._kernel import ptrace
 from tracewake.tracer._tasks import Finish, Unreadable
 
@@ -70,37 +72,48 @@ class _Opening:
         return self.call.scene.view.resolve(self.call.task, *self.name, last, self.root)
 
     def finish(self, result: int | None) -> None:
-        if result is not None and succeeded(result):
+        task, view = self.call.task, self.call.scene.view
+        if result is not None and result >= 0:
             try:
-                file = self.call.scene.view.descriptor(self.call.task, result)
+                file = view.behind(task, *view.link_of(task, result))
             except (Unreadable, OSError):
-                if ptrace.is_stopped(self.call.task.tid):
+                if ptrace.is_stopped(task.tid):
                     raise
                 result = None
             else:
-                self._opened(self._with_route(file), result)
+                if self.flags_in_memory:
+                    self._confirm_flags(result)
+                self._opened(
+                    Reached(file.path, file.stat, file.handle, self.name[1], self._route(file)), result
+                )
                 return
+        if not self.flags & os.O_NOFOLLOW and view.is_remembered(self.name[1]):
+            task.let_go()
         self._attempted(self.before or self._resolve(), result)
 
-    def _with_route(self, file: Reached) -> Reached:
+    def _route(self, file: Reached) -> Links:
+        """The symlinks on the way. This is the last thing for which the task has to stay stopped."""
         call, (start, text) = self.call, self.name
         spelt = text if text.startswith(b"/") else start + b"/" + text
-        routine = (
-            call.scene.is_runtime(file.path)
-            and call.scene.is_runtime(spelt)
-            and not call.task.process.threaded
-        )
-        if spelt == file.path or routine or self.flags & _TMPFILE:
-            return Reached(file.path, file.stat, file.handle, text)
+        is_runtime = call.scene.is_runtime
+        if (
+            spelt == file.path
+            or (is_runtime(file.path) and is_runtime(spelt) and not call.task.process.threaded)
+            or spelt.replace(b"/./", b"/") == file.path
+            or self.flags & _TMPFILE
+        ):
+            call.task.let_go()
+            return ()
         named = self.before or self._resolve()
+        call.task.let_go()
         if named.path != file.path and not named.is_same(file.stat):
             # Another thread changed the name, a link or the descriptor. Either file may be the one.
             self._attempted(named, None)
-        return Reached(file.path, file.stat, file.handle, text, named.links)
+        return named.links
 
     def _attempted(self, file: Reached, result: int | None) -> None:
         if self.flags & _TMPFILE:
-            file = file._replace(path=file.path.rstrip(b"/") + b"/#", stat=None)
+            file = replace(file, path=file.path.rstrip(b"/") + b"/#", stat=None)
         if result is None and self.flags & os.O_CREAT and file.stat is None:
             self.call.report(Operation.CREATE, file, None)
         operations = self._operations(file)
@@ -130,8 +143,6 @@ class _Opening:
                 call.report(Operation.TRUNCATE, file, result)
         for operation in operations:
             call.report(operation, file, result)
-        if self.flags_in_memory:
-            self._confirm_flags(result)
         if file.path.startswith(b"/proc/") and _OTHERS_MEMORY.match(file.path):
             call.gap("opened the memory of another process")
 

@@ -37,6 +37,7 @@ class Execute:
             process = call.task.process
             process.program = os.path.basename(file.named or file.path)
             process.threaded = process.latent_mappings = False
+            process.last_mapped = None
             # The kernel's word on what runs stands beside what the name and the #! lines promised.
             promised = any(known.is_same(loaded.program.stat) for known in (file, *interpreters))
             for interpreter in interpreters if promised else [*interpreters, loaded.program]:

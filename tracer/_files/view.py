@@ -9,8 +9,11 @@ import os
 import re
 import stat
 from enum import Enum
-from typing import NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._tasks import Task, Unreadable
 
@@ -18,6 +21,7 @@ STANDARD_INPUT = b"/dev/stdin"
 
 _DELETED = b" (deleted)"
 _MAX_SYMLINKS = 40
+_REMEMBERED_NAMES = 1 << 15
 _MAGIC_LINK = re.compile(rb"/proc/(\d+)(?:/task/(\d+))?/(?:fd/(\d+)|cwd|root|exe|map_files/[^/]+)\Z")
 
 Links = tuple[tuple[bytes, bytes], ...]
@@ -33,7 +37,7 @@ class Last(Enum):
     """The call is about the name itself, as in unlink or mkdir."""
 
 
-class Reached(NamedTuple):
+class Reached(Struct, frozen=True, gc=False):
     path: bytes
     """Absolute and free of symlinks, or like `pipe:[12]` for what has no name."""
     stat: os.stat_result | None
@@ -65,6 +69,9 @@ def lstat(path: bytes) -> os.stat_result | None:
 class View:
     def __init__(self, standard_input: os.stat_result | None = None) -> None:
         """`standard_input` is the caller's, if that is a file from outside the candidate's root."""
+        self._fixed = tuple(os.fsencode(folder + "/") for folder in SYSTEM_FOLDERS if _is_read_only(folder))
+        """Where a name leads in these folders can be remembered."""
+        self._fixed_names: dict[bytes, Reached] = {}
         self._standard_input = standard_input
         self.borrowed: list[int] = []
 
@@ -107,7 +114,7 @@ class View:
             path = path.removesuffix(_DELETED)
             if path.startswith(b"/memfd:"):
                 path = path[1:]
-        return Reached(_as_self(task, path), found, handle)
+        return Reached(_as_self(task, path) if path.startswith(b"/proc/") else path, found, handle)
 
     def start_of(self, task: Task, directory: int) -> bytes:
         """The folder that a relative name starts from."""
@@ -122,6 +129,23 @@ class View:
 
     def resolve(self, task: Task, start: bytes, name: bytes, last: Last, root: bytes = b"") -> Reached:
         """Walk a name as the kernel does. Past the first part that is missing, the rest is taken as it is."""
+        if last is not Last.FOLLOW or root or not name.startswith(self._fixed):
+            return self._walk(task, start, name, last, root)
+        if known := self._fixed_names.get(name):
+            return known
+        found = self._walk(task, start, name, last, root)
+        passed = (found.path, *(link + b"/" for link, _ in found.links))
+        if b".." not in name and all(path.startswith(self._fixed) for path in passed):
+            if len(self._fixed_names) >= _REMEMBERED_NAMES:
+                self._fixed_names.clear()
+            self._fixed_names[name] = found
+        return found
+
+    def is_remembered(self, name: bytes) -> bool:
+        """Whether `resolve` can do without the task, for this name."""
+        return name in self._fixed_names
+
+    def _walk(self, task: Task, start: bytes, name: bytes, last: Last, root: bytes) -> Reached:
         follow = last is Last.FOLLOW or (last is Last.KEEP and name.endswith(b"/"))
         here = root if name.startswith(b"/") else start.rstrip(b"/")
         pending = _parts(name.rstrip(b"/"))
@@ -139,7 +163,7 @@ class View:
             elif step.startswith(b"/proc/") and (magic := self._magic(task, step)):
                 links.append((_as_self(task, step), magic.path))
                 if not pending:
-                    return magic._replace(named=name, links=tuple(links))
+                    return replace(magic, named=name, links=tuple(links))
                 here = magic.path.rstrip(b"/")
             elif (text := _link_text(task, step)) is None:
                 here = step
@@ -163,6 +187,10 @@ class View:
             return None
 
 
+def _is_read_only(folder: str) -> bool:
+    return os.path.isdir(folder) and bool(os.statvfs(folder).f_flag & os.ST_RDONLY)
+
+
 def _parts(name: bytes) -> list[bytes]:
     return [part for part in reversed(name.split(b"/")) if part]
 
@@ -172,7 +200,7 @@ def _link_text(task: Task, path: bytes) -> bytes | None:
         return b"%d" % task.process.pid
     if path == b"/proc/thread-self":
         return b"%d/task/%d" % (task.process.pid, task.tid)
-    if _MAGIC_LINK.match(path):
+    if path.startswith(b"/proc/") and _MAGIC_LINK.match(path):
         return None
     try:
         return os.readlink(path)

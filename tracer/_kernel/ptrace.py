@@ -1,14 +1,14 @@
 """ptrace requests. This is the one module that imports python-ptrace, which is GPL-2.0-only.
 
 Only its binding layer is used: its debugger layer knows nothing of seccomp stops or group-stops.
-Every request raises ProcessLookupError if the task was killed in the meantime.
+A request raises ProcessLookupError if the task was killed in the meantime.
 """
 
 import ctypes
 import os
 import struct
 
-from ptrace.binding.func import ptrace as _ptrace
+from ptrace.binding import func as _binding
 from ptrace.error import PtraceError
 
 from tracewake.tracer._kernel.architectures import Register, native
@@ -41,15 +41,23 @@ _OPTIONS = _TRACESYSGOOD | _EXITKILL | sum(1 << event for event in _EVENTS)
 _buffer = ctypes.create_string_buffer(512)
 _address = ctypes.addressof(_buffer)
 _INFO_SIZE = 88
+_INFO_LIMIT = 4096
+_bare = _binding._ptrace
+"""The function under the binding's wrapper, for the requests of every stop. Failure is an unsigned -1."""
 _entry = struct.Struct("4xI16x7Q").unpack_from
 _exit = struct.Struct("24xq").unpack_from
 
 
 def request(kind: int, tid: int, address: int = 0, data: int = 0) -> None:
     try:
-        _ptrace(kind, tid, address, data)
+        _binding.ptrace(kind, tid, address, data)
     except PtraceError as error:
         raise OSError(error.errno, os.strerror(error.errno)) from None
+
+
+def resume(kind: int, tid: int, signal: int) -> None:
+    """CONT, SYSCALL or LISTEN. A task that was killed needs no resuming, so this never raises."""
+    _bare(kind, tid, 0, signal)
 
 
 def seize(pid: int) -> None:
@@ -76,13 +84,15 @@ def is_stopped(tid: int) -> bool:
 
 def call_entry(tid: int) -> tuple[int, ...]:
     """At a seccomp stop: the architecture, the call's number and its six arguments."""
-    request(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _address)
+    if _bare(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _address) > _INFO_LIMIT:
+        request(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _address)
     return _entry(_buffer)
 
 
 def call_result(tid: int) -> int:
     """At an exit stop: the result, or minus the error number."""
-    request(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _address)
+    if _bare(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _address) > _INFO_LIMIT:
+        request(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _address)
     result: int = _exit(_buffer)[0]
     return result
 

@@ -19,7 +19,7 @@ _FORKS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _MAX_EXCLUSIVE_SECONDS = 2.0
 """A call that runs alone may turn out to wait for another task, as on a file lease."""
-_SPINS = 0
+_SPINS = 20
 """Waking from a sleep costs more than asking this many times for the next stop."""
 
 
@@ -98,8 +98,7 @@ class Tracer:
         self.paused = False
         held, self._held = self._held, {}
         for tid, (request, number) in held.items():
-            with suppress(ProcessLookupError):
-                ptrace.request(request, tid, 0, number)
+            ptrace.resume(request, tid, number)
         if self._exclusive is not None:
             self.due = time.monotonic() + _MAX_EXCLUSIVE_SECONDS
             if (status := self._deferred.pop(self._exclusive.tid, None)) is not None:
@@ -130,7 +129,12 @@ class Tracer:
                 if self._dispatcher.enter(task):
                     self._exclusive, self.due = task, time.monotonic() + _MAX_EXCLUSIVE_SECONDS
             elif number == ptrace.SYSCALL_STOP:
+                # An event may pause the run only if someone listens, and then the task must still be here.
+                early = task.may_go_early = self._reporter.on_event is None
                 self._leave(task, ptrace.call_result(tid))
+                if early and not task.may_go_early:
+                    return
+                task.may_go_early = False
             elif event in _FORKS:
                 if (child := ptrace.event_message(tid)) not in self.tasks:
                     self._adopt(child, task.process)
@@ -148,9 +152,9 @@ class Tracer:
             if self.paused:
                 self._held[tid] = request, deliver
             else:
-                ptrace.request(request, tid, 0, deliver)
+                ptrace.resume(request, tid, deliver)
         except ProcessLookupError:
-            pass  # It was killed, and its death will be reported next.
+            task.may_go_early = False  # It was killed, and its death will be reported next.
 
     def _leave(self, task: Task, result: int | None) -> None:
         self._dispatcher.leave(task, result)
