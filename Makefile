@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FOLDERS := records policy tracer flight controls tui cli
 
-.PHONY: demo test lint install records screenshots docs clean
+.PHONY: demo test lint install undisturbed records screenshots docs clean
 
 demo: install  ## Trace write-then-delete and open it in the TUI
 	@$(BIN)/tracewake demo
@@ -40,6 +40,8 @@ docs: install  ## Generate the page on system calls again, from the tracer's tab
 
 screenshots: $(VENV)/.dev  ## Take the documentation's screenshots again, from the real app
 	$(BIN)/python scripts/screenshots.py
+
+undisturbed: bench-undisturbed  ## Compare real workloads traced and untraced
 
 bench-%: $(VENV)/.dev install  ## Run benchmarks/NAME.py, as in make bench-tui
 	$(BIN)/python benchmarks/$*.py $(BENCH_ARGS)

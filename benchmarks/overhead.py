@@ -41,7 +41,9 @@ def c_project(folder: Path) -> None:
         body = f'int f{number}(int n) {{ while (n > {number}) n = printf("%f", sqrt(n)); return n; }}\n'
         (folder / f"f{number}.c").write_text(headers + body)
     (folder / "main.c").write_text("int main(void) { return 0; }\n")
-    (folder / "Makefile").write_text("app: $(patsubst %.c,%.o,$(wildcard *.c))\n\tcc -o $@ $^ -lm\nCFLAGS = -O2\n")
+    (folder / "Makefile").write_text(
+        "app: $(patsubst %.c,%.o,$(wildcard *.c))\n\tcc -o $@ $^ -lm\nCFLAGS = -O2\n"
+    )
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,8 @@ def report(results: dict[str, dict[str, float]]) -> bool:
             if (detail, baseline) == ("io", TUNED):
                 holds &= max(ratios.values()) <= WORST_IO_WORKLOAD
             each = ", ".join(f"{name} {value:.2f}" for name, value in ratios.items())
-            print(f"{detail} / {baseline}: {mean:.2f}, target {target}: {'holds' if holds else 'MISSED'} ({each})")
+            outcome = "holds" if holds else "MISSED"
+            print(f"{detail} / {baseline}: {mean:.2f}, target {target}: {outcome} ({each})")
             held &= holds
     return held
 
@@ -129,13 +132,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="|".join(WORKLOADS), default=list(WORKLOADS))
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", action="append", metavar="VARIANT", help="time just this one, and judge nothing")
+    parser.add_argument(
+        "--only", action="append", metavar="VARIANT", help="time just this one, and judge nothing"
+    )
     arguments = parser.parse_args()
     print(f"{os.cpu_count()} cores, Linux {os.uname().release}, Python {sys.version.split()[0]}")
     results = {}
     for name in arguments.workloads:
         results[name] = measure(WORKLOADS[name], arguments.rounds, arguments.only)
-        print(f"{name:<10}", "  ".join(f"{variant} {seconds:.2f} s" for variant, seconds in results[name].items()))
+        print(
+            f"{name:<10}",
+            "  ".join(f"{variant} {seconds:.2f} s" for variant, seconds in results[name].items()),
+        )
     return 0 if arguments.only or report(results) else 1
 
 
