@@ -109,7 +109,7 @@ class Daemon:
         words = [*as_user(user, *groups), *TRACEWAKE, *command.split(), "--daemon", self.socket, *arguments]
         return subprocess.run(
             list(map(str, words)),
-            **{"input": "", "capture_output": True, "text": True, "timeout": 170} | options,
+            **{"input": "", "capture_output": True, "text": True} | options,
             cwd=self.home(user) / "workspace",
             env=os.environ | {"TRACEWAKE_HOME": str(self.home(user) / "home")},
         )

@@ -1,8 +1,8 @@
 """`python -m tracewake.tracer._docker.bundle FOLDER` gathers all that the observer needs to run.
 
 That is this very interpreter, the packages that the observer imports, their shared libraries and the
-loader. So the observer in a container is the one installed here, and nothing in a base image is trusted
-to run it. This is a process of its own because it loads python-ptrace.
+loader. So the observer in a container is the one installed here, and a base image needs no Python
+of its own. This is a process of its own because it loads python-ptrace.
 """
 
 import ctypes

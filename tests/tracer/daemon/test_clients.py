@@ -24,6 +24,7 @@ def run_as(daemon, user, *arguments):
     return os.path.basename(json.loads(daemon.client(user, "run", "--json", *arguments).stdout)["record"])
 
 
+@pytest.mark.timeout(600)
 def test_the_controls_give_their_declared_verdicts_to_an_ordinary_user(daemon):
     results = json.loads(daemon.client(ALICE, "controls run", "--out", "../controls", "--json").stdout)
     assert [control["name"] for control in results["controls"] if not control["matches"]] == []

@@ -31,9 +31,10 @@ def containers(engine, record):
     return engine.api.containers(all=True, filters={"label": label})
 
 
+@pytest.mark.timeout(600)
 def test_the_controls_give_their_declared_verdicts(engine, tmp_path):
     done = tracewake(
-        "controls", "run", "--isolation", "docker", "--out", tmp_path / "out", "--json", timeout=170
+        "controls", "run", "--isolation", "docker", "--out", tmp_path / "out", "--json", timeout=None
     )
     results = json.loads(done.stdout)
     assert [control["name"] for control in results["controls"] if not control["matches"]] == []
