@@ -133,9 +133,9 @@ class History:
             for version in batch:
                 self._add_version(version)
         if not self._record.growing:
-            for batch in self._record.last_inventory.batches(self._taken["last"]):
-                self._taken["last"] += len(batch)
-                for file in batch:
+            for files in self._record.last_inventory.batches(self._taken["last"]):
+                self._taken["last"] += len(files)
+                for file in files:
                     self._add_version(Version(len(self._record.events) + 1, file))
 
     def _add_version(self, version: Version) -> None:
