@@ -1,5 +1,7 @@
 """Finds the subcommand, and turns every failure into one message and an exit status."""
 
+import atexit
+import gc
 import os
 import pkgutil
 import sys
@@ -39,7 +41,8 @@ class _Commands(click.Group):
             try:
                 return super().invoke(ctx)
             finally:
-                sys.stdout.flush()
+                if sys.stdout:
+                    sys.stdout.flush()
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(128 + 13)
@@ -62,7 +65,18 @@ def _tracewake() -> None:
     """See what a command really did: trace it, judge it against a policy, and replay it."""
 
 
+def _fill_closed_streams() -> None:
+    """Otherwise the first file opened would take a closed stream's number, and be written to as that."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+
+
 def main() -> None:
+    # Importing makes many objects and no garbage. At the default threshold, collecting is a tenth of it.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
+    _fill_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")

@@ -7,22 +7,27 @@ and what-if policies. Nothing here executes anything or needs Linux.
 The names below are public. Modules that start with an underscore are not.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tracewake.policy._document import Policy, PolicyError, load_policy
-from tracewake.policy._judge import review
-from tracewake.policy._verdict import Review, Violation
-
 if TYPE_CHECKING:
+    from tracewake.policy._document import Policy, PolicyError, load_policy
+    from tracewake.policy._judge import review
+    from tracewake.policy._verdict import Review, Violation
     from tracewake.policy._verify import Verification, verify
 
 __all__ = ["Policy", "PolicyError", "Review", "Verification", "Violation", "load_policy", "review", "verify"]
 
+_MODULES = {
+    **dict.fromkeys(("Policy", "PolicyError", "load_policy"), "_document"),
+    **dict.fromkeys(("Review", "Violation"), "_verdict"),
+    **dict.fromkeys(("Verification", "verify"), "_verify"),
+    "review": "_judge",
+}
+
 
 def __getattr__(name: str) -> object:
-    # The observer's process imports this package too, and should not wait for the cryptography.
-    if name not in __all__:
+    # The observer's process imports this package too, and needs only the rules.
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from tracewake.policy import _verify
-
-    return getattr(_verify, name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -69,6 +69,10 @@ def command(argv: tuple[str, ...], require_accepted: bool, as_json: bool, watch:
         raise TracewakeError(
             "there is no command to run; write it after --, as in: tracewake run -- make test"
         )
+    if sys.platform == "linux" and chosen["isolation"] == "namespace" and chosen["daemon"] is None:
+        from tracewake.tracer._spawn import fork_ahead
+
+        fork_ahead(share_input=not watch)
     from tracewake.cli._report import exit_status, print_review
     from tracewake.cli._viewer import viewer
     from tracewake.tracer._recorder.foreground import run_in_foreground

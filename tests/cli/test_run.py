@@ -87,6 +87,14 @@ def test_the_command_has_the_callers_standard_input(workspace, tmp_path):
     assert (done.returncode, done.stdout[:14]) == (0, "a file\na file\n")
 
 
+def test_the_command_gets_the_three_streams_and_no_other_descriptor(workspace):
+    script = 'trap "" CHLD; exec 7< /etc/passwd <&-; exec "$@" run --json -- ls /proc/self/fd'
+    done = subprocess.run(
+        ["bash", "-c", script, "-", *TRACEWAKE], capture_output=True, text=True, check=False
+    )
+    assert done.stderr.split() == ["0", "1", "2", "3"] and json.loads(done.stdout)["accepted"]
+
+
 def test_output_to_one_place_keeps_its_order(workspace):
     script = "for i in $(seq 50); do echo a; echo b >&2; done"
     streams = {"capture_output": False, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}

@@ -24,6 +24,11 @@ from tracewake.tracer._sandbox import HOME, WORKSPACE, container, namespace
 def main(arguments: list[str]) -> int:
     # The first process of a namespace gets no signal from inside unless it has a handler for it.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # A caller may have left it ignored, and then the kernel would not tell of the candidate's stops.
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if arguments:
+        # Whatever else the caller had open must not reach the candidate.
+        os.closerange(int(arguments[0]) + 1, 2**31 - 1)
     wire = socket.socket(fileno=int(arguments[0])) if arguments else container.StandardStreams()
     os.set_inheritable(wire.fileno(), False)
     channel: Channel[Order] = Channel(wire, Order)

@@ -1,11 +1,8 @@
 """The way to an observer, wherever it runs."""
 
-import os
 import queue
 import signal
 import socket
-import subprocess
-import sys
 import threading
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -14,10 +11,9 @@ from typing import Any
 from tracewake.records._model import Container
 from tracewake.tracer._channel import Channel, Wire
 from tracewake.tracer._protocol import Order, Report
+from tracewake.tracer._spawn import start_observer
 
 EXIT_SECONDS = 10
-_PASSED_ON = ("PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "HOME")
-"""What the interpreter may need to start. The caller's other variables may be secrets."""
 
 
 class Outbox:
@@ -70,30 +66,16 @@ class Link(ABC):
 
 class ProcessLink(Link):
     def __init__(self, environment: dict[bytes, bytes], *, share_input: bool) -> None:
-        self._socket, theirs = socket.socketpair()
-        with theirs:
-            # -P: the working folder may be the candidate's, and must not supply the observer's modules.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "tracewake.tracer._observer", str(theirs.fileno())],
-                stdin=None if share_input else subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-                env={name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)},
-            )
-        super().__init__(self._socket, environment)
+        self._process = start_observer(share_input=share_input)
+        super().__init__(self._process.wire, environment)
 
     def kill(self) -> None:
         self._process.kill()
 
     def _end(self) -> str:
         with suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        try:
-            code = self._process.wait(EXIT_SECONDS)
-        except subprocess.TimeoutExpired:
-            self.kill()
-            code = self._process.wait()
+            self._process.wire.shutdown(socket.SHUT_RDWR)
+        code = self._process.wait(EXIT_SECONDS)
         number = -code if code < 0 else code - 128
         how = f"was killed by {signal.Signals(number).name}" if 0 < number < 32 else f"exited with {code}"
         return f"{how} during the run"

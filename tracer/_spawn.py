@@ -1,0 +1,93 @@
+"""Starts the observer's process. This module is quick to import, so that it can be used first."""
+
+import os
+import select
+import signal
+import socket
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+_PASSED_ON = ("PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "HOME")
+"""What the interpreter may need to start. The caller's other variables may be secrets."""
+_DESCRIPTOR = 3
+"""Of the observer's end of the socket."""
+
+
+class ObserverProcess:
+    """Held by a pidfd, so that no other process can be mistaken for it."""
+
+    def __init__(self, pid: int, wire: socket.socket) -> None:
+        self.wire = wire
+        self._pid = pid
+        self._handle = open(os.pidfd_open(pid), "rb", buffering=0)  # noqa: SIM115
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError, ValueError):
+            signal.pidfd_send_signal(self._handle.fileno(), signal.SIGKILL)
+
+    def wait(self, patience: float) -> int:
+        """Its exit code, or minus a signal's number. After `patience` seconds it is killed."""
+        if self._handle.closed:
+            return 0
+        ended = select.poll()
+        ended.register(self._handle)
+        if not ended.poll(patience * 1000):
+            self.kill()
+        with self._handle, suppress(ChildProcessError):  # The caller may be ignoring SIGCHLD.
+            return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+        return 0
+
+
+_waiting: list[ObserverProcess] = []
+
+
+def fork_ahead(*, share_input: bool) -> None:
+    """Have the next run's observer load its modules while the caller loads its own.
+
+    That is a third of the time of a short run. It is for a program that has just started: it must have
+    one thread, and must not have loaded a key or the Docker SDK.
+    """
+    ours, theirs = socket.socketpair()
+    with theirs:
+        if (pid := os.fork()) == 0:
+            ours.close()
+            _become_observer(theirs.fileno(), share_input)
+    _waiting.append(ObserverProcess(pid, ours))
+
+
+def start_observer(*, share_input: bool) -> ObserverProcess:
+    if _waiting:
+        return _waiting.pop()
+    ours, theirs = socket.socketpair()
+    with theirs:
+        actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), _DESCRIPTOR)]
+        blanks = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in _blank(share_input)]
+        pid = os.posix_spawn(
+            sys.executable,
+            # -P: the working folder may be the candidate's, and must not supply the observer's modules.
+            [sys.executable, "-P", "-m", "tracewake.tracer._observer", str(_DESCRIPTOR)],
+            {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)},
+            file_actions=[*actions, *blanks],
+            setsid=True,
+        )
+    return ObserverProcess(pid, ours)
+
+
+def _blank(share_input: bool) -> tuple[int, ...]:
+    """The standard streams that the observer does not inherit."""
+    return (1,) if share_input else (0, 1)
+
+
+def _become_observer(descriptor: int, share_input: bool) -> NoReturn:
+    status = 1
+    try:
+        os.setsid()
+        os.dup2(descriptor, _DESCRIPTOR)
+        for number in _blank(share_input):
+            os.dup2(os.open(os.devnull, os.O_RDWR), number)
+        from tracewake.tracer._observer.__main__ import main
+
+        status = main([str(_DESCRIPTOR)])
+    finally:
+        os._exit(status)
