@@ -14,7 +14,7 @@ from tracewake.tui._app import TracewakeApp
 from tracewake.tui._screens.replay import ReplayScreen
 
 OUT = Path(__file__).parent.parent / "docs" / "images" / "replay.svg"
-SIZE = (112, 29)
+SIZE = (120, 28)
 FONTS = "ui-monospace, SFMono-Regular, Menlo, Consolas, 'DejaVu Sans Mono', monospace"
 
 

@@ -100,6 +100,10 @@ def test_the_workspace_travels_in_time(ui):
     ui.press("G", "E")
     assert "extra.json ✗ deleted" in ui.region("WorkspaceView")
     assert 'Content before it was deleted ▏{"unrequested": true}' in ui.detail
+    assert ui.lines[4].count("✗") == 4
+    ui.press("d")
+    assert ui.detail.endswith('What was deleted @@ line 1 ▏-{"unrequested": true}')
+    ui.press("w")
     ui.enter("colon", "14")
     assert "Only the nearest version kept, from the end" in ui.detail
     ui.press("j")

@@ -38,6 +38,8 @@ class Files:
         self._born: dict[bytes, int] = {}
         self._touched: dict[bytes, int] = {}
         self._violated: dict[bytes, int] = {}
+        self._offended: dict[bytes, int] = {}
+        """The first violation at just this name."""
         self._names_taken = self._violations_taken = 0
         self._unborn: set[bytes] = set()
 
@@ -64,6 +66,7 @@ class Files:
         for violation in violations[self._violations_taken :]:
             self._violations_taken += 1
             self._spread(self._violated, violation.finding.path, violation.seq)
+            self._offended.setdefault(violation.finding.path, violation.seq)
         self.fed = last
 
     def parent(self, path: bytes) -> bytes:
@@ -85,8 +88,8 @@ class Files:
     def is_touched(self, path: bytes, seq: int) -> bool:
         return self._touched.get(path, _NEVER) <= seq
 
-    def is_violated(self, path: bytes, seq: int) -> bool:
-        return self._violated.get(path, _NEVER) <= seq
+    def is_violated(self, path: bytes, seq: int, *, or_below: bool) -> bool:
+        return (self._violated if or_below else self._offended).get(path, _NEVER) <= seq
 
     def status(self, path: bytes, seq: int) -> Status:
         file = self.history.files.get(path)

@@ -85,7 +85,7 @@ class Shelf(Background):
                 return
             try:
                 summary = _summarise(path)
-            except TracewakeError as error:
+            except Exception as error:  # One bad record must not keep the others from being judged.
                 invalid = Verdict(State.INVALID, (Reason(str(error)),))
                 summary = Summary(dict.fromkeys(Layer, invalid), about=str(error))
             self.summaries.append(summary)

@@ -20,13 +20,13 @@ _CONTEXT = 3
 
 def describe_content(record: Record, file: FileHistory, seq: int, *, diff: bool) -> Iterator[Content]:
     """The file once event `seq` has happened or, if it is gone by then, as it last was."""
-    moment, title = file.at(seq + 1), "Content now"
-    if file.last_change(seq + 1) is Change.GONE:
-        gone = file.seqs[bisect_right(file.seqs, seq) - 1]
-        moment, title = file.at(gone), "Content before it was deleted"
+    moment, title = file.at(seq + 1), "Changes since the start" if diff else "Content now"
+    if gone := file.last_change(seq + 1) is Change.GONE:
+        moment = file.at(file.seqs[bisect_right(file.seqs, seq) - 1])
+        title = "What was deleted" if diff else "Content before it was deleted"
     if not moment.exists or file.kind is FileKind.DIRECTORY:
         return
-    yield from look.heading("Changes since the start" if diff else title)
+    yield from look.heading(title)
     content = _content(record, moment)
     if moment.file is not None and not moment.exact:
         kept = "the end" if (moment.kept_at or 0) > len(record.events) else f"before event {moment.kept_at:,}"
@@ -35,10 +35,12 @@ def describe_content(record: Record, file: FileHistory, seq: int, *, diff: bool)
         yield look.line(content, look.MUTED)
     elif not diff:
         yield from look.quoted(content) if content else [look.line("It is empty.", look.MUTED)]
+    elif gone:
+        yield from _diff(content, b"")
     elif isinstance(first := _content(record, file.at(1)) if file.existed else b"", str):
         yield look.line(f"At the start: {first}", look.MUTED)
     else:
-        yield from _diff(first, content if file.exists(seq + 1) else b"")
+        yield from _diff(first, content)
 
 
 def _content(record: Record, moment: Moment) -> bytes | str:

@@ -95,10 +95,15 @@ def _row(
     event: Event, ruling: Ruling, workspace: bytes, number: str, found: bool, remark: str, width: int
 ) -> Content:
     operation, wide = event.operation.value, width >= _WIDE
-    sign, style = (" ", look.MUTED if ruling.noise else "") if ruling.permitted else ("✗", look.BAD)
-    if event.operation is Operation.GAP:
+    sign, style = (" ", look.MUTED if ruling.noise else "") if ruling.permitted else ("✗", f"bold {look.BAD}")
+    unparsed = event.operation is Operation.SERVICE_REQUEST and event.extra.reason
+    if event.operation is Operation.GAP or unparsed:
         sign, style = "!", look.WARNING
-    program = look.fit(printable(event.program), 15 if wide else 7) + " " if width >= _NARROW - 10 else ""
+    program = (
+        look.fit(printable(event.program), 15 if wide else 7 if width < _NARROW else 9) + " "
+        if width >= _NARROW - 10
+        else ""
+    )
     name = f"{operation:<16}" if wide else f"{_SHORT_NAMES.get(operation, operation):<11}"
     when = f"{event.time:8.3f}s {event.pid:>6}  " if wide else ""
     text, remark = subject(event, workspace), remark and f" {remark}"

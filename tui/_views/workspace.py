@@ -58,7 +58,7 @@ class WorkspaceView(Rows[bytes]):
         if event and seq != self._followed and seq <= files.fed:
             self._followed = seq
             known = [path for path in (event.target, event.location) if files.is_known(path, seq)]
-            if known and not self.has_focus:
+            if known and not (self.has_focus and self._path):
                 self._path = known[0]
         self.set_title(f"Workspace at event {seq:,}")
         self.redraw()
@@ -97,8 +97,8 @@ class WorkspaceView(Rows[bytes]):
             ("  " * depth + arrow, look.MUTED),
             (name + "/" * is_folder, "strike" if status is Status.DELETED else style),
         )
-        violated = self.playhead.shows_rulings and files.is_violated(key, seq)
-        violated = violated and not (is_folder and self._is_open(key) and not status)
+        closed = is_folder and not self._is_open(key)
+        violated = self.playhead.shows_rulings and files.is_violated(key, seq, or_below=closed)
         right = [look.line("✗" * violated, f"bold {look.BAD}"), look.line(status, _STYLES[status])]
         return look.spread(left, look.joined(right, " "), width)
 

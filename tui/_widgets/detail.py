@@ -11,7 +11,7 @@ from tracewake.tui._widgets import look
 from tracewake.tui._widgets.reasons import describe_layer
 from tracewake.tui._widgets.rows import Rows, Scrolling
 
-_ROOMY = 14
+_ROOMY = 11
 """A pane with fewer lines than this has no room for blank ones."""
 MAX_LINES = 20_000
 _TOO_LONG = f"Only {MAX_LINES:,} lines are shown here. `tracewake cat` prints a whole file."

@@ -12,7 +12,8 @@ from tracewake.tui._model.playhead import next_of
 from tracewake.tui._widgets import look
 from tracewake.tui._widgets.follower import Follower
 
-_BARS = "▁▂▃▄▅"
+_TRACK = "▁"
+_BARS = "▂▃▄▅▆"
 _STYLES = {"✗": f"bold {look.BAD}", "·": look.FAINT}
 
 
@@ -38,8 +39,7 @@ class Timeline(Follower):
             playhead.shows_rulings,
         )
         if basis != self._basis:
-            spans = [self._span(column, width) for column in range(width)]
-            self._basis, self._bars = basis, tuple((span.start, self._bar(span)) for span in spans)
+            self._basis, self._bars = basis, tuple(self._cell(column, width) for column in range(width))
         past = look.FAINT, look.ACCENT
         yield _runs([(bar, _STYLES.get(bar) or past[start <= playhead.seq]) for start, bar in self._bars])
         axis = [(" ", "")] * width
@@ -81,11 +81,21 @@ class Timeline(Follower):
     def _column(self, seq: int, width: int) -> int:
         axis = self._axis
         place, count = max(1, bisect_right(axis, seq)), len(axis)
-        return (place * width - 1) // count if count >= width else (2 * place - 1) * width // (2 * count)
+        return (place * width - 1) // count if count >= width else self._middle(place, count, width)
+
+    def _middle(self, place: int, count: int, width: int) -> int:
+        first, after = (-(-number * width // count) for number in (place - 1, place))
+        return (first + after - 1) // 2
 
     def _violation(self, span: range) -> int | None:
         found = next_of(self.playhead.violating, span.start - 1, 1)
         return found if found is not None and found in span else None
+
+    def _cell(self, column: int, width: int) -> tuple[int, str]:
+        """An event that has several columns is drawn in the middle one, so that a ✗ is never doubled."""
+        span = self._span(column, width)
+        is_middle = len(self._axis) >= width or self._column(span.start, width) == column
+        return span.start, self._bar(span) if is_middle else _TRACK
 
     def _bar(self, span: range) -> str:
         if self._violation(span):
