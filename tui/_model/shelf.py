@@ -9,7 +9,7 @@ from pathlib import Path
 from tracewake.policy import review
 from tracewake.policy._verdict import Layer, Reason, State, Verdict
 from tracewake.policy._words import charges
-from tracewake.records import RecordError, TracewakeError, open_record
+from tracewake.records import RecordError, open_record
 from tracewake.records._layout import HEADER, StreamName
 from tracewake.tui._model.background import Background
 
