@@ -48,6 +48,8 @@ class Flight(Recorder):
         if trace is None:
             self._book = Logbook.create(opening, None if out is None else Path(out).absolute())
             _home.remember_latest(self._book.writer.path)
+        elif trace.daemon is not None:
+            raise FlightError("a flight cannot trace through a daemon, which alone writes its records")
         else:
             from tracewake import tracer
 

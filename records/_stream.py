@@ -28,6 +28,7 @@ CHECKSUM = struct.Struct("<I")
 MAX_CHUNK_BYTES = 32 << 20
 MAX_CHUNK_ITEMS = 1 << 16
 _CACHED_CHUNKS = 16
+_WINDOW = 1 << 16
 
 
 def pack_chunk(packed_items: bytes, first: int, count: int) -> bytes:
@@ -96,9 +97,11 @@ class Stream(Generic[T]):
     def _index(self) -> None:
         size = self._store.size(self.name) or 0
         offset = self.chunks[-1].offset + self.chunks[-1].length if self.chunks else 0
+        window, start = b"", 0
         while offset + HEAD.size <= size:
-            head = self._store.read(self.name, offset, HEAD.size).ljust(HEAD.size)
-            magic, body, first, items = HEAD.unpack(head)
+            if offset + HEAD.size > start + len(window):  # A slow run leaves thousands of small chunks.
+                window, start = self._store.read(self.name, offset, _WINDOW).ljust(HEAD.size), offset
+            magic, body, first, items = HEAD.unpack_from(window, offset - start)
             if magic != MAGIC or body > 2 * MAX_CHUNK_BYTES or not 0 < items <= MAX_CHUNK_ITEMS:
                 raise RecordError("what follows is not a chunk")
             if first != len(self):
