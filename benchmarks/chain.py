@@ -118,8 +118,8 @@ def over_http(folder):
             )
             path, ids = f"/flight/runs/{post('/flight/runs', {})['run_id']}/steps", iter(range(10**9))
             ours, route, sync = in_turns(
-                41,
-                25,
+                1001,
+                1,
                 lambda: post(path, STEP | {"id": str(next(ids))}),
                 lambda: post_empty("/", STEP),
                 lambda: (file.write(bytes(2048)), os.fsync(file.fileno())),
