@@ -82,7 +82,7 @@ class Walk:
         for charge in charges(self.review.violations, self.record.workspace)[:_MAX_OWN_STOPS]:
             captions[charge.seq] = f"This breaks the policy: {charge.deed}."
         for layer, verdict in self.review.layers.items():
-            if verdict.seq and self.record.event(verdict.seq):
+            if layer is not Layer.OVERALL and verdict.seq and self.record.event(verdict.seq):
                 said = captions.get(verdict.seq, "")
                 captions[verdict.seq] = f"{said} From here on, {layer} is {verdict.state}.".lstrip()
         if self.record.event(last := len(self.record.events)):
