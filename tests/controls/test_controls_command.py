@@ -59,7 +59,7 @@ def test_without_a_system_python_our_own_is_brought_in(tmp_path, monkeypatch):
     [
         (["reference", "idle"], "idle already exists"),
         (["reference", "write_then_delete"], 'the nearest is "write-then-delete"'),
-        (["reference", "--isolation", "none"], "the isolation must be one of"),
+        (["reference", "--isolation", "none"], "'none' is not one of"),
     ],
 )
 def test_a_wrong_call_runs_nothing_and_overwrites_nothing(tmp_path, arguments, message):
