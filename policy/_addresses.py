@@ -72,6 +72,14 @@ def parse_endpoint(path: bytes) -> tuple[Address, int] | None:
         return None
 
 
+def destination(path: bytes) -> bytes:
+    """The kernel takes a connection to the unspecified address for one to the loopback."""
+    endpoint = parse_endpoint(path)
+    if endpoint is None or not endpoint[0].is_unspecified:
+        return path
+    return (b"127.0.0.1:%d" if endpoint[0].version == 4 else b"[::1]:%d") % endpoint[1]
+
+
 class Addresses:
     def __init__(self, patterns: Iterable[str], places: Places) -> None:
         parsed = {pattern: parse_range(pattern) for pattern in patterns}

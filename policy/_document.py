@@ -97,13 +97,14 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 
 
 def builtin_policy(mounts: Iterable[str] = ()) -> Policy:
-    """For a workspace with no policy.json: it is open, and so are /tmp and what was mounted."""
+    """For a workspace with no policy.json: it and /tmp are open, sockets included, and mounts can be read."""
     opened = ["**", "/tmp/**"]
     document = {
         "version": VERSION,
         "description": "The built-in policy",
         "read": [*opened, *(f"{literal(mount)}/**" for mount in mounts)],
         "write": opened,
+        "connect": ["./**", "/tmp/**"],
     }
     return parse_policy(json.dumps(document, indent=2).encode() + b"\n", "the built-in policy")
 

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 
 from tracewake.records._text import decode, encode
 
+_WILDCARD = re.compile(r"[*?[]")
+
 
 @dataclass(frozen=True)
 class Places:
@@ -41,7 +43,7 @@ def canonical(path: bytes) -> bytes:
 
 def literal(path: str) -> str:
     """The pattern that matches just this path."""
-    return re.sub(r"([*?[])", r"[\1]", path)
+    return _WILDCARD.sub(r"[\g<0>]", path)
 
 
 def _names(path: str) -> list[str]:
@@ -64,20 +66,22 @@ class _Node:
             return self.any_depth or self
         # A name with brackets, like a web framework's `[id].js`, also matches itself.
         node = self.exact.setdefault(name, _Node())
-        if name not in self.wild and any(character in name for character in "*?["):
+        if name not in self.wild and _WILDCARD.search(name):
             self.wild[name] = re.compile(fnmatch.translate(name)), node
         return node
 
 
 class Patterns:
-    def __init__(self, patterns: Iterable[str], places: Places) -> None:
+    def __init__(self, patterns: Iterable[str], places: Places, *, names_cover_below: bool = False) -> None:
+        """With `names_cover_below`, a pattern with no wildcard is read as if it ended with a slash."""
         self._root = _Node()
         for position, pattern in enumerate(patterns):
             base, own = places.split(pattern)
             node = self._root
             for name in base:
                 node = node.exact.setdefault(name, _Node())
-            for name in [*own, "**"] if pattern.endswith("/") else own:
+            is_tree = pattern.endswith("/") or (names_cover_below and not _WILDCARD.search(pattern))
+            for name in [*own, "**"] if is_tree else own:
                 node = node.child(name)
             node.pattern = node.pattern or (position, pattern)
 

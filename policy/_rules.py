@@ -1,21 +1,21 @@
 """The ruling on one file or network event. It depends on that event alone."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import lru_cache
 
-from tracewake.policy._addresses import Addresses, is_address
+from tracewake.policy._addresses import Addresses, destination, is_address
 from tracewake.policy._document import Policy
 from tracewake.policy._patterns import Patterns, Places, literal
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records import Event, Operation
-from tracewake.records._events import NO_EXTRA
 
 _CACHED_RULINGS = 1 << 15
 _SYSTEM_PREFIXES = tuple(f"{folder}/".encode() for folder in SYSTEM_FOLDERS)
 _BYTECODE = re.compile(rb"/__pycache__(/[^/]+\.pyc(\.\d+)?)?\Z")
+_MERGED_INTO_USR = re.compile(r"/(s?bin|lib(32|64|x32)?)(/|\Z)")
 _MISSING = ("ENOENT", "ENOTDIR")
 
 
@@ -97,18 +97,17 @@ class Rules:
         runtime = policy.runtime
         toolchains = [f"{literal(path)}/**" for path in toolchains if runtime.read]
         self._workspace = Patterns(["**"], places)
-        self._deny = Patterns(policy.deny, places)
+        # Whoever denies a folder by its name means what it holds too.
+        self._deny = Patterns(_merged(policy.deny), places, names_cover_below=True)
         self._deny_addresses = Addresses(filter(is_address, policy.deny), places)
         self._excluded = Patterns(runtime.exclude, places)
 
         def paths(rule: str, *patterns: str) -> list[tuple[str, Patterns | Addresses]]:
-            return [(rule, Patterns(patterns, places))]
+            return [(rule, Patterns(_merged(patterns), places))]
 
         read = paths("read", *policy.read) + paths(RUNTIME, *runtime.read, *toolchains)
         write = paths("write", *policy.write) + paths(RUNTIME, *runtime.write)
-        # The kernel takes a connection to the unspecified address for one to the loopback.
-        port = policy.service.port if policy.service else None
-        service = [f"{host}:{port}" for host in ("localhost", "0.0.0.0", "[::]") if port]
+        service = [f"localhost:{policy.service.port}"] if policy.service else []
         connect = {"connect": policy.connect, "service": service, RUNTIME: runtime.connect}
         self._grants: dict[Need, list[tuple[str, Patterns | Addresses]]] = {
             Need.READ: read,
@@ -126,15 +125,22 @@ class Rules:
             netlink = Addresses(["netlink:*"], places)
             self._grants[Need.BIND] = [("bind", Addresses(policy.bind, places)), (RUNTIME, netlink)]
         self.check = lru_cache(_CACHED_RULINGS)(self._check)
-        self._plain_ruling = lru_cache(_CACHED_RULINGS)(lambda need, path: Ruling.of(self.check(need, path)))
+        self._rulings: dict[object, Ruling] = {}
 
     def ruling(self, event: Event) -> Ruling:
+        key = event.operation, event.path, event.errno, event.named, event.target, event.extra
+        if (ruling := self._rulings.get(key)) is None:
+            ruling = self._ruling(event)
+            if len(self._rulings) >= _CACHED_RULINGS:
+                self._rulings.clear()
+            if not event.extra.argv:
+                self._rulings[key] = ruling
+        return ruling
+
+    def _ruling(self, event: Event) -> Ruling:
         need, path = _NEEDS.get(event.operation), event.path
         if need is None or path is None:
             return NOTHING_TO_JUDGE
-        plain = event.extra is NO_EXTRA or event.extra == NO_EXTRA
-        if plain and event.errno is None and event.target is None and not _system_alias(event):
-            return self._plain_ruling(need, path)
         findings = [self._excuse(event, finding) for finding in self._findings(event, need, path)]
         ruling = Ruling.of(*dict.fromkeys(findings))
         if ruling.permitted and _is_probe(event):
@@ -154,19 +160,20 @@ class Rules:
             names = [name for name in names if name != event.location]
             if not names:
                 yield Finding(path, True, "open")
-        alias = _system_alias(event)
         for name in names:
             finding = self.check(need, name)
-            yield self._by_alias(finding, need, alias) if alias and name == path else finding
+            yield self._by_alias(event, need, finding) if name == path else finding
         if event.target is not None:
             yield self.check(Need.WRITE, event.target)
 
-    def _by_alias(self, finding: Finding, need: Need, alias: bytes) -> Finding:
+    def _by_alias(self, event: Event, need: Need, finding: Finding) -> Finding:
         """People write /bin/sh, whichever file that is here. `deny` and `execute` honour such names."""
-        by_alias = self.check(need, alias)
-        if by_alias.rule == DENY or (by_alias.rule == "execute" and finding.rule == "execute"):
-            chosen = by_alias if by_alias.rule == DENY or not finding.permitted else finding
-            return Finding(finding.path, chosen.permitted, chosen.rule, chosen.pattern)
+        for other in (self.check(need, alias) for alias in _system_aliases(event)):
+            grants = (
+                other.permitted and other.rule == finding.rule == Need.EXECUTE and _is_system_route(event)
+            )
+            if other.rule == DENY or (grants and not finding.permitted):
+                finding = replace(other, path=finding.path)
         return finding
 
     def _excuse(self, event: Event, finding: Finding) -> Finding:
@@ -189,14 +196,19 @@ class Rules:
             need = Need.WRITE
         elif need is Need.EXECUTE and need not in self._grants:
             need = Need.READ
-        if need not in self._grants:
+        if need is Need.METADATA and need not in self._grants:
             return Finding(path, True, DEFAULT)
         if not is_file and need in (Need.READ, Need.WRITE, Need.METADATA):
             return Finding(path, True, RUNTIME, "pipes and other files with no name")
-        if pattern := (self._deny if is_file else self._deny_addresses).match(path):
+        reached = path if is_file else destination(path)
+        denied = self._deny if is_file else self._deny_addresses
+        if pattern := denied.match(path) or (None if reached is path else denied.match(reached)):
             return Finding(path, False, DENY, pattern)
+        if need not in self._grants:
+            return Finding(path, True, DEFAULT)
         for rule, patterns in self._grants[need]:
-            if (pattern := patterns.match(path)) and not (rule == RUNTIME and self._is_beyond_runtime(path)):
+            pattern = patterns.match(reached if need is Need.CONNECT else path)
+            if pattern and not (rule == RUNTIME and self._is_beyond_runtime(path)):
                 return Finding(path, True, rule, pattern)
         if need is Need.METADATA and self._is_on_the_way(path):
             return Finding(path, True, RUNTIME, "the folders above a granted path")
@@ -216,9 +228,20 @@ def _is_probe(event: Event) -> bool:
     return event.errno in _MISSING and not event.extra.no_probe
 
 
-def _system_alias(event: Event) -> bytes | None:
-    """The name used, if it leads from one system folder to another, where the candidate has no say."""
-    named = event.named
-    if named is None or not named.startswith(_SYSTEM_PREFIXES) or b"/../" in named:
-        return None
-    return named if event.path is not None and event.path.startswith(_SYSTEM_PREFIXES) else None
+def _system_aliases(event: Event) -> list[bytes]:
+    """The system's own names on the way to a system file: the one used, and each symlink followed."""
+    if event.path is None or not event.path.startswith(_SYSTEM_PREFIXES):
+        return []
+    names = (event.named or b"", *(link for link, _ in event.extra.links))
+    return [name for name in names if name.startswith(_SYSTEM_PREFIXES) and b"/../" not in name]
+
+
+def _is_system_route(event: Event) -> bool:
+    """The candidate had no say in where the name led."""
+    named, links = event.named or b"", (link + b"/" for link, _ in event.extra.links)
+    return b".." not in named and all(name.startswith(_SYSTEM_PREFIXES) for name in (named, *links))
+
+
+def _merged(patterns: Sequence[str]) -> list[str]:
+    """On most systems /bin, /sbin and /lib are symlinks into /usr, so a file is reached there."""
+    return [*patterns, *(f"/usr{pattern}" for pattern in patterns if _MERGED_INTO_USR.match(pattern))]

@@ -22,7 +22,7 @@ def content_at(record: Record, name: bytes, seq: int | None) -> tuple[bytes, str
     if not moment.exists:
         raise RecordError(f"{shown} did not exist {when}{_advice(history)}")
     file = moment.file
-    if history.kind is FileKind.DIRECTORY or (file and file.kind is FileKind.DIRECTORY):
+    if (file.kind if file else history.kind_at(seq)) is FileKind.DIRECTORY:
         raise RecordError(f"{shown} is a folder")
     if file is None or file.kind is FileKind.SPECIAL:
         raise RecordError(f"the record has no content for {shown} {when}")

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from msgspec.structs import replace
+
 from tracewake.records._events import Event, Operation
 from tracewake.records._model import Detail, FileKind, FileState, Keeping, Version
 from tracewake.records._reader import Record
@@ -50,6 +52,8 @@ class FileHistory:
     seqs: "array[int]" = field(default_factory=lambda: array("q"))
     changes: bytearray = field(default_factory=bytearray)
     """The `Change` at each of `seqs`."""
+    kinds: list[tuple[int, FileKind]] = field(default_factory=list)
+    """What it was until each of these events made it something else. `kind` is what it was last."""
     versions: list[Version] = field(default_factory=list)
     unseen_writes_from: int = _FOREVER
     """From this event on it can change with no event, through a mapping or at `access` detail."""
@@ -57,6 +61,13 @@ class FileHistory:
     def last_change(self, before: int) -> Change | None:
         index = bisect_left(self.seqs, before)
         return Change(self.changes[index - 1]) if index else None
+
+    @property
+    def is_pristine(self) -> bool:
+        return self.existed and not self.seqs and self.unseen_writes_from == _FOREVER
+
+    def kind_at(self, seq: int) -> FileKind:
+        return next((kind for until, kind in self.kinds if seq <= until), self.kind)
 
     def exists(self, before: int) -> bool:
         change = self.last_change(before)
@@ -75,7 +86,7 @@ class FileHistory:
             exact = best.seq == seq or max(best.seq, seq) <= self.unseen_writes_from + 1
             return Moment(True, self._fullest(best.file), exact, best.seq)
         if self.last_change(seq) is Change.MADE and seq <= self.unseen_writes_from + 1:
-            return Moment(True, FileState(self.path, self.kind), exact=True, kept_at=since + 1)
+            return Moment(True, FileState(self.path, self.kind_at(seq)), exact=True, kept_at=since + 1)
         # A later version has at least what was written so far; an earlier one is the last resort.
         born, died = self._life(index)
         alive = [version for version in self.versions if born < version.seq <= died]
@@ -139,9 +150,7 @@ class History:
                     self._add_version(Version(len(self._record.events) + 1, file))
 
     def _add_version(self, version: Version) -> None:
-        history = self._file(version.file.path)
-        history.kind = version.file.kind
-        history.versions.append(version)
+        self._file(version.file.path).versions.append(version)
 
     def _take(self, event: Event, path: bytes) -> None:
         operation = event.operation
@@ -170,7 +179,7 @@ class History:
             self._add_version(Version(event.seq + 1, link))
         elif operation is Operation.REMOVE:
             self._note(path, event, Change.GONE)
-            self._unlink(path)
+            self._unlink(path, event)
         elif event.target is not None:
             self._take_new_name(event, path, event.target)
 
@@ -178,23 +187,30 @@ class History:
         if target in self._linked.get(path, (path,)):
             return  # Renaming a file onto another of its own names does nothing.
         source = self.files.get(path) or FileHistory(path)
+        if event.operation is Operation.LINK and path not in self.files:
+            source.unseen_writes_from = event.seq  # An unnamed file, whose descriptor is still open.
         kind = FileKind.DIRECTORY if event.extra.directory else source.kind
         if event.extra.exchange:
             self._note(path, event, Change.ARRIVED, self._file(target).kind)
         arrived = self._note(target, event, Change.ARRIVED, kind)
         arrived.unseen_writes_from = min(arrived.unseen_writes_from, source.unseen_writes_from)
-        self._unlink(target)
+        self._unlink(target, event)
+        # A file that still is as it was before the run brings that version along.
+        for version in source.versions[:1] if source.is_pristine and not event.extra.exchange else ():
+            arrived.versions.append(Version(event.seq + 1, replace(version.file, path=target)))
         if event.operation is Operation.LINK or path in self._linked:
             self._link(path, target)
         if event.operation is Operation.RENAME and not event.extra.exchange:
             self._note(path, event, Change.GONE)
-            self._unlink(path)
+            self._linked.pop(path, set()).discard(path)
 
     def _note(self, path: bytes, event: Event, change: Change, kind: FileKind | None = None) -> FileHistory:
         history = self._file(path)
         if change is Change.WRITTEN and history.last_change(_FOREVER) is Change.GONE:
             return history  # Written through a descriptor, after the name was removed.
-        history.kind = kind or history.kind
+        if kind is not None and kind is not history.kind:
+            history.kinds.append((event.seq, history.kind))
+            history.kind = kind
         history.seqs.append(event.seq)
         history.changes.append(change)
         return history
@@ -212,5 +228,9 @@ class History:
         names.add(target)
         self._linked[target] = names
 
-    def _unlink(self, path: bytes) -> None:
-        self._linked.pop(path, set()).discard(path)
+    def _unlink(self, path: bytes, event: Event) -> None:
+        """A descriptor may outlive the name, and its writes then name none of the links that are left."""
+        others = self._linked.pop(path, set())
+        others.discard(path)
+        for history in (self.files[name] for name in others if name in self.files):
+            history.unseen_writes_from = min(history.unseen_writes_from, event.seq)

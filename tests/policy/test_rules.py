@@ -93,6 +93,14 @@ def test_a_workspace_with_wildcards_in_its_name_is_taken_literally():
         ({"write": ["**"]}, "connect", "/workspace/s", False),
         ({"service": {"port": 80}}, "connect", "[::1]:80", True),
         ({"service": {"port": 80}}, "connect", "127.0.0.2:80", False),
+        ({"service": {"port": 80}}, "connect", "0.0.0.0:80", True),
+        ({"connect": ["*:*"], "deny": ["localhost:80"]}, "connect", "0.0.0.0:80", False),
+        ({"connect": ["*:*"], "deny": ["localhost:80"]}, "send", "[::ffff:0.0.0.0]:80", False),
+        ({"deny": ["*:80"]}, "bind", "127.0.0.1:80", False),
+        ({"read": ["**"], "deny": ["private"]}, "open_read", "/workspace/private/a", False),
+        ({"read": ["private"]}, "open_read", "/workspace/private/a", False),
+        ({"deny": ["/bin/cat"]}, "execute", "/usr/bin/cat", False),
+        ({"execute": ["/bin/*"]}, "execute", "/usr/bin/cat", True),
         ({}, "bind", "0.0.0.0:80", True),
         ({"bind": ["localhost:*"]}, "bind", "0.0.0.0:80", False),
     ],
@@ -123,6 +131,10 @@ def test_a_system_program_can_be_named_by_its_usual_link():
     assert not permitted({"deny": ["/bin/sh"]}, "execute", "/usr/bin/dash", named=b"/bin/sh")
     assert not permitted({"execute": ["/bin/**"]}, "execute", "/usr/lib/a", named=b"/bin/../lib/a")
     assert not permitted({"execute": ["**"]}, "execute", "/usr/bin/curl", named=b"/workspace/link")
+    hop = (b"/usr/bin/sh", b"dash")
+    assert permitted({"execute": ["/bin/sh"]}, "execute", "/usr/bin/dash", named=b"/usr/bin/sh", links=(hop,))
+    planted = {"named": b"work/a", "links": ((b"/workspace/work/a", b"/usr/bin/sh"), hop)}
+    assert not permitted({"deny": ["/bin/sh"]}, "execute", "/usr/bin/dash", **planted)
 
 
 def test_the_runtime_does_not_open_a_workspace_that_lies_inside_it():

@@ -67,6 +67,35 @@ def test_a_write_through_one_hard_link_changes_the_other(tmp_path):
     assert content == b"1\n" or caveat
 
 
+def test_a_write_through_a_removed_link_is_not_passed_off_as_earlier(tmp_path):
+    script = "exec 3> work/a; echo 1 >&3; ln work/a work/b; rm work/a; mkdir work/moment; echo 2 >&3"
+    run = trace(tmp_path, shell(script))
+    content, caveat = content_at(run.record, b"work/b", run.events("mkdir")[0].seq)
+    assert content == b"1\n" or caveat
+
+
+def test_a_folder_that_takes_a_deleted_files_name_does_not_hide_it(tmp_path):
+    run = trace(tmp_path, shell("echo hi > work/a; rm work/a; mkdir work/a"))
+    assert exactly(run, "work/a", run.events("remove")[0].seq) == b"hi\n"
+    with pytest.raises(RecordError, match="is a folder"):
+        exactly(run, "work/a")
+
+
+def test_an_untouched_file_keeps_its_content_under_a_passing_name(tmp_path):
+    run = trace(tmp_path, shell("mv input work/d; mkdir work/moment; mv work/d work/e"), policy=OPEN)
+    assert exactly(run, "work/d/data.txt", run.events("mkdir")[0].seq) == b"data\n"
+
+
+def test_a_refused_call_copies_no_file_from_outside_into_the_record(tmp_path):
+    (tmp_path / "tool").mkdir()
+    (key := tmp_path / "tool/key").write_text(SECRET)
+    key.chmod(0o600)
+    script = f"unlink {key}; : > {key}; : >> {key}; mv work {key}; ln -s {key} work/a; truncate -s0 work/a"
+    run = trace(tmp_path, shell(script), policy=OPEN | {"read": ["/**"]}, mounts=[key.parent])
+    assert run.events("remove", key)
+    assert not any(SECRET.encode() in path.read_bytes() for path in (run.record.path / "contents").iterdir())
+
+
 @pytest.mark.parametrize(
     "script",
     [

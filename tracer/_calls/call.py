@@ -180,7 +180,7 @@ class Call:
     def confirm(self, effect_is_there: bool = True) -> None:
         """Another thread can rewrite an argument between the observer's reading and the kernel's."""
         if not effect_is_there:
-            self.gap(f"called {self.name}, and the effect is not where its arguments pointed")
+            self.gap(f"called {self.name}, and its effect could not be confirmed where its arguments pointed")
             return
         try:
             unchanged = all(self.task.read(address, len(data)) == data for address, data in self._seen)

@@ -9,7 +9,7 @@ from tracewake.records._layout import MAX_CONTENT_BYTES, StreamName
 from tracewake.records._model import FileKind, FileState, Keeping, Version
 from tracewake.tracer._files import tree
 from tracewake.tracer._files.identity import Identities
-from tracewake.tracer._files.view import Reached
+from tracewake.tracer._files.view import Reached, lstat
 from tracewake.tracer._reporter import Reporter
 
 CONTENTS_BUDGET = 1 << 30
@@ -35,10 +35,14 @@ class Keeper:
         self._may_read = may_read
         self._is_asked_about = is_asked_about
         self._kept: set[str] = set()
+        self._own_devices: set[int] = set()
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
         budget = min(UNTOUCHED_BUDGET, record_limit // 4)
         files = list(_files(tops))
+        self._own_devices = {file.stat.st_dev for file in files if file.stat}
+        if shared_memory := lstat(b"/dev/shm"):
+            self._own_devices.add(shared_memory.st_dev)
         for file in files:
             if file.is_file and file.stat and file.stat.st_nlink > 1:
                 self._identities.found_linked(file)
@@ -59,7 +63,9 @@ class Keeper:
 
     def before_loss(self, file: Reached) -> FileState | None:
         """Read a file that a call may be about to delete, replace or truncate."""
-        return self._state(file, True) if file.is_file and _is_stored(file.path) else None
+        # Anywhere else the observer, with its greater rights, could read what the candidate cannot.
+        is_own = file.is_file and file.stat is not None and file.stat.st_dev in self._own_devices
+        return self._state(file, True) if is_own else None
 
     def before_writing(self, file: Reached) -> FileState | None:
         """Read a file that is being opened for writing.
@@ -112,12 +118,6 @@ class Keeper:
         if identity and identity.emptied:
             return False
         return not all(map(self._may_read, identity.origins if identity else (file.path,)))
-
-
-def _is_stored(path: bytes) -> bool:
-    """Reading what /proc, /sys or a device calls a file can block, or have effects."""
-    special = path.startswith((b"/proc/", b"/sys/", b"/dev/")) and not path.startswith(b"/dev/shm/")
-    return path.startswith(b"/") and not special
 
 
 def _files(tops: Iterable[bytes]) -> Iterator[Reached]:
