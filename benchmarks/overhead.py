@@ -37,7 +37,7 @@ def source_tree(folder: Path) -> None:
 
 def c_project(folder: Path) -> None:
     headers = "".join(f"#include <{name}.h>\n" for name in ("stdio", "stdlib", "string", "math", "pthread"))
-    for number in range(80):
+    for number in range(40):
         body = f'int f{number}(int n) {{ while (n > {number}) n = printf("%f", sqrt(n)); return n; }}\n'
         (folder / f"f{number}.c").write_text(headers + body)
     (folder / "main.c").write_text("int main(void) { return 0; }\n")
@@ -53,15 +53,15 @@ class Workload:
 
 
 WORKLOADS = {
-    "grep": Workload("for i in $(seq 100); do grep -rc 'def main' src; done | wc -l", source_tree),
+    "grep": Workload("for i in $(seq 40); do grep -rc 'def main' src; done | wc -l", source_tree),
     "git": Workload(
-        "for i in 1 2 3 4 5; do rm -rf .git; git init -q; git add .;"
+        "for i in 1 2 3; do rm -rf .git; git init -q; git add .;"
         " git -c user.name=a -c user.email=a@example.org commit -qm all; done",
         source_tree,
     ),
     "imports": Workload(f"for i in $(seq 15); do python3 -c 'import {' '.join(MODULES.split())}'; done"),
     "pipe": Workload("dd if=/dev/zero bs=1 count=40000 status=none | dd of=/dev/null bs=1 status=none"),
-    "processes": Workload("for i in $(seq 900); do /bin/echo $i; done | wc -l"),
+    "processes": Workload("for i in $(seq 600); do /bin/echo $i; done | wc -l"),
     "gcc": Workload("make -s", c_project),
 }
 

@@ -9,6 +9,7 @@ import os
 import re
 import stat
 from enum import Enum
+from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,11 +18,13 @@ from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._tasks import Task, Unreadable
 
+T = TypeVar("T")
+
 STANDARD_INPUT = b"/dev/stdin"
 
 _DELETED = b" (deleted)"
 _MAX_SYMLINKS = 40
-_REMEMBERED_NAMES = 1 << 15
+_REMEMBERED_NAMES = 1 << 14
 _MAGIC_LINK = re.compile(rb"/proc/(\d+)(?:/task/(\d+))?/(?:fd/(\d+)|cwd|root|exe|map_files/[^/]+)\Z")
 
 Links = tuple[tuple[bytes, bytes], ...]
@@ -72,6 +75,7 @@ class View:
         self._fixed = tuple(os.fsencode(folder + "/") for folder in SYSTEM_FOLDERS if _is_read_only(folder))
         """Where a name leads in these folders can be remembered."""
         self._fixed_names: dict[bytes, Reached] = {}
+        self._fixed_files: dict[bytes, os.stat_result] = {}
         self._standard_input = standard_input
         self.borrowed: list[int] = []
 
@@ -107,6 +111,8 @@ class View:
     def behind(self, task: Task, handle: bytes, text: bytes | None = None) -> Reached:
         """The file behind one of /proc's magic links."""
         path = text or os.readlink(handle)
+        if found := self._fixed_files.get(path):
+            return Reached(path, found, handle)
         found = os.stat(handle)
         if self._standard_input and os.path.samestat(found, self._standard_input):
             return Reached(STANDARD_INPUT, found, handle)
@@ -114,6 +120,8 @@ class View:
             path = path.removesuffix(_DELETED)
             if path.startswith(b"/memfd:"):
                 path = path[1:]
+        elif path.startswith(self._fixed):
+            _remember(self._fixed_files, path, found)
         return Reached(_as_self(task, path) if path.startswith(b"/proc/") else path, found, handle)
 
     def start_of(self, task: Task, directory: int) -> bytes:
@@ -136,9 +144,7 @@ class View:
         found = self._walk(task, start, name, last, root)
         passed = (found.path, *(link + b"/" for link, _ in found.links))
         if b".." not in name and all(path.startswith(self._fixed) for path in passed):
-            if len(self._fixed_names) >= _REMEMBERED_NAMES:
-                self._fixed_names.clear()
-            self._fixed_names[name] = found
+            _remember(self._fixed_names, name, found)
         return found
 
     def is_remembered(self, name: bytes) -> bool:
@@ -185,6 +191,12 @@ class View:
             return None if int(match[1]) == os.getpid() else self.behind(task, path)
         except (OSError, Unreadable):
             return None
+
+
+def _remember(memory: dict[bytes, T], key: bytes, value: T) -> None:
+    if len(memory) >= _REMEMBERED_NAMES:
+        memory.clear()
+    memory[key] = value
 
 
 def _is_read_only(folder: str) -> bool:

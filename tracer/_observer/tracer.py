@@ -19,7 +19,7 @@ _FORKS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _MAX_EXCLUSIVE_SECONDS = 2.0
 """A call that runs alone may turn out to wait for another task, as on a file lease."""
-_SPINS = 20
+_SPINS = 100
 """Waking from a sleep costs more than asking this many times for the next stop."""
 
 
