@@ -19,7 +19,8 @@ from tracewake.tracer._sandbox import become
 
 NOT_RUNNABLE = 126
 NOT_FOUND = 127
-_CATCHABLE = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+_IGNORED = [number for number in signal.valid_signals() if signal.getsignal(number) is signal.SIG_IGN]
+"""By Python, or by whoever started it. They would stay ignored across an exec."""
 
 Follow = Callable[[int], None]
 Outcome = Callable[[int, bool], StepEnded]
@@ -94,7 +95,7 @@ class Launcher:
         if self.user is not None:
             become(self.user)
         libc.drop_capabilities()
-        for number in _CATCHABLE:
+        for number in _IGNORED:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
