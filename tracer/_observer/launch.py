@@ -21,6 +21,8 @@ NOT_RUNNABLE = 126
 NOT_FOUND = 127
 _IGNORED = [number for number in signal.valid_signals() if signal.getsignal(number) is signal.SIG_IGN]
 """By Python, or by whoever started it. They would stay ignored across an exec."""
+_LIBRARYS_OWN = (32, 33)
+"""glibc's posix_spawn leaves these ignored, and its sigaction refuses to touch them."""
 
 Follow = Callable[[int], None]
 Outcome = Callable[[int, bool], StepEnded]
@@ -97,6 +99,8 @@ class Launcher:
         libc.drop_capabilities()
         for number in _IGNORED:
             signal.signal(number, signal.SIG_DFL)
+        for number in _LIBRARYS_OWN:
+            libc.syscall("rt_sigaction", number, bytes(32), None, 8)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
