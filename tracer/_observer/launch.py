@@ -99,8 +99,8 @@ class Launcher:
         libc.drop_capabilities()
         for number in _IGNORED:
             signal.signal(number, signal.SIG_DFL)
-        for number in _LIBRARYS_OWN:
-            libc.syscall("rt_sigaction", number, bytes(32), None, 8)
+        for own in _LIBRARYS_OWN:
+            libc.syscall("rt_sigaction", own, bytes(32), None, 8)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
