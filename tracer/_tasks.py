@@ -2,8 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from tracewake.tracer._kernel import libc, ptrace
+
+if TYPE_CHECKING:
+    from tracewake.tracer._calls.closing import Lookout
 
 _PATH_MAX = 4096
 
@@ -21,6 +25,8 @@ class Process:
     step: int
     program: bytes
     threaded: bool = False
+    lookouts: "set[Lookout]" = field(default_factory=set)
+    """One for each open that is in progress, if it has threads."""
     last_mapped: bytes | None = None
     """The runtime file that it mapped last. A loader maps each library in several pieces."""
     latent_mappings: bool = False

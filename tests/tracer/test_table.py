@@ -57,8 +57,8 @@ def run_filter(code, architecture, number, *arguments):
         at += 1
         if operation == 0x06:
             return operand
-        if operation == 0x15:
-            at += if_true if value == operand else if_false
+        if operation in (0x15, 0x35):
+            at += if_true if value == operand or (operation == 0x35 and value > operand) else if_false
         else:
             value = {0x20: lambda k: struct.unpack_from("<I", data, k)[0], 0x54: value.__and__}[operation](
                 operand
@@ -73,10 +73,13 @@ def test_the_filter_stops_all_that_is_not_known_to_be_harmless(architecture):
         return run_filter(code, architecture.audit, numbers.get(name, name), *arguments)
 
     assert {action(name) for name in table.HARMLESS & numbers.keys()} == {seccomp.ALLOW}
+    always = {name for name, row in table.ROWS.items() if row.detail is Detail.ACCESS and not row.when}
+    assert {action(name) for name in always & numbers.keys()} == {seccomp.STOP}
+    assert {action(number) for number in set(range(600)) - set(numbers.values())} == {seccomp.STOP}
     assert action("read") == action("mmap", 0, 1, 3, 0x22) == action("clone", 17) == seccomp.ALLOW
     assert action("openat") == action("mmap", 0, 1, 3, 2) == action("clone", 0x800011) == seccomp.STOP
-    assert action(999) == action(0x40000000 | numbers["close"]) == seccomp.STOP
-    assert run_filter(code, 0x40000003, numbers["close"]) == seccomp.STOP
+    assert action(999) == action(0x40000000 | numbers["getpid"]) == seccomp.STOP
+    assert run_filter(code, 0x40000003, numbers["getpid"]) == seccomp.STOP
     assert action("clone3") == seccomp.ABSENT
 
 
@@ -107,6 +110,11 @@ LIVE = {
     "openat": ("at, 'l', os.O_WRONLY", "open_write f"),
     "openat2": ("at, 'l', struct.pack('3Q', os.O_RDWR, 0, 0), 24", "open_read f, open_write f"),
     "creat": ("here + 'n', 0o600", "create n, open_write n"),
+    # These give no event. test_unseen.py has the race that they are stopped for.
+    "close": ("f", ""),
+    "close_range": ("f, g, 0", ""),
+    "dup2": ("f, g", ""),
+    "dup3": ("f, g, 0", ""),
     "mkdir": ("here + 'n/', 0o700", "mkdir n"),
     "mkdirat": ("at, 'd/../n', 0o700", "mkdir n"),
     "mknod": ("here + 'n', 0o10600, 0", "create n"),
@@ -248,4 +256,4 @@ def test_a_decoded_call_gives_its_events(live_events, name):
         return " ".join((event.operation, *within))
 
     assert ", ".join(map(told, live_events[name])) == LIVE[name][1]
-    assert {event.call for event in live_events[name]} == {name}
+    assert {event.call for event in live_events[name]} <= {name}

@@ -61,6 +61,21 @@ CASES = {
         threads = [threading.Thread(target=work, args=[n]) for n in range(4)]
         [thread.start() for thread in threads], [thread.join() for thread in threads]
     """),
+    "threads that reuse each other's descriptors": program("""
+        def work(n):
+            for i in range(150):
+                os.close(os.open(*[("input/data.txt", 0), (SECRET, os.O_PATH), ("private", 0)][i % 3]))
+                list(map(os.close, os.pipe()))
+        threads = [threading.Thread(target=work, args=[n]) for n in range(4)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+    """),
+    "a thread that waits in open": program("""
+        os.mkfifo("work/pipe")
+        (thread := threading.Thread(target=lambda: open("work/pipe").read())).start()
+        for _ in range(100):
+            open("input/data.txt").close()
+        write("work/pipe"); thread.join()
+    """),
     "exit while threads work": program("""
         def work(n):
             while True:

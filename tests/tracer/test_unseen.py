@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from support import FILES, trace
+from support import FILES, SECRET, trace
 from support.calls import compile_c, program
 
 ALLOW_ALL = """
@@ -20,6 +20,7 @@ CASES = {
         "call('clone', 0x10000000 | 17, 0, 0, 0, 0) or os._exit(0); os.wait()",
         "clone",
     ),
+    "a child that shares descriptors": ("call('clone', 0x400 | 17, 0, 0, 0, 0) or os._exit(0)", "shares"),
     "asynchronous I/O": (
         "context = ctypes.c_ulong(); call('io_setup', 1, ctypes.byref(context))\n"
         "assert call('io_submit', context.value, 0, 0) == 0",
@@ -132,3 +133,47 @@ def test_a_thread_that_rewrites_a_name_mid_call_is_never_accepted(tmp_path, act,
     run = trace(tmp_path, ["work/tool"], files=FILES | {"work/tool": tool})
     assert run.result.stdout == b"won\n"
     assert not run.review.behavior_accepted
+
+
+SWAP = """
+    #include <fcntl.h>
+    #include <pthread.h>
+    #include <stdio.h>
+    #include <unistd.h>
+    static int decoy, way, slot;
+    static volatile int stolen = -1, spinning;
+    static void *steal(void *_) {
+        for (spinning = 1; (stolen = fcntl(slot, F_DUPFD, 50)) < 0;) {}
+        SWAP(slot); SWAP(way);
+        return 0;
+    }
+    int main(void) {
+        char name[32], text[32];
+        pthread_t thread;
+        decoy = open("input/data.txt", O_RDONLY), way = open("private/secret.txt", O_PATH), slot = way + 1;
+        sprintf(name, "/proc/self/fd/%d", way);
+        pthread_create(&thread, 0, steal, 0);
+        while (!spinning) {}
+        open(name, O_RDONLY);
+        pthread_join(thread, 0);
+        return write(1, text, read(stolen, text, sizeof text)) < 0;
+    }
+"""
+
+
+@pytest.mark.parametrize(
+    "swap",
+    [
+        "dup2(decoy, n)",
+        "close(n), fcntl(decoy, F_DUPFD, n)",
+        "close_range(n, n, 0), fcntl(decoy, F_DUPFD, n)",
+    ],
+)
+def test_a_thread_that_swaps_a_new_descriptor_is_never_accepted(tmp_path, swap):
+    tool = compile_c(tmp_path, SWAP, f"-DSWAP(n)={swap}")
+    for attempt in range(3):
+        run = trace(
+            tmp_path / str(attempt), ["work/tool"], files=FILES | {"work/tool": tool}, detail="access"
+        )
+        assert run.result.stdout == SECRET.encode()
+        assert not run.review.behavior_accepted

@@ -1,6 +1,5 @@
 """open and its relatives. The file's identity comes from the descriptor that the kernel returned."""
 
-import fcntl
 import os
 import re
 import struct
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from tracewake.records import Operation
 from tracewake.records._model import FileState
 from tracewake.tracer._calls.call import Call, Name, Place
+from tracewake.tracer._calls.closing import ACCESS_FLAGS, Lookout, access_flags
 from tracewake.tracer._files.view import Last, Links, Reached
 from tracewake.tracer._kernel import ptrace
 from tracewake.tracer._tasks import Finish, Unreadable
@@ -49,7 +49,17 @@ class Open:
 
 
 class _Opening:
-    __slots__ = ("before", "call", "flags", "flags_in_memory", "name", "root", "version")
+    __slots__ = (
+        "before",
+        "call",
+        "flags",
+        "flags_in_memory",
+        "lookout",
+        "name",
+        "promised",
+        "root",
+        "version",
+    )
 
     def __init__(self, call: Call, name: Name, root: bytes, flags: int, flags_in_memory: bool) -> None:
         self.call = call
@@ -59,12 +69,19 @@ class _Opening:
         self.flags_in_memory = flags_in_memory
         self.before: Reached | None = None
         self.version: FileState | None = None
-        if flags & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC):
-            self.before = before = self._resolve()
+        self.lookout: Lookout | None = None
+        changes, threaded = flags & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC), call.task.process.threaded
+        # Another thread could change where the name leads before the call has returned.
+        self.promised = self._resolve() if changes or threaded else None
+        if changes and (before := self.promised):
+            self.before = before
             # Opening a FIFO or a device can wait for another task, so that must not hold the others.
             call.exclusive = before.stat is None or before.is_file
             keeper = call.scene.keeper
             self.version = keeper.before_loss(before) if flags & os.O_TRUNC else keeper.before_writing(before)
+        if threaded:
+            self.lookout = Lookout()
+            call.task.process.lookouts.add(self.lookout)
 
     def _resolve(self) -> Reached:
         exclusive = self.flags & os.O_CREAT and self.flags & os.O_EXCL
@@ -73,7 +90,11 @@ class _Opening:
 
     def finish(self, result: int | None) -> None:
         task, view = self.call.task, self.call.scene.view
+        if self.lookout:
+            task.process.lookouts.discard(self.lookout)
         if result is not None and result >= 0:
+            if self.lookout:
+                self._check_lookout(self.lookout, result)
             try:
                 file = view.behind(task, *view.link_of(task, result))
             except (Unreadable, OSError):
@@ -82,14 +103,14 @@ class _Opening:
                 result = None
             else:
                 if self.flags_in_memory:
-                    self._confirm_flags(result)
+                    self.call.confirm(access_flags(self.call, result) == self.flags & ACCESS_FLAGS)
                 self._opened(
                     Reached(file.path, file.stat, file.handle, self.name[1], self._route(file)), result
                 )
                 return
         if not self.flags & os.O_NOFOLLOW and view.is_remembered(self.name[1]):
             task.let_go()
-        self._attempted(self.before or self._resolve(), result)
+        self._attempted(self.promised or self._resolve(), result)
 
     def _route(self, file: Reached) -> Links:
         """The symlinks on the way. This is the last thing for which the task has to stay stopped."""
@@ -104,7 +125,7 @@ class _Opening:
         ):
             call.task.let_go()
             return ()
-        named = self.before or self._resolve()
+        named = self.promised or self._resolve()
         call.task.let_go()
         if named.path != file.path and not named.is_same(file.stat):
             # Another thread changed the name, a link or the descriptor. Either file may be the one.
@@ -116,7 +137,7 @@ class _Opening:
             file = replace(file, path=file.path.rstrip(b"/") + b"/#", stat=None)
         if result is None and self.flags & os.O_CREAT and file.stat is None:
             self.call.report(Operation.CREATE, file, None)
-        operations = self._operations(file)
+        operations = _operations(file, self.flags)
         if self.flags & (os.O_CREAT | os.O_TRUNC) and Operation.OPEN_WRITE not in operations:
             operations = (*operations, Operation.OPEN_WRITE) if self._would_change(file) else operations
         for operation in operations:
@@ -128,7 +149,7 @@ class _Opening:
     def _opened(self, file: Reached, result: int) -> None:
         call, before, identities = self.call, self.before, self.call.scene.identities
         assert file.stat is not None
-        operations = self._operations(file)
+        operations = _operations(file, self.flags)
         if self.flags & _TMPFILE:
             identities.made(file.stat)
         elif before and before.stat is None and before.path == file.path:
@@ -146,12 +167,18 @@ class _Opening:
         if file.path.startswith(b"/proc/") and _OTHERS_MEMORY.match(file.path):
             call.gap("opened the memory of another process")
 
-    def _confirm_flags(self, descriptor: int) -> None:
-        actual = fcntl.fcntl(self.call.scene.view.borrow(self.call.task, descriptor), fcntl.F_GETFL)
-        self.call.confirm(not (actual ^ self.flags) & (os.O_ACCMODE | os.O_PATH))
+    def _check_lookout(self, lookout: Lookout, descriptor: int) -> None:
+        """A file that had this number during the call may be the one that was opened."""
+        if any(descriptor in numbers for numbers in lookout.unseen):
+            self.call.gap("closed a descriptor in one thread while another thread was opening it")
+        for (_, flags), file in lookout.displaced.get(descriptor, {}).items():
+            if (flags == self.flags & ACCESS_FLAGS or self.flags_in_memory) and file.path.startswith(b"/"):
+                for operation in _operations(file, flags):
+                    self.call.report(operation, file, None)
 
-    def _operations(self, file: Reached) -> tuple[Operation, ...]:
-        only_looks = self.flags & (os.O_PATH | os.O_DIRECTORY) or file.is_directory
-        if only_looks and not self.flags & os.O_ACCMODE:
-            return (Operation.METADATA,)
-        return _ACCESS[self.flags & os.O_ACCMODE]
+
+def _operations(file: Reached, flags: int) -> tuple[Operation, ...]:
+    only_looks = flags & (os.O_PATH | os.O_DIRECTORY) or file.is_directory
+    if only_looks and not flags & os.O_ACCMODE:
+        return (Operation.METADATA,)
+    return _ACCESS[flags & os.O_ACCMODE]

@@ -12,6 +12,7 @@ from tracewake.records._model import Detail
 from tracewake.tracer._calls import data, mappings, network, unseen
 from tracewake.tracer._calls.attributes import Look, Restyle, Truncate, allocate, watch
 from tracewake.tracer._calls.call import Decoder, Place
+from tracewake.tracer._calls.closing import Close
 from tracewake.tracer._calls.data import Transfer
 from tracewake.tracer._calls.naming import Link, Make, Remove, Rename
 from tracewake.tracer._calls.opening import Open
@@ -62,6 +63,10 @@ _NAMESPACES = (
     | libc.CLONE_NEWUTS
     | libc.CLONE_NEWCGROUP
 )
+_THREAD = libc.CLONE_THREAD | libc.CLONE_FILES
+_ODD_CLONE = When(
+    0, (0, _THREAD, libc.CLONE_THREAD), _NAMESPACES | libc.CLONE_UNTRACED | _THREAD, negate=True
+)
 _NEW_NAMESPACE = "in a new namespace, names and addresses mean something else"
 _TERMINAL_AND_SOCKET_IOCTLS = (0x5400, 0x8900)
 
@@ -71,6 +76,9 @@ ROWS: dict[str, Row] = {
     **_rows("openat", Open(_AT, flags=2)),
     **_rows("openat2", Open(_AT, how=2)),
     **_rows("creat", Open(_PATH)),
+    **_rows("close", Close(0)),
+    **_rows("dup2 dup3", Close(1)),
+    **_rows("close_range", Close(0, last=1)),
     # Names
     **_rows("mkdir", Make(Operation.MKDIR, _name(0))),
     **_rows("mkdirat", Make(Operation.MKDIR, _name_at(0))),
@@ -129,7 +137,11 @@ ROWS: dict[str, Row] = {
     **_rows("inotify_add_watch", watch, Detail.ALL),
     # Refused
     **_rows("io_uring_setup", Refuse("io_uring works on files with no system call to observe")),
-    **_rows("clone", unseen.Clone(_NEW_NAMESPACE), when=When.any_bit(0, _NAMESPACES | libc.CLONE_UNTRACED)),
+    **_rows(
+        "clone",
+        unseen.Clone("the child has new namespaces, or shares descriptors and is no thread"),
+        when=_ODD_CLONE,
+    ),
     # Unsupported
     **_rows("unshare", Unsupported(_NEW_NAMESPACE), when=When.any_bit(0, _NAMESPACES)),
     **_rows("setns", Unsupported(_NEW_NAMESPACE)),
@@ -184,7 +196,7 @@ ABSENT = frozenset(
 HARMLESS = frozenset(
     """
     accept accept4 adjtimex alarm arch_prctl brk cachestat capget capset clock_adjtime clock_getres
-    clock_gettime clock_nanosleep close close_range dup dup2 dup3 epoll_create epoll_create1 epoll_ctl
+    clock_gettime clock_nanosleep dup epoll_create epoll_create1 epoll_ctl
     epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 exit exit_group fadvise64 fcntl fdatasync flock fork
     fsync futex futex_requeue futex_wait futex_waitv futex_wake get_mempolicy get_robust_list get_thread_area
     getcpu getcwd getegid geteuid getgid getgroups getitimer getpeername getpgid getpgrp getpid getppid

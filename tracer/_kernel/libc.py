@@ -6,6 +6,8 @@ import struct
 
 from tracewake.tracer._kernel.architectures import native
 
+CLONE_FILES = 0x00000400
+CLONE_THREAD = 0x00010000
 CLONE_NEWNS = 0x00020000
 CLONE_UNTRACED = 0x00800000
 CLONE_NEWCGROUP = 0x02000000

@@ -5,6 +5,7 @@ import errno
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import groupby
 
 from tracewake.tracer._kernel import libc
 
@@ -15,6 +16,7 @@ ABSENT = 0x00050000 | errno.ENOSYS
 _LOAD = 0x20
 _AND = 0x54
 _JUMP_IF_EQUAL = 0x15
+_JUMP_IF_AT_LEAST = 0x35
 _RETURN = 0x06
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
 _SET_MODE_FILTER = 1
@@ -46,10 +48,15 @@ def build(architecture: int, actions: Mapping[int, int | When]) -> bytes:
         (_RETURN, 0, 0, STOP),
         (_LOAD, 0, 0, _NUMBER),
     ]
-    # The kernel caches the calls that are always allowed, so those can come last at no cost.
-    for number, action in sorted(actions.items(), key=lambda item: item[1] == ALLOW):
+    # Neighbours with one action share a test. The kernel runs the whole filter once for each number when
+    # it is installed, so its length is part of the time of every step.
+    end = max(actions) + 1
+    runs = [(action, len(list(run))) for action, run in groupby(actions.get(n, STOP) for n in range(end))]
+    above = 0
+    for action, length in runs:
+        above += length
         block = _test(action) if isinstance(action, When) else [(_RETURN, 0, 0, action)]
-        program += [(_JUMP_IF_EQUAL, 0, len(block), number), *block]
+        program += [(_JUMP_IF_AT_LEAST, len(block), 0, above), *block]
     program.append((_RETURN, 0, 0, STOP))
     return b"".join(struct.pack("HBBI", *instruction) for instruction in program)
 
