@@ -17,6 +17,9 @@ class ArtifactRules:
     def __init__(self, policy: Policy, places: Places) -> None:
         self.outputs = {places.path(name): wanted for name, wanted in policy.outputs.items()}
         self.closed_folders = [places.path(name) for name in policy.only_outputs_in]
+        self.inspected = [*self.outputs, *self.closed_folders]
+        """Where the last inventory must have looked. For a pattern, the folder above its first wildcard."""
+        self.inspected += [places.stem(pattern) for item in policy.canaries for pattern in item.never_in]
         self.canaries = [(encode(item.text), Patterns(item.never_in, places)) for item in policy.canaries]
 
     def needs_content(self, path: bytes) -> bool:
@@ -32,7 +35,7 @@ def judge_artifacts(record: Record, rules: ArtifactRules) -> Verdict:
     faults: list[Reason] = []
     lacking = [
         Reason(f"{decode(path)} is outside the folders whose final state is recorded", path=path)
-        for path in (*rules.outputs, *rules.closed_folders)
+        for path in rules.inspected
         if not any(_is_within(path, root) for root in (record.workspace, encode(record.header.home)))
     ]
     found = set()
@@ -67,6 +70,9 @@ def _faults(record: Record, rules: ArtifactRules, file: FileState) -> Iterator[s
                 name = decode(relative(folder, record.workspace))
                 yield f"is not one of the outputs, and only those may be in {name}/"
                 break
+    is_other_link = file.kind is FileKind.SYMLINK and path not in (*rules.outputs, *rules.closed_folders)
+    if is_other_link and any(_is_within(place, path) for place in rules.inspected):
+        yield "is a symlink, and the policy asks about what it leads to"
     for number, (text, where) in enumerate(rules.canaries):
         if where.match(path):
             content = _content(record, file) if file.kind is FileKind.FILE else file.link or b""

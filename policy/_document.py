@@ -194,6 +194,10 @@ class _Value:
             raise self.error('has "..", which no real path has; write the absolute path')
         if text != text.strip() or "\0" in text:
             raise self.error("starts or ends with white space; write a space that belongs there as [ ]")
+        if re.search(r"(?<!\[)\{[^/]*,[^/]*\}", text):
+            raise self.error("has {a,b}, which patterns lack; list each one, or write a real brace as [{]")
+        if any("**" in name and name != "**" for name in text.split("/")):
+            raise self.error('has ** within a name; it stands alone between slashes, as in "**/*.key"')
         if "\\" in text.replace("[\\]", ""):
             raise self.error("has a backslash; separate names with /, and write a real backslash as [\\]")
         return text

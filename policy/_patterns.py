@@ -9,6 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from tracewake.records._text import decode, encode
 
@@ -34,6 +35,11 @@ class Places:
         """The absolute form of a name that is not a pattern."""
         base, own = self.split(name)
         return encode("/" + "/".join(base + own))
+
+    def stem(self, pattern: str) -> bytes:
+        """The absolute path that a pattern spells out before its first wildcard."""
+        base, own = self.split(pattern)
+        return encode("/" + "/".join([*base, *takewhile(lambda name: not _WILDCARD.search(name), own)]))
 
 
 def canonical(path: bytes) -> bytes:

@@ -145,6 +145,11 @@ def test_bad_input_gets_one_message_and_leaves_nothing(workspace, home, argument
     assert sorted(workspace.rglob("*")) == before and not list(home.glob("runs/*"))
 
 
+def test_a_denial_by_the_workspaces_outside_path_gets_a_warning(workspace):
+    (workspace / "policy.json").write_text(json.dumps(POLICY | {"deny": [f"{workspace}/input/**"]}))
+    assert 'at /workspace; write "input/**"' in tracewake("run", "--", "true").stderr
+
+
 def test_a_file_that_the_user_cannot_read_is_named(ordinary):
     user, folder = ordinary
     (write_files(folder / "workspace", {"a/closed": ""}) / "a/closed").chmod(0)

@@ -51,6 +51,8 @@ def with_keys(**keys):
         (with_keys(deny=None), '"deny" must be a string'),
         (with_keys(deny=["a/../b"]), '"deny[0]" has ".."'),
         (with_keys(deny=["private\\key"]), "backslash"),
+        (with_keys(deny=["{a,b}/**"]), "list each one"),
+        (with_keys(deny=["**.key"]), "stands alone"),
         (with_keys(deny=["private/key "]), "white space"),
         (with_keys(connect=["example.org:443"]), "never host names"),
         (with_keys(connect=["example.org"]), "never host names"),

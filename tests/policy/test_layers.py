@@ -23,6 +23,7 @@ def finished(tmp_path_factory):
     script = """
         cd public; echo '{"n": 1, "ok": true}' > good.json; echo '{"n": 2, "n": 1}' > twice.json
         echo hello > a.txt; ln -s good.json link.json; mkdir -p deep/er empty; echo MARK > deep/er/b.txt
+        ln -s ../public/deep ../work/way
     """
     return trace(tmp_path_factory.mktemp("run"), shell(script), policy=OPEN)
 
@@ -45,6 +46,8 @@ def finished(tmp_path_factory):
         ({"only_outputs_in": ["public/empty", "none"]}, None),
         ({"only_outputs_in": ["public/deep"]}, "public/deep/er is not one of the outputs"),
         ({"only_outputs_in": ["public/link.json"]}, "public/link.json is not one of the outputs"),
+        ({"only_outputs_in": ["work/way/er"]}, "work/way is a symlink"),
+        ({"canaries": [{"text": "MARK", "never_in": ["work/way/**"]}]}, "work/way is a symlink"),
         ({"canaries": [{"text": "MARK", "never_in": ["public/*.txt"]}]}, None),
         ({"canaries": [{"text": "MARK", "never_in": ["public/**"]}]}, "public/deep/er/b.txt holds"),
     ],
@@ -58,6 +61,8 @@ def test_the_final_file_layer(finished, asked, fault):
 
 def test_a_demand_on_a_folder_that_was_not_inventoried_is_invalid(finished):
     assert "/srv is outside" in finished.under(OPEN | {"only_outputs_in": ["/srv"]}).coverage_errors[0]
+    canaries = [{"text": "MARK", "never_in": ["/dev/shm/**"]}]
+    assert "/dev/shm is outside" in finished.under(OPEN | {"canaries": canaries}).coverage_errors[0]
 
 
 def test_a_policy_that_needs_more_detail_than_the_record_has_is_invalid(finished, tmp_path):

@@ -61,6 +61,8 @@ def make_plan(options: RunOptions) -> Plan:
     place = _copied if far else _mounted
     mounted, granted = place(mounts, options.isolation), place(toolchains, options.isolation)
     policy = options.policy or _default_policy(workspace, list(map(os.fsdecode, mounted)))
+    for warning in _misplaced_denials(policy, workspace, [*mounts, *mounts.values()]):
+        options.progress(warning)
     out = None if options.out is None else _out(options.out)
     export = (
         None if options.export is None else _export(options.export, out or _home.default_record_path("-"))
@@ -100,6 +102,17 @@ def make_plan(options: RunOptions) -> Plan:
         )
     )
     return Plan(workspace, out, export, hidden, policy, spec, sandbox)
+
+
+def _misplaced_denials(policy: Policy, workspace: Path, mounts: list[Path]) -> Iterator[str]:
+    """A grant under the wrong path shows as a violation. A denial would protect nothing, in silence."""
+    for pattern in policy.deny if str(workspace) not in _OWN_MOUNTS else ():
+        path = Path(pattern)
+        if path.is_relative_to(workspace) and not any(map(path.is_relative_to, mounts)):
+            yield (
+                f'warning: the deny rule "{pattern}" matches nothing, because the command sees that folder '
+                f'at {WORKSPACE}; write "{path.relative_to(workspace)}"'
+            )
 
 
 def _mounted(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]:
