@@ -7,6 +7,7 @@ from tracewake.records._chain.seal import Fault
 from tracewake.records._errors import RecordError
 from tracewake.records._layout import StreamName
 from tracewake.records._store import Store, digest_of
+from tracewake.records._stream import HEAD, MAGIC
 
 MAX_FAULTS = 100
 _SEALABLE = frozenset({layout.HEADER, layout.POLICY, layout.END, *StreamName})
@@ -20,7 +21,6 @@ class Files:
         self._store = store
         self._covered: dict[str, int] = {}
         self._spoiled: set[str] = set()
-        """Only a file's first fault is named: a change of length would shift all that follows."""
 
     def check_span(self, span: Span, entry: int) -> None:
         name = span.file
@@ -29,18 +29,18 @@ class Files:
             return
         follows = span.offset == self._covered.get(name, 0)
         self._covered[name] = span.offset + span.length
-        if name in self._spoiled:
+        if name in self._spoiled and not self._is_in_place(span):
             return
         if self._store.size(name) is None:
             self._spoil(Fault(name, f"{name} is missing"))
         elif digest_of(self._store, name, span.offset, span.length) != span.sha256:
             first, last = span.first + 1, span.first + span.items
             events = (first, last) if name == StreamName.EVENTS and span.items else None
-            among = f" among items {first:,} to {last:,}" if span.items and not events else ""
-            self._spoil(Fault(name, f"{name} differs{among} from what was sealed", entry, events=events))
+            among = f", among items {first:,} to {last:,}" if span.items and not events else ""
+            self._spoil(Fault(name, f"{name} differs from what was sealed{among}", entry, events=events))
         elif not follows:
             self._spoil(Fault(name, f"the chain leaves out a part of {name}", entry))
-        elif name == StreamName.EVENTS:
+        elif name == StreamName.EVENTS and name not in self._spoiled:
             self.events += span.items
 
     def check_content(self, digest: str) -> None:
@@ -64,11 +64,19 @@ class Files:
         if closed:
             for name, length in self._covered.items():
                 if name not in self._spoiled and (size := self._store.size(name) or 0) != length:
-                    self._note(Fault(name, f"{name} has {size - length:,} bytes after what was sealed"))
+                    self._note(Fault(name, f"{name} is {size:,} bytes long, and {length:,} were sealed"))
             if attached != self.attachments - self.detached:
                 self._name_stray_attachments()
         if not self.faults and (damage := self._store.damage()):
             self._note(Fault("pack", damage))
+
+    def _is_in_place(self, span: Span) -> bool:
+        """A change of length shifts every later chunk, and to name those would hide the one that changed."""
+        if span.offset >= (self._store.size(span.file) or 0):
+            return False
+        head = self._store.read(span.file, span.offset, HEAD.size).ljust(HEAD.size)
+        magic, _, first, _ = HEAD.unpack(head)
+        return bool(magic == MAGIC and first == span.first)
 
     def _name_stray_attachments(self) -> None:
         strays = {name for name in self._store.names() if name.startswith(_ATTACHED)} - {_ATTACHED}
