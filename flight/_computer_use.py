@@ -4,18 +4,20 @@ Three shapes are known: `computer_call` items, messages with `tool_use` blocks, 
 In the first two a screenshot comes back with a result, and is what the next step observed.
 """
 
-import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from tracewake.flight._errors import FlightError
+from tracewake.flight._steps import as_text, is_confidence
 
 Item = dict[str, Any]
 _PLAIN_KEYS = frozenset({"observation", "decision", "action"})
 _TYPE_KEYS = ("type", "action", "name")
 _TARGET_KEYS = ("target", "selector", "element", "coordinate", "url", "path")
 _VALUE_KEYS = ("value", "text", "keys", "key", "command")
+_FAILURE = re.compile(r"(error|fail|failed|failure|false|timeout)\b")
 
 
 @dataclass
@@ -38,7 +40,8 @@ class Transcript:
     def steps(self) -> list[Draft]:
         if not any(step.action or step.observation or step.decision for step in self._steps):
             raise FlightError("it holds no action, so it is no computer-use log that Tracewake knows")
-        return self._steps if self._next == Draft() else [*self._steps, self._next]
+        self._flush()
+        return self._steps
 
     def feed(self, item: object, role: str = "") -> None:
         if isinstance(item, str) and role:
@@ -73,11 +76,18 @@ class Transcript:
             case _:
                 self._other(item)
 
+    def _flush(self) -> None:
+        """What led to no call is a step of its own, at its place in the log."""
+        if self._next != Draft():
+            self._steps.append(self._next)
+            self._next = Draft()
+
     def _other(self, item: Item) -> None:
         if "role" in item and "content" in item and not item.get("tool_calls"):
             for block in _listed(item["content"]):
                 self.feed(block, str(item["role"]))
         elif _PLAIN_KEYS & item.keys():
+            self._flush()
             self._steps.append(_plain(item))
         elif item.keys() == {"task"}:
             self._said("user", item["task"])
@@ -86,7 +96,7 @@ class Transcript:
 
     def _said(self, role: str, text: object) -> None:
         if role == "user" and not self.task and not self._steps:
-            self.task = _text(text)
+            self.task = as_text(text)
         else:
             _add(self._next.decision if role == "assistant" else self._next.observation, "text", text)
 
@@ -94,8 +104,7 @@ class Transcript:
         source = image.get("source")
         data = source.get("data") if isinstance(source, dict) else image.get("image_url")
         if self._next.screenshot is not None:
-            self._steps.append(self._next)
-            self._next = Draft()
+            self._flush()
         if data is None:
             self._next.observation.setdefault("unknown_items", []).append(image)
         self._next.screenshot = data
@@ -135,10 +144,22 @@ def _plain(item: Item) -> Draft:
         result = {"ok": result}
     elif result is not None:
         result = _fields(result)
-        result.setdefault("ok", result.get("success", not result.get("error")))
-    return Draft(
-        observation, screenshot, rest | decision, None if action is None else _action(action), result
-    )
+        result.setdefault("ok", result.get("success", not _says_failure(result)))
+    decision = _fitted(rest | decision)
+    return Draft(observation, screenshot, decision, None if action is None else _action(action), result)
+
+
+def _fitted(decision: Item) -> Item:
+    """A log cannot be sent again in another form, so what is not of a field's type is kept all the same."""
+    decision |= {name: as_text(decision[name]) for name in ("action", "target", "reason") if name in decision}
+    if decision.get("confidence") is not None and not is_confidence(decision["confidence"]):
+        decision["logged_confidence"] = decision.pop("confidence")
+    return decision
+
+
+def _says_failure(result: Item) -> bool:
+    words = (as_text(result.get(name)).strip().casefold() for name in ("status", "text"))
+    return bool(result.get("error") or result.get("is_error")) or any(map(_FAILURE.match, words))
 
 
 def _action(given: object, tool: str = "") -> Item:
@@ -147,7 +168,7 @@ def _action(given: object, tool: str = "") -> Item:
     rest = dict(given)
 
     def take(names: tuple[str, ...]) -> str:
-        return next((_text(rest.pop(name)) for name in names if rest.get(name) is not None), "")
+        return next((as_text(rest.pop(name)) for name in names if rest.get(name) is not None), "")
 
     kind = take(("action",) if tool else _TYPE_KEYS) or tool
     if not kind:
@@ -159,7 +180,7 @@ def _action(given: object, tool: str = "") -> Item:
 
 
 def _fields(value: object) -> Item:
-    return dict(value) if isinstance(value, dict) else {} if value is None else {"text": _text(value)}
+    return dict(value) if isinstance(value, dict) else {} if value is None else {"text": as_text(value)}
 
 
 def _listed(value: object) -> Iterator[object]:
@@ -168,8 +189,4 @@ def _listed(value: object) -> Iterator[object]:
 
 def _add(fields: Item, name: str, text: object) -> None:
     if text:
-        fields[name] = f"{fields[name]}\n{_text(text)}" if fields.get(name) else _text(text)
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        fields[name] = f"{fields[name]}\n{as_text(text)}" if fields.get(name) else as_text(text)

@@ -1,8 +1,8 @@
 """A step as a client gives it, checked before anything of it is written."""
 
+import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from enum import StrEnum
 from hashlib import sha256
 from typing import Annotated, Any, TypeVar
@@ -121,14 +121,24 @@ def report_from_json(fields: Any) -> Report:
 def decision_in(text: str) -> Decision:
     """The fields of a model's answer in JSON. Any other answer is only its text."""
     fenced = _FENCED.fullmatch(text)
-    with suppress(ValueError, RecursionError, FlightError):
-        fields = msgspec.json.decode(fenced[1] if fenced else text)
-        if isinstance(fields, dict):
-            # These two are the server's to fill in, and a model may mean something else by them.
-            own = {name: fields.pop(name) for name in ("text", "receipt") if name in fields}
-            decision = make_report("", (None, fields, None, None), None).decision or Decision()
-            return msgspec.structs.replace(decision, extra=decision.extra | own)
-    return Decision()
+    try:
+        rest = msgspec.json.decode(fenced[1] if fenced else text, type=dict[str, Any])
+    except (ValueError, RecursionError):
+        return Decision()
+    # Field by field: one that does not fit must not free the others from their receipt.
+    action, target, reason = (as_text(rest.pop(name, None)) for name in ("action", "target", "reason"))
+    confidence = float(rest.pop("confidence")) if is_confidence(rest.get("confidence")) else None
+    return Decision(action, target, reason, confidence, extra={} if _is_deeper(rest, MAX_DEPTH) else rest)
+
+
+def is_confidence(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value <= 1
+
+
+def as_text(value: object) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def with_extra(fields: Any, kind: type[Struct]) -> Any:

@@ -10,6 +10,7 @@ from tracewake.flight import FlightError
 from tracewake.flight._import import import_record
 from tracewake.policy import verify
 from tracewake.records import open_record
+from tracewake.records._chain.log import read_entries
 
 PICTURE = base64.b64encode(screenshot("red")).decode()
 CALLS = [
@@ -91,3 +92,37 @@ def test_an_address_or_an_unknown_item_is_kept_as_it_is(tmp_path):
         {"screenshot_source": "http://shop.test/a.png"},
         {"unknown_items": [items[1]]},
     ]
+
+
+def imported_bodies(folder, log):
+    (folder / "log.json").write_text(json.dumps(log))
+    import_record(folder / "log.json", folder / "record")
+    return [entry.body for entry in read_entries(open_record(folder / "record").store) if entry.step]
+
+
+@pytest.mark.parametrize(
+    ("result", "ok"),
+    [
+        ({"status": "failed"}, False),
+        ({"is_error": True}, False),
+        ("Error: no such element", False),
+        ("errors page opened", True),
+        ({"status": "error", "ok": True}, True),
+    ],
+)
+def test_a_failure_is_not_imported_as_a_success(tmp_path, result, ok):
+    assert imported_bodies(tmp_path, [{"action": "click", "result": result}])[-1].ok is ok
+
+
+def test_words_between_plain_steps_keep_their_place(tmp_path):
+    log = [{"action": "look"}, {"role": "user", "content": "Do not pay"}, {"action": "pay"}]
+    _, words, last = imported_bodies(tmp_path, log)
+    assert (words.text, last.type) == ("Do not pay", "pay")
+
+
+@pytest.mark.parametrize("confidence", [85, "0.9", "n/a"])
+def test_a_decision_with_fields_of_other_types_is_kept(tmp_path, confidence):
+    log = [{"decision": {"action": "click", "target": [4, 2], "confidence": confidence}}]
+    decision, _ = imported_bodies(tmp_path, log)
+    assert (decision.target, decision.confidence) == ("[4, 2]", None)
+    assert decision.extra == {"logged_confidence": confidence}
