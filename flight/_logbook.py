@@ -85,6 +85,10 @@ class Logbook:
         self._origin = origin
         self._by_id: dict[str, _Known] = {}
         self._ids: dict[int, str] = {}
+        self._receipts: dict[bytes, int] = {}
+        """The step that used each receipt, by its signature."""
+        self._url = ""
+        """The last one observed: the agent is on that page until it reports another."""
         self._lock = threading.RLock()
 
     @classmethod
@@ -133,7 +137,7 @@ class Logbook:
                 raise TooLargeError(f"a run can have at most {MAX_STEPS:,} steps")
             observation, decision, action = report.observation, report.decision, report.action
             if decision and decision.receipt:
-                self._check_receipt(decision)
+                self._check_receipt(decision, decision.receipt)
             if observation and observation.screenshot and report.screenshot is not None:
                 kept = None if self.opening.hash_only else self.writer.keep(thumbnail(report.screenshot))
                 observation = replace(observation, screenshot=Screenshot(observation.screenshot.sha256, kept))
@@ -189,16 +193,19 @@ class Logbook:
             return self._append(step.number, step.id, [result])
         return replace(step, repeated=True)
 
-    def _check_receipt(self, decision: entries.Decision) -> None:
-        if objection := receipt_objection(decision, self.writer.chain.signer.public_key):
+    def _check_receipt(self, decision: entries.Decision, receipt: entries.Envelope) -> None:
+        chain = self.writer.chain
+        if objection := receipt_objection(decision, chain.signer.public_key, chain.run_id):
             raise FlightError(f"the decision cannot be recorded: {objection}")
+        if used := self._receipts.get(receipt.signatures[0].sig):
+            raise ConflictError(f"the decision cannot be recorded: its receipt is that of step {used}")
         said = decision_in(decision.text)
         for name in ("action", "target", "reason", "confidence"):
             if getattr(said, name) not in ("", None, getattr(decision, name)):
                 raise FlightError(f"the decision's {name} is not the one in the text that its receipt is for")
 
     def _holding(self, action: Action, observation: Observation | None) -> str:
-        seen = action.type, action.target, action.value, observation.url if observation else ""
+        seen = action.type, action.target, action.value, (observation.url if observation else "") or self._url
         return ", ".join(
             guard.name
             for guard in self.opening.guards
@@ -213,6 +220,11 @@ class Logbook:
     def _note(self, number: int, step_id: str, bodies: Sequence[Body]) -> Step:
         """Take in entries that were written together."""
         self.count = max(self.count, number)
+        for body in bodies[:2]:
+            if isinstance(body, Observation):
+                self._url = body.url or self._url
+            elif isinstance(body, entries.Decision) and body.receipt:
+                self._receipts[body.receipt.signatures[0].sig] = number
         if not step_id:
             return Step(number, "", StepState.DONE)
         last = bodies[-1]

@@ -61,7 +61,9 @@ class RemoteFlight(Recorder):
 
     def decide(self, request: Fields) -> Decision:
         """Ask the server's model, with a chat completion request. The decision carries its receipt."""
-        return self._ask("POST", "/decide", dict(request), Decided, again=False).decision
+        return self._ask(
+            "POST", f"/decide?run_id={self.run_id}", dict(request), Decided, again=False
+        ).decision
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Fetch the closed record as a pack, into a new file."""

@@ -38,7 +38,7 @@ class Model:
         # No redirect and no proxy from the environment: the key goes to the configured address alone.
         self.client = httpx.AsyncClient(headers=headers, timeout=_SECONDS, trust_env=False)
 
-    async def decide(self, request: bytes, fields: Any) -> Decided:
+    async def decide(self, request: bytes, fields: Any, run_id: str) -> Decided:
         if not isinstance(fields, dict) or not isinstance(fields.get("messages"), list):
             raise FlightError("send a chat completion request, with its messages")
         if fields.get("stream"):
@@ -48,9 +48,10 @@ class Model:
             response = msgspec.json.decode(output)
             message = response["choices"][0]["message"]
             text = message.get("content") or msgspec.json.encode(message["tool_calls"]).decode()
-            digests = (sha256(data).hexdigest() for data in (request, output, text.encode()))
-            now = datetime.now(UTC).isoformat(timespec="milliseconds")
-            receipt = self._signer.sign(Receipt(str(response.get("model", "")), now, *digests))
+            sent, received, words = (sha256(data).hexdigest() for data in (request, output, text.encode()))
+            now = datetime.now(UTC).isoformat(timespec="microseconds")
+            model = str(response.get("model", ""))
+            receipt = self._signer.sign(Receipt(model, now, sent, received, words, run_id))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise ModelError("the model's endpoint did not answer with a chat completion") from error
         decision = msgspec.structs.replace(decision_in(text), text=text, receipt=receipt)

@@ -30,9 +30,7 @@ def description() -> dict[str, Any]:
     contents[bytes] = {"application/zip": {}}
     paths: dict[str, dict[str, Any]] = {}
     for route in ROUTES:
-        paths.setdefault(route.path.replace(":int", ""), {})[route.method.lower()] = _operation(
-            route, contents
-        )
+        paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, contents)
     return {
         "openapi": "3.1.0",
         "info": {"title": "Tracewake flight recorder", "version": __version__},
@@ -57,10 +55,11 @@ def _operation(route: Route, contents: dict[Any, Any]) -> dict[str, Any]:
                 "name": name,
                 "in": "path",
                 "required": True,
-                "schema": {"type": "integer" if whole else "string"},
+                "schema": {"type": "integer" if name == "number" else "string"},
             }
-            for name, whole in re.findall(r"\{(\w+)(:int)?\}", route.path)
-        ],
+            for name in re.findall(r"\{(\w+)\}", route.path)
+        ]
+        + [{"name": name, "in": "query", "schema": {"type": "string"}} for name in route.query],
         "responses": responses,
     }
     if route.takes is not None:

@@ -1,6 +1,7 @@
 """What each route does. One table drives both the server and its OpenAPI description."""
 
 import asyncio
+import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -13,7 +14,7 @@ from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
-from tracewake.flight._errors import ConflictError, FlightError, TooLargeError
+from tracewake.flight._errors import ConflictError, FlightError, TooLargeError, UnknownError
 from tracewake.flight._logbook import Ending, Opening, Reply
 from tracewake.flight._server.access import Caller, Role
 from tracewake.flight._server.messages import Decided, Problem, RunState, SigningKey
@@ -43,6 +44,13 @@ class Call:
     @property
     def run_id(self) -> str:
         return str(self.request.path_params["run_id"])
+
+    @property
+    def number(self) -> int:
+        text = self.request.path_params["number"]
+        if not re.fullmatch("[0-9]{1,18}", text):
+            raise UnknownError("there is no such step")
+        return int(text)
 
     async def blocks(self, limit: int) -> AsyncIterator[bytes]:
         too_large = f"the request is past the limit of {limit:,} bytes"
@@ -113,7 +121,7 @@ async def show_step(call: Call) -> Response:
 
     def find() -> Step:
         with call.runs.book(call.caller, call.run_id) as book:
-            return book.find(call.request.path_params["number"])
+            return book.find(call.number)
 
     return respond(await asyncio.to_thread(find))
 
@@ -124,7 +132,7 @@ async def answer_guard(call: Call) -> Response:
 
     def answer() -> Step:
         with call.runs.book(call.caller, call.run_id) as book:
-            return book.answer(call.request.path_params["number"], reply, call.caller.name)
+            return book.answer(call.number, reply, call.caller.name)
 
     return respond(await asyncio.to_thread(answer))
 
@@ -164,11 +172,16 @@ async def verify_record(call: Call) -> Response:
 
 
 async def decide(call: Call) -> Response:
-    """Forward a chat completion request to the operator's endpoint, and sign for input and output."""
+    """Forward a chat completion request to the operator's endpoint, and sign for input and output.
+
+    With `run_id`, the receipt counts in that run alone.
+    """
     if call.model is None:
         return respond(Problem("no model is configured; start the server with --model-url"), 503)
+    if run_id := call.request.query_params.get("run_id", ""):
+        call.runs.path(call.caller, run_id)  # Refuses a run that is not the caller's.
     body = await call.body(MAX_BODY_BYTES)
-    return respond(await call.model.decide(body, _parsed(body, object)))
+    return respond(await call.model.decide(body, _parsed(body, object), run_id))
 
 
 async def signing_key(call: Call) -> Response:
@@ -187,6 +200,7 @@ class Route:
     takes: Any
     gives: Any
     status: int = 200
+    query: tuple[str, ...] = ()
 
 
 _ANY, _AGENT, _APPROVER = tuple(Role), (Role.AGENT,), (Role.APPROVER,)
@@ -196,11 +210,11 @@ ROUTES = (
     Route("GET", "/flight/runs", list_runs, _ANY, None, list[str]),
     Route("GET", _RUN, show_run, _ANY, None, RunState),
     Route("POST", _RUN + "/steps", add_step, _AGENT, Report, Step, 201),
-    Route("GET", _RUN + "/steps/{number:int}", show_step, _ANY, None, Step),
-    Route("POST", _RUN + "/steps/{number:int}/answer", answer_guard, _APPROVER, Reply, Step),
+    Route("GET", _RUN + "/steps/{number}", show_step, _ANY, None, Step),
+    Route("POST", _RUN + "/steps/{number}/answer", answer_guard, _APPROVER, Reply, Step),
     Route("POST", _RUN + "/end", end_run, _AGENT, Ending, RunState),
     Route("GET", _RUN + "/record", fetch_record, _ANY, None, bytes),
     Route("POST", "/flight/verify", verify_record, _ANY, bytes, dict[str, Any]),
-    Route("POST", "/decide", decide, _AGENT, dict[str, Any], Decided),
+    Route("POST", "/decide", decide, _AGENT, dict[str, Any], Decided, query=("run_id",)),
     Route("GET", "/attest/signing-key", signing_key, (), None, SigningKey),
 )

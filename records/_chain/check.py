@@ -102,7 +102,7 @@ class _Check:
         elif isinstance(body, Checkpoint) and not self._faults:
             return self._statement_fault(body.envelope, Outcome.RUNNING, "checkpoint")
         elif isinstance(body, Decision) and self._header:
-            objection = receipt_objection(body, self._header.signer)
+            objection = receipt_objection(body, self._header.signer, self._header.run_id)
             return Fault("decision", f"the decision is not genuine: {objection}") if objection else None
         if isinstance(body, entries.Header | Evidence | End):
             for span in body.spans:
@@ -133,13 +133,15 @@ class _Check:
         said = opened(envelope, Statement, header.signer)
         if said is None:
             return Fault("signature", f"the signature of the {what} is not genuine")
+        if said.run_id != header.run_id:
+            return Fault("statement", f"the {what} and the chain are from different runs")
         if said.count != count:
             problem = f"the {what} signs the count, head and root of {said.count:,} entries"
             return Fault("statement", f"{problem}, and the chain has {count:,}")
         if (said.head, said.root) != (self._head, self._tree.root().hex()):
             problem = f"the {what} signs another head and root"
             return Fault("statement", f"{problem}: one of entries {self._signed} to {count - 1} was replaced")
-        if (said.run_id, said.outcome) != (header.run_id, outcome):
-            return Fault("statement", f"the {what} is about another run or outcome")
+        if said.outcome != outcome:
+            return Fault("statement", f"the {what} signs another outcome")
         self._signed, self._signed_events = count, self._files.events
         return None

@@ -31,6 +31,8 @@ class Receipt(msgspec.Struct, frozen=True):
     output_sha256: str
     text_sha256: str
     """Of the model's words in the response, which is what a decision quotes."""
+    run_id: str = ""
+    """The only run in which it counts, if the client named one."""
 
 
 Payload = TypeVar("Payload", Statement, Receipt)
@@ -65,7 +67,7 @@ def opened(envelope: Envelope, kind: type[Payload], public_key: bytes) -> Payloa
         return None
 
 
-def receipt_objection(decision: Decision, public_key: bytes) -> str | None:
+def receipt_objection(decision: Decision, public_key: bytes, run_id: str) -> str | None:
     if decision.receipt is None:
         return None
     receipt = opened(decision.receipt, Receipt, public_key)
@@ -73,6 +75,8 @@ def receipt_objection(decision: Decision, public_key: bytes) -> str | None:
         return "its receipt was not signed by the record's signer"
     if receipt.text_sha256 != sha256(decision.text.encode()).hexdigest():
         return "its receipt is for another text"
+    if receipt.run_id not in ("", run_id):
+        return "its receipt is for another run"
     return None
 
 

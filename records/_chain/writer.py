@@ -52,7 +52,7 @@ class ChainWriter:
         self.seq = 1
         """The number of the next event."""
         self.tip = tip or Tip()
-        self._run_id = run_id
+        self.run_id = run_id
         self._spans: list[Span] = []
         self._contents: list[str] = []
         self._unsigned_bytes = 0
@@ -134,7 +134,7 @@ class ChainWriter:
 
     def _sign(self, outcome: Outcome) -> Envelope:
         tree = self.tip.tree
-        return self.signer.sign(Statement(self._run_id, outcome, tree.size, self.tip.head, tree.root().hex()))
+        return self.signer.sign(Statement(self.run_id, outcome, tree.size, self.tip.head, tree.root().hex()))
 
     def _flush(self) -> None:
         if self._spans or self._contents:

@@ -9,6 +9,7 @@ from contextlib import suppress
 import httpx
 import jsonschema
 import pytest
+from msgspec.structs import replace
 
 from support import outsider, tracewake, wait_until
 from support.sealed import CLICK, kinds_of, steps_of
@@ -161,6 +162,35 @@ def test_a_receipt_is_for_the_exact_input_and_output(server, agent):
         == 400
     )
     assert agent.post(f"{run}/steps", json={"decision": decided["decision"]}).status_code == 201
+
+
+def test_a_receipt_counts_once_and_in_its_own_run(server, agent):
+    with remote(server) as flight, remote(server) as other:
+        decision = flight.decide(asking({"action": "click", "target": "#a"}))
+        with pytest.raises(FlightError, match="for another run"):
+            other.step(decision=decision)
+        flight.step(decision=decision, id="a")
+        assert flight.step(decision=decision, id="a").repeated
+        with pytest.raises(FlightError, match="that of step 1"):
+            flight.step(decision=decision, id="b")
+    assert verify(server.runs / flight.run_id).ok
+    assert agent.post("/decide?run_id=none", json=asking("")).status_code == 404
+
+
+@pytest.mark.parametrize("odd", [{"confidence": 85}, {"confidence": "high"}, {"reason": ["a"]}, {"kind": 1}])
+def test_one_odd_field_does_not_free_a_decision_from_its_receipt(server, odd):
+    with remote(server) as flight:
+        decision = flight.decide(asking({"action": "click", "target": "#cancel"} | odd))
+        assert (decision.action, decision.target) == ("click", "#cancel")
+        assert decision.extra == odd or decision.reason == '["a"]'
+        with pytest.raises(FlightError, match="target is not the one"):
+            flight.step(decision=replace(decision, target="#buy"))
+        assert flight.step(decision=decision).number == 1
+
+
+@pytest.mark.parametrize("number", ["9" * 5000, "x", "0"], ids=["huge", "word", "zero"])
+def test_a_step_that_cannot_exist_is_not_found(agent, number):
+    assert agent.get(f"{start(agent)}/steps/{number}").status_code == 404
 
 
 def test_no_receipt_is_signed_without_a_whole_answer(server):

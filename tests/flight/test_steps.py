@@ -166,3 +166,12 @@ main()
     result = subprocess.run([sys.executable, "-Pc", source], capture_output=True, text=True, check=False)
     assert result.returncode == 2
     assert "pip install '.[serve]'" in result.stdout and "pip install '.[serve]'" in result.stderr
+
+
+def test_a_guard_sees_the_page_that_an_earlier_step_observed(tmp_path):
+    with Flight(out=tmp_path / "record", guards=[Guard("till", url="*/checkout")]) as flight:
+        flight.step(observation=Observation(url="http://shop.test/checkout"))
+        for observation in (None, Observation("The same page")):
+            with pytest.raises(GuardError):
+                flight.step(observation=observation, **PAY)
+        assert not flight.step(observation=Observation(url="http://shop.test/"), **PAY).guard

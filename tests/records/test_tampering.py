@@ -10,10 +10,12 @@ from hypothesis import strategies as st
 from support import need, tracewake
 from support.forging import Forgery
 from support.sealed import files_of
+from tracewake.flight._logbook import Ending, Logbook, Opening
 from tracewake.policy import review, verify
-from tracewake.records import RecordError, TracewakeError, open_record
+from tracewake.records import Event, Operation, RecordError, TracewakeError, open_record
 from tracewake.records._chain.check import check_seal
 from tracewake.records._chain.seal import Integrity
+from tracewake.records._layout import StreamName
 from tracewake.records._pack import export
 from tracewake.records._store import Folder
 
@@ -121,6 +123,30 @@ def test_an_edited_event_is_placed_in_its_step(copy):
     result = tracewake("verify", copy)
     assert result.returncode == 1
     assert "events.tws differs" in result.stdout and "step 2; event" in result.stdout
+
+
+def test_each_altered_chunk_is_named_but_none_that_was_only_shifted(tmp_path):
+    writer = Logbook.create(Opening(), tmp_path / "record").writer
+    path, ends = writer.path / StreamName.EVENTS, []
+    for seq in range(1, 5):
+        writer.append(StreamName.EVENTS, [Event(seq, 0, 1, 2, b"cat", "openat", Operation.OPEN_READ)])
+        ends.append(path.stat().st_size)
+    writer.finish()
+    stored = path.read_bytes()
+    for altered, named in (
+        (flipped(flipped(stored, ends[0] - 6, 1), ends[2] - 6, 1), [(1, 1), (3, 3)]),
+        (stored[: ends[1] - 6] + stored[ends[1] - 5 :], [(2, 2)]),
+        (stored[: ends[0]], [(2, 2)]),
+    ):
+        path.write_bytes(altered)
+        assert [fault.events for fault in check_seal(Folder(writer.path)).faults] == named
+
+
+def test_the_seal_of_another_run_is_called_so(tmp_path):
+    for name in "ab":
+        Logbook.create(Opening(), tmp_path / name).close(Ending())
+    (tmp_path / "b/seal.json").replace(tmp_path / "a/seal.json")
+    assert verify(tmp_path / "a").problems == ["the closing statement and the chain are from different runs"]
 
 
 @pytest.mark.timeout(600)
