@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tracewake.records import Record, open_record
+from tracewake.records import Record, RecordError, open_record
 from tracewake.records._home import find_run
 
 if TYPE_CHECKING:
@@ -38,6 +38,14 @@ SIZE = Quantity(
 
 def _open(ctx: click.Context, param: click.Parameter, name: str) -> Record:
     return open_record(find_run(name))
+
+
+def require_unaltered(record: Record) -> None:
+    """For a command that shows a record's facts without judging it."""
+    from tracewake.records._chain.check import check_seal
+
+    if faults := check_seal(record.store).faults:
+        raise RecordError(f"the seal is broken, so nothing in this record can be trusted: {faults[0]}")
 
 
 def read_policy(ctx: click.Context, param: click.Parameter, path: str | None) -> "Policy | None":

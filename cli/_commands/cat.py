@@ -24,6 +24,7 @@ def command(record: Record, path: str, seq: int | None) -> None:
     """
     from tracewake.records._contents import content_at
 
+    options.require_unaltered(record)
     content, caveat = content_at(record, os.fsencode(path), seq)
     if caveat:
         click.echo(f"tracewake: {caveat}", err=True)

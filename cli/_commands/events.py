@@ -46,6 +46,7 @@ def command(record: Record, expression: str, policy: "Policy | None", as_json: b
         sys.stdout.write(line + "\n")
     if damage := record.damage():
         raise RecordError(damage[0])
+    options.require_unaltered(record)
     if not record.finished:
         state = "is still growing" if record.growing else "was interrupted"
         click.echo(f"tracewake: the record {state}; it ends after event {len(record.events):,}", err=True)

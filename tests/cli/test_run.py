@@ -70,6 +70,14 @@ def test_the_text_names_each_violation_once_and_cat_shows_what_was_deleted(works
     assert gone.returncode == 2 and f"--at {removal}" in gone.stderr
 
 
+def test_cat_and_events_do_not_pass_off_an_altered_record(workspace, home):
+    tracewake("run", "--", "true")
+    (home / "latest/policy.json").write_text('{"version": 1}')
+    for arguments in (["cat", "latest", "input/data.txt"], ["events", "latest"]):
+        done = tracewake(*arguments)
+        assert done.returncode == 2 and "the seal is broken" in done.stderr
+
+
 def test_a_name_stays_text_on_a_terminal_and_is_lossless_in_json(workspace):
     name = b"public/\x1b[2J\n\xff\xe2\x80\xae"
     text = tracewake("run", "--", "touch", os.fsdecode(name)).stdout
