@@ -28,7 +28,6 @@ DARK = Theme(
     background="#11151c",
     surface="#181e27",
     panel="#222a36",
-    variables={"footer-key-foreground": "#7dbcf2"},
 )
 LIGHT = Theme(
     "tracewake-light",
@@ -42,7 +41,6 @@ LIGHT = Theme(
     surface="#f1f2f2",
     panel="#e3e7ec",
     dark=False,
-    variables={"footer-key-foreground": "#14589f"},
 )
 _SWITCH_SECONDS = 0.001
 _COLLECTIONS = (20_000, 20, 50)

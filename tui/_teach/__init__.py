@@ -1,5 +1,5 @@
 """Teach mode: a list of lessons, and the screen that plays one.
 
-`walk` joins a lesson to its records, and `progress` is where a class stands in it. `words` turns
-the two into text, which `screen` and `widgets` only lay out.
+`walk` joins a lesson to its records, and `progress` is where a class stands in it. `narration` and
+`panels` turn the two into text, which `screen` and `widgets` only lay out.
 """

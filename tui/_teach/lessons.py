@@ -6,11 +6,10 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.content import Content
-from textual.screen import Screen
-from textual.widgets import Footer, OptionList, Static
+from textual.widgets import OptionList, Static
 
 from tracewake.controls._lessons.document import Lesson, LessonError
-from tracewake.records._text import printable
+from tracewake.tui._screens.base import BaseScreen
 from tracewake.tui._teach.panels import prose
 from tracewake.tui._teach.screen import LessonScreen, Trace
 from tracewake.tui._teach.walk import Walk
@@ -27,12 +26,8 @@ class LessonList(OptionList):
     ]
 
 
-class ListScreen(Screen[None]):
+class ListScreen(BaseScreen):
     CSS_PATH = "lessons.tcss"
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("question_mark", "app.help", "help", tooltip="This help"),
-        Binding("q", "app.quit", "quit", tooltip="Quit"),
-    ]
 
     def __init__(self, lessons: Sequence[Lesson], trace: Trace) -> None:
         super().__init__()
@@ -55,7 +50,7 @@ class ListScreen(Screen[None]):
             )
         )
         yield Static(id="about", markup=False)
-        yield Footer(compact=True, show_command_palette=False)
+        yield self.keys
 
     def on_option_list_option_highlighted(self, message: OptionList.OptionHighlighted) -> None:
         self.query_one("#about", Static).update(prose(self._lessons[message.option_index].intro))
@@ -64,4 +59,4 @@ class ListScreen(Screen[None]):
         try:
             self.app.push_screen(LessonScreen(Walk(self._lessons[message.option_index]), self._trace))
         except LessonError as error:
-            self.notify(printable(str(error)), severity="error", markup=False)
+            self.say(str(error), trouble=True)

@@ -10,13 +10,12 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 from textual.content import Content
-from textual.screen import Screen
-from textual.widgets import Footer, Static
+from textual.widgets import Static
 
 from tracewake.controls._catalog import Control
 from tracewake.policy._verdict import Layer
 from tracewake.records import TracewakeError, open_record
-from tracewake.records._text import printable
+from tracewake.tui._screens.base import BaseScreen
 from tracewake.tui._screens.replay import ReplayScreen
 from tracewake.tui._teach import narration, panels
 from tracewake.tui._teach.progress import Progress, Stage
@@ -30,7 +29,7 @@ Trace = Callable[[Control], Path]
 _WIDE = (150, 34)
 
 
-class LessonScreen(Screen[None]):
+class LessonScreen(BaseScreen):
     CSS_PATH = "screen.tcss"
     HELP_TITLE = "Teaching"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -45,10 +44,8 @@ class LessonScreen(Screen[None]):
         Binding("J", "scroll_text(1)", "scroll down", show=False, tooltip="Scroll long text down"),
         Binding("K", "scroll_text(-1)", "scroll up", show=False, tooltip="Scroll long text up"),
         Binding("p", "policy", "policy", tooltip="Show or hide the policy"),
-        Binding("r", "run_live", "run live", tooltip="Trace the control now, and teach from that run"),
+        Binding("r", "run_live", "live", tooltip="Trace the control now, and teach from that run"),
         Binding("o", "open_replay", "replay", tooltip="Open the record in the full replay, at this event"),
-        Binding("question_mark", "app.help", "help", tooltip="This help"),
-        Binding("q", "close", "close", tooltip="Leave the lesson"),
     ]
 
     def __init__(self, walk: Walk, trace: Trace) -> None:
@@ -74,7 +71,7 @@ class LessonScreen(Screen[None]):
                         yield RunColumn(self.progress, reference=True)
                 yield from map(Panel, ("detail", "verdict"))
         yield Panel("caption")
-        yield Footer(compact=True, show_command_palette=False)
+        yield self.keys
 
     def on_mount(self) -> None:
         self._show_run()
@@ -114,16 +111,14 @@ class LessonScreen(Screen[None]):
         self.toggle_class("with-policy")
 
     def action_open_replay(self) -> None:
-        replay = ReplayScreen(open_record(self.progress.walk.record.path))
+        try:
+            replay = ReplayScreen(open_record(self.progress.walk.record.path))
+        except TracewakeError as error:
+            self.say(str(error), trouble=True)
+            return
         if self.progress.stage is Stage.EVENTS:
             replay.playhead.go(self.progress.seq)
         self.app.push_screen(replay)
-
-    def action_close(self) -> None:
-        if len(self.app.screen_stack) > 2:
-            self.dismiss()
-        else:
-            self.app.exit()
 
     def action_run_live(self) -> None:
         control = self.progress.walk.lesson.control
@@ -146,11 +141,9 @@ class LessonScreen(Screen[None]):
         if isinstance(result, Walk):
             self._live = True
             self.progress.take(result)
-            self.notify(f"Traced just now, as run {printable(result.record.header.run_id)}.", markup=False)
+            self.say(f"Traced just now, as run {result.record.header.run_id}.")
         else:
-            self.notify(
-                printable(str(result)), title="No live run", severity="warning", timeout=15, markup=False
-            )
+            self.say(f"No live run: {result}", trouble=True)
         self._show_run()
 
     @on(LayerPane.Chosen)

@@ -34,12 +34,6 @@ def steady(text):
     return re.sub(r"(?<=[ ▶])\d\d(?= [ ✗!] \w| events| ─| +│)", "NN", text)
 
 
-def footer_is_current(ui):
-    """Textual rebuilds it a moment after the keys change."""
-    top, *_, footer = ui.lines
-    return "? help" in footer and ("y yes" in footer) == bool(re.search(r"Predict \d", top))
-
-
 def own_lesson(folder, record, rest=""):
     (folder / "own.toml").write_text(f'version = 1\ntitle = "Mine"\nrecord = "{record}"\n{rest}')
     return load_lesson(folder / "own.toml")
@@ -50,7 +44,6 @@ def test_each_stage_of_the_first_lesson(size, snapshot):
     with drive(ListScreen(list(LESSONS.values()), trace_control), size) as ui:
         for keys in ("", "enter", "space y y", "y y n space space space", "space space"):
             ui.press(*keys.split())
-            ui.wait(lambda: footer_is_current(ui))
             assert steady(ui.text) == snapshot
 
 
@@ -152,8 +145,7 @@ def test_a_teachers_lesson_on_any_record_shows_all_text_as_text(tmp_path):
         ui.press("space")
         assert "Predict 1/3" in ui.text
         assert ui.region("#layers").count("not asked") == 2
-        ui.wait(lambda: footer_is_current(ui))
-        assert "run live" not in ui.text
+        assert "r live" not in ui.text
         ui.press("y", "n", "n")
         assert r"rm removed [red]\n\x1b" in ui.region("#detail")
         assert ui.region("#caption") == r"[/] and \x1b[2J"
@@ -226,3 +218,13 @@ def test_the_demo_in_a_real_terminal():
         terminal.wait("No write rule covers")
         terminal.press("q")
         assert "wrote to it and removed it" in terminal.wait("[exit 0]")
+
+
+def test_a_record_that_has_gone_is_an_error_and_the_lesson_goes_on(tmp_path):
+    shutil.copy(shipped_record("write-then-delete"), tmp_path / "record")
+    with play(own_lesson(tmp_path, "record")) as ui:
+        (tmp_path / "record").unlink()
+        ui.press("o")
+        ui.wait(lambda: ui.app.screen.query("Toast"))
+        ui.press("space")
+        assert "Predict 1/" in ui.text
