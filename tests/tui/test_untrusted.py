@@ -2,15 +2,17 @@
 
 import threading
 
+import msgspec
 import pytest
 
-from support import shell, tracewake, write_files
+from support import shell, trace, tracewake, write_files
 from support.screen import drive
 from support.story import Story, order_task
 from tracewake.flight import Action, Declared, Flight
 from tracewake.policy._judge import Judge
 from tracewake.records import open_record
 from tracewake.records._pack import export
+from tracewake.records._stream import pack_chunk
 from tracewake.tracer import RunOptions
 from tracewake.tui._model.selection import Selection
 from tracewake.tui._screens.replay import ReplayScreen
@@ -137,3 +139,26 @@ def test_a_tiny_terminal_does_not_break_it(record, size):
     with replay(record.path, size) as ui:
         ui.press(*"ellllw4z")
         assert ui.seq == 8 and ui.app.return_code is None
+
+
+def test_a_narrow_row_keeps_a_programs_name_and_the_end_of_a_wide_path(tmp_path):
+    story = Story(tmp_path / "names", {})
+    story.program = b"tracewake"
+    story.start(b"true")
+    story.write(("日本語" * 5 + ".txt").encode(), b"x")
+    story.end()
+    with replay(story.finish().path, (80, 24)) as ui:
+        assert "tracewake execute" in ui.text
+        assert "語.txt" in next(line for line in ui.lines if " create " in line).split("││")[0]
+
+
+def test_content_kept_after_events_that_are_lost_is_only_the_nearest(tmp_path):
+    record = trace(tmp_path, shell("{ echo one; echo two; } > a")).record
+    lost = next(event.seq for event in reversed(list(record.events)) if event.operation == "write")
+    kept = list(record.events)[: lost - 1]
+    stream = record.path / "events.tws"
+    stream.chmod(0o600)
+    stream.write_bytes(pack_chunk(msgspec.msgpack.encode(kept), 0, len(kept)))
+    with replay(record.path) as ui:
+        ui.enter("slash", "op:write path:a")
+        assert "≈ Only the nearest version kept" in ui.detail

@@ -11,6 +11,7 @@ from tracewake.records import Record, RecordError
 from tracewake.records._history import Change, FileHistory, Moment
 from tracewake.records._model import FileKind, Keeping
 from tracewake.records._text import printable, size
+from tracewake.tui._model.session import Session
 from tracewake.tui._widgets import look
 
 MAX_DIFF_LINES = 2000
@@ -18,7 +19,7 @@ MAX_DIFF_LINES = 2000
 _CONTEXT = 3
 
 
-def describe_content(record: Record, file: FileHistory, seq: int, *, diff: bool) -> Iterator[Content]:
+def describe_content(session: Session, file: FileHistory, seq: int, *, diff: bool) -> Iterator[Content]:
     """The file once event `seq` has happened or, if it is gone by then, as it last was."""
     moment, title = file.at(seq + 1), "Changes since the start" if diff else "Content now"
     if gone := file.last_change(seq + 1) is Change.GONE:
@@ -27,8 +28,11 @@ def describe_content(record: Record, file: FileHistory, seq: int, *, diff: bool)
     if not moment.exists or file.kind is FileKind.DIRECTORY:
         return
     yield from look.heading(title)
+    record = session.record
     content = _content(record, moment)
-    if moment.file is not None and not moment.exact:
+    # Events that are lost, or not read yet, may have changed the file before a later version was kept.
+    beyond = (moment.kept_at or 0) > session.files.fed + (session.ending is None)
+    if moment.file is not None and (beyond or not moment.exact):
         kept = "the end" if (moment.kept_at or 0) > len(record.events) else f"before event {moment.kept_at:,}"
         yield look.line(f"≈ Only the nearest version kept, from {kept}.", look.WARNING)
     if isinstance(content, str):

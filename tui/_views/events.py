@@ -99,12 +99,7 @@ def _row(
     unparsed = event.operation is Operation.SERVICE_REQUEST and event.extra.reason
     if event.operation is Operation.GAP or unparsed:
         sign, style = "!", look.WARNING
-    program = (
-        look.fit(printable(event.program), 15 if wide else 7 if width < _NARROW else 9) + " "
-        if width >= _NARROW - 10
-        else ""
-    )
-    name = f"{operation:<16}" if wide else f"{_SHORT_NAMES.get(operation, operation):<11}"
+    program, name = _actor_and_deed(printable(event.program), operation, width)
     when = f"{event.time:8.3f}s {event.pid:>6}  " if wide else ""
     text, remark = subject(event, workspace), remark and f" {remark}"
     room = width - len(number) - 2 - len(when) - cell_len(program) - len(name) - len(remark)
@@ -116,7 +111,7 @@ def _row(
         else f" {size(event.bytes)}"
     )
     # A size can go, to make room for the name. An error cannot.
-    if width < _NARROW and len(text) + len(outcome) > room and not event.errno:
+    if width < _NARROW and cell_len(text) + len(outcome) > room and not event.errno:
         outcome = ""
     room -= len(outcome)
     return Content.assemble(
@@ -130,6 +125,17 @@ def _row(
         (outcome, look.MUTED),
         (remark, look.WARNING),
     )
+
+
+def _actor_and_deed(program: str, operation: str, width: int) -> tuple[str, str]:
+    """Two columns. A program's name takes the room that the operation leaves, if it then shows whole."""
+    name, room = (operation, 16) if width >= _WIDE else (_SHORT_NAMES.get(operation, operation), 11)
+    if width < _NARROW - 10:
+        return "", name.ljust(room)
+    column = 15 if width >= _WIDE else 9 if width >= _NARROW else 7
+    if 0 < (over := cell_len(program) - column) < room - len(name):
+        column, room = column + over, room - over
+    return f"{look.fit(program, column)} ", name.ljust(room)
 
 
 def describe_event(playhead: Playhead) -> Iterator[Content]:
@@ -161,7 +167,7 @@ def describe_event(playhead: Playhead) -> Iterator[Content]:
     elif seq <= session.files.fed:
         path = event.target if event.completed and event.target else event.location
         if path is not None and session.files.is_known(path, seq) and path in session.files.history.files:
-            yield from describe_content(session.record, session.files.history.files[path], seq, diff=False)
+            yield from describe_content(session, session.files.history.files[path], seq, diff=False)
 
 
 def _marks_after(marks: list[Mark], seq: int) -> list[Mark]:

@@ -112,7 +112,7 @@ class WorkspaceView(Rows[bytes]):
         state = look.line((status or "untouched").capitalize(), _STYLES[status])
         how = {Status.READ: ", first at ", Status.DELETED: " at "}.get(status, ", last change at ")
         yield Content.assemble(state, how, look.link(last)) if last else state
-        yield from describe_content(record, file, seq, diff=self.diff)
+        yield from describe_content(self.session, file, seq, diff=self.diff)
 
     def on_click(self, event: events.Click) -> None:
         if event.chain == 2:

@@ -60,7 +60,12 @@ def fit(text: str, width: int) -> str:
 
 def tail(text: str, width: int) -> str:
     """A path is cut at its front, because its end says the most."""
-    return text if len(text) <= width else "…" + text[len(text) - max(width, 1) + 1 :]
+    if cell_len(text) <= width:
+        return text
+    end = text[max(0, len(text) - width + 1) :]
+    while cell_len(end) >= max(width, 1):
+        end = end[1:]
+    return f"…{end}"
 
 
 def quoted(data: bytes, style: str = "") -> Iterator[Content]:

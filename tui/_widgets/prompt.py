@@ -6,7 +6,6 @@ repaints the whole screen twice, which takes several times as long as the jump t
 
 from collections.abc import Callable
 
-from rich.cells import cell_len
 from textual.content import Content
 
 from tracewake.records._text import printable
@@ -48,12 +47,9 @@ class Prompt:
 
     def line(self, width: int) -> Content:
         room = max(width - len(self._label) - 3, 1)
-        before = look.tail(self._before, room)
-        while cell_len(before) > room:
-            before = before[1:]
         return Content.assemble(
             (f"{self._label} ", f"bold {look.ACCENT}"),
-            before,
+            look.tail(self._before, room),
             (self._after[:1] or " ", "reverse"),
             self._after[1:width],
             look.line("" if self.value else self._hint, look.MUTED),
