@@ -33,6 +33,7 @@ def self_contained(svg: str) -> str:
     """The picture must fetch nothing, so it uses the reader's own fonts."""
     svg = re.sub(r"\s*(@font-face \{.*?\}|<!--.*?-->)", "", svg, flags=re.DOTALL)
     svg = re.sub(r"terminal-\d+", "terminal", svg).replace("Fira Code, monospace", FONTS)
+    svg = svg.replace("<svg ", '<svg xml:space="preserve" ', 1)  # Only browsers keep leading spaces unasked.
     return "".join(f"{line.rstrip()}\n" for line in svg.splitlines() if line.strip())
 
 
