@@ -9,9 +9,12 @@ from typing import Any, ClassVar
 
 from textual import events
 from textual.app import App, SystemCommand
+from textual.await_complete import AwaitComplete
 from textual.binding import Binding, BindingType
+from textual.command import CommandPalette
 from textual.screen import Screen
 from textual.theme import Theme
+from textual.widget import AwaitMount
 
 from tracewake.records import TracewakeError
 from tracewake.tui._screens.base import BaseScreen
@@ -46,6 +49,12 @@ _SWITCH_SECONDS = 0.001
 _COLLECTIONS = (20_000, 20, 50)
 
 
+class Palette(CommandPalette):
+    def dismiss(self, result: None = None) -> AwaitComplete:
+        """Textual closes whatever is on top, so a second `enter` would close the screen below."""
+        return super().dismiss(result) if self.is_active else AwaitComplete()
+
+
 class TracewakeApp(App[None]):
     TITLE = "Tracewake"
     CSS_PATH = "tracewake.tcss"
@@ -73,12 +82,20 @@ class TracewakeApp(App[None]):
         self.push_screen(self._first)
 
     async def on_event(self, event: events.Event) -> None:
-        # Keys are still in order here, and have met no binding yet.
-        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
-            screen = self.screen
-            if isinstance(screen, BaseScreen) and screen.take_typing(event):
-                return
-        await super().on_event(event)
+        if not (isinstance(event, events.Key | events.Paste) and await self._take_in_order(event)):
+            await super().on_event(event)
+
+    async def _take_in_order(self, event: events.Key | events.Paste) -> bool:
+        """Textual lets a key bubble up to its binding, so keys that come together overtake each other."""
+        screen = self.screen
+        if event.is_forwarded or not isinstance(screen, BaseScreen | Help):
+            return False
+        if not screen.is_mounted:
+            await AwaitMount(screen, [screen])
+        if isinstance(screen, BaseScreen) and screen.take_typing(event):
+            return True
+        active = screen.active_bindings.get(event.key) if isinstance(event, events.Key) else None
+        return active is not None and await self.run_action(active.binding.action, active.node)
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         commands: dict[str, SystemCommand] = {}
@@ -89,6 +106,10 @@ class TracewakeApp(App[None]):
                     run = partial(self.run_action, binding.action, screen.active_bindings[binding.key].node)
                     commands.setdefault(title, SystemCommand(title, f"key: {self.get_key_display(key)}", run))
         return commands.values()
+
+    def action_command_palette(self) -> None:
+        if not isinstance(self.screen, Palette):
+            self.push_screen(Palette())
 
     def action_help(self) -> None:
         self.push_screen(Help(self.screen))

@@ -51,6 +51,10 @@ class Driver:
         if settle:
             self.settle()
 
+    def burst(self, *keys):
+        """Keys that arrive in one read, as over a slow link."""
+        self.call(lambda: [self.app.post_message(events.Key(key, None)) for key in keys])
+
     async def _press(self, key):
         self.app.post_message(events.Key("space", " ") if key in (" ", "space") else events.Key(key, None))
         await self.pilot.pause(0)

@@ -10,9 +10,9 @@ from tracewake.tui._widgets.keys import Keys
 from tracewake.tui._widgets.prompt import Prompt
 
 
-def hidden(keys: str, action: str, meaning: str, *, priority: bool = False) -> Binding:
+def hidden(keys: str, action: str, meaning: str) -> Binding:
     """A key that is in the help and the palette, and not in the footer."""
-    return Binding(keys, action, meaning, show=False, tooltip=meaning, priority=priority)
+    return Binding(keys, action, meaning, show=False, tooltip=meaning)
 
 
 class BaseScreen(Screen[None]):

@@ -92,7 +92,8 @@ class FolderScreen(BaseScreen):
         self._describe()
 
     def on_data_table_row_selected(self) -> None:
-        self._open(self._current)
+        if self.is_active:  # A second `enter` can be on its way while the first one opens the record.
+            self._open(self._current)
 
     def action_sort(self, column: int) -> None:
         self._column, self._reversed = column, column == self._column and not self._reversed

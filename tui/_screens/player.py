@@ -20,7 +20,6 @@ _FILTER_HINT = "text  op:write  path:public/**  pid:7  step:2  violations  and o
 
 
 class PlayerScreen(BaseScreen):
-    # A key that opens a prompt has priority, so that what is typed right after it goes to the prompt.
     HELP_TITLE = "Moving through the run"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("J", "step(1)", "step", key_display="j/k", tooltip="Next event, from any pane"),
@@ -29,14 +28,14 @@ class PlayerScreen(BaseScreen):
         hidden("E", "violation(-1)", "Previous violation"),
         hidden("s,right_square_bracket", "command(1)", "Start of the next step"),
         hidden("S,left_square_bracket", "command(-1)", "Start of the previous step"),
-        hidden("colon", "jump", "Jump to an event by its number", priority=True),
+        hidden("colon", "jump", "Jump to an event by its number"),
         Binding("space", "play", "play", tooltip="Play or pause the replay"),
         hidden("plus,equals_sign", "speed(1)", "Play faster"),
         hidden("minus", "speed(-1)", "Play slower"),
-        Binding("slash", "search", "search", tooltip="Search", priority=True),
+        Binding("slash", "search", "search", tooltip="Search"),
         hidden("n", "match(1)", "Next match"),
         hidden("N", "match(-1)", "Previous match"),
-        Binding("f", "filter", "filter", tooltip="Filter the events", priority=True),
+        Binding("f", "filter", "filter", tooltip="Filter the events"),
         hidden("full_stop", "fold", "Show or fold the runtime's noise"),
         *(
             hidden(str(number), f"layer({layer.value!r})", f"{layer}: its reasons and its evidence")

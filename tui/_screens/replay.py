@@ -48,10 +48,10 @@ class ReplayScreen(PlayerScreen):
         hidden("z", "zoom", "Give this pane the whole width, or go back"),
         hidden("y", "copy", "Copy the event as JSON"),
         hidden("m", "bookmark", "Set or remove a bookmark"),
-        hidden("M", "note", "Write a note on the event", priority=True),
+        hidden("M", "note", "Write a note on the event"),
         hidden("b", "marked(1)", "Next bookmark or note"),
         hidden("B", "marked(-1)", "Previous bookmark or note"),
-        hidden("r", "rejudge", "Judge under another policy", priority=True),
+        hidden("r", "rejudge", "Judge under another policy"),
     ]
 
     def __init__(self, record: Record) -> None:
