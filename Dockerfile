@@ -8,6 +8,8 @@
 ARG BASE=python:3.12-slim-bookworm
 FROM ${BASE}
 
+# Nothing uses this. Every builder shows it beside its own message about a missing folder.
+ARG IF_THE_COPY_FAILS="first run: tracewake image --context build/image"
 # This holds /observer alone, which is root's and has mode 0700.
 COPY build/image/ /
 

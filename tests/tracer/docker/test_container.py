@@ -14,7 +14,7 @@ from support import TRACEWAKE, shell, tracewake, wait_until, write_files
 from support.places import need_engine
 from tracewake.records import open_record
 from tracewake.tracer import Run, RunError, RunOptions
-from tracewake.tracer._docker import settings
+from tracewake.tracer._docker import image, settings
 
 
 @pytest.fixture
@@ -153,3 +153,11 @@ def test_a_user_who_may_not_reach_the_engine_is_pointed_to_the_daemon(ordinary, 
         done = tracewake("run", "--isolation", "docker", "--workspace", folder, "--", "true", user=user)
     assert done.returncode == 2
     assert "--daemon SOCKET" in done.stderr
+
+
+def test_a_build_by_hand_with_no_context_says_what_to_run_first(engine, tmp_path):
+    write_files(tmp_path / "clone", {"Dockerfile": image._DOCKERFILE.read_text()})
+    base = {"BASE": image.default_base()}
+    reports = list(engine.api.build(str(tmp_path / "clone"), buildargs=base, forcerm=True, decode=True))
+    assert "build/image" in reports[-1]["error"]
+    assert "first run: tracewake image --context build/image" in str(reports)
