@@ -31,7 +31,8 @@ _PATH = click.Path(path_type=Path)
 )
 @click.option("--max-runs", type=click.IntRange(1, 256), metavar="N", default=8, help="Runs side by side.")
 @click.option("--max-queue", type=click.IntRange(0, 256), metavar="N", default=64, help="Runs that may wait.")
-@click.option("--timeout", "seconds", type=DURATION, default="1h", help="For each run, pauses included.")
+@click.option("--timeout", "seconds", type=DURATION, default="1h", help="For each run, not counting pauses.")
+@click.option("--max-pause", type=DURATION, default="1h", help="For all of a run's pauses together.")
 @click.option("--max-processes", "processes", type=int, metavar="N", default=1024, help="For each run.")
 @click.option(
     "--max-memory", "memory_bytes", type=SIZE, default="4G", help="For each run, its files included."

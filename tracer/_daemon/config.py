@@ -53,6 +53,8 @@ class Config:
     """All six are set."""
     max_runs: int = 8
     max_queue: int = 64
+    max_pause: float = 3600
+    """Seconds, over all of a run's pauses. A paused run keeps its place."""
     base_images: tuple[str, ...] = ()
     """The first is the default. A client cannot bring its own, which would be running as root."""
     cgroups: bool = True

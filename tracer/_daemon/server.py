@@ -170,12 +170,22 @@ class _Server:
             child.role is Role.CLOSER for child in self._children.living.values()
         )
         if (waiting := len(self._queue) - closing) > self._config.max_queue:
-            self._turn_away(caller, f"the daemon is busy, and its queue of {self._config.max_queue} is full")
-        elif waiting > 0:
+            self._shorten_queue()
+            waiting -= 1
+        if waiting > 0 and caller in self._callers():
             with suppress(OSError):
                 caller.socket.send(
                     frame(wire.Progress(f"the daemon is busy; this run is number {waiting} in its queue"))
                 )
+
+    def _shorten_queue(self) -> None:
+        """The newest run of whoever has the most waiting goes, so that no one user can keep others out."""
+        newest_first = [caller for caller, _ in reversed(self._queue)]
+        counts = Counter(caller.peer.uid for caller in newest_first)
+        self._turn_away(
+            max(newest_first, key=lambda caller: counts[caller.peer.uid]),
+            f"the daemon is busy, and its queue of {self._config.max_queue} is full",
+        )
 
     def _start_children(self) -> None:
         while self._unclosed and (busy := self._busy()).total() < self._config.max_runs:
@@ -204,9 +214,8 @@ class _Server:
         except OSError as error:
             self._turn_away(caller, f"the daemon cannot write in its folder: {error.strerror}")
             return
-        child = Child(
-            Role.WORKER, uid, time.monotonic() + self._config.limits.seconds + _OVERTIME_SECONDS, ticket
-        )
+        longest = self._config.limits.seconds + self._config.max_pause + _OVERTIME_SECONDS
+        child = Child(Role.WORKER, uid, time.monotonic() + longest, ticket)
         if pid := self._hand_over(
             caller, child, Worker(self._config, self._state, ticket, caller.socket).run
         ):

@@ -34,6 +34,26 @@ _TICK_SECONDS = 0.05
 _MAX_STEP = 2**31
 
 
+class _Clocks:
+    """The observer's own limit frees no place: it waits for an idle client, and stands still in a pause."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._began = self._read = time.monotonic()
+        self._in_pauses = 0.0
+
+    def tick(self, *, paused: bool) -> str | None:
+        """Returns the limit that is passed, if one is."""
+        before, self._read = self._read, time.monotonic()
+        if paused:
+            self._in_pauses += self._read - before
+        if self._in_pauses > (most := self._config.max_pause):
+            return f"the run was paused for longer than the daemon's limit of {most:g} s (--max-pause)"
+        if self._read - self._began - self._in_pauses > (most := self._config.limits.seconds) + 1:
+            return f"the run passed the daemon's time limit of {most:g} s"
+        return None
+
+
 class Worker:
     def __init__(self, config: Config, state: State, ticket: Ticket, client: socket.socket) -> None:
         """`client` has a timeout, so nothing that it does or leaves undone can block this for long."""
@@ -51,7 +71,7 @@ class Worker:
 
     def run(self) -> None:
         """Raises TracewakeError if the run cannot begin."""
-        deadline = time.monotonic() + self._config.limits.seconds
+        clocks = _Clocks(self._config)
         signal.signal(signal.SIGTERM, _refuse)
         self._tell(wire.Admitted(self._ticket.run_id))
         recording = self._begin(self._spec())
@@ -59,7 +79,7 @@ class Worker:
         threading.Thread(target=self._take_orders, args=[recording], daemon=True).start()
         threading.Thread(target=self._take_notices, args=[recording], daemon=True).start()
         self._news.put(protocol.Ready())
-        self._report(recording, deadline)
+        self._report(recording, clocks)
         recording.close()
 
     def _spec(self) -> Spec:
@@ -152,20 +172,16 @@ class Worker:
         while True:
             self._news.put(recording.next_notice())
 
-    def _report(self, recording: Recording, deadline: float) -> None:
-        source = Source(recording.path)
+    def _report(self, recording: Recording, clocks: _Clocks) -> None:
+        source, overdue = Source(recording.path), None
         while True:
             notice = None
             with suppress(queue.Empty):
                 notice = self._news.get(timeout=_TICK_SECONDS)
                 while notice is None:
                     notice = self._news.get_nowait()
-            # The observer's clock stands still in a pause, and this one does not.
-            if time.monotonic() > deadline + 1:
-                _end(
-                    recording, f"the run passed the daemon's time limit of {self._config.limits.seconds:g} s"
-                )
-                deadline = math.inf
+            if not overdue and (overdue := clocks.tick(paused=recording.paused)):
+                _end(recording, overdue)
             last = isinstance(notice, protocol.Done | protocol.Failed)
             for growth in source.growth(closed=last):
                 self._tell(growth)

@@ -19,11 +19,20 @@ from tracewake.tracer._recorder.link import Link
 from tracewake.tracer._recorder.session import Hooks
 
 _outputs = msgspec.msgpack.Decoder(list[Output])
+_marks = msgspec.msgpack.Decoder(list[Mark])
+_PAUSES = {
+    MarkKind.PAUSED: True,
+    MarkKind.HELD: True,
+    MarkKind.ADVANCED: False,
+    MarkKind.CONTINUED: False,
+    MarkKind.KILLED: False,
+}
 
 
 class Intake:
     def __init__(self, link: Link, writer: RecordWriter, limit: int, hooks: Hooks) -> None:
         self.notices: queue.SimpleQueue[Notice] = queue.SimpleQueue()
+        self.paused = False
         self._link = link
         self._writer = writer
         self._limit = limit
@@ -80,6 +89,9 @@ class Intake:
             self._writer.append_packed(stream, packed, count)
             if stream is StreamName.EVENTS:
                 self._last_events = packed
+            elif stream is StreamName.MARKS:
+                for mark in _marks.decode(packed):
+                    self.paused = _PAUSES.get(mark.kind, self.paused)
             elif stream is StreamName.OUTPUT:
                 for output in _outputs.decode(packed):
                     self._hooks.output(output)

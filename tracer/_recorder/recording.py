@@ -66,6 +66,10 @@ class Recording:
             self.discard()
             raise
 
+    @property
+    def paused(self) -> bool:
+        return self._intake.paused
+
     def send(self, order: protocol.Command) -> None:
         self.link.send(order)
 

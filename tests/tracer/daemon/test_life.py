@@ -13,9 +13,11 @@ from support import TRACEWAKE, shell, tracewake, wait_until, write_files
 from support.places import ALICE, Daemon, is_gone, need_engine
 from tracewake.policy import review
 from tracewake.records import open_record
+from tracewake.records._live import Request
 from tracewake.records._model import Limits
 from tracewake.tracer import RunError
 from tracewake.tracer._daemon import cgroups
+from tracewake.tracer._daemon.client import DaemonClient
 
 
 def errors(record):
@@ -32,6 +34,29 @@ def test_the_queue_is_bounded_and_moves_on(open_run):
                 open_run(daemon)
         with second.result()[0] as run:
             assert run.exec(["true"]).exit_code == 0
+
+
+def test_a_user_who_fills_the_queue_gives_way_to_another(open_run):
+    with Daemon("--max-runs", "1", "--max-queue", "2") as daemon, ThreadPoolExecutor() as pool:
+        told, waiting = [], []
+        with open_run(daemon)[0]:
+            for count in (1, 2):
+                waiting.append(pool.submit(lambda: open_run(daemon, progress=told.append)[0].close()))
+                wait_until(lambda count=count: len(told) == count)
+            other = pool.submit(daemon.client, ALICE, "run", "--", "true")
+            wait_until(lambda: other.done() or waiting[1].done())
+        with pytest.raises(RunError, match="queue of 2 is full"):
+            waiting[1].result()
+        assert other.result().returncode == 0
+        assert waiting[0].exception() is None
+
+
+def test_a_pause_has_a_limit_of_its_own_and_does_not_use_up_the_time_limit(open_run):
+    with Daemon("--timeout", "4", "--max-pause", "6") as daemon:
+        run, run_id = open_run(daemon)
+        DaemonClient(daemon.socket).steer(run_id, Request.PAUSE)
+        daemon.wait_idle()
+        assert "paused for longer than the daemon's limit of 6 s" in run.close().coverage_errors[0]
 
 
 def test_sigterm_seals_the_runs_as_invalid_and_leaves_nothing(open_run):
