@@ -125,6 +125,8 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     exit_code: int | None = None
     """As a shell reports it: 128 plus the number of a fatal signal."""
     pids: tuple[int, ...] = ()
+    builtin: bool = False
+    """The step ran no program: `argv` is `read_file` or `write_file`, and a path."""
 
 
 class Output(Struct, frozen=True, array_like=True):

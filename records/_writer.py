@@ -212,7 +212,10 @@ class RecordWriter:
 
 def _entry_for(mark: Mark) -> entries.Body | None:
     if mark.kind is MarkKind.STEP_STARTED:
-        return entries.Action("exec", shlex.join(map(_text, mark.argv))[:_MAX_COMMAND])
+        words = list(map(_text, mark.argv))
+        if mark.builtin:
+            return entries.Action(words[0], words[1])
+        return entries.Action("exec", shlex.join(words)[:_MAX_COMMAND])
     if mark.kind is MarkKind.STEP_ENDED:
         return entries.Result(mark.exit_code == 0, exit_code=mark.exit_code)
     return None

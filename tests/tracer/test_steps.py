@@ -9,7 +9,11 @@ import pytest
 from support import FILES, POLICY, SECRET, policy_of, shell, tracewake, write_files
 from support.places import Daemon, need_engine, need_root
 from tracewake.records import open_record
+from tracewake.records._chain.entries import Action
+from tracewake.records._chain.log import read_entries
+from tracewake.records._store import Folder
 from tracewake.tracer import CommandError, FileError, Run, RunError, RunOptions
+from tracewake.tracer import _protocol as protocol
 
 
 @pytest.fixture(scope="module", params=["namespace", "docker", "daemon", "daemon+docker"])
@@ -137,3 +141,38 @@ def test_passing_a_limit_is_invalid_evidence_that_names_it(options, name):
         run.exec(shell(script))
     assert not run.close().valid
     assert name in run.close().coverage_errors[0]
+
+
+def test_an_interrupted_step_is_invalid_even_if_the_caller_goes_on(options):
+    def interrupt():
+        del run._next_notice
+        raise KeyboardInterrupt
+
+    with Run(options) as run:
+        run._next_notice = interrupt
+        with pytest.raises(KeyboardInterrupt):
+            run.exec(["sleep", "1000"])
+        with pytest.raises(RunError, match="step 1 was interrupted by KeyboardInterrupt"):
+            run.exec(["true"])
+    assert "step 1 was interrupted" in run.close().coverage_errors[0]
+
+
+def test_a_client_cannot_cut_a_step_short_and_keep_valid_evidence(options):
+    with Run(options) as run:
+        run._session.send(protocol.Exec(step=1, argv=(b"sleep", b"1000"), environment={}, input=b""))
+    assert "closed in the middle of step 1" in run.close().coverage_errors[0]
+
+
+def test_the_chain_tells_a_file_step_from_a_program_of_the_same_name(tmp_path):
+    with Run(RunOptions(workspace=write_files(tmp_path / "workspace", {}))) as run:
+        run.write_file("a b", "")
+        run.read_file("a b")
+        with pytest.raises(CommandError):
+            run.exec(["read_file", "a b"])
+    bodies = [entry.body for entry in read_entries(Folder(run.path))]
+    assert [(body.type, body.target) for body in bodies if isinstance(body, Action)] == [
+        ("write_file", "a b"),
+        ("read_file", "a b"),
+        ("exec", "read_file 'a b'"),
+    ]
+    assert tracewake("verify", run.path).returncode == 0

@@ -9,7 +9,7 @@ from functools import partial
 
 from tracewake.records._layout import StreamName
 from tracewake.records._live import Request
-from tracewake.records._model import MarkKind, Output
+from tracewake.records._model import Mark, MarkKind, Output
 from tracewake.records._text import size
 from tracewake.tracer import _protocol as protocol
 from tracewake.tracer._channel import Channel
@@ -148,8 +148,9 @@ class Observer:
         elif isinstance(order, protocol.Exec):
             self._start_command(order, follow)
         else:
-            step = FileStep(order)
-            self._reporter.mark(MarkKind.STEP_STARTED, order.step, step.argv)
+            step, now = FileStep(order), (self._reporter.next_seq, self._reporter.micros)
+            started = Mark(*now, MarkKind.STEP_STARTED, order.step, step.argv, builtin=True)
+            self._reporter.add(StreamName.MARKS, started)
             self._steps[self._launcher.launch_file_step(step, follow)] = _Step(order.step, step.outcome)
 
     def _start_command(self, order: protocol.Exec, follow: Follow) -> None:
@@ -197,7 +198,9 @@ class Observer:
             self._reporter.gap(reason)
 
     def _kill_leftovers(self) -> None:
-        if self._aborted is None:
+        if self._steps:
+            self._abort(f"the run was closed in the middle of step {next(iter(self._steps.values())).number}")
+        elif self._aborted is None:
             self._reporter.mark(MarkKind.LEFTOVERS_KILLED, pids=self._tracer.pids)
             self._kill_all()
 

@@ -191,8 +191,16 @@ class Run:
         self, order: protocol.Step, sink: Callable[[Output], None] | None = None
     ) -> protocol.StepEnded:
         self._sink = sink
-        self._session.send(order)
-        return self._wait_for(order)
+        try:
+            self._session.send(order)
+            return self._wait_for(order)
+        except RunError:
+            raise
+        except BaseException as error:
+            # The caller may catch this and go on, while the step still runs with nobody waiting for it.
+            self.abort(f"step {order.step} was interrupted by {type(error).__name__}")
+            self.close()
+            raise
 
     def _wait_for(self, order: protocol.Step) -> protocol.StepEnded:
         while self._last is None:
