@@ -147,10 +147,20 @@ class History:
             for files in self._record.last_inventory.batches(self._taken["last"]):
                 self._taken["last"] += len(files)
                 for file in files:
-                    self._add_version(Version(len(self._record.events) + 1, file))
+                    self._add_version(Version(self._end(), file))
 
     def _add_version(self, version: Version) -> None:
-        self._file(version.file.path).versions.append(version)
+        history, last = self._file(version.file.path), len(self._record.events)
+        history.versions.append(version)
+        if version.seq > last + 1 and not self._record.growing:
+            # The events that led up to it are lost, and any of them may have changed the file.
+            history.unseen_writes_from = min(history.unseen_writes_from, last)
+
+    def _end(self) -> int:
+        """The event just before which the last inventory was taken, even if the events were cut short."""
+        marks = self._record.marks
+        last = marks.get(len(marks) - 1)
+        return max(len(self._record.events) + 1, last.seq if last else 0)
 
     def _take(self, event: Event, path: bytes) -> None:
         operation = event.operation

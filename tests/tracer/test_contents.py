@@ -6,8 +6,9 @@ import pytest
 
 from support import FILES, POLICY, SECRET, shell, trace
 from support.calls import program
-from tracewake.records import RecordError
+from tracewake.records import RecordError, open_record
 from tracewake.records._contents import content_at
+from tracewake.records._history import History
 from tracewake.records._layout import MAX_CONTENT_BYTES
 
 OPEN = {"version": 1, "read": ["**"], "write": ["**", "/tmp/**"], "deny": ["private/secret.txt"]}
@@ -72,6 +73,15 @@ def test_a_write_through_a_removed_link_is_not_passed_off_as_earlier(tmp_path):
     run = trace(tmp_path, shell(script))
     content, caveat = content_at(run.record, b"work/b", run.events("mkdir")[0].seq)
     assert content == b"1\n" or caveat
+
+
+def test_a_version_from_beyond_the_last_whole_event_is_never_exact(tmp_path):
+    run = trace(tmp_path, shell("echo new > input/data.txt"), policy=OPEN)
+    for name in ("events.tws", "inventory-first.tws"):
+        (run.record.path / name).write_bytes(b"")
+    history = History.of(open_record(run.record.path)).files[b"/workspace/input/data.txt"]
+    history.existed = True
+    assert history.at(1).file is not None and not history.at(1).exact
 
 
 def test_a_folder_that_takes_a_deleted_files_name_does_not_hide_it(tmp_path):
