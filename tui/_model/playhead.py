@@ -16,6 +16,8 @@ from tracewake.tui._model.session import Session
 SPEEDS = (0.5, 1, 2, 4, 8, 16, 64, 256, 1024)
 """Events a second."""
 _PROGRESS_SECONDS = 0.4
+_FLOOD = 200
+"""So many new events in one tick cannot be read anyway, and are drawn only as progress is."""
 
 
 def next_of(numbers: Sequence[int], seq: int, direction: int) -> int | None:
@@ -50,6 +52,8 @@ class Playhead:
         self.listeners: list[Callable[[], None]] = []
         self._revisions: tuple[int, ...] = ()
         self._polled = 0.0
+        self._total = 0
+        """How many events had been indexed at the last drawing."""
 
     @property
     def record(self) -> Record:
@@ -91,11 +95,12 @@ class Playhead:
         session = self.session
         revisions = tuple(work.revision for work in self._background())
         # Drawing takes the interpreter from the work whose progress it shows.
-        busy = not (session.done or session.live) or any(it and it.busy for it in (self.filter, self.search))
+        behind = not session.done and (not session.live or session.total - self._total > _FLOOD)
+        busy = behind or any(it and it.busy for it in (self.filter, self.search))
         if revisions != self._revisions and not (
             busy and time.monotonic() < self._polled + _PROGRESS_SECONDS
         ):
-            self._revisions, self._polled = revisions, time.monotonic()
+            self._revisions, self._polled, self._total = revisions, time.monotonic(), session.indexed
             # Damage is found by reading, so a record can also get shorter.
             self.seq = self._within(session.files.fed if self.following else self.seq)
             self.changed()
