@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tracewake.policy._declared import Claims
 from tracewake.policy._rules import Finding
 from tracewake.records import Event
-from tracewake.records._chain.seal import Seal
 from tracewake.records._text import decode
+
+if TYPE_CHECKING:
+    # The observer's process imports this module, and should not wait for the chain's.
+    from tracewake.policy._declared import Claims
+    from tracewake.records._chain.seal import Seal
 
 
 class Layer(StrEnum):
@@ -108,8 +111,8 @@ class Review:
     violations: tuple[Violation, ...]
     violations_omitted: int
     exit_code: int | None
-    seal: Seal
-    claims: Claims
+    seal: "Seal"
+    claims: "Claims"
 
     @property
     def valid(self) -> bool:
