@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-FOLDERS := records policy tracer flight controls tui cli
+FOLDERS := records policy tracer flight exchange controls evals tui cli
 
 .PHONY: demo test lint install undisturbed records screenshots docs clean
 
