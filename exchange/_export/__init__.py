@@ -1,0 +1,1 @@
+"""Records for other people and other tools. Every format judges the record anew, and runs nothing."""
