@@ -1,5 +1,3 @@
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from tracewake.records import TracewakeError
@@ -30,13 +28,3 @@ class GuardError(TracewakeError):
     def __init__(self, step: "Step") -> None:
         super().__init__(f"the action of step {step.number} is {step.state} (guard: {step.guard})")
         self.step = step
-
-
-@contextmanager
-def needing_the_extra(what: str, otherwise: str = "") -> Iterator[None]:
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise FlightError(
-            f"{what} needs {error.name}; in Tracewake's folder, run: pip install '.[serve]'{otherwise}"
-        ) from error

@@ -2,7 +2,8 @@
 
 import io
 
-from tracewake.flight._errors import FlightError, TooLargeError, needing_the_extra
+from tracewake.flight._errors import FlightError, TooLargeError
+from tracewake.records._extras import needing
 
 MAX_PIXELS = 40_000_000
 _BOX = (480, 480)
@@ -11,7 +12,7 @@ _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 
 def thumbnail(screenshot: bytes) -> bytes:
     """A JPEG with none of the original's metadata."""
-    with needing_the_extra("making a thumbnail", "; or keep screenshots as hashes only"):
+    with needing("serve", "making a thumbnail", otherwise="Hashes alone do not.", error=FlightError):
         from PIL import Image
 
     too_large = TooLargeError(f"the screenshot is past the limit of {MAX_PIXELS:,} pixels")

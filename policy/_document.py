@@ -1,12 +1,10 @@
 """Reads policy.json into a `Policy`, or says exactly what is wrong with it."""
 
-import difflib
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from msgspec import UNSET
 
@@ -15,8 +13,8 @@ from tracewake.policy._addresses import parse_range
 from tracewake.policy._expectation import Expectation, Schema
 from tracewake.policy._patterns import Places, literal
 from tracewake.policy._runtime import NO_RUNTIME, Runtime
+from tracewake.policy._saved import Value, naming, read_source
 from tracewake.records import TracewakeError
-from tracewake.records._layout import MAX_DOCUMENT_BYTES
 from tracewake.records._model import Detail
 
 VERSION = 1
@@ -88,12 +86,7 @@ class Policy:
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
     """Raises PolicyError."""
-    try:
-        with open(path, "rb") as file:
-            source = file.read(MAX_DOCUMENT_BYTES + 1)
-    except OSError as error:
-        raise PolicyError(f"cannot read the policy {path}: {error.strerror}") from error
-    return parse_policy(source, os.fspath(path))
+    return parse_policy(read_source(path, "policy", PolicyError), os.fspath(path))
 
 
 def builtin_policy(mounts: Iterable[str] = ()) -> Policy:
@@ -111,80 +104,12 @@ def builtin_policy(mounts: Iterable[str] = ()) -> Policy:
 
 def parse_policy(source: bytes, name: str) -> Policy:
     """`name` says where the source is from, in a message."""
-    try:
-        if len(source) > MAX_DOCUMENT_BYTES:
-            raise ValueError(f"it is larger than the limit of {MAX_DOCUMENT_BYTES:,} bytes")
-        return _policy(source, _Value(_json.parse(source), ""))
-    except json.JSONDecodeError as error:
-        raise PolicyError(f"{name}, line {error.lineno}, column {error.colno}: {_advice(error)}") from error
-    except UnicodeDecodeError as error:
-        line = source.count(b"\n", 0, error.start) + 1
-        raise PolicyError(f"{name}, line {line}: this is not UTF-8; save the file as UTF-8") from error
-    except ValueError as error:
-        raise PolicyError(f"{name}: {error}") from error
+    with naming(name, PolicyError):
+        return _policy(source, _Value.of(source, "policy"))
 
 
-def _advice(error: json.JSONDecodeError) -> str:
-    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
-    if not error.doc.strip():
-        return 'the file is empty; the smallest policy is {"version": 1}'
-    if after.startswith(("//", "/*", "#")):
-        return 'JSON has no comments; remove this one, or use the "description" key'
-    if (before.endswith(",") and after.startswith(("]", "}"))) or "trailing comma" in error.msg:
-        return "JSON allows no trailing comma before a closing bracket"
-    if after.startswith(("'", "“", "”", "‘", "’")):
-        return 'JSON needs straight double quotes (")'
-    return f"this is not JSON ({error.msg})"
-
-
-@dataclass(frozen=True)
-class _Value:
-    """A part of the document that knows where it is, so that every complaint names its key."""
-
-    value: Any
-    key: str
-
-    def error(self, problem: str) -> ValueError:
-        return ValueError(f'"{self.key}" {problem}' if self.key else f"the policy {problem}")
-
-    def expected(self, what: str) -> ValueError:
-        return self.error(f"must be {what}, not {_json.brief(self.value)}")
-
-    def entries(self) -> dict[str, "_Value"]:
-        if not isinstance(self.value, dict):
-            raise self.expected("an object")
-        prefix = f"{self.key}." if self.key else ""
-        return {key: _Value(value, prefix + key) for key, value in self.value.items()}
-
-    def fields(self, known: Collection[str], required: Collection[str] = ()) -> dict[str, "_Value"]:
-        fields = self.entries()
-        for key, value in fields.items():
-            if key not in known:
-                nearest = difflib.get_close_matches(key.lower().strip(), known, 1, 0)[0]
-                raise value.error(
-                    f'is not a known key; the nearest is "{nearest}" (the keys here are {", ".join(known)})'
-                )
-        for key in required:
-            if key not in fields:
-                raise self.error(f'needs the key "{key}"')
-        return fields
-
-    def items(self) -> Iterator["_Value"]:
-        """One item where a list belongs is a list of one."""
-        if isinstance(self.value, list):
-            yield from (_Value(item, f"{self.key}[{index}]") for index, item in enumerate(self.value))
-        else:
-            yield self
-
-    def text(self) -> str:
-        if not isinstance(self.value, str) or not self.value:
-            raise self.expected("a string that is not empty")
-        return self.value
-
-    def number(self, lowest: int, highest: int) -> int:
-        if type(self.value) is not int or not lowest <= self.value <= highest:
-            raise self.expected(f"a whole number from {lowest} to {highest}")
-        return self.value
+class _Value(Value):
+    """With the kinds of value that only a policy has."""
 
     def pattern(self) -> str:
         text = self.text()
@@ -232,10 +157,7 @@ _NOTHING = _Value([], "")
 
 
 def _policy(source: bytes, document: _Value) -> Policy:
-    # A newer version may have keys that this one does not know, so it is looked at first.
-    version = document.entries().get("version")
-    if version and not _json.same(version.value, VERSION):
-        raise version.error(f"is {_json.brief(version.value)}, and this Tracewake reads version {VERSION}")
+    document.require_version(VERSION)
     fields = document.fields(_KEYS, required=["version"])
     return Policy(
         source=source,

@@ -33,10 +33,10 @@ def command(
     host: str, port: int, api_keys: Path | None, rate_limit: int, guards: Path | None, model_url: str | None
 ) -> None:
     """Record and sign agents' steps over HTTP. /openapi.json describes the routes."""
-    from tracewake.flight._errors import needing_the_extra
+    from tracewake.records._extras import needing
     from tracewake.records._home import home
 
-    with needing_the_extra("tracewake serve"):
+    with needing("serve", "tracewake serve"):
         from tracewake.flight._server.app import API_KEYS, listen, make_app
 
     api_keys = api_keys or home() / API_KEYS

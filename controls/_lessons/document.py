@@ -1,6 +1,5 @@
 """Reads a lesson's TOML file, or says exactly what is wrong with it."""
 
-import codecs
 import difflib
 import os
 import re
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tracewake.controls._catalog import Control, find_control
+from tracewake.policy._saved import read_source, text_of
 from tracewake.records import TracewakeError
 
 VERSION = 1
@@ -21,13 +21,6 @@ MAX_CAPTION = 2000
 
 _KEYS = ("version", "title", "record", "reference", "control", "program", "intro", "conclusion", "scene")
 _SCENE_KEYS = ("event", "nth", "caption")
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 class LessonError(TracewakeError):
@@ -59,29 +52,11 @@ class Lesson:
 
 def load_lesson(path: str | os.PathLike[str]) -> Lesson:
     """Raises LessonError. The records that it names are not opened."""
+    source = read_source(path, "lesson", LessonError, MAX_BYTES)
     try:
-        with open(path, "rb") as file:
-            source = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise LessonError(f"cannot read the lesson {path}: {error.strerror}") from error
-    try:
-        return _lesson(Path(path), _parse(_decode(source)))
+        return _lesson(Path(path), _parse(text_of(source, MAX_BYTES)))
     except (ValueError, TracewakeError) as error:
         raise LessonError(f"{path}: {error}") from error
-
-
-def _decode(source: bytes) -> str:
-    if len(source) > MAX_BYTES:
-        raise ValueError(f"it is larger than the limit of {MAX_BYTES:,} bytes for a lesson")
-    encoding = next((name for mark, name in _MARKS.items() if source.startswith(mark)), None)
-    if encoding is None and 0 in source[:2]:
-        encoding = "utf-16-le" if source[0] else "utf-16-be"
-    try:
-        text = source.decode(encoding or "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = source.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from error
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _parse(text: str) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from support.sealed import CLICK, kinds_of, steps_of
 from support.serving import screenshot
 from tracewake.flight import Decision, Flight, FlightError, Guard, GuardError, Observation, Result
 from tracewake.policy import verify
+from tracewake.records._extras import install_command
 
 PAY = {"action": {"type": "click", "target": "button[name=PAY]"}}
 GUARDS = [Guard("money", type="click", target="*[name=pay]")]
@@ -165,7 +166,7 @@ main()
 """
     result = subprocess.run([sys.executable, "-Pc", source], capture_output=True, text=True, check=False)
     assert result.returncode == 2
-    assert "pip install '.[serve]'" in result.stdout and "pip install '.[serve]'" in result.stderr
+    assert install_command("serve") in result.stdout and install_command("serve") in result.stderr
 
 
 def test_a_guard_sees_the_page_that_an_earlier_step_observed(tmp_path):

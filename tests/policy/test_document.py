@@ -43,7 +43,7 @@ def with_keys(**keys):
         ('{"version": 1, "read": ["a",]}', "no trailing comma"),
         ("{'version': 1}", "double quotes"),
         ('{"version": 1, "deny": ["a"], "deny": []}', '"deny" appears twice'),
-        (CLEAN.encode("latin-1"), "line 3: this is not UTF-8"),
+        (CLEAN.encode("latin-1"), "line 3 is not UTF-8"),
         ("[" * 100_000, "nested more than 64"),
         (" " * (5 << 20), "larger than the limit"),
         (with_keys(Deny=[]), 'the nearest is "deny"'),

@@ -1,0 +1,86 @@
+"""Says how to install a missing extra, in a command that suits the way Tracewake itself was installed."""
+
+import json
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from tracewake.records._errors import TracewakeError
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
+Extra = Literal["evals", "serve"]
+_EXTRAS: tuple[Extra, ...] = ("evals", "serve")
+
+
+@contextmanager
+def needing(
+    extra: Extra, what: str, *, otherwise: str = "", error: type[TracewakeError] = TracewakeError
+) -> Iterator[None]:
+    """Put the imports of an extra's modules inside. `what` needs them, as in "tracewake serve"."""
+    try:
+        yield
+    except ModuleNotFoundError as missing:
+        module = (missing.name or "tracewake").partition(".")[0]
+        if module == "tracewake":
+            raise
+        raise error(
+            f"{what} needs {module}, from the extra tracewake[{extra}]. {otherwise}{' ' * bool(otherwise)}"
+            f"Install it with: {install_command(extra)}"
+        ) from missing
+
+
+def install_command(extra: Extra) -> str:
+    """It never asks an index for the name `tracewake`, which there could be anybody's."""
+    from importlib.metadata import PackageNotFoundError, distribution
+
+    try:
+        installed = distribution("tracewake")
+    except PackageNotFoundError:
+        return shlex.join([sys.executable, "-m", "pip", "install", f"{Path(__file__).parents[1]}[{extra}]"])
+    origin, prefix = json.loads(installed.read_text("direct_url.json") or "{}"), Path(sys.prefix)
+    # pipx and uv build a tool's environment anew from what they are told, so the other extras are named too.
+    kept = ",".join(name for name in _EXTRAS if name == extra or _has(installed, name))
+    if (prefix / "pipx_metadata.json").exists():
+        source = _source(origin, kept)
+        command = ["pipx", "install", "--force"] if source else ["pipx", "inject", prefix.name]
+    elif (prefix / "uv-receipt.toml").exists() and (source := _source(origin, kept)):
+        command = ["uv", "tool", "install", "--force", "--python", "{}.{}".format(*sys.version_info)]
+    elif (installed.read_text("INSTALLER") or "").strip() == "uv":
+        source, command = _source(origin, extra), ["uv", "pip", "install", "--python", sys.executable]
+    else:
+        source, command = _source(origin, extra), [sys.executable, "-m", "pip", "install"]
+    return shlex.join([*command, *(source or _requirements(installed, extra))])
+
+
+def _source(origin: dict[str, Any], extras: str) -> list[str]:
+    """The arguments that name the place it came from (PEP 610), or none if that is unknown or gone."""
+    from urllib.parse import unquote, urlsplit
+
+    url = urlsplit(origin.get("url", ""))
+    if not url.scheme or (url.scheme == "file" and not Path(unquote(url.path)).exists()):
+        return []
+    if origin.get("dir_info", {}).get("editable"):
+        return ["--editable", f"{unquote(url.path)}[{extras}]"]
+    place = origin["url"]
+    if vcs := origin.get("vcs_info"):
+        place = f"{vcs['vcs']}+{place}@{vcs['commit_id']}"
+    if folder := origin.get("subdirectory"):
+        place += f"#subdirectory={folder}"
+    return [f"tracewake[{extras}] @ {place}"]
+
+
+def _requirements(installed: "Distribution", extra: Extra) -> list[str]:
+    lines = (line.partition(";") for line in installed.requires or ())
+    return [requirement.strip() for requirement, _, marker in lines if f'extra == "{extra}"' in marker]
+
+
+def _has(installed: "Distribution", extra: Extra) -> bool:
+    from importlib.metadata import distributions
+
+    names = (requirement.partition(">")[0] for requirement in _requirements(installed, extra))
+    return all(any(True for _ in distributions(name=name)) for name in names)
