@@ -1,7 +1,7 @@
 """What is signed, and how: Ed25519 in a DSSE envelope."""
 
 from hashlib import sha256
-from typing import ClassVar, TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 import msgspec
 from cryptography.exceptions import InvalidSignature
@@ -35,7 +35,13 @@ class Receipt(msgspec.Struct, frozen=True):
     """The only run in which it counts, if the client named one."""
 
 
-Payload = TypeVar("Payload", Statement, Receipt)
+class Signable(Protocol):
+    """A struct with a type of its own, so that a signature on one kind never passes for another."""
+
+    TYPE: ClassVar[str]
+
+
+Payload = TypeVar("Payload", bound=Signable)
 
 
 def fingerprint(public_key: bytes) -> str:
@@ -48,7 +54,7 @@ class Signer:
         self.public_key = key.public_key().public_bytes_raw()
         self.fingerprint = fingerprint(self.public_key)
 
-    def sign(self, payload: Statement | Receipt) -> Envelope:
+    def sign(self, payload: Signable) -> Envelope:
         stored = msgspec.json.encode(payload)
         signature = self._key.sign(_pre_authentication_encoding(payload.TYPE, stored))
         return Envelope(payload.TYPE, stored, (Signature(self.fingerprint, signature),))

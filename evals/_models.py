@@ -1,0 +1,48 @@
+"""An Inspect model that sends each request once."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from inspect_ai._util.dotenv import init_dotenv
+from inspect_ai.model import GenerateConfig, Model, get_model
+from rich.errors import MarkupError
+from rich.text import Text
+
+from tracewake.records import TracewakeError
+
+
+def model_without_retries(
+    name: str, base_url: str | None = None, args: Mapping[str, Any] | None = None
+) -> Model:
+    """Inspect retries a failed call for ever, and beneath it a provider's SDK tries twice more."""
+    init_dotenv()
+    try:
+        config = GenerateConfig(max_retries=0)
+        model = get_model(name, base_url=base_url, config=config, memoize=False, **(args or {}))
+    except Exception as error:
+        raise TracewakeError(f"cannot set up the model {name}: {explanation(error)}") from error
+    initialize = model.api.initialize
+
+    def stop_retries() -> None:
+        for client in vars(model.api).values():
+            if isinstance(getattr(client, "max_retries", None), int):
+                client.max_retries = 0
+
+    def initialize_without_retries() -> None:
+        initialize()
+        stop_retries()
+
+    stop_retries()
+    # A provider makes its client anew whenever it is initialized.
+    model.api.initialize = initialize_without_retries  # type: ignore[method-assign]
+    return model
+
+
+def explanation(error: BaseException) -> str:
+    """On one line, and without the markup that Inspect puts in its messages."""
+    text = str(getattr(error, "message", "") or error) or type(error).__name__
+    try:
+        text = Text.from_markup(text).plain if "[/" in text else text
+    except MarkupError:
+        text = text.strip()
+    return " ".join(text.split())
