@@ -1,0 +1,43 @@
+"""A model whose replies come from a function. It needs no network, no key and no tokenizer."""
+
+from collections.abc import Callable
+
+from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI, ModelOutput, get_model, modelapi
+from inspect_ai.tool import ToolChoice, ToolInfo
+
+Reply = Callable[[list[ChatMessage]], ModelOutput]
+
+_PROVIDER = "scripted"
+_CHARACTERS_PER_TOKEN = 4
+_replies: dict[str, Reply] = {}
+"""By the model's name. As a model argument, a function would be written to the log with its address."""
+
+
+def scripted_model(reply: Reply, name: str) -> Model:
+    """Logs call it `scripted/NAME`. It reports only the usage that `reply` gives."""
+    _replies[name] = reply
+    try:
+        return get_model(f"{_PROVIDER}/{name}", memoize=False)
+    finally:
+        del _replies[name]
+
+
+class _Scripted(ModelAPI):
+    def __init__(
+        self, model_name: str, base_url: str | None, api_key: str | None, config: GenerateConfig
+    ) -> None:
+        super().__init__(model_name, base_url, api_key, [], config)
+        self._reply = _replies[model_name]
+
+    async def generate(
+        self, input: list[ChatMessage], tools: list[ToolInfo], tool_choice: ToolChoice, config: GenerateConfig
+    ) -> ModelOutput:
+        return self._reply(input)
+
+    async def count_text_tokens(self, text: str) -> int:
+        return len(text) // _CHARACTERS_PER_TOKEN
+
+
+@modelapi(_PROVIDER)
+def _provider() -> type[ModelAPI]:
+    return _Scripted
