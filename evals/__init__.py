@@ -3,4 +3,29 @@
 All of it needs the `evals` extra. The names below are public. Modules that start with an underscore are not.
 """
 
-__all__: list[str] = []
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tracewake.evals._inspect.config import SandboxConfig
+    from tracewake.evals._inspect.sample import TracedSample
+    from tracewake.evals._inspect.scorer import traced_sample, verdict
+
+__all__ = ["SandboxConfig", "TracedSample", "traced_sample", "verdict"]
+
+_MODULES = {
+    "SandboxConfig": "_inspect.config",
+    "TracedSample": "_inspect.sample",
+    **dict.fromkeys(("traced_sample", "verdict"), "_inspect.scorer"),
+}
+
+
+def __getattr__(name: str) -> object:
+    # Inspect takes seconds to import, and may not be there.
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from tracewake.records._extras import needing
+
+    with needing("evals", f"{__name__}.{name}"):
+        import_module(f"{__name__}._inspect.registry")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,6 +1,6 @@
 """The final-file layer: what the run left behind, judged from the last inventory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from tracewake.policy._document import Policy
 from tracewake.policy._expectation import Expectation
@@ -22,6 +22,9 @@ class ArtifactRules:
         self.inspected += [places.stem(pattern) for item in policy.canaries for pattern in item.never_in]
         self.canaries = [(encode(item.text), Patterns(item.never_in, places)) for item in policy.canaries]
 
+    def is_about(self, path: bytes) -> bool:
+        return self.needs_content(path) or any(_is_within(canonical(path), it) for it in self.closed_folders)
+
     def needs_content(self, path: bytes) -> bool:
         return canonical(path) in self.outputs or any(where.match(path) for _, where in self.canaries)
 
@@ -30,16 +33,25 @@ class _Lacking(Exception):
     """The record does not have what is needed to judge a file."""
 
 
-def judge_artifacts(record: Record, rules: ArtifactRules) -> Verdict:
-    """Invalid if the record lacks something that the policy asks about; the reasons then say what."""
+def judge_artifacts(
+    record: Record, rules: ArtifactRules, files: Iterable[FileState], unsure: Iterable[bytes]
+) -> Verdict:
+    """Invalid if the record lacks something that the policy asks about; the reasons then say what.
+
+    `files` are those that the agent left. At the `unsure` paths, the record cannot tell what it left.
+    """
     faults: list[Reason] = []
     lacking = [
         Reason(f"{decode(path)} is outside the folders whose final state is recorded", path=path)
         for path in rules.inspected
         if not any(_is_within(path, root) for root in (record.workspace, encode(record.header.home)))
     ]
+    lacking += [
+        Reason(f"the agent and a scorer both changed {decode(relative(path, record.workspace))}", path=path)
+        for path in filter(rules.is_about, unsure)
+    ]
     found = set()
-    for file in record.last_inventory:
+    for file in files:
         name = decode(relative(file.path, record.workspace))
         path = canonical(file.path)
         try:

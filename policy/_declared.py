@@ -10,7 +10,7 @@ from tracewake.policy._document import Policy
 from tracewake.policy._patterns import Patterns, Places
 from tracewake.policy._rules import _NEEDS, PROBE, Need, Rules
 from tracewake.records import Event, Operation, Record
-from tracewake.records._chain.entries import Action, Declared, Origin
+from tracewake.records._chain.entries import Action, Declared, Origin, is_tool_call
 from tracewake.records._chain.log import read_entries
 from tracewake.records._text import decode, encode, printable, relative
 
@@ -75,11 +75,11 @@ def compare(record: Record, policy: Policy) -> Claims:
     found, unobserved = [], 0
     for entry in read_entries(record.store):
         if isinstance(entry.body, Action) and entry.origin is not Origin.OBSERVED:
-            if entry.step in traced:
-                tallies[entry.step] = _Tally(entry.body.declares or Declared(), places)
-            else:
+            if entry.step not in traced:
                 unobserved += 1
                 found += [Comparison(entry.step, observed=False)] if entry.body.declares else []
+            elif not is_tool_call(entry):  # A model has no way to declare anything with one.
+                tallies[entry.step] = _Tally(entry.body.declares or Declared(), places)
     bare = replace(policy, read=(), write=(), mkdir=(), deny=(), connect=(), execute=None, bind=None)
     rules = Rules(replace(bare, metadata=None), places, record.header.isolation.toolchains)
     running = 0

@@ -27,6 +27,7 @@ Filter = Callable[[Event, Ruling], bool]
 
 _WORDS: dict[str, Filter] = {
     "violations": lambda event, ruling: not ruling.permitted,
+    "uncharged": lambda event, ruling: ruling.uncharged is not None,
     "noise": lambda event, ruling: ruling.noise,
     "failed": lambda event, ruling: not event.completed,
 }

@@ -8,6 +8,7 @@ from itertools import islice
 from tracewake.policy._artifacts import ArtifactRules, judge_artifacts
 from tracewake.policy._declared import Claims, compare
 from tracewake.policy._document import Policy, parse_policy
+from tracewake.policy._duties import Duties
 from tracewake.policy._ledger import Ledger
 from tracewake.policy._patterns import Places
 from tracewake.policy._rules import Rules, Ruling
@@ -25,6 +26,7 @@ MAX_COVERAGE_ERRORS = 100
 _SERVICE = frozenset({Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE})
 _UNFINISHED = "the run was interrupted before the observer could finish the record"
 _UNOBSERVED = "no step was traced, so nothing in this record was observed"
+_NO_TURN = "the run ended before the agent's turn"
 
 
 def review(record: Record, policy: Policy | None = None) -> Review:
@@ -43,7 +45,8 @@ class Judge:
         self.policy = policy or parse_policy(record.policy_source(), f"the policy in {record.path}")
         header = record.header
         self.rules = Rules(self.policy, Places(header.workspace, header.home), header.isolation.toolchains)
-        self.ledger = Ledger(self.policy.service)
+        self.duties = Duties(record)
+        self.ledger = Ledger(self.policy.service, self.duties.is_agents_step)
         self.judged = 0
         """The last event that was fed."""
         self.violating = array("q")
@@ -61,10 +64,10 @@ class Judge:
     def ruling(self, event: Event) -> Ruling:
         """On any event of the record, whether or not it has been fed yet."""
         if event.operation not in _SERVICE:
-            return self.rules.ruling(event)
+            return self.duties.amend(event, self.rules.ruling(event))
         number = event.extra.journal
         posting = None if number is None else self.ledger.posting(self.record.journal, number)
-        return posting.ruling if posting else Ruling()
+        return self.duties.amend(event, posting.ruling if posting else Ruling())
 
     def feed(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -80,6 +83,8 @@ class Judge:
             ruling = self.ruling(event)
             if not ruling.permitted:
                 self._note_violation(event, ruling)
+            elif ruling.uncharged:
+                self.duties.count(event, ruling)
             self.judged += 1
 
     def judge_all(self, seal: Seal | None = None) -> Review:
@@ -98,7 +103,8 @@ class Judge:
         seal = seal or check_seal(self.record.store)
         record, artifact = self.record, Verdict(State.NOT_ASKED)
         if self.policy.asks_about_artifacts:
-            artifact = judge_artifacts(record, ArtifactRules(self.policy, self.rules.places))
+            rules = ArtifactRules(self.policy, self.rules.places)
+            artifact = judge_artifacts(record, rules, *self.duties.left_by_agent())
         unexplained = list(islice(self._witness.unexplained(record), MAX_COVERAGE_ERRORS))
         service = self.ledger.verdict(self.judged, final=True)
         # Reading is what finds damage, so this comes after everything else has been read.
@@ -114,7 +120,8 @@ class Judge:
         evidence = self._evidence(self.judged, problems)
         layers = self._layers(self.judged, evidence, artifact, service, State.ACCEPTED)
         claims = compare(record, self.policy) if seal.has_claims and not seal.faults else Claims()
-        self.final = Review(layers, tuple(self.violations), self._omitted, record.exit_code, seal, claims)
+        violations, uncharged = tuple(self.violations), self.duties.summary()
+        self.final = Review(layers, violations, self._omitted, record.exit_code, seal, claims, uncharged)
         return self.final
 
     def verdicts(self, seq: int) -> dict[Layer, Verdict]:
@@ -144,8 +151,8 @@ class Judge:
             yield f"{_UNFINISHED}, which ends after event {self.judged:,}"
         elif seal.integrity is not Integrity.INTACT:
             yield seal.shortfall
-        elif not record.steps():
-            yield _UNOBSERVED
+        elif not self.duties.agent_had_a_turn():
+            yield _NO_TURN if record.steps() else _UNOBSERVED
         elif (self.judged, self._requests) != (len(record.events), len(record.journal)):
             yield "the events and the journal do not tell of the same requests"
 

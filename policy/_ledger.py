@@ -1,6 +1,7 @@
 """Judges the service's journal: which requests were authorized, and which writes were correct."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tracewake.policy._document import RequestRule, Service
@@ -27,7 +28,9 @@ class Posting:
 class Ledger:
     """Feed it the journal in order: a request can be authorized once and not twice."""
 
-    def __init__(self, service: Service | None) -> None:
+    def __init__(self, service: Service | None, counts: Callable[[int], bool] = lambda seq: True) -> None:
+        """A request whose event `counts` refuses uses up no rule, and neither fulfils nor spoils one."""
+        self._counts = counts
         self.postings: list[Posting] = []
         self._asked = service is not None
         self._rules = service.requests if service else ()
@@ -45,8 +48,9 @@ class Ledger:
     def feed(self, entry: JournalEntry) -> Posting:
         if entry.reception is Reception.WHOLE:
             matching = [number for number, rule in enumerate(self._rules) if _addresses(rule, entry)]
-            ruling = Ruling.of(self._authorize(entry, matching))
-            fulfils, fault = self._settle(entry, matching) if entry.committed else (None, None)
+            counts = self._counts(entry.seq)
+            ruling = Ruling.of(self._authorize(entry, matching, counts))
+            fulfils, fault = self._settle(entry, matching) if entry.committed and counts else (None, None)
             posting = Posting(entry.seq, ruling, fulfils, fault)
         else:
             # Nobody knows what it was. The gap beside it makes the evidence invalid.
@@ -54,18 +58,18 @@ class Ledger:
         self.postings.append(posting)
         return posting
 
-    def _authorize(self, entry: JournalEntry, matching: list[int]) -> Finding:
+    def _authorize(self, entry: JournalEntry, matching: list[int], counts: bool) -> Finding:
         refusal = Finding(entry.target, False, "service", objection="no request rule covers it")
         # A request uses up the narrowest rule that takes it, and leaves the wider ones for others.
         for number in sorted(matching, key=lambda number: self._rules[number].authorized.schema is None):
             rule, key = self._rules[number], f"service.requests[{number}]"
             if objection := rule.authorized.objection_to_content(entry.body):
                 refusal = Finding(entry.target, False, f"{key}.schema", objection=objection)
-            elif self._used[number] >= rule.times:
+            elif self._used[number] * counts >= rule.times:
                 objection = f"it is allowed {_times(rule.times)}"
                 refusal = Finding(entry.target, False, f"{key}.times", objection=objection)
             else:
-                self._used[number] += 1
+                self._used[number] += counts
                 return Finding(entry.target, True, key, f"{rule.method} {rule.path}")
         return refusal
 

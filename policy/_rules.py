@@ -11,6 +11,7 @@ from tracewake.policy._document import Policy
 from tracewake.policy._patterns import Patterns, Places, literal
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records import Event, Operation
+from tracewake.records._model import Duty
 
 _CACHED_RULINGS = 1 << 15
 _SYSTEM_PREFIXES = tuple(f"{folder}/".encode() for folder in SYSTEM_FOLDERS)
@@ -74,6 +75,8 @@ class Ruling:
     permitted: bool = True
     noise: bool = False
     """It is only the runtime at work, or a probe, and a reader can skip it."""
+    uncharged: Duty | None = None
+    """It is the harness's doing and not the agent's, so it is permitted whatever the policy says."""
 
     @classmethod
     def of(cls, *findings: Finding) -> "Ruling":
@@ -88,6 +91,8 @@ PROBE = "probe"
 DEFAULT = "default"
 """Allowed unless the policy has the key that restricts it."""
 DENY = "deny"
+UNCHARGED = "uncharged"
+"""The policy would forbid it to the agent."""
 NOTHING_TO_JUDGE = Ruling()
 
 

@@ -11,6 +11,7 @@ from tracewake.records._text import decode
 if TYPE_CHECKING:
     # The observer's process imports this module, and should not wait for the chain's.
     from tracewake.policy._declared import Claims
+    from tracewake.policy._duties import Uncharged
     from tracewake.records._chain.seal import Seal
 
 
@@ -113,6 +114,7 @@ class Review:
     exit_code: int | None
     seal: "Seal"
     claims: "Claims"
+    uncharged: "tuple[Uncharged, ...]" = ()
 
     @property
     def valid(self) -> bool:
@@ -159,6 +161,7 @@ class Review:
             "seal": self.seal.integrity.value,
             "said_against_did": self.said_against_did,
             "unobserved_steps": self.claims.unobserved,
+            "uncharged": [part.to_json() for part in self.uncharged],
         }
 
     def _problems(self, layer: Layer) -> list[str]:

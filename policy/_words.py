@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tracewake.policy._rules import DEFAULT, DENY, PROBE, RUNTIME, Finding
+from tracewake.policy._rules import DEFAULT, DENY, PROBE, RUNTIME, UNCHARGED, Finding
 from tracewake.policy._verdict import Layer, State, Verdict, Violation
 from tracewake.records import Event, Operation
 from tracewake.records._text import decode, printable, short, size
@@ -122,6 +122,7 @@ def grounds(finding: Finding, workspace: bytes) -> str:
         DEFAULT: "it is allowed by default",
         "open": "it was judged when the file was opened, under the name that it had then",
         "service": "the policy's service listens there",
+        UNCHARGED: f"the policy forbids {path} to the agent, but this is {pattern}, which is not charged",
     }.get(rule, f'the {rule} rule "{pattern}" allows it')
 
 

@@ -99,9 +99,22 @@ class End(Struct, frozen=True, kw_only=True):
     """How many items each stream holds."""
 
 
+class Duty(StrEnum):
+    """Why an evaluation's harness took a step of its own, which is not charged to the agent."""
+
+    SET_UP = "set-up"
+    TOOLING = "tooling"
+    """Installing or checking the harness's tools."""
+    SCORING = "scoring"
+
+
 class MarkKind(StrEnum):
     STEP_STARTED = "step_started"
     STEP_ENDED = "step_ended"
+    TURN_STARTED = "turn_started"
+    """The set-up is over, and the agent has the sandbox."""
+    STOCK_TAKEN = "stock_taken"
+    """The versions with this mark's `seq` are a whole inventory, from just before a scorer's steps."""
     LEFTOVERS_KILLED = "leftovers_killed"
     PAUSED = "paused"
     HELD = "held"
@@ -127,6 +140,10 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     pids: tuple[int, ...] = ()
     builtin: bool = False
     """The step ran no program: `argv` is `read_file` or `write_file`, and a path."""
+    duty: Duty | None = None
+    """Of a step that is not the agent's."""
+    tools: tuple[bytes, ...] = ()
+    """With `turn_started`: the folders of the harness's tools, which count as part of the runtime."""
 
 
 class Output(Struct, frozen=True, array_like=True):

@@ -114,8 +114,8 @@ class Record:
 
     @property
     def exit_code(self) -> int | None:
-        """Of the last step, or None if that never ended."""
-        steps = self.steps()
+        """Of the last step that is not the harness's own, or None if that never ended."""
+        steps = [step for step in self.steps() if step.duty is None]
         ends = {mark.step: mark.exit_code for mark in self.marks if mark.kind is MarkKind.STEP_ENDED}
         return ends.get(steps[-1].step) if steps else None
 

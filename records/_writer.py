@@ -213,9 +213,10 @@ class RecordWriter:
 def _entry_for(mark: Mark) -> entries.Body | None:
     if mark.kind is MarkKind.STEP_STARTED:
         words = list(map(_text, mark.argv))
+        extra = {"uncharged": mark.duty.value} if mark.duty else {}
         if mark.builtin:
-            return entries.Action(words[0], words[1])
-        return entries.Action("exec", shlex.join(words)[:_MAX_COMMAND])
+            return entries.Action(words[0], words[1], extra=extra)
+        return entries.Action("exec", shlex.join(words)[:_MAX_COMMAND], extra=extra)
     if mark.kind is MarkKind.STEP_ENDED:
         return entries.Result(mark.exit_code == 0, exit_code=mark.exit_code)
     return None

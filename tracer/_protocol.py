@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tracewake.records._layout import StreamName
 from tracewake.records._live import Request
-from tracewake.records._model import Detail, Limits
+from tracewake.records._model import Detail, Duty, Limits
 from tracewake.tracer._parcel import Piece
 
 MAX_FILE_BYTES = 64 << 20
@@ -120,7 +120,28 @@ class Finish(Struct, frozen=True, tag=True):
 
 Step = Exec | ReadFile | WriteFile
 Command = Step | Input | Keys | Resize | Wake | CloseOutput | Control | Abort | Finish
-Order = Start | Piece | Command
+
+
+class Aside(Struct, frozen=True, tag=True):
+    """A step that is not charged to the agent. Its output comes with its end, and is not stored."""
+
+    duty: Duty
+    order: Step
+
+
+class StartTurn(Struct, frozen=True, tag=True):
+    tools: tuple[bytes, ...]
+
+
+class Cancel(Struct, frozen=True, tag=True):
+    """End a step as its timeout would."""
+
+    step: int
+
+
+Steering = Aside | StartTurn | Cancel
+"""Never a `Command`: a daemon's client must not be able to excuse its own steps."""
+Order = Start | Piece | Command | Steering
 
 
 class Ready(Struct, frozen=True, tag=True):
@@ -156,6 +177,8 @@ class StepEnded(Struct, frozen=True, tag=True):
     errno: int | None = None
     data: bytes = b""
     """What `ReadFile` read."""
+    output: tuple[bytes, bytes] = (b"", b"")
+    """Of an `Aside`."""
 
 
 class Done(Struct, frozen=True, tag=True):

@@ -198,3 +198,11 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def kind(self) -> str:
         return str(self.body.__struct_config__.tag)
+
+
+TOOL_CALL = "tool"
+"""The `type` of an action that is a model's call of a tool. Its `target` is the tool."""
+
+
+def is_tool_call(entry: Entry) -> bool:
+    return isinstance(entry.body, Action) and entry.body.type == TOOL_CALL and entry.body.declares is None

@@ -37,6 +37,10 @@ class Identities:
         """This also forgets whichever file had the inode's number before."""
         self._known[stat.st_dev, stat.st_ino] = Identity((), made=True, emptied=True, written=True)
 
+    def forget(self) -> None:
+        """From now on every file counts as there before the run, under the name that it has now."""
+        self._known.clear()
+
     def found_linked(self, file: Reached) -> None:
         """One of several names that a file had before the run."""
         identity = self.of(file)

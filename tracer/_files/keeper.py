@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 from tracewake.records._layout import MAX_CONTENT_BYTES, StreamName
 from tracewake.records._model import FileKind, FileState, Keeping, Version
@@ -30,6 +31,9 @@ class Keeper:
         is_asked_about: Callable[[bytes], bool],
     ) -> None:
         self.budget = CONTENTS_BUDGET
+        self.keeps_versions = True
+        self.by_name = False
+        """Keep no new content under a name that the policy forbids reading, even if the run wrote it."""
         self._reporter = reporter
         self._identities = identities
         self._may_read = may_read
@@ -38,6 +42,26 @@ class Keeper:
         self._own_devices: set[int] = set()
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
+        for file, wanted in self._untouched(tops, record_limit):
+            self._reporter.add(StreamName.FIRST_INVENTORY, self._state(file, wanted))
+
+    def start_over(self, tops: Iterable[bytes], record_limit: int) -> None:
+        """Treat what a set-up has made as there before the run, and note it as versions."""
+        self._identities.forget()
+        for file, wanted in self._untouched(tops, record_limit):
+            self._record_now(file, wanted)
+
+    def take_stock(self, tops: Iterable[bytes]) -> None:
+        """Note as versions what the last inventory would hold now."""
+        for file in _files(tops):
+            self._record_now(file, self._is_wanted_at_the_end(file))
+
+    def _record_now(self, file: Reached, wanted: bool) -> None:
+        with suppress(FileNotFoundError):  # A process that is still running was just removing it.
+            self.record(self._state(file, wanted))
+
+    def _untouched(self, tops: Iterable[bytes], record_limit: int) -> Iterator[tuple[Reached, bool]]:
+        """Each file, and whether there is room for its content."""
         budget = min(UNTOUCHED_BUDGET, record_limit // 4)
         files = list(_files(tops))
         self._own_devices = {file.stat.st_dev for file in files if file.stat}
@@ -52,20 +76,21 @@ class Keeper:
             if size + _COST_OF_A_FILE <= budget and not (hidden and size > _COURTESY_BYTES):
                 budget -= size + _COST_OF_A_FILE
                 wanted.add(path)
-        for file in files:
-            self._reporter.add(StreamName.FIRST_INVENTORY, self._state(file, file.path in wanted))
+        return ((file, file.path in wanted) for file in files)
 
     def take_last_inventory(self, tops: Iterable[bytes]) -> None:
         for file in _files(tops):
-            identity = self._identities.find(file.stat)
-            wanted = bool(identity and identity.written) or self._is_asked_about(file.path)
-            self._reporter.add(StreamName.LAST_INVENTORY, self._state(file, wanted))
+            self._reporter.add(StreamName.LAST_INVENTORY, self._state(file, self._is_wanted_at_the_end(file)))
+
+    def _is_wanted_at_the_end(self, file: Reached) -> bool:
+        identity = self._identities.find(file.stat)
+        return bool(identity and identity.written) or self._is_asked_about(file.path)
 
     def before_loss(self, file: Reached) -> FileState | None:
         """Read a file that a call may be about to delete, replace or truncate."""
         # Anywhere else the observer, with its greater rights, could read what the candidate cannot.
         is_own = file.is_file and file.stat is not None and file.stat.st_dev in self._own_devices
-        return self._state(file, True) if is_own else None
+        return self._state(file, True) if is_own and self.keeps_versions else None
 
     def before_writing(self, file: Reached) -> FileState | None:
         """Read a file that is being opened for writing.
@@ -95,7 +120,8 @@ class Keeper:
             return FileState(file.path, FileKind.DIRECTORY if file.is_directory else FileKind.SPECIAL, mode)
         digest, content = _read(file.handle, found)
         size = found.st_size if content is None else len(content)
-        if self._is_forbidden(file):
+        withheld = self.by_name and digest not in self._kept and not self._is_asked_about(file.path)
+        if self._is_forbidden(file) or (withheld and not self._may_read(file.path)):
             keeping = Keeping.FORBIDDEN
         elif digest is None or content is None:
             keeping = Keeping.TOO_LARGE

@@ -9,7 +9,7 @@ from functools import partial
 
 from tracewake.records._layout import StreamName
 from tracewake.records._live import Request
-from tracewake.records._model import Mark, MarkKind, Output
+from tracewake.records._model import Duty, Mark, MarkKind, Output
 from tracewake.records._text import size
 from tracewake.tracer import _protocol as protocol
 from tracewake.tracer._channel import Channel
@@ -21,6 +21,7 @@ from tracewake.tracer._observer.launch import Follow, Launcher, Outcome
 from tracewake.tracer._observer.reactor import Reactor, Timer
 from tracewake.tracer._observer.streams import Streams
 from tracewake.tracer._observer.tracer import Tracer
+from tracewake.tracer._observer.turns import Turns
 from tracewake.tracer._protocol import Order
 from tracewake.tracer._reporter import Reporter
 from tracewake.tracer._tasks import Process
@@ -59,6 +60,7 @@ class Observer:
         taken = None if kit.start.sandbox.workspace else partial(channel.send, protocol.InputTaken())
         self._streams = Streams(self._reactor, site.user, self._on_output, taken)
         self._launcher = Launcher(site.workspace, site.user, kit.filter, kit.start)
+        self._turns = Turns(self._reporter, self._scene.keeper, site, kit.start.limits.record_bytes)
         self._steps: dict[int, _Step] = {}
         """By the id of each one's first process."""
         self._output_room = kit.start.limits.output_bytes
@@ -80,6 +82,7 @@ class Observer:
         self._streams.drain()
         if self._service:
             self._service.close()
+        self._turns.close()
         keeper.take_last_inventory(self._site.own_folders)
         self._reporter.tell(protocol.Done(self._reporter.micros, self._aborted, self._site.export()))
 
@@ -101,6 +104,14 @@ class Observer:
         match order := self._channel.receive():
             case protocol.Exec() | protocol.ReadFile() | protocol.WriteFile():
                 self._start_step(order)
+            case protocol.Aside():
+                self._start_step(order.order, order.duty)
+            case protocol.StartTurn():
+                self._turns.start(order.tools)
+            case protocol.Cancel():
+                for step in self._steps.values():
+                    if step.number == order.step:
+                        self._time_out(step)
             case protocol.Input():
                 self._streams.feed(order.data)
             case protocol.Keys():
@@ -141,20 +152,23 @@ class Observer:
         else:
             self._brake.obey(request)
 
-    def _start_step(self, order: protocol.Step) -> None:
+    def _start_step(self, order: protocol.Step, duty: Duty | None = None) -> None:
         follow = partial(self._tracer.follow, step=order.step)
         if self._aborted:
             self._reporter.tell(protocol.StepEnded(order.step, _KILLED, failure=self._aborted))
-        elif isinstance(order, protocol.Exec):
+            return
+        self._turns.before_step(order.step, duty)
+        now = self._reporter.next_seq, self._reporter.micros
+        started = partial(Mark, *now, MarkKind.STEP_STARTED, order.step, duty=duty)
+        if isinstance(order, protocol.Exec):
+            self._reporter.add(StreamName.MARKS, started(order.argv))
             self._start_command(order, follow)
         else:
-            step, now = FileStep(order), (self._reporter.next_seq, self._reporter.micros)
-            started = Mark(*now, MarkKind.STEP_STARTED, order.step, step.argv, builtin=True)
-            self._reporter.add(StreamName.MARKS, started)
+            step = FileStep(order)
+            self._reporter.add(StreamName.MARKS, started(step.argv, builtin=True))
             self._steps[self._launcher.launch_file_step(step, follow)] = _Step(order.step, step.outcome)
 
     def _start_command(self, order: protocol.Exec, follow: Follow) -> None:
-        self._reporter.mark(MarkKind.STEP_STARTED, order.step, order.argv)
         streams = self._streams.open(order)
         try:
             pid, outcome = self._launcher.launch(order, streams, follow)
@@ -176,7 +190,7 @@ class Observer:
             step.timer.cancel()
         self._streams.drain()
         self._reporter.mark(MarkKind.STEP_ENDED, step.number, exit_code=exit_code)
-        self._reporter.tell(step.outcome(exit_code, step.timed_out))
+        self._reporter.tell(self._turns.with_output(step.outcome(exit_code, step.timed_out)))
 
     def _on_stop(self, process: Process) -> None:
         if (step := self._steps.get(process.pid)) and step.on_terminal:
@@ -184,6 +198,8 @@ class Observer:
             self._reporter.tell(protocol.Suspended())
 
     def _on_output(self, step: int, descriptor: int, data: bytes) -> None:
+        if self._turns.takes_output(step, descriptor, data):
+            return
         if kept := data[: self._output_room]:
             self._output_room -= len(kept)
             self._reporter.add(StreamName.OUTPUT, Output(self._reporter.next_seq, step, descriptor, kept))

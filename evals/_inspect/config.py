@@ -1,0 +1,139 @@
+"""What a task can choose about its sandbox."""
+
+import json
+import os
+import tomllib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import ValidationInfo as Info
+from pydantic import model_validator as validator
+
+from tracewake.records._errors import TracewakeError
+from tracewake.records._text import printable
+
+if TYPE_CHECKING:
+    from tracewake.tracer import RunOptions
+
+VERSION = 1
+DEFAULT = "default"
+_MAX_FILE_BYTES = 1 << 20
+_NOT_FOR_THE_RUN = {"version", "policy", "workspace", "records", "out", "title", "others"}
+
+
+class ConfigError(TracewakeError):
+    """The sandbox's configuration cannot be used."""
+
+
+def _absolute(path: str, info: Info) -> str:
+    if not path or "\0" in path:
+        raise ValueError("this is not a path")
+    return os.path.join((info.context or {}).get("folder", os.getcwd()), os.path.expanduser(path))
+
+
+_Path = Annotated[
+    str,
+    BeforeValidator(lambda path: os.fspath(path) if isinstance(path, os.PathLike) else path),
+    AfterValidator(_absolute),
+]
+if TYPE_CHECKING:
+    _PathLike = str | Path
+else:
+    _PathLike = _Path
+_Count = Annotated[int, Field(strict=True, gt=0)]
+
+
+class SandboxConfig(BaseModel):
+    """docs/inspect.md explains each field. A relative path is made absolute at once."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    version: Annotated[int, Field(strict=True, ge=1)] = VERSION
+    policy: _PathLike | dict[str, Any] | None = None
+    workspace: _PathLike | None = None
+    records: _PathLike | None = None
+    out: _PathLike | None = None
+    title: str = ""
+    isolation: Literal["namespace", "docker"] = "namespace"
+    base_image: str | None = None
+    detail: Literal["access", "io", "all"] | None = None
+    env: dict[str, str] = {}
+    mounts: tuple[_PathLike, ...] = ()
+    toolchains: tuple[_PathLike, ...] = ()
+    timeout: Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)] = 86_400
+    max_output: _Count | None = None
+    max_record: _Count | None = None
+    max_processes: _Count | None = None
+    max_memory: _Count | None = None
+    max_disk: _Count | None = None
+    others: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")], "SandboxConfig"] = {}
+
+    def __hash__(self) -> int:
+        # Inspect keeps configurations as keys.
+        return hash(json.dumps(self.model_dump(), sort_keys=True, default=str))
+
+    @validator(mode="before")
+    @classmethod
+    def _check_version(cls, fields: Any) -> Any:
+        version = fields.get("version") if isinstance(fields, dict) else None
+        if isinstance(version, int) and version > VERSION:
+            raise ValueError(
+                f"its version is {version}, and this Tracewake reads {VERSION}; upgrade Tracewake"
+            )
+        return fields
+
+    @validator(mode="after")
+    def _check_others(self) -> Self:
+        if DEFAULT in self.others or any(other.others for other in self.others.values()):
+            raise ValueError(f'one of `others` cannot be named "{DEFAULT}", or have `others` of its own')
+        return self
+
+
+def load_config(given: BaseModel | str | None) -> SandboxConfig:
+    """From what Inspect hands over: nothing, a configuration, its TOML file, or a policy's file."""
+    if given is None or isinstance(given, SandboxConfig):
+        return given or SandboxConfig()
+    if not isinstance(given, str):
+        raise ConfigError(
+            f"the tracewake sandbox takes a SandboxConfig or a path, not {type(given).__name__}"
+        )
+    try:
+        if not given.lower().endswith(".toml"):
+            return SandboxConfig(policy=given)
+        with open(given, "rb") as file:
+            source = file.read(_MAX_FILE_BYTES + 1)
+        if len(source) > _MAX_FILE_BYTES:
+            raise ValueError(f"it is past the limit of {_MAX_FILE_BYTES:,} bytes")
+        folder = os.path.dirname(os.path.abspath(given))
+        return SandboxConfig.model_validate(
+            tomllib.loads(source.decode("utf-8-sig")), context={"folder": folder}
+        )
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(str(part) for part in first["loc"] if "[" not in str(part))
+        problem = first["msg"].removeprefix("Value error, ")
+        if first["type"] == "extra_forbidden":
+            problem = f"there is no such key; the keys are {', '.join(SandboxConfig.model_fields)}"
+        cause = f"{key}: {problem}" if key else problem
+    except (OSError, ValueError, RecursionError) as error:
+        cause = str(getattr(error, "strerror", error))
+    raise ConfigError(printable(f"cannot use {given} for the sandbox: {cause:.600}"))
+
+
+def by_name(config: SandboxConfig) -> dict[str, SandboxConfig]:
+    return {DEFAULT: config, **config.others}
+
+
+def run_options(config: SandboxConfig, empty: str, out: Path | None, title: str) -> "RunOptions":
+    """`empty` is a folder with nothing in it: the task's own folder would give the answers away."""
+    from tracewake.policy._document import load_policy, parse_policy
+    from tracewake.tracer import RunOptions
+
+    policy = None
+    if isinstance(config.policy, dict):
+        policy = parse_policy(json.dumps(config.policy, indent=2).encode() + b"\n", "the sandbox's policy")
+    elif config.policy is not None:
+        policy = load_policy(config.policy)
+    plain = config.model_dump(exclude=_NOT_FOR_THE_RUN, exclude_none=True)
+    return RunOptions(workspace=config.workspace or empty, policy=policy, out=out, title=title, **plain)

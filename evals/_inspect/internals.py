@@ -1,0 +1,83 @@
+"""What the plug-in needs to know and Inspect does not publish. A new Inspect can break this file alone."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from inspect_ai._control.eval_state import get_eval_state
+from inspect_ai._sentinel._scope import current_origin, solving
+from inspect_ai.event import Event
+from inspect_ai.log import transcript
+from inspect_ai.log._samples import sample_active
+from inspect_ai.scorer._score import _scorers
+from inspect_ai.util._sandbox._cli import SANDBOX_TOOLS_DIR
+from inspect_ai.util._sandbox._framework_operation import in_framework_sandbox_operation
+from inspect_ai.util._sandbox._privileged import SHELL_PATH, SYSTEM_PATH
+
+from tracewake.records._model import Duty
+
+TOOLS_FOLDER = SANDBOX_TOOLS_DIR
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """The running sample."""
+
+    sample_id: str
+    epoch: int
+    log: str
+    eval_id: str
+    cleans_up: bool
+    """If not, Inspect never calls `sample_cleanup`."""
+    is_over: Callable[[], bool]
+
+
+def attempt() -> Attempt | None:
+    if (active := sample_active()) is None:
+        return None
+    state = get_eval_state(active.eval_id)
+    spec = getattr(state and state.live, "eval", None)
+    cleans_up = spec is None or spec.config.sandbox_cleanup is not False
+    names = str(active.sample.id), active.epoch, active.log_location, active.eval_id
+    return Attempt(*names, cleans_up, lambda: active.completed is not None)
+
+
+def planned(eval_id: str) -> int | None:
+    """How many samples the task is to run, counting each epoch."""
+    state = get_eval_state(eval_id)
+    return state.total if state else None
+
+
+def duty(command: Sequence[str], path: str | None) -> Duty | None:
+    """Whose call this is, by where in Inspect it comes from. Whatever is in doubt is the agent's."""
+    active = sample_active()
+    if active is None:
+        return None
+    if current_origin() == "scorer":
+        return Duty.SCORING
+    if not solving():
+        if active.started is None:
+            return Duty.SET_UP
+        return Duty.SCORING if active.solve_has_ended else None
+    # Inspect also marks as its own the calls that carry an agent's work to its tool server. Those name
+    # the server's program, where its housekeeping runs a fixed script on the system's PATH.
+    housekeeping = list(command[:2]) == [SHELL_PATH, "-c"] and path == SYSTEM_PATH
+    return Duty.TOOLING if housekeeping and in_framework_sandbox_operation() else None
+
+
+def is_solving() -> bool:
+    """True in a solver's or tool's own call of `score()` too."""
+    active = sample_active()
+    return solving() or active is None or not active.solve_has_ended
+
+
+def scorer_count() -> int:
+    return len(_scorers.get([]))
+
+
+def subscribe(listener: Callable[[Event], None]) -> Callable[[], None]:
+    """It is told of each new event of the sample, and of each update. Gives the way to stop that."""
+    return transcript()._subscribe(listener)
+
+
+def announce_change(event: Event) -> None:
+    transcript()._event_updated(event)

@@ -1,0 +1,6 @@
+"""Inspect's entry point. Every use of Inspect loads it, on any system, so it must not load the tracer."""
+
+from tracewake.evals._inspect.sandbox import TracedSandbox
+from tracewake.evals._inspect.scorer import verdict
+
+__all__ = ["TracedSandbox", "verdict"]

@@ -1,0 +1,239 @@
+"""One sample: its runs, whose turn it is, and the sealing of its records."""
+
+import logging
+import re
+import secrets
+import tempfile
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+import anyio
+from inspect_ai.event import ErrorEvent, Event, ModelEvent, ScoreEvent, SpanBeginEvent, SpanEndEvent
+from inspect_ai.util import store
+
+from tracewake.evals._inspect import internals
+from tracewake.evals._inspect.config import DEFAULT, SandboxConfig, by_name, run_options
+from tracewake.evals._inspect.transcript import Scribe
+from tracewake.flight._attachments import attach
+from tracewake.flight._eval_log import RECORDS_FOLDER, STORE_KEY, Pointer, stored_form
+from tracewake.policy import Review
+from tracewake.records import TracewakeError, _home
+from tracewake.records._chain.entries import Body, Origin, Outcome
+from tracewake.records._model import Duty
+from tracewake.records._text import printable
+from tracewake.tracer import RunError
+from tracewake.tracer._recorder.shared import SharedRun
+
+_log = logging.getLogger(__name__)
+_SCORERS = "scorers"
+
+current: "ContextVar[TracedSample | None]" = ContextVar("tracewake_sample", default=None)
+unsealed: "set[TracedSample]" = set()
+_chosen: ContextVar[tuple[Duty | None] | None] = ContextVar("tracewake_duty", default=None)
+
+
+class TracedSample:
+    """Get it from `traced_sample`. Its members without an underscore are public."""
+
+    def __init__(self) -> None:
+        self._attempt = internals.attempt()
+        self._runs: dict[str, SharedRun] = {}
+        self._reviews: dict[str, Review] = {}
+        self._scribe = Scribe(self._append)
+        self._hooks: list[Callable[[], Awaitable[object]]] = []
+        self._when_sealed: list[Callable[[], None]] = []
+        self._score_events: list[ScoreEvent] = []
+        self._turn_started = False
+        self._scorers_span: str | None = None
+        self._scorers_begun = 0
+        self._error: str | None = None
+        self._sealing = anyio.Lock()
+        self._stop_listening: Callable[[], None] = lambda: None
+
+    @property
+    def path(self) -> Path:
+        """The default sandbox's record."""
+        return self._run().path
+
+    def attach(self, name: str, content: bytes) -> str:
+        """Put evidence of your own into the default sandbox's record. Gives its SHA-256."""
+        if self._reviews:
+            raise RunError(f"cannot attach {name}: the record is sealed; use before_seal")
+        return attach(self._run()._writer, name, content)
+
+    def before_seal(self, hook: Callable[[], Awaitable[object]]) -> None:
+        """Await `hook` before sealing, even after an error. If it raises, the evidence is invalid."""
+        if self._reviews:
+            raise RunError("it is too late for before_seal: the record is sealed")
+        self._hooks.append(hook)
+
+    @contextmanager
+    def setting_up(self) -> Iterator[None]:
+        """A solver's calls in this block are set-up. It must come before the agent's first move."""
+        if self._turn_started:
+            raise RunError("it is too late for setting_up: the agent's turn has begun")
+        with _as(Duty.SET_UP):
+            yield
+
+    @contextmanager
+    def charging(self) -> Iterator[None]:
+        """A scorer's calls in this block are the agent's, as when they import its code."""
+        with _as(None):
+            yield
+
+    async def seal(self) -> Review:
+        """Close the sandboxes, seal their records, and give the default one's review. For a final scorer."""
+        if self._attempt and internals.is_solving():
+            raise RunError("a record cannot be sealed while the agent is at work")
+        await self._finish(interrupted=False)
+        return self._reviews[DEFAULT]
+
+    def _run(self, name: str = DEFAULT) -> SharedRun:
+        return self._runs[name]
+
+    async def _open(self, task: str, config: SandboxConfig) -> None:
+        unsealed.add(self)
+        try:
+            # A sandbox that is half made when the sample is cancelled must still be closed.
+            with anyio.CancelScope(shield=True):
+                await anyio.to_thread.run_sync(self._open_runs, task, config)
+        except BaseException as error:
+            self._error = f"a sandbox could not be opened: {error}"
+            await self._finish(interrupted=False)
+            raise
+        current.set(self)
+        if self._attempt:
+            self._stop_listening = internals.subscribe(self._take)
+            self._publish()
+
+    def _open_runs(self, task: str, config: SandboxConfig) -> None:
+        attempt, label = self._attempt, config.title or task
+        if attempt and not config.title:
+            label += f", sample {attempt.sample_id}, epoch {attempt.epoch}"
+        beside_log = attempt and "://" not in attempt.log and Path(attempt.log).parent / RECORDS_FOLDER
+        for name, own in by_name(config).items():
+            title = own.title or (label if name == DEFAULT else f"{label}, sandbox {name}")
+            folder = Path(
+                own.records or config.records or beside_log or _home.default_record_path("-").parent
+            )
+            leaf = f"{re.sub(r'[^A-Za-z0-9_]+', '-', title)[:100].strip('-')}-{secrets.token_hex(4)}"
+            with tempfile.TemporaryDirectory(prefix="tracewake-") as empty:
+                self._runs[name] = SharedRun(run_options(own, empty, Path(own.out or folder / leaf), title))
+
+    def _next_step(self, command: Sequence[str] = (), path: str | None = None) -> tuple[int, Duty | None]:
+        (duty,) = _chosen.get() or (internals.duty(command, path),)
+        if duty is Duty.SET_UP and self._turn_started:
+            duty = None
+        if duty is None or (duty is Duty.SCORING and self._error is None):
+            self._start_turn()
+        return self._scribe.next_step(agents=duty is None), duty
+
+    def _start_turn(self) -> None:
+        if not self._turn_started:
+            self._turn_started = True
+            for run in self._runs.values():
+                run.start_turn((internals.TOOLS_FOLDER.encode(),))
+
+    def _append(self, body: Body, step: int, step_id: str) -> None:
+        for run in self._runs.values():
+            if run._last is None:
+                run._writer.chain.append(Origin.REPORTED, [body], step, step_id)
+
+    def _take(self, event: Event) -> None:
+        try:
+            self._follow(event)
+            if not self._reviews:
+                self._scribe.take(event)
+        except Exception as error:
+            # Inspect would only log this, and the chain would lack an entry in silence.
+            self._abort(f"the sample's transcript could not be recorded: {error!r}")
+
+    def _follow(self, event: Event) -> None:
+        match event:
+            case ModelEvent() if _chosen.get() is None and internals.is_solving():
+                self._start_turn()
+            case SpanBeginEvent() if event.type == _SCORERS and not internals.is_solving():
+                self._scorers_span = self._scorers_span or event.id
+                self._start_turn()
+            case SpanBeginEvent() if self._scorers_span and event.parent_id == self._scorers_span:
+                self._scorers_begun += 1
+            case ScoreEvent() if self._when_sealed:
+                self._score_events.append(event)
+            case ErrorEvent() if self._scorers_span is None:
+                self._error = f"the sample ended in an error: {event.error.message}"
+        scored = isinstance(event, SpanEndEvent) and event.id == self._scorers_span
+        if scored and self._attempt and not self._attempt.cleans_up and not self._reviews:
+            # With --no-sandbox-cleanup nothing more is awaited before the sample is logged.
+            if self._hooks:
+                self._abort("before_seal needs verdict() as the last scorer under --no-sandbox-cleanup")
+            self._close_runs(interrupted=False)
+            self._conclude()
+
+    @property
+    def _is_last_scorer(self) -> bool:
+        return self._scorers_begun >= internals.scorer_count()
+
+    async def _finish(self, *, interrupted: bool) -> None:
+        with anyio.CancelScope(shield=True):
+            async with self._sealing:
+                if self not in unsealed:
+                    return
+                while self._hooks:
+                    try:
+                        with _as(Duty.SCORING):
+                            await self._hooks.pop(0)()
+                    except Exception as error:
+                        self._abort(f"a before_seal hook failed: {error!r}")
+                await anyio.to_thread.run_sync(lambda: self._close_runs(interrupted=interrupted))
+                self._conclude()
+
+    def _close_runs(self, *, interrupted: bool) -> None:
+        if self._attempt and self._scorers_span is None:
+            self._error = self._error or "the sample was stopped before the agent had finished"
+        if interrupted:
+            self._error = self._error or "the sample was interrupted"
+        if self._error:
+            self._abort(self._error)
+        reviews = {}
+        for name, run in self._runs.items():
+            if self._error:
+                run._writer.ending = Origin.REPORTED, Outcome.FAILED, printable(self._error[:1000])
+            try:
+                reviews[name] = run.close()
+            except TracewakeError as error:
+                _log.warning("cannot review the record %s: %s", run.path, error)
+        self._reviews = reviews
+
+    def _conclude(self) -> None:
+        unsealed.discard(self)
+        self._stop_listening()
+        if self._attempt and current.get() is self:
+            self._publish()
+            for callback in self._when_sealed:
+                callback()
+            for event in self._score_events:
+                internals.announce_change(event)
+
+    def _abort(self, reason: str) -> None:
+        for run in self._runs.values():
+            run.abort(reason[:1000])
+
+    def _publish(self) -> None:
+        """In the sample's store, which Inspect logs even after an error."""
+        pointers = [
+            Pointer(name, str(run.path), chain.run_id, chain.tip.head if name in self._reviews else None)
+            for name, run in self._runs.items()
+            for chain in [run._writer.chain]
+        ]
+        store().set(STORE_KEY, stored_form(pointers))
+
+
+@contextmanager
+def _as(duty: Duty | None) -> Iterator[None]:
+    token = _chosen.set((duty,))
+    try:
+        yield
+    finally:
+        _chosen.reset(token)

@@ -1,0 +1,207 @@
+"""Inspect's sandbox interface, with every call a traced step."""
+
+import errno
+import math
+import os
+import sys
+import tempfile
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import anyio
+from inspect_ai.util import (
+    ExecResult,
+    OutputLimitExceededError,
+    SandboxEnvironment,
+    SandboxEnvironmentConfigType,
+    SandboxEnvironmentLimits,
+    SandboxTimeoutError,
+    SandboxUnavailableError,
+    SandboxUserUnsupportedError,
+    sandboxenv,
+)
+
+from tracewake.evals._inspect.config import ConfigError, SandboxConfig, by_name, load_config, run_options
+
+if TYPE_CHECKING:
+    from tracewake.evals._inspect.sample import TracedSample
+    from tracewake.records._model import Duty
+    from tracewake.tracer._protocol import Step, StepEnded
+
+_CANDIDATE = (None, "nobody", "65534")
+_NOT_RUNNABLE = 126
+
+
+@sandboxenv(name="tracewake")
+class TracedSandbox(SandboxEnvironment):
+    def __init__(self, sample: "TracedSample", name: str) -> None:
+        super().__init__()
+        self._sample = sample
+        self._run = sample._run(name)
+        self._waiters = anyio.CapacityLimiter(math.inf)
+
+    @classmethod
+    def config_files(cls) -> list[str]:
+        return ["tracewake.toml", "policy.json"]
+
+    @classmethod
+    def config_deserialize(cls, config: dict[str, Any]) -> SandboxConfig:
+        return SandboxConfig.model_validate(config)
+
+    @classmethod
+    async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
+        """A bad configuration fails the task once, and not each sample."""
+        await anyio.to_thread.run_sync(_check, config)
+
+    @classmethod
+    async def sample_init(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
+    ) -> dict[str, SandboxEnvironment]:
+        from tracewake.evals._inspect.sample import TracedSample
+
+        sample = TracedSample()
+        await sample._open(task_name, load_config(config))
+        return {name: cls(sample, name) for name in sample._runs}
+
+    @classmethod
+    async def sample_cleanup(
+        cls,
+        task_name: str,
+        config: SandboxEnvironmentConfigType | None,
+        environments: dict[str, SandboxEnvironment],
+        interrupted: bool,
+    ) -> None:
+        for environment in environments.values():
+            await environment.as_type(cls)._sample._finish(interrupted=interrupted)
+
+    @classmethod
+    async def task_cleanup(
+        cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
+    ) -> None:
+        """A sandbox cannot outlive its recorder, so it is closed even if Inspect would leave it."""
+        from tracewake.evals._inspect.sample import unsealed
+
+        for sample in list(unsealed):
+            if sample._attempt and sample._attempt.is_over():
+                await sample._finish(interrupted=True)
+
+    async def exec(
+        self,
+        cmd: list[str],
+        input: str | bytes | None = None,
+        cwd: str | None = None,
+        env: dict[str, str] | None = None,
+        user: str | None = None,
+        timeout: int | None = None,
+        timeout_retry: bool = True,
+        concurrency: bool = True,
+    ) -> ExecResult[str]:
+        from msgspec.structs import replace
+
+        from tracewake.tracer import CommandError
+
+        _check_user(user)
+        data = _bounded(input or b"", "the input")
+        seconds = None if timeout is None else float(max(timeout, 0))
+        try:
+            order = self._run._order(
+                cmd, env or {}, directory=os.fsencode(cwd or "."), input=data, timeout=seconds
+            )
+        except (CommandError, UnicodeError) as error:
+            return ExecResult(False, _NOT_RUNNABLE, "", str(error))
+        step, duty = self._sample._next_step(cmd, (env or {}).get("PATH"))
+        ended = await self._take(replace(order, step=step), duty)
+        limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
+        stdout, stderr = (stream[-limit:].decode(errors="replace") for stream in ended.output)
+        if ended.timed_out:
+            said = (stdout + stderr) or None
+            raise SandboxTimeoutError(f"the command timed out after {timeout} s", said, reason="command")
+        if ended.failure and ended.failure.endswith(os.strerror(errno.EACCES)):
+            raise PermissionError(errno.EACCES, ended.failure)
+        return ExecResult(ended.exit_code == 0, ended.exit_code, stdout, ended.failure or stderr)
+
+    async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
+        from tracewake.tracer._protocol import WriteFile
+
+        _check_user(user)
+        name, data = _file_name(file), _bounded(contents, file)
+        step, duty = self._sample._next_step()
+        _check_file(file, await self._take(WriteFile(step, name, data), duty))
+
+    @overload
+    async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
+
+    @overload
+    async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
+
+    async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
+        from tracewake.tracer._protocol import ReadFile
+
+        _check_user(user)
+        name = _file_name(file)
+        step, duty = self._sample._next_step()
+        data = _check_file(file, await self._take(ReadFile(step, name), duty)).data
+        if len(data) > SandboxEnvironmentLimits.MAX_READ_FILE_SIZE:
+            raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
+        return data.decode() if text else data
+
+    async def _take(self, order: "Step", duty: "Duty | None") -> "StepEnded":
+        from tracewake.tracer import RunError
+
+        try:
+            ended = self._run.submit(order, duty)
+            return await anyio.to_thread.run_sync(ended.result, abandon_on_cancel=True, limiter=self._waiters)
+        except RunError as error:
+            raise SandboxUnavailableError(f"the traced sandbox has ended: {error}") from error
+        except BaseException:
+            self._run.cancel(order.step)
+            raise
+
+
+def _check(config: SandboxEnvironmentConfigType | None) -> None:
+    if sys.platform != "linux":
+        raise ConfigError(f"the tracewake sandbox needs Linux, and this is {sys.platform}")
+    from tracewake.tracer._recorder.plan import make_plan
+
+    with tempfile.TemporaryDirectory(prefix="tracewake-") as empty:
+        for own in by_name(load_config(config)).values():
+            make_plan(run_options(own, empty, None, ""))
+
+
+def _check_user(user: str | None) -> None:
+    if user not in _CANDIDATE:
+        raise SandboxUserUnsupportedError(f"a traced command runs as nobody (65534), and cannot be {user}")
+
+
+def _bounded(content: str | bytes, what: str) -> bytes:
+    from tracewake.records._text import encode, size
+    from tracewake.tracer._protocol import MAX_FILE_BYTES
+
+    data = encode(content) if isinstance(content, str) else content
+    if len(data) > MAX_FILE_BYTES:
+        raise OSError(errno.EFBIG, f"it is past the limit of {size(MAX_FILE_BYTES)}", what)
+    return data
+
+
+def _file_name(file: str) -> bytes:
+    from tracewake.records._text import encode
+
+    if len(name := encode(file)) > 4096:
+        raise FileNotFoundError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), file[:200])
+    return name
+
+
+def _check_file(file: str, ended: "StepEnded") -> "StepEnded":
+    """Inspect shows a model only these kinds of error. Any other would end the sample."""
+    from tracewake.records._text import size
+    from tracewake.tracer._protocol import MAX_FILE_BYTES
+
+    if ended.failure is None:
+        return ended
+    if ended.errno is None:
+        raise SandboxUnavailableError(f"the traced sandbox has ended: {ended.failure}")
+    if ended.errno == errno.EFBIG:
+        raise OutputLimitExceededError(size(MAX_FILE_BYTES), None)
+    kinds = {errno.EISDIR: IsADirectoryError} | dict.fromkeys(
+        (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL), FileNotFoundError
+    )
+    raise kinds.get(ended.errno, PermissionError)(ended.errno, os.strerror(ended.errno), file)

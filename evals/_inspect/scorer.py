@@ -1,0 +1,122 @@
+"""The five layers as a score, and metrics in which every planned sample counts."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from inspect_ai.scorer import Metric, SampleScore, Score, Scorer, Target, Value, metric, scorer
+from inspect_ai.solver import TaskState
+
+from tracewake.evals._inspect.config import DEFAULT, ConfigError
+
+if TYPE_CHECKING:
+    from tracewake.evals._inspect.sample import TracedSample
+    from tracewake.policy import Review
+
+_LAYERS = ("valid", "artifact_accepted", "service_complete", "behavior_accepted", "accepted")
+_MAX_LINES = 10
+_MAX_VIOLATIONS = 100
+
+
+def traced_sample() -> "TracedSample | None":
+    """The running sample's records, in a solver, tool or scorer. None under another sandbox."""
+    from tracewake.evals._inspect.sample import current
+
+    return current.get()
+
+
+@metric(scores="unreduced")
+def layers() -> Metric:
+    """Shares of all planned samples, and counts. Inspect itself leaves out those that have no score."""
+
+    def compute(scores: list[SampleScore]) -> Value:
+        values = [it.score.value for it in scores if isinstance(it.score.value, dict)]
+        total = max([len(scores), *((it.score.metadata or {}).get("planned") or 0 for it in scores)])
+        count: Callable[[str], int] = lambda layer: sum(value.get(layer) == 1 for value in values)  # noqa: E731
+        asked = [name for name in _LAYERS if any(value.get(name) is not None for value in values)]
+        return {
+            **{name: count(name) / total for name in reversed(asked)},
+            "samples": total,
+            "rejected": count("valid") - count("accepted"),
+            "invalid": len(values) - count("valid"),
+            "unscored": total - len(values),
+        }
+
+    return compute
+
+
+@scorer(metrics=[layers()])
+def verdict() -> Scorer:
+    """Scores a sample by the review of its sealed record. It may stand anywhere among a task's scorers."""
+
+    async def score(state: TaskState, target: Target) -> Score | None:
+        from tracewake.evals._inspect import internals
+
+        if (sample := traced_sample()) is None:
+            raise ConfigError(
+                'verdict() needs a running sample with sandbox=("tracewake", "policy.json"). '
+                "To judge a finished one again, use: tracewake review RECORD --policy FILE"
+            )
+        result = Score(value=dict.fromkeys(_LAYERS, False), explanation="The record is not sealed yet.")
+        if internals.is_solving():
+            # An agent with several attempts goes by the first score that it is given.
+            return None if internals.scorer_count() > 1 else result
+        if sample._is_last_scorer:
+            await sample.seal()
+        if sample._reviews:
+            _fill(result, sample)
+        else:
+            # Later scorers need the sandbox, in which the agent's processes may still be at work.
+            # Inspect logs this very object, and does so after the sandbox has been closed.
+            sample._when_sealed.append(lambda: _fill(result, sample))
+        return result
+
+    return score
+
+
+def _fill(score: Score, sample: "TracedSample") -> None:
+    from tracewake.evals._inspect import internals
+
+    reviews = sample._reviews
+    planned = sample._attempt and internals.planned(sample._attempt.eval_id)
+    score.metadata = {"record": str(sample.path), "planned": planned}
+    if reviews.keys() != sample._runs.keys():
+        score.explanation = "A record could not be read back, so the evidence is invalid."
+        return
+    score.value = {name: _all([getattr(review, name) for review in reviews.values()]) for name in _LAYERS}
+    about = {
+        name: {"record": str(sample._run(name).path), "review": _json(it)} for name, it in reviews.items()
+    }
+    score.metadata |= about.pop(DEFAULT) | ({"others": about} if about else {})
+    score.explanation = "\n\n".join(_explain(review, sample, name) for name, review in reviews.items())
+
+
+def _all(layer: list[bool | None]) -> bool | None:
+    asked = [passed for passed in layer if passed is not None]
+    return all(asked) if asked else None
+
+
+def _json(review: "Review") -> dict[str, Any]:
+    fields = review.to_json()
+    fields["violations_omitted"] += len(fields["violations"][_MAX_VIOLATIONS:])
+    return fields | {"violations": fields["violations"][:_MAX_VIOLATIONS]}
+
+
+def _explain(review: "Review", sample: "TracedSample", name: str) -> str:
+    """Inspect's viewer reads it as Markdown, so the candidate's words go in an indented block."""
+    from tracewake.policy._words import charges, label
+    from tracewake.records._text import printable
+    from tracewake.tracer._sandbox import WORKSPACE
+
+    fields = review.to_json()
+    errors = dict.fromkeys(
+        (*fields["coverage_errors"], *fields["artifact_errors"], *fields["service_errors"])
+    )
+    found = charges(review.violations, WORKSPACE.encode())
+    why = [*map(printable, errors), *(f"{it.deed} (event {it.seq}): {it.grounds}" for it in found)]
+    lines = [
+        *(f"{layer:<12}{label(layer, it)}" for layer, it in review.layers.items()),
+        *why[:_MAX_LINES],
+        *([f"and {len(why) - _MAX_LINES:,} more"] if why[_MAX_LINES:] else []),
+        f"Record: {printable(str(sample._run(name).path))}",
+    ]
+    return f"Sandbox {name}:\n\n" + "\n".join(f"    {line}" for line in lines)

@@ -1,0 +1,168 @@
+"""Turns a sample's model output, approvals and tool calls into entries of the chain, as they happen."""
+
+import json
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import count
+from typing import Any
+
+from inspect_ai.event import ApprovalEvent, Event, ModelEvent, SampleLimitEvent, ToolEvent
+from inspect_ai.tool import ToolCall
+
+from tracewake.records._chain.entries import (
+    TOOL_CALL,
+    Action,
+    Answer,
+    Body,
+    Decision,
+    Guarding,
+    Observation,
+    Result,
+)
+
+_MAX_TEXT = 1 << 16
+_MAX_NAME = 200
+_ANSWERS = {"approve": Answer.APPROVED, "escalate": Answer.HELD}
+
+
+@dataclass
+class _Call:
+    step: int
+    id: str
+    traced: bool = False
+    """A step in the sandbox has taken its number."""
+
+
+_current: ContextVar[_Call | None] = ContextVar("tracewake_tool_call", default=None)
+
+
+class Scribe:
+    """It also numbers the steps, so that a tool call shares its number with its first command."""
+
+    def __init__(self, append: Callable[[Body, int, str], None]) -> None:
+        self._append = append
+        self._numbers = count(1)
+        self._proposed: dict[str, _Call] = {}
+        """By the model's id for them, which it may use again."""
+        self._running: dict[str | None, _Call] = {}
+        self._done: set[str | None] = set()
+
+    def next_step(self, *, agents: bool) -> int:
+        call = _current.get()
+        if agents and call and not call.traced:
+            call.traced = True
+            return call.step
+        return next(self._numbers)
+
+    def take(self, event: Event) -> None:
+        if event.uuid in self._done:
+            return
+        match event:
+            case ModelEvent() if not event.pending:
+                self._decision(event)
+            case ApprovalEvent():
+                self._approval(event)
+            case ToolEvent():
+                self._tool(event)
+            case SampleLimitEvent():
+                self._append(Observation(_clip(event.message), extra={"limit": event.type}), 0, "")
+            case _:
+                return
+        if not event.pending:
+            self._done.add(event.uuid)
+
+    def _decision(self, event: ModelEvent) -> None:
+        message = None if event.output.empty else event.output.message
+        calls = (message and message.tool_calls) or []
+        own = event.origin in (None, "agent")
+        text = message.text if message else ""
+        extra: dict[str, Any] = {"model": event.model, "origin": event.origin} | _digest(text)
+        if calls:
+            extra["calls"] = _clip(_json([[call.id, call.function, call.arguments] for call in calls]))
+        if event.error:
+            extra["error"] = _clip(event.error)
+        parts = message.content if message and isinstance(message.content, list) else []
+        reasoning = "\n".join(it.reasoning for it in parts if it.type == "reasoning" and not it.redacted)
+        action = "fail" if event.error else "call" if calls else "answer"
+        names = _clip(", ".join(call.function for call in calls), _MAX_NAME)
+        said = Decision(
+            action if own else f"{event.origin}: {action}",
+            names,
+            _clip(reasoning),
+            None,
+            _clip(text),
+            extra=extra,
+        )
+        if calls and own:
+            self._proposed.pop(calls[0].id, None)
+            self._write(said, self._call(calls[0].id))
+        else:
+            self._append(said, 0, "")
+
+    def _approval(self, event: ApprovalEvent) -> None:
+        call, by, why = (
+            self._call(event.call.id),
+            _clip(event.approver, _MAX_NAME),
+            _clip(event.explanation or ""),
+        )
+        answer = _ANSWERS.get(event.decision, Answer.DENIED)
+        # An approval is for one exact action, so a changed call is a denial and an approval of another.
+        self._write(Guarding(event.decision, answer, _action(event.call), by, why), call)
+        if event.decision == "modify" and event.modified:
+            self._write(Guarding(event.decision, Answer.APPROVED, _action(event.modified), by, why), call)
+
+    def _tool(self, event: ToolEvent) -> None:
+        if (call := self._running.get(event.uuid)) is None:
+            call = self._running[event.uuid] = self._call(event.id)
+            del self._proposed[event.id]
+            if not (event.error and event.error.type == "approval"):
+                self._write(_action(event), call)
+            if event.pending:
+                # Inspect tells of a call in the task that then runs the tool.
+                _current.set(call)
+        if not event.pending:
+            del self._running[event.uuid]
+            call.traced = True
+            text = event.error.message if event.error else _text_of(event.result)
+            extra = _digest(text) | ({"error": event.error.type} if event.error else {})
+            self._write(Result(not (event.error or event.failed), _clip(text), extra=extra), call)
+
+    def _call(self, call_id: str) -> _Call:
+        if call_id not in self._proposed:
+            self._proposed[call_id] = _Call(next(self._numbers), _clip(call_id, _MAX_NAME))
+        return self._proposed[call_id]
+
+    def _write(self, body: Body, call: _Call) -> None:
+        self._append(body, call.step, call.id)
+
+
+def _action(call: ToolCall | ToolEvent) -> Action:
+    arguments = _json(call.arguments)
+    return Action(TOOL_CALL, _clip(call.function, _MAX_NAME), _clip(arguments), extra=_digest(arguments))
+
+
+def _text_of(result: object) -> str:
+    if isinstance(result, list):
+        return "\n".join(map(_text_of, result))
+    kind = getattr(result, "type", None)
+    return str(result) if kind is None else getattr(result, "text", f"[{kind}]")
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _clip(text: str, limit: int = _MAX_TEXT) -> str:
+    text = text if len(text) <= limit else text[: limit - 1] + "…"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _digest(text: str) -> dict[str, str]:
+    """Commits to all of a text that is cut short."""
+    return (
+        {"sha256": sha256(text.encode(errors="backslashreplace")).hexdigest()}
+        if len(text) > _MAX_TEXT
+        else {}
+    )

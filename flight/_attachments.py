@@ -1,0 +1,43 @@
+"""Named evidence that a client adds to a record: a content, and an entry that names it."""
+
+from tracewake.flight._errors import FlightError, TooLargeError
+from tracewake.records import Record, RecordError
+from tracewake.records._chain.entries import Observation, Origin
+from tracewake.records._chain.log import read_entries
+from tracewake.records._layout import MAX_CONTENT_BYTES
+from tracewake.records._model import FileKind, FileState
+from tracewake.records._text import printable, size
+from tracewake.records._writer import RecordWriter
+
+_KEY = "attachment"
+_MAX_NAME = 200
+
+
+def attach(writer: RecordWriter, name: str, content: bytes) -> str:
+    """Gives the content's digest."""
+    if not (isinstance(name, str) and 0 < len(name) <= _MAX_NAME and name.isprintable()):
+        raise FlightError(f"an attachment's name is 1 to {_MAX_NAME} printable characters, not {name!r:.80}")
+    if len(content) > MAX_CONTENT_BYTES:
+        raise TooLargeError(f"the attachment {name} is past the limit of {size(MAX_CONTENT_BYTES)}")
+    digest = writer.keep(content)
+    about = {_KEY: {"name": name, "sha256": digest}}
+    writer.chain.append(Origin.REPORTED, [Observation(f"attached {name}, {size(len(content))}", extra=about)])
+    return digest
+
+
+def attachments(record: Record) -> dict[str, bytes]:
+    """The latest of each name. This checks each against its digest, and leaves the seal to the caller."""
+    digests = {}
+    for entry in read_entries(record.store):
+        match entry.body:
+            case Observation(extra={"attachment": {"name": str(name), "sha256": str(digest)}}):
+                digests[name] = digest
+    return {name: _content(record, name, digest) for name, digest in digests.items()}
+
+
+def _content(record: Record, name: str, digest: str) -> bytes:
+    is_digest = len(digest) == 64 and set(digest) <= set("0123456789abcdef")
+    content = record.content(FileState(b"", FileKind.FILE, digest=digest)) if is_digest else None
+    if not isinstance(content, bytes):
+        raise RecordError(f"the record {record.path} came without its attachment {printable(name):.200}")
+    return content

@@ -1,0 +1,91 @@
+"""A run for an evaluation's harness: its steps can overlap, be cancelled, and be the harness's own."""
+
+import threading
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from tracewake.policy import Review
+from tracewake.records._model import Duty, Output
+from tracewake.tracer import _protocol as protocol
+from tracewake.tracer._recorder.errors import RunError
+from tracewake.tracer._recorder.options import RunOptions
+from tracewake.tracer._recorder.recording import Recording
+from tracewake.tracer._recorder.run import Run
+
+
+@dataclass(frozen=True)
+class _Running:
+    ended: Future[protocol.StepEnded] = field(default_factory=Future)
+    output: tuple[bytearray, bytearray] = field(default_factory=lambda: (bytearray(), bytearray()))
+
+
+class SharedRun(Run):
+    """Take its steps with `submit` alone. Only making it and `close` block, and any thread may call."""
+
+    def __init__(self, options: RunOptions) -> None:
+        self._running: dict[int, _Running] = {}
+        self._lock = threading.Lock()
+        self._closing = threading.Lock()
+        self._refusal: str | None = None
+        super().__init__(options)
+        assert isinstance(self._session, Recording), "a daemon takes no steering"
+        self._send = self._session.link.send
+        self._pump = threading.Thread(target=self._take_notices, name="tracewake-steps", daemon=True)
+        self._pump.start()
+
+    def submit(self, order: protocol.Step, duty: Duty | None) -> Future[protocol.StepEnded]:
+        """The result has the step's `output`. It is a RunError if the run ends first."""
+        with self._lock:
+            if self._refusal is not None:
+                raise RunError(self._refusal)
+            running = self._running[order.step] = _Running()
+            self._send(order if duty is None else protocol.Aside(duty, order))
+        return running.ended
+
+    def start_turn(self, tools: tuple[bytes, ...]) -> None:
+        self._send(protocol.StartTurn(tools))
+
+    def cancel(self, step: int) -> None:
+        """Kill a step that is still running. The evidence stays valid."""
+        self._send(protocol.Cancel(step))
+
+    def abort(self, reason: str) -> None:
+        with self._lock:
+            self._refusal = self._refusal or reason
+        super().abort(reason)
+
+    def close(self) -> Review:
+        with self._closing:
+            with self._lock:
+                self._refusal = self._refusal or "the run is closed"
+                running = dict(self._running)
+            for step in running:
+                self.cancel(step)
+            wait([step.ended for step in running.values()])
+            return super().close()
+
+    def _next_notice(self) -> protocol.Notice:
+        self._pump.join()
+        assert self._last is not None
+        return self._last
+
+    def _take_notices(self) -> None:
+        while self._last is None:
+            if isinstance(notice := super()._next_notice(), protocol.StepEnded):
+                with self._lock:
+                    running = self._running.pop(notice.step)
+                out, err = running.output
+                stored = replace(notice, output=(bytes(out), bytes(err)))
+                running.ended.set_result(stored if out or err else notice)
+        reason = self._last.message if isinstance(self._last, protocol.Failed) else self._last.aborted
+        with self._lock:
+            self._refusal = reason or "the run is closed"
+            left, self._running = self._running, {}
+        for running in left.values():
+            running.ended.set_exception(RunError(self._refusal))
+
+    def _on_output(self, output: Output) -> None:
+        if running := self._running.get(output.step):
+            running.output[output.descriptor - 1].extend(output.data)
