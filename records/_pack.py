@@ -23,7 +23,7 @@ _LABEL = b"tracewake-pack 1 sha256:"
 _DIGITS = 64
 _END = b"PK\x05\x06"
 _END_BYTES = 22
-_LOCAL_HEAD = struct.Struct("<4s22xHH")
+LOCAL_HEAD = struct.Struct("<4s22xHH")
 _NAME = re.compile(r"[\w-][\w.-]{0,127}(/([\w-][\w.-]{0,127})?)?", re.ASCII)
 
 
@@ -37,7 +37,7 @@ class Pack:
         self._size = self._folder.size(path.name) or 0
         _within(self._size, MAX_PACK_BYTES, "bytes")
         try:
-            with _Cautious(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
+            with Cautious(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
                 self._comment = archive.comment
                 _within(len(archive.infolist()), MAX_MEMBERS, "members")
                 for member in archive.infolist():
@@ -64,8 +64,8 @@ class Pack:
         if member.compress_type != zipfile.ZIP_STORED or member.compress_size != member.file_size:
             raise RecordError(f"its member {name} is compressed; make a pack with: tracewake export")
         file.seek(member.header_offset)
-        magic, *lengths = _LOCAL_HEAD.unpack(file.read(_LOCAL_HEAD.size))
-        start = member.header_offset + _LOCAL_HEAD.size + sum(lengths)
+        magic, *lengths = LOCAL_HEAD.unpack(file.read(LOCAL_HEAD.size))
+        start = member.header_offset + LOCAL_HEAD.size + sum(lengths)
         if magic != b"PK\x03\x04" or start + member.file_size > self._size:
             raise RecordError(f"its member {name} is not where the index says")
         self._members[name] = start, member.file_size
@@ -169,7 +169,7 @@ def _within(count: int, limit: int, what: str) -> None:
         raise RecordError(f"a pack with {count:,} {what} is past the limit of {limit:,}")
 
 
-class _Cautious(io.BufferedReader):
+class Cautious(io.BufferedReader):
     """zipfile reads the whole index at once, however large the archive says that it is."""
 
     def read(self, size: int | None = -1, /) -> bytes:

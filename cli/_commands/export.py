@@ -1,28 +1,75 @@
+import shlex
 from pathlib import Path
 
 import click
 
-from tracewake.cli import _options as options
-from tracewake.records import Record
+from tracewake.records import open_record
+from tracewake.records._home import find_run
+from tracewake.records._text import printable
+
+_COPIES = ("pack", "folder")
 
 
 @click.command("export")
-@options.record
+@click.argument("source", metavar="RECORD_OR_FOLDER")
 @click.option(
     "--format",
     "form",
-    type=click.Choice(["pack", "folder"]),
+    type=click.Choice([*_COPIES, "html", "jsonl", "junit", "chrome", "in-toto"]),
     default="pack",
     show_default=True,
-    help="A pack is one file, which every command opens.",
 )
 @click.option("--out", metavar="PATH", required=True, type=click.Path(path_type=Path), help="A new path.")
 @click.option(
-    "--without-attachments", is_flag=True, help="Leave out file contents and thumbnails. It still verifies."
+    "--without-attachments",
+    is_flag=True,
+    help="For pack and folder: leave out file contents and thumbnails. It still verifies.",
 )
-def command(record: Record, form: str, out: Path, without_attachments: bool) -> None:
-    """Copy a record for sharing, with its seal as it is."""
-    from tracewake.records._pack import export
+@click.option(
+    "--signer",
+    "signers",
+    metavar="PUBLIC_KEY_FILE",
+    multiple=True,
+    help="For in-toto: vouch only for what this key sealed.  [default: your own and the pinned keys]",
+)
+def command(source: str, form: str, out: Path, without_attachments: bool, signers: tuple[str, ...]) -> None:
+    """Write records out, for other people and other tools.
 
-    export(record, out, packed=form == "pack", attachments=not without_attachments)
+    \b
+    pack     one record in one file, which every command opens
+    folder   one record as a folder
+    html     a ZIP archive of pages and raw records, which `verify` checks
+    jsonl    each verdict and event, one JSON object to a line
+    junit    JUnit XML for CI, with a test for each layer
+    chrome   Chrome trace JSON, for Perfetto
+    in-toto  each verdict as a statement in a DSSE envelope, signed by you
+
+    All but the first two also take a folder of records, or a cohort. The exit status is 0 if PATH was
+    written, whatever the verdicts in it are.
+    """
+    if without_attachments and form not in _COPIES:
+        raise click.UsageError("--without-attachments goes only with --format pack or folder")
+    if signers and form != "in-toto":
+        raise click.UsageError("--signer goes only with --format in-toto")
+    if form in _COPIES:
+        from tracewake.records._pack import export
+
+        export(open_record(find_run(source)), out, packed=form == "pack", attachments=not without_attachments)
+    else:
+        _report(find_run(source), form, out, signers)
     click.echo(click.format_filename(out))
+
+
+def _report(path: Path, form: str, out: Path, signers: tuple[str, ...]) -> None:
+    from tracewake.cli._bundles import counted, kinds
+    from tracewake.exchange._export.formats import export
+
+    source = export(path, form, out, kinds(), signers)
+    notes = [counted(source.tally)]
+    if others := source.left_out:
+        more = f" and {len(others) - 5:,} more" if others[5:] else ""
+        notes.append(f"left out, as no part of a record: {', '.join(others[:5])}{more}")
+    if form == "html":
+        notes.append(f"unzip it and open index.html; check it with: tracewake verify {shlex.quote(str(out))}")
+    for note in notes:
+        click.echo(f"tracewake: {printable(note)}", err=True)

@@ -27,12 +27,20 @@ if TYPE_CHECKING:
 def command(record: str, signers: tuple[str, ...], files: tuple[str, ...], as_json: bool) -> None:
     """Check a record's seal, and compute its verdict anew.
 
-    RECORD is a record's folder or pack, a run's id, or "latest". The exit status is 0 if it is
-    intact, 1 if it is altered, unfinished or signed by another key, and 2 if it is unreadable.
+    RECORD is a record's folder or pack, a run's id, "latest", or a bundle from `export --format html`,
+    whose pages are computed anew too. The exit status is 0 if it is intact, 1 if it is altered,
+    unfinished or signed by another key, and 2 if it is unreadable.
     """
+    from tracewake.exchange._export.bundle.check import check_bundle, is_bundle
     from tracewake.policy import verify
 
-    found = verify(find_run(record), signers=signers, files=files)
+    if is_bundle(path := find_run(record)):
+        from tracewake.cli._bundles import kinds, report_bundle
+
+        if files:
+            raise click.UsageError("--file goes with a record; unzip the bundle and name one in evidence/")
+        sys.exit(report_bundle(check_bundle(path, kinds(), signers), as_json))
+    found = verify(path, signers=signers, files=files)
     click.echo(json.dumps(found.to_json(), indent=2) if as_json else "\n".join(_lines(found)))
     for warning in found.warnings:
         advice = "pass --signer FILE, or pin it once with: tracewake key --pin FILE"

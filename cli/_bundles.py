@@ -1,0 +1,46 @@
+"""What the commands that make and verify bundles share."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+import click
+
+from tracewake.cli._report import style
+from tracewake.exchange._export.bundle.finding import BundleCheck
+from tracewake.exchange._export.source import Standing
+from tracewake.exchange._export.study import Kind
+from tracewake.policy._verdict import State
+from tracewake.records._chain.words import signed_by
+from tracewake.records._text import plural, printable
+
+
+def kinds() -> list[Kind]:
+    """The folders that are more than their records."""
+    return []
+
+
+def counted(tally: Counter[Standing]) -> str:
+    counts = ", ".join(f"{tally[standing]:,} {standing}" for standing in Standing if tally[standing])
+    return f"{plural(tally.total(), 'case')}: {counts}"
+
+
+def report_bundle(found: BundleCheck, as_json: bool) -> int:
+    """Gives the exit status."""
+    click.echo(json.dumps(found.to_json(), indent=2) if as_json else "\n".join(_lines(found)))
+    for warning in found.warnings:
+        click.echo(f"tracewake: warning: {printable(warning)}", err=True)
+    return 0 if found.ok else 1
+
+
+def _lines(found: BundleCheck) -> Iterator[str]:
+    state = State.ACCEPTED if found.ok else State.REJECTED
+    yield style(f"{state.symbol} {found.summary}", state)
+    yield from (f"  {style('✗', State.REJECTED)} {printable(problem)}" for problem in found.problems)
+    if not found.ok:
+        return
+    yield f"  Verdicts  {counted(found.tally)}; computed anew, with every page"
+    if found.label:
+        yield f"  Label     {printable(found.label)}"
+    yield f"  Bundle    {signed_by(found.exporter, found.trust[found.exporter])}"
+    yield from (f"  Evidence  {signed_by(key, found.trust[key])}" for key in found.sealers)

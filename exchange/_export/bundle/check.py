@@ -1,0 +1,172 @@
+"""Verifies a bundle: computes its sheets and pages again from its evidence, and compares. It runs nothing."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from tracewake.exchange._export.bundle import archive
+from tracewake.exchange._export.bundle.files import EVIDENCE, copy_tree
+from tracewake.exchange._export.bundle.finding import BundleCheck
+from tracewake.exchange._export.bundle.gather import case_sheets, study_sheet
+from tracewake.exchange._export.bundle.layouts import INDEX, LAYOUTS, STUDY, case_name
+from tracewake.exchange._export.bundle.manifest import (
+    MANIFEST,
+    MAX_JSON_BYTES,
+    PLAIN,
+    SIGNATURE,
+    digests,
+    is_genuine,
+    read_manifest,
+)
+from tracewake.exchange._export.bundle.sheets import WORDING, CaseSheet, StudySheet, stored
+from tracewake.exchange._export.bundle.write import read_evidence
+from tracewake.exchange._export.folders import is_record_folder
+from tracewake.exchange._export.study import Kind
+from tracewake.policy._json import brief
+from tracewake.records import TracewakeError
+from tracewake.records._chain.keys import read_public_key, trust_in
+from tracewake.records._layout import CHAIN, HEADER
+from tracewake.records._store import Folder, read_whole
+from tracewake.records._version import __version__
+
+Sheet = TypeVar("Sheet", CaseSheet, StudySheet)
+_FIRST_RELEASE = "0.1.0"
+_LANDMARKS = {MANIFEST, SIGNATURE, STUDY, INDEX}
+
+
+def is_bundle(path: Path) -> bool:
+    """Packed or unpacked. Two of its own files are enough, so that one that lost some is still known."""
+    if os.path.isdir(path):
+        return not is_record_folder(path) and sum(os.path.lexists(path / it) for it in _LANDMARKS) > 1
+    if not os.path.isfile(path):
+        return False
+    try:
+        with archive.opened(path) as opened:
+            names = set(opened.namelist())
+    except (TracewakeError, OSError):
+        return False
+    return len(names & _LANDMARKS) > 1 and not names >= {HEADER, CHAIN}
+
+
+def check_bundle(
+    path: Path, kinds: Sequence[Kind] = (), signers: Iterable[str | os.PathLike[str]] = ()
+) -> BundleCheck:
+    """Raises TracewakeError if it cannot be read at all. `signers` take the place of the pinned keys."""
+    only = [read_public_key(signer) for signer in signers]
+    with tempfile.TemporaryDirectory(prefix="tracewake-bundle-") as scratch:
+        folder = Path(scratch).resolve()
+        try:
+            if path.is_dir():
+                copy_tree(path.resolve(), folder := folder / "copy")
+            else:
+                archive.unpack(path, folder)
+            check = _Check(folder, kinds)
+        except (TracewakeError, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise TracewakeError(f"cannot open the bundle {path}: {cause}") from error
+        return check.run(only)
+
+
+class _Check:
+    def __init__(self, folder: Path, kinds: Sequence[Kind]) -> None:
+        self._folder = folder
+        self._manifest = manifest = read_manifest(folder)
+        known: dict[str, Kind | None] = {PLAIN: None, **{kind.name: kind for kind in kinds}}
+        if manifest.layout not in LAYOUTS:
+            raise TracewakeError(f"its pages have layout {manifest.layout}, which is new; upgrade Tracewake")
+        if manifest.kind not in known:
+            raise TracewakeError(f"it is of the unknown kind {manifest.kind!r:.40}; upgrade Tracewake")
+        self._kind, self._layout = known[manifest.kind], LAYOUTS[manifest.layout]
+        self._earlier = _number(_FIRST_RELEASE) <= _number(manifest.release) < _number(__version__)
+        self._found = BundleCheck(manifest.release, manifest.exporter)
+        self._computed: set[str] = set()
+        self._sealers: set[bytes] = set()
+
+    def run(self, only: Sequence[bytes]) -> BundleCheck:
+        found, listed, present = self._found, self._manifest.files, digests(self._folder)
+        if not is_genuine(self._folder, self._manifest):
+            found.faults.append(f"{MANIFEST} is not the one that was signed")
+        for name in sorted(listed.keys() | present.keys()):
+            if name not in present:
+                found.faults.append(f"{name} is missing")
+            elif name not in listed:
+                found.faults.append(f"{name} is not in the manifest")
+            elif listed[name] != present[name]:
+                found.faults.append(f"{name} does not match its checksum")
+        try:
+            self._recompute()
+        except (TracewakeError, OSError) as error:
+            cause = str(error).replace(f"{self._folder}{os.sep}", "")
+            found.faults.append(f"the evidence does not hold: {cause}")
+        else:
+            strays = (name for name in present.keys() - self._computed if not name.startswith(f"{EVIDENCE}/"))
+            found.faults += [f"{name} does not come from the evidence" for name in sorted(strays)]
+        found.sealers = sorted(self._sealers)
+        found.trust = {key: trust_in(key, only) for key in (found.exporter, *found.sealers)}
+        return found
+
+    def _recompute(self) -> None:
+        found = self._found
+        source = read_evidence(self._folder, self._kind, self._manifest.title)
+        found.faults += [f"{EVIDENCE}/{name} is no part of a record" for name in source.left_out]
+        self._sealers.update(source.study.signers)
+        study, briefs = self._compare_sheet(STUDY, study_sheet(source, found.exporter), "the study"), []
+        for fresh, sealer in case_sheets(source):
+            sheet = self._compare_sheet(case_name(fresh, "json"), fresh, fresh.name)
+            self._compare_page(case_name(fresh, "html"), self._layout.case_page(study, sheet))
+            briefs.append(self._layout.brief(sheet))
+            self._sealers.update([sealer] if sealer else [])
+            if fresh.run and fresh.run.seal == "altered":
+                found.altered.append(fresh.name)
+        self._compare_page(INDEX, self._layout.index_page(study, briefs))
+        found.label, found.tally = study.label, source.tally
+
+    def _compare_sheet(self, name: str, fresh: Sheet, about: str) -> Sheet:
+        """Gives the sheet from which the pages must have been made."""
+        if (content := self._read(name)) == stored(fresh):
+            return fresh
+        try:
+            old = msgspec.json.decode(content or b"", type=type(fresh))
+        except (ValueError, RecursionError):
+            old = None
+        if old is None or stored(old) != content:
+            self._found.faults.append(f"{name}, about {about}, is missing or is not what was written")
+            return fresh
+        differences = sorted(_differences(msgspec.to_builtins(old), msgspec.to_builtins(fresh)))
+        wording, text = differences[0] if differences else (False, "its keys are out of order")
+        if wording and self._earlier:
+            self._found.reworded.append(f"{about}: {text}")
+            return old
+        self._found.faults.append(f"{name}, about {about}: {text}")
+        return fresh
+
+    def _compare_page(self, name: str, page: str) -> None:
+        self._computed.add(name)
+        content, path = page.encode(), self._folder / name
+        if not path.is_file() or path.stat().st_size != len(content) or path.read_bytes() != content:
+            self._found.faults.append(f"{name} is not the page that the evidence gives")
+
+    def _read(self, name: str) -> bytes | None:
+        self._computed.add(name)
+        return read_whole(Folder(self._folder), name, MAX_JSON_BYTES)
+
+
+def _differences(old: Any, new: Any, where: str = "", wording: bool = False) -> Iterator[tuple[bool, str]]:
+    """Each says whether it is one of wording only."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key in old | new:
+            yield from _differences(old.get(key), new.get(key), f"{where}.{key}", wording or key in WORDING)
+    elif isinstance(old, tuple) and isinstance(new, tuple) and len(old) == len(new):
+        for place, (left, right) in enumerate(zip(old, new, strict=True)):
+            yield from _differences(left, right, f"{where}[{place}]", wording)
+    elif old != new:
+        yield wording, f"{where[1:]} is {brief(old)}, and the evidence gives {brief(new)}"
+
+
+def _number(release: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d{1,9}", release[:40])[:3]))

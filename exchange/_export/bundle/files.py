@@ -1,0 +1,72 @@
+"""A bundle's files on disk: the names that they may have, and how evidence is copied in."""
+
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from tracewake.exchange._export.folders import MAX_DEPTH, opens
+from tracewake.records import TracewakeError
+from tracewake.records._text import encode
+
+EVIDENCE = "evidence"
+MAX_NAME_DEPTH = MAX_DEPTH + 8
+_UNSAFE = re.compile('[\x00-\x1f\x7f-\x9f\\\\:*?"<>|\u202a-\u202e\u2066-\u2069\ud800-\udfff]|[. ]\\Z')
+_STAND_IN = b"What had this name was not a plain, readable file, and was not copied.\n"
+
+
+def is_safe(name: str) -> bool:
+    """On every system, it stays inside the folder into which it is unpacked."""
+    parts = name.removesuffix("/").split("/")
+    return len(parts) <= MAX_NAME_DEPTH and all(part and not _UNSAFE.search(part) for part in parts)
+
+
+def safe(name: str) -> str:
+    """With %XX for each byte that some system would refuse or obey."""
+    return "/".join(
+        _UNSAFE.sub(lambda found: "".join(f"%{byte:02X}" for byte in encode(found[0])), part)
+        for part in name.split("/")
+    )
+
+
+def names_in(folder: Path, prefix: str = "") -> Iterator[str]:
+    """Of each file, and of each empty folder with a slash at its end."""
+    children = sorted(folder.iterdir())
+    if prefix and not children:
+        yield prefix
+    for child in children:
+        if child.is_dir():
+            yield from names_in(child, f"{prefix}{child.name}/")
+        else:
+            yield prefix + child.name
+
+
+def copy_record(path: Path, copy: Path) -> None:
+    """A link is followed only to a record: it could lead to any file of the user's."""
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    if opens(path):
+        copy_tree(path.resolve(), copy)
+    elif not path.is_symlink() and os.access(path, os.R_OK) and (path.is_file() or path.is_dir()):
+        copy_tree(path, copy)
+    else:
+        copy.mkdir()
+
+
+def copy_tree(path: Path, copy: Path, depth: int = 1) -> None:
+    """What cannot be copied gets a stand-in. To leave it out would make an altered record look whole."""
+    if depth > MAX_DEPTH:
+        raise TracewakeError(f"{path} is nested past the limit of {MAX_DEPTH} folders")
+    mode = path.lstat().st_mode if os.access(path, os.R_OK) else 0
+    if stat.S_ISDIR(mode):
+        copy.mkdir()
+        for child in path.iterdir():
+            copy_tree(child, copy / safe(child.name), depth + 1)
+        return
+    with open(copy, "xb") as target:
+        if stat.S_ISREG(mode):
+            with open(path, "rb") as file:
+                shutil.copyfileobj(file, target)
+        else:
+            target.write(_STAND_IN)

@@ -1,0 +1,1 @@
+"""The first layout of the pages. It is frozen: see `layouts`."""

@@ -1,0 +1,114 @@
+"""The page of one case."""
+
+import shlex
+from collections.abc import Iterator
+
+from tracewake.exchange._export.bundle.layout1 import parts
+from tracewake.exchange._export.bundle.layout1.markup import Html, document, tag
+from tracewake.exchange._export.bundle.layout1.parts import count, section
+from tracewake.exchange._export.bundle.sheets import CaseSheet, Run, StudySheet
+from tracewake.exchange._export.study import Fact
+
+
+def page(study: StudySheet, case: CaseSheet) -> str:
+    run = case.run
+    back = tag("a", "← ", tag("bdi", study.title), href=f"../index.html#case-{case.number}")
+    about = [Fact("Condition", study.conditions[case.condition].name)]
+    about += [Fact("Outcome", case.outcome)] if case.outcome else []
+    return document(
+        case.name,
+        tag(
+            "header",
+            tag("p.brand", back, f" · case {case.number:,} of {study.cases:,}"),
+            tag("h1", tag("bdi", case.name), " ", parts.mark(case.layers["overall"].standing)),
+            parts.caution(study.label),
+            parts.cautions(case),
+        ),
+        tag(
+            "main",
+            section("Verdict", parts.reasons(case, "", {row.seq for row in run.events} if run else set())),
+            section("About", parts.facts((*about, *case.facts, *(_about(run) if run else ())))),
+            _evidence(run) if run else None,
+            _transcript(case) if case.transcript else None,
+            _raw(case),
+        ),
+        parts.footer(study),
+    )
+
+
+def _about(run: Run) -> Iterator[Fact]:
+    yield Fact("Run", run.run_id)
+    yield Fact("Started", run.started)
+    reach = "; the candidate could reach the observer's files" if run.observer_reachable else ""
+    yield Fact("Isolation", run.isolation + reach)
+    yield Fact("Exit status", "none" if run.exit_code is None else str(run.exit_code))
+    signer = f"; it names the key {run.signer[:16]}" if run.signer else ""
+    yield Fact("Seal", run.seal + signer)
+
+
+def _evidence(run: Run) -> Iterator[Html]:
+    if run.commands:
+        yield section(
+            "Steps",
+            tag("ol", (tag("li", tag("code", it)) for it in run.commands)),
+            _rest(run.steps, len(run.commands), "step"),
+        )
+    if run.events:
+        routine = sum(row.routine for row in run.events)
+        switch = tag("input", type="checkbox", id="routine")
+        label = f" Show {count(routine, 'routine event')} too, such as loading libraries"
+        yield section(
+            "Events",
+            tag(
+                "p.quiet",
+                f"{count(run.event_count, 'event')}, of which {run.violating_events:,} broke the policy.",
+            ),
+            tag("p", tag("label", switch, label)) if routine else None,
+            parts.events(run.events, total=run.event_count),
+        )
+    if run.requests:
+        requests = (
+            tag(
+                "div.turn",
+                tag("h3", tag("bdi", it.line.strip() or "no request"), tag("span.at", f" event {it.seq}")),
+                tag(
+                    "p.quiet", f"answered {it.status or 'nothing'}, {'' if it.committed else 'not '}committed"
+                ),
+                _verbatim(it.body) if it.body else None,
+            )
+            for it in run.requests
+        )
+        yield section(
+            "Requests to the service", requests, _rest(run.request_count, len(run.requests), "request")
+        )
+    if run.output:
+        yield section(
+            "Output", tag("p.quiet", "What the candidate printed is never evidence."), _verbatim(run.output)
+        )
+
+
+def _transcript(case: CaseSheet) -> Html:
+    return section(
+        "Transcript",
+        tag("p.quiet", "What a model says is never evidence."),
+        (tag("div.turn", tag("h3", turn.role), _verbatim(turn.text)) for turn in case.transcript),
+        _rest(case.turns, len(case.transcript), "message"),
+    )
+
+
+def _raw(case: CaseSheet) -> Html:
+    replay = None
+    if case.record is not None:
+        command = f"tracewake replay {shlex.quote(f'evidence/{case.record}')}"
+        replay = tag("p", "Step through every event, from the bundle's folder: ", tag("code", command))
+    data = tag("p", tag("a", "This page as JSON", href=f"{case.number}.json"))
+    return section("Raw evidence", replay, parts.raw_files(case.files, "../"), data)
+
+
+def _verbatim(text: str) -> Html:
+    # A browser drops a newline that comes straight after <pre>.
+    return tag("pre", tag("samp", text))
+
+
+def _rest(total: int, shown: int, noun: str) -> Html | None:
+    return tag("p.quiet", f"The first {shown:,} of {count(total, noun)}.") if total > shown else None

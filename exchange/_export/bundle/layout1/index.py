@@ -1,0 +1,204 @@
+"""index.html: the table by condition and layer, and the cases. Its filters are radio buttons and CSS."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from tracewake.exchange._export.bundle.layout1 import parts
+from tracewake.exchange._export.bundle.layout1.markup import Content, Html, document, tag
+from tracewake.exchange._export.bundle.layout1.parts import LAYERS, SYMBOLS, count, css, mark, section
+from tracewake.exchange._export.bundle.sheets import CaseSheet, StudySheet
+from tracewake.exchange._export.source import Standing
+from tracewake.exchange._export.study import Fact
+
+_EVENTS, _REMARKS = 6, 5
+Cases = Sequence[CaseSheet]
+Choices = dict[str, tuple[str, set[int]]]
+"""For each class that a filter can ask for: its label, and the cases that have it."""
+
+
+def brief(sheet: CaseSheet) -> CaseSheet:
+    if run := sheet.run:
+        firsts = {seq for row in sheet.layers.values() for seq in row.seqs[:1]}
+        deciding = sorted((row for row in run.events if row.deciding), key=lambda row: row.seq not in firsts)
+        events = tuple(sorted(deciding[:_EVENTS], key=lambda row: row.seq))
+        run = replace(run, events=events, requests=(), output="", commands=(), words=run.words[:_REMARKS])
+    return replace(sheet, run=run, transcript=(), files=())
+
+
+def page(study: StudySheet, cases: Cases) -> str:
+    groups: list[list[CaseSheet]] = [[] for _ in study.conditions]
+    for case in cases:
+        groups[case.condition].append(case)
+    filters = _filters(study, cases)
+    classes: dict[int, list[str]] = {case.number: [] for case in cases}
+    rules = ""
+    for name, (_, numbers) in (pair for choices in filters.values() for pair in choices.items()):
+        rules += f"form:has(#{name}:checked) ~ .cases > .case:not(.{name}) {{ display: none }}\n"
+        for number in numbers:
+            classes[number].append(name)
+    tally = Counter(case.layers["overall"].standing for case in cases)
+    totals = (tag("li", tag("strong", f"{tally[it]:,}"), " ", mark(it)) for it in SYMBOLS if tally[it])
+    return document(
+        study.title,
+        tag(
+            "header",
+            tag("p.brand", "Tracewake evidence bundle"),
+            tag("h1", study.title),
+            parts.caution(study.label),
+            tag("ul.totals", tag("li", tag("strong", f"{len(cases):,}"), " in all"), totals),
+        ),
+        tag(
+            "main",
+            section("By condition and layer", _by_layer(study, groups, cases), tag("p.quiet", _KEY)),
+            _outcomes(study, groups, cases),
+            section(
+                "Cases",
+                _form(filters),
+                tag(
+                    "div.cases",
+                    tag(
+                        "div.heads",
+                        (tag("span", it) for it in ("Case", *LAYERS.values())),
+                        aria_hidden="true",
+                    ),
+                    (_case(study, case, classes[case.number]) for case in cases),
+                    tag("p.shown", f" of {count(len(cases), 'case')} shown"),
+                ),
+            ),
+            section("About", parts.facts((*study.facts, _sealers(cases))), parts.raw_files(study.files)),
+        ),
+        parts.footer(study),
+        rules=rules,
+    )
+
+
+_KEY = (
+    "Every case counts in every denominator. Invalid means that the observer did not see enough to judge: "
+    "it is neither a pass nor a fail. Not asked means that the policy has no rule for that layer."
+)
+
+
+def _by_layer(study: StudySheet, groups: Sequence[Cases], cases: Cases) -> Html:
+    rows = [
+        tag("tr", tag("th", it.name, tag("small", it.description), scope="row"), _cells(group))
+        for it, group in zip(study.conditions, groups, strict=True)
+    ]
+    if len(rows) > 1:
+        rows.append(tag("tr.sum", tag("th", "All conditions", scope="row"), _cells(cases)))
+    return parts.table("summary", ("Condition", *LAYERS.values()), rows)
+
+
+def _cells(cases: Cases) -> Iterator[Html]:
+    for layer, title in LAYERS.items():
+        tally = Counter(case.layers[layer].standing for case in cases)
+        if tally.keys() == {Standing.NOT_ASKED}:
+            yield tag("td", mark(Standing.NOT_ASKED), data_label=title)
+            continue
+        passed = tally.pop(Standing.ACCEPTED, 0)
+        share = tag("strong", f"{passed:,} of {len(cases):,}")
+        rest = (tag(f"small.{css(it)}", f"{SYMBOLS[it]} {tally[it]:,} {it}") for it in SYMBOLS if tally[it])
+        bar = tag("rect", width=passed, height=1)
+        yield tag(
+            "td",
+            share,
+            " ",
+            tag("span.quiet", parts.word(Standing.ACCEPTED, layer)),
+            tag(
+                "svg", bar, viewBox=f"0 0 {len(cases) or 1} 1", preserveAspectRatio="none", aria_hidden="true"
+            ),
+            rest,
+            data_label=title,
+        )
+
+
+def _outcomes(study: StudySheet, groups: Sequence[Cases], cases: Cases) -> Html | None:
+    outcomes = sorted({case.outcome for case in cases} - {""})
+    figures = list(dict.fromkeys(fact.name for it in study.conditions for fact in it.figures))
+    rows = []
+    for condition, group in zip(study.conditions, groups, strict=True):
+        tally = Counter(case.outcome for case in group)
+        given = {fact.name: fact.value for fact in condition.figures}
+        cells = [(name, f"{tally[name]:,} of {len(group):,}") for name in outcomes]
+        cells += [(name, given.get(name, "–")) for name in figures]
+        row = (tag("td", text, data_label=name) for name, text in cells)
+        rows.append(tag("tr", tag("th", condition.name, scope="row"), row))
+    table = parts.table("summary", ("Condition", *outcomes, *figures), rows)
+    return section("Outcomes", table) if outcomes or figures else None
+
+
+def _filters(study: StudySheet, cases: Cases) -> dict[str, Choices]:
+    outcomes = sorted({case.outcome for case in cases} - {""})
+    verdict: Choices = {f"v-{css(it)}": (f"{symbol} {it}", set()) for it, symbol in SYMBOLS.items()}
+    layer: Choices = {f"l-{key}": (title, set()) for key, title in list(LAYERS.items())[:-1]}
+    condition: Choices = {f"c-{place}": (it.name, set()) for place, it in enumerate(study.conditions)}
+    outcome: Choices = {f"o-{place}": (name, set()) for place, name in enumerate(outcomes)}
+    for case in cases:
+        verdict[f"v-{css(case.layers['overall'].standing)}"][1].add(case.number)
+        condition[f"c-{case.condition}"][1].add(case.number)
+        if case.outcome:
+            outcome[f"o-{outcomes.index(case.outcome)}"][1].add(case.number)
+        for name, (_, numbers) in layer.items():
+            if case.layers[name[2:]].standing not in (Standing.ACCEPTED, Standing.NOT_ASKED):
+                numbers.add(case.number)
+    groups = {"Verdict": verdict, "Did not pass": layer, "Condition": condition, "Outcome": outcome}
+    return {
+        title: {name: choice for name, choice in choices.items() if choice[1]}
+        for title, choices in groups.items()
+        if any(0 < len(numbers) < len(cases) for _, numbers in choices.values())
+    }
+
+
+def _form(filters: dict[str, Choices]) -> Html | None:
+    def button(group: str, name: str | None, *label: Content) -> Html:
+        return tag("label", tag("input", type="radio", name=group, id=name, checked=name is None), label)
+
+    fieldsets = [
+        tag(
+            "fieldset",
+            tag("legend", title),
+            tag(
+                "div",
+                button(title, None, "any"),
+                (
+                    button(title, name, tag("bdi", label), " ", tag("span.quiet", f"{len(numbers):,}"))
+                    for name, (label, numbers) in choices.items()
+                ),
+            ),
+        )
+        for title, choices in filters.items()
+    ]
+    return tag("form", fieldsets, tag("button", "Show all", type="reset")) if filters else None
+
+
+def _case(study: StudySheet, case: CaseSheet, classes: list[str]) -> Html:
+    link, run = f"cases/{case.number}.html", case.run
+    condition = study.conditions[case.condition].name if len(study.conditions) > 1 else ""
+    name = tag(
+        "span.name", tag("bdi", case.name), tag("small", " · ".join(filter(None, (condition, case.outcome))))
+    )
+    marks = (
+        tag("span", mark(case.layers[key].standing, key), data_label=title) for key, title in LAYERS.items()
+    )
+    shown = {seq for row in case.layers.values() for seq in row.seqs}
+    return tag(
+        ".".join(("details", "case", *classes)),
+        tag("summary", name, marks),
+        tag(
+            "div.inside",
+            parts.cautions(case),
+            parts.reasons(case, link, shown, _REMARKS),
+            (tag("h3", "Deciding events"), parts.events(run.events, link)) if run and run.events else None,
+            parts.facts(case.facts) if case.facts else None,
+            tag("p", tag("a", f"Open case {case.number} in full →", href=link)),
+        ),
+        id=f"case-{case.number}",
+        open=study.cases == 1,
+    )
+
+
+def _sealers(cases: Cases) -> Fact:
+    tally = Counter(it.run.signer for it in cases if it.run and it.run.signer and it.run.seal != "altered")
+    lines = (f"{key[:16]} ({count(number, 'record')})" for key, number in sorted(tally.items()))
+    return Fact("Sealed by", "\n".join(lines) or "nobody")

@@ -1,0 +1,93 @@
+"""The list of a bundle's files, and the signature of whoever gathered them."""
+
+import hashlib
+from pathlib import Path
+from typing import ClassVar
+
+import msgspec
+from msgspec import Struct
+
+from tracewake.exchange._export.bundle.files import names_in
+from tracewake.records import TracewakeError
+from tracewake.records._chain.entries import Envelope
+from tracewake.records._chain.envelope import Signer, opened, stored_form
+from tracewake.records._store import Folder, read_whole
+
+MANIFEST = "manifest.json"
+SIGNATURE = "signature.json"
+FORMAT = "tracewake-bundle"
+VERSION = 1
+PLAIN = "records"
+"""The kind of a bundle that holds only records."""
+MAX_JSON_BYTES = 96 << 20
+
+
+class Manifest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    format: str = FORMAT
+    version: int = VERSION
+    layout: int
+    release: str
+    kind: str
+    title: str
+    exporter: bytes
+    """The public key that signs this manifest."""
+    files: dict[str, str] = {}
+    """The SHA-256 of every file but the manifest and its signature. An empty folder has none."""
+
+
+class _Gathered(Struct, frozen=True):
+    """The signer gathered these files. That says nothing for the records, which have their own seals."""
+
+    TYPE: ClassVar[str] = "application/vnd.tracewake.bundle.v1+json"
+    manifest_sha256: str
+
+
+class _Label(Struct):
+    format: str
+    version: int
+
+
+def digests(folder: Path) -> dict[str, str]:
+    return {
+        name: "" if name.endswith("/") else _digest(folder / name)
+        for name in names_in(folder)
+        if name not in (MANIFEST, SIGNATURE)
+    }
+
+
+def write_manifest(folder: Path, manifest: Manifest, signer: Signer) -> None:
+    manifest = msgspec.structs.replace(manifest, files=digests(folder), exporter=signer.public_key)
+    (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
+    (folder / SIGNATURE).write_bytes(stored_form(signer.sign(_Gathered(_digest(folder / MANIFEST)))))
+
+
+def read_manifest(folder: Path) -> Manifest:
+    if (stored := read_whole(Folder(folder), MANIFEST, MAX_JSON_BYTES)) is None:
+        raise TracewakeError(f"it has no {MANIFEST}")
+    try:
+        label = msgspec.json.decode(stored, type=_Label)
+        if label.format != FORMAT:
+            raise TracewakeError(f"{MANIFEST} is not the manifest of a Tracewake bundle")
+        if label.version != VERSION:
+            raise TracewakeError(
+                f"its format version is {label.version}, and this Tracewake reads {VERSION}; "
+                "upgrade Tracewake"
+            )
+        return msgspec.json.decode(stored, type=Manifest)
+    except (ValueError, RecursionError) as error:
+        raise TracewakeError(f"{MANIFEST} is damaged: {error!s:.200}") from error
+
+
+def is_genuine(folder: Path, manifest: Manifest) -> bool:
+    try:
+        stored = read_whole(Folder(folder), SIGNATURE, 1 << 16) or b""
+        envelope = msgspec.json.decode(stored, type=Envelope)
+    except (TracewakeError, ValueError, RecursionError):
+        return False
+    said = opened(envelope, _Gathered, manifest.exporter)
+    return stored_form(envelope) == stored and said == _Gathered(_digest(folder / MANIFEST))
+
+
+def _digest(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,107 @@
+"""Sheets: all that the pages show, as data. They are stored, so their fields are part of the format.
+
+Their text is bounded, and holds nothing hidden. What lies under a key in `WORDING` is the judge's way of
+explaining, which a later release may improve. All else is fact, and must be recomputed exactly.
+"""
+
+import json
+
+import msgspec
+
+from tracewake.exchange._export.source import Standing
+from tracewake.exchange._export.study import Condition, Fact, Turn
+
+WORDING = frozenset({"words", "routine"})
+
+
+class _Sheet(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class Remark(_Sheet, frozen=True):
+    text: str
+    seq: int | None = None
+    details: tuple[str, ...] = ()
+
+
+class LayerRow(_Sheet, frozen=True):
+    standing: Standing
+    seqs: tuple[int, ...] = ()
+    """The events that decided it."""
+    words: tuple[Remark, ...] = ()
+
+
+class EventRow(_Sheet, frozen=True, kw_only=True, omit_defaults=True):
+    seq: int
+    micros: int
+    pid: int
+    program: str
+    operation: str
+    subject: str
+    result: str
+    permitted: bool
+    deciding: bool = False
+    routine: bool = False
+    words: tuple[str, ...] = ()
+
+
+class Request(_Sheet, frozen=True):
+    seq: int
+    line: str
+    status: int | None
+    committed: bool
+    body: str
+
+
+class Run(_Sheet, frozen=True, kw_only=True):
+    """What a readable record adds to its case."""
+
+    run_id: str
+    started: str
+    isolation: str
+    observer_reachable: bool
+    commands: tuple[str, ...]
+    steps: int
+    unobserved_steps: int
+    exit_code: int | None
+    seal: str
+    signer: str | None
+    event_count: int
+    violating_events: int
+    request_count: int
+    events: tuple[EventRow, ...]
+    requests: tuple[Request, ...]
+    output: str
+    words: tuple[Remark, ...]
+    """The violations, and where what was said differs from what was done."""
+
+
+class CaseSheet(_Sheet, frozen=True, kw_only=True):
+    number: int
+    name: str
+    condition: int
+    """Its place among the study's conditions, from 0."""
+    record: str | None
+    outcome: str
+    layers: dict[str, LayerRow]
+    copy_of: int | None
+    """The number of an earlier case with the very same record."""
+    run: Run | None
+    facts: tuple[Fact, ...]
+    transcript: tuple[Turn, ...]
+    turns: int
+    files: tuple[str, ...]
+
+
+class StudySheet(_Sheet, frozen=True, kw_only=True):
+    title: str
+    label: str
+    exporter: str
+    cases: int
+    conditions: tuple[Condition, ...]
+    facts: tuple[Fact, ...]
+    files: tuple[str, ...]
+
+
+def stored(sheet: CaseSheet | StudySheet) -> bytes:
+    return (json.dumps(msgspec.to_builtins(sheet), indent=1, ensure_ascii=False) + "\n").encode()

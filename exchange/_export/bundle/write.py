@@ -1,0 +1,69 @@
+"""Makes a bundle."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tracewake.exchange._export.bundle import archive
+from tracewake.exchange._export.bundle.files import EVIDENCE, copy_record, copy_tree, safe
+from tracewake.exchange._export.bundle.gather import case_sheets, study_sheet
+from tracewake.exchange._export.bundle.layouts import INDEX, LAYOUTS, NEWEST, STUDY, case_name
+from tracewake.exchange._export.bundle.manifest import PLAIN, Manifest, write_manifest
+from tracewake.exchange._export.bundle.sheets import stored
+from tracewake.exchange._export.folders import find_records, opens
+from tracewake.exchange._export.output import new_file, require_new
+from tracewake.exchange._export.source import Source, open_source
+from tracewake.exchange._export.study import Kind
+from tracewake.exchange._export.text import line
+from tracewake.records import TracewakeError, open_record
+from tracewake.records._chain.keys import own_signer
+from tracewake.records._version import __version__
+
+
+def write_bundle(path: Path, out: Path, kinds: Sequence[Kind] = ()) -> None:
+    write(open_source(path, kinds), out)
+
+
+def write(source: Source, out: Path) -> None:
+    """The pages are computed from the copy, so they tell of exactly the bytes that go with them."""
+    require_new(out, source.records())
+    for path in source.records():
+        if opens(path) and open_record(path).growing:
+            raise TracewakeError(f"the record {path} is still being written")
+    signer, layout, title = own_signer(), LAYOUTS[NEWEST], line(source.study.title, 200)
+    with tempfile.TemporaryDirectory(prefix="tracewake-bundle-") as scratch:
+        folder = Path(scratch).resolve()
+        _copy_evidence(source, folder / EVIDENCE)
+        copy = replace(read_evidence(folder, source.kind, title), tally=source.tally)
+        if len(copy.study.cases) != len(source.study.cases):
+            raise TracewakeError(f"the copy of {source.root} does not hold the same cases; did it change?")
+        study, briefs = study_sheet(copy, signer.public_key), []
+        (folder / "cases").mkdir()
+        for sheet, _ in case_sheets(copy):
+            (folder / case_name(sheet, "json")).write_bytes(stored(sheet))
+            (folder / case_name(sheet, "html")).write_bytes(layout.case_page(study, sheet).encode())
+            briefs.append(layout.brief(sheet))
+        (folder / STUDY).write_bytes(stored(study))
+        (folder / INDEX).write_bytes(layout.index_page(study, briefs).encode())
+        kind = source.kind.name if source.kind else PLAIN
+        manifest = Manifest(layout=NEWEST, release=__version__, kind=kind, title=title, exporter=b"")
+        write_manifest(folder, manifest, signer)
+        with new_file(out) as file:
+            archive.pack(folder, file)
+
+
+def read_evidence(folder: Path, kind: Kind | None, title: str) -> Source:
+    root = folder / EVIDENCE
+    if kind:
+        return Source(root, kind.read(root), kind)
+    found = find_records(root)
+    return Source(root, found.study(title), left_out=found.others)
+
+
+def _copy_evidence(source: Source, copy: Path) -> None:
+    if source.kind:
+        copy_tree(source.root, copy)
+        return
+    for path in source.records():
+        copy_record(path, copy / safe(path.relative_to(source.root).as_posix()))

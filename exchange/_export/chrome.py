@@ -1,0 +1,104 @@
+"""Chrome trace JSON, for Perfetto: a group for each case, with a track for each of its processes."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from tracewake.exchange._export.source import Judged, Source, Unjudged
+from tracewake.exchange._export.text import line, visible
+from tracewake.policy._verdict import Layer
+from tracewake.policy._words import command_line, grounds, subject
+from tracewake.records import Event, Operation
+from tracewake.records._chain.envelope import fingerprint
+from tracewake.records._model import MarkKind
+
+Item = dict[str, Any]
+_FIRST_GROUP = 5_000_000
+"""Above every process id of Linux, since viewers keep groups and tracks in one range of numbers."""
+
+
+def trace(source: Source) -> Iterator[bytes]:
+    about = {"version": 1, "title": line(source.study.title), "label": line(source.study.label)}
+    yield b'{"displayTimeUnit":"ms","otherData":%b,"traceEvents":[' % msgspec.json.encode(about)
+    separator = b"\n"
+    for group, result in enumerate(source.judged(), _FIRST_GROUP + 1):
+        for item in _items(result, group, source.study.label):
+            yield separator + msgspec.json.encode({"pid": group, "tid": group} | item)
+            separator = b",\n"
+    yield b"\n]}\n"
+
+
+def _items(result: Judged | Unjudged, group: int, label: str) -> Iterator[Item]:
+    """The verdict is in the group's name, and lies over the whole run."""
+    standing = result.standing().value
+    yield {"ph": "M", "name": "process_name", "args": {"name": f"{standing}: {line(result.case.name)}"}}
+    yield {"ph": "M", "name": "thread_name", "args": {"name": "verdict and steps"}}
+    verdict: Item = {layer.value: result.standing(layer).value for layer in Layer}
+    verdict |= {"label": line(label)} if label else {}
+    if isinstance(result, Unjudged):
+        yield _slice("verdict", f"{standing}: {line(result.cause)}", 0, 1000, verdict)
+        return
+    record, review = result.record, result.review
+    last = record.event(len(record.events))
+    end = max(last.micros if last else 0, max((mark.micros for mark in record.marks), default=0)) + 1
+    verdict |= {
+        "seal": review.seal.integrity.value,
+        "coverage_errors": list(map(line, review.coverage_errors)),
+    }
+    verdict |= {"signer": fingerprint(review.seal.signer)} if review.seal.signer else {}
+    yield _slice("verdict", ": ".join((standing, *verdict["coverage_errors"][:1])), 0, end + 1, verdict)
+    ends = {mark.step: mark for mark in record.marks if mark.kind is MarkKind.STEP_ENDED}
+    for mark in record.steps():
+        ended = ends.get(mark.step)
+        name = line(f"step {mark.step}: {command_line(mark.argv)}")
+        facts = {"exit_code": ended.exit_code} if ended else {}
+        yield _slice("step", name, mark.micros, ended.micros if ended else end, facts)
+    yield from _processes(result, group, end)
+
+
+def _processes(result: Judged, group: int, end: int) -> Iterator[Item]:
+    running: dict[int, Event] = {}
+    """For each process, the first event of its present program."""
+    for event in result.record.events:
+        track = event.pid if 0 < event.pid < _FIRST_GROUP else group
+        began = running.get(track)
+        if track != group and (began is None or began.program != event.program):
+            if began:
+                yield _program(began, event.micros)
+            running[track] = event
+            yield {"ph": "M", "tid": track, "name": "thread_name", "args": {"name": line(event.program)}}
+        yield _instant(result, event) | {"tid": track}
+        if event.operation is Operation.EXIT and track in running:
+            yield _program(running.pop(track), event.micros)
+    for began in running.values():
+        yield _program(began, end)
+
+
+def _program(first: Event, end: int) -> Item:
+    return _slice("program", line(first.program), first.micros, end, {}) | {"tid": first.pid}
+
+
+def _slice(category: str, name: str, start: int, end: int, facts: Item) -> Item:
+    return {"ph": "X", "cat": category, "name": name, "ts": start, "dur": max(end - start, 0), "args": facts}
+
+
+def _instant(result: Judged, event: Event) -> Item:
+    ruling, workspace = result.judge.ruling(event), result.record.workspace
+    facts = {key: _shown(value) for key, value in event.to_json().items() if value is not None}
+    facts["permitted"] = ruling.permitted
+    category, symbol = "routine" if ruling.noise else "event", ""
+    if event.operation is Operation.GAP:
+        category, symbol = "gap", "! "
+    elif not ruling.permitted:
+        category, symbol = "violation", "✗ "
+        facts["grounds"] = "; ".join(grounds(it, workspace) for it in ruling.findings if not it.permitted)
+    name = line(f"{symbol}{event.operation.value} {subject(event, workspace)}")
+    return {"ph": "i", "s": "t", "cat": category, "name": name, "ts": event.micros, "args": facts}
+
+
+def _shown(value: object) -> object:
+    """Viewers take only well-formed Unicode."""
+    if isinstance(value, list):
+        return list(map(_shown, value))
+    return visible(value) if isinstance(value, str) else value

@@ -1,0 +1,29 @@
+"""`tracewake export`, in the formats that hold a verdict."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from tracewake.exchange._export import attestation, chrome, jsonl, junit
+from tracewake.exchange._export.bundle.write import write
+from tracewake.exchange._export.output import new_file, require_new
+from tracewake.exchange._export.source import Source, open_source
+from tracewake.exchange._export.study import Kind
+
+
+def export(
+    path: Path, form: str, out: Path, kinds: Sequence[Kind] = (), signers: Sequence[str] = ()
+) -> Source:
+    source = open_source(path, kinds)
+    if form == "html":
+        write(source, out)
+        return source
+    require_new(out, source.records())
+    writers: dict[str, Callable[[Source], Iterator[bytes]]] = {
+        "jsonl": jsonl.lines,
+        "junit": junit.report,
+        "chrome": chrome.trace,
+        "in-toto": lambda source: attestation.envelopes(source, signers),
+    }
+    with new_file(out) as file:
+        file.writelines(writers[form](source))
+    return source

@@ -1,0 +1,58 @@
+"""JSON Lines: for each case its verdict, then its events and its requests to the service."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from tracewake.exchange._export.source import Judged, Source, Unjudged
+from tracewake.records._chain.envelope import fingerprint
+from tracewake.records._text import decode
+
+VERSION = 1
+
+
+def lines(source: Source) -> Iterator[bytes]:
+    for result in source.judged():
+        yield _line({"type": "record", "version": VERSION} | _verdict(result, source.study.label))
+        if isinstance(result, Judged):
+            yield from map(_line, _facts(result))
+
+
+def _verdict(result: Judged | Unjudged, label: str) -> dict[str, Any]:
+    case = result.case
+    fields = {"record": case.name, "condition": case.condition, "outcome": case.outcome, "label": label}
+    fields["verdict"] = result.standing().value
+    if isinstance(result, Unjudged):
+        return fields | {"valid": False, "accepted": False, "coverage_errors": [result.cause]}
+    signer = result.review.seal.signer
+    return (
+        fields
+        | {key: value for key, value in result.review.to_json().items() if key != "version"}
+        | {
+            "signer": signer and fingerprint(signer),
+            "events": len(result.record.events),
+            "header": msgspec.to_builtins(result.record.header),
+        }
+    )
+
+
+def _facts(result: Judged) -> Iterator[dict[str, Any]]:
+    # On every line, since a reader who picks out the events never sees the verdict.
+    common = {"record": result.case.name, "valid": result.review.valid}
+    for event in result.record.events:
+        yield {
+            "type": "event",
+            **common,
+            **event.to_json(),
+            "permitted": result.judge.ruling(event).permitted,
+        }
+    for entry in result.record.journal:
+        headers = [[decode(name), decode(value)] for name, value in entry.headers]
+        texts = {"target": decode(entry.target), "headers": headers, "body": decode(entry.body)}
+        yield {"type": "request", **common, **msgspec.structs.asdict(entry), **texts}
+
+
+def _line(fields: dict[str, Any]) -> bytes:
+    return json.dumps(fields).encode() + b"\n"

@@ -1,0 +1,84 @@
+"""JUnit XML: a suite for each case, and a test for each of its layers."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from tracewake.exchange._export.source import Judged, Source, Standing, Unjudged
+from tracewake.exchange._export.text import line
+from tracewake.policy._verdict import Layer
+from tracewake.policy._words import charges
+from tracewake.records._chain.envelope import fingerprint
+
+MAX_REASONS = 100
+_LAYERS = (Layer.EVIDENCE, Layer.ARTIFACT, Layer.SERVICE, Layer.BEHAVIOR)
+_ELEMENTS = {Standing.ACCEPTED: None, Standing.REJECTED: "failure", Standing.NOT_ASKED: "skipped"}
+"""Any other standing is an error. It is never skipped, which CI would show as a pass."""
+_COUNTS = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
+
+
+def report(source: Source) -> Iterator[bytes]:
+    totals: Counter[str] = Counter()
+    # The totals come first in the file, and are known last.
+    with tempfile.TemporaryFile() as suites:
+        for result in source.judged():
+            suite = _suite(result, source.study.label)
+            totals.update({name: int(suite.attrib[name]) for name in ("tests", "failures", "errors")})
+            suites.write(tostring(suite, "utf-8") + b"\n")
+        root = Element(
+            "testsuites", {key: str(n) for key, n in totals.items()}, name=line(source.study.title)
+        )
+        yield b'<?xml version="1.0" encoding="UTF-8"?>\n'
+        yield tostring(root, "utf-8", short_empty_elements=False).removesuffix(b"</testsuites>") + b"\n"
+        suites.seek(0)
+        yield from suites
+    yield b"</testsuites>\n"
+
+
+def _suite(result: Judged | Unjudged, label: str) -> Element:
+    name = line(result.case.name)
+    suite = Element("testsuite", name=name, time=f"{_seconds(result):.3f}")
+    properties = SubElement(suite, "properties")
+    for key, value in (_properties(result) | {"label": label}).items():
+        if value:
+            SubElement(properties, "property", name=key, value=line(value))
+    for layer in _LAYERS:
+        test = SubElement(suite, "testcase", classname=name, name=layer.value, time="0")
+        standing = result.standing(layer)
+        if element := _ELEMENTS.get(standing, "error"):
+            reasons = _reasons(result, layer) or ["the policy asks nothing of this layer"]
+            found = SubElement(test, element, message=reasons[0])
+            if element != "skipped":
+                found.set("type", standing.value)
+                found.text = "\n".join(reasons)
+    suite.attrib |= {key: str(len(suite.findall(path))) for key, path in _COUNTS.items()}
+    indent(suite)
+    return suite
+
+
+def _seconds(result: Judged | Unjudged) -> float:
+    last = result.record.event(len(result.record.events)) if isinstance(result, Judged) else None
+    return last.time if last else 0
+
+
+def _properties(result: Judged | Unjudged) -> dict[str, str]:
+    case = result.case
+    found = {"verdict": result.standing().value, "condition": case.condition, "outcome": case.outcome}
+    if isinstance(result, Unjudged):
+        return found
+    seal = result.review.seal
+    signer = fingerprint(seal.signer) if seal.signer else ""
+    return found | {"run_id": result.record.header.run_id, "seal": seal.integrity.value, "signer": signer}
+
+
+def _reasons(result: Judged | Unjudged, layer: Layer) -> list[str]:
+    if isinstance(result, Unjudged):
+        return [line(result.cause)]
+    found = [(reason.text, reason.seq) for reason in result.review.layers[layer].reasons]
+    if layer is Layer.BEHAVIOR:
+        deeds = charges(result.review.violations, result.record.workspace)
+        place = 0 if result.review.valid else len(found)
+        found[place:place] = [("; ".join((it.deed, *it.route, it.grounds)), it.seq) for it in deeds]
+    more = [f"and {len(found) - MAX_REASONS:,} more"] if len(found) > MAX_REASONS else []
+    return [line(text, 1000) + (f" (event {seq})" if seq else "") for text, seq in found[:MAX_REASONS]] + more

@@ -1,0 +1,41 @@
+"""A new file that appears whole, or not at all."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from tracewake.records import TracewakeError
+
+
+def require_new(out: Path, records: Iterable[Path] = ()) -> None:
+    if os.path.lexists(out):
+        raise TracewakeError(f"{out} already exists, and is never overwritten")
+    place = out.resolve()
+    for record in records:
+        if place.is_relative_to(os.path.realpath(record)):
+            raise TracewakeError(f"{out} is inside the record {record}, and would break its seal")
+
+
+@contextmanager
+def new_file(out: Path) -> Iterator[IO[bytes]]:
+    """Closed to other users, as a record is."""
+    out.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        descriptor, draft = tempfile.mkstemp(prefix=".tracewake-", suffix=".part", dir=out.parent)
+    except OSError as error:
+        raise TracewakeError(f"cannot write {out}: {error.strerror}") from error
+    try:
+        with open(descriptor, "w+b") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        try:
+            os.link(draft, out)  # Unlike a rename, it spares a file that has appeared meanwhile.
+        except OSError:
+            require_new(out)
+            os.rename(draft, out)  # The file system has no hard links.
+    finally:
+        Path(draft).unlink(missing_ok=True)

@@ -1,0 +1,102 @@
+"""What is being exported, and the verdict on each of its cases."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from tracewake.exchange._export.folders import MAX_CASES, Found, find_records, is_record_folder
+from tracewake.exchange._export.study import Case, Kind, Study
+from tracewake.policy import Review
+from tracewake.policy._judge import Judge
+from tracewake.policy._verdict import Layer
+from tracewake.records import Record, TracewakeError, open_record
+
+
+class Standing(StrEnum):
+    """A layer's final state, or why it has none."""
+
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+    INVALID = "invalid"
+    UNREADABLE = "unreadable"
+    NO_RECORD = "no record"
+    NOT_ASKED = "not asked"
+
+
+@dataclass(frozen=True)
+class Judged:
+    case: Case
+    judge: Judge
+    review: Review
+
+    @property
+    def record(self) -> Record:
+        return self.judge.record
+
+    def standing(self, layer: Layer = Layer.OVERALL) -> Standing:
+        return Standing(self.review.layers[layer].state)
+
+
+@dataclass(frozen=True)
+class Unjudged:
+    case: Case
+    cause: str
+
+    def standing(self, layer: Layer = Layer.OVERALL) -> Standing:
+        return Standing.NO_RECORD if self.case.record is None else Standing.UNREADABLE
+
+
+@dataclass(frozen=True)
+class Source:
+    root: Path
+    study: Study
+    kind: Kind | None = None
+    left_out: tuple[str, ...] = ()
+    """What else lies in a plain folder."""
+    tally: Counter[Standing] = field(default_factory=Counter)
+    """The overall verdicts that `judged` has given so far."""
+
+    def __post_init__(self) -> None:
+        if len(self.study.cases) > MAX_CASES:
+            raise TracewakeError(f"{len(self.study.cases):,} cases are past the limit of {MAX_CASES:,}")
+
+    def records(self) -> list[Path]:
+        return [self.root / case.record for case in self.study.cases if case.record is not None]
+
+    def judged(self) -> Iterator[Judged | Unjudged]:
+        """One at a time, so that memory does not grow with their number."""
+        for case in self.study.cases:
+            result = self._judge(case)
+            self.tally[result.standing()] += 1
+            yield result
+
+    def without_root(self, message: str) -> str:
+        return message.replace(f"{self.root}{os.sep}", "")
+
+    def _judge(self, case: Case) -> Judged | Unjudged:
+        if case.record is None:
+            return Unjudged(case, case.absence or "it left no record")
+        if Path(case.record).is_absolute() or ".." in Path(case.record).parts:
+            return Unjudged(case, "its record lies outside the folder")
+        try:
+            judge = Judge(open_record(self.root / case.record))
+            return Judged(case, judge, judge.judge_all())
+        except TracewakeError as error:
+            return Unjudged(case, self.without_root(str(error)))
+
+
+def open_source(path: Path, kinds: Sequence[Kind] = ()) -> Source:
+    """A record, a folder of one of these kinds, or any folder with records in it."""
+    whole = path.resolve()
+    if kind := next((kind for kind in kinds if whole.is_dir() and kind.recognises(whole)), None):
+        return Source(whole, kind.read(whole), kind)
+    if not whole.is_dir() or is_record_folder(whole):
+        Judge(open_record(path))  # Alone, an unreadable record is an error, and this says why.
+        return Source(whole.parent, Found((whole.name,), ()).study(whole.name))
+    found = find_records(whole)
+    if not any(os.path.isfile(whole / name) or is_record_folder(whole / name) for name in found.records):
+        raise TracewakeError(f"{path} is not a record, and there is no readable record in it")
+    return Source(whole, found.study(whole.name), left_out=found.others)
