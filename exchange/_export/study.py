@@ -52,6 +52,8 @@ class Study(Struct, frozen=True, kw_only=True):
     cases: tuple[Case, ...]
     label: str = ""
     """A caution for the top of every page, such as that the model was a script."""
+    shortfall: str = ""
+    """Why it is unfinished, if it is. Its bundle then shows this, and verifies as unfinished."""
     facts: tuple[Fact, ...] = ()
     files: tuple[str, ...] = ()
     signers: tuple[bytes, ...] = ()

@@ -124,7 +124,7 @@ class _Check:
             if fresh.run and fresh.run.seal == "altered":
                 found.altered.append(fresh.name)
         self._compare_page(INDEX, self._layout.index_page(study, briefs))
-        found.label, found.tally = study.label, source.tally
+        found.label, found.shortfall, found.tally = study.label, study.shortfall, source.tally
 
     def _compare_sheet(self, name: str, fresh: Sheet, about: str) -> Sheet:
         """Gives the sheet from which the pages must have been made."""

@@ -18,6 +18,7 @@ class BundleCheck:
     release: str
     exporter: bytes
     label: str = ""
+    shortfall: str = ""
     tally: Counter[Standing] = field(default_factory=Counter)
     sealers: list[bytes] = field(default_factory=list)
     trust: dict[bytes, Trust] = field(default_factory=dict)
@@ -28,10 +29,12 @@ class BundleCheck:
 
     @property
     def status(self) -> str:
-        """`intact`, `altered` or `other_signer`."""
+        """`intact`, `altered`, `unfinished` or `other_signer`."""
         if self.faults:
             return "altered"
-        return "other_signer" if Trust.OTHER in self.trust.values() else "intact"
+        if Trust.OTHER in self.trust.values():
+            return "other_signer"
+        return "unfinished" if self.shortfall else "intact"
 
     @property
     def ok(self) -> bool:
@@ -46,6 +49,7 @@ class BundleCheck:
         found = _some(self.faults)
         if found and self.release != __version__:
             found.append(f"it says that Tracewake {self.release:.40} made it, and this is {__version__}")
+        found += [self.shortfall] if self.shortfall else []
         return found + [
             f"{'the bundle' if key == self.exporter else 'some of its evidence'} is {signed_by(key, trust)}"
             for key, trust in self.trust.items()
@@ -75,7 +79,7 @@ class BundleCheck:
             "ok": self.ok,
             "status": self.status,
             "summary": self.summary,
-            "intact": not self.faults,
+            "intact": not (self.faults or self.shortfall),
             "signer": fingerprint(self.exporter),
             "sealers": list(map(fingerprint, self.sealers)),
             "signer_pinned": self._pinned,

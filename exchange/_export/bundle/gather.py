@@ -31,6 +31,7 @@ def study_sheet(source: Source, exporter: bytes) -> StudySheet:
     return StudySheet(
         title=line(study.title),
         label=line(study.label, 1000),
+        shortfall=line(study.shortfall, 1000),
         exporter=fingerprint(exporter),
         cases=len(study.cases),
         conditions=tuple(

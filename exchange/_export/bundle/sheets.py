@@ -96,6 +96,7 @@ class CaseSheet(_Sheet, frozen=True, kw_only=True):
 class StudySheet(_Sheet, frozen=True, kw_only=True):
     title: str
     label: str
+    shortfall: str
     exporter: str
     cases: int
     conditions: tuple[Condition, ...]

@@ -47,6 +47,7 @@ def page(study: StudySheet, cases: Cases) -> str:
             tag("p.brand", "Tracewake evidence bundle"),
             tag("h1", study.title),
             parts.caution(study.label),
+            parts.caution(study.shortfall and f"Unfinished: {study.shortfall}"),
             tag("ul.totals", tag("li", tag("strong", f"{len(cases):,}"), " in all"), totals),
         ),
         tag(
