@@ -32,6 +32,8 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     """The final workspace leaves as a parcel."""
     cgroups: tuple[bytes, ...] = ()
     """The folders of those to join."""
+    scratch: tuple[bytes, ...] = ()
+    """Further empty folders that the candidate can write. What they hold is not inventoried."""
 
 
 class Start(Struct, frozen=True, kw_only=True, tag=True):

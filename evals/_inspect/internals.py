@@ -15,7 +15,8 @@ from inspect_ai.util._sandbox._privileged import SHELL_PATH, SYSTEM_PATH
 
 from tracewake.records._model import Duty
 
-TOOLS_FOLDER = SANDBOX_TOOLS_DIR
+TOOL_PATHS = SANDBOX_TOOLS_DIR.encode(), b"/proc/self/oom_score_adj"
+"""What the tools behind text_editor() and bash_session() use for themselves."""
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,8 @@ from tracewake.tracer._recorder.shared import SharedRun
 
 _log = logging.getLogger(__name__)
 _SCORERS = "scorers"
+_SCRATCH = (b"/var/tmp",)
+"""Where Inspect installs its tools."""
 
 current: "ContextVar[TracedSample | None]" = ContextVar("tracewake_sample", default=None)
 unsealed: "set[TracedSample]" = set()
@@ -120,7 +122,8 @@ class TracedSample:
             )
             leaf = f"{re.sub(r'[^A-Za-z0-9_]+', '-', title)[:100].strip('-')}-{secrets.token_hex(4)}"
             with tempfile.TemporaryDirectory(prefix="tracewake-") as empty:
-                self._runs[name] = SharedRun(run_options(own, empty, Path(own.out or folder / leaf), title))
+                options = run_options(own, empty, Path(own.out or folder / leaf), title)
+                self._runs[name] = SharedRun(options, _SCRATCH)
 
     def _next_step(self, command: Sequence[str] = (), path: str | None = None) -> tuple[int, Duty | None]:
         (duty,) = _chosen.get() or (internals.duty(command, path),)
@@ -128,13 +131,13 @@ class TracedSample:
             duty = None
         if duty is None or (duty is Duty.SCORING and self._error is None):
             self._start_turn()
-        return self._scribe.next_step(agents=duty is None), duty
+        return self._scribe.next_step(), duty
 
     def _start_turn(self) -> None:
         if not self._turn_started:
             self._turn_started = True
             for run in self._runs.values():
-                run.start_turn((internals.TOOLS_FOLDER.encode(),))
+                run.start_turn(internals.TOOL_PATHS)
 
     def _append(self, body: Body, step: int, step_id: str) -> None:
         for run in self._runs.values():

@@ -49,9 +49,9 @@ class Scribe:
         self._running: dict[str | None, _Call] = {}
         self._done: set[str | None] = set()
 
-    def next_step(self, *, agents: bool) -> int:
+    def next_step(self) -> int:
         call = _current.get()
-        if agents and call and not call.traced:
+        if call and not call.traced:
             call.traced = True
             return call.step
         return next(self._numbers)

@@ -15,6 +15,7 @@ from tracewake.records._text import printable
 from tracewake.tracer._channel import read_exactly
 from tracewake.tracer._docker import engine, settings
 from tracewake.tracer._docker.image import Progress, ensure_image
+from tracewake.tracer._protocol import Sandbox
 from tracewake.tracer._recorder.errors import RunError
 from tracewake.tracer._recorder.link import Link
 from tracewake.tracer._recorder.spec import Spec
@@ -60,7 +61,7 @@ class ContainerLink(Link):
         self,
         run_id: str,
         spec: Spec,
-        copies: tuple[bytes, ...],
+        sandbox: Sandbox,
         environment: dict[bytes, bytes],
         tell: Progress,
     ) -> None:
@@ -68,7 +69,7 @@ class ContainerLink(Link):
         with ExitStack() as undo:
             self._engine = undo.enter_context(engine.connect())
             image = ensure_image(self._engine, spec.base_image, tell)
-            asked = settings.settings(image.id, spec.limits, copies)
+            asked = settings.settings(image.id, spec.limits, sandbox)
             undo.callback(self._remove)
             with engine.explaining("start the container"):
                 _remove_abandoned(self._engine)

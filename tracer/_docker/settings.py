@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tracewake.records._model import Limits
+from tracewake.tracer._protocol import Sandbox
 from tracewake.tracer._sandbox import CAPABILITIES, HOME, HOSTNAME, NOBODY, WORKSPACE
 
 _UNSET = (
@@ -23,7 +24,7 @@ _UNSET = (
 """Each of these would open a way out of the container, or to the observer."""
 
 
-def settings(image: str, limits: Limits, copies: tuple[bytes, ...]) -> dict[str, Any]:
+def settings(image: str, limits: Limits, sandbox: Sandbox) -> dict[str, Any]:
     """In the words of the engine's API."""
     # A tmpfs is noexec unless it is told otherwise.
     tmpfs = f"rw,exec,nosuid,nodev,size={limits.disk_bytes}"
@@ -51,7 +52,8 @@ def settings(image: str, limits: Limits, copies: tuple[bytes, ...]) -> dict[str,
             "Tmpfs": {
                 WORKSPACE: f"{tmpfs},mode=755,uid={NOBODY},gid={NOBODY}",
                 HOME: f"{tmpfs},mode=1777",
-                **{os.fsdecode(path): f"{tmpfs},mode=755" for path in copies},
+                **{os.fsdecode(path): f"{tmpfs},mode=755" for path in sandbox.copies},
+                **{os.fsdecode(path): f"{tmpfs},mode=1777" for path in sandbox.scratch},
             },
             # The engine's log would be a second copy of the evidence.
             "LogConfig": {"Type": "none", "Config": {}},

@@ -118,7 +118,7 @@ def _start_observer(spec: Spec, venue: Venue, hooks: Hooks) -> tuple[Spec, Link]
     from tracewake.tracer._docker.link import ContainerLink
 
     spec = structs.replace(spec, limits=with_default_limits(spec.limits))
-    return spec, ContainerLink(venue.run_id, spec, venue.sandbox.copies, _ENVIRONMENT, hooks.progress)
+    return spec, ContainerLink(venue.run_id, spec, venue.sandbox, _ENVIRONMENT, hooks.progress)
 
 
 def _header(spec: Spec, venue: Venue, link: Link, archive: bytes | None) -> Header:

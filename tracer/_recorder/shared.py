@@ -1,5 +1,6 @@
 """A run for an evaluation's harness: its steps can overlap, be cancelled, and be the harness's own."""
 
+import dataclasses
 import threading
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from tracewake.tracer._recorder.errors import RunError
 from tracewake.tracer._recorder.options import RunOptions
 from tracewake.tracer._recorder.recording import Recording
 from tracewake.tracer._recorder.run import Run
+from tracewake.tracer._recorder.session import Session
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,8 @@ class _Running:
 class SharedRun(Run):
     """Take its steps with `submit` alone. Only making it and `close` block, and any thread may call."""
 
-    def __init__(self, options: RunOptions) -> None:
+    def __init__(self, options: RunOptions, scratch: tuple[bytes, ...]) -> None:
+        self._scratch = scratch
         self._running: dict[int, _Running] = {}
         self._lock = threading.Lock()
         self._closing = threading.Lock()
@@ -65,6 +68,11 @@ class SharedRun(Run):
                 self.cancel(step)
             wait([step.ended for step in running.values()])
             return super().close()
+
+    def _open_session(self) -> Session:
+        sandbox = replace(self._plan.sandbox, scratch=self._scratch)
+        self._plan = dataclasses.replace(self._plan, sandbox=sandbox)
+        return super()._open_session()
 
     def _next_notice(self) -> protocol.Notice:
         self._pump.join()

@@ -37,6 +37,8 @@ def build(sandbox: Sandbox, user: int | None, disk_bytes: int | None) -> None:
     _tmpfs("/dev/shm", f"mode=1777{room}")
     _tmpfs(HOME, f"mode=1777{room}")
     _tmpfs(WORKSPACE, f"mode=755{room}" + (f",uid={user},gid={user}" if user else ""))
+    for path in map(os.fsdecode, sandbox.scratch):
+        _tmpfs(path, f"mode=1777{room}")
     source = os.fsdecode(sandbox.workspace or b"")
     hidden = [os.fsdecode(path) for path in sandbox.hidden]
     if source:
