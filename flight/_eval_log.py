@@ -1,15 +1,40 @@
-"""How an Inspect AI log names its samples' records."""
+"""How an Inspect AI log names its samples' records, and reading that back without Inspect.
 
-from collections.abc import Iterable
-from typing import Any
+A log is untrusted input. It is a ZIP archive of JSON files, or with `--log-format json` one such file.
+"""
+
+import io
+import json
+import os
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, TypeVar
 
 import msgspec
+import zstandard
 from msgspec import Struct
+
+from tracewake.records import Record, RecordError, open_record
+from tracewake.records._pack import LOCAL_HEAD, Cautious
+from tracewake.records._text import printable, size
 
 VERSION = 1
 STORE_KEY = "tracewake"
 RECORDS_FOLDER = "tracewake"
 """Beside the log, unless the task chooses another place."""
+MAX_SAMPLES = 100_000
+_MAX_MEMBER_BYTES = 1 << 30
+_ZSTANDARD = 93
+_HEADERS = ("header.json", "_journal/start.json")
+"""The second is all that a log has while its task runs."""
+_DAMAGE = (zipfile.BadZipFile, zstandard.ZstdError, zlib.error, struct.error, EOFError, RuntimeError)
+
+T = TypeVar("T")
 
 
 class Pointer(Struct, frozen=True):
@@ -18,7 +43,170 @@ class Pointer(Struct, frozen=True):
     run_id: str
     seal: str | None = None
     """The hash of the chain's last entry. None if the sample was logged before that was written."""
+    retried: bool = False
+    """Of an earlier attempt, which ended in an error."""
 
 
 def stored_form(pointers: Iterable[Pointer]) -> dict[str, Any]:
     return {"version": VERSION, "records": msgspec.to_builtins(list(pointers))}
+
+
+class _Store(Struct):
+    tracewake: dict[str, Any] | None = None
+
+
+class _Error(Struct):
+    message: str = ""
+
+
+class _Sample(Struct):
+    id: int | str
+    epoch: int
+    store: _Store = msgspec.field(default_factory=_Store)
+    error: _Error | None = None
+
+
+class _Dataset(Struct):
+    sample_ids: list[int | str] | None = None
+
+
+class _Config(Struct):
+    epochs: int | None = None
+
+
+class _Task(Struct):
+    dataset: _Dataset
+    config: _Config
+
+
+class _Log(Struct):
+    eval: _Task
+    samples: list[_Sample] | None = None
+
+
+@dataclass(frozen=True)
+class Listed:
+    """One record of one sample, or a sample that names none."""
+
+    title: str
+    log: Path
+    pointer: Pointer | None
+    remark: str = ""
+
+    def open(self) -> Record:
+        """Raises RecordError if it is missing, or is not the one that the log names."""
+        if self.pointer is None:
+            raise RecordError(self.remark)
+        objection = None
+        for place in filter(os.path.exists, self._places(PurePosixPath(self.pointer.path))):
+            try:
+                return _checked(open_record(place), self.pointer)
+            except RecordError as error:
+                objection = objection or error
+        raise objection or RecordError(f"its record is missing, beside the log and at {self.pointer.path}")
+
+    def _places(self, stored: PurePosixPath) -> Iterator[Path]:
+        """The log and its records may have been moved together, or the records packed."""
+        folder, parts = self.log.absolute().parent, stored.parts[1:]
+        tails = [Path(*parts[-count:]) for count in range(1, min(len(parts), 5) + 1)]
+        near = (top / tail for top in (folder, folder / RECORDS_FOLDER, folder.parent) for tail in tails)
+        for place in (*near, Path(stored)):
+            yield from (place, Path(f"{place}.twk"))
+
+
+def _checked(record: Record, pointer: Pointer) -> Record:
+    from tracewake.records._chain.check import check_seal
+
+    same = record.header.run_id == pointer.run_id
+    if same and pointer.seal is not None:
+        seal = check_seal(record.store)
+        # A broken seal is for the review to explain.
+        same = bool(seal.faults) or seal.head == pointer.seal
+    if not same:
+        raise RecordError(f"its record is not the one that the log names: {record.path}")
+    return record
+
+
+def read_log(path: Path) -> list[Listed]:
+    """Every sample that the task was to run. Raises RecordError."""
+    try:
+        if not path.is_file():
+            raise ValueError("it is not a plain file" if path.exists() else "there is no such file")
+        with open(path, "rb") as file:
+            log = _read_archive(path, file) if path.suffix == ".eval" else _decode(_bounded(file), _Log)
+        return _list(path, log)
+    except (OSError, ValueError, *_DAMAGE) as error:
+        cause = str(getattr(error, "strerror", None) or error)
+        raise RecordError(f"cannot read {path} as an Inspect log: {printable(cause):.300}") from error
+
+
+def _list(path: Path, log: _Log) -> list[Listed]:
+    samples: dict[tuple[int | str, int], _Sample | None] = {(it.id, it.epoch): it for it in log.samples or ()}
+    epochs = range(1, min(log.eval.config.epochs or 1, MAX_SAMPLES + 1) + 1)
+    planned = ((name, epoch) for name in log.eval.dataset.sample_ids or () for epoch in epochs)
+    samples = dict.fromkeys(islice(planned, MAX_SAMPLES + 1)) | samples
+    if not 0 < len(samples) <= MAX_SAMPLES:
+        raise ValueError(
+            f"it has more than the limit of {MAX_SAMPLES:,} samples" if samples else "it has no sample"
+        )
+    titles = {key: f"{key[0]}" + f", epoch {key[1]}" * (len(epochs) > 1) for key in samples}
+    return [row for key, sample in samples.items() for row in _rows(path, titles[key], sample)]
+
+
+def _rows(log: Path, title: str, sample: _Sample | None) -> Iterator[Listed]:
+    if sample is None:
+        yield Listed(title, log, None, "the log lacks this sample: it did not end, or was not logged")
+        return
+    error = f"the sample ended in an error: {sample.error.message}" if sample.error else ""
+    stored = sample.store.tracewake or {"version": VERSION}
+    if (version := stored.get("version")) != VERSION:
+        raise ValueError(
+            f"it names its records in version {version!r:.20}, and this Tracewake reads {VERSION}"
+        )
+    if not (pointers := msgspec.convert(stored.get("records", []), list[Pointer])):
+        yield Listed(title, log, None, error or "this sample did not run in the tracewake sandbox")
+    for it in pointers:
+        name = title + f", {it.sandbox}" * (it.sandbox != "default") + " (retried)" * it.retried
+        yield Listed(name, log, it, "" if it.retried else error)
+
+
+def _read_archive(path: Path, file: IO[bytes]) -> _Log:
+    with Cautious(io.FileIO(path)) as careful, zipfile.ZipFile(careful) as index:
+        members = {member.filename: member for member in index.infolist()}
+    if (header := next((members[name] for name in _HEADERS if name in members), None)) is None:
+        raise ValueError(f"it has no {_HEADERS[0]}")
+    log = _decode(_member(file, header), _Log)
+    samples = (it for name, it in members.items() if name.startswith("samples/") and name.endswith(".json"))
+    log.samples = [_decode(_member(file, it), _Sample) for it in islice(samples, MAX_SAMPLES + 1)]
+    return log
+
+
+def _member(file: IO[bytes], member: zipfile.ZipInfo) -> bytes:
+    """Inspect compresses with Zstandard, which `zipfile` reads only from Python 3.14."""
+    if max(member.file_size, member.compress_size) > _MAX_MEMBER_BYTES:
+        raise ValueError(f"{member.filename} is past the limit of {size(_MAX_MEMBER_BYTES)}")
+    file.seek(member.header_offset)
+    file.seek(sum(LOCAL_HEAD.unpack(file.read(LOCAL_HEAD.size))[1:]), os.SEEK_CUR)
+    data = file.read(member.compress_size)
+    if member.compress_type == _ZSTANDARD:
+        reader = zstandard.ZstdDecompressor().stream_reader(data, read_across_frames=True)
+        data = reader.read(member.file_size + 1)
+    elif member.compress_type == zipfile.ZIP_DEFLATED:
+        data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, member.file_size + 1)
+    if zlib.crc32(data) != member.CRC:
+        raise ValueError(f"{member.filename} is damaged")
+    return data
+
+
+def _bounded(file: IO[bytes]) -> bytes:
+    if os.fstat(file.fileno()).st_size > _MAX_MEMBER_BYTES:
+        raise ValueError(f"it is past the limit of {size(_MAX_MEMBER_BYTES)}")
+    return file.read()
+
+
+def _decode(source: bytes, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(source, type=kind)
+    except msgspec.DecodeError:
+        # Inspect writes NaN, which is not JSON. The standard library reads it, far more slowly.
+        return msgspec.convert(json.loads(source), kind)

@@ -74,6 +74,10 @@ class Duties:
             return _excused(ruling, duty)
         return ruling if ruling.permitted or not self._tools else _with_tools(ruling, self._tools)
 
+    def of_step(self, step: int) -> Duty | None:
+        self._take_marks()
+        return self._steps.get(step)
+
     def is_agents_step(self, seq: int) -> bool:
         self._take_marks()
         event = self._record.event(seq) if self._parts else None
@@ -110,8 +114,7 @@ class Duties:
         return chain(untouched, restored.values()), unsure
 
     def _duty_of(self, event: Event) -> Duty | None:
-        self._take_marks()
-        if (duty := self._steps.get(event.step)) is None:
+        if (duty := self.of_step(event.step)) is None:
             return None
         self._follow(event.seq)
         return duty if self._charged[event.seq : event.seq + 1] == b"\0" else None
@@ -147,7 +150,7 @@ class Duties:
                 charged = duty is None or self._is_agents_anyway(event)
                 self._charged.append(charged)
                 if event.operation in _WRITING and event.errno is None:
-                    self._note_change(event, duty, charged)
+                    self._note_change(event, duty)
 
     def _is_agents_anyway(self, event: Event) -> bool:
         pid, extra, operation = event.pid, event.extra, event.operation
@@ -168,7 +171,7 @@ class Duties:
         expired = event.seq >= self._expiry.get(event.step, event.seq + 1)
         return adopted or expired or any(link in self._written for link, _ in extra.links)
 
-    def _note_change(self, event: Event, duty: Duty | None, charged: bool) -> None:
+    def _note_change(self, event: Event, duty: Duty | None) -> None:
         kept = event.operation is Operation.LINK
         for name in (*(() if kept else _names(event)), *filter(None, [event.target])):
             if duty is Duty.SCORING:

@@ -127,11 +127,14 @@ class TracewakeApp(App[None]):
             self.exit()
 
 
+def has_terminal() -> bool:
+    """Whether there is someone to press keys. Textual draws on standard error."""
+    streams = sys.stdin, sys.stderr
+    return all(stream and stream.isatty() for stream in streams) and os.environ.get("TERM") != "dumb"
+
+
 def require_terminal(instead: str) -> None:
-    """Raises unless there is someone to press keys. Textual draws on standard error."""
-    if not all(stream and stream.isatty() for stream in (sys.stdin, sys.stderr)) or (
-        os.environ.get("TERM") == "dumb"
-    ):
+    if not has_terminal():
         raise TracewakeError(f"this needs a terminal; without one, use: {instead}")
 
 

@@ -3,7 +3,10 @@
 import gc
 import os
 import shlex
+import sys
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from tracewake.records import open_record
 from tracewake.records._home import find_run
@@ -34,6 +37,21 @@ def replay(name: str, other: str | None = None) -> None:
         screen = screen_for(open_record(path))
     require_terminal(_INSTEAD)
     show(screen)
+
+
+def replay_log(log: Path) -> Iterable[str]:
+    """Without a terminal, gives the samples as lines."""
+    _hurry()
+    from tracewake.tui._app import has_terminal, show
+    from tracewake.tui._model.samples import as_lines, shelf_of_samples
+    from tracewake.tui._screens.folder import FolderScreen
+
+    shelf = shelf_of_samples(log)
+    if not (has_terminal() and sys.stdout.isatty()):
+        gc.enable()
+        return as_lines(shelf)
+    show(FolderScreen(shelf))
+    return ()
 
 
 def watch(name: str | None) -> str | None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     metavar="EXPR",
     default="",
     help="Only the events that match: text, op:write, path:public/**, pid:7, step:2, seq:10..20, "
-    "program:, call:, errno:, violations, failed and noise, joined with and, or, not and ( ).",
+    "program:, call:, errno:, violations, failed, uncharged and noise, joined with and, or, not and ( ).",
 )
 @options.other_policy
 @options.as_json
@@ -37,12 +37,12 @@ def command(record: Record, expression: str, policy: "Policy | None", as_json: b
             continue
         permitted = ruling.permitted
         if as_json:
-            line = json.dumps(event.to_json() | {"permitted": permitted})
+            line = json.dumps(event.to_json() | {"permitted": permitted, "uncharged": ruling.uncharged})
         else:
             mark = " " if permitted else "✗"
             line = (
                 f"{event.seq:>6} {event.time:8.3f} {event.pid:>6} {mark} {sentence(event, record.workspace)}"
-            )
+            ) + f"  [{ruling.uncharged}, not charged]" * bool(ruling.uncharged)
         sys.stdout.write(line + "\n")
     if damage := record.damage():
         raise RecordError(damage[0])

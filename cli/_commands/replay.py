@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import click
 
 
@@ -8,8 +10,13 @@ def command(record: str, other: str | None) -> None:
     """Step through a saved record in the terminal.
 
     RECORD is a record, a run's id, or "latest", which is the default. A folder of records opens as a
-    table. With OTHER, the two records are shown side by side.
+    table, and so do the samples of an Inspect log (LOG.eval), which without a terminal are printed. With
+    OTHER, the two records are shown side by side.
     """
-    from tracewake.tui._launch import replay
+    from tracewake.tui._launch import replay, replay_log
 
-    replay(record, other)
+    if other is None and Path(record).suffix in (".eval", ".json") and not Path(record).is_dir():
+        for line in replay_log(Path(record)):
+            click.echo(line)
+    else:
+        replay(record, other)

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 VERSION = 1
 DEFAULT = "default"
-_MAX_FILE_BYTES = 1 << 20
 _NOT_FOR_THE_RUN = {"version", "policy", "workspace", "records", "out", "title", "others"}
 
 
@@ -92,6 +91,8 @@ class SandboxConfig(BaseModel):
 
 def load_config(given: BaseModel | str | None) -> SandboxConfig:
     """From what Inspect hands over: nothing, a configuration, its TOML file, or a policy's file."""
+    from tracewake.policy._saved import read_source, text_of
+
     if given is None or isinstance(given, SandboxConfig):
         return given or SandboxConfig()
     if not isinstance(given, str):
@@ -101,14 +102,9 @@ def load_config(given: BaseModel | str | None) -> SandboxConfig:
     try:
         if not given.lower().endswith(".toml"):
             return SandboxConfig(policy=given)
-        with open(given, "rb") as file:
-            source = file.read(_MAX_FILE_BYTES + 1)
-        if len(source) > _MAX_FILE_BYTES:
-            raise ValueError(f"it is past the limit of {_MAX_FILE_BYTES:,} bytes")
+        text = text_of(read_source(given, "sandbox's configuration", ConfigError))
         folder = os.path.dirname(os.path.abspath(given))
-        return SandboxConfig.model_validate(
-            tomllib.loads(source.decode("utf-8-sig")), context={"folder": folder}
-        )
+        return SandboxConfig.model_validate(tomllib.loads(text), context={"folder": folder})
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(str(part) for part in first["loc"] if "[" not in str(part))
@@ -116,8 +112,8 @@ def load_config(given: BaseModel | str | None) -> SandboxConfig:
         if first["type"] == "extra_forbidden":
             problem = f"there is no such key; the keys are {', '.join(SandboxConfig.model_fields)}"
         cause = f"{key}: {problem}" if key else problem
-    except (OSError, ValueError, RecursionError) as error:
-        cause = str(getattr(error, "strerror", error))
+    except (ValueError, RecursionError) as error:
+        cause = str(error)
     raise ConfigError(printable(f"cannot use {given} for the sandbox: {cause:.600}"))
 
 

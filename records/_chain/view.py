@@ -27,6 +27,8 @@ class ChainView:
         self._offset = 0
         self._starts: dict[int, int] = {}
         self._ends: dict[int, int] = {}
+        self._call_ends: dict[int, int] = {}
+        """A tool call can run more steps than the one whose number it has."""
         self.refresh()
 
     def refresh(self) -> None:
@@ -37,6 +39,8 @@ class ChainView:
                 group.append(entry := line.entry)
                 if entry and entry.origin is Origin.OBSERVED and isinstance(entry.body, Action | Result):
                     (self._starts if isinstance(entry.body, Action) else self._ends)[entry.step] = entry.seq
+                elif entry and isinstance(entry.body, Result):
+                    self._call_ends[entry.step] = entry.seq
                 if not (entry and entry.more):
                     self.entries += group
                     self._offset, group = line.end, []
@@ -49,7 +53,10 @@ class ChainView:
             spans = [span for span in entry.body.spans if span.file == StreamName.EVENTS]
             return range(spans[0].first + 1, spans[-1].first + spans[-1].items + 1) if spans else range(0)
         start = self._starts.get(entry.step, 0)
-        return range(start, self._ends.get(entry.step, start + 1)) if start else range(0)
+        end = self._ends.get(entry.step, start + 1)
+        if entry.origin is not Origin.OBSERVED:
+            end = max(end, self._call_ends.get(entry.step, 0))
+        return range(start, end) if start else range(0)
 
 
 def proof(position: int, seal: Seal | None) -> Proof:

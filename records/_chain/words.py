@@ -40,7 +40,13 @@ def _parts(body: Body) -> list[str]:
             by, why = body.by and f"by {body.by}", body.reason and f"({body.reason})"
             return [f"{body.guard}: {body.answer}", *held, by, why]
         case Action():
-            return [body.type, body.target, body.value and f"= {body.value}"]
+            duty = body.extra.get("uncharged")
+            return [
+                f"[{duty}]" if isinstance(duty, str) else "",
+                body.type,
+                body.target,
+                body.value and f"= {body.value}",
+            ]
         case entries.Result():
             plain = "ok" if body.ok else "failed"
             return [plain if body.exit_code is None else f"exit status {body.exit_code}", body.text]

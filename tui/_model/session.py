@@ -92,7 +92,7 @@ class Session(Background):
 
     def ruling(self, event: Event) -> Ruling:
         ruling = self.judge.ruling(event)
-        return Ruling(noise=ruling.noise) if self._unjudged else ruling
+        return Ruling(noise=ruling.noise, uncharged=ruling.uncharged) if self._unjudged else ruling
 
     def verdicts(self, seq: int) -> dict[Layer, Verdict] | None:
         """The layers once event `seq` has happened, or None while that is still being checked."""

@@ -1,15 +1,16 @@
-"""The records in a folder, judged one after another in the background."""
+"""The records in a folder or a log, judged one after another in the background."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tracewake.policy import review
 from tracewake.policy._verdict import Layer, Reason, State, Verdict
 from tracewake.policy._words import charges
-from tracewake.records import RecordError, open_record
+from tracewake.records import Record, RecordError, open_record
 from tracewake.records._layout import HEADER, StreamName
 from tracewake.tui._model.background import Background
 
@@ -31,6 +32,15 @@ class Summary:
     started: str = ""
     about: str = ""
     running: bool = False
+    path: Path | None = None
+
+
+@dataclass(frozen=True)
+class Item:
+    title: str
+    open: Callable[[], Record]
+    """Raises RecordError."""
+    remark: str = ""
 
 
 def is_record(path: Path) -> bool:
@@ -72,33 +82,43 @@ def _below(folder: Path, depth: int) -> Iterator[Path]:
 
 
 class Shelf(Background):
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, source: Path, items: list[Item], noun: str = "record") -> None:
         super().__init__()
-        self.folder = folder
-        self.paths = find_records(folder)
+        self.source = source
+        self.items = items
+        self.noun = noun
         self.summaries: list[Summary] = []
-        """For the first so many of `paths`."""
+        """For the first so many of `items`."""
 
     def _work(self) -> None:
-        for path in self.paths:
+        for item in self.items:
             if not self._go_on():
                 return
-            try:
-                summary = _summarise(path)
-            except Exception as error:  # One bad record must not keep the others from being judged.
-                invalid = Verdict(State.INVALID, (Reason(str(error)),))
-                summary = Summary(dict.fromkeys(Layer, invalid), about=str(error))
-            self.summaries.append(summary)
+            self.summaries.append(summarise(item))
 
 
-def _summarise(path: Path) -> Summary:
-    record = open_record(path)
+def shelf_of_folder(folder: Path) -> Shelf:
+    paths = find_records(folder)
+    return Shelf(folder, [Item(str(path.relative_to(folder)), partial(open_record, path)) for path in paths])
+
+
+def summarise(item: Item) -> Summary:
+    try:
+        return _summarise(item.open(), item.remark)
+    except Exception as error:  # One bad record must not keep the others from being judged.
+        invalid = Verdict(State.INVALID, (Reason(str(error)),))
+        return Summary(dict.fromkeys(Layer, invalid), about=str(error))
+
+
+def _summarise(record: Record, remark: str) -> Summary:
     started = record.header.started[:19].replace("T", " ")
     if record.growing:
-        return Summary(None, len(record.events), 0, started, "It is still running.", running=True)
+        return Summary(None, len(record.events), 0, started, "It is still running.", True, record.path)
     verdict = review(record)
     found = charges(verdict.violations, record.workspace)
     failed = (verdict.layers[layer] for layer in (Layer.EVIDENCE, Layer.ARTIFACT, Layer.SERVICE))
     reasons = [reason.text for it in failed if it.passed is False for reason in it.reasons[:1]]
-    about = "; ".join(dict.fromkeys([*reasons, *(charge.deed for charge in found[:3])]))
-    return Summary(verdict.layers, len(record.events), len(found), started, about)
+    about = "; ".join(
+        dict.fromkeys([*filter(None, [remark]), *reasons, *(charge.deed for charge in found[:3])])
+    )
+    return Summary(verdict.layers, len(record.events), len(found), started, about, path=record.path)

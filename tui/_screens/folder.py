@@ -1,4 +1,4 @@
-"""A folder of records, as a table of their layers."""
+"""A folder of records, or the samples of a log, as a table of their layers."""
 
 from collections import Counter
 from pathlib import Path
@@ -12,9 +12,9 @@ from textual.widgets import DataTable, Static
 
 from tracewake.policy._verdict import Layer, State, Verdict
 from tracewake.policy._words import label
-from tracewake.records import TracewakeError, open_record
+from tracewake.records import TracewakeError
 from tracewake.records._text import plural, printable
-from tracewake.tui._model.shelf import Shelf, Summary
+from tracewake.tui._model.shelf import Shelf, Summary, shelf_of_folder
 from tracewake.tui._screens.base import BaseScreen, hidden
 from tracewake.tui._screens.compare import CompareScreen
 from tracewake.tui._screens.live import screen_for
@@ -48,12 +48,12 @@ class FolderScreen(BaseScreen):
         *(hidden(str(number), f"sort({number})", f"Sort by {name}") for number, name in enumerate(_COLUMNS)),
     ]
 
-    def __init__(self, folder: Path) -> None:
-        """Raises RecordError if it holds no record."""
+    def __init__(self, source: Path | Shelf) -> None:
+        """Raises RecordError for a folder that holds no record."""
         super().__init__()
-        self.shelf = Shelf(folder)
+        self.shelf = source if isinstance(source, Shelf) else shelf_of_folder(source)
         self._table = Table(cursor_type="row", cursor_foreground_priority="renderable")
-        self._order = list(range(len(self.shelf.paths)))
+        self._order = list(range(len(self.shelf.items)))
         self._column, self._reversed = 0, False
         self._marked: list[int] = []
         self._filled = 0
@@ -126,7 +126,7 @@ class FolderScreen(BaseScreen):
 
     def _open(self, *numbers: int) -> None:
         try:
-            first, *others = (open_record(self.shelf.paths[number]) for number in numbers)
+            first, *others = (self.shelf.items[number].open() for number in numbers)
             self.app.push_screen(CompareScreen(first, others[0]) if others else screen_for(first))
         except TracewakeError as error:
             self.say(str(error), trouble=True)
@@ -135,7 +135,7 @@ class FolderScreen(BaseScreen):
         return self.shelf.summaries[number] if number < self._filled else _UNCHECKED
 
     def _title(self, number: int) -> str:
-        return printable(str(self.shelf.paths[number].relative_to(self.shelf.folder)))
+        return printable(self.shelf.items[number].title)
 
     def _rank(self, number: int) -> tuple[object, ...]:
         summary = self._summary(number)
@@ -197,8 +197,10 @@ class FolderScreen(BaseScreen):
             if states[state]
         ]
         waiting = f"… {total - len(summaries):,} checking" * (len(summaries) < total)
-        right = look.joined([look.line(plural(total, "record")), *counts, look.line(waiting, look.MUTED)])
-        heading = look.spread(look.line(str(self.shelf.folder), "bold"), right, self.size.width - 2)
+        right = look.joined(
+            [look.line(plural(total, self.shelf.noun)), *counts, look.line(waiting, look.MUTED)]
+        )
+        heading = look.spread(look.line(str(self.shelf.source), "bold"), right, self.size.width - 2)
         self.query_one("#heading", Static).update(heading)
         about = look.line(self._title(self._current), "bold"), look.line(self._summary(self._current).about)
         self.query_one("#about", Static).update(look.joined(about, "\n"))

@@ -29,6 +29,7 @@ _STYLES = (
 )
 _SHORT_NAMES = {"service_request": "request", "service_write": "commit", "metadata_write": "meta_write"}
 _MARKS = {
+    MarkKind.TURN_STARTED: "the agent's turn began",
     MarkKind.LEFTOVERS_KILLED: "the observer killed what was left running",
     MarkKind.PAUSED: "the run was paused",
     MarkKind.HELD: "the run was held at its first violation",
@@ -77,7 +78,7 @@ class EventsView(Rows[int]):
         baseline = self.playhead.baseline
         if baseline and (was := baseline.ruling(event).permitted) != self.playhead.ruling(event).permitted:
             return "was ✓" if was else "was ✗"
-        return ""
+        return self.playhead.ruling(event).uncharged or ""
 
     def row(self, key: int, width: int) -> Content:
         playhead, event = self.playhead, self.playhead.record.event(key)
@@ -96,6 +97,8 @@ def _row(
 ) -> Content:
     operation, wide = event.operation.value, width >= _WIDE
     sign, style = (" ", look.MUTED if ruling.noise else "") if ruling.permitted else ("✗", f"bold {look.BAD}")
+    if ruling.uncharged:
+        style = look.MUTED
     unparsed = event.operation is Operation.SERVICE_REQUEST and event.extra.reason
     if event.operation is Operation.GAP or unparsed:
         sign, style = "!", look.WARNING
@@ -123,7 +126,7 @@ def _row(
         (name, style or _STYLES.get(event.operation, "")),
         (look.fit(text if event.path is None else look.tail(text, room), room), style),
         (outcome, look.MUTED),
-        (remark, look.WARNING),
+        (remark, look.MUTED if ruling.uncharged else look.WARNING),
     )
 
 
@@ -144,6 +147,13 @@ def describe_event(playhead: Playhead) -> Iterator[Content]:
         return
     workspace, ruling = session.record.workspace, playhead.ruling(event)
     yield look.line(f"{sentence(event, workspace)}.", "bold")
+    if ruling.uncharged:
+        yield look.line(
+            f"Step {event.step} is {ruling.uncharged}, and is not charged to the agent.", look.ACCENT
+        )
+    elif duty := session.judge.duties.of_step(event.step):
+        why = "its program or link is at work, or it outlived its step"
+        yield look.line(f"Step {event.step} is {duty}, but this is the agent's: {why}.", look.WARNING)
     for finding in ruling.findings:
         sign, style = ("✓", look.GOOD) if finding.permitted else ("✗", look.BAD)
         reason = grounds(finding, workspace)

@@ -1,0 +1,27 @@
+"""The samples of an Inspect AI log, as a shelf of their records."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from tracewake.flight._eval_log import read_log
+from tracewake.policy._verdict import Layer, Verdict
+from tracewake.policy._words import label
+from tracewake.records._text import printable
+from tracewake.tui._model.shelf import Item, Shelf, summarise
+
+
+def shelf_of_samples(log: Path) -> Shelf:
+    """Raises RecordError if the log cannot be read."""
+    return Shelf(log, [Item(it.title, it.open, it.remark) for it in read_log(log)], "sample")
+
+
+def as_lines(shelf: Shelf) -> Iterator[str]:
+    """For where there is no terminal."""
+    for item in shelf.items:
+        summary = summarise(item)
+        state = (
+            label(Layer.OVERALL, Verdict(summary.layers[Layer.OVERALL].state))
+            if summary.layers
+            else "running"
+        )
+        yield "\t".join(map(printable, (item.title, state, str(summary.path or "-"), summary.about))).rstrip()
