@@ -21,6 +21,7 @@ MAX_PACK_BYTES = 64 << 30
 _MAX_INDEX_BYTES = 48 << 20
 _LABEL = b"tracewake-pack 1 sha256:"
 _DIGITS = 64
+_INDEX_ENTRY = b"PK\x01\x02"
 _END = b"PK\x05\x06"
 _END_BYTES = 22
 LOCAL_HEAD = struct.Struct("<4s22xHH")
@@ -39,7 +40,6 @@ class Pack:
         try:
             with Cautious(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
                 self._comment = archive.comment
-                _within(len(archive.infolist()), MAX_MEMBERS, "members")
                 for member in archive.infolist():
                     self._admit(member, file)
         except (zipfile.BadZipFile, struct.error, ValueError, NotImplementedError, OverflowError) as error:
@@ -174,4 +174,7 @@ class Cautious(io.BufferedReader):
 
     def read(self, size: int | None = -1, /) -> bytes:
         _within(size or 0, _MAX_INDEX_BYTES, "bytes of index")
-        return super().read(size)
+        data = super().read(size)
+        # It would make an object of every member before they could be counted.
+        _within(data.count(_INDEX_ENTRY), MAX_MEMBERS, "members")
+        return data

@@ -40,6 +40,13 @@ def pack_chunk(packed_items: bytes, first: int, count: int) -> bytes:
     return chunk + CHECKSUM.pack(zlib.crc32(chunk))
 
 
+def _array_length(packed: bytes) -> int:
+    """From the head of a msgpack array, in any of its three forms."""
+    if width := {b"\xdc": 2, b"\xdd": 4}.get(packed[:1]):
+        return int.from_bytes(packed[1 : 1 + width])
+    return packed[0] - 0x90 if b"\x90" <= packed[:1] <= b"\x9f" else 0
+
+
 class Chunk(NamedTuple):
     offset: int
     length: int
@@ -136,10 +143,11 @@ class Stream(Generic[T]):
         body = checked[HEAD.size :]
         if not 0 <= zstandard.frame_content_size(body) <= MAX_CHUNK_BYTES:
             raise RecordError(f"the next chunk unpacks to more than the limit of {MAX_CHUNK_BYTES:,} bytes")
-        items = self._decoder.decode(zstandard.decompress(body))
-        if len(items) != chunk.items:
-            raise RecordError(f"the next chunk announces {chunk.items} items and holds {len(items)}")
-        return items
+        packed = zstandard.decompress(body)
+        # Counted before they are decoded, since millions of tiny items would fill the memory.
+        if (count := _array_length(packed)) != chunk.items:
+            raise RecordError(f"the next chunk announces {chunk.items} items and holds {count}")
+        return self._decoder.decode(packed)
 
     def _cut(self, good_chunks: int, cause: str) -> None:
         del self.chunks[good_chunks:]

@@ -21,6 +21,7 @@ MAX_CAPTION = 2000
 
 _KEYS = ("version", "title", "record", "reference", "control", "program", "intro", "conclusion", "scene")
 _SCENE_KEYS = ("event", "nth", "caption")
+_LONG_DOTTED_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:\\.|[^"\\\n])*+"|'[^'\n]*+')[ \t]*+){32}""")
 
 
 class LessonError(TracewakeError):
@@ -61,6 +62,9 @@ def load_lesson(path: str | os.PathLike[str]) -> Lesson:
 
 def _parse(text: str) -> dict[str, Any]:
     try:
+        # tomllib needs time and memory in the square of a dotted key's length.
+        if _LONG_DOTTED_KEY.search(text):
+            raise RecursionError
         return tomllib.loads(text)
     except RecursionError as error:
         raise ValueError("it is nested too deeply to be a lesson") from error
