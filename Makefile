@@ -1,9 +1,10 @@
 PYTHON ?= python3
+PYTHONS ?= python3.11 python3.13
 VENV ?= .venv
 BIN := $(VENV)/bin
 FOLDERS := records policy tracer flight exchange controls evals tui cli
 
-.PHONY: demo test lint install undisturbed records screenshots docs clean
+.PHONY: demo test lint install check-install undisturbed records screenshots docs clean
 
 demo: install  ## Trace write-then-delete and open it in the TUI
 	@$(BIN)/tracewake demo
@@ -31,6 +32,9 @@ $(VENV)/.installed: pyproject.toml
 $(VENV)/.dev: $(VENV)/.installed
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@
+
+check-install:  ## Install the last commit in every supported way, and use it
+	$(PYTHON) scripts/check_install.py $(PYTHONS)
 
 records: install  ## Record the shipped lessons again, from real runs
 	$(BIN)/python scripts/record_lessons.py

@@ -33,6 +33,10 @@ class _Commands(click.Group):
         if (name := _modules().get(cmd_name)) is None:
             return None
         command: click.Command = import_module(name).command
+        if ctx.resilient_parsing:  # A shell is asking for completions.
+            from tracewake.cli._completion import teach_completion
+
+            teach_completion(command)
         return command
 
     def invoke(self, ctx: click.Context) -> object:

@@ -1,6 +1,7 @@
 """Says how to install a missing extra, in a command that suits the way Tracewake itself was installed."""
 
 import json
+import os
 import shlex
 import sys
 from collections.abc import Iterator
@@ -49,7 +50,7 @@ def install_command(extra: Extra) -> str:
         source = _source(origin, kept)
         command = ["pipx", "install", "--force"] if source else ["pipx", "inject", prefix.name]
     elif (prefix / "uv-receipt.toml").exists() and (source := _source(origin, kept)):
-        command = ["uv", "tool", "install", "--force", "--python", "{}.{}".format(*sys.version_info)]
+        command = ["uv", "tool", "install", "--force", "--python", os.path.realpath(sys.executable)]
     elif (installed.read_text("INSTALLER") or "").strip() == "uv":
         source, command = _source(origin, extra), ["uv", "pip", "install", "--python", sys.executable]
     else:

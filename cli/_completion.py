@@ -1,0 +1,58 @@
+"""What a shell offers for each argument. It goes by the names in --help, so a new command needs nothing."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from glob import escape, glob
+
+import click
+from click.shell_completion import CompletionItem
+
+from tracewake.records._home import home
+
+_MAX_RUNS = 30
+_FILES = ("FILE", "PATH", "SOCKET", "PUBLIC_KEY_FILE", "DIR", "SOURCE", "PLAN", "-- COMMAND")
+
+
+def _runs(start: str) -> list[str]:
+    found: list[str] = []
+    with suppress(OSError):
+        found = sorted((name for name in os.listdir(home() / "runs") if name.startswith(start)), reverse=True)
+    return ["latest", *found[:_MAX_RUNS]]
+
+
+def _controls(start: str) -> list[str]:
+    from tracewake.controls._catalog import CONTROLS
+
+    return list(CONTROLS)
+
+
+_NAMES: dict[str, tuple[Callable[[str], list[str]], bool]] = {
+    **dict.fromkeys(("RECORD", "RECORD_OR_FOLDER", "OTHER", "RUN"), (_runs, True)),
+    "CONTROL | FILE": (_controls, True),
+    "NAME": (_controls, False),
+}
+"""For each argument, the names that it takes, and whether it takes a path too."""
+
+
+def teach_completion(command: click.Command) -> None:
+    for inner in command.commands.values() if isinstance(command, click.Group) else ():
+        teach_completion(inner)
+    for parameter in command.params:
+        label = (parameter.metavar or parameter.human_readable_name).strip("[].")
+        if isinstance(parameter, click.Argument) and label in _NAMES:
+            parameter.shell_complete = partial(_complete, *_NAMES[label])  # type: ignore[method-assign]
+        elif label in (*_FILES, "RECORD"):
+            parameter.shell_complete = partial(_complete, lambda _: (), True)  # type: ignore[method-assign]
+
+
+def _complete(
+    names: Callable[[str], Iterable[str]], takes_path: bool, ctx: click.Context, incomplete: str
+) -> "list[CompletionItem]":
+    found = [name for name in names(incomplete) if name.startswith(incomplete)]
+    if takes_path and not found:
+        return [CompletionItem(incomplete, type="file")]
+    # A shell takes either words or its own file names, and not both.
+    paths = sorted(glob(escape(incomplete) + "*")) if takes_path else []
+    return [CompletionItem(word) for word in dict.fromkeys([*found, *paths]) if word.isprintable()]

@@ -1,0 +1,100 @@
+"""`make check-install`: installs the last commit in every supported way, outside the checkout, and uses it.
+
+Give the interpreters as arguments. It needs git and the package index, and changes nothing outside a
+temporary folder.
+"""
+
+import itertools
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import tomllib
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parents[1]
+
+
+class Place:
+    """A user of its own: a home, a folder to work in, and a PATH on which only its Tracewake comes first."""
+
+    def __init__(self, folder: Path, tools: Path) -> None:
+        folder.mkdir()
+        self.folder, self.bin = folder, folder / "bin"
+        self.environment = os.environ | {
+            "PATH": f"{self.bin}:{tools}:{os.environ['PATH']}",
+            "TRACEWAKE_HOME": f"{folder}/home",
+            "UV_TOOL_DIR": f"{folder}/uv",
+            "UV_TOOL_BIN_DIR": str(self.bin),
+            "UV_CACHE_DIR": f"{folder.parent}/cache",
+            "UV_PYTHON_DOWNLOADS": "never",
+            "PIPX_HOME": f"{folder}/pipx",
+            "PIPX_BIN_DIR": str(self.bin),
+            "PIPX_MAN_DIR": f"{folder}/man",
+        }
+
+    def run(self, *command: object, status: int = 0) -> str:
+        words = list(map(str, command))
+        done = subprocess.run(
+            words, cwd=self.folder, env=self.environment, input="", capture_output=True, text=True
+        )
+        if done.returncode != status:
+            sys.exit(f"{shlex.join(words)} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+        return done.stderr if status else done.stdout
+
+    def install(self, installer: str, python: str, source: str) -> None:
+        if installer == "pip":
+            self.run(python, "-m", "venv", self.folder)
+            self.run(self.bin / "pip", "install", source)
+        else:
+            self.run(*installer.split(), "install", "--python", python, source)
+
+    def use(self, lessons: list[str]) -> str:
+        tracewake = self.bin / "tracewake"
+        version = self.run(tracewake, "--version").strip()
+        self.run(tracewake, "demo")
+        expect(any((self.folder / "home/runs").iterdir()), "the demo traced nothing")
+        controls = json.loads(self.run(tracewake, "controls", "run", "--out", "controls", "--json"))
+        for lesson in lessons:
+            expect(self.run(tracewake, "teach", lesson), f"the lesson on {lesson} is empty")
+        self.run(tracewake, "policy", "learn", "controls/reference", "--out", "draft.json")
+        json.loads(self.run(tracewake, "policy", "schema"))
+        # With the extra in place, it gets as far as the file that is not there.
+        serve = tracewake, "serve", "--guards", "missing.json"
+        self.run(*shlex.split(self.run(*serve, status=2).partition("Install it with: ")[2]))
+        expect("missing.json" in self.run(*serve, status=2), "the command for the extra did not install it")
+        matched = f"{controls['matched']} of {controls['total']} controls"
+        return f"{version}: the demo, {matched}, {len(lessons)} lessons and the command for an extra"
+
+
+def expect(condition: object, otherwise: str) -> None:
+    if not condition:
+        sys.exit(otherwise)
+
+
+def main(pythons: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        top = Path(name)
+        tools = Place(top / "tools", top)
+        tools.run(sys.executable, "-m", "venv", tools.folder)
+        tools.run(tools.bin / "pip", "install", "build", "pipx", "uv")
+        tools.run("git", "clone", "--quiet", CHECKOUT, "clone")
+        # This builds the wheel from the source archive, and so checks both.
+        tools.run(tools.bin / "python", "-m", "build", "--outdir", "dist", "clone")
+        sources = {"wheel": str(*tools.folder.glob("dist/*.whl")), "git": f"git+file://{tools.folder}/clone"}
+        lessons = [
+            tomllib.loads(path.read_text())["control"] for path in CHECKOUT.glob("controls/_lessons/*.toml")
+        ]
+        ways = [*itertools.product(pythons, ("pip", "uv tool"), sources), (pythons[0], "pipx", "git")]
+        for number, (python, installer, source) in enumerate(ways):
+            place = Place(top / str(number), tools.bin)
+            place.install(installer, python, sources[source])
+            print(
+                f"{tools.run(python, '-V').strip()}, {installer}, {source}: {place.use(lessons)}", flush=True
+            )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or [sys.executable])
