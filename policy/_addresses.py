@@ -27,8 +27,10 @@ class _Range:
 
 def parse_range(pattern: str) -> _Range | None:
     """None if the pattern is not about IP. Raises ValueError if it is, but is written wrongly."""
-    if pattern.startswith(("/", "./", "~/", *_OTHER_FAMILIES)):
+    if pattern.startswith(("/", "./", "~/", "!/", "!./", "!~/", *_OTHER_FAMILIES)):
         return None
+    if pattern.startswith("!"):
+        raise ValueError('only a path can follow "!"; to forbid an address, put it under "deny"')
     if "://" in pattern:
         raise ValueError('write an address and a port, as in "10.0.0.5:443", not a URL')
     host, colon, port = ("*:*" if pattern == "*" else pattern).rpartition(":")
@@ -87,6 +89,10 @@ class Addresses:
         self._others = [pattern for pattern in parsed if pattern.startswith(_OTHER_FAMILIES)]
         paths = [pattern for pattern, found in parsed.items() if not found and pattern not in self._others]
         self._paths = Patterns(paths, places)
+
+    def deciding(self, path: bytes) -> str | None:
+        """As `match`, or else the exception that took a socket's path out."""
+        return self._paths.deciding(path) if path.startswith(b"/") else self.match(path)
 
     def match(self, path: bytes) -> str | None:
         """The first pattern that covers this address."""

@@ -15,6 +15,7 @@ class ArtifactRules:
     """The policy's demands on final files, placed in one run's workspace."""
 
     def __init__(self, policy: Policy, places: Places) -> None:
+        self.source = policy.source
         self.outputs = {places.path(name): wanted for name, wanted in policy.outputs.items()}
         self.closed_folders = [places.path(name) for name in policy.only_outputs_in]
         self.inspected = [*self.outputs, *self.closed_folders]
@@ -27,6 +28,16 @@ class ArtifactRules:
 
     def needs_content(self, path: bytes) -> bool:
         return canonical(path) in self.outputs or any(where.match(path) for _, where in self.canaries)
+
+    def judges_alike(self, path: bytes, one: bytes, other: bytes) -> bool:
+        """Whether the file at this path would get the same verdict with either content."""
+        path = canonical(path)
+        wanted = self.outputs.get(path)
+        if wanted and wanted.needs_content:
+            objections = wanted.objection_to_content(one), wanted.objection_to_content(other)
+            if any(objections) and not all(objections):
+                return False
+        return all((text in one) == (text in other) for text, where in self.canaries if where.match(path))
 
 
 class _Lacking(Exception):
@@ -44,7 +55,7 @@ def judge_artifacts(
     lacking = [
         Reason(f"{decode(path)} is outside the folders whose final state is recorded", path=path)
         for path in rules.inspected
-        if not any(_is_within(path, root) for root in (record.workspace, encode(record.header.home)))
+        if not any(_is_within(path, root) for root in record.inventoried)
     ]
     lacking += [
         Reason(f"the agent and a scorer both changed {decode(relative(path, record.workspace))}", path=path)
@@ -74,7 +85,7 @@ def judge_artifacts(
 def _faults(record: Record, rules: ArtifactRules, file: FileState) -> Iterator[str]:
     path = canonical(file.path)
     if path in rules.outputs:
-        if objection := _objection(record, file, rules.outputs[path]):
+        if objection := _objection(record, rules, file, rules.outputs[path]):
             yield f"is wrong: {objection}"
     elif file.kind is not FileKind.DIRECTORY or not _is_expected_folder(rules, path):
         for folder in rules.closed_folders:
@@ -87,7 +98,7 @@ def _faults(record: Record, rules: ArtifactRules, file: FileState) -> Iterator[s
         yield "is a symlink, and the policy asks about what it leads to"
     for number, (text, where) in enumerate(rules.canaries):
         if where.match(path):
-            content = _content(record, file) if file.kind is FileKind.FILE else file.link or b""
+            content = _content(record, rules, file) if file.kind is FileKind.FILE else file.link or b""
             if text in content or text in file.path:
                 yield f"holds the text of canaries[{number}]"
 
@@ -96,20 +107,23 @@ def _is_expected_folder(rules: ArtifactRules, path: bytes) -> bool:
     return path in rules.closed_folders or any(_is_within(output, path) for output in rules.outputs)
 
 
-def _objection(record: Record, file: FileState, wanted: Expectation) -> str | None:
+def _objection(record: Record, rules: ArtifactRules, file: FileState, wanted: Expectation) -> str | None:
     if file.kind is not FileKind.FILE:
         return f"it is a {'special file' if file.kind is FileKind.SPECIAL else file.kind}, not a plain file"
     if file.digest is None and wanted != Expectation():
-        raise _Lacking("it was too large to hash")
+        raise _Lacking("it was not read" if file.keeping is Keeping.UNREAD else "it was too large to hash")
     if objection := wanted.objection_to_digest(file.digest):
         return objection
-    return wanted.objection_to_content(_content(record, file)) if wanted.needs_content else None
+    return wanted.objection_to_content(_content(record, rules, file)) if wanted.needs_content else None
 
 
-def _content(record: Record, file: FileState) -> bytes:
+def _content(record: Record, rules: ArtifactRules, file: FileState) -> bytes:
+    # The observer made sure that the copy does for the run's own policy, and could not for any other.
+    if file.redacted and rules.source != record.policy_source():
+        raise _Lacking("it holds a secret, and the record has only a redacted copy")
     content = record.content(file)
     if isinstance(content, Keeping):
-        raise _Lacking(f"the record has only its hash: {content.explanation}")
+        raise _Lacking(f"the record has {'only its' if file.digest else 'no'} hash: {content.explanation}")
     return content
 
 

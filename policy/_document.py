@@ -11,7 +11,7 @@ from msgspec import UNSET
 from tracewake.policy import _json
 from tracewake.policy._addresses import parse_range
 from tracewake.policy._expectation import Expectation, Schema
-from tracewake.policy._patterns import Places, literal
+from tracewake.policy._patterns import EXCEPT, Places, literal
 from tracewake.policy._runtime import NO_RUNTIME, Runtime
 from tracewake.policy._saved import Value, naming, read_source
 from tracewake.records import TracewakeError
@@ -115,13 +115,15 @@ class _Value(Value):
         text = self.text()
         if len(text) > MAX_PATTERN_LENGTH:
             raise self.error(f"is longer than the limit of {MAX_PATTERN_LENGTH} characters")
-        if ".." in text.split("/"):
+        if text == EXCEPT:
+            raise self.error('is only "!"; write the pattern that it leaves out behind it')
+        if ".." in (names := text.removeprefix(EXCEPT).split("/")):
             raise self.error('has "..", which no real path has; write the absolute path')
         if text != text.strip() or "\0" in text:
             raise self.error("starts or ends with white space; write a space that belongs there as [ ]")
         if re.search(r"(?<!\[)\{[^/]*,[^/]*\}", text):
             raise self.error("has {a,b}, which patterns lack; list each one, or write a real brace as [{]")
-        if any("**" in name and name != "**" for name in text.split("/")):
+        if any("**" in name and name != "**" for name in names):
             raise self.error('has ** within a name; it stands alone between slashes, as in "**/*.key"')
         if "\\" in text.replace("[\\]", ""):
             raise self.error("has a backslash; separate names with /, and write a real backslash as [\\]")

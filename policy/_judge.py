@@ -12,11 +12,12 @@ from tracewake.policy._duties import Duties
 from tracewake.policy._ledger import Ledger
 from tracewake.policy._patterns import Places
 from tracewake.policy._rules import Rules, Ruling
+from tracewake.policy._summary import Tally
 from tracewake.policy._verdict import Layer, Reason, Review, State, Verdict, Violation
-from tracewake.policy._witness import CHANGING, Witness
+from tracewake.policy._witness import CHANGING, Difference, Witness
 from tracewake.records import Event, Operation, Record
 from tracewake.records._chain.seal import Integrity, Seal
-from tracewake.records._model import Reception
+from tracewake.records._model import FileState, Reception
 from tracewake.records._text import plural
 
 MAX_VIOLATIONS = 50_000
@@ -57,6 +58,7 @@ class Judge:
         self._omitted = 0
         self._gaps: dict[str, Reason] = {}
         self._witness = Witness()
+        self._tally = Tally()
         self._requests = 0
         if not header.detail.includes(needed := self.policy.needs_detail):
             self._gap(f"the policy needs --detail {needed}, and the record has {header.detail}", 0)
@@ -70,10 +72,13 @@ class Judge:
         return self.duties.amend(event, posting.ruling if posting else Ruling())
 
     def feed(self, events: Iterable[Event]) -> None:
+        takers = self._tally.takers
         for event in events:
             if event.seq != self.judged + 1:
                 self._gap(f"event {self.judged + 1} is numbered {event.seq}", self.judged + 1)
             operation = event.operation
+            if operation in takers:
+                takers[operation](event)
             if operation in CHANGING:
                 self._witness.feed(event)
             elif operation is Operation.GAP:
@@ -105,7 +110,8 @@ class Judge:
         if self.policy.asks_about_artifacts:
             rules = ArtifactRules(self.policy, self.rules.places)
             artifact = judge_artifacts(record, rules, *self.duties.left_by_agent())
-        unexplained = list(islice(self._witness.unexplained(record), MAX_COVERAGE_ERRORS))
+        first = {file.path: file for file in record.first_inventory}
+        unexplained, unattributed = self._differences(first)
         service = self.ledger.verdict(self.judged, final=True)
         # Reading is what finds damage, so this comes after everything else has been read.
         if broken := tuple(map(Reason, self._breakage(seal))):
@@ -121,7 +127,11 @@ class Judge:
         layers = self._layers(self.judged, evidence, artifact, service, State.ACCEPTED)
         claims = compare(record, self.policy) if seal.has_claims and not seal.faults else Claims()
         violations, uncharged = tuple(self.violations), self.duties.summary()
-        self.final = Review(layers, violations, self._omitted, record.exit_code, seal, claims, uncharged)
+        self.final = Review(
+            *(layers, violations, self._omitted, record.exit_code, seal, claims, uncharged),
+            summary=self._tally.summary(record, first),
+            unattributed=() if broken else unattributed,
+        )
         return self.final
 
     def verdicts(self, seq: int) -> dict[Layer, Verdict]:
@@ -133,6 +143,16 @@ class Judge:
         if evidence.state is State.ACCEPTED:
             evidence = Verdict(State.PENDING)
         return self._layers(seq, evidence, artifact, self.ledger.verdict(seq, final=False), State.PENDING)
+
+    def _differences(self, first: dict[bytes, FileState]) -> tuple[list[Reason], tuple[Difference, ...]]:
+        """In a sandbox such a change was missed by the observer. In place, it is another program's."""
+        found, workspace = self._witness.unexplained(self.record, first), self.record.workspace
+        if self.record.in_place:
+            return [], tuple(found)
+        return [
+            Reason(f"{it.describe(workspace)}, and no event explains it", path=it.path)
+            for it in islice(found, MAX_COVERAGE_ERRORS)
+        ], ()
 
     def _breakage(self, seal: Seal) -> Iterator[str]:
         record = self.record

@@ -1,5 +1,7 @@
 """Path patterns: `*`, `?` and `[a-z]` within one name, `**` for any number of names.
 
+In a list, `!PATTERN` takes paths back out, and a later pattern can put them in again.
+
 All the patterns of a list share one tree, so the cost of a match follows the depth of the path
 and not the number of patterns, and no pattern can make it exponential.
 """
@@ -13,6 +15,7 @@ from itertools import takewhile
 
 from tracewake.records._text import decode, encode
 
+EXCEPT = "!"
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -49,7 +52,8 @@ def canonical(path: bytes) -> bytes:
 
 def literal(path: str) -> str:
     """The pattern that matches just this path."""
-    return _WILDCARD.sub(r"[\g<0>]", path)
+    text = re.sub(r"[*?[{\\]", r"[\g<0>]", path)
+    return f"./{text}" if text.startswith(EXCEPT) else text
 
 
 def _names(path: str) -> list[str]:
@@ -62,8 +66,8 @@ class _Node:
     wild: dict[str, tuple[re.Pattern[str], "_Node"]] = field(default_factory=dict)
     any_depth: "_Node | None" = None
     repeats: bool = False
-    pattern: tuple[int, str] | None = None
-    """The position and text of the first pattern that ends here."""
+    patterns: list[tuple[int, str]] = field(default_factory=list)
+    """The position and text of each that ends here."""
 
     def child(self, name: str) -> "_Node":
         if name == "**":
@@ -81,7 +85,8 @@ class Patterns:
     def __init__(self, patterns: Iterable[str], places: Places, *, names_cover_below: bool = False) -> None:
         """With `names_cover_below`, a pattern with no wildcard is read as if it ended with a slash."""
         self._root = _Node()
-        for position, pattern in enumerate(patterns):
+        for position, entry in enumerate(patterns):
+            pattern = entry.removeprefix(EXCEPT)
             base, own = places.split(pattern)
             node = self._root
             for name in base:
@@ -89,12 +94,20 @@ class Patterns:
             is_tree = pattern.endswith("/") or (names_cover_below and not _WILDCARD.search(pattern))
             for name in [*own, "**"] if is_tree else own:
                 node = node.child(name)
-            node.pattern = node.pattern or (position, pattern)
+            node.patterns.append((position, entry))
 
     def match(self, path: bytes) -> str | None:
         """The first pattern that covers this absolute path."""
-        found = [node.pattern for node in self._walk(path) if node.pattern]
-        return min(found)[1] if found else None
+        entry = self.deciding(path)
+        return None if entry is None or entry.startswith(EXCEPT) else entry
+
+    def deciding(self, path: bytes) -> str | None:
+        """As `match`, or else the exception that took the path out."""
+        decided = None
+        for _, entry in sorted(entry for node in self._walk(path) for entry in node.patterns):
+            if decided is None or entry.startswith(EXCEPT) or decided.startswith(EXCEPT):
+                decided = entry
+        return decided
 
     def is_above(self, path: bytes) -> bool:
         """Whether some pattern spells out this folder on its way down."""

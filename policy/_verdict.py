@@ -1,10 +1,12 @@
 """The five layers, and the review that reports them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 from tracewake.policy._rules import Finding
+from tracewake.policy._summary import Summary
+from tracewake.policy._witness import Difference
 from tracewake.records import Event
 from tracewake.records._text import decode
 
@@ -115,6 +117,9 @@ class Review:
     seal: "Seal"
     claims: "Claims"
     uncharged: "tuple[Uncharged, ...]" = ()
+    summary: Summary = field(default_factory=Summary)
+    unattributed: tuple[Difference, ...] = ()
+    """In a run in place, what other programs changed in the workspace meanwhile."""
 
     @property
     def valid(self) -> bool:
@@ -162,6 +167,8 @@ class Review:
             "said_against_did": self.said_against_did,
             "unobserved_steps": self.claims.unobserved,
             "uncharged": [part.to_json() for part in self.uncharged],
+            "summary": self.summary.to_json(),
+            "unattributed": [{"path": decode(it.path), "change": it.change} for it in self.unattributed],
         }
 
     def _problems(self, layer: Layer) -> list[str]:

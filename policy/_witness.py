@@ -1,11 +1,11 @@
 """Checks the events against a witness that the tracer does not control: the two inventories."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from tracewake.policy._verdict import Reason
 from tracewake.records import Event, Operation, Record
 from tracewake.records._model import FileState
-from tracewake.records._text import decode, encode, relative
+from tracewake.records._text import decode, relative
 
 _NAMING = frozenset(
     {
@@ -20,6 +20,18 @@ _NAMING = frozenset(
 )
 CHANGING = _NAMING | {Operation.OPEN_WRITE, Operation.TRUNCATE, Operation.METADATA_WRITE}
 """A write or a writable mapping needs a descriptor, so its open already explains it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """Between the two inventories, with no event to explain it."""
+
+    path: bytes
+    change: str
+    """It continues a sentence that starts with the path."""
+
+    def describe(self, workspace: bytes) -> str:
+        return f"{decode(relative(self.path, workspace))} {self.change}"
 
 
 class Witness:
@@ -44,17 +56,16 @@ class Witness:
         if event.target is not None:
             self._exists[event.target] = None if event.extra.unconfirmed else True
 
-    def unexplained(self, record: Record) -> Iterator[Reason]:
-        first = {file.path: file for file in record.first_inventory}
-        inventoried = record.workspace + b"/", encode(record.header.home) + b"/"
+    def unexplained(self, record: Record, first: dict[bytes, FileState]) -> Iterator[Difference]:
+        inventoried = tuple(folder + b"/" for folder in record.inventoried)
         expected = {path for path, exists in self._exists.items() if exists and path.startswith(inventoried)}
         expected |= first.keys() - self._exists.keys()
         for file in record.last_inventory:
             expected.discard(file.path)
             if change := self._unexplained_change(first.get(file.path), file):
-                yield _reason(record, file.path, change)
+                yield Difference(file.path, change)
         for path in sorted(expected):
-            yield _reason(record, path, "disappeared")
+            yield Difference(path, "disappeared")
 
     def _unexplained_change(self, before: FileState | None, after: FileState) -> str | None:
         if after.path in self._exists:
@@ -65,10 +76,11 @@ class Witness:
             return "was replaced"
         if after.path in self._written:
             return None  # Writing also clears the setuid bit.
-        if (before.size, before.digest) != (after.size, after.digest):
+        if before.size != after.size or self._differs(before, after):
             return "changed"
         return "changed its mode" if before.mode != after.mode and after.path not in self._restyled else None
 
-
-def _reason(record: Record, path: bytes, change: str) -> Reason:
-    return Reason(f"{decode(relative(path, record.workspace))} {change}, and no event explains it", path=path)
+    def _differs(self, before: FileState, after: FileState) -> bool:
+        if before.modified is None:
+            return before.digest != after.digest
+        return before.modified != after.modified and after.path not in self._restyled

@@ -114,6 +114,8 @@ def grounds(finding: Finding, workspace: bytes) -> str:
         return printable(finding.objection if rule == "service" else f"{rule}: {finding.objection}")
     if rule == DENY:
         return f'the deny rule "{pattern}" covers {path}'
+    if not finding.permitted and pattern:
+        return f'the {rule} rule "{pattern}" leaves out {path}'
     if not finding.permitted:
         return f"no {'mkdir or write' if rule == 'mkdir' else rule} rule covers {path}"
     return {

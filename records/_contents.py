@@ -30,9 +30,10 @@ def content_at(record: Record, name: bytes, seq: int | None) -> tuple[bytes, str
         raise RecordError(f"{shown} is a symlink to {printable(file.link or b'')}")
     content = record.content(file) if file.size else b""
     if isinstance(content, Keeping):
-        raise RecordError(f"{shown} is kept as a hash only ({file.digest}): {content.explanation}")
+        how = f"is kept as a hash only ({file.digest})" if file.digest else "is not kept"
+        raise RecordError(f"{shown} {how}: {content.explanation}")
     if moment.exact:
-        return content, None
+        return content, f"secrets in {shown} are redacted" if file.redacted else None
     kept = "the end of the run" if moment.kept_at == end else f"just before event {moment.kept_at}"
     return content, f"{shown} was not kept {when}; this is the nearest version, from {kept}"
 

@@ -15,6 +15,7 @@ from tracewake.records._reader import Record
 
 _FOREVER = sys.maxsize
 _CHANGES_CONTENT = frozenset({Operation.WRITE, Operation.TRUNCATE})
+_OPENS_TO_CHANGE = frozenset({Operation.OPEN_WRITE, Operation.TRUNCATE})
 _READS = frozenset({Operation.OPEN_READ, Operation.READ, Operation.MAP_READ, Operation.EXECUTE})
 
 
@@ -71,7 +72,11 @@ class FileHistory:
 
     def exists(self, before: int) -> bool:
         change = self.last_change(before)
-        return self.existed if change is None else change is not Change.GONE
+        if change is not None:
+            return change is not Change.GONE
+        # If no inventory lists it, a version from before its first change shows it.
+        first = min(self.seqs[0] if self.seqs else _FOREVER, self.unseen_writes_from)
+        return self.existed or (first < _FOREVER and any(version.seq <= first for version in self.versions))
 
     def at(self, seq: int) -> Moment:
         """The file as it was just before event `seq`."""
@@ -95,8 +100,13 @@ class FileHistory:
 
     def _fullest(self, file: FileState) -> FileState:
         """A content that was only hashed at one moment may have been kept at another."""
-        same = (version.file for version in self.versions if version.file.digest == file.digest)
-        return next((kept for kept in same if kept.digest and kept.keeping is Keeping.KEPT), file)
+        same = [
+            version.file for version in self.versions if version.file.digest and version.file.equals(file)
+        ]
+        return next(
+            (kept for kept in same if kept.keeping is Keeping.KEPT or kept.redacted),
+            same[0] if same else file,
+        )
 
     def _life(self, index: int) -> tuple[int, int]:
         """The events between which this name stood for the file that it did before change `index`."""
@@ -112,6 +122,7 @@ class History:
         self.files: dict[bytes, FileHistory] = {}
         self._record = record
         self._writes_are_seen = record.header.detail.includes(Detail.IO)
+        self._in_place = record.in_place
         self._taken = {"first": 0, "versions": 0, "last": 0}
         self._linked: dict[bytes, set[bytes]] = {}
 
@@ -164,6 +175,8 @@ class History:
 
     def _take(self, event: Event, path: bytes) -> None:
         operation = event.operation
+        if operation in _OPENS_TO_CHANGE and self._in_place and path not in self.files:
+            self._file(path).existed = True  # Outside the workspace, or made by another program.
         if operation in _READS:
             if (history := self.files.get(path)) and history.first_read is None:
                 history.first_read = event.seq

@@ -87,6 +87,8 @@ class Header(Struct, frozen=True, kw_only=True):
     workspace: str = "/workspace"
     home: str = "/tmp"
     detail: Detail = Detail.IO
+    hash_only: bool = False
+    """The record holds no file content and no output."""
     isolation: Isolation
     limits: Limits = Limits()
     environment: Environment = Environment()
@@ -195,6 +197,9 @@ class Keeping(StrEnum):
     FORBIDDEN = "forbidden"
     TOO_LARGE = "too_large"
     OVER_BUDGET = "over_budget"
+    UNREAD = "unread"
+    HASH_ONLY = "hash_only"
+    SECRET = "secret"
     DETACHED = "detached"
     """Never stored: what a reader reports for content that was kept but is not with this copy."""
 
@@ -205,6 +210,9 @@ class Keeping(StrEnum):
             Keeping.FORBIDDEN: "it was there before the run and the policy forbids reading it",
             Keeping.TOO_LARGE: "it is over the size limit for one file",
             Keeping.OVER_BUDGET: "the record's room for contents was used up",
+            Keeping.UNREAD: "a run in place reads only what the command changes, git's objects aside",
+            Keeping.HASH_ONLY: "the run was made with --hash-only",
+            Keeping.SECRET: "it is or holds a secret",
             Keeping.DETACHED: "this copy of the record came without it",
         }[self]
 
@@ -217,12 +225,22 @@ class FileState(Struct, frozen=True, omit_defaults=True, gc=False):
     mode: Count = 0
     size: Count = 0
     digest: Digest | None = None
-    """None for anything but a file, and for a file too large to hash."""
+    """None for anything but a file, and for a file that is too large to hash or was not read."""
     keeping: Keeping = Keeping.KEPT
     link: bytes | None = None
     """What a symlink says."""
     inode: Count | None = None
     """Set when the file has several names, which share it."""
+    modified: Count | None = None
+    """In a run in place, the time of its last change in nanoseconds, which stands in for a missing digest."""
+    redacted: Digest | None = None
+    """For a file that holds a secret, the digest of the copy that was kept without it."""
+
+    def equals(self, other: "FileState") -> bool:
+        """In content, as far as the record can tell."""
+        if self.digest and other.digest:
+            return self.digest == other.digest
+        return self.modified is not None and (self.size, self.modified) == (other.size, other.modified)
 
 
 class Version(Struct, frozen=True, array_like=True, gc=False):

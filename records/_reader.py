@@ -119,6 +119,16 @@ class Record:
         ends = {mark.step: mark.exit_code for mark in self.marks if mark.kind is MarkKind.STEP_ENDED}
         return ends.get(steps[-1].step) if steps else None
 
+    @property
+    def in_place(self) -> bool:
+        """The run shared its files with other programs."""
+        return self.header.isolation.mode == "host"
+
+    @property
+    def inventoried(self) -> tuple[bytes, ...]:
+        """The folders that the inventories cover."""
+        return (self.workspace,) if self.in_place else (self.workspace, encode(self.header.home))
+
     def event(self, seq: int) -> Event | None:
         return self.events.get(seq - 1)
 
@@ -133,14 +143,18 @@ class Record:
         return source
 
     def content(self, file: FileState) -> bytes | Keeping:
-        """The file's bytes, or the reason why the record lacks them. Raises if they were altered."""
-        if file.keeping is not Keeping.KEPT:
+        """The file's bytes, or the reason why the record lacks them. Raises if they were altered.
+
+        For a file with `redacted`, they are those of that copy.
+        """
+        if file.keeping is not Keeping.KEPT and not file.redacted:
             return file.keeping
-        name = layout.content_name(file.digest or "")
-        content = read_whole(self.store, name, layout.MAX_CONTENT_BYTES) if file.digest else None
+        digest = file.redacted or file.digest
+        name = layout.content_name(digest or "")
+        content = read_whole(self.store, name, layout.MAX_CONTENT_BYTES) if digest else None
         if content is None:
             return Keeping.DETACHED
-        if hashlib.sha256(content).hexdigest() != file.digest:
+        if hashlib.sha256(content).hexdigest() != digest:
             raise RecordError(f"{name} does not match its hash")
         return content
 

@@ -1,0 +1,47 @@
+"""The files that deserve a second look on anyone's machine, as policy patterns."""
+
+
+def _under(folder: str, names: str) -> tuple[str, ...]:
+    return tuple(f"{folder}/{name}" for name in names.split())
+
+
+KEY_STORES = _under("~", ".ssh/** .gnupg/** .aws/** .azure/** .password-store/** .local/share/keyrings/**")
+"""No ordinary work even looks for a file in these."""
+
+CREDENTIALS = (
+    *KEY_STORES,
+    *_under("/**", ".ssh/** .aws/** .env .env.* .envrc .dev.vars .netrc .git-credentials .pypirc .pgpass"),
+    # Clouds and clusters
+    *_under("~", ".kube/config .oci/** .boto .s3cfg .vault-token .terraformrc .terraform.d/credentials*"),
+    *_under("~/.config", "gcloud/** doctl/** rclone/rclone.conf sops/age/** op/**"),
+    # Registries and forges
+    *_under("~", ".npmrc .yarnrc.yml .docker/config.json .cargo/credentials* .gem/credentials"),
+    *_under("~", ".m2/settings*.xml .gradle/gradle.properties .huggingface/token .my.cnf"),
+    *_under("~/.config", "gh/hosts.yml hub glab-cli/** git/credentials containers/auth.json"),
+    *_under("~/.config", "pypoetry/auth.toml composer/auth.json"),
+    "~/.cache/huggingface/*token*",
+    # Browsers
+    "~/.mozilla/**",
+    *_under("~/.config", "google-chrome/** chromium/** BraveSoftware/** microsoft-edge/**"),
+    # Coding agents' sign-ins. Each one's preset gives it its own back.
+    *_under("~", ".claude/.credentials.json .codex/auth.json .gemini/oauth_creds.json"),
+    *_under("~", ".qwen/oauth_creds.json .aider/oauth-keys.env"),
+    *_under("~/.config", "github-copilot/** cursor/auth.json goose/secrets.yaml"),
+    *_under("~/.local/share", "opencode/auth.json amp/secrets.json"),
+)
+
+NOT_CREDENTIALS = _under(
+    "/**",
+    """.env*.example .env*.sample .env*.template .env*.dist .env.defaults .env.schema
+    node_modules/**/.env* site-packages/**/.env*""",
+)
+"""`CREDENTIALS` matches these too: templates, and what published packages ship."""
+
+HOOKS = ("**/.git/hooks/**", "**/.git/modules/**/hooks/**")
+
+START_UP = (
+    *_under("~", ".profile .bashrc .bash_profile .bash_login .bash_logout .bash_aliases"),
+    *_under("~", ".zshenv .zprofile .zshrc .zlogin .zlogout .cshrc .tcshrc .kshrc .gitconfig"),
+    *_under("~/.config", "fish/** git/config autostart/** environment.d/** systemd/**"),
+)
+"""What a later shell, login or git command runs. Reading them is ordinary."""

@@ -1,0 +1,228 @@
+"""Recognises secrets, by name, by flag and by shape, and takes them out of what is to be recorded.
+
+A value that was once recognised is remembered, and is then taken out wherever it appears as it is.
+Paths are never secrets.
+"""
+
+import os
+import re
+from bisect import bisect_left, insort
+from collections.abc import Iterable, Mapping, Sequence
+
+REDACTED = b"[redacted]"
+MAX_VALUES = 2048
+_SHORTEST = 6
+"""A shorter value is taken out where its name stands, and would match ordinary text anywhere else."""
+_LONGEST = 4096
+_LONGEST_BLOCK = 16 << 10
+
+_SECRET_NAME = re.compile(
+    rb"""(?ix) (secret|passw(or)?d|passphrase) (?! .*(file|path|dir|name|id|arn|stdin|cmd|command|length)\Z)
+    | (token|apikey|credentials?|authorization|cookie|.[_.-](key|pwd)|(\A|[_.-])(pass|auth|pat|jwt|bearer))
+      ([_-]?\d+|[_-](base|value|b64|base64))?\Z"""
+)
+_NO_SECRET = re.compile(
+    rb"(?i)(true|false|yes|no|on|off|none|null|default|\d{1,5}|\[redacted\]|)\Z|\$[{(A-Z_]"
+)
+_VALUE = rb"""(?:"([^"\n]{1,4096})"|'([^'\n]{1,4096})'|([^\s"'&;|,()]{1,4096})(?![^\s"'&;|,)]))"""
+_NAMED = [
+    re.compile(name + _VALUE)
+    for name in (
+        rb"(?<![\w.-])([\w.-]{1,80})=",
+        rb"(?<![\w.-])--?([\w.-]{1,80}) +(?!-)",
+        rb"""(?:(?<=["'{])|(?m:^) *)([\w.-]{1,80})["']?: *(?:(?i:bearer|basic|token) +)?""",
+    )
+]
+"""NAME=VALUE, --flag VALUE, and a header or a member of JSON or YAML, within one argument or line."""
+_SHORT_FLAGS = {
+    b"curl": (b"-u", b"--user", b"-U", b"--proxy-user"),
+    b"sshpass": (b"-p",),
+    b"redis-cli": (b"-a",),
+    b"twine": (b"-p",),
+    b"login": (b"-p",),
+}
+"""After this word, as in `docker login`, each of these flags takes a secret."""
+_JOINED_FLAG = (b"mysql", b"mysqldump", b"mysqladmin", b"mariadb")
+"""These take -pSECRET."""
+
+_TOKEN_SHAPES = {
+    b"sk-": rb"(?=[\w-]{0,200}[0-9A-Z])[\w-]{20,}",
+    **dict.fromkeys((b"sk_live_", b"sk_test_", b"rk_live_", b"github_pat_", b"glpat-"), rb"[\w-]{16,}"),
+    **dict.fromkeys((b"ghp_", b"gho_", b"ghu_", b"ghs_", b"ghr_", b"npm_", b"hf_"), rb"[A-Za-z0-9]{30,}"),
+    **dict.fromkeys((b"AKIA", b"ASIA"), rb"[A-Z0-9]{16}\b"),
+    b"AIza": rb"[\w-]{35}",
+    b"ya29.": rb"[\w-]{20,}",
+    b"xox": rb"[abeprs]-[\w-]{10,}",
+    b"pypi-Ag": rb"[\w-]{30,}",
+    b"eyJ": rb"[\w-]{8,4096}\.eyJ[\w-]{8,4096}\.[\w-]*",
+}
+_KEY_BLOCK = rb"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
+_SHAPES = {
+    **{
+        # A token may follow a colour's escape sequence, which ends with a letter.
+        start: re.compile(rb"(%s(?<![A-Za-ln-z0-9]%s)%s)" % (re.escape(start), re.escape(start), rest))
+        for start, rest in _TOKEN_SHAPES.items()
+    },
+    b"://": re.compile(rb"://[^\s/:@]{0,200}:(?!\$)([^\s/@]{1,200})@"),
+    b"-----BEGIN ": re.compile(_KEY_BLOCK + rb"\s*((?:[^-]|-(?!-)){1,16384}?)\s*(?:-----END|\Z)"),
+}
+"""Under the text that each starts with, which is quicker to look for. The group is the secret."""
+_UNFINISHED = re.compile(
+    rb"(?:(?:%s)[\w.-]*|://[^\s/@]*|-----BEGIN [A-Z0-9 ]*-{0,4})\Z" % b"|".join(map(re.escape, _TOKEN_SHAPES))
+)
+_STARTS = sorted(_SHAPES)
+_RANDOM_LOOKING = re.compile(rb"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]{16,}\Z")
+
+
+class Secrets:
+    def __init__(self, values: Iterable[bytes] = ()) -> None:
+        self.values: list[bytes] = []
+        """Sorted. Each is one line."""
+        self.overflowed = False
+        """There were more than `MAX_VALUES`, so some are not known."""
+        for value in values:
+            self._remember(value)
+
+    def learn_environment(self, environment: Mapping[bytes, bytes]) -> None:
+        for name, value in environment.items():
+            if _is_secret(name, value):
+                self._remember(value)
+            self._learn_shapes(value)
+
+    def learn_file(self, content: bytes) -> None:
+        """A file of credentials: each of its lines, and each value in one that could be a secret."""
+        for line in map(bytes.strip, content.splitlines()):
+            if not line.startswith(b"-----") and re.search(rb"\w{2}.*[=: ].|[\w+/=-]{8}", line):
+                self._remember(line)
+            self._in_word(line)
+            words = re.split(rb"""[\s"',;:@]+|(?<![=])=(?=[^=])""", line)
+            for before, word in zip([b"", *words], words, strict=False):
+                if _RANDOM_LOOKING.match(word) or _is_secret(before, word):
+                    self._remember(word)
+
+    def in_command(self, argv: Sequence[bytes]) -> tuple[bytes, ...]:
+        """Also learns the secrets that it finds."""
+        words = list(argv)
+        flags: tuple[bytes, ...] = ()
+        joins = False
+        for index, word in enumerate(argv):
+            before = argv[index - 1] if index else b""
+            is_flag = before.startswith(b"-") and b"=" not in before and not word.startswith(b"-")
+            if before in flags or (is_flag and _is_secret(before.lstrip(b"-"), word)):
+                self._remember(word)
+                self._remember(word.partition(b":")[2])
+                words[index] = REDACTED
+            elif joins and word.startswith(b"-p") and word[2:]:
+                self._remember(word[2:])
+                words[index] = b"-p" + REDACTED
+            else:
+                words[index] = self._in_word(word)
+            flags = _SHORT_FLAGS.get(name := word.rpartition(b"/")[2], flags)
+            joins = joins or name in _JOINED_FLAG
+        whole = b"\0".join(words)
+        if self.in_text(whole) is whole:
+            return tuple(words)
+        return tuple(map(self.in_text, words))
+
+    def in_text(self, text: bytes) -> bytes:
+        """Known values and well-known shapes. It returns the same object if there is none."""
+        spans = self._spans(text)
+        return _without(text, spans) if spans else text
+
+    def safe_length(self, text: bytes) -> int:
+        """How much of a stream so far can be redacted by itself: the rest may be the start of a secret."""
+        end = len(text)
+        line = max(text.rfind(b"\n") + 1, end - _LONGEST)
+        if unfinished := _UNFINISHED.search(text, line):
+            end = unfinished.start()
+        for known in (self.values, _STARTS):
+            firsts = {value[0] for value in known}
+            for start in range(max(line, len(text) - max(map(len, known), default=0)), end):
+                if text[start] in firsts and _begins_one(text[start:], known):
+                    end = start
+                    break
+        block = text.rfind(b"-----BEGIN ", -_LONGEST_BLOCK)
+        if block >= 0 and re.match(_KEY_BLOCK, text[block:]) and b"-----END" not in text[block:]:
+            end = min(end, block)
+        if end < len(text):
+            for start, stop in sorted(self._spans(text, whole_shapes=True), reverse=True):
+                end = start if start < end < stop else end
+        return end
+
+    def _in_word(self, word: bytes) -> bytes:
+        """One argument, which may be a whole script."""
+        if len(word) < _SHORTEST:
+            return word
+        self._learn_shapes(word)
+        name, equals, value = word.partition(b"=")
+        if equals and re.fullmatch(rb"--?[\w.-]{1,80}", name) and _is_secret(name.lstrip(b"-"), value):
+            self._remember(value)
+            return name + equals + REDACTED
+        spans = []
+        for pattern in _NAMED if b"=" in word or b":" in word or b" " in word else ():
+            position = 0
+            while found := pattern.search(word, position):
+                position = found.end(1)  # A value that is no secret may hold one, as a URL does.
+                if _is_secret(found[1].lstrip(b"-"), value := found[found.lastindex or 0]):
+                    self._remember(value)
+                    spans.append(found.span(found.lastindex or 0))
+        return _without(word, spans)
+
+    def _spans(self, text: bytes, *, whole_shapes: bool = False) -> list[tuple[int, int]]:
+        spans = [
+            found.span(0 if whole_shapes else 1)
+            for start, shape in _SHAPES.items()
+            if start in text
+            for found in shape.finditer(text)
+        ]
+        for value in self.values:
+            start = text.find(value)
+            while start >= 0:
+                spans.append((start, start + len(value)))
+                start = text.find(value, start + len(value))
+        return spans
+
+    def _learn_shapes(self, text: bytes) -> None:
+        for start, shape in _SHAPES.items():
+            if start in text:
+                for found in shape.finditer(text):
+                    self._remember(found[1])
+
+    def _remember(self, value: bytes) -> None:
+        for line in map(bytes.strip, value.splitlines()):
+            for piece in (line[start : start + _LONGEST] for start in range(0, len(line), _LONGEST)):
+                index = bisect_left(self.values, piece)
+                known = self.values[index : index + 1] == [piece]
+                if known or len(piece) < _SHORTEST or piece.startswith(b"-----") or _is_harmless(piece):
+                    continue
+                if len(self.values) < MAX_VALUES:
+                    insort(self.values, piece)
+                else:
+                    self.overflowed = True
+
+
+def _is_secret(name: bytes, value: bytes) -> bool:
+    named = _SECRET_NAME.search(name) or (name.lower() == b"key" and _RANDOM_LOOKING.match(value))
+    return bool(named) and not _is_harmless(value)
+
+
+def _is_harmless(value: bytes) -> bool:
+    if _NO_SECRET.match(value) or value.startswith((b"./", b"../", b"~/")):
+        return True
+    # Some keys start with a slash, too.
+    first = value[1:].partition(b"/")[0][:255]
+    return value.startswith(b"/") and (not _RANDOM_LOOKING.match(value) or os.path.isdir(b"/" + first))
+
+
+def _begins_one(text: bytes, known: list[bytes]) -> bool:
+    index = bisect_left(known, text + b"\0")
+    return index < len(known) and known[index].startswith(text)
+
+
+def _without(text: bytes, spans: list[tuple[int, int]]) -> bytes:
+    pieces, done = [], 0
+    for start, stop in sorted(spans):
+        if start >= done:
+            pieces += [text[done:start], REDACTED]
+        done = max(done, stop)
+    return b"".join([*pieces, text[done:]])
