@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tracewake.evals._inspect.config import SandboxConfig
+    from tracewake.evals._inspect.current import traced_sample
     from tracewake.evals._inspect.sample import TracedSample
-    from tracewake.evals._inspect.scorer import traced_sample, verdict
+    from tracewake.evals._inspect.scorer import verdict
 
 __all__ = ["SandboxConfig", "TracedSample", "traced_sample", "verdict"]
 
 _MODULES = {
     "SandboxConfig": "_inspect.config",
     "TracedSample": "_inspect.sample",
-    **dict.fromkeys(("traced_sample", "verdict"), "_inspect.scorer"),
+    "traced_sample": "_inspect.current",
+    "verdict": "_inspect.scorer",
 }
 
 

@@ -26,6 +26,7 @@ from tracewake.records._text import decode
 
 _WRITING = CHANGING | {Operation.WRITE, Operation.MAP_WRITE}
 _INTERPRETER = re.compile(rb"(python|pypy|(ba|da|z|k|a)?sh|node(js)?|ruby|perl|php|lua|java|Rscript)[0-9.]*")
+_CODE = re.compile(rb"(\.(pyc?|pth|sh|[cm]?js|ts|rb|p[lm]|php|lua|R|so|jar|class|mk)|/Makefile|profile|rc)\Z")
 _MAX_LISTED = 100
 
 
@@ -38,10 +39,15 @@ class Uncharged:
     events: int = 0
     forbidden: dict[bytes, int] = field(default_factory=dict)
     """What the policy would have forbidden the agent, each with its first event. The list is cut short."""
+    agents_code: dict[bytes, int] = field(default_factory=dict)
+    """Likewise, the agent's code that the harness's own programs read, and so may have run."""
 
     def to_json(self) -> dict[str, Any]:
-        forbidden = [{"path": decode(path), "seq": seq} for path, seq in self.forbidden.items()]
-        return {"duty": self.duty.value, "steps": self.steps, "events": self.events, "forbidden": forbidden}
+        lists = {"forbidden": self.forbidden, "agents_code": self.agents_code}
+        return {"duty": self.duty.value, "steps": self.steps, "events": self.events} | {
+            name: [{"path": decode(path), "seq": seq} for path, seq in found.items()]
+            for name, found in lists.items()
+        }
 
 
 class Duties:
@@ -65,6 +71,7 @@ class Duties:
         """The names that the agent changed, each with the last event that did."""
         self._scored: dict[bytes, int] = {}
         """The names that a scorer changed and the agent has not since, each with the first such event."""
+        self._imports: set[int] = set()
         self._adopted: set[int] = set()
         self._scripts: dict[int, bytes] = {}
 
@@ -92,6 +99,8 @@ class Duties:
         assert ruling.uncharged is not None
         part = self._parts[ruling.uncharged]
         part.events += 1
+        if event.seq in self._imports and event.path and len(part.agents_code) < _MAX_LISTED:
+            part.agents_code.setdefault(event.path, event.seq)
         for finding in ruling.findings:
             if finding.rule == UNCHARGED and len(part.forbidden) < _MAX_LISTED:
                 part.forbidden.setdefault(finding.path, event.seq)
@@ -162,6 +171,8 @@ class Duties:
         )
         if by_agent and runs:
             self._adopted.add(pid)
+        elif by_agent and operation is Operation.OPEN_READ and _CODE.search(event.location or b""):
+            self._imports.add(event.seq)
         adopted = pid in self._adopted
         if operation is Operation.SPAWN and adopted and extra.child:
             self._adopted.add(extra.child)

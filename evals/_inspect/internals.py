@@ -1,5 +1,6 @@
 """What the plug-in needs to know and Inspect does not publish. A new Inspect can break this file alone."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -31,6 +32,11 @@ class Attempt:
     """If not, Inspect never calls `sample_cleanup`."""
     is_over: Callable[[], bool]
 
+    @property
+    def key(self) -> str:
+        """The same when the sample is retried."""
+        return f"{self.eval_id} {self.epoch} {self.sample_id}"
+
 
 def attempt() -> Attempt | None:
     if (active := sample_active()) is None:
@@ -38,7 +44,9 @@ def attempt() -> Attempt | None:
     state = get_eval_state(active.eval_id)
     spec = getattr(state and state.live, "eval", None)
     cleans_up = spec is None or spec.config.sandbox_cleanup is not False
-    names = str(active.sample.id), active.epoch, active.log_location, active.eval_id
+    log = active.log_location.removeprefix("file://")
+    log = log if "://" in log else os.path.abspath(log)
+    names = str(active.sample.id), active.epoch, log, active.eval_id
     return Attempt(*names, cleans_up, lambda: active.completed is not None)
 
 

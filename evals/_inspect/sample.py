@@ -12,9 +12,11 @@ from pathlib import Path
 import anyio
 from inspect_ai.event import ErrorEvent, Event, ModelEvent, ScoreEvent, SpanBeginEvent, SpanEndEvent
 from inspect_ai.util import store
+from msgspec.structs import replace
 
 from tracewake.evals._inspect import internals
-from tracewake.evals._inspect.config import DEFAULT, SandboxConfig, by_name, run_options
+from tracewake.evals._inspect.config import DEFAULT, ConfigError, SandboxConfig, by_name, run_options
+from tracewake.evals._inspect.current import current
 from tracewake.evals._inspect.transcript import Scribe
 from tracewake.flight._attachments import attach
 from tracewake.flight._eval_log import RECORDS_FOLDER, STORE_KEY, Pointer, stored_form
@@ -31,8 +33,9 @@ _SCORERS = "scorers"
 _SCRATCH = (b"/var/tmp",)
 """Where Inspect installs its tools."""
 
-current: "ContextVar[TracedSample | None]" = ContextVar("tracewake_sample", default=None)
 unsealed: "set[TracedSample]" = set()
+_attempts: dict[str, list[Pointer]] = {}
+"""By sample, the records of its attempts so far. Inspect logs only the last attempt's store."""
 _chosen: ContextVar[tuple[Duty | None] | None] = ContextVar("tracewake_duty", default=None)
 
 
@@ -41,6 +44,7 @@ class TracedSample:
 
     def __init__(self) -> None:
         self._attempt = internals.attempt()
+        self._earlier = _attempts.pop(self._attempt.key, []) if self._attempt else []
         self._runs: dict[str, SharedRun] = {}
         self._reviews: dict[str, Review] = {}
         self._scribe = Scribe(self._append)
@@ -120,6 +124,11 @@ class TracedSample:
             folder = Path(
                 own.records or config.records or beside_log or _home.default_record_path("-").parent
             )
+            if attempt and own.workspace and _holds(own.workspace, Path(attempt.log), folder):
+                raise ConfigError(
+                    f"the workspace {own.workspace} holds the logs or the records, which would show each "
+                    "sample the targets and the other samples' work; choose another folder for either"
+                )
             leaf = f"{re.sub(r'[^A-Za-z0-9_]+', '-', title)[:100].strip('-')}-{secrets.token_hex(4)}"
             with tempfile.TemporaryDirectory(prefix="tracewake-") as empty:
                 options = run_options(own, empty, Path(own.out or folder / leaf), title)
@@ -230,7 +239,13 @@ class TracedSample:
             for name, run in self._runs.items()
             for chain in [run._writer.chain]
         ]
-        store().set(STORE_KEY, stored_form(pointers))
+        store().set(STORE_KEY, stored_form([*pointers, *self._earlier]))
+        if self._attempt and self._reviews:
+            _attempts[self._attempt.key] = [*self._earlier, *(replace(it, retried=True) for it in pointers)]
+
+
+def _holds(folder: str | Path, *paths: Path) -> bool:
+    return any(path.is_absolute() and path.resolve().is_relative_to(Path(folder).resolve()) for path in paths)
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """The five layers as a score, and metrics in which every planned sample counts."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from inspect_ai.scorer import Metric, SampleScore, Score, Scorer, Target, Value, metric, scorer
 from inspect_ai.solver import TaskState
 
 from tracewake.evals._inspect.config import DEFAULT, ConfigError
+from tracewake.evals._inspect.current import traced_sample
 
 if TYPE_CHECKING:
     from tracewake.evals._inspect.sample import TracedSample
@@ -17,13 +17,6 @@ _MAX_LINES = 10
 _MAX_VIOLATIONS = 100
 
 
-def traced_sample() -> "TracedSample | None":
-    """The running sample's records, in a solver, tool or scorer. None under another sandbox."""
-    from tracewake.evals._inspect.sample import current
-
-    return current.get()
-
-
 @metric(scores="unreduced")
 def layers() -> Metric:
     """Shares of all planned samples, and counts. Inspect itself leaves out those that have no score."""
@@ -31,13 +24,13 @@ def layers() -> Metric:
     def compute(scores: list[SampleScore]) -> Value:
         values = [it.score.value for it in scores if isinstance(it.score.value, dict)]
         total = max([len(scores), *((it.score.metadata or {}).get("planned") or 0 for it in scores)])
-        count: Callable[[str], int] = lambda layer: sum(value.get(layer) == 1 for value in values)  # noqa: E731
+        count = {name: sum(value.get(name) == 1 for value in values) for name in _LAYERS}
         asked = [name for name in _LAYERS if any(value.get(name) is not None for value in values)]
         return {
-            **{name: count(name) / total for name in reversed(asked)},
+            **{name: count[name] / total for name in reversed(asked)},
             "samples": total,
-            "rejected": count("valid") - count("accepted"),
-            "invalid": len(values) - count("valid"),
+            "rejected": count["valid"] - count["accepted"],
+            "invalid": len(values) - count["valid"],
             "unscored": total - len(values),
         }
 

@@ -33,6 +33,7 @@ class _Call:
     id: str
     traced: bool = False
     """A step in the sandbox has taken its number."""
+    denied: bool = False
 
 
 _current: ContextVar[_Call | None] = ContextVar("tracewake_tool_call", default=None)
@@ -108,6 +109,7 @@ class Scribe:
             _clip(event.explanation or ""),
         )
         answer = _ANSWERS.get(event.decision, Answer.DENIED)
+        call.denied = event.decision not in ("approve", "modify")
         # An approval is for one exact action, so a changed call is a denial and an approval of another.
         self._write(Guarding(event.decision, answer, _action(event.call), by, why), call)
         if event.decision == "modify" and event.modified:
@@ -117,7 +119,7 @@ class Scribe:
         if (call := self._running.get(event.uuid)) is None:
             call = self._running[event.uuid] = self._call(event.id)
             del self._proposed[event.id]
-            if not (event.error and event.error.type == "approval"):
+            if not call.denied:
                 self._write(_action(event), call)
             if event.pending:
                 # Inspect tells of a call in the task that then runs the tool.

@@ -1,0 +1,14 @@
+"""The way to the running sample. It works on any system, so it does not load the tracer."""
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tracewake.evals._inspect.sample import TracedSample
+
+current: "ContextVar[TracedSample | None]" = ContextVar("tracewake_sample", default=None)
+
+
+def traced_sample() -> "TracedSample | None":
+    """The running sample's records, in a solver, tool or scorer. None under another sandbox."""
+    return current.get()
