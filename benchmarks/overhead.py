@@ -21,6 +21,7 @@ from tracewake.records._model import Detail
 from tracewake.tracer._calls import table
 from tracewake.tracer._kernel.architectures import native
 from tracewake.tracer._sandbox import SYSTEM_PATH
+from tracewake.tracer._tasks import Stage
 
 TRACEWAKE = [sys.executable, "-P", "-m", "tracewake.cli"]
 PLAIN, TUNED = "strace", "tuned strace"
@@ -67,9 +68,10 @@ WORKLOADS = {
 
 
 def variants(scratch: Path) -> dict[str, list[str]]:
-    stopped = [name for name, row in table.ROWS.items() if Detail.IO.includes(row.detail)]
+    # close, dup2 and mprotect stop only a process with threads or odd mappings, so strace is spared them.
+    rows = {name: row for name, row in table.rows(native()).items() if row.stage is not Stage.EVERYTHING}
     # "?" lets strace pass over a call that is newer than it is.
-    calls = ",".join(f"?{name}" for name in stopped if name in native().numbers)
+    calls = ",".join(f"?{name}" for name, row in rows.items() if Detail.IO.includes(row.detail))
     log = ["-o", str(scratch / "log")]
     run = [*TRACEWAKE, "run", "--require-accepted", "--out", str(scratch / "record"), "--detail"]
     return {

@@ -11,6 +11,7 @@ from tracewake.policy._document import Policy
 from tracewake.policy._patterns import Patterns, Places, literal
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records import Event, Operation
+from tracewake.records._events import SCRATCH
 from tracewake.records._model import Duty
 
 _CACHED_RULINGS = 1 << 15
@@ -205,6 +206,8 @@ class Rules:
             return Finding(path, True, DEFAULT)
         if not is_file and need in (Need.READ, Need.WRITE, Need.METADATA):
             return Finding(path, True, RUNTIME, "pipes and other files with no name")
+        if path.startswith(SCRATCH) and need is not Need.EXECUTE:
+            return Finding(path, True, RUNTIME, "a tmpfs that the candidate mounted")
         reached = path if is_file else destination(path)
         denied = self._deny if is_file else self._deny_addresses
         if pattern := denied.match(path) or (None if reached is path else denied.match(reached)):

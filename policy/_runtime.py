@@ -27,6 +27,8 @@ class Runtime:
         "/proc/self/comm",
         "/proc/self/task/*/comm",
         "/proc/self/task/*/attr/fscreate",
+        # How a sandbox of the candidate's own gets its user namespace.
+        *(f"/proc/*/{name}" for name in ("uid_map", "gid_map", "setgroups")),
     )
     connect: tuple[str, ...] = (
         "/run/nscd/socket",

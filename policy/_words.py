@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tracewake.policy._rules import DEFAULT, DENY, PROBE, RUNTIME, UNCHARGED, Finding
 from tracewake.policy._verdict import Layer, State, Verdict, Violation
 from tracewake.records import Event, Operation
+from tracewake.records._events import OWN_ROOT
 from tracewake.records._text import decode, printable, short, size
 
 _PHRASES = {
@@ -95,7 +96,12 @@ def route(event: Event, workspace: bytes) -> list[str]:
     """The way from the name that the program used to the file that it reached."""
     extra = event.extra
     steps = [] if event.named is None else [f"named {printable(event.named)}"]
-    steps += [f"{short(link, workspace)} is a symlink to {printable(text)}" for link, text in extra.links]
+    for link, text in extra.links:
+        if link.startswith(OWN_ROOT + b"/"):
+            inside = printable(link.removeprefix(OWN_ROOT))
+            steps.append(f"in its own sandbox, {inside} is {short(text, workspace)}")
+        else:
+            steps.append(f"{short(link, workspace)} is a symlink to {printable(text)}")
     if extra.via and event.path:
         steps.append(f"{short(extra.via, workspace)} is a hard link to {short(event.path, workspace)}")
     steps += [f"the same file is or was {short(origin, workspace)}" for origin in extra.origins]

@@ -10,6 +10,11 @@ from tracewake.records._text import decode
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
+OWN_ROOT = b"/proc/self/root"
+"""Starts the path of a link that stands for the candidate's own mounts. The name that it used follows."""
+SCRATCH = b"tmpfs:"
+"""Starts the path of a file on a tmpfs that the candidate mounted, which nothing outside its sandbox sees."""
+
 
 class Operation(StrEnum):
     OPEN_READ = "open_read"

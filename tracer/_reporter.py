@@ -18,6 +18,7 @@ from tracewake.tracer._tasks import Process
 OBSERVER = Process(pid=0, step=0, program=b"tracewake")
 """Stands in for the process in an event that no process of the candidate caused."""
 
+_EVENTS = StreamName.EVENTS
 _BATCH_ITEMS = 4096
 _BATCH_BYTES = 2 << 20
 _DELAY = 0.05
@@ -57,15 +58,17 @@ class Reporter:
         target: bytes | None = None,
         count: int | None = None,
         extra: Extra = NO_EXTRA,
-    ) -> None:
-        who = process.step, process.pid, process.program
+    ) -> Event:
+        seq, micros = self.next_seq, (time.monotonic_ns() - self._started) // 1000
+        step, pid, program = process.step, process.pid, process.program
         event = Event(
-            self.next_seq, self.micros, *who, call, operation, path, errno, named, target, count, extra
+            seq, micros, step, pid, program, call, operation, path, errno, named, target, count, extra
         )
-        self.next_seq += 1
-        self.add(StreamName.EVENTS, event)
+        self.next_seq = seq + 1
+        self.add(_EVENTS, event)
         if self.on_event:
             self.on_event(event)
+        return event
 
     def gap(self, reason: str, process: Process = OBSERVER, call: str = "") -> None:
         self.event(process, call, Operation.GAP, extra=Extra(reason=printable(reason)))
@@ -83,10 +86,10 @@ class Reporter:
     def add(self, stream: StreamName, item: msgspec.Struct) -> None:
         buffer = self._buffers[stream]
         self._encoder.encode_into(item, buffer, -1)
-        self._counts[stream] += 1
-        if self._counts[stream] >= _BATCH_ITEMS or len(buffer) >= _BATCH_BYTES:
+        count = self._counts[stream] = self._counts[stream] + 1
+        if count >= _BATCH_ITEMS or len(buffer) >= _BATCH_BYTES:
             self.flush()
-        elif self._counts[stream] == 1:
+        elif count == 1:
             delay = _OUTPUT_DELAY if stream is StreamName.OUTPUT else _DELAY
             self.due = min(self.due, time.monotonic() + delay)
 

@@ -11,7 +11,7 @@ import pytest
 from support import FILES, need, trace
 from support.calls import program
 from tracewake.records._model import Detail
-from tracewake.tracer._calls import table
+from tracewake.tracer._calls import filters, table
 from tracewake.tracer._kernel import seccomp
 from tracewake.tracer._kernel.architectures import ARCHITECTURES, native
 
@@ -67,10 +67,13 @@ def run_filter(code, architecture, number, *arguments):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES.values(), ids=ARCHITECTURES)
 def test_the_filter_stops_all_that_is_not_known_to_be_harmless(architecture):
-    code, numbers = table.build_filter(architecture, Detail.ACCESS), architecture.numbers
+    code, numbers = filters.first(architecture, Detail.ACCESS), architecture.numbers
+    codes = [code, *(later for _, later in filters.later(architecture, Detail.ACCESS))]
 
     def action(name, *arguments):
-        return run_filter(code, architecture.audit, numbers.get(name, name), *arguments)
+        return min(
+            run_filter(each, architecture.audit, numbers.get(name, name), *arguments) for each in codes
+        )
 
     assert {action(name) for name in table.HARMLESS & numbers.keys()} == {seccomp.ALLOW}
     always = {name for name, row in table.ROWS.items() if row.detail is Detail.ACCESS and not row.when}
@@ -83,21 +86,19 @@ def test_the_filter_stops_all_that_is_not_known_to_be_harmless(architecture):
     assert action("clone3") == seccomp.ABSENT
 
 
-def test_an_unknown_call_that_succeeds_is_invalid(monkeypatch):
+def test_an_unknown_call_that_succeeds_is_invalid():
     from tracewake.tracer._calls.call import Scene
     from tracewake.tracer._files.view import View
-    from tracewake.tracer._kernel import ptrace
     from tracewake.tracer._observer.dispatch import Dispatcher
     from tracewake.tracer._reporter import OBSERVER, Reporter
     from tracewake.tracer._tasks import Task
 
     # No kernel has a call that the table lacks, so the stop is scripted.
-    monkeypatch.setattr(ptrace, "call_entry", lambda tid: (native().audit, 999, 0, 0, 0, 0, 0, 0))
     reporter, events, task = Reporter(lambda batch: None), [], Task(2, OBSERVER)
     reporter.on_event = events.append
     dispatcher = Dispatcher(Scene(View(), None, None, reporter, (), ()))
     for result in (-errno.ENOSYS, 0):
-        dispatcher.enter(task)
+        dispatcher.enter(task, (native().audit, 999, 0, 0, 0, 0, 0, 0))
         dispatcher.leave(task, result)
     assert [(event.operation, event.call) for event in events] == [("gap", "system call 999")]
 
@@ -115,6 +116,12 @@ LIVE = {
     "close_range": ("f, g, 0", ""),
     "dup2": ("f, g", ""),
     "dup3": ("f, g, 0", ""),
+    # Nor do these. test_stages.py and test_own_sandboxes.py have what follows from them.
+    "recvmsg": ("f, buffer, 0", ""),
+    "recvmmsg": ("f, buffer, 1, 0, 0", ""),
+    "clone": ("0x10000, 0, 0, 0, 0", ""),
+    "seccomp": ("1, 0, 0", ""),
+    "prctl": ("4, 1, 0, 0, 0", ""),
     "mkdir": ("here + 'n/', 0o700", "mkdir n"),
     "mkdirat": ("at, 'd/../n', 0o700", "mkdir n"),
     "mknod": ("here + 'n', 0o10600, 0", "create n"),
@@ -205,6 +212,15 @@ LIVE = {
     "file_getattr": ("at, 'l', buffer, 24, NOFOLLOW", "metadata l"),
     "name_to_handle_at": ("at, 'l', bytes(200), buffer, FOLLOW", "metadata f"),
     "inotify_add_watch": ("call('inotify_init1', 0), here + 'l', 0x2000002", "metadata l"),
+    # These come last, since they change how names are walked.
+    "unshare": ("0x20000", ""),
+    "mount": ("'none', here + 'd', 'tmpfs', 0, 0", ""),
+    "umount2": ("here + 'd', 0", ""),
+    "pivot_root": ("here, here + 'd'", ""),
+    "chroot": ("here", ""),
+    "open_tree": ("at, 'd', 1", ""),
+    "move_mount": ("at, 'd', at, 'f', 0", ""),
+    "mount_setattr": ("at, 'd', 0, bytes(32), 32", ""),
 }
 
 HARNESS = """

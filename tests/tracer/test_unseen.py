@@ -15,10 +15,10 @@ CHILD = "child = os.fork() or time.sleep(30)\n"
 
 CASES = {
     "a seccomp listener": (ALLOW_ALL + "    assert call('seccomp', 1, 8, header) > 0", "seccomp"),
-    "a user namespace": ("assert call('unshare', 0x10000000) == 0", "unshare"),
-    "a child in a new namespace": (
-        "call('clone', 0x10000000 | 17, 0, 0, 0, 0) or os._exit(0); os.wait()",
-        "clone",
+    "joining a namespace": (
+        "assert call('unshare', 0x14000000) == 0\n"
+        "assert call('setns', os.open('/proc/self/ns/uts', os.O_RDONLY), 0) == 0",
+        "setns",
     ),
     "a child that shares descriptors": ("call('clone', 0x400 | 17, 0, 0, 0, 0) or os._exit(0)", "shares"),
     "asynchronous I/O": (

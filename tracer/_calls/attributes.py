@@ -48,8 +48,8 @@ class Restyle:
         def finish(result: int | None) -> None:
             call.report(Operation.METADATA_WRITE, file, result)
             if result is not None:
-                racy = call.task.process.threaded and not call.scene.is_runtime(file.path)
-                call.confirm(result < 0 or not racy or _changed_since(file, began))
+                racy = call.task.process.other_threads and not call.scene.is_runtime(file.path)
+                call.confirm(result < 0 or (_changed_since(file, began) if racy else file.stat is not None))
 
         return finish
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracewake.records import Operation
+from tracewake.records import Event, Operation
 from tracewake.records._events import NO_EXTRA, Extra
+from tracewake.records._model import Detail
 from tracewake.records._text import decode
 from tracewake.tracer._files.identity import Identities
 from tracewake.tracer._files.keeper import Keeper
@@ -19,7 +20,8 @@ AT_SYMLINK_NOFOLLOW = 0x100
 AT_SYMLINK_FOLLOW = 0x400
 AT_EMPTY_PATH = 0x1000
 
-_RESTARTS = range(512, 517)
+INTERRUPTED = frozenset({-errno.EINTR, *range(-516, -511)})
+"""With the kernel's own codes for a call that it would restart."""
 _MISSING = (-errno.ENOENT, -errno.ENOTDIR)
 _BY_DESCRIPTOR = frozenset({Operation.READ, Operation.WRITE})
 
@@ -35,7 +37,12 @@ class Scene:
     runtime_prefixes: tuple[bytes, ...]
     own_prefixes: tuple[bytes, ...]
     """The candidate's own folders, which are not runtime even if they lie inside it."""
+    detail: Detail = Detail.IO
+    in_place: bool = False
+    """There is no sandbox: the observer has only the caller's rights, and other programs are at work."""
     service_port: int | None = None
+    repeats: dict[tuple[bytes, int], Event] = field(default_factory=dict)
+    """The one event that opening a name in a read-only folder gave, by that name and the flags."""
     service_clients: dict[int, Process] = field(default_factory=dict)
     """Who connected to the service, by the client's port."""
 
@@ -65,7 +72,7 @@ Name = tuple[bytes, bytes]
 
 
 def error_name(result: int) -> str:
-    return "EINTR" if -result in _RESTARTS else errno.errorcode.get(-result, f"E{-result}")
+    return "EINTR" if result in INTERRUPTED else errno.errorcode.get(-result, f"E{-result}")
 
 
 class Call:
@@ -96,10 +103,6 @@ class Call:
         self._seen += ((address, data),)
         return data
 
-    def name_at(self, place: Place) -> Name:
-        assert place.name is not None
-        return self._anchor(place, self.string(place.name))
-
     def locate(self, place: Place) -> Reached:
         """The file that this place stands for, right now."""
         flags = 0 if place.flags is None else self.integer(place.flags)
@@ -118,9 +121,9 @@ class Call:
             if flags & AT_SYMLINK_FOLLOW
             else place.last
         )
-        return self.scene.view.resolve(self.task, *self._anchor(place, text), last)
+        return self.scene.view.resolve(self.task, *self.anchor(place, text), last)
 
-    def _anchor(self, place: Place, text: bytes) -> Name:
+    def anchor(self, place: Place, text: bytes) -> Name:
         if not text:
             raise Unreadable("a name is empty", errno.ENOENT)
         if text.startswith(b"/"):
@@ -143,10 +146,10 @@ class Call:
         by_name: bool = False,
         creating: bool = False,
         **extra: Any,
-    ) -> None:
+    ) -> Event:
         """Report on a file's content or attributes, or with `by_name` on the name alone."""
         path = file.path
-        if not by_name and (identity := self.scene.identities.find(file.stat)):
+        if not by_name and file.stat and (identity := self.scene.identities.find(file.stat)):
             if identity.linked and identity.origins and path not in identity.origins:
                 extra["via"], path = path, identity.origins[0]
             if not identity.made and (origins := tuple(name for name in identity.origins if name != path)):
@@ -160,7 +163,7 @@ class Call:
         elif result in _MISSING and (creating or file.stat is not None):
             extra["no_probe"] = True
         named = file.named or file.path
-        self.scene.reporter.event(
+        return self.scene.reporter.event(
             self.task.process,
             self.name,
             operation,

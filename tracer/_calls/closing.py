@@ -34,7 +34,7 @@ class Close:
     last: int | None = None
 
     def __call__(self, call: Call) -> Finish | None:
-        if not call.task.process.threaded:
+        if not call.task.process.other_threads:
             return None
         call.exclusive = True
         lookouts = list(call.task.process.lookouts)

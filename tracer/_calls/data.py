@@ -8,8 +8,9 @@ from tracewake.records import Operation
 from tracewake.tracer._calls.attributes import Restyle
 from tracewake.tracer._calls.call import Call, Place, succeeded
 from tracewake.tracer._files.view import Reached
-from tracewake.tracer._tasks import Finish
+from tracewake.tracer._tasks import Finish, Stage
 
+_READ, _WRITE = Operation.READ, Operation.WRITE
 _WRITE_FAILURES = frozenset({-errno.ENOSPC, -errno.EDQUOT, -errno.EFBIG, -errno.EIO})
 
 _FICLONE = 0x40049409
@@ -39,8 +40,8 @@ class Transfer:
     sink: int | None = None
 
     def __call__(self, call: Call) -> Finish | None:
-        source = None if self.source is None else _worth_reporting(call, call.integer(self.source))
-        sink = None if self.sink is None else _worth_reporting(call, call.integer(self.sink))
+        source = None if self.source is None else _worth_reporting(call, self.source)
+        sink = None if self.sink is None else _worth_reporting(call, self.sink)
         if source is None and sink is None:
             return None
 
@@ -49,20 +50,31 @@ class Transfer:
             # A transfer that fails is no new attempt: the open was the attempt, and was judged.
             moved = result is not None and result > 0
             if source and moved:
-                call.report(Operation.READ, source, result, count=result)
+                call.report(_READ, source, result, None, result)
             if sink and (moved or result is None or result in _WRITE_FAILURES):
-                call.report(Operation.WRITE, sink, result, count=result if moved else None)
+                call.report(_WRITE, sink, result, None, result if moved else None)
 
         return finish
 
 
-def _worth_reporting(call: Call, descriptor: int) -> Reached | None:
-    scene = call.scene
-    handle, text = scene.view.link_of(call.task, descriptor)
-    if scene.is_runtime(text):
-        return None
-    file = scene.view.behind(call.task, handle, text)
-    return None if scene.is_runtime(file.path) else file
+def _worth_reporting(call: Call, position: int) -> Reached | None:
+    scene, task, descriptor = call.scene, call.task, call.arguments[position] & 0xFFFFFFFF
+    recorded = task.process.recorded
+    if descriptor in recorded:
+        task.let_in()
+    handle, text = scene.view.link_of(task, descriptor)
+    if not scene.is_runtime(text):
+        file = scene.view.behind(task, handle, text)
+        if file.path is text or not scene.is_runtime(file.path):
+            recorded.add(descriptor)
+            return file
+    recorded.discard(descriptor)
+    return None
+
+
+def receive(call: Call) -> None:
+    """recvmsg can bring any descriptor."""
+    call.task.process.needs(Stage.WRITING)
 
 
 def control(call: Call) -> Finish | None:

@@ -1,14 +1,19 @@
 """Files mapped into memory, whose bytes then move with no system call."""
 
 import mmap
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tracewake.records import Operation
 from tracewake.tracer._calls.call import Call, succeeded
-from tracewake.tracer._files.view import Reached, lstat
-from tracewake.tracer._tasks import Finish
+from tracewake.tracer._files.view import Reached
+from tracewake.tracer._kernel import procfs
+from tracewake.tracer._tasks import Finish, Stage
 
+_OF_A_FILE = re.compile(rb"^(\w+)-(\w+) (....) \w+ \S+ (\d+) +(/(?!SYSV).*)", re.MULTILINE)
+_MAP_FIXED = 0x10
+_MAP_READ = Operation.MAP_READ
 _ANY_ACCESS = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
 
 
@@ -21,29 +26,30 @@ class Mapping(NamedTuple):
     path: bytes
     inode: int
 
-    def file(self) -> Reached:
+    def file(self, call: Call) -> Reached:
         # /proc/PID/maps writes a newline as \012, and leaves a real backslash as it is.
         for path in (self.path, self.path.replace(b"\\012", b"\n")):
-            if (found := lstat(path)) and found.st_ino == self.inode:
-                return Reached(path, found, path)
+            found = call.scene.view.as_listed(call.task, path)
+            if found.stat and found.stat.st_ino == self.inode:
+                return found
         path = self.path.removesuffix(b" (deleted)")
         return Reached(path[1:] if path.startswith(b"/memfd:") else path, None, path)
 
 
 def file_mappings(tid: int) -> Iterator[Mapping]:
-    with open(f"/proc/{tid}/maps", "rb") as maps:
-        lines = maps.read().split(b"\n")
-    for fields in (line.split(maxsplit=5) for line in lines):
-        if len(fields) == 6 and fields[5].startswith(b"/") and not fields[5].startswith(b"/SYSV"):
-            start, end = (int(address, 16) for address in fields[0].split(b"-"))
-            access = fields[1]
-            yield Mapping(start, end, access[:3] != b"---", access[1::2] == b"ws", fields[5], int(fields[4]))
+    for start, end, access, inode, path in _OF_A_FILE.findall(procfs.read(b"/proc/%d/maps" % tid)):
+        yield Mapping(
+            int(start, 16), int(end, 16), access[:3] != b"---", access[1::2] == b"ws", path, int(inode)
+        )
 
 
 def map_file(call: Call) -> Finish | None:
     """mmap. The filter has already let anonymous mappings through."""
     task, view = call.task, call.scene.view
-    handle, text = view.link_of(task, call.integer(4))
+    # A loader's first piece of a library has an event, and the fixed pieces that follow have none.
+    if not call.arguments[3] & _MAP_FIXED:
+        task.let_in()
+    handle, text = view.link_of(task, call.arguments[4] & 0xFFFFFFFF)
     protection, shared = call.arguments[2], call.arguments[3] & mmap.MAP_SHARED
     writes_through = shared and protection & mmap.PROT_WRITE
     if text == task.process.last_mapped and not writes_through:
@@ -54,11 +60,12 @@ def map_file(call: Call) -> Finish | None:
     latent = not protection & _ANY_ACCESS or (shared and not writes_through)
     if latent and not call.scene.is_runtime(file.path):
         call.task.process.latent_mappings = True
+        task.process.needs(Stage.EVERYTHING)
 
     def finish(result: int | None) -> None:
         task.let_go()
         if protection & _ANY_ACCESS:
-            call.report(Operation.MAP_READ, file, result)
+            call.report(_MAP_READ, file, result)
             if succeeded(result) and call.scene.is_runtime(text):
                 task.process.last_mapped = text
         if writes_through:
@@ -86,8 +93,8 @@ def protect(call: Call) -> Finish | None:
         }
         for found in affected:
             if not found.readable:
-                call.report(Operation.MAP_READ, found.file(), result)
+                call.report(Operation.MAP_READ, found.file(call), result)
             if found.inode in writable and not found.writes_through:
-                call.report(Operation.MAP_WRITE, found.file(), result)
+                call.report(Operation.MAP_WRITE, found.file(call), result)
 
     return finish

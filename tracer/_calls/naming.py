@@ -148,7 +148,7 @@ def _moved(call: Call, source: Reached, target: Reached, version: FileState | No
 
 def _below(old: Reached, new: Reached) -> dict[bytes, tuple[bytes, os.stat_result]]:
     """For a folder that has just moved, each former name below it, with the name and file of now."""
-    entries = tree.walk(new.handle) if old.is_directory else ()
+    entries = tree.walk(new.handle) if old.is_directory and new.handle == new.path else ()
     return {old.path + path[len(new.handle) :]: (path, found) for path, found in entries}
 
 

@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from tracewake.records import Operation
 from tracewake.tracer._calls.call import Call, succeeded
@@ -58,7 +59,7 @@ def listen(call: Call) -> Finish | None:
             anywhere = b"0.0.0.0:0" if server.family == socket.AF_INET else b"[::]:0"
     except OSError as error:
         raise Unreadable(f"its socket cannot be examined ({error.strerror})") from None
-    return lambda result: call.report(Operation.BIND, _nameless(anywhere), result)
+    return partial(call.report, Operation.BIND, _nameless(anywhere))
 
 
 def send_to(call: Call) -> Finish | None:
@@ -83,7 +84,7 @@ class SendMessages:
             pointer, length = _MESSAGE_HEAD.unpack(head)
             raw = _raw_address(call, pointer, min(length, _MAX_ADDRESS)) if pointer and length else None
             addresses.append(_address(call, raw, Last.FOLLOW) if raw else None)
-        if not any(addresses) and not call.task.process.threaded:
+        if not any(addresses) and not call.task.process.other_threads:
             return None
         return _sending(call, addresses, batch=self.count is not None)
 

@@ -1,23 +1,28 @@
 """open and its relatives. The file's identity comes from the descriptor that the kernel returned."""
 
+import errno
 import os
 import re
 import struct
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
-from tracewake.records import Operation
+from tracewake.records import Event, Operation
 from tracewake.records._model import FileState
 from tracewake.tracer._calls.call import Call, Name, Place
 from tracewake.tracer._calls.closing import ACCESS_FLAGS, Lookout, access_flags
 from tracewake.tracer._files.view import Last, Links, Reached
-from tracewake.tracer._kernel import ptrace
-from tracewake.tracer._tasks import Finish, Unreadable
+from tracewake.tracer._tasks import Finish, Stage
 
 _RESOLVE_IN_ROOT = 0x10
+_CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
+_MAX_REPEATS = 1 << 14
 _TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
 _OTHERS_MEMORY = re.compile(rb"/proc/\d+(/task/\d+)?/mem\Z")
+_READING, _WRITING = Stage.READING, Stage.WRITING
+_LOOKS = (Operation.METADATA,)
 _ACCESS = {
     os.O_RDONLY: (Operation.OPEN_READ,),
     os.O_WRONLY: (Operation.OPEN_WRITE,),
@@ -34,18 +39,43 @@ class Open:
     how: int | None = None
 
     def __call__(self, call: Call) -> Finish:
-        name, root = call.name_at(self.place), b""
+        assert self.place.name is not None
+        task, root = call.task, b""
         if self.flags is not None:
-            flags = call.integer(self.flags)
+            flags = call.arguments[self.flags] & 0x7FFFFFFF
+            if not (flags & _CHANGES or task.process.other_threads):
+                task.let_in()
+                text = task.read_string(call.arguments[self.place.name])
+                if (text, flags) in call.scene.repeats:
+                    return partial(_repeat, call, text, flags)
+                return _Opening(call, call.anchor(self.place, text), root, flags, False).finish
         elif self.how is None:
             flags = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
         else:
             flags, _, resolve = struct.unpack("3Q", call.memory(call.arguments[self.how], 24))
             if resolve & _RESOLVE_IN_ROOT:
                 root = call.scene.view.start_of(call.task, call.integer(0)).rstrip(b"/")
-        if flags & os.O_PATH:
-            flags &= os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY
+        name = call.anchor(self.place, call.string(self.place.name))
         return _Opening(call, name, root, flags, self.how is not None).finish
+
+
+def _repeat(call: Call, text: bytes, flags: int, result: int | None) -> None:
+    """Every process opens the same few system files. If the kernel's answer is the same, so is the event."""
+    task, scene = call.task, call.scene
+    seen = scene.repeats.get((text, flags))
+    if seen is None or result is None:
+        is_same = False
+    elif result < 0:
+        is_same = result == -errno.ENOENT and seen.errno is not None
+    else:
+        is_same = seen.errno is None and scene.view.link_of(task, result)[1] == seen.path
+    if seen and is_same:
+        task.let_go()
+        scene.reporter.event(
+            task.process, call.name, seen.operation, seen.path, seen.errno, seen.named, None, None, seen.extra
+        )
+    else:
+        _Opening(call, (b"/", text), b"", flags, False).finish(result)
 
 
 class _Opening:
@@ -62,6 +92,8 @@ class _Opening:
     )
 
     def __init__(self, call: Call, name: Name, root: bytes, flags: int, flags_in_memory: bool) -> None:
+        if flags & os.O_PATH:
+            flags &= os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY
         self.call = call
         self.name = name
         self.root = root
@@ -70,7 +102,7 @@ class _Opening:
         self.before: Reached | None = None
         self.version: FileState | None = None
         self.lookout: Lookout | None = None
-        changes, threaded = flags & (os.O_ACCMODE | os.O_CREAT | os.O_TRUNC), call.task.process.threaded
+        changes, threaded = flags & _CHANGES, call.task.process.other_threads
         # Another thread could change where the name leads before the call has returned.
         self.promised = self._resolve() if changes or threaded else None
         if changes and (before := self.promised):
@@ -89,37 +121,53 @@ class _Opening:
         return self.call.scene.view.resolve(self.call.task, *self.name, last, self.root)
 
     def finish(self, result: int | None) -> None:
-        task, view = self.call.task, self.call.scene.view
+        call, text = self.call, self.name[1]
+        task, view = call.task, call.scene.view
         if self.lookout:
             task.process.lookouts.discard(self.lookout)
-        if result is not None and result >= 0:
-            if self.lookout:
-                self._check_lookout(self.lookout, result)
-            try:
-                file = view.behind(task, *view.link_of(task, result))
-            except (Unreadable, OSError):
-                if ptrace.is_stopped(task.tid):
-                    raise
-                result = None
-            else:
-                if self.flags_in_memory:
-                    self.call.confirm(access_flags(self.call, result) == self.flags & ACCESS_FLAGS)
-                self._opened(
-                    Reached(file.path, file.stat, file.handle, self.name[1], self._route(file)), result
-                )
-                return
-        if not self.flags & os.O_NOFOLLOW and view.is_remembered(self.name[1]):
-            task.let_go()
-        self._attempted(self.promised or self._resolve(), result)
+        if result is None or result < 0:
+            if not self.flags & os.O_NOFOLLOW and view.is_remembered(text):
+                task.let_go()
+            event = self._attempted(self.promised or self._resolve(), result)
+            if result == -errno.ENOENT and view.is_remembered(text):
+                self._remember(event)
+            return
+        if self.lookout:
+            self._check_lookout(self.lookout, result)
+        handle, path = view.link_of(task, result)
+        file = view.behind(task, handle, path)
+        is_runtime, operations = call.scene.is_runtime(file.path), _operations(file, self.flags)
+        if is_runtime:
+            task.process.recorded.discard(result)
+        elif operations is not _LOOKS:
+            task.process.recorded.add(result)
+            task.process.needs(_WRITING if self.flags & os.O_ACCMODE or self.flags_in_memory else _READING)
+        if self.flags_in_memory:
+            call.confirm(access_flags(call, result) == self.flags & ACCESS_FLAGS)
+        file = Reached(file.path, file.stat, handle, text, self._route(file, is_runtime))
+        if self.before or self.flags & _TMPFILE:
+            self._changed(file, result)
+        for operation in operations:
+            event = call.report(operation, file, result)
+        if not is_runtime:
+            return
+        if _OTHERS_MEMORY.match(file.path):
+            call.gap("opened the memory of another process")
+        elif view.is_fixed(text) and view.is_fixed(file.path):
+            self._remember(event)
 
-    def _route(self, file: Reached) -> Links:
+    def _remember(self, event: Event) -> None:
+        repeats = self.call.scene.repeats
+        if not (self.promised or self.root or self.flags_in_memory) and len(repeats) < _MAX_REPEATS:
+            repeats[self.name[1], self.flags] = event
+
+    def _route(self, file: Reached, is_runtime: bool) -> Links:
         """The symlinks on the way. This is the last thing for which the task has to stay stopped."""
         call, (start, text) = self.call, self.name
         spelt = text if text.startswith(b"/") else start + b"/" + text
-        is_runtime = call.scene.is_runtime
         if (
             spelt == file.path
-            or (is_runtime(file.path) and is_runtime(spelt) and not call.task.process.threaded)
+            or (is_runtime and call.scene.is_runtime(spelt) and not call.task.process.other_threads)
             or spelt.replace(b"/./", b"/") == file.path
             or self.flags & _TMPFILE
         ):
@@ -132,24 +180,27 @@ class _Opening:
             self._attempted(named, None)
         return named.links
 
-    def _attempted(self, file: Reached, result: int | None) -> None:
+    def _attempted(self, file: Reached, result: int | None) -> Event:
         if self.flags & _TMPFILE:
             file = replace(file, path=file.path.rstrip(b"/") + b"/#", stat=None)
+        if result == -errno.EEXIST and self.call.scene.view.is_nested:
+            # That is how a sandbox makes sure of a file to mount over, and it could not have changed one.
+            return self.call.report(Operation.METADATA, file, result)
         if result is None and self.flags & os.O_CREAT and file.stat is None:
             self.call.report(Operation.CREATE, file, None)
         operations = _operations(file, self.flags)
         if self.flags & (os.O_CREAT | os.O_TRUNC) and Operation.OPEN_WRITE not in operations:
             operations = (*operations, Operation.OPEN_WRITE) if self._would_change(file) else operations
         for operation in operations:
-            self.call.report(operation, file, result, creating=bool(self.flags & os.O_CREAT))
+            event = self.call.report(operation, file, result, creating=bool(self.flags & os.O_CREAT))
+        return event
 
     def _would_change(self, file: Reached) -> bool:
         return bool(self.flags & (os.O_CREAT if file.stat is None else os.O_TRUNC))
 
-    def _opened(self, file: Reached, result: int) -> None:
+    def _changed(self, file: Reached, result: int) -> None:
         call, before, identities = self.call, self.before, self.call.scene.identities
         assert file.stat is not None
-        operations = _operations(file, self.flags)
         if self.flags & _TMPFILE:
             identities.made(file.stat)
         elif before and before.stat is None and before.path == file.path:
@@ -162,10 +213,6 @@ class _Opening:
             if self.flags & os.O_TRUNC:
                 identity.emptied = True
                 call.report(Operation.TRUNCATE, file, result)
-        for operation in operations:
-            call.report(operation, file, result)
-        if file.path.startswith(b"/proc/") and _OTHERS_MEMORY.match(file.path):
-            call.gap("opened the memory of another process")
 
     def _check_lookout(self, lookout: Lookout, descriptor: int) -> None:
         """A file that had this number during the call may be the one that was opened."""
@@ -180,5 +227,5 @@ class _Opening:
 def _operations(file: Reached, flags: int) -> tuple[Operation, ...]:
     only_looks = flags & (os.O_PATH | os.O_DIRECTORY) or file.is_directory
     if only_looks and not flags & os.O_ACCMODE:
-        return (Operation.METADATA,)
+        return _LOOKS
     return _ACCESS[flags & os.O_ACCMODE]

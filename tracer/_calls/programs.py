@@ -7,9 +7,9 @@ from tracewake.records import Operation
 from tracewake.tracer._calls.call import Call, Place
 from tracewake.tracer._calls.mappings import file_mappings
 from tracewake.tracer._files.view import Last, Reached
-from tracewake.tracer._kernel import ptrace
+from tracewake.tracer._kernel import procfs
 from tracewake.tracer._kernel.libc import AT_FDCWD
-from tracewake.tracer._tasks import Finish
+from tracewake.tracer._tasks import Finish, Stage
 
 MAX_ARGV_BYTES = 32 << 10
 _MAX_INTERPRETERS = 5
@@ -23,20 +23,20 @@ class Execute:
     def __call__(self, call: Call) -> Finish:
         file = call.locate(self.place)
         interpreters = _interpreters(call, file)
+        process = call.task.process
+        process.in_exec += 1
 
         def finish(result: int | None) -> None:
-            try:
-                loaded = _loaded(call) if result == 0 else None
-            except OSError:
-                if ptrace.is_stopped(call.task.tid):
-                    raise
-                loaded, result = None, None
+            process.in_exec -= 1
+            loaded = _loaded(call) if result == 0 else None
             call.report(Operation.EXECUTE, file, result, argv=loaded.argv if loaded else ())
             if loaded is None:
                 return
-            process = call.task.process
+            if process.is_first:
+                process.is_first = False
+                _look_at_inherited(call)
             process.program = os.path.basename(file.named or file.path)
-            process.threaded = process.latent_mappings = False
+            process.latent_mappings = False
             process.last_mapped = None
             # The kernel's word on what runs stands beside what the name and the #! lines promised.
             promised = any(known.is_same(loaded.program.stat) for known in (file, *interpreters))
@@ -60,27 +60,32 @@ def _loaded(call: Call) -> _Loaded:
     program = call.scene.view.behind(call.task, b"/proc/%d/exe" % tid)
     assert program.stat is not None
     others = {found.inode: found for found in file_mappings(tid) if found.inode != program.stat.st_ino}
-    with open(f"/proc/{tid}/cmdline", "rb") as cmdline:
-        argv = cmdline.read(MAX_ARGV_BYTES).removesuffix(b"\0").split(b"\0")
-    return _Loaded(program, [found.file() for found in others.values()], tuple(argv))
+    argv = procfs.read(b"/proc/%d/cmdline" % tid, MAX_ARGV_BYTES).removesuffix(b"\0").split(b"\0")
+    return _Loaded(program, [found.file(call) for found in others.values()], tuple(argv))
+
+
+def _look_at_inherited(call: Call) -> None:
+    """A step can be given descriptors that no traced open has shown."""
+    for number in os.listdir(call.task.descriptors):
+        if not call.scene.is_runtime(call.scene.view.descriptor(call.task, int(number)).path):
+            call.task.process.needs(Stage.WRITING)
 
 
 def _interpreters(call: Call, file: Reached) -> list[Reached]:
     """A script's interpreter can itself be a script."""
     view = call.scene.view
     found: list[Reached] = []
-    while file.is_file and len(found) < _MAX_INTERPRETERS and (name := _shebang(file.handle)):
+    while file.is_file and len(found) < _MAX_INTERPRETERS and (name := _shebang(file)):
         file = view.resolve(call.task, view.start_of(call.task, AT_FDCWD), name, Last.FOLLOW)
         found.append(file)
     return found
 
 
-def _shebang(handle: bytes) -> bytes | None:
-    if not os.stat(handle).st_mode & 0o111:
+def _shebang(file: Reached) -> bytes | None:
+    if file.stat is None or not file.stat.st_mode & 0o111:
         return None
     try:
-        with open(handle, "rb", buffering=0) as script:
-            head = script.read(_SHEBANG_BYTES)
+        head = procfs.read(file.handle, _SHEBANG_BYTES)
     except PermissionError:
         return None
     if not head.startswith(b"#!"):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tracewake.records import Operation
 from tracewake.records._model import Detail
-from tracewake.tracer._calls import data, mappings, network, unseen
+from tracewake.tracer._calls import confinement, data, mappings, network, unseen
 from tracewake.tracer._calls.attributes import Look, Restyle, Truncate, allocate, watch
 from tracewake.tracer._calls.call import Decoder, Place
 from tracewake.tracer._calls.closing import Close
@@ -19,9 +19,10 @@ from tracewake.tracer._calls.opening import Open
 from tracewake.tracer._calls.programs import Execute
 from tracewake.tracer._calls.unseen import Refuse, Unsupported
 from tracewake.tracer._files.view import Last
-from tracewake.tracer._kernel import libc, seccomp
+from tracewake.tracer._kernel import libc
 from tracewake.tracer._kernel.architectures import Architecture
-from tracewake.tracer._kernel.seccomp import When
+from tracewake.tracer._kernel.seccomp import SET_MODE_FILTER, When
+from tracewake.tracer._tasks import Stage
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Row:
     detail: Detail = Detail.ACCESS
     """The least detail at which the call stops the candidate."""
     when: When | None = None
+    stage: Stage = Stage.START
+    """A process that has not reached it makes the call freely."""
 
     @property
     def decoded(self) -> bool:
@@ -37,9 +40,13 @@ class Row:
 
 
 def _rows(
-    names: str, decoder: Decoder, detail: Detail = Detail.ACCESS, when: When | None = None
+    names: str,
+    decoder: Decoder,
+    detail: Detail = Detail.ACCESS,
+    when: When | None = None,
+    stage: Stage = Stage.START,
 ) -> dict[str, Row]:
-    return dict.fromkeys(names.split(), Row(decoder, detail, when))
+    return dict.fromkeys(names.split(), Row(decoder, detail, when, stage))
 
 
 def _name(position: int) -> Place:
@@ -54,20 +61,13 @@ _PATH = Place(0)
 _LINK_ITSELF = Place(0, last=Last.KEEP)
 _DESCRIPTOR = Place(directory=0)
 _AT = Place(1, 0)
-_NAMESPACES = (
-    libc.CLONE_NEWNS
-    | libc.CLONE_NEWUSER
-    | libc.CLONE_NEWPID
-    | libc.CLONE_NEWNET
-    | libc.CLONE_NEWIPC
-    | libc.CLONE_NEWUTS
-    | libc.CLONE_NEWCGROUP
+_VFORK = libc.CLONE_VM | libc.CLONE_VFORK
+_MORE_THAN_A_FORK = When(
+    0,
+    (0, _VFORK, libc.CLONE_VFORK),
+    libc.CLONE_NEWNS | libc.CLONE_UNTRACED | libc.CLONE_THREAD | libc.CLONE_FILES | _VFORK,
+    negate=True,
 )
-_THREAD = libc.CLONE_THREAD | libc.CLONE_FILES
-_ODD_CLONE = When(
-    0, (0, _THREAD, libc.CLONE_THREAD), _NAMESPACES | libc.CLONE_UNTRACED | _THREAD, negate=True
-)
-_NEW_NAMESPACE = "in a new namespace, names and addresses mean something else"
 _TERMINAL_AND_SOCKET_IOCTLS = (0x5400, 0x8900)
 
 ROWS: dict[str, Row] = {
@@ -76,9 +76,9 @@ ROWS: dict[str, Row] = {
     **_rows("openat", Open(_AT, flags=2)),
     **_rows("openat2", Open(_AT, how=2)),
     **_rows("creat", Open(_PATH)),
-    **_rows("close", Close(0)),
-    **_rows("dup2 dup3", Close(1)),
-    **_rows("close_range", Close(0, last=1)),
+    **_rows("close", Close(0), stage=Stage.EVERYTHING),
+    **_rows("dup2 dup3", Close(1), stage=Stage.EVERYTHING),
+    **_rows("close_range", Close(0, last=1), stage=Stage.EVERYTHING),
     # Names
     **_rows("mkdir", Make(Operation.MKDIR, _name(0))),
     **_rows("mkdirat", Make(Operation.MKDIR, _name_at(0))),
@@ -109,9 +109,17 @@ ROWS: dict[str, Row] = {
     **_rows("ioctl", data.control, when=When(1, _TERMINAL_AND_SOCKET_IOCTLS, 0xFF00, negate=True)),
     # Mappings and programs
     **_rows("mmap", mappings.map_file, when=When(3, (0,), mmap.MAP_ANONYMOUS)),
-    **_rows("mprotect pkey_mprotect", mappings.protect, when=When.any_bit(2)),
+    **_rows("mprotect pkey_mprotect", mappings.protect, when=When.any_bit(2), stage=Stage.EVERYTHING),
     **_rows("execve", Execute(_PATH)),
     **_rows("execveat", Execute(Place(1, 0, flags=4))),
+    **_rows("clone", confinement.clone, when=_MORE_THAN_A_FORK),
+    # Sandboxes of the candidate's own
+    **_rows("seccomp", confinement.seccomp, when=When(0, (SET_MODE_FILTER,))),
+    **_rows(
+        "prctl", confinement.prctl, when=When(0, (libc.PR_SET_SECCOMP, libc.PR_SET_MM, libc.PR_SET_DUMPABLE))
+    ),
+    **_rows("unshare", confinement.rearrange, when=When.any_bit(0, libc.CLONE_NEWNS)),
+    **_rows("mount umount2 pivot_root chroot open_tree move_mount mount_setattr", confinement.rearrange),
     # The network
     **_rows("connect", network.connect),
     **_rows("bind", network.bind),
@@ -120,10 +128,11 @@ ROWS: dict[str, Row] = {
     **_rows("sendmsg", network.SendMessages()),
     **_rows("sendmmsg", network.SendMessages(count=2)),
     # Bytes
-    **_rows("read readv pread64 preadv preadv2", Transfer(source=0), Detail.IO),
-    **_rows("write writev pwrite64 pwritev pwritev2", Transfer(sink=0), Detail.IO),
-    **_rows("sendfile", Transfer(source=1, sink=0), Detail.IO),
-    **_rows("splice copy_file_range", Transfer(source=0, sink=2), Detail.IO),
+    **_rows("read readv pread64 preadv preadv2", Transfer(source=0), Detail.IO, stage=Stage.READING),
+    **_rows("write writev pwrite64 pwritev pwritev2", Transfer(sink=0), Detail.IO, stage=Stage.WRITING),
+    **_rows("sendfile", Transfer(source=1, sink=0), Detail.IO, stage=Stage.READING),
+    **_rows("splice copy_file_range", Transfer(source=0, sink=2), Detail.IO, stage=Stage.READING),
+    **_rows("recvmsg recvmmsg", data.receive, Detail.IO),
     # Metadata
     **_rows("stat access statfs chdir getxattr listxattr", Look(_PATH), Detail.ALL),
     **_rows("lstat readlink lgetxattr llistxattr", Look(_LINK_ITSELF), Detail.ALL),
@@ -137,22 +146,10 @@ ROWS: dict[str, Row] = {
     **_rows("inotify_add_watch", watch, Detail.ALL),
     # Refused
     **_rows("io_uring_setup", Refuse("io_uring works on files with no system call to observe")),
-    **_rows(
-        "clone",
-        unseen.Clone("the child has new namespaces, or shares descriptors and is no thread"),
-        when=_ODD_CLONE,
-    ),
+    **_rows("add_key request_key keyctl", Refuse("the kernel's keyrings hold secrets that no policy covers")),
+    **_rows("fsopen open_tree_attr", Refuse("`mount` does the same, and names the file system in one call")),
     # Unsupported
-    **_rows("unshare", Unsupported(_NEW_NAMESPACE), when=When.any_bit(0, _NAMESPACES)),
-    **_rows("setns", Unsupported(_NEW_NAMESPACE)),
-    **_rows(
-        "seccomp", Unsupported("a seccomp filter of its own outranks the observer's"), when=When(0, (0, 1))
-    ),
-    **_rows(
-        "prctl",
-        Unsupported("it adds a seccomp filter, or changes what the kernel says of a process"),
-        when=When(0, (libc.PR_SET_SECCOMP, libc.PR_SET_MM)),
-    ),
+    **_rows("setns", Unsupported("in a namespace that others made, names and addresses mean something else")),
     **_rows(
         "process_vm_readv process_vm_writev", unseen.ReachMemory("it reaches the memory of another process")
     ),
@@ -171,12 +168,7 @@ ROWS: dict[str, Row] = {
         "open_by_handle_at fanotify_init fanotify_mark uselib acct swapon swapoff quotactl quotactl_fd",
         Unsupported("it reaches files with no open to observe"),
     ),
-    **_rows(
-        """mount umount2 pivot_root chroot open_tree open_tree_attr move_mount fsopen fsconfig fsmount fspick
-        mount_setattr""",
-        Unsupported("it changes which file a name leads to"),
-    ),
-    **_rows("add_key request_key keyctl", Unsupported("it reaches the kernel's keyrings")),
+    **_rows("fsconfig fsmount fspick", Unsupported("it sets up a file system in steps")),
     **_rows(
         """bpf perf_event_open init_module finit_module delete_module kexec_load kexec_file_load reboot iopl
         ioperm syslog settimeofday clock_settime sethostname setdomainname vhangup lookup_dcookie
@@ -208,7 +200,7 @@ HARMLESS = frozenset(
     move_pages mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink mremap mseal msgctl
     msgget msgrcv msgsnd msync munlock munlockall munmap nanosleep pause personality pidfd_open
     pidfd_send_signal pipe pipe2 pkey_alloc pkey_free poll ppoll prlimit64 process_madvise process_mrelease
-    pselect6 readahead recvfrom recvmmsg recvmsg remap_file_pages restart_syscall rseq rseq_slice_yield
+    pselect6 readahead recvfrom remap_file_pages restart_syscall rseq rseq_slice_yield
     rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn rt_sigsuspend rt_sigtimedwait
     rt_tgsigqueueinfo sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr
     sched_getparam sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr sched_setparam
@@ -224,19 +216,5 @@ HARMLESS = frozenset(
 """These reach no file and no address that an earlier call has not already shown."""
 
 
-def decoders(architecture: Architecture) -> dict[int, tuple[str, Decoder]]:
-    return {
-        number: (name, ROWS[name].decoder) for name, number in architecture.numbers.items() if name in ROWS
-    }
-
-
-def build_filter(architecture: Architecture, detail: Detail) -> bytes:
-    actions: dict[int, int | When] = {}
-    for name, number in architecture.numbers.items():
-        if name in ABSENT:
-            actions[number] = seccomp.ABSENT
-        elif name in HARMLESS or not detail.includes(ROWS[name].detail):
-            actions[number] = seccomp.ALLOW
-        else:
-            actions[number] = ROWS[name].when or seccomp.STOP
-    return seccomp.build(architecture.audit, actions)
+def rows(architecture: Architecture) -> dict[str, Row]:
+    return {name: row for name, row in ROWS.items() if name in architecture.numbers}

@@ -7,7 +7,6 @@ from tracewake.records import Operation
 from tracewake.records._events import Extra
 from tracewake.tracer._calls.call import Call, succeeded
 from tracewake.tracer._kernel import ptrace
-from tracewake.tracer._kernel.libc import CLONE_UNTRACED
 from tracewake.tracer._tasks import Finish
 
 
@@ -43,14 +42,8 @@ def foreign(call: Call) -> None:
     call.gap("made a 32-bit or x32 system call, which the observer does not decode")
 
 
-class Clone(Unsupported):
-    def __call__(self, call: Call) -> Finish | None:
-        if call.arguments[0] & CLONE_UNTRACED:
-            return Refuse("a child made with CLONE_UNTRACED could not be followed")(call)
-        return Unsupported.__call__(self, call)
-
-
 class ReachMemory(Unsupported):
     def __call__(self, call: Call) -> Finish | None:
-        own = call.integer(0) in (call.task.tid, call.task.process.pid)
+        # In a PID namespace of its own, it knows itself by other numbers.
+        own = call.integer(0) in (ids[-1] for ids in call.task.ids())
         return None if own else Unsupported.__call__(self, call)

@@ -22,9 +22,10 @@ T = TypeVar("T")
 
 STANDARD_INPUT = b"/dev/stdin"
 
-_DELETED = b" (deleted)"
-_MAX_SYMLINKS = 40
+DELETED = b" (deleted)"
+MAX_SYMLINKS = 40
 _REMEMBERED_NAMES = 1 << 14
+_ROUNDABOUT = re.compile(rb"\A/proc/|/\.{0,2}(/|\Z)|\A.{4000}", re.DOTALL)
 _MAGIC_LINK = re.compile(rb"/proc/(\d+)(?:/task/(\d+))?/(?:fd/(\d+)|cwd|root|exe|map_files/[^/]+)\Z")
 
 Links = tuple[tuple[bytes, bytes], ...]
@@ -70,9 +71,13 @@ def lstat(path: bytes) -> os.stat_result | None:
 
 
 class View:
-    def __init__(self, standard_input: os.stat_result | None = None) -> None:
-        """`standard_input` is the caller's, if that is a file from outside the candidate's root."""
-        self._fixed = tuple(os.fsencode(folder + "/") for folder in SYSTEM_FOLDERS if _is_read_only(folder))
+    is_nested = False
+
+    def __init__(self, standard_input: os.stat_result | None = None, in_place: bool = False) -> None:
+        """`standard_input` is the caller's, if that is a file. `in_place` means that there is no sandbox."""
+        self._in_place = in_place
+        folders = () if in_place else filter(_is_read_only, SYSTEM_FOLDERS)
+        self._fixed = tuple(os.fsencode(folder + "/") for folder in folders)
         """Where a name leads in these folders can be remembered."""
         self._fixed_names: dict[bytes, Reached] = {}
         self._fixed_files: dict[bytes, os.stat_result] = {}
@@ -85,19 +90,33 @@ class View:
             os.close(self.borrowed.pop())
 
     def borrow(self, task: Task, descriptor: int) -> int:
-        self.borrowed.append(libc.borrow_descriptor(task.tid, task.process.pid, descriptor))
-        return self.borrowed[-1]
+        return self.keep(libc.borrow_descriptor(task.tid, task.process.pid, descriptor))
+
+    def keep(self, descriptor: int) -> int:
+        """Until the end of this stop."""
+        self.borrowed.append(descriptor)
+        return descriptor
+
+    def read_link(self, task: Task, handle: bytes) -> bytes:
+        """What one of /proc's magic links says."""
+        return os.readlink(handle)
+
+    def is_standard_input(self, handle: bytes, found: os.stat_result | None = None) -> bool:
+        # With no sandbox the same file can also be opened by its name, and is then judged by that.
+        if self._standard_input is None or (self._in_place and not handle.endswith(b"/fd/0")):
+            return False
+        return os.path.samestat(found or os.stat(handle), self._standard_input)
 
     def link_of(self, task: Task, descriptor: int) -> tuple[bytes, bytes]:
         """A descriptor's link under /proc, and what it says."""
         handle = b"%s%d" % (task.descriptors, descriptor)
         try:
             try:
-                return handle, os.readlink(handle)
+                return handle, self.read_link(task, handle)
             except PermissionError:
                 # Without root, a process that made itself non-dumpable has closed /proc/PID/fd.
                 handle = b"/proc/self/fd/%d" % self.borrow(task, descriptor)
-                return handle, os.readlink(handle)
+                return handle, self.read_link(task, handle)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.EBADF):
                 raise Unreadable(f"descriptor {descriptor} is not open") from None
@@ -110,19 +129,19 @@ class View:
 
     def behind(self, task: Task, handle: bytes, text: bytes | None = None) -> Reached:
         """The file behind one of /proc's magic links."""
-        path = text or os.readlink(handle)
+        path = text or self.read_link(task, handle)
         if found := self._fixed_files.get(path):
             return Reached(path, found, handle)
         found = os.stat(handle)
-        if self._standard_input and os.path.samestat(found, self._standard_input):
+        if self._standard_input and self.is_standard_input(handle, found):
             return Reached(STANDARD_INPUT, found, handle)
-        if path.endswith(_DELETED) and not Reached(path, found, handle).is_same(lstat(path)):
-            path = path.removesuffix(_DELETED)
+        if path.endswith(DELETED) and not Reached(path, found, handle).is_same(lstat(path)):
+            path = path.removesuffix(DELETED)
             if path.startswith(b"/memfd:"):
                 path = path[1:]
         elif path.startswith(self._fixed):
             _remember(self._fixed_files, path, found)
-        return Reached(_as_self(task, path) if path.startswith(b"/proc/") else path, found, handle)
+        return Reached(as_self(task, path) if path.startswith(b"/proc/") else path, found, handle)
 
     def start_of(self, task: Task, directory: int) -> bytes:
         """The folder that a relative name starts from."""
@@ -133,7 +152,7 @@ class View:
             handle, path = self.link_of(task, directory)
         if not path.startswith(b"/"):
             raise Unreadable(f"descriptor {directory} is not a folder")
-        return self.behind(task, handle, path).path if path.endswith(_DELETED) else path
+        return self.behind(task, handle, path).path if path.endswith(DELETED) else path
 
     def resolve(self, task: Task, start: bytes, name: bytes, last: Last, root: bytes = b"") -> Reached:
         """Walk a name as the kernel does. Past the first part that is missing, the rest is taken as it is."""
@@ -147,6 +166,13 @@ class View:
             _remember(self._fixed_names, name, found)
         return found
 
+    def as_listed(self, task: Task, path: bytes) -> Reached:
+        """The file at a path that /proc gave for this task."""
+        return Reached(path, lstat(path), path)
+
+    def is_fixed(self, path: bytes) -> bool:
+        return path.startswith(self._fixed)
+
     def is_remembered(self, name: bytes) -> bool:
         """Whether `resolve` can do without the task, for this name."""
         return name in self._fixed_names
@@ -154,7 +180,11 @@ class View:
     def _walk(self, task: Task, start: bytes, name: bytes, last: Last, root: bytes) -> Reached:
         follow = last is Last.FOLLOW or (last is Last.KEEP and name.endswith(b"/"))
         here = root if name.startswith(b"/") else start.rstrip(b"/")
-        pending = _parts(name.rstrip(b"/"))
+        if not root and (
+            found := _directly(name if name.startswith(b"/") else here + b"/" + name, name, follow)
+        ):
+            return found
+        pending = parts_of(name.rstrip(b"/"))
         links: list[tuple[bytes, bytes]] = []
         while pending:
             part = pending.pop()
@@ -164,10 +194,10 @@ class View:
             if part == b".":
                 continue
             step = here + b"/" + part
-            if not (pending or follow) or len(links) > _MAX_SYMLINKS:
+            if not (pending or follow) or len(links) > MAX_SYMLINKS:
                 here = step
             elif step.startswith(b"/proc/") and (magic := self._magic(task, step)):
-                links.append((_as_self(task, step), magic.path))
+                links.append((as_self(task, step), magic.path))
                 if not pending:
                     return replace(magic, named=name, links=tuple(links))
                 here = magic.path.rstrip(b"/")
@@ -176,10 +206,10 @@ class View:
             else:
                 if here != b"/proc":
                     links.append((step, text))
-                pending += _parts(text)
+                pending += parts_of(text)
                 here = root if text.startswith(b"/") else here
         here = here or b"/"
-        return Reached(_as_self(task, here), lstat(here), here, name, tuple(links))
+        return Reached(as_self(task, here), lstat(here), here, name, tuple(links))
 
     def _magic(self, task: Task, path: bytes) -> Reached | None:
         if not (match := _MAGIC_LINK.match(path)):
@@ -187,10 +217,18 @@ class View:
         try:
             if match[3] and int(match[1]) == task.process.pid:
                 return self.descriptor(task, int(match[3]))
-            # The observer may follow its own links, and the candidate may not.
-            return None if int(match[1]) == os.getpid() else self.behind(task, path)
+            # In a sandbox the observer may follow its own links, and the candidate may not.
+            return None if int(match[1]) == os.getpid() and not self._in_place else self.behind(task, path)
         except (OSError, Unreadable):
             return None
+
+
+def _directly(path: bytes, name: bytes, follow: bool) -> Reached | None:
+    """Most names have no symlink on their way, which the kernel can tell in one call."""
+    if _ROUNDABOUT.search(path) or not libc.is_plain_folder(path[: path.rindex(b"/") + 1]):
+        return None
+    found = lstat(path)
+    return None if follow and found and stat.S_ISLNK(found.st_mode) else Reached(path, found, path, name)
 
 
 def _remember(memory: dict[bytes, T], key: bytes, value: T) -> None:
@@ -203,7 +241,7 @@ def _is_read_only(folder: str) -> bool:
     return os.path.isdir(folder) and bool(os.statvfs(folder).f_flag & os.ST_RDONLY)
 
 
-def _parts(name: bytes) -> list[bytes]:
+def parts_of(name: bytes) -> list[bytes]:
     return [part for part in reversed(name.split(b"/")) if part]
 
 
@@ -222,7 +260,7 @@ def _link_text(task: Task, path: bytes) -> bytes | None:
         return None
 
 
-def _as_self(task: Task, path: bytes) -> bytes:
+def as_self(task: Task, path: bytes) -> bytes:
     """A process's own folder in /proc has one name in every run."""
     if path.startswith(b"/proc/"):
         number, slash, rest = path[len(b"/proc/") :].partition(b"/")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tracewake.records import TracewakeError
 
-_NT_PRSTATUS = 1
+NT_PRSTATUS = 1
 _NT_ARM_SYSTEM_CALL = 0x404
 
 
@@ -19,12 +19,26 @@ class Register:
 
 
 @dataclass(frozen=True)
+class Frame:
+    """Where a system call's parts are among the general registers."""
+
+    number: int
+    result: int
+    arguments: tuple[int, int, int]
+    next_instruction: int
+    call_bytes: int
+    """The length of the instruction that makes a call."""
+
+
+@dataclass(frozen=True)
 class Architecture:
     name: str
     audit: int
     """The AUDIT_ARCH value that seccomp reports for a native call."""
     number_register: Register
     result_register: Register
+    frame: Frame | None = None
+    """Without it no call can be injected, so a process has every stop from its start."""
 
     @cached_property
     def numbers(self) -> dict[str, int]:
@@ -37,10 +51,14 @@ class Architecture:
 
 ARCHITECTURES = {
     "x86_64": Architecture(
-        "x86_64", 0xC000003E, Register(_NT_PRSTATUS, 15 * 8, "q"), Register(_NT_PRSTATUS, 10 * 8, "q")
+        "x86_64",
+        0xC000003E,
+        Register(NT_PRSTATUS, 15 * 8, "q"),
+        Register(NT_PRSTATUS, 10 * 8, "q"),
+        Frame(number=15, result=10, arguments=(14, 13, 12), next_instruction=16, call_bytes=2),
     ),
     "aarch64": Architecture(
-        "aarch64", 0xC00000B7, Register(_NT_ARM_SYSTEM_CALL, 0, "i"), Register(_NT_PRSTATUS, 0, "q")
+        "aarch64", 0xC00000B7, Register(_NT_ARM_SYSTEM_CALL, 0, "i"), Register(NT_PRSTATUS, 0, "q")
     ),
 }
 

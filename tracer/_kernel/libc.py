@@ -6,7 +6,9 @@ import struct
 
 from tracewake.tracer._kernel.architectures import native
 
+CLONE_VM = 0x00000100
 CLONE_FILES = 0x00000400
+CLONE_VFORK = 0x00004000
 CLONE_THREAD = 0x00010000
 CLONE_NEWNS = 0x00020000
 CLONE_UNTRACED = 0x00800000
@@ -18,6 +20,7 @@ CLONE_NEWPID = 0x20000000
 CLONE_NEWNET = 0x40000000
 
 PR_SET_PDEATHSIG = 1
+PR_SET_DUMPABLE = 4
 PR_SET_SECCOMP = 22
 PR_SET_MM = 35
 PR_SET_NO_NEW_PRIVS = 38
@@ -33,6 +36,7 @@ MS_PRIVATE = 0x40000
 AT_FDCWD = -100
 _AT_RECURSIVE = 0x8000
 _MNT_DETACH = 2
+_STATX_MNT_ID = 0x1000
 _CAPABILITY_VERSION_3 = 0x20080522
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -93,6 +97,12 @@ def borrow_descriptor(tid: int, pid: int, descriptor: int) -> int:
         os.close(handle)
 
 
+def mount_id(path: bytes) -> int:
+    found = ctypes.create_string_buffer(256)
+    syscall("statx", AT_FDCWD, path, 0, _STATX_MNT_ID, ctypes.addressof(found))
+    return int(struct.unpack_from("Q", found, 144)[0])
+
+
 _PAGE = 4096
 _buffer = ctypes.create_string_buffer(_PAGE)
 _view = memoryview(_buffer).cast("B")
@@ -104,9 +114,32 @@ _process_vm_readv = _libc.process_vm_readv
 
 def read_memory(tid: int, address: int, length: int) -> bytes:
     """Up to `length` bytes of another process, and never past the end of a page."""
+    room = _PAGE - address % _PAGE
     _remote[0] = address
-    _remote[1] = min(length, _PAGE - address % _PAGE)
+    _remote[1] = length if length < room else room
     count = _process_vm_readv(tid, _local, _ONE, _remote, _ONE, _ZERO)
     if count < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return _view[:count].tobytes()
+
+
+def write_memory(tid: int, address: int, data: bytes) -> None:
+    """Within one page."""
+    _view[: len(data)] = data
+    _remote[0], _remote[1] = address, len(data)
+    if _libc.process_vm_writev(tid, _local, _ONE, _remote, _ONE, _ZERO) != len(data):
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+_WITHOUT_SYMLINKS = struct.pack("3Q", os.O_PATH | os.O_DIRECTORY | os.O_CLOEXEC, 0, 4)
+_OPENAT2 = 437
+_HOW_SIZE = ctypes.c_long(len(_WITHOUT_SYMLINKS))
+
+
+def is_plain_folder(path: bytes) -> bool:
+    """Whether this leads to a folder, with no symlink on the way."""
+    folder = _libc.syscall(_OPENAT2, AT_FDCWD, path, _WITHOUT_SYMLINKS, _HOW_SIZE)
+    if folder < 0:
+        return False
+    os.close(folder)
+    return True

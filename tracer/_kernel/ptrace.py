@@ -11,7 +11,7 @@ import struct
 from ptrace.binding import func as _binding
 from ptrace.error import PtraceError
 
-from tracewake.tracer._kernel.architectures import Register, native
+from tracewake.tracer._kernel.architectures import NT_PRSTATUS, Register, native
 
 CONT = 7
 SYSCALL = 24
@@ -27,24 +27,30 @@ EVENT_FORK = 1
 EVENT_VFORK = 2
 EVENT_CLONE = 3
 EVENT_EXEC = 4
+EVENT_EXIT = 6
 EVENT_SECCOMP = 7
 EVENT_STOP = 128
 SYSCALL_STOP = 0x85
 """SIGTRAP | 0x80, with TRACESYSGOOD."""
 WAIT_ALL = 0x40000000
+CALL_ENTRY, CALL_EXIT = 1, 2
 
 _TRACESYSGOOD = 1
 _EXITKILL = 1 << 20
-_EVENTS = (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_SECCOMP)
+_EVENTS = (EVENT_FORK, EVENT_VFORK, EVENT_CLONE, EVENT_EXEC, EVENT_EXIT, EVENT_SECCOMP)
 _OPTIONS = _TRACESYSGOOD | _EXITKILL | sum(1 << event for event in _EVENTS)
 
 _buffer = ctypes.create_string_buffer(512)
 _address = ctypes.addressof(_buffer)
-_INFO_SIZE = 88
-_INFO_LIMIT = 4096
-_bare = _binding._ptrace
-"""The function under the binding's wrapper, for the requests of every stop. Failure is an unsigned -1."""
-_entry = struct.Struct("4xI16x7Q").unpack_from
+_WORDS = [ctypes.c_long(number) for number in range(128)]
+_INFO_SIZE = _WORDS[88]
+_STOP_SIZES = _EXIT_SIZE, _, _SECCOMP_SIZE = 33, 80, 84
+"""What the kernel has to tell at each kind of stop. Any other size means that the task was killed."""
+_bare = ctypes.PyDLL(None).ptrace
+"""For the requests of every stop, at half the cost of the binding's, since nothing is converted."""
+_pointer = ctypes.c_void_p(_address)
+_entry = struct.Struct("4xI16xI4x6Q").unpack_from
+_kind_and_mark = struct.Struct("B79xI").unpack_from
 _exit = struct.Struct("24xq").unpack_from
 
 
@@ -57,7 +63,7 @@ def request(kind: int, tid: int, address: int = 0, data: int = 0) -> None:
 
 def resume(kind: int, tid: int, signal: int) -> None:
     """CONT, SYSCALL or LISTEN. A task that was killed needs no resuming, so this never raises."""
-    _bare(kind, tid, 0, signal)
+    _bare(kind, tid, None, _WORDS[signal])
 
 
 def seize(pid: int) -> None:
@@ -73,28 +79,39 @@ def event_message(tid: int) -> int:
     return int(struct.unpack_from("Q", _buffer)[0])
 
 
-def is_stopped(tid: int) -> bool:
-    """False once a task that was stopped has been killed."""
-    try:
-        event_message(tid)
-    except ProcessLookupError:
-        return False
-    return True
+def is_in_call(tid: int) -> bool:
+    """False once a task that was stopped at a call has been killed."""
+    return bool(_bare(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _pointer) in _STOP_SIZES)
 
 
 def call_entry(tid: int) -> tuple[int, ...]:
     """At a seccomp stop: the architecture, the call's number and its six arguments."""
-    if _bare(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _address) > _INFO_LIMIT:
-        request(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _address)
+    if _bare(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _pointer) != _SECCOMP_SIZE:
+        raise ProcessLookupError
     return _entry(_buffer)
 
 
 def call_result(tid: int) -> int:
     """At an exit stop: the result, or minus the error number."""
-    if _bare(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _address) > _INFO_LIMIT:
-        request(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _address)
+    if _bare(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _pointer) != _EXIT_SIZE:
+        raise ProcessLookupError
     result: int = _exit(_buffer)[0]
     return result
+
+
+def call_stop(tid: int) -> tuple[int, tuple[int, ...], int]:
+    """At any stop for a call: its kind, what `call_entry` gives, and the filter's mark."""
+    if not is_in_call(tid):
+        raise ProcessLookupError
+    kind, mark = _kind_and_mark(_buffer)
+    return kind, _entry(_buffer), mark
+
+
+def result_at_death(tid: int) -> int:
+    """What the call that a task was killed in has returned."""
+    register = native().result_register
+    _transfer(_GETREGSET, tid, register.regset, len(_buffer))
+    return int(struct.unpack_from(register.format, _buffer, register.offset)[0])
 
 
 def skip_call(tid: int, result: int) -> None:
@@ -103,8 +120,22 @@ def skip_call(tid: int, result: int) -> None:
     _set_register(tid, native().result_register, result)
 
 
+def registers(tid: int) -> list[int]:
+    return list(struct.unpack_from(f"{_transfer(_GETREGSET, tid, NT_PRSTATUS, len(_buffer)) // 8}Q", _buffer))
+
+
+def set_registers(tid: int, values: list[int]) -> None:
+    struct.pack_into(f"{len(values)}Q", _buffer, 0, *values)
+    _transfer(_SETREGSET, tid, NT_PRSTATUS, 8 * len(values))
+
+
 def _set_register(tid: int, register: Register, value: int) -> None:
-    vector = (ctypes.c_ulong * 2)(_address, len(_buffer))
-    request(_GETREGSET, tid, register.regset, ctypes.addressof(vector))
+    length = _transfer(_GETREGSET, tid, register.regset, len(_buffer))
     struct.pack_into(register.format, _buffer, register.offset, value)
-    request(_SETREGSET, tid, register.regset, ctypes.addressof(vector))
+    _transfer(_SETREGSET, tid, register.regset, length)
+
+
+def _transfer(kind: int, tid: int, regset: int, length: int) -> int:
+    vector = (ctypes.c_ulong * 2)(_address, length)
+    request(kind, tid, regset, ctypes.addressof(vector))
+    return int(vector[1])

@@ -10,7 +10,9 @@ from itertools import groupby
 from tracewake.tracer._kernel import libc
 
 ALLOW = 0x7FFF0000
-STOP = 0x7FF00000
+MARK = 0x7A4E
+"""It comes with each stop, and tells the observer's filters from the candidate's own."""
+STOP = 0x7FF00000 | MARK
 ABSENT = 0x00050000 | errno.ENOSYS
 
 _LOAD = 0x20
@@ -19,8 +21,8 @@ _JUMP_IF_EQUAL = 0x15
 _JUMP_IF_AT_LEAST = 0x35
 _RETURN = 0x06
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
-_SET_MODE_FILTER = 1
-_FLAG_SPEC_ALLOW = 4
+SET_MODE_FILTER = 1
+FLAG_SPEC_ALLOW = 4
 """Without it, older kernels slow the candidate down with speculation barriers."""
 
 _Instruction = tuple[int, int, int, int]
@@ -39,25 +41,28 @@ class When:
     def any_bit(cls, argument: int, mask: int = 0xFFFFFFFF) -> "When":
         return cls(argument, (0,), mask, negate=True)
 
+    def holds(self, arguments: tuple[int, ...]) -> bool:
+        return (arguments[self.argument] & self.mask in self.values) != self.negate
 
-def build(architecture: int, actions: Mapping[int, int | When]) -> bytes:
-    """Whatever is not listed stops: unknown numbers, x32 numbers and other architectures."""
+
+def build(architecture: int, actions: Mapping[int, int | When], otherwise: int = STOP) -> bytes:
+    """`otherwise` is for whatever is not listed: unknown numbers, x32 numbers and other architectures."""
     program: list[_Instruction] = [
         (_LOAD, 0, 0, _ARCHITECTURE),
         (_JUMP_IF_EQUAL, 1, 0, architecture),
-        (_RETURN, 0, 0, STOP),
+        (_RETURN, 0, 0, otherwise),
         (_LOAD, 0, 0, _NUMBER),
     ]
     # Neighbours with one action share a test. The kernel runs the whole filter once for each number when
     # it is installed, so its length is part of the time of every step.
-    end = max(actions) + 1
-    runs = [(action, len(list(run))) for action, run in groupby(actions.get(n, STOP) for n in range(end))]
+    in_order = (actions.get(number, otherwise) for number in range(max(actions) + 1))
+    runs = [(action, len(list(run))) for action, run in groupby(in_order)]
     above = 0
     for action, length in runs:
         above += length
         block = _test(action) if isinstance(action, When) else [(_RETURN, 0, 0, action)]
         program += [(_JUMP_IF_AT_LEAST, len(block), 0, above), *block]
-    program.append((_RETURN, 0, 0, STOP))
+    program.append((_RETURN, 0, 0, otherwise))
     return b"".join(struct.pack("HBBI", *instruction) for instruction in program)
 
 
@@ -76,4 +81,4 @@ def install(program: bytes) -> None:
     instructions = ctypes.create_string_buffer(program, len(program))
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
     libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
-    libc.syscall("seccomp", _SET_MODE_FILTER, _FLAG_SPEC_ALLOW, header)
+    libc.syscall("seccomp", SET_MODE_FILTER, FLAG_SPEC_ALLOW, header)

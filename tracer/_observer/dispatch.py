@@ -1,12 +1,14 @@
 """Hands each stopped call to its decoder. Whatever goes wrong there becomes a gap, never silence."""
 
 import errno
-from functools import partial
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
 
 from tracewake.tracer._calls import table, unseen
-from tracewake.tracer._calls.call import Call, Scene
-from tracewake.tracer._kernel import ptrace
+from tracewake.tracer._calls.call import Call, Decoder, Scene
 from tracewake.tracer._kernel.architectures import native
+from tracewake.tracer._kernel.seccomp import When
 from tracewake.tracer._tasks import Task, Unreadable
 
 _X32_BIT = 0x40000000
@@ -24,29 +26,36 @@ _unknown = unseen.Unsupported("the observer does not know what that does")
 
 
 class Dispatcher:
+    """A call's `entry` is its architecture, its number and its six arguments."""
+
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._audit = native().audit
-        self._decoders = table.decoders(native())
+        rows = {native().numbers[name]: (name, row) for name, row in table.rows(native()).items()}
+        self._decoders: dict[tuple[int, ...], tuple[str, Decoder]] = {
+            (self._audit, number): (name, _bound(row.decoder)) for number, (name, row) in rows.items()
+        }
+        self._attempts: dict[tuple[int, ...], When | None] = {
+            (self._audit, number): row.when
+            for number, (_, row) in rows.items()
+            if row.decoded and scene.detail.includes(row.detail)
+        }
 
-    def enter(self, task: Task) -> bool:
+    def is_native(self, entry: tuple[int, ...]) -> bool:
+        return entry[0] == self._audit and entry[1] >> 30 != _X32_BIT >> 30
+
+    def enter(self, task: Task, entry: tuple[int, ...]) -> bool:
         """Decode the call that the task is stopped at. True if it must run with the others held."""
-        info = ptrace.call_entry(task.tid)
-        number = info[1] & 0xFFFFFFFF
-        if info[0] != self._audit or number >> 30 == _X32_BIT >> 30:
-            name, decoder = f"call {number}", unseen.foreign
-        else:
-            name, decoder = self._decoders.get(number) or (f"system call {number}", _unknown)  # type: ignore[assignment]
-        call = Call(self._scene, task, name, info[2:])
+        name, decoder = self._decoders.get(entry[:2]) or self._stranger(entry)
+        scene = self._scene
+        call = Call(scene, task, name, entry[2:])
         try:
             task.finish = decoder(call)
         except Exception as error:
-            task.finish = partial(_undecoded, call, error)
+            task.finish = _Undecoded(call, error)
             call.exclusive = False
-            if not ptrace.is_stopped(task.tid):
-                task.finish = None  # A task that is killed at this stop never makes the call.
-        if self._scene.view.borrowed:
-            self._scene.view.release()
+        if scene.view.borrowed:
+            scene.view.release()
         return call.exclusive and task.finish is not None
 
     def leave(self, task: Task, result: int | None) -> None:
@@ -57,19 +66,50 @@ class Dispatcher:
             finish(result)
         except Exception as error:
             Call(self._scene, task, "", ()).gap(
-                f"made a call whose outcome could not be seen: {_cause(error)}"
+                f"made a call whose outcome could not be seen: {cause(error)}"
             )
         if self._scene.view.borrowed:
             self._scene.view.release()
 
+    def decode_refused(self, task: Task, entry: tuple[int, ...], error: int) -> None:
+        """Report a call that ended with no seccomp stop, if it is one that would have had one."""
+        if entry[:2] not in self._attempts:
+            return
+        when = self._attempts[entry[:2]]
+        if when is None or when.holds(entry[2:]):
+            self.enter(task, entry)
+            self.never_made(task, error)
 
-def _undecoded(call: Call, error: Exception, result: int | None) -> None:
-    expected = (*_NONSENSE, *error.args[1:]) if isinstance(error, Unreadable) else ()
-    if result is None or -result not in expected:
-        call.gap(f"called {call.name}, which could not be decoded: {_cause(error)}")
+    def never_made(self, task: Task, result: int | None) -> None:
+        """The kernel did not look at the call's arguments, so it is no gap if they could not be decoded."""
+        if isinstance(task.finish, _Undecoded):
+            task.finish = None
+        self.leave(task, result)
+
+    def _stranger(self, entry: tuple[int, ...]) -> tuple[str, Decoder]:
+        if self.is_native(entry):
+            return f"system call {entry[1]}", _unknown
+        return f"call {entry[1]}", unseen.foreign
 
 
-def _cause(error: Exception) -> str:
+@dataclass(frozen=True)
+class _Undecoded:
+    call: Call
+    error: Exception
+
+    def __call__(self, result: int | None) -> None:
+        call, error = self.call, self.error
+        expected = (*_NONSENSE, *error.args[1:]) if isinstance(error, Unreadable) else ()
+        if result is None or -result not in expected:
+            call.gap(f"called {call.name}, which could not be decoded: {cause(error)}")
+
+
+def _bound(decoder: Any) -> Decoder:
+    """A bound method is called much faster than the object that it belongs to."""
+    return decoder if isinstance(decoder, FunctionType) else decoder.__call__  # type: ignore[no-any-return]
+
+
+def cause(error: Exception) -> str:
     if isinstance(error, Unreadable):
         return str(error.args[0])
     return error.strerror if isinstance(error, OSError) and error.strerror else repr(error)

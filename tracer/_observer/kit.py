@@ -16,7 +16,7 @@ from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records import TracewakeError
 from tracewake.records._model import JournalEntry
 from tracewake.records._text import decode
-from tracewake.tracer._calls import table
+from tracewake.tracer._calls import filters
 from tracewake.tracer._calls.call import Scene
 from tracewake.tracer._files.identity import Identities
 from tracewake.tracer._files.keeper import Keeper
@@ -56,7 +56,7 @@ class Kit:
         self.policy = parse_policy(start.policy, "the policy")
         self.rules = Rules(self.policy, places, map(decode, start.toolchains))
         self.ledger = Ledger(self.policy.service)
-        self.filter = table.build_filter(native(), start.detail)
+        self.filter = filters.first(native(), start.detail)
         self._artifacts = ArtifactRules(self.policy, places)
         self._service: type[FakeService] | None = None
         if self.policy.service:
@@ -75,6 +75,7 @@ class Kit:
             reporter,
             runtime_prefixes=tuple(folder + b"/" for folder in runtime),
             own_prefixes=(site.workspace + b"/", b"/dev/shm/"),
+            detail=self.start.detail,
             service_port=self.policy.service.port if self.policy.service else None,
         )
 

@@ -1,5 +1,6 @@
 """The ptrace loop: follows every task, passes signals on, and holds tasks when asked to."""
 
+import errno
 import math
 import os
 import signal
@@ -9,9 +10,10 @@ from contextlib import suppress
 
 from tracewake.records import Operation, TracewakeError
 from tracewake.records._events import Extra
-from tracewake.tracer._calls.call import Scene
-from tracewake.tracer._kernel import ptrace
+from tracewake.tracer._calls.call import INTERRUPTED, Call, Scene
+from tracewake.tracer._kernel import procfs, ptrace
 from tracewake.tracer._observer.dispatch import Dispatcher
+from tracewake.tracer._observer.stepper import Stepper
 from tracewake.tracer._reporter import OBSERVER
 from tracewake.tracer._tasks import Process, Task
 
@@ -19,6 +21,9 @@ _FORKS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _MAX_EXCLUSIVE_SECONDS = 2.0
 """A call that runs alone may turn out to wait for another task, as on a file lease."""
+_AT_ENTRY = ptrace.EVENT_SECCOMP << 16 | signal.SIGTRAP << 8 | 0x7F
+_AT_EXIT = ptrace.SYSCALL_STOP << 8 | 0x7F
+_AT_DEATH = ptrace.EVENT_EXIT << 16 | signal.SIGTRAP << 8 | 0x7F
 _SPINS = 100
 """Waking from a sleep costs more than asking this many times for the next stop."""
 
@@ -34,7 +39,9 @@ class Tracer:
         self.due = math.inf
         """When `serve` must next be called even if no task has stopped, by `time.monotonic`."""
         self._reporter = scene.reporter
+        self._scene = scene
         self._dispatcher = Dispatcher(scene)
+        self._stepper = Stepper(scene, self._dispatcher)
         self._on_exit = on_exit
         self._on_stop = on_stop
         self._exclusive: Task | None = None
@@ -57,7 +64,8 @@ class Tracer:
                 f"the kernel refuses ptrace ({error.strerror}). Tracing needs kernel.yama.ptrace_scope "
                 "below 3, a container that allows ptrace, and no other tracer or debugger above it"
             ) from error
-        self.tasks[pid] = Task(pid, Process(pid, step, OBSERVER.program))
+        self.tasks[pid] = Task(pid, Process(pid, step, OBSERVER.program, is_first=True))
+        self._stepper.take_in(self.tasks[pid].process)
         self.has_children = True
 
     def serve(self, until: float) -> bool:
@@ -81,6 +89,8 @@ class Tracer:
                     return False
             elif status & 0xFF != 0x7F:
                 self._died(tid, status)
+            elif status == _AT_DEATH:
+                self._dying(tid)
             elif self.paused or (self._exclusive is not None and self._exclusive.tid != tid):
                 self._deferred[tid] = status
             else:
@@ -119,42 +129,78 @@ class Tracer:
                 os.kill(process.pid, signal.SIGKILL)
 
     def _stopped(self, tid: int, status: int) -> None:
-        event, number = status >> 16, status >> 8 & 0xFF
         task = self.tasks.get(tid) or self._adopt(tid, None)
         if task is None:
             return
-        request, deliver = None, 0
+        process, request, deliver = task.process, 0, 0
         try:
-            if event == ptrace.EVENT_SECCOMP:
-                if self._dispatcher.enter(task):
+            if process.stepped and status in (_AT_ENTRY, _AT_EXIT) and self._stepper.takes(task):
+                pass
+            elif status == _AT_ENTRY:
+                task.may_go_early = True
+                exclusive = self._dispatcher.enter(task, ptrace.call_entry(tid))
+                if not task.may_go_early:
+                    return
+                task.may_go_early = False
+                if process.owed > process.stage:
+                    task.finish = None  # The call starts again once the filter is in.
+                    self._stepper.takes(task)
+                elif exclusive:
                     self._exclusive, self.due = task, time.monotonic() + _MAX_EXCLUSIVE_SECONDS
-            elif number == ptrace.SYSCALL_STOP:
+            elif status == _AT_EXIT:
                 # An event may pause the run only if someone listens, and then the task must still be here.
                 early = task.may_go_early = self._reporter.on_event is None
-                self._leave(task, ptrace.call_result(tid))
+                self._dispatcher.leave(task, ptrace.call_result(tid))
+                if self._exclusive is task:
+                    self._end_exclusive()
                 if early and not task.may_go_early:
                     return
                 task.may_go_early = False
-            elif event in _FORKS:
+            elif (event := status >> 16) in _FORKS:
                 if (child := ptrace.event_message(tid)) not in self.tasks:
-                    self._adopt(child, task.process)
+                    self._adopt(child, process)
             elif event == ptrace.EVENT_EXEC:
                 task = self._replace_leader(task, ptrace.event_message(tid))
                 self._leave(task, 0)
             elif event != ptrace.EVENT_STOP:
-                deliver = number
-            elif number in _STOPPING:
+                deliver = status >> 8 & 0xFF
+            elif status >> 8 & 0xFF in _STOPPING:
                 # A group-stop. LISTEN leaves the task stopped, as it would be untraced, until SIGCONT.
                 request = ptrace.LISTEN
-                if tid == task.process.pid:
-                    self._on_stop(task.process)
-            request = request or (ptrace.CONT if task.finish is None else ptrace.SYSCALL)
+                if tid == process.pid:
+                    self._on_stop(process)
+            request = request or (ptrace.SYSCALL if task.finish or process.stepped else ptrace.CONT)
             if self.paused:
                 self._held[tid] = request, deliver
             else:
                 ptrace.resume(request, tid, deliver)
         except ProcessLookupError:
             task.may_go_early = False  # It was killed, and its death will be reported next.
+
+    def _dying(self, tid: int) -> None:
+        """Its descriptors are still open, so a call that it was killed in can be seen through."""
+        self._deferred.pop(tid, None)
+        self._held.pop(tid, None)
+        if task := self.tasks.get(tid):
+            self._stepper.refused(task, None)
+            if task.finish:
+                with suppress(ProcessLookupError):
+                    if (result := ptrace.result_at_death(tid)) == -errno.ENOSYS:
+                        self._dispatcher.never_made(task, None)
+                    self._leave(task, None if result in INTERRUPTED else result)
+        ptrace.resume(ptrace.CONT, tid, 0)
+
+    def _cut_off(self, task: Task) -> None:
+        """A call is still open here if the task was killed at its entry, and so never made it.
+
+        Otherwise only a kill during another thread's exec can take a task past the stop at its death.
+        """
+        process = task.process
+        if task.finish and process.lookouts and process.in_exec:
+            Call(self._scene, task, "", ()).gap("was killed during an exec, with an open in another thread")
+        self._stepper.forget(task.tid)
+        self._dispatcher.never_made(task, None)
+        self._leave(task, None)
 
     def _leave(self, task: Task, result: int | None) -> None:
         self._dispatcher.leave(task, result)
@@ -168,9 +214,11 @@ class Tracer:
 
     def _replace_leader(self, leader: Task, former_tid: int) -> Task:
         """A thread that calls exec takes over the process's id, and the leader vanishes unreported."""
-        if former_tid == leader.tid or former_tid not in self.tasks:
+        former = self.tasks.get(former_tid, leader)
+        if former is leader or former.process is not leader.process:
             return leader
-        self._leave(leader, None)
+        self._cut_off(leader)
+        leader.process.other_threads -= 1
         task = self.tasks[leader.tid] = self.tasks.pop(former_tid)
         task.renumber(leader.tid)
         return task
@@ -178,20 +226,24 @@ class Tracer:
     def _adopt(self, tid: int, parent: Process | None) -> Task | None:
         """Take in a new task, at its parent's fork event or at its own first stop, whichever comes first."""
         try:
-            with open(f"/proc/{tid}/status", "rb") as file:
-                status = dict(line.partition(b":\t")[::2] for line in file.read().split(b"\n"))
+            status = procfs.status(tid)
         except OSError:
             return None
-        if status[b"State"].startswith((b"Z", b"X")):
+        # A parent that is killed at its fork event tells its exit status in place of its child's id.
+        if (
+            int(procfs.field(status, b"TracerPid")) != os.getpid()
+            or procfs.field(status, b"State")[:1] in b"ZX"
+        ):
             return None
-        pid = int(status[b"Tgid"])
+        pid = int(procfs.field(status, b"Tgid"))
         if pid != tid and pid in self.tasks:
             process = self.tasks[pid].process
-            process.threaded = True
+            process.other_threads += 1
         else:
-            known = self.tasks.get(int(status[b"PPid"]))
+            known = self.tasks.get(int(procfs.field(status, b"PPid")))
             parent = parent or (known.process if known else OBSERVER)
             process = Process(pid, parent.step, parent.program, latent_mappings=parent.latent_mappings)
+            self._stepper.take_in(process, status)
             self._reporter.event(parent, "clone", Operation.SPAWN, extra=Extra(child=pid))
         self.tasks[tid] = Task(tid, process)
         self._kill_if_doomed(process)
@@ -203,9 +255,11 @@ class Tracer:
         task = self.tasks.pop(tid, None)
         if task is None:
             return  # An orphan, reported once to its tracer and now again to its new parent.
-        self._leave(task, None)
+        self._cut_off(task)
         # The kernel reports a thread group's leader last.
-        if tid == task.process.pid:
+        if tid != task.process.pid:
+            task.process.other_threads -= 1
+        else:
             code = os.waitstatus_to_exitcode(status)
             extra = Extra(status=code) if code >= 0 else Extra(signal=_signal_name(-code))
             self._reporter.event(task.process, "exit", Operation.EXIT, extra=extra)

@@ -1,0 +1,44 @@
+"""Makes a stopped task install a seccomp filter, and then the call that it was about to make."""
+
+import struct
+
+from tracewake.tracer._kernel import libc, procfs, ptrace, seccomp
+from tracewake.tracer._kernel.architectures import native
+
+_HEADER = struct.Struct("HP")
+
+
+class Injection:
+    """Begin at the entry to a call, in a process with one thread, and `end` at the exit stop."""
+
+    def __init__(self, tid: int, program: bytes) -> None:
+        frame = native().frame
+        assert frame is not None
+        self._tid, self._address = tid, _private_memory(tid)
+        data = _HEADER.pack(len(program) // 8, self._address + _HEADER.size) + program
+        self._memory = libc.read_memory(tid, self._address, len(data))
+        self._registers = ptrace.registers(tid)
+        registers = list(self._registers)
+        registers[frame.number] = native().numbers["seccomp"]
+        arguments = seccomp.SET_MODE_FILTER, seccomp.FLAG_SPEC_ALLOW, self._address
+        for index, value in zip(frame.arguments, arguments, strict=True):
+            registers[index] = value
+        libc.write_memory(tid, self._address, data)
+        ptrace.set_registers(tid, registers)
+        self._registers[frame.result] = self._registers[frame.number]
+        self._registers[frame.next_instruction] -= frame.call_bytes
+
+    def end(self) -> None:
+        libc.write_memory(self._tid, self._address, self._memory)
+        ptrace.set_registers(self._tid, self._registers)
+
+
+def _private_memory(tid: int) -> int:
+    """The start of a page that no other process can write, or it could alter the filter on its way in."""
+    maps = procfs.read(b"/proc/%d/maps" % tid)
+    # A file's name can imitate the permissions, but not the start of a line.
+    for line in reversed(maps.split(b"\n")):
+        addresses, _, rest = line.partition(b" ")
+        if rest.startswith(b"rw-p 00000000 00:00 0 "):
+            return int(addresses.partition(b"-")[0], 16)
+    raise OSError(0, "it has no private memory")

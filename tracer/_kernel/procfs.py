@@ -1,0 +1,30 @@
+"""Reads the files in /proc."""
+
+import os
+
+_PIECE = 32 << 10
+
+
+def read(path: bytes, limit: int = 1 << 30) -> bytes:
+    """At half the cost of `open`, which counts when it is done for every process."""
+    file, data = os.open(path, os.O_RDONLY), bytearray()
+    try:
+        while len(data) < limit and (piece := os.read(file, min(limit - len(data), _PIECE))):
+            data += piece
+        return bytes(data)
+    finally:
+        os.close(file)
+
+
+def status(tid: int) -> bytes:
+    return read(b"/proc/%d/status" % tid)
+
+
+def field(status: bytes, key: bytes) -> bytes:
+    return status.partition(b"\n%s:\t" % key)[2].partition(b"\n")[0]
+
+
+def ids(status: bytes) -> tuple[list[int], list[int]]:
+    """Of a task's process and of the task, in each PID namespace from that of this /proc down to its own."""
+    pids, tids = (list(map(int, field(status, key).split())) for key in (b"NStgid", b"NSpid"))
+    return pids, tids
