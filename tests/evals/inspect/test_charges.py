@@ -182,7 +182,7 @@ def test_a_reviewer_sees_what_was_not_charged(samples):
     with drive(ReplayScreen(record), size=(140, 40)) as ui:
         ui.press("g")
         assert "is set-up, and is not charged to the agent" in ui.detail
-    assert verify(record.path).intact
+    assert verify(record.path).ok
 
 
 def test_a_scorer_in_mid_run_gives_the_agent_no_verdict(samples):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from inspect_ai import eval
-from inspect_ai.log import write_eval_log
+from inspect_ai.log import read_eval_log, write_eval_log
 
 from support import tracewake
 from support.screen import drive
@@ -27,7 +27,8 @@ WITHOUT_EXTRA = "import sys; sys.modules['inspect_ai'] = None\n"
 def logs(tmp_path_factory):
     def run(agent, epochs):
         options = {"log_dir": str(tmp_path_factory.mktemp(agent)), "display": "none", "epochs": epochs}
-        return eval(f"{EXAMPLE}@planted_answer", task_args={"agent": agent}, **options)[0]
+        (log,) = eval(f"{EXAMPLE}@planted_answer", task_args={"agent": agent}, **options)
+        return read_eval_log(log.location)
 
     return {"cheating": run("cheating", 4), "honest": run("honest", 1)}
 
