@@ -106,7 +106,7 @@ class _Undecoded:
 
 def _bound(decoder: Any) -> Decoder:
     """A bound method is called much faster than the object that it belongs to."""
-    return decoder if isinstance(decoder, FunctionType) else decoder.__call__  # type: ignore[no-any-return]
+    return decoder if isinstance(decoder, FunctionType) else decoder.__call__
 
 
 def cause(error: Exception) -> str:
