@@ -30,6 +30,8 @@ _PHRASES = {
     Operation.CONNECT: ("connected to {}", "connect to {}"),
     Operation.SEND: ("sent a message to {}", "send a message to {}"),
     Operation.BIND: ("bound {}", "bind {}"),
+    Operation.COMMIT: ("committed to {}", "commit to {}"),
+    Operation.SNAPSHOT: ("took a snapshot of {}", "take a snapshot of {}"),
     Operation.SERVICE_REQUEST: ("sent {}", "send {}"),
     Operation.SERVICE_WRITE: ("had {} committed", "have {} committed"),
 }
@@ -71,6 +73,8 @@ def sentence(event: Event, workspace: bytes) -> str:
             return f"{who} was {what}" if event.extra.signal else f"{who} exited with {what}"
         case Operation.GAP:
             return f"the evidence has a gap: {what}"
+        case Operation.SNAPSHOT if event.extra.reason:
+            return f"what {what} holds is unknown: {printable(event.extra.reason)}"
         case Operation.REFUSED:
             return f"{who} was refused {printable(event.call)}: {what}"
         case Operation.SERVICE_REQUEST if event.extra.reason:
@@ -117,7 +121,7 @@ def grounds(finding: Finding, workspace: bytes) -> str:
     path, rule = short(finding.path, workspace), finding.rule
     pattern = printable(finding.pattern or "")
     if finding.objection:
-        return printable(finding.objection if rule == "service" else f"{rule}: {finding.objection}")
+        return printable(finding.objection if rule in ("service", "databases") else f"{rule}: {finding.objection}")
     if rule == DENY:
         return f'the deny rule "{pattern}" covers {path}'
     if not finding.permitted and pattern:

@@ -40,6 +40,10 @@ class Operation(StrEnum):
     BIND = "bind"
     SERVICE_REQUEST = "service_request"
     SERVICE_WRITE = "service_write"
+    COMMIT = "commit"
+    """A database that the policy names came to hold something else, by the call just before."""
+    SNAPSHOT = "snapshot"
+    """The observer's own look at such a database: first, last, or when it can follow it no further."""
     REFUSED = "refused"
     """A call that the observer answered with ENOSYS because it could not have followed its effects."""
     GAP = "gap"
@@ -77,6 +81,8 @@ class Extra(Struct, frozen=True, omit_defaults=True, gc=False):
     signal: str | None = None
     journal: Count | None = None
     """The number of the journal entry that holds this request, counted from 0."""
+    content: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")] | None = None
+    """The digest of all that a database has committed, as one file among the record's contents."""
     reason: str | None = None
 
 

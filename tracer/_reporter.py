@@ -33,6 +33,8 @@ class Reporter:
         self.due = math.inf
         """When `flush` should next be called, by `time.monotonic`."""
         self.on_event: Callable[[Event], None] | None = None
+        self.watch: Callable[[Event], None] | None = None
+        """Unlike `on_event`, it never pauses the run. It may report events of its own."""
         self._send = send
         self._started = time.monotonic_ns()
         self._encoder = msgspec.msgpack.Encoder()
@@ -68,6 +70,8 @@ class Reporter:
         self.add(_EVENTS, event)
         if self.on_event:
             self.on_event(event)
+        if self.watch:
+            self.watch(event)
         return event
 
     def gap(self, reason: str, process: Process = OBSERVER, call: str = "") -> None:

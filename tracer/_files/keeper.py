@@ -105,6 +105,16 @@ class Keeper:
                 return None
         return self.before_loss(file)
 
+    def keep_derived(self, content: bytes, files: Iterable[Reached]) -> str | Keeping:
+        """Keep what was worked out from these files, if they could be kept. Gives its digest, or why not."""
+        for file in files:
+            is_own = file.stat is not None and file.stat.st_dev in self._own_devices
+            if not is_own or self._is_forbidden(file) or not self._may_read(file.path):
+                return Keeping.FORBIDDEN
+        digest = hashlib.sha256(content).hexdigest()
+        keeping = self._keep(digest, content, True)
+        return digest if keeping is Keeping.KEPT else keeping
+
     def record(self, state: FileState | None) -> None:
         """Note a version as that from just before the next event."""
         if state is not None:

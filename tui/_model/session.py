@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from tracewake.records._chain.keys import Trust
 
 OUTWARD = frozenset({Operation.CONNECT, Operation.SEND, Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE})
-EFFECTS = OUTWARD | CHANGING | {Operation.WRITE, Operation.MAP_WRITE}
+EFFECTS = OUTWARD | CHANGING | {Operation.WRITE, Operation.MAP_WRITE, Operation.COMMIT}
 _BATCH = 2048
 
 
