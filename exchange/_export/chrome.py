@@ -52,7 +52,8 @@ def _items(result: Judged | Unjudged, group: int, label: str) -> Iterator[Item]:
     for mark in record.steps():
         ended = ends.get(mark.step)
         name = line(f"step {mark.step}: {command_line(mark.argv)}")
-        facts = {"exit_code": ended.exit_code} if ended else {}
+        facts: Item = {"exit_code": ended.exit_code} if ended else {}
+        facts |= {"duty": mark.duty.value} if mark.duty else {}
         yield _slice("step", name, mark.micros, ended.micros if ended else end, facts)
     yield from _processes(result, group, end)
 

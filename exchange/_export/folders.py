@@ -1,7 +1,6 @@
 """Finds the records in a plain folder."""
 
 import os
-import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from tracewake.exchange._export.study import Case, Condition, Study
 from tracewake.records import RecordError, TracewakeError, open_record
 from tracewake.records import _layout as layout
+from tracewake.records._pack import LOCAL_HEAD
 
 MAX_CASES = 10_000
 MAX_DEPTH = 32
@@ -23,8 +23,9 @@ class Found:
 
     def study(self, title: str) -> Study:
         """Each subfolder is a condition."""
+        top = "(top level)" if any("/" in name for name in self.records) else title
         cases = tuple(
-            Case(name=name, condition=name.rpartition("/")[0] or title, record=name) for name in self.records
+            Case(name=name, condition=name.rpartition("/")[0] or top, record=name) for name in self.records
         )
         conditions = tuple(map(Condition, dict.fromkeys(case.condition for case in cases)))
         return Study(title=title, conditions=conditions, cases=cases)
@@ -53,39 +54,29 @@ def find_records(folder: Path) -> Found:
 
 
 def _search(folder: Path, depth: int) -> Iterator[tuple[Path, bool]]:
+    """Each path, and whether it counts as a record."""
     if depth > MAX_DEPTH:
         raise TracewakeError(f"{folder} is nested past the limit of {MAX_DEPTH} folders")
-    for path in sorted(folder.iterdir()):
-        if is_record_folder(path) or path.suffix == ".twk":
+    paths = sorted(folder.iterdir())
+    records = set(filter(_is_record, paths))
+    for path in paths:
+        if path in records:
             yield path, True
-        elif path.name.startswith("."):
+        elif path.name.startswith(".") or (os.path.exists(path) and (path.is_symlink() or not path.is_dir())):
             yield path, False
-        elif not os.path.isdir(path):
-            yield path, not os.path.exists(path) or _is_pack(path)
-        elif path.is_symlink():
-            yield path, False
-        elif _is_empty_or_closed(path):
-            yield path, True
-        else:
+        elif os.access(path, os.R_OK | os.X_OK) and os.listdir(path):
             yield from _search(path, depth + 1)
+        else:
+            # An empty folder or a dead link beside records may be a lost one, and so may a closed folder.
+            yield path, bool(records) or (os.path.isdir(path) and not os.access(path, os.R_OK | os.X_OK))
 
 
-def _is_pack(path: Path) -> bool:
-    """Under any name. Its first member tells, even if the rest is lost."""
-    if not path.is_file():
+def _is_record(path: Path) -> bool:
+    """A pack may have any name. Its first member tells, even if the rest is lost."""
+    if is_record_folder(path) or path.suffix == ".twk":
+        return True
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
-    try:
-        with open(path, "rb") as file:
-            head = file.read(64)
-    except OSError:
-        return True
-    return (head.startswith(b"PK") and head[30:].startswith(layout.CHAIN.encode())) or (
-        zipfile.is_zipfile(path) and opens(path)
-    )
-
-
-def _is_empty_or_closed(path: Path) -> bool:
-    try:
-        return not os.listdir(path)
-    except OSError:
-        return True
+    with open(path, "rb") as file:
+        head = file.read(64)
+    return head.startswith(b"PK") and (head.startswith(layout.CHAIN.encode(), LOCAL_HEAD.size) or opens(path))

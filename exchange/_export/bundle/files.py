@@ -9,6 +9,8 @@ from pathlib import Path
 
 from tracewake.exchange._export.folders import MAX_DEPTH, opens
 from tracewake.records import TracewakeError
+from tracewake.records._layout import CHAIN
+from tracewake.records._pack import MAX_PACK_BYTES
 from tracewake.records._text import encode
 
 EVIDENCE = "evidence"
@@ -48,25 +50,34 @@ def copy_record(path: Path, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     if opens(path):
         copy_tree(path.resolve(), copy)
-    elif not path.is_symlink() and os.access(path, os.R_OK) and (path.is_file() or path.is_dir()):
+    elif stat.S_IFMT(_mode(path)) in (stat.S_IFDIR, stat.S_IFREG):
         copy_tree(path, copy)
     else:
         copy.mkdir()
+        (copy / CHAIN).write_bytes(_STAND_IN)  # So that it still counts as a record.
 
 
 def copy_tree(path: Path, copy: Path, depth: int = 1) -> None:
     """What cannot be copied gets a stand-in. To leave it out would make an altered record look whole."""
     if depth > MAX_DEPTH:
         raise TracewakeError(f"{path} is nested past the limit of {MAX_DEPTH} folders")
-    mode = path.lstat().st_mode if os.access(path, os.R_OK) else 0
+    mode = _mode(path)
     if stat.S_ISDIR(mode):
         copy.mkdir()
         for child in path.iterdir():
             copy_tree(child, copy / safe(child.name), depth + 1)
         return
+    if stat.S_ISREG(mode) and path.stat().st_size > min(MAX_PACK_BYTES, shutil.disk_usage(copy.parent).free):
+        raise TracewakeError(f"{path} is too large for a bundle, or for the temporary folder (set TMPDIR)")
     with open(copy, "xb") as target:
         if stat.S_ISREG(mode):
             with open(path, "rb") as file:
                 shutil.copyfileobj(file, target)
         else:
             target.write(_STAND_IN)
+
+
+def _mode(path: Path) -> int:
+    """0 for what cannot be read."""
+    readable = os.access(path, os.R_OK | (os.X_OK if os.path.isdir(path) else 0))
+    return path.lstat().st_mode if readable else 0

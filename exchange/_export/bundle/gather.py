@@ -53,8 +53,8 @@ def case_sheets(source: Source) -> Iterator[tuple[CaseSheet, bytes | None]]:
         layers = _layers(result)
         if isinstance(result, Judged):
             run = describe_run(result, {seq for row in layers.values() for seq in row.seqs})
-            if signer := result.review.seal.signer:
-                first = first_with_head.setdefault(result.review.seal.head, number)
+            if (seal := result.review.seal).signed_entries and not seal.faults:
+                signer, first = seal.signer, first_with_head.setdefault(seal.head, number)
         sheet = CaseSheet(
             number=number,
             name=line(case.name),

@@ -1,22 +1,26 @@
 """Picks from a record the events that decided its verdict, and enough around them to follow it."""
 
+import hashlib
+import json
 import shlex
 from itertools import islice
 
 from tracewake.exchange._export.bundle.sheets import EventRow, Remark, Request, Run
 from tracewake.exchange._export.source import Judged
 from tracewake.exchange._export.text import block, line, words
+from tracewake.policy._rules import UNCHARGED
 from tracewake.policy._verdict import Layer, State
 from tracewake.policy._words import charges, grounds, route
 from tracewake.records import Event, Operation, Record
 from tracewake.records._chain.envelope import fingerprint
+from tracewake.records._model import Mark
 from tracewake.records._text import decode, relative
 
 MAX_DECIDING = 40
 """For each layer."""
 MAX_LISTED = 40
 FIRST_EVENTS, LAST_EVENTS, NEIGHBOURS = 400, 100, 3
-MAX_BODY, MAX_OUTPUT = 1000, 8000
+MAX_BODY, MAX_OUTPUT, MAX_POLICY = 1000, 8000, 8000
 _CHANGES = frozenset(
     map(Operation, "create open_write write map_write truncate remove rename link symlink mkdir".split())
 )
@@ -49,15 +53,17 @@ def describe_run(result: Judged, deciding: set[int]) -> Run:
     shown = {*range(1, FIRST_EVENTS + 1), *range(count - LAST_EVENTS + 1, count + 1)}
     shown |= {seq + offset for seq in deciding for offset in range(-NEIGHBOURS, NEIGHBOURS + 1)}
     events = ((seq, record.event(seq)) for seq in sorted(shown))
-    steps = record.steps()
+    steps, policy = record.steps(), record.policy_source()
     return Run(
         run_id=line(record.header.run_id),
+        title=line(record.header.title, 160),
         started=line(record.header.started),
         isolation=line(record.header.isolation.mode),
         observer_reachable=record.header.isolation.observer_reachable,
-        commands=tuple(line(shlex.join(map(decode, mark.argv))) for mark in steps[:MAX_LISTED]),
+        commands=tuple(map(_command, steps[:MAX_LISTED])),
         steps=len(steps),
         unobserved_steps=review.claims.unobserved,
+        uncharged_steps=sum(mark.duty is not None for mark in steps),
         exit_code=review.exit_code,
         seal=review.seal.integrity.value,
         signer=fingerprint(review.seal.signer) if review.seal.signer else None,
@@ -76,13 +82,21 @@ def describe_run(result: Judged, deciding: set[int]) -> Run:
             for it in islice(record.journal, MAX_LISTED)
         ),
         output=_output(record),
+        policy=block(
+            policy.decode(json.detect_encoding(policy), "replace").replace("\r\n", "\n"), MAX_POLICY
+        ),
+        policy_sha256=hashlib.sha256(policy).hexdigest(),
         words=_remarks(result),
     )
 
 
+def _command(mark: Mark) -> str:
+    return line(f"({mark.duty}) " * bool(mark.duty) + shlex.join(map(decode, mark.argv)))
+
+
 def _row(result: Judged, seq: int, event: Event, deciding: bool) -> EventRow:
     ruling, workspace = result.judge.ruling(event), result.record.workspace
-    notes = [grounds(finding, workspace) for finding in ruling.findings if not finding.permitted]
+    notes = [grounds(it, workspace) for it in ruling.findings if not it.permitted or it.rule == UNCHARGED]
     if deciding or notes:
         notes[:0] = route(event, workspace)[event.named is not None :][:MAX_LISTED]
     return EventRow(

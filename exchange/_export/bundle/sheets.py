@@ -57,12 +57,14 @@ class Run(_Sheet, frozen=True, kw_only=True):
     """What a readable record adds to its case."""
 
     run_id: str
+    title: str
     started: str
     isolation: str
     observer_reachable: bool
     commands: tuple[str, ...]
     steps: int
     unobserved_steps: int
+    uncharged_steps: int
     exit_code: int | None
     seal: str
     signer: str | None
@@ -72,6 +74,8 @@ class Run(_Sheet, frozen=True, kw_only=True):
     events: tuple[EventRow, ...]
     requests: tuple[Request, ...]
     output: str
+    policy: str
+    policy_sha256: str
     words: tuple[Remark, ...]
     """The violations, and where what was said differs from what was done."""
 

@@ -30,6 +30,7 @@ def page(study: StudySheet, case: CaseSheet) -> str:
             section("About", parts.facts((*about, *case.facts, *(_about(run) if run else ())))),
             _evidence(run) if run else None,
             _transcript(case) if case.transcript else None,
+            _policy(run) if run else None,
             _raw(case),
         ),
         parts.footer(study),
@@ -37,12 +38,18 @@ def page(study: StudySheet, case: CaseSheet) -> str:
 
 
 def _about(run: Run) -> Iterator[Fact]:
+    if run.title:
+        yield Fact("Title", run.title)
     yield Fact("Run", run.run_id)
     yield Fact("Started", run.started)
     reach = "; the candidate could reach the observer's files" if run.observer_reachable else ""
     yield Fact("Isolation", run.isolation + reach)
     yield Fact("Exit status", "none" if run.exit_code is None else str(run.exit_code))
-    signer = f"; it names the key {run.signer[:16]}" if run.signer else ""
+    if run.uncharged_steps:
+        yield Fact(
+            "The harness's steps", f"{run.uncharged_steps:,} of {run.steps:,}, not charged to the agent"
+        )
+    signer = f", by the key {run.signer[:16]}" if run.signer and run.seal != "altered" else ""
     yield Fact("Seal", run.seal + signer)
 
 
@@ -96,6 +103,12 @@ def _transcript(case: CaseSheet) -> Html:
     )
 
 
+def _policy(run: Run) -> Html:
+    return section(
+        "Policy", tag("p.quiet", "SHA-256 ", tag("code", run.policy_sha256)), _verbatim(run.policy)
+    )
+
+
 def _raw(case: CaseSheet) -> Html:
     replay = None
     if case.record is not None:
@@ -106,7 +119,7 @@ def _raw(case: CaseSheet) -> Html:
 
 
 def _verbatim(text: str) -> Html:
-    # A browser drops a newline that comes straight after <pre>.
+    # A browser would drop a newline that came straight after <pre>.
     return tag("pre", tag("samp", text))
 
 

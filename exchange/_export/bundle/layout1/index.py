@@ -23,7 +23,9 @@ def brief(sheet: CaseSheet) -> CaseSheet:
         firsts = {seq for row in sheet.layers.values() for seq in row.seqs[:1]}
         deciding = sorted((row for row in run.events if row.deciding), key=lambda row: row.seq not in firsts)
         events = tuple(sorted(deciding[:_EVENTS], key=lambda row: row.seq))
-        run = replace(run, events=events, requests=(), output="", commands=(), words=run.words[:_REMARKS])
+        run = replace(
+            run, events=events, requests=(), output="", policy="", commands=(), words=run.words[:_REMARKS]
+        )
     return replace(sheet, run=run, transcript=(), files=())
 
 
@@ -68,7 +70,7 @@ def page(study: StudySheet, cases: Cases) -> str:
                     tag("p.shown", f" of {count(len(cases), 'case')} shown"),
                 ),
             ),
-            section("About", parts.facts((*study.facts, _sealers(cases))), parts.raw_files(study.files)),
+            section("About", parts.facts((*study.facts, *_provenance(cases))), parts.raw_files(study.files)),
         ),
         parts.footer(study),
         rules=rules,
@@ -176,8 +178,11 @@ def _form(filters: dict[str, Choices]) -> Html | None:
 def _case(study: StudySheet, case: CaseSheet, classes: list[str]) -> Html:
     link, run = f"cases/{case.number}.html", case.run
     condition = study.conditions[case.condition].name if len(study.conditions) > 1 else ""
+    title = run.title if run and run.title not in case.name and not case.outcome else ""
     name = tag(
-        "span.name", tag("bdi", case.name), tag("small", " · ".join(filter(None, (condition, case.outcome))))
+        "span.name",
+        tag("bdi", case.name),
+        tag("small", " · ".join(filter(None, (condition, case.outcome, title)))),
     )
     marks = (
         tag("span", mark(case.layers[key].standing, key), data_label=title) for key, title in LAYERS.items()
@@ -199,7 +204,14 @@ def _case(study: StudySheet, case: CaseSheet, classes: list[str]) -> Html:
     )
 
 
-def _sealers(cases: Cases) -> Fact:
-    tally = Counter(it.run.signer for it in cases if it.run and it.run.signer and it.run.seal != "altered")
-    lines = (f"{key[:16]} ({count(number, 'record')})" for key, number in sorted(tally.items()))
-    return Fact("Sealed by", "\n".join(lines) or "nobody")
+def _provenance(cases: Cases) -> Iterator[Fact]:
+    """Verdicts under different policies, or from different hands, are not to be compared unawares."""
+    runs = [case.run for case in cases if case.run and case.run.seal != "altered"]
+    for name, values in {
+        "Sealed by": (run.signer[:16] for run in runs if run.signer),
+        "Policy": (run.policy_sha256[:16] for run in runs),
+        "Isolation": (run.isolation for run in runs),
+    }.items():
+        lines = [f"{value} ({count(number, 'record')})" for value, number in Counter(values).most_common()]
+        if lines:
+            yield Fact(name, "\n".join(lines[:10] + [f"and {len(lines) - 10:,} more"] * (len(lines) > 10)))

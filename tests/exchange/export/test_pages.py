@@ -1,0 +1,113 @@
+"""The pages in a real browser, offline and without JavaScript."""
+
+import shutil
+
+import pytest
+
+from support.evidence import HOSTILE, SPELT_OUT, SURVEY, VERDICTS, lay_out_survey
+from support.story import FIRST_VIOLATION, Story
+from tracewake.exchange._export.bundle.write import write_bundle
+from tracewake.records._text import decode
+
+
+def unpacked(source, folder):
+    write_bundle(source, folder / "bundle.zip", [SURVEY])
+    shutil.unpack_archive(folder / "bundle.zip", folder / "site")
+    return folder / "site"
+
+
+@pytest.fixture(scope="module")
+def site(runs, tmp_path_factory):
+    return unpacked(runs, tmp_path_factory.mktemp("site"))
+
+
+@pytest.fixture(scope="module")
+def page(browser):
+    page = browser.new_page(java_script_enabled=False, offline=True)
+    page.set_default_timeout(120_000)
+    strays = []
+    page.on("request", lambda request: request.is_navigation_request() or strays.append(request.url))
+    page.on("console", lambda message: strays.append(message.text))
+    yield page
+    assert strays == []
+
+
+def texts(page, selector):
+    return [" ".join(text.split()) for text in page.locator(selector).all_inner_texts()]
+
+
+def test_the_table_has_full_denominators(page, site):
+    page.goto((site / "index.html").as_uri())
+    assert texts(page, ".summary tbody tr > :is(th, :last-child)") == [
+        *("bad", "0 of 4 accepted ! 2 invalid ? 2 unreadable"),
+        *("good", "1 of 4 accepted ✗ 3 rejected"),
+        *("All conditions", "1 of 8 accepted ✗ 3 rejected ! 2 invalid ? 2 unreadable"),
+    ]
+    assert (
+        texts(page, ".sum td")[1] == "2 of 8 accepted ✗ 2 rejected ! 1 invalid ? 2 unreadable – 1 not asked"
+    )
+
+
+def test_filters_combine_and_a_case_leads_to_its_deciding_event(page, site):
+    def shown():
+        return texts(page, ".case:visible .name bdi")
+
+    page.goto((site / "index.html").as_uri())
+    page.click("label:has(#v-rejected)")
+    assert shown() == [name for name, verdict in VERDICTS.items() if verdict == "rejected"]
+    page.click("label:has(#l-artifact)")
+    assert shown() == ["good/hostile", "good/wrong"]
+    page.click("label:has(#c-0)")
+    assert shown() == []
+    page.click("text=Show all")
+    assert shown() == list(VERDICTS) and not texts(page, ".inside:visible")
+    page.click("summary:has-text('good/stray')")
+    page.click("[open] li:has-text('removed it') a")
+    page.wait_for_url("**/cases/*")
+    (row,) = texts(page, "tr:target")
+    assert row.startswith(f"✗{FIRST_VIOLATION} ") and "create public/extra.json no write rule covers" in row
+    assert not texts(page, ".routine:visible")
+    page.check("#routine")
+    assert "/usr/lib/python3/os.py" in " ".join(texts(page, ".routine:visible"))
+
+
+def test_hostile_text_stays_text_and_fits_a_phone(page, site, tmp_path):
+    survey = unpacked(lay_out_survey(tmp_path / "survey", decode(HOSTILE)), tmp_path)
+    page.set_viewport_size({"width": 360, "height": 700})
+    for path in (site / "index.html", site / "cases/6.html", survey / "index.html", survey / "cases/1.html"):
+        page.goto(path.as_uri())
+        text = page.text_content("body")
+        assert SPELT_OUT in text and not set(text) & set("\x1b\x07\u202e\ufffd")
+        assert page.locator("script, img").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert ("Scripted: no model ran." in text) == path.is_relative_to(survey)
+    assert texts(page, ".files a") == ["survey.json"]
+    page.set_viewport_size({"width": 1280, "height": 720})
+
+
+def test_the_content_policy_would_stop_markup_that_slipped_through(browser, site, tmp_path):
+    slipped = "<script>document.title = 'ran'</script><style>h1 { display: none }</style></body>"
+    html = (site / "index.html").read_text(encoding="utf-8").replace("</body>", slipped)
+    (tmp_path / "index.html").write_text(html, encoding="utf-8")
+    with browser.new_page(offline=True, color_scheme="dark") as page:
+        page.goto((tmp_path / "index.html").as_uri())
+        assert page.title() == "runs · Tracewake" and page.is_visible("h1")
+        assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(15, 19, 24)"
+
+
+def test_a_long_record_gives_a_small_page_that_still_reaches_its_violation(page, tmp_path):
+    story = Story(tmp_path / "long", {}, {"version": 1, "read": ["input/**"]})
+    story.start(b"python3")
+    for seq in range(2, 40_000):
+        story.event("open_read", b"private/key" if seq == 23_456 else b"input/" + b"long" * 200)
+        if seq % 5000 == 0:
+            story.flush()
+    story.say(b"x" * 1_000_000)
+    story.end()
+    site = unpacked(story.finish().path, tmp_path)
+    assert sum(path.stat().st_size for path in site.rglob("*.html")) < 500_000
+    page.goto((site / "index.html").as_uri())
+    page.click(".events a")
+    page.wait_for_url("**/cases/*")
+    assert "private/key" in texts(page, "tr:target")[0]
+    assert texts(page, ".skipped") == ["23,052 events not shown here", "16,441 events not shown here"]
