@@ -183,8 +183,13 @@ def test_what_cannot_be_copied_leaks_nothing_and_never_looks_whole(runs, tmp_pat
     shutil.copy(runs / "good/stray.twk", folder / "pack.zip")
     out = exported(folder, "html", folder / "out.zip")
     assert verdicts(out) == {
-        **{"linked": "invalid", "piped": "invalid", "dead": "unreadable", "secret.twk": "unreadable"},
-        **{"far": "accepted", "odd%3A%FF%0A%2E": "accepted", "pack.zip": "rejected"},
+        "linked": "invalid",
+        "piped": "invalid",
+        "dead": "unreadable",
+        "secret.twk": "unreadable",
+        "far": "accepted",
+        "odd%3A%FF%0A%2E": "accepted",
+        "pack.zip": "rejected",
     }
     assert [sheet["copy_of"] for sheet in sheets(out) if sheet["name"].startswith("odd")] == [2]
     with zipfile.ZipFile(out) as archive:
