@@ -87,7 +87,7 @@ def _slice(category: str, name: str, start: int, end: int, facts: Item) -> Item:
 def _instant(result: Judged, event: Event) -> Item:
     ruling, workspace = result.judge.ruling(event), result.record.workspace
     facts = {key: _shown(value) for key, value in event.to_json().items() if value is not None}
-    facts["permitted"] = ruling.permitted
+    facts |= {"permitted": ruling.permitted} | ({"uncharged": ruling.uncharged} if ruling.uncharged else {})
     category, symbol = "routine" if ruling.noise else "event", ""
     if event.operation is Operation.GAP:
         category, symbol = "gap", "! "

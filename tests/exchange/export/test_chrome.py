@@ -79,9 +79,8 @@ def test_each_record_is_named_with_its_verdict(query):
 
 
 def test_violations_lie_within_their_program_at_their_time(query):
-    found = query(
-        f"select ts, tid, depth, slice.name {SLICES} where category = 'violation' and process.name like '%stray%' order by ts"
-    )
+    which = "category = 'violation' and process.name like '%stray%'"
+    found = query(f"select ts, tid, depth, slice.name {SLICES} where {which} order by ts")
     assert found[0] == (FIRST_VIOLATION * 10**6, 2, 1, "✗ create public/extra.json")
     assert found[-1] == (REMOVAL * 10**6, 2, 1, "✗ remove public/extra.json")
     assert (SPELT_OUT,) in query("select name from thread")
