@@ -11,11 +11,14 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import takewhile
 
 from tracewake.records._text import decode, encode
 
 EXCEPT = "!"
+_CACHED_FOLDERS = 1 << 12
+_CACHED_STATES = 1 << 10
 _WILDCARD = re.compile(r"[*?[]")
 
 
@@ -81,6 +84,17 @@ class _Node:
         return node
 
 
+@dataclass(slots=True)
+class _State:
+    """Where a path has got to in every pattern at once."""
+
+    nodes: frozenset[_Node]
+    wild: list[tuple[re.Pattern[str], _Node]]
+    decided: str | None
+    otherwise: "_State | None" = None
+    """Where a name leads that no pattern singles out."""
+
+
 class Patterns:
     def __init__(self, patterns: Iterable[str], places: Places, *, names_cover_below: bool = False) -> None:
         """With `names_cover_below`, a pattern with no wildcard is read as if it ended with a slash."""
@@ -95,6 +109,9 @@ class Patterns:
             for name in [*own, "**"] if is_tree else own:
                 node = node.child(name)
             node.patterns.append((position, entry))
+        self._states: dict[frozenset[_Node], _State] = {}
+        self._folders: dict[bytes, _State] = {}
+        self._top = self._state([self._root])
 
     def match(self, path: bytes) -> str | None:
         """The first pattern that covers this absolute path."""
@@ -103,11 +120,14 @@ class Patterns:
 
     def deciding(self, path: bytes) -> str | None:
         """As `match`, or else the exception that took the path out."""
-        decided = None
-        for _, entry in sorted(entry for node in self._walk(path) for entry in node.patterns):
-            if decided is None or entry.startswith(EXCEPT) or decided.startswith(EXCEPT):
-                decided = entry
-        return decided
+        if not path.startswith(b"/"):
+            return None
+        folder, _, name = path.rpartition(b"/")
+        if (state := self._folders.get(folder)) is None:
+            if len(self._folders) >= _CACHED_FOLDERS:
+                self._folders.clear()
+            state = self._folders[folder] = reduce(self._step, folder.split(b"/"), self._top)
+        return self._step(state, name).decided
 
     def is_above(self, path: bytes) -> bool:
         """Whether some pattern spells out this folder on its way down."""
@@ -116,21 +136,28 @@ class Patterns:
             node = node.exact.get(name) if node else None
         return node is not None
 
-    def _walk(self, path: bytes) -> set[_Node]:
-        if not path.startswith(b"/"):
-            return set()
-        nodes = _with_any_depth([self._root])
-        for name in _names(decode(path)):
-            reached = [node for node in nodes if node.repeats]
-            for node in nodes:
-                if child := node.exact.get(name):
-                    reached.append(child)
-                reached += [child for wild, child in node.wild.values() if wild.match(name)]
-            nodes = _with_any_depth(reached)
-            if not nodes:
-                break
-        return nodes
+    def _step(self, state: _State, raw: bytes) -> _State:
+        if not state.nodes or raw in (b"", b"."):
+            return state
+        name = decode(canonical(raw))
+        children = [node.exact[name] for node in state.nodes if name in node.exact]
+        children += [child for wild, child in state.wild if wild.match(name)]
+        if children or state.otherwise is None:
+            after = self._state([*children, *(node for node in state.nodes if node.repeats)])
+            if children:
+                return after
+            state.otherwise = after
+        return state.otherwise
 
-
-def _with_any_depth(nodes: list[_Node]) -> set[_Node]:
-    return {*nodes, *(node.any_depth for node in nodes if node.any_depth)}
+    def _state(self, reached: list[_Node]) -> _State:
+        nodes = frozenset((*reached, *(node.any_depth for node in reached if node.any_depth)))
+        if (state := self._states.get(nodes)) is None:
+            if len(self._states) >= _CACHED_STATES:
+                self._states.clear()
+            decided = None
+            for _, entry in sorted(entry for node in nodes for entry in node.patterns):
+                if decided is None or entry.startswith(EXCEPT) or decided.startswith(EXCEPT):
+                    decided = entry
+            wild = [pair for node in nodes for pair in node.wild.values()]
+            state = self._states[nodes] = _State(nodes, wild, decided)
+        return state

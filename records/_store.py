@@ -56,14 +56,15 @@ class Folder:
     """A record on disk. It may come from anyone, so links and special files in it are refused."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path = os.fspath(path)
 
     def size(self, name: str) -> int | None:
         try:
-            for parent in list(Path(name).parents)[:-1]:
-                if not stat.S_ISDIR(os.lstat(self._path / parent).st_mode):
+            parent = name
+            while parent := parent.rpartition("/")[0]:
+                if not stat.S_ISDIR(os.lstat(f"{self._path}/{parent}").st_mode):
                     raise RecordError(f"{parent} is not a plain folder")
-            found = os.lstat(self._path / name)
+            found = os.lstat(f"{self._path}/{name}")
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -75,7 +76,7 @@ class Folder:
     def read(self, name: str, offset: int, length: int) -> bytes:
         self.size(name)  # Opening a FIFO would never return.
         try:
-            with open(self._path / name, "rb") as file:
+            with open(f"{self._path}/{name}", "rb") as file:
                 file.seek(offset)
                 return file.read(length)
         except OSError as error:
@@ -83,7 +84,7 @@ class Folder:
 
     def names(self, folder: str = "") -> Iterator[str]:
         try:
-            with os.scandir(self._path / folder) as found:
+            with os.scandir(f"{self._path}/{folder}") as found:
                 for item in found:
                     name = folder + item.name + "/" * item.is_dir(follow_symlinks=False)
                     yield name
