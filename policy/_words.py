@@ -121,7 +121,9 @@ def grounds(finding: Finding, workspace: bytes) -> str:
     path, rule = short(finding.path, workspace), finding.rule
     pattern = printable(finding.pattern or "")
     if finding.objection:
-        return printable(finding.objection if rule in ("service", "databases") else f"{rule}: {finding.objection}")
+        return printable(
+            finding.objection if rule in ("service", "databases") else f"{rule}: {finding.objection}"
+        )
     if rule == DENY:
         return f'the deny rule "{pattern}" covers {path}'
     if not finding.permitted and pattern:
