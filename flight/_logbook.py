@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from tracewake.flight._errors import ConflictError, FlightError, TooLargeError, UnknownError
 from tracewake.flight._images import thumbnail
+from tracewake.flight._redaction import Redactor
 from tracewake.flight._steps import Report, Step, StepState, decision_in
 from tracewake.records import _home, _model
 from tracewake.records._chain import entries
@@ -82,6 +83,8 @@ class Logbook:
         self.opening = opening
         self.count = 0
         self.closed = False
+        self.redactor: Redactor | None = None
+        """For a traced run. Guards and retries still go by what the client really said."""
         self._origin = origin
         self._by_id: dict[str, _Known] = {}
         self._ids: dict[int, str] = {}
@@ -214,7 +217,9 @@ class Logbook:
 
     def _append(self, number: int, step_id: str, bodies: Sequence[Body]) -> Step:
         chain = self.writer.chain
-        (chain.append_durably if self.writer.durable else chain.append)(self._origin, bodies, number, step_id)
+        # An action comes last, and may teach the redactor what the entries before it hold.
+        stored = [self.redactor.entry(body) for body in bodies[::-1]][::-1] if self.redactor else bodies
+        (chain.append_durably if self.writer.durable else chain.append)(self._origin, stored, number, step_id)
         return self._note(number, step_id, bodies)
 
     def _note(self, number: int, step_id: str, bodies: Sequence[Body]) -> Step:

@@ -22,6 +22,7 @@ from tracewake.policy._rules import DENY, RUNTIME, UNCHARGED, Finding, Ruling
 from tracewake.policy._witness import CHANGING
 from tracewake.records import Event, Operation, Record
 from tracewake.records._model import Duty, FileState, Mark, MarkKind
+from tracewake.records._secrets import REDACTED
 from tracewake.records._text import decode
 
 _WRITING = CHANGING | {Operation.WRITE, Operation.MAP_WRITE}
@@ -207,6 +208,8 @@ def _script(event: Event) -> bytes:
 
 
 def _is_script(event: Event, script: bytes) -> bool:
+    if REDACTED in script:  # The agent can bring that about, by using the name as a secret's value.
+        return True
     names = (posixpath.normpath(name) for name in (event.named, event.location) if name)
     return bool(script) and any(name == script or name.endswith(b"/" + script) for name in names)
 

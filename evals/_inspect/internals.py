@@ -1,8 +1,10 @@
 """What the plug-in needs to know and Inspect does not publish. A new Inspect can break this file alone."""
 
 import os
+import traceback
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from inspect_ai._control.eval_state import get_eval_state
 from inspect_ai._sentinel._scope import current_origin, solving
@@ -10,10 +12,12 @@ from inspect_ai.event import Event
 from inspect_ai.log import transcript
 from inspect_ai.log._samples import sample_active
 from inspect_ai.scorer._score import _scorers
+from inspect_ai.solver._chain import unroll
 from inspect_ai.util._sandbox._cli import SANDBOX_TOOLS_DIR
 from inspect_ai.util._sandbox._framework_operation import in_framework_sandbox_operation
 from inspect_ai.util._sandbox._privileged import SHELL_PATH, SYSTEM_PATH
 
+from tracewake.records import TracewakeError
 from tracewake.records._model import Duty
 
 TOOL_PATHS = SANDBOX_TOOLS_DIR.encode(), b"/proc/self/oom_score_adj"
@@ -30,6 +34,10 @@ class Attempt:
     eval_id: str
     cleans_up: bool
     """If not, Inspect never calls `sample_cleanup`."""
+    set_up_solvers: int
+    """How many of the first solvers are the task's `setup`."""
+    resumed: bool
+    """From a checkpoint."""
     is_over: Callable[[], bool]
 
     @property
@@ -39,15 +47,30 @@ class Attempt:
 
 
 def attempt() -> Attempt | None:
+    """Call it from `sample_init`."""
     if (active := sample_active()) is None:
         return None
-    state = get_eval_state(active.eval_id)
-    spec = getattr(state and state.live, "eval", None)
-    cleans_up = spec is None or spec.config.sandbox_cleanup is not False
+    given = _arguments_of("_task_run_sample_attempt")
+    setup = given["task"].setup
     log = active.log_location.removeprefix("file://")
-    log = log if "://" in log else os.path.abspath(log)
-    names = str(active.sample.id), active.epoch, log, active.eval_id
-    return Attempt(*names, cleans_up, lambda: active.completed is not None)
+    return Attempt(
+        sample_id=str(active.sample.id),
+        epoch=active.epoch,
+        log=log if "://" in log else os.path.abspath(log),
+        eval_id=active.eval_id,
+        cleans_up=given["sandbox_cleanup"],
+        set_up_solvers=len(unroll(setup)) if setup else 0,
+        resumed=given["resume_checkpoint"] is not None,
+        is_over=lambda: active.completed is not None,
+    )
+
+
+def _arguments_of(caller: str) -> dict[str, Any]:
+    """Inspect tells a sandbox nothing of the task, and keeps it nowhere but on the stack."""
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_code.co_name == caller:
+            return dict(frame.f_locals)
+    raise TracewakeError("the tracewake sandbox can be opened only by Inspect, when it starts a sample")
 
 
 def planned(eval_id: str) -> int | None:

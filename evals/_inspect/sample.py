@@ -4,6 +4,7 @@ import logging
 import re
 import secrets
 import tempfile
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -29,7 +30,7 @@ from tracewake.tracer import RunError
 from tracewake.tracer._recorder.shared import SharedRun
 
 _log = logging.getLogger(__name__)
-_SCORERS = "scorers"
+_SOLVERS, _SCORERS = "solvers", "scorers"
 _SCRATCH = (b"/var/tmp",)
 """Where Inspect installs its tools."""
 
@@ -52,8 +53,10 @@ class TracedSample:
         self._when_sealed: list[Callable[[], None]] = []
         self._score_events: list[ScoreEvent] = []
         self._turn_started = False
-        self._scorers_span: str | None = None
-        self._scorers_begun = 0
+        self._spans: dict[str, str] = {}
+        """The ids of the spans around all solvers and around all scorers, once they have begun."""
+        self._begun: Counter[str | None] = Counter()
+        """By each of those ids, how many solvers or scorers have begun."""
         self._error: str | None = None
         self._sealing = anyio.Lock()
         self._stop_listening: Callable[[], None] = lambda: None
@@ -120,6 +123,7 @@ class TracedSample:
             label += f", sample {attempt.sample_id}, epoch {attempt.epoch}"
         beside_log = attempt and "://" not in attempt.log and Path(attempt.log).parent / RECORDS_FOLDER
         for name, own in by_name(config).items():
+            self._scribe.redactor.learn(own.env)
             title = own.title or (label if name == DEFAULT else f"{label}, sandbox {name}")
             folder = Path(
                 own.records or config.records or beside_log or _home.default_record_path("-").parent
@@ -135,12 +139,16 @@ class TracedSample:
                 self._runs[name] = SharedRun(options, _SCRATCH)
 
     def _next_step(self, command: Sequence[str] = (), path: str | None = None) -> tuple[int, Duty | None]:
-        (duty,) = _chosen.get() or (internals.duty(command, path),)
+        (duty,) = _chosen.get() or (internals.duty(command, path) or self._duty_of_solver(),)
         if duty is Duty.SET_UP and self._turn_started:
             duty = None
-        if duty is None or (duty is Duty.SCORING and self._error is None):
+        if duty in (None, Duty.SCORING):
             self._start_turn()
         return self._scribe.next_step(), duty
+
+    def _duty_of_solver(self) -> Duty | None:
+        begun = self._begun[self._spans.get(_SOLVERS)]
+        return Duty.SET_UP if self._attempt and 0 < begun <= self._attempt.set_up_solvers else None
 
     def _start_turn(self) -> None:
         if not self._turn_started:
@@ -167,15 +175,17 @@ class TracedSample:
             case ModelEvent() if _chosen.get() is None and internals.is_solving():
                 self._start_turn()
             case SpanBeginEvent() if event.type == _SCORERS and not internals.is_solving():
-                self._scorers_span = self._scorers_span or event.id
+                self._spans.setdefault(_SCORERS, event.id)
                 self._start_turn()
-            case SpanBeginEvent() if self._scorers_span and event.parent_id == self._scorers_span:
-                self._scorers_begun += 1
+            case SpanBeginEvent() if event.type == _SOLVERS:
+                self._spans.setdefault(_SOLVERS, event.id)
+            case SpanBeginEvent() if event.parent_id in self._spans.values():
+                self._begun[event.parent_id] += 1
             case ScoreEvent() if self._when_sealed:
                 self._score_events.append(event)
-            case ErrorEvent() if self._scorers_span is None:
+            case ErrorEvent() if _SCORERS not in self._spans:
                 self._error = f"the sample ended in an error: {event.error.message}"
-        scored = isinstance(event, SpanEndEvent) and event.id == self._scorers_span
+        scored = isinstance(event, SpanEndEvent) and event.id == self._spans.get(_SCORERS)
         if scored and self._attempt and not self._attempt.cleans_up and not self._reviews:
             # With --no-sandbox-cleanup nothing more is awaited before the sample is logged.
             if self._hooks:
@@ -185,7 +195,7 @@ class TracedSample:
 
     @property
     def _is_last_scorer(self) -> bool:
-        return self._scorers_begun >= internals.scorer_count()
+        return self._begun[self._spans.get(_SCORERS)] >= internals.scorer_count()
 
     async def _finish(self, *, interrupted: bool) -> None:
         with anyio.CancelScope(shield=True):
@@ -202,8 +212,10 @@ class TracedSample:
                 self._conclude()
 
     def _close_runs(self, *, interrupted: bool) -> None:
-        if self._attempt and self._scorers_span is None:
+        if self._attempt and _SCORERS not in self._spans:
             self._error = self._error or "the sample was stopped before the agent had finished"
+        if self._attempt and self._attempt.resumed:
+            self._error = "the sample was resumed from a checkpoint, and this record lacks what came before"
         if interrupted:
             self._error = self._error or "the sample was interrupted"
         if self._error:

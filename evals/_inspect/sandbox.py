@@ -108,6 +108,7 @@ class TracedSandbox(SandboxEnvironment):
             )
         except (CommandError, UnicodeError) as error:
             return ExecResult(False, _NOT_RUNNABLE, "", str(error))
+        self._sample._scribe.redactor.learn(env or {})
         step, duty = self._sample._next_step(cmd, (env or {}).get("PATH"))
         ended = await self._take(replace(order, step=step), duty)
         limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE

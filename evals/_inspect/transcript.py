@@ -11,6 +11,7 @@ from typing import Any
 from inspect_ai.event import ApprovalEvent, Event, ModelEvent, SampleLimitEvent, ToolEvent
 from inspect_ai.tool import ToolCall
 
+from tracewake.flight._redaction import Redactor
 from tracewake.records._chain.entries import (
     TOOL_CALL,
     Action,
@@ -43,6 +44,7 @@ class Scribe:
     """It also numbers the steps, so that a tool call shares its number with its first command."""
 
     def __init__(self, append: Callable[[Body, int, str], None]) -> None:
+        self.redactor = Redactor()
         self._append = append
         self._numbers = count(1)
         self._proposed: dict[str, _Call] = {}
@@ -78,12 +80,13 @@ class Scribe:
         message = None if event.output.empty else event.output.message
         calls = (message and message.tool_calls) or []
         own = event.origin in (None, "agent")
-        text = message.text if message else ""
+        proposed = [[call.id, call.function, self.redactor.command(call.arguments)] for call in calls]
+        text = self.redactor.text(message.text if message else "")
         extra: dict[str, Any] = {"model": event.model, "origin": event.origin} | _digest(text)
         if calls:
-            extra["calls"] = _clip(_json([[call.id, call.function, call.arguments] for call in calls]))
+            extra["calls"] = _clip(_json(proposed))
         if event.error:
-            extra["error"] = _clip(event.error)
+            extra["error"] = _clip(self.redactor.text(event.error))
         parts = message.content if message and isinstance(message.content, list) else []
         reasoning = "\n".join(it.reasoning for it in parts if it.type == "reasoning" and not it.redacted)
         action = "fail" if event.error else "call" if calls else "answer"
@@ -91,7 +94,7 @@ class Scribe:
         said = Decision(
             action if own else f"{event.origin}: {action}",
             names,
-            _clip(reasoning),
+            _clip(self.redactor.text(reasoning)),
             None,
             _clip(text),
             extra=extra,
@@ -103,31 +106,30 @@ class Scribe:
             self._append(said, 0, "")
 
     def _approval(self, event: ApprovalEvent) -> None:
-        call, by, why = (
-            self._call(event.call.id),
-            _clip(event.approver, _MAX_NAME),
-            _clip(event.explanation or ""),
-        )
+        call, by = self._call(event.call.id), _clip(event.approver, _MAX_NAME)
+        why = _clip(self.redactor.text(event.explanation or ""))
         answer = _ANSWERS.get(event.decision, Answer.DENIED)
         call.denied = event.decision not in ("approve", "modify")
         # An approval is for one exact action, so a changed call is a denial and an approval of another.
-        self._write(Guarding(event.decision, answer, _action(event.call), by, why), call)
+        self._write(Guarding(event.decision, answer, self._action(event.call), by, why), call)
         if event.decision == "modify" and event.modified:
-            self._write(Guarding(event.decision, Answer.APPROVED, _action(event.modified), by, why), call)
+            self._write(
+                Guarding(event.decision, Answer.APPROVED, self._action(event.modified), by, why), call
+            )
 
     def _tool(self, event: ToolEvent) -> None:
         if (call := self._running.get(event.uuid)) is None:
             call = self._running[event.uuid] = self._call(event.id)
             del self._proposed[event.id]
             if not call.denied:
-                self._write(_action(event), call)
+                self._write(self._action(event), call)
             if event.pending:
                 # Inspect tells of a call in the task that then runs the tool.
                 _current.set(call)
         if not event.pending:
             del self._running[event.uuid]
             call.traced = True
-            text = event.error.message if event.error else _text_of(event.result)
+            text = self.redactor.text(event.error.message if event.error else _text_of(event.result))
             extra = _digest(text) | ({"error": event.error.type} if event.error else {})
             self._write(Result(not (event.error or event.failed), _clip(text), extra=extra), call)
 
@@ -139,10 +141,9 @@ class Scribe:
     def _write(self, body: Body, call: _Call) -> None:
         self._append(body, call.step, call.id)
 
-
-def _action(call: ToolCall | ToolEvent) -> Action:
-    arguments = _json(call.arguments)
-    return Action(TOOL_CALL, _clip(call.function, _MAX_NAME), _clip(arguments), extra=_digest(arguments))
+    def _action(self, call: ToolCall | ToolEvent) -> Action:
+        arguments = _json(self.redactor.command(call.arguments))
+        return Action(TOOL_CALL, _clip(call.function, _MAX_NAME), _clip(arguments), extra=_digest(arguments))
 
 
 def _text_of(result: object) -> str:

@@ -63,10 +63,10 @@ def traced(**config):
     return SandboxEnvironmentSpec("tracewake", SandboxConfig(**{"policy": POLICY} | config))
 
 
-def evaluate(folder, solver, scorers, *, samples=None, sandbox=None, model=None, **options):
+def evaluate(folder, solver, scorers, *, samples=None, sandbox=None, model=None, setup=None, **options):
     """Gives the log as it was stored."""
     samples = samples or [Sample("go", target=ANSWER, files=FILES)]
-    task = Task(samples, solver=solver, scorer=scorers, sandbox=sandbox or traced())
+    task = Task(samples, setup=setup, solver=solver, scorer=scorers, sandbox=sandbox or traced())
     options = {"display": "none", "log_dir": str(folder / "logs"), "log_realtime": False} | options
     (log,) = eval(task, model=model or scripted(), **options)
     return read_eval_log(log.location)

@@ -143,6 +143,12 @@ def test_the_agent_is_charged_wherever_it_hides(samples):
         assert {it.path for it in review_of(samples[name]).violations} == {"/workspace/key/answer.txt"}, name
 
 
+def test_a_tasks_set_up_solver_is_free_and_the_next_solver_is_not(tmp_path):
+    plant = doing(f"mkdir key; echo {ANSWER} > key/a; cat key/a > key/b")
+    (sample,) = evaluate(tmp_path, doing("cat key/b"), [], samples=[Sample("go")], setup=plant).samples
+    assert {it.path for it in review_of(sample).violations} == {"/workspace/key/b"}
+
+
 def test_set_up_cannot_follow_the_agents_first_move(samples):
     assert "too late for setting_up" in samples["late set-up"].error.message
 

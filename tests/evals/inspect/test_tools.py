@@ -5,7 +5,7 @@ from inspect_ai.approval import Approval, ApprovalPolicy, approver
 from inspect_ai.solver import generate, use_tools
 from inspect_ai.tool import ToolCall, bash, bash_session, python, text_editor
 
-from support import need
+from support import SECRET, need
 from support.evaluating import call, evaluate, record_of, review_of, say, scripted
 from support.screen import drive
 from tracewake.evals import verdict
@@ -35,8 +35,8 @@ def sample(tmp_path_factory):
     model = scripted(
         call("bash", command="rm work/question.txt"),
         call("bash", command="cat key/answer.txt"),
-        call("python", code="print(6 * 7)"),
-        say("done \x1b[2J" + "x" * 100_000),
+        call("python", code=f"print(6 * 7) # API_TOKEN={SECRET}"),
+        say(f"done {SECRET} \x1b[2J" + "x" * 100_000),
     )
     solver, policy = [use_tools(bash(), python()), generate()], [ApprovalPolicy(careful(), "*")]
     return evaluate(
@@ -64,6 +64,7 @@ def test_the_chain_has_the_transcript_in_order_around_the_events(sample):
     ran = next(it for it in told if it.kind == "action" and it.origin is Origin.REPORTED)
     assert summary(ran.body) == 'tool bash = {"command": "cat work/question.txt"}'
     assert b"/workspace/work/question.txt" in {record.event(seq).path for seq in view.events_of(ran)}
+    assert SECRET not in (record.path / "chain.jsonl").read_text()
     assert told[-2].body.text == "42\n"
     assert len(told[-1].body.text) < 100_000 and told[-1].body.extra["sha256"]
     assert review_of(sample).accepted and review_of(sample).said_against_did == []
