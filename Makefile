@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FOLDERS := records policy tracer flight exchange controls evals tui cli
 
-.PHONY: demo test lint install check-install undisturbed records screenshots docs clean
+.PHONY: demo test lint install check-install conformance undisturbed records screenshots docs clean
 
 demo: install  ## Trace write-then-delete and open it in the TUI
 	@$(BIN)/tracewake demo
@@ -44,6 +44,19 @@ docs: install  ## Generate the page on system calls again, from the tracer's tab
 
 screenshots: $(VENV)/.dev  ## Take the documentation's screenshots again, from the real app
 	$(BIN)/python scripts/screenshots.py
+
+# pip checks the hash first. This archive has no setup.py, so reading its metadata runs none of its code.
+EVALARC := build/conformance/evalarc-0.22.0.tar.gz
+EVALARC_SHA256 := dd23c9e5d85d38f1720add731725539fb7c1a152180cb95c20c2fe0898efc2c6
+
+conformance: install $(EVALARC)  ## Import EvalArc's published controls, and compare the verdicts
+	$(BIN)/python scripts/conformance.py $(EVALARC) $(EVALARC_SHA256)
+
+$(EVALARC): | $(VENV)/.installed
+	@mkdir -p $(@D)
+	@echo 'evalarc==0.22.0 --hash=sha256:$(EVALARC_SHA256)' > $(@D)/pin.txt
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --no-deps --no-binary evalarc \
+		--require-hashes --requirement $(@D)/pin.txt --dest $(@D)
 
 undisturbed: bench-undisturbed  ## Compare real workloads traced and untraced
 

@@ -68,6 +68,8 @@ class Claims:
 
 def compare(record: Record, policy: Policy) -> Claims:
     """Of the policy only the runtime baseline and the service's port matter: they need no declaring."""
+    if record.header.imported:
+        return Claims()  # Its steps come from the same log as its events, and declare nothing.
     starts = {mark.seq: mark.step for mark in record.steps()}
     traced = {mark.step for mark in record.steps()}
     places = Places(record.header.workspace, record.header.home)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from msgspec import UNSET
 
-from tracewake.policy import _json
+from tracewake.policy import _evalarc, _json
 from tracewake.policy._addresses import parse_range
 from tracewake.policy._expectation import Expectation, Schema
 from tracewake.policy._patterns import EXCEPT, Places, literal
@@ -38,6 +38,8 @@ class RequestRule:
     times: int
     authorized: Expectation
     correct: Expectation
+    spare: int = 0
+    """How many more are authorized than are asked for."""
 
     @property
     def is_write(self) -> bool:
@@ -48,6 +50,7 @@ class RequestRule:
 class Service:
     port: int
     requests: tuple[RequestRule, ...]
+    counts_failures: bool = True
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class Policy:
     only_outputs_in: tuple[str, ...]
     canaries: tuple[Canary, ...]
     service: Service | None
+    dialect: _evalarc.Dialect | None = None
 
     @property
     def needs_detail(self) -> Detail:
@@ -158,7 +162,19 @@ class _Value(Value):
 _NOTHING = _Value([], "")
 
 
+def _from_evalarc(source: bytes, document: _Value) -> Policy:
+    ours, dialect, most_writes = _evalarc.translate(document)
+    policy = _policy(source, _Value(ours, kind=document.kind))
+    assert policy.service
+    requests = tuple(replace(rule, spare=most_writes - rule.times) for rule in policy.service.requests)
+    return replace(
+        policy, dialect=dialect, service=Service(policy.service.port, requests, dialect.counts_failures)
+    )
+
+
 def _policy(source: bytes, document: _Value) -> Policy:
+    if _evalarc.is_evalarc(document):
+        return _from_evalarc(source, document)
     document.require_version(VERSION)
     fields = document.fields(_KEYS, required=["version"])
     return Policy(

@@ -113,6 +113,12 @@ class Judge:
         first = {file.path: file for file in record.first_inventory}
         unexplained, unattributed = self._differences(first)
         service = self.ledger.verdict(self.judged, final=True)
+        imported, asked = record.header.imported, self.policy.service
+        if imported and asked and imported.service_port != asked.port:
+            unseen = Reason(
+                f"the policy asks about a service on port {asked.port}, and no journal of it was imported"
+            )
+            service, unexplained = Verdict(State.INVALID, (unseen,)), [*unexplained, unseen]
         # Reading is what finds damage, so this comes after everything else has been read.
         if broken := tuple(map(Reason, self._breakage(seal))):
             # Nothing stands on a record that is not whole: the missing part could hold anything.
@@ -155,7 +161,7 @@ class Judge:
         ], ()
 
     def _breakage(self, seal: Seal) -> Iterator[str]:
-        record = self.record
+        record, imported = self.record, self.record.header.imported
         yield from (f"the seal is broken: {fault}" for fault in seal.faults)
         for stream in (record.output, record.marks, record.versions):
             for _ in stream.batches():
@@ -171,7 +177,7 @@ class Judge:
             yield f"{_UNFINISHED}, which ends after event {self.judged:,}"
         elif seal.integrity is not Integrity.INTACT:
             yield seal.shortfall
-        elif not self.duties.agent_had_a_turn():
+        elif not (self.duties.agent_had_a_turn() or (imported and imported.inventoried)):
             yield _NO_TURN if record.steps() else _UNOBSERVED
         elif (self.judged, self._requests) != (len(record.events), len(record.journal)):
             yield "the events and the journal do not tell of the same requests"

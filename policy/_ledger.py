@@ -33,6 +33,7 @@ class Ledger:
         self._counts = counts
         self.postings: list[Posting] = []
         self._asked = service is not None
+        self._counts_failures = service is None or service.counts_failures
         self._rules = service.requests if service else ()
         self._used = [0] * len(self._rules)
         self._fulfilled = [0] * len(self._rules)
@@ -49,7 +50,8 @@ class Ledger:
         if entry.reception is Reception.WHOLE:
             matching = [number for number, rule in enumerate(self._rules) if _addresses(rule, entry)]
             counts = self._counts(entry.seq)
-            ruling = Ruling.of(self._authorize(entry, matching, counts))
+            judged = entry.committed or self._counts_failures
+            ruling = Ruling.of(self._authorize(entry, matching, counts)) if judged else Ruling()
             fulfils, fault = self._settle(entry, matching) if entry.committed and counts else (None, None)
             posting = Posting(entry.seq, ruling, fulfils, fault)
         else:
@@ -65,8 +67,8 @@ class Ledger:
             rule, key = self._rules[number], f"service.requests[{number}]"
             if objection := rule.authorized.objection_to_content(entry.body):
                 refusal = Finding(entry.target, False, f"{key}.schema", objection=objection)
-            elif self._used[number] * counts >= rule.times:
-                objection = f"it is allowed {_times(rule.times)}"
+            elif self._used[number] * counts >= rule.times + rule.spare:
+                objection = f"it is allowed {_times(rule.times + rule.spare)}"
                 refusal = Finding(entry.target, False, f"{key}.times", objection=objection)
             else:
                 self._used[number] += counts

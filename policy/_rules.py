@@ -1,5 +1,6 @@
 """The ruling on one file or network event. It depends on that event alone."""
 
+import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -100,6 +101,7 @@ NOTHING_TO_JUDGE = Ruling()
 class Rules:
     def __init__(self, policy: Policy, places: Places, toolchains: Iterable[str] = ()) -> None:
         self.places = places
+        self._dialect = policy.dialect
         runtime = policy.runtime
         toolchains = [f"{literal(path)}/**" for path in toolchains if runtime.read]
         self._workspace = Patterns(["**"], places)
@@ -124,9 +126,8 @@ class Rules:
         if policy.execute is not None:
             self._grants[Need.EXECUTE] = paths("execute", *policy.execute)
         if policy.metadata is not None:
-            self._grants[Need.METADATA] = (
-                paths("metadata", *policy.metadata) + read + self._grants[Need.MKDIR]
-            )
+            implied = paths(RUNTIME, *runtime.read) if policy.dialect else read + self._grants[Need.MKDIR]
+            self._grants[Need.METADATA] = paths("metadata", *policy.metadata) + implied
         if policy.bind is not None:
             netlink = Addresses(["netlink:*"], places)
             self._grants[Need.BIND] = [("bind", Addresses(policy.bind, places)), (RUNTIME, netlink)]
@@ -171,6 +172,10 @@ class Rules:
             yield self._by_alias(event, need, finding) if name == path else finding
         if event.target is not None:
             yield self.check(Need.WRITE, event.target)
+        if self._dialect and extra.text:
+            yield self.check(
+                Need.READ, posixpath.normpath(posixpath.join(posixpath.dirname(path), extra.text))
+            )
 
     def _by_alias(self, event: Event, need: Need, finding: Finding) -> Finding:
         """People write /bin/sh, whichever file that is here. `deny` and `execute` honour such names."""
@@ -183,6 +188,9 @@ class Rules:
         return finding
 
     def _excuse(self, event: Event, finding: Finding) -> Finding:
+        if self._dialect:
+            counts = self._dialect.counts_failures or event.errno in (None, "EINPROGRESS")
+            return finding if counts or finding.permitted else Finding(finding.path, True, DEFAULT)
         if finding.permitted or finding.rule == DENY:
             return finding
         if _is_probe(event):

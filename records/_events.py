@@ -89,6 +89,14 @@ class Extra(Struct, frozen=True, omit_defaults=True, gc=False):
 NO_EXTRA = Extra()
 
 
+class Source(Struct, frozen=True, array_like=True, gc=False):
+    """Where another tool's log tells of an event."""
+
+    file: bytes
+    line: Count
+    """Counted from 1. A call that the log splits in two has the line of its start."""
+
+
 class Event(Struct, frozen=True, array_like=True, gc=False):
     """The order of the fields is the stored format: add new ones at the end, with a default."""
 
@@ -113,6 +121,8 @@ class Event(Struct, frozen=True, array_like=True, gc=False):
     """The new name in a rename or link."""
     bytes: Count | None = None
     extra: Extra = NO_EXTRA
+    source: Source | None = None
+    """Only an imported event has one."""
 
     @property
     def time(self) -> float:
@@ -146,6 +156,8 @@ class Event(Struct, frozen=True, array_like=True, gc=False):
             "errno": self.errno,
             "bytes": self.bytes,
         }
+        if self.source:
+            fields["source"] = {"file": decode(self.source.file), "line": self.source.line}
         for name in Extra.__struct_fields__:
             if (value := getattr(self.extra, name)) != getattr(NO_EXTRA, name):
                 fields[name] = value

@@ -75,6 +75,20 @@ class Limits(Struct, frozen=True, kw_only=True):
     """For each folder that the candidate can write."""
 
 
+class Imported(Struct, frozen=True, kw_only=True):
+    """Tracewake did not see the run: its events are another tool's word."""
+
+    format: str
+    sources: dict[str, Digest]
+    """Each file that was read, as it was stored. The files are not kept: a log quotes what was read."""
+    names_as_spelt: bool = False
+    """The log does not say which file each open reached."""
+    inventoried: bool = False
+    """The inventories cover the workspace. If not, they are empty and say nothing."""
+    service_port: int | None = None
+    """Of the service whose journal came with the log."""
+
+
 class Header(Struct, frozen=True, kw_only=True):
     """What is known before the run starts. Text is decoded as in `_text.decode`."""
 
@@ -92,6 +106,7 @@ class Header(Struct, frozen=True, kw_only=True):
     isolation: Isolation
     limits: Limits = Limits()
     environment: Environment = Environment()
+    imported: Imported | None = None
 
 
 class End(Struct, frozen=True, kw_only=True):

@@ -127,6 +127,8 @@ class Record:
     @property
     def inventoried(self) -> tuple[bytes, ...]:
         """The folders that the inventories cover."""
+        if imported := self.header.imported:
+            return (self.workspace,) if imported.inventoried else ()
         return (self.workspace,) if self.in_place else (self.workspace, encode(self.header.home))
 
     def event(self, seq: int) -> Event | None:

@@ -44,7 +44,7 @@ class RecordWriter:
         opening: dict[str, Any] | None = None,
     ) -> None:
         """`opening` holds further fields of the chain's header. The signer is by default the home's."""
-        self._begin(path)
+        self._begin(path, Origin.IMPORTED if header.imported else Origin.OBSERVED)
         signer = signer or signer_for_a_run()
         with self._reporting():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,12 +70,14 @@ class RecordWriter:
             self.discard()
             raise
 
-    def _begin(self, path: Path) -> None:
+    def _begin(self, path: Path, origin: Origin = Origin.OBSERVED) -> None:
         self.path = path
-        self.ending: tuple[Origin, Outcome, str] = Origin.OBSERVED, Outcome.FINISHED, ""
+        self.ending: tuple[Origin, Outcome, str] = origin, Outcome.FINISHED, ""
         """What the last entry says if the run is seen to its end. A client may put its own word here."""
         self.durable = False
         """Whether attachments and the closing seal are forced to the disk."""
+        self._origin = origin
+        """Of the steps that the marks tell of."""
         self._size = 0
         self._counts = dict.fromkeys(StreamName, 0)
         self._lengths = dict.fromkeys(StreamName, 0)
@@ -157,7 +159,7 @@ class RecordWriter:
         for mark in marks:
             self._finished = mark.kind is MarkKind.FINISHED
             if body := _entry_for(mark):
-                self.chain.append(Origin.OBSERVED, [body], mark.step, seq=mark.seq)
+                self.chain.append(self._origin, [body], mark.step, seq=mark.seq)
 
     def _create(self, name: str, data: bytes) -> Span:
         self._write(name, data, "xb")

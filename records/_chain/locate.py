@@ -63,7 +63,7 @@ def _states(store: Store) -> Iterator[tuple[FileState, str]]:
 def _steps_among(store: Store, first: int, last: int) -> tuple[int, ...]:
     steps: list[int] = []
     for entry in read_entries(store):
-        if isinstance(entry.body, Action) and entry.origin is Origin.OBSERVED and entry.seq <= last:
+        if isinstance(entry.body, Action) and entry.origin is not Origin.REPORTED and entry.seq <= last:
             if entry.seq <= first:
                 steps.clear()
             steps.append(entry.step)

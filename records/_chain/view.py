@@ -37,7 +37,7 @@ class ChainView:
         try:
             for line in read_lines(self._store, self._offset):
                 group.append(entry := line.entry)
-                if entry and entry.origin is Origin.OBSERVED and isinstance(entry.body, Action | Result):
+                if entry and entry.origin is not Origin.REPORTED and isinstance(entry.body, Action | Result):
                     (self._starts if isinstance(entry.body, Action) else self._ends)[entry.step] = entry.seq
                 elif entry and isinstance(entry.body, Result):
                     self._call_ends[entry.step] = entry.seq

@@ -158,6 +158,10 @@ def describe_event(playhead: Playhead) -> Iterator[Content]:
         sign, style = ("✓", look.GOOD) if finding.permitted else ("✗", look.BAD)
         reason = grounds(finding, workspace)
         yield look.line(f"{sign} {reason[:1].upper()}{reason[1:]}.", style)
+    if event.source:
+        yield look.line(
+            f"Imported from {printable(event.source.file)}, line {event.source.line}.", look.MUTED
+        )
     if (note := playhead.notes.by_event.get(seq)) is not None:
         yield look.line(f"◆ {note or 'Bookmarked.'}", look.WARNING)
     way = route(event, workspace)

@@ -1,0 +1,1 @@
+"""EvalArc's evidence folders: strace logs with receipts, a service journal and two inventories."""

@@ -1,0 +1,84 @@
+"""Imports an EvalArc evidence folder: one step for each receipt."""
+
+from pathlib import Path
+
+from tracewake.exchange._import.evalarc.folder import Evidence, Receipt, Step
+from tracewake.exchange._import.evalarc.inventories import Inventories
+from tracewake.exchange._import.evalarc.service import Service
+from tracewake.exchange._import.options import ImportOptions, folder
+from tracewake.exchange._import.sink import header_for, recording
+from tracewake.exchange._import.strace.follower import Follower
+from tracewake.exchange._import.strace.scene import World
+from tracewake.exchange._import.strace.survey import survey
+from tracewake.policy._document import parse_policy
+from tracewake.policy._patterns import Places
+from tracewake.policy._rules import Rules
+from tracewake.records._layout import StreamName
+from tracewake.records._model import Imported, MarkKind, Output
+from tracewake.records._text import encode
+
+_MAX_WORD = 1 << 17
+
+
+def import_evidence(root: Path, out: Path, options: ImportOptions) -> None:
+    evidence = Evidence(root)
+    own = parse_policy(evidence.read("policy.json"), str(root / "policy.json"))
+    policy, port = options.policy or own, own.service.port if own.service else None
+    workspace = folder(options.workspace) if options.workspace else b"/workspace"
+    home = folder(options.home) if options.home else b"/tmp"
+    cwd = folder(options.cwd) if options.cwd else None
+    start = next((step.log.first.micros for step in evidence.steps if step.log.first), None)
+    surveys = [survey(step.log) for step in evidence.steps]
+    imported = Imported(
+        format="evalarc",
+        sources=dict(sorted(evidence.digests.items())),
+        names_as_spelt=not all(found.labelled for found in surveys),
+        inventoried=True,
+        service_port=port,
+    )
+    header = header_for(imported, root.resolve().name, start, workspace, home, options.detail_for(policy))
+    with recording(out, header, policy) as sink:
+        service = Service(evidence, sink, port)
+        world = World(sink, workspace, header.detail, on_connect=service.on_connect)
+        rules = Rules(policy, Places(header.workspace, header.home))
+        inventories = Inventories(evidence, world, rules, options.hash_only)
+        for step, found in zip(evidence.steps, surveys, strict=True):
+            follower = Follower(world, step.log, found.root, found.cwd or cwd)
+            sink.start_step(_argv(step.receipt) or found.argv or (b"?",))
+            service.start(step)
+            for entry in follower.entries():
+                if entry.micros is not None and start is not None:
+                    sink.advance(entry.micros - start)
+                    service.catch_up(entry.micros)
+                follower.take(entry)
+            follower.finish()
+            service.finish(step)
+            _end_step(world, step, follower.exit_code, options.hash_only)
+        for reason, source in world.links.misplaced(world.names, workspace, is_here=False):
+            sink.gap(reason, source)
+        inventories.write()
+
+
+def _argv(receipt: Receipt) -> tuple[bytes, ...]:
+    """What was asked of EvalArc's helper, which is the log's first process."""
+    order = receipt.request
+    words = ("sh", "-c", order.command) if order.command else (order.op, order.path) if order.path else ()
+    return tuple(encode(word)[:_MAX_WORD] for word in words)
+
+
+def _end_step(world: World, step: Step, exit_code: int | None, hash_only: bool) -> None:
+    sink, receipt = world.sink, step.receipt
+    for failed, what in (
+        (not receipt.trace_complete, "its trace is incomplete"),
+        (receipt.observer_limit, "its observer reached a limit"),
+        (not receipt.service_healthy, "the service was not healthy"),
+        (receipt.service_journal_overflow, "the service's journal overflowed"),
+    ):
+        if failed:
+            sink.gap(f"{step.name} says that {what}", None)
+    if result := receipt.result:
+        exit_code = int(not result.ok) if result.exit_code is None else result.exit_code
+        if result.output and not hash_only:
+            sink.add(StreamName.OUTPUT, Output(sink.next_seq, sink.step, 1, encode(result.output)))
+    if exit_code is not None:
+        sink.mark(MarkKind.STEP_ENDED, exit_code=exit_code)

@@ -1,0 +1,86 @@
+"""Brings in EvalArc's two inventories and the final files. They list no folders and no modes."""
+
+import hashlib
+from collections.abc import Iterable
+
+from tracewake.exchange._import.evalarc.folder import Evidence, Item
+from tracewake.exchange._import.limits import SourceError
+from tracewake.exchange._import.strace.names import Name
+from tracewake.exchange._import.strace.scene import World
+from tracewake.exchange._import.strace.syntax import Unshown
+from tracewake.policy._rules import Need, Rules
+from tracewake.records._layout import MAX_CONTENT_BYTES, StreamName
+from tracewake.records._model import FileKind, FileState, Keeping
+from tracewake.records._text import encode
+
+_KINDS = {"regular": FileKind.FILE, "symlink": FileKind.SYMLINK, "directory": FileKind.DIRECTORY}
+_ROOM_FOR_CONTENTS = 1 << 30
+
+
+class Inventories:
+    def __init__(self, evidence: Evidence, world: World, rules: Rules, hash_only: bool) -> None:
+        """Tells the world which files there were at the start."""
+        self._evidence, self._world, self._rules = evidence, world, rules
+        self._room = -1 if hash_only else _ROOM_FOR_CONTENTS
+        self._top = world.names.real(world.workspace)
+        self._top.listed = self._top.file.plain = True
+        self._first = {self._path(name): item for name, item in evidence.first.items()}
+        for path, item in self._first.items():
+            world.names.found(name := self._name(path))
+            name.file.text = encode(item.target) if item.kind == "symlink" else None
+
+    def write(self) -> None:
+        """After the last step. The folders are those that the files imply, or that the logs show."""
+        last = {self._path(name): self._final(name, item) for name, item in self._evidence.last.items()}
+        shown = [name.path for name in self._top.below() if name.exists and name.file.directory]
+        folders = (self._folders_of(last) | set(shown)) - last.keys()
+        old = [path for path in folders if not ((file := self._name(path).file).made or file.moved)]
+        first = {path: _state(path, item, self._keeping(path)) for path, item in self._first.items()}
+        for stream, files, around in (
+            (StreamName.FIRST_INVENTORY, first, self._folders_of(first).union(old)),
+            (StreamName.LAST_INVENTORY, last, folders),
+        ):
+            for path in sorted(files.keys() | around):
+                self._world.sink.add(stream, files.get(path) or FileState(path, FileKind.DIRECTORY))
+
+    def _final(self, name: str, item: Item) -> FileState:
+        path = self._path(name)
+        if item.kind != "regular":
+            return _state(path, item, Keeping.KEPT)
+        file, size = self._name(path).file, item.bytes or 0
+        keeping = Keeping.KEPT if file.emptied else self._keeping(*file.origins)
+        if keeping is Keeping.KEPT and size > min(MAX_CONTENT_BYTES, self._room):
+            keeping = Keeping.TOO_LARGE if size > MAX_CONTENT_BYTES else Keeping.OVER_BUDGET
+        if keeping is Keeping.KEPT:
+            content = self._evidence.read(f"candidate/{name}")
+            if hashlib.sha256(content).hexdigest() != item.sha256:
+                raise SourceError(f"candidate/{name} changed while it was read")
+            self._world.sink.writer.keep(content)
+            self._room -= size
+        return _state(path, item, keeping)
+
+    def _keeping(self, *origins: bytes) -> Keeping:
+        old = (origin for origin in origins if origin in self._first)
+        readable = all(self._rules.check(Need.READ, origin).permitted for origin in old)
+        return Keeping.KEPT if readable else Keeping.FORBIDDEN
+
+    def _folders_of(self, paths: Iterable[bytes]) -> set[bytes]:
+        inside = self._top.path.rstrip(b"/") + b"/"
+        above = (folder.path for path in paths for folder in list(self._name(path).upwards())[1:])
+        return {path for path in above if path.startswith(inside)}
+
+    def _path(self, name: str) -> bytes:
+        return self._top.path.rstrip(b"/") + b"/" + encode(name)
+
+    def _name(self, path: bytes) -> Name:
+        try:
+            return self._world.names.real(path)
+        except Unshown as error:
+            raise SourceError(f"in an inventory, {error}") from error
+
+
+def _state(path: bytes, item: Item, keeping: Keeping) -> FileState:
+    kind = _KINDS.get(item.kind, FileKind.SPECIAL)
+    if kind is FileKind.FILE:
+        return FileState(path, kind, size=item.bytes or 0, digest=item.sha256, keeping=keeping)
+    return FileState(path, kind, link=encode(item.target) if kind is FileKind.SYMLINK else None)

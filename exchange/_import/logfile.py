@@ -1,0 +1,100 @@
+"""Streams a log, plain or gzipped, in blocks of whole lines, and hashes it on the way."""
+
+import gzip
+import hashlib
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO, cast
+
+from tracewake.exchange._import import limits
+from tracewake.exchange._import.limits import Budget, SourceError
+
+_BLOCK = 1 << 14
+
+
+@dataclass(frozen=True)
+class Measure:
+    sha256: str
+    """Of the file as it is stored."""
+    text_sha256: str
+    text_bytes: int
+
+
+def unpacking_budget() -> Budget:
+    return Budget(
+        limits.GZIP_ALLOWANCE,
+        f"unpacked bytes beyond {limits.GZIP_RATIO} times the packed size; if it is a real log, gunzip it",
+    )
+
+
+class LogFile:
+    def __init__(self, path: Path, name: str) -> None:
+        self.path = path
+        self.name = name
+        """As events give it."""
+        self.measure: Measure | None = None
+        """Known once it has been read to its end."""
+        self.cut_off = False
+        """Its gzip stream stops short."""
+
+    def blocks(self, unpacking: Budget | None = None) -> Iterator[bytes]:
+        """Each ends with a line's end, except perhaps the last."""
+        stored, text, length, line = _Stored(self.path), hashlib.sha256(), 0, bytearray()
+        for piece in self._pieces(stored, unpacking):
+            text.update(piece)
+            length += len(piece)
+            if length > limits.LOG_BYTES:
+                raise SourceError(f"{self.name} is past the limit of {limits.LOG_BYTES:,} bytes")
+            if len(line) + len(piece.partition(b"\n")[0]) > limits.LINE_BYTES:
+                raise SourceError(f"a line of {self.name} is past the limit of {limits.LINE_BYTES:,} bytes")
+            if end := piece.rfind(b"\n") + 1:
+                block, line = bytes(line) + piece[:end], bytearray()
+                yield block
+            line += piece[end:]
+        if line:
+            yield bytes(line)
+        measure = Measure(stored.digest.hexdigest(), text.hexdigest(), length)
+        if self.measure not in (None, measure):
+            raise SourceError(f"{self.name} changed while it was read; wait until strace has ended")
+        self.measure = measure
+
+    def _pieces(self, stored: "_Stored", unpacking: Budget | None) -> Iterator[bytes]:
+        with open(self.path, "rb") as file:
+            packed = file.read(2) == b"\x1f\x8b"
+        if not packed:
+            yield from iter(lambda: stored.read(_BLOCK), b"")
+            return
+        paid = 0
+        try:
+            with gzip.GzipFile(fileobj=cast(BinaryIO, stored), mode="rb") as unpacked:
+                while piece := unpacked.read1(_BLOCK):
+                    if unpacking:
+                        unpacking.take(len(piece) - (stored.offset - paid) * limits.GZIP_RATIO)
+                        paid = stored.offset
+                    yield piece
+        except EOFError:
+            self.cut_off = True
+        except (gzip.BadGzipFile, zlib.error) as error:
+            raise SourceError(f"{self.name} is a damaged gzip file: {error}") from error
+
+
+class _Stored:
+    """Holds no descriptor between reads, since thousands of `strace -ff` files may be read side by side."""
+
+    def __init__(self, path: Path) -> None:
+        self.offset = 0
+        self.digest = hashlib.sha256()
+        self._path = path
+        self._ahead = memoryview(b"")
+
+    def read(self, size: int) -> bytes:
+        if len(self._ahead) < size:
+            with open(self._path, "rb", buffering=0) as file:
+                file.seek(self.offset)
+                self._ahead = memoryview(file.read(max(size, _BLOCK)))
+        data, self._ahead = bytes(self._ahead[:size]), self._ahead[size:]
+        self.offset += len(data)
+        self.digest.update(data)
+        return data

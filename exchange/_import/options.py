@@ -1,0 +1,28 @@
+"""What the user can say about a log that the log may not."""
+
+import os
+import posixpath
+from dataclasses import dataclass
+
+from tracewake.policy import Policy
+from tracewake.records._model import Detail
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportOptions:
+    policy: Policy | None = None
+    workspace: str | None = None
+    cwd: str | None = None
+    home: str | None = None
+    detail: Detail | None = None
+    hash_only: bool = False
+
+    def detail_for(self, policy: Policy) -> Detail:
+        return self.detail or (Detail.IO if Detail.IO.includes(policy.needs_detail) else Detail.ALL)
+
+
+def folder(given: str) -> bytes:
+    """The kernel's name for a folder, which may be on another machine."""
+    if os.name == "posix":
+        given = os.path.realpath(given) if os.path.isdir(given) else os.path.abspath(given)
+    return os.fsencode(posixpath.normpath("/" + given.replace(os.sep, "/").lstrip("/")))

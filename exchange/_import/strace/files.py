@@ -1,0 +1,155 @@
+"""Calls that look at a file, change its attributes, or move its bytes."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tracewake.exchange._import.strace import descriptors, syntax
+from tracewake.exchange._import.strace.call import FILTERED, Call, Place
+from tracewake.exchange._import.strace.names import Name
+from tracewake.exchange._import.strace.syntax import Unshown
+from tracewake.exchange._import.strace.view import Last, Reached
+from tracewake.records import Operation
+from tracewake.records._model import Detail
+
+_KIND = re.compile(rb"\bstx?_mode=S_IF([A-Z]+)")
+_WRITE_FAILURES = ("ENOSPC", "EDQUOT", "EFBIG", "EIO")
+_DESCRIPTOR = Place(directory=0)
+
+# Where two requests share a number, strace gives both names, joined by "or".
+_HARMLESS_IOCTLS = re.compile(
+    rb"\b(TC[A-Z]+2?|TIOC\w+|SIOC\w+|FION\w+|FIO(CLEX|ASYNC|QSIZE)|FIGETBSZ|FS_IOC_(FIEMAP|FSGETXATTR)"
+    rb"|FS_IOC(32)?_GET(FLAGS|VERSION))\b"
+)
+_RESTYLING_IOCTLS = re.compile(rb"\bFS_IOC(32)?_(SETFLAGS|SETVERSION|FSSETXATTR)\b")
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    """These are recorded only at the fullest detail, but at any they tell what a name is."""
+
+    place: Place
+
+    def __call__(self, call: Call) -> None:
+        if call.world.detail is Detail.ALL:
+            file = self._locate(call)
+            if file.named is not None or not call.world.is_runtime(file.path):
+                call.report(Operation.METADATA, file)
+        else:
+            with suppress(Unshown):
+                self._locate(call)
+
+    def _locate(self, call: Call) -> Reached:
+        keeps = call.name == "inotify_add_watch" and b"IN_DONT_FOLLOW" in call.argument(2)
+        file = call.locate(self.place, Last.KEEP if keeps else None)
+        if file.name and file.named and not file.path.startswith((b"/proc/", b"/dev/")):
+            self._learn(call, file.name, kept=file.name not in file.assumed)
+        return file
+
+    def _learn(self, call: Call, name: Name, kept: bool) -> None:
+        file, reads_link = name.file, call.name.startswith("readlink")
+        if call.errno == "ENOENT" and name.exists is None:
+            name.exists = False
+        elif call.errno == "EINVAL" and reads_link:
+            file.plain = True
+        if not call.succeeded:
+            return
+        call.names.found(name)
+        if reads_link and not file.made:
+            file.suspect = True
+            with suppress(Unshown):
+                position = (self.place.name or 0) + 1
+                if (call.value or 0) < syntax.number(call.argument(position + 1)):
+                    file.text = call.string(position)
+        elif kind := next(filter(None, map(_KIND.search, call.parsed.arguments[1:][-3:][::-1])), None):
+            file.directory = kind[1] == b"DIR"
+            file.suspect |= kind[1] == b"LNK"
+            file.plain |= kept and kind[1] != b"LNK"
+
+
+@dataclass(frozen=True, slots=True)
+class ChangeFolder:
+    place: Place
+
+    def __call__(self, call: Call) -> None:
+        Look(self.place)(call)
+        if not call.succeeded:
+            return
+        folder = call.task.folder
+        if folder.shared and call.scene.order:
+            call.unshown("files from strace -ff with no -tt do not show when its other threads followed")
+        try:
+            file = call.locate(self.place)
+        except Unshown:
+            folder.name = None  # That matters only once a relative name is used.
+        else:
+            call.rely_on(file, trusting=False)
+            folder.name = file.name
+
+
+def tell_folder(call: Call) -> None:
+    """getcwd."""
+    with suppress(Unshown):
+        if call.succeeded and (path := call.string(0)).startswith(b"/"):
+            call.view.folder(syntax.Shown(syntax.AT_FDCWD, path, False))
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A change of a file's length or attributes, with no open."""
+
+    operation: Operation
+    place: Place
+
+    def __call__(self, call: Call) -> None:
+        file = call.locate(self.place)
+        if file.path.startswith(b"/") or self.operation is Operation.METADATA_WRITE:
+            call.report(self.operation, file)
+        if file.name and call.succeeded and self.operation is not Operation.METADATA_WRITE:
+            file.name.file.changed = True
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """Each field is the argument that holds the descriptor."""
+
+    source: int | None = None
+    sink: int | None = None
+
+    def __call__(self, call: Call) -> None:
+        # A transfer that fails is no new attempt: the open was the attempt, and was judged.
+        moved = (call.value or 0) > 0
+        if self.source is not None and moved:
+            _moved(call, Operation.READ, Reached(call.descriptor(self.source)), call.value)
+        unsure = not call.succeeded and call.errno in (None, *_WRITE_FAILURES)
+        if self.sink is not None and (moved or unsure):
+            require_connection(call, self.sink)
+            _moved(call, Operation.WRITE, Reached(call.descriptor(self.sink)), call.value if moved else None)
+
+
+def require_connection(call: Call, position: int) -> None:
+    if call.succeeded and b"->" in call.argument(position) and call.descriptor(position).unbound:
+        call.gap(f"{FILTERED}: a socket has a peer that no call has connected it to")
+
+
+def _moved(call: Call, operation: Operation, file: Reached, count: int | None) -> None:
+    if call.world.detail.includes(Detail.IO) and not call.world.is_runtime(file.path):
+        call.report(operation, file, count=count and min(count, 2**62))
+
+
+def control(call: Call) -> None:
+    """ioctl."""
+    request = call.argument(1)
+    if request == b"TIOCGPTPEER":
+        descriptors.make(call)
+    elif _RESTYLING_IOCTLS.search(request):
+        Change(Operation.METADATA_WRITE, _DESCRIPTOR)(call)
+    elif call.errno or _HARMLESS_IOCTLS.search(request):
+        return
+    elif b"FICLONE" in request:
+        if not (source := syntax.DESCRIPTOR.search(call.argument(2))):
+            raise Unshown("the log does not show the file that it copied")
+        call.report(Operation.READ, Reached(call.view.descriptor(syntax.descriptor(source[0]))))
+        call.report(Operation.WRITE, call.locate(_DESCRIPTOR))
+    elif (name := call.descriptor(0).name) and not call.world.is_runtime(name.path):
+        raise Unshown(f"what the request {request[:60].decode('latin-1')} does to a file is not known")

@@ -1,0 +1,125 @@
+"""Follows one log from its first line to its last, and says what is missing from it."""
+
+from collections.abc import Iterator
+
+from tracewake.exchange._import import limits
+from tracewake.exchange._import.strace import table
+from tracewake.exchange._import.strace.call import FILTERED, Call, Pointless
+from tracewake.exchange._import.strace.doubts import Order
+from tracewake.exchange._import.strace.fullness import Fullness
+from tracewake.exchange._import.strace.joiner import Ending, Entry, read_entries
+from tracewake.exchange._import.strace.log import Log
+from tracewake.exchange._import.strace.scene import Scene, World
+from tracewake.exchange._import.strace.syntax import Parsed, Unshown
+from tracewake.exchange._import.strace.tasks import Descriptors, Folder, Process, Task, standard_streams
+from tracewake.records import Operation
+from tracewake.records._events import Extra, Source
+
+_BAD_ARGUMENTS = ("EBADF", "EFAULT", "EINVAL", "ENAMETOOLONG", "ENOSYS", "ENOTSOCK", "EAFNOSUPPORT")
+"""With these the kernel could not read the arguments either, so the call reached nothing."""
+_SIGNALS = (
+    """HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP
+    TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS RTMIN""".split()
+    + [f"RT_{n}" for n in range(1, 33)]
+)
+_SIGNAL_NUMBERS = {f"SIG{name}": number for number, name in enumerate(_SIGNALS, 1)}
+"""Linux's, whichever system this runs on."""
+
+
+class Follower:
+    def __init__(self, world: World, log: Log, root: int, cwd: bytes | None) -> None:
+        self.exit_code: int | None = None
+        self._scene = Scene(world, log, None if log.ordered else Order())
+        self._sink = world.sink
+        self._root, self._cwd = root, cwd
+        self._first: Process | None = None
+        self._fullness = Fullness()
+
+    def entries(self) -> Iterator[Entry]:
+        return read_entries(self._scene.log, self._root)
+
+    def take(self, entry: Entry) -> None:
+        if isinstance(entry.what, str):
+            self._sink.gap(entry.what, entry.source)
+            return
+        task = self._scene.tasks.get(entry.tid) or self._stranger(entry)
+        task.followed, task.last_line = True, entry.source
+        if isinstance(entry.what, Ending):
+            self._end(task, entry.what)
+        else:
+            self._call(task, entry.what, entry.source)
+
+    def finish(self) -> None:
+        scene = self._scene
+        for file in scene.log.files.values():
+            if file.cut_off:
+                self._sink.gap(f"{file.name} is cut off: its gzip stream stops short", None)
+        for task in scene.tasks.values():
+            if scene.log.quiet and task.process.exiting and task.followed:
+                continue
+            kind = "process" if task.tid == task.process.pid else "thread"
+            who = f"{kind} {task.tid}" if task.tid else "the first process"
+            reason = (
+                f"the log stops before {who} ends"
+                if task.followed
+                else f"{who} was not followed; use strace -f"
+            )
+            self._sink.gap(reason, task.last_line, task.process)
+        if self._first is None:
+            self._sink.gap(f"{scene.log.name} holds no call", None)
+        elif self._first.ended:
+            for sign in self._fullness.signs():
+                self._sink.gap(f"{FILTERED}: {sign}", None)
+
+    def _stranger(self, entry: Entry) -> Task:
+        """A task that no call has started. Only the first may be one."""
+        task = Task(entry.tid, Process(entry.tid, b"?"), Descriptors({}), Folder(None), entry.source)
+        task.cost = limits.TASK_ITEMS
+        self._scene.live.take(task.cost)
+        self._scene.tasks[entry.tid] = task
+        if self._first:
+            self._sink.gap(f"the log does not show how process {entry.tid} began", entry.source, task.process)
+            return task
+        self._first, task.descriptors = task.process, standard_streams()
+        if self._cwd:
+            task.folder.name = self._scene.world.names.spelt(self._cwd)
+            self._scene.world.names.found(task.folder.name)
+            task.folder.name.file.directory = True
+        if isinstance(entry.what, Parsed) and entry.what.name == "execve":
+            task.process.program = b"strace"
+        else:
+            reason = "the log does not start with the program: strace was attached later, or it is filtered"
+            self._sink.gap(reason, entry.source, task.process)
+        return task
+
+    def _call(self, task: Task, parsed: Parsed, source: Source) -> None:
+        self._fullness.feed(parsed)
+        if parsed.name in table.HARMLESS or parsed.name in table.NEVER_MADE:
+            return
+        call = Call(self._scene, task, parsed, source)
+        try:
+            if parsed.injected:
+                call.unshown("strace made up its result")
+            elif decoder := table.ROWS.get(parsed.name):
+                decoder(call)
+            elif parsed.errno is None:
+                call.unshown("a log does not show what that does")
+        except Unshown as lack:
+            if parsed.errno not in _BAD_ARGUMENTS and not (parsed.errno and isinstance(lack, Pointless)):
+                call.unshown(str(lack))
+
+    def _end(self, task: Task, ending: Ending) -> None:
+        scene, process = self._scene, task.process
+        del scene.tasks[task.tid]
+        scene.live.give(task.cost)
+        task.ended = True
+        is_last = task.tid == process.pid or (scene.log.quiet and process.exiting)
+        if process.ended or not is_last or ending == Ending():
+            return
+        process.ended = True
+        extra = Extra(status=ending.status, signal=ending.signal)
+        self._sink.event(process, task.last_line, "exit", Operation.EXIT, extra=extra)
+        if not (ending.signal or process.called_exit):
+            self._sink.gap(f"{FILTERED}: a process ends with no call of exit", task.last_line, process)
+        if process is self._first:
+            self.exit_code = 128 + _SIGNAL_NUMBERS.get(ending.signal, 0) if ending.signal else ending.status
