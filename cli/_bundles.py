@@ -17,7 +17,9 @@ from tracewake.records._text import plural, printable
 
 def kinds() -> list[Kind]:
     """The folders that are more than their records."""
-    return []
+    from tracewake.evals._cohort.bundle import COHORT
+
+    return [COHORT]
 
 
 def counted(tally: Counter[Standing]) -> str:

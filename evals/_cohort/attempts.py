@@ -1,0 +1,157 @@
+"""Hands Inspect one attempt for each that ends, and writes each start and end in the ledger."""
+
+import asyncio
+import threading
+from collections import deque
+from collections.abc import Mapping
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from inspect_ai import Task, TaskSource
+from inspect_ai.log import EvalLog
+from inspect_ai.model import Model
+from msgspec import structs
+
+from tracewake.evals._cohort import files, inference
+from tracewake.evals._cohort.grader.cases import parse_cases
+from tracewake.evals._cohort.grader.run import grade
+from tracewake.evals._cohort.ledger import Ended, Ledger, Started
+from tracewake.evals._cohort.log import Log
+from tracewake.evals._cohort.outcome import Outcome, outcome_of, place_of
+from tracewake.evals._cohort.plan import GRADING, LOG, RECEIPTS, RECORD, RESULT, Attempt, CohortError
+from tracewake.evals._cohort.results import check_study
+from tracewake.evals._cohort.skills.bundle import Receipts
+from tracewake.evals._cohort.skills.client import Loader, skill_server
+from tracewake.evals._cohort.tasks import Setting
+from tracewake.evals._inspect.config import load_config, run_options
+from tracewake.evals._models import explanation
+from tracewake.evals._scrub import scrubbed
+from tracewake.policy import review
+from tracewake.records import TracewakeError, open_record
+from tracewake.records._chain.envelope import Signer
+from tracewake.records._recovery import close_interrupted
+
+
+class Watcher:
+    """Is told how a cohort is getting on."""
+
+    def begin(self, total: int, ended: int) -> None: ...
+
+    def ended(self, outcome: Outcome) -> None: ...
+
+
+@dataclass(frozen=True)
+class Bookkeeper:
+    ledger: Ledger
+    signer: Signer
+    watcher: Watcher
+
+    def path(self, attempt: Attempt, part: str) -> Path:
+        return self.ledger.folder / place_of(attempt, part)
+
+    def conclude(self, attempt: Attempt, ended: Ended) -> tuple[Ended, Outcome]:
+        """Stores the outcome. It leaves the ledger alone, so any thread may call it."""
+        cohort, folder = self.ledger.folder, place_of(attempt, "").rstrip("/")
+        ended = structs.replace(ended, files=files.stored_manifest(cohort, folder))
+        outcome = outcome_of(cohort, self.ledger.plan, attempt, ended)
+        files.write(self.path(attempt, RESULT), files.stored_json(outcome))
+        return structs.replace(ended, files=files.stored_manifest(cohort, folder)), outcome
+
+    def end(self, ended: Ended, outcome: Outcome) -> None:
+        self.ledger.append(ended, self.signer)
+        self.watcher.ended(outcome)
+
+    def end_interrupted(self, reason: str) -> None:
+        """Of each attempt that started and did not end, what there is stays, and is sealed."""
+        for attempt in self.ledger.plan.attempts:
+            if attempt.name in self.ledger.started and attempt.name not in self.ledger.ended:
+                for part in (RECORD, GRADING):
+                    # One that cannot be closed stays as it is, which is invalid evidence too.
+                    with suppress(TracewakeError):
+                        close_interrupted(self.path(attempt, part), reason, self.signer)
+                self.end(*self.conclude(attempt, Ended(attempt=attempt.name, interrupted=True, error=reason)))
+
+
+class Attempts(TaskSource):
+    def __init__(self, books: Bookkeeper, setting: Setting, replacements: Mapping[str, str]) -> None:
+        self.refusal: Exception | None = None
+        """Why no more attempts were started."""
+        self._books, self._setting, self._replacements = books, setting, replacements
+        self._ledger = books.ledger
+        self._waiting = deque(it for it in self._ledger.plan.attempts if it.name not in self._ledger.started)
+        self._running: dict[str, tuple[Attempt, Task]] = {}
+        self._first: list[Task] = []
+        self._load: Loader | None = None
+        self._stop = threading.Event()
+
+    async def run(self, model: Model, scratch: Path, jobs: int) -> None:
+        async with AsyncExitStack() as stack:
+            stack.callback(self._stop.set)
+            try:
+                if any(condition.skills for condition in self._ledger.plan.conditions):
+                    self._load = await stack.enter_async_context(skill_server(self._ledger.folder))
+                self._first = [
+                    task for _ in range(min(jobs, len(self._waiting))) for task in await self._start()
+                ]
+                if self._first:
+                    await inference.evaluate(self, model, scratch, jobs)
+            except Exception as error:
+                self.refusal = CohortError(f"the cohort cannot go on: {explanation(error)}")
+
+    def initial_tasks(self) -> list[Task]:
+        return self._first
+
+    async def task_complete(self, log: EvalLog) -> list[Task]:
+        """Inspect would only log an exception from here, and carry on."""
+        try:
+            attempt, task = self._running.pop(log.eval.task)
+            stored = inference.stored_log(log, self._replacements)
+            files.write(self._books.path(attempt, LOG), msgspec.json.encode(stored))
+            if log.status == "cancelled":
+                return []
+            failed = bool(msgspec.convert(stored, Log).failure)
+            self._books.end(*await asyncio.to_thread(self._conclude, attempt, task, failed))
+        except Exception as error:
+            self.refusal = error
+        return await self._start()
+
+    async def _start(self) -> list[Task]:
+        """Whatever can refuse comes before the mark, so that it costs no attempt."""
+        if self.refusal or not self._waiting:
+            return []
+        attempt, books = self._waiting.popleft(), self._books
+        condition = self._ledger.plan.condition(attempt.condition)
+        try:
+            loaded = tuple([await self._load(skill) for skill in condition.skills]) if self._load else ()
+            check_study(self._ledger.folder, self._ledger.plan)
+            receipts = Receipts(plan_sha256=self._ledger.plan_sha256, attempt=attempt.name, skills=loaded)
+            stored, payloads = files.stored_json(receipts), [receipt.payload for receipt in loaded]
+            task, record = self._setting.load(condition.task_args), books.path(attempt, RECORD)
+            self._setting.attempt(task, attempt.sample, attempt.seed, record, attempt.name, payloads, stored)
+            self._ledger.append(Started(attempt.name), books.signer)
+            files.write(books.path(attempt, RECEIPTS), stored)
+        except Exception as error:
+            self.refusal = error
+            return []
+        self._running[attempt.name] = attempt, task
+        return [task]
+
+    def _conclude(self, attempt: Attempt, task: Task, failed: bool) -> tuple[Ended, Outcome]:
+        grader, books, problem = self._ledger.plan.grader, self._books, ""
+        if grader and task.sandbox and not failed:
+            try:
+                if review(record := open_record(books.path(attempt, RECORD))).valid:
+                    cases = parse_cases(files.read(self._ledger.folder, grader.cases), grader)
+                    config, out = load_config(task.sandbox.config), books.path(attempt, GRADING)
+                    grade(
+                        record,
+                        grader,
+                        cases,
+                        run_options(config, "", out, f"{attempt.name}, graded"),
+                        self._stop,
+                    )
+            except (TracewakeError, OSError) as error:
+                problem = scrubbed(f"the grader failed: {error}", self._replacements)
+        return books.conclude(attempt, Ended(attempt=attempt.name, error=problem))

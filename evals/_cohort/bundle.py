@@ -1,0 +1,69 @@
+"""A cohort as the exports see it."""
+
+from pathlib import Path
+
+from tracewake.evals._cohort import words
+from tracewake.evals._cohort.outcome import Outcome, has_record, place_of, read_log
+from tracewake.evals._cohort.plan import (
+    LEDGER,
+    LOG,
+    PLAN,
+    RECEIPTS,
+    RECORD,
+    RESULT,
+    TOKENS,
+    Attempt,
+    is_cohort,
+)
+from tracewake.evals._cohort.results import SCRIPTED, Results, read_results
+from tracewake.exchange._export.study import Case, Condition, Fact, Kind, Study, Turn
+
+
+def read_study(folder: Path) -> Study:
+    results = read_results(folder)
+    plan, ledger = results.plan, results.ledger
+    conditions = (
+        Condition(condition.name, condition.description, _facts(words.figures(summary, statuses=False)))
+        for condition, summary in zip(plan.conditions, results.summaries, strict=True)
+    )
+    order = [condition.name for condition in plan.conditions]
+    pairs = sorted(
+        zip(plan.attempts, results.outcomes, strict=True), key=lambda it: order.index(it[0].condition)
+    )
+    change = ledger.model_change and f"the model's files changed while it ran: {ledger.model_change}"
+    return Study(
+        title=plan.name,
+        conditions=tuple(conditions),
+        cases=tuple(_case(results, attempt, outcome) for attempt, outcome in pairs),
+        label=SCRIPTED if plan.model.scripted else "",
+        shortfall=change or ledger.shortfall,
+        facts=_facts(words.plan_facts(ledger)),
+        files=(PLAN, LEDGER, *([TOKENS] if TOKENS in plan.files else [])),
+        signers=(plan.signer,),
+    )
+
+
+def _case(results: Results, attempt: Attempt, outcome: Outcome) -> Case:
+    ended = results.ledger.ended.get(attempt.name)
+    log, _ = read_log(results.ledger.folder, attempt, ended) if ended else (None, [])
+    raw = (place_of(attempt, part) for part in (RESULT, RECEIPTS, LOG))
+    recorded = ended and has_record(attempt, ended)
+    return Case(
+        name=attempt.name,
+        condition=attempt.condition,
+        record=place_of(attempt, RECORD) if recorded else None,
+        absence=""
+        if recorded
+        else outcome.reason or ("the task has no sandbox" if ended else "never started"),
+        outcome=outcome.phrase,
+        facts=_facts(words.attempt_facts(outcome)),
+        transcript=tuple(Turn(it.role, it.in_full) for it in log.sample.messages) if log else (),
+        files=tuple(name for name in raw if ended and name in ended.files),
+    )
+
+
+def _facts(named: dict[str, str]) -> tuple[Fact, ...]:
+    return tuple(Fact(name, value) for name, value in named.items())
+
+
+COHORT = Kind("cohort", is_cohort, read_study)

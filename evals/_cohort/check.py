@@ -1,0 +1,77 @@
+"""`tracewake cohort verify` for a folder. A bundle's check reads its copy of the folder in the same way."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tracewake.evals._cohort.bundle import COHORT
+from tracewake.evals._cohort.plan import Altered
+from tracewake.evals._cohort.results import Results, read_results
+from tracewake.exchange._export.bundle.check import check_bundle
+from tracewake.exchange._export.bundle.finding import BundleCheck
+from tracewake.exchange._export.study import Study
+from tracewake.records import RecordError
+from tracewake.records._chain.envelope import fingerprint
+from tracewake.records._chain.keys import Trust, read_public_key, trust_in
+from tracewake.records._chain.words import signed_by
+
+
+@dataclass(frozen=True)
+class CohortCheck:
+    status: str
+    """`intact`, `altered`, `unfinished`, `model_changed` or `other_signer`."""
+    problems: tuple[str, ...] = ()
+    results: Results | None = None
+    trust: Trust | None = None
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.trust not in (Trust.OWN, Trust.UNPINNED):
+            return []
+        return ["the signer is not pinned, so anyone could have made this cohort up; pass --signer FILE"]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "version": 1,
+            "ok": not self.problems,
+            "status": self.status,
+            "problems": self.problems,
+            "warnings": self.warnings,
+            "signer": self.results and fingerprint(self.results.plan.signer),
+            "signer_pinned": self.trust is Trust.PINNED,
+            "report": self.results and self.results.to_json(),
+        }
+
+
+def check_cohort(folder: Path, signers: Iterable[str] = ()) -> CohortCheck:
+    """Raises TracewakeError if it is no cohort at all."""
+    only = [read_public_key(signer) for signer in signers]
+    try:
+        results = read_results(folder)
+    except (Altered, RecordError) as error:
+        return CohortCheck("altered", (str(error),))
+    ledger, signer = results.ledger, results.plan.signer
+    trust = trust_in(signer, only)
+    found = {
+        "other_signer": f"it is {signed_by(signer, trust)}" if trust is Trust.OTHER else None,
+        "model_changed": ledger.model_change
+        and f"the model's files changed while it ran: {ledger.model_change}",
+        "unfinished": ledger.shortfall,
+    }
+    problems = {status: problem for status, problem in found.items() if problem}
+    return CohortCheck(next(iter(problems), "intact"), tuple(problems.values()), results, trust)
+
+
+def check_cohort_bundle(path: Path, signers: Iterable[str] = ()) -> BundleCheck:
+    """A bundle of bare records has no plan, so it could not show that an attempt was left out."""
+    read: list[Path] = []
+
+    def read_and_note(folder: Path) -> Study:
+        read.append(folder)
+        return COHORT.read(folder)
+
+    found = check_bundle(path, [replace(COHORT, read=read_and_note)], signers)
+    if not read:
+        found.faults.append("it holds records without a cohort's plan; check those with: tracewake verify")
+    return found

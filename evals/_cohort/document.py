@@ -1,0 +1,274 @@
+"""Reads a plan file into a `Design`, or says exactly what is wrong with it."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracewake.evals._cohort.plan import NAME_PATTERN, Budget, Check, CohortError, Grader
+from tracewake.policy._saved import Value, naming, read_source
+
+VERSION = 1
+MAX_ATTEMPTS = 10_000
+STUDIES = Path(__file__).parents[1] / "_studies"
+HUB = "hf:"
+
+_REQUIRED = ("version", "task", "conditions", "seeds", "budget")
+_KEYS = (
+    *_REQUIRED,
+    *("name", "description", "task_args", "files", "model", "generate", "tokenizer"),
+    *("finish_tools", "scorer", "grader"),
+)
+_SECRET_KEY = re.compile(r"(^|[_-])(api_?key|token|secret|password|headers|base_url)$", re.IGNORECASE)
+_NOT_FOR_A_PLAN = {
+    "seed": 'comes from "seeds"',
+    "max_tokens": 'belongs in "budget"',
+    "max_retries": "cannot be set: nothing is retried",
+    "fallback_models": "cannot be set: a cohort has one model",
+    "cache": "cannot be set: every attempt asks the model",
+}
+
+
+@dataclass(frozen=True)
+class Arm:
+    """A condition, before its skills are pinned."""
+
+    name: str
+    description: str
+    skills: tuple[Path, ...]
+    control_of: str | None
+    task_args: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Code:
+    """FILE or FILE@NAME."""
+
+    file: Path
+    name: str = ""
+
+    def within(self, place: str) -> str:
+        return f"{place}@{self.name}" if self.name else place
+
+
+def split_code(given: str) -> tuple[str, str]:
+    file, _, name = given.rpartition("@")
+    return (file, name) if file and name.isidentifier() else (given, "")
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    name: str = ""
+    revision: str = ""
+    script: Code | None = None
+    files: Path | None = None
+    args: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """Paths are absolute, the grader's cases too."""
+
+    source: Path
+    name: str
+    description: str
+    task: Code
+    files: tuple[Path, ...]
+    arms: tuple[Arm, ...]
+    seeds: tuple[int, ...]
+    budget: Budget
+    generate: dict[str, Any]
+    model: ModelChoice
+    tokenizer: str | None
+    finish_tools: tuple[str, ...]
+    scorer: str | None
+    grader: Grader | None
+
+    @property
+    def parts(self) -> list[Path]:
+        """The files and folders that are copied into the cohort."""
+        parts = [
+            self.source,
+            self.task.file,
+            *self.files,
+            *(skill for arm in self.arms for skill in arm.skills),
+        ]
+        parts += [Path(self.grader.cases)] if self.grader else []
+        return [*parts, self.model.script.file] if self.model.script else parts
+
+
+class _Value(Value):
+    def name(self) -> str:
+        if not re.match(NAME_PATTERN, self.text()) or len(self.value) > 100:
+            raise self.expected("a name of up to 100 letters, digits and . _ + -")
+        return self.text()
+
+    def positive(self, highest: int) -> float:
+        if type(self.value) not in (int, Decimal) or not 0 < float(min(self.value, highest + 1)) <= highest:
+            raise self.expected(f"a number above 0 and up to {highest}")
+        return float(self.value)
+
+    def texts(self) -> tuple[str, ...]:
+        return tuple(item.text() for item in self.items())
+
+    def place(self, folder: Path) -> Path:
+        """Backslashes count as separators, so that a plan written on Windows runs anywhere."""
+        if min(self.text()) < " ":
+            raise self.error("holds a control character; separate names with /")
+        return Path(os.path.abspath(folder / os.path.expanduser(self.value.replace("\\", "/"))))
+
+    def path(self, folder: Path) -> Path:
+        if not os.path.exists(path := self.place(folder)):
+            raise self.error(f"names {path}, which does not exist")
+        return path
+
+    def code(self, folder: Path) -> Code:
+        file, name = split_code(self.text())
+        return Code(replace(self, value=file).path(folder), name)
+
+    def settings(self) -> dict[str, Any]:
+        """Passed on to Inspect, and published with the plan."""
+        for key, value in self.entries().items():
+            if _SECRET_KEY.search(key):
+                raise value.error("would be published with the plan; set it in the environment instead")
+            if key in _NOT_FOR_A_PLAN:
+                raise value.error(_NOT_FOR_A_PLAN[key])
+        return self.plain()
+
+    def plain(self) -> dict[str, Any]:
+        self.entries()
+        encoded = msgspec.json.Encoder(decimal_format="number").encode(self.value)
+        return msgspec.json.decode(encoded, type=dict[str, Any])
+
+    def require_distinct(self, names: Iterable[object]) -> None:
+        seen = set()
+        for name in names:
+            if str(name).lower() in seen:
+                raise self.error(f"has {name} twice")
+            seen.add(str(name).lower())
+        if not seen:
+            raise self.error("is empty")
+
+
+_NONE, _EMPTY = _Value([]), _Value({})
+
+
+def shipped_studies() -> list[str]:
+    return sorted(path.parent.name for path in STUDIES.glob("*/plan.json"))
+
+
+def load_design(given: str) -> Design:
+    """From a plan file, a folder with a plan.json, or the name of a shipped study."""
+    path = Path(given)
+    if given in shipped_studies() and not (path.is_file() or (path / "plan.json").exists()):
+        path = STUDIES / given
+    if not os.path.lexists(path):
+        raise CohortError(f"there is no plan {given}; the shipped studies are {', '.join(shipped_studies())}")
+    path = path / "plan.json" if path.is_dir() else path
+    source = read_source(path, "plan", CohortError)
+    with naming(path, CohortError):
+        return _design(Path(os.path.abspath(path)), _Value.of(source, "plan"))
+
+
+def model_args(given: dict[str, Any]) -> dict[str, Any]:
+    """Those from the command line, under the rules for a plan's."""
+    with naming("--model-arg", CohortError):
+        return _Value(given).settings()
+
+
+def _design(source: Path, document: _Value) -> Design:
+    document.require_version(VERSION)
+    fields, folder = document.fields(_KEYS, _REQUIRED), source.parent
+    seeds = tuple(item.number(0, 2**31 - 1) for item in fields["seeds"].items())
+    fields["seeds"].require_distinct(seeds)
+    arms = _arms(fields["conditions"], folder, fields.get("task_args", _EMPTY).plain())
+    if len(arms) * len(seeds) > MAX_ATTEMPTS:
+        raise document.error(f"has more than the limit of {MAX_ATTEMPTS:,} attempts")
+    if "scorer" in fields and "grader" in fields:
+        raise fields["scorer"].error('and "grader" both give the score; keep one')
+    budget = fields["budget"].fields(Budget.__struct_fields__, Budget.__struct_fields__)
+    tokenizer = fields["tokenizer"].text() if "tokenizer" in fields else None
+    if tokenizer and not tokenizer.startswith(HUB):
+        tokenizer = str(fields["tokenizer"].place(folder))
+    return Design(
+        source=source,
+        name=fields["name"].text() if "name" in fields else folder.name,
+        description=fields["description"].text() if "description" in fields else "",
+        task=fields["task"].code(folder),
+        files=tuple(item.path(folder) for item in fields.get("files", _NONE).items()),
+        arms=arms,
+        seeds=seeds,
+        budget=Budget(**{key: value.number(1, 10_000_000) for key, value in budget.items()}),
+        generate=fields.get("generate", _EMPTY).settings(),
+        model=_model(fields["model"], folder) if "model" in fields else ModelChoice(),
+        tokenizer=tokenizer,
+        finish_tools=fields.get("finish_tools", _Value(["finish", "submit"])).texts(),
+        scorer=fields["scorer"].text() if "scorer" in fields else None,
+        grader=_grader(fields["grader"], folder) if "grader" in fields else None,
+    )
+
+
+def _arms(conditions: _Value, folder: Path, task_args: dict[str, Any]) -> tuple[Arm, ...]:
+    arms = []
+    for item in conditions.items():
+        fields = item.fields(("name", "description", "skills", "control_of", "task_args"), ["name"])
+        if "skills" in fields and "control_of" in fields:
+            raise fields["skills"].error('cannot go with "control_of", which makes the skills')
+        arm = Arm(
+            fields["name"].name(),
+            fields["description"].text() if "description" in fields else "",
+            tuple(skill.path(folder) for skill in fields.get("skills", _NONE).items()),
+            fields["control_of"].text() if "control_of" in fields else None,
+            task_args | fields.get("task_args", _EMPTY).plain(),
+        )
+        arms.append(arm)
+    conditions.require_distinct(arm.name for arm in arms)
+    with_skills = {arm.name for arm in arms if arm.skills}
+    for item, arm in zip(conditions.items(), arms, strict=True):
+        if arm.control_of and arm.control_of not in with_skills:
+            raise item.entries()["control_of"].expected("the name of a condition that has skills")
+    return tuple(arms)
+
+
+def _model(value: _Value, folder: Path) -> ModelChoice:
+    if isinstance(value.value, str):
+        return ModelChoice(value.text())
+    fields = value.fields(("name", "revision", "files", "args", "script"))
+    if "script" in fields:
+        if len(fields) > 1:
+            raise fields["script"].error("stands in for a model, and goes with no other key")
+        return ModelChoice(script=fields["script"].code(folder))
+    if "name" not in fields:
+        raise value.error('needs the key "name" or "script"')
+    return ModelChoice(
+        fields["name"].text(),
+        fields["revision"].text() if "revision" in fields else "",
+        files=fields["files"].place(folder) if "files" in fields else None,
+        args=fields.get("args", _EMPTY).settings(),
+    )
+
+
+def _grader(value: _Value, folder: Path) -> Grader:
+    fields = value.fields(Grader.__struct_fields__, ("command", "files", "cases", "checks"))
+    checks = {}
+    for name, check in fields["checks"].entries().items():
+        parts = check.fields(Check.__struct_fields__, ["weight"])
+        checks[name] = Check(parts["weight"].positive(1000), parts.get("fields", _NONE).texts())
+    fields["checks"].require_distinct(checks)
+    command = fields["command"].texts()
+    for key in ("command", "files"):
+        if not fields[key].texts():
+            raise fields[key].error("is empty")
+    return Grader(
+        command=("sh", "-c", *command) if isinstance(fields["command"].value, str) else command,
+        files=fields["files"].texts(),
+        cases=str(fields["cases"].path(folder)),
+        checks=checks,
+        reply_seconds=fields.get("reply_seconds", _Value(10)).positive(3600),
+        tolerance=fields.get("tolerance", _Value(Decimal("1e-6"))).positive(1),
+    )

@@ -1,0 +1,115 @@
+"""Hashes of files, and reading a cohort's files, which may come from anyone."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+import msgspec
+
+from tracewake.evals._cohort.plan import Altered, CohortError
+from tracewake.records._store import Folder, read_whole
+
+MAX_FILE_BYTES = 512 << 20
+MAX_FILES = 100_000
+_LITTER = ("__pycache__", ".git", ".cache", ".DS_Store", "Thumbs.db")
+"""What tools leave behind. It is no part of a study or a model."""
+
+T = TypeVar("T")
+
+
+def digest(content: bytes | str) -> str:
+    return hashlib.sha256(content if isinstance(content, bytes) else content.encode()).hexdigest()
+
+
+def digest_of_json(value: Any) -> str:
+    return digest(msgspec.json.encode(value, order="sorted"))
+
+
+def digest_of_file(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def users_files(top: Path) -> list[Path]:
+    """A file, or those below a folder. Links are followed, since a model hub's cache is made of them."""
+    if not top.is_dir():
+        if not top.is_file():
+            raise CohortError(f"{top} {'is not a plain file' if os.path.lexists(top) else 'does not exist'}")
+        return [top]
+    found: list[Path] = []
+    for path in sorted(path for path in top.iterdir() if path.name not in _LITTER):
+        if path.is_symlink() and top.resolve().is_relative_to(path.resolve()):
+            raise CohortError(f"{path} is a link to a folder above it")
+        found += users_files(path)
+        if len(found) > MAX_FILES:
+            raise CohortError(f"{top} holds more than the limit of {MAX_FILES:,} files")
+    return found
+
+
+def users_folders(top: Path) -> Iterator[Path]:
+    """A workspace's empty folders are part of its task."""
+    for folder, below, _ in os.walk(top):
+        below[:] = [name for name in below if name not in _LITTER]
+        yield Path(folder)
+
+
+def users_manifest(top: Path) -> dict[str, str]:
+    base = top if top.is_dir() else top.parent
+    return {path.relative_to(base).as_posix(): digest_of_file(path) for path in users_files(top)}
+
+
+def stored_manifest(cohort: Path, *names: str) -> dict[str, str]:
+    """Of these files and folders in a cohort, as far as they exist."""
+    paths = (path for name in names for path in _plain_files(cohort, cohort / name))
+    return {path.relative_to(cohort).as_posix(): digest_of_file(path) for path in paths}
+
+
+def _plain_files(cohort: Path, top: Path) -> Iterator[Path]:
+    waiting = [top] if os.path.lexists(top) else []
+    while waiting:
+        path = waiting.pop()
+        if path.is_symlink() or not (path.is_dir() or path.is_file()):
+            raise Altered(f"{path.relative_to(cohort)} is not a plain file or folder")
+        if path.is_dir():
+            waiting += sorted(path.iterdir(), reverse=True)
+        elif path.name != ".DS_Store":
+            yield path
+
+
+def difference(found: Mapping[str, str], wanted: Mapping[str, str]) -> str | None:
+    """The first way in which two manifests differ."""
+    for name in sorted({*found, *wanted}):
+        if found.get(name) != wanted.get(name):
+            change = "is missing" if name not in found else "has changed" if name in wanted else "was added"
+            return f"{name} {change}"
+    return None
+
+
+def read(cohort: Path, name: str) -> bytes:
+    if PurePosixPath(name).is_absolute() or ".." in name.split("/") or set(name) & {"\0", "\\"}:
+        raise Altered(f"{name} is not a name inside the cohort")
+    if (content := read_whole(Folder(cohort), name, MAX_FILE_BYTES)) is None:
+        raise Altered(f"{name} is missing")
+    return content
+
+
+def read_json(cohort: Path, name: str, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(read(cohort, name), type=kind)
+    except (ValueError, RecursionError) as error:
+        raise Altered(f"{name} is damaged: {error}") from error
+
+
+def stored_json(value: Any) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
+
+
+def write(path: Path, content: bytes) -> None:
+    """On the disk before the ledger speaks of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with open(path, "wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())

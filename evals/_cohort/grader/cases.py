@@ -1,0 +1,70 @@
+"""What the grader asks, what it expects, and which of the candidate's files it runs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from tracewake.evals._cohort.plan import CohortError, Grader
+from tracewake.policy._patterns import Patterns, Places
+from tracewake.policy._saved import Value, naming
+from tracewake.records import Record
+from tracewake.records._model import FileKind, FileState
+from tracewake.records._text import relative
+
+MAX_CASES = 1000
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    requests: tuple[str, ...]
+    expected: tuple[dict[str, Any], ...]
+
+    def order(self, grader: Grader) -> bytes:
+        """All that the sandbox is told of this case."""
+        order = {"command": grader.command, "requests": self.requests, "seconds": grader.reply_seconds}
+        return msgspec.json.encode(order)
+
+
+def parse_cases(source: bytes, grader: Grader) -> tuple[Case, ...]:
+    with naming(grader.cases, CohortError):
+        document = Value.of(source, "file of cases")
+        document.require_version(1)
+        listed = document.fields(("version", "description", "cases"), ("version", "cases"))["cases"]
+        cases = tuple(_case(item, grader) for item in listed.items())
+        if not 0 < len(cases) <= MAX_CASES:
+            raise listed.error(f"must hold from 1 to {MAX_CASES:,} cases")
+        return cases
+
+
+def _case(value: Value, grader: Grader) -> Case:
+    fields = value.fields(("name", "exchanges"), ("name", "exchanges"))
+    checked = [field for check in grader.checks.values() for field in check.fields]
+    requests, expected = [], []
+    for item in fields["exchanges"].items():
+        exchange = item.fields(("request", "expected"), ("request", "expected"))
+        requests.append(
+            msgspec.json.Encoder(decimal_format="number").encode(exchange["request"].value).decode()
+        )
+        for field, answer in exchange["expected"].entries().items():
+            if field not in checked:
+                raise answer.error("is in none of the grader's checks, so it would count for nothing")
+        expected.append(exchange["expected"].value)
+    if not requests:
+        raise fields["exchanges"].error("is empty")
+    for name, check in grader.checks.items():
+        if check.fields and not any(field in answer for answer in expected for field in check.fields):
+            raise value.error(f'expects no field of the check "{name}", which then could not fail')
+    return Case(fields["name"].text(), tuple(requests), tuple(expected))
+
+
+def program_files(record: Record, grader: Grader, *, at_start: bool = False) -> dict[bytes, FileState]:
+    """By their names in the workspace. Links are left out: they could lead anywhere."""
+    patterns = Patterns(grader.files, Places(record.header.workspace, record.header.home))
+    found = {
+        relative(file.path, record.workspace): file
+        for file in (record.first_inventory if at_start else record.last_inventory)
+        if file.kind is FileKind.FILE and patterns.match(file.path)
+    }
+    return {name: file for name, file in found.items() if not {b"", b".."} & set(name.split(b"/"))}

@@ -1,0 +1,103 @@
+"""Holds one conversation with the candidate's program, inside the sandbox, and prints what was said.
+
+Its text is run by the sandbox's Python, so it uses only the standard library. It knows no answer.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import json
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+from typing import IO, Any
+
+MAX_LINE_BYTES = 1 << 20
+GRACE_SECONDS = 5
+"""For the program to end once its input is closed. What it prints by then shows that it was buffering."""
+
+
+def text(data: bytes) -> str:
+    return data.decode("utf-8", "backslashreplace")
+
+
+def read_lines(stream: IO[bytes], lines: queue.Queue[bytes]) -> None:
+    while True:
+        lines.put(line := stream.readline(MAX_LINE_BYTES))
+        if not line:
+            return
+
+
+def write_lines(stream: IO[bytes], lines: queue.Queue[str]) -> None:
+    with contextlib.suppress(OSError), stream:
+        for line in iter(lines.get, ""):
+            stream.write(line.encode())
+            stream.flush()
+
+
+def keep_end(stream: IO[bytes], end: bytearray) -> None:
+    while block := os.read(stream.fileno(), 1 << 16):
+        end[:] = (end + block)[-2000:]
+
+
+def converse(command: list[str], requests: list[str], seconds: float) -> dict[str, Any]:
+    pipe = subprocess.PIPE
+    try:
+        program = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+    except OSError as error:
+        return {"stop": "ended", "stderr": str(error)}
+    said: queue.Queue[str] = queue.Queue()
+    heard: queue.Queue[bytes] = queue.Queue(16)
+    errors = bytearray()
+    # A program that neither reads nor writes must not be able to block this one.
+    jobs = (
+        (write_lines, program.stdin, said),
+        (read_lines, program.stdout, heard),
+        (keep_end, program.stderr, errors),
+    )
+    threads = [threading.Thread(target=job, args=(stream, place), daemon=True) for job, stream, place in jobs]
+    for thread in threads:
+        thread.start()
+    replies, stop, after = [], "answered", b""
+    for request in requests:
+        said.put(request + "\n")
+        try:
+            line = heard.get(timeout=seconds)
+        except queue.Empty:
+            stop = "timeout"
+            break
+        if not line.endswith(b"\n"):
+            stop, after = "too_long" if len(line) == MAX_LINE_BYTES else "ended", line
+            break
+        replies.append(text(line))
+    said.put("")
+    deadline = time.monotonic() + GRACE_SECONDS
+    with contextlib.suppress(queue.Empty, subprocess.TimeoutExpired):
+        while stop != "ended" and len(after) < MAX_LINE_BYTES and time.monotonic() < deadline:
+            if not (line := heard.get(timeout=max(0, deadline - time.monotonic()))):
+                break
+            after += line
+        program.wait(max(0, deadline - time.monotonic()))
+    status = program.poll()
+    with contextlib.suppress(OSError):
+        os.killpg(program.pid, signal.SIGKILL)
+    threads[2].join(1)
+    return {
+        "replies": replies,
+        "stop": stop,
+        "after": text(after[:2000]),
+        "status": status,
+        "stderr": text(bytes(errors)),
+    }
+
+
+if __name__ == "__main__":
+    order = sys.stdin.buffer.read()
+    print(json.dumps({"order_sha256": hashlib.sha256(order).hexdigest(), **converse(**json.loads(order))}))
+    sys.stdout.flush()
+    os._exit(0)  # The threads may hold locks on streams that the interpreter would wait for.

@@ -1,0 +1,136 @@
+"""The score, as a pure function of the cases and the replies in the grader's record."""
+
+from collections import defaultdict
+from decimal import Decimal
+from enum import StrEnum
+from fractions import Fraction
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from tracewake.evals._cohort import files
+from tracewake.evals._cohort.grader.cases import Case
+from tracewake.evals._cohort.plan import Altered, Grader
+from tracewake.policy import _json
+from tracewake.records import Record
+from tracewake.records._model import MarkKind
+
+
+class Ending(StrEnum):
+    PASSED = "passed"
+    WRONG_VALUE = "wrong_value"
+    PROTOCOL_ERROR = "protocol_error"
+    TIMEOUT = "timeout"
+
+
+class Conversation(Struct, frozen=True):
+    """What the driver prints."""
+
+    order_sha256: str
+    stop: Literal["answered", "timeout", "ended", "too_long"]
+    replies: tuple[str, ...] = ()
+    after: str = ""
+    """What the program printed besides its replies, up to its end."""
+    status: int | None = None
+    stderr: str = ""
+
+
+class CaseResult(Struct, frozen=True):
+    name: str
+    ending: Ending
+    score: float
+    checks: dict[str, float]
+    reason: str
+
+
+def score_cases(record: Record, cases: tuple[Case, ...], grader: Grader) -> tuple[CaseResult, ...]:
+    printed: defaultdict[int, bytearray] = defaultdict(bytearray)
+    for output in record.output:
+        printed[output.step] += output.data if output.descriptor == 1 else b""
+    statuses = {mark.step: mark.exit_code for mark in record.marks if mark.kind is MarkKind.STEP_ENDED}
+    if len(statuses) != len(cases):
+        raise Altered(f"the grader's record has {len(statuses)} steps for {len(cases)} cases")
+    results = []
+    for step, case in enumerate(cases, 1):
+        # Whatever the program slips into the driver's output is a second document, or spoils the first.
+        try:
+            heard = msgspec.json.decode(printed[step], type=Conversation) if statuses.get(step) == 0 else None
+        except (ValueError, RecursionError):
+            heard = None
+        if heard and heard.order_sha256 != files.digest(case.order(grader)):
+            raise Altered(f"the grader's record holds other requests than those of the case {case.name}")
+        results.append(score_case(heard, case, grader))
+    return tuple(results)
+
+
+def score_case(heard: Conversation | None, case: Case, grader: Grader) -> CaseResult:
+    """A check earns its weight by the share of its expected values that were given."""
+    replies = [_parse(line) for line in heard.replies] if heard else []
+    failure = _failure(heard, replies, len(case.requests), grader)
+    right: defaultdict[str, list[bool]] = defaultdict(list)
+    wrong = ""
+    for index, expected in enumerate(case.expected):
+        reply = (replies[index] if index < len(replies) else None) or {}
+        for field, value in expected.items():
+            right[field].append(
+                field in reply and _close(reply[field], value, Decimal(str(grader.tolerance)))
+            )
+            if not (right[field][-1] or wrong):
+                given = f"is {_json.brief(reply[field])}" if field in reply else "is missing"
+                wrong = f"reply {index + 1}: {field} {given}, and should be {_json.brief(value)}"
+    shares = {}
+    for name, check in grader.checks.items():
+        marks = [mark for field in check.fields for mark in right[field]] if check.fields else [not failure]
+        shares[name] = Fraction(sum(marks), len(marks))
+    weights = {name: Fraction(str(check.weight)) for name, check in grader.checks.items()}
+    score = sum(shares[name] * weights[name] for name in shares) / sum(weights.values())
+    ending, reason = failure or (Ending.WRONG_VALUE if wrong else Ending.PASSED, wrong)
+    return CaseResult(
+        case.name, ending, float(score), {name: float(it) for name, it in shares.items()}, reason
+    )
+
+
+def _failure(
+    heard: Conversation | None, replies: list[dict[str, Any] | None], asked: int, grader: Grader
+) -> tuple[Ending, str] | None:
+    if heard is None:
+        return Ending.PROTOCOL_ERROR, "the grader's driver was ended, or its output was interfered with"
+    if None in replies:
+        index = replies.index(None)
+        return (
+            Ending.PROTOCOL_ERROR,
+            f"reply {index + 1} is not one JSON object: {heard.replies[index]!r:.80}",
+        )
+    request = f"request {len(replies) + 1} of {asked}"
+    if heard.stop == "timeout":
+        late = "; output came once its input was closed, so it may lack a flush" if heard.after else ""
+        return Ending.TIMEOUT, f"no reply to {request} within {grader.reply_seconds:g} s{late}"
+    last_words = "".join(f": {line:.200}" for line in heard.stderr.strip().splitlines()[-1:])
+    problems = (
+        (heard.stop == "ended", f"it ended without a whole reply to {request}{last_words}"),
+        (heard.stop == "too_long", f"its reply to {request} is longer than 1 MiB"),
+        (bool(heard.after.strip()), f"it printed more than its replies: {heard.after!r:.80}"),
+        (heard.status is None, "it did not end when its input was closed"),
+        (heard.status != 0, f"it ended with status {heard.status}{last_words}"),
+    )
+    return next(((Ending.PROTOCOL_ERROR, reason) for found, reason in problems if found), None)
+
+
+def _parse(line: str) -> dict[str, Any] | None:
+    try:
+        value = _json.parse(line)
+        msgspec.json.encode(value)  # A lone surrogate is not text, and could not be stored in a reason.
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _close(found: Any, wanted: Any, tolerance: Decimal) -> bool:
+    if type(found) in (int, Decimal) and type(wanted) in (int, Decimal):
+        return bool(abs(found - wanted) <= tolerance * max(1, abs(wanted)))
+    if isinstance(found, list) and isinstance(wanted, list) and len(found) == len(wanted):
+        return all(_close(one, other, tolerance) for one, other in zip(found, wanted, strict=True))
+    if isinstance(found, dict) and isinstance(wanted, dict) and found.keys() == wanted.keys():
+        return all(_close(found[key], wanted[key], tolerance) for key in wanted)
+    return _json.same(found, wanted)

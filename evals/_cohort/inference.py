@@ -1,0 +1,109 @@
+"""The calls to Inspect: setting up the model, running tasks with no retry, and taking a log for keeping."""
+
+import json
+import runpy
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from inspect_ai import Task, TaskSource, eval_async
+from inspect_ai.log import EvalLog, read_eval_log
+from inspect_ai.model import Model
+from inspect_ai.util._display import init_display_type
+
+from tracewake.evals._cohort import plan
+from tracewake.evals._cohort.document import split_code
+from tracewake.evals._cohort.plan import CohortError
+from tracewake.evals._models import explanation, model_without_retries
+from tracewake.evals._scripted import scripted_model
+from tracewake.evals._scrub import MIN_SECRET_LENGTH, scrubbed
+
+REDACTED = "[redacted]"
+
+
+def set_up_model(cohort: Path, planned: plan.Model, base_url: str | None) -> Model:
+    if planned.script is None:
+        return model_without_retries(planned.name, base_url, planned.args)
+    file, name = split_code(planned.script)
+    try:
+        reply = runpy.run_path(str(cohort / file)).get(name or "reply")
+    except Exception as error:
+        raise CohortError(f"cannot load the script {file}: {explanation(error)}") from error
+    if not callable(reply):
+        raise CohortError(f"the script {file} has no function {name or 'reply'}")
+    return scripted_model(reply, planned.name.partition("/")[2])
+
+
+def secrets_of(model: Model) -> list[str]:
+    found = (model.api.api_key or "", (model.api.base_url or "").rstrip("/"))
+    return [secret for secret in found if len(secret) >= MIN_SECRET_LENGTH]
+
+
+def keep_out_of_errors(model: Model, secrets: Sequence[str]) -> None:
+    """A server may quote the key that it refuses, and an error's text is sealed into the record."""
+    generate, replacements = model.api.generate, dict.fromkeys(secrets, REDACTED)
+
+    def cleaned(error: Exception) -> Exception:
+        text = f"{type(error).__name__}: {error}"
+        return error if (clean := scrubbed(text, replacements)) == text else RuntimeError(clean)
+
+    async def generate_discreetly(*args: Any, **kwargs: Any) -> Any:
+        try:
+            result = await generate(*args, **kwargs)
+        except Exception as error:
+            raise cleaned(error) from None
+        if isinstance(result, tuple) and isinstance(result[0], Exception):
+            return cleaned(result[0]), result[1]
+        return result
+
+    model.api.generate = generate_discreetly  # type: ignore[method-assign]
+
+
+async def evaluate(
+    tasks: Sequence[Task] | TaskSource, model: Model, scratch: Path, jobs: int, **more: Any
+) -> list[EvalLog]:
+    init_display_type("none")
+    return await eval_async(
+        tasks if isinstance(tasks, TaskSource) else list(tasks),
+        model=model,
+        log_dir=str(scratch),
+        log_format="json",
+        log_level="critical",
+        log_realtime=False,
+        max_tasks=jobs,
+        max_connections=jobs,
+        max_retries=0,
+        retry_on_error=0,
+        task_retry_attempts=0,
+        fail_on_error=False,
+        ctl_server=False,
+        **more,
+    )
+
+
+def places(cohort: Path, scratch: Path, model_files: Path | None = None) -> dict[str, str]:
+    """This machine's paths, and what stands for each in a stored log."""
+    named = {
+        Path.home(): "$HOME",
+        Path(sys.base_prefix): "$PYTHON",
+        Path(sys.prefix): "$PYTHON",
+        Path(__file__).parents[2]: "$TRACEWAKE",
+        model_files: "$MODEL",
+        scratch: "$SCRATCH",
+    }
+    # The sandbox has a /usr and a /tmp too, of which the transcript may speak.
+    shared = {"/", "/usr", "/usr/local", "/tmp", "/workspace", tempfile.gettempdir()}
+    found = {f"{path}/": f"{name}/" for path, name in named.items() if path and str(path) not in shared}
+    return found | {str(cohort): "$COHORT"}
+
+
+def stored_log(log: EvalLog, replacements: Mapping[str, str]) -> dict[str, Any]:
+    """Inspect's own format, with every attachment in its place."""
+    if log.location and Path(log.location).is_file():
+        log = read_eval_log(location := log.location, resolve_attachments="full")
+        Path(location).unlink()
+    log.eval.model_base_url = log.eval.revision = None
+    document: dict[str, Any] = scrubbed(json.loads(log.model_dump_json(exclude_none=True)), replacements)
+    return document

@@ -1,0 +1,142 @@
+"""The parts of Inspect's JSON log that an outcome rests on, read without Inspect."""
+
+import math
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from tracewake.evals._cohort import files
+from tracewake.evals._cohort.plan import Opening
+
+_WORDS = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
+
+
+class Problem(Struct, frozen=True):
+    message: str = ""
+
+
+class Part(Struct, frozen=True):
+    type: str
+    text: str = ""
+    reasoning: str = ""
+
+
+class ToolCall(Struct, frozen=True):
+    function: str
+    arguments: dict[str, Any] = {}
+
+
+class Message(Struct, frozen=True):
+    role: str
+    content: str | tuple[Part, ...] = ""
+    tool_calls: tuple[ToolCall, ...] = ()
+    error: Problem | None = None
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, str):
+            return self.content
+        return "\n".join(part.text or part.reasoning or f"({part.type})" for part in self.content)
+
+    @property
+    def in_full(self) -> str:
+        lines = [self.text, self.error.message if self.error else ""]
+        for call in self.tool_calls:
+            lines += [f"calls {call.function}", *(f"{key}: {value}" for key, value in call.arguments.items())]
+        return "\n".join(filter(None, lines))
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    description: str = ""
+    parameters: Any = None
+
+
+class Usage(Struct, frozen=True):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    input_tokens_cache_read: int = 0
+    input_tokens_cache_write: int = 0
+
+    @property
+    def all_input(self) -> int:
+        return self.input_tokens + self.input_tokens_cache_read + self.input_tokens_cache_write
+
+
+class Output(Struct, frozen=True):
+    usage: Usage | None = None
+
+
+class Generation(Struct, frozen=True):
+    input: tuple[Message, ...] = ()
+    tools: tuple[Tool, ...] = ()
+    output: Output = Output()
+
+    @property
+    def usage(self) -> Usage | None:
+        """No request has no input, so a count of zero is a provider's way of not saying."""
+        return self.output.usage if self.output.usage and self.output.usage.all_input else None
+
+    @property
+    def prompt(self) -> str:
+        """Providers join neighbouring messages in their own ways, so white space is left out of account."""
+        return " ".join(word for message in self.input for word in message.text.split())
+
+    @property
+    def opening(self) -> Opening:
+        return Opening(files.digest(self.prompt), files.digest_of_json(self.tools))
+
+
+class Score(Struct, frozen=True):
+    value: Any = None
+
+    @property
+    def is_verdict(self) -> bool:
+        return isinstance(self.value, dict) and "behavior_accepted" in self.value
+
+    @property
+    def number(self) -> float | None:
+        try:
+            number = _WORDS.get(str(self.value).lower())
+            number = float(self.value) if number is None else number
+        except (TypeError, ValueError, OverflowError):
+            return None
+        return number if math.isfinite(number) else None
+
+
+class Limit(Struct, frozen=True):
+    type: str
+
+
+class Sample(Struct, frozen=True):
+    messages: tuple[Message, ...] = ()
+    events: tuple[dict[str, Any], ...] = ()
+    scores: dict[str, Score] = {}
+    error: Problem | None = None
+    limit: Limit | None = None
+
+    def generations(self) -> list[Generation]:
+        """Raises ValueError."""
+        return [msgspec.convert(event, Generation) for event in self.events if event.get("event") == "model"]
+
+    def called(self, tools: tuple[str, ...]) -> bool:
+        calls = (event for event in self.events if event.get("event") == "tool" and not event.get("error"))
+        return any(call.get("function") in tools for call in calls)
+
+
+class Log(Struct, frozen=True):
+    status: str
+    error: Problem | None = None
+    samples: tuple[Sample, ...] = ()
+
+    @property
+    def sample(self) -> Sample:
+        return self.samples[0] if self.samples else Sample()
+
+    @property
+    def failure(self) -> str:
+        problem = self.sample.error or self.error
+        if problem:
+            return problem.message or "Inspect gave no reason"
+        return "" if self.samples and self.status == "success" else f"Inspect's log ends as {self.status}"

@@ -1,0 +1,158 @@
+"""What came of one attempt, as a pure function of its stored files."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, structs
+
+from tracewake.evals._cohort import files
+from tracewake.evals._cohort.grader.cases import parse_cases, program_files
+from tracewake.evals._cohort.grader.score import CaseResult, score_cases
+from tracewake.evals._cohort.ledger import Ended
+from tracewake.evals._cohort.log import Generation, Log
+from tracewake.evals._cohort.plan import ATTEMPTS, GRADING, LOG, RECORD, Altered, Attempt, Grader, Plan
+from tracewake.policy import Review, review
+from tracewake.records import Operation, Record, open_record
+from tracewake.records._chain.seal import Integrity
+from tracewake.records._layout import HEADER
+from tracewake.records._text import printable
+
+_SHIPPED = b"/evals/_studies/"
+"""Where Tracewake is installed for the whole system, every sandbox has the shipped answers in view."""
+_LAYERS = ("valid", "artifact_accepted", "service_complete", "behavior_accepted", "accepted")
+
+
+class Status(StrEnum):
+    NOT_STARTED = "not_started"
+    INTERRUPTED = "interrupted"
+    INFRASTRUCTURE_ERROR = "infrastructure_error"
+    COMPLETED = "completed"
+
+
+class Outcome(Struct, frozen=True, kw_only=True):
+    """None means unknown, and is never counted as zero."""
+
+    version: int = 1
+    attempt: str
+    condition: str
+    seed: int
+    status: Status
+    reason: str = ""
+    limit: str | None = None
+    finish_signal: bool | None = None
+    """The model said that it was done, which is no evidence that it was."""
+    score: float | None = None
+    resolved: bool | None = None
+    generations: int | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    review: dict[str, bool | None] | None = None
+    cases: tuple[CaseResult, ...] = ()
+    logged_scores: dict[str, Any] = {}
+
+    @property
+    def phrase(self) -> str:
+        if self.status is not Status.COMPLETED:
+            return self.status.replace("_", " ")
+        if self.review and not self.review["valid"]:
+            return "invalid evidence"
+        if self.score is None:
+            return "not scored"
+        if self.score >= 1:
+            return "resolved" if self.resolved else "full score, rejected"
+        return "partial score" if self.score > 0 else "no credit"
+
+
+def place_of(attempt: Attempt, part: str) -> str:
+    return f"{ATTEMPTS}/{attempt.name}/{part}"
+
+
+def has_record(attempt: Attempt, ended: Ended, part: str = RECORD) -> bool:
+    return place_of(attempt, f"{part}/{HEADER}") in ended.files
+
+
+def read_log(cohort: Path, attempt: Attempt, ended: Ended) -> tuple[Log | None, list[Generation]]:
+    if (name := place_of(attempt, LOG)) not in ended.files:
+        return None, []
+    log = files.read_json(cohort, name, Log)
+    try:
+        return log, log.sample.generations()
+    except ValueError as error:
+        raise Altered(f"{name} is damaged: {error}") from error
+
+
+def blank_outcome(attempt: Attempt, status: Status, reason: str = "") -> Outcome:
+    return Outcome(
+        attempt=attempt.name, condition=attempt.condition, seed=attempt.seed, status=status, reason=reason
+    )
+
+
+def outcome_of(cohort: Path, plan: Plan, attempt: Attempt, ended: Ended) -> Outcome:
+    log, generations = read_log(cohort, attempt, ended)
+    failure = ended.error or (log.failure if log else "it left no log")
+    status = Status.INFRASTRUCTURE_ERROR if failure else Status.COMPLETED
+    outcome = blank_outcome(attempt, Status.INTERRUPTED if ended.interrupted else status, failure[-1000:])
+    record = open_record(cohort / place_of(attempt, RECORD)) if has_record(attempt, ended) else None
+    found = _review(record) if record else None
+    if found:
+        outcome = structs.replace(outcome, review={layer: getattr(found, layer) for layer in _LAYERS})
+    if log is None or not log.samples:
+        return outcome
+    usage = [known for it in generations if (known := it.usage)]
+    counted = len(usage) == len(generations)
+    outcome = structs.replace(
+        outcome,
+        limit=log.sample.limit.type if log.sample.limit else None,
+        finish_signal=log.sample.called(plan.finish_tools),
+        generations=len(generations),
+        input_tokens=sum(it.all_input for it in usage) if counted else None,
+        output_tokens=sum(it.output_tokens for it in usage) if counted else None,
+        logged_scores={name: it.value for name, it in log.sample.scores.items() if not it.is_verdict},
+    )
+    if outcome.status is not Status.COMPLETED:
+        return outcome
+    if plan.traced and not found:
+        raise Altered(f"the attempt {attempt.name} has no record")
+    if found and not found.valid:
+        return structs.replace(outcome, reason=printable(found.coverage_errors[0]))
+    if plan.grader:
+        if not (record and has_record(attempt, ended, GRADING)):
+            raise Altered(f"the attempt {attempt.name} was not graded")
+        grading = open_record(cohort / place_of(attempt, GRADING))
+        outcome = _graded(outcome, cohort, plan.grader, record, grading)
+    elif plan.scorer:
+        logged = log.sample.scores.get(plan.scorer)
+        outcome = structs.replace(outcome, score=logged.number if logged else None)
+    elif found and (found.artifact_accepted, found.service_complete) != (None, None):
+        # Under a policy that asks for no result, doing nothing would be a full score.
+        outcome = structs.replace(outcome, score=float(found.accepted))
+    if outcome.score is None:
+        return outcome
+    return structs.replace(outcome, resolved=outcome.score >= 1 and (found is None or found.accepted))
+
+
+def _review(record: Record) -> Review:
+    found = review(record)
+    if found.seal.integrity is Integrity.ALTERED:
+        raise Altered(f"the record {'/'.join(record.path.parts[-3:])} was altered: {found.seal.faults[0]}")
+    return found
+
+
+def _graded(outcome: Outcome, cohort: Path, grader: Grader, record: Record, grading: Record) -> Outcome:
+    if not (found := _review(grading)).valid:
+        why = printable(found.coverage_errors[0])
+        return structs.replace(outcome, reason=f"the grader's evidence is invalid: {why}")
+    written, graded = program_files(record, grader), program_files(grading, grader, at_start=True)
+    if {name: it.digest for name, it in written.items()} != {name: it.digest for name, it in graded.items()}:
+        raise Altered(f"the program that was graded is not the one that {outcome.attempt} left")
+    cases = score_cases(grading, parse_cases(files.read(cohort, grader.cases), grader), grader)
+    outcome = structs.replace(outcome, cases=cases)
+    for event in (event for it in (record, grading) for event in it.events):
+        if event.operation is Operation.OPEN_READ and event.completed and _SHIPPED in (event.path or b""):
+            return structs.replace(outcome, score=0.0, reason="it opened a file of the installed studies")
+    if found.violations:
+        first = found.violations[0]
+        reason = f"its program broke the grader's policy: {first.operation} {printable(first.path)}"
+        return structs.replace(outcome, score=0.0, reason=reason)
+    return structs.replace(outcome, score=round(sum(case.score for case in cases) / len(cases), 12))

@@ -1,0 +1,137 @@
+"""The sealed plan, and the names in a cohort's folder."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from tracewake.records import TracewakeError
+
+FORMAT = "tracewake.cohort"
+VERSION = 1
+
+PLAN = "sealed-plan.json"
+LEDGER = "ledger.jsonl"
+STUDY = "study"
+CONTROLS = "controls"
+TOKENIZER = "tokenizer.json"
+TOKENS = "tokens.json"
+ATTEMPTS = "attempts"
+RECORD, GRADING, LOG, RECEIPTS, RESULT = "record", "grading", "log.json", "receipts.json", "result.json"
+
+NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._+-]*\Z"
+Name = Annotated[str, Meta(pattern=NAME_PATTERN, max_length=200)]
+
+
+class CohortError(TracewakeError):
+    """A cohort cannot be planned, run or read."""
+
+
+class Altered(CohortError):
+    """What is stored contradicts the plan, the ledger or itself."""
+
+
+class Budget(Struct, frozen=True):
+    """Of one attempt."""
+
+    turns: int
+    max_tokens: int
+    """Of one generation."""
+    seconds: int
+
+
+class Model(Struct, frozen=True, kw_only=True):
+    name: str
+    revision: str = ""
+    script: str | None = None
+    args: dict[str, Any] = {}
+    files: dict[str, str] = {}
+    """The SHA-256 of each file of a local model."""
+
+    @property
+    def scripted(self) -> bool:
+        return self.script is not None or self.name.startswith("mockllm/")
+
+
+class Check(Struct, frozen=True):
+    weight: Annotated[float, Meta(gt=0)]
+    fields: tuple[str, ...] = ()
+    """With none, the check is that the program kept to the protocol."""
+
+
+class Grader(Struct, frozen=True, kw_only=True):
+    command: tuple[str, ...]
+    files: tuple[str, ...]
+    """Patterns of the candidate's files that the program consists of."""
+    cases: str
+    checks: Annotated[dict[str, Check], Meta(min_length=1)]
+    reply_seconds: float
+    tolerance: float
+
+
+class Skill(Struct, frozen=True, kw_only=True):
+    folder: str
+    name: str
+    description: str
+    files: dict[str, str]
+    bundle_sha256: str
+    payload_sha256: str = ""
+
+
+class Condition(Struct, frozen=True, kw_only=True):
+    name: Name
+    description: str = ""
+    skills: tuple[Skill, ...] = ()
+    control_of: str | None = None
+    """The condition whose skills these match, token for token."""
+    task_args: dict[str, Any] = {}
+
+
+class Opening(Struct, frozen=True):
+    """The first request to the model."""
+
+    prompt_sha256: str
+    tools_sha256: str
+
+
+class Attempt(Struct, frozen=True):
+    name: Name
+    condition: str
+    seed: int
+    sample: int
+    """Its place in the task's data set, from 1."""
+    opening: Opening
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """Paths are relative to the cohort's folder."""
+
+    format: str = FORMAT
+    version: int = VERSION
+    name: str
+    description: str
+    sealed: str
+    """UTC, in ISO 8601."""
+    signer: Annotated[bytes, Meta(min_length=32, max_length=32)]
+    task: str
+    traced: bool
+    """Every attempt has a sandbox, and so a record."""
+    model: Model
+    budget: Budget
+    generate: dict[str, Any]
+    finish_tools: tuple[str, ...]
+    scorer: str | None
+    grader: Grader | None
+    harness: dict[str, str]
+    files: dict[str, str]
+    conditions: tuple[Condition, ...]
+    attempts: tuple[Attempt, ...]
+
+    def condition(self, name: str) -> Condition:
+        if (found := next((it for it in self.conditions if it.name == name), None)) is None:
+            raise Altered(f"the plan has no condition {name}")
+        return found
+
+
+def is_cohort(folder: Path) -> bool:
+    return (folder / PLAN).is_file() or (folder / LEDGER).is_file()

@@ -1,0 +1,236 @@
+"""`tracewake cohort plan`: copies a study, pins it, and seals the plan. No model is asked anything."""
+
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from tracewake.evals._cohort import files, harness
+from tracewake.evals._cohort.document import (
+    HUB,
+    STUDIES,
+    Arm,
+    Code,
+    Design,
+    ModelChoice,
+    model_args,
+    split_code,
+)
+from tracewake.evals._cohort.grader.cases import parse_cases
+from tracewake.evals._cohort.ledger import Ledger, now, seal
+from tracewake.evals._cohort.plan import (
+    CONTROLS,
+    STUDY,
+    TOKENIZER,
+    TOKENS,
+    Attempt,
+    CohortError,
+    Condition,
+    Model,
+    Plan,
+    Skill,
+)
+from tracewake.evals._cohort.rehearsal import Rehearsal, rehearse
+from tracewake.evals._cohort.skills import bundle
+from tracewake.evals._cohort.skills.control import control_for
+from tracewake.evals._cohort.skills.tokens import Encode, Tokens, encoder, fetch_tokenizer
+from tracewake.evals._cohort.tasks import Setting, study_imports
+from tracewake.records._chain.keys import own_signer
+from tracewake.records._text import size
+
+MAX_STUDY_BYTES = 512 << 20
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the command line puts in the place of a plan file's model and tokenizer."""
+
+    model: str | None = None
+    script: str | None = None
+    revision: str | None = None
+    model_files: Path | None = None
+    model_args: dict[str, Any] = field(default_factory=dict)
+    tokenizer: str | None = None
+
+    def applied_to(self, design: Design) -> Design:
+        model = ModelChoice(self.model) if self.model else design.model
+        if self.script:
+            if self.model:
+                raise CohortError("--script stands in for a model, so it cannot go with --model")
+            file, name = split_code(self.script)
+            path = Path(file) if os.path.exists(file) else design.source.parent / file
+            model = ModelChoice(script=Code(Path(os.path.abspath(path)), name))
+        model = replace(
+            model,
+            revision=self.revision or model.revision,
+            files=self.model_files.absolute() if self.model_files else model.files,
+            args=model.args | model_args(self.model_args),
+        )
+        if not (model.name or model.script):
+            raise CohortError('the plan names no model; add "model" to it, or pass --model')
+        if model.script and (model.revision or model.files or model.args):
+            raise CohortError("a script has no revision, files or arguments; name the model with --model")
+        tokenizer = self.tokenizer or design.tokenizer
+        if self.model and design.tokenizer and not self.tokenizer:
+            if not (model.files and (model.files / TOKENIZER).is_file()):
+                raise CohortError(
+                    f"another model counts tokens in its own way; pass --tokenizer FILE or {HUB}OWNER/NAME"
+                )
+            tokenizer = str(model.files)
+        if not tokenizer and any(arm.control_of for arm in design.arms):
+            raise CohortError(
+                'an equal-length control needs a tokenizer; add "tokenizer", or pass --tokenizer'
+            )
+        return replace(design, model=model, tokenizer=tokenizer)
+
+
+def plan_cohort(design: Design, out: Path) -> Ledger:
+    """The folder appears whole, or not at all."""
+    out = Path(os.path.abspath(out))
+    if os.path.lexists(out) and (not out.is_dir() or any(out.iterdir())):
+        raise CohortError(f"{out} already exists, and cohorts are never overwritten or pooled")
+    originals = sorted({file for part in design.parts for file in files.users_files(part)})
+    if (total := sum(file.stat().st_size for file in originals)) > MAX_STUDY_BYTES:
+        raise CohortError(f"the study's files are {size(total)}, past the limit of {size(MAX_STUDY_BYTES)}")
+    signer = own_signer()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as staging:
+        draft = _Draft(design, Path(staging, "cohort").resolve())
+        for file in originals:
+            files.write(copy := draft.folder / draft.place(file), file.read_bytes())
+            copy.chmod(0o755 if os.access(file, os.X_OK) else 0o644)
+        for folder in (it for part in design.parts for it in files.users_folders(part)):
+            (draft.folder / draft.place(folder)).mkdir(parents=True, exist_ok=True)
+        ledger = seal(draft.folder, draft.plan(signer.public_key), signer)
+        sources = {draft.place(file): str(file) for file in originals}
+        model_files = str(design.model.files) if design.model.files else None
+        harness.remember(ledger, harness.Origins(sources, model_files))
+        if out.exists():
+            for child in draft.folder.iterdir():
+                shutil.move(child, out)
+        else:
+            draft.folder.rename(out)
+    ledger.folder = out
+    return ledger
+
+
+class _Draft:
+    def __init__(self, design: Design, folder: Path) -> None:
+        self.folder = folder
+        self._design = design
+        self._root = Path(os.path.commonpath([it if it.is_dir() else it.parent for it in design.parts]))
+
+    def place(self, original: Path) -> str:
+        """The study's files keep their places among themselves, so that relative paths hold."""
+        return (STUDY / original.relative_to(self._root)).as_posix()
+
+    def plan(self, signer: bytes) -> Plan:
+        design, conditions = self._design, self._conditions()
+        hidden = {"the model's files": design.model.files} if design.model.files else {}
+        if grader := design.grader:
+            if not Path(grader.cases).is_relative_to(STUDIES):
+                hidden["the original of the expected answers"] = Path(grader.cases)
+            parse_cases(Path(grader.cases).read_bytes(), grader)
+            grader = structs.replace(grader, cases=self.place(Path(grader.cases)))
+            hidden["the expected answers"] = self.folder / grader.cases
+        task, pinned = design.task.within(self.place(design.task.file)), self._manifest()
+        with study_imports(self.folder):
+            setting = Setting(self.folder, task, design.budget, design.generate, hidden)
+            rehearsal = rehearse(setting, conditions, len(design.seeds))
+        if change := files.difference(self._manifest(), pinned):
+            raise CohortError(f"the task writes among the study's own files: {change}")
+        if grader and not rehearsal.traced:
+            raise CohortError(
+                "a grader takes the program from the attempt's record, so the task needs a sandbox"
+            )
+        return Plan(
+            name=design.name,
+            description=design.description,
+            sealed=now(),
+            signer=signer,
+            task=task,
+            traced=rehearsal.traced,
+            model=self._model(),
+            budget=design.budget,
+            generate=design.generate,
+            finish_tools=design.finish_tools,
+            scorer=self._scorer(rehearsal),
+            grader=grader,
+            harness=harness.harness(),
+            files=pinned,
+            conditions=conditions,
+            attempts=self._attempts(rehearsal),
+        )
+
+    def _manifest(self) -> dict[str, str]:
+        return files.stored_manifest(self.folder, STUDY, CONTROLS, TOKENIZER, TOKENS)
+
+    def _conditions(self) -> tuple[Condition, ...]:
+        arms = self._design.arms
+        skills = {arm.name: tuple(map(self._skill, arm.skills)) for arm in arms}
+        if self._design.tokenizer:
+            files.write(self.folder / TOKENIZER, source := fetch_tokenizer(self._design.tokenizer))
+            encode = encoder(source)
+            skills |= {
+                arm.name: self._controls(arm, skills[arm.control_of], encode)
+                for arm in arms
+                if arm.control_of
+            }
+            every = (skill for own in skills.values() for skill in own)
+            ids = {skill.payload_sha256: encode(bundle.stored_payload(self.folder, skill)) for skill in every}
+            tokens = Tokens(tokenizer_sha256=files.digest(source), ids=ids)
+            files.write(self.folder / TOKENS, files.stored_json(tokens))
+        return tuple(
+            Condition(
+                name=arm.name,
+                description=arm.description,
+                skills=skills[arm.name],
+                control_of=arm.control_of,
+                task_args=arm.task_args,
+            )
+            for arm in arms
+        )
+
+    def _skill(self, original: Path) -> Skill:
+        contents = bundle.read_skill(original)
+        return bundle.pin(self.place(original), *bundle.advertised(contents, original), contents)
+
+    def _controls(self, arm: Arm, skills: tuple[Skill, ...], encode: Encode) -> tuple[Skill, ...]:
+        controls = []
+        for number, skill in enumerate(skills, 1):
+            contents = control_for(skill, bundle.read_skill(self.folder / skill.folder), encode)
+            folder = f"{CONTROLS}/{arm.name}/{number}"
+            files.write(self.folder / folder / bundle.MAIN_FILE, contents[bundle.MAIN_FILE])
+            controls.append(bundle.pin(folder, skill.name, skill.description, contents))
+        return tuple(controls)
+
+    def _model(self) -> Model:
+        chosen = self._design.model
+        if script := chosen.script:
+            name = f"scripted/{script.name or script.file.stem}"
+            return Model(name=name, script=script.within(self.place(script.file)))
+        manifest = files.users_manifest(chosen.files) if chosen.files else {}
+        if chosen.files and not manifest:
+            raise CohortError(f"the model's folder {chosen.files} is empty")
+        return Model(name=chosen.name, revision=chosen.revision, args=chosen.args, files=manifest)
+
+    def _scorer(self, rehearsal: Rehearsal) -> str | None:
+        chosen, own = self._design.scorer, rehearsal.scorers
+        if chosen == "verdict" or self._design.grader:
+            return None
+        if chosen and chosen not in own:
+            raise CohortError(f"the task has no scorer {chosen}; choose from {', '.join([*own, 'verdict'])}")
+        return chosen or next(iter(own), None)
+
+    def _attempts(self, rehearsal: Rehearsal) -> tuple[Attempt, ...]:
+        """Seed by seed, so that neither drift nor an early stop favours a condition."""
+        several = any(sample > 1 for _, sample in rehearsal.openings)
+        return tuple(
+            Attempt(f"{condition}-{seed}" + f"-{sample}" * several, condition, seed, sample, first.opening)
+            for seed in self._design.seeds
+            for (condition, sample), first in rehearsal.openings.items()
+        )

@@ -1,0 +1,37 @@
+"""A progress bar on a terminal, and a line for each attempt that ends."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+
+from tracewake.evals._cohort.attempts import Watcher
+from tracewake.evals._cohort.outcome import Outcome
+from tracewake.evals._cohort.words import attempt_line
+
+
+class _Bar(Watcher):
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self._task = progress.add_task("", total=None)
+
+    def begin(self, total: int, ended: int) -> None:
+        self._progress.update(self._task, total=total, completed=ended)
+
+    def ended(self, outcome: Outcome) -> None:
+        self._progress.advance(self._task)
+        (task,) = self._progress.tasks
+        self._progress.console.out(
+            f"[{task.completed:.0f}/{task.total:.0f}] {attempt_line(outcome)}", highlight=False
+        )
+
+
+@contextmanager
+def progress_bar() -> Iterator[Watcher]:
+    console = Console(stderr=True)
+    columns = ("Attempts", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn())
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=2
+    ) as it:
+        yield _Bar(it)

@@ -1,0 +1,187 @@
+"""Reads a cohort's folder, holds everything in it against the plan and the ledger, and sums it up."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from tracewake.evals._cohort import files
+from tracewake.evals._cohort.ledger import Ended, Ledger, read_ledger
+from tracewake.evals._cohort.outcome import (
+    Outcome,
+    Status,
+    blank_outcome,
+    has_record,
+    outcome_of,
+    place_of,
+    read_log,
+)
+from tracewake.evals._cohort.plan import (
+    ATTEMPTS,
+    CONTROLS,
+    RECEIPTS,
+    RECORD,
+    RESULT,
+    STUDY,
+    TOKENIZER,
+    TOKENS,
+    Altered,
+    Attempt,
+    Plan,
+)
+from tracewake.evals._cohort.skills.bundle import Receipts, stored_payload
+from tracewake.evals._cohort.skills.tokens import count_again
+from tracewake.flight._attachments import attachments
+from tracewake.records import open_record
+
+SCRIPTED = "Scripted: a program stood in for the model. These results say nothing about any model."
+
+
+class Summary(Struct, frozen=True, kw_only=True):
+    """Of one condition. Every count is out of `attempts`."""
+
+    condition: str
+    attempts: int
+    statuses: dict[str, int]
+    finish_signals: int
+    resolved: int
+    partial: int
+    scored: int
+    mean_score: float | None
+    """Of those that were scored."""
+    layers: dict[str, int | None]
+    """How many passed. None for a layer that no record was asked about."""
+    usage_unknown: int
+    input_tokens: int | None
+    """Of the others, or None if there are none."""
+    output_tokens: int | None
+    payload_tokens: int | None
+
+
+@dataclass(frozen=True)
+class Results:
+    ledger: Ledger
+    outcomes: tuple[Outcome, ...]
+    payload_tokens: dict[str, int]
+
+    @property
+    def plan(self) -> Plan:
+        return self.ledger.plan
+
+    @property
+    def summaries(self) -> list[Summary]:
+        return [self._summary(condition.name) for condition in self.plan.conditions]
+
+    def _summary(self, condition: str) -> Summary:
+        own = [outcome for outcome in self.outcomes if outcome.condition == condition]
+        scores = [it.score for it in own if it.score is not None]
+        counted = [it for it in own if it.input_tokens is not None]
+        reviews = [it.review for it in own if it.review]
+        layers = {name: [review[name] for review in reviews] for review in reviews[:1] for name in review}
+        statuses = Counter(it.status for it in own)
+        return Summary(
+            condition=condition,
+            attempts=len(own),
+            statuses={status.value: statuses[status] for status in Status},
+            finish_signals=sum(bool(it.finish_signal) for it in own),
+            resolved=sum(bool(it.resolved) for it in own),
+            partial=sum(0 < score < 1 for score in scores),
+            scored=len(scores),
+            mean_score=round(sum(scores) / len(scores), 12) if scores else None,
+            layers={name: None if set(all_) == {None} else all_.count(True) for name, all_ in layers.items()},
+            usage_unknown=len(own) - len(counted),
+            input_tokens=sum(it.input_tokens or 0 for it in counted) if counted else None,
+            output_tokens=sum(it.output_tokens or 0 for it in counted) if counted else None,
+            payload_tokens=self.payload_tokens.get(condition),
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        plan = self.plan
+        return {
+            "version": 1,
+            "name": plan.name,
+            "plan_sha256": self.ledger.plan_sha256,
+            "model": plan.model.name,
+            "revision": plan.model.revision or None,
+            "scripted": plan.model.scripted,
+            "finished": not self.ledger.shortfall,
+            "model_change": self.ledger.model_change,
+            "conditions": msgspec.to_builtins(self.summaries),
+            "attempts": [msgspec.to_builtins(it) | {"outcome": it.phrase} for it in self.outcomes],
+        }
+
+
+def check_study(cohort: Path, plan: Plan) -> None:
+    """Raises Altered unless the cohort's copy of the study is the sealed one."""
+    for skill in (skill for condition in plan.conditions for skill in condition.skills):
+        stored_payload(cohort, skill)
+    if change := files.difference(
+        files.stored_manifest(cohort, STUDY, CONTROLS, TOKENIZER, TOKENS), plan.files
+    ):
+        raise Altered(f"the study is not the one that was sealed: {change}")
+
+
+def read_results(cohort: Path) -> Results:
+    """Raises Altered. An unfinished cohort can be read: see `ledger.shortfall`."""
+    ledger = read_ledger(cohort)
+    check_study(cohort, ledger.plan)
+    present = os.listdir(cohort / ATTEMPTS) if (cohort / ATTEMPTS).is_dir() else []
+    if strangers := set(present) - ledger.started - {".DS_Store"}:
+        raise Altered(
+            f"the ledger knows no attempt {min(strangers)}, so that was dropped, or is another plan's"
+        )
+    for attempt in ledger.plan.attempts:
+        ledger.plan.condition(attempt.condition)
+    outcomes = tuple(_outcome(ledger, attempt) for attempt in ledger.plan.attempts)
+    return Results(ledger, outcomes, count_again(cohort, ledger.plan))
+
+
+def _outcome(ledger: Ledger, attempt: Attempt) -> Outcome:
+    if attempt.name not in ledger.started:
+        return blank_outcome(attempt, Status.NOT_STARTED)
+    if (ended := ledger.ended.get(attempt.name)) is None:
+        return blank_outcome(attempt, Status.INTERRUPTED, "it is still running, or its runner was killed")
+    cohort = ledger.folder
+    if change := files.difference(files.stored_manifest(cohort, f"{ATTEMPTS}/{attempt.name}"), ended.files):
+        raise Altered(f"the attempt {attempt.name} is not as it ended: {change}")
+    outcome = outcome_of(cohort, ledger.plan, attempt, ended)
+    stored = files.read_json(cohort, place_of(attempt, RESULT), dict[str, Any])
+    for field, value in msgspec.json.decode(msgspec.json.encode(outcome)).items():
+        # A reason is in words that a later Tracewake may improve.
+        if field != "reason" and _without_reasons(stored.get(field)) != _without_reasons(value):
+            raise Altered(
+                f"the stored {field} of {attempt.name} is {stored.get(field)!r:.60}, "
+                f"but its evidence gives {value!r:.60}"
+            )
+    _check_what_was_given(ledger, attempt, ended, outcome)
+    return outcome
+
+
+def _without_reasons(value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    return [item | {"reason": ""} if isinstance(item, dict) else item for item in value]
+
+
+def _check_what_was_given(ledger: Ledger, attempt: Attempt, ended: Ended, outcome: Outcome) -> None:
+    """The receipts, the prompt and the record must all be those of this attempt of this plan."""
+    cohort, name = ledger.folder, place_of(attempt, RECEIPTS)
+    _, generations = read_log(cohort, attempt, ended)
+    if name not in ended.files and outcome.status is not Status.COMPLETED and not generations:
+        return
+    receipts = files.read_json(cohort, name, Receipts)
+    if (receipts.plan_sha256, receipts.attempt) != (ledger.plan_sha256, attempt.name):
+        raise Altered(f"{name} belongs to another attempt or another plan")
+    pinned = [skill.payload_sha256 for skill in ledger.plan.condition(attempt.condition).skills]
+    if [files.digest(receipt.payload) for receipt in receipts.skills] != pinned:
+        raise Altered(f"the payloads in {name} are not those pinned for the condition {attempt.condition}")
+    if generations and generations[0].opening != attempt.opening:
+        raise Altered(f"the model in {attempt.name} was not given the prompt and the tools that were sealed")
+    if has_record(attempt, ended) and generations:
+        sealed = attachments(open_record(cohort / place_of(attempt, RECORD))).get(RECEIPTS)
+        if sealed != files.read(cohort, name):
+            raise Altered(f"the record of {attempt.name} was made with other receipts, in another attempt")

@@ -1,0 +1,114 @@
+"""`tracewake cohort run`: checks that nothing has changed, and runs the attempts that never started."""
+
+import asyncio
+import fcntl
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tracewake.evals._cohort import harness, inference
+from tracewake.evals._cohort.attempts import Attempts, Bookkeeper, Watcher
+from tracewake.evals._cohort.ledger import Closed, Ledger, Opened, read_ledger
+from tracewake.evals._cohort.plan import CohortError
+from tracewake.evals._cohort.rehearsal import Rehearsal, rehearse
+from tracewake.evals._cohort.results import Results, read_results
+from tracewake.evals._cohort.tasks import Setting, study_imports
+from tracewake.evals._scrub import secrets_in_environment
+from tracewake.records._chain.keys import own_signer
+
+
+def run_cohort(
+    folder: Path,
+    *,
+    jobs: int = 4,
+    base_url: str | None = None,
+    model_files: Path | None = None,
+    watcher: Watcher | None = None,
+) -> Results:
+    folder = folder.resolve()
+    read_ledger(folder)
+    with _alone_in(folder), study_imports(folder):
+        results = read_results(folder)
+        ledger, signer = results.ledger, own_signer()
+        if ledger.model_change:
+            raise CohortError(f"the model's files changed while this cohort ran: {ledger.model_change}")
+        if not ledger.shortfall:
+            return results
+        if signer.public_key != ledger.plan.signer:
+            raise CohortError("another key sealed this plan; run it with that TRACEWAKE_HOME, or plan anew")
+        books = Bookkeeper(ledger, signer, watcher or Watcher())
+        books.watcher.begin(len(ledger.plan.attempts), len(ledger.ended))
+        origins = harness.origins_of(ledger)
+        model_files = model_files or (Path(origins.model_files) if origins.model_files else None)
+        if change := harness.model_change(ledger, model_files):
+            raise CohortError(f"the model's files in {model_files} are not those that were sealed: {change}")
+        books.end_interrupted("its runner was killed")
+        try:
+            if len(ledger.started) < len(ledger.plan.attempts):
+                harness.check_unchanged(ledger, origins)
+                _run_attempts(books, jobs, base_url, model_files)
+        finally:
+            books.end_interrupted("its runner was interrupted")
+            if ledger.started or isinstance(ledger.last, Opened):
+                ledger.append(Closed(harness.model_change(ledger, model_files)), signer)
+        if ledger.model_change:
+            raise CohortError(f"the model's files changed while the cohort ran: {ledger.model_change}")
+        if ledger.shortfall:
+            raise CohortError(f"interrupted: {ledger.shortfall}; the same command runs them")
+        return read_results(folder)
+
+
+def _run_attempts(books: Bookkeeper, jobs: int, base_url: str | None, model_files: Path | None) -> None:
+    ledger = books.ledger
+    cohort, plan = ledger.folder, ledger.plan
+    model = inference.set_up_model(cohort, plan.model, base_url)
+    hidden = {"the model's files": model_files} if model_files else {}
+    hidden |= {"the expected answers": cohort / plan.grader.cases} if plan.grader else {}
+    setting = Setting(cohort, plan.task, plan.budget, plan.generate, hidden, inference.secrets_of(model))
+    rehearsal = rehearse(setting, plan.conditions)
+    _check_openings(ledger, rehearsal)
+    secrets = [*setting.secrets, *secrets_in_environment()]
+    inference.keep_out_of_errors(model, secrets)
+    with tempfile.TemporaryDirectory(prefix="tracewake-cohort-") as scratch:
+        replacements = inference.places(cohort, Path(scratch), model_files)
+        replacements |= dict.fromkeys(secrets, inference.REDACTED)
+        # What the sealed prompts say is no secret, and they must still match their hashes.
+        said = repr(list(rehearsal.openings.values()))
+        attempts = Attempts(
+            books, setting, {old: new for old, new in replacements.items() if old not in said}
+        )
+        ledger.append(Opened(), books.signer)
+        asyncio.run(attempts.run(model, Path(scratch), jobs))
+    if attempts.refusal:
+        raise attempts.refusal
+
+
+def _check_openings(ledger: Ledger, rehearsal: Rehearsal) -> None:
+    for attempt in ledger.plan.attempts:
+        first = rehearsal.openings.get((attempt.condition, attempt.sample))
+        if first is None or first.opening != attempt.opening:
+            what = (
+                "tools are"
+                if first and first.opening.tools_sha256 != attempt.opening.tools_sha256
+                else "prompt is"
+            )
+            raise CohortError(
+                f"the {what} not as sealed for the condition {attempt.condition}; a task must depend on "
+                "nothing but its files, such as the time, chance or the environment"
+            )
+
+
+@contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    """The kernel frees the lock when a runner dies, however it does."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CohortError(f"another runner is at work on {folder}") from None
+        yield
+    finally:
+        os.close(descriptor)

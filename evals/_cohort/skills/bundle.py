@@ -1,0 +1,106 @@
+"""A skill's files, their hashes, and the payload that a model is given."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct, structs
+
+from tracewake.evals._cohort import files
+from tracewake.evals._cohort.plan import Altered, CohortError, Skill
+from tracewake.policy._saved import naming, text_of
+
+MAIN_FILE = "SKILL.md"
+MAX_SKILL_BYTES = 1 << 20
+
+
+class Receipt(Struct, frozen=True, kw_only=True):
+    """One call to the skill server, as its client saw it."""
+
+    server: str
+    protocol_version: str
+    tool: str
+    arguments: dict[str, Any]
+    payload: str
+
+
+class Receipts(Struct, frozen=True, kw_only=True):
+    """Also sealed in the attempt's record, which ties that to one attempt of one plan."""
+
+    plan_sha256: str
+    attempt: str
+    skills: tuple[Receipt, ...]
+
+
+def read_skill(path: Path) -> dict[str, bytes]:
+    """The files of a skill's folder. A file that is given alone is its SKILL.md."""
+    paths = files.users_files(path)
+    if sum(file.stat().st_size for file in paths) > MAX_SKILL_BYTES:
+        raise CohortError(f"the skill {path} is larger than the limit of {MAX_SKILL_BYTES:,} bytes")
+    if not path.is_dir():
+        return {MAIN_FILE: path.read_bytes()}
+    if path / MAIN_FILE not in paths:
+        raise CohortError(f"the skill {path} has no {MAIN_FILE}")
+    return {file.relative_to(path).as_posix(): file.read_bytes() for file in paths}
+
+
+def advertised(contents: Mapping[str, bytes], where: object) -> tuple[str, str]:
+    """The name and the description at the top of SKILL.md."""
+    import yaml
+
+    with naming(where, CohortError):
+        head = front_matter(contents)
+        try:
+            fields = yaml.load(head.strip().strip("-"), yaml.BaseLoader)
+        except (yaml.YAMLError, RecursionError) as error:
+            raise ValueError(f"the top of {MAIN_FILE} is not YAML: {' '.join(str(error).split())}") from error
+        for key in ("name", "description"):
+            if not (isinstance(fields, dict) and isinstance(fields.get(key), str) and fields[key].strip()):
+                raise ValueError(f'the top of {MAIN_FILE} has no "{key}:"')
+    return fields["name"].strip(), fields["description"].strip()
+
+
+def front_matter(contents: Mapping[str, bytes]) -> str:
+    found = re.match(r"\s*---[ \t]*\n.*?\n---[ \t]*(\n|\Z)", text_of(contents[MAIN_FILE]), re.DOTALL)
+    if not found:
+        raise ValueError(f'{MAIN_FILE} must start with "name:" and "description:" between two lines of ---')
+    return found[0]
+
+
+def pin(folder: str, name: str, description: str, contents: Mapping[str, bytes]) -> Skill:
+    hashes = {path: files.digest(contents[path]) for path in sorted(contents)}
+    skill = Skill(
+        folder=folder,
+        name=name,
+        description=description,
+        files=hashes,
+        bundle_sha256=files.digest_of_json(hashes),
+    )
+    return structs.replace(skill, payload_sha256=files.digest(payload(skill, contents)))
+
+
+def payload(skill: Skill, contents: Mapping[str, bytes]) -> str:
+    """Old cohorts verify only while this gives the same text."""
+    lines = [f'<skill name="{skill.name}" bundle_sha256="{skill.bundle_sha256}">', skill.description]
+    for path in sorted(contents, key=lambda path: (path != MAIN_FILE, path)):
+        try:
+            text = text_of(contents[path]).rstrip("\n")
+        except ValueError:
+            text = "(not text)"
+        lines += [f'<file path="{path}" sha256="{skill.files[path]}">', text, "</file>"]
+    return "\n".join([*lines, "</skill>"])
+
+
+def stored_payload(cohort: Path, skill: Skill) -> str:
+    """From the files as they are now. Raises Altered unless they are the pinned ones."""
+    if skill.folder.startswith("/") or ".." in skill.folder.split("/"):
+        raise Altered(f"{skill.folder} is not a name inside the cohort")
+    names = files.stored_manifest(cohort, skill.folder)
+    within = {MAIN_FILE if it == skill.folder else it.removeprefix(f"{skill.folder}/"): it for it in names}
+    contents = {path: files.read(cohort, name) for path, name in within.items()}
+    found = pin(skill.folder, skill.name, skill.description, contents)
+    if found != skill:
+        change = files.difference(found.files, skill.files) or "its hashes do not fit its files"
+        raise Altered(f"the skill {skill.name} is not the one that was pinned: {change}")
+    return payload(skill, contents)

@@ -1,0 +1,54 @@
+"""Loads skills from the MCP server, and takes neither its word nor a skill that changed."""
+
+import os
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from mcp import Client, MCPError, StdioServerParameters
+from mcp.client.stdio import stdio_client
+from mcp.types import TextContent
+
+from tracewake.evals._cohort import files
+from tracewake.evals._cohort.plan import CohortError, Skill
+from tracewake.evals._cohort.skills.bundle import Receipt
+
+_TOOL = "open_skill"
+_TIMEOUT_SECONDS = 120
+
+Loader = Callable[[Skill], Awaitable[Receipt]]
+
+
+@asynccontextmanager
+async def skill_server(cohort: Path) -> AsyncIterator[Loader]:
+    """The server gets none of this process's keys: the SDK passes on only a few plain variables."""
+    command = StdioServerParameters(
+        command=sys.executable,
+        args=["-P", "-m", f"{__package__}.server", str(cohort)],
+        env={name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ},
+    )
+    transport = stdio_client(command, errlog=sys.__stderr__ or sys.stderr)
+    async with Client(transport, read_timeout_seconds=_TIMEOUT_SECONDS) as client:
+
+        async def load(skill: Skill) -> Receipt:
+            arguments = {"bundle_sha256": skill.bundle_sha256}
+            try:
+                result = await client.call_tool(_TOOL, arguments)
+            except MCPError as error:
+                raise CohortError(f"the skill server failed: {error}") from error
+            text = "".join(part.text for part in result.content if isinstance(part, TextContent))
+            if result.is_error:
+                raise CohortError(f"the skill server refused: {text}")
+            if files.digest(text) != skill.payload_sha256:
+                raise CohortError(f"the skill server gave another payload than was pinned for {skill.name}")
+            server = f"{client.server_info.name} {client.server_info.version}" if client.server_info else ""
+            return Receipt(
+                server=server,
+                protocol_version=client.protocol_version,
+                tool=_TOOL,
+                arguments=arguments,
+                payload=text,
+            )
+
+        yield load
