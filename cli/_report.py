@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shlex
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator
 
 import click
 
@@ -16,11 +18,13 @@ from tracewake.records._chain.envelope import fingerprint
 from tracewake.records._chain.keys import Trust, trust_in
 from tracewake.records._chain.words import signed_by
 from tracewake.records._model import MarkKind
-from tracewake.records._text import plural, printable
+from tracewake.records._text import decode, encode, plural, printable, relative
 
 _COLOURS = {State.ACCEPTED: "green", State.REJECTED: "red", State.INVALID: "yellow"}
 _MAX_REASONS = 10
 _MAX_CHARGES = 50
+_DETAILS_COLUMN = 34
+_TOOLS_OWN = re.compile(r"(\A|/)(\.[^/]+|node_modules|__pycache__)/")
 _REVIEWER_MARKS = (MarkKind.PAUSED, MarkKind.HELD)
 
 
@@ -61,7 +65,9 @@ def _lines(record: Record, review: Review) -> Iterator[str]:
         text = label(layer, verdict)
         first, *others = reasons or [""]
         yield f"  {layer:<12}{style(text, verdict.state)}{' ' * max(2, 20 - len(text))}{first}".rstrip()
-        yield from (f"{'':<34}{reason}" for reason in others)
+        yield from (f"{'':<{_DETAILS_COLUMN}}{reason}" for reason in others)
+    if record.in_place:
+        yield from _summary(record, review)
     yield from _violations(record, review)
     yield from _said_against_did(review)
     yield ""
@@ -69,6 +75,8 @@ def _lines(record: Record, review: Review) -> Iterator[str]:
         trust = trust_in(signer)
         line = f"The record is {signed_by(signer, trust)}."
         yield style(line, dim=True) if trust in (Trust.PINNED, Trust.OWN) else style(line, State.INVALID)
+    if record.in_place and record.header.isolation.observer_reachable:
+        yield style("The command ran in place, where it could have reached the record and the key.", dim=True)
     yield style(f"Step through it: tracewake replay {printable(shlex.quote(str(record.path)))}", dim=True)
 
 
@@ -87,6 +95,46 @@ def _heading(record: Record, review: Review) -> Iterator[str]:
             yield f"It left {left} running, which the observer killed (--wait-all waits instead)."
     if any(mark.kind in _REVIEWER_MARKS for mark in marks):
         yield "A reviewer paused it on the way."
+
+
+def _summary(record: Record, review: Review) -> Iterator[str]:
+    summary, workspace, home = review.summary, record.workspace, record.header.home.rstrip("/") + "/"
+
+    def names(paths: Iterable[str]) -> list[str]:
+        """The repository's own files come first, and what tools keep for themselves last."""
+        shown = (decode(relative(encode(path), workspace)) for path in paths)
+        shown = (f"~/{path.removeprefix(home)}" if path.startswith(home) else path for path in shown)
+        return sorted(shown, key=lambda name: (bool(_TOOLS_OWN.search(name)), name.startswith(("/", "~/"))))
+
+    programs = list(dict.fromkeys(map(os.path.basename, summary.programs_run)))
+    rows = [
+        ("Read", "file", names(summary.files_read)),
+        ("Changed", "file", names(summary.files_changed)),
+        ("Deleted", "file", names(summary.files_deleted)),
+        ("Made, gone", "file", names(summary.files_transient) or None),
+        ("Ran", "program", programs),
+        ("Contacted", "address", names(summary.addresses_contacted)),
+        ("Unattributed", "change", [it.describe(workspace) for it in review.unattributed] or None),
+    ]
+    yield ""
+    for title, noun, items in rows:
+        if items is not None:
+            count = (
+                f"{len(items):,} addresses" if noun == "address" and items[1:] else plural(len(items), noun)
+            )
+            yield f"  {title:<14}{count if items else 'none':<18}{_some(items)}".rstrip()
+
+
+def _some(items: list[str]) -> str:
+    """As many as fit on a line."""
+    room = max(shutil.get_terminal_size((100, 0)).columns - _DETAILS_COLUMN, 30)
+    shown = [printable(item) for item in items[:room]]
+    while True:
+        more = len(items) - len(shown)
+        text = ", ".join(shown) + (f" and {more:,} more" if more else "")
+        if len(text) <= room or len(shown) == 1:
+            return text
+        shown.pop()
 
 
 def _violations(record: Record, review: Review) -> Iterator[str]:

@@ -21,21 +21,26 @@ base_image = click.option(
 daemon_socket = click.option(
     "--daemon", metavar="SOCKET", default=DEFAULT_SOCKET, show_default=True, help="The daemon to ask."
 )
-_isolation = click.option(
-    "--isolation",
-    type=click.Choice(["namespace", "docker"]),
-    default="namespace",
-    show_default=True,
-    help="Where the command runs.",
-)
 _daemon = click.option(
     "--daemon", metavar="SOCKET", help="Have this daemon make the run and seal the record."
 )
 
 
-def where(command: F) -> F:
+def where(command: F, modes: tuple[str, ...] = ("namespace", "docker")) -> F:
     """Each option is named as in `RunOptions`."""
-    return _isolation(base_image(_daemon(command)))
+    isolation = click.option(
+        "--isolation",
+        type=click.Choice(modes),
+        default="namespace",
+        show_default=True,
+        help="Where the command runs.",
+    )
+    return isolation(base_image(_daemon(command)))
+
+
+def anywhere(command: F) -> F:
+    """For a command that can also run in place."""
+    return where(command, ("namespace", "docker", "host"))
 
 
 def show_progress(line: str) -> None:

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from tracewake.policy._addresses import Addresses, destination, is_address
 from tracewake.policy._document import Policy
-from tracewake.policy._patterns import Patterns, Places, literal
+from tracewake.policy._patterns import EXCEPT, Patterns, Places, literal
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records import Event, Operation
 from tracewake.records._events import SCRATCH
@@ -18,7 +18,7 @@ from tracewake.records._model import Duty
 _CACHED_RULINGS = 1 << 15
 _SYSTEM_PREFIXES = tuple(f"{folder}/".encode() for folder in SYSTEM_FOLDERS)
 _BYTECODE = re.compile(rb"/__pycache__(/[^/]+\.pyc(\.\d+)?)?\Z")
-_MERGED_INTO_USR = re.compile(r"/(s?bin|lib(32|64|x32)?)(/|\Z)")
+_MERGED_INTO_USR = re.compile(r"\A(!?)(/(s?bin|lib(32|64|x32)?)(/|\Z))")
 _MISSING = ("ENOENT", "ENOTDIR")
 
 
@@ -222,10 +222,18 @@ class Rules:
             return Finding(path, False, DENY, pattern)
         if need not in self._grants:
             return Finding(path, True, DEFAULT)
+        everything = None
         for rule, patterns in self._grants[need]:
-            pattern = patterns.match(reached if need is Need.CONNECT else path)
-            if pattern and not (rule == RUNTIME and self._is_beyond_runtime(path)):
+            pattern = patterns.deciding(reached if need is Need.CONNECT else path)
+            if pattern and pattern.startswith(EXCEPT):
+                return Finding(path, False, need.value if rule == RUNTIME else rule, pattern)
+            if pattern == "/**":
+                # The runtime's own files are still told apart, so that a reader can skip them.
+                everything = everything or Finding(path, True, rule, pattern)
+            elif pattern and not (rule == RUNTIME and self._is_beyond_runtime(path)):
                 return Finding(path, True, rule, pattern)
+        if everything:
+            return everything
         if need is Need.METADATA and self._is_on_the_way(path):
             return Finding(path, True, RUNTIME, "the folders above a granted path")
         return Finding(path, False, need.value)
@@ -260,4 +268,5 @@ def _is_system_route(event: Event) -> bool:
 
 def _merged(patterns: Sequence[str]) -> list[str]:
     """On most systems /bin, /sbin and /lib are symlinks into /usr, so a file is reached there."""
-    return [*patterns, *(f"/usr{pattern}" for pattern in patterns if _MERGED_INTO_USR.match(pattern))]
+    twins = ((pattern, _MERGED_INTO_USR.sub(r"\1/usr\2", pattern)) for pattern in patterns)
+    return [pattern for both in twins for pattern in dict.fromkeys(both)]

@@ -18,7 +18,7 @@ class Summary:
     """Paths are absolute, and each list is in the order of first use."""
 
     files_read: tuple[str, ...] = ()
-    """Without the system's own."""
+    """Without the system's own, and without transient ones."""
     files_changed: tuple[str, ...] = ()
     """Made, written or renamed to, and not removed again."""
     files_deleted: tuple[str, ...] = ()
@@ -66,7 +66,7 @@ class Tally:
         gone = [path for path, exists in self._exists.items() if not exists]
         new = self._made - first.keys()
         return Summary(
-            files(self._read, _SYSTEM),
+            files((path for path in self._read if path not in new or self._exists[path]), _SYSTEM),
             files(path for path, exists in self._exists.items() if exists),
             files(path for path in gone if path not in new),
             files(path for path in gone if path in new),

@@ -14,24 +14,27 @@ MAX_VALUES = 2048
 _SHORTEST = 6
 """A shorter value is taken out where its name stands, and would match ordinary text anywhere else."""
 _LONGEST = 4096
+_LONGEST_NAME = 200
 _LONGEST_BLOCK = 16 << 10
 
 _SECRET_NAME = re.compile(
     rb"""(?ix) (secret|passw(or)?d|passphrase) (?! .*(file|path|dir|name|id|arn|stdin|cmd|command|length)\Z)
-    | (token|apikey|credentials?|authorization|cookie|.[_.-](key|pwd)|(\A|[_.-])(pass|auth|pat|jwt|bearer))
+    | (token|apikey|credentials?|authorization|cookie|.[_.-]pwd|(\A|[_.-])(key|pass|auth|pat|jwt|bearer))
       ([_-]?\d+|[_-](base|value|b64|base64))?\Z"""
 )
-_NO_SECRET = re.compile(
-    rb"(?i)(true|false|yes|no|on|off|none|null|default|\d{1,5}|\[redacted\]|)\Z|\$[{(A-Z_]"
+_PLAIN_NAME = re.compile(
+    rb"(?i)\A(no|use|with|show|skip|ask)[_-]|(public|config|sort|cache|primary|foreign|partition|idempotency)[_.-]key"
 )
-_VALUE = rb"""(?:"([^"\n]{1,4096})"|'([^'\n]{1,4096})'|([^\s"'&;|,()]{1,4096})(?![^\s"'&;|,)]))"""
+"""A switch, which takes no value, or another kind of key."""
+_NO_SECRET = re.compile(
+    rb"""(?ix) (true|false|yes|no|on|off|none|null|default|\d{1,5}|\[redacted\]|)\Z
+    | \$[{(A-Z_] | (\.\.?|~)/ | [\w./-]+\.(pem|key|crt|p12|json|ya?ml|toml|txt|env)\Z"""
+)
+_VALUE = re.compile(rb""""([^"\n]{1,4096}+)"|'([^'\n]{1,4096}+)'|([^\s"'&;|,()]{1,4096}+)(?!\()""")
 _NAMED = [
-    re.compile(name + _VALUE)
-    for name in (
-        rb"(?<![\w.-])([\w.-]{1,80})=",
-        rb"(?<![\w.-])--?([\w.-]{1,80}) +(?!-)",
-        rb"""(?:(?<=["'{])|(?m:^) *)([\w.-]{1,80})["']?: *(?:(?i:bearer|basic|token) +)?""",
-    )
+    re.compile(rb"(?<![\w.-])([\w.-]{1,80}+)="),
+    re.compile(rb"(?<![\w.-])-([\w.-]{1,80}+) ++(?!-)"),
+    re.compile(rb"""(?:(?<=["'{])|(?m:^) *+)([\w.-]{1,80}+)["']?: *(?:(?i:bearer|basic|token) +)?"""),
 ]
 """NAME=VALUE, --flag VALUE, and a header or a member of JSON or YAML, within one argument or line."""
 _SHORT_FLAGS = {
@@ -54,7 +57,7 @@ _TOKEN_SHAPES = {
     b"ya29.": rb"[\w-]{20,}",
     b"xox": rb"[abeprs]-[\w-]{10,}",
     b"pypi-Ag": rb"[\w-]{30,}",
-    b"eyJ": rb"[\w-]{8,4096}\.eyJ[\w-]{8,4096}\.[\w-]*",
+    b"eyJ": rb"[\w-]{8,512}+\.eyJ[\w-]{8,8192}+\.[\w-]*",
 }
 _KEY_BLOCK = rb"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
 _SHAPES = {
@@ -64,14 +67,14 @@ _SHAPES = {
         for start, rest in _TOKEN_SHAPES.items()
     },
     b"://": re.compile(rb"://[^\s/:@]{0,200}:(?!\$)([^\s/@]{1,200})@"),
-    b"-----BEGIN ": re.compile(_KEY_BLOCK + rb"\s*((?:[^-]|-(?!-)){1,16384}?)\s*(?:-----END|\Z)"),
+    b"-----BEGIN ": re.compile(_KEY_BLOCK + rb"\s*+((?:\s*+[\w+/=\\:,]|-(?!-)){1,16384}+)"),
 }
 """Under the text that each starts with, which is quicker to look for. The group is the secret."""
 _UNFINISHED = re.compile(
     rb"(?:(?:%s)[\w.-]*|://[^\s/@]*|-----BEGIN [A-Z0-9 ]*-{0,4})\Z" % b"|".join(map(re.escape, _TOKEN_SHAPES))
 )
 _STARTS = sorted(_SHAPES)
-_RANDOM_LOOKING = re.compile(rb"(?=.*\d)(?=.*[A-Za-z])[\w+/=-]{16,}\Z")
+_RANDOM_LOOKING = re.compile(rb"(?=\D*+\d)(?=.*[A-Za-z])[\w+/=-]{16,}\Z")
 
 
 class Secrets:
@@ -92,7 +95,7 @@ class Secrets:
     def learn_file(self, content: bytes) -> None:
         """A file of credentials: each of its lines, and each value in one that could be a secret."""
         for line in map(bytes.strip, content.splitlines()):
-            if not line.startswith(b"-----") and re.search(rb"\w{2}.*[=: ].|[\w+/=-]{8}", line):
+            if not line.startswith(b"-----") and re.search(rb"\w[\"']?[=: ].|[\w+/=-]{8}", line):
                 self._remember(line)
             self._in_word(line)
             words = re.split(rb"""[\s"',;:@]+|(?<![=])=(?=[^=])""", line)
@@ -102,27 +105,14 @@ class Secrets:
 
     def in_command(self, argv: Sequence[bytes]) -> tuple[bytes, ...]:
         """Also learns the secrets that it finds."""
-        words = list(argv)
-        flags: tuple[bytes, ...] = ()
-        joins = False
-        for index, word in enumerate(argv):
-            before = argv[index - 1] if index else b""
-            is_flag = before.startswith(b"-") and b"=" not in before and not word.startswith(b"-")
-            if before in flags or (is_flag and _is_secret(before.lstrip(b"-"), word)):
-                self._remember(word)
-                self._remember(word.partition(b":")[2])
-                words[index] = REDACTED
-            elif joins and word.startswith(b"-p") and word[2:]:
-                self._remember(word[2:])
-                words[index] = b"-p" + REDACTED
-            else:
-                words[index] = self._in_word(word)
-            flags = _SHORT_FLAGS.get(name := word.rpartition(b"/")[2], flags)
-            joins = joins or name in _JOINED_FLAG
+        words = [self._in_word(word) for word in self._after_flags(argv)]
         whole = b"\0".join(words)
         if self.in_text(whole) is whole:
             return tuple(words)
         return tuple(map(self.in_text, words))
+
+    def in_header(self, name: bytes, value: bytes) -> bytes:
+        return REDACTED if _is_secret(name, value) else self.in_text(value)
 
     def in_text(self, text: bytes) -> bytes:
         """Known values and well-known shapes. It returns the same object if there is none."""
@@ -147,7 +137,26 @@ class Secrets:
         if end < len(text):
             for start, stop in sorted(self._spans(text, whole_shapes=True), reverse=True):
                 end = start if start < end < stop else end
-        return end
+        return max(end, len(text) - 2 * _LONGEST_BLOCK)
+
+    def _after_flags(self, argv: Sequence[bytes]) -> list[bytes]:
+        words = list(argv)
+        flags: tuple[bytes, ...] = ()
+        joins = False
+        for index, word in enumerate(argv):
+            before = argv[index - 1] if index else b""
+            is_flag = before.startswith(b"-") and b"=" not in before and not word.startswith(b"-")
+            is_short = before in flags and not _is_harmless(word.rpartition(b":")[2])
+            if is_short or (is_flag and _is_secret(before.lstrip(b"-"), word)):
+                self._remember(word)
+                self._remember(word.partition(b":")[2])
+                words[index] = REDACTED
+            elif joins and word.startswith(b"-p") and word[2:]:
+                self._remember(word[2:])
+                words[index] = b"-p" + REDACTED
+            flags = _SHORT_FLAGS.get(name := word.rpartition(b"/")[2], flags)
+            joins = joins or name in _JOINED_FLAG
+        return words
 
     def _in_word(self, word: bytes) -> bytes:
         """One argument, which may be a whole script."""
@@ -158,12 +167,20 @@ class Secrets:
         if equals and re.fullmatch(rb"--?[\w.-]{1,80}", name) and _is_secret(name.lstrip(b"-"), value):
             self._remember(value)
             return name + equals + REDACTED
+        if b" " in word and any(program in word for program in (*_SHORT_FLAGS, *_JOINED_FLAG)):
+            for command in re.split(rb"[;&|\n]", word):
+                self._after_flags([part.strip(b"\"'") for part in command.split()])
         spans = []
         for pattern in _NAMED if b"=" in word or b":" in word or b" " in word else ():
-            position = 0
-            while found := pattern.search(word, position):
-                position = found.end(1)  # A value that is no secret may hold one, as a URL does.
-                if _is_secret(found[1].lstrip(b"-"), value := found[found.lastindex or 0]):
+            for named in pattern.finditer(word):
+                name = named[1].lstrip(b"-")
+                found = _is_secret_name(name) and _VALUE.match(word, named.end())
+                # A command that hides in a value must stay in view.
+                if (
+                    found
+                    and not re.search(rb"\$\(|`", value := found[found.lastindex or 0])
+                    and _is_secret(name, value)
+                ):
                     self._remember(value)
                     spans.append(found.span(found.lastindex or 0))
         return _without(word, spans)
@@ -201,13 +218,18 @@ class Secrets:
                     self.overflowed = True
 
 
+def _is_secret_name(name: bytes) -> bool:
+    return len(name) <= _LONGEST_NAME and bool(_SECRET_NAME.search(name)) and not _PLAIN_NAME.search(name)
+
+
 def _is_secret(name: bytes, value: bytes) -> bool:
-    named = _SECRET_NAME.search(name) or (name.lower() == b"key" and _RANDOM_LOOKING.match(value))
-    return bool(named) and not _is_harmless(value)
+    if name.lower() == b"key" and not _RANDOM_LOOKING.match(value):
+        return False
+    return _is_secret_name(name) and not _is_harmless(value)
 
 
 def _is_harmless(value: bytes) -> bool:
-    if _NO_SECRET.match(value) or value.startswith((b"./", b"../", b"~/")):
+    if _NO_SECRET.match(value):
         return True
     # Some keys start with a slash, too.
     first = value[1:].partition(b"/")[0][:255]

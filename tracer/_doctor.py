@@ -11,6 +11,7 @@ from tracewake.policy._document import parse_policy
 from tracewake.records import TracewakeError
 from tracewake.tracer._recorder import Run, RunError, RunOptions
 from tracewake.tracer._recorder.spec import ISOLATIONS
+from tracewake.tracer._sandbox import WORKSPACE
 
 _POLICY = b'{"version": 1, "write": ["probe"]}'
 _CAP_SYS_ADMIN = 21
@@ -77,7 +78,8 @@ def _try(options: RunOptions) -> str | None:
             review = run.close()
             if not review.valid:
                 raise RunError(f"the evidence of a trial run is invalid: {review.coverage_errors[0]}")
-            if {violation.path for violation in review.violations} != {"/workspace/probe"}:
+            seen_at = workspace.resolve() if options.isolation == "host" else WORKSPACE
+            if {violation.path for violation in review.violations} != {f"{seen_at}/probe"}:
                 raise RunError("a trial run's one forbidden read was not what the observer reported")
     except TracewakeError as error:
         return str(error)

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tracewake.records._layout import StreamName
 from tracewake.records._live import Request
-from tracewake.records._model import Detail, Duty, Limits
+from tracewake.records._model import Detail, Duty, Limits, Output
 from tracewake.tracer._parcel import Piece
 
 MAX_FILE_BYTES = 64 << 20
@@ -20,6 +20,8 @@ class Sandbox(Struct, frozen=True, kw_only=True):
 
     workspace: bytes | None = None
     """None if the observer shares no path and no descriptor with the caller. A parcel then brings it."""
+    home: bytes | None = None
+    """Only for a run in place, which has no sandbox."""
     mounts: tuple[bytes, ...] = ()
     aliases: tuple[tuple[bytes, bytes], ...] = ()
     """A symlink by which the user named a mount, and where it leads."""
@@ -35,6 +37,10 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     scratch: tuple[bytes, ...] = ()
     """Further empty folders that the candidate can write. What they hold is not inventoried."""
 
+    @property
+    def in_place(self) -> bool:
+        return self.home is not None
+
 
 class Start(Struct, frozen=True, kw_only=True, tag=True):
     sandbox: Sandbox
@@ -45,6 +51,8 @@ class Start(Struct, frozen=True, kw_only=True, tag=True):
     hold_on_violation: bool
     environment: dict[bytes, bytes]
     """Every step's, unless the step says otherwise."""
+    hash_only: bool = False
+    secrets: tuple[bytes, ...] = ()
 
 
 class Terminal(Struct, frozen=True):
@@ -162,6 +170,12 @@ class Batch(Struct, frozen=True, tag=True):
     """For each stream that has grown: the number of new items, and their msgpack array."""
 
 
+class Printed(Struct, frozen=True, tag=True):
+    """For the caller alone. What the record gets of it comes in a batch."""
+
+    output: Output
+
+
 class Suspended(Struct, frozen=True, tag=True):
     """The job on the terminal has stopped, as after Ctrl-Z."""
 
@@ -191,4 +205,4 @@ class Done(Struct, frozen=True, tag=True):
 
 Notice = Ready | Suspended | InputTaken | StepEnded | Failed | Done
 """What the caller waits for. Failed or Done comes last."""
-Report = Notice | Batch | Piece
+Report = Notice | Batch | Printed | Piece

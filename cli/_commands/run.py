@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from tracewake.cli import _options as options
-from tracewake.cli._where import show_progress, where
+from tracewake.cli._where import anywhere, show_progress
 from tracewake.records import TracewakeError, open_record
 
 
@@ -25,13 +25,25 @@ def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...
     "--policy",
     metavar="FILE",
     callback=options.read_policy,
-    help="[default: the workspace's policy.json, or else one that opens the workspace and /tmp]",
+    help="[default: the workspace's policy.json, or else the one that --print-policy shows]",
 )
 @click.option(
-    "--workspace", metavar="DIR", default=".", help="Copied into the sandbox.  [default: this folder]"
+    "--workspace",
+    metavar="DIR",
+    default=".",
+    help="Copied into the sandbox, or for host used in place.  [default: this folder]",
 )
 @click.option("--out", metavar="RECORD", help="A new folder for the record.  [default: in your data folder]")
-@where
+@anywhere
+@click.option(
+    "--preset",
+    "presets",
+    metavar="AGENT",
+    multiple=True,
+    help="For host: grant this coding agent its own folders.  [default: by the command's name]",
+)
+@click.option("--print-policy", is_flag=True, help="Print the default policy, and run nothing.")
+@click.option("--hash-only", is_flag=True, help="Keep all file content and output out of the record.")
 @click.option(
     "--detail",
     type=click.Choice(["access", "io", "all"]),
@@ -43,8 +55,10 @@ def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...
 )
 @click.option("--export", metavar="DIR", help="Copy the final workspace into this new or empty folder.")
 @click.option("--wait-all", is_flag=True, help="Wait for background processes instead of killing them.")
-@click.option("--timeout", type=options.DURATION, help="Time limit.  [default: 1h]")
-@click.option("--max-output", type=options.SIZE, help="Limit on the command's output.  [default: 256M]")
+@click.option("--timeout", type=options.DURATION, help="Time limit.  [default: 1h; for host 30 days]")
+@click.option(
+    "--max-output", type=options.SIZE, help="Limit on the command's output.  [default: 256M; for host 64G]"
+)
 @click.option("--max-record", type=options.SIZE, help="Limit on the record's size.  [default: 4G]")
 @click.option(
     "--max-disk", type=options.SIZE, help="Room in the workspace, and in /tmp.  [default in docker: 2G]"
@@ -59,17 +73,32 @@ def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...
 @options.require_accepted
 @options.as_json
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1)
-def command(argv: tuple[str, ...], require_accepted: bool, as_json: bool, watch: bool, **chosen: Any) -> None:
-    """Trace a command in a sandbox, and judge what it did.
+def command(
+    argv: tuple[str, ...],
+    require_accepted: bool,
+    as_json: bool,
+    watch: bool,
+    print_policy: bool,
+    **chosen: Any,
+) -> None:
+    """Trace a command, and judge what it did.
 
-    The command works on a copy of the workspace, so your folder is not changed. The exit status is
-    0 for valid evidence, 1 for a rejection under --require-accepted, and 2 for invalid evidence.
+    The command works in a sandbox, on a copy of the workspace. With --isolation host it works in place
+    instead, as you, and nothing is blocked. The exit status is 0 for valid evidence, 1 for a rejection
+    under --require-accepted, and 2 for invalid evidence.
     """
+    given = {name: value for name, value in chosen.items() if value is not None}
+    if print_policy:
+        from tracewake.tracer._recorder.options import RunOptions
+        from tracewake.tracer._recorder.plan import default_policy
+
+        click.echo(default_policy(RunOptions(**given), argv).source, nl=False)
+        return
     if not argv:
         raise TracewakeError(
             "there is no command to run; write it after --, as in: tracewake run -- make test"
         )
-    if sys.platform == "linux" and chosen["isolation"] == "namespace" and chosen["daemon"] is None:
+    if sys.platform == "linux" and chosen["isolation"] != "docker" and chosen["daemon"] is None:
         from tracewake.tracer._spawn import fork_ahead
 
         fork_ahead(share_input=not watch)
@@ -78,7 +107,6 @@ def command(argv: tuple[str, ...], require_accepted: bool, as_json: bool, watch:
     from tracewake.tracer._recorder.foreground import run_in_foreground
     from tracewake.tracer._recorder.options import RunOptions
 
-    given = {name: value for name, value in chosen.items() if value is not None}
     run_options = RunOptions(**given, progress=show_progress)
     with viewer(watch=watch, as_json=as_json, holds=run_options.hold_on_violation) as open_viewer:
         stdout = None if watch else 2 if as_json else 1

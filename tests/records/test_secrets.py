@@ -35,6 +35,7 @@ def redacted(command):
         """curl -d '{{"user": "me", "password": "{}"}}'""",
         "git clone https://me:{}@localhost/a.git",
         "docker login -u me -p {}",
+        "sh -c 'cd a && sshpass -p {} true'",
         "mysql -u root -p{}",
     ],
 )
@@ -53,6 +54,8 @@ def test_a_token_is_found_by_its_shape(token):
     [
         "tool --token-file token.txt --password-stdin x --secret /run/secrets/a --api-key ./key.txt",
         "llm --max-tokens 4096 --tokenizer cl100k --no-auth --author someone",
+        "tool --use-token input --private-key deploy.pem --cache-key version-one",
+        "sh -c 'TOKEN=\"a$(rm -r folder)\"; mkdir -p folder'",
         "sort --key 2 --key=3,3n secret.txt",
         "env TOKENIZERS_PARALLELISM=false SSH_AUTH_SOCK=/tmp/agent PWD=/a KEYBOARD=dvorak tool",
         "sh -c 'curl -H \"Authorization: Bearer $TOKEN\"; cat private/secret.txt; mkdir -p folder'",

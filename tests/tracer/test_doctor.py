@@ -27,8 +27,9 @@ def nothing_else(tmp_path, monkeypatch):
 
 def test_it_says_what_works_and_what_is_missing_and_leaves_no_run(nothing_else, home):
     done = tracewake(*nothing_else)
-    namespace, docker, daemon = done.stdout.splitlines()
+    namespace, docker, host, daemon = done.stdout.splitlines()
     assert (done.returncode, namespace.split()) == (0, ["✓", "namespace", "works"])
+    assert host.split() == ["✓", "host", "works"]
     assert "no Docker engine answers" in docker
     assert "is `tracewake daemon` running?" in daemon
     assert not os.listdir(home)
@@ -37,8 +38,8 @@ def test_it_says_what_works_and_what_is_missing_and_leaves_no_run(nothing_else, 
 def test_it_names_an_outer_seccomp_profile(nothing_else):
     command = [sys.executable, "-P", "-c", WITHOUT_UNSHARE, *TRACEWAKE, *nothing_else, "--json"]
     done = subprocess.run(command, capture_output=True, text=True)
-    namespace = json.loads(done.stdout)["modes"][0]
-    assert (done.returncode, namespace["works"]) == (1, False)
+    namespace, _, host, _ = json.loads(done.stdout)["modes"]
+    assert (done.returncode, namespace["works"], host["works"]) == (0, False, True)
     assert any("seccomp=unconfined" in cure for cure in namespace["cures"])
 
 
@@ -47,7 +48,7 @@ def test_every_mode_works_with_an_engine_and_a_daemon():
     with Daemon() as daemon:
         modes = json.loads(tracewake("doctor", "--daemon", daemon.socket, "--json").stdout)["modes"]
     assert {mode["mode"]: mode["problem"] for mode in modes} == dict.fromkeys(
-        ["namespace", "docker", "daemon"]
+        ["namespace", "docker", "host", "daemon"]
     )
 
 

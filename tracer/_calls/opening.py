@@ -149,6 +149,8 @@ class _Opening:
             self._changed(file, result)
         for operation in operations:
             event = call.report(operation, file, result)
+        if Operation.OPEN_READ in operations:
+            call.scene.keeper.opened(file)
         if not is_runtime:
             return
         if _OTHERS_MEMORY.match(file.path):

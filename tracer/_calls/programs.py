@@ -29,7 +29,8 @@ class Execute:
         def finish(result: int | None) -> None:
             process.in_exec -= 1
             loaded = _loaded(call) if result == 0 else None
-            call.report(Operation.EXECUTE, file, result, argv=loaded.argv if loaded else ())
+            argv = call.scene.keeper.secrets.in_command(loaded.argv) if loaded else ()
+            call.report(Operation.EXECUTE, file, result, argv=argv)
             if loaded is None:
                 return
             if process.is_first:

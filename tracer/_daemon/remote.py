@@ -5,10 +5,6 @@ import threading
 from contextlib import ExitStack, suppress
 
 from tracewake.records import TracewakeError, _home
-from tracewake.records._layout import StreamName
-from tracewake.records._model import Output
-from tracewake.records._store import Folder
-from tracewake.records._stream import Stream
 from tracewake.records._text import printable
 from tracewake.tracer import _protocol as protocol
 from tracewake.tracer._daemon import wire
@@ -23,13 +19,11 @@ from tracewake.tracer._recorder.session import Hooks
 
 
 class RemoteSession:
-    """A `Session`. Output is read back from the copy of the record, so a slow reader stalls nothing."""
+    """A `Session`. Output waits in memory, so a slow reader stalls nothing."""
 
     def __init__(self, daemon: PathLike, plan: Plan, hooks: Hooks) -> None:
         self._hooks = hooks
-        self._notices: queue.SimpleQueue[protocol.Notice | None] = queue.SimpleQueue()
-        """None says that there is more output."""
-        self._shown = 0
+        self._notices: queue.SimpleQueue[protocol.Notice | protocol.Printed] = queue.SimpleQueue()
         with ExitStack() as undo:
             self._open = stack = undo.enter_context(ExitStack())
             self._connection = Connection(daemon, wire.Open(plan.spec.isolation == "docker"))
@@ -38,7 +32,6 @@ class RemoteSession:
             self.path = plan.out or _home.default_record_path(run_id)
             self._mirror = Mirror(self.path)
             undo.callback(self.discard)
-            self._output = Stream(Folder(self.path), StreamName.OUTPUT.value, Output)
             self._outbox = Outbox(self._connection.channel)
             receiver = threading.Thread(target=self._receive, name="tracewake-daemon", daemon=True)
             receiver.start()
@@ -55,15 +48,9 @@ class RemoteSession:
         self.send(protocol.Abort(printable(reason)))
 
     def next_notice(self) -> protocol.Notice:
-        while True:
-            notice = self._notices.get()
-            self._output.refresh()
-            for batch in self._output.batches(self._shown):
-                self._shown += len(batch)
-                for output in batch:
-                    self._hooks.output(output)
-            if notice is not None:
-                return notice
+        while isinstance(notice := self._notices.get(), protocol.Printed):
+            self._hooks.output(notice.output)
+        return notice
 
     def close(self) -> None:
         self._open.close()
@@ -103,11 +90,9 @@ class RemoteSession:
     def _take(self, reply: wire.Reply) -> None:
         if isinstance(reply, wire.Growth):
             self._mirror.take(reply)
-            if reply.name == StreamName.OUTPUT:
-                self._notices.put(None)
         elif isinstance(reply, wire.Progress):
             self._hooks.progress(reply.line)
         elif isinstance(reply, Piece):
             self._hooks.piece(reply)
-        elif isinstance(reply, protocol.Notice):
+        elif isinstance(reply, protocol.Notice | protocol.Printed):
             self._notices.put(reply)

@@ -11,7 +11,7 @@ from msgspec import Meta, Raw, Struct
 
 from tracewake.records._live import Request
 from tracewake.tracer._parcel import Piece
-from tracewake.tracer._protocol import MAX_FILE_BYTES, Notice
+from tracewake.tracer._protocol import MAX_FILE_BYTES, Notice, Printed
 
 VERSION = 1
 MAX_HELLO_BYTES = 1024
@@ -99,4 +99,4 @@ class Answered(Struct, frozen=True, tag=True):
     text: str = ""
 
 
-Reply = Progress | Admitted | Growth | CaughtUp | RunSummary | Answered | Notice | Piece
+Reply = Progress | Admitted | Growth | CaughtUp | RunSummary | Answered | Notice | Printed | Piece

@@ -25,7 +25,7 @@ from tracewake.tracer._parcel import Last, Piece
 from tracewake.tracer._recorder.errors import RunError
 from tracewake.tracer._recorder.recording import Recording, Venue
 from tracewake.tracer._recorder.session import Hooks
-from tracewake.tracer._recorder.spec import Spec
+from tracewake.tracer._recorder.spec import NOT_IN_PLACE, Spec
 
 log = logging.getLogger("tracewake")
 
@@ -64,7 +64,7 @@ class Worker:
         self._client: Channel[Spec | Piece | protocol.Command] = Channel(
             client, Spec | Piece | protocol.Command, wire.MAX_MESSAGE_BYTES
         )
-        self._news: queue.SimpleQueue[protocol.Notice | None] = queue.SimpleQueue()
+        self._news: queue.SimpleQueue[protocol.Notice | protocol.Printed] = queue.SimpleQueue()
         """None says that there is more output."""
         self._last_step = 0
         self._in_step = False
@@ -86,6 +86,8 @@ class Worker:
         spec = self._receive()
         if not isinstance(spec, Spec) or (spec.checked().isolation == "docker") != self._ticket.docker:
             raise RunError("the client did not say what to run")
+        if spec.isolation == "host":
+            raise RunError(NOT_IN_PLACE)
         limits, base = self._config.granted(spec.limits), None
         if self._ticket.docker:
             offered = self._config.base_images
@@ -114,7 +116,9 @@ class Worker:
             admits=lambda peer: config.access.may_see(peer, ticket.uid),
         )
         hooks = Hooks(
-            lambda _: self._news.put(None), self._tell, lambda line: self._tell(wire.Progress(line))
+            lambda output: self._news.put(protocol.Printed(output)),
+            self._tell,
+            lambda line: self._tell(wire.Progress(line)),
         )
         return Recording(spec, venue, hooks)
 
@@ -178,8 +182,6 @@ class Worker:
             notice = None
             with suppress(queue.Empty):
                 notice = self._news.get(timeout=_TICK_SECONDS)
-                while notice is None:
-                    notice = self._news.get_nowait()
             if not overdue and (overdue := clocks.tick(paused=recording.paused)):
                 _end(recording, overdue)
             last = isinstance(notice, protocol.Done | protocol.Failed)

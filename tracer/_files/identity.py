@@ -17,6 +17,8 @@ class Identity:
     linked: bool = False
     moved: bool = False
     courtesy_versions: int = 0
+    last_seen: int | None = None
+    """Its ctime just before it lost its last name."""
 
 
 class Identities:
@@ -26,12 +28,18 @@ class Identities:
         self._known: dict[tuple[int, int], Identity] = {}
 
     def find(self, stat: os.stat_result | None) -> Identity | None:
-        return None if stat is None else self._known.get((stat.st_dev, stat.st_ino))
+        if stat is None or (identity := self._known.get((stat.st_dev, stat.st_ino))) is None:
+            return None
+        # In a run in place, another program's new file can get the inode's number with no event.
+        is_reused = identity.last_seen is not None and stat.st_nlink and stat.st_ctime_ns > identity.last_seen
+        return None if is_reused else identity
 
     def of(self, file: Reached) -> Identity:
         """A file with no entry was there before the run, under the name that it has now."""
         assert file.stat is not None
-        return self._known.setdefault((file.stat.st_dev, file.stat.st_ino), Identity((file.path,)))
+        if (identity := self.find(file.stat)) is None:
+            identity = self._known[file.stat.st_dev, file.stat.st_ino] = Identity((file.path,))
+        return identity
 
     def made(self, stat: os.stat_result) -> None:
         """This also forgets whichever file had the inode's number before."""
@@ -61,5 +69,7 @@ class Identities:
 
     def removed(self, file: Reached) -> None:
         identity = self.find(file.stat)
+        if identity and file.stat and file.stat.st_nlink == 1:
+            identity.last_seen = file.stat.st_ctime_ns
         if identity and identity.made and identity.origins == (file.path,):
             identity.origins = ()

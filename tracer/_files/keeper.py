@@ -6,17 +6,17 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
+from tracewake.policy._rules import Need, Rules
 from tracewake.records._layout import MAX_CONTENT_BYTES, StreamName
 from tracewake.records._model import FileKind, FileState, Keeping, Version
 from tracewake.tracer._files import tree
 from tracewake.tracer._files.identity import Identities
+from tracewake.tracer._files.vault import COST_OF_A_FILE, Vault, open_quietly
 from tracewake.tracer._files.view import Reached, lstat
 from tracewake.tracer._reporter import Reporter
 
-CONTENTS_BUDGET = 1 << 30
 UNTOUCHED_BUDGET = 8 << 20
 """For files that were there before the run. Past it, one is kept only when it is about to change."""
-_COST_OF_A_FILE = 4096
 _MAX_HASHED_BYTES = 8 << 30
 _COURTESY_VERSIONS = 16
 _COURTESY_BYTES = 256 << 10
@@ -27,18 +27,19 @@ class Keeper:
         self,
         reporter: Reporter,
         identities: Identities,
-        may_read: Callable[[bytes], bool],
+        rules: Rules,
         is_asked_about: Callable[[bytes], bool],
+        vault: Vault,
     ) -> None:
-        self.budget = CONTENTS_BUDGET
+        self.vault = vault
+        self.secrets = vault.secrets
         self.keeps_versions = True
         self.by_name = False
         """Keep no new content under a name that the policy forbids reading, even if the run wrote it."""
         self._reporter = reporter
         self._identities = identities
-        self._may_read = may_read
+        self._rules = rules
         self._is_asked_about = is_asked_about
-        self._kept: set[str] = set()
         self._own_devices: set[int] = set()
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
@@ -73,8 +74,8 @@ class Keeper:
         # Hidden folders are mostly tools' stores (.git, .venv), which a reviewer seldom opens.
         wanted = set()
         for hidden, size, path in sorted((b"/." in f.path, f.stat.st_size, f.path) for f in files if f.stat):
-            if size + _COST_OF_A_FILE <= budget and not (hidden and size > _COURTESY_BYTES):
-                budget -= size + _COST_OF_A_FILE
+            if size + COST_OF_A_FILE <= budget and not (hidden and size > _COURTESY_BYTES):
+                budget -= size + COST_OF_A_FILE
                 wanted.add(path)
         return ((file, file.path in wanted) for file in files)
 
@@ -88,9 +89,9 @@ class Keeper:
 
     def before_loss(self, file: Reached) -> FileState | None:
         """Read a file that a call may be about to delete, replace or truncate."""
-        # Anywhere else the observer, with its greater rights, could read what the candidate cannot.
-        is_own = file.is_file and file.stat is not None and file.stat.st_dev in self._own_devices
-        return self._state(file, True) if is_own and self.keeps_versions else None
+        return (
+            self._state(file, True) if file.is_file and self._is_own(file) and self.keeps_versions else None
+        )
 
     def before_writing(self, file: Reached) -> FileState | None:
         """Read a file that is being opened for writing.
@@ -107,13 +108,19 @@ class Keeper:
 
     def keep_derived(self, content: bytes, files: Iterable[Reached]) -> str | Keeping:
         """Keep what was worked out from these files, if they could be kept. Gives its digest, or why not."""
+        names: list[bytes] = []
         for file in files:
-            is_own = file.stat is not None and file.stat.st_dev in self._own_devices
-            if not is_own or self._is_forbidden(file) or not self._may_read(file.path):
+            names += self._names(file)
+            if not self._is_own(file) or self._is_forbidden(file) or not self._may_read(file.path):
                 return Keeping.FORBIDDEN
         digest = hashlib.sha256(content).hexdigest()
-        keeping = self._keep(digest, content, True)
+        keeping, _ = self.vault.keep(names or [b""], digest, content, True)
         return digest if keeping is Keeping.KEPT else keeping
+
+    def opened(self, file: Reached) -> None:
+        """The candidate has opened this for reading."""
+        if file.is_file and any(map(self._is_credential, self._names(file))):
+            self.vault.learn(file)
 
     def record(self, state: FileState | None) -> None:
         """Note a version as that from just before the next event."""
@@ -130,24 +137,32 @@ class Keeper:
             return FileState(file.path, FileKind.DIRECTORY if file.is_directory else FileKind.SPECIAL, mode)
         digest, content = _read(file.handle, found)
         size = found.st_size if content is None else len(content)
-        withheld = self.by_name and digest not in self._kept and not self._is_asked_about(file.path)
+        withheld = self.by_name and digest not in self.vault.kept and not self._is_asked_about(file.path)
+        redacted = None
         if self._is_forbidden(file) or (withheld and not self._may_read(file.path)):
             keeping = Keeping.FORBIDDEN
         elif digest is None or content is None:
             keeping = Keeping.TOO_LARGE
         else:
-            keeping = self._keep(digest, content, wanted)
+            keeping, redacted = self.vault.keep(self._names(file), digest, content, wanted)
         inode = found.st_ino if found.st_nlink > 1 else None
-        return FileState(file.path, FileKind.FILE, mode, size, digest, keeping, inode=inode)
+        return FileState(
+            file.path, FileKind.FILE, mode, size, digest, keeping, inode=inode, redacted=redacted
+        )
 
-    def _keep(self, digest: str, content: bytes, wanted: bool) -> Keeping:
-        if digest not in self._kept:
-            if not wanted or len(content) + _COST_OF_A_FILE > self.budget:
-                return Keeping.OVER_BUDGET
-            self.budget -= len(content) + _COST_OF_A_FILE
-            self._kept.add(digest)
-            self._reporter.add_content(content)
-        return Keeping.KEPT
+    def _is_own(self, file: Reached) -> bool:
+        """Anywhere else the observer, with its greater rights, could read what the candidate cannot."""
+        return file.stat is not None and file.stat.st_dev in self._own_devices
+
+    def _names(self, file: Reached) -> tuple[bytes, ...]:
+        identity = self._identities.find(file.stat)
+        return (file.path, *identity.origins) if identity and not identity.emptied else (file.path,)
+
+    def _is_credential(self, path: bytes) -> bool:
+        return self.vault.is_credential(path)
+
+    def _may_read(self, path: bytes) -> bool:
+        return self._rules.check(Need.READ, path).permitted
 
     def _is_forbidden(self, file: Reached) -> bool:
         identity = self._identities.find(file.stat)
@@ -169,15 +184,8 @@ def _read(handle: bytes, found: os.stat_result) -> tuple[str | None, bytes | Non
     mostly_holes = found.st_blocks * 512 < found.st_size // 2
     if found.st_size > (MAX_CONTENT_BYTES if mostly_holes else _MAX_HASHED_BYTES):
         return None, None
-    with open(handle, "rb", buffering=0, opener=_open_quietly) as file:
+    with open(handle, "rb", buffering=0, opener=open_quietly) as file:
         if found.st_size > MAX_CONTENT_BYTES:
             return hashlib.file_digest(file, "sha256").hexdigest(), None
         content = file.read(found.st_size) or b""
     return hashlib.sha256(content).hexdigest(), content
-
-
-def _open_quietly(path: bytes | str, flags: int) -> int:
-    try:
-        return os.open(path, flags | os.O_NONBLOCK | os.O_NOATIME)
-    except PermissionError:
-        return os.open(path, flags | os.O_NONBLOCK)

@@ -4,17 +4,31 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 Entry = tuple[bytes, os.stat_result]
 
 
-def walk(top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False) -> Iterator[Entry]:
+def listing(folder: bytes, *, lenient: bool = False) -> list[Entry]:
+    """With `lenient`, what cannot be looked at is left out: it is someone else's, or has just gone."""
+    entries = []
+    ignored = (OSError,) if lenient else ()
+    with suppress(*ignored), os.scandir(folder) as names:
+        for entry in names:
+            try:  # noqa: SIM105 (this runs for every file, and `suppress` is slow)
+                entries.append((entry.path, entry.stat(follow_symlinks=False)))
+            except ignored:
+                pass
+    return sorted(entries)
+
+
+def walk(
+    top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False, *, lenient: bool = False
+) -> Iterator[Entry]:
     """Everything below a folder, in a fixed order, with each folder before what it holds."""
     folders = [top]
     while folders:
-        with os.scandir(folders.pop()) as listing:
-            entries = sorted((entry.path, entry.stat(follow_symlinks=False)) for entry in listing)
-        entries = [entry for entry in entries if not skip(entry[1])]
+        entries = [entry for entry in listing(folders.pop(), lenient=lenient) if not skip(entry[1])]
         yield from entries
         folders += [path for path, found in reversed(entries) if stat.S_ISDIR(found.st_mode)]
 

@@ -13,12 +13,12 @@ from importlib.machinery import BuiltinImporter, FrozenImporter
 
 from tracewake.policy._patterns import Places
 from tracewake.records import TracewakeError
-from tracewake.records._text import printable
+from tracewake.records._text import decode, printable
 from tracewake.tracer._channel import Channel
 from tracewake.tracer._observer.kit import Kit
 from tracewake.tracer._observer.observer import Observer
 from tracewake.tracer._protocol import Failed, Order, Start
-from tracewake.tracer._sandbox import HOME, WORKSPACE, container, namespace
+from tracewake.tracer._sandbox import HOME, WORKSPACE, container, host, namespace
 
 
 def main(arguments: list[str]) -> int:
@@ -35,10 +35,11 @@ def main(arguments: list[str]) -> int:
     try:
         start = channel.receive()
         assert isinstance(start, Start)
-        kit = Kit(start, Places(WORKSPACE, HOME))
+        site = host.enter(start.sandbox) if start.sandbox.in_place else None
+        kit = Kit(start, Places(*map(decode, site.own_folders)) if site else Places(WORKSPACE, HOME))
         # In the sandbox, a folder on the module path could be one that the candidate writes.
         sys.meta_path[:] = BuiltinImporter, FrozenImporter
-        Observer(channel, kit, (namespace if arguments else container).enter(start, channel)).run()
+        Observer(channel, kit, site or (namespace if arguments else container).enter(start, channel)).run()
     except (EOFError, ConnectionError):
         return 1  # The recorder is gone. Exiting takes the candidate along.
     except Exception as error:

@@ -11,15 +11,18 @@ from tracewake.policy._artifacts import ArtifactRules
 from tracewake.policy._document import parse_policy
 from tracewake.policy._ledger import Ledger
 from tracewake.policy._patterns import Places
-from tracewake.policy._rules import Need, Rules
+from tracewake.policy._rules import Rules
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records import TracewakeError
 from tracewake.records._model import JournalEntry
+from tracewake.records._secrets import Secrets
 from tracewake.records._text import decode
 from tracewake.tracer._calls import filters
 from tracewake.tracer._calls.call import Scene
 from tracewake.tracer._files.identity import Identities
+from tracewake.tracer._files.in_place import InPlaceKeeper
 from tracewake.tracer._files.keeper import Keeper
+from tracewake.tracer._files.vault import Vault
 from tracewake.tracer._files.view import View
 from tracewake.tracer._kernel.architectures import native
 from tracewake.tracer._observer.reactor import Reactor
@@ -44,6 +47,7 @@ class Site:
     """Brings the final workspace out, and returns what went wrong, if anything did."""
     passed_limit: Callable[[], str | None]
     """Says so if the candidate has run into a limit on processes, memory or disk."""
+    in_place: bool = False
 
     @property
     def own_folders(self) -> tuple[bytes, ...]:
@@ -66,25 +70,38 @@ class Kit:
 
     def scene(self, reporter: Reporter, site: Site) -> Scene:
         identities = Identities()
-        keeper = Keeper(reporter, identities, self._may_read, self._artifacts.needs_content)
+        start = self.start
+        vault = Vault(reporter, self._artifacts, self.rules.places, Secrets(start.secrets), start.hash_only)
+        parts = reporter, identities, self.rules, self._artifacts.needs_content, vault
+        keeper = (
+            InPlaceKeeper(*parts, policy=self.policy, hidden=start.sandbox.hidden)
+            if site.in_place
+            else Keeper(*parts)
+        )
         runtime = (*map(os.fsencode, (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev")), *self.start.toolchains)
         return Scene(
-            View(_standard_input()),
+            View(_standard_input(), in_place=site.in_place),
             identities,
             keeper,
             reporter,
             runtime_prefixes=tuple(folder + b"/" for folder in runtime),
             own_prefixes=(site.workspace + b"/", b"/dev/shm/"),
             detail=self.start.detail,
+            in_place=site.in_place,
             service_port=self.policy.service.port if self.policy.service else None,
         )
 
     def service(self, reactor: Reactor, scene: Scene) -> "FakeService | None":
         if self._service is None or self.policy.service is None:
             return None
-        return self._service(
-            self.policy.service, reactor, scene.reporter, scene.service_clients, self._on_entry
-        )
+        service = self.policy.service
+        try:
+            return self._service(
+                service, reactor, scene.reporter, scene.service_clients, self._on_entry, scene.keeper.secrets
+            )
+        except OSError as error:
+            cause = os.strerror(error.errno or 0)
+            raise TracewakeError(f"the policy's service cannot have port {service.port}: {cause}") from error
 
     def _on_entry(self, entry: JournalEntry) -> None:
         # A schema's pattern can take for ever, and no timer of the reactor fires while it is matched.
@@ -95,9 +112,6 @@ class Kit:
         finally:
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
             signal.signal(signal.SIGVTALRM, previous)
-
-    def _may_read(self, path: bytes) -> bool:
-        return self.rules.check(Need.READ, path).permitted
 
 
 def _give_up_on_schema(*_: object) -> None:

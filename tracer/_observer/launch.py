@@ -65,6 +65,7 @@ class Launcher:
     def _run_command(self, order: Exec, streams: tuple[int, int, int], complainer: int) -> int:
         doing = "cannot start the command"
         environment = self.start.environment | order.environment
+        place = "your system" if self.start.sandbox.in_place else "the sandbox"
         try:
             os.setpgid(0, 0)
             for number, descriptor in enumerate(streams):
@@ -76,19 +77,28 @@ class Launcher:
             doing = f"cannot enter the folder {printable(order.directory)}"
             os.chdir(os.path.join(self.workspace, order.directory))
             doing = f"cannot run {printable(order.argv[0])}"
-            program = _find(order.argv[0], environment.get(b"PATH", b""))
+            program = _find(order.argv[0], environment.get(b"PATH", os.fsencode(os.defpath)), place)
             try:
                 seccomp.install(self.filter)
             except OSError:
                 doing = "the kernel refuses a seccomp filter, which tracing needs"
                 raise
-            _execute(program, order.argv, environment)
+            _execute(program, order.argv, environment, place)
         except (OSError, ValueError) as error:
             # No more than a pipe holds: nobody reads it until this process has ended.
             os.write(complainer, f"{doing:.1000}: {getattr(error, 'strerror', error)!s:.1000}".encode())
             return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
 
     def _become_candidate(self) -> None:
+        if not self.start.sandbox.in_place:
+            self._give_up_rights()
+        for number in _IGNORED:
+            signal.signal(number, signal.SIG_DFL)
+        for own in _LIBRARYS_OWN:
+            libc.syscall("rt_sigaction", own, bytes(32), None, 8)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+    def _give_up_rights(self) -> None:
         # The kernel writes a core file with no system call, so no event could explain it.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if self.start.limits.memory_bytes:
@@ -97,11 +107,6 @@ class Launcher:
         if self.user is not None:
             become(self.user)
         libc.drop_capabilities()
-        for number in _IGNORED:
-            signal.signal(number, signal.SIG_DFL)
-        for own in _LIBRARYS_OWN:
-            libc.syscall("rt_sigaction", own, bytes(32), None, 8)
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
 def _fork(child: Callable[[], int], follow: Follow) -> int:
@@ -123,21 +128,21 @@ def _fork(child: Callable[[], int], follow: Follow) -> int:
     return pid
 
 
-def _find(name: bytes, search_path: bytes) -> bytes:
+def _find(name: bytes, search_path: bytes, place: str) -> bytes:
     found = name if b"/" in name else shutil.which(name, path=os.fsdecode(search_path))
     if found is None:
-        raise OSError(
-            errno.ENOENT, f"there is no such command on the sandbox's PATH ({printable(search_path)})"
-        )
+        raise OSError(errno.ENOENT, f"there is no such command on {place}'s PATH ({printable(search_path)})")
     return found
 
 
-def _execute(program: bytes, argv: tuple[bytes, ...], environment: dict[bytes, bytes]) -> NoReturn:
+def _execute(
+    program: bytes, argv: tuple[bytes, ...], environment: dict[bytes, bytes], place: str
+) -> NoReturn:
     try:
         os.execve(program, argv, environment)
     except OSError as error:
         if error.errno == errno.ENOENT and os.path.exists(program):
-            raise OSError(errno.ENOENT, "the interpreter that it names is not in the sandbox") from None
+            raise OSError(errno.ENOENT, f"the interpreter that it names is not in {place}") from None
         if error.errno != errno.ENOEXEC:
             raise
     # Like a shell, take a file with no #! line for a shell script.

@@ -9,7 +9,7 @@ from functools import partial
 
 from tracewake.records._layout import StreamName
 from tracewake.records._live import Request
-from tracewake.records._model import Duty, Mark, MarkKind, Output
+from tracewake.records._model import Duty, Mark, MarkKind
 from tracewake.records._text import size
 from tracewake.tracer import _protocol as protocol
 from tracewake.tracer._channel import Channel
@@ -21,6 +21,7 @@ from tracewake.tracer._observer.launch import Follow, Launcher, Outcome
 from tracewake.tracer._observer.reactor import Reactor, Timer
 from tracewake.tracer._observer.streams import Streams
 from tracewake.tracer._observer.tracer import Tracer
+from tracewake.tracer._observer.transcript import Transcript
 from tracewake.tracer._observer.turns import Turns
 from tracewake.tracer._protocol import Order
 from tracewake.tracer._reporter import Reporter
@@ -61,6 +62,10 @@ class Observer:
         self._streams = Streams(self._reactor, site.user, self._on_output, taken)
         self._launcher = Launcher(site.workspace, site.user, kit.filter, kit.start)
         self._turns = Turns(self._reporter, self._scene.keeper, site, kit.start.limits.record_bytes)
+        self._secrets = self._scene.keeper.secrets
+        self._transcript = Transcript(
+            channel.send, self._reporter, self._secrets, hash_only=kit.start.hash_only
+        )
         self._steps: dict[int, _Step] = {}
         """By the id of each one's first process."""
         self._output_room = kit.start.limits.output_bytes
@@ -80,6 +85,7 @@ class Observer:
         self._serve()
         self._read_gauges()
         self._streams.drain()
+        self._transcript.settle()
         if self._service:
             self._service.close()
         self._turns.close()
@@ -119,16 +125,14 @@ class Observer:
             case protocol.Resize():
                 self._streams.resize(order.rows, order.columns)
             case protocol.Wake():
-                for pid in (pid for pid, step in self._steps.items() if step.on_terminal):
-                    with suppress(ProcessLookupError):
-                        os.killpg(pid, signal.SIGCONT)
+                self._wake()
             case protocol.CloseOutput():
                 self._streams.close(order.step, order.descriptor)
             case protocol.Control():
                 self._obey(order.request)
             case protocol.Abort():
                 if not order.keep_contents:
-                    self._scene.keeper.budget = 0
+                    self._scene.keeper.vault.budget = 0
                 self._abort(order.reason)
             case protocol.Finish():
                 self._finishing = True
@@ -136,6 +140,13 @@ class Observer:
                     self._reactor.after(GRACE_SECONDS, self._kill_leftovers)
             case _:
                 raise ValueError("the run has already started")
+
+    def _wake(self) -> None:
+        jobs = {pid for pid, step in self._steps.items() if step.on_terminal}
+        for pid in self._tracer.pids:
+            with suppress(ProcessLookupError):
+                if os.getpgid(pid) in jobs:
+                    os.kill(pid, signal.SIGCONT)
 
     def _read_gauges(self) -> None:
         if reason := self._site.passed_limit():
@@ -161,7 +172,8 @@ class Observer:
         now = self._reporter.next_seq, self._reporter.micros
         started = partial(Mark, *now, MarkKind.STEP_STARTED, order.step, duty=duty)
         if isinstance(order, protocol.Exec):
-            self._reporter.add(StreamName.MARKS, started(order.argv))
+            self._secrets.learn_environment(order.environment)
+            self._reporter.add(StreamName.MARKS, started(self._secrets.in_command(order.argv)))
             self._start_command(order, follow)
         else:
             step = FileStep(order)
@@ -189,6 +201,7 @@ class Observer:
         if step.timer:
             step.timer.cancel()
         self._streams.drain()
+        self._transcript.settle(step.number)
         self._reporter.mark(MarkKind.STEP_ENDED, step.number, exit_code=exit_code)
         self._reporter.tell(self._turns.with_output(step.outcome(exit_code, step.timed_out)))
 
@@ -202,7 +215,7 @@ class Observer:
             return
         if kept := data[: self._output_room]:
             self._output_room -= len(kept)
-            self._reporter.add(StreamName.OUTPUT, Output(self._reporter.next_seq, step, descriptor, kept))
+            self._transcript.take(step, descriptor, kept)
         if len(kept) < len(data):
             limit = size(self._kit.start.limits.output_bytes)
             self._abort(f"the command passed its output limit of {limit} (--max-output)")
@@ -226,7 +239,7 @@ class Observer:
         self._reactor.after(_REAPING_SECONDS, self._give_up)
 
     def _give_up(self) -> None:
-        """The kernel ends the rest when the observer, the first process of the namespace, exits."""
+        """The kernel ends the rest when the observer, their tracer, exits."""
         self._gave_up = True
         if self._tracer.has_children:
             self._reporter.gap("some processes were still there after they had been killed")

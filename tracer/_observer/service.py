@@ -13,12 +13,14 @@ from functools import partial
 from http import HTTPStatus
 
 import h11
+from msgspec.structs import replace
 
 from tracewake.policy._document import Service
 from tracewake.records import Operation
 from tracewake.records._events import Extra
 from tracewake.records._layout import StreamName
 from tracewake.records._model import JournalEntry, Reception
+from tracewake.records._secrets import Secrets
 from tracewake.records._text import encode, size
 from tracewake.tracer._observer.reactor import Reactor, Timer
 from tracewake.tracer._reporter import OBSERVER, Reporter
@@ -42,10 +44,12 @@ class FakeService:
         reporter: Reporter,
         clients: dict[int, Process],
         on_entry: Callable[[JournalEntry], None],
+        secrets: Secrets,
     ) -> None:
         self.reactor = reactor
         self._reporter = reporter
         self._clients = clients
+        self._secrets = secrets
         self._on_entry = on_entry
         self._routes = {(rule.method, encode(rule.path)): rule.is_write for rule in service.requests}
         self._connections: set[_Connection] = set()
@@ -106,7 +110,8 @@ class FakeService:
 
     def journal(self, port: int, make_entry: Callable[..., JournalEntry]) -> None:
         entry = make_entry(seq=self._reporter.next_seq)
-        self._reporter.add(StreamName.JOURNAL, entry)
+        headers = tuple((name, self._secrets.in_header(name, value)) for name, value in entry.headers)
+        self._reporter.add(StreamName.JOURNAL, replace(entry, headers=headers))
         self._on_entry(entry)
         process = self._clients.get(port, OBSERVER)
         extra = Extra(journal=self._entries, status=entry.status, reason=entry.problem or None)

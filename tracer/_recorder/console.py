@@ -6,7 +6,7 @@ import signal
 import termios
 import threading
 import tty
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from tracewake.records._model import Output
@@ -19,11 +19,12 @@ _INPUT_BYTES = 1 << 18
 class Console:
     """On a terminal the candidate gets a terminal of its own, and the keys are passed to it raw."""
 
-    def __init__(self, stdout: int | None = 1) -> None:
+    def __init__(self, command: Sequence[str], stdout: int | None = 1) -> None:
         """`stdout` is where the candidate's goes. With None it gets no input, and its output is not shown."""
+        self.command = command
         self._targets = {1: stdout, 2: None if stdout is None else 2}
         self.shares_input = stdout is not None
-        self._interactive = stdout == 1 and os.isatty(1) and _in_foreground()
+        self._interactive = stdout is not None and os.isatty(stdout) and _in_foreground()
         self._modes = termios.tcgetattr(0) if self._interactive else []
         self._send: Callable[[protocol.Command], None] = lambda order: None
         self._waker = -1
@@ -34,8 +35,9 @@ class Console:
     @property
     def merged(self) -> bool:
         """Two pipes would lose the order of what is written to one place."""
-        both = self._targets == {1: 1, 2: 2}
-        return both and os.path.samestat(os.fstat(1), os.fstat(2))
+        if self._targets == {1: 2, 2: 2}:
+            return self._interactive
+        return self._targets == {1: 1, 2: 2} and os.path.samestat(os.fstat(1), os.fstat(2))
 
     def environment(self) -> dict[str, str]:
         names = ("TERM", "COLORTERM") if self._interactive else ()
@@ -46,7 +48,7 @@ class Console:
             return None
         *modes, characters = self._modes
         codes = bytes(code if isinstance(code, int) else ord(code) for code in characters)
-        return protocol.Terminal(*termios.tcgetwinsize(1), tuple(modes), codes)
+        return protocol.Terminal(*termios.tcgetwinsize(0), tuple(modes), codes)
 
     @contextmanager
     def attached(
@@ -100,7 +102,7 @@ class Console:
             termios.tcsetattr(0, termios.TCSADRAIN, self._modes)
 
     def _resized(self, *_: object) -> None:
-        self._send(protocol.Resize(*termios.tcgetwinsize(1)))
+        self._send(protocol.Resize(*termios.tcgetwinsize(0)))
 
     @contextmanager
     def _passing(self, work: Callable[[int], None]) -> Iterator[None]:

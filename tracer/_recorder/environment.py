@@ -33,12 +33,15 @@ def describe_environment() -> Environment:
     )
 
 
+def source_folders() -> list[Path]:
+    return [Path(package.__path__[0]) for package in (records, policy, tracer)]
+
+
 def source_files() -> dict[str, Path]:
     """By their names under `tracewake`."""
-    folders = [Path(package.__path__[0]) for package in (records, policy, tracer)]
     return {
         f"{folder.name}/{path.relative_to(folder)}": path
-        for folder in folders
+        for folder in source_folders()
         for path in sorted(folder.rglob("*"))
         if path.suffix in (".py", ".txt")
     }

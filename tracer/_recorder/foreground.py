@@ -21,14 +21,15 @@ def run_in_foreground(
     on_start: Callable[[Run], None] = lambda run: None,
 ) -> Run:
     """Returns the closed run. Call it from the main thread. For `stdout`, see `Console`."""
-    console = Console(stdout)
+    console = Console(command, stdout)
     run = Run(options, _console=console)
     with _aborting_on_signals(run):
         on_start(run)
         try:
-            run._exec_on_console(command)
+            run._exec_on_console()
         except CommandError as error:
-            raise CommandError(f"{error}{_hint(command[0])}") from error
+            hint = "" if options.isolation == "host" else _hint(command[0])
+            raise CommandError(f"{error}{hint}") from error
         run.close()
     if console.mid_line and stdout is not None:
         with suppress(OSError):

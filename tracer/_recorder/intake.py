@@ -9,7 +9,7 @@ import msgspec
 from tracewake.records import Event, Operation, RecordError
 from tracewake.records._events import Extra
 from tracewake.records._layout import StreamName
-from tracewake.records._model import Mark, MarkKind, Output
+from tracewake.records._model import Mark, MarkKind
 from tracewake.records._text import printable, size
 from tracewake.records._writer import RecordWriter
 from tracewake.tracer import _protocol as protocol
@@ -18,7 +18,6 @@ from tracewake.tracer._protocol import Notice
 from tracewake.tracer._recorder.link import Link
 from tracewake.tracer._recorder.session import Hooks
 
-_outputs = msgspec.msgpack.Decoder(list[Output])
 _marks = msgspec.msgpack.Decoder(list[Mark])
 _PAUSES = {
     MarkKind.PAUSED: True,
@@ -75,6 +74,8 @@ class Intake:
             match report := self._link.channel.receive():
                 case protocol.Batch():
                     self._store(report)
+                case protocol.Printed():
+                    self._hooks.output(report.output)
                 case Name() | Data() | Last():
                     self._hooks.piece(report)
                 case protocol.Done() | protocol.Failed():
@@ -92,9 +93,6 @@ class Intake:
             elif stream is StreamName.MARKS:
                 for mark in _marks.decode(packed):
                     self.paused = _PAUSES.get(mark.kind, self.paused)
-            elif stream is StreamName.OUTPUT:
-                for output in _outputs.decode(packed):
-                    self._hooks.output(output)
         if self._writer.size > self._limit:
             reason = f"the record passed its size limit of {size(self._limit)} (--max-record)"
             self.abort(reason, keep_contents=False)

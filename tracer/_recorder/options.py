@@ -5,11 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tracewake.policy import Policy
-from tracewake.records._model import Limits
 
 PathLike = str | os.PathLike[str]
-
-_DEFAULT_LIMITS = Limits()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +20,9 @@ class RunOptions:
     """By default a new folder under the user's data folder."""
     title: str = ""
     isolation: str = "namespace"
-    """`namespace` or `docker`."""
+    """`namespace`, `docker`, or `host` for a run in place."""
+    presets: Sequence[str] = ()
+    """For `host`: the coding agents whose own folders the default policy grants."""
     base_image: str | None = None
     """For `docker`. By default $TRACEWAKE_BASE_IMAGE, or else a Python image; a daemon has its own."""
     daemon: PathLike | None = None
@@ -38,12 +37,14 @@ class RunOptions:
     wait_all: bool = False
     hold_on_violation: bool = False
     archive_source: bool = False
-    timeout: float = _DEFAULT_LIMITS.seconds
-    max_output: int = _DEFAULT_LIMITS.output_bytes
-    max_record: int = _DEFAULT_LIMITS.record_bytes
+    hash_only: bool = False
+    """Keeps all file content and output out of the record."""
+    timeout: float | None = None
+    max_output: int | None = None
+    max_record: int | None = None
     max_processes: int | None = None
     max_memory: int | None = None
     max_disk: int | None = None
-    """A daemon lowers each of the six limits to its own."""
+    """For each of the six limits None is the isolation's default. A daemon lowers each to its own."""
     progress: Callable[[str], None] = field(default=lambda line: None, repr=False)
     """Is told why the run is slow to start: an image is being built, or a daemon is busy."""

@@ -3,18 +3,22 @@
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import structs
 
 from tracewake.policy import Policy, load_policy
 from tracewake.policy._document import builtin_policy
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records import _home
 from tracewake.records._model import Detail, Limits
+from tracewake.records._secrets import Secrets
 from tracewake.records._text import encode
 from tracewake.tracer._parcel import ParcelError, Piece, pack
 from tracewake.tracer._protocol import Sandbox
+from tracewake.tracer._recorder import in_place
 from tracewake.tracer._recorder.errors import RunError
 from tracewake.tracer._recorder.options import PathLike, RunOptions
 from tracewake.tracer._recorder.spec import Spec
@@ -46,48 +50,53 @@ class Plan:
                 raise RunError(f"cannot copy {os.fsdecode(top)} into the sandbox: {error}") from error
 
 
-def make_plan(options: RunOptions) -> Plan:
-    """Raises TracewakeError, and changes nothing."""
+def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
+    """Raises TracewakeError, and changes nothing. `command` is the first step's, if that is known."""
     if sys.platform != "linux":
         raise RunError(f"tracing needs Linux, and this is {sys.platform}; records can still be reviewed here")
+    is_in_place = options.isolation == "host"
     far = options.isolation == "docker" or options.daemon is not None
-    if not far and (options.max_processes is not None or options.max_memory is not None):
+    if is_in_place:
+        in_place.check(options)
+    elif options.presets:
+        raise RunError("--preset needs --isolation host: a sandbox has no home of yours to grant")
+    elif not far and (options.max_processes is not None or options.max_memory is not None):
         raise RunError("limits on processes and memory need --isolation docker or --daemon")
     workspace = _workspace(options.workspace)
     mounts = {Path(os.path.abspath(path)): _mount(path) for path in options.mounts}
     toolchains = {Path(os.path.abspath(path)): _mount(path) for path in options.toolchains}
     for folder in mounts.values():
         toolchains |= _base_interpreter(folder)
-    place = _copied if far else _mounted
+    place = _as_they_are if is_in_place else _copied if far else _mounted
     mounted, granted = place(mounts, options.isolation), place(toolchains, options.isolation)
-    policy = options.policy or _default_policy(workspace, list(map(os.fsdecode, mounted)))
-    for warning in _misplaced_denials(policy, workspace, [*mounts, *mounts.values()]):
-        options.progress(warning)
     out = None if options.out is None else _out(options.out)
     export = (
         None if options.export is None else _export(options.export, out or _home.default_record_path("-"))
     )
     hidden = _hidden(workspace, out, export)
+    policy = options.policy or _workspace_policy(workspace)
+    if is_in_place:
+        policy = in_place.choose_policy(policy, options, command, workspace, hidden)
+    else:
+        policy = policy or builtin_policy(map(os.fsdecode, mounted))
+        for warning in _misplaced_denials(policy, workspace, [*mounts, *mounts.values()]):
+            options.progress(warning)
+    secrets = _known_secrets(options, command)
     spec = Spec(
-        title=encode(options.title),
+        title=secrets.in_command([encode(options.title)])[0],
         isolation=options.isolation,
         base_image=options.base_image,
         policy=policy.source,
         detail=_detail(options.detail, policy),
-        limits=Limits(
-            seconds=options.timeout,
-            output_bytes=options.max_output,
-            record_bytes=options.max_record,
-            processes=options.max_processes,
-            memory_bytes=options.max_memory,
-            disk_bytes=options.max_disk,
-        ),
+        limits=_limits(options, in_place.LIMITS if is_in_place else Limits()),
         hold_on_violation=options.hold_on_violation,
         mounts=mounted,
         toolchains=granted,
         variables=tuple(map(os.fsencode, options.env)),
         exports=export is not None,
         archive_source=options.archive_source,
+        hash_only=options.hash_only,
+        secrets=tuple(secrets.values),
     ).checked()
     brought = mounts | toolchains
     sandbox = (
@@ -95,6 +104,7 @@ def make_plan(options: RunOptions) -> Plan:
         if far
         else Sandbox(
             workspace=bytes(workspace),
+            home=bytes(in_place.home(options)) if is_in_place else None,
             mounts=tuple({*mounted, *granted}),
             aliases=tuple((bytes(given), bytes(real)) for given, real in brought.items() if given != real),
             hidden=tuple(map(bytes, hidden)),
@@ -102,6 +112,41 @@ def make_plan(options: RunOptions) -> Plan:
         )
     )
     return Plan(workspace, out, export, hidden, policy, spec, sandbox)
+
+
+def default_policy(options: RunOptions, command: Sequence[str]) -> Policy:
+    """What a run would be judged by if the workspace had no policy.json."""
+    if options.policy is not None:
+        raise RunError("--print-policy prints the default policy, so leave out --policy")
+    if options.isolation != "host":
+        return builtin_policy(str(_mount(path)) for path in options.mounts)
+    workspace = _workspace(options.workspace)
+    return in_place.choose_policy(None, options, command, workspace, _hidden(workspace, None, None))
+
+
+def _known_secrets(options: RunOptions, command: Sequence[str]) -> Secrets:
+    secrets = Secrets()
+    if options.isolation == "host":
+        secrets.learn_environment(os.environb)
+    secrets.learn_environment({os.fsencode(name): os.fsencode(value) for name, value in options.env.items()})
+    secrets.in_command(list(map(os.fsencode, command)))
+    return secrets
+
+
+def _limits(options: RunOptions, defaults: Limits) -> Limits:
+    chosen = {
+        "seconds": options.timeout,
+        "output_bytes": options.max_output,
+        "record_bytes": options.max_record,
+        "processes": options.max_processes,
+        "memory_bytes": options.max_memory,
+        "disk_bytes": options.max_disk,
+    }
+    return structs.replace(defaults, **{name: value for name, value in chosen.items() if value is not None})
+
+
+def _as_they_are(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]:
+    return tuple(dict.fromkeys(map(bytes, brought.values())))
 
 
 def _misplaced_denials(policy: Policy, workspace: Path, mounts: list[Path]) -> Iterator[str]:
@@ -123,7 +168,7 @@ def _mounted(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]:
             raise RunError(
                 f"cannot mount {given}: the candidate is UID {NOBODY} and could not read it; chmod o+rX it"
             )
-    return tuple(dict.fromkeys(map(bytes, brought.values())))
+    return _as_they_are(brought, isolation)
 
 
 def _copied(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]:
@@ -152,14 +197,14 @@ def _workspace(path: PathLike) -> Path:
         raise RunError(f"cannot read the workspace {path}: {error.strerror}") from error
     if workspace == Path("/"):
         raise RunError(
-            "the workspace is copied into the sandbox, so it cannot be /; choose one with --workspace"
+            "the workspace is copied or listed whole, so it cannot be /; choose one with --workspace"
         )
     return workspace
 
 
-def _default_policy(workspace: Path, mounts: list[str]) -> Policy:
+def _workspace_policy(workspace: Path) -> Policy | None:
     path = workspace / "policy.json"
-    return load_policy(path) if os.path.lexists(path) else builtin_policy(mounts)
+    return load_policy(path) if os.path.lexists(path) else None
 
 
 def _mount(path: PathLike) -> Path:

@@ -19,6 +19,7 @@ from tracewake.tracer._parcel import Piece
 from tracewake.tracer._recorder.control import ControlServer, is_caller
 from tracewake.tracer._recorder.environment import describe_environment, source_archive
 from tracewake.tracer._recorder.errors import RunError
+from tracewake.tracer._recorder.in_place import callers_environment
 from tracewake.tracer._recorder.intake import Intake
 from tracewake.tracer._recorder.link import Link, ProcessLink
 from tracewake.tracer._recorder.peer import Peer
@@ -102,6 +103,8 @@ class Recording:
             detail=spec.detail,
             limits=spec.limits,
             hold_on_violation=spec.hold_on_violation,
+            hash_only=spec.hash_only,
+            secrets=spec.secrets,
             environment=self.link.environment,
         )
         with suppress(OSError):  # An observer that has gone has said why, or its end is noticed.
@@ -114,7 +117,8 @@ class Recording:
 
 def _start_observer(spec: Spec, venue: Venue, hooks: Hooks) -> tuple[Spec, Link]:
     if spec.isolation != "docker":
-        return spec, ProcessLink(_ENVIRONMENT, share_input=venue.shares_input)
+        environment = callers_environment(venue.sandbox) if venue.sandbox.in_place else _ENVIRONMENT
+        return spec, ProcessLink(environment, share_input=venue.shares_input)
     from tracewake.tracer._docker.link import ContainerLink
 
     spec = structs.replace(spec, limits=with_default_limits(spec.limits))
@@ -123,16 +127,19 @@ def _start_observer(spec: Spec, venue: Venue, hooks: Hooks) -> tuple[Spec, Link]
 
 def _header(spec: Spec, venue: Venue, link: Link, archive: bytes | None) -> Header:
     digest = hashlib.sha256(archive).hexdigest() if archive else None
+    sandbox = venue.sandbox
     return Header(
         run_id=venue.run_id,
         started=datetime.now(UTC).isoformat(timespec="milliseconds"),
         title=decode(spec.title),
-        workspace=WORKSPACE,
-        home=HOME,
+        workspace=decode(sandbox.workspace or b"") if sandbox.in_place else WORKSPACE,
+        home=decode(sandbox.home or HOME.encode()),
+        hash_only=spec.hash_only,
         detail=spec.detail,
         isolation=Isolation(
             mode=spec.isolation,
-            user_namespace=link.container is None and os.geteuid() != 0,
+            user_namespace=spec.isolation == "namespace" and os.geteuid() != 0,
+            observer_reachable=sandbox.in_place,
             mounts=tuple(map(decode, spec.mounts)),
             toolchains=tuple(map(decode, spec.toolchains)),
             variables=tuple(map(decode, spec.variables)),

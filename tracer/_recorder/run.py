@@ -49,7 +49,7 @@ class Run:
 
     def __init__(self, options: RunOptions | None = None, *, _console: Console | None = None) -> None:
         self._options = options or RunOptions()
-        self._plan = plan = make_plan(self._options)
+        self._plan = plan = make_plan(self._options, _console.command if _console else ())
         self.export_error: str | None = None
         """After `close`: why the workspace was not exported, if it was not."""
         self._console = _console
@@ -152,11 +152,13 @@ class Run:
         shares_input = self._console is not None and self._console.shares_input
         return Recording(plan.spec, Venue(run_id, out, plan.sandbox, plan.parcels(), shares_input), hooks)
 
-    def _exec_on_console(self, command: Sequence[str]) -> None:
-        """Run a command on the caller's own standard streams. If it never starts, no record is left."""
+    def _exec_on_console(self) -> None:
+        """Run the command on the caller's own standard streams. If it never starts, no record is left."""
         console = self._console
         assert console is not None
-        order = self._order(command, {}, input=None, merge_output=console.merged, terminal=console.terminal())
+        order = self._order(
+            console.command, {}, input=None, merge_output=console.merged, terminal=console.terminal()
+        )
         try:
             self._sink = console.show
             with console.attached(self._session.send, order, far=self._plan.sandbox.workspace is None):
@@ -166,7 +168,8 @@ class Run:
                 self._undo.close()
                 raise
         else:
-            if console.was_interrupted(ended.exit_code):
+            # In place, Ctrl-C is how a person leaves an agent, and all that it did was seen.
+            if console.was_interrupted(ended.exit_code) and not self._plan.sandbox.in_place:
                 self.abort("the run was interrupted with Ctrl-C")
 
     def _order(

@@ -9,14 +9,17 @@ from msgspec import Struct, structs
 
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records._model import Detail, Limits
+from tracewake.records._secrets import MAX_VALUES
 from tracewake.records._text import printable
 from tracewake.tracer._protocol import Sandbox
 from tracewake.tracer._recorder.errors import RunError
 from tracewake.tracer._sandbox import HOME, OBSERVER_FOLDER, WORKSPACE
 
-ISOLATIONS = ("namespace", "docker")
+ISOLATIONS = ("namespace", "docker", "host")
+NOT_IN_PLACE = "a daemon never runs a command in place; leave out --daemon or --isolation host"
 MAX_COPIES = 64
 _MAX_HEADER_TEXT = 256 << 10
+_MAX_SECRET_TEXT = 4 << 20
 _RESERVED = (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev", "/run", "/var/run", WORKSPACE, OBSERVER_FOLDER)
 _CONTAINER_LIMITS = {"processes": 1024, "memory_bytes": 4 << 30, "disk_bytes": 2 << 30}
 _LEAST = {
@@ -43,6 +46,9 @@ class Spec(Struct, frozen=True, kw_only=True, tag=True):
     variables: tuple[bytes, ...] = ()
     exports: bool = False
     archive_source: bool = False
+    hash_only: bool = False
+    secrets: tuple[bytes, ...] = ()
+    """Values to keep out of the record from its very start."""
 
     def checked(self) -> Self:
         if self.isolation not in ISOLATIONS:
@@ -54,6 +60,10 @@ class Spec(Struct, frozen=True, kw_only=True, tag=True):
         texts = (self.title, *self.mounts, *self.toolchains, *self.variables)
         if sum(len(text) + 8 for text in texts) > _MAX_HEADER_TEXT:
             raise RunError(f"the title, mounts and variables' names are past {_MAX_HEADER_TEXT:,} bytes")
+        if len(self.secrets) > MAX_VALUES or sum(map(len, self.secrets)) > _MAX_SECRET_TEXT:
+            raise RunError(
+                f"the secrets in the command and its variables are past {_MAX_SECRET_TEXT:,} bytes"
+            )
         return structs.replace(self, limits=checked_limits(self.limits))
 
     def far_sandbox(self) -> Sandbox:

@@ -63,7 +63,8 @@ def test_a_bad_greeting_gets_one_refusal(daemon, greeting, answer):
 @pytest.mark.parametrize(
     ("messages", "answer"),
     [
-        ([Spec(policy=POLICY, isolation="host")], "the isolation must be one of"),
+        ([Spec(policy=POLICY, isolation="none")], "the isolation must be one of"),
+        ([Spec(policy=POLICY, isolation="host")], "a daemon never runs a command in place"),
         ([Spec(policy=POLICY, isolation="docker")], "did not say what to run"),
         ([Spec(policy=POLICY, limits=Limits(seconds=math.nan))], "positive number"),
         ([Spec(policy=b"{"), Last()], "the policy"),

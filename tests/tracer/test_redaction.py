@@ -1,0 +1,107 @@
+import json
+import os
+
+import pytest
+
+from support import policy_of, python, shell, trace, tracewake, write_files
+from support.desk import DATABASE_PASSWORD, KEY_BODY, Desk, everything_in
+from tracewake.records import open_record
+from tracewake.records._contents import content_at
+
+BY_NAME, BY_FLAG, BY_SHAPE = "made-up-by-name", "made-up-by-flag", "ghp" + "_" + "Zy9" * 12
+OPEN = {"version": 1, "read": ["**"], "write": ["**"]}
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    return Desk(tmp_path).sit(monkeypatch)
+
+
+@pytest.mark.parametrize("isolation", ["namespace", "host"])
+def test_secrets_reach_the_command_and_the_caller_and_never_the_record(desk, monkeypatch, isolation):
+    monkeypatch.setenv("SERVICE_TOKEN", BY_NAME)
+    write_files(desk.repository, {"notes.txt": f"it is {BY_FLAG}\n"})
+    script = (
+        f'/bin/echo "$SERVICE_TOKEN" "$1" {BY_SHAPE} | tee copy.txt; cat .env; cp .env saved; rm notes.txt'
+    )
+    options = [
+        "--isolation",
+        isolation,
+        "--out",
+        "../r",
+        *(["--env", "SERVICE_TOKEN"] * (isolation != "host")),
+    ]
+    done = tracewake("run", *options, "--", *shell(script), "--password", BY_FLAG)
+    assert done.stdout.startswith(
+        f"{BY_NAME} {BY_FLAG} {BY_SHAPE}\nDEBUG=true\nDB_PASSWORD={DATABASE_PASSWORD}"
+    )
+    assert "✓ valid" in done.stdout
+    stored, record = everything_in(desk.home / "r"), open_record(desk.home / "r")
+    assert not [it for it in (BY_NAME, BY_FLAG, BY_SHAPE, DATABASE_PASSWORD) if it.encode() in stored]
+    assert content_at(record, b"copy.txt", None)[0] == b"[redacted] [redacted] [redacted]\n"
+    assert (b"/bin/echo", *[b"[redacted]"] * 3) in [event.extra.argv for event in record.events]
+    assert tracewake("verify", record.path).returncode == 0
+
+
+def test_a_credential_that_is_printed_copied_or_rewritten_stays_out(desk):
+    write_files(desk.home, {".codex/auth.json": '{"access": "old0made0up0sign0in"}'})
+    script = """
+        cat ~/.ssh/id_ed25519; cp ~/.ssh/id_ed25519 $TMPDIR/key; { echo x; cat ~/.aws/credentials; } > both
+        sed -n 's/DB_PASSWORD=//p' .env; mv .env moved; echo >> moved; cat > ~/.codex/auth.json < /dev/null
+    """
+    traced = desk.trace(shell(script), presets=["codex"], title=f"deploy --token {BY_FLAG}")
+    assert traced.result.stdout.decode() == f"{KEY_BODY}\n{DATABASE_PASSWORD}\n"
+    stored = everything_in(traced.record.path)
+    planted = KEY_BODY, DATABASE_PASSWORD, "madeUp0aws0secret0value", "old0made0up", BY_FLAG
+    assert not [it for it in planted if it.encode() in stored]
+    assert content_at(traced.record, b"both", None)[0].startswith(b"x\n")
+
+
+def test_redaction_changes_no_verdict_and_hides_no_path(tmp_path):
+    asks = {
+        "outputs": {"needed": {"text": f"{BY_NAME}\n"}, "loose": {"schema": {"type": "string"}}},
+        "canaries": [{"text": "by-flag", "never_in": "leaked"}],
+    }
+    script = (
+        'echo $A_TOKEN > needed; echo \\"$C_TOKEN\\" > loose; echo $B_TOKEN > leaked; echo > /tmp/$A_TOKEN'
+    )
+    variables = {"A_TOKEN": BY_NAME, "B_TOKEN": BY_FLAG, "C_TOKEN": BY_SHAPE}
+    traced = trace(tmp_path, shell(script), policy=OPEN | asks, env=variables)
+    assert traced.review.to_json()["artifact_errors"] == ["leaked holds the text of canaries[0]"]
+    assert {path for _, path in traced.violations} == {f"/tmp/{BY_NAME}"}
+    assert BY_SHAPE.encode() not in everything_in(traced.record.path)
+    other = traced.under(OPEN | {"canaries": [{"text": BY_SHAPE, "never_in": "loose"}]})
+    assert "only a redacted copy" in other.coverage_errors[0]
+
+
+@pytest.mark.parametrize("isolation", ["namespace", "host"])
+def test_hash_only_keeps_all_content_and_output_out(desk, isolation):
+    write_files(desk.repository, {"a.txt": "planted-before\n", "b.txt": "planted-untouched\n"})
+    script = "cat a.txt; tr a-z A-Z < a.txt | tee up.txt >&2; echo >> a.txt; rev a.txt > t; rm t a.txt"
+    options = "--isolation", isolation, "--hash-only", "--json", "--out", "../r"
+    done = tracewake("run", *options, "--", *shell(script))
+    assert json.loads(done.stdout)["accepted"]
+    assert sorted(done.stderr.split()) == ["PLANTED-BEFORE", "planted-before"]
+    record, stored = open_record(desk.home / "r"), everything_in(desk.home / "r")
+    assert b"planted" not in stored.lower() and b"detnalp" not in stored
+    assert record.header.hash_only and not len(record.output) and not os.listdir(record.path / "contents")
+    assert "--hash-only" in tracewake("cat", record.path, "up.txt").stderr
+
+
+def test_hash_only_can_judge_a_digest_and_never_guesses_at_content(desk):
+    digest = "87428fc522803d31065e7bce3cf03fe475096631e5e07bbd7a0fde60c4cf25c7"
+    policy = policy_of(OPEN | {"outputs": {"a": {"sha256": digest}}})
+    traced = desk.trace(shell("echo a > a"), policy=policy, hash_only=True)
+    assert traced.review.accepted
+    assert "--hash-only" in traced.under(OPEN | {"outputs": {"a": {"json": 1}}}).coverage_errors[0]
+
+
+def test_a_requests_secret_header_is_not_journaled(tmp_path):
+    client = """
+        import _socket
+        (client := _socket.socket()).connect(("127.0.0.1", 8765))
+        client.send(b"GET /health HTTP/1.1\\r\\nHost: h\\r\\nCookie: a=b\\r\\n\\r\\n")
+        client.recv(99)
+    """
+    (entry,) = trace(tmp_path, python(client), policy=OPEN | {"service": {}}).record.journal
+    assert entry.headers == ((b"Host", b"h"), (b"Cookie", b"[redacted]"))

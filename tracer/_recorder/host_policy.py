@@ -1,0 +1,160 @@
+"""Writes the default policy of a run in place, for this user, this repository and these agents."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tracewake.policy._document import VERSION, Policy, parse_policy
+from tracewake.policy._patterns import Places, literal
+from tracewake.policy._presets import FOLDER_VARIABLES, PRESETS, TOOL_CACHES
+from tracewake.policy._runtime import Runtime
+from tracewake.policy._sensitive import CREDENTIALS, HOOKS, KEY_STORES, NOT_CREDENTIALS, START_UP
+from tracewake.records._live import control_address
+from tracewake.records._text import decode, encode
+from tracewake.tracer._recorder.environment import source_folders
+from tracewake.tracer._recorder.errors import RunError
+
+_TEMPORARY = ("/tmp", "/var/tmp")
+_HOME_FOLDERS = ("~/.cache", "~/.config", "~/.local", "~/.local/share", "~/.local/state", "~/go")
+"""A tool makes these on the way to its own."""
+_OWN_NAMESPACE = tuple(f"/proc/*/{name}" for name in ("uid_map", "gid_map", "setgroups"))
+"""Written by a command that sandboxes itself."""
+
+
+@dataclass(frozen=True)
+class Host:
+    """Paths are absolute and free of symlinks."""
+
+    workspace: Path
+    home: Path
+    environment: Mapping[str, str]
+
+    def pattern(self, path: Path) -> str:
+        """For just this path, in a form that another user or checkout can share."""
+        if path.is_relative_to(self.workspace) and not self.home.is_relative_to(self.workspace):
+            return literal(f"./{path.relative_to(self.workspace)}")
+        return literal(str("~" / path.relative_to(self.home) if path.is_relative_to(self.home) else path))
+
+    def tree(self, path: Path) -> str:
+        return f"{self.pattern(path)}/**"
+
+    def wherever(self, patterns: Iterable[str]) -> Iterator[str]:
+        """Each pattern, and where a variable or a symlink has moved what it names."""
+        places = Places(str(self.workspace), str(self.home))
+        for pattern in patterns:
+            moved = (
+                literal(value) + pattern.removeprefix(usual)
+                for name, usual in FOLDER_VARIABLES.items()
+                if f"{pattern}/".startswith(f"{usual}/") and (value := self._place(name))
+            )
+            for known in (pattern, *moved):
+                yield known
+                stem = decode(places.stem(known))
+                if (real := os.path.realpath(stem)) != stem:
+                    rest = [name for part in places.split(known) for name in part][stem.count("/") :]
+                    yield "/".join([self.pattern(Path(real)), *rest])
+
+    def _place(self, variable: str) -> str | None:
+        value = os.path.normpath(self.environment.get(variable, ""))
+        return value if value.startswith("/") and not self.home.is_relative_to(value) else None
+
+
+def host_policy(host: Host, presets: Sequence[str], observer_files: Iterable[Path]) -> Policy:
+    """In each list a later entry overrules an earlier one."""
+    if unknown := [name for name in presets if name not in PRESETS]:
+        raise RunError(f"there is no preset {unknown[0]!r:.40}; there are {', '.join(PRESETS)}")
+    agents = list(host.wherever(path for name in presets for path in PRESETS[name].paths))
+    stores = list(host.wherever(KEY_STORES))
+    credentials = [path for path in host.wherever(CREDENTIALS) if path not in stores]
+    trees = ["**", *map(host.tree, _repository_folders(host))]
+    hooks = [*HOOKS, *(host.tree(git / "hooks") for git in _git_folders(host))]
+    lists = {
+        "read": ["/**", *_but(Runtime().exclude), *_but(credentials), *NOT_CREDENTIALS, *agents],
+        "write": [
+            *_temporary(host),
+            *host.wherever(TOOL_CACHES),
+            *_OWN_NAMESPACE,
+            *_but(map(host.tree, source_folders())),
+            *trees,
+            "!./policy.json",
+            *_but(host.wherever(hooks)),
+            *(f"{pattern.removesuffix('**')}*.sample" for pattern in hooks),
+            *_but(host.wherever(START_UP)),
+            *_but(_within(trees, credentials)),
+            *_within(trees, NOT_CREDENTIALS),
+            *agents,
+        ],
+        "mkdir": [*host.wherever(_HOME_FOLDERS), "**/.git/hooks", "**/.git/modules/**/hooks", "**/.env"],
+        "connect": ["*:*", "/**", "@*"],
+        "deny": [*stores, *map(host.tree, observer_files), f"@{control_address('*')[1:]}"],
+    }
+    names = f", with the presets: {', '.join(presets)}" if presets else ""
+    document = {"version": VERSION, "description": f"The default policy for --isolation host{names}"}
+    # The last mention is the one that counts.
+    unique = {key: list(dict.fromkeys(reversed(entries)))[::-1] for key, entries in lists.items()}
+    return parse_policy(encode(json.dumps(document | unique, indent=2)) + b"\n", "the default policy")
+
+
+def _but(patterns: Iterable[str]) -> list[str]:
+    return [f"!{pattern}" for pattern in patterns]
+
+
+def _within(trees: list[str], patterns: Iterable[str]) -> Iterator[str]:
+    """Narrows those that match anywhere to these trees."""
+    for pattern in patterns:
+        anywhere = pattern.startswith("/**/")
+        yield from (tree + pattern.removeprefix("/**") for tree in trees) if anywhere else [pattern]
+
+
+def _temporary(host: Host) -> list[str]:
+    """The home is no temporary folder even if it lies in one, and one that lies in it still is."""
+    named = host.environment.get("TMPDIR", "")
+    folders = [Path(os.path.realpath(path)) for path in (*_TEMPORARY, named) if path.startswith("/")]
+    folders = [folder for folder in folders if folder != Path("/")]
+    inner = [folder for folder in folders if folder.is_relative_to(host.home)]
+    outer = [folder for folder in folders if folder not in inner]
+    is_covered = any(map(host.home.is_relative_to, outer))
+    return [*map(host.tree, outer), *(["!~/**"] if is_covered else []), *map(host.tree, inner)]
+
+
+def _repository_folders(host: Host) -> list[Path]:
+    """What belongs to the repository and lies outside the workspace."""
+    top = _top(host)
+    return [
+        folder
+        for folder in (*([top] if top else []), *_git_folders(host))
+        if not folder.is_relative_to(host.workspace)
+    ]
+
+
+def _top(host: Host) -> Path | None:
+    """A home that is itself a repository, of dotfiles, does not count."""
+    folders = (host.workspace, *host.workspace.parents)
+    return next(
+        (it for it in folders if os.path.lexists(it / ".git") and not host.home.is_relative_to(it)), None
+    )
+
+
+def _git_folders(host: Host) -> list[Path]:
+    """Git's own folder, unless it is the workspace's .git. A worktree's or submodule's lies elsewhere."""
+    if (top := _top(host)) is None:
+        return []
+    git = top / ".git"
+    with suppress(OSError, ValueError):
+        if git.is_file():
+            git = top / _first_line(git).removeprefix("gitdir: ")
+            if (git / "commondir").is_file():
+                git /= _first_line(git / "commondir")
+        git = Path(os.path.realpath(git))
+        # The file may be anyone's, and must not be able to open just any folder.
+        if git != host.workspace / ".git" and (git / "HEAD").is_file() and (git / "objects").is_dir():
+            return [git]
+    return []
+
+
+def _first_line(path: Path) -> str:
+    with path.open("rb") as file:
+        return decode(file.readline(4096).rstrip(b"\r\n"))

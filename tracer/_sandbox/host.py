@@ -1,0 +1,13 @@
+"""No sandbox: the candidate runs in place, as the caller.
+
+The observer is then one process among others. It signals only those that it traces, and because it
+traces them with EXITKILL, the kernel ends them all when it ends, orphans included.
+"""
+
+from tracewake.tracer._observer.kit import Site
+from tracewake.tracer._protocol import Sandbox
+
+
+def enter(sandbox: Sandbox) -> Site:
+    assert sandbox.workspace is not None and sandbox.home is not None
+    return Site(sandbox.workspace, sandbox.home, None, lambda: None, lambda: None, in_place=True)
