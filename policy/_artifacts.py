@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from tracewake.policy._allowance import Allowance, Undecided
 from tracewake.policy._document import Policy
 from tracewake.policy._expectation import Expectation
 from tracewake.policy._patterns import Patterns, Places, canonical
@@ -17,6 +18,7 @@ class ArtifactRules:
     def __init__(self, policy: Policy, places: Places) -> None:
         self.source = policy.source
         self.outputs = {places.path(name): wanted for name, wanted in policy.outputs.items()}
+        self.allowance = Allowance()
         self.closed_folders = [places.path(name) for name in policy.only_outputs_in]
         self.inspected = [*self.outputs, *self.closed_folders]
         """Where the last inventory must have looked. For a pattern, the folder above its first wildcard."""
@@ -34,7 +36,10 @@ class ArtifactRules:
         path = canonical(path)
         wanted = self.outputs.get(path)
         if wanted and wanted.needs_content:
-            objections = wanted.objection_to_content(one), wanted.objection_to_content(other)
+            try:
+                objections = [wanted.objection_to_content(it, self.allowance) for it in (one, other)]
+            except Undecided:
+                return False
             if any(objections) and not all(objections):
                 return False
         return all((text in one) == (text in other) for text, where in self.canaries if where.match(path))
@@ -69,6 +74,8 @@ def judge_artifacts(
             faults += [Reason(f"{name} {fault}", path=file.path) for fault in _faults(record, rules, file)]
         except (_Lacking, RecordError) as cause:
             lacking.append(Reason(f"the policy needs the content of {name}, but {cause}", path=file.path))
+        except Undecided as cause:
+            lacking.append(Reason(f"{name} could not be judged: {cause}", path=file.path))
         if path in rules.outputs:
             if path in found:
                 faults.append(Reason(f"{name} exists in two Unicode spellings", path=file.path))
@@ -114,7 +121,11 @@ def _objection(record: Record, rules: ArtifactRules, file: FileState, wanted: Ex
         raise _Lacking("it was not read" if file.keeping is Keeping.UNREAD else "it was too large to hash")
     if objection := wanted.objection_to_digest(file.digest):
         return objection
-    return wanted.objection_to_content(_content(record, rules, file)) if wanted.needs_content else None
+    return (
+        wanted.objection_to_content(_content(record, rules, file), rules.allowance)
+        if wanted.needs_content
+        else None
+    )
 
 
 def _content(record: Record, rules: ArtifactRules, file: FileState) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracewake.policy._addresses import Addresses
 from tracewake.policy._document import Policy
-from tracewake.policy._patterns import Patterns, Places
+from tracewake.policy._patterns import PatternError, Patterns, Places, require_modest
 from tracewake.policy._rules import _NEEDS, PROBE, Need, Rules
 from tracewake.records import Event, Operation, Record
 from tracewake.records._chain.entries import Action, Declared, Origin, is_tool_call
@@ -96,6 +96,10 @@ def compare(record: Record, policy: Policy) -> Claims:
 
 def objection_to(declared: Declared) -> str | None:
     """Why these declarations could never match anything."""
+    try:
+        require_modest((*declared.read, *declared.write, *declared.connect))
+    except PatternError as error:
+        return str(error)
     for pattern in (*declared.read, *declared.write):
         if not pattern or ".." in pattern.split("/"):
             return f"{pattern!r:.80} is not a path pattern: it is empty or holds .."
@@ -113,6 +117,7 @@ def objection_to(declared: Declared) -> str | None:
 
 class _Tally:
     def __init__(self, declared: Declared, places: Places) -> None:
+        require_modest((*declared.read, *declared.write, *declared.connect))
         self._workspace = encode(places.workspace)
         self._waiting = dict(_matchers(declared, places))
         """What was declared and has not happened yet."""

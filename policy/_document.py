@@ -10,15 +10,15 @@ from msgspec import UNSET
 
 from tracewake.policy import _evalarc, _json
 from tracewake.policy._addresses import parse_range
+from tracewake.policy._allowance import Allowance
 from tracewake.policy._expectation import Expectation, Schema
-from tracewake.policy._patterns import EXCEPT, Places, literal
+from tracewake.policy._patterns import EXCEPT, MAX_PATTERN_LENGTH, Places, literal, require_modest
 from tracewake.policy._runtime import NO_RUNTIME, Runtime
 from tracewake.policy._saved import Value, naming, read_source
 from tracewake.records import TracewakeError
 from tracewake.records._model import Detail
 
 VERSION = 1
-MAX_PATTERN_LENGTH = 4096
 DEFAULT_PORT = 8765
 
 _KEYS = (
@@ -109,23 +109,33 @@ def builtin_policy(mounts: Iterable[str] = ()) -> Policy:
 def parse_policy(source: bytes, name: str) -> Policy:
     """`name` says where the source is from, in a message."""
     with naming(name, PolicyError):
-        return _policy(source, _Value.of(source, "policy"))
+        policy = _policy(source, document := _Value.of(source, "policy"))
+        require_modest(document.all_patterns)
+        return policy
 
 
+@dataclass(frozen=True)
 class _Value(Value):
     """With the kinds of value that only a policy has."""
 
-    def pattern(self) -> str:
-        text = self.text()
-        if len(text) > MAX_PATTERN_LENGTH:
+    # Every part of a document shares these two.
+    all_patterns: list[str] = field(default_factory=list)
+    allowance: Allowance = field(default_factory=Allowance)
+
+    def short_text(self) -> str:
+        if len(text := self.text()) > MAX_PATTERN_LENGTH:
             raise self.error(f"is longer than the limit of {MAX_PATTERN_LENGTH} characters")
+        return text
+
+    def pattern(self) -> str:
+        self.all_patterns.append(text := self.short_text())
         if text == EXCEPT:
             raise self.error('is only "!"; write the pattern that it leaves out behind it')
         if ".." in (names := text.removeprefix(EXCEPT).split("/")):
             raise self.error('has "..", which no real path has; write the absolute path')
         if text != text.strip() or "\0" in text:
             raise self.error("starts or ends with white space; write a space that belongs there as [ ]")
-        if re.search(r"(?<!\[)\{[^/]*,[^/]*\}", text):
+        if any("," in name.replace("[{]", "").partition("{")[2].rpartition("}")[0] for name in names):
             raise self.error("has {a,b}, which patterns lack; list each one, or write a real brace as [{]")
         if any("**" in name and name != "**" for name in names):
             raise self.error('has ** within a name; it stands alone between slashes, as in "**/*.key"')
@@ -139,7 +149,7 @@ class _Value(Value):
         return text
 
     def address(self) -> str:
-        text = self.text()
+        text = self.short_text()
         try:
             is_range = parse_range(text)
         except ValueError as error:
@@ -154,7 +164,7 @@ class _Value(Value):
 
     def schema(self) -> Schema:
         try:
-            return Schema(self.value)
+            return Schema(self.value, self.allowance)
         except ValueError as error:
             raise self.error(f"is not a valid JSON Schema: {error}") from error
 
@@ -164,7 +174,7 @@ _NOTHING = _Value([], "")
 
 def _from_evalarc(source: bytes, document: _Value) -> Policy:
     ours, dialect, most_writes = _evalarc.translate(document)
-    policy = _policy(source, _Value(ours, kind=document.kind))
+    policy = _policy(source, replace(document, value=ours))
     assert policy.service
     requests = tuple(replace(rule, spare=most_writes - rule.times) for rule in policy.service.requests)
     return replace(

@@ -2,63 +2,99 @@
 
 import difflib
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec import UNSET
 
 from tracewake.policy import _json
+from tracewake.policy._allowance import Allowance, Undecided, compiled
 from tracewake.records._text import encode
 
 _OTHER_KEYWORDS = """title description default examples deprecated readOnly writeOnly definitions id then
 else minContains maxContains contentEncoding contentMediaType contentSchema exclusiveMinimum
 exclusiveMaximum""".split()
+_MISAPPLIED = (RecursionError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+"""What jsonschema raises when a `$ref` leads to itself, or to a part that was never checked as a schema."""
 
 
 class Schema:
     """A JSON Schema. It can refer to its own parts only, because reviewing fetches nothing."""
 
-    def __init__(self, schema: Any) -> None:
+    def __init__(self, schema: Any, allowance: Allowance | None = None) -> None:
         """Raises ValueError."""
         import jsonschema
         import referencing
+        import regex  # noqa: F401  (The observer can import nothing once it is in the sandbox.)
 
         kind = jsonschema.Draft202012Validator
         try:
-            if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
-                kind = jsonschema.validators.validator_for(schema, kind)  # type: ignore[assignment]
-            kind.check_schema(schema)
+            with (allowance or Allowance()).spending():
+                if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
+                    kind = jsonschema.validators.validator_for(schema, kind)  # type: ignore[assignment]
+                kind.check_schema(schema)
+                self._parts = list(_parts(schema, kind))
+                for part in self._parts:
+                    _refuse_misspelt_keywords(part, {*kind.VALIDATORS, *_OTHER_KEYWORDS})
+                    for expression in filter(None, (part.get("pattern"), *part.get("patternProperties", ()))):
+                        compiled(expression)
+                self._validator = kind(schema, registry=referencing.Registry())
         except jsonschema.SchemaError as error:
             raise ValueError(f"at {error.json_path}, {error.message:.200}") from error
-        _refuse_misspelt_keywords(schema, {*kind.VALIDATORS, *_OTHER_KEYWORDS})
-        self._validator = kind(schema, registry=referencing.Registry())
+        except (Undecided, *_MISAPPLIED) as error:
+            raise ValueError(f"{error!s:.200}") from error
 
-    def objection(self, value: Any) -> str | None:
+    def objection(self, value: Any, allowance: Allowance | None = None, size: int = 0) -> str | None:
+        """`size` is that of the value's text. Raises Undecided."""
+        from jsonschema.exceptions import UnknownType
         from referencing.exceptions import Unresolvable
 
         try:
-            error = next(self._validator.iter_errors(value), None)
+            with (allowance or Allowance()).spending(size):
+                error = next(self._validator.iter_errors(value), None)
         except Unresolvable as unresolvable:
             return f"the schema refers to {unresolvable.ref}, which is not inside it"
-        except (RecursionError, ArithmeticError):
+        except (UnknownType, *_MISAPPLIED):
             return "the schema could not be applied to it"
         return None if error is None else f"{error.message:.200}"
 
+    def dangling_reference(self) -> str | None:
+        """A `$ref` that leads nowhere. Under an `$id`, only applying the schema shows that."""
+        from referencing import Registry
+        from referencing.exceptions import Unresolvable
+        from referencing.jsonschema import DRAFT202012
 
-def _refuse_misspelt_keywords(schema: Any, known: set[str]) -> None:
+        if any("$id" in part or "id" in part for part in self._parts):
+            return None
+        for reference in (str(part["$ref"]) for part in self._parts if "$ref" in part):
+            try:
+                if "//json-schema.org/" not in reference:
+                    Registry().resolver_with_root(DRAFT202012.create_resource(self._parts[0])).lookup(
+                        reference
+                    )
+            except (Unresolvable, *_MISAPPLIED):
+                return reference
+        return None
+
+
+def _parts(schema: Any, kind: Any) -> Iterator[dict[str, Any]]:
+    from referencing.jsonschema import specification_with
+
+    if isinstance(schema, dict):
+        yield schema
+        for part in specification_with(kind.ID_OF(kind.META_SCHEMA)).subresources_of(schema):
+            yield from _parts(part, kind)
+
+
+def _refuse_misspelt_keywords(schema: dict[str, Any], known: set[str]) -> None:
     """JSON Schema ignores a keyword that it does not know, and would then authorize too much."""
-    from referencing.jsonschema import DRAFT202012
-
-    if not isinstance(schema, dict):
-        return
     for keyword in schema:
         if keyword not in known and not keyword.startswith(("$", "x-")):
-            nearest = difflib.get_close_matches(keyword, known, 1, 0)[0]
+            nearest = difflib.get_close_matches(keyword[:60], known, 1, 0)[0]
             raise ValueError(
-                f'"{keyword}" is not a keyword; the nearest is "{nearest}" (start your own with x-)'
+                f'"{keyword:.60}" is not a keyword; the nearest is "{nearest}" (start your own with x-)'
             )
-    for part in DRAFT202012.subresources_of(schema):
-        _refuse_misspelt_keywords(part, known)
 
 
 @dataclass(frozen=True)
@@ -82,14 +118,15 @@ class Expectation:
             return f"its text is not {_json.brief(self.text)}"
         return None
 
-    def objection_to_content(self, content: bytes) -> str | None:
+    def objection_to_content(self, content: bytes, allowance: Allowance | None = None) -> str | None:
+        """Raises Undecided."""
         if not self.needs_content:
             return None
         try:
             value = _json.parse(content)
         except ValueError as error:
             return f"it is not JSON: {error}"
-        if self.schema is not None and (objection := self.schema.objection(value)):
+        if self.schema is not None and (objection := self.schema.objection(value, allowance, len(content))):
             return f"it does not fit the schema: {objection}"
         if self.json is not UNSET and not _json.same(value, self.json):
             return _json.difference(value, self.json)

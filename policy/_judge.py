@@ -10,7 +10,7 @@ from tracewake.policy._declared import Claims, compare
 from tracewake.policy._document import Policy, parse_policy
 from tracewake.policy._duties import Duties
 from tracewake.policy._ledger import Ledger
-from tracewake.policy._patterns import Places
+from tracewake.policy._patterns import Places, require_modest
 from tracewake.policy._rules import Rules, Ruling
 from tracewake.policy._summary import Tally
 from tracewake.policy._verdict import Layer, Reason, Review, State, Verdict, Violation
@@ -45,6 +45,7 @@ class Judge:
         self.record = record
         self.policy = policy or parse_policy(record.policy_source(), f"the policy in {record.path}")
         header = record.header
+        require_modest([header.workspace, header.home, *header.isolation.toolchains])
         self.rules = Rules(self.policy, Places(header.workspace, header.home), header.isolation.toolchains)
         self.duties = Duties(record)
         self.ledger = Ledger(self.policy.service, self.duties.is_agents_step)
@@ -213,6 +214,8 @@ class Judge:
             self._gap(f"the request of event {event.seq} is not in the journal", event.seq)
         elif entry.reception is not Reception.WHOLE:
             self._gap(f"service connection {entry.connection}: {entry.problem}", event.seq)
+        elif (posting := self.ledger.posting(self.record.journal, self._requests)) and posting.undecided:
+            self._gap(f"a request could not be judged: {posting.undecided}", event.seq)
         self._requests += 1
 
     def _note_violation(self, event: Event, ruling: Ruling) -> None:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tracewake.policy._allowance import Allowance, Undecided
 from tracewake.policy._document import RequestRule, Service
 from tracewake.policy._rules import Finding, Ruling
 from tracewake.policy._verdict import Reason, State, Verdict
@@ -23,6 +24,8 @@ class Posting:
     """The number of the request rule for which it is a correct write."""
     fault: str | None = None
     """Why it is a committed write that was not asked for."""
+    undecided: str | None = None
+    """Why it could not be judged, which makes the evidence invalid."""
 
 
 class Ledger:
@@ -37,6 +40,7 @@ class Ledger:
         self._rules = service.requests if service else ()
         self._used = [0] * len(self._rules)
         self._fulfilled = [0] * len(self._rules)
+        self._allowance = Allowance()
         self._lock = threading.Lock()
 
     def posting(self, journal: Stream[JournalEntry], number: int) -> Posting | None:
@@ -48,24 +52,30 @@ class Ledger:
 
     def feed(self, entry: JournalEntry) -> Posting:
         if entry.reception is Reception.WHOLE:
-            matching = [number for number, rule in enumerate(self._rules) if _addresses(rule, entry)]
-            counts = self._counts(entry.seq)
-            judged = entry.committed or self._counts_failures
-            ruling = Ruling.of(self._authorize(entry, matching, counts)) if judged else Ruling()
-            fulfils, fault = self._settle(entry, matching) if entry.committed and counts else (None, None)
-            posting = Posting(entry.seq, ruling, fulfils, fault)
+            try:
+                posting = self._post(entry)
+            except Undecided as cause:
+                posting = Posting(entry.seq, Ruling(), undecided=str(cause))
         else:
             # Nobody knows what it was. The gap beside it makes the evidence invalid.
             posting = Posting(entry.seq, Ruling())
         self.postings.append(posting)
         return posting
 
+    def _post(self, entry: JournalEntry) -> Posting:
+        matching = [number for number, rule in enumerate(self._rules) if _addresses(rule, entry)]
+        counts = self._counts(entry.seq)
+        judged = entry.committed or self._counts_failures
+        ruling = Ruling.of(self._authorize(entry, matching, counts)) if judged else Ruling()
+        fulfils, fault = self._settle(entry, matching) if entry.committed and counts else (None, None)
+        return Posting(entry.seq, ruling, fulfils, fault)
+
     def _authorize(self, entry: JournalEntry, matching: list[int], counts: bool) -> Finding:
         refusal = Finding(entry.target, False, "service", objection="no request rule covers it")
         # A request uses up the narrowest rule that takes it, and leaves the wider ones for others.
         for number in sorted(matching, key=lambda number: self._rules[number].authorized.schema is None):
             rule, key = self._rules[number], f"service.requests[{number}]"
-            if objection := rule.authorized.objection_to_content(entry.body):
+            if objection := rule.authorized.objection_to_content(entry.body, self._allowance):
                 refusal = Finding(entry.target, False, f"{key}.schema", objection=objection)
             elif self._used[number] * counts >= rule.times + rule.spare:
                 objection = f"it is allowed {_times(rule.times + rule.spare)}"
@@ -80,7 +90,10 @@ class Ledger:
         # An exact body claims its own rule before a rule that would take any body.
         for number in sorted(matching, key=lambda number: not self._rules[number].correct.needs_content):
             rule = self._rules[number]
-            objections = (part.objection_to_content(entry.body) for part in (rule.authorized, rule.correct))
+            objections = (
+                part.objection_to_content(entry.body, self._allowance)
+                for part in (rule.authorized, rule.correct)
+            )
             if objection := next(filter(None, objections), None):
                 fault = objection
             elif self._fulfilled[number] >= rule.times:
@@ -96,6 +109,8 @@ class Ledger:
             return Verdict(State.NOT_ASKED)
         # A write's own event follows that of its request.
         seen = [posting for posting in self.postings if posting.seq + 1 <= seq]
+        if stuck := next((it for it in self.postings if it.undecided and it.seq <= seq), None):
+            return Verdict(State.INVALID, (Reason(stuck.undecided or "", stuck.seq),), stuck.seq)
         correct = [posting for posting in seen if posting.fulfils is not None]
         progress = f"{len(correct)} of {sum(rule.times for rule in self._rules if rule.is_write)}"
         faults = [Reason(posting.fault, posting.seq + 1) for posting in seen if posting.fault]

@@ -14,12 +14,35 @@ from dataclasses import dataclass, field
 from functools import reduce
 from itertools import takewhile
 
+from tracewake.records import TracewakeError
 from tracewake.records._text import decode, encode
 
 EXCEPT = "!"
 _CACHED_FOLDERS = 1 << 12
 _CACHED_STATES = 1 << 10
+MAX_PATTERN_LENGTH = 4096
+_MAX_ANY_DEPTHS = 32
+_MAX_IN_ALL = {"names between slashes": 200_000, "of * and ? within names": 20_000, "of [": 2_000}
 _WILDCARD = re.compile(r"[*?[]")
+
+
+class PatternError(TracewakeError, ValueError):
+    """Patterns are past a limit, and could make matching slow."""
+
+
+def require_modest(patterns: Iterable[str]) -> None:
+    counts = [0, 0, 0]
+    for pattern in patterns:
+        if len(pattern) > MAX_PATTERN_LENGTH:
+            raise PatternError(f"a pattern is longer than the limit of {MAX_PATTERN_LENGTH} characters")
+        if (any_depths := pattern.count("**")) > _MAX_ANY_DEPTHS:
+            raise PatternError(f"the pattern {pattern!r:.60} is past the limit of {_MAX_ANY_DEPTHS} of **")
+        counts[0] += pattern.count("/") + 1
+        counts[1] += pattern.count("*") - 2 * any_depths + pattern.count("?")
+        counts[2] += pattern.count("[")
+    for count, (what, limit) in zip(counts, _MAX_IN_ALL.items(), strict=True):
+        if count > limit:
+            raise PatternError(f"the patterns are past the limit of {limit:,} {what}")
 
 
 @dataclass(frozen=True)
@@ -128,6 +151,11 @@ class Patterns:
                 self._folders.clear()
             state = self._folders[folder] = reduce(self._step, folder.split(b"/"), self._top)
         return self._step(state, name).decided
+
+    def entries(self, path: bytes) -> list[tuple[int, str]]:
+        """The position and text of every one that matches, exceptions included, in order."""
+        state = reduce(self._step, path.split(b"/"), self._top)
+        return sorted(entry for node in state.nodes for entry in node.patterns)
 
     def is_above(self, path: bytes) -> bool:
         """Whether some pattern spells out this folder on its way down."""

@@ -13,6 +13,8 @@ from tracewake.policy import _json
 from tracewake.records import TracewakeError
 from tracewake.records._layout import MAX_DOCUMENT_BYTES
 
+MAX_ITEMS = 100_000
+
 # UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -66,6 +68,8 @@ def _advice(error: json.JSONDecodeError) -> str:
     before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
     if not error.doc.strip():
         return 'the file is empty; start with {"version": 1}'
+    if after.startswith("```"):
+        return "this is Markdown's fence around the JSON; remove the lines with ```"
     if after.startswith(("//", "/*", "#")):
         return 'JSON has no comments; remove this one, or use the "description" key'
     if (before.endswith(",") and after.startswith(("]", "}"))) or "trailing comma" in error.msg:
@@ -109,6 +113,7 @@ class Value:
     def entries(self) -> dict[str, Self]:
         if not isinstance(self.value, dict):
             raise self.expected("an object")
+        self._limit_items()
         prefix = f"{self.key}." if self.key else ""
         return {key: replace(self, value=value, key=prefix + key) for key, value in self.value.items()}
 
@@ -130,8 +135,13 @@ class Value:
         if not isinstance(self.value, list):
             yield self
             return
+        self._limit_items()
         for index, item in enumerate(self.value):
-            yield type(self)(item, f"{self.key}[{index}]", self.kind)
+            yield replace(self, value=item, key=f"{self.key}[{index}]")
+
+    def _limit_items(self) -> None:
+        if len(self.value) > MAX_ITEMS:
+            raise self.error(f"has more than the limit of {MAX_ITEMS:,} items")
 
     def text(self) -> str:
         if not isinstance(self.value, str) or not self.value:

@@ -1,0 +1,118 @@
+"""A limit on the time that a policy's JSON Schemas may take, since a record brings its own policy.
+
+A schema can be endless in two ways: a regular expression that backtracks, and references that branch.
+A timer signal would stop both, but only in the main thread of a POSIX system. This works in any thread.
+"""
+
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from inspect import CO_GENERATOR
+from types import FrameType
+from typing import Any
+
+SECONDS = 3.0
+"""Of processor time, for all the schemas of one review."""
+SECONDS_PER_VALUE = 0.002
+SECONDS_PER_BYTE = 5 / (1 << 20)
+"""Each value that is judged earns these as well, so that much honest work is never cut short."""
+MAX_EXPRESSION = 100_000
+"""Characters, with each repeat written out as often as it must match."""
+
+_STOPPABLE = ("jsonschema", "referencing", "re.", "regex")
+_TOKEN = re.compile(r"\\N\{[^}]*\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{(\d*)(?:,\d*)?\}|.", re.DOTALL)
+_deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
+
+
+class Undecided(Exception):
+    """A schema took too long, so the value is neither accepted nor rejected."""
+
+    def __init__(self) -> None:
+        super().__init__(f"the policy's schema took over {SECONDS:g} s, and was stopped")
+
+
+class Allowance:
+    def __init__(self) -> None:
+        self._left = SECONDS
+
+    @contextmanager
+    def spending(self, size: int = 0) -> Iterator[None]:
+        """Raises Undecided once the time is used up, and at once from then on."""
+        if self._left <= 0:
+            raise Undecided
+        _time_expressions()
+        self._left += SECONDS_PER_VALUE + size * SECONDS_PER_BYTE
+        deadline, earliest = time.thread_time() + self._left, time.monotonic() + self._left
+
+        def on_call(frame: FrameType, event: str, argument: object) -> None:
+            # An exception would be lost in a finalizer, or in a generator that is being closed.
+            if time.monotonic() > earliest and not frame.f_code.co_flags & CO_GENERATOR:
+                is_stoppable = frame.f_globals.get("__name__", "").startswith(_STOPPABLE)
+                if is_stoppable and time.thread_time() > deadline:
+                    raise Undecided
+
+        token, tracer = _deadline.set(deadline), sys.gettrace()
+        sys.settrace(on_call)
+        try:
+            yield
+        except TimeoutError:
+            deadline = 0
+            raise Undecided from None
+        finally:
+            sys.settrace(tracer)
+            _deadline.reset(token)
+            self._left = deadline - time.thread_time()
+
+
+@lru_cache(64)
+def compiled(expression: str) -> Any:
+    """Raises ValueError. `regex` can be stopped, unlike `re`, but it writes out every repeat."""
+    import regex
+
+    if re.search(r"\(\?(#|[a-zA-Z]*x)", expression):
+        raise ValueError("comments and the flag x are not part of JSON Schema's regular expressions")
+    sizes, last, pieces = [0], 0, []
+    for token in _TOKEN.finditer(expression):
+        text = token[0]
+        if text == "(":
+            sizes.append(0)
+        elif text == "+" or token[1] is not None:
+            sizes[-1] += last * int(token[1][:9] or 0 if token[1] is not None else 1)
+        else:
+            last = sizes.pop() + 1 if text == ")" and len(sizes) > 1 else len(text)
+            sizes[-1] += last
+        if sizes[-1] > MAX_EXPRESSION or len(sizes) > 100:
+            raise ValueError(f"it is nested too deeply, or repeats past the limit of {MAX_EXPRESSION:,}")
+        # What is plain text to `re` must not be a POSIX class or a fuzzy match to `regex`.
+        is_class = text.startswith("[") and len(text) > 1
+        inner = re.sub(r"\\.|\[", lambda it: r"\[" if it[0] == "[" else it[0], text[1:], flags=re.DOTALL)
+        pieces.append("[" + inner if is_class else r"\{" if text == "{" else text)
+    try:
+        return regex.compile("".join(pieces), regex.VERSION0, cache_pattern=False)
+    except regex.error as error:
+        raise ValueError(str(error)) from error
+
+
+class _TimedRe:
+    """Stands in for `re` inside jsonschema, which has no way to choose. Its other users see no change."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(re, name)
+
+    def search(self, pattern: str, string: str) -> Any:
+        if (deadline := _deadline.get()) is None:
+            return re.search(pattern, string)
+        return compiled(pattern).search(string, timeout=max(deadline - time.thread_time(), 0.001))
+
+
+@lru_cache(1)
+def _time_expressions() -> None:
+    import jsonschema  # noqa: F401
+
+    for name, module in list(sys.modules.items()):
+        if name.startswith("jsonschema.") and vars(module).get("re") is re:
+            vars(module)["re"] = _TimedRe()
