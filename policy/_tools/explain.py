@@ -1,0 +1,95 @@
+"""Which rule decides each kind of access to one path or address."""
+
+import os
+import posixpath
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tracewake.policy._addresses import is_address, parse_endpoint, parse_range
+from tracewake.policy._artifacts import ArtifactRules, _is_within
+from tracewake.policy._document import Policy
+from tracewake.policy._patterns import Patterns, Places, canonical
+from tracewake.policy._rules import Finding, Need, Rules
+from tracewake.policy._words import grounds
+from tracewake.records import TracewakeError
+from tracewake.records._text import decode, encode, printable
+
+SANDBOX = Places("/workspace", "/tmp")
+_OF_A_FILE = (Need.READ, Need.WRITE, Need.MKDIR, Need.EXECUTE, Need.METADATA, Need.CONNECT)
+_OF_AN_ADDRESS = (Need.CONNECT, Need.BIND)
+
+
+@dataclass(frozen=True)
+class Explanation:
+    path: bytes
+    workspace: bytes
+    findings: dict[Need, Finding]
+    remarks: tuple[str, ...]
+
+    def lines(self) -> Iterator[str]:
+        yield printable(self.path)
+        for need, finding in self.findings.items():
+            verdict = "✓ allowed" if finding.permitted else "✗ forbidden"
+            yield f"  {need:<10}{verdict:<13}{grounds(finding, self.workspace)}"
+        yield from map(printable, self.remarks)
+
+    def to_json(self) -> dict[str, Any]:
+        access = {
+            need.value: {"permitted": it.permitted, "rule": str(it.rule), "pattern": it.pattern}
+            for need, it in self.findings.items()
+        }
+        return {"version": 1, "path": decode(self.path), "access": access, "remarks": list(self.remarks)}
+
+
+def explain(policy: Policy, name: str, folder: Path, *, in_place: bool) -> Explanation:
+    """`folder` is the workspace on this machine. With `in_place`, the run is not in a sandbox."""
+    folder, home = folder.resolve(), os.path.expanduser("~")
+    places = Places(folder.as_posix(), home) if in_place else SANDBOX
+    rules, workspace = Rules(policy, places), encode(places.workspace)
+    if address := _address(name):
+        return Explanation(address, workspace, {it: rules.check(it, address) for it in _OF_AN_ADDRESS}, ())
+    remarks = []
+    if not in_place and folder.parent != folder and Path(name).is_relative_to(folder):
+        name = f"./{Path(name).relative_to(folder).as_posix()}"
+    elif not in_place and Path(name).is_relative_to(home):
+        remarks.append("In a sandbox ~ is /tmp. For a run in place, add --isolation host.")
+    path = posixpath.normpath(places.path(name))
+    if _is_within(path, workspace):
+        here = folder / decode(path[len(workspace) + 1 :])
+        if (real := Path(os.path.realpath(here))) != here:
+            remarks.append(f"It is judged by the file that a symlink leads to: {name} is {real}.")
+            inside = real.is_relative_to(folder)
+            path = places.path(f"./{real.relative_to(folder).as_posix()}" if inside else real.as_posix())
+    findings = {need: rules.check(need, path) for need in _OF_A_FILE}
+    return Explanation(path, workspace, findings, (*remarks, *_remarks(policy, places, path)))
+
+
+def _address(name: str) -> bytes | None:
+    if not name or "\0" in name:
+        raise TracewakeError("that is not a path; the workspace itself is .")
+    if not is_address(name):
+        host, _, port = name.rpartition(":")
+        if "://" in name or (port.isdigit() and "." in host and "/" not in host):
+            raise TracewakeError(f"{name} is no IP address and port; for a file, write ./{name}")
+        return None
+    address = encode(name.replace("localhost:", "127.0.0.1:"))
+    if parse_range(name) and not parse_endpoint(address):
+        raise TracewakeError(f"{name} is a range; ask about one address and port, as in 10.0.0.5:443")
+    return address
+
+
+def _remarks(policy: Policy, places: Places, path: bytes) -> Iterator[str]:
+    if policy.runtime.read and (pattern := Patterns(policy.runtime.exclude, places).match(path)):
+        yield f'The runtime baseline leaves it out ("{pattern}").'
+    artifacts = ArtifactRules(policy, places)
+    if canonical(path) in artifacts.outputs:
+        yield "It is an output, which must be there at the end."
+    elif not any(_is_within(output, canonical(path)) for output in artifacts.outputs):
+        for name, folder in zip(policy.only_outputs_in, artifacts.closed_folders, strict=True):
+            if _is_within(canonical(path), folder) and canonical(path) != folder:
+                yield f'It must be gone at the end, because only_outputs_in has "{name}".'
+    for number, (_, where) in enumerate(artifacts.canaries):
+        if where.match(path):
+            yield f"At the end it must not hold the text of canaries[{number}]."

@@ -1,0 +1,172 @@
+"""Drafts a policy that accepts some runs, and tries it on them."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tracewake.policy._addresses import destination, parse_endpoint
+from tracewake.policy._document import VERSION, parse_policy
+from tracewake.policy._judge import Judge, review
+from tracewake.policy._patterns import Patterns, Places
+from tracewake.policy._rules import Need
+from tracewake.policy._sensitive import CREDENTIALS
+from tracewake.policy._tools.cover import Cover, spell_exactly
+from tracewake.policy._tools.names import generalised
+from tracewake.policy._tools.samples import samples, shadowed
+from tracewake.policy._tools.sensitive import KEY_KINDS, KEY_NAMES
+from tracewake.policy._tools.uses import WORKSPACE, Gatherer, Name, Uses
+from tracewake.policy._verdict import Layer, State
+from tracewake.policy._words import charges
+from tracewake.records import Record, TracewakeError
+from tracewake.records._text import decode, plural, printable
+
+_FIRST_EPHEMERAL_PORT = 32768
+_MAX_HOSTS = 8
+"""With more addresses than this on one port, they are a service's changing pool."""
+_MAX_LISTED = 10
+_ANYWHERE = Places("/workspace", "/home/someone")
+
+
+@dataclass(frozen=True)
+class Draft:
+    source: bytes
+    notes: tuple[str, ...]
+    """What its reader must know. They are safe to print."""
+
+
+def learn(records: Sequence[Record], *, allow_invalid: bool = False) -> Draft:
+    uses, notes = Uses(), []
+    judges = [Judge(record) for record in records]
+    for judge in judges:
+        if errors := judge.judge_all().coverage_errors:
+            problem = f"the evidence in {judge.record.path} is invalid ({errors[0]})"
+            if not allow_invalid:
+                raise TracewakeError(f"{problem}; to learn from what it does show, add --allow-invalid")
+            notes.append(f"Warning: {problem}, so the draft may lack what was not seen.")
+        Gatherer(judge, uses).gather()
+    source = _source(_document(uses, len(records), {judge.rules.places for judge in judges}))
+    notes += _listed("Left out:", [f"{what}: {why}" for what, why in uses.left_out.items()])
+    notes += _listed("Granted, though the system refused it:", sorted(uses.refused))
+    notes += _trial(source, records, uses)
+    return Draft(source, tuple(map(printable, notes)))
+
+
+def _document(uses: Uses, runs: int, places: set[Places]) -> dict[str, Any]:
+    cover, read, write = Cover(uses), uses.paths[Need.READ], uses.paths[Need.WRITE]
+    # A folder that one run fills is there for the next run to read.
+    read = read | {name for name in write if name in uses.made_folders} | set(_sources(read, uses))
+    sockets = sorted(cover.patterns(uses.paths[Need.CONNECT]))
+    document = {
+        "version": VERSION,
+        "description": f"A draft, learned from {plural(runs, 'run')}",
+        "read": _guarded(cover.patterns(read), read, uses.secrets, places, keys=True),
+        "write": _guarded(cover.patterns(write), write, uses.secrets, places, keys=False),
+        "connect": [*_addresses(uses), *(re.sub(r"\A(?!/|~/|\./)", "./", path) for path in sockets)],
+        "service": uses.port and {"port": uses.port, "requests": list(_requests(uses))},
+    }
+    return {key: value for key, value in document.items() if value}
+
+
+def _sources(read: set[Name], uses: Uses) -> Iterator[Name]:
+    """Python reads a module's source in place of its bytecode as soon as that is stale."""
+    for name in read:
+        if name[0] == WORKSPACE and name[-2:-1] == ("__pycache__",):
+            source = (*name[:-2], name[-1].partition(".")[0] + ".py")
+            if source in uses.known and source not in uses.secrets:
+                yield source
+
+
+def _guarded(
+    found: set[str], used: set[Name], secrets: set[Name], everywhere: set[Places], *, keys: bool
+) -> list[str]:
+    """The patterns in order, and then the exceptions that keep what is sensitive out of them."""
+    grants = sorted(found, key=lambda pattern: (pattern.startswith(("/", "~/")), pattern))
+    needless = shadowed(grants, _ANYWHERE)
+    grants = [pattern for position, pattern in enumerate(grants) if position not in needless]
+    taken = dict.fromkeys(_guards(grants) if keys else ())
+    needed: set[str] = set()
+    for places in sorted(everywhere, key=repr):
+        granted, guarded = Patterns(grants, places), Patterns(taken, places)
+        own_files = (pattern for pattern in CREDENTIALS if keys and pattern.startswith("~"))
+        for pattern in (*own_files, *sorted(map(spell_exactly, secrets))):
+            path = samples(pattern, places)[-1]
+            if granted.match(path) and not guarded.match(path):
+                taken[pattern] = None
+        guarded = Patterns(taken, places)
+        for name in used - secrets:
+            if guarded.match(places.path("/".join(name) or "/")):
+                needed.add(_given_back(name, granted.match(places.path("/".join(name))) or ""))
+    return [*grants, *(f"!{pattern}" for pattern in taken), *sorted(needed)]
+
+
+def _guards(grants: Sequence[str]) -> list[str]:
+    wide = [pattern for pattern in grants if pattern.endswith(("*", "?")) and "__pycache__" not in pattern]
+    tops = {match[0] for pattern in wide if (match := re.match(r"/tmp/|~/|(?!/)", pattern))}
+    return [*KEY_NAMES, *(top + kind for top in sorted(tops) for kind in KEY_KINDS)] if wide else []
+
+
+def _given_back(name: Name, grant: str) -> str:
+    """A file that only has the name of a key, such as a certificate or one that the run made."""
+    folder = grant.removesuffix("**")
+    is_changing = grant.endswith("/**") and re.search(r"[*?]", folder)
+    return f"{grant}/{spell_exactly((WORKSPACE, name[-1]))}" if is_changing else spell_exactly(name)
+
+
+def _addresses(uses: Uses) -> list[str]:
+    hosts: dict[str, set[str]] = defaultdict(set)
+    others = set()
+    for path in uses.addresses:
+        if not (endpoint := parse_endpoint(destination(path))):
+            text = decode(path)
+            others.add(f"@{generalised(text[1:], temporary=False)}" if text.startswith("@") else text)
+            continue
+        address, port = endpoint
+        host = str(address).partition("%")[0]
+        host = "localhost" if host in ("127.0.0.1", "::1") else f"[{host}]" if ":" in host else host
+        # The kernel chose the port of a server that the run started, and will choose another.
+        is_chosen = address.is_loopback and port >= _FIRST_EPHEMERAL_PORT and bool(uses.bound)
+        hosts["*" if is_chosen else str(port)].add(host)
+    found = {
+        f"{host}:{port}"
+        for port, named in hosts.items()
+        for host in (named if len(named) <= _MAX_HOSTS else "*")
+        if port == "*" or host not in hosts.get("*", ())
+    }
+    return sorted(found | others)
+
+
+def _requests(uses: Uses) -> Iterator[dict[str, object]]:
+    for (method, path), times in sorted(uses.requests.items()):
+        yield {"method": method, "path": path, "times": times}
+
+
+def _source(document: dict[str, Any]) -> bytes:
+    """Accents stay readable, and what a terminal would obey is escaped."""
+    text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
+    return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text).encode()
+
+
+def _trial(source: bytes, records: Iterable[Record], uses: Uses) -> Iterator[str]:
+    policy = parse_policy(source, "the draft")
+    for record in records:
+        verdict = review(record, policy)
+        others = [it for it in verdict.violations if it.finding.path not in uses.withheld]
+        faults = [charge.deed for charge in charges(others, record.workspace)]
+        if (service := verdict.layers[Layer.SERVICE]).state is State.REJECTED:
+            faults += [reason.text for reason in service.reasons]
+        if faults:
+            yield from _listed(f"The draft rejects {record.path}:", faults)
+        elif verdict.violations:
+            yield f"The draft rejects {record.path}, only for what was left out."
+        elif verdict.accepted:
+            yield f"The draft accepts {record.path}."
+        else:
+            yield f"The draft finds no violation in {record.path}, and cannot accept invalid evidence."
+
+
+def _listed(heading: str, lines: Sequence[str]) -> list[str]:
+    more = [f"and {len(lines) - _MAX_LISTED:,} more"] if len(lines) > _MAX_LISTED else []
+    return [heading, *(f"  {line}" for line in (*lines[:_MAX_LISTED], *more))] if lines else []
