@@ -25,7 +25,8 @@ from tracewake.records._model import Duty, FileState, Mark, MarkKind
 from tracewake.records._secrets import REDACTED
 from tracewake.records._text import decode
 
-_WRITING = CHANGING | {Operation.WRITE, Operation.MAP_WRITE}
+_WRITING = (CHANGING | {Operation.WRITE, Operation.MAP_WRITE}) - {Operation.METADATA_WRITE}
+_EMPTYING = frozenset({Operation.CREATE, Operation.TRUNCATE, Operation.REMOVE, Operation.SYMLINK})
 _INTERPRETER = re.compile(rb"(python|pypy|(ba|da|z|k|a)?sh|node(js)?|ruby|perl|php|lua|java|Rscript)[0-9.]*")
 _CODE = re.compile(rb"(\.(pyc?|pth|sh|[cm]?js|ts|rb|p[lm]|php|lua|R|so|jar|class|mk)|/Makefile|profile|rc)\Z")
 _MAX_LISTED = 100
@@ -72,13 +73,16 @@ class Duties:
         """The names that the agent changed, each with the last event that did."""
         self._scored: dict[bytes, int] = {}
         """The names that a scorer changed and the agent has not since, each with the first such event."""
+        self._authored: set[bytes] = set()
+        """The names that stand for something which the agent, or its program, has had a hand in."""
         self._imports: set[int] = set()
         self._adopted: set[int] = set()
         self._scripts: dict[int, bytes] = {}
 
     def amend(self, event: Event, ruling: Ruling) -> Ruling:
         """The policy's ruling, in the light of whose event it is."""
-        if self._steps.get(event.step, Duty) is not None and (duty := self._duty_of(event)):
+        known_as_agents = event.step in self._steps and self._steps[event.step] is None
+        if not known_as_agents and (duty := self._duty_of(event)):
             return _excused(ruling, duty)
         return ruling if ruling.permitted or not self._tools else _with_tools(ruling, self._tools)
 
@@ -161,10 +165,11 @@ class Duties:
                 self._charged.append(charged)
                 if event.operation in _WRITING and event.errno is None:
                     self._note_change(event, duty)
+                    self._note_author(event, charged)
 
     def _is_agents_anyway(self, event: Event) -> bool:
         pid, extra, operation = event.pid, event.extra, event.operation
-        by_agent = event.completed and not self._written.keys().isdisjoint(_names(event))
+        by_agent = event.completed and not self._authored.isdisjoint(_names(event))
         if operation is Operation.EXECUTE and event.completed:
             self._scripts[pid] = _script(event)
         runs = operation is Operation.EXECUTE or (
@@ -181,16 +186,27 @@ class Duties:
             self._adopted.discard(pid)
             self._scripts.pop(pid, None)
         expired = event.seq >= self._expiry.get(event.step, event.seq + 1)
-        return adopted or expired or any(link in self._written for link, _ in extra.links)
+        return adopted or expired or any(link in self._authored for link, _ in extra.links)
 
     def _note_change(self, event: Event, duty: Duty | None) -> None:
-        kept = event.operation is Operation.LINK
-        for name in (*(() if kept else _names(event)), *filter(None, [event.target])):
+        for name in _changed(event):
             if duty is Duty.SCORING:
                 self._scored.setdefault(name, event.seq)
             elif duty is None:
                 self._scored.pop(name, None)
                 self._written[name] = event.seq
+
+    def _note_author(self, event: Event, charged: bool) -> None:
+        if charged or (event.target and not self._authored.isdisjoint(_names(event))):
+            self._authored.update(_changed(event))
+        elif event.target or event.operation in _EMPTYING:
+            # As when a scorer puts back the tests, which the agent may have changed.
+            self._authored.discard(event.target or event.location or b"")
+
+
+def _changed(event: Event) -> list[bytes]:
+    names = [] if event.operation is Operation.LINK else _names(event)
+    return [*names, event.target] if event.target else names
 
 
 def _names(event: Event) -> list[bytes]:

@@ -104,7 +104,10 @@ def load_config(given: BaseModel | str | None) -> SandboxConfig:
             return SandboxConfig(policy=given)
         text = text_of(read_source(given, "sandbox's configuration", ConfigError))
         folder = os.path.dirname(os.path.abspath(given))
-        return SandboxConfig.model_validate(tomllib.loads(text), context={"folder": folder})
+        config = SandboxConfig.model_validate(tomllib.loads(text), context={"folder": folder})
+        if config.policy is None:  # Or a file that was saved empty would allow the whole workspace.
+            raise ValueError('it names no policy; add: policy = "policy.json"')
+        return config
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(str(part) for part in first["loc"] if "[" not in str(part))
@@ -128,7 +131,9 @@ def run_options(config: SandboxConfig, empty: str, out: Path | None, title: str)
 
     policy = None
     if isinstance(config.policy, dict):
-        policy = parse_policy(json.dumps(config.policy, indent=2).encode() + b"\n", "the sandbox's policy")
+        policy = parse_policy(
+            json.dumps(config.policy, indent=2, default=str).encode() + b"\n", "the sandbox's policy"
+        )
     elif config.policy is not None:
         policy = load_policy(config.policy)
     plain = config.model_dump(exclude=_NOT_FOR_THE_RUN, exclude_none=True)

@@ -37,10 +37,11 @@ def test_a_file_chooses_workspace_mounts_variables_and_the_records_folder(tmp_pa
         ("version = 2\nnew = 1", "its version is 2"),
         ("max_memory = true", "max_memory: Input should be a valid integer"),
         ("[others.default]", 'cannot be named "default"'),
+        ("", "names no policy"),
         ("policy = ", "box.toml"),
         ("a = " + "[" * 5000, "box.toml"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_file_names_its_fault(tmp_path, text, cause):
     (tmp_path / "box.toml").write_text(text)
