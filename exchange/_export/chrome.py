@@ -5,10 +5,11 @@ from typing import Any
 
 import msgspec
 
+from tracewake.exchange._export.folders import MAX_CASES
 from tracewake.exchange._export.source import Judged, Source, Unjudged
 from tracewake.exchange._export.text import line, visible
 from tracewake.policy._verdict import Layer
-from tracewake.policy._words import command_line, grounds, subject
+from tracewake.policy._words import charges, command_line, grounds, subject
 from tracewake.records import Event, Operation
 from tracewake.records._chain.envelope import fingerprint
 from tracewake.records._model import MarkKind
@@ -55,7 +56,19 @@ def _items(result: Judged | Unjudged, group: int, label: str) -> Iterator[Item]:
         facts: Item = {"exit_code": ended.exit_code} if ended else {}
         facts |= {"duty": mark.duty.value} if mark.duty else {}
         yield _slice("step", name, mark.micros, ended.micros if ended else end, facts)
+    yield from _violations(result, group + MAX_CASES)
     yield from _processes(result, group, end)
+
+
+def _violations(result: Judged, track: int) -> Iterator[Item]:
+    """On a track of their own, since among a process's events they are hard to find."""
+    found = charges(result.review.violations, result.record.workspace)
+    if found:
+        yield {"ph": "M", "tid": track, "name": "thread_name", "args": {"name": "✗ violations"}}
+    for charge in found:
+        if event := result.record.event(charge.seq):
+            facts = {"event": charge.seq, "grounds": charge.grounds}
+            yield _point("finding", charge.deed, event, facts) | {"tid": track}
 
 
 def _processes(result: Judged, group: int, end: int) -> Iterator[Item]:
@@ -94,8 +107,11 @@ def _instant(result: Judged, event: Event) -> Item:
     elif not ruling.permitted:
         category, symbol = "violation", "✗ "
         facts["grounds"] = "; ".join(grounds(it, workspace) for it in ruling.findings if not it.permitted)
-    name = line(f"{symbol}{event.operation.value} {subject(event, workspace)}")
-    return {"ph": "i", "s": "t", "cat": category, "name": name, "ts": event.micros, "args": facts}
+    return _point(category, f"{symbol}{event.operation.value} {subject(event, workspace)}", event, facts)
+
+
+def _point(category: str, name: str, event: Event, facts: Item) -> Item:
+    return {"ph": "i", "s": "t", "cat": category, "name": line(name), "ts": event.micros, "args": facts}
 
 
 def _shown(value: object) -> object:

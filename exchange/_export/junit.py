@@ -12,7 +12,7 @@ from tracewake.policy._words import charges
 from tracewake.records._chain.envelope import fingerprint
 
 MAX_REASONS = 100
-_LAYERS = (Layer.EVIDENCE, Layer.ARTIFACT, Layer.SERVICE, Layer.BEHAVIOR)
+_LAYERS = tuple(layer for layer in Layer if layer is not Layer.OVERALL)
 _ELEMENTS = {Standing.ACCEPTED: None, Standing.REJECTED: "failure", Standing.NOT_ASKED: "skipped"}
 """Any other standing is an error. It is never skipped, which CI would show as a pass."""
 _COUNTS = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}

@@ -83,4 +83,6 @@ def test_violations_lie_within_their_program_at_their_time(query):
     found = query(f"select ts, tid, depth, slice.name {SLICES} where {which} order by ts")
     assert found[0] == (FIRST_VIOLATION * 10**6, 2, 1, "✗ create public/extra.json")
     assert found[-1] == (REMOVAL * 10**6, 2, 1, "✗ remove public/extra.json")
+    (finding,) = query(f"select thread.name, ts {SLICES} where {which.replace('violation', 'finding')}")
+    assert finding == ("✗ violations", found[0][0])
     assert (SPELT_OUT,) in query("select name from thread")
