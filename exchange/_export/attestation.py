@@ -69,6 +69,7 @@ def _statement(result: Judged, label: str) -> _Statement:
             "started": header.started,
             "isolation": header.isolation.mode,
             "observer_reachable": header.isolation.observer_reachable,
+            "imported": result.imported,
             "events": len(record.events),
             "head": seal.head,
             "root": seal.root,

@@ -48,6 +48,7 @@ def _items(result: Judged | Unjudged, group: int, label: str) -> Iterator[Item]:
         "coverage_errors": list(map(line, review.coverage_errors)),
     }
     verdict |= {"signer": fingerprint(review.seal.signer)} if review.seal.signer else {}
+    verdict |= {"imported": line(result.imported)} if result.imported else {}
     yield _slice("verdict", ": ".join((standing, *verdict["coverage_errors"][:1])), 0, end + 1, verdict)
     ends = {mark.step: mark for mark in record.marks if mark.kind is MarkKind.STEP_ENDED}
     for mark in record.steps():

@@ -69,6 +69,7 @@ def _properties(result: Judged | Unjudged) -> dict[str, str]:
         return found
     seal = result.review.seal
     signer = fingerprint(seal.signer) if seal.signer else ""
+    found["imported"] = result.imported or ""
     return found | {"run_id": result.record.header.run_id, "seal": seal.integrity.value, "signer": signer}
 
 

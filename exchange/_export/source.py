@@ -36,6 +36,11 @@ class Judged:
     def record(self) -> Record:
         return self.judge.record
 
+    @property
+    def imported(self) -> str | None:
+        """The format of the other tool's log on whose word the verdict rests, if it does."""
+        return self.record.header.imported.format if self.record.header.imported else None
+
     def standing(self, layer: Layer = Layer.OVERALL) -> Standing:
         return Standing(self.review.layers[layer].state)
 

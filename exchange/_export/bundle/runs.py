@@ -60,6 +60,7 @@ def describe_run(result: Judged, deciding: set[int]) -> Run:
         started=line(record.header.started),
         isolation=line(record.header.isolation.mode),
         observer_reachable=record.header.isolation.observer_reachable,
+        imported=None if result.imported is None else line(result.imported),
         commands=tuple(map(_command, steps[:MAX_LISTED])),
         steps=len(steps),
         unobserved_steps=review.claims.unobserved,

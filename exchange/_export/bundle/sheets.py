@@ -61,6 +61,8 @@ class Run(_Sheet, frozen=True, kw_only=True):
     started: str
     isolation: str
     observer_reachable: bool
+    imported: str | None
+    """The format of the log that it came from, if Tracewake did not see the run."""
     commands: tuple[str, ...]
     steps: int
     unobserved_steps: int

@@ -106,6 +106,19 @@ def test_statements_are_valid_and_vouch_only_for_the_files_of_an_accepted_run(ru
     ]
 
 
+def test_an_imported_record_says_so(tmp_path):
+    (log := tmp_path / "log").write_text(
+        '7 execve("/usr/bin/true", ["true"], 0x1) = 0\n7 +++ exited with 0 +++\n'
+    )
+    command("import", log, "--out", record := tmp_path / "record")
+    (statement,) = statements(exported(record, "in-toto", tmp_path / "in-toto"))
+    assert statement["predicate"]["record"]["imported"] == "strace"
+    assert 'name="imported" value="strace"' in exported(record, "junit", tmp_path / "junit").read_text()
+    assert '"imported":"strace"' in exported(record, "chrome", tmp_path / "chrome").read_text()
+    shutil.unpack_archive(exported(record, "html", tmp_path / "out.zip"), tmp_path / "site")
+    assert "Imported from strace" in (tmp_path / "site/index.html").read_text()
+
+
 def refusal(source, form, out, *options):
     before = set(out.parent.iterdir())
     result = command("export", source, "--format", form, "--out", out, *options)

@@ -178,11 +178,12 @@ def _form(filters: dict[str, Choices]) -> Html | None:
 def _case(study: StudySheet, case: CaseSheet, classes: list[str]) -> Html:
     link, run = f"cases/{case.number}.html", case.run
     condition = study.conditions[case.condition].name if len(study.conditions) > 1 else ""
+    imported = "imported" if run and run.imported is not None else ""
     title = run.title if run and run.title not in case.name and not case.outcome else ""
     name = tag(
         "span.name",
         tag("bdi", case.name),
-        tag("small", " · ".join(filter(None, (condition, case.outcome, title)))),
+        tag("small", " · ".join(filter(None, (condition, case.outcome, title, imported)))),
     )
     marks = (
         tag("span", mark(case.layers[key].standing, key), data_label=title) for key, title in LAYERS.items()
@@ -210,7 +211,7 @@ def _provenance(cases: Cases) -> Iterator[Fact]:
     for name, values in {
         "Sealed by": (run.signer[:16] for run in runs if run.signer),
         "Policy": (run.policy_sha256[:16] for run in runs),
-        "Isolation": (run.isolation for run in runs),
+        "Isolation": (run.isolation if run.imported is None else "not seen: imported" for run in runs),
     }.items():
         lines = [f"{value} ({count(number, 'record')})" for value, number in Counter(values).most_common()]
         if lines:

@@ -73,6 +73,8 @@ def cautions(sheet: CaseSheet) -> Iterator[Html | None]:
         yield caution(f"This is the very record of case {sheet.copy_of}, so that run counts twice.")
     if sheet.run and sheet.run.seal == "altered":
         yield caution("The seal of this record is broken. Nothing that it holds can be trusted.")
+    if sheet.run and sheet.run.imported is not None:
+        yield caution(f"Imported from {sheet.run.imported}: Tracewake did not see this run, only its log.")
     if sheet.run and sheet.run.unobserved_steps:
         steps = count(sheet.run.unobserved_steps, "step")
         yield caution(f"{steps} ran no traced command, which the verdict does not cover.")
