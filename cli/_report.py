@@ -69,6 +69,7 @@ def _lines(record: Record, review: Review) -> Iterator[str]:
     if record.in_place:
         yield from _summary(record, review)
     yield from _violations(record, review)
+    yield from _uncharged(record, review)
     yield from _said_against_did(review)
     yield ""
     if (signer := review.seal.signer) and not review.seal.faults:
@@ -85,8 +86,9 @@ def _heading(record: Record, review: Review) -> Iterator[str]:
     what = command_line(steps[0].argv) if len(steps) == 1 else plural(len(steps), "step")
     what = printable(record.header.title) or what
     ending = "did not end" if review.exit_code is None else f"exit status {review.exit_code}"
-    if not steps:
-        ending = "not traced"
+    if all(step.duty for step in steps):
+        had_turn = any(mark.kind is MarkKind.TURN_STARTED for mark in record.marks)
+        ending = "the agent ran nothing" if had_turn or steps else "not traced"
     yield f"{what if len(what) <= 70 else what[:69] + '…'}  {style(f'({ending})', dim=True)}"
     marks = list(record.marks)
     for mark in marks:
@@ -147,6 +149,21 @@ def _violations(record: Record, review: Review) -> Iterator[str]:
         yield from (f"      {line}" for line in (*charge.route, charge.grounds))
     if len(found) > _MAX_CHARGES or review.violations_omitted:
         yield "  and more; list them all with: tracewake events RECORD --filter violations"
+
+
+def _uncharged(record: Record, review: Review) -> Iterator[str]:
+    def names(paths: Iterable[bytes]) -> str:
+        return _some([decode(relative(path, record.workspace)) for path in paths])
+
+    if review.uncharged:
+        yield ""
+        yield "Not charged to the agent (see: tracewake events RECORD --filter uncharged):"
+    for part in review.uncharged:
+        yield f"  {part.duty:<12}{plural(len(part.steps), 'step')}, {plural(part.events, 'event')}"
+        if part.forbidden:
+            yield f"{'':<14}beyond the policy:  {names(part.forbidden)}"
+        if part.agents_code:
+            yield style(f"{'':<14}read agent's code:  {names(part.agents_code)}", State.INVALID)
 
 
 def _said_against_did(review: Review) -> Iterator[str]:

@@ -90,6 +90,7 @@ def _all(layer: list[bool | None]) -> bool | None:
 
 def _json(review: "Review") -> dict[str, Any]:
     fields = review.to_json()
+    del fields["summary"]  # Its lists have no limit, and Inspect keeps every score in memory.
     fields["violations_omitted"] += len(fields["violations"][_MAX_VIOLATIONS:])
     return fields | {"violations": fields["violations"][:_MAX_VIOLATIONS]}
 

@@ -186,6 +186,9 @@ def test_a_reviewer_sees_what_was_not_charged(samples):
     assert (set_up["duty"], set_up["steps"], scoring["duty"]) == ("set-up", [1, 2], "scoring")
     assert [it["path"] for it in scoring["agents_code"]] == ["/workspace/work/m.py"]
     assert "/workspace/key/answer.txt" in [it["path"] for it in scoring["forbidden"]]
+    printed = tracewake("review", record.path).stdout
+    assert "Not charged to the agent" in printed and "read agent's code:  work/m.py" in printed
+    assert "(the agent ran nothing)" in tracewake("review", record_of(samples["idle"]).path).stdout
     lines = tracewake("events", record.path, "--json", "--filter", "uncharged path:key/answer.txt").stdout
     assert {json.loads(line)["uncharged"] for line in lines.splitlines()} == {"set-up", "scoring"}
     with drive(ReplayScreen(record), size=(140, 40)) as ui:
