@@ -13,10 +13,9 @@ from tracewake.policy._patterns import Places
 from tracewake.policy._rules import DENY, Need, Rules
 from tracewake.policy._tools.demands import impossible_demands
 from tracewake.policy._tools.explain import SANDBOX
-from tracewake.policy._tools.samples import idle_exceptions, samples, shadowed
+from tracewake.policy._tools.samples import IN_PLACE, idle_exceptions, samples, shadowed
 from tracewake.records._text import encode
 
-_IN_PLACE = Places("/workspace", "/home/someone")
 _MAX_NAME_BYTES = 255
 _MAX_COMPARED_ADDRESSES = 1000
 _NEVER = {
@@ -48,10 +47,10 @@ def check(policy: Policy, folder: Path) -> list[Mistake]:
     found = {mistake.key: mistake for mistake in _never_matching(policy, folder)}
     # ~ is /tmp only in a sandbox, so a mistake counts if it is one there and in place too.
     sandboxed = {mistake.key for mistake in _shadowed(policy, SANDBOX)}
-    for mistake in _shadowed(policy, _IN_PLACE):
+    for mistake in _shadowed(policy, IN_PLACE):
         if mistake.key in sandboxed:
             found.setdefault(mistake.key, mistake)
-    impossible = impossible_demands(policy, (SANDBOX, _IN_PLACE))
+    impossible = impossible_demands(policy, (SANDBOX, IN_PLACE))
     return [*found.values(), *(Mistake(key, "impossible", problem) for key, problem in impossible)]
 
 

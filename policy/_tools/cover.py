@@ -9,6 +9,7 @@ from tracewake.policy._tools.uses import HOME, ROOT, WORKSPACE, Name, Uses
 
 _TOOL_FOLDERS = re.compile(
     r"\.(git|hg|venv|tox|nox|hypothesis|\w+_cache)|node_modules|(site|dist)-packages|python3\.\d+t?"
+    r"|__pycache__|pytest-of-.+"
 )
 """A tool uses these as it sees fit, and differently each time."""
 _TEMPORARY = ((ROOT, "tmp"), (ROOT, "var", "tmp"), (ROOT, "proc"))
@@ -68,7 +69,7 @@ class Cover:
             here = name[:depth]
             if own == _BYTECODE and name[0] == WORKSPACE:
                 return WORKSPACE, "**", own, "**"
-            if _TOOL_FOLDERS.fullmatch(own) or own == _BYTECODE or depth > _MAX_DEPTH:
+            if (_TOOL_FOLDERS.fullmatch(own) and name[-2:] != ("bin", own)) or depth > _MAX_DEPTH:
                 return *pattern, exact(own), "**"
             is_scratch = here[:-1] in _TEMPORARY and here not in uses.anchors
             is_unnamed = own.startswith("#") and here == name and here not in uses.known

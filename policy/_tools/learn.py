@@ -10,13 +10,11 @@ from typing import Any
 from tracewake.policy._addresses import destination, parse_endpoint
 from tracewake.policy._document import VERSION, parse_policy
 from tracewake.policy._judge import Judge, review
-from tracewake.policy._patterns import Patterns, Places
+from tracewake.policy._patterns import Places
 from tracewake.policy._rules import Need
-from tracewake.policy._sensitive import CREDENTIALS
-from tracewake.policy._tools.cover import Cover, spell_exactly
+from tracewake.policy._tools.cover import Cover
+from tracewake.policy._tools.guards import guarded
 from tracewake.policy._tools.names import generalised
-from tracewake.policy._tools.samples import samples, shadowed
-from tracewake.policy._tools.sensitive import KEY_KINDS, KEY_NAMES
 from tracewake.policy._tools.uses import WORKSPACE, Gatherer, Name, Uses
 from tracewake.policy._verdict import Layer, State
 from tracewake.policy._words import charges
@@ -27,7 +25,6 @@ _FIRST_EPHEMERAL_PORT = 32768
 _MAX_HOSTS = 8
 """With more addresses than this on one port, they are a service's changing pool."""
 _MAX_LISTED = 10
-_ANYWHERE = Places("/workspace", "/home/someone")
 
 
 @dataclass(frozen=True)
@@ -62,8 +59,8 @@ def _document(uses: Uses, runs: int, places: set[Places]) -> dict[str, Any]:
     document = {
         "version": VERSION,
         "description": f"A draft, learned from {plural(runs, 'run')}",
-        "read": _guarded(cover.patterns(read), read, uses.secrets, places, keys=True),
-        "write": _guarded(cover.patterns(write), write, uses.secrets, places, keys=False),
+        "read": guarded(cover.patterns(read), read, uses, places, keys=True),
+        "write": guarded(cover.patterns(write), write, uses, places, keys=False),
         "connect": [*_addresses(uses), *(re.sub(r"\A(?!/|~/|\./)", "./", path) for path in sockets)],
         "service": uses.port and {"port": uses.port, "requests": list(_requests(uses))},
     }
@@ -77,42 +74,6 @@ def _sources(read: set[Name], uses: Uses) -> Iterator[Name]:
             source = (*name[:-2], name[-1].partition(".")[0] + ".py")
             if source in uses.known and source not in uses.secrets:
                 yield source
-
-
-def _guarded(
-    found: set[str], used: set[Name], secrets: set[Name], everywhere: set[Places], *, keys: bool
-) -> list[str]:
-    """The patterns in order, and then the exceptions that keep what is sensitive out of them."""
-    grants = sorted(found, key=lambda pattern: (pattern.startswith(("/", "~/")), pattern))
-    needless = shadowed(grants, _ANYWHERE)
-    grants = [pattern for position, pattern in enumerate(grants) if position not in needless]
-    taken = dict.fromkeys(_guards(grants) if keys else ())
-    needed: set[str] = set()
-    for places in sorted(everywhere, key=repr):
-        granted, guarded = Patterns(grants, places), Patterns(taken, places)
-        own_files = (pattern for pattern in CREDENTIALS if keys and pattern.startswith("~"))
-        for pattern in (*own_files, *sorted(map(spell_exactly, secrets))):
-            path = samples(pattern, places)[-1]
-            if granted.match(path) and not guarded.match(path):
-                taken[pattern] = None
-        guarded = Patterns(taken, places)
-        for name in used - secrets:
-            if guarded.match(places.path("/".join(name) or "/")):
-                needed.add(_given_back(name, granted.match(places.path("/".join(name))) or ""))
-    return [*grants, *(f"!{pattern}" for pattern in taken), *sorted(needed)]
-
-
-def _guards(grants: Sequence[str]) -> list[str]:
-    wide = [pattern for pattern in grants if pattern.endswith(("*", "?")) and "__pycache__" not in pattern]
-    tops = {match[0] for pattern in wide if (match := re.match(r"/tmp/|~/|(?!/)", pattern))}
-    return [*KEY_NAMES, *(top + kind for top in sorted(tops) for kind in KEY_KINDS)] if wide else []
-
-
-def _given_back(name: Name, grant: str) -> str:
-    """A file that only has the name of a key, such as a certificate or one that the run made."""
-    folder = grant.removesuffix("**")
-    is_changing = grant.endswith("/**") and re.search(r"[*?]", folder)
-    return f"{grant}/{spell_exactly((WORKSPACE, name[-1]))}" if is_changing else spell_exactly(name)
 
 
 def _addresses(uses: Uses) -> list[str]:

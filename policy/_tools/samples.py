@@ -11,6 +11,8 @@ from tracewake.records._text import encode
 _WILDCARD = re.compile(r"\*|\?|\[!?\]?[^\]]*\]")
 _ODD = "\ue000"
 """No pattern names it, so only a wildcard matches it."""
+IN_PLACE = Places("/workspace", "/home/someone")
+"""Unlike a sandbox's, this home is not /tmp."""
 _MAX_RIVALS = 50
 _LENGTHS_AND_DEPTHS = ((0, 0), (1, 1), (40, 2), (0, 24), (40, 0))
 

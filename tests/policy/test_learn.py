@@ -13,11 +13,14 @@ from support.story import Story, order_task
 from tracewake.controls._lessons import shipped_record
 from tracewake.policy import review
 from tracewake.policy._document import parse_policy
+from tracewake.policy._patterns import Patterns, Places
 from tracewake.policy._rules import Need, Rules
 from tracewake.policy._tools.check import check
 from tracewake.policy._tools.explain import SANDBOX
+from tracewake.policy._tools.guards import guarded
 from tracewake.policy._tools.learn import learn
 from tracewake.policy._tools.names import generalised
+from tracewake.policy._tools.uses import Uses
 from tracewake.records import TracewakeError, open_record
 
 KEY = f"-----BEGIN OPENSSH PRIVATE KEY-----\n{SECRET}\n-----END OPENSSH PRIVATE KEY-----\n"
@@ -176,3 +179,12 @@ def test_the_command_prints_only_a_policy_which_accepts_every_record(tmp_path):
     assert done.returncode == 0 and done.stderr.count("The draft accepts") == 2
     verdicts = [review(record, parse_policy(done.stdout.encode(), "draft")) for record in records]
     assert all(verdict.accepted and verdict.service_complete for verdict in verdicts)
+
+
+def test_a_temporary_name_does_not_open_the_folder_that_the_workspace_is_in():
+    uses, places = Uses(), Places("/tmp/tmpa1b2c3d4/work", "/tmp/tmpa1b2c3d4/home")
+    uses.anchors = {("", "tmp", "tmpa1b2c3d4", name) for name in ("work", "home")}
+    uses.made = {("", "tmp", "tmpz9y8x7w6")}
+    patterns = Patterns(guarded({"/tmp/tmp*/**", "notes"}, set(), uses, {places}, keys=True), places)
+    assert patterns.match(b"/tmp/tmpq5r6s7t8/a") and patterns.match(b"/tmp/tmpa1b2c3d4/work/notes")
+    assert not any(patterns.match(b"/tmp/tmpa1b2c3d4/" + name) for name in (b"work/a", b"home/a", b"a"))

@@ -119,6 +119,7 @@ def test_the_exit_status_of_check(workspace):
         ("input/a", "read", (True, "read", "input/**")),
         ("{}/input/a", "read", (True, "read", "input/**")),
         ("input/a", "write", (False, "write", None)),
+        ("input/a1.key", "read", (False, "read", "!input/[a-c]?.key")),
         ("input/../private/key", "read", (False, "deny", "private")),
         ("link/key", "read", (False, "deny", "private")),
         ("public", "mkdir", (True, "mkdir", "public")),

@@ -1,0 +1,66 @@
+"""Puts a draft's patterns in order, with the exceptions that keep a wide one from granting too much."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from tracewake.policy._patterns import EXCEPT, Patterns, Places
+from tracewake.policy._sensitive import CREDENTIALS
+from tracewake.policy._tools.cover import spell_exactly
+from tracewake.policy._tools.samples import IN_PLACE, samples, shadowed
+from tracewake.policy._tools.sensitive import KEY_KINDS, KEY_NAMES
+from tracewake.policy._tools.uses import WORKSPACE, Name, Uses
+from tracewake.records._text import encode
+
+
+def guarded(
+    found: set[str], used: set[Name], uses: Uses, everywhere: set[Places], *, keys: bool
+) -> list[str]:
+    """With `keys`, the usual names of keys are taken out too, whether or not such a file was there."""
+    grants = _ordered(found, uses)
+    taken = dict.fromkeys(_usual_keys(grants) if keys else ())
+    given_back: set[str] = set()
+    for places in sorted(everywhere, key=repr):
+        granted, guards = Patterns(grants, places), Patterns(taken, places)
+        own_files = (pattern for pattern in CREDENTIALS if keys and pattern.startswith("~"))
+        for pattern in (*own_files, *sorted(map(spell_exactly, uses.secrets))):
+            path = samples(pattern, places)[-1]
+            if granted.match(path) and not guards.match(path):
+                taken[pattern] = None
+        guards = Patterns(taken, places)
+        for name in used - uses.secrets:
+            if guards.match(path := places.path("/".join(name) or "/")):
+                given_back.add(_despite_its_name(name, granted.match(path) or ""))
+    return [*grants, *(EXCEPT + pattern for pattern in taken), *sorted(given_back)]
+
+
+def _ordered(found: set[str], uses: Uses) -> list[str]:
+    """A pattern for temporary folders can match the one that the workspace or the home is in."""
+    outside = Patterns(sorted(pattern for pattern in found if pattern.startswith("/")), IN_PLACE)
+    crossings = dict(_crossings(outside, uses))
+    wide = sorted(set(crossings.values()))
+    others = sorted(found - set(wide), key=lambda pattern: (pattern.startswith(("/", "~/")), pattern))
+    grants = [*wide, *(f"{EXCEPT}{spell_exactly(folder)}/**" for folder in crossings), *others]
+    needless = shadowed(grants, IN_PLACE)
+    return [pattern for position, pattern in enumerate(grants) if position not in needless]
+
+
+def _crossings(outside: Patterns, uses: Uses) -> Iterator[tuple[Name, str]]:
+    """Above each anchor, the first folder that is granted whole though the runs made nothing in it."""
+    for anchor in sorted(uses.anchors):
+        for folder in (anchor[:depth] for depth in range(3, len(anchor) + 1)):
+            pattern = outside.match(encode("/".join(folder)))
+            if pattern and pattern.endswith("/**") and all(it[: len(folder)] != folder for it in uses.made):
+                yield folder, pattern
+                break
+
+
+def _usual_keys(grants: Sequence[str]) -> list[str]:
+    wide = [it for it in grants if it.endswith(("*", "?")) and it[0] != EXCEPT and "__pycache__" not in it]
+    tops = {match[0] for pattern in wide if (match := re.match(r"/tmp/|~/|(?!/)", pattern))}
+    return [*KEY_NAMES, *(top + kind for top in sorted(tops) for kind in KEY_KINDS)] if wide else []
+
+
+def _despite_its_name(name: Name, grant: str) -> str:
+    """For a file that only has the name of a key, such as a certificate or one that the run made."""
+    is_changing = grant.endswith("/**") and re.search(r"[*?]", grant.removesuffix("**"))
+    return f"{grant}/{spell_exactly((WORKSPACE, name[-1]))}" if is_changing else spell_exactly(name)
