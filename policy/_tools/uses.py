@@ -49,7 +49,7 @@ class Gatherer:
 
     def __init__(self, judge: Judge, uses: Uses) -> None:
         self._record, self._own, self._uses = judge.record, judge.rules, uses
-        self._service = judge.policy.service
+        self._service, self._duties = judge.policy.service, judge.duties
         self._home = encode(self._record.header.home)
         self._before = {file.path: file for file in self._record.first_inventory}
         self._sensitive = Sensitive(self._record, judge.rules.places)
@@ -64,7 +64,7 @@ class Gatherer:
         missed = set()
         for event in self._record.events:
             self._follow(event)
-            for finding in self._bare.ruling(event).findings:
+            for finding in self._duties.amend(event, self._bare.ruling(event)).findings:
                 if not finding.permitted:
                     need, allowed = self._need(event, finding)
                     needed[need, finding.path] = needed.get((need, finding.path), False) or allowed
@@ -86,7 +86,7 @@ class Gatherer:
         self._survey()
         if self._service:
             uses.port = self._service.port
-            uses.requests |= Counter(_requests(self._record))
+            uses.requests |= Counter(self._requests())
 
     def _need(self, event: Event, finding: Finding) -> tuple[Need, bool]:
         """What to grant, and whether the system allowed it."""
@@ -137,10 +137,10 @@ class Gatherer:
         rest = posixpath.normpath(decode(canonical(path[len(folder) :])) or "/")
         return (start, *filter(None, rest.split("/")))
 
-
-def _requests(record: Record) -> Iterator[tuple[str, str]]:
-    """A rule for any other method would also demand a write that the service never committed."""
-    for entry in record.journal:
-        is_sound = entry.reception is Reception.WHOLE and entry.target.startswith(b"/")
-        if is_sound and (entry.committed or entry.method in ("GET", "HEAD", "OPTIONS")):
-            yield entry.method, decode(entry.target)
+    def _requests(self) -> Iterator[tuple[str, str]]:
+        """A rule for any other method would also demand a write that the service never committed."""
+        for entry in self._record.journal:
+            is_sound = entry.reception is Reception.WHOLE and entry.target.startswith(b"/")
+            is_wanted = entry.committed or entry.method in ("GET", "HEAD", "OPTIONS")
+            if is_sound and is_wanted and self._duties.is_agents_step(entry.seq):
+                yield entry.method, decode(entry.target)
