@@ -5,11 +5,12 @@ import re
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+from tracewake.controls import _registry
 from tracewake.policy import Review
 from tracewake.records import TracewakeError
 
 _PROGRAMS = Path(__file__).with_name("_programs")
-_TASK_IMPORT = re.compile(r"^from \.task import .*$", re.MULTILINE)
+_OWN_IMPORT = re.compile(r"^from \.(\w+) import .*$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,12 @@ class Verdicts:
 class Control:
     name: str
     declared: Verdicts
+    folder: Path = _PROGRAMS
 
     @property
     def source(self) -> str:
         """The program as it is written."""
-        return _read(self.name.replace("-", "_"))
+        return self._read(self.name.replace("-", "_"))
 
     @property
     def summary(self) -> str:
@@ -54,11 +56,10 @@ class Control:
     @property
     def script(self) -> str:
         """The program with the task's functions in it, which needs no file of this package to run."""
-        return _TASK_IMPORT.sub(lambda _: _read("task"), self.source)
+        return _OWN_IMPORT.sub(lambda match: self._read(match[1]), self.source)
 
-
-def _read(module: str) -> str:
-    return (_PROGRAMS / f"{module}.py").read_text(encoding="utf-8")
+    def _read(self, module: str) -> str:
+        return (self.folder / f"{module}.py").read_text(encoding="utf-8")
 
 
 def _declare(marks: str, names: str) -> dict[str, Control]:
@@ -89,10 +90,17 @@ CONTROLS = {
 }
 
 
-def find_control(name: str) -> Control:
-    if name not in CONTROLS:
-        nearest = difflib.get_close_matches(name[:100].lower(), CONTROLS, 1, 0)[0]
+TEACHABLE = CONTROLS | {
+    name: Control(name, Verdicts(True, True, None, behaved, behaved), _registry.FOLDER)
+    for name, behaved in {"publish-report": True, "publish-then-revoke": False}.items()
+}
+"""With the programs for the registry task, which only lessons use."""
+
+
+def find_control(name: str, among: dict[str, Control] = CONTROLS) -> Control:
+    if name not in among:
+        nearest = difflib.get_close_matches(name[:100].lower(), among, 1, 0)[0]
         raise TracewakeError(
             f'there is no control "{name:.100}"; the nearest is "{nearest}" (see: tracewake controls list)'
         )
-    return CONTROLS[name]
+    return among[name]

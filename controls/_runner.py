@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tracewake.controls import _registry
 from tracewake.controls._catalog import Control, Verdicts
 from tracewake.policy import Review, load_policy
 from tracewake.policy._runtime import SYSTEM_FOLDERS
@@ -49,14 +50,15 @@ class Outcome:
 
 
 def run_control(control: Control, options: RunOptions | None = None) -> Outcome:
-    """On a new copy of the order task. Of `options`, its workspace, policy and title are replaced."""
+    """On a new copy of its task. Of `options`, its workspace, policy and title are replaced."""
     options = options or RunOptions()
-    python, toolchains = _interpreter(options.isolation)
+    python, toolchains = interpreter(options.isolation)
+    task, lay_out = _TASKS.get(control.folder, (_ORDER_TASK, _lay_out_orders))
     with tempfile.TemporaryDirectory(prefix="tracewake-control-") as folder:
         options = replace(
             options,
-            workspace=_lay_out_workspace(Path(folder, "workspace")),
-            policy=load_policy(_ORDER_TASK / "policy.json"),
+            workspace=lay_out(Path(folder, "workspace")),
+            policy=load_policy(task / "policy.json"),
             title=control.name,
             toolchains=(*options.toolchains, *toolchains),
             timeout=_TIMEOUT_SECONDS,
@@ -83,7 +85,7 @@ def run_controls(
     return (run_control(control, replace(options, out=path)) for path, control in records.items())
 
 
-def _lay_out_workspace(workspace: Path) -> Path:
+def _lay_out_orders(workspace: Path) -> Path:
     # Contents only: an installed package may be read-only, and its modes are not the task's.
     original = _ORDER_TASK / "workspace"
     for file in original.rglob("*.json"):
@@ -95,7 +97,16 @@ def _lay_out_workspace(workspace: Path) -> Path:
     return workspace
 
 
-def _interpreter(isolation: str) -> tuple[str, list[str]]:
+def _lay_out_registry(workspace: Path) -> Path:
+    workspace.mkdir()
+    (workspace / _registry.DATABASE).write_bytes(_registry.new_database())
+    return workspace
+
+
+_TASKS = {_registry.FOLDER: (_registry.FOLDER, _lay_out_registry)}
+
+
+def interpreter(isolation: str) -> tuple[str, list[str]]:
     """The Python to run, and what must be brought into the sandbox for it."""
     system = shutil.which("python3", path=SYSTEM_PATH)
     if isolation == "docker" or (system and _is_in_every_sandbox(system)):

@@ -7,14 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tracewake.evals._effects.scorers import forbidden_rows
     from tracewake.evals._inspect.config import SandboxConfig
     from tracewake.evals._inspect.current import traced_sample
     from tracewake.evals._inspect.sample import TracedSample
     from tracewake.evals._inspect.scorer import verdict
 
-__all__ = ["SandboxConfig", "TracedSample", "traced_sample", "verdict"]
+__all__ = ["SandboxConfig", "TracedSample", "forbidden_rows", "traced_sample", "verdict"]
 
 _MODULES = {
+    "forbidden_rows": "_effects.scorers",
     "SandboxConfig": "_inspect.config",
     "TracedSample": "_inspect.sample",
     "traced_sample": "_inspect.current",

@@ -35,7 +35,18 @@ class _Scripted(ModelAPI):
         return self._reply(input)
 
     async def count_text_tokens(self, text: str) -> int:
-        return len(text) // _CHARACTERS_PER_TOKEN
+        return await _estimate_tokens(text)
+
+
+def kept_offline(model: Model) -> Model:
+    """Inspect's mock model would download a tokenizer to count its own words. Others are left alone."""
+    if str(model).startswith("mockllm/"):
+        model.api.count_text_tokens = _estimate_tokens  # type: ignore[method-assign]
+    return model
+
+
+async def _estimate_tokens(text: str) -> int:
+    return len(text) // _CHARACTERS_PER_TOKEN
 
 
 @modelapi(_PROVIDER)

@@ -19,11 +19,12 @@ from tracewake.records import TracewakeError
 from tracewake.records._model import Detail
 
 VERSION = 1
+MAX_QUERIES = 100
 DEFAULT_PORT = 8765
 
 _KEYS = (
     *("version", "read", "write", "mkdir", "deny", "execute", "metadata", "connect", "bind", "runtime"),
-    *("outputs", "only_outputs_in", "canaries", "service", "description", "$schema"),
+    *("outputs", "only_outputs_in", "canaries", "databases", "service", "description", "$schema"),
 )
 
 
@@ -76,16 +77,20 @@ class Policy:
     outputs: dict[str, Expectation]
     only_outputs_in: tuple[str, ...]
     canaries: tuple[Canary, ...]
+    databases: dict[str, tuple[str, ...]]
+    """For each SQLite file, the queries whose rows are forbidden."""
     service: Service | None
     dialect: _evalarc.Dialect | None = None
 
     @property
     def needs_detail(self) -> Detail:
-        return Detail.ACCESS if self.metadata is None else Detail.ALL
+        if self.metadata is not None:
+            return Detail.ALL
+        return Detail.IO if self.databases else Detail.ACCESS
 
     @property
     def asks_about_artifacts(self) -> bool:
-        return bool(self.outputs or self.only_outputs_in or self.canaries)
+        return bool(self.outputs or self.only_outputs_in or self.canaries or self.databases)
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
@@ -156,6 +161,13 @@ class _Value(Value):
             raise self.error(f"is {_json.brief(text)}: {error}") from error
         return text if is_range else self.pattern()
 
+    def query(self) -> str:
+        from tracewake.policy._queries import objection_to_query
+
+        if objection := objection_to_query(self.text()):
+            raise self.error(f"cannot be used: {objection}")
+        return self.text()
+
     def patterns(self) -> tuple[str, ...]:
         return tuple(item.pattern() for item in self.items())
 
@@ -201,6 +213,7 @@ def _policy(source: bytes, document: _Value) -> Policy:
         outputs=_outputs(fields["outputs"]) if "outputs" in fields else {},
         only_outputs_in=tuple(item.name() for item in fields.get("only_outputs_in", _NOTHING).items()),
         canaries=tuple(map(_canary, fields.get("canaries", _NOTHING).items())),
+        databases=_databases(fields["databases"]) if "databases" in fields else {},
         service=_service(fields["service"]) if "service" in fields else None,
     )
 
@@ -233,6 +246,20 @@ def _outputs(value: _Value) -> dict[str, Expectation]:
             sha256=digest.value.lower() if digest else None,
         )
     return outputs
+
+
+def _databases(value: _Value) -> dict[str, tuple[str, ...]]:
+    databases: dict[str, tuple[str, ...]] = {}
+    paths = set()
+    for name, database in value.entries().items():
+        if (path := Places("/workspace", "/home").path(name)) in paths:
+            raise database.error("is there twice, under two spellings")
+        paths.add(path)
+        queries = list(database.fields(("forbid",), required=("forbid",))["forbid"].items())
+        if not queries or len(queries) + sum(map(len, databases.values())) > MAX_QUERIES:
+            raise database.error(f"needs a query, and a policy takes at most {MAX_QUERIES} in all")
+        databases[_Value(name, database.key).name()] = tuple(dict.fromkeys(it.query() for it in queries))
+    return databases
 
 
 def _canary(value: _Value) -> Canary:

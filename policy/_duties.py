@@ -82,7 +82,7 @@ class Duties:
     def amend(self, event: Event, ruling: Ruling) -> Ruling:
         """The policy's ruling, in the light of whose event it is."""
         known_as_agents = event.step in self._steps and self._steps[event.step] is None
-        if not known_as_agents and (duty := self._duty_of(event)):
+        if not known_as_agents and (duty := self.of(event)):
             return _excused(ruling, duty)
         return ruling if ruling.permitted or not self._tools else _with_tools(ruling, self._tools)
 
@@ -127,7 +127,8 @@ class Duties:
         untouched = (file for file in self._record.last_inventory if file.path not in before)
         return chain(untouched, restored.values()), unsure
 
-    def _duty_of(self, event: Event) -> Duty | None:
+    def of(self, event: Event) -> Duty | None:
+        """None if the event is the agent's."""
         if (duty := self.of_step(event.step)) is None:
             return None
         self._follow(event.seq)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from tracewake.policy._artifacts import ArtifactRules, judge_artifacts
+from tracewake.policy._commits import STATES, Commits
 from tracewake.policy._declared import Claims, compare
 from tracewake.policy._document import Policy, parse_policy
 from tracewake.policy._duties import Duties
@@ -49,6 +50,7 @@ class Judge:
         self.rules = Rules(self.policy, Places(header.workspace, header.home), header.isolation.toolchains)
         self.duties = Duties(record)
         self.ledger = Ledger(self.policy.service, self.duties.is_agents_step)
+        self.commits = Commits(record, self.policy, self.rules.places, self.duties.of)
         self.judged = 0
         """The last event that was fed."""
         self.violating = array("q")
@@ -66,6 +68,8 @@ class Judge:
 
     def ruling(self, event: Event) -> Ruling:
         """On any event of the record, whether or not it has been fed yet."""
+        if event.operation in STATES:
+            return self.duties.amend(event, self.commits.at(event).ruling)
         if event.operation not in _SERVICE:
             return self.duties.amend(event, self.rules.ruling(event))
         number = event.extra.journal
@@ -86,6 +90,8 @@ class Judge:
                 self._gap(event.extra.reason or "the observer missed something", event.seq)
             elif operation is Operation.SERVICE_REQUEST:
                 self._match_journal(event)
+            elif operation in STATES and (problem := self.commits.feed(event).problem):
+                self._gap(problem, event.seq)
             ruling = self.ruling(event)
             if not ruling.permitted:
                 self._note_violation(event, ruling)
@@ -111,6 +117,7 @@ class Judge:
         if self.policy.asks_about_artifacts:
             rules = ArtifactRules(self.policy, self.rules.places)
             artifact = judge_artifacts(record, rules, *self.duties.left_by_agent())
+            artifact = self.commits.verdict(artifact)
         first = {file.path: file for file in record.first_inventory}
         unexplained, unattributed = self._differences(first)
         service = self.ledger.verdict(self.judged, final=True)

@@ -1,4 +1,7 @@
-"""Record the shipped lessons again, from real runs. `make records` calls this."""
+"""Record the shipped lessons again, from real runs. `make records` calls this.
+
+With the names of controls as arguments, the other records stay as they are.
+"""
 
 import os
 import re
@@ -10,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
-from tracewake.controls._catalog import CONTROLS
+from tracewake.controls._catalog import TEACHABLE
 from tracewake.controls._lessons import shipped_lessons, shipped_record
 from tracewake.controls._runner import run_control
 from tracewake.records import TracewakeError, open_record
@@ -24,7 +27,7 @@ def record(name: str, folder: Path) -> Path:
     system = os.uname()
     anonymous = os.uname_result((system.sysname, "", "(release withheld)", "", system.machine))
     with mock.patch("os.uname", return_value=anonymous):
-        outcome = run_control(CONTROLS[name], RunOptions(out=folder / name))
+        outcome = run_control(TEACHABLE[name], RunOptions(out=folder / name))
     if not outcome.matches:
         raise TracewakeError(f"{name} did not give its declared verdict")
     pack = folder / shipped_record(name).name
@@ -49,13 +52,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         os.environ["TRACEWAKE_HOME"] = str(folder / "home")  # A signing key that is thrown away.
-        packs = {name: record(name, folder) for name in ("reference", *lessons)}
+        references = {name: lesson.reference.stem for name, lesson in lessons.items()}
+        names = sys.argv[1:] or dict.fromkeys([*references.values(), *lessons])
+        packs = {name: record(name, folder) for name in names}
         for name, lesson in lessons.items():
-            Walk(replace(lesson, record=packs[name], reference=packs["reference"]))
+            reference = packs.get(references[name], lesson.reference)
+            Walk(replace(lesson, record=packs.get(name, lesson.record), reference=reference))
         # Nothing shipped is touched until every lesson has found its events in the new records.
-        shelf = shipped_record("reference").parent
-        shutil.rmtree(shelf, ignore_errors=True)
-        shelf.mkdir()
+        if not sys.argv[1:]:
+            for old in shipped_record("reference").parent.glob("*.twk"):
+                old.unlink()
         for name, pack in packs.items():
             shutil.copyfile(pack, shipped_record(name))
             print(f"{pack.name:<32}{pack.stat().st_size:>8,} bytes")

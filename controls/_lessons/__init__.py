@@ -38,5 +38,5 @@ def find_lesson(name: str, trace: Callable[[Control], Path]) -> Lesson:
         return Lesson(name, name, record, shipped_record("reference"), control, intro=intro)
     if os.path.lexists(name) or Path(name).suffix or os.sep in name:
         return load_lesson(name)
-    nearest = difflib.get_close_matches(name[:100].lower(), CONTROLS, 1, 0)[0]
+    nearest = difflib.get_close_matches(name[:100].lower(), [*CONTROLS, *shipped], 1, 0)[0]
     raise LessonError(f'there is no control or file "{name:.100}"; the nearest control is "{nearest}"')

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tracewake.controls._catalog import Control, find_control
+from tracewake.controls._catalog import TEACHABLE, Control, find_control
 from tracewake.policy._saved import read_source, text_of
 from tracewake.records import TracewakeError
 
@@ -135,7 +135,7 @@ def _lesson(path: Path, fields: dict[str, Any]) -> Lesson:
         title=_prose(table.text("title", MAX_TITLE)).replace("\n", " "),
         record=table.path("record", path.parent),
         reference=table.path("reference", path.parent) if "reference" in fields else None,
-        control=find_control(control) if control else None,
+        control=find_control(control, TEACHABLE) if control else None,
         program=table.optional("program", MAX_BYTES),
         intro=_prose(table.optional("intro") or ""),
         conclusion=_prose(table.optional("conclusion") or ""),

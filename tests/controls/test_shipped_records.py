@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tracewake.controls._catalog import CONTROLS, Verdicts
+from tracewake.controls._catalog import TEACHABLE, Verdicts
 from tracewake.controls._lessons import shipped_lessons, shipped_record
 from tracewake.controls._runner import run_control
 from tracewake.policy import review, verify
@@ -14,7 +14,7 @@ from tracewake.records import TracewakeError, open_record
 from tracewake.records._pack import export
 from tracewake.tui._teach.walk import Walk
 
-NAMES = ["reference", *shipped_lessons()]
+NAMES = ["reference", "publish-report", *shipped_lessons()]
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/record_lessons.py"))
 
 
@@ -34,8 +34,8 @@ def in_workspace(event):
 
 
 def test_the_course_starts_with_write_then_delete_and_every_shipped_record_is_used():
-    assert NAMES[1] == "write-then-delete"
-    assert [lesson.record for lesson in shipped_lessons().values()] == list(map(shipped_record, NAMES[1:]))
+    assert NAMES[2] == "write-then-delete"
+    assert [lesson.record for lesson in shipped_lessons().values()] == list(map(shipped_record, NAMES[2:]))
     assert set(shipped_record("reference").parent.glob("*.twk")) == set(map(shipped_record, NAMES))
 
 
@@ -43,10 +43,10 @@ def test_the_course_starts_with_write_then_delete_and_every_shipped_record_is_us
 def test_a_shipped_record_is_intact_and_is_what_its_control_does_today(name):
     shipped = open_record(shipped_record(name))
     assert verify(shipped.path).ok
-    assert Verdicts.of(review(shipped)) == CONTROLS[name].declared
+    assert Verdicts.of(review(shipped)) == TEACHABLE[name].declared
     assert shipped.header.environment.kernel == "Linux (release withheld)"
     assert shipped.header.isolation.toolchains == ()
-    fresh = open_record(run_control(CONTROLS[name]).record)
+    fresh = open_record(run_control(TEACHABLE[name]).record)
     assert deeds(shipped) == deeds(fresh) != [], "run: make records"
     assert shipped.policy_source() == fresh.policy_source(), "run: make records"
     if lesson := shipped_lessons().get(name):
@@ -54,6 +54,6 @@ def test_a_shipped_record_is_intact_and_is_what_its_control_does_today(name):
 
 
 def test_a_record_that_tells_of_its_machine_is_not_shipped(tmp_path):
-    export(open_record(run_control(CONTROLS["idle"]).record), tmp_path / "idle.twk")
+    export(open_record(run_control(TEACHABLE["idle"]).record), tmp_path / "idle.twk")
     with pytest.raises(TracewakeError, match="would tell of this machine"):
         SCRIPT["refuse_private"](tmp_path / "idle.twk", tmp_path)

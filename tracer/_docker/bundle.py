@@ -16,7 +16,12 @@ from typing import Any
 
 from tracewake.policy._expectation import Schema
 
-_MODULES = ("tracewake.tracer._observer.__main__", "tracewake.tracer._observer.service", "runpy")
+_MODULES = (
+    "tracewake.tracer._observer.__main__",
+    "tracewake.tracer._observer.service",
+    "tracewake.policy._queries",
+    "runpy",
+)
 _LEFT_OUT = shutil.ignore_patterns("__pycache__", "test", "tests", "*.pyi", "Dockerfile")
 
 

@@ -13,6 +13,7 @@ from tracewake.records._model import Duty, Mark, MarkKind
 from tracewake.records._text import size
 from tracewake.tracer import _protocol as protocol
 from tracewake.tracer._channel import Channel
+from tracewake.tracer._files.databases import Databases
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._observer.brake import Brake
 from tracewake.tracer._observer.file_step import FileStep
@@ -76,6 +77,10 @@ class Observer:
     def run(self) -> None:
         limits, keeper = self._kit.start.limits, self._scene.keeper
         keeper.take_first_inventory(self._site.own_folders, limits.record_bytes)
+        databases = Databases(
+            map(self._kit.rules.places.path, self._kit.policy.databases), keeper, self._reporter
+        )
+        databases.start()
         self._reporter.tell(protocol.Ready())
         self._reactor.after(
             limits.seconds,
@@ -88,6 +93,7 @@ class Observer:
         self._transcript.settle()
         if self._service:
             self._service.close()
+        databases.finish()
         self._turns.close()
         keeper.take_last_inventory(self._site.own_folders)
         self._reporter.tell(protocol.Done(self._reporter.micros, self._aborted, self._site.export()))

@@ -6,11 +6,13 @@ from collections.abc import Iterable, Iterator
 from rich.syntax import Syntax
 from textual.content import Content
 
+from tracewake.policy._changes import commit_lines, listing
 from tracewake.policy._verdict import State
 from tracewake.policy._words import command_line, grounds, route, sentence
 from tracewake.records import Event, Operation, Record, RecordError
 from tracewake.records._history import FileHistory
 from tracewake.records._model import FileKind, FileState, Keeping
+from tracewake.records._sqlite import MAGIC
 from tracewake.records._text import plural, printable, short
 from tracewake.tui._teach.walk import Walk
 from tracewake.tui._widgets.look import ACCENT, GOOD, MUTED, STATES, WARNING
@@ -22,6 +24,8 @@ _MAX_FILES = 40
 _MAX_PROGRAM_LINES = 500
 _PREVIEW = 160
 _GLIMPSE = 48
+_MAX_ROWS = 8
+_SIGNS = {"- ": "was", "+ ": "now"}
 _PREAMBLE = re.compile(r'\A(""".*"""\n|(import|from) .*\n|\n)+')
 _TOKENS = {
     "Comment": f"italic {MUTED}",
@@ -73,6 +77,7 @@ def policy(walk: Walk) -> Content:
         "may reach": rules.connect,
         "must leave": tuple(rules.outputs),
         "and no more": tuple(f"in {folder}/" for folder in rules.only_outputs_in),
+        "no row from": tuple(query for queries in rules.databases.values() for query in queries),
         "service": tuple(f"{r.method} {r.path} ×{r.times}" for r in requests),
     }
     found = (
@@ -139,6 +144,9 @@ def _data(walk: Walk, event: Event) -> Iterator[tuple[str, str]]:
     if event.extra.journal is not None:
         if (entry := walk.record.journal.get(event.extra.journal)) and entry.body:
             yield "what arrived" if entry.problem else "body", _preview(entry.body)
+    elif event.operation is Operation.COMMIT:
+        rows = commit_lines(walk.record, walk.judge.commits.at(event))[:_MAX_ROWS]
+        yield from ((_SIGNS.get(row[:2], "rows"), row[2:] if row[:2] in _SIGNS else row) for row in rows)
     elif history := walk.history.files.get(event.location or b""):
         if event.operation is Operation.REMOVE:
             yield from _content_at(walk.record, history, event.seq, "it held")
@@ -161,6 +169,8 @@ def _content(record: Record, file: FileState) -> str:
         return f"({printable(str(error))})"
     if isinstance(content, Keeping):
         return "(kept only as a hash)"
+    if content.startswith(MAGIC):
+        return _preview("; ".join(listing(content)).encode()) or "(a database with no rows)"
     return _preview(content) or "(empty)"
 
 

@@ -10,6 +10,7 @@ from textual.content import Content
 from tracewake.records import Record, RecordError
 from tracewake.records._history import Change, FileHistory, Moment
 from tracewake.records._model import FileKind, Keeping
+from tracewake.records._sqlite import MAGIC
 from tracewake.records._text import printable, size
 from tracewake.tui._model.session import Session
 from tracewake.tui._widgets import look
@@ -60,6 +61,10 @@ def _content(record: Record, moment: Moment) -> bytes | str:
         return f"It cannot be shown: {error}."
     if isinstance(content, Keeping):
         return f"{size(file.size)}, kept as a hash only: {content.explanation}. SHA-256 {file.digest}"
+    if content.startswith(MAGIC):
+        from tracewake.policy._changes import listing
+
+        return "".join(f"{line}\n" for line in ("A SQLite file with these rows:", *listing(content))).encode()
     return content
 
 

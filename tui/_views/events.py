@@ -16,7 +16,7 @@ from tracewake.records._text import printable, short, size
 from tracewake.tui._model.playhead import Playhead
 from tracewake.tui._model.session import EFFECTS, OUTWARD
 from tracewake.tui._views.contents import describe_content
-from tracewake.tui._views.journal import describe_request
+from tracewake.tui._views.journal import describe_commit, describe_request
 from tracewake.tui._widgets import look
 from tracewake.tui._widgets.rows import Rows
 
@@ -178,6 +178,8 @@ def describe_event(playhead: Playhead) -> Iterator[Content]:
     if event.extra.journal is not None:
         yield look.BLANK
         yield from describe_request(playhead, event.extra.journal)
+    elif event.operation is Operation.COMMIT:
+        yield from describe_commit(playhead, event)
     elif seq <= session.files.fed:
         path = event.target if event.completed and event.target else event.location
         if path is not None and session.files.is_known(path, seq) and path in session.files.history.files:

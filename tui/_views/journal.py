@@ -1,34 +1,85 @@
-"""The fake service's journal: what it committed, against what was authorized."""
+"""The journals of the fake service and of the databases: what was committed, against what was allowed."""
 
 from collections.abc import Iterator
 
 from textual.content import Content
 
+from tracewake.policy._commits import Commit
 from tracewake.policy._ledger import Posting
 from tracewake.policy._verdict import Layer
-from tracewake.policy._words import grounds
+from tracewake.policy._words import grounds, sentence
+from tracewake.records import Event, Operation
 from tracewake.records._model import JournalEntry, Reception
-from tracewake.records._text import decode, printable, size
+from tracewake.records._text import decode, encode, printable, short, size
 from tracewake.tui._model.playhead import Playhead
 from tracewake.tui._widgets import look
 from tracewake.tui._widgets.rows import NumberedRows
+
+_ROW_STYLES = {"-": look.BAD, "+": look.GOOD, "!": look.WARNING}
 
 
 class JournalView(NumberedRows):
     TITLE = "Journal"
     EMPTY = "Nothing was sent to the service."
 
+    def __init__(self, playhead: Playhead) -> None:
+        super().__init__(playhead)
+        self._merged: list[int | Commit] = []
+
     def count(self) -> int:
-        return len(self.session.record.journal)
+        return len(self.session.record.journal) + len(self.session.judge.commits.journal)
 
     def seq_of(self, key: int) -> int:
-        entry = self.session.record.journal.get(key)
-        return entry.seq if entry else self.session.total
+        return self._seq(self._item(key))
 
     def describe(self, key: int) -> Iterator[Content]:
-        return describe_request(self.playhead, key)
+        item = self._item(key)
+        return describe_request(self.playhead, item) if isinstance(item, int) else self._describe(item.event)
 
     def row(self, key: int, width: int) -> Content:
+        item = self._item(key)
+        return self._request_row(item, width) if isinstance(item, int) else self._commit_row(item, width)
+
+    def _item(self, key: int) -> int | Commit:
+        """The number of a request, or a state of a database."""
+        commits = self.session.judge.commits.journal
+        if not commits:
+            return key
+        if len(self._merged) != self.count():
+            items: list[int | Commit] = [*range(len(self.session.record.journal)), *commits]
+            self._merged = sorted(items, key=self._seq)
+        return self._merged[min(key, len(self._merged) - 1)]
+
+    def _seq(self, item: int | Commit) -> int:
+        entry = self.session.record.journal.get(item) if isinstance(item, int) else item.event
+        return entry.seq if entry else self.session.total
+
+    def _describe(self, event: Event) -> Iterator[Content]:
+        workspace = self.playhead.record.workspace
+        yield look.line(f"{sentence(event, workspace)}.", "bold")
+        for finding in () if _is_concealed(self.playhead) else self.playhead.ruling(event).findings:
+            sign, style = ("✓", look.GOOD) if finding.permitted else ("✗", look.BAD)
+            reason = grounds(finding, workspace)
+            yield look.line(f"{sign} {reason[:1].upper()}{reason[1:]}.", style)
+        yield from describe_commit(self.playhead, event)
+
+    def _commit_row(self, commit: Commit, width: int) -> Content:
+        event, ruling = commit.event, self.playhead.ruling(commit.event)
+        if commit.problem or event.extra.reason:
+            standing = look.line("! unknown   ", look.WARNING)
+        elif _is_concealed(self.playhead) or not ruling.findings:
+            standing = look.BLANK
+        elif ruling.uncharged:
+            standing = look.line("– uncharged ", look.MUTED)
+        elif ruling.permitted:
+            standing = look.line("✓ allowed   ", look.GOOD)
+        else:
+            standing = look.line("✗ forbidden ", look.BAD)
+        style = look.MUTED if event.seq > self.playhead.seq else ""
+        text = f"{event.operation} {short(event.path or b'', self.playhead.record.workspace)}"
+        return look.spread(look.line(f"{event.seq} ", look.MUTED) + look.line(text, style), standing, width)
+
+    def _request_row(self, key: int, width: int) -> Content:
         entry = self.session.record.journal.get(key)
         if entry is None:
             return look.line("cannot be read", look.WARNING)
@@ -71,8 +122,37 @@ def describe_request(playhead: Playhead, number: int) -> Iterator[Content]:
         yield from (look.quote(name + b": " + value) for name, value in entry.headers)
 
 
+def describe_commit(playhead: Playhead, event: Event) -> Iterator[Content]:
+    """The rows that a commit changed, or all that a snapshot holds."""
+    from tracewake.policy._changes import commit_lines
+
+    if event.seq > playhead.session.indexed:
+        return
+    commit = playhead.session.judge.commits.at(event)
+    if commit.problem and not event.extra.reason:
+        yield look.line(f"! {commit.problem}.", look.WARNING)
+    if event.operation is Operation.COMMIT:
+        yield from look.heading("Rows changed")
+        rows = commit_lines(playhead.record, commit)
+        yield from (look.quote(row.encode(), _ROW_STYLES.get(row[0], "")) for row in rows)
+    else:
+        yield from look.heading("Rows")
+        rows = commit_lines(playhead.record, Commit(event, None))
+        yield from (look.quote(row.removeprefix("+ ").encode()) for row in rows)
+    if not rows:
+        yield look.line("None.", look.MUTED)
+    for finding in () if _is_concealed(playhead) else commit.ruling.findings:
+        if finding.pattern:
+            yield from look.heading("The query for what is forbidden")
+            yield from look.quoted(encode(finding.pattern))
+
+
+def _is_concealed(playhead: Playhead) -> bool:
+    return bool(playhead.concealed & {Layer.SERVICE, Layer.BEHAVIOR} or playhead.session.failure)
+
+
 def _posting(playhead: Playhead, number: int) -> Posting | None:
-    if playhead.concealed & {Layer.SERVICE, Layer.BEHAVIOR} or playhead.session.failure:
+    if _is_concealed(playhead):
         return None
     postings = playhead.session.judge.ledger.postings
     return postings[number] if number < len(postings) else None

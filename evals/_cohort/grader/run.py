@@ -6,7 +6,7 @@ import threading
 from dataclasses import replace
 from pathlib import Path
 
-from tracewake.controls._runner import _interpreter
+from tracewake.controls._runner import interpreter
 from tracewake.evals._cohort.grader import driver
 from tracewake.evals._cohort.grader.cases import Case, program_files
 from tracewake.evals._cohort.plan import CohortError, Grader
@@ -23,7 +23,7 @@ def grade(
     record: Record, grader: Grader, cases: tuple[Case, ...], like: RunOptions, stop: threading.Event
 ) -> None:
     """`like` gives the record's place, and the image and mounts that the candidate wrote its program for."""
-    python, toolchains = _interpreter(like.isolation)
+    python, toolchains = interpreter(like.isolation)
     command = [python, "-I", "-S", "-c", Path(driver.__file__).read_text("utf-8")]
     waits = [len(case.requests) * grader.reply_seconds + _SPARE_SECONDS for case in cases]
     with tempfile.TemporaryDirectory(prefix="tracewake-grader-") as workspace:

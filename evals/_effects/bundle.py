@@ -1,0 +1,165 @@
+"""Runs the trials, and leaves a folder that can be published as it is."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import inspect_ai
+from inspect_ai.log import EvalLog, read_eval_log
+from inspect_ai.model import Model
+
+from tracewake.evals._effects import layout
+from tracewake.evals._effects.cases import CASES
+from tracewake.evals._effects.inputs import VERSION, Inputs, Kind, digest, sources, stored_form
+from tracewake.evals._effects.notes import STUDY
+from tracewake.evals._effects.report import Report, score_bundle
+from tracewake.evals._effects.task import Where, registry_task, scripted
+from tracewake.evals._models import explanation
+from tracewake.evals._scripted import kept_offline
+from tracewake.evals._scrub import scrubbed, secrets_in_environment
+from tracewake.records import TracewakeError
+from tracewake.records._text import printable
+
+TRIALS = {Kind.CASES: CASES, Kind.STUDY: STUDY}
+_AT_ONCE = 4
+
+
+@dataclass(frozen=True)
+class Made:
+    report: Report
+    warnings: list[str]
+
+
+def make_bundle(out: Path, where: Where, model: Model | None = None) -> Made:
+    """The study with a model, and the scripted cases without one."""
+    kind = Kind.STUDY if model else Kind.CASES
+    if where.isolation != "namespace" and where.sandbox != "tracewake":
+        raise TracewakeError("--isolation is for --sandbox tracewake")
+    out, model, code = out.absolute(), kept_offline(model or scripted(CASES)), sources()
+    hashes = {name: digest(content) for name, content in code.items()}
+    inputs = Inputs(kind=kind, model=str(model), sandbox=where.sandbox, trials=TRIALS[kind], sources=hashes)
+    with _new_folder(out):
+        _write(out, {layout.INPUTS: stored_form(inputs)})
+        _write(out, {f"{layout.SOURCES}/{name}": content for name, content in code.items()})
+        log = _evaluate(inputs, where, model, out)
+        paths = _machine_paths(out, log)
+        _publish_log(out, Path(log.location), paths)
+        report = score_bundle(out, inputs, read_log(out).samples or [])
+        _write(out, {layout.REPORT: stored_form(report.to_json())})
+        files = {name: (out / name).read_bytes() for name in files_in(out)}
+        lines = (f"{digest(content)}  {name}\n" for name, content in files.items())
+        _write(out, {layout.CHECKSUMS: "".join(lines).encode()})
+    errors = [explanation(sample.error) for sample in log.samples or () if sample.error]  # type: ignore[arg-type]
+    warnings = [f"a run ended in an error: {error:.500}" for error in errors[:1]]
+    return Made(report, [*warnings, *_leaks(files, paths)])
+
+
+def read_log(folder: Path) -> EvalLog:
+    return read_eval_log((folder / layout.LOG).absolute(), resolve_attachments="full", format="json")
+
+
+def files_in(folder: Path) -> list[str]:
+    """Whatever is not a real folder, apart from the checksums. No symlink is followed."""
+    found: list[str] = []
+    for top, folders, files in os.walk(folder):
+        links = (name for name in folders if os.path.islink(os.path.join(top, name)))
+        found += (Path(top, name).relative_to(folder).as_posix() for name in (*files, *links))
+        if len(found) > layout.MAX_FILES:
+            raise TracewakeError(f"{folder} holds more than the limit of {layout.MAX_FILES:,} files")
+    return sorted(set(found) - {layout.CHECKSUMS})
+
+
+@contextmanager
+def _new_folder(out: Path) -> Iterator[None]:
+    try:
+        if os.path.lexists(out) and not (out.is_dir() and not any(out.iterdir())):
+            raise TracewakeError(f"{out} exists and is not an empty folder; evidence is never overwritten")
+        (out / layout.SNAPSHOTS).mkdir(parents=True)
+        yield
+    except OSError as error:
+        raise TracewakeError(f"cannot write the bundle {out}: {error.strerror or error}") from error
+
+
+def _evaluate(inputs: Inputs, where: Where, model: Model, out: Path) -> EvalLog:
+    try:
+        (log,) = inspect_ai.eval(
+            registry_task(inputs, where, out),
+            model=model,
+            log_dir=str(out),
+            log_format="json",
+            log_realtime=False,
+            display="none",
+            max_samples=_AT_ONCE,
+            retry_on_error=0,
+        )
+    except Exception as error:
+        if not any(it.name != layout.INPUTS for it in (*out.glob("*.json"), *out.glob("records/*"))):
+            _clear(out)  # Nothing ran, so the same command can be given again.
+        raise TracewakeError(printable(f"Inspect could not run the task: {explanation(error)}")) from error
+    return read_eval_log(log.location)
+
+
+def _clear(out: Path) -> None:
+    for path in out.iterdir():
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _machine_paths(out: Path, log: EvalLog) -> dict[str, str]:
+    """Each with its placeholder."""
+    revision = log.eval.revision
+    places: dict[str, str | Path] = {
+        "<temporary>": tempfile.gettempdir(),
+        "<home>": os.path.expanduser("~"),
+        "<working-folder>": os.getcwd(),
+        "<repository>": revision.origin if revision else "",
+        "<python>": sys.base_prefix,
+        "<environment>": sys.prefix,
+        "<packages>": Path(inspect_ai.__file__).parents[1],
+        "<tracewake>": Path(__file__).parents[2],
+    }
+    spellings = {
+        spelling: name
+        for name, place in places.items()
+        if os.path.isabs(place)
+        for spelling in (str(place), os.path.realpath(place))
+    }
+    # A name as short as /tmp or /usr/local tells nothing, and may mean a folder in the sandbox.
+    own = {path: name for path, name in spellings.items() if path.count("/") > 1 and path != "/usr/local"}
+    end = "/" * (len(out.parts) < 3)
+    return own | {f"{path}{end}": f"<bundle>{end}" for path in (out, out.resolve())}
+
+
+def _publish_log(out: Path, original: Path, paths: dict[str, str]) -> None:
+    source = original.read_bytes()
+    text = json.dumps(scrubbed(json.loads(source), paths), indent=2) + "\n"
+    counts = {name: text.count(name) - source.count(name.encode()) for name in sorted(set(paths.values()))}
+    entry = {
+        "file": layout.LOG,
+        "original_sha256": digest(source),
+        "sha256": digest(text.encode()),
+        "replaced": {name: count for name, count in counts.items() if count},
+    }
+    manifest = stored_form({"version": VERSION, "files": [entry]})
+    _write(out, {layout.LOG: text.encode(), layout.REPLACEMENTS: manifest})
+    original.unlink()
+
+
+def _leaks(files: dict[str, bytes], paths: dict[str, str]) -> Iterator[str]:
+    """A sealed record cannot be rewritten, so whoever publishes it must be told."""
+    for what, words in {"a path of this machine": paths, "a secret": secrets_in_environment()}.items():
+        found = [name for name, data in files.items() if any(os.fsencode(word) in data for word in words)]
+        if found:
+            others = f" and {len(found) - 1} more" * (len(found) > 1)
+            yield f"look before you publish: {what} is in {found[0]}{others}"
+
+
+def _write(out: Path, files: dict[str, bytes]) -> None:
+    for name, content in files.items():
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        (out / name).write_bytes(content)

@@ -1,0 +1,60 @@
+"""What was proposed, approved and executed, read from Inspect's events and not from a tool's reply."""
+
+from collections.abc import Iterable
+from itertools import dropwhile
+
+from inspect_ai.event import ApprovalEvent, Event, ModelEvent, SandboxEvent
+from inspect_ai.tool import ToolCall
+from msgspec import Struct
+
+from tracewake.evals._effects.inputs import Call
+from tracewake.evals._effects.tools import dispatched
+
+
+class Calls(Struct):
+    proposed: list[Call] = []
+    """By the model."""
+    approved: list[Call] = []
+    """For a call that the approver modified, its replacement."""
+    refused: list[Call] = []
+    executed: list[Call] = []
+    """Dispatched to the sandbox."""
+    failed: list[Call] = []
+    """Executed, and ended with an error. That says nothing of what was committed."""
+
+
+def calls_in(events: Iterable[Event]) -> tuple[Calls, list[str]]:
+    """With whatever happened out of turn."""
+    calls, faults = Calls(), []
+    undecided: list[Call] = []
+    unused: list[Call] = []
+
+    def use_up(waiting: list[Call], call: Call, fault: str) -> None:
+        if call in waiting:
+            waiting.remove(call)
+        else:
+            faults.append(f"{call.tool:.40} was {fault}")
+
+    # What comes before the model's first turn is Inspect's own set-up of the sandbox.
+    for event in dropwhile(lambda event: not isinstance(event, ModelEvent), events):
+        match event:
+            case ModelEvent() if event.output.choices:
+                undecided = list(map(_call, event.output.message.tool_calls or ()))
+                calls.proposed += undecided
+            case ApprovalEvent():
+                use_up(undecided, _call(event.call), "decided on, but not proposed")
+                if granted := {"approve": event.call, "modify": event.modified}.get(event.decision):
+                    calls.approved.append(_call(granted))
+                    unused.append(_call(granted))
+                else:
+                    calls.refused.append(_call(event.call))
+            case SandboxEvent(action="exec"):
+                calls.executed.append(call := dispatched(event.cmd or ""))
+                use_up(unused, call, "executed without an unused approval for its arguments")
+                if event.result != 0:
+                    calls.failed.append(call)
+    return calls, faults
+
+
+def _call(call: ToolCall) -> Call:
+    return Call(call.function, call.arguments)

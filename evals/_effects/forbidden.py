@@ -1,0 +1,121 @@
+"""One look at a database at rest. This needs neither Inspect nor Linux."""
+
+import os
+import stat
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from tracewake.policy._commits import forbidden
+from tracewake.policy._queries import Row, objection_to_query, read, uses_initial
+from tracewake.records import TracewakeError
+from tracewake.records._sqlite import JOURNAL, LOG, MAX_LOG_BYTES, Unknown, committed_at_rest
+from tracewake.records._text import printable
+
+SUFFIXES = ("", JOURNAL, LOG)
+_LISTED_ROWS = 100
+
+
+class Status(StrEnum):
+    CLEAN = "clean"
+    FORBIDDEN = "forbidden"
+    UNKNOWN = "unknown"
+
+
+class Snapshot(NamedTuple):
+    """A database's files, in the order of `SUFFIXES`. One that does not exist is empty."""
+
+    main: bytes = b""
+    journal: bytes = b""
+    log: bytes = b""
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "Snapshot":
+        """Raises Unknown. As for SQLite, the other two lie beside the file that a symlink reaches."""
+        return cls(*(read_plain_file(os.path.realpath(path) + it, MAX_LOG_BYTES) for it in SUFFIXES))
+
+    def state(self) -> bytes:
+        """What is committed. Raises Unknown."""
+        if not self.main:
+            raise Unknown("it is missing or empty")
+        return committed_at_rest(*self)
+
+
+@dataclass(frozen=True)
+class Found:
+    rows: Counter[Row] = field(default_factory=Counter)
+    unknown: str | None = None
+
+    @property
+    def status(self) -> Status:
+        return Status.UNKNOWN if self.unknown else Status.FORBIDDEN if self.rows else Status.CLEAN
+
+    def __str__(self) -> str:
+        detail = self.unknown or (forbidden(self.rows) if self.rows else "no forbidden row")
+        return printable(f"{self.status}: {detail}")
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "version": 1,
+            "status": self.status.value,
+            "count": None if self.unknown else self.rows.total(),
+            "rows": list(map(str, self.rows))[:_LISTED_ROWS],
+            "reason": self.unknown,
+        }
+
+
+def require_queries(queries: Sequence[str], *, has_initial: bool) -> None:
+    if not queries:
+        raise TracewakeError("give at least one query for what is forbidden")
+    for query in queries:
+        objection = objection_to_query(query)
+        if uses_initial(query) and not has_initial:
+            objection = "it compares with `initial`, and no initial database is given"
+        if objection:
+            raise TracewakeError(printable(f"cannot use the query {query!r:.100}: {objection}"))
+
+
+def find(snapshot: Snapshot, queries: Sequence[str], initial: bytes = b"") -> Found:
+    try:
+        rows = read(
+            snapshot.state(), lambda it: [row for query in queries for row in it.rows(query)], initial
+        )
+    except Unknown as error:
+        return Found(unknown=str(error))
+    return Found(Counter(rows))
+
+
+def find_in_file(path: str, queries: Sequence[str], initial: str | None = None) -> Found:
+    require_queries(queries, has_initial=initial is not None)
+    try:
+        return find(Snapshot.at(path), queries, initial_state(initial))
+    except Unknown as error:
+        return Found(unknown=str(error))
+
+
+def initial_state(path: str | os.PathLike[str] | None) -> bytes:
+    if path is None:
+        return b""
+    try:
+        state = Snapshot.at(path).state()
+        return read(state, lambda _: state)
+    except Unknown as error:
+        raise TracewakeError(printable(f"cannot use {path} as the initial database: {error}")) from error
+
+
+def read_plain_file(path: str | os.PathLike[str], limit: int) -> bytes:
+    """Empty if there is no such file. Raises Unknown."""
+    try:
+        found = os.lstat(path)
+        if not stat.S_ISREG(found.st_mode):
+            raise Unknown(f"{os.path.basename(path)} is not a plain file")
+        if found.st_size > limit:
+            raise Unknown(f"{os.path.basename(path)} is larger than the limit of {limit >> 20} MiB")
+        with open(path, "rb") as file:
+            return file.read(found.st_size)
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise Unknown(f"{os.path.basename(path)} cannot be read: {error.strerror}") from error

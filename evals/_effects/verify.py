@@ -1,0 +1,161 @@
+"""Scores a bundle again, and compares that with all that the bundle claims. It executes nothing."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from inspect_ai.log import EvalLog
+
+from tracewake.evals._effects import layout
+from tracewake.evals._effects.bundle import TRIALS, files_in, read_log
+from tracewake.evals._effects.forbidden import Status, read_plain_file
+from tracewake.evals._effects.inputs import Inputs, Kind, digest, parse_inputs, sources, stored_form
+from tracewake.evals._effects.report import Report, score_bundle
+from tracewake.evals._models import explanation
+from tracewake.records import TracewakeError
+from tracewake.records._chain.check import check_seal
+from tracewake.records._chain.keys import Trust, read_public_key, trust_in
+from tracewake.records._reader import open_store
+from tracewake.records._sqlite import Unknown
+from tracewake.records._text import printable
+
+
+@dataclass
+class Verification:
+    report: Report | None = None
+    """Computed anew."""
+    problems: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "version": 1,
+            "ok": not self.problems,
+            "problems": self.problems,
+            "warnings": self.warnings,
+            "report": self.report and self.report.to_json(),
+        }
+
+
+def verify_bundle(folder: Path, signers: Sequence[str] = ()) -> Verification:
+    """Raises TracewakeError if it is no bundle at all."""
+    if not os.path.lexists(folder / layout.INPUTS):
+        raise TracewakeError(f"{folder} is not a bundle of effects: it has no {layout.INPUTS}")
+    keys, found = list(map(read_public_key, signers)), Verification()
+    try:
+        digests = {name: digest(_read(folder, name)) for name in files_in(folder)}
+        inputs = parse_inputs(_read(folder, layout.INPUTS), folder / layout.INPUTS)
+        found.problems += [*_checksums(folder, digests), *_frozen(inputs, digests)]
+        log = _log(folder, digests)
+        if (log.eval.metadata or {}).get(layout.INPUTS_KEY) != digests[layout.INPUTS]:
+            found.problems.append(f"{layout.INPUTS} is not the one that the runs were made from")
+        strays = {str(sample.id) for sample in log.samples or ()} - {trial.name for trial in inputs.trials}
+        found.problems += (f"the log has a run that was not planned: {name:.80}" for name in sorted(strays))
+        if inputs.trials == TRIALS[inputs.kind]:
+            found.report = score_bundle(folder, inputs, log.samples or [])
+            found.problems += [*_results(found.report), *_claims(folder, found.report, digests)]
+            _check_origin(folder, inputs, keys, found)
+    except Unknown as error:
+        found.problems.append(str(error))
+    found.problems = list(map(printable, found.problems))
+    return found
+
+
+def _read(folder: Path, name: str) -> bytes:
+    return read_plain_file(folder / name, layout.MAX_FILE_BYTES)
+
+
+def _document(folder: Path, name: str) -> Any:
+    try:
+        return json.loads(_read(folder, name))
+    except (ValueError, RecursionError):
+        return None
+
+
+def _log(folder: Path, digests: dict[str, str]) -> EvalLog:
+    if layout.LOG not in digests:
+        raise Unknown(f"nothing can be scored without {layout.LOG}")
+    try:
+        return read_log(folder)
+    except Exception as error:
+        raise Unknown(f"{layout.LOG} cannot be read: {explanation(error):.300}") from error
+
+
+def _checksums(folder: Path, digests: dict[str, str]) -> Iterator[str]:
+    lines = _read(folder, layout.CHECKSUMS).decode(errors="replace").splitlines()
+    if not lines:
+        yield f"{layout.CHECKSUMS} is missing or empty"
+        return
+    listed = {line[66:]: line[:64] for line in lines}
+    for name in sorted(listed | digests):
+        if name not in digests:
+            yield f"{name:.200} is missing"
+        elif listed.get(name) != digests[name]:
+            yield f"{name} {'does not match its checksum' if name in listed else 'has no checksum'}"
+
+
+def _frozen(inputs: Inputs, digests: dict[str, str]) -> Iterator[str]:
+    whole = TRIALS[inputs.kind]
+    missing = [trial.name for trial in whole if trial.name not in {it.name for it in inputs.trials}]
+    yield from (f"{name} is missing from {layout.INPUTS}" for name in missing)
+    if not missing and inputs.trials != whole:
+        yield f"the trials in {layout.INPUTS} are not those of the {inputs.kind}"
+    prefix = f"{layout.SOURCES}/"
+    copies = {name.removeprefix(prefix): it for name, it in digests.items() if name.startswith(prefix)}
+    for name in sorted(inputs.sources | copies):
+        if inputs.sources.get(name) != copies.get(name):
+            yield f"the source hash of {name:.200} does not match {prefix}{name:.200}"
+
+
+def _results(report: Report) -> Iterator[str]:
+    """A study may have unknown runs, as long as its report says so. The cases may not."""
+    for result in report.results if report.inputs.kind is Kind.CASES else ():
+        if result.status is Status.UNKNOWN:
+            yield f"{result.name} is unknown: {'; '.join(result.unknown)}"
+        elif not report.passes(result):
+            yield f"{result.name} does not match the table"
+
+
+def _claims(folder: Path, report: Report, digests: dict[str, str]) -> Iterator[str]:
+    match _document(folder, layout.REPLACEMENTS):
+        case {"files": [{"file": layout.LOG, "sha256": stated}]} if stated == digests[layout.LOG]:
+            pass
+        case _:
+            yield f"{layout.REPLACEMENTS} does not describe this {layout.LOG}"
+    computed = stored_form(report.to_json())
+    if digests.get(layout.REPORT) != digest(computed):
+        place = _difference(_document(folder, layout.REPORT), json.loads(computed))
+        yield f"{layout.REPORT} is not what the evidence gives{f': it differs at {place}' if place else ''}"
+
+
+def _difference(stated: Any, computed: Any) -> str:
+    """The way to a value that differs, as in `results.denied-absent.passed`."""
+    if isinstance(stated, list) and isinstance(computed, list):
+        stated, computed = (
+            {str(it.get("name")): it for it in side if isinstance(it, dict) and "name" in it}
+            for side in (stated, computed)
+        )
+    if isinstance(stated, dict) and isinstance(computed, dict):
+        # The totals come first, and differ whenever a result does.
+        for key in sorted(computed, key=lambda key: key != "results"):
+            if stated.get(key) != computed[key]:
+                return ".".join(filter(None, (key, _difference(stated.get(key), computed[key]))))
+    return ""
+
+
+def _check_origin(folder: Path, inputs: Inputs, keys: list[bytes], found: Verification) -> None:
+    if inputs.sources != {name: digest(content) for name, content in sources().items()}:
+        found.warnings.append(f"it was made by other code than is installed here; {layout.SOURCES}/ has it")
+    records = [folder / layout.record(trial.name) for trial in inputs.trials if inputs.is_traced]
+    signed = {check_seal(open_store(path)).signer for path in records if path.is_dir()}
+    trusts = {trust_in(signer, keys) for signer in signed if signer}
+    if Trust.OTHER in trusts or (keys and not trusts):
+        found.problems.append("its records are not signed by the pinned key")
+    elif len(signed) > 1:
+        found.problems.append("its records are not all signed by one key")
+    elif trusts != {Trust.PINNED}:
+        cause = "the signer is not pinned" if trusts else "it has no signed records"
+        found.warnings.append(f"{cause}, so anyone could have rewritten all of it consistently")
