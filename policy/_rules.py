@@ -12,7 +12,7 @@ from tracewake.policy._document import Policy
 from tracewake.policy._patterns import EXCEPT, Patterns, Places, literal
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records import Event, Operation
-from tracewake.records._events import SCRATCH
+from tracewake.records._events import NO_EXTRA, SCRATCH
 from tracewake.records._model import Duty
 
 _CACHED_RULINGS = 1 << 15
@@ -83,7 +83,7 @@ class Ruling:
     @classmethod
     def of(cls, *findings: Finding) -> "Ruling":
         permitted = all(finding.permitted for finding in findings)
-        noise = permitted and all(finding.rule in (RUNTIME, PROBE, DEFAULT) for finding in findings)
+        noise = permitted and all(finding.rule in _NOISE for finding in findings)
         return cls(findings, permitted, noise)
 
 
@@ -92,6 +92,7 @@ PROBE = "probe"
 """Looking for what is not there, or making a folder that is."""
 DEFAULT = "default"
 """Allowed unless the policy has the key that restricts it."""
+_NOISE = (RUNTIME, PROBE, DEFAULT)
 DENY = "deny"
 UNCHARGED = "uncharged"
 """The policy would forbid it to the agent."""
@@ -148,6 +149,11 @@ class Rules:
         need, path = _NEEDS.get(event.operation), event.path
         if need is None or path is None:
             return NOTHING_TO_JUDGE
+        if event.extra == NO_EXTRA and event.errno is event.target is None and not _system_aliases(event):
+            # Most events have one end and one name, and those of a busy run are seldom seen twice.
+            finding = self.check(need, path)
+            is_noise = finding.permitted and finding.rule in _NOISE and need is not Need.EXECUTE
+            return Ruling((finding,), finding.permitted, is_noise)
         findings = [self._excuse(event, finding) for finding in self._findings(event, need, path)]
         ruling = Ruling.of(*dict.fromkeys(findings))
         if ruling.permitted and _is_probe(event):
