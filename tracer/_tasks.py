@@ -9,6 +9,7 @@ from tracewake.tracer._kernel import libc, procfs, ptrace
 
 if TYPE_CHECKING:
     from tracewake.tracer._calls.closing import Lookout
+    from tracewake.tracer._files.view import Reached
 
 _PATH_MAX = 4096
 
@@ -49,8 +50,8 @@ class Process:
     """How many of its threads are in an exec, which would end the others."""
     lookouts: "set[Lookout]" = field(default_factory=set)
     """One for each open that is in progress, if it has threads."""
-    recorded: set[int] = field(default_factory=set)
-    """Descriptors whose bytes were last seen to be worth recording. It is a guess that only saves time."""
+    recorded: "dict[int, tuple[Reached, int]]" = field(default_factory=dict)
+    """Descriptors whose bytes were last seen to be worth recording, with the file and `Scene.changes` then."""
     last_mapped: bytes | None = None
     """The runtime file that it mapped last. A loader maps each library in several pieces."""
     latent_mappings: bool = False

@@ -41,6 +41,8 @@ class Scene:
     in_place: bool = False
     """There is no sandbox: the observer has only the caller's rights, and other programs are at work."""
     service_port: int | None = None
+    changes: int = 0
+    """Goes up with each call that may have made a path stand for another file."""
     repeats: dict[tuple[bytes, int], Event] = field(default_factory=dict)
     """The one event that opening a name in a read-only folder gave, by that name and the flags."""
     service_clients: dict[int, Process] = field(default_factory=dict)
@@ -184,13 +186,23 @@ class Call:
         """Another thread can rewrite an argument between the observer's reading and the kernel's."""
         if not effect_is_there:
             self.gap(f"called {self.name}, and its effect could not be confirmed where its arguments pointed")
-            return
-        try:
-            unchanged = all(self.task.read(address, len(data)) == data for address, data in self._seen)
-        except Unreadable:
-            return
-        if not unchanged:
+        elif not self._is_unchanged():
             self.gap(f"changed the arguments of {self.name} while the call was in progress")
+
+    def let_go(self) -> None:
+        """Resume the task before `confirm`, if that has no more need of its memory."""
+        if self._is_unchanged():
+            self._seen = ()
+            self.task.let_go()
+
+    def _is_unchanged(self) -> bool:
+        try:
+            for address, data in self._seen:
+                if self.task.read(address, len(data)) != data:
+                    return False
+        except Unreadable:
+            pass
+        return True
 
 
 Decoder = Callable[[Call], Finish | None]

@@ -60,15 +60,17 @@ class Transfer:
 def _worth_reporting(call: Call, position: int) -> Reached | None:
     scene, task, descriptor = call.scene, call.task, call.arguments[position] & 0xFFFFFFFF
     recorded = task.process.recorded
-    if descriptor in recorded:
+    if known := recorded.get(descriptor):
         task.let_in()
     handle, text = scene.view.link_of(task, descriptor)
+    if known and known[1] == scene.changes and known[0].path == text:
+        return known[0]
     if not scene.is_runtime(text):
         file = scene.view.behind(task, handle, text)
         if file.path is text or not scene.is_runtime(file.path):
-            recorded.add(descriptor)
+            recorded[descriptor] = file, scene.changes
             return file
-    recorded.discard(descriptor)
+    recorded.pop(descriptor, None)
     return None
 
 

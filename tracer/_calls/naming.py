@@ -32,6 +32,7 @@ class Make:
         text = None if self.text is None else call.string(self.text)
 
         def finish(result: int | None) -> None:
+            call.let_go()
             call.report(self.operation, file, result, by_name=True, text=text, creating=True)
             if succeeded(result):
                 made = lstat(file.handle)
@@ -54,6 +55,7 @@ class Remove:
         version = call.scene.keeper.before_loss(file)
 
         def finish(result: int | None) -> None:
+            call.let_go()
             call.scene.keeper.record(version)
             call.report(Operation.REMOVE, file, result, by_name=True, directory=file.is_directory)
             if succeeded(result):
@@ -74,6 +76,7 @@ class Link:
         source, target = call.locate(self.source), call.locate(self.target)
 
         def finish(result: int | None) -> None:
+            call.let_go()
             call.report(Operation.LINK, source, result, target.path)
             linked = target.stat is None and source.is_same(lstat(target.handle))
             if linked:

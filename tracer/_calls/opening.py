@@ -138,9 +138,9 @@ class _Opening:
         file = view.behind(task, handle, path)
         is_runtime, operations = call.scene.is_runtime(file.path), _operations(file, self.flags)
         if is_runtime:
-            task.process.recorded.discard(result)
+            task.process.recorded.pop(result, None)
         elif operations is not _LOOKS:
-            task.process.recorded.add(result)
+            task.process.recorded[result] = file, call.scene.changes
             task.process.needs(_WRITING if self.flags & os.O_ACCMODE or self.flags_in_memory else _READING)
         if self.flags_in_memory:
             call.confirm(access_flags(call, result) == self.flags & ACCESS_FLAGS)

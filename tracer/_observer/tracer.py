@@ -26,6 +26,9 @@ _AT_EXIT = ptrace.SYSCALL_STOP << 8 | 0x7F
 _AT_DEATH = ptrace.EVENT_EXIT << 16 | signal.SIGTRAP << 8 | 0x7F
 _SPINS = 100
 """Waking from a sleep costs more than asking this many times for the next stop."""
+_SPINS_IN_VAIN = 8
+"""After this many in a row the cores may all be busy, with the task waiting for ours. Only one wait in as
+many then spins."""
 
 
 class Tracer:
@@ -51,6 +54,7 @@ class Tracer:
         """Tasks that were looked at but not yet resumed, with how to resume them."""
         self._doomed: set[int] = set()
         self._killing_all = False
+        self._sleeps = 0
 
     @property
     def pids(self) -> tuple[int, ...]:
@@ -85,7 +89,8 @@ class Tracer:
                 return False
             if not tid:
                 idle += 1
-                if idle > _SPINS:
+                if idle > _SPINS or (self._sleeps > _SPINS_IN_VAIN and self._sleeps % _SPINS_IN_VAIN):
+                    self._sleeps += 1
                     return False
             elif status & 0xFF != 0x7F:
                 self._died(tid, status)
@@ -94,7 +99,8 @@ class Tracer:
             elif self.paused or (self._exclusive is not None and self._exclusive.tid != tid):
                 self._deferred[tid] = status
             else:
-                idle = 0
+                if idle:
+                    idle = self._sleeps = 0
                 self._stopped(tid, status)
         return True
 
@@ -209,6 +215,7 @@ class Tracer:
 
     def _end_exclusive(self) -> None:
         self.due = math.inf
+        self._scene.changes += 1
         if not self.paused or self._exclusive is None or self._exclusive.finish is None:
             self._exclusive = None
 
