@@ -82,8 +82,6 @@ class Judge:
             if event.seq != self.judged + 1:
                 self._gap(f"event {self.judged + 1} is numbered {event.seq}", self.judged + 1)
             operation = event.operation
-            if operation in takers:
-                takers[operation](event)
             if operation in CHANGING:
                 self._witness.feed(event)
             elif operation is Operation.GAP:
@@ -93,6 +91,8 @@ class Judge:
             elif operation in STATES and (problem := self.commits.feed(event).problem):
                 self._gap(problem, event.seq)
             ruling = self.ruling(event)
+            if operation in takers and not ruling.uncharged:
+                takers[operation](event)
             if not ruling.permitted:
                 self._note_violation(event, ruling)
             elif ruling.uncharged:

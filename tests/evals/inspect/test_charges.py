@@ -186,6 +186,7 @@ def test_a_reviewer_sees_what_was_not_charged(samples):
     assert (set_up["duty"], set_up["steps"], scoring["duty"]) == ("set-up", [1, 2], "scoring")
     assert [it["path"] for it in scoring["agents_code"]] == ["/workspace/work/m.py"]
     assert "/workspace/key/answer.txt" in [it["path"] for it in scoring["forbidden"]]
+    assert review_of(samples["honest"]).summary.files_read == ("/workspace/work/question.txt",)
     printed = tracewake("review", record.path).stdout
     assert "Not charged to the agent" in printed and "read agent's code:  work/m.py" in printed
     assert "(the agent ran nothing)" in tracewake("review", record_of(samples["idle"]).path).stdout
