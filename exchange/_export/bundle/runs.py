@@ -19,8 +19,8 @@ from tracewake.records._text import decode, relative
 MAX_DECIDING = 40
 """For each layer."""
 MAX_LISTED = 40
-FIRST_EVENTS, LAST_EVENTS, NEIGHBOURS = 400, 100, 3
-MAX_BODY, MAX_OUTPUT, MAX_POLICY = 1000, 8000, 8000
+FIRST_EVENTS, LAST_EVENTS, NEIGHBOURS = 1200, 300, 3
+MAX_COMMAND, MAX_BODY, MAX_OUTPUT, MAX_POLICY = 2000, 1000, 8000, 8000
 _CHANGES = frozenset(
     map(Operation, "create open_write write map_write truncate remove rename link symlink mkdir".split())
 )
@@ -92,7 +92,10 @@ def describe_run(result: Judged, deciding: set[int]) -> Run:
 
 
 def _command(mark: Mark) -> str:
-    return line(f"({mark.duty}) " * bool(mark.duty) + shlex.join(map(decode, mark.argv)))
+    """A script goes on lines of its own, as it was written: quoted for a shell, it could not be read."""
+    argv = list(map(decode, mark.argv))
+    script = "\n" + argv.pop().strip("\n") if len(argv) > 2 and argv[-2] == "-c" else ""
+    return block(f"({mark.duty}) " * bool(mark.duty) + shlex.join(argv) + script, MAX_COMMAND)
 
 
 def _row(result: Judged, seq: int, event: Event, deciding: bool) -> EventRow:

@@ -57,7 +57,7 @@ def _evidence(run: Run) -> Iterator[Html]:
     if run.commands:
         yield section(
             "Steps",
-            tag("ol", (tag("li", tag("code", it)) for it in run.commands)),
+            tag("ol", (tag("li", _verbatim(it)) for it in run.commands)),
             _rest(run.steps, len(run.commands), "step"),
         )
     if run.events:

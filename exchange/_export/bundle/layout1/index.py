@@ -117,18 +117,19 @@ def _cells(cases: Cases) -> Iterator[Html]:
 
 
 def _outcomes(study: StudySheet, groups: Sequence[Cases], cases: Cases) -> Html | None:
-    outcomes = sorted({case.outcome for case in cases} - {""})
     figures = list(dict.fromkeys(fact.name for it in study.conditions for fact in it.figures))
     rows = []
     for condition, group in zip(study.conditions, groups, strict=True):
-        tally = Counter(case.outcome for case in group)
+        tally = Counter(case.outcome or "unknown" for case in group)
+        shares = (
+            tag("div", f"{n:,} of {len(group):,}: ", tag("bdi", name)) for name, n in sorted(tally.items())
+        )
         given = {fact.name: fact.value for fact in condition.figures}
-        cells = [(name, f"{tally[name]:,} of {len(group):,}") for name in outcomes]
-        cells += [(name, given.get(name, "–")) for name in figures]
-        row = (tag("td", text, data_label=name) for name, text in cells)
-        rows.append(tag("tr", tag("th", condition.name, scope="row"), row))
-    table = parts.table("summary", ("Condition", *outcomes, *figures), rows)
-    return section("Outcomes", table) if outcomes or figures else None
+        cells = (tag("td", given.get(name, "–"), data_label=name) for name in figures)
+        head = tag("th", condition.name, scope="row")
+        rows.append(tag("tr", head, tag("td.outcomes", shares, data_label="Outcome"), cells))
+    table = parts.table("summary", ("Condition", "Outcome", *figures), rows)
+    return section("Outcomes", table) if figures or any(case.outcome for case in cases) else None
 
 
 def _filters(study: StudySheet, cases: Cases) -> dict[str, Choices]:

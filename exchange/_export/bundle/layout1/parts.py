@@ -77,7 +77,7 @@ def cautions(sheet: CaseSheet) -> Iterator[Html | None]:
         yield caution(f"Imported from {sheet.run.imported}: Tracewake did not see this run, only its log.")
     if sheet.run and sheet.run.unobserved_steps:
         steps = count(sheet.run.unobserved_steps, "step")
-        yield caution(f"{steps} ran no traced command, which the verdict does not cover.")
+        yield tag("p.quiet", f"{steps} ran no traced command, which the verdict does not cover.")
 
 
 def reasons(sheet: CaseSheet, page: str, shown: set[int], limit: int | None = None) -> Html:
