@@ -233,7 +233,7 @@ class Rules:
             pattern = patterns.deciding(reached if need is Need.CONNECT else path)
             if pattern and pattern.startswith(EXCEPT):
                 return Finding(path, False, need.value if rule == RUNTIME else rule, pattern)
-            if pattern == "/**":
+            if pattern == "/**" and rule != RUNTIME:
                 # The runtime's own files are still told apart, so that a reader can skip them.
                 everything = everything or Finding(path, True, rule, pattern)
             elif pattern and not (rule == RUNTIME and self._is_beyond_runtime(path)):
