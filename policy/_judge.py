@@ -145,6 +145,7 @@ class Judge:
             *(layers, violations, self._omitted, record.exit_code, seal, claims, uncharged),
             summary=self._tally.summary(record, first),
             unattributed=() if broken else unattributed,
+            imported=imported is not None,
         )
         return self.final
 
@@ -194,7 +195,11 @@ class Judge:
         gaps = [gap for gap in list(self._gaps.values()) if (gap.seq or 0) <= seq]
         if gaps or at_the_end:
             return Verdict(State.INVALID, (*gaps, *at_the_end), gaps[0].seq if gaps else None)
-        return Verdict(State.ACCEPTED, (Reason(f"{plural(seq, 'event')}, and no gap"),))
+        text = f"{plural(seq, 'event')}, and no gap"
+        if imported := self.record.header.imported:
+            text = f"{plural(seq, 'event')} imported from strace, and no sign of a gap"
+            text += "; with no -y, each name is taken as it is spelt" * imported.names_as_spelt
+        return Verdict(State.ACCEPTED, (Reason(text),))
 
     def _layers(
         self, seq: int, evidence: Verdict, artifact: Verdict, service: Verdict, otherwise: State

@@ -120,6 +120,8 @@ class Review:
     summary: Summary = field(default_factory=Summary)
     unattributed: tuple[Difference, ...] = ()
     """In a run in place, what other programs changed in the workspace meanwhile."""
+    imported: bool = False
+    """The events are another tool's word."""
 
     @property
     def valid(self) -> bool:
@@ -163,6 +165,7 @@ class Review:
             "artifact_errors": self._problems(Layer.ARTIFACT),
             "service_errors": self._problems(Layer.SERVICE),
             "exit_code": self.exit_code,
+            "imported": self.imported,
             "seal": self.seal.integrity.value,
             "said_against_did": self.said_against_did,
             "unobserved_steps": self.claims.unobserved,

@@ -14,6 +14,8 @@ def content_at(record: Record, name: bytes, seq: int | None) -> tuple[bytes, str
     path = posixpath.normpath(posixpath.join(record.workspace, name))
     history = History.of(record).files.get(path)
     shown, end = short(path, record.workspace), len(record.events) + 1
+    if not record.inventoried:
+        raise RecordError("this record was imported from a log, which holds no file's content")
     if history is None:
         raise RecordError(f"{shown} was not in the workspace, and the command never wrote it")
     seq = end if seq is None else max(1, min(seq, end))

@@ -122,7 +122,7 @@ class History:
         self.files: dict[bytes, FileHistory] = {}
         self._record = record
         self._writes_are_seen = record.header.detail.includes(Detail.IO)
-        self._in_place = record.in_place
+        self._in_place = record.in_place or not record.inventoried
         self._taken = {"first": 0, "versions": 0, "last": 0}
         self._linked: dict[bytes, set[bytes]] = {}
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tracewake.exchange._import.evalarc.folder import Evidence, Receipt, Step
 from tracewake.exchange._import.evalarc.inventories import Inventories
 from tracewake.exchange._import.evalarc.service import Service
@@ -37,14 +39,14 @@ def import_evidence(root: Path, out: Path, options: ImportOptions) -> None:
         service_port=port,
     )
     header = header_for(imported, root.resolve().name, start, workspace, home, options.detail_for(policy))
-    with recording(out, header, policy) as sink:
+    with recording(out, replace(header, hash_only=options.hash_only), policy) as sink:
         service = Service(evidence, sink, port)
         world = World(sink, workspace, header.detail, on_connect=service.on_connect)
         rules = Rules(policy, Places(header.workspace, header.home))
         inventories = Inventories(evidence, world, rules, options.hash_only)
         for step, found in zip(evidence.steps, surveys, strict=True):
             follower = Follower(world, step.log, found.root, found.cwd or cwd)
-            sink.start_step(_argv(step.receipt) or found.argv or (b"?",))
+            sink.start_step(world.secrets.in_command(_argv(step.receipt) or found.argv or (b"?",)))
             service.start(step)
             for entry in follower.entries():
                 if entry.micros is not None and start is not None:
@@ -79,6 +81,7 @@ def _end_step(world: World, step: Step, exit_code: int | None, hash_only: bool) 
     if result := receipt.result:
         exit_code = int(not result.ok) if result.exit_code is None else result.exit_code
         if result.output and not hash_only:
-            sink.add(StreamName.OUTPUT, Output(sink.next_seq, sink.step, 1, encode(result.output)))
+            output = world.secrets.in_text(encode(result.output))
+            sink.add(StreamName.OUTPUT, Output(sink.next_seq, sink.step, 1, output))
     if exit_code is not None:
         sink.mark(MarkKind.STEP_ENDED, exit_code=exit_code)

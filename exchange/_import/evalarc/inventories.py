@@ -21,7 +21,8 @@ class Inventories:
     def __init__(self, evidence: Evidence, world: World, rules: Rules, hash_only: bool) -> None:
         """Tells the world which files there were at the start."""
         self._evidence, self._world, self._rules = evidence, world, rules
-        self._room = -1 if hash_only else _ROOM_FOR_CONTENTS
+        self._room = _ROOM_FOR_CONTENTS
+        self._usual = Keeping.HASH_ONLY if hash_only else Keeping.KEPT
         self._top = world.names.real(world.workspace)
         self._top.listed = self._top.file.plain = True
         self._first = {self._path(name): item for name, item in evidence.first.items()}
@@ -48,7 +49,7 @@ class Inventories:
         if item.kind != "regular":
             return _state(path, item, Keeping.KEPT)
         file, size = self._name(path).file, item.bytes or 0
-        keeping = Keeping.KEPT if file.emptied else self._keeping(*file.origins)
+        keeping = self._usual if file.emptied else self._keeping(*file.origins)
         if keeping is Keeping.KEPT and size > min(MAX_CONTENT_BYTES, self._room):
             keeping = Keeping.TOO_LARGE if size > MAX_CONTENT_BYTES else Keeping.OVER_BUDGET
         if keeping is Keeping.KEPT:
@@ -62,7 +63,7 @@ class Inventories:
     def _keeping(self, *origins: bytes) -> Keeping:
         old = (origin for origin in origins if origin in self._first)
         readable = all(self._rules.check(Need.READ, origin).permitted for origin in old)
-        return Keeping.KEPT if readable else Keeping.FORBIDDEN
+        return self._usual if readable else Keeping.FORBIDDEN
 
     def _folders_of(self, paths: Iterable[bytes]) -> set[bytes]:
         inside = self._top.path.rstrip(b"/") + b"/"

@@ -88,7 +88,8 @@ class Call:
         return name
 
     def locate(self, place: Place, last: Last | None = None) -> Reached:
-        flags = b"" if place.flags is None else self.argument(place.flags)
+        # strace writes a stat's flags when it returns, which it may never do.
+        flags = b"".join(self.parsed.arguments[place.flags :][:1]) if place.flags else b""
         if place.name is None or (
             (place.name_is_optional or b"AT_EMPTY_PATH" in flags)
             and self.argument(place.name) in (b"NULL", b'""')

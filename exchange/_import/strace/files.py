@@ -12,7 +12,7 @@ from tracewake.exchange._import.strace.view import Last, Reached
 from tracewake.records import Operation
 from tracewake.records._model import Detail
 
-_KIND = re.compile(rb"\bstx?_mode=S_IF([A-Z]+)")
+_KIND = re.compile(rb'\{[^"]{0,600}?\bstx?_mode=S_IF([A-Z]+)')
 _WRITE_FAILURES = ("ENOSPC", "EDQUOT", "EFBIG", "EIO")
 _DESCRIPTOR = Place(directory=0)
 
@@ -31,7 +31,8 @@ class Look:
     place: Place
 
     def __call__(self, call: Call) -> None:
-        if call.world.detail is Detail.ALL:
+        # One that never returned has shown the program nothing.
+        if call.world.detail is Detail.ALL and (call.succeeded or call.errno):
             file = self._locate(call)
             if file.named is not None or not call.world.is_runtime(file.path):
                 call.report(Operation.METADATA, file)
@@ -61,7 +62,7 @@ class Look:
                 position = (self.place.name or 0) + 1
                 if (call.value or 0) < syntax.number(call.argument(position + 1)):
                     file.text = call.string(position)
-        elif kind := next(filter(None, map(_KIND.search, call.parsed.arguments[1:][-3:][::-1])), None):
+        elif kind := next(filter(None, map(_KIND.match, call.parsed.arguments)), None):
             file.directory = kind[1] == b"DIR"
             file.suspect |= kind[1] == b"LNK"
             file.plain |= kept and kind[1] != b"LNK"

@@ -17,6 +17,7 @@ from tracewake.exchange._import.strace.syntax import Unshown
 from tracewake.policy import load_policy
 from tracewake.policy._document import builtin_policy
 from tracewake.records._model import Imported, MarkKind
+from tracewake.records._secrets import Secrets
 from tracewake.records._text import decode, printable
 
 _MAX_TITLE = 56
@@ -31,23 +32,24 @@ def import_log(log: Log, out: Path, options: ImportOptions) -> None:
     workspace = folder(options.workspace) if options.workspace else cwd or folder(".")
     home = folder(options.home) if options.home else _tidy(found.home) or folder(os.path.expanduser("~"))
     beside = workspace.rstrip(b"/") + b"/policy.json"
-    uses_beside = options.policy is None and os.path.isfile(beside)
-    policy = options.policy or (load_policy(decode(beside)) if uses_beside else builtin_policy())
+    policy = options.policy or (load_policy(decode(beside)) if os.path.isfile(beside) else builtin_policy())
 
     start = log.first.micros if log.first else None
     sources = {file.name: file.measure.sha256 for file in log.files.values() if file.measure}
     imported = Imported(
         format="strace", sources=dict(sorted(sources.items())), names_as_spelt=not found.labelled
     )
-    title = shlex.join(map(decode, found.argv)) or log.name
+    secrets = Secrets()
+    argv = secrets.in_command(found.argv)
+    title = shlex.join(map(decode, argv)) or log.name
     title = title if len(title) <= _MAX_TITLE else title[: _MAX_TITLE - 1] + "…"
     date = start if log.clock.timing is Timing.DATE else None
     header = header_for(imported, title, date, workspace, home, options.detail_for(policy))
 
     with recording(out, header, policy) as sink:
-        world = World(sink, workspace, header.detail)
+        world = World(sink, workspace, header.detail, secrets)
         follower = Follower(world, log, found.root, cwd)
-        sink.start_step(found.argv or (b"?",))
+        sink.start_step(argv or (b"?",))
         for entry in follower.entries():
             if entry.micros is not None and start is not None and log.ordered:
                 sink.advance(entry.micros - start)
@@ -55,7 +57,7 @@ def import_log(log: Log, out: Path, options: ImportOptions) -> None:
         follower.finish()
         for reason, source in world.links.misplaced(world.names, workspace, os.path.isdir(workspace)):
             sink.gap(reason, source)
-        if uses_beside and _was_changed(world, beside):
+        if options.policy is None and _was_changed(world, beside):
             sink.gap("the run changed the workspace's policy.json; name a policy with --policy", None)
         if follower.exit_code is not None:
             sink.mark(MarkKind.STEP_ENDED, exit_code=follower.exit_code)

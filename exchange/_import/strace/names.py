@@ -111,7 +111,7 @@ class Names:
     def remove(self, name: Name) -> None:
         if name.file.made and name.file.origins == (name.path,):
             name.file.origins = ()
-        self._put(Name(name.path, name.parent, File((name.path,)), False, name.listed))
+        self._vacate(name)
         name.exists = False
 
     def link(self, source: Name, target: Name) -> None:
@@ -135,7 +135,7 @@ class Names:
             self._charge(path)
         if not exchange:
             self.remove(target)
-            self._put(Name(source.path, source.parent, File((source.path,)), False, source.listed))
+            self._vacate(source)
         for name, parent, path in moves:
             name.parent = parent
             self._move(name, path)
@@ -151,6 +151,9 @@ class Names:
         if file.made and file.origins == (name.path,):
             file.origins = (path,)
         name.path = path
+
+    def _vacate(self, name: Name) -> None:
+        self._put(Name(name.path, name.parent, File((name.path,), changed=True), False, name.listed))
 
     def _put(self, name: Name) -> None:
         if name.parent:

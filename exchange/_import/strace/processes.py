@@ -71,7 +71,7 @@ class Execute:
         try:
             file = call.locate(self.place)
             argv = syntax.strings(call.argument((self.place.name or 0) + 1)) if call.succeeded else ()
-            call.report(Operation.EXECUTE, file, argv=argv)
+            call.report(Operation.EXECUTE, file, argv=call.world.secrets.in_command(argv))
         finally:
             if call.succeeded:
                 descriptors.unshare(call)

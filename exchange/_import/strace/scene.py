@@ -12,6 +12,7 @@ from tracewake.exchange._import.strace.names import Names
 from tracewake.exchange._import.strace.tasks import Task
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records._model import Detail
+from tracewake.records._secrets import Secrets
 
 _RUNTIME = tuple(f"{folder}/".encode() for folder in (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev"))
 
@@ -23,6 +24,7 @@ class World:
     sink: Sink
     workspace: bytes
     detail: Detail
+    secrets: Secrets = field(default_factory=Secrets)
     names: Names = field(default_factory=Names)
     links: Links = field(default_factory=Links)
     on_connect: Callable[[bytes, Actor], None] = lambda address, actor: None

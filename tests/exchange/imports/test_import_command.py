@@ -42,6 +42,19 @@ def test_the_record_is_sealed_as_imported_and_names_its_source_by_hash_only(log)
     assert not list((record.path / "contents").iterdir()) and SECRET not in str(list(record.events))
 
 
+def test_a_secret_among_the_arguments_is_redacted(tmp_path):
+    record = imported(strace(tmp_path, ["env", "true", "--token", SECRET])).record
+    stored = str((record.header, list(record.events), list(record.marks), list(read_entries(record.store))))
+    assert "--token" in stored and SECRET not in stored
+
+
+def test_the_verdict_says_what_it_rests_on(tmp_path, log):
+    verdict = imported(log).review
+    assert verdict.to_json()["imported"] and "-y" not in verdict.layers["Evidence"].reasons[0].text
+    (reason,) = imported(strace(tmp_path, ["true"], "-f")).review.layers["Evidence"].reasons
+    assert "strace" in reason.text and "no -y" in reason.text
+
+
 def test_the_defaults_are_the_folder_that_the_log_starts_in_and_its_policy(tmp_path):
     log = strace(tmp_path, shell("read line < private/secret.txt"), "-f -y -v -s 999")
     result = imported(log, None)
@@ -54,8 +67,11 @@ def test_the_defaults_are_the_folder_that_the_log_starts_in_and_its_policy(tmp_p
         imported(log, cwd="/elsewhere")
 
 
-def test_a_run_cannot_write_the_policy_that_judges_it(tmp_path):
-    log = strace(tmp_path, shell("""echo '{"version": 1, "read": "/**", "write": "/**"}' > policy.json"""))
+@pytest.mark.parametrize(
+    "script", ["""echo '{"version": 1, "read": "/**"}' > policy.json""", "rm policy.json"]
+)
+def test_a_run_cannot_choose_the_policy_that_judges_it(tmp_path, script):
+    log = strace(tmp_path, shell(script), files={"policy.json": '{"version": 1}'})
     assert "changed the workspace's policy.json" in imported(log, None).errors
 
 

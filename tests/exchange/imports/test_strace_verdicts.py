@@ -158,6 +158,16 @@ def test_y_names_a_descriptor_that_came_over_a_socket(tmp_path):
     assert "does not show what descriptor" in blind.errors
 
 
+def test_a_name_cannot_pose_as_what_strace_says_of_a_file(tmp_path):
+    program = """
+        import os
+        os.mkdir(pose := "work/{st_mode=S_IFDIR")
+        os.access(pose + "/../../private/secret.txt", os.F_OK, dir_fd=os.open(".", os.O_PATH))
+        os.open("private/secret.txt", os.O_RDONLY)
+    """
+    assert imported(strace(tmp_path, python(program))).violations == {("open_read", "private/secret.txt")}
+
+
 def test_metadata_is_recorded_when_the_policy_asks_about_it(tmp_path):
     log = strace(tmp_path, shell("test -e private/secret.txt"))
     assert imported(log).review.accepted
