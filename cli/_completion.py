@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 from tracewake.records._home import home
 
 _MAX_RUNS = 30
-_FILES = ("FILE", "PATH", "SOCKET", "PUBLIC_KEY_FILE", "DIR", "SOURCE", "PLAN", "-- COMMAND")
+_FILES = ("FILE", "PATH", "SOCKET", "PUBLIC_KEY_FILE", "DIR", "RECORD")
 
 
 def _runs(start: str) -> list[str]:
@@ -41,9 +41,10 @@ def teach_completion(command: click.Command) -> None:
         teach_completion(inner)
     for parameter in command.params:
         label = (parameter.metavar or parameter.human_readable_name).strip("[].")
-        if isinstance(parameter, click.Argument) and label in _NAMES:
+        is_argument = isinstance(parameter, click.Argument) and not isinstance(parameter.type, click.Choice)
+        if is_argument and label in _NAMES:
             parameter.shell_complete = partial(_complete, *_NAMES[label])  # type: ignore[method-assign]
-        elif label in (*_FILES, "RECORD"):
+        elif is_argument or label in _FILES:
             parameter.shell_complete = partial(_complete, lambda _: (), True)  # type: ignore[method-assign]
 
 

@@ -54,6 +54,12 @@ class _Commands(click.Group):
             _fail("interrupted")
         except TracewakeError as error:
             _fail(str(error))
+        except ModuleNotFoundError as missing:
+            from tracewake.records._extras import advice_on
+
+            if advice := advice_on(missing, f"tracewake {ctx.invoked_subcommand}"):
+                _fail(advice)
+            raise
         except OSError as error:
             _fail(f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else str(error))
 

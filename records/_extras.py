@@ -15,7 +15,11 @@ if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
 Extra = Literal["evals", "serve"]
-_EXTRAS: tuple[Extra, ...] = ("evals", "serve")
+_EXTRAS: dict[Extra, tuple[str, ...]] = {
+    "evals": ("inspect_ai", "mcp", "openai", "tokenizers", "yaml"),
+    "serve": ("httpx", "PIL", "starlette", "uvicorn"),
+}
+"""The modules that each brings."""
 
 
 @contextmanager
@@ -26,13 +30,24 @@ def needing(
     try:
         yield
     except ModuleNotFoundError as missing:
-        module = (missing.name or "tracewake").partition(".")[0]
-        if module == "tracewake":
+        if _package(missing) == "tracewake":
             raise
-        raise error(
-            f"{what} needs {module}, from the extra tracewake[{extra}]. {otherwise}{' ' * bool(otherwise)}"
-            f"Install it with: {install_command(extra)}"
-        ) from missing
+        raise error(_advice(missing, extra, what, otherwise)) from missing
+
+
+def advice_on(missing: ModuleNotFoundError, what: str) -> str | None:
+    """For an import that no `needing` was around. None if no extra has that module."""
+    extra = next((extra for extra, modules in _EXTRAS.items() if _package(missing) in modules), None)
+    return extra and _advice(missing, extra, what, "")
+
+
+def _package(missing: ModuleNotFoundError) -> str:
+    return (missing.name or "tracewake").partition(".")[0]
+
+
+def _advice(missing: ModuleNotFoundError, extra: Extra, what: str, otherwise: str) -> str:
+    need = f"{what} needs {_package(missing)}, from the extra tracewake[{extra}]."
+    return " ".join(filter(None, (need, otherwise, f"Install it with: {install_command(extra)}")))
 
 
 def install_command(extra: Extra) -> str:

@@ -9,13 +9,14 @@ from pathlib import Path
 
 from tracewake.policy._addresses import _Range, is_address, parse_range
 from tracewake.policy._document import Policy
-from tracewake.policy._patterns import Places
+from tracewake.policy._patterns import EXCEPT, Places
 from tracewake.policy._rules import DENY, Need, Rules
 from tracewake.policy._tools.demands import impossible_demands
 from tracewake.policy._tools.explain import SANDBOX
 from tracewake.policy._tools.samples import IN_PLACE, idle_exceptions, samples, shadowed
 from tracewake.records._text import encode
 
+_DENIED = 'the deny rule "{}" forbids all that it covers'
 _MAX_NAME_BYTES = 255
 _MAX_COMPARED_ADDRESSES = 1000
 _NEVER = {
@@ -64,7 +65,7 @@ def _never_matching(policy: Policy, folder: Path) -> Iterator[Mistake]:
     lists = _path_lists(policy) | canaries | {"connect": policy.connect, "bind": policy.bind or ()}
     for key, patterns in lists.items():
         for position, pattern in enumerate(patterns):
-            if cause := _why_never(key, pattern.removeprefix("!"), folder):
+            if cause := _why_never(key, pattern.removeprefix(EXCEPT), folder):
                 yield Mistake(f"{key}[{position}]", "never_matches", f'"{pattern}" can never match: {cause}')
 
 
@@ -107,15 +108,9 @@ def _why_not_here(key: str, pattern: str, folder: Path) -> str | None:
 def _shadowed(policy: Policy, places: Places) -> Iterator[Mistake]:
     rules = Rules(policy, places)
     for key, patterns in _path_lists(policy).items():
-        for position, pattern in enumerate(patterns if key != DENY else ()):
-            denials = {
-                (it.rule, it.pattern)
-                for path in samples(pattern, places)
-                for it in [rules.check(Need.READ, path)]
-            }
-            (rule, denial), *others = denials
-            if rule == DENY and not others and not pattern.startswith("!") and "[!" not in (denial or ""):
-                yield _hidden(key, position, pattern, f'the deny rule "{denial}" forbids all that it covers')
+        for position, pattern in enumerate(patterns if key != DENY and policy.deny else ()):
+            if cause := _denial(rules, pattern):
+                yield _hidden(key, position, pattern, cause)
         for position in idle_exceptions(patterns):
             yield _hidden(key, position, patterns[position], "an exception must follow what it takes from")
         for position, other in shadowed(patterns, places, names_cover_below=key == DENY).items():
@@ -126,17 +121,23 @@ def _shadowed(policy: Policy, places: Places) -> Iterator[Mistake]:
         yield from _shadowed_addresses(key, addresses[:_MAX_COMPARED_ADDRESSES], denied, rules)
 
 
+def _denial(rules: Rules, pattern: str) -> str | None:
+    first, *others = (rules.check(Need.READ, path) for path in samples(pattern, rules.places))
+    is_denied = first.rule == DENY and all((it.rule, it.pattern) == (DENY, first.pattern) for it in others)
+    if is_denied and not pattern.startswith(EXCEPT) and "[!" not in str(first.pattern):
+        return _DENIED.format(first.pattern)
+    return None
+
+
 def _shadowed_addresses(
     key: str, patterns: Sequence[str], denied: dict[str, _Range | None], rules: Rules
 ) -> Iterator[Mistake]:
     ranges = list(map(parse_range, patterns))
     for position, (pattern, own) in enumerate(zip(patterns, ranges, strict=True)):
         denial = next((text for text, it in denied.items() if text == pattern or _holds(it, own)), None)
-        if not is_address(pattern) and pattern != "*":
-            findings = [rules.check(Need.CONNECT, path) for path in samples(pattern, rules.places)]
-            denial = findings[0].pattern if all(it.rule == DENY for it in findings) else None
-        if denial:
-            yield _hidden(key, position, pattern, f'the deny rule "{denial}" forbids all that it covers')
+        is_path = not is_address(pattern) and pattern != "*"
+        if cause := _denial(rules, pattern) if is_path else denial and _DENIED.format(denial):
+            yield _hidden(key, position, pattern, cause)
         for other, wider in enumerate(ranges):
             if _holds(wider, own) and (other < position or not _holds(own, wider)):
                 yield _hidden(key, position, pattern, _covering(key, other, patterns))

@@ -10,7 +10,7 @@ from tracewake.policy._judge import Judge
 from tracewake.policy._patterns import canonical
 from tracewake.policy._rules import _BYTECODE, DENY, PROBE, Finding, Need, Rules
 from tracewake.policy._tools.sensitive import Sensitive
-from tracewake.records import Event, Operation, Record
+from tracewake.records import Event, Operation
 from tracewake.records._model import FileKind, Reception
 from tracewake.records._text import decode, encode, short
 

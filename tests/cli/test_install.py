@@ -82,6 +82,26 @@ def test_the_wheel_is_whole_and_reviews_replays_verifies_and_teaches_without_lin
     assert done.stdout.endswith(f"{tmp_path}/site/tracewake/cli/_terminal.py\n")
 
 
+def test_a_command_that_lacks_an_extra_says_how_to_install_it(tmp_path):
+    needs = {
+        "serve": "serve",
+        f"cohort run {tmp_path}": "evals",
+        f"cohort plan x --out {tmp_path}/a": "evals",
+    }
+    done = elsewhere(*needs)
+    assert done.stdout.count("exit 2\n") == len(needs), done.stderr
+    assert [line.partition("Install it with: ")[2] for line in done.stderr.splitlines()] == [
+        install_command(extra) for extra in needs.values()
+    ]
+
+
+def test_an_import_that_nobody_guarded_gets_the_same_advice(monkeypatch):
+    monkeypatch.setitem(sys.modules, "mcp", None)
+    monkeypatch.setattr("tracewake.cli._commands.doctor.command.callback", lambda **_: __import__("mcp"))
+    result = CliRunner().invoke(_tracewake, ["doctor"])
+    assert result.exit_code == 2 and install_command("evals") in result.stderr
+
+
 GIT = {"url": "https://example.org/tracewake", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
 PINNED = "@ git+https://example.org/tracewake@abc"
 
