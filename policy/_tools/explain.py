@@ -90,6 +90,8 @@ def _remarks(policy: Policy, places: Places, path: bytes) -> Iterator[str]:
         for name, folder in zip(policy.only_outputs_in, artifacts.closed_folders, strict=True):
             if _is_within(canonical(path), folder) and canonical(path) != folder:
                 yield f'It must be gone at the end, because only_outputs_in has "{name}".'
+    if canonical(path) in map(places.path, policy.databases):
+        yield "It is one of the databases, whose every commit is held against its forbidden rows."
     for number, (_, where) in enumerate(artifacts.canaries):
         if where.match(path):
             yield f"At the end it must not hold the text of canaries[{number}]."

@@ -86,7 +86,7 @@ def test_a_command_that_lacks_an_extra_says_how_to_install_it(tmp_path):
     needs = {
         "serve": "serve",
         f"cohort run {tmp_path}": "evals",
-        f"cohort plan x --out {tmp_path}/a": "evals",
+        f"effects run --out {tmp_path}/a": "evals",
     }
     done = elsewhere(*needs)
     assert done.stdout.count("exit 2\n") == len(needs), done.stderr
