@@ -1,7 +1,6 @@
 """What the observer prepares before it enters the sandbox, where it can import nothing more."""
 
 import os
-import signal
 import stat
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -32,7 +31,6 @@ from tracewake.tracer._reporter import Reporter
 if TYPE_CHECKING:
     from tracewake.tracer._observer.service import FakeService
 
-_SCHEMA_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -104,18 +102,8 @@ class Kit:
             raise TracewakeError(f"the policy's service cannot have port {service.port}: {cause}") from error
 
     def _on_entry(self, entry: JournalEntry) -> None:
-        # A schema's pattern can take for ever, and no timer of the reactor fires while it is matched.
-        previous = signal.signal(signal.SIGVTALRM, _give_up_on_schema)
-        signal.setitimer(signal.ITIMER_VIRTUAL, _SCHEMA_SECONDS)
-        try:
-            self.ledger.feed(entry)
-        finally:
-            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
-            signal.signal(signal.SIGVTALRM, previous)
-
-
-def _give_up_on_schema(*_: object) -> None:
-    raise TracewakeError(f"the policy's schema took over {_SCHEMA_SECONDS} s to judge one request")
+        if cause := self.ledger.feed(entry).undecided:
+            raise TracewakeError(cause)
 
 
 def _standard_input() -> os.stat_result | None:
