@@ -7,7 +7,7 @@ Paths are never secrets.
 import os
 import re
 from bisect import bisect_left, insort
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 REDACTED = b"[redacted]"
 MAX_VALUES = 2048
@@ -62,14 +62,14 @@ _TOKEN_SHAPES = {
 _KEY_BLOCK = rb"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
 _SHAPES = {
     **{
-        # A token may follow a colour's escape sequence, which ends with a letter.
-        start: re.compile(rb"(%s(?<![A-Za-ln-z0-9]%s)%s)" % (re.escape(start), re.escape(start), rest))
+        # A token may follow a colour's escape sequence, which ends with an m.
+        start: rb"(%s(?<![A-Za-ln-z0-9]%s)%s)" % (re.escape(start), re.escape(start), rest)
         for start, rest in _TOKEN_SHAPES.items()
     },
-    b"://": re.compile(rb"://[^\s/:@]{0,200}:(?!\$)([^\s/@]{1,200})@"),
-    b"-----BEGIN ": re.compile(_KEY_BLOCK + rb"\s*+((?:\s*+[\w+/=\\:,]|-(?!-)){1,16384}+)"),
+    b"://": rb"://[^\s/:@]{0,200}:(?!\$)([^\s/@]{1,200})@",
+    b"-----BEGIN ": _KEY_BLOCK + rb"\s*+((?:\s*+[\w+/=\\:,]|-(?!-)){1,16384}+)",
 }
-"""Under the text that each starts with, which is quicker to look for. The group is the secret."""
+"""Under the text that each starts with, so that few are ever compiled or tried. The group is the secret."""
 _UNFINISHED = re.compile(
     rb"(?:(?:%s)[\w.-]*|://[^\s/@]*|-----BEGIN [A-Z0-9 ]*-{0,4})\Z" % b"|".join(map(re.escape, _TOKEN_SHAPES))
 )
@@ -172,9 +172,10 @@ class Secrets:
                 self._after_flags([part.strip(b"\"'") for part in command.split()])
         spans = []
         for pattern in _NAMED if b"=" in word or b":" in word or b" " in word else ():
+            done = 0
             for named in pattern.finditer(word):
                 name = named[1].lstrip(b"-")
-                found = _is_secret_name(name) and _VALUE.match(word, named.end())
+                found = named.start() >= done and _is_secret_name(name) and _VALUE.match(word, named.end())
                 # A command that hides in a value must stay in view.
                 if (
                     found
@@ -183,15 +184,11 @@ class Secrets:
                 ):
                     self._remember(value)
                     spans.append(found.span(found.lastindex or 0))
+                    done = found.end()
         return _without(word, spans)
 
     def _spans(self, text: bytes, *, whole_shapes: bool = False) -> list[tuple[int, int]]:
-        spans = [
-            found.span(0 if whole_shapes else 1)
-            for start, shape in _SHAPES.items()
-            if start in text
-            for found in shape.finditer(text)
-        ]
+        spans = [found.span(0 if whole_shapes else 1) for found in _shapes_in(text)]
         for value in self.values:
             start = text.find(value)
             while start >= 0:
@@ -200,10 +197,8 @@ class Secrets:
         return spans
 
     def _learn_shapes(self, text: bytes) -> None:
-        for start, shape in _SHAPES.items():
-            if start in text:
-                for found in shape.finditer(text):
-                    self._remember(found[1])
+        for found in _shapes_in(text):
+            self._remember(found[1])
 
     def _remember(self, value: bytes) -> None:
         for line in map(bytes.strip, value.splitlines()):
@@ -216,6 +211,10 @@ class Secrets:
                     insort(self.values, piece)
                 else:
                     self.overflowed = True
+
+
+def _shapes_in(text: bytes) -> Iterator[re.Match[bytes]]:
+    return (found for start, shape in _SHAPES.items() if start in text for found in re.finditer(shape, text))
 
 
 def _is_secret_name(name: bytes) -> bool:

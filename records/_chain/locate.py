@@ -35,6 +35,8 @@ def uses(store: Store, digests: Collection[str]) -> Iterator[Use]:
     for file, when in _states(store):
         if file.digest and file.digest in digests:
             yield Use(file.digest, decode(file.path), when)
+        elif file.redacted and file.redacted in digests:
+            yield Use(file.redacted, f"the redacted copy of {decode(file.path)}", when)
 
 
 def locate(store: Store, faults: list[Fault]) -> list[Fault]:

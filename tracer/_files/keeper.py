@@ -108,13 +108,11 @@ class Keeper:
 
     def keep_derived(self, content: bytes, files: Iterable[Reached]) -> str | Keeping:
         """Keep what was worked out from these files, if they could be kept. Gives its digest, or why not."""
-        names: list[bytes] = []
         for file in files:
-            names += self._names(file)
             if not self._is_own(file) or self._is_forbidden(file) or not self._may_read(file.path):
                 return Keeping.FORBIDDEN
         digest = hashlib.sha256(content).hexdigest()
-        keeping, _ = self.vault.keep(names or [b""], digest, content, True)
+        keeping = self.vault.keep_evidence(digest, content)
         return digest if keeping is Keeping.KEPT else keeping
 
     def opened(self, file: Reached) -> None:

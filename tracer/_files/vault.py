@@ -57,12 +57,8 @@ class Vault:
         self, names: Sequence[bytes], digest: str, content: bytes, wanted: bool
     ) -> tuple[Keeping, str | None]:
         """With the digest of a redacted copy, if that is what was kept. The file's present name is first."""
-        if self._hash_only:
-            return Keeping.HASH_ONLY, None
-        if digest in self.kept:
-            return Keeping.KEPT, None
-        if not wanted or len(content) + COST_OF_A_FILE > self.budget:
-            return Keeping.OVER_BUDGET, None
+        if settled := self._settled(digest, content, wanted):
+            return settled, None
         path = names[0]
         is_secret = (
             self.secrets.overflowed or digest in self._secret_digests or any(map(self.is_credential, names))
@@ -71,10 +67,24 @@ class Vault:
             return Keeping.SECRET, None
         copy = REDACTED if is_secret else self.secrets.in_text(content)
         if copy is content or not self._artifacts.judges_alike(path, content, copy):
-            self._store(digest, content)
-            return Keeping.KEPT, None
+            return self.keep_evidence(digest, content), None
         self._store(redacted := hashlib.sha256(copy).hexdigest(), copy)
         return Keeping.SECRET, redacted
+
+    def keep_evidence(self, digest: str, content: bytes) -> Keeping:
+        """As it is, because a verdict rests on it."""
+        if settled := self._settled(digest, content, True):
+            return settled
+        self._store(digest, content)
+        return Keeping.KEPT
+
+    def _settled(self, digest: str, content: bytes, wanted: bool) -> Keeping | None:
+        """The answer, if it does not depend on what the content says."""
+        if self._hash_only:
+            return Keeping.HASH_ONLY
+        if digest in self.kept:
+            return Keeping.KEPT
+        return None if wanted and len(content) + COST_OF_A_FILE <= self.budget else Keeping.OVER_BUDGET
 
     def _store(self, digest: str, content: bytes) -> None:
         if digest not in self.kept:

@@ -53,7 +53,8 @@ class Host:
             for known in (pattern, *moved):
                 yield known
                 stem = decode(places.stem(known))
-                if (real := os.path.realpath(stem)) != stem:
+                # A link to the home or above would open or close everything.
+                if (real := os.path.realpath(stem)) != stem and not self.home.is_relative_to(real):
                     rest = [name for part in places.split(known) for name in part][stem.count("/") :]
                     yield "/".join([self.pattern(Path(real)), *rest])
 

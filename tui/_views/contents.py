@@ -36,6 +36,8 @@ def describe_content(session: Session, file: FileHistory, seq: int, *, diff: boo
     if moment.file is not None and (beyond or not moment.exact):
         kept = "the end" if (moment.kept_at or 0) > len(record.events) else f"before event {moment.kept_at:,}"
         yield look.line(f"≈ Only the nearest version kept, from {kept}.", look.WARNING)
+    if moment.file is not None and moment.file.redacted:
+        yield look.line("Secrets in it are redacted.", look.WARNING)
     if isinstance(content, str):
         yield look.line(content, look.MUTED)
     elif not diff:
@@ -59,6 +61,8 @@ def _content(record: Record, moment: Moment) -> bytes | str:
         content = record.content(file) if file.size else b""
     except RecordError as error:
         return f"It cannot be shown: {error}."
+    if isinstance(content, Keeping) and file.digest is None:
+        return f"{size(file.size)}, not kept: {content.explanation}."
     if isinstance(content, Keeping):
         return f"{size(file.size)}, kept as a hash only: {content.explanation}. SHA-256 {file.digest}"
     if content.startswith(MAGIC):

@@ -25,6 +25,8 @@ class OutputView(Rows[Place]):
 
     def __init__(self, playhead: Playhead) -> None:
         super().__init__(playhead)
+        if playhead.record.header.hash_only:
+            self.EMPTY = "The run was made with --hash-only, which keeps no output."
         self._stream = playhead.record.output
         self._cached_lines = lru_cache(256)(self._split)
 
