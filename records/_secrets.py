@@ -170,21 +170,9 @@ class Secrets:
         if b" " in word and any(program in word for program in (*_SHORT_FLAGS, *_JOINED_FLAG)):
             for command in re.split(rb"[;&|\n]", word):
                 self._after_flags([part.strip(b"\"'") for part in command.split()])
-        spans = []
-        for pattern in _NAMED if b"=" in word or b":" in word or b" " in word else ():
-            done = 0
-            for named in pattern.finditer(word):
-                name = named[1].lstrip(b"-")
-                found = named.start() >= done and _is_secret_name(name) and _VALUE.match(word, named.end())
-                # A command that hides in a value must stay in view.
-                if (
-                    found
-                    and not re.search(rb"\$\(|`", value := found[found.lastindex or 0])
-                    and _is_secret(name, value)
-                ):
-                    self._remember(value)
-                    spans.append(found.span(found.lastindex or 0))
-                    done = found.end()
+        spans = list(_named_secrets(word))
+        for start, stop in spans:
+            self._remember(word[start:stop])
         return _without(word, spans)
 
     def _spans(self, text: bytes, *, whole_shapes: bool = False) -> list[tuple[int, int]]:
@@ -211,6 +199,19 @@ class Secrets:
                     insort(self.values, piece)
                 else:
                     self.overflowed = True
+
+
+def _named_secrets(word: bytes) -> Iterator[tuple[int, int]]:
+    for pattern in _NAMED if b"=" in word or b":" in word or b" " in word else ():
+        done = 0
+        for named in pattern.finditer(word):
+            name = named[1].lstrip(b"-")
+            if named.start() >= done and _is_secret_name(name) and (found := _VALUE.match(word, named.end())):
+                start, stop = found.span(found.lastindex or 0)
+                # A command that hides in a value must stay in view.
+                if _is_secret(name, word[start:stop]) and not re.search(rb"\$\(|`", word[start:stop]):
+                    done = stop
+                    yield start, stop
 
 
 def _shapes_in(text: bytes) -> Iterator[re.Match[bytes]]:
