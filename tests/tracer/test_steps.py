@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from support import FILES, POLICY, SECRET, policy_of, shell, tracewake, write_files
+from support.desk import everything_in
 from support.places import Daemon, need_engine, need_root
 from tracewake.records import open_record
 from tracewake.records._chain.entries import Action
@@ -176,3 +177,14 @@ def test_the_chain_tells_a_file_step_from_a_program_of_the_same_name(tmp_path):
         ("exec", "read_file 'a b'"),
     ]
     assert tracewake("verify", run.path).returncode == 0
+
+
+@pytest.mark.parametrize("hash_only", [False, True])
+def test_the_caller_gets_output_that_the_record_does_not(options, hash_only):
+    with Run(replace(options, hash_only=hash_only)) as run:
+        result = run.exec(shell("echo is $API_TOKEN | tee work/copy"), env={"API_TOKEN": SECRET[::-1]})
+    assert result.stdout == f"is {SECRET[::-1]}\n".encode()
+    assert run.close().accepted
+    recorded = b"".join(output.data for output in open_record(run.path).output)
+    assert recorded == (b"" if hash_only else b"is [redacted]\n")
+    assert SECRET[::-1].encode() not in everything_in(run.path)
