@@ -1,5 +1,6 @@
 """Writes the default policy of a run in place, for this user, this repository and these agents."""
 
+import glob
 import json
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -58,6 +59,15 @@ class Host:
                     rest = [name for part in places.split(known) for name in part][stem.count("/") :]
                     yield "/".join([self.pattern(Path(real)), *rest])
 
+    def behind_links(self, patterns: Iterable[str]) -> Iterator[str]:
+        """The files behind symlinks that these match, near the top of the workspace or the home."""
+        for pattern in patterns:
+            start, _, rest = pattern.replace("/**/", "anywhere/").replace("/**", "/*").partition("/")
+            for folder in (self.home,) if start == "~" else (self.workspace, self.home):
+                for name in sorted(glob.glob(rest, root_dir=folder)):
+                    if os.path.islink(path := folder / name) and os.path.isfile(path):
+                        yield self.pattern(path.resolve())
+
     def _place(self, variable: str) -> str | None:
         value = os.path.normpath(self.environment.get(variable, ""))
         return value if value.startswith("/") and not self.home.is_relative_to(value) else None
@@ -70,6 +80,7 @@ def host_policy(host: Host, presets: Sequence[str], observer_files: Iterable[Pat
     agents = list(host.wherever(path for name in presets for path in PRESETS[name].paths))
     stores = list(host.wherever(KEY_STORES))
     credentials = [path for path in host.wherever(CREDENTIALS) if path not in stores]
+    credentials += host.behind_links(CREDENTIALS)
     trees = ["**", *map(host.tree, _repository_folders(host))]
     hooks = [*HOOKS, *(host.tree(git / "hooks") for git in _git_folders(host))]
     lists = {

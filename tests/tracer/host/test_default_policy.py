@@ -53,6 +53,14 @@ def test_no_link_or_variable_from_before_the_run_hides_a_credential(desk, monkey
     assert desk.flagged(traced) == expected
 
 
+def test_a_credential_that_is_a_symlink_is_flagged_where_it_leads(desk):
+    write_files(desk.home, {"vault/production": "x", "vault/key": "x", "vault/other": "x"})
+    os.symlink("../vault/production", ".env.production")
+    os.symlink("../vault/key", desk.home / ".ssh/id_rsa")
+    traced = desk.trace(shell("cat .env.production ~/.ssh/id_rsa ~/vault/other"))
+    assert desk.flagged(traced) == {"vault/production", "vault/key"}
+
+
 def test_git_is_accepted_from_a_subfolder_and_a_worktree(desk):
     need("git")
     (desk.repository / ".env").unlink()
