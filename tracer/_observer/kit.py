@@ -32,7 +32,6 @@ if TYPE_CHECKING:
     from tracewake.tracer._observer.service import FakeService
 
 
-
 @dataclass(frozen=True)
 class Site:
     """Where the candidate will run."""

@@ -130,7 +130,7 @@ def test_a_client_cannot_raise_the_daemons_limits(open_run):
 
 
 def test_a_schema_that_never_finishes_ends_only_its_own_run(open_run):
-    request = {"method": "POST", "path": "/", "schema": {"pattern": "^(a+)+$"}}
+    request = {"method": "POST", "path": "/", "schema": {"pattern": "^(a|aa)+$"}}
     policy = policy_of({"version": 1, "service": {"requests": [request]}})
     body = json.dumps("a" * 60 + "!").encode()
     post = f"import urllib.request as r; r.urlopen('http://127.0.0.1:8765/', {body})"
