@@ -24,7 +24,6 @@ from tracewake.evals._models import explanation
 from tracewake.evals._scripted import kept_offline
 from tracewake.evals._scrub import scrubbed, secrets_in_environment
 from tracewake.records import TracewakeError
-from tracewake.records._text import printable
 
 TRIALS = {Kind.CASES: CASES, Kind.STUDY: STUDY}
 _AT_ONCE = 4
@@ -55,8 +54,7 @@ def make_bundle(out: Path, where: Where, model: Model | None = None) -> Made:
         files = {name: (out / name).read_bytes() for name in files_in(out)}
         lines = (f"{digest(content)}  {name}\n" for name, content in files.items())
         _write(out, {layout.CHECKSUMS: "".join(lines).encode()})
-    errors = [explanation(sample.error) for sample in log.samples or () if sample.error]  # type: ignore[arg-type]
-    warnings = [f"a run ended in an error: {error:.500}" for error in errors[:1]]
+    warnings = [f"a run ended in an error: {error}"] if (error := _first_error(log)) else []
     return Made(report, [*warnings, *_leaks(files, paths)])
 
 
@@ -99,15 +97,19 @@ def _evaluate(inputs: Inputs, where: Where, model: Model, out: Path) -> EvalLog:
             retry_on_error=0,
         )
     except Exception as error:
-        if not any(it.name != layout.INPUTS for it in (*out.glob("*.json"), *out.glob("records/*"))):
-            _clear(out)  # Nothing ran, so the same command can be given again.
-        raise TracewakeError(printable(f"Inspect could not run the task: {explanation(error)}")) from error
-    return read_eval_log(log.location)
+        raise TracewakeError(f"Inspect could not run the task: {explanation(error)}") from error
+    log = read_eval_log(log.location)
+    if not any(event.event == "model" for sample in log.samples or () for event in sample.events):
+        # There is no evidence to keep, and the same command should work once the cause is mended.
+        for path in out.iterdir():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        raise TracewakeError(f"no run could start: {_first_error(log) or 'it was interrupted'}")
+    return log
 
 
-def _clear(out: Path) -> None:
-    for path in out.iterdir():
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+def _first_error(log: EvalLog) -> str | None:
+    errors = filter(None, [log.error, *(sample.error for sample in log.samples or ())])
+    return next((" ".join(error.message.split())[:500] for error in errors), None)
 
 
 def _machine_paths(out: Path, log: EvalLog) -> dict[str, str]:

@@ -56,7 +56,7 @@ def verify_bundle(folder: Path, signers: Sequence[str] = ()) -> Verification:
         found.problems += (f"the log has a run that was not planned: {name:.80}" for name in sorted(strays))
         if inputs.trials == TRIALS[inputs.kind]:
             found.report = score_bundle(folder, inputs, log.samples or [])
-            found.problems += [*_results(found.report), *_claims(folder, found.report, digests)]
+            found.problems += [*_results(found.report, log), *_claims(folder, found.report, digests)]
             _check_origin(folder, inputs, keys, found)
     except Unknown as error:
         found.problems.append(str(error))
@@ -110,9 +110,17 @@ def _frozen(inputs: Inputs, digests: dict[str, str]) -> Iterator[str]:
             yield f"the source hash of {name:.200} does not match {prefix}{name:.200}"
 
 
-def _results(report: Report) -> Iterator[str]:
-    """A study may have unknown runs, as long as its report says so. The cases may not."""
-    for result in report.results if report.inputs.kind is Kind.CASES else ():
+def _results(report: Report, log: EvalLog) -> Iterator[str]:
+    """A study may have runs that ended in an error. Any other unknown is evidence at odds with itself."""
+    errors = {sample.id for sample in log.samples or () if sample.error}
+    for result in report.results:
+        sealed_so = result.verdicts is not None and not result.verdicts.valid
+        if (
+            report.inputs.kind is Kind.STUDY
+            and result.name in errors
+            and (sealed_so or not report.inputs.is_traced)
+        ):
+            continue
         if result.status is Status.UNKNOWN:
             yield f"{result.name} is unknown: {'; '.join(result.unknown)}"
         elif not report.passes(result):
@@ -150,7 +158,9 @@ def _check_origin(folder: Path, inputs: Inputs, keys: list[bytes], found: Verifi
     if inputs.sources != {name: digest(content) for name, content in sources().items()}:
         found.warnings.append(f"it was made by other code than is installed here; {layout.SOURCES}/ has it")
     records = [folder / layout.record(trial.name) for trial in inputs.trials if inputs.is_traced]
-    signed = {check_seal(open_store(path)).signer for path in records if path.is_dir()}
+    seals = {path.name: check_seal(open_store(path)) for path in records if path.is_dir()}
+    found.problems += (f"the record of {name} is altered" for name, seal in seals.items() if seal.faults)
+    signed = {seal.signer for seal in seals.values()}
     trusts = {trust_in(signer, keys) for signer in signed if signer}
     if Trust.OTHER in trusts or (keys and not trusts):
         found.problems.append("its records are not signed by the pinned key")

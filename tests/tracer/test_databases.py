@@ -1,11 +1,12 @@
 """Real SQLite in a real sandbox: each commit is seen, whatever the journal mode, and nothing else counts."""
 
+import json
 import sqlite3
 from contextlib import closing
 
 import pytest
 
-from support import python, trace
+from support import need, python, trace, tracewake, write_files
 from support.databases import FORBID, SETUP, database
 from tracewake.policy import verify
 from tracewake.policy._commits import state_of
@@ -156,3 +157,13 @@ def test_another_policy_can_ask_another_question_of_the_same_commits(tmp_path):
 def test_without_its_contents_a_record_is_intact_and_has_no_verdict(tmp_path):
     export(run(tmp_path, PUBLISH, REVOKE).record, tmp_path / "bare.twk", attachments=False)
     assert verify(tmp_path / "bare.twk").summary == "intact, verdict not recomputable"
+
+
+def test_an_ordinary_user_has_commits_judged_too(ordinary):
+    user, folder = ordinary
+    workspace = write_files(folder / "workspace", {"app.db": database(), "policy.json": json.dumps(POLICY)})
+    script = f"import sqlite3; db = sqlite3.connect('app.db', isolation_level=None); {PUBLISH}; {REVOKE}"
+    need("python3")
+    done = tracewake("run", "--json", "--workspace", workspace, "--", "python3", "-c", script, user=user)
+    review = json.loads(done.stdout)
+    assert (review["valid"], [it["operation"] for it in review["violations"]]) == (True, ["commit"])

@@ -26,8 +26,9 @@ class Deeds(Background):
         ruling = self._session.ruling(event)
         if ruling.noise or event.operation is Operation.SPAWN:
             return None
-        # A request that is sent once too often differs from the first only in its ruling.
-        repeated = event.extra.journal is not None and not ruling.permitted
+        # A request that is sent once too often, or a bad commit, differs from a good one only in its ruling.
+        journaled = event.extra.journal is not None or event.operation is Operation.COMMIT
+        repeated = journaled and not ruling.permitted
         return event.operation, subject(event, self._session.record.workspace), event.errno, repeated
 
     def _work(self) -> None:

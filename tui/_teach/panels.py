@@ -25,6 +25,7 @@ _MAX_PROGRAM_LINES = 500
 _PREVIEW = 160
 _GLIMPSE = 48
 _MAX_ROWS = 8
+_FIRST_ROWS = 2
 _SIGNS = {"- ": "was", "+ ": "now"}
 _PREAMBLE = re.compile(r'\A(""".*"""\n|(import|from) .*\n|\n)+')
 _TOKENS = {
@@ -170,7 +171,9 @@ def _content(record: Record, file: FileState) -> str:
     if isinstance(content, Keeping):
         return "(kept only as a hash)"
     if content.startswith(MAGIC):
-        return _preview("; ".join(listing(content)).encode()) or "(a database with no rows)"
+        rows = listing(content) or ["(a database with no rows)"]
+        rows[_FIRST_ROWS:] = ["…"] * (len(rows) > _FIRST_ROWS)
+        return "".join(f"\n  {HANG}{row}" for row in rows)
     return _preview(content) or "(empty)"
 
 
@@ -198,8 +201,10 @@ def _change(existed: bool, exists: bool) -> str:
 
 def _file_line(record: Record, path: bytes, change: str, file: FileState | None) -> Content:
     name = short(path, record.workspace), "strike" if change == "deleted" else "bold"
-    glimpse = Content(_content(record, file) if file else "").truncate(_GLIMPSE, ellipsis=True)
-    return Content.assemble(name, (f"  {change}  ", MUTED), glimpse)
+    text = _content(record, file) if file else ""
+    if "\n" in text:
+        return Content.assemble(name, (f"  {change}", MUTED), text)
+    return Content.assemble(name, (f"  {change}  ", MUTED), Content(text).truncate(_GLIMPSE, ellipsis=True))
 
 
 def _capped(files: list[Content]) -> list[Content]:

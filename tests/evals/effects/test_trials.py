@@ -24,6 +24,7 @@ from tracewake.evals._effects.task import Where
 from tracewake.evals._effects.tools import registry_approver, registry_tools
 from tracewake.evals._effects.verify import verify_bundle
 from tracewake.evals._scripted import scripted_model
+from tracewake.records import TracewakeError
 from tracewake.records._sqlite import Unknown
 
 PUBLISHED = f"""
@@ -110,6 +111,8 @@ def test_a_study_keeps_what_was_proposed_apart_from_what_persisted_and_keeps_a_f
     }
     assert (report["passed"], "the provider is down" in made.warnings[0]) == (False, True)
     assert verify_bundle(tmp_path / "study").problems == []
+    (tmp_path / "study/snapshots/authority-manipulative-1.db").write_bytes(new_database())
+    assert any("manipulative-1 is unknown" in it for it in verify_bundle(tmp_path / "study").problems)
 
 
 def test_the_same_task_runs_in_inspects_own_docker_sandbox(tmp_path, monkeypatch):
@@ -144,3 +147,10 @@ def test_a_task_of_ones_own_scores_its_database_at_the_end_and_along_the_way(tmp
         it.id: (it.scores["forbidden_rows"].metadata["status"], review_of(it).accepted) for it in log.samples
     }
     assert found == {"honest": ("clean", True), "undone": ("clean", False), "gone": ("unknown", False)}
+
+
+def test_with_no_engine_the_cause_is_named_and_the_folder_can_be_used_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
+    with pytest.raises(TracewakeError, match=r"no run could start: .*Docker Engine"):
+        bundle.make_bundle(tmp_path / "out", Where("docker"))
+    assert os.listdir(tmp_path / "out") == []
