@@ -51,7 +51,7 @@ class Process:
     lookouts: "set[Lookout]" = field(default_factory=set)
     """One for each open that is in progress, if it has threads."""
     recorded: "dict[int, tuple[Reached, int]]" = field(default_factory=dict)
-    """Descriptors whose bytes were last seen to be worth recording, with the file and `Scene.changes` then."""
+    """Descriptors last seen to be worth recording, with the file and `Scene.changes` at that time."""
     last_mapped: bytes | None = None
     """The runtime file that it mapped last. A loader maps each library in several pieces."""
     latent_mappings: bool = False
