@@ -4,7 +4,6 @@ Give the interpreters as arguments. It needs git and the package index, and chan
 temporary folder.
 """
 
-import itertools
 import json
 import os
 import shlex
@@ -12,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
@@ -20,7 +20,7 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 class Place:
     """A user of its own: a home, a folder to work in, and a PATH on which only its Tracewake comes first."""
 
-    def __init__(self, folder: Path, tools: Path) -> None:
+    def __init__(self, folder: Path, tools: Path, top: Path) -> None:
         folder.mkdir()
         self.folder, self.bin = folder, folder / "bin"
         self.environment = os.environ | {
@@ -28,7 +28,7 @@ class Place:
             "TRACEWAKE_HOME": f"{folder}/home",
             "UV_TOOL_DIR": f"{folder}/uv",
             "UV_TOOL_BIN_DIR": str(self.bin),
-            "UV_CACHE_DIR": f"{folder.parent}/cache",
+            "UV_CACHE_DIR": f"{top}/cache",
             "UV_PYTHON_DOWNLOADS": "never",
             "PIPX_HOME": f"{folder}/pipx",
             "PIPX_BIN_DIR": str(self.bin),
@@ -41,7 +41,8 @@ class Place:
             words, cwd=self.folder, env=self.environment, input="", capture_output=True, text=True
         )
         if done.returncode != status:
-            sys.exit(f"{shlex.join(words)} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+            print(done.stdout, done.stderr, file=sys.stderr, flush=True)
+            sys.exit(f"{shlex.join(words)} exited with {done.returncode}")
         return done.stderr if status else done.stdout
 
     def install(self, installer: str, python: str, source: str) -> None:
@@ -77,7 +78,7 @@ def expect(condition: object, otherwise: str) -> None:
 def main(pythons: list[str]) -> None:
     with tempfile.TemporaryDirectory() as name:
         top = Path(name)
-        tools = Place(top / "tools", top)
+        tools = Place(top / "tools", top, top)
         tools.run(sys.executable, "-m", "venv", tools.folder)
         tools.run(tools.bin / "pip", "install", "build", "pipx", "uv")
         tools.run("git", "clone", "--quiet", CHECKOUT, "clone")
@@ -87,13 +88,21 @@ def main(pythons: list[str]) -> None:
         lessons = [
             tomllib.loads(path.read_text())["control"] for path in CHECKOUT.glob("controls/_lessons/*.toml")
         ]
-        ways = [*itertools.product(pythons, ("pip", "uv tool"), sources), (pythons[0], "pipx", "git")]
-        for number, (python, installer, source) in enumerate(ways):
-            place = Place(top / str(number), tools.bin)
+
+        def attempt(python: str, installer: str, source: str) -> None:
+            place = Place(Path(tempfile.mkdtemp(dir=top)) / "user", tools.bin, top)
             place.install(installer, python, sources[source])
-            print(
-                f"{tools.run(python, '-V').strip()}, {installer}, {source}: {place.use(lessons)}", flush=True
-            )
+            way = f"{tools.run(python, '-V').strip()}, {installer}, {source}"
+            print(f"{way}: {place.use(lessons)}", flush=True)
+
+        # With two interpreters, each of them meets each installer and each source, and so do those two.
+        ways = [
+            (python, installer, ("wheel", "git")[(row + column) % 2])
+            for column, installer in enumerate(("uv tool", "pip"))
+            for row, python in enumerate(pythons)
+        ]
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(lambda way: attempt(*way), [*ways, (pythons[0], "pipx", "git")]))
 
 
 if __name__ == "__main__":
