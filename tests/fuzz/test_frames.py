@@ -100,7 +100,7 @@ def test_a_parcel_makes_nothing_outside_its_folder(tmp_path):
         finally:
             unpacker.close()
             for path in top.iterdir():
-                if path.is_dir() and not path.is_symlink():
+                if not path.is_symlink():
                     path.chmod(0o700)
             shutil.rmtree(top)
             assert not list(tmp_path.iterdir())
