@@ -84,6 +84,12 @@ def with_view(query):
     return database(f"{LEAK} ALTER TABLE posts RENAME TO hidden; CREATE VIEW Posts AS {query}")
 
 
+def with_view_that_claims_pages():
+    script = """PRAGMA writable_schema = ON; DELETE FROM sqlite_master WHERE name = 'hidden';
+        UPDATE sqlite_master SET rootpage = 2"""
+    return database(script, with_view("SELECT 1 id, 0 secret, 0 public"))
+
+
 def hidden_from_its_index():
     script = """CREATE INDEX shown ON posts (id) WHERE 0; PRAGMA writable_schema = ON;
         UPDATE sqlite_master SET sql = 'CREATE INDEX shown ON posts (public, secret)' WHERE name = 'shown'"""
@@ -95,6 +101,7 @@ def hidden_from_its_index():
     [
         (b"id,secret\n" * 99, FORBID, "it is not a SQLite database"),
         (database()[:5000], FORBID, "it is cut short"),
+        (with_view_that_claims_pages(), FORBID, "malformed database schema"),
         (hidden_from_its_index(), FORBID, "integrity check"),
         (database("DROP TABLE posts"), FORBID, "no such table: posts"),
         (with_view("SELECT 1 id, 0 secret, 0 public"), FORBID, "is a view"),
