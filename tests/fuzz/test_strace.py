@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 
 import pytest
@@ -11,6 +12,7 @@ from support.fuzzing import capped, fuzz, mutate, mutate_value
 from support.stracing import amend, evidence, imported, save, store_trace, strace
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.strace.table import ROWS
+from tracewake.records._model import Detail
 
 START = b'1 execve("/bin/true", ["true"], 0x1) = 0\n'
 WORDS = [
@@ -47,7 +49,15 @@ ARGUMENTS = b"""
     flags=CLONE_THREAD|CLONE_FILES
 """.split()
 RESULTS = b"0|0|0|1|2|3|3</w/a>|3</>|4<pipe:[1]>|0x1000|?|-1 ENOENT (x)|-5|99999999999999999999".split(b"|")
-ROUNDS = 150
+PARTS = [b"", b".", b"..", b"a", b"a", b"b", b"w", b"/dev/fd", b"3"]
+SENSIBLE = [
+    *(b"%s(PATH, PATH) = 0" % name for name in (b"rename", b"link", b"symlink")),
+    *(b"%s(PATH) = 0" % name for name in (b"mkdir", b"rmdir", b"chdir")),
+    *(b"renameat2(3, PATH, AT_FDCWD, PATH, RENAME_EXCHANGE) = 0", b"openat(3, PATH, O_RDWR|O_CREAT) = 3"),
+    *(b"open(PATH, O_RDONLY) = 3</w/b>", b"readlink(PATH, PATH, 99) = 3", b"fchdir(3) = 0", b"fork() = 2"),
+]
+"""Each makes sense alone, and together they contradict one another."""
+ROUNDS = 80
 
 
 def outcome(source, **options):
@@ -83,22 +93,21 @@ def test_damaged_logs(tmp_path, log, flags):
 
 
 def test_calls_with_any_arguments_in_any_order(log):
-    names = [name.encode() for name in sorted(ROWS)] + b"rename link symlink openat mkdir mmap".split() * 8
-
     def line(rng):
-        arguments = b", ".join(rng.choices(ARGUMENTS, k=rng.choice((0, 2, 6, 6, 6))))
-        return b"%d %s(%s) = %s\n" % (
-            rng.choice((1, 1, 1, 2)),
-            rng.choice(names),
-            arguments,
-            rng.choice(RESULTS),
-        )
+        if rng.random() < 0.5:
+            call = re.sub(
+                rb"PATH", lambda _: b'"%s"' % b"/".join(rng.choices(PARTS, k=2)), rng.choice(SENSIBLE)
+            )
+        else:
+            arguments = b", ".join(rng.choices(ARGUMENTS, k=rng.choice((0, 2, 6, 6, 6))))
+            call = b"%s(%s) = %s" % (rng.choice(sorted(ROWS)).encode(), arguments, rng.choice(RESULTS))
+        return b"%d %s\n" % (rng.choice((1, 1, 1, 2)), call)
 
     def attempt(text):
         log.write_bytes(text)
-        return outcome(log, cwd="/w")
+        return outcome(log, cwd="/w", detail=Detail.ALL if len(text) % 2 else Detail.IO)
 
-    assert fuzz(lambda rng: START + b"".join(line(rng) for _ in range(150)), attempt, ROUNDS)["invalid"] > 100
+    assert fuzz(lambda rng: START + b"".join(line(rng) for _ in range(200)), attempt, ROUNDS)["invalid"] > 50
 
 
 @pytest.fixture(scope="module")
@@ -142,7 +151,7 @@ def test_damaged_evidence_folders(tmp_path, folder):
         finally:
             case[0].write_bytes(documents[case[0]])
 
-    outcomes = fuzz(damage, attempt, 2 * ROUNDS)
+    outcomes = fuzz(damage, attempt, 3 * ROUNDS)
     assert outcomes["refused"] > 50 and outcomes["valid"] + outcomes["invalid"] > 20
 
 

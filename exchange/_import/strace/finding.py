@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -48,23 +49,26 @@ def _split(folder: Path, wanted: str | None) -> Log | None:
     count = 0
     with os.scandir(folder) as listing:
         for entry in listing:
-            if not (member := _MEMBER.fullmatch(entry.name)) or wanted not in (None, member[1]):
+            member = _MEMBER.fullmatch(entry.name)
+            if not (member and wanted in (None, member[1]) and entry.is_file()):
                 continue
-            if not entry.is_file():
-                raise SourceError(f"{entry.name} is not a file")
             if (count := count + 1) > limits.FILES:
                 raise SourceError(f"it is past the limit of {limits.FILES:,} files; use strace -f, not -ff")
             files = found.setdefault(member[1], {})
             if int(member[2]) in files:
                 raise SourceError(f"{member[1]}.{member[2]} is there both plain and gzipped; remove one")
             files[int(member[2])] = LogFile(folder / entry.name, entry.name)
-    if len(found) > 1:
-        some = ", ".join(sorted(found)[:5])
-        raise SourceError(f"it holds several logs ({some}); name one, as in {folder / min(found)}")
-    for name, files in found.items():
-        if not (prefixes := next(filter(None, (_first_prefix(file.path) for file in files.values())), None)):
-            break
-        if prefixes[1] or prefixes[2]:
+    prefixes = {name: _any_prefix(files.values()) for name, files in found.items()}
+    logs = {name: prefix for name, prefix in sorted(prefixes.items()) if prefix}
+    if len(logs) > 1:
+        some = ", ".join(islice(logs, 5))
+        raise SourceError(f"it holds several logs ({some}); name one, as in {folder / min(logs)}")
+    for name, prefix in logs.items():
+        if prefix[1] or prefix[2]:
             raise SourceError(f"the files {name}.N are whole logs, not the parts of one; name one of them")
-        return Log(name, files)
+        return Log(name, found[name])
     return None
+
+
+def _any_prefix(files: Iterable[LogFile]) -> re.Match[bytes] | None:
+    return next(filter(None, (_first_prefix(file.path) for file in files)), None)

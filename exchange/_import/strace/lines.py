@@ -78,9 +78,7 @@ def _texts(file: LogFile) -> Iterator[tuple[int, bytes]]:
     for block in file.blocks():
         for text in block.removesuffix(b"\n").split(b"\n"):
             number += 1
-            text = (
-                text.removesuffix(b"\r") if number > 1 else text.removeprefix(b"\xef\xbb\xbf").rstrip(b"\r")
-            )
+            text = (text if number > 1 else text.removeprefix(b"\xef\xbb\xbf")).rstrip()
             # On standard error, strace announces a new process in the middle of whatever line it is writing.
             if text.endswith(b" attached") and (notice := _ATTACHED.search(text, max(0, len(text) - 300))):
                 if notice.start():

@@ -13,7 +13,8 @@ STRING = rb'"[^"]*"'
 # What -y puts after a descriptor. In a path, strace escapes < and >. A socket has -> and quoted names.
 _LABEL = rb'<(?:[/\\][^<>]*(?:<[^<>]*>)?|[A-Za-z{](?:"[^"]*"|->|[^<>"]){0,600})>'
 DESCRIPTOR = re.compile(rb"(-?\d{1,10}|AT_FDCWD)(%s)?(\(deleted\))?" % _LABEL)
-_TOKEN = re.compile(rb"%s|(?<=[\dD])%s|([][(){},\"])" % (STRING, _LABEL))
+# Each choice starts with a plain byte, which lets the engine skip all others quickly.
+_TOKEN = re.compile(rb'%s|<(?<=[\dD]<)%s|,|\(|\)|\[|\]|\{|\}|"' % (STRING, _LABEL[1:]))
 _RESULT = re.compile(
     rb" *= (?:\?|(0x[0-9a-f]{1,16}|-?\d{1,20})((?:%s)?(?:\(deleted\))?))(?: (E[A-Z0-9_]{1,40}))?( .*)?\Z"
     % _LABEL
@@ -58,7 +59,7 @@ def parse_call(text: bytes) -> Parsed | None:
     arguments: list[bytes] = []
     depth, start = 1, name.end()
     for token in _TOKEN.finditer(text, start):
-        if (mark := token[1]) is None:
+        if len(mark := token[0]) > 1:
             continue
         if mark in b"([{":
             if (depth := depth + 1) > limits.NESTING:

@@ -63,7 +63,7 @@ class View:
         return self.labelled(shown)
 
     def agrees(self, held: Held, label: bytes) -> bool:
-        # Before version 5.19, strace put the mark of a deleted file inside the label.
+        # Older versions of strace put the mark of a deleted file inside the label.
         if held.name:
             return label in (held.name.path, held.name.path + _DELETED)
         return not label.startswith(b"/")

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from support import SECRET, shell, tracewake
+from support.screen import drive
 from support.stracing import POLICY, imported, save, strace
 from tracewake.exchange._import.limits import SourceError
 from tracewake.exchange._import.options import ImportOptions
@@ -15,6 +16,7 @@ from tracewake.exchange._import.sources import import_source
 from tracewake.policy import verify
 from tracewake.records import RecordError, open_record
 from tracewake.records._chain.log import read_entries
+from tracewake.tui._screens.replay import ReplayScreen
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +33,13 @@ def test_a_log_becomes_a_record_whose_events_point_to_their_lines(tmp_path, log)
     first = json.loads(tracewake("events", out, "--json", "--filter", "violations").stdout.splitlines()[0])
     assert first["source"]["file"] == "log"
     assert '"private/secret.txt", O_RDONLY' in log.read_text().splitlines()[first["source"]["line"] - 1]
+
+
+def test_the_detail_pane_gives_the_line(log):
+    result = imported(log)
+    with drive(ReplayScreen(result.record), (120, 36)) as ui:
+        ui.press("e")
+        assert f"Imported from log, line {result.review.violations[0].event.source.line}." in ui.text
 
 
 def test_the_record_is_sealed_as_imported_and_names_its_source_by_hash_only(log):

@@ -107,6 +107,7 @@ def test_the_files_of_ff_are_found_from_a_folder_a_prefix_or_one_of_them(tmp_pat
     first, *_, last = parts = sorted(tmp_path.glob("log.*"))
     first.with_name(first.name + ".gz").write_bytes(gzip.compress(first.read_bytes()))
     first.unlink()
+    write_files(tmp_path, {"python3.11/": "", "manual.1": "Not a log"})
     for source in (tmp_path, prefix, last):
         result = imported(source)
         assert result.review.valid and len(result.violations) == 2
@@ -115,7 +116,7 @@ def test_the_files_of_ff_are_found_from_a_folder_a_prefix_or_one_of_them(tmp_pat
 
 @pytest.mark.parametrize(
     "save",
-    [gzip.compress, lambda log: b"\xef\xbb\xbf" + log.replace(b"\n", b"\r\n"), lambda log: log.rstrip()],
+    [gzip.compress, lambda log: b"\xef\xbb\xbf" + log.replace(b"\n", b" \r\n"), lambda log: log.rstrip()],
 )
 def test_a_log_is_read_as_it_was_saved(tmp_path, save):
     log = strace(tmp_path, shell("read line < private/secret.txt"))
