@@ -149,7 +149,7 @@ class Rules:
         need, path = _NEEDS.get(event.operation), event.path
         if need is None or path is None:
             return NOTHING_TO_JUDGE
-        if event.extra == NO_EXTRA and event.errno is event.target is None and not _system_aliases(event):
+        if event.extra == NO_EXTRA and not (event.errno or event.target) and not _system_aliases(event):
             # Most events have one end and one name, and those of a busy run are seldom seen twice.
             finding = self.check(need, path)
             is_noise = finding.permitted and finding.rule in _NOISE and need is not Need.EXECUTE
