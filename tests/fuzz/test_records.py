@@ -1,6 +1,7 @@
 """No record gives a traceback or a hang. Most are sealed again, so that they reach the parsers."""
 
 import hashlib
+import itertools
 import json
 import shutil
 import struct
@@ -38,6 +39,8 @@ READERS = (
     "cat {} public/extra.json --at 11",
     "policy learn {} --allow-invalid",
 )
+FORMATS = ("jsonl", "junit", "chrome", "html")
+_exports = itertools.count()
 
 
 @pytest.fixture(scope="module")
@@ -56,9 +59,10 @@ def copy(tmp_path):
 
 
 def read(path):
-    """Put it through every command that reads a record, and give the exit status of `verify`."""
+    """Put it through the commands that read a record, and give the exit status of `verify`."""
     statuses = []
-    for reader in READERS:
+    out = path.with_name(f"export-{(number := next(_exports))}")
+    for reader in (*READERS, f"export {{}} --format {FORMATS[number % len(FORMATS)]} --out {out}"):
         result = CliRunner().invoke(_tracewake, reader.format(path).split(), catch_exceptions=False)
         assert "\x1b" not in result.output
         statuses.append(result.exit_code)
