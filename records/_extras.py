@@ -84,6 +84,8 @@ def _source(origin: dict[str, Any], extras: str) -> list[str]:
         return ["--editable", f"{unquote(url.path)}[{extras}]"]
     place = origin["url"]
     if vcs := origin.get("vcs_info"):
+        # The pip that comes with Python 3.11 refuses such a URL if it has no host.
+        place = place.replace("file:///", "file://localhost/", 1)
         place = f"{vcs['vcs']}+{place}@{vcs['commit_id']}"
     if folder := origin.get("subdirectory"):
         place += f"#subdirectory={folder}"

@@ -124,6 +124,12 @@ PINNED = "@ git+https://example.org/tracewake@abc"
             {"url": "file:///", "dir_info": {"editable": True}},
             "PYTHON -m pip install --editable '/[evals]'",
         ),
+        (
+            "pip",
+            "",
+            GIT | {"url": "file:///"},
+            "PYTHON -m pip install 'tracewake[evals] @ git+file://localhost/@abc'",
+        ),
         ("pip", "", {"url": "file:///gone.whl"}, "PYTHON -m pip install 'absent>=1'"),
         ("pip", "pipx_metadata.json", {}, "pipx inject tracewake 'absent>=1'"),
     ],
