@@ -1,0 +1,52 @@
+"""Cohorts, planned and run in this process, and forged as the owner of their key could."""
+
+import json
+import shutil
+
+import msgspec
+from msgspec import structs
+
+from tracewake.evals._cohort import files, ledger
+from tracewake.evals._cohort.document import STUDIES, load_design
+from tracewake.records._chain.keys import own_signer
+
+
+def copy_study(name, folder, change=lambda plan: None):
+    """Gives the copy's plan file, after `change` has edited its content."""
+    shutil.copytree(STUDIES, folder, ignore=shutil.ignore_patterns("__pycache__"))
+    edit_json(folder / name / "plan.json", change)
+    return folder / name / "plan.json"
+
+
+def edit_json(path, change):
+    document = json.loads(path.read_bytes())
+    change(document)
+    path.write_text(json.dumps(document))
+
+
+def plan(study, out, **choices):
+    from tracewake.evals._cohort.planning import Choices, plan_cohort
+
+    return plan_cohort(Choices(**choices).applied_to(load_design(str(study))), out).folder
+
+
+def run(cohort, **options):
+    from tracewake.evals._cohort.runner import run_cohort
+
+    return run_cohort(cohort, **options)
+
+
+def bodies(cohort):
+    lines = (cohort / "ledger.jsonl").read_bytes().splitlines()
+    payloads = (msgspec.json.decode(line, type=ledger.Envelope).payload for line in lines)
+    return [msgspec.json.decode(payload, type=ledger.Entry).body for payload in payloads]
+
+
+def sign_again(cohort, keep=lambda body: True):
+    """Writes the ledger anew, with every checksum repaired."""
+    old, sealed = bodies(cohort), ledger.read_ledger(cohort)
+    new = ledger.Ledger(cohort, sealed.plan, sealed.plan_sha256, sealed.plan_sha256)
+    for body in filter(keep, old):
+        if isinstance(body, ledger.Ended):
+            body = structs.replace(body, files=files.stored_manifest(cohort, f"attempts/{body.attempt}"))
+        new.append(body, own_signer())
