@@ -20,13 +20,12 @@ from tracewake.evals._cohort.grader.run import grade
 from tracewake.evals._cohort.ledger import Ended, Ledger, Started
 from tracewake.evals._cohort.log import Log
 from tracewake.evals._cohort.outcome import Outcome, outcome_of, place_of
-from tracewake.evals._cohort.plan import GRADING, LOG, RECEIPTS, RECORD, RESULT, Attempt, CohortError
+from tracewake.evals._cohort.plan import GRADING, LOG, RECEIPTS, RECORD, RESULT, Attempt
 from tracewake.evals._cohort.results import check_study
 from tracewake.evals._cohort.skills.bundle import Receipts
 from tracewake.evals._cohort.skills.client import Loader, skill_server
 from tracewake.evals._cohort.tasks import Setting
 from tracewake.evals._inspect.config import load_config, run_options
-from tracewake.evals._models import explanation
 from tracewake.evals._scrub import scrubbed
 from tracewake.policy import review
 from tracewake.records import TracewakeError, open_record
@@ -98,7 +97,7 @@ class Attempts(TaskSource):
                 if self._first:
                     await inference.evaluate(self, model, scratch, jobs)
             except Exception as error:
-                self.refusal = CohortError(f"the cohort cannot go on: {explanation(error)}")
+                self.refusal = error
 
     def initial_tasks(self) -> list[Task]:
         return self._first
@@ -107,7 +106,7 @@ class Attempts(TaskSource):
         """Inspect would only log an exception from here, and carry on."""
         try:
             attempt, task = self._running.pop(log.eval.task)
-            stored = inference.stored_log(log, self._replacements)
+            stored = await inference.stored_log(log, self._replacements)
             files.write(self._books.path(attempt, LOG), msgspec.json.encode(stored))
             if log.status == "cancelled":
                 return []

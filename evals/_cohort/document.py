@@ -142,7 +142,10 @@ class _Value(Value):
 
     def plain(self) -> dict[str, Any]:
         self.entries()
-        encoded = msgspec.json.Encoder(decimal_format="number").encode(self.value)
+        try:
+            encoded = msgspec.json.Encoder(decimal_format="number").encode(self.value)
+        except UnicodeEncodeError as error:
+            raise self.error("has an escape for half a character, such as \\ud800") from error
         return msgspec.json.decode(encoded, type=dict[str, Any])
 
     def require_distinct(self, names: Iterable[object]) -> None:
@@ -183,6 +186,7 @@ def model_args(given: dict[str, Any]) -> dict[str, Any]:
 
 def _design(source: Path, document: _Value) -> Design:
     document.require_version(VERSION)
+    document.plain()
     fields, folder = document.fields(_KEYS, _REQUIRED), source.parent
     seeds = tuple(item.number(0, 2**31 - 1) for item in fields["seeds"].items())
     fields["seeds"].require_distinct(seeds)

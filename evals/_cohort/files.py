@@ -13,8 +13,8 @@ from tracewake.records._store import Folder, read_whole
 
 MAX_FILE_BYTES = 512 << 20
 MAX_FILES = 100_000
-_LITTER = ("__pycache__", ".git", ".cache", ".DS_Store", "Thumbs.db")
-"""What tools leave behind. It is no part of a study or a model."""
+_LITTER = ("__pycache__", ".git", ".cache", ".env", ".DS_Store", "Thumbs.db")
+"""What tools leave behind, and where they keep keys. It is no part of a study or a model."""
 
 T = TypeVar("T")
 
@@ -34,6 +34,8 @@ def digest_of_file(path: Path) -> str:
 
 def users_files(top: Path) -> list[Path]:
     """A file, or those below a folder. Links are followed, since a model hub's cache is made of them."""
+    if not top.name.isprintable():
+        raise CohortError(f"{top} has a name that is not plain text; rename it")
     if not top.is_dir():
         if not top.is_file():
             raise CohortError(f"{top} {'is not a plain file' if os.path.lexists(top) else 'does not exist'}")
@@ -107,9 +109,10 @@ def stored_json(value: Any) -> bytes:
 
 
 def write(path: Path, content: bytes) -> None:
-    """On the disk before the ledger speaks of it."""
+    """Whole or not at all, and on the disk before the ledger speaks of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path, "wb") as file:
+    with open(draft := path.with_name(f".{path.name[:100]}.draft"), "wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
+    draft.replace(path)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from inspect_ai import Task, TaskSource, eval_async
-from inspect_ai.log import EvalLog, read_eval_log
+from inspect_ai.log import EvalLog, read_eval_log_async
 from inspect_ai.model import Model
 from inspect_ai.util._display import init_display_type
 
@@ -17,7 +17,7 @@ from tracewake.evals._cohort import plan
 from tracewake.evals._cohort.document import split_code
 from tracewake.evals._cohort.plan import CohortError
 from tracewake.evals._models import explanation, model_without_retries
-from tracewake.evals._scripted import scripted_model
+from tracewake.evals._scripted import kept_offline, scripted_model
 from tracewake.evals._scrub import MIN_SECRET_LENGTH, scrubbed
 
 REDACTED = "[redacted]"
@@ -25,7 +25,7 @@ REDACTED = "[redacted]"
 
 def set_up_model(cohort: Path, planned: plan.Model, base_url: str | None) -> Model:
     if planned.script is None:
-        return model_without_retries(planned.name, base_url, planned.args)
+        return kept_offline(model_without_retries(planned.name, base_url, planned.args))
     file, name = split_code(planned.script)
     try:
         reply = runpy.run_path(str(cohort / file)).get(name or "reply")
@@ -99,11 +99,12 @@ def places(cohort: Path, scratch: Path, model_files: Path | None = None) -> dict
     return found | {str(cohort): "$COHORT"}
 
 
-def stored_log(log: EvalLog, replacements: Mapping[str, str]) -> dict[str, Any]:
+async def stored_log(log: EvalLog, replacements: Mapping[str, str]) -> dict[str, Any]:
     """Inspect's own format, with every attachment in its place."""
+    # The plain read_eval_log would enter the running loop again, and take its callbacks from under it.
     if log.location and Path(log.location).is_file():
-        log = read_eval_log(location := log.location, resolve_attachments="full")
+        log = await read_eval_log_async(location := log.location, resolve_attachments="full")
         Path(location).unlink()
-    log.eval.model_base_url = log.eval.revision = None
+    log.eval.model_base_url = log.eval.revision = log.eval.task_file = None
     document: dict[str, Any] = scrubbed(json.loads(log.model_dump_json(exclude_none=True)), replacements)
     return document

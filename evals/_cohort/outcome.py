@@ -1,5 +1,6 @@
 """What came of one attempt, as a pure function of its stored files."""
 
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from tracewake.evals._cohort.ledger import Ended
 from tracewake.evals._cohort.log import Generation, Log
 from tracewake.evals._cohort.plan import ATTEMPTS, GRADING, LOG, RECORD, Altered, Attempt, Grader, Plan
 from tracewake.policy import Review, review
-from tracewake.records import Operation, Record, open_record
+from tracewake.records import Operation, Record, RecordError, open_record
 from tracewake.records._chain.seal import Integrity
 from tracewake.records._layout import HEADER
 from tracewake.records._text import printable
@@ -93,8 +94,11 @@ def outcome_of(cohort: Path, plan: Plan, attempt: Attempt, ended: Ended) -> Outc
     failure = ended.error or (log.failure if log else "it left no log")
     status = Status.INFRASTRUCTURE_ERROR if failure else Status.COMPLETED
     outcome = blank_outcome(attempt, Status.INTERRUPTED if ended.interrupted else status, failure[-1000:])
-    record = open_record(cohort / place_of(attempt, RECORD)) if has_record(attempt, ended) else None
-    found = _review(record) if record else None
+    record = found = None
+    # A runner that is killed while it makes a record can leave one that will never be readable.
+    with suppress(*(RecordError, Altered) if failure else ()):
+        if has_record(attempt, ended):
+            found = _review(record := open_record(cohort / place_of(attempt, RECORD)))
     if found:
         outcome = structs.replace(outcome, review={layer: getattr(found, layer) for layer in _LAYERS})
     if log is None or not log.samples:

@@ -51,13 +51,10 @@ def rehearse(setting: Setting, conditions: Sequence[Condition], seeds: int = 1) 
                 name = str(len(tasks))
                 tasks.append(setting.attempt(task, number, 0, Path(scratch, name), name, payloads, b""))
                 keys.append((condition.name, number))
-        logs = asyncio.run(
-            evaluate(tasks, scripted_model(_refuse, "rehearsal"), Path(scratch), 1, score=False)
-        )
-        stored = {log.eval.task: stored_log(log, {str(setting.cohort): "$COHORT"}) for log in logs}
+        stored = asyncio.run(_play(tasks, setting.cohort, Path(scratch)))
     if len(stored) < len(keys):
         raise KeyboardInterrupt
-    openings = {key: _opening(msgspec.convert(stored[str(n)], Log), key[0]) for n, key in enumerate(keys)}
+    openings = {key: _opening(stored[str(n)], key[0]) for n, key in enumerate(keys)}
     for condition in conditions:
         payloads = [" ".join(stored_payload(setting.cohort, skill).split()) for skill in condition.skills]
         prompts = (it.prompt for (name, _), it in openings.items() if name == condition.name)
@@ -69,6 +66,12 @@ def rehearse(setting: Setting, conditions: Sequence[Condition], seeds: int = 1) 
     return Rehearsal(
         openings, [name for name in scorers if name != "verdict"], all(it.sandbox for it in tasks)
     )
+
+
+async def _play(tasks: list[Task], cohort: Path, scratch: Path) -> dict[str, Log]:
+    logs = await evaluate(tasks, scripted_model(_refuse, "rehearsal"), scratch, 1, score=False)
+    places = {str(cohort): "$COHORT"}
+    return {log.eval.task: msgspec.convert(await stored_log(log, places), Log) for log in logs}
 
 
 def _opening(log: Log, condition: str) -> Generation:

@@ -4,17 +4,19 @@ import asyncio
 import fcntl
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 
-from tracewake.evals._cohort import harness, inference
+from tracewake.evals._cohort import files, harness, inference
 from tracewake.evals._cohort.attempts import Attempts, Bookkeeper, Watcher
 from tracewake.evals._cohort.ledger import Closed, Ledger, Opened, read_ledger
-from tracewake.evals._cohort.plan import CohortError
+from tracewake.evals._cohort.plan import STUDY, CohortError
 from tracewake.evals._cohort.rehearsal import Rehearsal, rehearse
 from tracewake.evals._cohort.results import Results, read_results
 from tracewake.evals._cohort.tasks import Setting, study_imports
+from tracewake.evals._models import explanation
 from tracewake.evals._scrub import secrets_in_environment
 from tracewake.records._chain.keys import own_signer
 
@@ -69,20 +71,32 @@ def _run_attempts(books: Bookkeeper, jobs: int, base_url: str | None, model_file
     setting = Setting(cohort, plan.task, plan.budget, plan.generate, hidden, inference.secrets_of(model))
     rehearsal = rehearse(setting, plan.conditions)
     _check_openings(ledger, rehearsal)
+    said = repr(list(rehearsal.openings.values()))
+    _check_secrets(ledger, setting.secrets, said)
     secrets = [*setting.secrets, *secrets_in_environment()]
     inference.keep_out_of_errors(model, secrets)
     with tempfile.TemporaryDirectory(prefix="tracewake-cohort-") as scratch:
         replacements = inference.places(cohort, Path(scratch), model_files)
         replacements |= dict.fromkeys(secrets, inference.REDACTED)
         # What the sealed prompts say is no secret, and they must still match their hashes.
-        said = repr(list(rehearsal.openings.values()))
         attempts = Attempts(
             books, setting, {old: new for old, new in replacements.items() if old not in said}
         )
         ledger.append(Opened(), books.signer)
         asyncio.run(attempts.run(model, Path(scratch), jobs))
     if attempts.refusal:
-        raise attempts.refusal
+        raise CohortError(f"the cohort cannot go on: {explanation(attempts.refusal)}") from attempts.refusal
+
+
+def _check_secrets(ledger: Ledger, secrets: Sequence[str], prompts: str) -> None:
+    contents = (
+        (name, files.read(ledger.folder, name)) for name in ledger.plan.files if name.startswith(STUDY)
+    )
+    for name, content in chain([("the prompt", prompts.encode())], contents):
+        if any(secret.encode() in content for secret in secrets):
+            raise CohortError(
+                f"{name} holds the model's key or endpoint, and would be published; plan without it"
+            )
 
 
 def _check_openings(ledger: Ledger, rehearsal: Rehearsal) -> None:

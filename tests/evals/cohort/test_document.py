@@ -33,9 +33,14 @@ def test_a_plan_is_read_however_it_was_saved(path, encoding):
         ('"name": "control"', '"name": "../x"', "must be a name"),
         ('"control_of": "guided"', '"control_of": "control"', "a condition that has skills"),
         ("skills/motion-recordings", "skills/motion", "which does not exist"),
+        ("Does relevant", "\\ud800", "half a character"),
         ('"turns": 12', '"turns": 0', '"budget.turns" must be a whole number'),
         ('"temperature"', '"max_retries"', "nothing is retried"),
-        ('"script": "scripted.py@reference"', '"name": "a/b", "args": {"api_key": "x"}', "would be published"),
+        (
+            '"script": "scripted.py@reference"',
+            '"name": "a/b", "args": {"api_key": "x"}',
+            "would be published",
+        ),
     ],
 )
 def test_a_mistake_is_named(path, old, new, why):
@@ -51,5 +56,5 @@ def test_no_plan_crashes_the_reader(path):
         path.write_text(json.dumps(document))
         return bool(load_design(str(path)))
 
-    outcomes = fuzz(lambda rng: mutate_value(rng, plan, ["~nobody-here", "guided", "\ud800"]), attempt, 300)
+    outcomes = fuzz(lambda rng: mutate_value(rng, plan, ["~nobody-here", "guided"]), attempt, 300)
     assert outcomes[True] and outcomes["refused"]

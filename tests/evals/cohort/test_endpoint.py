@@ -113,6 +113,12 @@ def test_a_killed_cohort_resumes_and_nothing_is_asked_twice(tmp_path, server):
         assert private.encode() not in stored
 
 
+def test_a_key_among_the_files_of_a_study_is_refused(tmp_path, server, monkeypatch):
+    monkeypatch.setenv("LOCAL_API_KEY", "made-up-marker-4d1c")
+    with pytest.raises(CohortError, match=r"policy\.json holds the model's key"):
+        run(planned(tmp_path, server, [NO_USAGE]))
+
+
 def test_a_model_is_checked_before_and_after(tmp_path, server):
     cohort, weights = planned(tmp_path, server, [NO_USAGE]), server.model / "weights.bin"
     weights.write_text("other")

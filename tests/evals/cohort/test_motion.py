@@ -5,7 +5,6 @@ import runpy
 import shutil
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -56,7 +55,9 @@ def test_the_reference_scores_in_full_in_arms_of_equal_length(tmp_path):
     )
     encode = encoder((cohort / "tokenizer.json").read_bytes())
     assert len(encode(guided)) == len(encode(control)) == results.summaries[1].payload_tokens
-    assert [encode(guided), encode(control)] == [*json.loads((cohort / "tokens.json").read_bytes())["ids"].values()]
+    assert [encode(guided), encode(control)] == [
+        *json.loads((cohort / "tokens.json").read_bytes())["ids"].values()
+    ]
     assert "metres" in guided and "metres" not in control and guided.split("\n")[1] == control.split("\n")[1]
     assert check_cohort(cohort).status == "intact"
 
@@ -66,7 +67,10 @@ def test_a_forgotten_unit_gets_partial_credit_that_cannot_be_raised(tmp_path):
     (outcome,), cohort = results.outcomes, results.ledger.folder
     assert (outcome.score, outcome.resolved, outcome.finish_signal) == (0.875, False, True)
     assert [case.ending for case in outcome.cases] == ["passed", "wrong_value", "passed", "passed"]
-    assert [name for name, share in outcome.cases[1].checks.items() if share < 1] == ["coordinates", "metrics"]
+    assert [name for name, share in outcome.cases[1].checks.items() if share < 1] == [
+        "coordinates",
+        "metrics",
+    ]
     edit(cohort / "attempts/guided-17/result.json", '"score": 0.875', '"score": 1.0')
     sign_again(cohort)
     assert "its evidence gives 0.875" in check_cohort(cohort).problems[0]
@@ -82,7 +86,9 @@ def test_a_buffering_program_times_out(tmp_path):
 def test_the_graded_program_cannot_read_the_answers(tmp_path):
     places = [f"{tmp_path}/cohort/study/equal-length/cases.json", f"{tmp_path}/study/equal-length/cases.json"]
     look = f"import os; print(os.listdir(), [os.path.exists(it) for it in {places}], flush=True)"
-    (outcome,) = cohort_of(tmp_path, "looking", cases=slice(1), more=f"looking = submitting({look!r})").outcomes
+    (outcome,) = cohort_of(
+        tmp_path, "looking", cases=slice(1), more=f"looking = submitting({look!r})"
+    ).outcomes
     assert outcome.score == 0
     assert outcome.cases[0].ending == "protocol_error"
     assert "['analyze.py'] [False, False]" in outcome.cases[0].reason
@@ -94,11 +100,21 @@ def test_the_graded_program_cannot_read_the_answers(tmp_path):
         (SOLUTION + "sys.exit(3)", "protocol_error", 0.9, "status 3"),
         (SOLUTION + "print('all correct')", "protocol_error", 0.9, "more than its replies"),
         ("import sys\nfor _ in sys.stdin: print('{}', flush=True)", "wrong_value", 0.1, "is missing"),
-        ("import sys\nfor _ in sys.stdin: print('[]', flush=True)", "protocol_error", 0, "not one JSON object"),
+        (
+            "import sys\nfor _ in sys.stdin: print('[]', flush=True)",
+            "protocol_error",
+            0,
+            "not one JSON object",
+        ),
         ("print('{\"recording\": NaN}')", "protocol_error", 0, "not one JSON object"),
         ("print('x' * 2_000_000)", "protocol_error", 0, "longer than 1 MiB"),
         ((STUDY / "workspace/analyze.py").read_text(), "protocol_error", 0, "NotImplementedError: load"),
-        (SOLUTION.replace("time is not None", "1"), "wrong_value", 0.8875, "present is 1, and should be true"),
+        (
+            SOLUTION.replace("time is not None", "1"),
+            "wrong_value",
+            0.8875,
+            "present is 1, and should be true",
+        ),
     ],
     ids=["status", "extra", "empty", "list", "nan", "flood", "starter", "one-is-not-true"],
 )
@@ -120,7 +136,9 @@ def test_the_grader_tells_failures_apart(program, ending, score, reason, monkeyp
 def test_the_probe_catches_unflushed_output(tmp_path, program, seconds, said):
     workspace = shutil.copytree(STUDY / "workspace", tmp_path / "workspace")
     (workspace / "analyze.py").write_text(program)
-    probe = subprocess.run([sys.executable, "probe.py", str(seconds)], cwd=workspace, capture_output=True, text=True)
+    probe = subprocess.run(
+        [sys.executable, "probe.py", str(seconds)], cwd=workspace, capture_output=True, text=True
+    )
     assert said in probe.stdout + probe.stderr
     assert probe.returncode == (program == BUFFERING)
 
@@ -131,18 +149,28 @@ def test_a_control_matches_a_skill_of_several_files_even_if_the_tokenizer_trunca
     (skill / "SKILL.md").write_bytes(b"\xef\xbb\xbf---\r\nname: a\r\ndescription: >\r\n  b: c\r\n---\r\nGo.")
     (skill / "notes.md").write_text("größer 速い " * words)
     tokenizer = json.loads((STUDY / "tokenizer.json").read_text())
-    tokenizer["truncation"] = {"max_length": 50, "stride": 0, "strategy": "LongestFirst", "direction": "Right"}
+    tokenizer["truncation"] = {
+        "max_length": 50,
+        "stride": 0,
+        "strategy": "LongestFirst",
+        "direction": "Right",
+    }
     (tmp_path / "tokenizer.json").write_text(json.dumps(tokenizer))
     one, other = write_control(skill, str(tmp_path), tmp_path / "out").ids.values()
     assert len(one) == len(other) > words and one != other
-    assert (tmp_path / "out/control/SKILL.md").read_text().startswith("---\nname: a\ndescription: >\n  b: c\n")
+    assert (
+        (tmp_path / "out/control/SKILL.md").read_text().startswith("---\nname: a\ndescription: >\n  b: c\n")
+    )
 
 
-def test_a_stored_cohort_of_version_1_verifies_and_a_newer_one_is_named(tmp_path):
-    with tarfile.open(Path(__file__).with_name("cohort-v1.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    found = check_cohort(tmp_path / "cohort")
-    assert (found.status, [it.score for it in found.results.outcomes]) == ("intact", [0.75, 0.75])
-    edit(tmp_path / "cohort/sealed-plan.json", '"version": 1', '"version": 2')
+def test_a_bundle_of_version_1_verifies_without_inspect_and_a_newer_cohort_is_named(tmp_path):
+    bundle = Path(__file__).with_name("version-1.zip")
+    without = (
+        "import sys; sys.modules.update(inspect_ai=None, mcp=None); from tracewake.cli import main; main()"
+    )
+    subprocess.run([sys.executable, "-Pc", without, "cohort", "verify", bundle], check=True)
+    shutil.unpack_archive(bundle, tmp_path)
+    assert [it.score for it in check_cohort(tmp_path / "evidence").results.outcomes] == [0.75, 0.75]
+    edit(tmp_path / "evidence/sealed-plan.json", '"version": 1', '"version": 2')
     with pytest.raises(CohortError, match="upgrade Tracewake"):
-        check_cohort(tmp_path / "cohort")
+        check_cohort(tmp_path / "evidence")

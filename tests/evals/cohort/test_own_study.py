@@ -87,7 +87,10 @@ def test_a_change_is_refused_and_costs_no_attempt(tmp_path, monkeypatch):
     with open(cohort / "ledger.jsonl", "ab") as ledger:
         ledger.write(b'{"half a line')
     outcomes = run(cohort).outcomes
-    assert [(it.attempt, it.score, it.generations) for it in outcomes] == [("plain-1-1", 1, 1), ("plain-1-2", 0, 1)]
+    assert [(it.attempt, it.score, it.generations) for it in outcomes] == [
+        ("plain-1-1", 1, 1),
+        ("plain-1-2", 0, 1),
+    ]
 
 
 def test_the_server_refuses_a_skill_that_changes_while_it_runs(tmp_path):
