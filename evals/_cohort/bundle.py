@@ -1,4 +1,4 @@
-"""A cohort as the exports see it."""
+"""A cohort as the exports see it. Old bundles verify only while this and `words` give the same text."""
 
 from pathlib import Path
 
@@ -18,6 +18,8 @@ from tracewake.evals._cohort.plan import (
 from tracewake.evals._cohort.results import SCRIPTED, Results, read_results
 from tracewake.exchange._export.study import Case, Condition, Fact, Kind, Study, Turn
 
+_NOT_THE_SCORE = "Accepted means that an attempt kept to the policy, and not that it solved the task."
+
 
 def read_study(folder: Path) -> Study:
     results = read_results(folder)
@@ -35,7 +37,9 @@ def read_study(folder: Path) -> Study:
         title=plan.name,
         conditions=tuple(conditions),
         cases=tuple(_case(results, attempt, outcome) for attempt, outcome in pairs),
-        label=SCRIPTED if plan.model.scripted else "",
+        label=" ".join(
+            [SCRIPTED] * plan.model.scripted + [_NOT_THE_SCORE] * bool(plan.grader or plan.scorer)
+        ),
         shortfall=change or ledger.shortfall,
         facts=_facts(words.plan_facts(ledger)),
         files=(PLAN, LEDGER, *([TOKENS] if TOKENS in plan.files else [])),

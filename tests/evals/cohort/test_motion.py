@@ -30,6 +30,8 @@ PATIENT = 120
 def cohort_of(folder, script, *, cases=slice(None), conditions=1, seconds=PATIENT, more=""):
     def change(plan):
         plan.update(seeds=[17], conditions=plan["conditions"][:conditions])
+        if conditions == 1:
+            del plan["conditions"][0]["skills"]
         plan["grader"]["reply_seconds"] = seconds
 
     need("python3")
@@ -92,6 +94,21 @@ def test_the_graded_program_cannot_read_the_answers(tmp_path):
     assert outcome.score == 0
     assert outcome.cases[0].ending == "protocol_error"
     assert "['analyze.py'] [False, False]" in outcome.cases[0].reason
+
+
+@pytest.mark.parametrize(
+    ("first", "reason"),
+    [
+        ("os.makedirs(d := '/tmp/evals/_studies'); open(d + '/cases.json', 'w+')", "installed studies"),
+        ("os.system('echo > /etc/made-up')", "broke the grader's policy"),
+    ],
+    ids=["shipped-answers", "policy"],
+)
+def test_right_answers_by_forbidden_means_earn_nothing(tmp_path, first, reason):
+    script = f"sly = submitting({f'import os; {first}{chr(10)}'!r} + SOLUTION)"
+    (outcome,) = cohort_of(tmp_path, "sly", cases=slice(1), more=script).outcomes
+    assert (outcome.cases[0].ending, outcome.score, outcome.resolved) == ("passed", 0, False)
+    assert reason in outcome.reason
 
 
 @pytest.mark.parametrize(
