@@ -67,3 +67,10 @@ as_json = click.option(
 require_accepted = click.option(
     "--require-accepted", is_flag=True, help="Exit with 1 if the run is rejected."
 )
+signers = click.option(
+    "--signer",
+    "signers",
+    metavar="PUBLIC_KEY_FILE",
+    multiple=True,
+    help="Accept only this signer.  [default: the keys pinned with `tracewake key --pin`]",
+)

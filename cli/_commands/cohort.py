@@ -130,13 +130,7 @@ def report(cohort: Path, out: Path | None, as_json: bool) -> None:
 
 @command.command("verify")
 @click.argument("cohort", metavar="COHORT_OR_BUNDLE", type=Path)
-@click.option(
-    "--signer",
-    "signers",
-    metavar="PUBLIC_KEY_FILE",
-    multiple=True,
-    help="Accept only this signer.  [default: the keys pinned with `tracewake key --pin`]",
-)
+@options.signers
 @options.as_json
 def verify(cohort: Path, signers: tuple[str, ...], as_json: bool) -> None:
     """Compute every review, score, token sum and page again. It runs no candidate and no model.

@@ -15,13 +15,7 @@ if TYPE_CHECKING:
 
 @click.command("verify")
 @click.argument("record")
-@click.option(
-    "--signer",
-    "signers",
-    metavar="PUBLIC_KEY_FILE",
-    multiple=True,
-    help="Accept only this signer.  [default: the keys pinned with `tracewake key --pin`]",
-)
+@options.signers
 @click.option("--file", "files", metavar="FILE", multiple=True, help="Prove a detached file or a screenshot.")
 @options.as_json
 def command(record: str, signers: tuple[str, ...], files: tuple[str, ...], as_json: bool) -> None:
