@@ -34,7 +34,7 @@ _VALUE = re.compile(rb""""([^"\n]{1,4096}+)"|'([^'\n]{1,4096}+)'|([^\s"'&;|,()]{
 _NAMED = [
     re.compile(rb"(?<![\w.-])([\w.-]{1,80}+)="),
     re.compile(rb"(?<![\w.-])-([\w.-]{1,80}+) ++(?!-)"),
-    re.compile(rb"""(?:(?<=["'{])|(?m:^) *+)([\w.-]{1,80}+)["']?: *(?:(?i:bearer|basic|token) +)?"""),
+    re.compile(rb"""(?:(?<=["'{=])|(?m:^) *+)([\w.-]{1,80}+)["']?: *(?:(?i:bearer|basic|token) +)?"""),
 ]
 """NAME=VALUE, --flag VALUE, and a header or a member of JSON or YAML, within one argument or line."""
 _SHORT_FLAGS = {
@@ -66,12 +66,14 @@ _SHAPES = {
         start: rb"(%s(?<![A-Za-ln-z0-9]%s)%s)" % (re.escape(start), re.escape(start), rest)
         for start, rest in _TOKEN_SHAPES.items()
     },
-    b"://": rb"://[^\s/:@]{0,200}:(?!\$)([^\s/@]{1,200})@",
+    # A token that stands for the user, or else a password, in which people leave an @ as it is.
+    b"://": rb"""(?x) :// (?: ((?=[A-Za-z_-]{0,200}+\d) [\w-]{20,200}+) (?: :(?:x-oauth-basic)? )?
+        | [^\s/:@]{0,200} : (?!\$) ([^\s/@"]{1,200}+ (?: @[^\s/@"'?\#,;&|]{1,200}+ )?) ) @""",
     b"-----BEGIN ": _KEY_BLOCK + rb"\s*+((?:\s*+[\w+/=\\:,]|-(?!-)){1,16384}+)",
 }
-"""Under the text that each starts with, so that few are ever compiled or tried. The group is the secret."""
+"""Under the text that each starts with, so that few are ever compiled or tried. A group is the secret."""
 _UNFINISHED = re.compile(
-    rb"(?:(?:%s)[\w.-]*|://[^\s/@]*|-----BEGIN [A-Z0-9 ]*-{0,4})\Z" % b"|".join(map(re.escape, _TOKEN_SHAPES))
+    rb"(?:(?:%s)[\w.-]*|://[^\s/]*|-----BEGIN [A-Z0-9 ]*-{0,4})\Z" % b"|".join(map(re.escape, _TOKEN_SHAPES))
 )
 _STARTS = sorted(_SHAPES)
 _RANDOM_LOOKING = re.compile(rb"(?=\D*+\d)(?=.*[A-Za-z])[\w+/=-]{16,}\Z")
@@ -90,7 +92,7 @@ class Secrets:
         for name, value in environment.items():
             if _is_secret(name, value):
                 self._remember(value)
-            self._learn_shapes(value)
+            self._in_word(value)
 
     def learn_file(self, content: bytes) -> None:
         """A file of credentials: each of its lines, and each value in one that could be a secret."""
@@ -176,7 +178,7 @@ class Secrets:
         return _without(word, spans)
 
     def _spans(self, text: bytes, *, whole_shapes: bool = False) -> list[tuple[int, int]]:
-        spans = [found.span(0 if whole_shapes else 1) for found in _shapes_in(text)]
+        spans = [found.span(0 if whole_shapes else found.lastindex or 0) for found in _shapes_in(text)]
         for value in self.values:
             start = text.find(value)
             while start >= 0:
@@ -186,7 +188,7 @@ class Secrets:
 
     def _learn_shapes(self, text: bytes) -> None:
         for found in _shapes_in(text):
-            self._remember(found[1])
+            self._remember(found[found.lastindex or 0])
 
     def _remember(self, value: bytes) -> None:
         for line in map(bytes.strip, value.splitlines()):

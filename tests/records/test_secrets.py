@@ -34,6 +34,8 @@ def redacted(command):
         "curl 'http://localhost/a?b=c&access_token={}&d=e'",
         """curl -d '{{"user": "me", "password": "{}"}}'""",
         "git clone https://me:{}@localhost/a.git",
+        "git clone https://me:{}@localhost:80/a@b",
+        "wget '--header=X-Api-Key: {}'",
         "docker login -u me -p {}",
         "sh -c 'cd a && sshpass -p {} true'",
         "mysql -u root -p{}",
@@ -56,6 +58,7 @@ def test_a_token_is_found_by_its_shape(token):
         "llm --max-tokens 4096 --tokenizer cl100k --no-auth --author someone",
         "tool --use-token input --private-key deploy.pem --cache-key version-one",
         "sh -c 'TOKEN=\"a$(rm -r folder)\"; mkdir -p folder'",
+        """tool ssh://git@localhost/a '{"url":"http://localhost:3000","mail":"me@localhost"}'""",
         "sort --key 2 --key=3,3n secret.txt",
         "env TOKENIZERS_PARALLELISM=false SSH_AUTH_SOCK=/tmp/agent PWD=/a KEYBOARD=dvorak tool",
         "sh -c 'curl -H \"Authorization: Bearer $TOKEN\"; cat private/secret.txt; mkdir -p folder'",
@@ -65,6 +68,23 @@ def test_a_token_is_found_by_its_shape(token):
 )
 def test_paths_and_ordinary_words_stay(command):
     assert redacted(command) == shlex.split(command)
+
+
+@pytest.mark.parametrize(
+    ("template", "secret"),
+    [
+        ("https://{}@localhost/a.git", "0123456789abcdef0123"),
+        ("https://{}:x-oauth-basic@localhost/a.git", "0123456789abcdef0123"),
+        ("pg://me:{}@localhost/db", "with@sign"),
+        ("https://localhost/hook?token={}&a=b", "hunter22"),
+        ("Server=db;Password={};User=me", "hunter22"),
+        ("-Xmx1g -Ddb.password={}", "hunter22"),
+    ],
+)
+def test_a_secret_is_found_inside_a_variable_with_a_plain_name(template, secret):
+    secrets = Secrets()
+    secrets.learn_environment({b"PLAIN": template.format(secret).encode()})
+    assert secrets.values == [secret.encode()]
 
 
 def test_a_value_that_was_recognised_once_is_known_everywhere():
