@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shlex
 import shutil
 from collections.abc import Iterable, Iterator
@@ -11,6 +10,7 @@ import click
 
 from tracewake.cli._main import UNUSABLE
 from tracewake.policy import Review
+from tracewake.policy._overview import overview
 from tracewake.policy._verdict import Layer, State
 from tracewake.policy._words import charges, command_line, label
 from tracewake.records import Record
@@ -18,13 +18,12 @@ from tracewake.records._chain.envelope import fingerprint
 from tracewake.records._chain.keys import Trust, trust_in
 from tracewake.records._chain.words import signed_by
 from tracewake.records._model import MarkKind
-from tracewake.records._text import decode, encode, plural, printable, relative
+from tracewake.records._text import decode, plural, printable, relative
 
 _COLOURS = {State.ACCEPTED: "green", State.REJECTED: "red", State.INVALID: "yellow"}
 _MAX_REASONS = 10
 _MAX_CHARGES = 50
 _DETAILS_COLUMN = 34
-_TOOLS_OWN = re.compile(r"(\A|/)(\.[^/]+|node_modules|__pycache__)/")
 _REVIEWER_MARKS = (MarkKind.PAUSED, MarkKind.HELD)
 
 
@@ -100,31 +99,9 @@ def _heading(record: Record, review: Review) -> Iterator[str]:
 
 
 def _summary(record: Record, review: Review) -> Iterator[str]:
-    summary, workspace, home = review.summary, record.workspace, record.header.home.rstrip("/") + "/"
-
-    def names(paths: Iterable[str]) -> list[str]:
-        """The repository's own files come first, and what tools keep for themselves last."""
-        shown = (decode(relative(encode(path), workspace)) for path in paths)
-        shown = (f"~/{path.removeprefix(home)}" if path.startswith(home) else path for path in shown)
-        return sorted(shown, key=lambda name: (bool(_TOOLS_OWN.search(name)), name.startswith(("/", "~/"))))
-
-    programs = list(dict.fromkeys(map(os.path.basename, summary.programs_run)))
-    rows = [
-        ("Read", "file", names(summary.files_read)),
-        ("Changed", "file", names(summary.files_changed)),
-        ("Deleted", "file", names(summary.files_deleted)),
-        ("Made, gone", "file", names(summary.files_transient) or None),
-        ("Ran", "program", programs),
-        ("Contacted", "address", names(summary.addresses_contacted)),
-        ("Unattributed", "change", [it.describe(workspace) for it in review.unattributed] or None),
-    ]
     yield ""
-    for title, noun, items in rows:
-        if items is not None:
-            count = (
-                f"{len(items):,} addresses" if noun == "address" and items[1:] else plural(len(items), noun)
-            )
-            yield f"  {title:<14}{count if items else 'none':<18}{_some(items)}".rstrip()
+    for title, count, items in overview(record, review):
+        yield f"  {title:<14}{count:<18}{_some(items)}".rstrip()
 
 
 def _some(items: list[str]) -> str:

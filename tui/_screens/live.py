@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
+from tracewake.policy._verdict import Layer
 from tracewake.records import Record, TracewakeError
 from tracewake.records._live import Request, send_request
 from tracewake.tui._screens.base import hidden
@@ -34,6 +35,9 @@ class LiveScreen(ReplayScreen):
         if state != self._state:
             self._state = state
             self.refresh_bindings()
+            if self.playhead.following and self.playhead.record.in_place and not state[0]:
+                self.playhead.layer = Layer.OVERALL
+                self.playhead.changed()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return self.playhead.record.growing or action not in ("request", "kill")

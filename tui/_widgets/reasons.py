@@ -5,6 +5,7 @@ from itertools import islice
 
 from textual.content import Content
 
+from tracewake.policy._overview import overview
 from tracewake.policy._verdict import Layer, State, Verdict
 from tracewake.policy._words import charges, label
 from tracewake.records._text import plural
@@ -13,6 +14,7 @@ from tracewake.tui._model.session import Session
 from tracewake.tui._widgets import look
 
 _MAX_VIOLATIONS = 500
+_MAX_NAMES = 20
 _QUESTIONS = {
     Layer.EVIDENCE: "Did the observer see all of the run, and is the record whole?",
     Layer.ARTIFACT: "Are the files left at the end the ones that the policy asks for?",
@@ -56,6 +58,8 @@ def describe_layer(playhead: Playhead, layer: Layer) -> Iterator[Content]:
             yield look.line("Nothing is accepted before the run has ended.")
         if layer is Layer.BEHAVIOR and playhead.violating:
             yield from _violations(playhead.session, playhead.seq)
+        if layer is Layer.OVERALL and playhead.record.in_place:
+            yield from _summary(playhead.session)
         if playhead.baseline:
             yield from _changes(playhead.baseline, playhead.session, playhead.policy_name)
     yield look.BLANK
@@ -70,6 +74,22 @@ def _violations(session: Session, seq: int) -> Iterator[Content]:
         yield from map(look.line, (*charge.route, charge.grounds))
     if len(violations) == _MAX_VIOLATIONS and violations[-1].seq < seq:
         yield look.line("There are more: filter with `violations`.", look.MUTED)
+
+
+def _summary(session: Session) -> Iterator[Content]:
+    yield from look.heading("The whole run")
+    if not (session.done and (review := session.judge.final)):
+        yield look.line("Its summary comes once it has ended and is checked.", look.MUTED)
+        return
+    for title, amount, items in overview(session.record, review):
+        more = f" and {len(items) - _MAX_NAMES:,} more" * (len(items) > _MAX_NAMES)
+        yield look.joined(
+            [
+                look.line(title, "bold"),
+                look.line(amount, look.MUTED),
+                look.line(", ".join(items[:_MAX_NAMES]) + more),
+            ]
+        )
 
 
 def _changes(own: Session, other: Session, name: str) -> Iterator[Content]:
