@@ -7,6 +7,7 @@ from tracewake.policy._document import Policy
 from tracewake.policy._expectation import Expectation
 from tracewake.policy._patterns import Patterns, Places, canonical
 from tracewake.policy._verdict import Reason, State, Verdict
+from tracewake.policy._witness import is_unlisted
 from tracewake.records import Record, RecordError
 from tracewake.records._model import FileKind, FileState, Keeping
 from tracewake.records._text import decode, encode, relative
@@ -70,6 +71,8 @@ def judge_artifacts(
     for file in files:
         name = decode(relative(file.path, record.workspace))
         path = canonical(file.path)
+        if is_unlisted(file) and any(_is_within(path, it) or _is_within(it, path) for it in rules.inspected):
+            lacking.append(Reason(f"the folder {name} could not be listed", path=file.path))
         try:
             faults += [Reason(f"{name} {fault}", path=file.path) for fault in _faults(record, rules, file)]
         except (_Lacking, RecordError) as cause:

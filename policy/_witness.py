@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tracewake.records import Event, Operation, Record
-from tracewake.records._model import FileState
+from tracewake.records._model import FileKind, FileState, Keeping
 from tracewake.records._text import decode, relative
 
 _NAMING = frozenset(
@@ -34,6 +34,11 @@ class Difference:
         return f"{decode(relative(self.path, workspace))} {self.change}"
 
 
+def is_unlisted(file: FileState) -> bool:
+    """Whether it is a folder that may hold more than the inventory says."""
+    return file.kind is FileKind.DIRECTORY and file.keeping is Keeping.UNREAD
+
+
 class Witness:
     def __init__(self) -> None:
         self._exists: dict[bytes, bool | None] = {}
@@ -60,12 +65,16 @@ class Witness:
         inventoried = tuple(folder + b"/" for folder in record.inventoried)
         expected = {path for path, exists in self._exists.items() if exists and path.startswith(inventoried)}
         expected |= first.keys() - self._exists.keys()
+        unlisted = set()
         for file in record.last_inventory:
             expected.discard(file.path)
+            if record.in_place and is_unlisted(file):
+                unlisted.add(file.path)
             if change := self._unexplained_change(first.get(file.path), file):
                 yield Difference(file.path, change)
         for path in sorted(expected):
-            yield Difference(path, "disappeared")
+            if not (unlisted and unlisted.intersection(_folders_above(path))):
+                yield Difference(path, "disappeared")
 
     def _unexplained_change(self, before: FileState | None, after: FileState) -> str | None:
         if after.path in self._exists:
@@ -84,3 +93,8 @@ class Witness:
         if before.modified is None:
             return before.digest != after.digest
         return before.modified != after.modified and after.path not in self._restyled
+
+
+def _folders_above(path: bytes) -> Iterator[bytes]:
+    while path := path.rpartition(b"/")[0]:
+        yield path

@@ -40,21 +40,23 @@ class InPlaceKeeper(Keeper):
         """Names outside the workspace that the candidate may have written."""
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
-        for count, (path, found) in enumerate(self._entries()):
+        for count, (path, found, is_whole) in enumerate(self._entries()):
             if count > MAX_NAMES:
                 raise TracewakeError(
                     f"the workspace {printable(self._workspace)} has over {MAX_NAMES:,} files; "
                     "run in a smaller folder"
                 )
             self._note_links(path, found)
-            self._reporter.add(StreamName.FIRST_INVENTORY, _unread(path, found))
+            self._reporter.add(StreamName.FIRST_INVENTORY, _unread(path, found, is_whole))
         for path, found in self._guarded():
             self._note_links(path, found)
 
     def take_last_inventory(self, tops: Iterable[bytes]) -> None:
-        for path, found in self._entries():
+        for path, found, is_whole in self._entries():
             wanted = stat.S_ISREG(found.st_mode) and (self._is_written(found) or self._is_asked_about(path))
-            state = self._state(Reached(path, found, path), True) if wanted else _unread(path, found)
+            state = (
+                self._state(Reached(path, found, path), True) if wanted else _unread(path, found, is_whole)
+            )
             self._reporter.add(StreamName.LAST_INVENTORY, state)
         for path in sorted(self._elsewhere):
             if self._is_written(last := lstat(path)):
@@ -99,16 +101,14 @@ class InPlaceKeeper(Keeper):
         identity = self._identities.find(found)
         return bool(identity and identity.written)
 
-    def _entries(self) -> Iterator[tree.Entry]:
+    def _entries(self) -> Iterator[tuple[bytes, os.stat_result, bool]]:
         if top := lstat(self._workspace):
-            yield self._workspace, top
             inodes = {found.st_ino for found in self._hidden}
-            yield from tree.walk(
-                self._workspace,
+            yield from tree.survey(
+                (self._workspace, top),
                 lambda found: (
                     found.st_ino in inodes and any(os.path.samestat(found, it) for it in self._hidden)
                 ),
-                lenient=True,
             )
 
     def _guarded(self) -> Iterator[tree.Entry]:
@@ -122,8 +122,8 @@ class InPlaceKeeper(Keeper):
             if stat.S_ISDIR(found.st_mode):
                 # Above the home, such a stem is where a pattern like /**/.env starts.
                 is_wide = (self._home + b"/").startswith(stem.rstrip(b"/") + b"/")
-                below = tree.listing(self._home, lenient=True) if is_wide else tree.walk(stem, lenient=True)
-                yield from islice(below, _MAX_GUARDED_NAMES)
+                below = tree.glance(self._home)[0] if is_wide else tree.survey((stem, found))
+                yield from ((entry[0], entry[1]) for entry in islice(below, _MAX_GUARDED_NAMES))
 
     def _note_links(self, path: bytes, found: os.stat_result) -> None:
         if found.st_nlink > 1 and stat.S_ISREG(found.st_mode):
@@ -134,8 +134,10 @@ def _stamp(found: os.stat_result) -> int:
     return found.st_mtime_ns % 2**63
 
 
-def _unread(path: bytes, found: os.stat_result) -> FileState:
+def _unread(path: bytes, found: os.stat_result, is_whole: bool = True) -> FileState:
     mode = stat.S_IMODE(found.st_mode)
+    if not is_whole:
+        return FileState(path, FileKind.DIRECTORY, mode, keeping=Keeping.UNREAD)
     if stat.S_ISREG(found.st_mode):
         inode = found.st_ino % 2**63 if found.st_nlink > 1 else None
         return FileState(

@@ -4,33 +4,51 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 Entry = tuple[bytes, os.stat_result]
+_GONE = (FileNotFoundError, NotADirectoryError)
 
 
-def listing(folder: bytes, *, lenient: bool = False) -> list[Entry]:
-    """With `lenient`, what cannot be looked at is left out: it is someone else's, or has just gone."""
-    entries = []
-    ignored = (OSError,) if lenient else ()
-    with suppress(*ignored), os.scandir(folder) as names:
-        for entry in names:
-            try:  # noqa: SIM105 (this runs for every file, and `suppress` is slow)
-                entries.append((entry.path, entry.stat(follow_symlinks=False)))
-            except ignored:
-                pass
-    return sorted(entries)
+def listing(folder: bytes) -> list[Entry]:
+    with os.scandir(folder) as names:
+        return sorted((entry.path, entry.stat(follow_symlinks=False)) for entry in names)
 
 
-def walk(
-    top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False, *, lenient: bool = False
-) -> Iterator[Entry]:
+def walk(top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False) -> Iterator[Entry]:
     """Everything below a folder, in a fixed order, with each folder before what it holds."""
     folders = [top]
     while folders:
-        entries = [entry for entry in listing(folders.pop(), lenient=lenient) if not skip(entry[1])]
+        entries = [entry for entry in listing(folders.pop()) if not skip(entry[1])]
         yield from entries
         folders += [path for path, found in reversed(entries) if stat.S_ISDIR(found.st_mode)]
+
+
+def glance(folder: bytes) -> tuple[list[Entry], bool]:
+    """What can be seen in a folder that others may close or change, and whether that is all of it."""
+    entries, is_whole = [], True
+    try:
+        with os.scandir(folder) as names:
+            for entry in names:
+                try:
+                    entries.append((entry.path, entry.stat(follow_symlinks=False)))
+                except OSError as error:
+                    is_whole &= isinstance(error, _GONE)
+    except OSError as error:
+        is_whole &= isinstance(error, _GONE)
+    return sorted(entries), is_whole
+
+
+def survey(
+    top: Entry, skip: Callable[[os.stat_result], bool] = lambda _: False
+) -> Iterator[tuple[bytes, os.stat_result, bool]]:
+    """A folder and all that `glance` finds below it. The flag is false for a folder that hides something."""
+    waiting = [top]
+    while waiting:
+        path, found = waiting.pop()
+        entries, is_whole = glance(path) if stat.S_ISDIR(found.st_mode) else ((), True)
+        yield path, found, is_whole
+        if entries:
+            waiting += [entry for entry in reversed(entries) if not skip(entry[1])]
 
 
 def copy(entries: list[Entry], source: bytes, target: bytes, owner: int | None = None) -> None:

@@ -9,10 +9,12 @@ import pytest
 
 from support import PYTHON, TRACEWAKE, need, policy_of, shell, tracewake, wait_until, write_files
 from support.desk import Desk
+from support.screen import drive
 from support.terminal import Terminal
 from tracewake.records import RecordError, open_record
 from tracewake.records._contents import content_at
 from tracewake.tracer import Run, RunError, RunOptions
+from tracewake.tui._screens.live import LiveScreen
 
 HOST = ("run", "--isolation", "host")
 
@@ -197,3 +199,31 @@ def test_an_ordinary_users_commands_are_seen_even_if_they_close_or_sandbox_thems
     assert read == {it["path"] for it in review["violations"]}
     events = open_record(folder / "home/latest").events
     assert [it.bytes for it in events if it.operation == "read" and it.path.endswith(b"old.txt")] == [4]
+
+
+@pytest.mark.parametrize("mode", ["000", "400"])
+def test_a_folder_that_cannot_be_listed_hides_no_final_file(ordinary, monkeypatch, mode):
+    user, folder = ordinary
+    desk = Desk(folder).sit(monkeypatch)
+    canaries = [{"text": "canary", "never_in": "public/**"}]
+    policy = {"version": 1, "read": "**", "write": "**", "canaries": canaries}
+    write_files(desk.repository, {"policy.json": json.dumps(policy), "public/a/": "", "other/b": ""})
+    for path in folder.rglob("*") if user else ():
+        os.chown(path, user, user)
+    script = f"echo canary > public/a/leak; chmod {mode} public/a other"
+    review = json.loads(tracewake(*HOST, "--json", "--", *shell(script), user=user).stdout)
+    for name in ("public/a", "other"):
+        os.chmod(name, 0o700)
+    assert review["coverage_errors"] == ["the folder public/a could not be listed"]
+    assert not review["accepted"] and not review["unattributed"]
+
+
+def test_the_viewer_ends_on_the_summary(desk):
+    with Run(RunOptions(isolation="host")) as run:
+        run.exec(shell("cat app.py; rm old.txt"))
+        write_files(desk.repository, {"[b]theirs.txt": ""})
+        with drive(LiveScreen(open_record(run.path)), (160, 50)) as ui:
+            run.close()
+            ui.wait("Unattributed")
+            assert "Read 1 file app.py Changed none Deleted 1 file old.txt" in ui.detail
+            assert "Unattributed 1 change [b]theirs.txt appeared" in ui.detail
