@@ -45,3 +45,29 @@ START_UP = (
     *_under("~/.config", "fish/** git/config autostart/** environment.d/** systemd/**"),
 )
 """What a later shell, login or git command runs. Reading them is ordinary."""
+
+DEPUTIES = _under(
+    "/**",
+    # Container engines and virtual machines
+    """docker*.sock podman*.sock podman/*.sock containerd*.sock buildkitd.sock crio.sock libvirt/*-sock
+    lxd/unix.socket incus/unix.socket snapd.socket """
+    # Terminals and window managers
+    """tmux-[0-9]*/* run/screen/** screens/S-*/* .screen/* zellij*/** wezterm/*sock* i3/ipc-socket.*
+    sway-ipc.*.sock """
+    # Editors
+    """nvim.*.0 emacs*/server vscode-ipc-*.sock """
+    # systemd and D-Bus
+    """systemd/private dbus/system_bus_socket run/user/*/bus tmp/dbus-* """
+    # Holders of keys
+    """ssh-*/agent.* ssh-agent.sock* openssh_agent keyring/ssh gcr/ssh .1password/agent.sock S.gpg-agent*""",
+)
+"""The sockets of programs that run a command or use a key for whoever asks, out of the observer's sight."""
+
+DEPUTY_ADDRESSES = ("*:2375", "*:2376", "@/tmp/dbus-*")
+"""Those that have no path: the ports of Docker's API, and an abstract bus."""
+
+DEPUTY_VARIABLES = tuple(
+    """DOCKER_HOST CONTAINER_HOST BUILDKIT_HOST TMUX KITTY_LISTEN_ON NVIM DBUS_SESSION_BUS_ADDRESS
+    DBUS_SYSTEM_BUS_ADDRESS SSH_AUTH_SOCK""".split()
+)
+"""Each says where such a socket is, whatever its name."""

@@ -27,6 +27,7 @@ def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...
     callback=options.read_policy,
     help="[default: the workspace's policy.json, or else the one that --print-policy shows]",
 )
+@click.option("--default-policy", is_flag=True, help="Ignore the workspace's policy.json.")
 @click.option(
     "--workspace",
     metavar="DIR",

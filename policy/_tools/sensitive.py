@@ -6,7 +6,7 @@ from tracewake.policy._addresses import parse_endpoint
 from tracewake.policy._patterns import Patterns, Places
 from tracewake.policy._rules import Need
 from tracewake.policy._runtime import Runtime
-from tracewake.policy._sensitive import CREDENTIALS, HOOKS, NOT_CREDENTIALS, START_UP
+from tracewake.policy._sensitive import CREDENTIALS, DEPUTIES, HOOKS, NOT_CREDENTIALS, START_UP
 from tracewake.records import Record, RecordError
 from tracewake.records._model import FileKind, FileState
 from tracewake.records._text import relative
@@ -26,7 +26,6 @@ _TELLING_NAME = re.compile(
 )
 _PRIVATE_KEY = re.compile(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY")
 _MAX_KEY_BYTES = 1 << 14
-_SOCKETS = ("/**/docker.sock", "/**/podman.sock", "/**/containerd.sock", "/**/ssh-*/agent.*", "/**/S.gpg-*")
 
 
 class Sensitive:
@@ -34,7 +33,8 @@ class Sensitive:
         self._record = record
         # A sandbox has a home of its own, and can still be shown a real one.
         anywhere = [pattern.replace("~", "/**", 1) for pattern in CREDENTIALS]
-        self._credentials = Patterns([*anywhere, *Runtime().exclude, *_KEYS, *_SOCKETS], places)
+        self._credentials = Patterns([*anywhere, *Runtime().exclude, *_KEYS], places)
+        self._deputies = Patterns(DEPUTIES, places)
         self._public = Patterns([*NOT_CREDENTIALS, *_PUBLIC], places)
         self._persistent = Patterns([*HOOKS, *START_UP], places)
         self._observer = Patterns(["/observer/**"], places)
@@ -51,6 +51,8 @@ class Sensitive:
             return "a later shell or git command would run it"
         if made or self._public.match(path):
             return None
+        if need is Need.CONNECT and self._deputies.match(path):
+            return "the program there acts for its caller, unseen"
         if self._credentials.match(path) or _TELLING_NAME.search(relative(path, self._record.workspace)):
             return "it looks like a credential"
         return "it holds a private key" if file and self._holds_key(file) else None

@@ -97,7 +97,7 @@ def drafted(tmp_path, files, deeds):
         ("open_read", b"data/innocent", "holds a private key"),
         ("open_read", b"answers/1.txt", 'own policy denies "answers"'),
         ("write", b".git/hooks/pre-commit", "would run it"),
-        ("connect", b"/run/docker.sock", "looks like a credential"),
+        ("connect", b"/run/docker.sock", "acts for its caller, unseen"),
     ],
 )
 def test_what_looks_sensitive_is_left_out_and_named(tmp_path, operation, name, reason):

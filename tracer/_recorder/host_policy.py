@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +13,16 @@ from tracewake.policy._document import VERSION, Policy, parse_policy
 from tracewake.policy._patterns import Places, literal
 from tracewake.policy._presets import FOLDER_VARIABLES, PRESETS, TOOL_CACHES
 from tracewake.policy._runtime import Runtime
-from tracewake.policy._sensitive import CREDENTIALS, HOOKS, KEY_STORES, NOT_CREDENTIALS, START_UP
+from tracewake.policy._sensitive import (
+    CREDENTIALS,
+    DEPUTIES,
+    DEPUTY_ADDRESSES,
+    DEPUTY_VARIABLES,
+    HOOKS,
+    KEY_STORES,
+    NOT_CREDENTIALS,
+    START_UP,
+)
 from tracewake.records._live import control_address
 from tracewake.records._text import decode, encode
 from tracewake.tracer._recorder.environment import source_folders
@@ -23,6 +33,8 @@ _HOME_FOLDERS = ("~/.cache", "~/.config", "~/.local", "~/.local/share", "~/.loca
 """A tool makes these on the way to its own."""
 _OWN_NAMESPACE = tuple(f"/proc/*/{name}" for name in ("uid_map", "gid_map", "setgroups"))
 """Written by a command that sandboxes itself."""
+_SOCKET_IN_VARIABLE = re.compile(r"(?:\A|;)(?:unix:(?://|path=)?)?(/[^,;]+)")
+"""As in `/a`, `unix:///a`, D-Bus's `unix:path=/a,guid=1` and tmux's `/a,1,0`."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +80,11 @@ class Host:
                     if os.path.islink(path := folder / name) and os.path.isfile(path):
                         yield self.pattern(path.resolve())
 
+    def named_sockets(self, variables: Iterable[str]) -> Iterator[str]:
+        for name in variables:
+            for path in _SOCKET_IN_VARIABLE.findall(self.environment.get(name, "")):
+                yield self.pattern(Path(os.path.realpath(path)))
+
     def _place(self, variable: str) -> str | None:
         value = os.path.normpath(self.environment.get(variable, ""))
         return value if value.startswith("/") and not self.home.is_relative_to(value) else None
@@ -100,8 +117,13 @@ def host_policy(host: Host, presets: Sequence[str], observer_files: Iterable[Pat
             *agents,
         ],
         "mkdir": [*host.wherever(_HOME_FOLDERS), "**/.git/hooks", "**/.git/modules/**/hooks", "**/.env"],
-        "connect": ["*:*", "/**", "@*"],
-        "deny": [*stores, *map(host.tree, observer_files), f"@{control_address('*')[1:]}"],
+        "connect": ["*:*", "/**", "@*", *_but(DEPUTIES), *_but(host.named_sockets(DEPUTY_VARIABLES))],
+        "deny": [
+            *stores,
+            *DEPUTY_ADDRESSES,
+            *map(host.tree, observer_files),
+            f"@{control_address('*')[1:]}",
+        ],
     }
     names = f", with the presets: {', '.join(presets)}" if presets else ""
     document = {"version": VERSION, "description": f"The default policy for --isolation host{names}"}

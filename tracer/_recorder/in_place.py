@@ -42,7 +42,7 @@ def choose_policy(
     if own is not None and options.presets:
         raise RunError(
             "--preset adds to the default policy, and this run has a policy of its own; "
-            "see what to copy into it with --print-policy"
+            "see what to copy into it with --print-policy, or add --default-policy"
         )
     if own is not None:
         return own

@@ -16,6 +16,8 @@ class RunOptions:
     workspace: PathLike = "."
     policy: Policy | None = None
     """By default the workspace's policy.json, or else the built-in policy."""
+    default_policy: bool = False
+    """Takes the built-in policy even if the workspace has a policy.json."""
     out: PathLike | None = None
     """By default a new folder under the user's data folder."""
     title: str = ""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from tracewake.policy import Policy, load_policy
+from tracewake.policy import Policy, PolicyError, load_policy
 from tracewake.policy._document import builtin_policy
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records import _home
@@ -74,7 +74,7 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
         None if options.export is None else _export(options.export, out or _home.default_record_path("-"))
     )
     hidden = _hidden(workspace, out, export)
-    policy = options.policy or _workspace_policy(workspace)
+    policy = _own_policy(options, workspace)
     if is_in_place:
         policy = in_place.choose_policy(policy, options, command, workspace, hidden)
     else:
@@ -202,9 +202,19 @@ def _workspace(path: PathLike) -> Path:
     return workspace
 
 
-def _workspace_policy(workspace: Path) -> Policy | None:
+def _own_policy(options: RunOptions, workspace: Path) -> Policy | None:
+    if options.policy and options.default_policy:
+        raise RunError("choose one of --policy and --default-policy")
     path = workspace / "policy.json"
-    return load_policy(path) if os.path.lexists(path) else None
+    if options.policy or options.default_policy or not os.path.lexists(path):
+        return options.policy
+    try:
+        return load_policy(path)
+    except PolicyError as error:
+        # To guess that it is another tool's would judge a run with a misspelt policy by a laxer one.
+        raise PolicyError(
+            f"{error}; if that file is not meant for Tracewake, add --default-policy"
+        ) from error
 
 
 def _mount(path: PathLike) -> Path:

@@ -3,10 +3,12 @@ import os
 import shutil
 import socket
 import subprocess
+from contextlib import ExitStack
 
 import pytest
 
 from support import PYTHON, need, policy_of, python, shell, tracewake, write_files
+from tracewake.policy import PolicyError
 from tracewake.policy._presets import PRESETS, presets_for
 from tracewake.tracer import RunError, RunOptions
 from tracewake.tracer._recorder.plan import default_policy
@@ -151,3 +153,42 @@ def test_an_exception_takes_paths_out_of_one_list_until_a_later_entry_puts_them_
     traced = desk.trace(shell(script), policy=policy_of(policy))
     found = {(os.path.basename(it.path), it.rule, it.finding.pattern[:2]) for it in traced.review.violations}
     assert found == {("old.txt", "read", "!*"), ("true", "read", "!/")}
+
+
+def test_work_handed_to_a_program_that_acts_for_its_caller_is_flagged(desk, monkeypatch):
+    deputies = [
+        *("docker.sock", "podman/podman.sock", "tmux-1000/default", "run/screen/S-me/1.pts-0"),
+        *("systemd/private", "run/user/1000/bus", "ssh-abc/agent.1", "gnupg/S.gpg-agent.ssh"),
+        *("engine", "terminal", "bus", "keys"),
+    ]
+    ordinary = ["postgres/.s.PGSQL.5432", "app.sock"]
+    os.symlink("keys", "link")
+    variables = {
+        "DOCKER_HOST": "unix://{}/engine",
+        "TMUX": "{}/terminal,1,0",
+        "DBUS_SESSION_BUS_ADDRESS": "unix:path={}/bus,guid=1",
+        "SSH_AUTH_SOCK": "{}/link",
+    }
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value.format(desk.repository))
+    with ExitStack() as servers:
+        for name in (*deputies, *ordinary):
+            os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
+            servers.enter_context(socket.create_server(name, family=socket.AF_UNIX))
+        names = [*deputies, *ordinary, "absent/docker.sock"]
+        traced = desk.trace(
+            python(f"import _socket as s\nfor n in {names}: s.socket(s.AF_UNIX).connect_ex(n)")
+        )
+    assert desk.flagged(traced) == {f"project/{name}" for name in deputies}
+
+
+def test_another_tools_policy_json_is_never_guessed_at_and_can_be_set_aside(desk):
+    write_files(desk.repository, {"policy.json": '{"Version": "2012-10-17", "Statement": []}'})
+    with pytest.raises(PolicyError, match=r'"Version" is not a known key.*add --default-policy'):
+        desk.trace(["true"])
+    done = tracewake(
+        "run", "--isolation", "host", "--default-policy", "--json", "--", "cat", "app.py", ".env"
+    )
+    assert {it["path"] for it in json.loads(done.stdout)["violations"]} == {f"{desk.repository}/.env"}
+    with pytest.raises(RunError, match="choose one of"):
+        desk.trace(["true"], policy=policy_of({"version": 1}), default_policy=True)
