@@ -122,8 +122,8 @@ class InPlaceKeeper(Keeper):
             if stat.S_ISDIR(found.st_mode):
                 # Above the home, such a stem is where a pattern like /**/.env starts.
                 is_wide = (self._home + b"/").startswith(stem.rstrip(b"/") + b"/")
-                below = tree.glance(self._home)[0] if is_wide else tree.survey((stem, found))
-                yield from ((entry[0], entry[1]) for entry in islice(below, _MAX_GUARDED_NAMES))
+                inside = ((path, it) for path, it, _ in tree.survey((stem, found)))
+                yield from islice(tree.glance(self._home)[0] if is_wide else inside, _MAX_GUARDED_NAMES)
 
     def _note_links(self, path: bytes, found: os.stat_result) -> None:
         if found.st_nlink > 1 and stat.S_ISREG(found.st_mode):
