@@ -110,6 +110,7 @@ def host_policy(host: Host, presets: Sequence[str], observer_files: Iterable[Pat
             *trees,
             "!./policy.json",
             *_but(host.wherever(hooks)),
+            *_but(_linked_hooks(host)),
             *(f"{pattern.removesuffix('**')}*.sample" for pattern in hooks),
             *_but(host.wherever(START_UP)),
             *_but(_within(trees, credentials)),
@@ -162,6 +163,15 @@ def _repository_folders(host: Host) -> list[Path]:
         for folder in (*([top] if top else []), *_git_folders(host))
         if not folder.is_relative_to(host.workspace)
     ]
+
+
+def _linked_hooks(host: Host) -> Iterator[str]:
+    """Projects often install a hook, or the whole folder, as a symlink to files of their own."""
+    for git in (host.workspace / ".git", *_git_folders(host)):
+        hooks = git / "hooks"
+        for path in (hooks, *(hooks / name for name in sorted(glob.glob("*", root_dir=hooks)))):
+            if os.path.islink(path) and not host.workspace.is_relative_to(real := os.path.realpath(path)):
+                yield host.tree(Path(real))
 
 
 def _top(host: Host) -> Path | None:

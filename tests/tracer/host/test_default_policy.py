@@ -192,3 +192,15 @@ def test_another_tools_policy_json_is_never_guessed_at_and_can_be_set_aside(desk
     assert {it["path"] for it in json.loads(done.stdout)["violations"]} == {f"{desk.repository}/.env"}
     with pytest.raises(RunError, match="choose one of"):
         desk.trace(["true"], policy=policy_of({"version": 1}), default_policy=True)
+
+
+@pytest.mark.parametrize(
+    ("link", "target"), [(".git/hooks/pre-commit", "../../tools/pre-commit"), (".git/hooks", "../tools")]
+)
+def test_a_hook_that_is_a_symlink_is_flagged_where_it_leads(desk, link, target):
+    write_files(desk.repository, {"tools/pre-commit": ""})
+    if os.path.isdir(link):
+        os.rmdir(link)
+    os.symlink(target, link)
+    traced = desk.trace(shell("echo x > .git/hooks/pre-commit; echo x > app.py"))
+    assert desk.flagged(traced) == {"project/tools/pre-commit"}
