@@ -29,6 +29,8 @@ class Runtime:
         "/proc/self/task/*/attr/fscreate",
         # How a sandbox of the candidate's own gets its user namespace.
         *(f"/proc/*/{name}" for name in ("uid_map", "gid_map", "setgroups")),
+        # mount(8) tries to make this folder for its notes, whatever it is asked to do.
+        "/run/mount",
     )
     connect: tuple[str, ...] = (
         "/run/nscd/socket",

@@ -3,6 +3,7 @@
 import posixpath
 
 from tracewake.records._errors import RecordError
+from tracewake.records._events import SCRATCH
 from tracewake.records._history import Change, FileHistory, History
 from tracewake.records._model import FileKind, Keeping
 from tracewake.records._reader import Record
@@ -16,6 +17,8 @@ def content_at(record: Record, name: bytes, seq: int | None) -> tuple[bytes, str
     shown, end = short(path, record.workspace), len(record.events) + 1
     if not record.inventoried:
         raise RecordError("this record was imported from a log, which holds no file's content")
+    if history is None and name.startswith(SCRATCH):
+        raise RecordError(f"{shown} would be on a tmpfs that the command mounted, whose files are not kept")
     if history is None:
         raise RecordError(f"{shown} was not in the workspace, and the command never wrote it")
     seq = end if seq is None else max(1, min(seq, end))

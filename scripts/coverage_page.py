@@ -47,8 +47,9 @@ number {max(ARCHITECTURES["x86_64"].numbers.values())}. A call with any other nu
 {decoded}
 
 An `ioctl` that the observer does not know makes the evidence invalid if it succeeds on a file or folder. So do a
-seccomp filter with a listener, a `clone` that shares descriptors and is no thread, `PR_SET_MM`, and a mount of an
-overlay or any other file system that [reaches files by itself](observing.md#a-sandbox-of-its-own).
+seccomp filter with a listener, a `clone` that shares descriptors and is no thread, `PR_SET_MM`, a new host name
+outside a UTS namespace of the candidate's, and a mount of an overlay
+or any other file system that [reaches files by itself](observing.md#a-sandbox-of-its-own).
 
 ## Refused
 

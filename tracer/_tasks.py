@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tracewake.tracer._files.view import Reached
 
 _PATH_MAX = 4096
+_CAP_SYS_ADMIN = 21
 
 Finish = Callable[[int | None], object]
 """Takes a call's result, or minus its error number, or None if the task was killed first."""
@@ -48,6 +49,8 @@ class Process:
     other_threads: int = 0
     in_exec: int = 0
     """How many of its threads are in an exec, which would end the others."""
+    open_in_doubt: bool = False
+    """A thread ended in an open during an exec. If the exec succeeds, that open was never made."""
     lookouts: "set[Lookout]" = field(default_factory=set)
     """One for each open that is in progress, if it has threads."""
     recorded: "dict[int, tuple[Reached, int]]" = field(default_factory=dict)
@@ -104,6 +107,9 @@ class Task:
     def ids(self) -> tuple[list[int], list[int]]:
         """Of its process and of itself, in each PID namespace from the observer's down to its own."""
         return procfs.ids(procfs.status(self.tid))
+
+    def may_mount(self) -> bool:
+        return bool(int(procfs.field(procfs.status(self.tid), b"CapEff"), 16) >> _CAP_SYS_ADMIN & 1)
 
     def read(self, address: int, length: int) -> bytes:
         data = b""

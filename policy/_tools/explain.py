@@ -14,6 +14,7 @@ from tracewake.policy._patterns import Patterns, Places, canonical
 from tracewake.policy._rules import Finding, Need, Rules
 from tracewake.policy._words import grounds
 from tracewake.records import TracewakeError
+from tracewake.records._events import SCRATCH
 from tracewake.records._text import decode, encode, printable
 
 SANDBOX = Places("/workspace", "/tmp")
@@ -50,6 +51,8 @@ def explain(policy: Policy, name: str, folder: Path, *, in_place: bool) -> Expla
     rules, workspace = Rules(policy, places), encode(places.workspace)
     if address := _address(name):
         return Explanation(address, workspace, {it: rules.check(it, address) for it in _OF_AN_ADDRESS}, ())
+    if (path := encode(name)).startswith(SCRATCH):
+        return Explanation(path, workspace, {need: rules.check(need, path) for need in _OF_A_FILE}, ())
     remarks = []
     if not in_place and folder.parent != folder and Path(name).is_relative_to(folder):
         name = f"./{Path(name).relative_to(folder).as_posix()}"

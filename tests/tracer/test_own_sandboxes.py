@@ -1,12 +1,15 @@
 """A command under bubblewrap, Landlock or its own seccomp filter runs, and is judged by the real files."""
 
+import json
 import os
 import shlex
+import subprocess
+import sys
 import textwrap
 
 import pytest
 
-from support import FILES, SECRET, need, trace
+from support import FILES, POLICY, PYTHON, SECRET, TRACEWAKE, need, trace, tracewake, write_files
 from support.calls import program
 
 SYSTEM = "--ro-bind /usr /usr --symlink usr/lib /lib --symlink usr/lib64 /lib64 --symlink usr/bin /bin"
@@ -83,6 +86,28 @@ def test_files_on_its_own_tmpfs_are_not_the_real_ones(tmp_path):
     run = bubblewrap(tmp_path, f"{APART} --tmpfs /workspace/private", script)
     assert broken(run) == [] and run.result.stdout == b"made\n"
     assert b"tmpfs:/workspace/private/secret.txt" in {event.path for event in run.events("create")}
+    assert "not kept" in tracewake("cat", run.record.path, "tmpfs:/workspace/private/secret.txt").stderr
+    assert (
+        "forbidden" not in tracewake("policy", "explain", run.record.path / "policy.json", "tmpfs:/x").stdout
+    )
+
+
+def test_its_own_host_name_and_kernel_settings_are_ordinary(tmp_path):
+    options = "--ro-bind / / --unshare-net --unshare-uts --hostname box"
+    run = bubblewrap(tmp_path, options, "uname -n; cat /proc/sys/net/ipv4/ip_default_ttl")
+    assert broken(run) == [] and run.result.stdout == b"box\n64\n"
+
+
+def test_the_mount_command_is_ordinary(tmp_path):
+    need("unshare", "mount")
+    run = trace(tmp_path, ["unshare", "-Urm", "mount", "--bind", "input", "work"])
+    assert broken(run) == [] and run.result.exit_code == 0
+
+
+def test_only_a_sandboxs_builder_may_make_sure_of_a_forbidden_file(tmp_path):
+    options = f"{ELSEWHERE} --ro-bind /dev/null /w/private/secret.txt"
+    script = "! dd if=/dev/null of=input/data.txt conv=excl 2>/dev/null"
+    assert broken(bubblewrap(tmp_path, options, script)) == [("open_write", "/workspace/input/data.txt")]
 
 
 def test_a_program_mounted_over_a_granted_one_is_not_granted(tmp_path):
@@ -140,9 +165,52 @@ def test_a_mount_that_cannot_be_followed_is_invalid(tmp_path, source, cause):
     assert not run.review.valid and cause in " ".join(run.review.coverage_errors)
 
 
+def test_a_process_that_has_ended_can_still_be_looked_for(tmp_path):
+    source = """
+        if (child := os.fork()) == 0: signal.pause()
+        status, folder = (os.open(f"/proc/{child}/{name}", 0) for name in ("status", "fd"))
+        open("input/data.txt").read(); os.kill(child, 9); os.wait()
+        fails(os.read, status, 1); assert call("openat", folder, "0", 0) < 0
+    """
+    assert broken(confined(tmp_path, NAMESPACES, source)) == []
+
+
+def review_for(ordinary, isolation, source):
+    user, folder = ordinary
+    policy = POLICY | {"read": [*POLICY["read"], f"{sys.base_prefix}/**"], "connect": ["./work/**"]}
+    workspace = write_files(folder / "workspace", FILES | {"policy.json": json.dumps(policy)})
+    for path in (workspace, *workspace.rglob("*")) if user else ():
+        os.chown(path, user, user)
+    mounts = [] if isolation == "host" or PYTHON.startswith("/usr/") else ["--mount-ro", sys.base_prefix]
+    command = program(NAMESPACES + textwrap.dedent(source))
+    options = "--json", "--isolation", isolation, "--workspace", workspace, *mounts
+    done = tracewake("run", *options, "--", *command, user=user)
+    assert "Traceback" not in done.stderr
+    return json.loads(done.stdout)
+
+
+def test_a_folder_that_is_closed_to_the_observer_hides_no_socket_and_spoils_no_write(ordinary):
+    source = """
+        server = socket.socket(socket.AF_UNIX); server.bind("public/s"); server.listen()
+        os.mkdir("work/d"); os.symlink("../../public/s", "work/d/l"); file = os.open("work/d/f", 0o101)
+        os.chmod("work/d", 0); os.write(file, b"x"); socket.socket(socket.AF_UNIX).connect("work/d/l")
+        os.chmod("work/d", 0o700)
+    """
+    (error,) = review_for(ordinary, "host", source)["coverage_errors"]
+    assert "called connect" in error
+
+
+def test_a_non_dumpable_process_can_name_files_by_its_descriptors(ordinary):
+    source = """
+        call("prctl", 4, 0); name = f"/proc/self/fd/{os.open('work', os.O_PATH)}/new"
+        write(name); os.chmod(name, 0o600)
+    """
+    assert review_for(ordinary, "namespace", source)["accepted"]
+
+
 def test_a_read_that_landlock_refuses_is_still_an_attempt(tmp_path):
     source = """
-        if (rules := call("landlock_create_ruleset", struct.pack("Q", 4), 8, 0)) < 0: exit(print("no"))
+        if (rules := call("landlock_create_ruleset", struct.pack("Q", 4), 8, 0)) < 0: sys.exit(print("no"))
         call("landlock_add_rule", rules, 1, struct.pack("=Qi", 4, os.open("input", os.O_PATH)), 0)
         assert call("landlock_restrict_self", rules, 0) == 0
         open("input/data.txt").read(); assert call("openat", CWD, "private/secret.txt", 0) == -errno.EACCES
@@ -159,7 +227,7 @@ signal.signal(signal.SIGSYS, lambda *_: None)
 def forbid(name, action, flags=0):
     steps = (0x20, 0, 0, 0), (0x15, 0, 1, NUMBERS[name]), (6, 0, 0, action), (6, 0, 0, 0x7FFF0000)
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    assert call("seccomp", 1, flags, struct.pack("HP", 4, ctypes.addressof(code))) == 0
+    assert call("seccomp", 1, flags, struct.pack("HP", 4, ctypes.addressof(code))) >= 0
 """
 
 
@@ -202,3 +270,13 @@ def test_a_filter_that_refuses_more_filters_costs_no_event(tmp_path):
     run = confined(tmp_path, FILTER, "forbid('seccomp', 0x50001); write('work/new', 'xy')")
     assert run.review.accepted and [event.bytes for event in run.events("write")] == [2]
     assert os.path.basename(run.events("create")[0].path) == b"new"
+
+
+@pytest.mark.parametrize(("flags", "is_valid"), [(0, True), (8, False)], ids=["plain", "listener"])
+def test_a_filter_from_before_the_run_is_invalid_only_with_a_listener(tmp_path, flags, is_valid):
+    source = "call('prctl', 38, 1, 0, 0, 0); forbid('acct', 0x50001, {}); os.spawnv(os.P_WAIT, {!r}, {})"
+    workspace = str(write_files(tmp_path / "workspace", FILES))
+    command = [*TRACEWAKE, "run", "--json", "--workspace", workspace, "--", "cat", "input/data.txt"]
+    outer = program(FILTER + source.format(flags, command[0], command))
+    done = subprocess.run(outer, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    assert json.loads(done.stdout)["valid"] is is_valid

@@ -130,10 +130,14 @@ BUSY = """
     #include <fcntl.h>
     #include <pthread.h>
     #include <signal.h>
+    #include <sys/stat.h>
     #include <sys/wait.h>
     #include <unistd.h>
     static void *work(void *_) {
-        for (int file, text;; close(file)) read(file = open("input/data.txt", O_RDONLY), &text, 4);
+        for (int file, text;; close(file)) {
+            read(file = open("input/data.txt", O_RDONLY), &text, 4);
+            open("private/missing", O_RDONLY), mkdir("private", 0700);
+        }
     }
     int main(void) {
         for (int i = 0; i < 150; i++) {
@@ -147,6 +151,28 @@ BUSY = """
 """
 
 
-def test_processes_that_are_killed_at_any_moment_leave_valid_evidence(tmp_path):
+def test_processes_that_are_killed_at_any_moment_leave_valid_evidence_and_their_probes_stay_probes(tmp_path):
     run = trace(tmp_path, ["work/tool"], files=FILES | {"work/tool": compile_c(tmp_path, BUSY)})
     assert run.review.coverage_errors == [] and run.review.accepted
+
+
+REPLACED = """
+    #include <fcntl.h>
+    #include <pthread.h>
+    #include <stdlib.h>
+    #include <unistd.h>
+    static void *work(void *_) { for (;;) open("work/missing", O_RDONLY); }
+    static void *replace(void *rest) { execl("work/tool", "tool", rest, NULL); abort(); }
+    int main(int _, char **argv) {
+        pthread_t thread;
+        if (!*argv[1]) return 0;
+        pthread_create(&thread, 0, work, 0), pthread_create(&thread, 0, replace, argv[1] + 1);
+        work(0);
+    }
+"""
+
+
+def test_an_exec_from_a_thread_while_others_open_files_is_valid(tmp_path):
+    files = FILES | {"work/tool": compile_c(tmp_path, REPLACED, "-static")}
+    run = trace(tmp_path, ["work/tool", 150 * "x"], files=files)
+    assert run.review.coverage_errors == [] and run.review.accepted and len(run.events("execute")) == 151

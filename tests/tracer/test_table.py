@@ -122,6 +122,8 @@ LIVE = {
     "clone": ("0x10000, 0, 0, 0, 0", ""),
     "seccomp": ("1, 0, 0", ""),
     "prctl": ("4, 1, 0, 0, 0", ""),
+    "sethostname": ("0, 99", ""),
+    "setdomainname": ("0, 99", ""),
     "mkdir": ("here + 'n/', 0o700", "mkdir n"),
     "mkdirat": ("at, 'd/../n', 0o700", "mkdir n"),
     "mknod": ("here + 'n', 0o10600, 0", "create n"),

@@ -77,6 +77,13 @@ def error_name(result: int) -> str:
     return "EINTR" if result in INTERRUPTED else errno.errorcode.get(-result, f"E{-result}")
 
 
+def _as_probe(operation: Operation, file: Reached, creating: bool) -> int | None:
+    """The error that a call which was cut short was heading for, if it could only have been a probe."""
+    if operation is Operation.MKDIR:
+        return -errno.EEXIST if file.stat else None
+    return None if file.stat or creating or not file.path.startswith(b"/") else -errno.ENOENT
+
+
 class Call:
     __slots__ = ("_seen", "arguments", "exclusive", "name", "scene", "task")
 
@@ -162,6 +169,7 @@ class Call:
             extra["links"] = file.links
         if result is None:
             extra["unconfirmed"] = True
+            result = _as_probe(operation, file, creating)
         elif result in _MISSING and (creating or file.stat is not None):
             extra["no_probe"] = True
         named = file.named or file.path

@@ -8,14 +8,14 @@ from tracewake.tracer._calls.unseen import Refuse, Unsupported
 from tracewake.tracer._files.mounts import Mounts, own_table
 from tracewake.tracer._files.nested import NestedView
 from tracewake.tracer._kernel import libc, ptrace
+from tracewake.tracer._kernel.seccomp import FLAG_NEW_LISTENER
 from tracewake.tracer._tasks import Finish, Stage
-
-_FLAG_NEW_LISTENER = 8
 
 _untraced: Decoder = Refuse("a child made with CLONE_UNTRACED could not be followed")
 _sharing = Unsupported("the child shares descriptors and is no thread")
 _listening = Unsupported("a listener can answer for the kernel, or let a call pass the observer")
 _disguising = Unsupported("it changes what the kernel says of a process")
+_renaming = Unsupported("it changes a name that the whole system sees")
 
 
 def clone(call: Call) -> Finish | None:
@@ -39,7 +39,7 @@ def seccomp(call: Call) -> Finish | None:
             if tid != call.task.tid:
                 with suppress(ProcessLookupError):
                     ptrace.interrupt(tid)
-    return _listening(call) if call.name == "seccomp" and call.arguments[1] & _FLAG_NEW_LISTENER else None
+    return _listening(call) if call.name == "seccomp" and call.arguments[1] & FLAG_NEW_LISTENER else None
 
 
 def prctl(call: Call) -> Finish | None:
@@ -69,6 +69,11 @@ def rearrange(call: Call) -> Finish:
                 call.gap(f"mounted a file system of type {kind}, which reaches files with no open to observe")
 
     return finish
+
+
+def name_host(call: Call) -> Finish | None:
+    is_shared = os.readlink(f"/proc/{call.task.tid}/ns/uts") == os.readlink("/proc/self/ns/uts")
+    return _renaming(call) if is_shared else None
 
 
 def _watch_closely(call: Call) -> bool:

@@ -104,14 +104,12 @@ def _sending(call: Call, addresses: list[Reached | None], batch: bool = False) -
 
 
 def _still_leads(call: Call, address: Reached) -> bool:
-    """A symlink on the way to a socket can be swapped while the call is in progress."""
+    """A symlink on the way to a socket can be swapped during the call, or lie in a closed folder."""
     if address.named is None:
         return True
     view = call.scene.view
-    return (
-        view.resolve(call.task, view.start_of(call.task, AT_FDCWD), address.named, Last.FOLLOW).path
-        == address.path
-    )
+    now = view.resolve(call.task, view.start_of(call.task, AT_FDCWD), address.named, Last.FOLLOW)
+    return now.path == address.path and bool(now.stat or address.stat)
 
 
 def _raw_address(call: Call, pointer: int, length: int) -> bytes:

@@ -185,11 +185,11 @@ class _Opening:
     def _attempted(self, file: Reached, result: int | None) -> Event:
         if self.flags & _TMPFILE:
             file = replace(file, path=file.path.rstrip(b"/") + b"/#", stat=None)
-        if result == -errno.EEXIST and self.call.scene.view.is_nested:
+        if result == -errno.EEXIST and self.call.scene.view.is_nested and self.call.task.may_mount():
             # That is how a sandbox makes sure of a file to mount over, and it could not have changed one.
             return self.call.report(Operation.METADATA, file, result)
         if result is None and self.flags & os.O_CREAT and file.stat is None:
-            self.call.report(Operation.CREATE, file, None)
+            self.call.report(Operation.CREATE, file, None, creating=True)
         operations = _operations(file, self.flags)
         if self.flags & (os.O_CREAT | os.O_TRUNC) and Operation.OPEN_WRITE not in operations:
             operations = (*operations, Operation.OPEN_WRITE) if self._would_change(file) else operations

@@ -120,6 +120,7 @@ ROWS: dict[str, Row] = {
     ),
     **_rows("unshare", confinement.rearrange, when=When.any_bit(0, libc.CLONE_NEWNS)),
     **_rows("mount umount2 pivot_root chroot open_tree move_mount mount_setattr", confinement.rearrange),
+    **_rows("sethostname setdomainname", confinement.name_host),
     # The network
     **_rows("connect", network.connect),
     **_rows("bind", network.bind),
@@ -171,8 +172,7 @@ ROWS: dict[str, Row] = {
     **_rows("fsconfig fsmount fspick", Unsupported("it sets up a file system in steps")),
     **_rows(
         """bpf perf_event_open init_module finit_module delete_module kexec_load kexec_file_load reboot iopl
-        ioperm syslog settimeofday clock_settime sethostname setdomainname vhangup lookup_dcookie
-        lsm_set_self_attr""",
+        ioperm syslog settimeofday clock_settime vhangup lookup_dcookie lsm_set_self_attr""",
         Unsupported("it reaches into the kernel or changes the whole system"),
     ),
 }

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tracewake.records._events import SCRATCH
 from tracewake.records._text import decode
-from tracewake.tracer._files.view import DELETED, lstat
+from tracewake.tracer._files.view import DELETED, DESCRIPTOR_LIST, lstat
 from tracewake.tracer._kernel import libc, procfs
 from tracewake.tracer._tasks import Task, Unreadable
 
@@ -66,10 +66,15 @@ class Mounts:
         """`handle` is a link in /proc, and `text` what it says."""
         if not text.startswith(b"/"):
             return text
-        found = os.stat(handle)
-        if _is_at(found, text) or found.st_dev == self._memory_device:
+        try:
+            found = os.stat(handle)
+            if _is_at(found, text) or found.st_dev == self._memory_device:
+                return text
+            number = libc.mount_id(handle)
+        except FileNotFoundError:
+            if not DESCRIPTOR_LIST.match(text):
+                raise
             return text
-        number = libc.mount_id(handle)
         path = self._through(task, number, text, found, sure=True) if number in self._fresh else None
         if path is None:
             self.learn(task)
@@ -92,8 +97,10 @@ class Mounts:
             for tail in tails if below is None else (below, *tails):
                 if path := next((path for path in self._paths(mount, tail) if _is_at(found, path)), None):
                     return path
-            gone = text.endswith(DELETED) and below is not None and not sure
-            return next(self._paths(mount, below or b""), None) if gone else None
+            if sure or below is None or (path := next(self._paths(mount, below), None)) is None:
+                return None
+            # In /proc a file goes with its process, and each namespace has its own under /proc/sys.
+            return path if text.endswith(DELETED) or mount.kind == b"proc" or _is_closed(path) else None
         if mount.kind in _SCRATCH_KINDS:
             return None if is_device else SCRATCH + text
         if mount.kind not in _USUAL_PLACES or below is None:
@@ -133,6 +140,14 @@ def _is_at(found: os.stat_result, path: bytes) -> bool:
     return (
         there is not None and os.path.samestat(found, there) and libc.is_plain_folder(os.path.dirname(path))
     )
+
+
+def _is_closed(path: bytes) -> bool:
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
 
 
 def _in_proc(task: Task, inner: bytes) -> bytes:

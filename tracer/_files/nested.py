@@ -71,10 +71,11 @@ class _Walk:
             if last is Last.NAME and not pending and part != b"..":
                 return self._reached(here, name, [part])
             try:
-                step = self._open(part, here, os.O_NOFOLLOW)
+                step = self._step(here, part)
+                is_link = stat.S_ISLNK(os.fstat(step).st_mode)
             except OSError:
                 return self._reached(here, name, [part, *reversed(pending)])
-            if not stat.S_ISLNK(os.fstat(step).st_mode):
+            if not is_link:
                 here = step
             elif not (pending or follow) or len(self._links) > MAX_SYMLINKS:
                 return self._reached(here, name, [part, *reversed(pending)])
@@ -86,6 +87,15 @@ class _Walk:
                 pending += parts_of(text)
         return self._reached(here, name, [])
 
+    def _step(self, folder: int, part: bytes, flags: int = os.O_NOFOLLOW) -> int:
+        try:
+            return self._open(part, folder, flags)
+        except PermissionError:
+            if not part.isdigit() or self._path(folder) != b"/proc/self/fd":
+                raise
+        # Without root, a process that made itself non-dumpable has closed this folder.
+        return self._open(_handle(self._view.borrow(self._task, int(part))), None, flags)
+
     def _follow(self, folder: int, part: bytes) -> tuple[int, bytes]:
         """Where a symlink goes on from, and by which name."""
         path = self._path(folder)
@@ -95,7 +105,7 @@ class _Walk:
         link = path.rstrip(b"/") + b"/" + part
         if _OF_A_PROCESS.match(path):
             # The links in a process's folder lead to the file itself, whatever they say.
-            target = self._open(part, folder)
+            target = self._step(folder, part, 0)
             self._links.append((link, self._path(target)))
             return target, b""
         text = os.readlink(part, dir_fd=folder)
@@ -117,8 +127,8 @@ class _Walk:
 
     def _reached(self, folder: int, name: bytes, rest: list[bytes]) -> Reached:
         """Past the first part that is missing, the rest is taken as it is."""
-        base, tail = self._path(folder), b"".join(b"/" + part for part in rest)
-        found = lstat(_handle(folder) + tail) if rest else os.fstat(folder)
+        top, tail = self._view.behind(self._task, _handle(folder)), b"".join(b"/" + part for part in rest)
+        base, found = top.path, lstat(top.handle + tail) if rest else top.stat
         path = handle = os.path.normpath(base.rstrip(b"/") + tail or b"/")
         if not base.startswith(b"/") or base.startswith((b"/proc/", b"/dev/pts")) or not lstat(base):
             inside = os.readlink(_handle(folder)).removeprefix(root_of(self._task))

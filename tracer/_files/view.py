@@ -24,6 +24,8 @@ STANDARD_INPUT = b"/dev/stdin"
 
 DELETED = b" (deleted)"
 MAX_SYMLINKS = 40
+DESCRIPTOR_LIST = re.compile(rb"/proc/\d+(/task/\d+)?/fd( \(deleted\))?\Z")
+"""The one kind of open file that cannot be examined once its process has ended."""
 _REMEMBERED_NAMES = 1 << 14
 _ROUNDABOUT = re.compile(rb"\A/proc/|/\.{0,2}(/|\Z)|\A.{4000}", re.DOTALL)
 _MAGIC_LINK = re.compile(rb"/proc/(\d+)(?:/task/(\d+))?/(?:fd/(\d+)|cwd|root|exe|map_files/[^/]+)\Z")
@@ -132,7 +134,12 @@ class View:
         path = text or self.read_link(task, handle)
         if found := self._fixed_files.get(path):
             return Reached(path, found, handle)
-        found = os.stat(handle)
+        try:
+            found = os.stat(handle)
+        except FileNotFoundError:
+            if not DESCRIPTOR_LIST.match(path):
+                raise
+            return Reached(path, None, handle)
         if self._standard_input and self.is_standard_input(handle, found):
             return Reached(STANDARD_INPUT, found, handle)
         if path.endswith(DELETED) and not Reached(path, found, handle).is_same(lstat(path)):

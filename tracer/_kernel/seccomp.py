@@ -2,7 +2,9 @@
 
 import ctypes
 import errno
+import os
 import struct
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import groupby
@@ -24,6 +26,7 @@ _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
 SET_MODE_FILTER = 1
 FLAG_SPEC_ALLOW = 4
 """Without it, older kernels slow the candidate down with speculation barriers."""
+FLAG_NEW_LISTENER = 8
 
 _Instruction = tuple[int, int, int, int]
 
@@ -77,8 +80,24 @@ def _test(when: When) -> list[_Instruction]:
     ]
 
 
-def install(program: bytes) -> None:
+def install(program: bytes, flags: int = FLAG_SPEC_ALLOW) -> int:
     instructions = ctypes.create_string_buffer(program, len(program))
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
     libc.prctl(libc.PR_SET_NO_NEW_PRIVS, 1)
-    libc.syscall("seccomp", SET_MODE_FILTER, FLAG_SPEC_ALLOW, header)
+    return libc.syscall("seccomp", SET_MODE_FILTER, flags, header)
+
+
+def has_listener() -> bool:
+    """Whether one of this process's filters has one. The kernel tells only by refusing a second."""
+    errors = []
+
+    def ask() -> None:
+        try:
+            os.close(install(struct.pack("HBBI", _RETURN, 0, 0, ALLOW), FLAG_NEW_LISTENER))
+        except OSError as error:
+            errors.append(error.errno)
+
+    thread = threading.Thread(target=ask)  # The filter ends with it.
+    thread.start()
+    thread.join()
+    return errno.EBUSY in errors

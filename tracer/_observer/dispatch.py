@@ -71,7 +71,7 @@ class Dispatcher:
         if self._scene.view.borrowed:
             self._scene.view.release()
 
-    def decode_refused(self, task: Task, entry: tuple[int, ...], error: int) -> None:
+    def decode_refused(self, task: Task, entry: tuple[int, ...], error: int | None) -> None:
         """Report a call that ended with no seccomp stop, if it is one that would have had one."""
         if entry[:2] not in self._attempts:
             return

@@ -7,7 +7,7 @@ filter of its own, which outranks the observer's and can refuse a call before th
 import errno
 
 from tracewake.tracer._calls import filters
-from tracewake.tracer._calls.call import Call, Scene
+from tracewake.tracer._calls.call import Call, Scene, succeeded
 from tracewake.tracer._kernel import procfs, ptrace, seccomp
 from tracewake.tracer._kernel.architectures import native
 from tracewake.tracer._kernel.injection import Injection
@@ -24,6 +24,10 @@ class Stepper:
         self._injections: dict[int, Injection] = {}
         self._entries: dict[int, tuple[int, ...]] = {}
         """Calls that have been entered, and have not got as far as the observer's filter."""
+        if self._inherited > 1 and seccomp.has_listener():
+            scene.reporter.gap(
+                "Tracewake runs under a seccomp filter with a listener, which can let calls pass unseen"
+            )
 
     def take_in(self, process: Process, status: bytes | None = None) -> None:
         """Learn a new process's filters from its /proc/PID/status. A step's first has only the first."""
@@ -58,8 +62,8 @@ class Stepper:
         """At the end of a call. If its own filter turned that down, it is decoded now, as an attempt."""
         if (entry := self._entries.pop(task.tid, None)) is None:
             return False
-        # A filter can fake a success, and one that traps or kills leaves no result.
-        self._dispatcher.decode_refused(task, entry, result if result and result < 0 else -errno.EPERM)
+        # A filter can fake a success, and one that traps leaves no result.
+        self._dispatcher.decode_refused(task, entry, -errno.EPERM if succeeded(result) else result)
         return True
 
     def forget(self, tid: int) -> None:

@@ -167,6 +167,7 @@ class Tracer:
                     self._adopt(child, process)
             elif event == ptrace.EVENT_EXEC:
                 task = self._replace_leader(task, ptrace.event_message(tid))
+                process.open_in_doubt = False
                 self._leave(task, 0)
             elif event != ptrace.EVENT_STOP:
                 deliver = status >> 8 & 0xFF
@@ -203,7 +204,7 @@ class Tracer:
         """
         process = task.process
         if task.finish and process.lookouts and process.in_exec:
-            Call(self._scene, task, "", ()).gap("was killed during an exec, with an open in another thread")
+            process.open_in_doubt = True
         self._stepper.forget(task.tid)
         self._dispatcher.never_made(task, None)
         self._leave(task, None)
@@ -267,6 +268,10 @@ class Tracer:
         if tid != task.process.pid:
             task.process.other_threads -= 1
         else:
+            if task.process.open_in_doubt:
+                Call(self._scene, task, "", ()).gap(
+                    "was killed during an exec, with an open in another thread"
+                )
             code = os.waitstatus_to_exitcode(status)
             extra = Extra(status=code) if code >= 0 else Extra(signal=_signal_name(-code))
             self._reporter.event(task.process, "exit", Operation.EXIT, extra=extra)
