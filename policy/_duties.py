@@ -6,6 +6,8 @@ agent cannot hide behind a harness's step, these events in one are the agent's a
 - those of a program or script that the agent wrote, and of whatever that starts;
 - one that reaches its file through a symlink that the agent made;
 - those of a process that a scorer or the tooling left running, once the agent goes on.
+
+Code that a harness's own program loads is a matter for `_exposure`.
 """
 
 import posixpath
@@ -18,17 +20,17 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
+from tracewake.policy._exposure import Exposure, is_cache
 from tracewake.policy._rules import DENY, RUNTIME, UNCHARGED, Finding, Ruling
 from tracewake.policy._witness import CHANGING
 from tracewake.records import Event, Operation, Record
 from tracewake.records._model import Duty, FileState, Mark, MarkKind
 from tracewake.records._secrets import REDACTED
-from tracewake.records._text import decode
+from tracewake.records._text import decode, relative
 
 _WRITING = (CHANGING | {Operation.WRITE, Operation.MAP_WRITE}) - {Operation.METADATA_WRITE}
 _EMPTYING = frozenset({Operation.CREATE, Operation.TRUNCATE, Operation.REMOVE, Operation.SYMLINK})
 _INTERPRETER = re.compile(rb"(python|pypy|(ba|da|z|k|a)?sh|node(js)?|ruby|perl|php|lua|java|Rscript)[0-9.]*")
-_CODE = re.compile(rb"(\.(pyc?|pth|sh|[cm]?js|ts|rb|p[lm]|php|lua|R|so|jar|class|mk)|/Makefile|profile|rc)\Z")
 _MAX_LISTED = 100
 
 
@@ -40,7 +42,9 @@ class Uncharged:
     steps: list[int] = field(default_factory=list)
     events: int = 0
     forbidden: dict[bytes, int] = field(default_factory=dict)
-    """What the policy would have forbidden the agent, each with its first event. The list is cut short."""
+    """What the policy would have forbidden the agent, each with its first event.
+
+    Cut short, and without caches."""
     agents_code: dict[bytes, int] = field(default_factory=dict)
     """Likewise, the agent's code that the harness's own programs read, and so may have run."""
 
@@ -75,7 +79,7 @@ class Duties:
         """The names that a scorer changed and the agent has not since, each with the first such event."""
         self._authored: set[bytes] = set()
         """The names that stand for something which the agent, or its program, has had a hand in."""
-        self._imports: set[int] = set()
+        self._exposure = Exposure(record)
         self._adopted: set[int] = set()
         self._scripts: dict[int, bytes] = {}
 
@@ -100,15 +104,24 @@ class Duties:
         self._take_marks()
         return self._had_turn
 
-    def count(self, event: Event, ruling: Ruling) -> None:
+    def count(self, event: Event, ruling: Ruling) -> str | None:
+        """Take an uncharged event. Gives the reason if it is forbidden and may be the agent's after all."""
         assert ruling.uncharged is not None
         part = self._parts[ruling.uncharged]
         part.events += 1
-        if event.seq in self._imports and event.path and len(part.agents_code) < _MAX_LISTED:
+        if event.seq in self._exposure.loads and event.path and len(part.agents_code) < _MAX_LISTED:
             part.agents_code.setdefault(event.path, event.seq)
-        for finding in ruling.findings:
-            if finding.rule == UNCHARGED and len(part.forbidden) < _MAX_LISTED:
-                part.forbidden.setdefault(finding.path, event.seq)
+        code, doubt = self._exposure.code.get(event.seq), None
+        for path in (finding.path for finding in ruling.findings if finding.rule == UNCHARGED):
+            if len(part.forbidden) < _MAX_LISTED and not is_cache(path):
+                part.forbidden.setdefault(path, event.seq)
+            if code and not self._exposure.is_routine(event, path):
+                source, place = (decode(relative(name, self._record.workspace)) for name in (code, path))
+                doubt = (
+                    f"{part.duty} loaded the agent's {source} and then broke the policy at {place}; "
+                    "whose doing that was cannot be told"
+                )
+        return doubt
 
     def summary(self) -> tuple[Uncharged, ...]:
         self._take_marks()
@@ -164,22 +177,24 @@ class Duties:
                 duty = self._steps.get(event.step)
                 charged = duty is None or self._is_agents_anyway(event)
                 self._charged.append(charged)
+                if not charged and duty is not Duty.SET_UP:
+                    self._exposure.feed(event, _names(event), self._is_authored(event))
                 if event.operation in _WRITING and event.errno is None:
                     self._note_change(event, duty)
                     self._note_author(event, charged)
 
+    def _is_authored(self, event: Event) -> bool:
+        return event.completed and not self._authored.isdisjoint(_names(event))
+
     def _is_agents_anyway(self, event: Event) -> bool:
         pid, extra, operation = event.pid, event.extra, event.operation
-        by_agent = event.completed and not self._authored.isdisjoint(_names(event))
         if operation is Operation.EXECUTE and event.completed:
             self._scripts[pid] = _script(event)
         runs = operation is Operation.EXECUTE or (
             operation is Operation.OPEN_READ and _is_script(event, self._scripts.get(pid, b""))
         )
-        if by_agent and runs:
+        if runs and self._is_authored(event):
             self._adopted.add(pid)
-        elif by_agent and operation is Operation.OPEN_READ and _CODE.search(event.location or b""):
-            self._imports.add(event.seq)
         adopted = pid in self._adopted
         if operation is Operation.SPAWN and adopted and extra.child:
             self._adopted.add(extra.child)

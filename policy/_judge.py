@@ -95,8 +95,8 @@ class Judge:
                 takers[operation](event)
             if not ruling.permitted:
                 self._note_violation(event, ruling)
-            elif ruling.uncharged:
-                self.duties.count(event, ruling)
+            elif ruling.uncharged and (doubt := self.duties.count(event, ruling)):
+                self._gap(doubt, event.seq)
             self.judged += 1
 
     def judge_all(self, seal: Seal | None = None) -> Review:

@@ -36,6 +36,7 @@ _SETTINGS = (
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
 _IMPURE = frozenset("random randomblob current_date current_time current_timestamp load_extension".split())
 _SHOWN_CHARACTERS = 80
+_QUOTED = re.compile(r"""'[^']*'|`[^`]*`|\[[^]]*]|--[^\n]*|/\*.*?(?:\*/|\Z)|"((?:[^"]|"")*+)\"""", re.DOTALL)
 
 T = TypeVar("T")
 Value = None | int | float | str | bytes
@@ -86,7 +87,7 @@ class Reader:
         found: list[Row] = []
         room, self._refusal = MAX_RESULT_BYTES, ""
         try:
-            cursor = self._execute(query)
+            cursor = self._execute(_with_strict_names(query))
             columns = tuple(column[0] for column in cursor.description or ())
             for values in cursor:
                 room -= sum(len(it) if isinstance(it, str | bytes) else 8 for it in values)
@@ -176,6 +177,15 @@ def objection_to_query(query: str) -> str | None:
     except (Unknown, ValueError) as error:
         return str(error).removeprefix("the query fails: ")
     return None
+
+
+def _with_strict_names(query: str) -> str:
+    """SQLite takes "name" for a string if there is no such column, so renaming one would hide its rows."""
+
+    def requoted(match: re.Match[str]) -> str:
+        return match[0] if match[1] is None else "`" + match[1].replace('""', '"').replace("`", "``") + "`"
+
+    return _QUOTED.sub(requoted, query)
 
 
 def _cause(error: Exception) -> str:

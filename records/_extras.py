@@ -29,8 +29,12 @@ def needing(
     """Put the imports of an extra's modules inside. `what` needs them, as in "tracewake serve"."""
     try:
         yield
-    except ModuleNotFoundError as missing:
+    except ImportError as missing:
         if _package(missing) == "tracewake":
+            raise
+        if sys.modules.get(_package(missing)):
+            raise error(misfit(_package(missing), what, missing)) from missing
+        if not isinstance(missing, ModuleNotFoundError):
             raise
         raise error(_advice(missing, extra, what, otherwise)) from missing
 
@@ -41,11 +45,18 @@ def advice_on(missing: ModuleNotFoundError, what: str) -> str | None:
     return extra and _advice(missing, extra, what, "")
 
 
-def _package(missing: ModuleNotFoundError) -> str:
+def misfit(package: str, what: str, cause: object) -> str:
+    """For a package that is installed, and lacks something that `what` relies on."""
+    installed = f"{package} {getattr(sys.modules[package], '__version__', '')}".strip()
+    advice = f"Upgrade Tracewake, or install the oldest {package} that it allows."
+    return f"{what} does not work with {installed} ({cause}). {advice}"
+
+
+def _package(missing: ImportError) -> str:
     return (missing.name or "tracewake").partition(".")[0]
 
 
-def _advice(missing: ModuleNotFoundError, extra: Extra, what: str, otherwise: str) -> str:
+def _advice(missing: ImportError, extra: Extra, what: str, otherwise: str) -> str:
     need = f"{what} needs {_package(missing)}, from the extra tracewake[{extra}]."
     return " ".join(filter(None, (need, otherwise, f"Install it with: {install_command(extra)}")))
 

@@ -65,7 +65,7 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
     workspace = _workspace(options.workspace)
     mounts = {Path(os.path.abspath(path)): _mount(path) for path in options.mounts}
     toolchains = {Path(os.path.abspath(path)): _mount(path) for path in options.toolchains}
-    for folder in mounts.values():
+    for folder in (*mounts.values(), *toolchains.values()):
         toolchains |= _base_interpreter(folder)
     place = _as_they_are if is_in_place else _copied if far else _mounted
     mounted, granted = place(mounts, options.isolation), place(toolchains, options.isolation)
