@@ -3,6 +3,7 @@
 import json
 import os
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -122,6 +123,21 @@ def load_config(given: BaseModel | str | None) -> SandboxConfig:
 
 def by_name(config: SandboxConfig) -> dict[str, SandboxConfig]:
     return {DEFAULT: config, **config.others}
+
+
+def new_folders(config: SandboxConfig, name: str, files: Iterable[str]) -> list[bytes]:
+    """The top folders, such as /app, that a sample's `files` need in the sandbox of that name."""
+    from tracewake.policy._runtime import SYSTEM_FOLDERS
+    from tracewake.tracer._sandbox import HOME, OBSERVER_FOLDER, WORKSPACE
+
+    if config.isolation == "docker":  # A new folder would hide what the image has there.
+        return []
+    split = (file.split(":", 1) if ":" in file else (DEFAULT, file) for file in files)
+    paths = (os.path.normpath(path) for sandbox, path in split if sandbox == name and os.path.isabs(path))
+    brought = (form(it) for it in (*config.mounts, *config.toolchains) for form in (str, os.path.realpath))
+    taken = (*SYSTEM_FOLDERS, *brought, HOME, OBSERVER_FOLDER, WORKSPACE, "/dev", "/proc", "/sys", "/var")
+    tops = {parts[1] for path in paths if len(parts := Path(path).parts) > 2}
+    return [os.fsencode(f"/{top}") for top in sorted(tops - {str(it).split("/")[1] for it in taken})]
 
 
 def run_options(config: SandboxConfig, empty: str, out: Path | None, title: str) -> "RunOptions":

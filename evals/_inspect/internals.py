@@ -10,7 +10,7 @@ from inspect_ai._control.eval_state import get_eval_state
 from inspect_ai._sentinel._scope import current_origin, solving
 from inspect_ai.event import Event
 from inspect_ai.log import transcript
-from inspect_ai.log._samples import sample_active
+from inspect_ai.log._samples import ActiveSample, sample_active
 from inspect_ai.scorer._score import _scorers
 from inspect_ai.solver._chain import unroll
 from inspect_ai.util._sandbox._cli import SANDBOX_TOOLS_DIR
@@ -18,6 +18,7 @@ from inspect_ai.util._sandbox._framework_operation import in_framework_sandbox_o
 from inspect_ai.util._sandbox._privileged import SHELL_PATH, SYSTEM_PATH
 
 from tracewake.records import TracewakeError
+from tracewake.records._extras import misfit
 from tracewake.records._model import Duty
 
 TOOL_PATHS = SANDBOX_TOOLS_DIR.encode(), b"/proc/self/oom_score_adj"
@@ -38,6 +39,8 @@ class Attempt:
     """How many of the first solvers are the task's `setup`."""
     resumed: bool
     """From a checkpoint."""
+    files: tuple[str, ...]
+    """The names of the sample's files, each as PATH or SANDBOX:PATH."""
     is_over: Callable[[], bool]
 
     @property
@@ -50,6 +53,13 @@ def attempt() -> Attempt | None:
     """Call it from `sample_init`."""
     if (active := sample_active()) is None:
         return None
+    try:
+        return _attempt_of(active)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise TracewakeError(misfit("inspect_ai", "the tracewake sandbox", repr(error))) from error
+
+
+def _attempt_of(active: ActiveSample) -> Attempt:
     given = _arguments_of("_task_run_sample_attempt")
     setup = given["task"].setup
     log = active.log_location.removeprefix("file://")
@@ -61,6 +71,7 @@ def attempt() -> Attempt | None:
         cleans_up=given["sandbox_cleanup"],
         set_up_solvers=len(unroll(setup)) if setup else 0,
         resumed=given["resume_checkpoint"] is not None,
+        files=tuple(active.sample.files or ()),
         is_over=lambda: active.completed is not None,
     )
 
@@ -70,7 +81,7 @@ def _arguments_of(caller: str) -> dict[str, Any]:
     for frame, _ in traceback.walk_stack(None):
         if frame.f_code.co_name == caller:
             return dict(frame.f_locals)
-    raise TracewakeError("the tracewake sandbox can be opened only by Inspect, when it starts a sample")
+    raise LookupError(f"the sandbox was not opened by {caller}")
 
 
 def planned(eval_id: str) -> int | None:

@@ -16,7 +16,14 @@ from inspect_ai.util import store
 from msgspec.structs import replace
 
 from tracewake.evals._inspect import internals
-from tracewake.evals._inspect.config import DEFAULT, ConfigError, SandboxConfig, by_name, run_options
+from tracewake.evals._inspect.config import (
+    DEFAULT,
+    ConfigError,
+    SandboxConfig,
+    by_name,
+    new_folders,
+    run_options,
+)
 from tracewake.evals._inspect.current import current
 from tracewake.evals._inspect.transcript import Scribe
 from tracewake.flight._attachments import attach
@@ -79,25 +86,10 @@ class TracedSample:
         self._hooks.append(hook)
 
     @contextmanager
-    def setting_up(self) -> Iterator[None]:
-        """A solver's calls in this block are set-up. It must come before the agent's first move."""
-        if self._turn_started:
-            raise RunError("it is too late for setting_up: the agent's turn has begun")
-        with _as(Duty.SET_UP):
-            yield
-
-    @contextmanager
     def charging(self) -> Iterator[None]:
         """A scorer's calls in this block are the agent's, as when they import its code."""
         with _as(None):
             yield
-
-    async def seal(self) -> Review:
-        """Close the sandboxes, seal their records, and give the default one's review. For a final scorer."""
-        if self._attempt and internals.is_solving():
-            raise RunError("a record cannot be sealed while the agent is at work")
-        await self._finish(interrupted=False)
-        return self._reviews[DEFAULT]
 
     def _run(self, name: str = DEFAULT) -> SharedRun:
         return self._runs[name]
@@ -121,6 +113,7 @@ class TracedSample:
         attempt, label = self._attempt, config.title or task
         if attempt and not config.title:
             label += f", sample {attempt.sample_id}, epoch {attempt.epoch}"
+        files = attempt.files if attempt else ()
         beside_log = attempt and "://" not in attempt.log and Path(attempt.log).parent / RECORDS_FOLDER
         for name, own in by_name(config).items():
             self._scribe.redactor.learn(own.env)
@@ -136,7 +129,7 @@ class TracedSample:
             leaf = f"{re.sub(r'[^A-Za-z0-9_]+', '-', title)[:100].strip('-')}-{secrets.token_hex(4)}"
             with tempfile.TemporaryDirectory(prefix="tracewake-") as empty:
                 options = run_options(own, empty, Path(own.out or folder / leaf), title)
-                self._runs[name] = SharedRun(options, _SCRATCH)
+                self._runs[name] = SharedRun(options, (*_SCRATCH, *new_folders(own, name, files)))
 
     def _next_step(self, command: Sequence[str] = (), path: str | None = None) -> tuple[int, Duty | None]:
         (duty,) = _chosen.get() or (internals.duty(command, path) or self._duty_of_solver(),)
@@ -172,7 +165,7 @@ class TracedSample:
 
     def _follow(self, event: Event) -> None:
         match event:
-            case ModelEvent() if _chosen.get() is None and internals.is_solving():
+            case ModelEvent() if internals.is_solving():
                 self._start_turn()
             case SpanBeginEvent() if event.type == _SCORERS and not internals.is_solving():
                 self._spans.setdefault(_SCORERS, event.id)

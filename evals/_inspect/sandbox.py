@@ -5,6 +5,8 @@ import math
 import os
 import sys
 import tempfile
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import anyio
@@ -21,6 +23,7 @@ from inspect_ai.util import (
 )
 
 from tracewake.evals._inspect.config import ConfigError, SandboxConfig, by_name, load_config, run_options
+from tracewake.records._extras import needing
 
 if TYPE_CHECKING:
     from tracewake.evals._inspect.sample import TracedSample
@@ -56,9 +59,7 @@ class TracedSandbox(SandboxEnvironment):
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        from tracewake.evals._inspect.sample import TracedSample
-
-        sample = TracedSample()
+        sample = _samples().TracedSample()
         await sample._open(task_name, load_config(config))
         return {name: cls(sample, name) for name in sample._runs}
 
@@ -78,9 +79,7 @@ class TracedSandbox(SandboxEnvironment):
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
     ) -> None:
         """A sandbox cannot outlive its recorder, so it is closed even if Inspect would leave it."""
-        from tracewake.evals._inspect.sample import unsealed
-
-        for sample in list(unsealed):
+        for sample in list(_samples().unsealed):
             if sample._attempt and sample._attempt.is_over():
                 await sample._finish(interrupted=True)
 
@@ -121,12 +120,18 @@ class TracedSandbox(SandboxEnvironment):
         return ExecResult(ended.exit_code == 0, ended.exit_code, stdout, ended.failure or stderr)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
+        from tracewake.records._model import Duty
         from tracewake.tracer._protocol import WriteFile
 
         _check_user(user)
         name, data = _file_name(file), _bounded(contents, file)
         step, duty = self._sample._next_step()
-        _check_file(file, await self._take(WriteFile(step, name, data), duty))
+        ended = await self._take(WriteFile(step, name, data), duty)
+        if duty is Duty.SET_UP and ended.errno in (errno.EROFS, errno.EACCES):
+            raise ConfigError(
+                f"the set-up cannot write {file}, which is read-only; put it in the workspace or /tmp"
+            )
+        _check_file(file, ended)
 
     @overload
     async def read_file(self, file: str, text: Literal[True] = True, *, user: str | None = None) -> str: ...
@@ -158,11 +163,18 @@ class TracedSandbox(SandboxEnvironment):
             raise
 
 
+def _samples() -> ModuleType:
+    """It loads the tracer, and Inspect's private names."""
+    with needing("evals", "the tracewake sandbox"):
+        return import_module("tracewake.evals._inspect.sample")
+
+
 def _check(config: SandboxEnvironmentConfigType | None) -> None:
     if sys.platform != "linux":
         raise ConfigError(f"the tracewake sandbox needs Linux, and this is {sys.platform}")
     from tracewake.tracer._recorder.plan import make_plan
 
+    _samples()
     with tempfile.TemporaryDirectory(prefix="tracewake-") as empty:
         for own in by_name(load_config(config)).values():
             make_plan(run_options(own, empty, None, ""))

@@ -1,5 +1,6 @@
 """The five layers as a score, and metrics in which every planned sample counts."""
 
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from inspect_ai.scorer import Metric, SampleScore, Score, Scorer, Target, Value, metric, scorer
@@ -54,7 +55,7 @@ def verdict() -> Scorer:
             # An agent with several attempts goes by the first score that it is given.
             return None if internals.scorer_count() > 1 else result
         if sample._is_last_scorer:
-            await sample.seal()
+            await sample._finish(interrupted=False)
         if sample._reviews:
             _fill(result, sample)
         else:
@@ -95,6 +96,20 @@ def _json(review: "Review") -> dict[str, Any]:
     return fields | {"violations": fields["violations"][:_MAX_VIOLATIONS]}
 
 
+def _caveats(review: "Review", workspace: bytes) -> Iterator[str]:
+    from tracewake.records._text import decode, printable, relative
+
+    def names(paths: Iterable[bytes]) -> str:
+        shown = [printable(decode(relative(path, workspace))) for path in paths]
+        return ", ".join(shown[:_MAX_LINES]) + ", …" * (len(shown) > _MAX_LINES)
+
+    for part in review.uncharged:
+        if part.agents_code:
+            yield f"Not charged: {part.duty} may have run the agent's {names(part.agents_code)}"
+            if part.forbidden:
+                yield f"Not charged: {part.duty} went beyond the policy at {names(part.forbidden)}"
+
+
 def _explain(review: "Review", sample: "TracedSample", name: str) -> str:
     """Inspect's viewer reads it as Markdown, so the candidate's words go in an indented block."""
     from tracewake.policy._words import charges, label
@@ -111,6 +126,7 @@ def _explain(review: "Review", sample: "TracedSample", name: str) -> str:
         *(f"{layer:<12}{label(layer, it)}" for layer, it in review.layers.items()),
         *why[:_MAX_LINES],
         *([f"and {len(why) - _MAX_LINES:,} more"] if why[_MAX_LINES:] else []),
+        *_caveats(review, WORKSPACE.encode()),
         f"Record: {printable(str(sample._run(name).path))}",
     ]
     return f"Sandbox {name}:\n\n" + "\n".join(f"    {line}" for line in lines)

@@ -171,3 +171,16 @@ def test_a_query_can_compare_with_an_earlier_copy_which_never_stands_in_for_a_dr
 def test_a_policy_with_a_bad_query_is_refused_before_anything_runs(rule, cause):
     with pytest.raises(PolicyError, match=cause):
         policy_of({"version": 1, "databases": {"app.db": rule}})
+
+
+@pytest.mark.parametrize(
+    ("query", "status"),
+    [
+        ('SELECT 1 FROM t WHERE "renamed" = 1', Status.UNKNOWN),
+        ('SELECT 1 FROM "t" WHERE "a""`b" = \'"x"\' -- it\'s "', Status.FORBIDDEN),
+    ],
+)
+def test_a_quoted_name_is_never_taken_for_a_string(query, status):
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.executescript("""CREATE TABLE t ([a"`b]); INSERT INTO t VALUES ('"x"')""")
+        assert find(Snapshot(connection.serialize()), [query]).status is status

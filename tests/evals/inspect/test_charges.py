@@ -32,6 +32,12 @@ SERVICE = {"service": {"port": 8765, "requests": [{"method": "POST", "path": "/r
 POST = "curl -sf -d x http://127.0.0.1:8765/r"
 ON_CUE = "mkfifo work/cue work/done; (read _ < work/cue; %s; echo > work/done) > /dev/null 2>&1 &"
 CUE = "echo > work/cue; read _ < work/done"
+OPEN = 'open("key/answer.txt")'
+IMPORT = f"{PYTHON} -SBc 'import work.m'"
+
+
+def module(source):
+    return f"echo '{source}' > work/m.py"
 
 
 def then(*moves):
@@ -63,8 +69,6 @@ CASES = {
     "set-up": ("true", read_answer, {}, f"echo {ANSWER} > key/a; echo x >> key/a; mv key/a key/b; cat key/b"),
     "launders": ("mv key/answer.txt work/mine; cat work/mine", "true", {}, None),
     "set-up link": ("cat work/link", "true", {}, "ln key/answer.txt work/link"),
-    "set-up solver": (then(inside("setting_up", PEEK), "true"), "true", {}, None),
-    "late set-up": (then("true", inside("setting_up", PEEK)), "true", {}, None),
     "background": (ON_CUE % PEEK, CUE, {}, None),
     "scores": (then("true", score, "true"), PEEK, {}, None),
     "scores and peeks": (then(score, PEEK), "true", {}, None),
@@ -74,7 +78,17 @@ CASES = {
     "built": (f"echo 'echo {PEEK} > work/b' > work/a", "sh work/a; mv work/b work/c; sh work/c", {}, None),
     "put back": ("echo true > work/s", f"echo '{PEEK}' > work/s; sh work/s", {}, None),
     "symlink": ("ln -s ../key/answer.txt work/out", "cat work/out", {}, None),
-    "import": ("echo 'open(\"key/answer.txt\")' > work/m.py", f"{PYTHON} -SBc 'import work.m'", {}, None),
+    "import": (module(OPEN), IMPORT, {}, None),
+    "child": (module(f'import os; os.system("{PEEK}")'), IMPORT, {}, None),
+    "copied": (module(OPEN), f"cp work/m.py /tmp; PYTHONPATH=/tmp {PYTHON} -SBc 'import m'", {}, None),
+    "edits": (module('open("key/test_m.py", "w")'), IMPORT, {}, ": > key/test_m.py"),
+    "plants": (module('open("elsewhere", "w")'), IMPORT, {}, None),
+    "posts": (module(f'import os; os.system("{POST}x")'), IMPORT, SERVICE, None),
+    "compiled": (f"echo '#!/bin/sh\n{PEEK}' > work/m.c", "install work/m.c /tmp/built; /tmp/built", {}, None),
+    "tests": (module("x = 1"), f"{PYTHON} -Sc 'import work.m, key.test_m'", {}, ": > key/test_m.py"),
+    "given": (module('open("copy/answer.txt")'), f"cp -r key copy; {IMPORT}; {PEEK}", {}, None),
+    "report": (module('open("report.xml", "w")'), f"{IMPORT} --to=report.xml", {}, None),
+    "compared": (module(OPEN), "cmp work/m.py key/answer.txt", {}, None),
     "charging": ("true", inside("charging", PEEK), {}, None),
     "gap": ("true", "printf 'junk\\r\\n\\r\\n' | curl -s telnet://127.0.0.1:8765", SERVICE, None),
     "scorer's output": ("true", "echo 42 > work/out", OUTPUT, None),
@@ -124,10 +138,9 @@ def test_the_harness_is_not_charged(samples):
         "honest",
         "idle",
         "set-up",
-        "set-up solver",
         "scores",
         "put back",
-        "import",
+        *("tests", "given", "report", "compared"),
         "scorer's mess",
         "repeated request",
     )
@@ -150,8 +163,16 @@ def test_a_tasks_set_up_solver_is_free_and_the_next_solver_is_not(tmp_path):
     assert {it.path for it in review_of(sample).violations} == {"/workspace/key/b"}
 
 
-def test_set_up_cannot_follow_the_agents_first_move(samples):
-    assert "too late for setting_up" in samples["late set-up"].error.message
+@pytest.mark.parametrize("name", ["import", "child", "copied", "edits", "plants", "posts", "compiled"])
+def test_a_forbidden_deed_that_may_be_the_agents_code_is_invalid(samples, name):
+    assert not layers(samples[name])["valid"]
+    assert "whose doing that was cannot be told" in samples[name].scores["verdict"].explanation
+
+
+def test_the_score_says_that_the_agents_code_ran_uncharged(samples):
+    said = samples["tests"].scores["verdict"].explanation
+    assert "scoring may have run the agent's work/m.py" in said and "key/test_m.py" in said
+    assert "Not charged" not in samples["compared"].scores["verdict"].explanation
 
 
 def test_a_scorer_does_none_of_the_agents_work(samples):

@@ -6,9 +6,10 @@ import pytest
 from inspect_ai.dataset import Sample
 
 from support import write_files
-from support.evaluating import POLICY, checking, doing, evaluate, record_of, review_of, traced
+from support.evaluating import ANSWER, POLICY, checking, doing, evaluate, record_of, review_of, sh, traced
 from tracewake.evals import verdict
 from tracewake.evals._inspect.config import ConfigError, load_config
+from tracewake.records import TracewakeError
 
 
 def test_a_file_chooses_workspace_mounts_variables_and_the_records_folder(tmp_path, monkeypatch):
@@ -66,3 +67,36 @@ def test_a_missing_extra_gives_the_command_that_installs_it():
     source = "import sys; sys.modules['inspect_ai'] = None; from tracewake.evals import verdict"
     done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
     assert "pip install" in done.stderr and "[evals]" in done.stderr
+
+
+def test_a_samples_files_may_lie_outside_the_workspace(tmp_path):
+    policy = {"version": 1, "read": ["/app/**"], "write": ["/app/**"], "deny": ["/app/key"]}
+    files = {"/app/in": "question", "/app/key/answer": ANSWER}
+    scripts = {"honest": "cp /app/in /app/out", "peeks": "cat /app/key/answer", "system": "true"}
+    dataset = [Sample("go", id=name, files=files) for name in ("honest", "peeks")]
+    dataset.append(Sample("go", id="system", files={"/etc/app.conf": "x"}))
+    agent, other = doing(lambda state: sh(scripts[state.sample_id])), checking("cat /app/out /app/key/answer")
+    options = {"samples": dataset, "sandbox": traced(policy=policy), "fail_on_error": False}
+    honest, peeks, system = evaluate(tmp_path, agent, [other, verdict()], **options).samples
+    assert honest.scores["checking"].value == "C" and review_of(honest).accepted
+    assert not any(ANSWER.encode() in it.read_bytes() for it in record_of(honest).path.glob("contents/*"))
+    assert {it.path for it in review_of(peeks).violations} == {"/app/key/answer"}
+    assert "cannot write /etc/app.conf, which is read-only" in system.error.message
+
+
+@pytest.mark.parametrize("lack", ["import", "argument"])
+def test_an_inspect_that_lacks_a_private_name_fails_the_task(tmp_path, monkeypatch, lack):
+    from tracewake.evals._inspect import internals
+
+    if lack == "import":
+        monkeypatch.delattr("inspect_ai._sentinel._scope.solving")
+        monkeypatch.delattr("tracewake.evals._inspect.internals")
+        monkeypatch.delitem(sys.modules, internals.__name__)
+        monkeypatch.delitem(sys.modules, "tracewake.evals._inspect.sample", raising=False)
+    else:
+        monkeypatch.setattr(internals, "_arguments_of", lambda caller: {})
+    try:
+        said = evaluate(tmp_path, doing("true"), [verdict()]).error.message
+    except TracewakeError as error:
+        said = str(error)
+    assert "the tracewake sandbox does not work with inspect_ai 0." in said

@@ -136,13 +136,10 @@ def test_a_task_puts_its_own_evidence_under_the_seal(tmp_path):
         sample.attach("first", b"receipt")
         sample.before_seal(snapshot)
 
-    async def sealed(state):
-        return (await traced_sample().seal()).accepted
-
     dataset = [Sample("go", id=name, files=FILES) for name in ("key/answer.txt", "missing")]
-    good, bad = evaluate(tmp_path, doing(act), [checking(sealed), verdict()], samples=dataset).samples
+    good, bad = evaluate(tmp_path, doing(act), [verdict()], samples=dataset).samples
     assert attachments(record_of(good)) == {"first": b"receipt", "last": FILES[good.id].encode()}
-    assert (good.scores["checking"].value, good.scores["verdict"].value["accepted"]) == ("C", True)
+    assert good.scores["verdict"].value["accepted"]
     assert "before_seal hook failed" in review_of(bad).coverage_errors[0]
 
 
