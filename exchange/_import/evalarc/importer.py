@@ -56,8 +56,7 @@ def import_evidence(root: Path, out: Path, options: ImportOptions) -> None:
             follower.finish()
             service.finish(step)
             _end_step(world, step, follower.exit_code, options.hash_only)
-        for reason, source in world.links.misplaced(world.names, workspace, is_here=False):
-            sink.gap(reason, source)
+        world.finish()
         inventories.write()
 
 

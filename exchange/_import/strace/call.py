@@ -6,6 +6,7 @@ from typing import Any
 
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.strace import syntax
+from tracewake.exchange._import.strace.hindsight import FILTERED
 from tracewake.exchange._import.strace.names import Name
 from tracewake.exchange._import.strace.scene import Scene
 from tracewake.exchange._import.strace.syntax import Parsed, Shown, Unshown
@@ -15,7 +16,6 @@ from tracewake.records import Operation
 from tracewake.records._events import NO_EXTRA, Extra, Source
 from tracewake.records._text import decode
 
-FILTERED = "the log seems to be filtered, as by strace -e"
 MISSING = ("ENOENT", "ENOTDIR")
 _UNORDERED = (
     "files from strace -ff with no -tt do not show whether a name was changed before another task used it"
@@ -132,6 +132,8 @@ class Call:
             extra["no_probe"] = True
         if operation is not Operation.METADATA:
             self.rely_on(file, trusting=operation is not Operation.EXECUTE)
+            if file.name and not by_name:
+                self.world.hindsight.used(file.name, self.source)
         named = file.named or reached
         self.world.sink.event(
             self.task.process,
@@ -152,11 +154,17 @@ class Call:
         if trusting and self.errno not in (*MISSING, "EEXIST"):
             for name in (name for start in file.assumed for name in start.upwards()):
                 if not (name.file.plain or world.is_runtime(name.path)):
-                    world.links.trust(name, self.source)
+                    world.hindsight.passed(name, self.source)
         if order and file.name and not world.is_runtime(file.path):
             paths = [*(name.path for name in file.name.upwards()), *(link for link, _ in file.links)]
             if not order.use(self.task, paths):
                 self.gap(_UNORDERED)
+
+    def missed(self, name: Name) -> None:
+        """The kernel found nothing there."""
+        self.world.hindsight.saw(name, False, self.source)
+        if name.exists is None:
+            name.exists = False
 
     def redirects(self, name: Name) -> None:
         """The name now leads to another file than a task that had not seen this call would think."""

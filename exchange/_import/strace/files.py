@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tracewake.exchange._import.strace import descriptors, syntax
-from tracewake.exchange._import.strace.call import FILTERED, Call, Place
+from tracewake.exchange._import.strace.call import Call, Place
+from tracewake.exchange._import.strace.hindsight import FILTERED
 from tracewake.exchange._import.strace.names import Name
 from tracewake.exchange._import.strace.syntax import Unshown
 from tracewake.exchange._import.strace.view import Last, Reached
@@ -13,6 +14,7 @@ from tracewake.records import Operation
 from tracewake.records._model import Detail
 
 _KIND = re.compile(rb'\{[^"]{0,600}?\bstx?_mode=S_IF([A-Z]+)')
+_TWINNED = re.compile(rb'\{(?=[^"]{0,600}?_mode=S_IFREG)[^"]{0,600}?_nlink=(?![01]\b)')
 _WRITE_FAILURES = ("ENOSPC", "EDQUOT", "EFBIG", "EIO")
 _DESCRIPTOR = Place(directory=0)
 
@@ -45,16 +47,19 @@ class Look:
         file = call.locate(self.place, Last.KEEP if keeps else None)
         if file.name and file.named and not file.path.startswith((b"/proc/", b"/dev/")):
             self._learn(call, file.name, kept=file.name not in file.assumed)
+        if file.name and any(map(_TWINNED.match, call.parsed.arguments)):
+            file.name.file.has_twin = True
         return file
 
     def _learn(self, call: Call, name: Name, kept: bool) -> None:
         file, reads_link = name.file, call.name.startswith("readlink")
-        if call.errno == "ENOENT" and name.exists is None:
-            name.exists = False
+        if call.errno == "ENOENT":
+            call.missed(name)
         elif call.errno == "EINVAL" and reads_link:
             file.plain = True
         if not call.succeeded:
             return
+        call.world.hindsight.saw(name, True, call.source)
         call.names.found(name)
         if reads_link and not file.made:
             file.suspect = True

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.strace import table
-from tracewake.exchange._import.strace.call import FILTERED, Call, Pointless
-from tracewake.exchange._import.strace.doubts import Order
+from tracewake.exchange._import.strace.call import Call, Pointless
 from tracewake.exchange._import.strace.fullness import Fullness
+from tracewake.exchange._import.strace.hindsight import FILTERED
 from tracewake.exchange._import.strace.joiner import Ending, Entry, read_entries
 from tracewake.exchange._import.strace.log import Log
+from tracewake.exchange._import.strace.order import Order
+from tracewake.exchange._import.strace.programs import Programs
 from tracewake.exchange._import.strace.scene import Scene, World
 from tracewake.exchange._import.strace.syntax import Parsed, Unshown
 from tracewake.exchange._import.strace.tasks import Descriptors, Folder, Process, Task, standard_streams
@@ -34,6 +36,7 @@ class Follower:
         self._root, self._cwd = root, cwd
         self._first: Process | None = None
         self._fullness = Fullness()
+        self._programs = Programs()
 
     def entries(self) -> Iterator[Entry]:
         return read_entries(self._scene.log, self._root)
@@ -51,6 +54,7 @@ class Follower:
 
     def finish(self) -> None:
         scene = self._scene
+        self._programs.finish()
         for file in scene.log.files.values():
             if file.cut_off:
                 self._sink.gap(f"{file.name} is cut off: its gzip stream stops short", None)
@@ -102,6 +106,7 @@ class Follower:
                 call.unshown("strace made up its result")
             elif decoder := table.ROWS.get(parsed.name):
                 decoder(call)
+                self._programs.feed(call)
             elif parsed.errno is None:
                 call.unshown("a log does not show what that does")
         except Unshown as lack:

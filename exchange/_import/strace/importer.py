@@ -47,7 +47,7 @@ def import_log(log: Log, out: Path, options: ImportOptions) -> None:
     header = header_for(imported, title, date, workspace, home, options.detail_for(policy))
 
     with recording(out, header, policy) as sink:
-        world = World(sink, workspace, header.detail, secrets)
+        world = World(sink, workspace, header.detail, secrets, is_here=os.path.isdir(workspace))
         follower = Follower(world, log, found.root, cwd)
         sink.start_step(argv or (b"?",))
         for entry in follower.entries():
@@ -55,8 +55,7 @@ def import_log(log: Log, out: Path, options: ImportOptions) -> None:
                 sink.advance(entry.micros - start)
             follower.take(entry)
         follower.finish()
-        for reason, source in world.links.misplaced(world.names, workspace, os.path.isdir(workspace)):
-            sink.gap(reason, source)
+        world.finish()
         if options.policy is None and _was_changed(world, beside):
             sink.gap("the run changed the workspace's policy.json; name a policy with --policy", None)
         if follower.exit_code is not None:

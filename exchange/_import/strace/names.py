@@ -33,6 +33,10 @@ class File:
     """It is known not to be a symlink."""
     suspect: bool = False
     """It may well be a symlink from before the run."""
+    has_twin: bool = False
+    """The log shows that it has more than one name."""
+    head: bytes | None = None
+    """As much of its start as the log shows, if that is `#!`."""
 
 
 @dataclass(slots=True, eq=False)

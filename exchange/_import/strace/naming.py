@@ -83,6 +83,8 @@ class Rename:
         if exchange or directory or not (old.file.made and old.file.plain):
             call.redirects(old)
             call.redirects(new)
+        for name in (old, new)[: 1 + exchange]:
+            call.world.hindsight.moved(name, call.source)
         carried = call.names.rename(old, new, exchange)
         vacated = {path for path, _ in carried}
         for path, name in carried:

@@ -102,13 +102,15 @@ def _note_changes(call: Call, file: Reached, name: Name, flags: set[bytes]) -> N
             call.names.make(name)
         call.report(Operation.CREATE, file)
     elif b"O_TRUNC" in flags and not is_device:
-        name.file.emptied = True
+        name.file.emptied, name.file.head = True, None
         call.report(Operation.TRUNCATE, file)
     elif {b"O_CREAT", b"O_RDONLY"} <= flags and not name.exists:
         call.report(Operation.CREATE, file, unconfirmed=True)
     name.file.changed |= b"O_RDONLY" not in flags or b"O_TRUNC" in flags
     name.file.directory |= b"O_DIRECTORY" in flags
     if not by_descriptor:
+        if b"O_CREAT" not in flags:
+            call.world.hindsight.saw(name, True, call.source)
         call.names.found(name)
 
 
@@ -121,8 +123,8 @@ def _attempted(call: Call, file: Reached, flags: set[bytes]) -> None:
         operations = (*operations, Operation.OPEN_WRITE)
     for operation in operations:
         call.report(operation, file, creating=b"O_CREAT" in flags)
-    if call.errno == "ENOENT" and file.name and file.name.exists is None:
-        file.name.exists = False
+    if call.errno == "ENOENT" and file.name:
+        call.missed(file.name)
 
 
 def _operations(file: Reached, flags: set[bytes]) -> tuple[Operation, ...]:

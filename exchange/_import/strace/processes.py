@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.strace import descriptors, syntax
-from tracewake.exchange._import.strace.call import FILTERED, Call, Place
+from tracewake.exchange._import.strace.call import Call, Place
+from tracewake.exchange._import.strace.hindsight import FILTERED
 from tracewake.exchange._import.strace.syntax import Unshown
 from tracewake.exchange._import.strace.tasks import Descriptors, Folder, Held, Process, Task
 from tracewake.records import Operation

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.limits import Budget
 from tracewake.exchange._import.sink import Actor, Sink
-from tracewake.exchange._import.strace.doubts import Links, Order
+from tracewake.exchange._import.strace.hindsight import Hindsight
 from tracewake.exchange._import.strace.log import Log
 from tracewake.exchange._import.strace.names import Names
+from tracewake.exchange._import.strace.order import Order
 from tracewake.exchange._import.strace.tasks import Task
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records._model import Detail
@@ -26,8 +27,17 @@ class World:
     detail: Detail
     secrets: Secrets = field(default_factory=Secrets)
     names: Names = field(default_factory=Names)
-    links: Links = field(default_factory=Links)
     on_connect: Callable[[bytes, Actor], None] = lambda address, actor: None
+    is_here: bool = False
+    """The workspace on this machine may be the one that the log is about."""
+    hindsight: Hindsight = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.hindsight = Hindsight(self.workspace, self.names, self.is_here)
+
+    def finish(self) -> None:
+        for reason, source in self.hindsight.gaps():
+            self.sink.gap(reason, source)
 
     def is_runtime(self, path: bytes) -> bool:
         """As in a traced run, bytes that move to or from these are not recorded."""

@@ -30,7 +30,8 @@ os.symlink("../private/link", "work/symlink"), read("work/symlink"), os.chmod("w
 os.symlink("../private", "work/way"), os.unlink("work/way/../private/folder")
 os.link("private/hard", "work/hard"), os.rename("work/hard", "work/harder"), read("work/harder")
 os.rename("private/renamed", "work/renamed"), read("work/renamed")
-os.rename("drop/d", "work/d"), read("work/d/inner")
+os.mkdir("drop/e"), os.rename("drop/d/inner", "drop/e/inner")
+os.rename("drop/e", "work/d"), read("work/d/inner")
 mmap.mmap(os.open("private/map", os.O_RDWR), 0)
 import ctypes
 libc = ctypes.CDLL(None)
