@@ -33,7 +33,9 @@ def trace(source: Source) -> Iterator[bytes]:
 def _items(result: Judged | Unjudged, group: int, label: str) -> Iterator[Item]:
     """The verdict is in the group's name, and lies over the whole run."""
     standing = result.standing().value
-    yield {"ph": "M", "name": "process_name", "args": {"name": f"{standing}: {line(result.case.name)}"}}
+    title = f"{standing}: {line(result.case.name)}"
+    title += " (imported)" if isinstance(result, Judged) and result.imported else ""
+    yield {"ph": "M", "name": "process_name", "args": {"name": title}}
     yield {"ph": "M", "name": "thread_name", "args": {"name": "verdict and steps"}}
     verdict: Item = {layer.value: result.standing(layer).value for layer in Layer}
     verdict |= {"label": line(label)} if label else {}
@@ -45,6 +47,7 @@ def _items(result: Judged | Unjudged, group: int, label: str) -> Iterator[Item]:
     end = max(last.micros if last else 0, max((mark.micros for mark in record.marks), default=0)) + 1
     verdict |= {
         "seal": review.seal.integrity.value,
+        "isolation": line(record.header.isolation.mode),
         "coverage_errors": list(map(line, review.coverage_errors)),
     }
     verdict |= {"signer": fingerprint(review.seal.signer)} if review.seal.signer else {}

@@ -52,6 +52,9 @@ def _suite(result: Judged | Unjudged, label: str) -> Element:
             if element != "skipped":
                 found.set("type", standing.value)
                 found.text = "\n".join(reasons)
+        elif layer is Layer.EVIDENCE:
+            # Few CI systems show properties, and this is what says that a pass rests on another tool's log.
+            SubElement(test, "system-out").text = "\n".join(_reasons(result, layer))
     suite.attrib |= {key: str(len(suite.findall(path))) for key, path in _COUNTS.items()}
     indent(suite)
     return suite
@@ -69,7 +72,7 @@ def _properties(result: Judged | Unjudged) -> dict[str, str]:
         return found
     seal = result.review.seal
     signer = fingerprint(seal.signer) if seal.signer else ""
-    found["imported"] = result.imported or ""
+    found |= {"imported": result.imported or "", "isolation": result.record.header.isolation.mode}
     return found | {"run_id": result.record.header.run_id, "seal": seal.integrity.value, "signer": signer}
 
 

@@ -114,9 +114,20 @@ def test_an_imported_record_says_so(tmp_path):
     (statement,) = statements(exported(record, "in-toto", tmp_path / "in-toto"))
     assert statement["predicate"]["record"]["imported"] == "strace"
     assert 'name="imported" value="strace"' in exported(record, "junit", tmp_path / "junit").read_text()
-    assert '"imported":"strace"' in exported(record, "chrome", tmp_path / "chrome").read_text()
+    chrome = exported(record, "chrome", tmp_path / "chrome").read_text()
+    assert '"imported":"strace"' in chrome and '"invalid: record (imported)"' in chrome
     shutil.unpack_archive(exported(record, "html", tmp_path / "out.zip"), tmp_path / "site")
     assert "Imported from strace" in (tmp_path / "site/index.html").read_text()
+
+
+def test_a_pass_in_junit_says_what_it_rests_on(tmp_path):
+    (log := tmp_path / "log").write_text(
+        '7 execve("/usr/bin/true", ["true"], 0x1) = 0\n7 brk(NULL) = 0x1\n7 exit_group(0) = ?\n'
+    )
+    command("import", log, "--out", record := tmp_path / "record")
+    report = exported(record, "junit", tmp_path / "junit").read_text()
+    assert "imported from strace" in report and "with no -y" in report
+    assert 'name="isolation" value="none"' in report
 
 
 def refusal(source, form, out, *options):

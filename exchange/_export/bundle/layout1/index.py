@@ -181,6 +181,7 @@ def _case(study: StudySheet, case: CaseSheet, classes: list[str]) -> Html:
     condition = study.conditions[case.condition].name if len(study.conditions) > 1 else ""
     imported = "imported" if run and run.imported is not None else ""
     title = run.title if run and run.title not in case.name and not case.outcome else ""
+    title = title.removesuffix(" (imported)") if imported else title
     name = tag(
         "span.name",
         tag("bdi", case.name),
