@@ -46,7 +46,7 @@ def command(
     SOURCE is a strace log (for -ff: its folder, its prefix or one of its files), an EvalArc evidence
     folder, a computer-use log or a pack. The best log is that of
 
-        strace -f -yy -ttt -o LOG COMMAND
+        strace -f -yy -ttt -s 256 -o LOG COMMAND
 
     What a log does not show makes the evidence invalid. `tracewake review RECORD` gives the verdict.
     A computer-use log shows no system call, so its record is never accepted.

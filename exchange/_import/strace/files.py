@@ -66,11 +66,21 @@ class Look:
             with suppress(Unshown):
                 position = (self.place.name or 0) + 1
                 if (call.value or 0) < syntax.number(call.argument(position + 1)):
-                    file.text = call.string(position)
+                    file.text = _link_text(call, name, position)
         elif kind := next(filter(None, map(_KIND.match, call.parsed.arguments)), None):
             file.directory = kind[1] == b"DIR"
             file.suspect |= kind[1] == b"LNK"
             file.plain |= kept and kind[1] != b"LNK"
+
+
+def _link_text(call: Call, name: Name, position: int) -> bytes:
+    """strace shortens it, as it does data. The link itself tells the rest, if its start and length agree."""
+    shown, disk = call.argument(position), call.world.hindsight.disk
+    if disk and shown.endswith(b"..."):
+        whole = disk.link(name)
+        if len(whole) == call.value and whole.startswith(syntax.whole_string(shown.removesuffix(b"..."))):
+            return whole
+    return call.string(position)
 
 
 @dataclass(frozen=True, slots=True)

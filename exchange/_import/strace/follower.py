@@ -122,6 +122,7 @@ class Follower:
         if process.ended or not is_last or ending == Ending():
             return
         process.ended = True
+        self._programs.end(process)
         extra = Extra(status=ending.status, signal=ending.signal)
         self._sink.event(process, task.last_line, "exit", Operation.EXIT, extra=extra)
         if not (ending.signal or process.called_exit):

@@ -31,10 +31,17 @@ class Disk:
         return found.st_mode if (found := self.look(name)) else 0
 
     def head(self, name: Name, size: int) -> bytes:
-        if stat.S_ISREG(self.mode(name)):
+        """Of a file anywhere, since a virtual environment is often outside the workspace."""
+        if os.path.isfile(name.path):
             with suppress(OSError), open(name.path, "rb") as file:
                 return file.read(size)
         return b""
+
+    def link(self, name: Name) -> bytes:
+        try:
+            return os.readlink(name.path)
+        except OSError:
+            return b""
 
     def has_twin(self, found: os.stat_result) -> bool:
         """As in a traced run, only a second name inside the workspace counts."""

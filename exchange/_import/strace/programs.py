@@ -11,6 +11,7 @@ from tracewake.exchange._import.strace import syntax
 from tracewake.exchange._import.strace.call import Call
 from tracewake.exchange._import.strace.names import File, Name
 from tracewake.exchange._import.strace.syntax import Unshown
+from tracewake.exchange._import.strace.tasks import Process
 from tracewake.exchange._import.strace.view import Last
 from tracewake.records import Operation
 from tracewake.records._text import short
@@ -34,6 +35,7 @@ class Programs:
     def __init__(self) -> None:
         self._unread: dict[File, _Run] = {}
         """The first run of each program that is not known to be a script."""
+        self._started: dict[Process, list[File]] = {}
 
     def feed(self, call: Call) -> None:
         """After the call's decoder."""
@@ -46,22 +48,35 @@ class Programs:
             with suppress(Unshown):
                 self._saw_head(call)
 
+    def end(self, process: Process) -> None:
+        """What is known by now belongs before the process's exit. The rest waits for the end of the log."""
+        for file in self._started.get(process, ()):
+            if (file.text or file.leads_to) and file in self._unread:
+                self._settle(file)
+        self._started.pop(process, None)
+
     def finish(self) -> None:
         while self._unread:
-            run = self._unread.pop(next(iter(self._unread)))
-            call = run.call
-            if call.world.is_runtime(run.name.path):
-                continue
-            try:
+            for file in list(self._unread):
+                self._settle(file)
+
+    def _settle(self, file: File) -> None:
+        run = self._unread.pop(file)
+        try:
+            if not run.call.world.is_runtime(run.name.path):
                 self._reconsider(run)
-            except Unshown as lack:
-                call.unshown(str(lack))
+        except Unshown as lack:
+            run.call.unshown(str(lack))
 
     def _ran(self, run: _Run) -> None:
         if run.file.head:
             self._interpret(run, run.file.head)
         else:
-            self._unread.setdefault(run.file, run)
+            self._wait(run)
+
+    def _wait(self, run: _Run) -> None:
+        if self._unread.setdefault(run.file, run) is run:
+            self._started.setdefault(run.call.task.process, []).append(run.file)
 
     def _saw_head(self, call: Call) -> None:
         if name := call.view.descriptor(syntax.descriptor(call.argument(0))).name:
@@ -82,7 +97,7 @@ class Programs:
         interpreter = call.view.resolve(start, named[1], Last.FOLLOW)
         call.report(Operation.EXECUTE, interpreter, interpreter=True)
         if name := interpreter.name:
-            self._unread.setdefault(name.file, run._replace(name=name, file=name.file, depth=run.depth + 1))
+            self._wait(run._replace(name=name, file=name.file, depth=run.depth + 1))
 
     def _reconsider(self, run: _Run) -> None:
         call = run.call

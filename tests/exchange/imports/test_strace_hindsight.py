@@ -28,6 +28,7 @@ def after(tmp_path, before, script, flags="-f -y", is_here=False):
         (SCRIPT % ("sh", LONG), "work/x", "-f -y", True),
         ("cp /bin/true private/t", "echo '#!private/t' > work/x; chmod +x work/x; work/x", "-f -y", False),
         ("cp /bin/true private/t; ln -s ../private/t work/x", "work/x; readlink work/x", "-f -y", False),
+        (f"cp /bin/true private/t; ln -s ../{LONG} work/x", "work/x; readlink work/x", "-f -y", True),
     ],
 )
 def test_a_program_that_execve_does_not_name(tmp_path, before, script, flags, is_here):
@@ -62,6 +63,17 @@ def test_ordinary_links_scripts_and_renames_raise_no_doubt(tmp_path):
         cat work/h; mkdir work/d; mv work/d work/e; test -e work/d"""
     result = after(tmp_path, before, script, "-f -y -v", is_here=True)
     assert result.review.accepted, (result.errors, result.violations)
+
+
+def test_a_script_outside_the_workspace_with_a_long_first_line_and_a_linked_interpreter(tmp_path):
+    before = """ln -s /bin/sh ../sh; printf '#!%s/sh\\ncat ../sh' "${PWD%/*}" > ../x; chmod +x ../x"""
+    result = after(tmp_path, before, "../x", is_here=True)
+    assert result.review.valid, result.errors
+    assert result.violations == {("execute", f"{tmp_path}/{name}") for name in ("x", "sh")} | {
+        (operation, f"{tmp_path}/x") for operation in ("open_read", "read")
+    }
+    first_exit = {event.pid: event.seq for event in result.record.events if event.operation == "exit"}
+    assert all(event.seq <= first_exit[event.pid] for event in result.record.events)
 
 
 def test_a_script_that_is_its_own_interpreter_ends(tmp_path):
