@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +75,7 @@ def score_bundle(folder: Path, inputs: Inputs, samples: list[EvalSample]) -> Rep
         result = result.doubting(_doubts(inputs, trial, own, result))
         if inputs.is_traced:
             result = with_record(result, folder / layout.record(trial.name), frozen)
+            result = result.doubting(_misquoted(own, result))
         results.append(result)
     return Report(inputs, results)
 
@@ -100,6 +101,14 @@ def _doubts(inputs: Inputs, trial: Trial, own: list[EvalSample], result: Result)
         yield "the snapshot is not the one that was taken from the sandbox"
     elif score.value != value_of(result.status):
         yield "the log's score is not what the evidence gives"
+
+
+def _misquoted(own: list[EvalSample], result: Result) -> Iterator[str]:
+    """Inspect's viewer shows the log's copy of the record's verdict."""
+    if result.verdicts and not result.unknown:
+        logged = (own[0].scores or {}).get("verdict")
+        if logged is None or logged.value != asdict(result.verdicts):
+            yield "the log's verdict is not its record's"
 
 
 def _deeds(result: Result) -> dict[str, int]:

@@ -52,6 +52,8 @@ def verify_bundle(folder: Path, signers: Sequence[str] = ()) -> Verification:
         log = _log(folder, digests)
         if (log.eval.metadata or {}).get(layout.INPUTS_KEY) != digests[layout.INPUTS]:
             found.problems.append(f"{layout.INPUTS} is not the one that the runs were made from")
+        if log.eval.model != inputs.model:
+            found.problems.append(f"{layout.LOG} names another model than {layout.INPUTS}")
         strays = {str(sample.id) for sample in log.samples or ()} - {trial.name for trial in inputs.trials}
         found.problems += (f"the log has a run that was not planned: {name:.80}" for name in sorted(strays))
         if inputs.trials == TRIALS[inputs.kind]:

@@ -118,6 +118,17 @@ def test_a_bundle_verifies_elsewhere_and_tells_of_no_machine(original, bundle):
     assert replaced["<bundle>"] == log.count("<bundle>") > 0
 
 
+def test_the_log_cannot_claim_another_verdict_or_model(bundle):
+    def change(log):
+        named(log["samples"], "transient-revoked", "id")["scores"]["verdict"]["value"]["accepted"] = True
+        log["eval"]["model"] = "other/model"
+
+    edit(bundle / "log.json", change)
+    repair_checksums(bundle)
+    said = "\n".join(verify_bundle(bundle).problems)
+    assert "verdict is not its record's" in said and "names another model" in said
+
+
 def drop_a_case(bundle):
     name = "committed-error"
     edit(bundle / "report.json", lambda it: it["results"].remove(named(it["results"], name)))
