@@ -8,8 +8,9 @@ from inspect_ai.dataset import Sample
 from support import write_files
 from support.evaluating import ANSWER, POLICY, checking, doing, evaluate, record_of, review_of, sh, traced
 from tracewake.evals import verdict
-from tracewake.evals._inspect.config import ConfigError, load_config
+from tracewake.evals._inspect.config import ConfigError, SandboxConfig, load_config, run_options
 from tracewake.records import TracewakeError
+from tracewake.tracer._recorder.plan import make_plan
 
 
 def test_a_file_chooses_workspace_mounts_variables_and_the_records_folder(tmp_path, monkeypatch):
@@ -100,3 +101,10 @@ def test_an_inspect_that_lacks_a_private_name_fails_the_task(tmp_path, monkeypat
     except TracewakeError as error:
         said = str(error)
     assert "the tracewake sandbox does not work with inspect_ai 0." in said
+
+
+def test_a_virtual_environment_as_a_toolchain_brings_its_python(tmp_path):
+    write_files(tmp_path, {"base/lib/python3.11/os.py": "", "venv/pyvenv.cfg": f"home = {tmp_path}/base/bin"})
+    (tmp_path / "empty").mkdir()
+    options = run_options(SandboxConfig(toolchains=[tmp_path / "venv"]), str(tmp_path / "empty"), None, "")
+    assert bytes(tmp_path / "base") in make_plan(options).spec.toolchains
