@@ -7,7 +7,8 @@ from tracewake.exchange._import.strace import table as ours
 from tracewake.tracer._calls import table as tracers
 
 NOT_FOLLOWED = {"mount", "umount2", "pivot_root", "chroot", "open_tree", "move_mount", "mount_setattr"}
-"""The tracer asks the kernel what a name means after these. A log cannot, so each is a gap."""
+NOT_FOLLOWED |= {"sethostname", "setdomainname"}
+"""The tracer asks the kernel what these changed. A log cannot, so each is a gap."""
 
 
 def test_a_call_is_harmless_only_if_the_tracer_finds_it_so():

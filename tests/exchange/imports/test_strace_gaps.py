@@ -80,6 +80,7 @@ def test_no_cut_leaves_a_log_valid(tmp_path, whole):
         (b"syscall_0x3e7(0x1, 0x2) = 0", "syscall_0x3e7"),
         (b'mount("a", "/b", NULL, MS_BIND, NULL) = 0', "called mount"),
         (b"unshare(CLONE_NEWUSER|CLONE_NEWNS) = 0", "new namespace"),
+        (b'sethostname("a", 1) = 0', "called sethostname"),
         (b"ioctl(9</srv/a>, FIDEDUPERANGE, 0x1) = 0", "FIDEDUPERANGE"),
         (b"connect(9<socket:[1]>, 0x7ffc1000, 16) = 0", "does not show the address"),
         (b'open("/proc/1/mem", O_RDONLY) = 9</proc/1/mem>', "memory of another process"),
