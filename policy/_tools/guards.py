@@ -29,7 +29,7 @@ def guarded(
         guards = Patterns(taken, places)
         for name in used - uses.secrets:
             if guards.match(path := places.path("/".join(name) or "/")):
-                given_back.add(_despite_its_name(name, granted.match(path) or ""))
+                given_back.add(_despite_its_name(name, granted.match(path) or "", uses))
     return [*grants, *(EXCEPT + pattern for pattern in taken), *sorted(given_back)]
 
 
@@ -60,7 +60,9 @@ def _usual_keys(grants: Sequence[str]) -> list[str]:
     return [*KEY_NAMES, *(top + kind for top in sorted(tops) for kind in KEY_KINDS)] if wide else []
 
 
-def _despite_its_name(name: Name, grant: str) -> str:
+def _despite_its_name(name: Name, grant: str, uses: Uses) -> str:
     """For a file that only has the name of a key, such as a certificate or one that the run made."""
-    is_changing = grant.endswith("/**") and re.search(r"[*?]", grant.removesuffix("**"))
+    # A folder that the run made, such as pytest's numbered one, may have another name next time.
+    is_in_new_folder = any(name[:depth] in uses.made for depth in range(1, len(name)))
+    is_changing = grant.endswith("/**") and (is_in_new_folder or re.search(r"[*?]", grant[:-2]))
     return f"{grant}/{spell_exactly((WORKSPACE, name[-1]))}" if is_changing else spell_exactly(name)

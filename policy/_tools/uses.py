@@ -1,6 +1,7 @@
 """What the runs needed beyond the runtime baseline, under names that mean the same in every run."""
 
 import posixpath
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,8 @@ WORKSPACE, HOME, ROOT = ".", "~", ""
 
 _MAKING = (Operation.CREATE, Operation.MKDIR, Operation.SYMLINK, Operation.BIND)
 _READING = (Operation.OPEN_READ, Operation.EXECUTE)
+_GARBAGE = re.compile(rb"/pytest-of-[^/]+/garbage-[^/]+(/|\Z)")
+"""pytest moves the temporary folders of earlier runs here, and removes them."""
 
 
 @dataclass
@@ -54,6 +57,7 @@ class Gatherer:
         self._before = {file.path: file for file in self._record.first_inventory}
         self._sensitive = Sensitive(self._record, judge.rules.places)
         self._made: set[bytes] = set()
+        self._swept: set[bytes] = set()
         bare = parse_policy(b'{"version": 1}', "the empty policy")
         bare = replace(bare, service=self._service and Service(self._service.port, ()))
         self._bare = Rules(bare, judge.rules.places, self._record.header.isolation.toolchains)
@@ -104,6 +108,8 @@ class Gatherer:
             uses.bound.add(event.path)
         elif operation in (Operation.REMOVE, Operation.RENAME):
             uses.gone.add(self._name(event.location or event.path))
+        if event.target and _GARBAGE.search(event.target):
+            self._swept |= {event.path, event.target}
         new = event.path if operation in _MAKING else event.target
         if new and new.startswith(b"/") and new not in self._before:
             self._made.add(new)
@@ -114,6 +120,8 @@ class Gatherer:
     def _reason(self, need: Need, path: bytes) -> str | None:
         if (finding := self._own.check(need, path)).rule == DENY:
             return f'the run\'s own policy denies "{finding.pattern}"'
+        if path in self._swept:
+            return None
         return self._sensitive.reason(need, path, made=path in self._made, file=self._before.get(path))
 
     def _survey(self) -> None:

@@ -188,3 +188,19 @@ def test_a_temporary_name_does_not_open_the_folder_that_the_workspace_is_in():
     patterns = Patterns(guarded({"/tmp/tmp*/**", "notes"}, set(), uses, {places}, keys=True), places)
     assert patterns.match(b"/tmp/tmpq5r6s7t8/a") and patterns.match(b"/tmp/tmpa1b2c3d4/work/notes")
     assert not any(patterns.match(b"/tmp/tmpa1b2c3d4/" + name) for name in (b"work/a", b"home/a", b"a"))
+
+
+def test_what_an_earlier_pytest_run_left_in_its_temporary_folder_is_no_credential(tmp_path):
+    temporary = write_files(tmp_path / "temporary", {"pytest-of-me/pytest-0/": ""})
+
+    def session(number, policy):
+        script = f"""cd {temporary}/pytest-of-me && mkdir -p pytest-{number}/test/.ssh &&
+        echo made-up > pytest-{number}/test/tls.pem && cat pytest-{number}/test/tls.pem &&
+        mv pytest-{number - 1} garbage-{number} && rm -r garbage-{number}"""
+        return trace(tmp_path / str(number), shell(script), policy=policy, files={}, isolation="host")
+
+    session(1, {"version": 1})
+    draft = learn([(second := session(2, {"version": 1})).record])
+    assert draft.notes == (f"The draft accepts {second.record.path}.",)
+    assert b"pytest-of-me/pytest-" not in draft.source and b"garbage" not in draft.source
+    assert session(3, json.loads(draft.source)).review.accepted
