@@ -18,6 +18,16 @@ from tracewake.records._version import __version__
 UNUSABLE = 2
 """The exit status for invalid or unreadable evidence, and for a wrong call."""
 
+_SECTIONS = {
+    "Start here": "demo doctor teach controls",
+    "Trace": "run watch policy image",
+    "Read a record": "replay review events cat",
+    "Share and check": "verify key export import",
+    "Evaluate agents": "effects cohort serve",
+    "Use a daemon": "daemon runs pause resume stop fetch",
+}
+"""How --help lists the commands. Any that is not named here comes last."""
+
 
 def _modules() -> dict[str, str]:
     """A command whose name is a keyword has a module with an underscore at the end."""
@@ -33,11 +43,20 @@ class _Commands(click.Group):
         if (name := _modules().get(cmd_name)) is None:
             return None
         command: click.Command = import_module(name).command
+        for child in getattr(command, "commands", {}).values():
+            child.short_help = _summarised(child)
         if ctx.resilient_parsing:  # A shell is asking for completions.
             from tracewake.cli._completion import teach_completion
 
             teach_completion(command)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rest = {name: _summarised(import_module(module).command) for name, module in _modules().items()}
+        width = max(map(len, rest))
+        for title, names in (*_SECTIONS.items(), ("Other", "")):
+            with formatter.section(title):
+                formatter.write_dl([(it.ljust(width), rest.pop(it)) for it in names.split() or list(rest)])
 
     def invoke(self, ctx: click.Context) -> object:
         # click would turn these two into status 1, which here means a valid rejection.
@@ -64,6 +83,11 @@ class _Commands(click.Group):
             _fail(f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else str(error))
 
 
+def _summarised(command: click.Command) -> str:
+    """Its first sentence. click would cut that off at the end of the line."""
+    return command.get_short_help_str(limit=sys.maxsize)
+
+
 def _fail(message: str) -> NoReturn:
     click.echo(f"tracewake: {printable(message)}", err=True)
     sys.exit(UNUSABLE)
@@ -72,7 +96,10 @@ def _fail(message: str) -> NoReturn:
 @click.group("tracewake", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def _tracewake() -> None:
-    """See what a command really did: trace it, judge it against a policy, and replay it."""
+    """See what a command really did: trace it, judge it against a policy, and replay it.
+
+    Wherever a command takes a RECORD, give its path, the run's id or "latest".
+    """
 
 
 def _fill_closed_streams() -> None:
