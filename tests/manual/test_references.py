@@ -73,12 +73,11 @@ def parse(arguments, *, whole):
         context = click.Context(command, context, **command.context_settings)
         given, arguments, _ = command.make_parser(context).parse_args(list(arguments))
         for parameter in command.params:
-            value = given.get(parameter.name)
+            value, is_path = given.get(parameter.name), isinstance(parameter.type, (click.Path, click.File))
             if not isinstance(value, (str, list, tuple)) or not value:
                 assert not (whole and parameter.required), f"{parameter.name} is missing"
-            elif isinstance(value, str) and not re.match(r"[A-Z$]", value):
-                if not isinstance(parameter.type, (click.Path, click.File)):
-                    parameter.type.convert(value, parameter, context)
+            elif isinstance(value, str) and not (is_path or re.match(r"[A-Z$]", value)):
+                parameter.type.convert(value, parameter, context)
         if not (isinstance(command, click.Group) and arguments):
             assert not arguments, f"{arguments} is left over"
             return

@@ -1,7 +1,8 @@
 """Follows the tutorials and the README as a reader would, in an empty folder and a new home.
 
-A `sh` block is run. Each line of a `text` block after it must be printed, apart from event numbers. A table that starts
-with "Press" makes the block's last line run in a terminal, where each row's keys must bring up what the row quotes.
+A `sh` block is run. Each line of a `text` block after it must be printed, apart from event numbers. A table
+that starts with "Press" makes the block's last line run in a terminal, where each row's keys must bring up
+what the row quotes.
 """
 
 import os
