@@ -1,6 +1,9 @@
 """What a draft must not grant, however plainly a run used it."""
 
+import os
 import re
+import stat
+from contextlib import suppress
 
 from tracewake.policy._addresses import parse_endpoint
 from tracewake.policy._patterns import Patterns, Places
@@ -9,7 +12,7 @@ from tracewake.policy._runtime import Runtime
 from tracewake.policy._sensitive import CREDENTIALS, DEPUTIES, HOOKS, NOT_CREDENTIALS, START_UP
 from tracewake.records import Record, RecordError
 from tracewake.records._model import FileKind, FileState
-from tracewake.records._text import relative
+from tracewake.records._text import encode, relative
 
 KEY_NAMES = tuple(f"/**/{name}" for name in (".ssh/**", "id_rsa", "id_ecdsa", "id_ed25519"))
 """A draft takes these out of its wide rules, for the key that is not there yet."""
@@ -38,6 +41,7 @@ class Sensitive:
         self._public = Patterns([*NOT_CREDENTIALS, *_PUBLIC], places)
         self._persistent = Patterns([*HOOKS, *START_UP], places)
         self._observer = Patterns(["/observer/**"], places)
+        self._mounts = tuple(encode(mount).rstrip(b"/") + b"/" for mount in record.header.isolation.mounts)
 
     def reason(self, need: Need, path: bytes, *, made: bool, file: FileState | None = None) -> str | None:
         """`made` says that the run made the file itself, and `file` is what was there before the run."""
@@ -55,13 +59,18 @@ class Sensitive:
             return "the program there acts for its caller, unseen"
         if self._credentials.match(path) or _TELLING_NAME.search(relative(path, self._record.workspace)):
             return "it looks like a credential"
-        return "it holds a private key" if file and self._holds_key(file) else None
+        return "it holds a private key" if _PRIVATE_KEY.match(self._content(path, file)) else None
 
-    def _holds_key(self, file: FileState) -> bool:
-        if file.kind is not FileKind.FILE or not 0 < file.size <= _MAX_KEY_BYTES:
-            return False
-        try:
-            content = self._record.content(file)
-        except RecordError:
-            return False
-        return isinstance(content, bytes) and bool(_PRIVATE_KEY.match(content))
+    def _content(self, path: bytes, file: FileState | None) -> bytes:
+        """Of a small file. The record lacks what a run in place only read, and what a mount showed."""
+        if file and not (file.kind is FileKind.FILE and 0 < file.size <= _MAX_KEY_BYTES):
+            return b""
+        with suppress(RecordError, OSError, ValueError):
+            if file and isinstance(content := self._record.content(file), bytes):
+                return content
+            if self._record.in_place or (path + b"/").startswith(self._mounts):
+                found = os.lstat(path)
+                if stat.S_ISREG(found.st_mode) and 0 < found.st_size <= _MAX_KEY_BYTES:
+                    with open(path, "rb") as opened:
+                        return opened.read(_MAX_KEY_BYTES)
+        return b""

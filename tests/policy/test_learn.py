@@ -204,3 +204,21 @@ def test_what_an_earlier_pytest_run_left_in_its_temporary_folder_is_no_credentia
     assert draft.notes == (f"The draft accepts {second.record.path}.",)
     assert b"pytest-of-me/pytest-" not in draft.source and b"garbage" not in draft.source
     assert session(3, json.loads(draft.source)).review.accepted
+
+
+@pytest.mark.parametrize("isolation", ["namespace", "host"])
+def test_a_key_with_an_ordinary_name_is_left_out_though_the_record_lacks_it(tmp_path, isolation):
+    outside = write_files(tmp_path / "outside", {"backup": KEY, "notes": "ordinary"})
+    files = {f"data/{n}.csv": "1,2\n" for n in range(4)} | {"data/old.csv": KEY}
+    options = {"isolation": isolation, "mounts": [outside] if isolation == "namespace" else []}
+    first = trace(
+        tmp_path,
+        shell(f"cat data/?.csv {outside}/*"),
+        policy={"version": 1, "read": "**"},
+        files=files,
+        **options,
+    )
+    draft = learn([first.record])
+    assert "!data/old.csv" in json.loads(draft.source)["read"]
+    assert {it.path for it in first.under(json.loads(draft.source)).violations} == {f"{outside}/backup"}
+    assert "backup: it holds a private key" in "".join(draft.notes)
