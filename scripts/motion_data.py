@@ -14,7 +14,6 @@ from itertools import pairwise
 from pathlib import Path
 
 STUDY = Path(__file__).parents[1] / "evals/_studies/equal-length"
-FRAMES = 10
 MERGES = 400
 SPACE = "\u0120"
 SEEDS, EXAMPLE_SEED = (41, 97), 17
@@ -23,11 +22,11 @@ KINDS = {
     "metres": {},
     "millimetres-in-sensor-frame": {"unit": "mm", "turned": True},
     "centimetres-with-clock-offset": {"unit": "cm", "offset": True},
-    "missing-frames": {"missing": 3},
+    "missing-frames": {"missing": True},
 }
 
 
-def case(name, seed, unit="m", turned=False, offset=False, missing=0):
+def case(name, seed, unit="m", turned=False, offset=False, missing=False):
     draw = random.Random(f"{name} {seed}")
 
     def between(low, high):
@@ -35,10 +34,14 @@ def case(name, seed, unit="m", turned=False, offset=False, missing=0):
 
     origin = [between(-3, 3) for _ in range(3)] if turned else [0, 0, 0]
     yaw, clock = between(20, 160) if turned else 0, between(2, 9) if offset else 0
-    absent = sorted(sorted(range(1, FRAMES), key=lambda _: draw.random())[:missing])
+    frames = int(between(9, 14))
+    # One end is missing, and two frames in which the fastest leg lies: each has its own usual mistake.
+    gap = int(between(2, frames - 3))
+    absent = sorted([0 if seed == SEEDS[0] else frames - 1, gap, gap + 1]) if missing else []
     world, time, position = {}, between(10, 20), [between(-2, 2) for _ in range(3)]
-    for frame in range(FRAMES):
-        time, position = time + between(0.08, 0.12), [axis + between(-0.1, 0.3) for axis in position]
+    for frame in range(frames):
+        step = (0.6, 0.9) if frame in absent else (-0.1, 0.3)
+        time, position = time + between(0.08, 0.12), [axis + between(*step) for axis in position]
         if frame not in absent:
             world[frame] = (time, position)
 
@@ -54,13 +57,13 @@ def case(name, seed, unit="m", turned=False, offset=False, missing=0):
         "length_unit": unit,
         "sensor": {"origin_m": origin, "yaw_deg": yaw},
         "clock_offset_s": clock,
-        "frame_count": FRAMES,
+        "frame_count": frames,
         "samples": [sample(frame) for frame in sorted(world, key=lambda n: draw.random() if missing else n)],
     }
     talk = [
         ({"op": "load", "recording": recording}, {"source": recording["source"], "missing_frames": absent})
     ]
-    for frame in (min(world), absent[0] if absent else FRAMES // 2, max(world)):
+    for frame in (min(world), gap, max(world)):
         time, position = world.get(frame, (None, None))
         located = {"present": frame in world, "position_m": position, "time_s": time}
         talk.append(({"op": "locate", "frame": frame}, located))
