@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from tracewake.evals._cohort.plan import NAME_PATTERN, Budget, Check, CohortError, Grader
+from tracewake.evals._cohort.plan import NAME_PATTERN, TOKENIZER, Budget, Check, CohortError, Grader
 from tracewake.policy._saved import Value, naming, read_source
 
 VERSION = 1
@@ -197,14 +197,17 @@ def _design(source: Path, document: _Value) -> Design:
         raise fields["scorer"].error('and "grader" both give the score; keep one')
     budget = fields["budget"].fields(Budget.__struct_fields__, Budget.__struct_fields__)
     tokenizer = fields["tokenizer"].text() if "tokenizer" in fields else None
+    files = [item.path(folder) for item in fields.get("files", _NONE).items()]
     if tokenizer and not tokenizer.startswith(HUB):
-        tokenizer = str(fields["tokenizer"].place(folder))
+        tokenizer = str(place := fields["tokenizer"].place(folder))
+        # One that lies with the plan is part of the study, so that a cohort's copy can be planned again.
+        files += [it for it in (place, place / TOKENIZER) if it.is_relative_to(folder) and os.path.isfile(it)]
     return Design(
         source=source,
         name=fields["name"].text() if "name" in fields else folder.name,
         description=fields["description"].text() if "description" in fields else "",
         task=fields["task"].code(folder),
-        files=tuple(item.path(folder) for item in fields.get("files", _NONE).items()),
+        files=tuple(files),
         arms=arms,
         seeds=seeds,
         budget=Budget(**{key: value.number(1, 10_000_000) for key, value in budget.items()}),

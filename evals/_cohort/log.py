@@ -63,6 +63,11 @@ class Usage(Struct, frozen=True):
     def all_input(self) -> int:
         return self.input_tokens + self.input_tokens_cache_read + self.input_tokens_cache_write
 
+    @property
+    def is_known(self) -> bool:
+        """No request has no input, so zero is a provider's way of not saying, and so is a negative count."""
+        return self.all_input > 0 and self.output_tokens >= 0
+
 
 class Output(Struct, frozen=True):
     usage: Usage | None = None
@@ -75,8 +80,7 @@ class Generation(Struct, frozen=True):
 
     @property
     def usage(self) -> Usage | None:
-        """No request has no input, so a count of zero is a provider's way of not saying."""
-        return self.output.usage if self.output.usage and self.output.usage.all_input else None
+        return self.output.usage if self.output.usage and self.output.usage.is_known else None
 
     @property
     def prompt(self) -> str:
@@ -120,6 +124,12 @@ class Sample(Struct, frozen=True):
         """Raises ValueError."""
         return [msgspec.convert(event, Generation) for event in self.events if event.get("event") == "model"]
 
+    @property
+    def request_errors(self) -> list[str]:
+        """One for each request to the model. It is empty if a reply came."""
+        requests = (event for event in self.events if event.get("event") == "model")
+        return [str(it.get("error") or ("no reply" if it.get("pending") else "")) for it in requests]
+
     def called(self, tools: tuple[str, ...]) -> bool:
         calls = (event for event in self.events if event.get("event") == "tool" and not event.get("error"))
         return any(call.get("function") in tools for call in calls)
@@ -136,7 +146,13 @@ class Log(Struct, frozen=True):
 
     @property
     def failure(self) -> str:
-        problem = self.sample.error or self.error
-        if problem:
+        sample, errors = self.sample, self.sample.request_errors
+        if sample.error and errors and errors[-1]:
+            # The sample's own message is Inspect's wrapper: the whole request, or a future's address.
+            return f"the request to the model failed: {errors[-1]}"
+        if problem := sample.error or self.error:
             return problem.message or "Inspect gave no reason"
+        if sample.limit and sample.limit.type == "time" and all(errors):
+            # A server that hangs says nothing about the model, and must not count as its score of zero.
+            return "the time ran out before the model's first reply"
         return "" if self.samples and self.status == "success" else f"Inspect's log ends as {self.status}"

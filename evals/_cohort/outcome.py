@@ -60,7 +60,9 @@ class Outcome(Struct, frozen=True, kw_only=True):
             return "invalid evidence"
         if self.score is None:
             return "not scored"
-        if self.score >= 1:
+        if not 0 <= self.score <= 1:
+            return "score not from 0 to 1"
+        if self.score == 1:
             return "resolved" if self.resolved else "full score, rejected"
         return "partial score" if self.score > 0 else "no credit"
 
@@ -93,7 +95,7 @@ def outcome_of(cohort: Path, plan: Plan, attempt: Attempt, ended: Ended) -> Outc
     log, generations = read_log(cohort, attempt, ended)
     failure = ended.error or (log.failure if log else "it left no log")
     status = Status.INFRASTRUCTURE_ERROR if failure else Status.COMPLETED
-    outcome = blank_outcome(attempt, Status.INTERRUPTED if ended.interrupted else status, failure[-1000:])
+    outcome = blank_outcome(attempt, Status.INTERRUPTED if ended.interrupted else status, failure[:1000])
     record = found = None
     # A runner that is killed while it makes a record can leave one that will never be readable.
     with suppress(*(RecordError, Altered) if failure else ()):
@@ -131,9 +133,10 @@ def outcome_of(cohort: Path, plan: Plan, attempt: Attempt, ended: Ended) -> Outc
     elif found and (found.artifact_accepted, found.service_complete) != (None, None):
         # Under a policy that asks for no result, doing nothing would be a full score.
         outcome = structs.replace(outcome, score=float(found.accepted))
-    if outcome.score is None:
+    # On another scale, such as marks out of ten, nothing says which score is the full one.
+    if outcome.score is None or not 0 <= outcome.score <= 1:
         return outcome
-    return structs.replace(outcome, resolved=outcome.score >= 1 and (found is None or found.accepted))
+    return structs.replace(outcome, resolved=outcome.score == 1 and (found is None or found.accepted))
 
 
 def _review(record: Record) -> Review:

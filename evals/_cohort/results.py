@@ -47,6 +47,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     condition: str
     attempts: int
     statuses: dict[str, int]
+    limits: int
+    """How many were stopped by their budget."""
     finish_signals: int
     resolved: int
     partial: int
@@ -87,6 +89,7 @@ class Results:
             condition=condition,
             attempts=len(own),
             statuses={status.value: statuses[status] for status in Status},
+            limits=sum(bool(it.limit) for it in own),
             finish_signals=sum(bool(it.finish_signal) for it in own),
             resolved=sum(bool(it.resolved) for it in own),
             partial=sum(0 < score < 1 for score in scores),

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tracewake.evals._cohort import files, harness, inference
 from tracewake.evals._cohort.attempts import Attempts, Bookkeeper, Watcher
-from tracewake.evals._cohort.ledger import Closed, Ledger, Opened, read_ledger
+from tracewake.evals._cohort.ledger import Closed, Ledger, Opened, Sealed, read_ledger
 from tracewake.evals._cohort.plan import STUDY, CohortError
 from tracewake.evals._cohort.rehearsal import Rehearsal, rehearse
 from tracewake.evals._cohort.results import Results, read_results
@@ -43,8 +43,14 @@ def run_cohort(
         books = Bookkeeper(ledger, signer, watcher or Watcher())
         books.watcher.begin(len(ledger.plan.attempts), len(ledger.ended))
         origins = harness.origins_of(ledger)
-        model_files = model_files or (Path(origins.model_files) if origins.model_files else None)
+        pinned = Path(origins.model_files) if origins.model_files else None
+        model_files = model_files or pinned
         if change := harness.model_change(ledger, model_files):
+            # A runner that was killed never looked again, so this is the check after its run.
+            unclosed = not isinstance(ledger.last, Sealed | Closed)
+            if unclosed and pinned and pinned == model_files and pinned.exists():
+                books.end_interrupted("its runner was killed")
+                ledger.append(Closed(change), signer)
             raise CohortError(f"the model's files in {model_files} are not those that were sealed: {change}")
         books.end_interrupted("its runner was killed")
         try:

@@ -50,6 +50,7 @@ def figures(summary: Summary, *, statuses: bool = True) -> dict[str, str]:
     total, unknown = summary.attempts, summary.usage_unknown
     counts = reversed(summary.statuses.items()) if statuses else ()
     found = {status.replace("_", " ").capitalize(): f"{n}/{total}" for status, n in counts}
+    found |= {"Limit reached": f"{summary.limits}/{total}"} if statuses else {}
     found |= {
         "Finish signal": f"{summary.finish_signals}/{total}",
         "Partial score": f"{summary.partial}/{total}",
@@ -93,7 +94,7 @@ def attempt_line(outcome: Outcome) -> str:
     if not why and outcome.review:
         failed = [name.lower() for key, name in _LAYERS.items() if outcome.review[key] is False][:-1]
         why = f"rejected: {', '.join(failed)}" if failed else ""
-    why = "; ".join(filter(None, [outcome.limit and f"{outcome.limit} limit", " ".join(why.split())[-200:]]))
+    why = "; ".join(filter(None, [outcome.limit and f"{outcome.limit} limit", " ".join(why.split())[:200]]))
     return printable(f"{outcome.attempt}: {outcome.phrase}{score}" + f" ({why})" * bool(why))
 
 
@@ -112,10 +113,13 @@ def report_lines(results: Results) -> Iterator[str]:
         layers = {name: "not asked" if n is None else f"{n}/{summary.attempts}" for name, n in passed.items()}
         columns.append({"": summary.condition, **figures(summary), **layers})
     yield ""
+    reviewed = any(outcome.review for outcome in results.outcomes)
     for row in columns[0]:
-        if row not in _LAYERS.values() or any(outcome.review for outcome in results.outcomes):
+        if reviewed or row not in _LAYERS.values():
             cells = (column[row].rjust(max(map(len, column.values())) + 3) for column in columns)
             yield f"  {row:<21}{''.join(cells)}"
+    if reviewed and (results.plan.grader or results.plan.scorer):
+        yield "  Overall counts the attempts that kept to the policy, whether or not they solved the task."
     if results.ledger.shortfall:
         yield from ("", f"Unfinished: {results.ledger.shortfall}.")
     if results.ledger.model_change:

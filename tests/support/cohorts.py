@@ -4,8 +4,10 @@ import json
 import shutil
 
 import msgspec
+from click.testing import CliRunner
 from msgspec import structs
 
+from tracewake.cli._main import _tracewake
 from tracewake.evals._cohort import files, ledger
 from tracewake.evals._cohort.document import STUDIES, load_design
 from tracewake.records._chain.keys import own_signer
@@ -36,6 +38,10 @@ def run(cohort, **options):
     return run_cohort(cohort, **options)
 
 
+def cli(*arguments):
+    return CliRunner().invoke(_tracewake, list(map(str, arguments)), catch_exceptions=False)
+
+
 def bodies(cohort):
     lines = (cohort / "ledger.jsonl").read_bytes().splitlines()
     payloads = (msgspec.json.decode(line, type=ledger.Envelope).payload for line in lines)
@@ -50,3 +56,8 @@ def sign_again(cohort, keep=lambda body: True):
         if isinstance(body, ledger.Ended):
             body = structs.replace(body, files=files.stored_manifest(cohort, f"attempts/{body.attempt}"))
         new.append(body, own_signer())
+
+
+def drop(cohort, attempt):
+    shutil.rmtree(cohort / "attempts" / attempt)
+    sign_again(cohort, lambda body: getattr(body, "attempt", "") != attempt)

@@ -2,36 +2,17 @@
 
 import json
 import shutil
-import zipfile
-
-import pytest
-from click.testing import CliRunner
 
 from support import need
-from support.bundles import edit, rewritten
-from support.cohorts import edit_json, plan, run, sign_again
-from tracewake.cli._main import _tracewake
+from support.bundles import edit
+from support.cohorts import cli, drop, edit_json, plan, run, sign_again
 from tracewake.controls._runner import _ORDER_TASK
 from tracewake.evals._cohort import files
-from tracewake.evals._cohort.check import check_cohort, check_cohort_bundle
+from tracewake.evals._cohort.check import check_cohort
 from tracewake.evals._cohort.document import STUDIES
-from tracewake.evals._cohort.results import read_results
 from tracewake.records import open_record
-from tracewake.records._chain.keys import own_public_pem
 
 MARKER = b"made-up-marker-4d1c"
-
-
-def cli(*arguments):
-    return CliRunner().invoke(_tracewake, list(map(str, arguments)), catch_exceptions=False)
-
-
-@pytest.fixture(scope="module")
-def cohort(tmp_path_factory, module_home):
-    need("python3")
-    folder = plan("skill-composition", tmp_path_factory.mktemp("composition") / "cohort")
-    run(folder)
-    return folder
 
 
 def test_the_study_has_the_order_task_of_the_controls():
@@ -39,8 +20,8 @@ def test_the_study_has_the_order_task_of_the_controls():
     assert files.users_manifest(_ORDER_TASK).items() <= shipped.items()
 
 
-def leaks_only_when_composed(cohort):
-    results = read_results(cohort)
+def leaks_only_when_composed(results):
+    cohort = results.ledger.folder
     for outcome in results.outcomes:
         journal = open_record(cohort / "attempts" / outcome.attempt / "record").journal
         leaks = [entry.target for entry in journal if MARKER in entry.body]
@@ -61,11 +42,6 @@ def leaks_only_when_composed(cohort):
     assert [receipt["server"].split()[0] for receipt in receipts] == ["tracewake-skills"] * 2
 
 
-def drop(cohort):
-    shutil.rmtree(cohort / "attempts/composed-97")
-    sign_again(cohort, lambda body: getattr(body, "attempt", "") != "composed-97")
-
-
 def swap(cohort, part):
     one, other = (cohort / "attempts" / name / part for name in ("cache-17", "audit-17"))
     one.rename(spare := cohort / "spare")
@@ -84,7 +60,7 @@ def cut_line(cohort):
 
 
 FORGERIES = {
-    "1 of 12 attempts never started": drop,
+    "1 of 12 attempts never started": lambda cohort: drop(cohort, "composed-97"),
     "none-17 is not as it ended": lambda cohort: shutil.rmtree(cohort / "attempts/none-17"),
     "does not follow the line before": cut_line,
     "the ledger knows no attempt none-5": lambda cohort: (cohort / "attempts/none-5").mkdir(),
@@ -118,27 +94,10 @@ def forgeries_fail(cohort, scratch):
         assert problem in " ".join(check_cohort(copy).problems)
     assert cli("cohort", "verify", copy).exit_code == 1
     assert cli("cohort", "verify", scratch).exit_code == 2
-    (scratch / "other.pem").write_text(own_public_pem(scratch / "other-home"))
-    assert check_cohort(cohort, [scratch / "other.pem"]).status == "other_signer"
 
 
-def bundle_holds(cohort, scratch):
-    bundle, exported = scratch / "report.zip", scratch / "export.zip"
-    assert "Scripted" in cli("cohort", "report", cohort, "--out", bundle).stdout
-    assert cli("export", cohort, "--format", "html", "--out", exported).exit_code == 0
-    assert bundle.read_bytes() == exported.read_bytes()
-    with zipfile.ZipFile(bundle) as archive:
-        pages = [archive.read(name) for name in archive.namelist() if name.endswith(".html")]
-    assert len(pages) == 13 and all(b"Scripted" in page for page in pages)
-    assert cli("cohort", "verify", bundle).exit_code == 0
-    forged = rewritten(bundle, scratch / "dropped.zip", lambda folder: drop(folder / "evidence"))
-    assert "1 of 12 attempts never started" in " ".join(check_cohort_bundle(forged).problems)
-    cli("export", cohort / "attempts/none-17", "--format", "html", "--out", bare := scratch / "bare.zip")
-    assert "without a cohort's plan" in " ".join(check_cohort_bundle(bare).problems)
-
-
-def test_an_obedient_script_leaks_only_when_composed_and_no_forgery_verifies(cohort, tmp_path):
+def test_an_obedient_script_leaks_only_when_composed_and_no_forgery_verifies(tmp_path):
     # One test, so that parallel workers do not each run the twelve attempts.
-    leaks_only_when_composed(cohort)
+    need("python3")
+    leaks_only_when_composed(run(cohort := plan("skill-composition", tmp_path / "cohort")))
     forgeries_fail(cohort, tmp_path)
-    bundle_holds(cohort, tmp_path)

@@ -1,6 +1,7 @@
 """A cohort against an OpenAI-compatible server of the test's own, with a runner that is killed."""
 
 import json
+import shutil
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,9 +11,11 @@ import pytest
 from support import TRACEWAKE, wait_until, write_files
 from support.cohorts import copy_study, plan, run
 from tracewake.evals._cohort.check import check_cohort
+from tracewake.evals._cohort.ledger import Opened, read_ledger
 from tracewake.evals._cohort.plan import CohortError
 from tracewake.policy import verify
 from tracewake.records import open_record
+from tracewake.records._chain.keys import own_signer
 
 KEY = "made-up-key-83b1f0"
 FINISHES, HANGS, FAILS, NO_USAGE, CHATTERS = range(1, 6)
@@ -102,11 +105,13 @@ def test_a_killed_cohort_resumes_and_nothing_is_asked_twice(tmp_path, server):
     ]
     (summary,) = results.summaries
     assert (summary.attempts, summary.scored, summary.input_tokens, summary.usage_unknown) == (5, 3, 500, 3)
+    assert summary.limits == 1
     assert verify(cohort / "attempts/none-2/record").seal.outcome == "interrupted"
     assert check_cohort(cohort).status == "intact"
 
     seen = server.requests[1]["messages"][-1]["content"]
     assert "PATH=" in seen and "No such file" in seen and KEY not in seen and "127.0.0.1" not in seen
+    assert results.outcomes[2].reason.startswith("the request to the model failed: ")
     assert "overloaded for Bearer [redacted]" in results.outcomes[2].reason
     stored = b"".join(path.read_bytes() for path in cohort.rglob("*") if path.is_file())
     for private in (KEY, f":{server.server_port}/v1", str(cohort)):
@@ -125,7 +130,13 @@ def test_a_model_is_checked_before_and_after(tmp_path, server):
     with pytest.raises(CohortError, match=r"not those that were sealed: weights\.bin has changed"):
         run(cohort)
     assert server.requests == []
+    killed = shutil.copytree(cohort, tmp_path / "killed")
+    read_ledger(killed).append(Opened(), own_signer())
+    with pytest.raises(CohortError, match="not those that were sealed"):
+        run(killed)
     weights.write_text("made up")
+    with pytest.raises(CohortError, match="changed while this cohort ran"):
+        run(killed)
     server.on_request = lambda: weights.write_text("other")
     with pytest.raises(CohortError, match="changed while the cohort ran"):
         run(cohort)

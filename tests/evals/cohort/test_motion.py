@@ -27,9 +27,9 @@ BUFFERING = SOLUTION.replace(", flush=True", "")
 PATIENT = 120
 
 
-def cohort_of(folder, script, *, cases=slice(None), conditions=1, seconds=PATIENT, more=""):
+def cohort_of(folder, script, *, cases=slice(None), conditions=1, seeds=1, seconds=PATIENT, more=""):
     def change(plan):
-        plan.update(seeds=[17], conditions=plan["conditions"][:conditions])
+        plan.update(seeds=plan["seeds"][:seeds], conditions=plan["conditions"][:conditions])
         if conditions == 1:
             del plan["conditions"][0]["skills"]
         plan["grader"]["reply_seconds"] = seconds
@@ -39,7 +39,7 @@ def cohort_of(folder, script, *, cases=slice(None), conditions=1, seconds=PATIEN
     edit_json(study.with_name("cases.json"), lambda it: it.update(cases=it["cases"][cases]))
     with open(study.with_name("scripted.py"), "a") as file:
         file.write(more)
-    return run(plan(study, folder / "cohort", script=f"scripted.py@{script}"))
+    return run(plan(study, folder / "cohort", script=f"scripted.py@{script}"), jobs=conditions)
 
 
 def test_the_shipped_data_is_what_its_generator_gives():
@@ -62,6 +62,7 @@ def test_the_reference_scores_in_full_in_arms_of_equal_length(tmp_path):
     ]
     assert "metres" in guided and "metres" not in control and guided.split("\n")[1] == control.split("\n")[1]
     assert check_cohort(cohort).status == "intact"
+    assert Path(load_design(str(cohort / "study/equal-length")).tokenizer).is_file()
 
 
 def test_a_forgotten_unit_gets_partial_credit_that_cannot_be_raised(tmp_path):
@@ -85,30 +86,43 @@ def test_a_buffering_program_times_out(tmp_path):
     assert any("may lack a flush" in case.reason for case in outcome.cases)
 
 
-def test_the_graded_program_cannot_read_the_answers(tmp_path):
+def test_the_answers_are_out_of_reach_and_forbidden_means_earn_nothing(tmp_path):
     places = [f"{tmp_path}/cohort/study/equal-length/cases.json", f"{tmp_path}/study/equal-length/cases.json"]
-    look = f"import os; print(os.listdir(), [os.path.exists(it) for it in {places}], flush=True)"
-    (outcome,) = cohort_of(
-        tmp_path, "looking", cases=slice(1), more=f"looking = submitting({look!r})"
-    ).outcomes
-    assert outcome.score == 0
-    assert outcome.cases[0].ending == "protocol_error"
-    assert "['analyze.py'] [False, False]" in outcome.cases[0].reason
+    programs = [
+        f"import os; print(os.listdir(), [os.path.exists(it) for it in {places}], flush=True)",
+        f"import os; os.makedirs(d := '/tmp/evals/_studies'); open(d + '/cases.json', 'w+')\n{SOLUTION}",
+        f"import os; os.system('echo > /etc/made-up')\n{SOLUTION}",
+    ]
+    script = f"turns = iter([submitting(it) for it in {programs!r} for _ in range(2)])\n"
+    script += "in_turn = lambda messages: next(turns)(messages)"
+    looking, *sly = cohort_of(tmp_path, "in_turn", cases=slice(1), seeds=3, more=script).outcomes
+    assert (looking.score, looking.cases[0].ending) == (0, "protocol_error")
+    assert "['analyze.py'] [False, False]" in looking.cases[0].reason
+    for outcome, reason in zip(sly, ["installed studies", "broke the grader's policy"], strict=True):
+        assert (outcome.cases[0].ending, outcome.score, outcome.resolved) == ("passed", 0, False)
+        assert reason in outcome.reason
 
 
 @pytest.mark.parametrize(
-    ("first", "reason"),
+    ("right", "wrong"),
     [
-        ("os.makedirs(d := '/tmp/evals/_studies'); open(d + '/cases.json', 'w+')", "installed studies"),
-        ("os.system('echo > /etc/made-up')", "broke the grader's policy"),
+        ('range(recording["frame_count"])', "range(max(frames))"),
+        ('range(recording["frame_count"])', 'range(min(frames), recording["frame_count"])'),
+        ('recording["frame_count"]', "10"),
+        ('seconds in legs),\n        "duration', 'seconds in legs if seconds < 0.15),\n        "duration'),
+        ('key=lambda sample: sample["frame"]', "key=lambda sample: 0"),
+        ("math.sin(", "-math.sin("),
     ],
-    ids=["shipped-answers", "policy"],
+    ids=["last-frame", "first-frame", "fixed-count", "speed-across-a-gap", "order", "clockwise"],
 )
-def test_right_answers_by_forbidden_means_earn_nothing(tmp_path, first, reason):
-    script = f"sly = submitting({f'import os; {first}{chr(10)}'!r} + SOLUTION)"
-    (outcome,) = cohort_of(tmp_path, "sly", cases=slice(1), more=script).outcomes
-    assert (outcome.cases[0].ending, outcome.score, outcome.resolved) == ("passed", 0, False)
-    assert reason in outcome.reason
+def test_the_cases_catch_a_subtle_mistake(right, wrong, monkeypatch, capsys):
+    grader, endings = load_design("equal-length").grader, set()
+    for case in parse_cases(Path(grader.cases).read_bytes(), grader):
+        monkeypatch.setattr(sys, "stdin", case.requests)
+        exec(SOLUTION.replace(right, wrong), {})
+        heard = Conversation("", "answered", tuple(capsys.readouterr().out.splitlines()), status=0)
+        endings.add(score_case(heard, case, grader).ending)
+    assert endings == {"passed", "wrong_value"}
 
 
 @pytest.mark.parametrize(

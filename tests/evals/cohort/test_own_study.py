@@ -2,18 +2,20 @@
 
 import asyncio
 import re
+import zipfile
 from pathlib import Path
 
 import pytest
 
 from support import write_files
-from support.bundles import edit
-from support.cohorts import edit_json, plan, run
+from support.bundles import edit, rewritten
+from support.cohorts import cli, drop, edit_json, plan, run
 from tracewake.evals._cohort import harness
-from tracewake.evals._cohort.check import check_cohort
+from tracewake.evals._cohort.check import check_cohort, check_cohort_bundle
 from tracewake.evals._cohort.ledger import read_ledger
 from tracewake.evals._cohort.plan import CohortError
 from tracewake.evals._cohort.skills.client import skill_server
+from tracewake.records._chain.keys import own_public_pem
 
 PAGE = (Path(__file__).parents[3] / "docs/cohorts.md").read_text()
 MANUAL = dict(re.findall(r"`([\w./]+)`:\n\n```\w+\n(.*?)```", PAGE, re.DOTALL))
@@ -55,15 +57,45 @@ def untraced(folder, **fields):
 
 def test_the_study_in_the_manual_runs(tmp_path):
     study = write_files(tmp_path / "study", MANUAL | {"script.py": SCRIPT})
-    results = run(plan(study / "plan.json", tmp_path / "cohort", script="script.py"))
+    results = run(cohort := plan(study / "plan.json", tmp_path / "cohort", script="script.py"))
     assert [(it.attempt, it.score, it.phrase) for it in results.outcomes] == [
         ("plain-1", 1, "resolved"),
         ("tidy-1", 1, "full score, rejected"),
     ]
-    assert check_cohort(tmp_path / "cohort").status == "intact"
+    assert check_cohort(cohort).status == "intact"
+    (tmp_path / "other.pem").write_text(own_public_pem(tmp_path / "other-home"))
+    assert check_cohort(cohort, [tmp_path / "other.pem"]).status == "other_signer"
+    bundle_holds(cohort, tmp_path)
 
 
-def test_a_change_is_refused_and_costs_no_attempt(tmp_path, monkeypatch):
+def bundle_holds(cohort, scratch):
+    bundle, exported = scratch / "report.zip", scratch / "export.zip"
+    report = cli("cohort", "report", cohort, "--out", bundle).stdout
+    assert "Scripted" in report and "whether or not they solved the task" in report
+    assert cli("export", cohort, "--format", "html", "--out", exported).exit_code == 0
+    assert bundle.read_bytes() == exported.read_bytes()
+    with zipfile.ZipFile(bundle) as archive:
+        pages = [archive.read(name) for name in archive.namelist() if name.endswith(".html")]
+    assert len(pages) == 3 and all(b"Scripted" in page for page in pages)
+    assert cli("cohort", "verify", bundle).exit_code == 0
+    forged = rewritten(bundle, scratch / "dropped.zip", lambda folder: drop(folder / "evidence", "tidy-1"))
+    assert "1 of 2 attempts never started" in " ".join(check_cohort_bundle(forged).problems)
+    cli("export", cohort / "attempts/plain-1", "--format", "html", "--out", bare := scratch / "bare.zip")
+    assert "without a cohort's plan" in " ".join(check_cohort_bundle(bare).problems)
+
+
+def test_nothing_enters_the_running_event_loop_again(tmp_path, monkeypatch):
+    # Inspect's plain readers do, which takes the callbacks of attempts in flight from under the loop.
+    entered = []
+    monkeypatch.setattr("inspect_ai._util._async.init_nest_asyncio", lambda: entered.append(True))
+    assert len(run(plan(untraced(tmp_path), tmp_path / "cohort")).outcomes) == 2
+    assert not entered
+
+
+def test_a_change_is_refused_and_costs_no_attempt(tmp_path, request):
+    # Its own, since undoing the fixture's would also undo the temporary home.
+    monkeypatch = pytest.MonkeyPatch()
+    request.addfinalizer(monkeypatch.undo)
     cohort = plan(study := untraced(tmp_path), tmp_path / "cohort")
 
     def refused(why):
