@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import lru_cache
+from typing import Any
 
 from tracewake.policy._addresses import Addresses, destination, is_address
 from tracewake.policy._document import Policy
@@ -85,6 +86,10 @@ class Ruling:
         permitted = all(finding.permitted for finding in findings)
         noise = permitted and all(finding.rule in _NOISE for finding in findings)
         return cls(findings, permitted, noise)
+
+    def on(self, event: Event) -> dict[str, Any]:
+        """One line of `tracewake events --json`."""
+        return event.to_json() | {"permitted": self.permitted, "uncharged": self.uncharged}
 
 
 RUNTIME = "runtime"

@@ -1,5 +1,9 @@
 """Errors whose message is written for the person at the terminal."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class TracewakeError(Exception):
     """Something that the user can act on. The message names the cause and, if there is one, the cure."""
@@ -7,3 +11,11 @@ class TracewakeError(Exception):
 
 class RecordError(TracewakeError):
     """A record cannot be created or read."""
+
+
+@contextmanager
+def writing(record: os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RecordError(f"cannot write the record {record}: {error.strerror}") from error

@@ -63,11 +63,11 @@ def _advice(missing: ImportError, extra: Extra, what: str, otherwise: str) -> st
 
 def install_command(extra: Extra) -> str:
     """It never asks an index for the name `tracewake`, which there could be anybody's."""
-    from importlib.metadata import PackageNotFoundError, distribution
+    from importlib.metadata import distributions
 
-    try:
-        installed = distribution("tracewake")
-    except PackageNotFoundError:
+    # A checkout on the module path has metadata too, left by its build, which knows of no installation.
+    installed = next((found for found in distributions(name="tracewake") if found.read_text("RECORD")), None)
+    if installed is None:
         return shlex.join([sys.executable, "-m", "pip", "install", f"{Path(__file__).parents[1]}[{extra}]"])
     origin, prefix = json.loads(installed.read_text("direct_url.json") or "{}"), Path(sys.prefix)
     # pipx and uv build a tool's environment anew from what they are told, so the other extras are named too.

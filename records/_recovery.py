@@ -11,7 +11,7 @@ from tracewake.records._chain.envelope import Signer
 from tracewake.records._chain.keys import own_signer
 from tracewake.records._chain.log import read_lines
 from tracewake.records._chain.writer import ChainWriter, Tip
-from tracewake.records._errors import RecordError
+from tracewake.records._errors import RecordError, writing
 from tracewake.records._events import Event, Extra, Operation
 from tracewake.records._layout import StreamName
 from tracewake.records._reader import Record, open_record
@@ -50,7 +50,7 @@ class Reopened(RecordWriter):
 
     def __init__(self, path: Path, signer: Signer, *, signed_only: bool) -> None:
         self._begin(path)
-        with self._reporting():
+        with writing(self.path):
             self._take_lock()
         try:
             self.record = record = open_record(path)
@@ -62,7 +62,7 @@ class Reopened(RecordWriter):
             if seal.signer != signer.public_key or not seal.signed_entries:
                 raise RecordError(f"the record {path} was not signed with this key")
             tip = self._replay(record, seal.signed_entries + 1 if signed_only else seal.entries)
-            with self._reporting():
+            with writing(self.path):
                 os.truncate(path / layout.CHAIN, tip.size)
                 for name in (layout.END, layout.SEAL):
                     (path / name).unlink(missing_ok=True)

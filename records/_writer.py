@@ -7,8 +7,7 @@ import shlex
 import shutil
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from tracewake.records._chain.entries import Origin, Outcome, Span
 from tracewake.records._chain.envelope import Signer, stored_form
 from tracewake.records._chain.keys import signer_for_a_run
 from tracewake.records._chain.writer import ChainWriter
-from tracewake.records._errors import RecordError
+from tracewake.records._errors import RecordError, writing
 from tracewake.records._layout import StreamName
 from tracewake.records._model import End, Header, Mark, MarkKind
 from tracewake.records._stream import pack_chunk
@@ -46,7 +45,7 @@ class RecordWriter:
         """`opening` holds further fields of the chain's header. The signer is by default the home's."""
         self._begin(path, Origin.IMPORTED if header.imported else Origin.OBSERVED)
         signer = signer or signer_for_a_run()
-        with self._reporting():
+        with writing(self.path):
             path.parent.mkdir(parents=True, exist_ok=True)
             if os.path.lexists(path):
                 raise RecordError(f"{path} already exists, and a record is never overwritten")
@@ -145,7 +144,7 @@ class RecordWriter:
     def make_durable(self) -> None:
         """Force what there is to the disk, and from now on whatever is written beside the chain."""
         self.durable = True
-        with self._reporting():
+        with writing(self.path):
             for path in (*self.path.iterdir(), self.path, self.path.parent):
                 _sync(path)
 
@@ -168,7 +167,7 @@ class RecordWriter:
     def _write(self, name: str, data: bytes, mode: str, length_before: int | None = None) -> None:
         """A write that fails is taken back, so that the record can still be closed."""
         path = self.path / name
-        with self._reporting():
+        with writing(self.path):
             file = open(path, mode)  # noqa: SIM115
             try:
                 with file:
@@ -203,13 +202,6 @@ class RecordWriter:
         if self._lock is not None:
             os.close(self._lock)
             self._lock = None
-
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RecordError(f"cannot write the record {self.path}: {error.strerror}") from error
 
 
 def _entry_for(mark: Mark) -> entries.Body | None:

@@ -35,11 +35,10 @@ def command(record: Record, expression: str, policy: "Policy | None", as_json: b
         ruling = judge.ruling(event)
         if not matches(event, ruling):
             continue
-        permitted = ruling.permitted
         if as_json:
-            line = json.dumps(event.to_json() | {"permitted": permitted, "uncharged": ruling.uncharged})
+            line = json.dumps(ruling.on(event))
         else:
-            mark = " " if permitted else "✗"
+            mark = " " if ruling.permitted else "✗"
             line = (
                 f"{event.seq:>6} {event.time:8.3f} {event.pid:>6} {mark} {sentence(event, record.workspace)}"
             ) + f"  [{ruling.uncharged}, not charged]" * bool(ruling.uncharged)

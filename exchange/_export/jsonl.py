@@ -42,9 +42,7 @@ def _facts(result: Judged) -> Iterator[dict[str, Any]]:
     # On every line, since a reader who picks out the events never sees the verdict.
     common = {"record": result.case.name, "valid": result.review.valid}
     for event in result.record.events:
-        ruling = result.judge.ruling(event)
-        judged = {"permitted": ruling.permitted, "uncharged": ruling.uncharged}
-        yield {"type": "event", **common, **event.to_json(), **judged}
+        yield {"type": "event", **common, **result.judge.ruling(event).on(event)}
     for entry in result.record.journal:
         headers = [[decode(name), decode(value)] for name, value in entry.headers]
         texts = {"target": decode(entry.target), "headers": headers, "body": decode(entry.body)}

@@ -116,7 +116,7 @@ def commands(command=_tracewake):
 
 def test_every_option_that_is_mentioned_alone_exists():
     known = {name for command in commands() for parameter in command.params for name in parameter.opts}
-    of_other_programs = {"--password", "--approve", "--no-sandbox-cleanup"}
+    of_other_programs = {"--password", "--approve", "--no-sandbox-cleanup", "--junitxml"}
     for page in PAGES:
         mentioned = {match[0] for text in code(page) if (match := re.match(r"--[a-z][a-z-]+(?= |$)", text))}
         assert mentioned <= known | of_other_programs | {"--help"}, page.name

@@ -1,4 +1,6 @@
 import stat
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -32,11 +34,12 @@ def test_a_spoiled_key_is_never_used_or_replaced(home, tmp_path, spoil, advice):
     assert key.read_bytes() == before and not (tmp_path / "record").exists()
 
 
-def test_without_a_home_a_record_is_still_sealed_and_says_so(tmp_path, monkeypatch, caplog):
+def test_without_a_home_a_record_is_still_sealed_and_says_so(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("TRACEWAKE_HOME", str(tmp_path / "file" / "home"))
-    Flight(out=tmp_path / "record").close()
-    assert "throw-away key" in caplog.text and verify(tmp_path / "record").ok
+    source = f"from tracewake.flight import Flight; Flight(out={str(tmp_path / 'record')!r}).close()"
+    done = subprocess.run([sys.executable, "-Pc", source], capture_output=True, text=True, check=True)
+    assert "throw-away key" in done.stderr and verify(tmp_path / "record").ok
 
 
 def test_pinning_once_decides_whom_verify_accepts(genuine, tmp_path):

@@ -5,11 +5,12 @@ import os
 import shutil
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from tracewake.records import RecordError
 from tracewake.records import _layout as layout
+from tracewake.records._errors import writing
 from tracewake.records._layout import StreamName
 from tracewake.tracer._daemon.wire import Growth
 
@@ -75,7 +76,7 @@ class Mirror:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with self._reporting():
+        with writing(self.path):
             path.parent.mkdir(parents=True, exist_ok=True)
             if os.path.lexists(path):
                 raise RecordError(f"{path} already exists, and a record is never overwritten")
@@ -85,7 +86,7 @@ class Mirror:
             (path / layout.CONTENTS).mkdir()
 
     def take(self, growth: Growth) -> None:
-        with self._reporting():
+        with writing(self.path):
             if growth.data is None:
                 (self.path / growth.name).unlink(missing_ok=True)
                 return
@@ -101,10 +102,3 @@ class Mirror:
     def discard(self) -> None:
         self.close()
         shutil.rmtree(self.path)
-
-    @contextmanager
-    def _reporting(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise RecordError(f"cannot write the record {self.path}: {error.strerror}") from error

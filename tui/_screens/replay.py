@@ -128,8 +128,7 @@ class ReplayScreen(PlayerScreen):
 
     def action_copy(self) -> None:
         if event := self.playhead.event:
-            permitted = self.playhead.session.ruling(event).permitted
-            self.app.copy_to_clipboard(json.dumps(event.to_json() | {"permitted": permitted}))
+            self.app.copy_to_clipboard(json.dumps(self.playhead.session.ruling(event).on(event)))
             self.say(f"Event {event.seq:,} was copied as JSON.")
 
     def action_bookmark(self) -> None:
