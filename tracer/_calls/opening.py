@@ -13,8 +13,8 @@ from tracewake.records import Event, Operation
 from tracewake.records._model import FileState
 from tracewake.tracer._calls.call import Call, Name, Place
 from tracewake.tracer._calls.closing import ACCESS_FLAGS, Lookout, access_flags
-from tracewake.tracer._files.view import Last, Links, Reached
-from tracewake.tracer._tasks import Finish, Stage
+from tracewake.tracer._files.view import DELETED, Last, Links, Reached, lstat
+from tracewake.tracer._tasks import Finish, Stage, Unreadable
 
 _RESOLVE_IN_ROOT = 0x10
 _CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
@@ -22,6 +22,7 @@ _MAX_REPEATS = 1 << 14
 _TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
 _OTHERS_MEMORY = re.compile(rb"/proc/\d+(/task/\d+)?/mem\Z")
 _READING, _WRITING = Stage.READING, Stage.WRITING
+_OPEN_READ = Operation.OPEN_READ
 _LOOKS = (Operation.METADATA,)
 _ACCESS = {
     os.O_RDONLY: (Operation.OPEN_READ,),
@@ -46,9 +47,7 @@ class Open:
             if not (flags & _CHANGES or task.process.other_threads):
                 task.let_in()
                 text = task.read_string(call.arguments[self.place.name])
-                if (text, flags) in call.scene.repeats:
-                    return partial(_repeat, call, text, flags)
-                return _Opening(call, call.anchor(self.place, text), root, flags, False).finish
+                return partial(_finish_reading, self.place, call, text, flags)
         elif self.how is None:
             flags = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
         else:
@@ -59,23 +58,49 @@ class Open:
         return _Opening(call, name, root, flags, self.how is not None).finish
 
 
-def _repeat(call: Call, text: bytes, flags: int, result: int | None) -> None:
-    """Every process opens the same few system files. If the kernel's answer is the same, so is the event."""
+def _finish_reading(place: Place, call: Call, text: bytes, flags: int, result: int | None) -> None:
+    """Most opens change nothing and have no other thread to fear, and most of those go no roundabout way."""
     task, scene = call.task, call.scene
-    seen = scene.repeats.get((text, flags))
-    if seen is None or result is None:
-        is_same = False
-    elif result < 0:
-        is_same = result == -errno.ENOENT and seen.errno is not None
-    else:
-        is_same = seen.errno is None and scene.view.link_of(task, result)[1] == seen.path
-    if seen and is_same:
+    view, seen = scene.view, scene.repeats.get((text, flags))
+    handle, path = view.link_of(task, result) if result is not None and result >= 0 else (b"", None)
+    if seen and (result == -errno.ENOENT if seen.errno else path == seen.path):
+        # Every process opens the same system files. The kernel's answer is the same, and so is the event.
         task.let_go()
         scene.reporter.event(
             task.process, call.name, seen.operation, seen.path, seen.errno, seen.named, None, None, seen.extra
         )
+    elif result is not None and path and _is_direct(place, call, text, flags, path):
+        if not flags & os.O_DIRECTORY:
+            task.process.needs(_READING)
+        # In a sandbox only the candidate changes names, and no folder is closed to the observer.
+        found = os.stat(handle) if scene.in_place else None
+        task.let_go()
+        file = Reached(path, found or lstat(path), path, text)
+        (operation,) = _operations(file, flags)
+        call.report(operation, file, result)
+        if operation is _OPEN_READ:
+            task.process.recorded[result] = file, scene.changes
+            scene.keeper.opened(file)
     else:
-        _Opening(call, (b"/", text), b"", flags, False).finish(result)
+        try:
+            name = call.anchor(place, text)
+        except (Unreadable, OSError) as error:
+            # An empty name, or a descriptor that is no folder, leads nowhere. A dead task made no call.
+            if result is None or (result < 0 and isinstance(error, Unreadable)):
+                return
+            raise
+        _Opening(call, name, b"", flags, False).finish(result)
+
+
+def _is_direct(place: Place, call: Call, text: bytes, flags: int, path: bytes) -> bool:
+    """Whether the name led to this path with no link, and the path will still lead to the file."""
+    if call.scene.view.is_nested or call.scene.is_runtime(path) or path.endswith(DELETED):
+        return False
+    if text.startswith(b"/"):
+        return path == text
+    if flags & os.O_NOFOLLOW and b"/" not in text and path.endswith(text):
+        return True
+    return path == b"/".join(call.anchor(place, text))
 
 
 class _Opening:

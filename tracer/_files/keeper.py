@@ -182,8 +182,12 @@ def _read(handle: bytes, found: os.stat_result) -> tuple[str | None, bytes | Non
     mostly_holes = found.st_blocks * 512 < found.st_size // 2
     if found.st_size > (MAX_CONTENT_BYTES if mostly_holes else _MAX_HASHED_BYTES):
         return None, None
-    with open(handle, "rb", buffering=0, opener=open_quietly) as file:
-        if found.st_size > MAX_CONTENT_BYTES:
+    if found.st_size > MAX_CONTENT_BYTES:
+        with open(handle, "rb", buffering=0, opener=open_quietly) as file:
             return hashlib.file_digest(file, "sha256").hexdigest(), None
-        content = file.read(found.st_size) or b""
+    descriptor = open_quietly(handle, os.O_RDONLY)
+    try:
+        content = os.read(descriptor, found.st_size)
+    finally:
+        os.close(descriptor)
     return hashlib.sha256(content).hexdigest(), content

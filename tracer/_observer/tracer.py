@@ -24,7 +24,7 @@ _MAX_EXCLUSIVE_SECONDS = 2.0
 _AT_ENTRY = ptrace.EVENT_SECCOMP << 16 | signal.SIGTRAP << 8 | 0x7F
 _AT_EXIT = ptrace.SYSCALL_STOP << 8 | 0x7F
 _AT_DEATH = ptrace.EVENT_EXIT << 16 | signal.SIGTRAP << 8 | 0x7F
-_SPINS = 100
+_SPINS = range(200)
 """Waking from a sleep costs more than asking this many times for the next stop."""
 _SPINS_IN_VAIN = 8
 """After this many in a row the cores may all be busy, with the task waiting for ours. Only one wait in as
@@ -74,7 +74,7 @@ class Tracer:
 
     def serve(self, until: float) -> bool:
         """Handle stops until there is none, or until that time. True if more may be waiting."""
-        waitpid, options, idle = os.waitpid, ptrace.WAIT_ALL | os.WNOHANG, 0
+        waitpid, options = os.waitpid, ptrace.WAIT_ALL | os.WNOHANG
         while (now := time.monotonic()) < until:
             if now >= self.due:
                 self._end_exclusive()
@@ -84,23 +84,25 @@ class Tracer:
                 continue
             try:
                 tid, status = waitpid(-1, options)
+                if not tid and (self._sleeps <= _SPINS_IN_VAIN or not self._sleeps % _SPINS_IN_VAIN):
+                    for _ in _SPINS:
+                        tid, status = waitpid(-1, options)
+                        if tid:
+                            self._sleeps = 0
+                            break
             except ChildProcessError:
                 self.has_children = False
                 return False
             if not tid:
-                idle += 1
-                if idle > _SPINS or (self._sleeps > _SPINS_IN_VAIN and self._sleeps % _SPINS_IN_VAIN):
-                    self._sleeps += 1
-                    return False
-            elif status & 0xFF != 0x7F:
+                self._sleeps += 1
+                return False
+            if status & 0xFF != 0x7F:
                 self._died(tid, status)
             elif status == _AT_DEATH:
                 self._dying(tid)
             elif self.paused or (self._exclusive is not None and self._exclusive.tid != tid):
                 self._deferred[tid] = status
             else:
-                if idle:
-                    idle = self._sleeps = 0
                 self._stopped(tid, status)
         return True
 
@@ -208,6 +210,7 @@ class Tracer:
         self._stepper.forget(task.tid)
         self._dispatcher.never_made(task, None)
         self._leave(task, None)
+        self._scene.view.forget(task)
 
     def _leave(self, task: Task, result: int | None) -> None:
         self._dispatcher.leave(task, result)
@@ -228,6 +231,7 @@ class Tracer:
         self._cut_off(leader)
         leader.process.other_threads -= 1
         task = self.tasks[leader.tid] = self.tasks.pop(former_tid)
+        self._scene.view.forget(task)
         task.renumber(leader.tid)
         return task
 
