@@ -66,7 +66,7 @@ def install_command(extra: Extra) -> str:
     from importlib.metadata import distributions
 
     # A checkout on the module path has metadata too, left by its build, which knows of no installation.
-    installed = next((found for found in distributions(name="tracewake") if found.read_text("RECORD")), None)
+    installed = next((it for it in distributions(name="tracewake") if it.read_text("INSTALLER")), None)
     if installed is None:
         return shlex.join([sys.executable, "-m", "pip", "install", f"{Path(__file__).parents[1]}[{extra}]"])
     origin, prefix = json.loads(installed.read_text("direct_url.json") or "{}"), Path(sys.prefix)
