@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -108,7 +109,8 @@ def main() -> int:
         os.environ["TRACEWAKE_HOME"] = f"{folder}/home"
         results = many_events(Path(folder), parser.parse_args().events)
         for name, measure in GROWTH.items():
-            small, large = measure(1), measure(10)
+            rounds = [(measure(1), measure(10)) for _ in range(3)]
+            small, large = map(statistics.median, zip(*rounds, strict=True))
             figure = f"{large / small:.1f} times the time ({small:.2f} s, {large:.2f} s)"
             results.append(check(f"ten times the {name}", figure, large / small <= MAX_GROWTH))
     return 0 if all(results) else 1
