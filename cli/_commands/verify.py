@@ -24,6 +24,8 @@ def command(record: str, signers: tuple[str, ...], files: tuple[str, ...], as_js
     RECORD is a record's folder or pack, a run's id, "latest", or a bundle from `export --format html`,
     whose pages are computed anew too. The exit status is 0 if it is intact, 1 if it is altered,
     unfinished or signed by another key, and 2 if it is unreadable.
+
+    The folders of a cohort and of effects are checked by `cohort verify` and `effects verify`.
     """
     from tracewake.exchange._export.bundle.check import check_bundle, is_bundle
     from tracewake.policy import verify

@@ -31,8 +31,6 @@ from tracewake.tracer._recorder.errors import RunError
 _TEMPORARY = ("/tmp", "/var/tmp")
 _HOME_FOLDERS = ("~/.cache", "~/.config", "~/.local", "~/.local/share", "~/.local/state", "~/go")
 """A tool makes these on the way to its own."""
-_OWN_NAMESPACE = tuple(f"/proc/*/{name}" for name in ("uid_map", "gid_map", "setgroups"))
-"""Written by a command that sandboxes itself."""
 _SOCKET_IN_VARIABLE = re.compile(r"(?:\A|;)(?:unix:(?://|path=)?)?(/[^,;]+)")
 """As in `/a`, `unix:///a`, D-Bus's `unix:path=/a,guid=1` and tmux's `/a,1,0`."""
 
@@ -105,7 +103,6 @@ def host_policy(host: Host, presets: Sequence[str], observer_files: Iterable[Pat
         "write": [
             *_temporary(host),
             *host.wherever(TOOL_CACHES),
-            *_OWN_NAMESPACE,
             *_but(map(host.tree, source_folders())),
             *trees,
             "!./policy.json",
