@@ -17,6 +17,7 @@ def guarded(
 ) -> list[str]:
     """With `keys`, the usual names of keys are taken out too, whether or not such a file was there."""
     grants = _ordered(found, uses)
+    grants += _cut_off(grants, used - uses.secrets, everywhere)
     taken = dict.fromkeys(_usual_keys(grants) if keys else ())
     given_back: set[str] = set()
     for places in sorted(everywhere, key=repr):
@@ -28,7 +29,7 @@ def guarded(
                 taken[pattern] = None
         guards = Patterns(taken, places)
         for name in used - uses.secrets:
-            if guards.match(path := places.path("/".join(name) or "/")):
+            if guards.match(path := _path(name, places)):
                 given_back.add(_despite_its_name(name, granted.match(path) or "", uses))
     return [*grants, *(EXCEPT + pattern for pattern in taken), *sorted(given_back)]
 
@@ -42,6 +43,20 @@ def _ordered(found: set[str], uses: Uses) -> list[str]:
     grants = [*wide, *(f"{EXCEPT}{spell_exactly(folder)}/**" for folder in crossings), *others]
     needless = shadowed(grants, IN_PLACE)
     return [pattern for position, pattern in enumerate(grants) if position not in needless]
+
+
+def _cut_off(grants: Sequence[str], used: set[Name], everywhere: set[Places]) -> list[str]:
+    """The exact names of used files that went with a folder which was taken back out."""
+    lists = [(Patterns(grants, places), places) for places in everywhere]
+    return sorted(
+        spell_exactly(name)
+        for name in used
+        if any((granted.deciding(_path(name, places)) or "").startswith(EXCEPT) for granted, places in lists)
+    )
+
+
+def _path(name: Name, places: Places) -> bytes:
+    return places.path("/".join(name) or "/")
 
 
 def _crossings(outside: Patterns, uses: Uses) -> Iterator[tuple[Name, str]]:
