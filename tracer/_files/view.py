@@ -87,6 +87,8 @@ class View:
         self._standard_input = standard_input
         self._folders: dict[bytes, int] = {}
         """Tasks' lists of descriptors in /proc. A link is read in two thirds of the time from there."""
+        self._is_root = os.geteuid() == 0
+        """For anyone else such a list stays open when its path is closed, which would hide that."""
         self.borrowed: list[int] = []
 
     def release(self) -> None:
@@ -117,7 +119,7 @@ class View:
         handle = b"%s%d" % (task.descriptors, descriptor)
         try:
             try:
-                if self.is_nested:
+                if self.is_nested or not self._is_root:
                     return handle, self.read_link(task, handle)
                 folder = self._folders.get(task.descriptors) or self._open_folder(task)
                 return handle, os.readlink(b"%d" % descriptor, dir_fd=folder)

@@ -86,7 +86,8 @@ def bundle(original, tmp_path):
 def untraced(tmp_path):
     """Version 1 of the format, from Inspect's own Docker sandbox."""
     with tarfile.open(Path(__file__).with_name("bundle-version-1.tar.xz")) as archive:
-        archive.extractall(tmp_path / "stored", filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Since Python 3.11.4.
+        archive.extractall(tmp_path / "stored")
     return tmp_path / "stored"
 
 
