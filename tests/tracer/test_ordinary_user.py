@@ -17,3 +17,12 @@ def test_an_ordinary_user_gets_the_same_sandbox_through_a_user_namespace(ordinar
         ("open_write", "/observer/x", False),
     ]
     assert (workspace / "a.txt").read_text() == "hello\n"
+
+
+def test_a_process_that_turns_non_dumpable_midway_is_still_seen(ordinary):
+    user, folder = ordinary
+    source = "import ctypes; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0); open('new', 'w').write('x')"
+    workspace = write_files(folder / "workspace", {"a.txt": ""})
+    done = tracewake("run", "--json", "--workspace", workspace, "--", "python3", "-c", source, user=user)
+    review = json.loads(done.stdout)
+    assert (review["exit_code"], review["coverage_errors"], review["accepted"]) == (0, [], True)
