@@ -3,14 +3,21 @@ PYTHONS ?= python3.11 python3.13
 VENV ?= .venv
 BIN := $(VENV)/bin
 FOLDERS := records policy tracer flight exchange controls evals tui cli
+AGENTS ?= claude codex
 
-.PHONY: demo test lint install check-install conformance undisturbed records screenshots docs clean
+.PHONY: demo test agents install-agents lint install check-install conformance undisturbed records screenshots docs clean
 
 demo: install  ## Trace write-then-delete and open it in the TUI
 	@$(BIN)/tracewake demo
 
 test: $(VENV)/.dev  ## Run the tests
 	$(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
+
+agents: install-agents  ## Trace real coding agents, driven by a scripted model
+	$(BIN)/python -m pytest -n auto tests/agents $(AGENTS:%=--agent=%) $(PYTEST_ARGS)
+
+install-agents: $(VENV)/.dev  ## Install the pinned AGENTS in AGENTS_FOLDER, or else in build/agents
+	$(BIN)/python tests/agents/install.py $(AGENTS)
 
 # mypy and import-linter cannot follow the package-dir mapping, so they are given links.
 lint: $(VENV)/.dev  ## Check style, types and the order of imports

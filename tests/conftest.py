@@ -12,6 +12,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# These need the agents installed, so they run only when their folder is named, as `make agents` does.
+collect_ignore = ["agents"]
+
 
 @pytest.fixture(autouse=True, scope="session")
 def _session_home(tmp_path_factory):
