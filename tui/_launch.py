@@ -60,16 +60,14 @@ def watch(name: str | None) -> str | None:
         os.nice(_NICENESS)  # On a busy machine the run comes first.
     _hurry()
     from tracewake.tui._app import require_terminal, show
-    from tracewake.tui._model.session import Session
     from tracewake.tui._screens.live import LiveScreen
-    from tracewake.tui._widgets.bars import halt
 
     record = open_record(find_run(name))
     require_terminal(_INSTEAD)
-    show(LiveScreen(record))
-    if not record.growing or not (left := Session(open_record(record.path))).record.growing:
+    show(screen := LiveScreen(record))
+    if not (record.growing and screen.pause_state.is_alive()):
         return None
-    state = "is still paused" if halt(left) else "goes on"
+    state = "is still paused" if screen.pause_state.is_paused() else "goes on"
     return f"the run {state}; to see it again: tracewake watch {printable(shlex.quote(str(record.path)))}"
 
 

@@ -2,7 +2,7 @@
 
 import json
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -11,7 +11,10 @@ from support.screen import drive
 from support.story import Story
 from support.terminal import Terminal
 from tracewake.records import open_record
+from tracewake.records._live import Request
 from tracewake.records._model import MarkKind
+from tracewake.tracer._recorder.control import ControlServer
+from tracewake.tui._model.session import Session
 from tracewake.tui._screens.live import LiveScreen
 
 FOREVER = shell("while :; do echo >> work/log; sleep 0.1; done")
@@ -98,6 +101,57 @@ def test_leaving_a_paused_run_asks_first_in_a_real_terminal(workspace):
             ui.wait(
                 lambda: ui.app.return_code == 0 and reviewer_marks(record.path) == ["paused", "continued"]
             )
+
+
+@pytest.fixture
+def lagging(tmp_path, monkeypatch):
+    """A viewer that never catches up, on a run that takes requests and is slow to obey them."""
+    monkeypatch.setattr(Session, "start", lambda _: None)
+    story, requests = Story(tmp_path / "growing", {}), []
+    story.start(b"python3")
+    story.flush()
+    record = open_record(story.writer.path)
+    with closing(ControlServer(record.header.run_id, requests.append)):
+        yield story, record, requests
+    story.writer.abandon()
+
+
+@pytest.mark.parametrize(
+    ("marks", "keys", "asks"),
+    [
+        ("paused", "", True),
+        ("held", "", True),
+        ("paused advanced", "", True),
+        ("paused continued", "", False),
+        ("", "p", True),
+        ("", "a", True),
+        ("", "p c", False),
+        ("", "p c p", True),
+        ("paused", "c", False),
+        ("paused", "p", True),
+    ],
+)
+def test_leaving_asks_by_the_state_of_the_run_and_not_of_the_screen(lagging, marks, keys, asks):
+    story, record, requests = lagging
+    with drive(LiveScreen(record)) as ui:
+        for kind in marks.split():
+            story.mark(MarkKind(kind))
+        story.flush()
+        ui.burst(*keys.split(), "q")
+        ui.wait(lambda: ui.app.return_code == 0 or "Before you go" in ui.text)
+        assert (ui.app.return_code is None) == asks
+        if asks:
+            ui.press("c", settle=False)
+        ui.wait(lambda: ui.app.return_code == 0)
+    assert requests[len(keys.split()) :] == ([Request.CONTINUE] if asks else [])
+
+
+def test_the_first_frame_shows_a_pause_that_came_after_the_record_was_opened(lagging):
+    story, record, _ = lagging
+    story.mark(MarkKind.PAUSED)
+    story.flush()
+    with drive(LiveScreen(record)) as ui:
+        assert "PAUSED" in ui.lines[0]
 
 
 def test_a_watched_run_is_held_at_its_first_violation_in_a_real_terminal(workspace):

@@ -8,6 +8,7 @@ from textual.binding import Binding, BindingType
 from tracewake.policy._verdict import Layer
 from tracewake.records import Record, TracewakeError
 from tracewake.records._live import Request, send_request
+from tracewake.tui._model.pause_state import PauseState
 from tracewake.tui._screens.base import hidden
 from tracewake.tui._screens.dialogs import Choice
 from tracewake.tui._screens.replay import ReplayScreen
@@ -25,7 +26,9 @@ class LiveScreen(ReplayScreen):
     ]
 
     def __init__(self, record: Record) -> None:
+        record.refresh()  # Or the first frame could show a paused run as live.
         super().__init__(record)
+        self.pause_state = PauseState(self.playhead.session)
         self.playhead.follow(True)
         self._state: tuple[bool, str | None] = (record.growing, None)
 
@@ -66,18 +69,20 @@ class LiveScreen(ReplayScreen):
             if key and (key not in requests or await self._send(requests[key])):
                 self.app.call_later(close)
 
-        if halt(self.playhead.session):
+        if self.pause_state.is_paused():
             answers = {"c": "continue it", "X": "kill it", "l": "leave it paused, to watch again later"}
             self.app.push_screen(Choice("The run is paused. Before you go:", answers), answered)
         else:
             close()
 
     async def _send(self, request: Request) -> bool:
+        switches = self.pause_state.switches()
         try:
             await asyncio.to_thread(send_request, self.playhead.record.header.run_id, request)
         except TracewakeError as error:
             self.say(str(error), trouble=True)
             return False
+        self.pause_state.note_sent(request, switches)
         return True
 
 

@@ -1,0 +1,45 @@
+"""Whether a live run is paused, for keys that cannot wait until the screen has caught up."""
+
+from itertools import groupby
+
+from tracewake.records._live import Request
+from tracewake.records._model import MarkKind
+from tracewake.records._reader import _is_being_written
+from tracewake.tui._model.session import Session
+
+_LEAVES_PAUSED = {
+    MarkKind.PAUSED: True,
+    MarkKind.HELD: True,
+    MarkKind.ADVANCED: True,  # The run pauses again at its next event.
+    MarkKind.CONTINUED: False,
+}
+
+
+class PauseState:
+    """Reads the record as it is now, and allows for requests whose marks have not reached it yet."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._expected_switches = 0
+        """Between running and paused, once the run has obeyed every request that was sent."""
+        self._killed = False
+
+    def is_alive(self) -> bool:
+        return not self._killed and _is_being_written(self._session.record.path)
+
+    def is_paused(self) -> bool:
+        return self.is_alive() and self.switches() % 2 == 1
+
+    def switches(self) -> int:
+        """How often the run has switched between running and paused. It starts out running."""
+        stream, marks = self._session.record.marks, list(self._session.marks)
+        stream.refresh()
+        marks += [mark for batch in stream.batches(len(marks)) for mark in batch]
+        states = [False, *(_LEAVES_PAUSED[mark.kind] for mark in marks if mark.kind in _LEAVES_PAUSED)]
+        return max(self._expected_switches, sum(1 for _ in groupby(states)) - 1)
+
+    def note_sent(self, request: Request, switches_before: int) -> None:
+        """`switches_before` must be read before sending, or the request's own mark could count twice."""
+        pauses = request in (Request.PAUSE, Request.ADVANCE)
+        self._expected_switches = switches_before + (pauses != switches_before % 2)
+        self._killed |= request is Request.KILL
