@@ -1,9 +1,11 @@
 """Starts the observer's process. This module is quick to import, so that it can be used first."""
 
+import fcntl
 import os
 import select
 import signal
 import socket
+import subprocess
 import sys
 from contextlib import suppress
 from typing import NoReturn
@@ -11,20 +13,24 @@ from typing import NoReturn
 _PASSED_ON = ("PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "HOME")
 """What the interpreter may need to start. The caller's other variables may be secrets."""
 _DESCRIPTOR = 3
-"""Of the observer's end of the socket."""
+"""The lowest number for the observer's end of the socket: the first after the standard streams."""
 
 
 class ObserverProcess:
     """Held by a pidfd, so that no other process can be mistaken for it."""
 
     def __init__(self, pid: int, wire: socket.socket) -> None:
+        # libc loads only on Linux, and other systems must get as far as the message that says so.
+        from tracewake.tracer._kernel import libc
+
         self.wire = wire
         self._pid = pid
-        self._handle = open(os.pidfd_open(pid), "rb", buffering=0)  # noqa: SIM115
+        self._handle = open(libc.pidfd_open(pid), "rb", buffering=0)  # noqa: SIM115
+        self._send_signal = libc.pidfd_send_signal
 
     def kill(self) -> None:
         with suppress(ProcessLookupError, ValueError):
-            signal.pidfd_send_signal(self._handle.fileno(), signal.SIGKILL)
+            self._send_signal(self._handle.fileno(), signal.SIGKILL)
 
     def wait(self, patience: float) -> int:
         """Its exit code, or minus a signal's number. After `patience` seconds it is killed."""
@@ -60,23 +66,19 @@ def start_observer(*, share_input: bool) -> ObserverProcess:
     if _waiting:
         return _waiting.pop()
     ours, theirs = socket.socketpair()
-    with theirs:
-        actions = [(os.POSIX_SPAWN_DUP2, theirs.fileno(), _DESCRIPTOR)]
-        blanks = [(os.POSIX_SPAWN_OPEN, number, os.devnull, os.O_RDWR, 0) for number in _blank(share_input)]
-        pid = os.posix_spawn(
-            sys.executable,
+    # If the caller has closed a standard stream, the socket has that number and would be overwritten.
+    with theirs, socket.socket(fileno=fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, _DESCRIPTOR)) as passed:
+        process = subprocess.Popen(
             # -P: the working folder may be the candidate's, and must not supply the observer's modules.
-            [sys.executable, "-P", "-m", "tracewake.tracer._observer", str(_DESCRIPTOR)],
-            {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)},
-            file_actions=[*actions, *blanks],
-            setsid=True,
+            [sys.executable, "-P", "-m", "tracewake.tracer._observer", str(passed.fileno())],
+            env={name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)},
+            stdin=None if share_input else subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            pass_fds=[passed.fileno()],
+            start_new_session=True,
         )
-    return ObserverProcess(pid, ours)
-
-
-def _blank(share_input: bool) -> tuple[int, ...]:
-    """The standard streams that the observer does not inherit."""
-    return (1,) if share_input else (0, 1)
+    process.returncode = 0  # ObserverProcess reaps it. Otherwise Popen would, and the status would be lost.
+    return ObserverProcess(process.pid, ours)
 
 
 def _become_observer(descriptor: int, share_input: bool) -> NoReturn:
@@ -84,7 +86,7 @@ def _become_observer(descriptor: int, share_input: bool) -> NoReturn:
     try:
         os.setsid()
         os.dup2(descriptor, _DESCRIPTOR)
-        for number in _blank(share_input):
+        for number in (1,) if share_input else (0, 1):
             os.dup2(os.open(os.devnull, os.O_RDWR), number)
         from tracewake.tracer._observer.__main__ import main
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from tracewake.records import TracewakeError
 from tracewake.records._model import Limits
+from tracewake.tracer._kernel import libc
 
 _CONTROLLERS = ("memory", "pids")
 _EMPTYING_SECONDS = 30
@@ -68,9 +69,9 @@ def remove(folder: Path) -> None:
 
 def _kill_members(members: Path) -> None:
     for pid in members.read_text().split():
-        with suppress(ProcessLookupError), open(os.pidfd_open(int(pid)), "rb", buffering=0) as handle:
+        with suppress(ProcessLookupError), open(libc.pidfd_open(int(pid)), "rb", buffering=0) as handle:
             if pid in members.read_text().split():  # Or the number may have gone to another process.
-                signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
+                libc.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
 
 
 def _set(folders: Iterable[Path], settings: dict[str, int | None]) -> bool:

@@ -38,7 +38,7 @@ class Mounts:
         self._known: dict[int, _Mount] = {}
         """By id. One that has been detached is in no table, and a descriptor may still lead there."""
         self._fresh: set[int] = set()
-        memory = os.memfd_create("")
+        memory = libc.memfd_create("")
         self._memory_device = os.fstat(memory).st_dev
         os.close(memory)
 

@@ -1,4 +1,7 @@
-"""System calls that `os` does not offer in Python 3.11. Each raises OSError."""
+"""System calls that `os` does not offer in every build of Python 3.11 and later. Each raises OSError.
+
+conda-forge's and uv's builds are compiled against an old C library, and so lack pidfds and memfd_create.
+"""
 
 import ctypes
 import os
@@ -35,6 +38,7 @@ MS_PRIVATE = 0x40000
 
 AT_FDCWD = -100
 _AT_RECURSIVE = 0x8000
+_MFD_CLOEXEC = 1
 _MNT_DETACH = 2
 _STATX_MNT_ID = 0x1000
 _CAPABILITY_VERSION_3 = 0x20080522
@@ -85,12 +89,29 @@ def signalfd(number: int) -> int:
     return syscall("signalfd4", -1, struct.pack("Q", 1 << (number - 1)), 8, os.O_CLOEXEC | os.O_NONBLOCK)
 
 
+def memfd_create(name: str) -> int:
+    return syscall("memfd_create", name.encode(), _MFD_CLOEXEC)
+
+
+def close_from(first: int) -> None:
+    """Close this descriptor and all above it. In some builds `os.closerange` tries each number in turn."""
+    syscall("close_range", first, 2**32 - 1, 0)
+
+
+def pidfd_open(pid: int, flags: int = 0) -> int:
+    return syscall("pidfd_open", pid, flags)
+
+
+def pidfd_send_signal(pidfd: int, number: int) -> None:
+    syscall("pidfd_send_signal", pidfd, number, None, 0)
+
+
 def borrow_descriptor(tid: int, pid: int, descriptor: int) -> int:
     """A copy of another process's descriptor."""
     try:
-        handle = os.pidfd_open(tid, os.O_EXCL)  # PIDFD_THREAD, since Linux 6.9
+        handle = pidfd_open(tid, os.O_EXCL)  # PIDFD_THREAD, since Linux 6.9
     except OSError:
-        handle = os.pidfd_open(pid)
+        handle = pidfd_open(pid)
     try:
         return syscall("pidfd_getfd", handle, descriptor, 0)
     finally:

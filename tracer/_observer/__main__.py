@@ -15,10 +15,13 @@ from tracewake.policy._patterns import Places
 from tracewake.records import TracewakeError
 from tracewake.records._text import decode, printable
 from tracewake.tracer._channel import Channel
+from tracewake.tracer._kernel import libc
 from tracewake.tracer._observer.kit import Kit
 from tracewake.tracer._observer.observer import Observer
 from tracewake.tracer._protocol import Failed, Order, Start
 from tracewake.tracer._sandbox import HOME, WORKSPACE, container, host, namespace
+
+_WIRE_DESCRIPTOR = 3
 
 
 def main(arguments: list[str]) -> int:
@@ -27,9 +30,10 @@ def main(arguments: list[str]) -> int:
     # A caller may have left it ignored, and then the kernel would not tell of the candidate's stops.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if arguments:
+        os.dup2(int(arguments[0]), _WIRE_DESCRIPTOR)
         # Whatever else the caller had open must not reach the candidate.
-        os.closerange(int(arguments[0]) + 1, 2**31 - 1)
-    wire = socket.socket(fileno=int(arguments[0])) if arguments else container.StandardStreams()
+        libc.close_from(_WIRE_DESCRIPTOR + 1)
+    wire = socket.socket(fileno=_WIRE_DESCRIPTOR) if arguments else container.StandardStreams()
     os.set_inheritable(wire.fileno(), False)
     channel: Channel[Order] = Channel(wire, Order)
     try:

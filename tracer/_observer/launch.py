@@ -55,7 +55,7 @@ class Launcher:
 
     def _run_file_step(self, step: FileStep) -> int:
         # There is no exec to close the observer's descriptors, which a name in /proc/self/fd would reach.
-        os.closerange(0, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+        libc.close_from(0)
         os.setpgid(0, 0)
         self._become_candidate()
         os.chdir(self.workspace)

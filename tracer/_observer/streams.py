@@ -9,6 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from tracewake.tracer._kernel import libc
 from tracewake.tracer._observer.reactor import Reactor
 from tracewake.tracer._protocol import Exec, Terminal
 
@@ -136,7 +137,7 @@ class Streams:
             return os.dup(0)
         if not data:
             return os.open(os.devnull, os.O_RDONLY)
-        descriptor = os.memfd_create("input")
+        descriptor = libc.memfd_create("input")
         with open(descriptor, "wb", closefd=False) as file:
             file.write(data)
         os.lseek(descriptor, 0, os.SEEK_SET)
