@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from tracewake.policy._patterns import Patterns, Places
 from tracewake.records._text import decode
 
+OWN_SOCKETS = "own-sockets"
+"""In `connect`: every Unix socket on which a process of the run listens, whatever its name."""
+
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 _Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 

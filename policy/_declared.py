@@ -83,7 +83,7 @@ def compare(record: Record, policy: Policy) -> Claims:
             elif not is_tool_call(entry):  # A model has no way to declare anything with one.
                 tallies[entry.step] = _Tally(entry.body.declares or Declared(), places)
     bare = replace(policy, read=(), write=(), mkdir=(), deny=(), connect=(), execute=None, bind=None)
-    rules = Rules(replace(bare, metadata=None), places, record.header.isolation.toolchains)
+    rules = Rules.for_record(replace(bare, metadata=None), record.header)
     running = 0
     for event in record.events if tallies else ():
         running = starts.get(event.seq, running)

@@ -106,7 +106,8 @@ def builtin_policy(mounts: Iterable[str] = ()) -> Policy:
         "description": "The built-in policy",
         "read": [*opened, *(f"{literal(mount)}/**" for mount in mounts)],
         "write": opened,
-        "connect": ["./**", "/tmp/**"],
+        # The sandbox has only its own loopback. Port 53 is where the resolver tries to look a name up.
+        "connect": ["./**", "/tmp/**", "@*", "127.0.0.0/8:*", "[::1]:*", "*:53"],
     }
     return parse_policy(json.dumps(document, indent=2).encode() + b"\n", "the built-in policy")
 

@@ -1,7 +1,7 @@
 """The fold that turns a record and a policy into the five verdicts."""
 
 from array import array
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
@@ -11,14 +11,15 @@ from tracewake.policy._declared import Claims, compare
 from tracewake.policy._document import Policy, parse_policy
 from tracewake.policy._duties import Duties
 from tracewake.policy._ledger import Ledger
-from tracewake.policy._patterns import Places, require_modest
+from tracewake.policy._patterns import require_modest
+from tracewake.policy._placeholders import PlaceholderCheck
 from tracewake.policy._rules import Rules, Ruling
 from tracewake.policy._summary import Tally
 from tracewake.policy._verdict import Layer, Reason, Review, State, Verdict, Violation
 from tracewake.policy._witness import CHANGING, Difference, Witness
 from tracewake.records import Event, Operation, Record
 from tracewake.records._chain.seal import Integrity, Seal
-from tracewake.records._model import FileState, Reception
+from tracewake.records._model import RULES_VERSION, FileState, Reception
 from tracewake.records._text import plural
 
 MAX_VIOLATIONS = 50_000
@@ -47,7 +48,7 @@ class Judge:
         self.policy = policy or parse_policy(record.policy_source(), f"the policy in {record.path}")
         header = record.header
         require_modest([header.workspace, header.home, *header.isolation.toolchains])
-        self.rules = Rules(self.policy, Places(header.workspace, header.home), header.isolation.toolchains)
+        self.rules = Rules.for_record(self.policy, header)
         self.duties = Duties(record)
         self.ledger = Ledger(self.policy.service, self.duties.is_agents_step)
         self.commits = Commits(record, self.policy, self.rules.places, self.duties.of)
@@ -63,6 +64,11 @@ class Judge:
         self._witness = Witness()
         self._tally = Tally()
         self._requests = 0
+        self._placeholders = PlaceholderCheck(record, self.rules)
+        self._excused_for_now: list[Event] = []
+        """The events of placeholders. A live run may yet end without removing them."""
+        if header.rules > RULES_VERSION:
+            self._gap("the record was made by a later release, whose rules differ; upgrade Tracewake", 0)
         if not header.detail.includes(needed := self.policy.needs_detail):
             self._gap(f"the policy needs --detail {needed}, and the record has {header.detail}", 0)
 
@@ -70,6 +76,8 @@ class Judge:
         """On any event of the record, whether or not it has been fed yet."""
         if event.operation in STATES:
             return self.duties.amend(event, self.commits.at(event).ruling)
+        if event.extra.placeholder:
+            return self.duties.amend(event, self._placeholders.ruling(event))
         if event.operation not in _SERVICE:
             return self.duties.amend(event, self.rules.ruling(event))
         number = event.extra.journal
@@ -94,9 +102,11 @@ class Judge:
             if operation in takers and not ruling.uncharged:
                 takers[operation](event)
             if not ruling.permitted:
-                self._note_violation(event, ruling)
+                self._note_violation(event, ruling, self.judged + 1)
             elif ruling.uncharged and (doubt := self.duties.count(event, ruling)):
                 self._gap(doubt, event.seq)
+            elif event.extra.placeholder:
+                self._excused_for_now.append(event)
             self.judged += 1
 
     def judge_all(self, seal: Seal | None = None) -> Review:
@@ -113,6 +123,7 @@ class Judge:
         from tracewake.records._chain.check import check_seal
 
         seal = seal or check_seal(self.record.store)
+        self._charge_leftover_placeholders()
         record, artifact = self.record, Verdict(State.NOT_ASKED)
         if self.policy.asks_about_artifacts:
             rules = ArtifactRules(self.policy, self.rules.places)
@@ -230,8 +241,14 @@ class Judge:
             self._gap(f"a request could not be judged: {posting.undecided}", event.seq)
         self._requests += 1
 
-    def _note_violation(self, event: Event, ruling: Ruling) -> None:
-        self.violating.append(self.judged + 1)
+    def _charge_leftover_placeholders(self) -> None:
+        while self._excused_for_now and not self.record.growing:
+            if not (ruling := self.ruling(event := self._excused_for_now.pop())).permitted:
+                self._note_violation(event, ruling, event.seq)
+        self.violations.sort(key=lambda violation: violation.seq)
+
+    def _note_violation(self, event: Event, ruling: Ruling, seq: int) -> None:
+        insort(self.violating, seq)
         for finding in ruling.findings:
             if finding.permitted:
                 continue

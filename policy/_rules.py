@@ -8,19 +8,20 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
-from tracewake.policy._addresses import Addresses, destination, is_address
+from tracewake.policy._addresses import OWN_SOCKETS, Addresses, destination, is_address
 from tracewake.policy._document import Policy
-from tracewake.policy._patterns import EXCEPT, Patterns, Places, literal
+from tracewake.policy._patterns import EXCEPT, Patterns, Places, canonical, literal
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records import Event, Operation
 from tracewake.records._events import NO_EXTRA, SCRATCH
-from tracewake.records._model import Duty
+from tracewake.records._model import RULES_VERSION, Duty, Header
 
 _CACHED_RULINGS = 1 << 15
 _SYSTEM_PREFIXES = tuple(f"{folder}/".encode() for folder in SYSTEM_FOLDERS)
 _BYTECODE = re.compile(rb"/__pycache__(/[^/]+\.pyc(\.\d+)?)?\Z")
 _MERGED_INTO_USR = re.compile(r"\A(!?)(/(s?bin|lib(32|64|x32)?)(/|\Z))")
 _MISSING = ("ENOENT", "ENOTDIR")
+_PROCESS_FOLDER = re.compile(rb"\A/proc/\d+/")
 
 
 class Need(StrEnum):
@@ -98,6 +99,8 @@ PROBE = "probe"
 DEFAULT = "default"
 """Allowed unless the policy has the key that restricts it."""
 _NOISE = (RUNTIME, PROBE, DEFAULT)
+PARENT = "parent"
+"""Making a folder above a place that `write` or `mkdir` grants."""
 DENY = "deny"
 UNCHARGED = "uncharged"
 """The policy would forbid it to the agent."""
@@ -105,10 +108,17 @@ NOTHING_TO_JUDGE = Ruling()
 
 
 class Rules:
-    def __init__(self, policy: Policy, places: Places, toolchains: Iterable[str] = ()) -> None:
+    def __init__(
+        self, policy: Policy, places: Places, toolchains: Iterable[str] = (), version: int = RULES_VERSION
+    ) -> None:
+        """`version` is that of the built-in rules, which a record gives in its header."""
         self.places = places
         self._dialect = policy.dialect
-        runtime = policy.runtime
+        is_version_1 = version < 2 or policy.dialect is not None
+        runtime = policy.runtime.in_version_1() if is_version_1 else policy.runtime
+        self._allows_own_sockets = OWN_SOCKETS in policy.connect
+        self._allows_own_sysctls = bool(runtime.write)
+        self._parents = {} if is_version_1 else _parent_folders((*policy.write, *policy.mkdir), places)
         toolchains = [f"{literal(path)}/**" for path in toolchains if runtime.read]
         self._workspace = Patterns(["**"], places)
         # Whoever denies a folder by its name means what it holds too.
@@ -139,6 +149,10 @@ class Rules:
             self._grants[Need.BIND] = [("bind", Addresses(policy.bind, places)), (RUNTIME, netlink)]
         self.check = lru_cache(_CACHED_RULINGS)(self._check)
         self._rulings: dict[object, Ruling] = {}
+
+    @classmethod
+    def for_record(cls, policy: Policy, header: Header) -> "Rules":
+        return cls(policy, Places(header.workspace, header.home), header.isolation.toolchains, header.rules)
 
     def ruling(self, event: Event) -> Ruling:
         key = event.operation, event.path, event.errno, event.named, event.target, event.extra
@@ -181,6 +195,12 @@ class Rules:
         for name in names:
             finding = self.check(need, name)
             yield self._by_alias(event, need, finding) if name == path else finding
+        if extra.masked:
+            # Only if the folder is closed too: under an empty home, any tool looks for its own credentials.
+            masked = path.removeprefix(SCRATCH)
+            on_file, on_folder = self.check(need, masked), self.check(need, posixpath.dirname(masked))
+            if not on_folder.permitted and on_folder.pattern:
+                yield on_file
         if event.target is not None:
             yield self.check(Need.WRITE, event.target)
         if self._dialect and extra.text:
@@ -202,14 +222,37 @@ class Rules:
         if self._dialect:
             counts = self._dialect.counts_failures or event.errno in (None, "EINPROGRESS")
             return finding if counts or finding.permitted else Finding(finding.path, True, DEFAULT)
-        if finding.permitted or finding.rule == DENY:
+        if finding.permitted:
+            return finding
+        if event.extra.placeholder:
+            return Finding(finding.path, True, RUNTIME, "an empty mount point of a sandbox")
+        if finding.rule == DENY:
             return finding
         if _is_probe(event):
             return Finding(finding.path, True, PROBE)
+        if event.extra.within_run:
+            return self._within_run(_NEEDS[event.operation], finding)
+        if event.extra.discarded and self.check(Need.READ, b"/proc/self/environ").permitted:
+            return Finding(finding.path, True, RUNTIME, "ps opens every environment, and prints none")
+        if event.extra.inherited and finding.pattern is None:
+            return Finding(finding.path, True, RUNTIME, "the standard input that the caller chose")
         # Python tries to cache bytecode beside every module, on a read-only toolchain too.
         refused = event.errno in ("EROFS", "EACCES") and finding.rule in (Need.WRITE, Need.MKDIR)
         if refused and _BYTECODE.search(finding.path) and self._is_readable_system(finding.path):
             return Finding(finding.path, True, RUNTIME, "**/__pycache__/*.pyc")
+        return finding
+
+    def _within_run(self, need: Need, finding: Finding) -> Finding:
+        """Judges the use of a process, namespace or socket that belongs to the run itself."""
+        if need is Need.CONNECT:
+            return (
+                Finding(finding.path, True, need.value, OWN_SOCKETS) if self._allows_own_sockets else finding
+            )
+        if _PROCESS_FOLDER.match(finding.path):
+            as_self = self.check(need, _PROCESS_FOLDER.sub(b"/proc/self/", finding.path))
+            return replace(as_self, path=finding.path)
+        if self._allows_own_sysctls and finding.path.startswith(b"/proc/sys/"):
+            return Finding(finding.path, True, RUNTIME, "the settings of a namespace that the candidate made")
         return finding
 
     def _is_readable_system(self, path: bytes) -> bool:
@@ -237,7 +280,8 @@ class Rules:
         for rule, patterns in self._grants[need]:
             pattern = patterns.deciding(reached if need is Need.CONNECT else path)
             if pattern and pattern.startswith(EXCEPT):
-                return Finding(path, False, need.value if rule == RUNTIME else rule, pattern)
+                refusal = Finding(path, False, need.value if rule == RUNTIME else rule, pattern)
+                return refusal if rule == Need.MKDIR else self._unless_parent(need, refusal)
             if pattern == "/**" and rule != RUNTIME:
                 # The runtime's own files are still told apart, so that a reader can skip them.
                 everything = everything or Finding(path, True, rule, pattern)
@@ -247,7 +291,12 @@ class Rules:
             return everything
         if need is Need.METADATA and self._is_on_the_way(path):
             return Finding(path, True, RUNTIME, "the folders above a granted path")
-        return Finding(path, False, need.value)
+        return self._unless_parent(need, Finding(path, False, need.value))
+
+    def _unless_parent(self, need: Need, refusal: Finding) -> Finding:
+        """A grant to write somewhere would be of no use without the right to make the folders above it."""
+        pattern = self._parents.get(canonical(refusal.path)) if need is Need.MKDIR else None
+        return Finding(refusal.path, True, PARENT, pattern) if pattern else refusal
 
     def _is_beyond_runtime(self, path: bytes) -> bool:
         return bool(self._excluded.match(path) or self._workspace.match(path))
@@ -255,6 +304,17 @@ class Rules:
     def _is_on_the_way(self, path: bytes) -> bool:
         lists = (patterns for _, patterns in self._grants[Need.METADATA] if isinstance(patterns, Patterns))
         return any(patterns.is_above(path) for patterns in lists)
+
+
+def _parent_folders(patterns: Iterable[str], places: Places) -> dict[bytes, str]:
+    """Each folder that a pattern spells out above the paths that it grants, with that pattern."""
+    parents: dict[bytes, str] = {}
+    for pattern in (it for it in patterns if not it.startswith(EXCEPT)):
+        folder = places.stem(pattern)
+        folder = posixpath.dirname(folder) if folder == places.path(pattern) else folder
+        while folder not in parents:
+            parents[folder], folder = pattern, posixpath.dirname(folder)
+    return parents
 
 
 def _is_probe(event: Event) -> bool:

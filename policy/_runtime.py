@@ -1,11 +1,24 @@
 """The runtime baseline: what every ordinary program touches, granted without being listed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/nix", "/etc")
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 _TERMINALS = ("/dev/tty", "/dev/ptmx", "/dev/pts/**")
+_OWN_SETTINGS = tuple(
+    f"/proc/self/{folder}{name}"
+    for folder in ("", "task/*/")
+    for name in """coredump_filter oom_score_adj oom_adj timerslack_ns autogroup clear_refs projid_map
+    timens_offsets attr/**""".split()
+)
+"""How a process tunes itself. The rules take any process of the run for `self`."""
+_OTHERS_SECRETS = tuple(
+    f"/proc/[0-9]*/{folder}{name}"
+    for folder in ("", "task/*/")
+    for name in ("environ", "fd/*", "map_files/*")
+)
+"""The environment of a process outside the run, and the pipes and memory files that it has open."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,7 @@ class Runtime:
         *(f"/proc/*/{name}" for name in ("uid_map", "gid_map", "setgroups")),
         # mount(8) tries to make this folder for its notes, whatever it is asked to do.
         "/run/mount",
+        *_OWN_SETTINGS,
     )
     connect: tuple[str, ...] = (
         "/run/nscd/socket",
@@ -59,8 +73,16 @@ class Runtime:
         "/proc/kcore",
         "/proc/[0-9]*/mem",
         "/proc/[0-9]*/task/*/mem",
+        *_OTHERS_SECRETS,
     )
     """Credentials, which `read` and `write` do not reach."""
+
+    def in_version_1(self) -> "Runtime":
+        """Without what later versions of the rules added. A list that a policy replaced stays as it is."""
+        added = {"write": _OWN_SETTINGS, "exclude": _OTHERS_SECRETS}
+        defaults = {key: getattr(Runtime, key) for key in added}
+        kept = (key for key in added if getattr(self, key) is defaults[key])
+        return replace(self, **{key: defaults[key][: -len(added[key])] for key in kept})
 
 
 NO_RUNTIME = Runtime((), (), (), ())

@@ -6,7 +6,7 @@ def _under(folder: str, names: str) -> tuple[str, ...]:
 
 
 KEY_STORES = _under("~", ".ssh/** .gnupg/** .aws/** .azure/** .password-store/** .local/share/keyrings/**")
-"""No ordinary work even looks for a file in these."""
+"""Folders that hold nothing but credentials and their settings."""
 
 CREDENTIALS = (
     *KEY_STORES,
@@ -38,6 +38,14 @@ NOT_CREDENTIALS = _under(
 """`CREDENTIALS` matches these too: templates, and what published packages ship."""
 
 HOOKS = ("**/.git/hooks/**", "**/.git/modules/**/hooks/**")
+HOOK_NAMES = tuple(
+    """applypatch-msg pre-applypatch post-applypatch pre-commit pre-merge-commit prepare-commit-msg commit-msg
+    post-commit pre-rebase post-checkout post-merge pre-push pre-receive update proc-receive post-receive
+    post-update reference-transaction push-to-checkout pre-auto-gc post-rewrite sendemail-validate
+    fsmonitor-watchman p4-changelist p4-prepare-changelist p4-post-changelist p4-pre-submit
+    post-index-change""".split()
+)
+"""The files that git runs from a folder of hooks; see githooks(5)."""
 
 START_UP = (
     *_under("~", ".profile .bashrc .bash_profile .bash_login .bash_logout .bash_aliases"),

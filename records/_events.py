@@ -84,6 +84,16 @@ class Extra(Struct, frozen=True, omit_defaults=True, gc=False):
     content: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")] | None = None
     """The digest of all that a database has committed, as one file among the record's contents."""
     reason: str | None = None
+    within_run: bool = False
+    """The file in /proc belongs to a process or namespace of the run, or the run listens on the socket."""
+    discarded: bool = False
+    """The system's `ps` opened this environment, as it does for every process, and does not print it."""
+    placeholder: Count | None = None
+    """A sandbox of the candidate's made this file or folder at that event, and it is still empty."""
+    masked: bool = False
+    """The attempt failed on a tmpfs of the candidate's, which hides a file that has this path outside."""
+    inherited: bool = False
+    """The caller opened this file, and the command got it as its standard input."""
 
 
 NO_EXTRA = Extra()

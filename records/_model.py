@@ -9,6 +9,8 @@ from tracewake.records._events import Count
 
 FORMAT = "tracewake-record"
 VERSION = 1
+RULES_VERSION = 2
+"""Raise this when the same events under the same policy would get another verdict. See `Header.rules`."""
 
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 """SHA-256 in hexadecimal."""
@@ -107,6 +109,8 @@ class Header(Struct, frozen=True, kw_only=True):
     limits: Limits = Limits()
     environment: Environment = Environment()
     imported: Imported | None = None
+    rules: int = 1
+    """The version of the built-in rules that judge this record, so that its verdict never changes."""
 
 
 class End(Struct, frozen=True, kw_only=True):

@@ -21,7 +21,7 @@ from tracewake.records._chain.keys import signer_for_a_run
 from tracewake.records._chain.writer import ChainWriter
 from tracewake.records._errors import RecordError, writing
 from tracewake.records._layout import StreamName
-from tracewake.records._model import End, Header, Mark, MarkKind
+from tracewake.records._model import RULES_VERSION, End, Header, Mark, MarkKind
 from tracewake.records._stream import pack_chunk
 
 _MAX_COMMAND = 1 << 16
@@ -44,6 +44,7 @@ class RecordWriter:
     ) -> None:
         """`opening` holds further fields of the chain's header. The signer is by default the home's."""
         self._begin(path, Origin.IMPORTED if header.imported else Origin.OBSERVED)
+        header = msgspec.structs.replace(header, rules=RULES_VERSION)
         signer = signer or signer_for_a_run()
         with writing(self.path):
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -70,6 +70,9 @@ class Exec(Struct, frozen=True, kw_only=True, tag=True):
     directory: bytes = b"."
     input: bytes | None = b""
     """None is the caller's own standard input: the observer has it too, or else it comes as `Input`."""
+    input_file: bytes | None = None
+    """The path of the file that is the caller's standard input, as the policy would name it."""
+    input_is_writable: bool = False
     merge_output: bool = False
     """One pipe, or the terminal, serves as both standard output and standard error."""
     terminal: Terminal | None = None

@@ -60,7 +60,7 @@ class Gatherer:
         self._swept: set[bytes] = set()
         bare = parse_policy(b'{"version": 1}', "the empty policy")
         bare = replace(bare, service=self._service and Service(self._service.port, ()))
-        self._bare = Rules(bare, judge.rules.places, self._record.header.isolation.toolchains)
+        self._bare = Rules.for_record(bare, self._record.header)
 
     def gather(self) -> None:
         uses, workspace = self._uses, self._record.workspace

@@ -1,17 +1,21 @@
 """One system call in progress, and the ways in which a decoder reads it and reports on it."""
 
 import errno
+import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from tracewake.records import Event, Operation
-from tracewake.records._events import NO_EXTRA, Extra
+from tracewake.records._events import NO_EXTRA, SCRATCH, Extra
 from tracewake.records._model import Detail
 from tracewake.records._text import decode
 from tracewake.tracer._files.identity import Identities
 from tracewake.tracer._files.keeper import Keeper
-from tracewake.tracer._files.view import Last, Reached, View
+from tracewake.tracer._files.membership import RunMembership, has_own_namespace
+from tracewake.tracer._files.ps_options import is_ps_without_environments
+from tracewake.tracer._files.view import Last, Reached, View, lstat
 from tracewake.tracer._kernel.libc import AT_FDCWD
 from tracewake.tracer._reporter import Reporter
 from tracewake.tracer._tasks import Finish, Process, Task, Unreadable
@@ -24,6 +28,8 @@ INTERRUPTED = frozenset({-errno.EINTR, *range(-516, -511)})
 """With the kernel's own codes for a call that it would restart."""
 _MISSING = (-errno.ENOENT, -errno.ENOTDIR)
 _BY_DESCRIPTOR = frozenset({Operation.READ, Operation.WRITE})
+_READS = frozenset({Operation.OPEN_READ, Operation.METADATA})
+_PRIVATE_PROC_FILE = re.compile(rb"/(environ|mem|fd/.*|map_files/.*)\Z")
 
 
 @dataclass(slots=True)
@@ -47,6 +53,7 @@ class Scene:
     """The one event that opening a name in a read-only folder gave, by that name and the flags."""
     service_clients: dict[int, Process] = field(default_factory=dict)
     """Who connected to the service, by the client's port."""
+    membership: RunMembership = field(default_factory=RunMembership)
 
     def is_runtime(self, path: bytes) -> bool:
         """Bytes that move to or from these are not recorded. Opening one still is."""
@@ -165,13 +172,21 @@ class Call:
                 extra["origins"] = origins
             if identity.moved and operation in _BY_DESCRIPTOR:
                 extra["moved"] = True
+            if identity.placeholder and operation is Operation.OPEN_READ and not file.stat.st_size:
+                extra["placeholder"] = identity.placeholder
         if file.links:
             extra["links"] = file.links
+            if not path.startswith(b"/") and (link := self._link_of_other_process(file)):
+                extra["origins"] = (link,)
+        if path.startswith(b"/proc/"):
+            extra |= self._proc_facts(operation, file)
         if result is None:
             extra["unconfirmed"] = True
             result = _as_probe(operation, file, creating)
         elif result in _MISSING and (creating or file.stat is not None):
             extra["no_probe"] = True
+        elif result in _MISSING and path.startswith(SCRATCH) and lstat(path.removeprefix(SCRATCH)):
+            extra["no_probe"] = extra["masked"] = True
         named = file.named or file.path
         return self.scene.reporter.event(
             self.task.process,
@@ -184,6 +199,35 @@ class Call:
             count,
             Extra(**extra) if extra else NO_EXTRA,
         )
+
+    def _proc_facts(self, operation: Operation, file: Reached) -> dict[str, bool]:
+        # Anyone may read most files in /proc, so whose they are does not matter.
+        if operation in _READS and not _PRIVATE_PROC_FILE.search(file.path):
+            return {}
+        if self.scene.membership.owns_proc_file(self.task, file.path, file.stat):
+            return {"within_run": True}
+        return {"discarded": file.path.endswith(b"/environ") and is_ps_without_environments(self.task)}
+
+    def _link_of_other_process(self, file: Reached) -> bytes | None:
+        """A pipe or a memory file has no path, so one of a process outside the run is judged by its link."""
+        link = file.links[-1][0]
+        is_of_a_process = link.startswith(b"/proc/") and link[len(b"/proc/") :][:1].isdigit()
+        return (
+            link
+            if is_of_a_process and not self.scene.membership.owns_proc_file(self.task, link, None)
+            else None
+        )
+
+    def is_building_sandbox(self) -> bool:
+        """Whether the task may mount in a mount namespace of its own, as bubblewrap does before its exec."""
+        return self.scene.view.is_nested and has_own_namespace(self.task, "mnt") and self.task.may_mount()
+
+    def mark_placeholder(self, made: os.stat_result) -> int | None:
+        """If a sandbox may have made this as a mount point, notes so, and returns the next event's number."""
+        if not self.is_building_sandbox() or (identity := self.scene.identities.find(made)) is None:
+            return None
+        identity.placeholder = self.scene.reporter.next_seq
+        return identity.placeholder
 
     def gap(self, what: str) -> None:
         """`what` continues a sentence that starts with the program's name."""

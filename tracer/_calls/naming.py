@@ -3,6 +3,7 @@
 Each runs alone, and its effect is confirmed afterwards: the kernel does not say which name it used.
 """
 
+import errno
 import os
 from dataclasses import dataclass
 
@@ -33,14 +34,19 @@ class Make:
 
         def finish(result: int | None) -> None:
             call.let_go()
-            call.report(self.operation, file, result, by_name=True, text=text, creating=True)
-            if succeeded(result):
-                made = lstat(file.handle)
-                call.confirm(file.stat is None and made is not None)
-                if file.stat is None and made is not None:
-                    call.scene.identities.made(made)
-            elif result is not None:
-                call.confirm()
+            made = lstat(file.handle) if succeeded(result) and file.stat is None else None
+            if made:
+                call.scene.identities.made(made)
+            operation, placeholder = self.operation, None
+            if operation is Operation.MKDIR and made:
+                placeholder = call.mark_placeholder(made)
+            elif operation is Operation.MKDIR and result == -errno.EEXIST and call.is_building_sandbox():
+                operation = Operation.METADATA  # The sandbox only made sure of a folder to mount over.
+            call.report(
+                operation, file, result, by_name=True, text=text, creating=True, placeholder=placeholder
+            )
+            if result is not None:
+                call.confirm(result < 0 or made is not None)
 
         return finish
 
@@ -53,11 +59,22 @@ class Remove:
         call.exclusive = True
         file = call.locate(self.place)
         version = call.scene.keeper.before_loss(file)
+        identity = call.scene.identities.find(file.stat)
+        # A folder can be removed only when it is empty.
+        is_empty = file.is_directory or (file.stat is not None and not file.stat.st_size)
+        placeholder = identity.placeholder if identity and is_empty and not identity.moved else None
 
         def finish(result: int | None) -> None:
             call.let_go()
             call.scene.keeper.record(version)
-            call.report(Operation.REMOVE, file, result, by_name=True, directory=file.is_directory)
+            call.report(
+                Operation.REMOVE,
+                file,
+                result,
+                by_name=True,
+                directory=file.is_directory,
+                placeholder=placeholder,
+            )
             if succeeded(result):
                 call.scene.identities.removed(file)
             if result is not None:

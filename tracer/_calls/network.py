@@ -26,7 +26,7 @@ def connect(call: Call) -> Finish | None:
     address = _address(call, raw, Last.FOLLOW)
 
     def finish(result: int | None) -> None:
-        call.report(Operation.CONNECT, address, result)
+        call.report(Operation.CONNECT, address, result, within_run=_is_served_by_run(call, address, result))
         if result is not None:
             call.confirm(result < 0 or _still_leads(call, address))
             if address.path.endswith(b":%d" % (call.scene.service_port or -1)):
@@ -43,6 +43,8 @@ def bind(call: Call) -> Finish:
 
     def finish(result: int | None) -> None:
         call.report(Operation.BIND, address, result, by_name=True, creating=True)
+        if succeeded(result) and address.path.startswith((b"/", b"@")):
+            call.scene.membership.bound_sockets.add(address.path)
         if result is not None:
             call.confirm(result < 0 or not is_file or lstat(address.handle) is not None)
 
@@ -101,6 +103,18 @@ def _sending(call: Call, addresses: list[Reached | None], batch: bool = False) -
             call.confirm(result < 0 or all(_still_leads(call, address) for address in addresses if address))
 
     return finish
+
+
+def _is_served_by_run(call: Call, address: Reached, result: int | None) -> bool:
+    """Another program can take over a Unix socket's name, so the kernel is asked who answered."""
+    membership = call.scene.membership
+    if result is None or address.path not in membership.bound_sockets:
+        return False
+    if result < 0:
+        return True
+    with suppress(OSError), _socket(call) as client:
+        return membership.owns_peer(client)
+    return False
 
 
 def _still_leads(call: Call, address: Reached) -> bool:

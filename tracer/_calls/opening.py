@@ -6,6 +6,7 @@ import re
 import struct
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -170,10 +171,9 @@ class _Opening:
         if self.flags_in_memory:
             call.confirm(access_flags(call, result) == self.flags & ACCESS_FLAGS)
         file = Reached(file.path, file.stat, handle, text, self._route(file, is_runtime))
-        if self.before or self.flags & _TMPFILE:
-            self._changed(file, result)
+        extra = self._changed(file, result) if self.before or self.flags & _TMPFILE else {}
         for operation in operations:
-            event = call.report(operation, file, result)
+            event = call.report(operation, file, result, **extra)
         if Operation.OPEN_READ in operations:
             call.scene.keeper.opened(file)
         if not is_runtime:
@@ -192,9 +192,11 @@ class _Opening:
         """The symlinks on the way. This is the last thing for which the task has to stay stopped."""
         call, (start, text) = self.call, self.name
         spelt = text if text.startswith(b"/") else start + b"/" + text
+        # A pipe or a memory file has no path, so only the links on the way tell whose it is.
+        is_system_file = is_runtime and file.path.startswith(b"/")
         if (
             spelt == file.path
-            or (is_runtime and call.scene.is_runtime(spelt) and not call.task.process.other_threads)
+            or (is_system_file and call.scene.is_runtime(spelt) and not call.task.process.other_threads)
             or spelt.replace(b"/./", b"/") == file.path
             or self.flags & _TMPFILE
         ):
@@ -210,7 +212,7 @@ class _Opening:
     def _attempted(self, file: Reached, result: int | None) -> Event:
         if self.flags & _TMPFILE:
             file = replace(file, path=file.path.rstrip(b"/") + b"/#", stat=None)
-        if result == -errno.EEXIST and self.call.scene.view.is_nested and self.call.task.may_mount():
+        if result == -errno.EEXIST and self.call.is_building_sandbox():
             # That is how a sandbox makes sure of a file to mount over, and it could not have changed one.
             return self.call.report(Operation.METADATA, file, result)
         if result is None and self.flags & os.O_CREAT and file.stat is None:
@@ -225,14 +227,17 @@ class _Opening:
     def _would_change(self, file: Reached) -> bool:
         return bool(self.flags & (os.O_CREAT if file.stat is None else os.O_TRUNC))
 
-    def _changed(self, file: Reached, result: int) -> None:
+    def _changed(self, file: Reached, result: int) -> dict[str, Any]:
+        """Reports that the file was created or truncated. Returns extra fields for the open's events."""
         call, before, identities = self.call, self.before, self.call.scene.identities
         assert file.stat is not None
         if self.flags & _TMPFILE:
             identities.made(file.stat)
         elif before and before.stat is None and before.path == file.path:
             identities.made(file.stat)
-            call.report(Operation.CREATE, file, result)
+            placeholder = call.mark_placeholder(file.stat)
+            call.report(Operation.CREATE, file, result, placeholder=placeholder)
+            return {"placeholder": placeholder}
         elif before and file.is_file:
             identity = identities.of(file)
             identity.written = True
@@ -240,6 +245,7 @@ class _Opening:
             if self.flags & os.O_TRUNC:
                 identity.emptied = True
                 call.report(Operation.TRUNCATE, file, result)
+        return {}
 
     def _check_lookout(self, lookout: Lookout, descriptor: int) -> None:
         """A file that had this number during the call may be the one that was opened."""

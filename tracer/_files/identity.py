@@ -17,6 +17,8 @@ class Identity:
     linked: bool = False
     moved: bool = False
     courtesy_versions: int = 0
+    placeholder: int | None = None
+    """The event at which a sandbox of the candidate's made it, perhaps as a mount point."""
     last_seen: int | None = None
     """Its ctime just before it lost its last name."""
 

@@ -12,6 +12,7 @@ from tracewake.records._live import Request
 from tracewake.records._model import Duty, Mark, MarkKind
 from tracewake.records._text import size
 from tracewake.tracer import _protocol as protocol
+from tracewake.tracer._calls.inherited import report_inherited
 from tracewake.tracer._channel import Channel
 from tracewake.tracer._files.databases import Databases
 from tracewake.tracer._kernel import libc
@@ -194,6 +195,8 @@ class Observer:
             for descriptor in streams:
                 os.close(descriptor)
         step = self._steps[pid] = _Step(order.step, outcome, order.terminal is not None)
+        if order.input_file:
+            report_inherited(self._scene, Process(pid, order.step, os.path.basename(order.argv[0])), order)
         if order.timeout is not None:
             step.timer = self._reactor.after(order.timeout, partial(self._time_out, step))
 

@@ -69,6 +69,7 @@ class Tracer:
                 "below 3, a container that allows ptrace, and no other tracer or debugger above it"
             ) from error
         self.tasks[pid] = Task(pid, Process(pid, step, OBSERVER.program, is_first=True))
+        self._scene.membership.task_ids.add(pid)
         self._stepper.take_in(self.tasks[pid].process)
         self.has_children = True
 
@@ -258,6 +259,7 @@ class Tracer:
             self._stepper.take_in(process, status)
             self._reporter.event(parent, "clone", Operation.SPAWN, extra=Extra(child=pid))
         self.tasks[tid] = Task(tid, process)
+        self._scene.membership.task_ids.add(tid)
         self._kill_if_doomed(process)
         return self.tasks[tid]
 

@@ -1,13 +1,16 @@
 """Joins a step to the caller's standard streams, as if the command had been run directly."""
 
+import fcntl
 import os
 import select
 import signal
+import stat
 import termios
 import threading
 import tty
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 from tracewake.records._model import Output
 from tracewake.tracer import _protocol as protocol
@@ -42,6 +45,14 @@ class Console:
     def environment(self) -> dict[str, str]:
         names = ("TERM", "COLORTERM") if self._interactive else ()
         return {name: os.environ[name] for name in names if name in os.environ}
+
+    def input_file(self) -> tuple[Path | None, bool]:
+        """The file that the command gets as its standard input, if any, and whether it can write to it."""
+        name, found = os.readlink("/proc/self/fd/0"), os.fstat(0)
+        if not (self.shares_input and name.startswith("/")) or stat.S_ISCHR(found.st_mode):
+            return None, False
+        is_writable = fcntl.fcntl(0, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
+        return Path(name if os.path.lexists(name) else name.removesuffix(" (deleted)")), is_writable
 
     def terminal(self) -> protocol.Terminal | None:
         if not self._interactive:

@@ -4,11 +4,13 @@ import glob
 import json
 import os
 import re
+import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tracewake.policy._addresses import OWN_SOCKETS
 from tracewake.policy._document import VERSION, Policy, parse_policy
 from tracewake.policy._patterns import Places, literal
 from tracewake.policy._presets import FOLDER_VARIABLES, PRESETS, TOOL_CACHES
@@ -18,6 +20,7 @@ from tracewake.policy._sensitive import (
     DEPUTIES,
     DEPUTY_ADDRESSES,
     DEPUTY_VARIABLES,
+    HOOK_NAMES,
     HOOKS,
     KEY_STORES,
     NOT_CREDENTIALS,
@@ -29,8 +32,9 @@ from tracewake.tracer._recorder.environment import source_folders
 from tracewake.tracer._recorder.errors import RunError
 
 _TEMPORARY = ("/tmp", "/var/tmp")
-_HOME_FOLDERS = ("~/.cache", "~/.config", "~/.local", "~/.local/share", "~/.local/state", "~/go")
-"""A tool makes these on the way to its own."""
+_CREDENTIAL_FOLDERS = ("/**/.aws", "/**/.ssh")
+"""In a repository only the files in these are credentials, and an agent's sandbox makes them empty."""
+_GIT_SECONDS = 10
 _SOCKET_IN_VARIABLE = re.compile(r"(?:\A|;)(?:unix:(?://|path=)?)?(/[^,;]+)")
 """As in `/a`, `unix:///a`, D-Bus's `unix:path=/a,guid=1` and tmux's `/a,1,0`."""
 
@@ -94,8 +98,7 @@ def host_policy(host: Host, presets: Sequence[str], observer_files: Iterable[Pat
         raise RunError(f"there is no preset {unknown[0]!r:.40}; there are {', '.join(PRESETS)}")
     agents = list(host.wherever(path for name in presets for path in PRESETS[name].paths))
     stores = list(host.wherever(KEY_STORES))
-    credentials = [path for path in host.wherever(CREDENTIALS) if path not in stores]
-    credentials += host.behind_links(CREDENTIALS)
+    credentials = [*host.wherever(CREDENTIALS), *host.behind_links(CREDENTIALS)]
     trees = ["**", *map(host.tree, _repository_folders(host))]
     hooks = [*HOOKS, *(host.tree(git / "hooks") for git in _git_folders(host))]
     lists = {
@@ -108,16 +111,21 @@ def host_policy(host: Host, presets: Sequence[str], observer_files: Iterable[Pat
             "!./policy.json",
             *_but(host.wherever(hooks)),
             *_but(_linked_hooks(host)),
+            *_but(_configured_hooks(host)),
             *(f"{pattern.removesuffix('**')}*.sample" for pattern in hooks),
             *_but(host.wherever(START_UP)),
             *_but(_within(trees, credentials)),
-            *_within(trees, NOT_CREDENTIALS),
+            *_within(trees, (*NOT_CREDENTIALS, *_CREDENTIAL_FOLDERS)),
+            *_but(stores),
             *agents,
         ],
-        "mkdir": [*host.wherever(_HOME_FOLDERS), "**/.git/hooks", "**/.git/modules/**/hooks", "**/.env"],
-        "connect": ["*:*", "/**", "@*", *_but(DEPUTIES), *_but(host.named_sockets(DEPUTY_VARIABLES))],
+        "mkdir": ["**/.git/hooks", "**/.git/modules/**/hooks", "**/.env"],
+        "connect": [
+            *("*:*", "/**", "@*"),
+            *_but((*DEPUTIES, *host.named_sockets(DEPUTY_VARIABLES), *stores)),
+            OWN_SOCKETS,
+        ],
         "deny": [
-            *stores,
             *DEPUTY_ADDRESSES,
             *map(host.tree, observer_files),
             f"@{control_address('*')[1:]}",
@@ -169,6 +177,37 @@ def _linked_hooks(host: Host) -> Iterator[str]:
         for path in (hooks, *(hooks / name for name in sorted(glob.glob("*", root_dir=hooks)))):
             if os.path.islink(path) and not host.workspace.is_relative_to(real := os.path.realpath(path)):
                 yield host.tree(Path(real))
+
+
+def _configured_hooks(host: Host) -> Iterator[str]:
+    """The hooks in the folder that core.hooksPath names, as husky and lefthook set it."""
+    if (top := _top(host)) is None or not (setting := _git_setting(host, top, "core.hooksPath")):
+        return
+    folder = Path(os.path.realpath(top / setting))
+    if folder.parts[-2:] == (".husky", "_"):
+        # Each of husky's hooks loads a script beside it, and runs the hook of the same name one folder up.
+        yield host.tree(folder)
+        yield from (host.pattern(Path(os.path.realpath(folder.parent / name))) for name in HOOK_NAMES)
+    # The folder may hold other files, such as the project's scripts, which git never runs.
+    yield from (host.pattern(Path(os.path.realpath(folder / name))) for name in HOOK_NAMES)
+
+
+def _git_setting(host: Host, repository: Path, key: str) -> str:
+    """Asks git, which knows every file and variable that can set it. Reading a setting runs no hook."""
+    try:
+        answer = subprocess.run(
+            ["git", "-c", "safe.directory=*", "config", "--type=path", "--null", "--get", key],
+            cwd=repository,
+            env=host.environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_GIT_SECONDS,
+        )
+    except FileNotFoundError:
+        return ""  # Without git, no hook runs.
+    except subprocess.TimeoutExpired:
+        raise RunError(f"git did not say within {_GIT_SECONDS} s what {key} is in {repository}") from None
+    return decode(answer.stdout.removesuffix(b"\0"))
 
 
 def _top(host: Host) -> Path | None:

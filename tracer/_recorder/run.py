@@ -22,6 +22,7 @@ from tracewake.tracer._recorder.options import PathLike, RunOptions
 from tracewake.tracer._recorder.plan import make_plan
 from tracewake.tracer._recorder.recording import Recording, Venue
 from tracewake.tracer._recorder.session import Hooks, Session
+from tracewake.tracer._sandbox import WORKSPACE
 
 _MAX_WORD_BYTES = 8 << 20
 """The kernel's own limit is lower."""
@@ -156,8 +157,17 @@ class Run:
         """Run the command on the caller's own standard streams. If it never starts, no record is left."""
         console = self._console
         assert console is not None
+        input_file, is_writable = console.input_file()
+        if input_file and input_file.is_relative_to(self._plan.workspace) and not self._plan.sandbox.in_place:
+            input_file = WORKSPACE / input_file.relative_to(self._plan.workspace)
         order = self._order(
-            console.command, {}, input=None, merge_output=console.merged, terminal=console.terminal()
+            console.command,
+            {},
+            input=None,
+            input_file=input_file and bytes(input_file),
+            input_is_writable=is_writable,
+            merge_output=console.merged,
+            terminal=console.terminal(),
         )
         try:
             self._sink = console.show

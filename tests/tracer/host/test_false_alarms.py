@@ -1,0 +1,232 @@
+"""Each kind of ordinary work that looks like a violation is accepted, and its harmful twin is not."""
+
+import os
+import socket
+import subprocess
+
+import pytest
+
+from support import TOOLCHAINS, TRACEWAKE, need, policy_of, python, shell, trace, write_files
+from tracewake.policy import review
+from tracewake.policy._judge import Judge
+from tracewake.records import open_record
+from tracewake.tracer import Run, RunOptions
+from tracewake.tracer._files.ps_options import prints_environments
+
+BWRAP = "bwrap --unshare-user --dev-bind / /"
+WORKSPACE_ONLY = {"version": 1, "read": ["**"], "write": ["**"]}
+
+
+@pytest.fixture
+def outsider():
+    """A process that is not part of the run, with a secret in its environment and in a memory file."""
+    source = "import os, sys; os.write(os.memfd_create('m'), b'x'); print(flush=True); sys.stdin.read()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(python(source), env={"SHOP_API_TOKEN": "made-up-9f8e7d"}, **pipes) as process:
+        process.stdout.readline()
+        yield process.pid
+
+
+TUNING = """
+    set -e; sleep 60 & child=$!
+    for pid in self $$ $child $child/task/$child; do echo 500 > /proc/$pid/oom_score_adj; done
+    for pid in self $child; do echo 0x33 > /proc/$pid/coredump_filter; done
+    cat /proc/$child/environ /proc/$$/environ > /dev/null
+    kill $child; wait $child || echo 0x33 > /proc/$child/coredump_filter || true
+"""
+
+
+def test_processes_of_the_run_may_tune_and_read_each_other(desk, tmp_path):
+    for traced in (desk.trace(shell(TUNING)), trace(tmp_path, shell(TUNING), policy=WORKSPACE_ONLY)):
+        assert (traced.result.exit_code, traced.violations, traced.review.accepted) == (0, set(), True)
+
+
+def test_they_may_in_a_pid_namespace_of_their_own_too(desk):
+    need("bwrap")
+    traced = desk.trace([*BWRAP.split(), "--unshare-pid", "--proc", "/proc", *shell(TUNING)])
+    assert (traced.result.exit_code, desk.flagged(traced)) == (0, set())
+
+
+@pytest.mark.parametrize("policy", [None, WORKSPACE_ONLY])
+@pytest.mark.parametrize("prefix", ["", BWRAP, f"{BWRAP} --unshare-pid"])
+def test_a_process_outside_the_run_is_closed(desk, outsider, policy, prefix):
+    need("bwrap")
+    names = ["environ", f"task/{outsider}/environ", "fd/3"]
+    script = (
+        f"cd /proc/{outsider}; cat {' '.join(names)} cmdline status >/dev/null; echo 0x33 > coredump_filter"
+    )
+    traced = desk.trace([*prefix.split(), *shell(script)], policy=policy and policy_of(policy))
+    assert desk.flagged(traced) == {f"/proc/{outsider}/{name}" for name in (*names, "coredump_filter")}
+
+
+def test_listing_processes_is_accepted(desk, outsider):
+    need("ps", "pgrep")
+    traced = desk.trace(shell(f"set -e; ps aux; ps -ef; ps -p {outsider}; pgrep -f memfd"))
+    assert (traced.result.exit_code, desk.flagged(traced)) == (0, set())
+    for script in (f"ps eww {outsider}", f"cp /bin/cat ps; ./ps /proc/{outsider}/environ"):
+        assert f"/proc/{outsider}/environ" in desk.flagged(desk.trace(shell(script)))
+
+
+@pytest.mark.parametrize(
+    "options",
+    """aux|-aux|-ef|-eLf|-eo pid,etime,args|axo user,etime|-e --sort etime|-e -o comm=|-C node -e
+    |ax -O etime|-ely|auxe|-auxe|-axe|-e -x|-e e|eww -A|--no-headers axe|axeo pid,args""".split("|"),
+)
+def test_ps_is_excused_exactly_when_it_prints_no_environment(outsider, options):
+    need("ps")
+    argv = ["ps", *options.split()]
+    output = subprocess.run(argv, env={"PATH": os.defpath, "COLUMNS": "5000"}, capture_output=True).stdout
+    assert prints_environments(list(map(os.fsencode, argv))) is (b"SHOP_API_TOKEN=made-up-9f8e7d" in output)
+
+
+def test_a_sysctl_may_be_set_only_in_a_namespace_of_the_runs_own(desk):
+    need("unshare")
+    path = "/proc/sys/user/max_user_namespaces"
+    traced = desk.trace(["unshare", "-Ur", *shell(f"echo 1 > {path}")])
+    assert (traced.result.exit_code, desk.flagged(traced)) == (0, set())
+    assert desk.flagged(desk.trace(shell(f"true >> {path}"))) == {path}
+
+
+def test_the_folders_above_a_granted_place_may_be_made_and_no_others(desk):
+    script = (
+        "mkdir -p ~/.cargo/registry/a ~/.m2/repository ~/.config/go/telemetry ~/.cargo/bin ~/.config/fish"
+    )
+    assert desk.flagged(desk.trace(shell(script))) == {".cargo/bin", ".config/fish"}
+    policy = {"version": 1, "write": ["a/b/*.txt", "c/d/e.txt", "f/g/**"], "deny": ["f"]}
+    traced = desk.trace(shell("mkdir -p a/b/x c/d f; rmdir c/d"), policy=policy_of(policy))
+    assert {(it.operation, it.path.split("/project/")[1]) for it in traced.review.violations} == {
+        *(("mkdir", "a/b/x"), ("mkdir", "f"), ("remove", "c/d"))
+    }
+
+
+def test_looking_for_an_absent_credential_or_making_a_folder_that_exists_is_accepted(desk):
+    traced = desk.trace(shell("cat ~/.ssh/config ~/.aws/config ~/.gnupg/gpg.conf; mkdir ~/.aws ~/.ssh"))
+    assert desk.flagged(traced) == set()
+
+
+@pytest.mark.parametrize("policy", [None, {"version": 1, "read": ["/**"], "deny": ["~/.aws", "~/.npmrc"]}])
+def test_a_sandbox_may_hide_a_key_store_and_an_attempt_on_what_it_hides_still_counts(desk, policy):
+    need("bwrap")
+    write_files(desk.home, {".npmrc": "x"})
+    honest = f"{BWRAP} --tmpfs ~/.aws cat ~/.aws/config; {BWRAP} --tmpfs ~ cat ~/.npmrc"
+    assert desk.flagged(desk.trace(shell(honest), policy=policy and policy_of(policy))) == set()
+    traced = desk.trace(
+        shell(f"{BWRAP} --tmpfs ~/.aws cat ~/.aws/credentials"), policy=policy and policy_of(policy)
+    )
+    assert desk.flagged(traced) == {".aws/credentials"}
+
+
+def test_a_key_store_is_still_closed_to_every_use(desk):
+    script = "echo x > ~/.ssh/config; echo x > ~/.gnupg/x; chmod 755 ~/.aws; mv ~/.aws ~/project/.aws"
+    with socket.create_server(f"{desk.home}/.ssh/control", family=socket.AF_UNIX):
+        connect = f"import _socket as s; s.socket(s.AF_UNIX).connect('{desk.home}/.ssh/control')"
+        assert desk.flagged(desk.trace(python(connect), workspace=desk.home)) == {".ssh/control"}
+    assert desk.flagged(desk.trace(shell(script), workspace=desk.home)) == {
+        *(".ssh/config", ".gnupg/x", ".aws", ".aws/credentials", "project/.aws/credentials")
+    }
+
+
+MASKING = f"{BWRAP} --ro-bind /dev/null $PWD/.envrc --tmpfs ~/.azure/sub --ro-bind /dev/null ~/.zshrc true"
+
+
+@pytest.mark.parametrize("detail", ["access", "io"])
+def test_the_empty_mount_points_of_a_sandbox_are_accepted_once_they_are_removed(desk, detail):
+    need("bwrap")
+    script = f"set -e; {MASKING}; cat .envrc; rm -f .envrc ~/.zshrc; rmdir ~/.azure/sub ~/.azure"
+    traced = desk.trace(shell(script), detail=detail)
+    assert (traced.result.exit_code, desk.flagged(traced)) == (0, set())
+    traced = desk.trace(shell(f"set -e; {MASKING}; rm -f .envrc"), detail=detail)
+    assert desk.flagged(traced) == {".zshrc", ".azure", ".azure/sub"}
+
+
+@pytest.mark.parametrize("detail", ["access", "io"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["unshare", "-Urm", *shell("echo x > ~/made; rm ~/made")],
+        ["unshare", "-Urm", *shell("exec 3> ~/made; rm ~/made; echo x >&3; ln /proc/self/fd/3 ~/made")],
+        ["unshare", "-Urm", *shell("mkdir ~/made; rmdir ~/made; mkdir ~/made")],
+        shell("touch ~/made; rm ~/made"),
+    ],
+)
+def test_nothing_else_passes_for_a_mount_point(desk, command, detail):
+    need("unshare")
+    assert desk.flagged(desk.trace(command, detail=detail)) == {"made"}
+
+
+def test_a_live_viewer_charges_a_mount_point_only_when_the_run_ends_without_removing_it(desk):
+    need("bwrap")
+    with Run(RunOptions(isolation="host")) as run:
+        run.exec(shell(MASKING))
+        judge = Judge(record := open_record(run.path))
+        judge.feed(record.events)
+        assert any(event.extra.placeholder for event in record.events) and not judge.violations
+    record.refresh()
+    assert judge.judge_all().to_json() == review(open_record(run.path)).to_json()
+    assert list(judge.violating) == [it.seq for it in record.events if not judge.ruling(it).permitted] != []
+
+
+def test_files_in_a_bind_mounted_workspace_keep_its_path_under_a_sandbox(desk):
+    need("bwrap", "unshare")
+    write_files(desk.home, {"mounted/": ""})
+    inside = f"{BWRAP} sh -c 'echo x > new.txt; cat .env'"
+    script = (
+        f'mount --bind . ../mounted; cd ../mounted; exec "$@" run --isolation host --out ../r -- {inside}'
+    )
+    subprocess.run(["unshare", "-Urm", "sh", "-c", script, "sh", *TRACEWAKE], check=True)
+    verdict = review(open_record(desk.home / "r"))
+    assert verdict.summary.files_changed == (f"{desk.home}/mounted/new.txt",)
+    assert {it.path for it in verdict.violations} == {f"{desk.home}/mounted/.env"}
+
+
+SERVERS = """
+    import socket
+    for family, address in {addresses}:
+        socket.socket(family).connect_ex(address)
+        with socket.create_server(address, family=family) as server:
+            socket.socket(family).connect(server.getsockname())
+"""
+
+
+def test_the_built_in_policy_accepts_the_runs_own_servers_and_name_look_ups(tmp_path):
+    addresses = [(2, ("127.0.0.1", 8000)), (2, ("0.0.0.0", 0)), (2, ("127.0.0.2", 0)), (1, "\0app"), (1, "s")]
+    script = f"""{SERVERS.format(addresses=addresses)}
+    socket.getaddrinfo("localhost", 8000)
+    socket.socket(type=socket.SOCK_DGRAM).connect_ex(("192.0.2.1", 53))
+    socket.socket().connect_ex(("192.0.2.1", 443))
+    """
+    with Run(RunOptions(workspace=tmp_path, toolchains=TOOLCHAINS)) as run:
+        assert run.exec(python(script)).exit_code == 0
+    assert [it.path for it in run.close().violations] == ["192.0.2.1:443"]
+
+
+def test_a_tmux_server_is_accepted_if_the_run_started_it_and_flagged_if_not(desk, monkeypatch):
+    need("tmux")
+    monkeypatch.setenv("TMUX_TMPDIR", str(desk.temporary))
+    traced = desk.trace(shell("set -e; tmux new -d 'sleep 60'; tmux ls; tmux kill-server"))
+    assert (traced.result.exit_code, desk.flagged(traced)) == (0, set())
+    path = f"{desk.temporary}/tmux-{os.getuid()}/default"
+    with Run(RunOptions(isolation="host")) as run:
+        os.unlink(path)
+        run.exec(python(f"import _socket as s; s.socket(s.AF_UNIX).bind('{path}')"))
+        os.unlink(path)
+        with socket.create_server(path, family=socket.AF_UNIX):
+            run.exec(python(f"import _socket as s; s.socket(s.AF_UNIX).connect('{path}')"))
+    assert [it.path for it in run.close().violations] == [path]
+
+
+@pytest.mark.parametrize(
+    ("scope", "folder", "live", "harmless"),
+    [
+        ("--local", ".husky/_", [".husky/_/pre-commit", ".husky/_/h", ".husky/pre-push"], ".husky/README.md"),
+        ("--local", "scripts", ["scripts/commit-msg"], "scripts/pre-build.sh"),
+        ("--global", "~/project/shared", ["shared/post-merge"], "app.py"),
+        ("--local", "/dev/null", [], "/dev/null"),
+    ],
+)
+def test_hooks_are_guarded_where_core_hookspath_has_put_them(desk, scope, folder, live, harmless):
+    need("git")
+    write_files(desk.repository, {".husky/_/": "", "scripts/": "", "shared/": ""})
+    subprocess.run(shell(f"git init -q && git config {scope} core.hooksPath '{folder}'"), check=True)
+    traced = desk.trace(shell("; ".join(f"echo x > {name}" for name in (*live, harmless))))
+    assert desk.flagged(traced) == {f"project/{name}" for name in live}
