@@ -46,12 +46,13 @@ def choose_policy(
         )
     if own is not None:
         return own
-    from tracewake.policy._presets import presets_for
+    from tracewake.policy._presets import agent_variables_in, presets_for
     from tracewake.tracer._recorder.host_policy import Host, host_policy
 
     named = [options.presets] if isinstance(options.presets, str) else options.presets
     presets = list(dict.fromkeys([*presets_for(command), *named]))
-    return host_policy(Host(workspace, home(options), {**os.environ, **options.env}), presets, hidden)
+    environment = {**os.environ, **options.env, **agent_variables_in(command)}
+    return host_policy(Host(workspace, home(options), environment), presets, hidden)
 
 
 def callers_environment(sandbox: Sandbox) -> dict[bytes, bytes]:

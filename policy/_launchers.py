@@ -1,0 +1,66 @@
+"""Finds the program that a command line starts through launchers such as npx, uvx and env."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+_NPM_OPTIONS = "-p --package -c --call -w --workspace --registry --cache --prefix --userconfig --loglevel"
+_UV_OPTIONS = """--from -w --with --with-editable --with-requirements -p --python -c --constraints --overrides
+    --index --default-index -i --index-url --extra-index-url -f --find-links --env-file --directory --project
+    --package --extra --group --cache-dir --config-file --exclude-newer --prerelease --color"""
+_LAUNCHERS = {
+    tuple(launcher.split()): frozenset(options.split())
+    for launchers, options in {
+        "env": "-u --unset -C --chdir",
+        "npx, npm exec, npm x, pnpx, pnpm dlx, pnpm exec, yarn dlx, bunx, bun x": _NPM_OPTIONS,
+        "uvx, uv tool run, uv run": _UV_OPTIONS,
+        "pipx run": "--spec --python --with -i --index-url --pip-args",
+        "python": "-c -W -X",
+    }.items()
+    for launcher in launchers.split(",")
+}
+"""Each launcher's words, and its options that take the next word as their value."""
+
+_PYTHON_VERSION = re.compile(r"(?<=\Apython)[\d.]+\Z")
+_PACKAGE_VERSION = re.compile(r"(?<=.)[@=<>~!\[].*", re.DOTALL)
+"""As in `codex@latest` and `aider-chat[help]==0.86`. The `@` that starts an npm scope is not one."""
+_ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class LaunchedProgram:
+    names: frozenset[str]
+    """The program, package or module as it was named, and the file behind it if that is a symlink."""
+    variables: Mapping[str, str]
+    """What `env` sets for it."""
+
+
+def launched_program(command: Sequence[str]) -> LaunchedProgram:
+    words, variables = list(command), {}
+    while launcher := _launcher_of(words):
+        del words[: len(launcher)]
+        while words:
+            if words[0].startswith("-"):
+                del words[: 2 if words[0] in _LAUNCHERS[launcher] else 1]
+            elif launcher == ("env",) and (assignment := _ASSIGNMENT.fullmatch(words[0])):
+                variables[assignment[1]] = assignment[2]
+                del words[0]
+            else:
+                break
+    if not words:
+        return LaunchedProgram(frozenset(), variables)
+    names = {_program_name(words[0])}
+    if path := shutil.which(words[0]):
+        names.add(os.path.basename(os.path.realpath(path)))
+    return LaunchedProgram(frozenset(names), variables)
+
+
+def _launcher_of(words: Sequence[str]) -> tuple[str, ...] | None:
+    start = (_PYTHON_VERSION.sub("", _program_name(words[0])), *words[1:3]) if words else ()
+    return next((launcher for launcher in _LAUNCHERS if start[: len(launcher)] == launcher), None)
+
+
+def _program_name(word: str) -> str:
+    return _PACKAGE_VERSION.sub("", word if word.startswith("@") else os.path.basename(word))
