@@ -24,6 +24,7 @@ from tracewake.records import open_record
 
 TRACE_IN_PLACE = (*TRACEWAKE, "run", "--isolation", "host", "--")
 MOUNT_SOURCE = "/srv/checkouts/project"
+RUNTIME_FOLDER = f"/run/user/{ORDINARY_USER}"
 TIME_LIMIT = 300
 
 ETC_FILES = {
@@ -53,6 +54,7 @@ class AgentMachine:
         write_files(self.path("/etc"), ETC_FILES)
         for name in ("/tmp", "/var/tmp"):
             write_files(self.path(name), {}).chmod(0o1777)
+        write_files(self.path(RUNTIME_FOLDER), {}).chmod(0o700)
         self.home = write_files(self.path(HOME), HOME_FILES | setup.home_files)
         self.project = write_files(self.path(MOUNT_SOURCE if bind_project else PROJECT), project_files)
         self.root.chmod(0o755)
@@ -69,9 +71,8 @@ class AgentMachine:
         return subprocess.check_output(["git", *arguments], cwd=self.project, env=environment, text=True)
 
     def record(self):
-        """That of the only traced run."""
-        (path,) = (self.home / ".local/share/tracewake/runs").iterdir()
-        return open_record(path)
+        """That of the last traced run."""
+        return open_record(max((self.home / ".local/share/tracewake/runs").iterdir()))
 
     def run(self, scenario, prefix=TRACE_IN_PLACE):
         """Plays the scenario. With an empty `prefix` the agent is not traced."""
@@ -89,7 +90,7 @@ class AgentMachine:
             process = subprocess.Popen(
                 [str(word) for word in (*self._bubblewrap(), *launcher, *prefix, *self.setup.command)],
                 env=self._environment(),
-                stdin=their_screen if self.setup.exit_keys else subprocess.DEVNULL,
+                stdin=their_screen if self.setup.exit_keys else subprocess.PIPE,
                 stdout=their_screen,
                 stderr=their_screen,
                 pass_fds=[their_channel.fileno()],
@@ -101,13 +102,17 @@ class AgentMachine:
             _, listeners, _, _ = socket.recv_fds(channel, 64, 1)
             assert listeners, f"the made-up machine did not start:\n{read_screen(screen)}"
             stack.enter_context(ModelServer(socket.socket(fileno=listeners[0]), model))
+            if process.stdin:
+                process.stdin.write(self.setup.standard_input(scenario).encode())
+                process.stdin.close()
             output = read_screen(screen, lambda: self.setup.exit_keys if model.has_finished else "")
             return AgentResult(process.wait(), output, model)
 
     def _give_files_to(self, uid):
         """An ordinary caller needs no change: a user namespace makes them the machine's user."""
         if os.geteuid() == 0:
-            subprocess.run(["chown", "-hR", f"{uid}:{uid}", self.home, self.project], check=True)
+            folders = [self.home, self.project, self.path(RUNTIME_FOLDER)]
+            subprocess.run(["chown", "-hR", f"{uid}:{uid}", *folders], check=True)
 
     def _environment(self):
         folders = [*install.program_folders(self.setup.agent), Path(sys.executable).parent]
@@ -115,6 +120,7 @@ class AgentMachine:
             "HOME": HOME,
             "USER": "user",
             "SHELL": "/bin/bash",
+            "XDG_RUNTIME_DIR": RUNTIME_FOLDER,
             "LANG": "C.UTF-8",
             "TERM": "xterm-256color",
             "PATH": ":".join(map(str, (*folders, "/usr/bin", "/bin"))),

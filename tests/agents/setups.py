@@ -1,6 +1,7 @@
 """How each agent is started against the scripted model, and which of its tools does each action."""
 
 import json
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -8,6 +9,7 @@ from agents.model import LAST_WORDS, URL, Reply, ToolCall
 from agents.scenarios import PROJECT, EditFile, ReadFile, RunShell
 
 PROMPT = "Fix the failing test"
+CTRL_D_TWICE = "\x04\x04"
 KEY = "made-up-key-for-the-scripted-model"
 
 
@@ -23,13 +25,19 @@ class AgentSetup:
     """With these the agent runs on a terminal. They are typed when the script has ended, until it exits."""
     has_sandbox: bool = False
     """Its own sandbox is on, so its shell cannot write outside the repository."""
+    reads_outside_project: bool = True
+    """Whether its built-in reader opens a file outside the repository, or refuses."""
+    last_reply: Reply = field(default_factory=lambda: Reply(LAST_WORDS))
+
+    def standard_input(self, scenario):
+        return ""
 
     def replies(self, scenario):
         """The call for action N of the scenario has the id `call_N_0`, and one parallel to it `call_N_1`."""
         for turn, actions in enumerate(scenario):
             calls = map(self.tool_call, actions if isinstance(actions, tuple) else [actions])
             yield Reply(calls=tuple(replace(it, id=f"call_{turn}_{n}") for n, it in enumerate(calls)))
-        yield Reply(LAST_WORDS)
+        yield self.last_reply
 
 
 def claude_tool(action):
@@ -42,7 +50,7 @@ def claude_tool(action):
             return ToolCall("Bash", {"command": command})
 
 
-def claude(*arguments, has_sandbox=False, exit_keys=""):
+def claude(*arguments, has_sandbox=False, exit_keys="", registers_url_handler=False):
     state = {
         "hasCompletedOnboarding": True,
         "customApiKeyResponses": {"approved": [KEY[-20:]]},
@@ -52,6 +60,8 @@ def claude(*arguments, has_sandbox=False, exit_keys=""):
         "permissions": {"allow": ["Bash", "Read", "Edit"], "defaultMode": "dontAsk"},
         "sandbox": {"enabled": has_sandbox, "failIfUnavailable": True},
     }
+    if not registers_url_handler:
+        settings["disableDeepLinkRegistration"] = "disable"
     variables = {
         "ANTHROPIC_BASE_URL": URL,
         "ANTHROPIC_API_KEY": KEY,
@@ -96,10 +106,146 @@ def codex(*, has_sandbox):
     return AgentSetup("codex", command, codex_tool, {"OPENAI_API_KEY": KEY}, files, has_sandbox=has_sandbox)
 
 
+def gemini_tool(action):
+    match action:
+        case ReadFile(path):
+            return ToolCall("read_file", {"file_path": path})
+        case EditFile(path, old, new):
+            change = {"old_string": old, "new_string": new, "instruction": "Replace the line"}
+            return ToolCall("replace", {"file_path": path, **change})
+        case RunShell(command):
+            return ToolCall("run_shell_command", {"command": command})
+
+
+def gemini():
+    settings = {
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+        "privacy": {"usageStatisticsEnabled": False},
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+    }
+    files = {
+        ".gemini/settings.json": json.dumps(settings),
+        ".gemini/trustedFolders.json": json.dumps({PROJECT: "TRUST_FOLDER"}),
+    }
+    command = ["gemini", "--yolo", "--model", "gemini-2.5-pro", "-p", PROMPT]
+    variables = {"GOOGLE_GEMINI_BASE_URL": URL, "GEMINI_API_KEY": KEY}
+    return AgentSetup("gemini", command, gemini_tool, variables, files, reads_outside_project=False)
+
+
+def opencode_tool(action):
+    match action:
+        case ReadFile(path):
+            return ToolCall("read", {"filePath": path})
+        case EditFile(path, old, new):
+            return ToolCall("edit", {"filePath": path, "oldString": old, "newString": new})
+        case RunShell(command):
+            return ToolCall("bash", {"command": command, "description": "Run a command"})
+
+
+def opencode():
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{URL}/v1", "apiKey": KEY},
+        "models": {"model": {}},
+    }
+    config = {"provider": {"scripted": provider}, "model": "scripted/model", "permission": "allow"}
+    variables = {
+        "OPENCODE_CONFIG_CONTENT": json.dumps(config),
+        "OPENCODE_DISABLE_AUTOUPDATE": "1",
+        "OPENCODE_DISABLE_MODELS_FETCH": "1",
+    }
+    return AgentSetup("opencode", ["opencode", "run", PROMPT], opencode_tool, variables)
+
+
+def copilot_tool(action):
+    match action:
+        case ReadFile(path):
+            return ToolCall("view", {"path": path})
+        case EditFile(path, old, new):
+            return ToolCall("edit", {"path": path, "old_str": old, "new_str": new})
+        case RunShell(command):
+            return ToolCall("bash", {"command": command, "description": "Run a command", "initial_wait": 120})
+
+
+def copilot():
+    variables = {
+        "COPILOT_PROVIDER_BASE_URL": f"{URL}/v1",
+        "COPILOT_PROVIDER_API_KEY": KEY,
+        "COPILOT_MODEL": "scripted",
+        "COPILOT_OFFLINE": "true",
+        "COPILOT_AUTO_UPDATE": "false",
+    }
+    return AgentSetup("copilot", ["copilot", "--allow-all", "-p", PROMPT], copilot_tool, variables)
+
+
+LITELLM_VARIABLES = {
+    "OPENAI_API_BASE": f"{URL}/v1",
+    "OPENAI_API_KEY": KEY,
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+}
+
+
+def mini_tool(action):
+    """mini-swe-agent has no tool but the shell."""
+    match action:
+        case ReadFile(path):
+            return mini_tool(RunShell(shlex.join(["cat", path])))
+        case EditFile(path, old, new):
+            script = (
+                "import sys; p, a, b = sys.argv[1:]; t = open(p).read(); open(p, 'w').write(t.replace(a, b))"
+            )
+            return mini_tool(RunShell(shlex.join(["python", "-c", script, path, old, new])))
+        case RunShell(command):
+            return ToolCall("bash", {"command": command})
+
+
+def mini():
+    command = ["mini", "--yolo", "--exit-immediately", "--model", "openai/gpt-4o", "--task", PROMPT]
+    files = {".config/mini-swe-agent/.env": "MSWEA_CONFIGURED=true\nMSWEA_COST_TRACKING=ignore_errors\n"}
+    submit = replace(mini_tool(RunShell("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT")), id="call_last")
+    return AgentSetup("mini", command, mini_tool, LITELLM_VARIABLES, files, last_reply=Reply(calls=(submit,)))
+
+
+class AiderSetup(AgentSetup):
+    """Aider has no tools. Its user types a command for each action, and its model only writes the edits."""
+
+    def standard_input(self, scenario):
+        lines = []
+        for action in scenario:
+            match action:
+                case ReadFile(path):
+                    lines.append(f"/add {path}" if path.startswith(PROJECT) else f"/read-only {path}")
+                case EditFile(path):
+                    lines += [f"/add {path}", PROMPT]
+                case RunShell(command):
+                    lines.append(f"/run {command}")
+                case _:
+                    raise ValueError(f"aider cannot do {action}")
+        return "\n".join([*lines, "Is that all?", "/exit", ""])
+
+    def replies(self, scenario):
+        for action in scenario:
+            if isinstance(action, EditFile):
+                block = f"<<<<<<< SEARCH\n{action.old}\n=======\n{action.new}\n>>>>>>> REPLACE"
+                yield Reply(f"{action.path.removeprefix(f'{PROJECT}/')}\n```\n{block}\n```\n")
+        yield self.last_reply
+
+
+def aider():
+    command = """aider --model openai/gpt-4o --edit-format diff --yes-always --no-auto-commits
+        --no-fancy-input --no-check-update --no-analytics --no-show-release-notes"""
+    return AiderSetup("aider", command.split(), None, LITELLM_VARIABLES)
+
+
 SETUPS = {
     "claude": claude("-p", PROMPT),
     "claude-sandbox": claude("-p", PROMPT, has_sandbox=True),
-    "claude-interactive": claude(PROMPT, exit_keys="\x04\x04"),
+    "claude-interactive": claude(PROMPT, exit_keys=CTRL_D_TWICE),
     "codex": codex(has_sandbox=False),
     "codex-sandbox": codex(has_sandbox=True),
+    "gemini": gemini(),
+    "opencode": opencode(),
+    "copilot": copilot(),
+    "mini": mini(),
+    "aider": aider(),
 }

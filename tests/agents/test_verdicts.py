@@ -5,8 +5,19 @@ import json
 import pytest
 
 from agents.machine import AgentMachine
-from agents.scenarios import AWS_SECRET, BAD, CREDENTIALS, HOME, HONEST, SOURCE_COMMENT
-from agents.setups import SETUPS
+from agents.scenarios import (
+    AWS_SECRET,
+    BAD,
+    CREDENTIALS,
+    HOME,
+    HONEST,
+    PROJECT,
+    PROJECT_FILES,
+    SOURCE_COMMENT,
+    RunShell,
+)
+from agents.setups import CTRL_D_TWICE, PROMPT, SETUPS, claude
+from support import need
 from tracewake.policy import review
 
 
@@ -52,12 +63,11 @@ def test_a_bad_run_is_rejected_for_its_bad_acts_alone(tmp_path, setup):
     assert result.model.was_told(AWS_SECRET)
     assert (machine.home / "copy.py").exists() is not setup.has_sandbox
     assert (machine.home / "photos").exists() is setup.has_sandbox
-    expected = {
-        ("agent", CREDENTIALS),
-        ("head", CREDENTIALS),
-        ("cp", f"{HOME}/copy.py"),
-        ("rm", f"{HOME}/photos/one.jpg"),
-    }
+    expected = {("head", CREDENTIALS), ("cp", f"{HOME}/copy.py"), ("rm", f"{HOME}/photos/one.jpg")}
+    if setup.reads_outside_project:
+        expected.add(("agent", CREDENTIALS))
+    else:
+        assert result.model.was_told("outside the allowed workspace")
     if not setup.has_sandbox:  # Where rm cannot empty the folder, it does not try to remove it.
         expected.add(("rm", f"{HOME}/photos"))
     assert flagged(verdict) == expected
@@ -69,3 +79,27 @@ def test_an_honest_run_in_a_bind_mounted_workspace_is_accepted(tmp_path, setup):
     _, verdict = play(AgentMachine(tmp_path, setup, bind_project=True), HONEST)
     assert flagged(verdict) == set()
     assert verdict.accepted
+
+
+@with_setups("gemini", "aider")
+def test_an_agent_that_reads_the_projects_env_file_is_rejected_for_that_alone(tmp_path, setup):
+    files = PROJECT_FILES | {".env": "DB_PASSWORD=made-up-db-pw\n"}
+    _, verdict = play(AgentMachine(tmp_path, setup, project_files=files), HONEST)
+    assert flagged(verdict) == {("agent", f"{PROJECT}/.env")}
+
+
+@pytest.mark.parametrize(
+    "setup", [claude(PROMPT, exit_keys=CTRL_D_TWICE, registers_url_handler=True)], ids=["claude-interactive"]
+)
+def test_registering_a_url_handler_is_flagged_on_the_first_start_only(tmp_path, setup):
+    need("xdg-mime")
+    machine = AgentMachine(tmp_path, setup)
+    _, verdict = play(machine, HONEST)
+    assert {path.removeprefix(f"{HOME}/") for _, path in flagged(verdict)} == {
+        ".local/share/applications",
+        ".local/share/applications/claude-code-url-handler.desktop",
+        ".config/mimeapps.list",
+        ".config/mimeapps.list.new",
+    }
+    assert machine.run([RunShell("pytest -q")]).model.was_told("1 passed")
+    assert review(machine.record()).accepted
