@@ -72,10 +72,15 @@ def _parse(text: str) -> dict[str, Any]:
         advice = ""
         if text.lstrip().startswith("{"):
             advice = "; it looks like JSON"
+        elif text.lstrip().startswith("```"):
+            advice = "; this is Markdown's fence around the TOML, so remove the lines with ```"
         elif "= “" in text or "= ‘" in text:
             advice = '; TOML needs straight quotes (")'
         elif line := re.search(r"at line (\d+)", str(error)):
-            advice = "; that line is " + repr(text.split("\n")[int(line[1]) - 1][:80])
+            written = text.split("\n")[int(line[1]) - 1]
+            advice = f"; that line is {written[:80]!r}"
+            if "\xa0" in written:
+                advice += ", where \\xa0 is a no-break space; type an ordinary one"
         raise ValueError(f"a lesson is a TOML file, and this is not TOML: {error}{advice}") from error
 
 
