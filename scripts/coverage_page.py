@@ -46,7 +46,12 @@ number {max(ARCHITECTURES["x86_64"].numbers.values())}. A call with any other nu
 |---|---|
 {decoded}
 
-An `ioctl` that the observer does not know makes the evidence invalid if it succeeds on a file or folder. So do a
+An `ioctl` that only asks about a file, its file system, a process or a namespace gives no event, and one that changes a
+file's attributes is a `metadata_write`; `records/_linux.py` lists both. `execveat` with `AT_EXECVE_CHECK` runs nothing, and
+counts as `access` does. Socket options are not looked at.
+
+An `ioctl` that the observer does not know makes the evidence invalid if it succeeds on a file or folder. So do an
+unknown `prctl` option, `USERFAULTFD_IOC_NEW`, a
 seccomp filter with a listener, a `clone` that shares descriptors and is no thread, `PR_SET_MM`, a new host name
 outside a UTS namespace of the candidate's, and a mount of an overlay
 or any other file system that [reaches files by itself](observing.md#a-sandbox-of-its-own).

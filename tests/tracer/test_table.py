@@ -220,6 +220,7 @@ LIVE = {
     "umount2": ("here + 'd', 0", ""),
     "pivot_root": ("here, here + 'd'", ""),
     "chroot": ("here", ""),
+    "fchroot": ("f, 0", ""),
     "open_tree": ("at, 'd', 1", ""),
     "move_mount": ("at, 'd', at, 'f', 0", ""),
     "mount_setattr": ("at, 'd', 0, bytes(32), 32", ""),

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from tracewake.tracer._calls.call import Call, Decoder, succeeded
-from tracewake.tracer._calls.unseen import Refuse, Unsupported
+from tracewake.tracer._calls.unseen import UNKNOWN_REQUEST, Refuse, Unsupported
 from tracewake.tracer._files.mounts import Mounts, own_table
 from tracewake.tracer._files.nested import NestedView
 from tracewake.tracer._kernel import libc, ptrace
@@ -48,6 +48,8 @@ def prctl(call: Call) -> Finish | None:
         return seccomp(call)
     if option == libc.PR_SET_MM:
         return _disguising(call)
+    if option != libc.PR_SET_DUMPABLE:
+        return UNKNOWN_REQUEST(call)
     if not call.arguments[1] and call.scene.in_place and os.geteuid():
         # An observer with no more rights than the candidate could no longer read its memory or descriptors.
         ptrace.skip_call(call.task.tid, 0)

@@ -5,8 +5,10 @@ import struct
 from dataclasses import dataclass
 
 from tracewake.records import Operation
+from tracewake.records._linux import ATTRIBUTE_IOCTLS, NAMESPACE_IOCTLS, READ_ONLY_IOCTLS, USERFAULTFD_IOC_NEW
 from tracewake.tracer._calls.attributes import Restyle
 from tracewake.tracer._calls.call import Call, Place, succeeded
+from tracewake.tracer._calls.unseen import USERFAULTFD
 from tracewake.tracer._files.view import Reached
 from tracewake.tracer._tasks import Finish, Stage
 
@@ -15,20 +17,6 @@ _WRITE_FAILURES = frozenset({-errno.ENOSPC, -errno.EDQUOT, -errno.EFBIG, -errno.
 
 _FICLONE = 0x40049409
 _FICLONERANGE = 0x4020940D
-_RESTYLING_IOCTLS = {
-    0x40086602: "FS_IOC_SETFLAGS",
-    0x40046602: "FS_IOC32_SETFLAGS",
-    0x401C5820: "FS_IOC_FSSETXATTR",
-    0x40087602: "FS_IOC_SETVERSION",
-}
-_LOOKING_IOCTLS = {
-    0x80086601: "FS_IOC_GETFLAGS",
-    0x80046601: "FS_IOC32_GETFLAGS",
-    0x801C581F: "FS_IOC_FSGETXATTR",
-    0x80087601: "FS_IOC_GETVERSION",
-    0xC020660B: "FS_IOC_FIEMAP",
-    0x2: "FIGETBSZ",
-}
 _restyle = Restyle(Place(directory=0))
 
 
@@ -82,10 +70,12 @@ def receive(call: Call) -> None:
 def control(call: Call) -> Finish | None:
     """ioctl. The filter has already let the terminal requests through."""
     request = call.arguments[1] & 0xFFFFFFFF
-    if request in _RESTYLING_IOCTLS:
+    if request in ATTRIBUTE_IOCTLS:
         return _restyle(call)
-    if request in _LOOKING_IOCTLS:
+    if request in READ_ONLY_IOCTLS or request in NAMESPACE_IOCTLS:
         return None
+    if request == USERFAULTFD_IOC_NEW:
+        return USERFAULTFD(call)
     file = call.locate(Place(directory=0))
     if request == _FICLONE:
         return _clone(call, call.integer(2), file)

@@ -4,6 +4,9 @@ import os
 from dataclasses import dataclass
 
 from tracewake.records import Operation
+from tracewake.records._linux import AT_EXECVE_CHECK
+from tracewake.records._model import Detail
+from tracewake.tracer._calls.attributes import Look
 from tracewake.tracer._calls.call import Call, Place
 from tracewake.tracer._calls.mappings import file_mappings
 from tracewake.tracer._files.view import Last, Reached
@@ -20,7 +23,10 @@ _SHEBANG_BYTES = 256
 class Execute:
     place: Place
 
-    def __call__(self, call: Call) -> Finish:
+    def __call__(self, call: Call) -> Finish | None:
+        if self.place.flags and call.integer(self.place.flags) & AT_EXECVE_CHECK:
+            # It only asks whether the file may be run, as access() does.
+            return Look(self.place)(call) if call.scene.detail is Detail.ALL else None
         file = call.locate(self.place)
         interpreters = _interpreters(call, file)
         process = call.task.process

@@ -8,6 +8,7 @@ import socket
 from dataclasses import dataclass
 
 from tracewake.records import Operation
+from tracewake.records._linux import KNOWN_FCNTLS, KNOWN_PRCTLS, PROCESS_HANDLE_ROOTS
 from tracewake.records._model import Detail
 from tracewake.tracer._calls import confinement, data, mappings, network, unseen
 from tracewake.tracer._calls.attributes import Look, Restyle, Truncate, allocate, watch
@@ -69,6 +70,12 @@ _MORE_THAN_A_FORK = When(
     negate=True,
 )
 _TERMINAL_AND_SOCKET_IOCTLS = (0x5400, 0x8900)
+_HARMLESS_PRCTLS = tuple(
+    sorted({*KNOWN_PRCTLS} - {libc.PR_SET_SECCOMP, libc.PR_SET_MM, libc.PR_SET_DUMPABLE})
+)
+_UNSHARE_EMPTY_MNTNS = 0x100000
+"""It implies CLONE_NEWNS."""
+_REACHES_FILES = Unsupported("it reaches files with no open to observe")
 
 ROWS: dict[str, Row] = {
     # Opening
@@ -115,11 +122,11 @@ ROWS: dict[str, Row] = {
     **_rows("clone", confinement.clone, when=_MORE_THAN_A_FORK),
     # Sandboxes of the candidate's own
     **_rows("seccomp", confinement.seccomp, when=When(0, (SET_MODE_FILTER,))),
+    **_rows("prctl", confinement.prctl, when=When(0, _HARMLESS_PRCTLS, negate=True)),
+    **_rows("unshare", confinement.rearrange, when=When.any_bit(0, libc.CLONE_NEWNS | _UNSHARE_EMPTY_MNTNS)),
     **_rows(
-        "prctl", confinement.prctl, when=When(0, (libc.PR_SET_SECCOMP, libc.PR_SET_MM, libc.PR_SET_DUMPABLE))
+        "mount umount2 pivot_root chroot fchroot open_tree move_mount mount_setattr", confinement.rearrange
     ),
-    **_rows("unshare", confinement.rearrange, when=When.any_bit(0, libc.CLONE_NEWNS)),
-    **_rows("mount umount2 pivot_root chroot open_tree move_mount mount_setattr", confinement.rearrange),
     **_rows("sethostname setdomainname", confinement.name_host),
     # The network
     **_rows("connect", network.connect),
@@ -155,7 +162,8 @@ ROWS: dict[str, Row] = {
         "process_vm_readv process_vm_writev", unseen.ReachMemory("it reaches the memory of another process")
     ),
     **_rows("ptrace pidfd_getfd", Unsupported("it reaches into another process")),
-    **_rows("userfaultfd", Unsupported("it can change memory after the observer has read it")),
+    **_rows("userfaultfd", unseen.USERFAULTFD),
+    **_rows("fcntl", unseen.UNKNOWN_REQUEST, when=When(1, KNOWN_FCNTLS, negate=True)),
     **_rows(
         "socket",
         Unsupported("SCTP can connect with no call that names an address"),
@@ -165,9 +173,11 @@ ROWS: dict[str, Row] = {
         "io_submit io_uring_enter io_uring_register",
         Unsupported("it works on files with no system call to observe"),
     ),
+    **_rows("fanotify_init fanotify_mark uselib acct swapon swapoff quotactl quotactl_fd", _REACHES_FILES),
     **_rows(
-        "open_by_handle_at fanotify_init fanotify_mark uselib acct swapon swapoff quotactl quotactl_fd",
-        Unsupported("it reaches files with no open to observe"),
+        "open_by_handle_at",
+        _REACHES_FILES,
+        when=When(0, tuple(root & 0xFFFFFFFF for root in PROCESS_HANDLE_ROOTS), negate=True),
     ),
     **_rows("fsconfig fsmount fspick", Unsupported("it sets up a file system in steps")),
     **_rows(
@@ -189,7 +199,7 @@ HARMLESS = frozenset(
     """
     accept accept4 adjtimex alarm arch_prctl brk cachestat capget capset clock_adjtime clock_getres
     clock_gettime clock_nanosleep dup epoll_create epoll_create1 epoll_ctl
-    epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 exit exit_group fadvise64 fcntl fdatasync flock fork
+    epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 exit exit_group fadvise64 fdatasync flock fork
     fsync futex futex_requeue futex_wait futex_waitv futex_wake get_mempolicy get_robust_list get_thread_area
     getcpu getcwd getegid geteuid getgid getgroups getitimer getpeername getpgid getpgrp getpid getppid
     getpriority getrandom getresgid getresuid getrlimit getrusage getsid getsockname getsockopt gettid

@@ -24,6 +24,10 @@ class Unsupported:
         return finish
 
 
+UNKNOWN_REQUEST = Unsupported("the observer does not know what that request does")
+USERFAULTFD = Unsupported("it can change memory after the observer has read it")
+
+
 @dataclass(frozen=True, slots=True)
 class Refuse:
     """The call gets ENOSYS, which programs take for an old kernel and fall back from."""

@@ -12,7 +12,9 @@ from tracewake.exchange._import.strace import syntax
 from tracewake.exchange._import.strace.call import Call
 from tracewake.exchange._import.strace.syntax import Unshown
 from tracewake.exchange._import.strace.tasks import Descriptors, Held
+from tracewake.records._linux import KNOWN_FCNTLS, PROCESS_HANDLE_ROOTS
 
+_PEER_PIDFD = re.compile(rb"SO_PEERPIDFD|0x4d\b")
 _PASSED = re.compile(rb"%s|cmsg_type=SCM_(?:RIGHTS|PIDFD), cmsg_data=\[?" % syntax.STRING)
 
 
@@ -31,8 +33,36 @@ class MakePair:
             call.hold(syntax.descriptor(match[0]).number, Held())
 
 
+def control(call: Call) -> None:
+    """fcntl."""
+    if not call.succeeded:
+        return
+    command = call.argument(1)
+    number = syntax.unnamed_bits(command)
+    if command in (b"F_DUPFD", b"F_DUPFD_CLOEXEC"):
+        duplicate(call)
+    elif number and number not in KNOWN_FCNTLS:
+        raise Unshown(f"what the command {number:#x} does is not known")
+
+
+def socket_option(call: Call) -> None:
+    """getsockopt, which with SO_PEERPIDFD gives a descriptor of the peer."""
+    asks = call.succeeded and call.argument(1) == b"SOL_SOCKET" and _PEER_PIDFD.match(call.argument(2))
+    if asks and (given := re.match(rb"\[(\d{1,10})", call.argument(3))):
+        call.hold(int(given[1]), Held())
+
+
+def open_by_handle(call: Call) -> None:
+    if call.errno:
+        return
+    root = call.argument(0).decode("latin-1")
+    if not any(root in (str(number), name) for number, name in PROCESS_HANDLE_ROOTS.items()):
+        raise Unshown("the log does not show the file behind a handle")
+    make(call)
+
+
 def duplicate(call: Call) -> None:
-    if not call.succeeded or (call.name == "fcntl" and not call.argument(1).startswith(b"F_DUPFD")):
+    if not call.succeeded:
         return
     number = call.returned().number
     try:

@@ -11,6 +11,7 @@ from tracewake.exchange._import.strace.names import Name
 from tracewake.exchange._import.strace.syntax import Unshown
 from tracewake.exchange._import.strace.view import Last, Reached
 from tracewake.records import Operation
+from tracewake.records._linux import ATTRIBUTE_IOCTLS, NAMESPACE_IOCTLS, READ_ONLY_IOCTLS, USERFAULTFD_IOC_NEW
 from tracewake.records._model import Detail
 
 _KIND = re.compile(rb'\{[^"]{0,600}?\bstx?_mode=S_IF([A-Z]+)')
@@ -18,12 +19,14 @@ _TWINNED = re.compile(rb'\{(?=[^"]{0,600}?_mode=S_IFREG)[^"]{0,600}?_nlink=(?![0
 _WRITE_FAILURES = ("ENOSPC", "EDQUOT", "EFBIG", "EIO")
 _DESCRIPTOR = Place(directory=0)
 
-# Where two requests share a number, strace gives both names, joined by "or".
-_HARMLESS_IOCTLS = re.compile(
-    rb"\b(TC[A-Z]+2?|TIOC\w+|SIOC\w+|FION\w+|FIO(CLEX|ASYNC|QSIZE)|FIGETBSZ|FS_IOC_(FIEMAP|FSGETXATTR)"
-    rb"|FS_IOC(32)?_GET(FLAGS|VERSION))\b"
+_TERMINAL_AND_SOCKET_IOCTLS = re.compile(r"TC[A-Z]+2?|TIOC\w+|SIOC\w+|FION\w+|FIO(CLEX|ASYNC|QSIZE)")
+_UNNAMED_IOCTL = re.compile(rb"_IOC\(([A-Z_|]+), (\w+), (\w+), (\w+)\)")
+_IOCTL_NAMES = (
+    READ_ONLY_IOCTLS | NAMESPACE_IOCTLS | ATTRIBUTE_IOCTLS | {USERFAULTFD_IOC_NEW: "USERFAULTFD_IOC_NEW"}
 )
-_RESTYLING_IOCTLS = re.compile(rb"\bFS_IOC(32)?_(SETFLAGS|SETVERSION|FSSETXATTR)\b")
+_READ_ONLY_NAMES = frozenset(READ_ONLY_IOCTLS.values())
+_DESCRIPTOR_NAMES = frozenset({*NAMESPACE_IOCTLS.values(), "TIOCGPTPEER"})
+_ATTRIBUTE_NAMES = frozenset(ATTRIBUTE_IOCTLS.values())
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,15 +156,45 @@ def _moved(call: Call, operation: Operation, file: Reached, count: int | None) -
         call.report(operation, file, count=count and min(count, 2**62))
 
 
+def open_tree(call: Call) -> None:
+    """Unless it is told to copy the mounts or to change them, it opens a name as O_PATH does."""
+    flags = call.argument(2)
+    changes = call.name == "open_tree_attr" and call.argument(3) != b"NULL"
+    if changes or b"_CLONE" in flags or b"_NAMESPACE" in flags or syntax.unnamed_bits(flags):
+        if not call.errno:
+            raise Unshown("a log does not show what that does")
+        return
+    place = Place(1, 0, flags=2)
+    Look(place)(call)
+    if call.succeeded:
+        call.hold(call.returned().number, call.locate(place).held)
+
+
+def _ioctl_names(request: bytes) -> list[str]:
+    """strace gives all the names that share a number, and the parts of a number that is newer than itself."""
+    if not (parts := _UNNAMED_IOCTL.fullmatch(request)):
+        return request[:500].decode("latin-1").split(" or ")
+    direction = 2 * (b"_IOC_READ" in parts[1]) + (b"_IOC_WRITE" in parts[1])
+    kind, number, size = map(syntax.number, parts.groups()[1:])
+    return [_IOCTL_NAMES.get(direction << 30 | size << 16 | kind << 8 | number, "")]
+
+
 def control(call: Call) -> None:
     """ioctl."""
     request = call.argument(1)
-    if request == b"TIOCGPTPEER":
+    names = _ioctl_names(request)
+    if _DESCRIPTOR_NAMES.intersection(names):
         descriptors.make(call)
-    elif _RESTYLING_IOCTLS.search(request):
+    elif _ATTRIBUTE_NAMES.intersection(names):
         Change(Operation.METADATA_WRITE, _DESCRIPTOR)(call)
-    elif call.errno or _HARMLESS_IOCTLS.search(request):
+    elif (
+        call.errno
+        or _READ_ONLY_NAMES.intersection(names)
+        or any(map(_TERMINAL_AND_SOCKET_IOCTLS.fullmatch, names))
+    ):
         return
+    elif "USERFAULTFD_IOC_NEW" in names:
+        raise Unshown("userfaultfd can change memory after strace has read it")
     elif b"FICLONE" in request:
         if not (source := syntax.DESCRIPTOR.search(call.argument(2))):
             raise Unshown("the log does not show the file that it copied")

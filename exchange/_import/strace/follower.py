@@ -1,5 +1,6 @@
 """Follows one log from its first line to its last, and says what is missing from it."""
 
+import re
 from collections.abc import Iterator
 
 from tracewake.exchange._import import limits
@@ -9,6 +10,7 @@ from tracewake.exchange._import.strace.fullness import Fullness
 from tracewake.exchange._import.strace.hindsight import FILTERED
 from tracewake.exchange._import.strace.joiner import Ending, Entry, read_entries
 from tracewake.exchange._import.strace.log import Log
+from tracewake.exchange._import.strace.names import Name
 from tracewake.exchange._import.strace.order import Order
 from tracewake.exchange._import.strace.programs import Programs
 from tracewake.exchange._import.strace.scene import Scene, World
@@ -26,6 +28,19 @@ _SIGNALS = (
 )
 _SIGNAL_NUMBERS = {f"SIG{name}": number for number, name in enumerate(_SIGNALS, 1)}
 """Linux's, whichever system this runs on."""
+_RAW = re.compile(rb"0|0x[0-9a-f]+")
+_POINTER = re.compile(rb"0x[0-9a-f]{6,}")
+
+
+def _advice(call: Parsed) -> str:
+    """The option of strace that may have hidden a call's arguments."""
+    if all(map(_RAW.fullmatch, call.arguments)):
+        return "; -e raw= hides that, as does a strace that is older than the call"
+    if call.name.startswith(("clone3", "connect", "bind", "send")) and any(
+        map(_POINTER.fullmatch, call.arguments)
+    ):
+        return "; -e verbose= can hide that"
+    return ""
 
 
 class Follower:
@@ -35,6 +50,7 @@ class Follower:
         self._sink = world.sink
         self._root, self._cwd = root, cwd
         self._first: Process | None = None
+        self._first_program: Name | None = None
         self._fullness = Fullness()
         self._programs = Programs()
 
@@ -51,6 +67,7 @@ class Follower:
             self._end(task, entry.what)
         else:
             self._call(task, entry.what, entry.source)
+            self._first_program = self._first_program or task.process.executable
 
     def finish(self) -> None:
         scene = self._scene
@@ -64,7 +81,7 @@ class Follower:
             kind = "process" if task.tid == task.process.pid else "thread"
             who = f"{kind} {task.tid}" if task.tid else "the first process"
             reason = (
-                f"the log stops before {who} ends"
+                f"the log stops before {who} ends; it is cut off, strace detached, or -e signal= hid a kill"
                 if task.followed
                 else f"{who} was not followed; use strace -f"
             )
@@ -72,7 +89,7 @@ class Follower:
         if self._first is None:
             self._sink.gap(f"{scene.log.name} holds no call", None)
         elif self._first.ended:
-            for sign in self._fullness.signs():
+            for sign in self._fullness.signs(self._first_program, scene.world.hindsight.disk):
                 self._sink.gap(f"{FILTERED}: {sign}", None)
 
     def _stranger(self, entry: Entry) -> Task:
@@ -82,7 +99,9 @@ class Follower:
         self._scene.live.take(task.cost)
         self._scene.tasks[entry.tid] = task
         if self._first:
-            self._sink.gap(f"the log does not show how process {entry.tid} began", entry.source, task.process)
+            hint = "; with strace -A, a file can hold two runs" if self._first.ended else ""
+            reason = f"the log does not show how process {entry.tid} began{hint}"
+            self._sink.gap(reason, entry.source, task.process)
             return task
         self._first, task.descriptors = task.process, standard_streams()
         if self._cwd:
@@ -92,7 +111,7 @@ class Follower:
         if isinstance(entry.what, Parsed) and entry.what.name == "execve":
             task.process.program = b"strace"
         else:
-            reason = "the log does not start with the program: strace was attached later, or it is filtered"
+            reason = "the log does not start with the program: strace -p came later, or it is filtered"
             self._sink.gap(reason, entry.source, task.process)
         return task
 
@@ -111,7 +130,7 @@ class Follower:
                 call.unshown("a log does not show what that does")
         except Unshown as lack:
             if parsed.errno not in _BAD_ARGUMENTS and not (parsed.errno and isinstance(lack, Pointless)):
-                call.unshown(str(lack))
+                call.unshown(f"{lack}{_advice(parsed)}")
 
     def _end(self, task: Task, ending: Ending) -> None:
         scene, process = self._scene, task.process

@@ -24,8 +24,10 @@ _ENDED = re.compile(
 )
 _SIGNAL = re.compile(rb"--- (?:stopped by )?SIG\w+ (?:[{(].*[})] )?---\Z")
 _LINE_OVERHEAD = 1000
-_OWNERLESS = "a line does not say which process it is about"
-_FOREIGN = "a line is cut off, or is not strace's account of a call; strace -o keeps other output out"
+_OWNERLESS = "a line does not say which process it is about, as when strace -A has put two runs in one file"
+_FOREIGN = (
+    "a line is cut off or wrapped, or is not strace's account of a call; strace -o keeps other output out"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -110,7 +112,8 @@ class _Joiner:
         if line.text.startswith(b"<") and (resumed := _RESUMED.match(line.text)):
             begun = self._take(tid)
             if begun is None or not begun.text.startswith(resumed[1] + b"("):
-                yield self._flaw(line, "a call is resumed whose start is not in the log")
+                hint = ", as with strace -qqq" if resumed[1].startswith(b"execve") else ""
+                yield self._flaw(line, f"a call is resumed whose start is not in the log{hint}")
                 return
             line = line._replace(source=begun.source, text=begun.text + line.text[resumed.end() :])
         elif tid in self._begun:
@@ -167,6 +170,8 @@ class _Joiner:
 
     def _flaw(self, line: Line, reason: str) -> Entry:
         self._unreadable.take(1)
+        if reason is _FOREIGN and line.text.startswith(b"```"):
+            reason = "a line is Markdown's fence; remove the lines with ```"
         return Entry(line.source, None, UNNAMED, reason)
 
 

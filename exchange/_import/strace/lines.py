@@ -15,9 +15,26 @@ PREFIX = re.compile(
     + rb"(?:(?:(\d\d):(\d\d):(\d\d)|(\d{1,11}))(?:\.(\d{1,9}))? )?(?:\(\+ {0,16}[\d.]{1,24}\) )?"
     + rb"(?:\[ {0,4}\d{1,10}\] )?(?:\[[0-9a-f?]{8,16}\] )?"
 )
-_ATTACHED = re.compile(rb"(?:\.{0,2}/[\w./-]*)?strace: Process \d+ attached\Z")
-_ASIDES = (b" > ", b" | ", b" * ")
-"""The stack frames of -k, and the dumps of -e read= and -e write=."""
+_LOOKS_TRACED = re.compile(rb"[a-z_][a-z0-9_]*\(|<\.\.\. \w+ resumed>|\+\+\+ \w|--- SIG")
+SUMMARY_HEADING = re.compile(
+    rb"(?: *(?:% time|seconds|usecs/call|shortest|longest|calls|errors|syscall|wall-[a-z]{3,5})\b){1,12}\Z"
+    rb"|System call usage summary for .{1,20} mode:\Z"
+)
+"""Of the table that -c and -C write, with any columns of -U."""
+_SUMMARY_ROW = re.compile(rb"[- ]+\Z|[\d., ]*+[a-z_][a-z0-9_]*+[\d., ]*+\Z")
+_TIP_START = b"  " + b"_" * 40
+_COLOUR = re.compile(rb"\x1b\[[\d;]{0,40}[mK]")
+_STRACE = rb"(?:\.{0,2}/[\w./-]*)?strace: "
+_ATTACHED = re.compile(_STRACE + rb"Process \d+ attached\Z")
+_NOTICE = re.compile(
+    rb"(?:%s)?(?:Process \d+ (?:attached(?: with \d+ threads| - interrupt to quit)?"
+    rb"|detached|resumed|suspended)"
+    rb"|\[ Process PID=\d+ runs in \w+(?: bit)? mode\. \])\Z"
+    rb"|%s(?:--seccomp-bpf (?:is not enabled|cannot be used)|-[\w/-]+ has no effect)[^(]*\Z"
+    % (_STRACE, _STRACE)
+)
+_ASIDES = (b" > ", b" | ", b" * ", b" VCPU")
+"""The stack frames of -k, and the dumps of -e read=, -e write= and -e kvm=."""
 _DAY = 86_400_000_000
 _LONGEST_INTERVAL = 10**8 * 10**6
 """A number of seconds below this is the interval of -r. One above it is a date."""
@@ -64,7 +81,7 @@ class Clock:
 def read_lines(file: LogFile, clock: Clock, tid: int | None = None) -> Iterator[Line]:
     """`tid` is the task of a file from -ff."""
     name = encode(file.name)
-    for number, text in _texts(file):
+    for number, text in _without_reports(_texts(file)):
         prefix = PREFIX.match(text)
         assert prefix
         given = prefix[1] or prefix[2]
@@ -73,10 +90,40 @@ def read_lines(file: LogFile, clock: Clock, tid: int | None = None) -> Iterator[
         )
 
 
+def plain(block: bytes) -> bytes:
+    """Without the colours of --color, and with the spaces that a web page makes no-break ones.
+
+    strace escapes both inside a name, so no name is changed.
+    """
+    return (_COLOUR.sub(b"", block) if b"\x1b" in block else block).replace(b"\xc2\xa0", b" ")
+
+
+def _without_reports(texts: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+    """Drops strace's notices, the table of -C and the drawing of --tips."""
+    in_summary = in_tip = False
+    for number, text in texts:
+        if b"(" in text and not in_tip:
+            in_summary = False
+        elif SUMMARY_HEADING.match(text) or (in_summary and _SUMMARY_ROW.match(text)):
+            in_summary = True
+            continue
+        elif (
+            in_tip := text.startswith(b" " if in_tip else _TIP_START) and not traced_prefix(text)
+        ) or _NOTICE.match(text):
+            continue
+        yield number, text
+
+
+def traced_prefix(text: bytes) -> re.Match[bytes] | None:
+    """The prefix of a line that is about a process."""
+    prefix = PREFIX.match(text)
+    return prefix if prefix and _LOOKS_TRACED.match(text, prefix.end()) else None
+
+
 def _texts(file: LogFile) -> Iterator[tuple[int, bytes]]:
     number, interrupted = 0, None
     for block in file.blocks():
-        for text in block.removesuffix(b"\n").split(b"\n"):
+        for text in plain(block).splitlines():
             number += 1
             text = (text if number > 1 else text.removeprefix(b"\xef\xbb\xbf")).rstrip()
             # On standard error, strace announces a new process in the middle of whatever line it is writing.

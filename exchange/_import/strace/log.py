@@ -8,12 +8,12 @@ from itertools import count
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.limits import Budget
 from tracewake.exchange._import.logfile import LogFile, unpacking_budget
-from tracewake.exchange._import.strace.lines import PREFIX, Clock, Line, read_lines
+from tracewake.exchange._import.strace.lines import PREFIX, Clock, Line, plain, read_lines
 
-_SPAWN = rb"(?:clone3?|v?fork)\(.*\) {1,40}= (?P<child>\d{1,7})\b"
+_SPAWN = rb"(?:clone3?|v?fork)\([^\r\n]*\) ++= (?P<child>\d{1,7})\b"
 _SPAWN_LINE = re.compile(_SPAWN)
-_SPAWN_LINES = re.compile(rb"^%s%s" % (PREFIX.pattern, _SPAWN), re.MULTILINE)
-_EXIT_LINES = re.compile(rb"^%s\+\+\+ exited with " % PREFIX.pattern, re.MULTILINE)
+_SPAWN_LINES = re.compile(rb"(?<![^\r\n])%s%s" % (PREFIX.pattern, _SPAWN))
+_EXIT_LINES = re.compile(rb"(?<![^\r\n])%s\+\+\+ exited with " % PREFIX.pattern)
 
 
 class Log:
@@ -28,7 +28,7 @@ class Log:
         """As with -qq, no line says that a process has exited."""
         children, unpacking = set(), unpacking or unpacking_budget()
         for file in files.values():
-            for block in file.blocks(unpacking):
+            for block in map(plain, file.blocks(unpacking)):
                 if self.quiet and b"+++ exited" in block and _EXIT_LINES.search(block):
                     self.quiet = False
                 if self.split and (b"clone" in block or b"fork" in block):

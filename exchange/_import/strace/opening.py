@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from tracewake.exchange._import.strace.call import Call, Place
 from tracewake.exchange._import.strace.names import File, Name
-from tracewake.exchange._import.strace.syntax import Unshown
+from tracewake.exchange._import.strace.syntax import Unshown, unnamed_bits
 from tracewake.exchange._import.strace.tasks import Held
 from tracewake.exchange._import.strace.view import Last, Reached
 from tracewake.records import Operation
+from tracewake.records._linux import O_EMPTYPATH
 
 _FLAG = re.compile(rb"(?:O|RESOLVE)_[A-Z_]+")
 _OTHERS_MEMORY = re.compile(rb"/proc/\d+(/task/\d+)?/mem\Z")
@@ -30,15 +31,19 @@ class Open:
         written = b"O_WRONLY|O_CREAT|O_TRUNC" if self.flags is None else call.argument(self.flags)
         flags = set(_FLAG.findall(written[:1000]))
         if len(flags & _ACCESS.keys()) != 1:
-            raise Unshown("the log does not name its flags")
+            raise Unshown("the log does not name its flags, as with strace -X raw")
+        if unnamed_bits(written) & O_EMPTYPATH:
+            flags.add(b"O_EMPTYPATH")
         if b"O_PATH" in flags:
-            flags = {b"O_RDONLY", *flags & {b"O_PATH", b"O_NOFOLLOW", b"O_DIRECTORY"}}
+            flags = {b"O_RDONLY", *flags & {b"O_PATH", b"O_NOFOLLOW", b"O_DIRECTORY", b"O_EMPTYPATH"}}
         if call.succeeded:
             self._opened(call, flags)
         else:
             _attempted(call, self._asked_for(call, flags), flags)
 
     def _asked_for(self, call: Call, flags: set[bytes]) -> Reached:
+        if b"O_EMPTYPATH" in flags and self.place.directory is not None and call.argument(1) == b'""':
+            return Reached(call.descriptor(self.place.directory))
         last = Last.KEEP if b"O_NOFOLLOW" in flags or {b"O_CREAT", b"O_EXCL"} <= flags else Last.FOLLOW
         if b"RESOLVE_IN_ROOT" not in flags:
             return call.locate(self.place, last)
@@ -94,7 +99,9 @@ def _note_changes(call: Call, file: Reached, name: Name, flags: set[bytes]) -> N
         return
     is_device = name.path.startswith((b"/dev/", b"/proc/", b"/sys/")) and call.world.is_runtime(name.path)
     # Through a descriptor's link in /proc, a file can be opened that has lost its name.
-    by_descriptor = bool(file.links) and file.links[-1][0].startswith(b"/proc/")
+    by_descriptor = (
+        file.links[-1][0].startswith(b"/proc/") if file.links else b"O_EMPTYPATH" in flags and not file.named
+    )
     absent = not by_descriptor and (name.exists is False or (name.exists is None and name.listed))
     if b"O_CREAT" in flags and not is_device and (absent or b"O_EXCL" in flags):
         # Where the order is not known, another task may have put a file there, and it keeps its origin.

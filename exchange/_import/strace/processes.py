@@ -6,15 +6,20 @@ from dataclasses import dataclass
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.strace import descriptors, syntax
 from tracewake.exchange._import.strace.call import Call, Place
+from tracewake.exchange._import.strace.files import Look
 from tracewake.exchange._import.strace.hindsight import FILTERED
 from tracewake.exchange._import.strace.syntax import Unshown
 from tracewake.exchange._import.strace.tasks import Descriptors, Folder, Held, Process, Task
 from tracewake.records import Operation
 from tracewake.records._events import Extra
+from tracewake.records._linux import AT_EXECVE_CHECK, KNOWN_PRCTLS
 
 _FLAGS = re.compile(rb"\bflags=([\w|]+)")
+_HARMLESS_NEW_CLONE_FLAGS = 0b11111 << 32
+"""From CLONE_CLEAR_SIGHAND to CLONE_PIDFD_AUTOKILL, which an older strace gives as a number."""
 _PIDFD = re.compile(rb"\b(?:pidfd|parent_tid)=\[(\d{1,10})")
 _REAPED = re.compile(rb"WIFEXITED|WIFSIGNALED|\ANULL\Z")
+_NEW_LISTENER, _PR_SET_MM = 8, 35
 _NEW_NAMESPACE = "in a new namespace, names and addresses mean something else"
 
 
@@ -43,8 +48,10 @@ def spawn(call: Call) -> None:
     child.parent = parent if scene.order else None
     if call.name.startswith("clone") and not found:
         raise Unshown("the log does not show its flags")
-    if any(flag.startswith(b"CLONE_NEW") for flag in flags):
+    if any(flag.startswith((b"CLONE_NEW", b"CLONE_EMPTY_MNTNS")) for flag in flags):
         raise Unshown(_NEW_NAMESPACE)
+    if found and syntax.unnamed_bits(found[1]) & ~_HARMLESS_NEW_CLONE_FLAGS:
+        raise Unshown("the log does not name all its flags, as with strace -X raw")
 
 
 def _child(parent: Task, tid: int, flags: set[bytes]) -> Task:
@@ -63,11 +70,20 @@ def _child(parent: Task, tid: int, flags: set[bytes]) -> Task:
     return Task(tid, process, table, folder, parent.last_line, cost=cost)
 
 
+def only_checks(call: Call) -> bool:
+    """With AT_EXECVE_CHECK, execveat asks whether a file may be run, and runs nothing."""
+    flags = b"".join(call.parsed.arguments[4:5]) if call.name == "execveat" else b""
+    return b"AT_EXECVE_CHECK" in flags or bool(syntax.unnamed_bits(flags) & AT_EXECVE_CHECK)
+
+
 @dataclass(frozen=True, slots=True)
 class Execute:
     place: Place
 
     def __call__(self, call: Call) -> None:
+        if only_checks(call):
+            Look(self.place)(call)
+            return
         process, file = call.task.process, None
         try:
             file = call.locate(self.place)
@@ -109,15 +125,22 @@ def unshare(call: Call) -> None:
         raise Unshown(_NEW_NAMESPACE)
 
 
-@dataclass(frozen=True, slots=True)
-class HarmlessUnless:
-    position: int
-    word: bytes
-    reason: str
+def seccomp(call: Call) -> None:
+    """strace sees a call before any filter does, so a filter hides nothing."""
+    flags = call.argument(1)
+    if not call.errno and (b"NEW_LISTENER" in flags or syntax.unnamed_bits(flags) & _NEW_LISTENER):
+        raise Unshown("a listener can carry out calls in another's name")
 
-    def __call__(self, call: Call) -> None:
-        if not call.errno and self.word in call.argument(self.position):
-            raise Unshown(self.reason)
+
+def prctl(call: Call) -> None:
+    if call.errno:
+        return
+    option = call.argument(0)
+    number = syntax.unnamed_bits(option)
+    if option == b"PR_SET_MM" or number == _PR_SET_MM:
+        raise Unshown("it changes what the kernel says of a process")
+    if number and number not in KNOWN_PRCTLS:
+        raise Unshown(f"what the option {number:#x} does is not known")
 
 
 def reach_memory(call: Call) -> None:

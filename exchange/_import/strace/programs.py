@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tracewake.exchange._import.strace import syntax
 from tracewake.exchange._import.strace.call import Call
 from tracewake.exchange._import.strace.names import File, Name
+from tracewake.exchange._import.strace.processes import only_checks
 from tracewake.exchange._import.strace.syntax import Unshown
 from tracewake.exchange._import.strace.tasks import Process
 from tracewake.exchange._import.strace.view import Last
@@ -42,7 +43,7 @@ class Programs:
         process = call.task.process
         if not call.succeeded:
             return
-        if call.name.startswith("execve") and process.executable:
+        if call.name.startswith("execve") and process.executable and not only_checks(call):
             self._ran(_Run(call, process.executable, process.executable.file, call.task.folder.name))
         elif call.name in ("read", "pread64", "write") and call.argument(1).startswith(_STARTS):
             with suppress(Unshown):

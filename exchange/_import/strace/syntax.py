@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.limits import SourceError
+from tracewake.exchange._import.strace.aliases import ALIASES
 
 AT_FDCWD = -100
 
 STRING = rb'"[^"]*"'
 # What -y puts after a descriptor. In a path, strace escapes < and >. A socket has -> and quoted names.
-_LABEL = rb'<(?:[/\\][^<>]*(?:<[^<>]*>)?|[A-Za-z{](?:"[^"]*"|->|[^<>"]){0,600})>'
+# -Y puts a program's name after a process's number in the same way.
+_LABEL = rb'<(?:[/\\][^<>]*(?:<[^<>]*>)?|pid:\d+<[^<>]*>|[^<>"/\\](?:"[^"]*"|->|[^<>"]){0,600})>'
 DESCRIPTOR = re.compile(rb"(-?\d{1,10}|AT_FDCWD)(%s)?(\(deleted\))?" % _LABEL)
 # Each choice starts with a plain byte, which lets the engine skip all others quickly.
 _TOKEN = re.compile(rb'%s|<(?<=[\dD]<)%s|,|\(|\)|\[|\]|\{|\}|"' % (STRING, _LABEL[1:]))
@@ -22,6 +24,13 @@ _RESULT = re.compile(
 _NAME = re.compile(rb"([a-z_][a-z0-9_]{0,63}|\?{3,4})\(")
 _QUOTED = re.compile(rb'"([^"]*)"(\.\.\.)?')
 _BAD_ESCAPE = re.compile(rb"\\(?![fnrtv]|[0-3][0-7]{2}|[0-7]{1,2}(?![0-7])|x[0-9a-f]{2})")
+_ARGUMENT_NAME = re.compile(rb"[a-z_][a-z0-9_]{0,40}=")
+# -X verbose writes a constant as `0x2 /* AF_INET */`. Strings and paths are matched only to be passed over.
+_VERBOSE_CONSTANT = re.compile(
+    rb"(?:%s|(?<![\w.])-?(?:0x[0-9a-f]{1,16}|\d{1,22}))"
+    rb" /\* (?![A-Z_]+\?)((?:[A-Z_]|hton|inet_)[^*]{0,2000}) \*/"
+    rb"|(%s|<[/\\][^<>]*)" % (STRING, STRING)
+)
 _MAX_ARGUMENTS = 8
 _MAX_ARGV_BYTES = 32 << 10
 
@@ -39,6 +48,8 @@ class Parsed(NamedTuple):
     """What -y says of the descriptor that it returned."""
     errno: str | None
     injected: bool
+    has_argument_names: bool
+    """It was written with -N. The names are not in `arguments`."""
 
 
 class Shown(NamedTuple):
@@ -56,6 +67,8 @@ def parse_call(text: bytes) -> Parsed | None:
     if b"\\" in text:
         # With these two out of the way, every quote starts or ends a string.
         text = text.replace(b"\\\\", b"\\134").replace(b'\\"', b"\\042")
+    if b" /* " in text:
+        text = _VERBOSE_CONSTANT.sub(lambda match: match[1] or match[2], text)
     arguments: list[bytes] = []
     depth, start = 1, name.end()
     for token in _TOKEN.finditer(text, start):
@@ -86,7 +99,12 @@ def _finish(name: bytes, arguments: list[bytes], text: bytes, start: int) -> Par
     elif value == -1 and not errno:
         errno = b"EUNKNOWN"
     failure = errno.decode() or None
-    return Parsed(name.decode(), arguments, None if errno else value, label, failure, b"(INJECTED" in rest)
+    # strace always names the arguments of clone, because their order differs between processors.
+    named = name != b"clone" and bool(_ARGUMENT_NAME.match(arguments[0]))
+    if named:
+        arguments = [it[found.end() :] if (found := _ARGUMENT_NAME.match(it)) else it for it in arguments]
+    call = ALIASES.get(written := name.decode(), written)
+    return Parsed(call, arguments, None if errno else value, label, failure, b"(INJECTED" in rest, named)
 
 
 def unescape(text: bytes) -> bytes:
@@ -118,6 +136,14 @@ def number(argument: bytes) -> int:
     if not (match := re.match(rb"0x[0-9a-f]{1,16}|-?[1-9]\d{0,19}|0", argument)):
         raise Unshown("an argument cannot be read")
     return int(match[0], 0)
+
+
+def unnamed_bits(flags: bytes) -> int:
+    """The flags that are newer than the strace which wrote them, as in `AT_EMPTY_PATH|0x10000`."""
+    bits = 0
+    for digits in re.findall(rb"(?:\A|[|=])(0x[0-9a-f]{1,16})", flags[:1000]):
+        bits |= int(digits, 16)
+    return bits
 
 
 def descriptor(argument: bytes) -> Shown:

@@ -11,7 +11,7 @@ from tracewake.exchange._import.strace.descriptors import MakePair
 from tracewake.exchange._import.strace.files import Change, ChangeFolder, Look, Transfer
 from tracewake.exchange._import.strace.naming import Link, Make, Remove, Rename
 from tracewake.exchange._import.strace.opening import Open
-from tracewake.exchange._import.strace.processes import Execute, HarmlessUnless
+from tracewake.exchange._import.strace.processes import Execute
 from tracewake.exchange._import.strace.view import Last
 from tracewake.records import Operation
 
@@ -37,7 +37,11 @@ _GROUPS: dict[str, Decoder] = {
     # Descriptors
     "close": descriptors.close,
     "close_range": descriptors.close_range,
-    "dup dup2 dup3 fcntl": descriptors.duplicate,
+    "dup dup2 dup3": descriptors.duplicate,
+    "fcntl": descriptors.control,
+    "getsockopt": descriptors.socket_option,
+    "open_by_handle_at": descriptors.open_by_handle,
+    "open_tree open_tree_attr": files.open_tree,
     "pipe pipe2": MakePair(0),
     "socketpair": MakePair(3),
     "recvmsg recvmmsg": descriptors.receive,
@@ -87,9 +91,8 @@ _GROUPS: dict[str, Decoder] = {
     "wait4": processes.wait,
     "unshare": processes.unshare,
     "process_vm_readv process_vm_writev": processes.reach_memory,
-    # strace sees a call before any filter does, so a filter hides nothing.
-    "seccomp": HarmlessUnless(1, b"NEW_LISTENER", "a listener can carry out calls in another's name"),
-    "prctl": HarmlessUnless(0, b"PR_SET_MM", "it changes what the kernel says of a process"),
+    "seccomp": processes.seccomp,
+    "prctl": processes.prctl,
     # The network
     "socket": network.make_socket,
     "connect": network.connect,

@@ -6,7 +6,7 @@ from enum import Enum
 from tracewake.exchange._import.strace import table as ours
 from tracewake.tracer._calls import table as tracers
 
-NOT_FOLLOWED = {"mount", "umount2", "pivot_root", "chroot", "open_tree", "move_mount", "mount_setattr"}
+NOT_FOLLOWED = {"mount", "umount2", "pivot_root", "chroot", "fchroot", "move_mount", "mount_setattr"}
 NOT_FOLLOWED |= {"sethostname", "setdomainname"}
 """The tracer asks the kernel what these changed. A log cannot, so each is a gap."""
 

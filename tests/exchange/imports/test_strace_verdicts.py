@@ -74,7 +74,7 @@ def observed(tmp_path_factory):
     return portless(traced.violations)
 
 
-@pytest.mark.parametrize("flags", ["-f -yy -ttt", "-f -y -xx 2>", "-ff -yy -tt", "-f"])
+@pytest.mark.parametrize("flags", ["-f -yy -ttt", "-f -y -xx 2>", "-ff -yy -tt", "-f", "-f -yy -X verbose"])
 def test_the_hard_cases_give_the_violations_of_a_traced_run(tmp_path, observed, flags):
     result = imported(strace(tmp_path, python(HARD_CASES), flags, HARD_FILES))
     assert result.review.valid, result.errors
@@ -88,6 +88,19 @@ def test_the_hard_cases_give_the_violations_of_a_traced_run(tmp_path, observed, 
         *("-f", "-f -y", "-f -yy -t", "-f -y -tt -T", "-f -y -r", "-f -y -r -ttt", "-f -y -x", "-f -yy -xx"),
         *("-f -y -v -s 9999", "-f -y -i -n", "-f -y -qq", "-f -y -Y", "-f -y --timestamps=unix,ns"),
         *("-f 2>", "-f -yy -tt -i 2>", "-f -y -q 2>", "-f -y -qq 2>"),
+        *(
+            "-f -y -C",
+            "-f -y -C -w -S name",
+            "-f -y -C -U errors,name,max-time 2>",
+            "-f -y -C --tips=full 2>",
+        ),
+        *("-f -y -X verbose", "-f -y -k", "-f -y -e read=all -e write=all", "-ff -y -a 200", "-f -y -s 0"),
+        *(
+            "-f --decode-fds=all --decode-pids=all",
+            "-f -y -qqq",
+            "-f -y -e signal=none",
+            "-f -y --seccomp-bpf",
+        ),
         *("-ff", "-ff -y", "-ff -yy -ttt", "-ff -y -t -n", "-ff -y -r", "-ff -y -qq -tt"),
     ],
 )
@@ -117,7 +130,14 @@ def test_the_files_of_ff_are_found_from_a_folder_a_prefix_or_one_of_them(tmp_pat
 
 @pytest.mark.parametrize(
     "save",
-    [gzip.compress, lambda log: b"\xef\xbb\xbf" + log.replace(b"\n", b" \r\n"), lambda log: log.rstrip()],
+    [
+        gzip.compress,
+        lambda log: b"\xef\xbb\xbf" + log.replace(b"\n", b" \r\n"),
+        lambda log: log.rstrip(),
+        lambda log: log.replace(b"\n", b"\r"),
+        lambda log: log.replace(b" ", b"\xc2\xa0"),
+        lambda log: log.replace(b"openat", b"\x1b[01;31m\x1b[Kopenat\x1b[m\x1b[K"),
+    ],
 )
 def test_a_log_is_read_as_it_was_saved(tmp_path, save):
     log = strace(tmp_path, shell("read line < private/secret.txt"))
