@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from tracewake.flight._errors import ConflictError, FlightError
 from tracewake.flight._logbook import Ending, Logbook, Opening, Reply
 from tracewake.flight._recorder import Recorder
-from tracewake.flight._redaction import Redactor
 from tracewake.flight._steps import Fields, Report, Step, checked, make_report
 from tracewake.records import _home
 from tracewake.records._chain.entries import Decision, Declared, Guard, Observation
@@ -58,7 +57,6 @@ class Flight(Recorder):
                 dataclasses.replace(trace, title=task or trace.title, out=out or trace.out)
             )
             self._book = Logbook(self._run._writer, opening)
-            self._book.redactor = Redactor()
             self._book.redactor.learn(trace.env)
         self.path = self._book.writer.path
         """The record. It can be opened and watched while it grows."""
@@ -90,8 +88,7 @@ class Flight(Recorder):
         action = {"type": "run", "target": line, "declares": declares}
         report = make_report(id, (observation, decision, action, None), screenshot)
         with self._running:
-            if self._book.redactor:
-                self._book.redactor.learn(env or {})
+            self._book.redactor.learn(env or {})
             step = self._clear(report)
             if step.repeated:
                 if step.id not in self._ran:

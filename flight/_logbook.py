@@ -83,9 +83,11 @@ class Logbook:
         self.opening = opening
         self.count = 0
         self.closed = False
-        self.redactor: Redactor | None = None
-        """For a traced run. Guards and retries still go by what the client really said."""
+        self.redactor = Redactor()
+        """Guards and retries still go by what the client really said."""
         self._origin = origin
+        self._resumed_steps = 0
+        """So many steps were read back from the record, and are known in their redacted form only."""
         self._by_id: dict[str, _Known] = {}
         self._ids: dict[int, str] = {}
         self._receipts: dict[bytes, int] = {}
@@ -105,6 +107,7 @@ class Logbook:
         **header_fields: Any,
     ) -> "Logbook":
         """Start a record in which nothing is traced."""
+        opening = replace(opening, task=Redactor().text(opening.task))
         header = _model.Header(
             run_id=_home.new_run_id(),
             started=datetime.now(UTC).isoformat(timespec="milliseconds"),
@@ -128,6 +131,7 @@ class Logbook:
                 if not entry.more:
                     book._note(entry.step, entry.step_id, group)
                     group = []
+        book._resumed_steps = book.count
         return book
 
     def submit(self, report: Report) -> Step:
@@ -187,8 +191,10 @@ class Logbook:
 
     def _go_on(self, known: _Known, report: Report) -> Step:
         step, result = known.step, report.result
-        same_result = result is None or known.result in (None, _digest(result))
-        if known.intent != _intent(report.observation, report.decision, report.action) or not same_result:
+        said: list[Any] = [report.observation, report.decision, report.action, result]
+        forms = [said, self._redacted(said)] if step.number <= self._resumed_steps else [said]
+        same_result = result is None or known.result in (None, *(_digest(form[3]) for form in forms))
+        if known.intent not in (_intent(*form[:3]) for form in forms) or not same_result:
             raise ConflictError(f"the id {report.id!r} is that of step {step.number}, which says otherwise")
         if step.state is StepState.APPROVED:
             return self._append(step.number, step.id, [body for body in (report.action, result) if body])
@@ -217,10 +223,13 @@ class Logbook:
 
     def _append(self, number: int, step_id: str, bodies: Sequence[Body]) -> Step:
         chain = self.writer.chain
-        # An action comes last, and may teach the redactor what the entries before it hold.
-        stored = [self.redactor.entry(body) for body in bodies[::-1]][::-1] if self.redactor else bodies
+        stored = self._redacted(bodies)
         (chain.append_durably if self.writer.durable else chain.append)(self._origin, stored, number, step_id)
         return self._note(number, step_id, bodies)
+
+    def _redacted(self, bodies: Sequence[Any]) -> list[Any]:
+        # An action comes last, and may teach the redactor what the entries before it hold.
+        return [self.redactor.entry(body) for body in bodies[::-1]][::-1]
 
     def _note(self, number: int, step_id: str, bodies: Sequence[Body]) -> Step:
         """Take in entries that were written together."""

@@ -1,6 +1,6 @@
-"""Keeps out of a traced run's reported entries the secrets that the observer keeps out of its own."""
+"""Keeps out of reported entries the secrets that the observer keeps out of its own."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,22 +22,32 @@ class Redactor:
 
     def command(self, value: Any) -> Any:
         """A command line, or JSON that holds some. The secrets found in it are known from then on."""
-        if isinstance(value, str):
-            return decode(self._secrets.in_command([encode(value)])[0])
-        if isinstance(value, dict):
-            self.learn({name: item for name, item in value.items() if isinstance(item, str)})
-            return {name: self.command(item) for name, item in value.items()}
-        return [self.command(item) for item in value] if isinstance(value, list) else value
+        return self._in_strings(value, lambda text: decode(self._secrets.in_command([encode(text)])[0]))
 
     def entry(self, body: Body) -> Body:
         match body:
             case Action():
-                return replace(body, target=self.command(body.target), value=self.command(body.value))
-            case Guarding(action=Action() as action):
-                return replace(body, action=self.entry(action))
+                body = replace(body, target=self.command(body.target), value=self.command(body.value))
+            case Guarding():
+                return replace(
+                    body, action=body.action and self.entry(body.action), reason=self.text(body.reason)
+                )
             case Decision(receipt=None):  # A receipt signs the text.
                 said = self.command(body.target), self.text(body.reason), self.text(body.text)
-                return replace(body, target=said[0], reason=said[1], text=said[2])
-            case Observation() | Result():
-                return replace(body, text=self.text(body.text))
-        return body
+                body = replace(body, target=said[0], reason=said[1], text=said[2])
+            case Observation():
+                body = replace(body, text=self.text(body.text), url=self.text(body.url))
+            case Result():
+                body = replace(body, text=self.text(body.text))
+            case _:
+                return body
+        return replace(body, extra=self._in_strings(body.extra, self.text))
+
+    def _in_strings(self, value: Any, redact: Callable[[str], str], name: str = "") -> Any:
+        if isinstance(value, str):
+            return redact(decode(self._secrets.in_member(encode(name), encode(value))) if name else value)
+        if isinstance(value, dict):
+            return {key: self._in_strings(item, redact, str(key)) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._in_strings(item, redact, name) for item in value]
+        return value

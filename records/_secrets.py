@@ -4,10 +4,12 @@ A value that was once recognised is remembered, and is then taken out wherever i
 Paths are never secrets.
 """
 
-import os
+import codecs
 import re
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from tracewake.records._named_secrets import RANDOM_LOOKING, NamedValue, is_harmless, named_values
 
 REDACTED = b"[redacted]"
 MAX_VALUES = 2048
@@ -16,6 +18,13 @@ _SHORTEST = 6
 _LONGEST = 4096
 _LONGEST_NAME = 200
 _LONGEST_BLOCK = 16 << 10
+_MAX_SETTINGS = 256
+"""So many values from output and files are remembered. Later ones are taken out beside their names only."""
+_DISTINCTIVE = re.compile(rb"(?=\S{8,200}\Z)(?:(?=.*\d).*[A-Za-z]|.{16})")
+"""A value such as "postgres" would match ordinary text."""
+_CONTEXT_BYTES = 640
+_UNDECIDED_BYTES = 512
+"""Text this far past a value no longer changes whether it is a secret."""
 
 _SECRET_NAME = re.compile(
     rb"""(?ix) (secret|passw(or)?d|passphrase) (?! .*(file|path|dir|name|id|arn|stdin|cmd|command|length)\Z)
@@ -26,17 +35,6 @@ _PLAIN_NAME = re.compile(
     rb"(?i)\A(no|use|with|show|skip|ask)[_-]|(public|config|sort|cache|primary|foreign|partition|idempotency)[_.-]key"
 )
 """A switch, which takes no value, or another kind of key."""
-_NO_SECRET = re.compile(
-    rb"""(?ix) (true|false|yes|no|on|off|none|null|default|\d{1,5}|\[redacted\]|)\Z
-    | \$[{(A-Z_] | (\.\.?|~)/ | [\w./-]+\.(pem|key|crt|p12|json|ya?ml|toml|txt|env)\Z"""
-)
-_VALUE = re.compile(rb""""([^"\n]{1,4096}+)"|'([^'\n]{1,4096}+)'|([^\s"'&;|,()]{1,4096}+)(?!\()""")
-_NAMED = [
-    re.compile(rb"(?<![\w.-])([\w.-]{1,80}+)="),
-    re.compile(rb"(?<![\w.-])-([\w.-]{1,80}+) ++(?!-)"),
-    re.compile(rb"""(?:(?<=["'{=])|(?m:^) *+)([\w.-]{1,80}+)["']?: *(?:(?i:bearer|basic|token) +)?"""),
-]
-"""NAME=VALUE, --flag VALUE, and a header or a member of JSON or YAML, within one argument or line."""
 _SHORT_FLAGS = {
     b"curl": (b"-u", b"--user", b"-U", b"--proxy-user"),
     b"sshpass": (b"-p",),
@@ -76,7 +74,8 @@ _UNFINISHED = re.compile(
     rb"(?:(?:%s)[\w.-]*|://[^\s/]*|-----BEGIN [A-Z0-9 ]*-{0,4})\Z" % b"|".join(map(re.escape, _TOKEN_SHAPES))
 )
 _STARTS = sorted(_SHAPES)
-_RANDOM_LOOKING = re.compile(rb"(?=\D*+\d)(?=.*[A-Za-z])[\w+/=-]{16,}\Z")
+_ESCAPE_SEQUENCE = re.compile(rb"(?:\x1b|\\u001b|\\x1b)(?:\[[\d;:?]{0,40}+(?:[mKhl]|\Z)|\(B|\Z)")
+"""Colours and the like, which move no cursor. The last one may be cut off."""
 
 
 class Secrets:
@@ -85,8 +84,20 @@ class Secrets:
         """Sorted. Each is one line."""
         self.overflowed = False
         """There were more than `MAX_VALUES`, so some are not known."""
+        self._settings: set[bytes] = set()
         for value in values:
             self._remember(value)
+
+    def learn_settings(self, values: Iterable[bytes]) -> None:
+        """Values found by name in output or a file. There may be any number, so they never overflow."""
+        for value in values:
+            has_room = len(self._settings) < _MAX_SETTINGS and len(self.values) < MAX_VALUES // 2
+            if has_room and _DISTINCTIVE.match(value):
+                self._settings.add(value)
+                self._remember(value)
+
+    def learn_configuration(self, content: bytes) -> None:
+        self.learn_settings(content[start:stop] for start, stop in _named_spans(content))
 
     def learn_environment(self, environment: Mapping[bytes, bytes]) -> None:
         for name, value in environment.items():
@@ -102,24 +113,46 @@ class Secrets:
             self._in_word(line)
             words = re.split(rb"""[\s"',;:@]+|(?<![=])=(?=[^=])""", line)
             for before, word in zip([b"", *words], words, strict=False):
-                if _RANDOM_LOOKING.match(word) or _is_secret(before, word):
+                if RANDOM_LOOKING.match(word) or _is_secret(before, word):
                     self._remember(word)
 
     def in_command(self, argv: Sequence[bytes]) -> tuple[bytes, ...]:
         """Also learns the secrets that it finds."""
         words = [self._in_word(word) for word in self._after_flags(argv)]
         whole = b"\0".join(words)
-        if self.in_text(whole) is whole:
+        if not self.spans(whole):
             return tuple(words)
-        return tuple(map(self.in_text, words))
+        return tuple(_without(word, self.spans(word)) for word in words)
 
     def in_header(self, name: bytes, value: bytes) -> bytes:
         return REDACTED if _is_secret(name, value) else self.in_text(value)
 
-    def in_text(self, text: bytes) -> bytes:
-        """Known values and well-known shapes. It returns the same object if there is none."""
-        spans = self._spans(text)
+    def in_member(self, name: bytes, value: bytes) -> bytes:
+        """A string in a JSON object."""
+        pair = b'"%s": "%s"' % (name[-_LONGEST_NAME:], value[:_LONGEST].replace(b'"', b"'"))
+        if any(stop == len(pair) - 1 and start <= len(name) + 16 for start, stop in _named_spans(pair)):
+            self.learn_settings([value])
+            return REDACTED
+        return value
+
+    def in_text(self, text: bytes, *, learn: bool = True) -> bytes:
+        """Known values, well-known shapes and named values. It returns the same object if there is none."""
+        if text.startswith(codecs.BOM_UTF16_LE):  # As PowerShell writes files.
+            narrow = text.decode("utf-16", "replace").encode()
+            if (copy := self.in_text(narrow, learn=learn)) is not narrow:
+                return copy.decode(errors="replace").encode("utf-16")
+        spans = _named_spans(text)
+        if learn:
+            self.learn_settings(text[start:stop] for start, stop in spans)
+        spans += self.spans(text)
         return _without(text, spans) if spans else text
+
+    def spans(self, text: bytes) -> list[tuple[int, int]]:
+        """Of known values and well-known shapes, also where a change of colour splits one."""
+        plain, spans = _PlainText(text), self._spans(text)
+        if plain.text is not text:
+            spans += [plain.span(*span) for span in self._spans(plain.text)]
+        return spans
 
     def safe_length(self, text: bytes) -> int:
         """How much of a stream so far can be redacted by itself: the rest may be the start of a secret."""
@@ -148,7 +181,7 @@ class Secrets:
         for index, word in enumerate(argv):
             before = argv[index - 1] if index else b""
             is_flag = before.startswith(b"-") and b"=" not in before and not word.startswith(b"-")
-            is_short = before in flags and not _is_harmless(word.rpartition(b":")[2])
+            is_short = before in flags and not is_harmless(word.rpartition(b":")[2])
             if is_short or (is_flag and _is_secret(before.lstrip(b"-"), word)):
                 self._remember(word)
                 self._remember(word.partition(b":")[2])
@@ -172,9 +205,13 @@ class Secrets:
         if b" " in word and any(program in word for program in (*_SHORT_FLAGS, *_JOINED_FLAG)):
             for command in re.split(rb"[;&|\n]", word):
                 self._after_flags([part.strip(b"\"'") for part in command.split()])
-        spans = list(_named_secrets(word))
-        for start, stop in spans:
-            self._remember(word[start:stop])
+        spans = _named_spans(word, is_command=True)
+        values = [word[start:stop] for start, stop in spans]
+        if b"\n" in word:  # A script, or the content of a file that an agent writes.
+            self.learn_settings(values)
+        else:
+            for value in values:
+                self._remember(value)
         return _without(word, spans)
 
     def _spans(self, text: bytes, *, whole_shapes: bool = False) -> list[tuple[int, int]]:
@@ -195,7 +232,7 @@ class Secrets:
             for piece in (line[start : start + _LONGEST] for start in range(0, len(line), _LONGEST)):
                 index = bisect_left(self.values, piece)
                 known = self.values[index : index + 1] == [piece]
-                if known or len(piece) < _SHORTEST or piece.startswith(b"-----") or _is_harmless(piece):
+                if known or len(piece) < _SHORTEST or piece.startswith(b"-----") or is_harmless(piece):
                     continue
                 if len(self.values) < MAX_VALUES:
                     insort(self.values, piece)
@@ -203,17 +240,66 @@ class Secrets:
                     self.overflowed = True
 
 
-def _named_secrets(word: bytes) -> Iterator[tuple[int, int]]:
-    for pattern in _NAMED if b"=" in word or b":" in word or b" " in word else ():
-        done = 0
-        for named in pattern.finditer(word):
-            name = named[1].lstrip(b"-")
-            if named.start() >= done and _is_secret_name(name) and (found := _VALUE.match(word, named.end())):
-                start, stop = found.span(found.lastindex or 0)
-                # A command that hides in a value must stay in view.
-                if _is_secret(name, word[start:stop]) and not re.search(rb"\$\(|`", word[start:stop]):
-                    done = stop
-                    yield start, stop
+class StreamRedactor:
+    """Redacts one stream that arrives in pieces, and holds back only what may be a secret."""
+
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._context = b""
+        """The end of what was given out, which may hold the name of a value that is still to come."""
+        self._waiting = b""
+
+    def feed(self, data: bytes, *, is_last: bool = False) -> bytes:
+        secrets, start = self._secrets, len(self._context)
+        waiting = self._waiting + data
+        text, end = self._context + waiting, start + len(waiting)
+        values = _named_values(text)
+        if not is_last:
+            line = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
+            # A value may go on in the next line if that is indented, as a block of YAML does.
+            goes_on = not text[line : line + 1].strip()
+            undecided = [
+                it.start
+                for it in values
+                if (it.stop >= line and it.stop > end - _UNDECIDED_BYTES)
+                or (goes_on and it.is_block and not text[it.stop : line].strip())
+            ]
+            end = min([start + secrets.safe_length(waiting), *undecided])
+            end = min([end, *(it.start for it in values if it.is_secret and it.start < end < it.stop)])
+            end = max(end, start, len(text) - 2 * _LONGEST_BLOCK)
+        named = [(it.start, it.stop) for it in values if it.is_secret and it.start < end and it.stop > start]
+        secrets.learn_settings(text[first:stop] for first, stop in named if stop <= end)
+        ready = text[start:end]
+        spans = [(max(first - start, 0), stop - start) for first, stop in named] + secrets.spans(ready)
+        self._context, self._waiting = text[max(0, end - _CONTEXT_BYTES) : end], text[end:]
+        return _without(ready, spans)
+
+
+class _PlainText:
+    """A text without its colours, and the way back to places in the original."""
+
+    def __init__(self, original: bytes) -> None:
+        self.text = original
+        self._places, self._removed = [0], [0]
+        if b"\x1b" in original or b"1b[" in original:
+            self.text = _ESCAPE_SEQUENCE.sub(b"", original)
+            for found in _ESCAPE_SEQUENCE.finditer(original):
+                self._places.append(found.start() - self._removed[-1])
+                self._removed.append(self._removed[-1] + len(found[0]))
+
+    def span(self, start: int, stop: int) -> tuple[int, int]:
+        first = start + self._removed[bisect_right(self._places, start) - 1]
+        return first, max(first, stop + self._removed[max(0, bisect_left(self._places, stop) - 1)])
+
+
+def _named_values(text: bytes, *, is_command: bool = False) -> list[NamedValue]:
+    plain = _PlainText(text)
+    found = named_values(plain.text, is_command=is_command)
+    return [NamedValue(*plain.span(it.start, it.stop), it.is_secret, it.is_block) for it in found]
+
+
+def _named_spans(text: bytes, *, is_command: bool = False) -> list[tuple[int, int]]:
+    return [(it.start, it.stop) for it in _named_values(text, is_command=is_command) if it.is_secret]
 
 
 def _shapes_in(text: bytes) -> Iterator[re.Match[bytes]]:
@@ -225,17 +311,9 @@ def _is_secret_name(name: bytes) -> bool:
 
 
 def _is_secret(name: bytes, value: bytes) -> bool:
-    if name.lower() == b"key" and not _RANDOM_LOOKING.match(value):
+    if name.lower() == b"key" and not RANDOM_LOOKING.match(value):
         return False
-    return _is_secret_name(name) and not _is_harmless(value)
-
-
-def _is_harmless(value: bytes) -> bool:
-    if _NO_SECRET.match(value):
-        return True
-    # Some keys start with a slash, too.
-    first = value[1:].partition(b"/")[0][:255]
-    return value.startswith(b"/") and (not _RANDOM_LOOKING.match(value) or os.path.isdir(b"/" + first))
+    return _is_secret_name(name) and not is_harmless(value)
 
 
 def _begins_one(text: bytes, known: list[bytes]) -> bool:

@@ -1,5 +1,8 @@
 from support import SECRET, shell, write_files
 from tracewake.flight import Decision, Flight, Guard
+from tracewake.flight._logbook import Logbook, Opening
+from tracewake.flight._steps import make_report
+from tracewake.records._chain.keys import own_signer
 from tracewake.tracer import RunOptions
 
 
@@ -13,3 +16,18 @@ def test_a_traced_flight_keeps_no_secret_in_what_it_reports(tmp_path):
     ]
     assert sum("[redacted]" in line for line in reported) == 3
     assert SECRET not in "".join(reported)
+
+
+def test_an_untraced_step_is_redacted_and_can_be_retried_after_a_restart(tmp_path):
+    observation = {"text": "DB_PASSWORD=Vedamup1", "url": "/a?api_key=Vedamup2"}
+    action = {"type": "write", "value": "password = getpass()", "extra": {"env": {"password": "abc"}}}
+    report = make_report("one", (observation, None, action, {"ok": True, "text": "token: Vedamup3"}), None)
+    book = Logbook.create(Opening("log in with password=Vedamup4"), tmp_path / "record")
+    book.submit(report)
+    book.writer.chain.checkpoint()
+    book.writer.abandon()
+    book = Logbook.resume(tmp_path / "record", own_signer())
+    assert book.submit(report).repeated
+    book.writer.abandon()
+    stored = (tmp_path / "record/chain.jsonl").read_text()
+    assert "Vedamup" not in stored and '"abc"' not in stored and "password = getpass()" in stored

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tracewake.records._layout import StreamName
 from tracewake.records._model import Output
-from tracewake.records._secrets import REDACTED, Secrets
+from tracewake.records._secrets import REDACTED, Secrets, StreamRedactor
 from tracewake.tracer._protocol import Printed
 from tracewake.tracer._reporter import Reporter
 
@@ -17,24 +17,21 @@ class Transcript:
         self._reporter = reporter
         self._secrets = secrets
         self._hash_only = hash_only
-        self._waiting: dict[tuple[int, int], bytes] = {}
-        """For each step and descriptor, what may turn out to be the start of a secret."""
+        self._streams: dict[tuple[int, int], StreamRedactor] = {}
+        """By step and descriptor."""
 
     def take(self, step: int, descriptor: int, data: bytes) -> None:
         if not self._hash_only:
-            text = self._waiting.pop((step, descriptor), b"") + data
-            length = self._secrets.safe_length(text)
-            self._record(step, descriptor, text[:length])
-            if length < len(text):
-                self._waiting[step, descriptor] = text[length:]
+            stream = self._streams.setdefault((step, descriptor), StreamRedactor(self._secrets))
+            self._record(step, descriptor, stream.feed(data))
         self._send(Printed(Output(self._reporter.next_seq, step, descriptor, data)))
 
     def settle(self, step: int | None = None) -> None:
         """Record what is still waiting of a step that has ended, or of all."""
-        for source in [source for source in self._waiting if step in (None, source[0])]:
-            self._record(*source, self._waiting.pop(source))
+        for source in [source for source in self._streams if step in (None, source[0])]:
+            self._record(*source, self._streams.pop(source).feed(b"", is_last=True))
 
     def _record(self, step: int, descriptor: int, text: bytes) -> None:
         if text:
-            data = REDACTED if self._secrets.overflowed else self._secrets.in_text(text)
+            data = REDACTED if self._secrets.overflowed else text
             self._reporter.add(StreamName.OUTPUT, Output(self._reporter.next_seq, step, descriptor, data))

@@ -1,0 +1,372 @@
+"""Finds values that follow a secret's name in any text: output, configuration, source code or a command.
+
+The format of the text is unknown, so each name is judged by what stands around it. Every pattern is bounded
+or stops at the next quote, which keeps the time linear in the length of the text.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+
+class NamedValue(NamedTuple):
+    start: int
+    stop: int
+    is_secret: bool
+    """False for code, a placeholder or a path. The rest of an unfinished line may still change that."""
+    is_block: bool = False
+    """A further indented line would belong to it."""
+
+
+class _NameKind(Enum):
+    """What a value must look like to count as a secret under a name."""
+
+    PASSWORD = auto()
+    """`DB_PASSWORD`, `apiKey`: any literal."""
+    HEADER = auto()
+    """`Authorization`, `Cookie`: any literal, which may have several words."""
+    TOKEN = auto()
+    """`token`, `auth`: parsers use these names too, so the value must be long or hold a digit."""
+    KEY = auto()
+    """`stripe_key`, `password_hash`: letters and digits."""
+    RANDOM = auto()
+    """`key`, `sig`: 16 or more letters and digits."""
+
+
+_MAX_NAME = 80
+_MAX_WORD = 256
+"""A longer unquoted value counts as a secret unexamined, so that no byte is examined again and again."""
+
+_NUMBERED = rb"(?:[_-]?\d{1,3}|[_-](?:base|value|b64|base64))?"
+_NAME_ENDS = {
+    **dict.fromkeys((b"secret", b"pass"), rb"[\w.-]{0,40}+"),
+    **dict.fromkeys((b"token", b"key", b"cookie", b"pwd", b"pat", b"jwt", b"bearer"), _NUMBERED),
+    b"auth": rb"(?:orization)?",
+    b"credential": rb"s?",
+    b"sig": rb"(?:nature)?(?==)",
+    b"sess": rb"(?:ion)?_?(?:id)?(?==)",
+}
+"""One search for each word is several times faster than one search for any of them."""
+_NAME_BACKWARDS = re.compile(rb"[\w.-]*+")
+_NAME_WORD = re.compile(rb"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_OTHER_NAME = re.compile(
+    rb"""(?x) \A(no|use|with|show|skip|ask|is|has)_ | (\A|_)(bos|eos|pad|unk|sep|cls|mask|page|next)_token
+    | (public|pub|config|sort|cache|primary|foreign|partition|idempotency|host|gpg)_key
+    | _(file|path|dir|name|id|arn|stdin|cmd|command|length|url|uri|ref|type|env|field|label)\Z"""
+)
+_NAME_KINDS = {
+    _NameKind.HEADER: rb"(\A|_)(authorization|cookie)\Z",
+    _NameKind.PASSWORD: rb"""(?x) (passw(or)?d|passphrase|secret|_pwd
+        | (db|smtp|mail|user|admin|ssh|require)_?pass
+        | (api|secret|access|private|account|master|signing|encryption|license)_?key
+        | (api|auth|access|refresh|session|bearer|bot|private|security)_?token) (_(base|value|b))?\Z""",
+    _NameKind.TOKEN: rb"(token|credentials?|(\A|_)(pass|pwd|auth|pat|jwt|bearer))(_(base|value|b))?\Z",
+    _NameKind.RANDOM: rb"\Akey\Z|(\A|_)(sig|signature)\Z|sess(ion)?_?(id)?\Z",
+    _NameKind.KEY: rb"_key(_(base|value|b))?\Z|(\A|_)(secret|passw(or)?d)_",
+}
+
+_SEPARATOR = re.compile(
+    rb"""(?x) (?P<closed> \\{0,7}+["'] \]? )?+
+    (?: (?P<pair> (?: ,?\s{1,80}+ | , | \\n\ {0,80}+ ) \\{0,7}+["']?[Vv]alue\\{0,7}+["']?\ ?[:=]\ ? )
+      | (?P<element> (?: </(?:key|name)>\s{0,80}+<(?:string|value)
+            | (?:\ [\w:]{1,40}+="[^"<>]{0,80}+"){1,4}+ )? > \s{0,80}+ (?:<!\[CDATA\[)? )
+      | (?P<typed> :\ [\w\[\]&.]{1,30}+(?:\ \|\ \w{1,20}+)?\ =\ (?=["']) )
+      | [ \t]{0,40}+ (?P<sign> =>|[:?]=|=(?![=~])|:(?!:) ) [ \t]{0,40}+
+      | (?P<comma> ,\ ?(?=b?\\{0,7}+["']) )
+      | (?P<space> [ \t]{1,40}+ ) )"""
+)
+_QUOTE = re.compile(rb"""(?:[bru]|SecretStr\()?(\\{0,7}+)("{3}|'{3}|["'])""")
+_SCHEME = re.compile(rb"(?i)(?:bearer|basic|token|digest|bot|api-?key|negotiate|ntlm|aws4-hmac-sha256) ++")
+_LINE_START = re.compile(
+    rb"(?:[\w./-]+:)?(?:\d+[:\t]|[<>+*#-] ?)?(?P<indent>[ \t]*+)(?:\d+\t *+|- |(?:export|set|ENV|ARG) )?\Z"
+)
+"""What may stand before a setting: the marks of grep, diff, curl -v and `cat -n`, or a list's dash."""
+_SECTION = re.compile(rb"(?m)^\[[\w .:\"/-]{1,80}+\]\r?$")
+_BLOCK = re.compile(rb"(?:[|>][+-]?)?\r?\n")
+_WHOLE_WORD = re.compile(rb"(?:(?![;&] ?[\w ]{1,30}+=|\\[nr])[^\s\0])*+")
+_INNER_WORD = re.compile(rb"""[^\s\0"'`\\&;|,()<>}\]]*+""")
+_MORE_WORDS = re.compile(rb"(?: [A-Za-z0-9!]{1,40}+){1,24}+(?=\r|\n|\Z)")
+_HEADER_VALUE = re.compile(rb"""(?:[^\r\n\0"'`\\]|(?<==)"[^"\r\n]{1,200}+"(?=[,;\r\n]|\Z))*+""")
+_ELEMENT_TEXT = re.compile(rb"(?:[^<>\s\]]++|\](?!\]>)|[ \t]++(?![<\s]))*+")
+_LINE_END = re.compile(rb"[ \t]{0,80}+(?:[\r\n\0#]|\\[nr]|\Z)")
+_CURL_USER = re.compile(rb"""curl (?:(?!curl )[^\n]){0,300}?(?<= )(?:-u|--user) ?["']?[\w.@-]{1,80}+:""")
+
+RANDOM_LOOKING = re.compile(rb"(?=\D*+\d)(?=.*[A-Za-z])[\w+/=-]{16,}\Z")
+_MIXED = re.compile(rb"(?=\D*+\d)(?=[^A-Za-z]*+[A-Za-z])\S{6}")
+_HARMLESS = re.compile(
+    rb"""(?ix) (true|false|yes|no|on|off|none|null|default|\d{1,5}|\[redacted\]|)\Z
+    | \$[{(A-Z_] | (\.\.?|~)/ | [\w./-]+\.(pem|key|crt|p12|json|ya?ml|toml|txt|env)\Z"""
+)
+_PLACEHOLDER = re.compile(
+    rb"""(?x) \W*+\Z | [xX*.]++\Z | \[redacted | <[^>]*+>\Z | \$\d\Z | \\?\$[A-Za-z_]++(?:\Z|\W) | %\w++%\Z
+    | [\^~>=<]{0,2}\d++\.\d++\.[\dx] | https?:// | \#?\{[\w.:!\[\]'"() ]*+\}?\Z
+    | (?i: undefined|nil|required|optional\.?|include|omit|same-origin|inherit|bearer|basic|write|read
+        | str|string|bytes|int|bool|boolean|number|any|object|text|unknown|void|never|char )[,;]?\Z"""
+)
+_TEMPLATE = re.compile(rb"\$[({]|`|\{[{%]|<%|%\(\w|(?<!\w)%[sr]\b|%s\Z|(?<![\w!@*])\{\w*+\}|=\{")
+"""Also a command that hides in a value, which must stay in view."""
+_EXPRESSION = re.compile(
+    rb"""(?x) [!&*@]{0,2} (?:[A-Za-z_$][\w$]*+ (?:\?\.|\.|::|->))*+ [A-Za-z_$][\w$]*+ !?
+        (?: [(\[<] (?: \Z | ["'(\[{*] | \\ | [^;&#]*[)\]>,] ) )
+    | [(\[{] | &?(?:self|this|cls|os|process|args|opts|options|config|settings|var|env|exports)(?:\.|->)"""
+)
+_IDENTIFIER = re.compile(rb"[!&*@]{0,2}[A-Za-z_$][\w$]*+(?:(?:\??\.|::|->)[A-Za-z_$][\w$]*+)*+[!?:]?\Z")
+_SECRET_WORDS = frozenset(
+    b"password passwd passphrase pass pw pwd secret token key apikey auth authorization credential "
+    b"credentials cookie".split()
+)
+_CODE_WORDS = _SECRET_WORDS | frozenset(
+    b"value val data arg args input new await lambda function yield not self this result str string bytes "
+    b"type uint int base sha utf array buffer text line".split()
+)
+_PROSE_WORDS = _SECRET_WORDS | frozenset(
+    b"the a an to of for is if or and not in with be no from as it was by must else invalid".split()
+)
+
+
+def named_values(text: bytes, *, is_command: bool = False) -> Iterator[NamedValue]:
+    """In a command, a flag's or a variable's value is taken to be a secret on less evidence."""
+    lowered, done = text.lower(), 0
+    ends = {
+        found.end()
+        for word, rest in _NAME_ENDS.items()
+        if word in lowered
+        for found in re.finditer(word + rest + rb"""(?=[ \t\r\n"'\\:=><?])""", lowered)
+    }
+    for end in sorted(ends):
+        if end > done and (separator := _SEPARATOR.match(text, end)):
+            before = text[max(0, end - _MAX_NAME) : end]
+            name = before[len(before) - _end_of(_NAME_BACKWARDS, before[::-1], 0) :]
+            if text.endswith(b"\\", 0, end - len(name)) and name[0] in b"nrt":
+                name = name[1:]
+            if (kind := _kind_of(name)) and (value := _Setting(name, kind, separator, is_command).value()):
+                done = value.stop if value.is_secret else done
+                yield value
+    for found in _CURL_USER.finditer(text) if b"curl " in text else ():
+        stop = _end_of(_INNER_WORD, text, found.end())
+        yield NamedValue(found.end(), stop, _is_literal(text[found.end() : stop]))
+
+
+def is_harmless(value: bytes) -> bool:
+    """A switch, a reference to a variable, or a path."""
+    if _HARMLESS.match(value):
+        return True
+    # Some keys start with a slash, too.
+    first = value[1:].partition(b"/")[0][:255]
+    return value.startswith(b"/") and (not RANDOM_LOOKING.match(value) or os.path.isdir(b"/" + first))
+
+
+@lru_cache(maxsize=4096)
+def _kind_of(name: bytes) -> _NameKind | None:
+    words = b"_".join(_words(name))
+    if _OTHER_NAME.search(words):
+        return None
+    return next((kind for kind, pattern in _NAME_KINDS.items() if re.search(pattern, words)), None)
+
+
+class _Setting:
+    """A secret's name and the separator after it, somewhere in a text."""
+
+    def __init__(self, name: bytes, kind: _NameKind, separator: re.Match[bytes], is_command: bool) -> None:
+        self._text = text = separator.string
+        self._name = name
+        self._separator = separator
+        self._is_command = is_command
+        self._start = start = separator.start() - len(name)
+        before = text[max(0, start - 120) : start]
+        self._before = before[max(map(before.rfind, (b"\n", b"\r", b"\0"))) + 1 :].rpartition(b"\\n")[2]
+        self._line_start = _LINE_START.match(self._before.removeprefix(b"\xef\xbb\xbf"))
+        self._is_flag = name.startswith(b"-") and not self._before[-1:].isalnum()
+        self._is_tight = separator[0] == b"="
+        is_variable = self._is_tight and (name.isupper() or is_command or self._is_flag)
+        is_vague = kind is _NameKind.RANDOM or (kind is _NameKind.KEY and not name.lower().endswith(b"key"))
+        is_telling = (is_variable or (self._is_flag and is_command)) and not is_vague
+        self._kind = _NameKind.PASSWORD if is_telling and kind is not _NameKind.HEADER else kind
+
+    def value(self) -> NamedValue | None:
+        text, separator, start = self._text, self._separator, self._separator.end()
+        if separator["element"]:
+            if not (separator["closed"] or separator[0].startswith(b"</") or self._is_tag()):
+                return None
+            stop = _end_of(_ELEMENT_TEXT, text, start)
+            is_closed = text[stop : stop + 80].lstrip().startswith((b"</", b"]]>"))
+            return NamedValue(start, stop, is_closed and self._fits(text[start:stop]))
+        if quote := _QUOTE.match(text, start):
+            return self._quoted(quote)
+        if separator["sign"] == b":" and self._line_start and (block := _BLOCK.match(text, start)):
+            return self._block(block)
+        return self._unquoted(start)
+
+    def _is_tag(self) -> bool:
+        return re.search(rb"<(?:\w{1,20}:)?\Z", self._before) is not None
+
+    def _quoted(self, quote: re.Match[bytes]) -> NamedValue | None:
+        text, start, separator = self._text, quote.end(), self._separator
+        # In `input("Password: ") + x + "a"`, the quote after the name closes a string.
+        opening = quote[1] + quote[2]
+        is_inside = self._before.replace(b"\\" + opening, b"").count(opening) % 2
+        if is_inside and not separator["closed"]:
+            return None
+        stop = _end_of(_string_body(quote[1], quote[2]), text, start)
+        if not text.startswith(opening, stop) and text[start:stop].count(b" "):
+            return NamedValue(start, stop, False)
+        scheme = _SCHEME.match(text, start, stop)
+        value = text[(start := scheme.end() if scheme else start) : stop]
+        if (separator["comma"] or separator["space"]) and not (scheme or self._follows_flag(value)):
+            return NamedValue(start, stop, self._is_obvious(value))
+        # A constant that repeats its name, a label or a message is no secret.
+        words = _words(value[:_MAX_WORD])
+        is_label = (
+            not _MIXED.match(value)
+            and _SECRET_WORDS.intersection(words)
+            and (value.isupper() or value.istitle() or set(words) <= set(_words(self._name)))
+        )
+        # Nothing but the name tells a passphrase from a sentence, so a sentence must name a secret too.
+        is_sentence = _SECRET_WORDS.intersection(words) or self._kind is not _NameKind.PASSWORD
+        is_prose = b" " in value and is_sentence and b"=" not in value and _is_prose(value)
+        return NamedValue(start, stop, not (is_label or is_prose) and self._fits(value, bool(scheme)))
+
+    def _block(self, header: re.Match[bytes]) -> NamedValue:
+        """A YAML scalar on the lines below its name."""
+        text, start = self._text, header.end()
+        indent = len(self._before) + 1
+        stop = _end_of(re.compile(rb"(?: {%d}[^\n]*+\n?){0,200}+" % indent), text, start, 16 << 10)
+        lines = text[start:stop]
+        value = lines.strip()
+        start += len(lines) - len(lines.lstrip())
+        if header[0].strip():
+            return NamedValue(start, start + len(value), self._fits(value), is_block=True)
+        first = value.partition(b"\n")[0].rstrip()
+        is_scalar = b" " not in first and not first.endswith(b":") and not _EXPRESSION.match(first)
+        return NamedValue(start, start + len(first), is_scalar and self._is_obvious(first))
+
+    def _unquoted(self, start: int) -> NamedValue:
+        text, separator = self._text, self._separator
+        scheme = _SCHEME.match(text, start)
+        start = scheme.end() if scheme else start
+        is_own_line = self._line_start and not self._is_command and not separator["space"]
+        pattern = _WHOLE_WORD if is_own_line else _INNER_WORD
+        stop = _end_of(pattern, text, start, _MAX_WORD)
+        word = text[start:stop]
+        if self._kind is _NameKind.HEADER and separator["sign"] == b":" and (scheme or b"=" in word[1:]):
+            pattern = _HEADER_VALUE if b"=" in word.rstrip(b"=") else _INNER_WORD
+            is_secret = _is_literal(word) and (b"=" in word or not _is_prose(word))
+            return NamedValue(start, _end_of(pattern, text, start) if is_secret else stop, is_secret)
+        if len(word) == _MAX_WORD:
+            return NamedValue(start, _end_of(pattern, text, start), True)
+        if _EXPRESSION.match(text[start : stop + (not is_own_line and text.startswith(b"(", stop))]):
+            return NamedValue(start, stop, False)
+        if not is_own_line and (text.startswith(b"(", stop) or re.match(rb"[\w.]+\[", word)):
+            return NamedValue(start, stop, False)
+        word = word.rstrip(b",;") if word.count(b"(") >= word.count(b")") else word.rstrip(b",;)")
+        word = word.removesuffix(b'"') if word.count(b'"') == 1 else word
+        stop = start + len(word)
+        if separator["space"]:
+            return NamedValue(start, stop, self._follows_flag(word) or self._is_obvious(word))
+        if is_own_line and self._kind is _NameKind.PASSWORD and (more := _MORE_WORDS.match(text, stop)):
+            phrase = text[start : more.end()]
+            if not _is_prose(phrase) and not _CODE_WORDS.intersection(_words(word)) and self._fits(word):
+                return NamedValue(start, more.end(), True)
+        is_data = self._is_data(word, stop) or not self._may_be_code(word, stop)
+        return NamedValue(start, stop, is_data and self._fits(word, bool(scheme)))
+
+    def _is_data(self, word: bytes, stop: int) -> bool:
+        """Whether the surroundings are those of a format in which no value is a variable's name."""
+        text = self._text
+        if self._separator["pair"] or (self._is_tight and self._before.endswith((b"?", b"&", b";"))):
+            return True
+        if text.startswith((b",", b")"), stop):
+            return False
+        if self._is_tight and (self._name.isupper() or self._is_flag or self._is_command):
+            return self._name != word
+        if not self._line_start or self._line_start["indent"]:
+            return False
+        return self._is_tight or bool(_SECTION.search(text, max(0, self._start - 500), self._start))
+
+    def _may_be_code(self, word: bytes, stop: int) -> bool:
+        is_mixed, is_colon = _MIXED.match(word), self._separator["sign"] == b":"
+        if not _IDENTIFIER.match(word):
+            is_operation = re.search(rb"[(\[{\"'=|?]|^[-+/]|^0x|^\d+[a-zA-Z.]\d*\Z", word.rstrip(b"="))
+            return not is_mixed if is_operation or self._line_start is None else False
+        words = _words(word)
+        if self._name.endswith(word):
+            return not is_colon or bool(self._line_start is None or self._line_start["indent"])
+        is_alone = bool(self._line_start and _LINE_END.match(self._text, stop))
+        if is_mixed:
+            has_few_digits = len(re.findall(rb"\d", word)) < 3 and not RANDOM_LOOKING.match(word)
+            is_yaml = is_colon and is_alone and word[:1].islower() and b"." not in word
+            return has_few_digits and not is_yaml and bool(_CODE_WORDS.intersection(words))
+        if not is_alone or not word.replace(b"_", b"").isalnum():
+            return True
+        if is_colon and word.islower():
+            return False
+        is_indented = bool(self._line_start and self._line_start["indent"])
+        is_assignment = not is_colon and (is_indented or b"." in self._name or b"_" in word)
+        return is_assignment or len(word) < 6 or bool(_CODE_WORDS.intersection(words))
+
+    def _follows_flag(self, value: bytes) -> bool:
+        is_argument = self._is_command or self._separator["comma"]
+        return bool(self._is_flag and is_argument and not value.startswith(b"-") and self._fits(value))
+
+    def _is_obvious(self, value: bytes) -> bool:
+        """After a mere space or comma, most words are prose or the next item of a list."""
+        is_telling = self._kind is _NameKind.PASSWORD or self._is_flag or self._name.lower() == b"bearer"
+        is_word = re.fullmatch(rb"[A-Za-z0-9][\w+/=.~!@#$%^&*-]{6,}", value) and _MIXED.match(value)
+        is_random = RANDOM_LOOKING.match(value) and self._kind in (_NameKind.TOKEN, _NameKind.HEADER)
+        is_name = not is_random and _CODE_WORDS.intersection(_words(value[:_MAX_WORD]))
+        return bool(is_word and (is_telling or is_random) and not is_name and self._fits(value))
+
+    def _fits(self, value: bytes, has_scheme: bool = False) -> bool:
+        """Whether a literal could be a secret of the kind that the name suggests."""
+        if self._kind is _NameKind.PASSWORD and value.isdigit():
+            return len(value) > (5 if self._separator[0].startswith(b" ") else 3)
+        if not _is_literal(value):
+            return False
+        if has_scheme or self._kind is _NameKind.PASSWORD:
+            return len(value) > 2
+        if self._kind is _NameKind.HEADER:
+            return not re.fullmatch(rb"[a-z.]*", value) or value.isalpha()
+        if self._kind is _NameKind.TOKEN:
+            is_one_word = not re.search(rb"[ <\[(]", value)
+            return is_one_word and bool(_MIXED.match(value) or re.fullmatch(rb"[\w+/=-]{12,}", value))
+        if self._kind is _NameKind.KEY:
+            return bool(_MIXED.match(value) and re.fullmatch(rb"[\w+/=$.!@#-]{8,}", value))
+        is_in_url = self._is_tight and self._before.endswith((b"?", b"&", b"; ", b": "))
+        is_random = RANDOM_LOOKING.match(value.replace(b"%", b"")) and len(re.findall(rb"\d+", value)) > 2
+        return bool(is_random and (is_in_url or self._name.lower() == b"key") and b"/" not in value[:12])
+
+
+def _string_body(escapes: bytes, quote: bytes) -> re.Pattern[bytes]:
+    """Matches up to the closing quote. `escapes` are the backslashes before the opening one."""
+    if escapes:
+        count = len(escapes)
+        return re.compile(rb"(?:[^\\\r\n%s]++|\\{%d,}+.|\\++[^\n%s])*+" % (quote[:1], count + 1, quote[:1]))
+    if len(quote) == 3:
+        return re.compile(rb"[^%s]*+" % quote[:1])
+    return re.compile(rb"(?:[^\\\r\n%s]++|\\.|%s%s(?=\w))*+" % (quote, quote, quote))
+
+
+def _end_of(pattern: re.Pattern[bytes], text: bytes, start: int, limit: int | None = None) -> int:
+    found = pattern.match(text, start, len(text) if limit is None else start + limit)
+    return found.end() if found else start
+
+
+def _words(name: bytes) -> list[bytes]:
+    return [word.lower() for word in _NAME_WORD.findall(name)]
+
+
+def _is_literal(value: bytes) -> bool:
+    value = value[:_MAX_WORD]
+    is_dollar_word = re.match(rb"\$(?:\d\w|[a-z]+\d)", value)
+    return not (_PLACEHOLDER.match(value) or _TEMPLATE.search(value)) and bool(
+        is_dollar_word or not is_harmless(value)
+    )
+
+
+def _is_prose(value: bytes) -> bool:
+    words = value[:_MAX_WORD].lower().split()
+    has_plain_word = _PROSE_WORDS.intersection(word.strip(b".,:") for word in words)
+    return bool(has_plain_word) and not any(map(_MIXED.match, words[:1]))

@@ -1,0 +1,202 @@
+"""A value is redacted after a secret's name in the usual formats, and source code is left alone."""
+
+import json
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from tracewake.records._secrets import Secrets, StreamRedactor
+
+FORMS = [
+    "DB_PASSWORD=@",
+    "export GH_TOKEN=@",
+    'declare -x STRIPE_KEY="@"',
+    "export DB_PASS='@' # staging",
+    "\ufeffPGPASSWORD=@",
+    "A=1\0MYSQL_PWD=@\0B=2",
+    "+ API_TOKEN=@ ./deploy.sh",
+    "+DB_PASSWORD=@",
+    "deploy/prod.env:3:db_password=@",
+    "//registry.invalid/:_authToken=@",
+    '{"OPENAI_API_KEY": "@", "n": 1}',
+    '{"user":"me","clientSecret":"@"}',
+    r'{"body": "{\"password\": \"@\", \"n\": 1}"}',
+    r'"{\"body\": \"{\\\"apiKey\\\":\\\"@\\\"}\"}"',
+    r'{"stdout": "A=1\nDB_PASSWORD=@\nB=2\n"}',
+    '[{"name": "DB_PASSWORD", "value": "@"}]',
+    "environ({'HOME': '/root', 'AWS_SECRET_ACCESS_KEY': '@'})",
+    "Settings(user='me', password='@')",
+    "{b'Authorization': b'Bearer @'}",
+    "['tool', '--password', '@']",
+    'os.environ["API_KEY"] = "@"',
+    'password: str = "@"',
+    "db:\n  password: @\n  user: me",
+    "  - POSTGRES_PASSWORD=@",
+    "- name: DB_PASSWORD\n  value: @",
+    "password: |\n  @\nuser: me",
+    "client_secret: '@'",
+    '[db]\npassword = "@"',
+    'api_key = """@"""',
+    "[default]\naws_secret_access_key = @",
+    "spring.datasource.password=@",
+    "<server><password>@</password></server>",
+    '<wsse:Password Type="text">@</wsse:Password>',
+    "<secret><![CDATA[@]]></secret>",
+    '<add key="ApiKey" value="@"/>',
+    '<db user="me" password="@"/>',
+    '<entry key="db.password">@</entry>',
+    "Authorization: Bearer @",
+    "> authorization: Basic @\n> Accept: */*",
+    "X-Api-Key: @",
+    "GET /a?b=c&access_token=@&d=e HTTP/1.1",
+    "Server=db;User Id=me;Password=@;Pooling=true",
+    "jdbc:postgresql://db/app?user=me&password=@",
+    "+ curl -s -u me:@ localhost",
+    '\x1b[34;1m"password"\x1b[0m\x1b[1;39m: \x1b[0m\x1b[0;32m"@"\x1b[0m',
+    "DB_\x1b[01;31m\x1b[KPASSWORD\x1b[m\x1b[K=@",
+]
+FORMS_OF_RANDOM_VALUES = [
+    '{"token": "@"}',
+    "token: @",
+    "password = @",
+    "password:\n  @",
+    "level=info password=@ user=me",
+    "{user: me, password: @}",
+    "Driver={x};Uid=me;Pwd=@;",
+    "machine m login me password @",
+    "ENV DB_PASSWORD @",
+    "define('DB_PASSWORD', '@');",
+    "+ tool --api-key @ run",
+    "sent Bearer @ to it",
+]
+CODE = [
+    "password = getpass()",
+    'password = getpass.getpass("Password: ")',
+    'password = input("Password: ") + "x"',
+    "token: str",
+    "    password: SecretStr",
+    "    api_key: Optional[str] = None",
+    "  password: string;",
+    'api_key=os.environ["X"]',
+    'API_KEY = os.environ.get("API_KEY", "")',
+    "client = Client(api_key=api_key, max_tokens=100)",
+    "    password=password,",
+    "        self.password = password",
+    "    password = password1",
+    "secret = args.secret",
+    "const token = process.env.GITHUB_TOKEN;",
+    "  apiKey: config.apiKey,",
+    "let password = await prompt();",
+    "max_tokens=100",
+    "  token: ${{ secrets.X }}",
+    "DB_PASSWORD=${DB_PASSWORD:-}",
+    'export TOKEN="$(cat token.txt)"',
+    "PASSWORD=$1",
+    'password: "{{ vault_password }}"',
+    'headers = {"Authorization": f"Bearer {token}"}',
+    'headers["Authorization"] = "Bearer " + token',
+    "Authorization: Bearer <token>",
+    'url = f"/a?token={token}&password=%s"',
+    'if password == "":\n    return',
+    "if not password:\n    raise Missing2Error",
+    "    password: The password of the user.",
+    '"password": "Enter your password"',
+    'PASSWORD = "password"',
+    'token = "("',
+    '"registry-auth-token": "^5.0.1"',
+    'fields = ("username", "password", "email")',
+    '<input type="password" name="password">',
+    "  --password PASSWORD  the password to use",
+    "PASSWORD_FILE=/run/secrets/db",
+    "PWD=/workspace",
+    "password:\n  type: string",
+    '"eos_token": "<|endoftext|>"',
+]
+
+
+def redacted(text):
+    return Secrets().in_text(text.encode()).decode()
+
+
+def streamed(text, size):
+    stream, data = StreamRedactor(Secrets()), text.encode()
+    pieces = [stream.feed(data[start : start + size]) for start in range(0, len(data), size)]
+    return b"".join([*pieces, stream.feed(b"", is_last=True)]).decode()
+
+
+@pytest.mark.parametrize(
+    ("form", "value"),
+    [(form, "Vx7madeup") for form in FORMS + FORMS_OF_RANDOM_VALUES] + [(it, "swordfish") for it in FORMS],
+)
+def test_a_named_value_is_redacted_with_any_line_end_and_wherever_a_stream_is_cut(form, value):
+    for line_end in ("\n", "\r\n"):
+        text = f"{form}\nnext line\n".replace("\n", line_end)
+        given, expected = text.replace("@", value), text.replace("@", "[redacted]")
+        assert {redacted(given), *(streamed(given, size) for size in (1, 2, 7, 999))} == {expected}
+    assert value not in redacted(form.replace("@", value)) + streamed(form.replace("@", value), 1)
+
+
+@pytest.mark.parametrize(
+    ("form", "value"),
+    [
+        ("DB_PASSWORD=@", "p(a;s&s,w#0rd!"),
+        ("DB_PASSWORD=@", "correct horse battery staple"),
+        ("DB_PASSWORD=@", "1234"),
+        ("POSTGRES_PASSWORD=@", "my_secret"),
+        ("password: @", "correct horse battery staple"),
+        ("  password: @ # staging", "my_secret_password"),
+        ("  password: @", "password123"),
+        ("password: @", "P@ssw0rd!"),
+        ("[client]\npassword = @", "my_secret"),
+        ('{"password": "@"}', r"with \"quotes\" inside"),
+        (r"{\"password\": \"@\"}", r"a\\\"b1c"),
+        ("private_key: |\n  @\nuser: me", "bWFkZQ\n  dXAgMQ"),
+        ("Cookie: @", "theme=dark; sid=madeup"),
+        ("< Set-Cookie: @", "sid=madeup; Path=/; HttpOnly"),
+        ("Authorization: Digest @", 'username="me", response="madeup"'),
+        ("AccountName=a;AccountKey=@;Suffix=b", "bWFk+ZSB1/cA=="),
+        ("https://localhost/a?sv=1&sig=@", "m4d3upm4d3up%2Bm4d3up"),
+        ("API_TOKEN=@", "x1" * 3000),
+    ],
+    ids=lambda it: it[:30],
+)
+def test_all_of_an_awkward_value_goes(form, value):
+    given, expected = form.replace("@", value) + "\n", form.replace("@", "[redacted]") + "\n"
+    assert redacted(given) == streamed(given, 3) == expected
+
+
+@pytest.mark.parametrize("code", CODE)
+def test_code_that_only_names_a_secret_stays(code):
+    assert redacted(code) == streamed(code, 1) == code
+    script = f"cat > a <<'END'\n{code}\nEND".encode()
+    assert "--password" in code or Secrets().in_command([script]) == (script,)
+    assert redacted(json.dumps(f"\n{code}\n")) == json.dumps(f"\n{code}\n")
+
+
+@pytest.mark.parametrize("module", ["getpass", "netrc", "ftplib", "tokenize", "http/cookiejar", "shlex"])
+def test_library_code_that_handles_passwords_and_tokens_stays(module):
+    source = Path(sysconfig.get_path("stdlib"), f"{module}.py").read_text()
+    lines = zip(source.splitlines(), redacted(source).splitlines(), strict=True)
+    assert [after for before, after in lines if before != after and "anonymous@" not in before] == []
+
+
+def test_a_distinctive_value_is_known_afterwards_and_a_plain_word_is_not():
+    secrets = Secrets()
+    secrets.in_text(b"DB_PASSWORD=Vx7madeup\nPOSTGRES_PASSWORD=postgres\n")
+    assert secrets.in_text(b"postgres took Vx7madeup") == b"postgres took [redacted]"
+
+
+def test_any_number_of_named_values_is_redacted_and_withholds_nothing_else():
+    secrets = Secrets()
+    text = b"".join(b"API_TOKEN=madeup%05d\n" % number for number in range(3000))
+    assert secrets.in_text(text) == b"API_TOKEN=[redacted]\n" * 3000 and not secrets.overflowed
+
+
+def test_a_file_in_utf_16_is_redacted():
+    copy = Secrets().in_text("é\r\nDB_PASSWORD=Vx7madeup\r\n".encode("utf-16"))
+    assert copy.decode("utf-16") == "é\r\nDB_PASSWORD=[redacted]\r\n"
+
+
+def test_a_prompt_is_not_held_back():
+    assert StreamRedactor(Secrets()).feed(b"Password: ") == b"Password: "
