@@ -35,6 +35,8 @@ class Reporter:
         self.on_event: Callable[[Event], None] | None = None
         self.watch: Callable[[Event], None] | None = None
         """Unlike `on_event`, it never pauses the run. It may report events of its own."""
+        self.stored_bytes = 0
+        """About how large the record is."""
         self._send = send
         self._started = time.monotonic_ns()
         self._encoder = msgspec.msgpack.Encoder()
@@ -100,6 +102,7 @@ class Reporter:
     def add_content(self, content: bytes) -> None:
         self._contents.append(content)
         self._content_bytes += len(content)
+        self.stored_bytes += len(content)
         if self._content_bytes >= _BATCH_BYTES:
             self.flush()
 
@@ -111,7 +114,8 @@ class Reporter:
         ]
         if chunks or self._contents:
             self._send(Batch(self._contents, chunks))
-        for stream, _, _ in chunks:
+        for stream, _, packed in chunks:
+            self.stored_bytes += len(packed)
             self._buffers[stream].clear()
             self._counts[stream] = 0
         self._contents, self._content_bytes, self.due = [], 0, math.inf

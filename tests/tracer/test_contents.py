@@ -148,3 +148,36 @@ def test_a_large_file_from_before_the_run_is_kept_once_it_is_about_to_change(tmp
     assert exactly(run, "work/a", 1) == files["work/a"]
     with pytest.raises(RecordError, match="hash only"):
         exactly(run, "work/b")
+
+
+SCRATCH = """
+    for number in range({count}):
+        with open("scratch", "wb") as file: file.write(b"%08d" % number + b"." * {size})
+        os.unlink("scratch")
+"""
+RESULT = OPEN | {"outputs": {"z.json": {"json": 42}}}
+
+
+@pytest.mark.parametrize(("count", "size"), [(30, 300_000), (600, 10)])
+def test_scratch_files_leave_room_for_the_output_and_the_changes(tmp_path, count, size):
+    source = SCRATCH.format(count=count, size=size) + '    open("z.json", "w").write("42")\n'
+    source += '    open("input/data.txt", "w").write("new")'
+    files = FILES | {f"untouched/{number}": f"{number:4}" * 500 for number in range(400)}
+    run = trace(tmp_path, program(source), policy=RESULT, files=files, max_record=2 << 20)
+    assert run.review.accepted
+    assert (exactly(run, "input/data.txt", 1), exactly(run, "input/data.txt")) == (b"data\n", b"new")
+    with pytest.raises(RecordError, match="room for contents"):
+        exactly(run, "scratch", run.events("remove")[-1].seq)
+
+
+@pytest.mark.parametrize("isolation", ["namespace", "host"])
+def test_large_results_and_removals_leave_room_for_what_the_verdict_needs(tmp_path, isolation):
+    files = {f"old{number}": f"{number:4}" * 75_000 for number in range(12)} | {"y.py": "before"}
+    script = """rm old*; for n in 1 2 3 4 5 6 7 8 9 10 11 12; do head -c 300000 /dev/urandom > a$n; done
+        echo after > y.py; head -c 400000 /dev/zero > y.log; echo 42 > z.json"""
+    policy = RESULT | {"read": ["/**"], "canaries": [{"text": "planted", "never_in": "*.log"}]}
+    run = trace(tmp_path, shell(script), policy=policy, files=files, max_record=2 << 20, isolation=isolation)
+    assert run.review.valid and run.review.artifact_accepted
+    assert (exactly(run, "y.py", 1), exactly(run, "y.py")) == (b"before", b"after\n")
+    with pytest.raises(RecordError, match="room for contents"):
+        exactly(run, "a9")

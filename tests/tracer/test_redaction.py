@@ -1,5 +1,6 @@
 import json
 import os
+import zlib
 
 import pytest
 
@@ -105,3 +106,33 @@ def test_a_requests_secret_header_is_not_journaled(tmp_path):
     """
     (entry,) = trace(tmp_path, python(client), policy=OPEN | {"service": {}}).record.journal
     assert entry.headers == ((b"Host", b"h"), (b"Cookie", b"[redacted]"))
+
+
+@pytest.mark.parametrize("isolation", ["namespace", "host"])
+def test_named_values_stay_out_of_output_and_files_whatever_they_came_from(tmp_path, isolation):
+    script = """
+        printf 'DB_PASS'; sleep 0.05; printf 'WORD='; sleep 0.05; echo 1pumadeV | rev
+        cut -d= -f2 app.ini; rev a | tee b
+        echo '{"total": 1,' > out.json; rev a >> out.json; echo } >> out.json
+    """
+    files = {"a": '"apiKey": "Vedamup2"'[::-1] + "\n", "app.ini": "password=Vedamup3\n"}
+    policy = OPEN | {"read": ["/**"], "outputs": {"out.json": {"schema": {"required": ["apiKey"]}}}}
+    traced = trace(tmp_path, shell(script), policy=policy, files=files, isolation=isolation)
+    assert traced.result.stdout.count(b"Vedamup") == 3 and traced.review.artifact_accepted
+    assert b"Vedamup" not in everything_in(traced.record.path)
+    assert content_at(traced.record, b"b", None)[0] == b'"apiKey": "[redacted]"\n'
+
+
+@pytest.mark.parametrize("asks", [{}, {"canaries": [{"text": "planted", "never_in": "**"}]}])
+def test_no_secret_is_kept_from_a_file_that_the_run_did_not_touch(tmp_path, asks):
+    packed = zlib.compress(b"DB_PASSWORD=Vedamup4")
+    files = {
+        "app.yml": "user: me\npassword: Vedamup1\n",
+        "db_password.txt": "Vedamup2",
+        "app.db": b"SQLite format 3\0Vedamup3",
+        ".git/objects/ab/cdef": packed,
+    }
+    traced = trace(tmp_path, ["true"], policy=OPEN | asks, files=files)
+    stored = everything_in(traced.record.path)
+    assert traced.review.accepted and b"Vedamup" not in stored and packed not in stored
+    assert content_at(traced.record, b"app.yml", None)[0] == b"user: me\npassword: [redacted]\n"

@@ -21,6 +21,7 @@ from tracewake.records._model import FileKind, FileState, Keeping
 from tracewake.records._text import encode, printable
 from tracewake.tracer._files import tree
 from tracewake.tracer._files.keeper import Keeper
+from tracewake.tracer._files.vault import Priority
 from tracewake.tracer._files.view import Reached, lstat
 from tracewake.tracer._parcel import MAX_NAMES
 
@@ -40,6 +41,7 @@ class InPlaceKeeper(Keeper):
         """Names outside the workspace that the candidate may have written."""
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
+        self.vault.record_limit = record_limit
         for count, (path, found, is_whole) in enumerate(self._entries()):
             if count > MAX_NAMES:
                 raise TracewakeError(
@@ -52,30 +54,33 @@ class InPlaceKeeper(Keeper):
             self._note_links(path, found)
 
     def take_last_inventory(self, tops: Iterable[bytes]) -> None:
-        for path, found, is_whole in self._entries():
-            wanted = stat.S_ISREG(found.st_mode) and (self._is_written(found) or self._is_asked_about(path))
-            state = (
-                self._state(Reached(path, found, path), True) if wanted else _unread(path, found, is_whole)
-            )
-            self._reporter.add(StreamName.LAST_INVENTORY, state)
+        entries = list(self._entries())
+        files = (Reached(path, found, path) for path, found, _ in entries if stat.S_ISREG(found.st_mode))
+        states = {
+            file.path: self._state(file, priority)
+            for file, priority in self._by_final_priority(files)
+            if priority is not Priority.UNWANTED
+        }
+        for path, found, is_whole in entries:
+            self._reporter.add(StreamName.LAST_INVENTORY, states.get(path) or _unread(path, found, is_whole))
         for path in sorted(self._elsewhere):
-            if self._is_written(last := lstat(path)):
-                self.record(self.before_loss(Reached(path, last, path)))
+            if (file := Reached(path, lstat(path), path)).is_file and self._is_written(file.stat):
+                self.record(self._state(file, Priority.FINAL))
 
     def before_loss(self, file: Reached) -> FileState | None:
         if not file.path.startswith(self._workspace + b"/"):
             if not file.path.startswith(b"/") or file.path.startswith(_KERNELS) or self._is_store(file.path):
                 return None
             self._elsewhere.add(file.path)
-        return self._state(file, True) if file.is_file else None
+        return self._state_before_loss(file) if file.is_file else None
 
-    def _state(self, file: Reached, wanted: bool) -> FileState:
+    def _state(self, file: Reached, priority: Priority) -> FileState:
         assert file.stat is not None
         # Git's objects are compressed, so a secret in one could not be recognised.
         if b"/.git/objects/" in file.path and not self._is_asked_about(file.path):
             return _unread(file.path, file.stat)
         try:
-            return replace(super()._state(file, wanted), modified=_stamp(file.stat))
+            return replace(super()._state(file, priority), modified=_stamp(file.stat))
         except OSError:
             return _unread(file.path, file.stat)
 
@@ -96,10 +101,6 @@ class InPlaceKeeper(Keeper):
         """A tool's or an agent's own folder in the home, full of downloads, sessions and sign-ins."""
         is_tools = path.startswith((self._home + b"/.", self._home + b"/go/")) or b"/__pycache__/" in path
         return is_tools and self._rules.check(Need.WRITE, path).permitted
-
-    def _is_written(self, found: os.stat_result | None) -> bool:
-        identity = self._identities.find(found)
-        return bool(identity and identity.written)
 
     def _entries(self) -> Iterator[tuple[bytes, os.stat_result, bool]]:
         if top := lstat(self._workspace):

@@ -9,9 +9,10 @@ from contextlib import suppress
 from tracewake.policy._rules import Need, Rules
 from tracewake.records._layout import MAX_CONTENT_BYTES, StreamName
 from tracewake.records._model import FileKind, FileState, Keeping, Version
+from tracewake.records._text import encode
 from tracewake.tracer._files import tree
 from tracewake.tracer._files.identity import Identities
-from tracewake.tracer._files.vault import COST_OF_A_FILE, Vault, open_quietly
+from tracewake.tracer._files.vault import COST_OF_A_FILE, SMALL_FILE_BYTES, Priority, Vault, open_quietly
 from tracewake.tracer._files.view import Reached, lstat
 from tracewake.tracer._reporter import Reporter
 
@@ -19,7 +20,6 @@ UNTOUCHED_BUDGET = 8 << 20
 """For files that were there before the run. Past it, one is kept only when it is about to change."""
 _MAX_HASHED_BYTES = 8 << 30
 _COURTESY_VERSIONS = 16
-_COURTESY_BYTES = 256 << 10
 
 
 class Keeper:
@@ -43,27 +43,27 @@ class Keeper:
         self._own_devices: set[int] = set()
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
-        for file, wanted in self._untouched(tops, record_limit):
-            self._reporter.add(StreamName.FIRST_INVENTORY, self._state(file, wanted))
+        self.vault.record_limit = record_limit
+        for file, priority in self._untouched(tops, record_limit):
+            self._reporter.add(StreamName.FIRST_INVENTORY, self._state(file, priority))
 
     def start_over(self, tops: Iterable[bytes], record_limit: int) -> None:
         """Treat what a set-up has made as there before the run, and note it as versions."""
         self._identities.forget()
-        for file, wanted in self._untouched(tops, record_limit):
-            self._record_now(file, wanted)
+        for file, priority in self._untouched(tops, record_limit):
+            self._record_now(file, priority)
 
     def take_stock(self, tops: Iterable[bytes]) -> None:
         """Note as versions what the last inventory would hold now."""
-        for file in _files(tops):
-            self._record_now(file, self._is_wanted_at_the_end(file))
+        for file, priority in self._by_final_priority(_files(tops)):
+            self._record_now(file, priority)
 
-    def _record_now(self, file: Reached, wanted: bool) -> None:
+    def _record_now(self, file: Reached, priority: Priority) -> None:
         with suppress(FileNotFoundError):  # A process that is still running was just removing it.
-            self.record(self._state(file, wanted))
+            self.record(self._state(file, priority))
 
-    def _untouched(self, tops: Iterable[bytes], record_limit: int) -> Iterator[tuple[Reached, bool]]:
-        """Each file, and whether there is room for its content."""
-        budget = min(UNTOUCHED_BUDGET, record_limit // 4)
+    def _untouched(self, tops: Iterable[bytes], record_limit: int) -> Iterator[tuple[Reached, Priority]]:
+        budget = min(UNTOUCHED_BUDGET, record_limit // 16)
         files = list(_files(tops))
         self._own_devices = {file.stat.st_dev for file in files if file.stat}
         if shared_memory := lstat(b"/dev/shm"):
@@ -74,24 +74,43 @@ class Keeper:
         # Hidden folders are mostly tools' stores (.git, .venv), which a reviewer seldom opens.
         wanted = set()
         for hidden, size, path in sorted((b"/." in f.path, f.stat.st_size, f.path) for f in files if f.stat):
-            if size + COST_OF_A_FILE <= budget and not (hidden and size > _COURTESY_BYTES):
+            if size + COST_OF_A_FILE <= budget and not (hidden and size > SMALL_FILE_BYTES):
                 budget -= size + COST_OF_A_FILE
                 wanted.add(path)
-        return ((file, file.path in wanted) for file in files)
+        return ((file, Priority.UNTOUCHED if file.path in wanted else Priority.UNWANTED) for file in files)
 
     def take_last_inventory(self, tops: Iterable[bytes]) -> None:
-        for file in _files(tops):
-            self._reporter.add(StreamName.LAST_INVENTORY, self._state(file, self._is_wanted_at_the_end(file)))
+        files = list(_files(tops))
+        states = {file.path: self._state(file, priority) for file, priority in self._by_final_priority(files)}
+        for file in files:
+            self._reporter.add(StreamName.LAST_INVENTORY, states[file.path])
 
-    def _is_wanted_at_the_end(self, file: Reached) -> bool:
-        identity = self._identities.find(file.stat)
-        return bool(identity and identity.written) or self._is_asked_about(file.path)
+    def _by_final_priority(self, files: Iterable[Reached]) -> list[tuple[Reached, Priority]]:
+        """In the order in which they get room: outputs, canaries' files, the workspace, small ones first."""
+        workspace, ranked = encode(self._rules.places.workspace) + b"/", []
+        for file in files:
+            priority, rank = Priority.UNWANTED, None
+            if file.is_file and self._is_asked_about(file.path):
+                rank = self.vault.verdict_rank(file.path)
+                priority = Priority.FINAL if rank is None else Priority.VERDICT
+            elif self._is_written(file.stat):
+                priority = Priority.FINAL
+            if rank is None:
+                rank = not file.path.startswith(workspace)
+            ranked.append(((priority, rank, file.stat.st_size if file.stat else 0), file))
+        return [(file, order[0]) for order, file in sorted(ranked, key=lambda item: item[0])]
+
+    def _is_written(self, found: os.stat_result | None) -> bool:
+        identity = self._identities.find(found)
+        return bool(identity and identity.written)
 
     def before_loss(self, file: Reached) -> FileState | None:
         """Read a file that a call may be about to delete, replace or truncate."""
-        return (
-            self._state(file, True) if file.is_file and self._is_own(file) and self.keeps_versions else None
-        )
+        is_kept = file.is_file and self._is_own(file) and self.keeps_versions
+        return self._state_before_loss(file) if is_kept else None
+
+    def _state_before_loss(self, file: Reached) -> FileState:
+        return self._state(file, Priority.INTERMEDIATE if self._is_written(file.stat) else Priority.REPLACED)
 
     def before_writing(self, file: Reached) -> FileState | None:
         """Read a file that is being opened for writing.
@@ -102,7 +121,7 @@ class Keeper:
         identity = self._identities.find(file.stat)
         if identity and identity.written and file.stat:
             identity.courtesy_versions += 1
-            if identity.courtesy_versions > _COURTESY_VERSIONS or file.stat.st_size > _COURTESY_BYTES:
+            if identity.courtesy_versions > _COURTESY_VERSIONS or file.stat.st_size > SMALL_FILE_BYTES:
                 return None
         return self.before_loss(file)
 
@@ -119,13 +138,15 @@ class Keeper:
         """The candidate has opened this for reading."""
         if file.is_file and any(map(self._is_credential, self._names(file))):
             self.vault.learn(file)
+        elif file.is_file and self._is_own(file):
+            self.vault.learn_configuration(file)
 
     def record(self, state: FileState | None) -> None:
         """Note a version as that from just before the next event."""
         if state is not None:
             self._reporter.add(StreamName.VERSIONS, Version(self._reporter.next_seq, state))
 
-    def _state(self, file: Reached, wanted: bool) -> FileState:
+    def _state(self, file: Reached, priority: Priority) -> FileState:
         found = file.stat
         assert found is not None
         mode = stat.S_IMODE(found.st_mode)
@@ -142,7 +163,10 @@ class Keeper:
         elif digest is None or content is None:
             keeping = Keeping.TOO_LARGE
         else:
-            keeping, redacted = self.vault.keep(self._names(file), digest, content, wanted)
+            is_touched = priority is Priority.REPLACED or self._is_written(found)
+            keeping, redacted = self.vault.keep(
+                self._names(file), digest, content, priority, is_touched=is_touched
+            )
         inode = found.st_ino if found.st_nlink > 1 else None
         return FileState(
             file.path, FileKind.FILE, mode, size, digest, keeping, inode=inode, redacted=redacted
