@@ -100,14 +100,14 @@ def load_policy(path: str | os.PathLike[str]) -> Policy:
 
 def builtin_policy(mounts: Iterable[str] = ()) -> Policy:
     """For a workspace with no policy.json: it and /tmp are open, sockets included, and mounts can be read."""
-    opened = ["**", "/tmp/**"]
+    opened = ["**", "/tmp/**", "/var/tmp/**"]
     document = {
         "version": VERSION,
         "description": "The built-in policy",
         "read": [*opened, *(f"{literal(mount)}/**" for mount in mounts)],
         "write": opened,
         # The sandbox has only its own loopback. Port 53 is where the resolver tries to look a name up.
-        "connect": ["./**", "/tmp/**", "@*", "127.0.0.0/8:*", "[::1]:*", "*:53"],
+        "connect": ["./**", "/tmp/**", "/var/tmp/**", "@*", "127.0.0.0/8:*", "[::1]:*", "*:53"],
     }
     return parse_policy(json.dumps(document, indent=2).encode() + b"\n", "the built-in policy")
 

@@ -10,6 +10,7 @@ from tracewake.records._layout import StreamName
 from tracewake.records._live import Request
 from tracewake.records._model import Detail, Duty, Limits, Output
 from tracewake.tracer._parcel import Piece
+from tracewake.tracer._sandbox.project import ProjectView
 
 MAX_FILE_BYTES = 64 << 20
 """For a step's input, and for a file that a step reads or writes."""
@@ -36,6 +37,9 @@ class Sandbox(Struct, frozen=True, kw_only=True):
     """The folders of those to join."""
     scratch: tuple[bytes, ...] = ()
     """Further empty folders that the candidate can write. What they hold is not inventoried."""
+    workspace_paths: tuple[tuple[bytes, bytes | None], ...] = ()
+    """Each path of the workspace's original files, and where it must lead instead. None is nowhere."""
+    project: ProjectView = ProjectView()
 
     @property
     def in_place(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tracewake.records._model import Limits
 from tracewake.tracer._protocol import Sandbox
-from tracewake.tracer._sandbox import CAPABILITIES, HOME, HOSTNAME, NOBODY, WORKSPACE
+from tracewake.tracer._sandbox import CAPABILITIES, HOME, HOSTNAME, NOBODY, VAR_TMP, WORKSPACE
 
 _UNSET = (
     *(
@@ -52,6 +52,7 @@ def settings(image: str, limits: Limits, sandbox: Sandbox) -> dict[str, Any]:
             "Tmpfs": {
                 WORKSPACE: f"{tmpfs},mode=755,uid={NOBODY},gid={NOBODY}",
                 HOME: f"{tmpfs},mode=1777",
+                VAR_TMP: f"{tmpfs},mode=1777",
                 **{os.fsdecode(path): f"{tmpfs},mode=755" for path in sandbox.copies},
                 **{os.fsdecode(path): f"{tmpfs},mode=1777" for path in sandbox.scratch},
             },

@@ -47,12 +47,12 @@ class Mounts:
 
     def learn(self, task: Task) -> str | None:
         """Read a task's mounts. Gives the type of one whose files cannot be told, if it has any."""
-        own = _parse(own_table(), b"")
+        own = parse_table(own_table(), b"")
         self._own = {}
         for mount in sorted(own.values(), key=lambda mount: (len(mount.root), len(mount.point))):
             self._own.setdefault(mount.device, []).append(mount)
         try:
-            found = _parse(procfs.read(b"/proc/%d/mountinfo" % task.tid), root_of(task))
+            found = parse_table(procfs.read(b"/proc/%d/mountinfo" % task.tid), root_of(task))
         except OSError:
             found = {}  # It was killed.
         if len(self._known) > _MAX_MOUNTS:
@@ -119,7 +119,7 @@ def root_of(task: Task) -> bytes:
     return os.readlink(b"/proc/%d/root" % task.tid).rstrip(b"/")
 
 
-def _parse(table: bytes, top: bytes) -> dict[int, _Mount]:
+def parse_table(table: bytes, top: bytes) -> dict[int, _Mount]:
     mounts = {}
     for line in table.split(b"\n")[:-1]:
         number, _, device, root, point, *rest = line.split(b" ")

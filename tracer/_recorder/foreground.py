@@ -4,10 +4,12 @@ import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
+from tracewake.records import open_record
 from tracewake.tracer._recorder.console import Console
 from tracewake.tracer._recorder.errors import CommandError
-from tracewake.tracer._recorder.options import RunOptions
+from tracewake.tracer._recorder.options import RunOptions, uses_host_tools
 from tracewake.tracer._recorder.run import Run
 
 _ENDING_SIGNALS = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "SIGHUP"}
@@ -28,13 +30,23 @@ def run_in_foreground(
         try:
             run._exec_on_console()
         except CommandError as error:
-            hint = "" if options.isolation == "host" else _hint(command[0])
+            hint = "" if options.isolation == "host" else _hint(command[0], options)
             raise CommandError(f"{error}{hint}") from error
         run.close()
     if console.mid_line and stdout is not None:
         with suppress(OSError):
             os.write(stdout, b"\n")
+    if run.close().exit_code and options.isolation != "host":
+        _explain_failure(run, options)
     return run
+
+
+def _explain_failure(run: Run, options: RunOptions) -> None:
+    from tracewake.tracer._project.hints import after_failure
+
+    workspace = Path(os.path.realpath(options.workspace))
+    for hint in after_failure(open_record(run.path), workspace, has_host_tools=uses_host_tools(options)):
+        options.progress(hint)
 
 
 @contextmanager
@@ -51,9 +63,15 @@ def _aborting_on_signals(run: Run) -> Iterator[None]:
         yield
 
 
-def _hint(program: str) -> str:
+def _hint(program: str, options: RunOptions) -> str:
     import shutil
 
+    from tracewake.tracer._project.hints import missing_interpreter
+
+    if "/" in program and (
+        hint := missing_interpreter(Path(options.workspace, program), uses_host_tools(options))
+    ):
+        return f". {hint}"
     found = shutil.which(program)
     if found is None or not os.path.isabs(found):
         return ""

@@ -11,7 +11,7 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """Each field matches an option of `tracewake run`, and has the same default."""
+    """Each field matches an option of `tracewake run`, and but for `host_tools` has the same default."""
 
     workspace: PathLike = "."
     policy: Policy | None = None
@@ -35,6 +35,9 @@ class RunOptions:
     mounts: Sequence[PathLike] = ()
     toolchains: Sequence[PathLike] = ()
     """Mounted like `mounts`, and granted as part of the runtime whatever the policy lists."""
+    host_tools: bool = False
+    """Shows the caller's toolchains, PATH and repository in a namespace sandbox. `tracewake run` does so by
+    default. Here it is off, so that a program's runs do not depend on the shell that started it."""
     export: PathLike | None = None
     wait_all: bool = False
     hold_on_violation: bool = False
@@ -50,3 +53,8 @@ class RunOptions:
     """For each of the six limits None is the isolation's default. A daemon lowers each to its own."""
     progress: Callable[[str], None] = field(default=lambda line: None, repr=False)
     """Is told why the run is slow to start: an image is being built, or a daemon is busy."""
+
+
+def uses_host_tools(options: RunOptions) -> bool:
+    """A container and a daemon share no path with the caller."""
+    return options.host_tools and options.isolation == "namespace" and options.daemon is None

@@ -18,7 +18,7 @@ from tracewake.tracer._channel import Channel
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._observer.kit import Site
 from tracewake.tracer._protocol import Order, Start
-from tracewake.tracer._sandbox import HOME, HOSTNAME, NOBODY, WORKSPACE, root, shipping, workspace
+from tracewake.tracer._sandbox import HOME, HOSTNAME, NOBODY, WORKSPACE, id_mapping, root, shipping, workspace
 from tracewake.tracer._sandbox.gauges import Gauges
 
 _NAMESPACES = libc.CLONE_NEWNS | libc.CLONE_NEWPID | libc.CLONE_NEWNET | libc.CLONE_NEWIPC | libc.CLONE_NEWUTS
@@ -42,6 +42,7 @@ def enter(start: Start, recorder: Channel[Order]) -> Site:
     for cgroup in sandbox.cgroups:
         Path(os.fsdecode(cgroup), "cgroup.procs").write_bytes(b"0")
     gauges = Gauges(sandbox.cgroups, start.limits)
+    mapped = id_mapping.mapped_mounts(sandbox.project.tools) if is_root else {}
     try:
         _unshare(is_root)
         if child := os.fork():
@@ -51,7 +52,7 @@ def enter(start: Start, recorder: Channel[Order]) -> Site:
         os.setsid()
         socket.sethostname(HOSTNAME)
         _raise_loopback()
-        root.build(sandbox, user, start.limits.disk_bytes)
+        root.build(sandbox, user, start.limits.disk_bytes, mapped)
     except OSError as error:
         cure = _CURE_FOR_ROOT if is_root else _CURE_FOR_USERS
         raise TracewakeError(

@@ -1,0 +1,56 @@
+"""Puts together all that the sandbox shows for a project."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from tracewake.tracer._project import git
+from tracewake.tracer._project.toolchains import ToolchainFinder
+from tracewake.tracer._project.view_builder import ViewBuilder, real
+from tracewake.tracer._project.workspace_paths import WorkspacePaths
+from tracewake.tracer._sandbox import USER_NAME
+from tracewake.tracer._sandbox.project import SETTINGS_FOLDER, ProjectView
+
+
+@dataclass(frozen=True)
+class ProjectNeeds:
+    view: ProjectView
+    toolchains: tuple[bytes, ...] = ()
+    """Granted as part of the runtime."""
+    history: tuple[bytes, ...] = ()
+    """Of a repository that holds more than the workspace, so only a policy can grant it."""
+
+
+NO_NEEDS = ProjectNeeds(ProjectView())
+
+
+def discover(
+    paths: WorkspacePaths, variables: Mapping[str, str], mounts: Iterable[Path], *, history: bool
+) -> ProjectNeeds:
+    workspace, view = paths.top, ViewBuilder(variables, paths, mounts)
+    finder = ToolchainFinder(view, workspace)
+    finder.find()
+    git.user_settings(view, workspace)
+    git.linked_checkouts(view, workspace, workspace)
+    history_paths: list[Path] = []
+    if top := git.repository_above(workspace, view.home):
+        for folder in workspace.parents[: workspace.parents.index(top) + 1]:
+            _dependencies_above(view, finder, folder)
+        history_paths = git.history_above(view, top) if history else []
+    if os.path.isabs(shell_folder := variables.get("PWD", "")) and real(Path(shell_folder)) == workspace:
+        view.keep_route(Path(shell_folder))
+    view.environment |= {"USER": USER_NAME, "LOGNAME": USER_NAME, "SHELL": "/bin/sh"}
+    found, history_names = view.build(), tuple(map(bytes, history_paths))
+    toolchains = (*(path for path in found.tools if path not in history_names), SETTINGS_FOLDER.encode())
+    return ProjectNeeds(found, toolchains, history_names)
+
+
+def _dependencies_above(view: ViewBuilder, finder: ToolchainFinder, folder: Path) -> None:
+    """The packages of a monorepo share these. The folder above /workspace is /."""
+    finder.virtual_environment(folder / ".venv")
+    if os.path.isdir(packages := folder / "node_modules") and real(packages) == packages:
+        view.show(packages)
+    for name, inside in ((".venv", "bin"), ("node_modules", "")):
+        if view.is_visible(real(folder / name / inside)):
+            view.links.setdefault(Path("/", name), real(folder / name))

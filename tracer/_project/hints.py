@@ -1,0 +1,88 @@
+"""After a command has failed in a sandbox: what it missed there, and the flag that brings it in."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from tracewake.policy._patterns import Patterns, Places
+from tracewake.policy._runtime import SYSTEM_FOLDERS
+from tracewake.policy._sensitive import CREDENTIALS, START_UP
+from tracewake.records import Operation, Record
+from tracewake.tracer._project.git import repository_above
+from tracewake.tracer._project.view_builder import listing, real
+from tracewake.tracer._sandbox import HOME, WORKSPACE
+
+_MAX_PATHS = 3
+_MAX_LOOKUPS = 2000
+_LOOKING = (Operation.OPEN_READ, Operation.EXECUTE, Operation.METADATA)
+_SANDBOX_OWN = tuple(f"{folder}/" for folder in (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev", "/run", WORKSPACE))
+_CURES = {
+    True: "--isolation host",
+    False: "--isolation namespace with --host-tools and no --daemon, or --isolation host",
+}
+"""By whether the sandbox had the caller's tools."""
+
+
+def missing_interpreter(program: Path, has_host_tools: bool) -> str | None:
+    """For a program in the workspace that did not start."""
+    if has_host_tools or not os.path.isfile(program.parent.parent / "pyvenv.cfg"):
+        return None
+    return f"Its virtual environment names paths that this sandbox lacks; use {_CURES[has_host_tools]}"
+
+
+def after_failure(record: Record, workspace: Path, *, has_host_tools: bool) -> Iterator[str]:
+    missing: dict[bytes, None] = {}
+    programs = set()
+    for event in record.events:
+        if event.errno == "ENOENT" and event.path and event.operation in _LOOKING:
+            missing[event.path] = None
+        elif event.operation is Operation.EXECUTE and event.path:
+            programs.add(os.path.basename(event.path))
+    home = real(Path(os.path.expanduser("~")))
+    top = repository_above(workspace, home)
+    cure = _CURES[has_host_tools]
+    if not has_host_tools:
+        for folder in listing(workspace):
+            if os.path.isfile(folder / "pyvenv.cfg"):
+                yield f"the virtual environment {folder.name} names paths that this sandbox lacks; use {cure}"
+    if b"git" in programs and os.path.isfile(workspace / ".git") and _lacks_repository(record):
+        yield f"the repository of this linked worktree or submodule is not in the sandbox; use {cure}"
+    outside = list(_found_outside(list(missing)[-_MAX_LOOKUPS:], workspace, home))
+    beside = [path for name, path in outside if name != path]
+    if beside or (top and b"git" in programs):
+        above = top or workspace.parent
+        below = shlex.quote(str(workspace.relative_to(above)))
+        yield (
+            f"the sandbox has only this subfolder of {above}; for the rest, use "
+            f"--workspace {shlex.quote(str(above))} -- env -C {below} COMMAND"
+        )
+    for path in [path for name, path in outside if name == path][-_MAX_PATHS:]:
+        folder = shlex.quote(str(path if path.is_dir() or path.parent == home else path.parent))
+        yield f"the command looked for {path}, which is not in the sandbox; --mount-ro {folder} brings it in"
+
+
+def _lacks_repository(record: Record) -> bool:
+    marker = f"{WORKSPACE}/.git/HEAD".encode()
+    return not any(event.path == marker and not event.errno for event in record.events)
+
+
+def _found_outside(missing: list[bytes], workspace: Path, home: Path) -> Iterator[tuple[Path, Path]]:
+    """Each missing path that the command would have found without a sandbox, and where."""
+    private = Patterns([*CREDENTIALS, *START_UP], Places(WORKSPACE, str(home)))
+    for path in missing:
+        name = Path(os.fsdecode(path))
+        if f"{name}/".startswith(_SANDBOX_OWN) or not name.is_absolute() or private.match(path):
+            continue
+        # Programs try many a file in the home, and are content without it.
+        if name.is_relative_to(workspace) or (
+            name.parent in (home, Path(HOME)) and name.name.startswith(".")
+        ):
+            continue
+        # `../name` leads from /workspace to /name.
+        for place in (name, workspace.parent / name.relative_to("/")):
+            if os.path.exists(place) and (
+                place == name or workspace.parent != home or name.parts[1][0] != "."
+            ):
+                yield name, place
+                break

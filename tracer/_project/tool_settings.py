@@ -1,0 +1,79 @@
+"""Writes for the sandbox the caller's settings that an offline build needs, without credentials."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tracewake.tracer._project.view_builder import ViewBuilder, read_start
+
+_URL_USER = re.compile(r"(?<=://)[^/\s]*@")
+
+
+def cargo(view: ViewBuilder) -> None:
+    """Cargo files its downloads under the address of the mirror that they came from."""
+    folder = Path(view.variables.get("CARGO_HOME") or view.home / ".cargo")
+    settings = _read_toml(folder / "config.toml") or _read_toml(folder / "config")
+    kept = [
+        (keys, value)
+        for keys, value in _leaves(settings)
+        if keys[0] in ("source", "net", "alias") or (keys[0], keys[-1]) == ("registries", "index")
+    ]
+    if kept:
+        view.link_in_home(".cargo/config.toml", view.settings_file("cargo.toml", _toml(kept)))
+
+
+def maven(view: ViewBuilder) -> None:
+    """Maven uses a cached artifact only if it knows the id of the mirror that served it."""
+    text = re.sub(rb"(?s)<!--.*?-->", b"", read_start(view.home / ".m2/settings.xml"))
+    mirrors = [
+        b"<mirror>%s<url>https://offline.invalid/</url></mirror>"
+        % b"".join(re.findall(rb"<id>[^<]*</id>|<mirrorOf>[^<]*</mirrorOf>", mirror))
+        for mirror in re.findall(rb"(?s)<mirror>.*?</mirror>", text)
+    ]
+    content = b"<settings><offline>true</offline><mirrors>%s</mirrors></settings>\n" % b"".join(mirrors)
+    view.link_in_home(".m2/settings.xml", view.settings_file("maven.xml", content))
+
+
+def default_versions(view: ViewBuilder) -> None:
+    """The shims of asdf and mise run these where a project names no version."""
+    if versions := read_start(view.home / ".tool-versions"):
+        view.link_in_home(".tool-versions", view.settings_file("tool-versions", versions))
+    folder = Path(view.variables.get("XDG_CONFIG_HOME") or view.home / ".config")
+    if tools := [leaf for leaf in _leaves(_read_toml(folder / "mise/config.toml")) if leaf[0][0] == "tools"]:
+        view.link_in_home(".config/mise/config.toml", view.settings_file("mise.toml", _toml(tools)))
+    if os.path.isdir(view.home / ".local/state/mise"):
+        view.environment["MISE_TRUSTED_CONFIG_PATHS"] = "/"
+
+
+def without_url_user(text: str) -> str:
+    return _URL_USER.sub("", text)
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    if not (content := read_start(path)):
+        return {}
+    import tomllib
+
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except ValueError:
+        return {}  # The tool itself cannot read it either.
+
+
+def _leaves(table: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, (*above, key))
+        else:
+            yield (*above, key), value
+
+
+def _toml(leaves: list[tuple[tuple[str, ...], Any]]) -> bytes:
+    """JSON's strings, numbers and lists are also TOML's."""
+    lines = (
+        f"{'.'.join(map(json.dumps, keys))} = {json.dumps(value, default=str)}\n" for keys, value in leaves
+    )
+    return without_url_user("".join(lines)).encode()

@@ -1,0 +1,157 @@
+"""Collects the paths to show, and keeps the home and credentials out of them."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from tracewake.policy._runtime import SYSTEM_FOLDERS
+from tracewake.policy._sensitive import CREDENTIALS
+from tracewake.tracer._project.workspace_paths import WorkspacePaths
+from tracewake.tracer._sandbox import HOME, OBSERVER_FOLDER, WORKSPACE
+from tracewake.tracer._sandbox.project import SETTINGS_FOLDER, GitCheckout, ProjectView
+
+_SANDBOX_TREES = ("/proc", "/sys", "/dev", WORKSPACE, OBSERVER_FOLDER, SETTINGS_FOLDER)
+_SHARED_FOLDERS = ("/tmp", "/var/tmp", "/run/user", "/home", "/root", "/mnt", "/media", "/srv")
+_SHARED_IN_HOME = (".local/share", ".local/state", ".config", ".cache")
+_MAX_SYMLINKS = 40
+_SECRET_NAMES = (
+    *(pattern.split("/")[2] for pattern in CREDENTIALS if pattern.startswith("/**/")),
+    *".npmrc .yarnrc* .condarc condarc* .mambarc pip.conf uv.toml credentials* .git".split(),
+)
+"""Masked at the top of every folder that is shown."""
+_SECRET_PATHS = "etc/npmrc conf/settings.xml conda-meta/state pkgs/urls pkgs/urls.txt".split()
+"""Where Node, Maven and conda keep passwords within an installation."""
+
+
+class ViewBuilder:
+    def __init__(
+        self, variables: Mapping[str, str], workspace: WorkspacePaths, mounts: Iterable[Path]
+    ) -> None:
+        """`variables` are the caller's. What lies in `mounts` is left to the policy to grant."""
+        self.variables = variables
+        self.home = Path(os.path.realpath(variables.get("HOME") or os.path.expanduser("~")))
+        self.workspace = workspace
+        self.environment: dict[str, str] = {}
+        self.files: dict[Path, bytes] = {}
+        self.links: dict[Path, Path] = {}
+        self.checkouts: list[GitCheckout] = []
+        self._visible = tuple(f"{top}/" for top in (*SYSTEM_FOLDERS, *mounts, *workspace.targets))
+        self._shown: list[Path] = []
+        self._masked: list[Path] = []
+        self._shared = [*map(Path, _SHARED_FOLDERS), *(real(self.home / name) for name in _SHARED_IN_HOME)]
+        self._shared.append(self.home)
+        self._credentials = [
+            self.home / pattern[2:].removesuffix("/**") for pattern in CREDENTIALS if pattern.startswith("~/")
+        ]
+
+    def is_shared(self, folder: Path) -> bool:
+        """Whether this holds more than one tool's files, as the home and `~/.local` do."""
+        return any(_is_within(other, folder) for other in self._shared)
+
+    def is_visible(self, path: Path) -> bool:
+        return f"{path}/".startswith(self._visible)
+
+    def show(self, given: Path, *, masking: Iterable[Path] = ()) -> None:
+        """Show a file or a folder at its own path, if it is there and may be shown."""
+        path = real(given)
+        if not (os.path.isdir(path) or os.path.isfile(path)) or self.is_shared(path) or _is_reserved(path):
+            return
+        if any(_is_within(path, credential) for credential in self._credentials) or _is_secret(path.name):
+            return
+        self.keep_route(given)
+        if not self.is_visible(path):
+            self._shown = [*(other for other in self._shown if not _is_within(other, path)), path]
+            self._visible += (f"{path}/",)
+            self._masked += (credential for credential in self._credentials if _is_within(credential, path))
+            self.mask(*masking)
+            self.mask_secrets(path)
+
+    def mask(self, *paths: Path) -> None:
+        self._masked += paths
+
+    def mask_secrets(self, folder: Path) -> None:
+        self.mask(*(path for path in listing(folder) if _is_secret(path.name)))
+        self.mask(*(folder / name for name in _SECRET_PATHS))
+
+    def keep_route(self, path: Path) -> None:
+        """Make in the sandbox each symlink that this path passes through."""
+        self.links |= dict(_symlinks_on_the_way(path))
+
+    def link_in_home(self, name: str, target: Path) -> None:
+        """Tools look for their files under HOME, which in the sandbox is another folder."""
+        self.links.setdefault(Path(HOME, name), target)
+
+    def settings_file(self, name: str, content: bytes) -> Path:
+        self.files[path := Path(SETTINGS_FOLDER, name)] = content
+        return path
+
+    def build(self) -> ProjectView:
+        links = [(path, target) for path, target in self.links.items() if path != target]
+        return ProjectView(
+            tools=tuple(map(bytes, sorted(self._shown))),
+            links=tuple(
+                (bytes(path), bytes(target))
+                for path, target in links
+                if not (_is_reserved(path) or self.is_visible(path))
+            ),
+            masked=tuple(
+                bytes(path)
+                for path in dict.fromkeys(self._masked)
+                if os.path.exists(path) and real(path) == path and not self.workspace.in_sandbox(path)
+            ),
+            files=tuple((bytes(path), content) for path, content in self.files.items()),
+            checkouts=tuple(self.checkouts),
+            environment={os.fsencode(name): os.fsencode(value) for name, value in self.environment.items()},
+        )
+
+
+def real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def listing(folder: Path) -> list[Path]:
+    try:
+        return [folder / name for name in sorted(os.listdir(folder))]
+    except OSError:
+        return []
+
+
+def read_start(path: Path, size: int = 1 << 20) -> bytes:
+    """Empty if the file cannot be read. A pipe or a device in its place must not hold up the run."""
+    with suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return file.read(size)
+    return b""
+
+
+def named_path(folder: Path, text: bytes) -> Path:
+    """The path that a line in one of `folder`'s files names."""
+    return folder / os.fsdecode(text.strip().partition(b"\0")[0])
+
+
+def _is_within(path: Path, folder: Path) -> bool:
+    """Path.is_relative_to takes twenty times as long, which a long PATH would add to every start."""
+    return f"{path}/".startswith(f"{str(folder).rstrip('/')}/")
+
+
+def _is_reserved(path: Path) -> bool:
+    return any(f"{path}/".startswith(f"{top}/") for top in _SANDBOX_TREES)
+
+
+def _is_secret(name: str) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in _SECRET_NAMES)
+
+
+def _symlinks_on_the_way(path: Path) -> Iterator[tuple[Path, Path]]:
+    here, pending, followed = "/", list(reversed(path.parts)), 0
+    while pending and followed < _MAX_SYMLINKS:
+        step = os.path.normpath(os.path.join(here, pending.pop()))
+        if os.path.islink(step):
+            yield Path(step), real(Path(step))
+            pending += reversed(Path(os.readlink(step)).parts)
+            followed += 1
+        else:
+            here = step

@@ -1,0 +1,93 @@
+"""Finds every path that leads to the workspace's files. A rule about `/workspace` would miss a read there."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from tracewake.policy import Policy
+from tracewake.policy._patterns import EXCEPT, Places
+from tracewake.policy._rules import DENY, Need, Rules
+from tracewake.tracer._files import tree
+from tracewake.tracer._files.mounts import own_table, parse_table
+from tracewake.tracer._sandbox import HOME, WORKSPACE
+
+_KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
+
+
+class WorkspacePaths:
+    def __init__(self, workspace: Path) -> None:
+        self.top = workspace
+        self.targets = {workspace: Path(WORKSPACE)}
+        """Each path on this machine, and where the sandbox has its copy of those files."""
+        for path, original in _bind_mounts(workspace):
+            is_apart = not (path.is_relative_to(workspace) or workspace.is_relative_to(path))
+            with suppress(OSError):
+                if (
+                    is_apart
+                    and not any(map(path.is_relative_to, _KERNEL_FOLDERS))
+                    and path.samefile(original)
+                ):
+                    self.targets[path] = WORKSPACE / original.relative_to(workspace)
+
+    def in_sandbox(self, path: Path) -> Path | None:
+        """Where the copy of this file is, if it is one of the workspace's."""
+        for top, target in self.targets.items():
+            if path.is_relative_to(top):
+                return target / path.relative_to(top)
+        return None
+
+    def diverted(self, mounts: Iterable[Path], own_policy: Policy | None, *, prefers_copy: bool) -> set[Path]:
+        """The mounts from within the workspace that give way to its copy.
+
+        A policy of the user's may grant such a mount by its own path, so one that holds no closed file stays.
+        """
+        inner = filter(self.in_sandbox, mounts)
+        if own_policy is None:
+            return set(inner) if prefers_copy else set()
+        return {path for path in inner if self._holds_closed_file(path, own_policy)}
+
+    def replacements(self, mounts: list[Path]) -> tuple[tuple[bytes, bytes | None], ...]:
+        """For `Sandbox.workspace_paths`. A path with a mount below it cannot be a symlink."""
+        return tuple(
+            (bytes(path), None if any(mount.is_relative_to(path) for mount in mounts) else bytes(target))
+            for path, target in self.targets.items()
+        )
+
+    def links(
+        self, diverted: set[Path], mounts: list[Path], *, with_top: bool
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """Symlinks from the paths that `#!` lines and the caller's flags name to the workspace's copy."""
+        for path in (*([self.top] if with_top else ()), *sorted(diverted)):
+            is_free = not path.is_relative_to(WORKSPACE) and not any(it.is_relative_to(path) for it in mounts)
+            if is_free and (target := self.in_sandbox(path)):
+                yield bytes(path), bytes(target)
+
+    def _holds_closed_file(self, path: Path, policy: Policy) -> bool:
+        """Whether `deny` or a `!` pattern closes anything in this part of the workspace."""
+        rules, top = Rules(policy, Places(WORKSPACE, HOME)), bytes(path)
+        copy = bytes(self.in_sandbox(path) or path)
+        findings = (
+            rules.check(Need.READ, copy + name[len(top) :]) for name, *_ in tree.survey((top, path.stat()))
+        )
+        return any(found.rule == DENY or (found.pattern or "").startswith(EXCEPT) for found in findings)
+
+
+def _bind_mounts(workspace: Path) -> Iterator[tuple[Path, Path]]:
+    """Paths at which a mount may show a part of the workspace, each with that part."""
+    mounts = [
+        (mount.device, Path(os.fsdecode(mount.root or b"/")), Path(os.fsdecode(mount.point or b"/")))
+        for mount in parse_table(own_table(), b"").values()
+    ]
+    for device, root, point in mounts:
+        if workspace.is_relative_to(point):
+            part, place = workspace, root / workspace.relative_to(point)
+        elif point.is_relative_to(workspace):
+            part, place = point, root
+        else:
+            continue
+        for other_device, other_root, other_point in mounts:
+            if other_device == device and place.is_relative_to(other_root):
+                yield other_point / place.relative_to(other_root), part
+            elif other_device == device and other_root.is_relative_to(place):
+                yield other_point, part / other_root.relative_to(place)

@@ -1,0 +1,70 @@
+"""Lets the candidate read root's private toolchains, through mounts that show it as their owner."""
+
+import os
+import signal
+import struct
+from contextlib import ExitStack
+from pathlib import Path
+
+from tracewake.tracer._kernel import libc
+from tracewake.tracer._sandbox import NOBODY
+
+_OPEN_TREE_CLONE = 1
+_AT_EMPTY_PATH = 0x1000
+_AT_RECURSIVE = 0x8000
+_MOVE_MOUNT_F_EMPTY_PATH = 4
+_MOUNT_ATTR_IDMAP = 0x100000
+
+
+def mapped_mounts(paths: tuple[bytes, ...]) -> dict[bytes, int]:
+    """A detached mount of each path whose file system can map ids. This needs the caller's /proc."""
+    mounts = {}
+    namespaces: dict[tuple[int, int], int] = {}
+    with ExitStack() as stack:
+        for path in paths:
+            try:
+                found = os.stat(path)
+                if (owner := (found.st_uid, found.st_gid)) not in namespaces:
+                    namespaces[owner] = _user_namespace(*owner)
+                    stack.callback(os.close, namespaces[owner])
+                mounts[path] = _mapped_mount(path, namespaces[owner])
+            except OSError:
+                continue  # A plain mount still shows all that everyone may read.
+    return mounts
+
+
+def attach(mount: int, target: str) -> None:
+    libc.syscall("move_mount", mount, b"", libc.AT_FDCWD, os.fsencode(target), _MOVE_MOUNT_F_EMPTY_PATH)
+    os.close(mount)
+
+
+def _mapped_mount(path: bytes, namespace: int) -> int:
+    mount = libc.syscall("open_tree", libc.AT_FDCWD, path, _OPEN_TREE_CLONE | _AT_RECURSIVE | os.O_CLOEXEC)
+    # Without MS_PRIVATE, what the sandbox mounts on top would also appear on the caller's side.
+    attributes = struct.pack("4Q", _MOUNT_ATTR_IDMAP, 0, libc.MS_PRIVATE, namespace)
+    try:
+        libc.syscall("mount_setattr", mount, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, attributes, len(attributes))
+    except OSError:
+        os.close(mount)
+        raise
+    return mount
+
+
+def _user_namespace(user: int, group: int) -> int:
+    """A descriptor of a new namespace that maps these two to the candidate's ids."""
+    if (child := os.fork()) == 0:
+        try:
+            libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
+            libc.syscall("unshare", libc.CLONE_NEWUSER)
+            os.kill(os.getpid(), signal.SIGSTOP)
+        finally:
+            os._exit(0)
+    if not os.WIFSTOPPED(os.waitpid(child, os.WUNTRACED)[1]):
+        raise PermissionError("the kernel refuses a user namespace")
+    try:
+        for name, owner in (("uid_map", user), ("gid_map", group)):
+            Path(f"/proc/{child}/{name}").write_bytes(b"%d %d 1" % (owner, NOBODY))
+        return os.open(f"/proc/{child}/ns/user", os.O_RDONLY)
+    finally:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
