@@ -1,5 +1,7 @@
 """The files that deserve a second look on anyone's machine, as policy patterns."""
 
+from tracewake.policy._presets import PRESETS
+
 
 def _under(folder: str, names: str) -> tuple[str, ...]:
     return tuple(f"{folder}/{name}" for name in names.split())
@@ -24,10 +26,7 @@ CREDENTIALS = (
     "~/.mozilla/**",
     *_under("~/.config", "google-chrome/** chromium/** BraveSoftware/** microsoft-edge/**"),
     # Coding agents' sign-ins. Each one's preset gives it its own back.
-    *_under("~", ".claude/.credentials.json .codex/auth.json .gemini/oauth_creds.json"),
-    *_under("~", ".qwen/oauth_creds.json .aider/oauth-keys.env"),
-    *_under("~/.config", "github-copilot/** cursor/auth.json goose/secrets.yaml"),
-    *_under("~/.local/share", "opencode/auth.json amp/secrets.json"),
+    *(path for preset in PRESETS.values() for path in preset.sign_ins),
 )
 
 NOT_CREDENTIALS = _under(

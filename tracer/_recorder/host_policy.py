@@ -88,7 +88,8 @@ class Host:
                 yield self.pattern(Path(os.path.realpath(path)))
 
     def _place(self, variable: str) -> str | None:
-        value = os.path.normpath(self.environment.get(variable, ""))
+        name, _, subfolder = variable.partition("/")
+        value = os.path.normpath(os.path.join(self.environment.get(name, ""), subfolder))
         return value if value.startswith("/") and not self.home.is_relative_to(value) else None
 
 
