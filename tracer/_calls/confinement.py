@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from tracewake.tracer._calls.call import Call, Decoder, succeeded
 from tracewake.tracer._calls.unseen import UNKNOWN_REQUEST, Refuse, Unsupported
+from tracewake.tracer._files.membership import has_own_namespace
 from tracewake.tracer._files.mounts import Mounts, own_table
 from tracewake.tracer._files.nested import NestedView
 from tracewake.tracer._kernel import libc, ptrace
@@ -74,8 +75,7 @@ def rearrange(call: Call) -> Finish:
 
 
 def name_host(call: Call) -> Finish | None:
-    is_shared = os.readlink(f"/proc/{call.task.tid}/ns/uts") == os.readlink("/proc/self/ns/uts")
-    return _renaming(call) if is_shared else None
+    return None if has_own_namespace(call.task, "uts") else _renaming(call)
 
 
 def _watch_closely(call: Call) -> bool:

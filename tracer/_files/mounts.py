@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tracewake.records._events import SCRATCH
@@ -32,7 +31,9 @@ def own_table() -> bytes:
 
 
 class Mounts:
-    def __init__(self) -> None:
+    def __init__(self, preferred: tuple[bytes, ...]) -> None:
+        """A file that bind mounts show at several paths is named in the first of the `preferred` folders."""
+        self._preferred = preferred
         self._own: dict[bytes, list[_Mount]] = {}
         """The observer's, by device."""
         self._known: dict[int, _Mount] = {}
@@ -95,9 +96,11 @@ class Mounts:
             # A mount that was moved or detached since it was last seen has another point.
             tails = (text[at:] for at in range(len(text) + 1) if text[at : at + 1] in (b"/", b""))
             for tail in tails if below is None else (below, *tails):
-                if path := next((path for path in self._paths(mount, tail) if _is_at(found, path)), None):
+                if path := next(
+                    (path for path in self._paths(mount, tail, text) if _is_at(found, path)), None
+                ):
                     return path
-            if sure or below is None or (path := next(self._paths(mount, below), None)) is None:
+            if sure or below is None or (path := next(iter(self._paths(mount, below, text)), None)) is None:
                 return None
             # In /proc a file goes with its process, and each namespace has its own under /proc/sys.
             return path if text.endswith(DELETED) or mount.kind == b"proc" or _is_closed(path) else None
@@ -108,10 +111,13 @@ class Mounts:
         inner = mount.root + below
         return _USUAL_PLACES[mount.kind] + (_in_proc(task, inner) if mount.kind == b"proc" else inner)
 
-    def _paths(self, mount: _Mount, tail: bytes) -> Iterator[bytes]:
-        for own in self._own[mount.device]:
-            if (rest := _below(mount.root + tail, own.root)) is not None:
-                yield own.point + rest or b"/"
+    def _paths(self, mount: _Mount, tail: bytes, text: bytes) -> list[bytes]:
+        """The observer's paths for a file, the best first. `text` is the path among the task's mounts."""
+        rests = ((own.point, _below(mount.root + tail, own.root)) for own in self._own[mount.device])
+        return sorted(
+            (point + rest or b"/" for point, rest in rests if rest is not None),
+            key=lambda path: [*(_below(path, it) is None for it in self._preferred), not text.endswith(path)],
+        )
 
 
 def root_of(task: Task) -> bytes:

@@ -25,7 +25,7 @@ class NestedView(View):
 
     def __init__(self, plain: View) -> None:
         vars(self).update(vars(plain))
-        self.mounts = Mounts()
+        self.mounts = Mounts(self._own_folders)
         self._plain = plain
         self._fixed, self._fixed_names = (), {}
 

@@ -76,9 +76,15 @@ def lstat(path: bytes) -> os.stat_result | None:
 class View:
     is_nested = False
 
-    def __init__(self, standard_input: os.stat_result | None = None, in_place: bool = False) -> None:
+    def __init__(
+        self,
+        standard_input: os.stat_result | None = None,
+        in_place: bool = False,
+        own_folders: tuple[bytes, ...] = (),
+    ) -> None:
         """`standard_input` is the caller's, if that is a file. `in_place` means that there is no sandbox."""
         self._in_place = in_place
+        self._own_folders = own_folders
         folders = () if in_place else filter(_is_read_only, SYSTEM_FOLDERS)
         self._fixed = tuple(os.fsencode(folder + "/") for folder in folders)
         """Where a name leads in these folders can be remembered."""

@@ -77,7 +77,7 @@ class Kit:
         )
         runtime = (*map(os.fsencode, (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev")), *self.start.toolchains)
         return Scene(
-            View(_standard_input(), in_place=site.in_place),
+            View(_standard_input(), site.in_place, site.own_folders),
             identities,
             keeper,
             reporter,

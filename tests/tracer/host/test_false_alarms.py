@@ -169,7 +169,7 @@ def test_a_live_viewer_charges_a_mount_point_only_when_the_run_ends_without_remo
 def test_files_in_a_bind_mounted_workspace_keep_its_path_under_a_sandbox(desk):
     need("bwrap", "unshare")
     write_files(desk.home, {"mounted/": ""})
-    inside = f"{BWRAP} sh -c 'echo x > new.txt; cat .env'"
+    inside = f"{BWRAP} --bind $PWD /mnt --chdir /mnt sh -c 'echo x > new.txt; cat .env'"
     script = (
         f'mount --bind . ../mounted; cd ../mounted; exec "$@" run --isolation host --out ../r -- {inside}'
     )
