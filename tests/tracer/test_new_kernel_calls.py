@@ -116,3 +116,13 @@ def test_an_unknown_request_is_stopped_and_is_a_gap_if_it_succeeds(name, argumen
     assert not call.gaps
     row.decoder(call)(0)
     assert "does not know" in call.gaps[0]
+
+
+def test_o_emptypath_opens_the_file_of_its_descriptor(tmp_path):
+    """On a kernel before 7.2 the call fails, and the attempt is on the same file."""
+    source = """
+        file = os.open("input/data.txt", os.O_PATH)
+        call("openat", file, "", os.O_WRONLY | os.O_NOFOLLOW | 1 << 26), call("openat", file, "", os.O_WRONLY)
+    """
+    run = trace(tmp_path, program(source), policy=POLICY)
+    assert (run.review.coverage_errors, run.violations) == ([], {("open_write", "input/data.txt")})

@@ -9,6 +9,7 @@ from typing import Any
 
 from tracewake.records import Event, Operation
 from tracewake.records._events import NO_EXTRA, SCRATCH, Extra
+from tracewake.records._linux import O_EMPTYPATH
 from tracewake.records._model import Detail
 from tracewake.records._text import decode
 from tracewake.tracer._files.identity import Identities
@@ -141,10 +142,20 @@ class Call:
 
     def anchor(self, place: Place, text: bytes) -> Name:
         if not text:
-            raise Unreadable("a name is empty", errno.ENOENT)
+            if not self._has_empty_path_flag():
+                raise Unreadable("a name is empty", errno.ENOENT)
+            # The trailing slash has the descriptor's link followed even with O_NOFOLLOW.
+            directory = self._directory(place)
+            return b"/", b"/proc/thread-self/" + (b"cwd/" if directory == AT_FDCWD else b"fd/%d/" % directory)
         if text.startswith(b"/"):
             return b"/", text
         return self.scene.view.start_of(self.task, self._directory(place)), text
+
+    def _has_empty_path_flag(self) -> bool:
+        """With O_EMPTYPATH and an empty name, openat opens its descriptor's file again."""
+        if self.name == "openat2":
+            return bool(int.from_bytes(self.memory(self.arguments[2], 8), "little") & O_EMPTYPATH)
+        return self.name == "openat" and bool(self.arguments[2] & O_EMPTYPATH)
 
     def _directory(self, place: Place) -> int:
         if place.name is None and place.directory is not None and self.integer(place.directory) < 0:
