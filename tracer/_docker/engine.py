@@ -1,37 +1,73 @@
-"""Reaches the engine that DOCKER_HOST names, and puts its errors into words."""
+"""Connects to the engine, and puts its errors into words."""
 
-import os
+import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import docker
 from docker.errors import APIError, DockerException, NotFound
-from docker.utils import kwargs_from_env
+from urllib3.exceptions import InsecureRequestWarning
 
+from tracewake.records._text import printable
+from tracewake.tracer._docker.endpoint import EngineEndpoint, find_endpoint
+from tracewake.tracer._docker.transport import SshAdapter
 from tracewake.tracer._recorder.errors import RunError
 
 RUN_LABEL = "tracewake.run"
-_DEFAULT_HOST = "unix:///var/run/docker.sock"
 _PATIENCE_SECONDS = 120
+_ALTERNATIVE = "--isolation namespace, which needs no engine"
 
 
-def address() -> str:
-    return os.environ.get("DOCKER_HOST") or _DEFAULT_HOST
+class _EngineClient(docker.APIClient):
+    def __init__(self, endpoint: EngineEndpoint, ssh: SshAdapter | None) -> None:
+        self._ssh = ssh
+        if endpoint.tls and not endpoint.tls.verify:  # The user has asked for just that.
+            warnings.filterwarnings("ignore", category=InsecureRequestWarning)
+        # With ssh, the SDK is told of a Unix socket, and `mount` replaces the adapter for it.
+        address = "unix:///ssh" if ssh else endpoint.host
+        super().__init__(address, timeout=_PATIENCE_SECONDS, tls=endpoint.tls or False)
+
+    def mount(self, prefix: str, adapter: Any) -> None:
+        super().mount(prefix, self._ssh if self._ssh and prefix == "http+docker://" else adapter)
+
+    def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any) -> Any:
+        """Or REQUESTS_CA_BUNDLE would take the place of the engine's own certificate authority."""
+        return super().merge_environment_settings(url, proxies, stream, self.verify, cert)
 
 
 def connect() -> docker.APIClient:
-    try:
-        return docker.APIClient(timeout=_PATIENCE_SECONDS, **kwargs_from_env())
-    except (DockerException, OSError, ValueError) as error:
-        if "PermissionError" in str(error):
+    endpoint, ssh = find_endpoint(), None
+    with ExitStack() as undo:
+        try:
+            if endpoint.host.startswith("ssh://"):
+                undo.callback((ssh := SshAdapter(endpoint.host)).close)
+            client = undo.enter_context(_EngineClient(endpoint, ssh))
+            components = client.version().get("Components") or ()
+        except (DockerException, OSError, ValueError) as error:
+            raise RunError(_why_unreachable(endpoint, error, ssh)) from error
+        if any("Podman" in component["Name"] for component in components):
             raise RunError(
-                f"you may not use the Docker engine at {address()}. Tracewake's daemon can use it for you: "
-                "add --daemon SOCKET, or ask an administrator to start `tracewake daemon`"
-            ) from error
-        raise RunError(
-            f"no Docker engine answers at {address()}; start one, point DOCKER_HOST at one, or use "
-            "--isolation namespace, which needs none"
-        ) from error
+                f"the engine at {endpoint} is Podman, which cannot give an in-memory workspace to the "
+                f"command's user (it refuses uid= on a tmpfs). Use Docker Engine, or {_ALTERNATIVE}"
+            )
+        undo.pop_all()
+    return client
+
+
+def _why_unreachable(endpoint: EngineEndpoint, error: BaseException, ssh: SshAdapter | None) -> str:
+    while (inner := error.__cause__ or error.__context__) and not isinstance(error, APIError):
+        error = inner
+    if isinstance(error, PermissionError) and endpoint.host.startswith("unix://"):
+        return (
+            f"you may not use the Docker engine at {endpoint}. Tracewake's daemon can use it for you: "
+            "add --daemon SOCKET, or ask an administrator to start `tracewake daemon`"
+        )
+    cause = printable((ssh and ssh.last_error()) or str(error))
+    return (
+        f"no Docker engine answers at {endpoint} ({cause:.200}); start one, name one with DOCKER_HOST "
+        f"or DOCKER_CONTEXT, or use {_ALTERNATIVE}"
+    )
 
 
 @contextmanager
@@ -42,7 +78,7 @@ def explaining(doing: str) -> Iterator[None]:
         raise RunError(f"cannot {doing}: {error.explanation}") from error
     except (DockerException, OSError) as error:
         raise RunError(
-            f"cannot {doing}: the engine at {address()} does not answer ({error!s:.200})"
+            f"cannot {doing}: the engine at {find_endpoint()} does not answer ({error!s:.200})"
         ) from error
 
 

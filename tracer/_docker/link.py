@@ -2,6 +2,7 @@
 
 import os
 import socket
+import ssl
 import struct
 import time
 from contextlib import ExitStack, suppress
@@ -15,6 +16,7 @@ from tracewake.records._text import printable
 from tracewake.tracer._channel import read_exactly
 from tracewake.tracer._docker import engine, settings
 from tracewake.tracer._docker.image import Progress, ensure_image
+from tracewake.tracer._docker.transport import SharedTlsSocket
 from tracewake.tracer._protocol import Sandbox
 from tracewake.tracer._recorder.errors import RunError
 from tracewake.tracer._recorder.link import Link
@@ -32,8 +34,9 @@ class _Attachment:
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
-        self.socket: socket.socket = getattr(stream, "_sock", stream)
-        self.socket.settimeout(None)
+        connection: socket.socket = getattr(stream, "_sock", stream)
+        connection.settimeout(None)
+        self.socket = SharedTlsSocket(connection) if isinstance(connection, ssl.SSLSocket) else connection
         self.sendall = self.socket.sendall
         self.fileno = self.socket.fileno
         self.complaints = b""

@@ -19,7 +19,7 @@ _UNSET = (
         "GroupAdd",
         "Links",
     ),
-    *("Privileged", "PidMode", "UTSMode", "UsernsMode", "PortBindings", "Init", "OomKillDisable", "Sysctls"),
+    *("Privileged", "PidMode", "UTSMode", "UsernsMode", "PortBindings", "OomKillDisable", "Sysctls"),
 )
 """Each of these would open a way out of the container, or to the observer."""
 
@@ -38,6 +38,8 @@ def settings(image: str, limits: Limits, sandbox: Sandbox) -> dict[str, Any]:
         "StdinOnce": True,
         "HostConfig": {
             "AutoRemove": True,
+            # An engine may add --init by default, and the observer must be the first process.
+            "Init": False,
             "CapDrop": ["ALL"],
             "CapAdd": list(CAPABILITIES),
             "SecurityOpt": ["no-new-privileges"],

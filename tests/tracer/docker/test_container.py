@@ -76,6 +76,7 @@ def test_the_candidate_has_nothing_and_the_observer_five_capabilities(engine, tm
         {"SecurityOpt": []},
         {"GroupAdd": ["4"]},
         {"PidsLimit": 0},
+        {"Init": True},
         {"Binds": ["{workspace}:/mnt:ro"]},
     ],
     ids=lambda change: next(iter(change)),

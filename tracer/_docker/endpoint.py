@@ -1,0 +1,120 @@
+"""Finds the engine's address and TLS settings, in the order in which the `docker` command does.
+
+The SDK's own look-up differs: it ignores DOCKER_CONTEXT, and can read ~/.docker in spite of DOCKER_CONFIG.
+"""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from docker.tls import TLSConfig
+
+from tracewake.records._text import printable
+from tracewake.tracer._recorder.errors import RunError
+
+T = TypeVar("T")
+
+_DEFAULT_HOST = "unix:///var/run/docker.sock"
+_DEFAULT_TLS_HOST = "tcp://localhost:2376"
+_DEFAULT_PORT = 2375
+
+
+class _ClientConfig(msgspec.Struct, rename="camel"):
+    current_context: str | None = None
+
+
+class _ContextEndpoint(msgspec.Struct):
+    host: str = msgspec.field(name="Host", default="")
+    skip_verify: bool = msgspec.field(name="SkipTLSVerify", default=False)
+
+
+class _ContextMetadata(msgspec.Struct, rename="pascal"):
+    endpoints: dict[str, _ContextEndpoint]
+
+
+@dataclass(frozen=True)
+class EngineEndpoint:
+    host: str
+    tls: TLSConfig | None = None
+    context: str | None = None
+
+    def __str__(self) -> str:
+        return printable(self.host + (f" (Docker context {self.context})" if self.context else ""))
+
+
+def find_endpoint() -> EngineEndpoint:
+    """DOCKER_HOST comes first, then DOCKER_CONTEXT, then the current context, then the default socket."""
+    folder = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"))
+    if not os.environ.get("DOCKER_HOST"):
+        name = os.environ.get("DOCKER_CONTEXT") or _current_context(folder)
+        if name and name != "default":
+            return _from_context(folder, name)
+    return _from_environment(folder)
+
+
+def _current_context(folder: Path) -> str | None:
+    # Like `docker`, go on without a file that is closed to this user, as it often is after sudo.
+    path = folder / "config.json"
+    return _read_json(path, _ClientConfig).current_context if os.access(path, os.R_OK) else None
+
+
+def _from_environment(folder: Path) -> EngineEndpoint:
+    verify = bool(os.environ.get("DOCKER_TLS_VERIFY"))
+    uses_tls = verify or bool(os.environ.get("DOCKER_TLS"))
+    host = _full_address(os.environ.get("DOCKER_HOST") or (_DEFAULT_TLS_HOST if uses_tls else ""))
+    if not (uses_tls and host.startswith("tcp://")):
+        return EngineEndpoint(host)
+    certificates = Path(os.environ.get("DOCKER_CERT_PATH") or folder)
+    if verify and not os.path.exists(authority := certificates / "ca.pem"):
+        raise RunError(
+            f"DOCKER_TLS_VERIFY is set, and there is no {printable(str(authority))}; "
+            "point DOCKER_CERT_PATH at the folder with the engine's certificates"
+        )
+    return EngineEndpoint(host, _tls_settings(certificates, verify=verify))
+
+
+def _from_context(folder: Path, name: str) -> EngineEndpoint:
+    digest = hashlib.sha256(os.fsencode(name)).hexdigest()
+    path = folder / "contexts/meta" / digest / "meta.json"
+    found = _read_json(path, _ContextMetadata).endpoints.get("docker") if os.path.exists(path) else None
+    if found is None:
+        raise RunError(
+            printable(f"there is no Docker context named {name} in {folder}")
+            + "; see `docker context ls`, and choose one with DOCKER_CONTEXT or `docker context use`"
+        )
+    host, certificates = _full_address(found.host), folder / "contexts/tls" / digest / "docker"
+    uses_tls = host.startswith("tcp://") and (found.skip_verify or any(certificates.glob("*.pem")))
+    tls = _tls_settings(certificates, verify=not found.skip_verify) if uses_tls else None
+    return EngineEndpoint(host, tls, name)
+
+
+def _full_address(host: str) -> str:
+    """`docker` lets the scheme and the port be left out, and the SDK does not."""
+    host = host.strip() or _DEFAULT_HOST
+    scheme, _, place = host.rpartition("://")
+    if scheme not in ("", "tcp"):
+        return host
+    has_port = ":" in place.rpartition("]")[2]
+    return f"tcp://{place}" if has_port else f"tcp://{place.rstrip('/') or 'localhost'}:{_DEFAULT_PORT}"
+
+
+def _tls_settings(folder: Path, *, verify: bool) -> TLSConfig:
+    authority, certificate, key = (
+        str(path) if os.path.isfile(path := folder / f"{name}.pem") else None
+        for name in ("ca", "cert", "key")
+    )
+    return TLSConfig((certificate, key) if certificate and key else None, authority, verify)
+
+
+def _read_json(path: Path, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(json.loads(path.read_bytes().strip() or b"{}"), shape)
+    except (OSError, ValueError, RecursionError) as error:
+        raise RunError(
+            printable(f"cannot tell which Docker engine to use from {path}: {error}")
+            + "; mend that file, or set DOCKER_HOST"
+        ) from error
