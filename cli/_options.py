@@ -29,6 +29,8 @@ class Quantity(click.ParamType):  # type: ignore[type-arg]
 
 
 DURATION = Quantity("duration", {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}, "90, 90s, 15m or 2h")
+# No bare number and no "m": 30 meant as days, or 6m as months, would delete nearly every record.
+AGE = Quantity("age with a unit", {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}, "12h, 30d or 8w")
 SIZE = Quantity(
     "size",
     {"": 1, "b": 1} | {unit + end: 1024**n for n, unit in enumerate("kmgt", 1) for end in ("", "b", "ib")},

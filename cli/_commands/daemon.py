@@ -1,11 +1,12 @@
 import logging
+import math
 import os
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tracewake.cli._options import DURATION, SIZE
+from tracewake.cli._options import AGE, DURATION, SIZE
 from tracewake.cli._where import DEFAULT_SOCKET
 
 _PATH = click.Path(path_type=Path)
@@ -42,15 +43,27 @@ _PATH = click.Path(path_type=Path)
 )
 @click.option("--max-output", "output_bytes", type=SIZE, default="256M", help="For each run.")
 @click.option("--max-record", "record_bytes", type=SIZE, default="4G", help="For each run.")
+@click.option(
+    "--quota",
+    type=SIZE,
+    help="For all of a user's records together.  [default: 20G, or 5 times --max-record if more]",
+)
+@click.option(
+    "--retention",
+    type=AGE,
+    metavar="AGE",
+    help="Delete records older than this, such as 30d.  [default: keep]",
+)
 @click.option("--without-cgroups", is_flag=True, help="Do not limit the processes and memory of a namespace.")
 def command(group: str | None, reviewer: tuple[str, ...], without_cgroups: bool, **chosen: Any) -> None:
     """Make runs for ordinary users, as root, and keep the records and the signing key out of their reach."""
     from tracewake.records._model import Limits
-    from tracewake.tracer._daemon.config import Access, Config
+    from tracewake.tracer._daemon.config import LEAST_DEFAULT_QUOTA, Access, Config
     from tracewake.tracer._daemon.server import serve
 
     # The journal keeps the time itself.
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(level=logging.INFO, format=f"{stamp}%(levelname)s %(message)s")
     limits = Limits(**{name: chosen.pop(name) for name in Limits.__struct_fields__})
+    chosen["quota"] = math.ceil(chosen["quota"] or max(LEAST_DEFAULT_QUOTA, 5 * limits.record_bytes))
     serve(Config(access=Access.named(group, reviewer), limits=limits, cgroups=not without_cgroups, **chosen))

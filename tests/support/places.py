@@ -79,6 +79,11 @@ class Daemon:
         assert self.process.poll() is None, self.log
         return self
 
+    def restart_with(self, *options):
+        """Call it after `stop`."""
+        self._options += options
+        self.start()
+
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)
         return self.process.wait(120)

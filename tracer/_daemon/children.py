@@ -27,6 +27,7 @@ class Role(Enum):
     WORKER = "worker"
     CLERK = "clerk"
     CLOSER = "closer"
+    SWEEPER = "retention sweeper"
 
 
 @dataclass

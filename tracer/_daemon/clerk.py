@@ -92,6 +92,8 @@ class Clerk:
                 return  # A follower has nothing to say, so it has hung up.
         for growth in source.growth(closed=True):
             self.client.send(growth)
+        if not path.exists():
+            raise TracewakeError(f"the run {path.name} was deleted from the daemon while it was being sent")
         self.client.send(wire.CaughtUp())
 
 

@@ -13,6 +13,7 @@ from tracewake.records import _layout as layout
 from tracewake.records._recovery import close_interrupted, is_closed
 from tracewake.records._text import printable
 from tracewake.tracer._daemon import cgroups
+from tracewake.tracer._daemon.quota import release_reservation
 from tracewake.tracer._daemon.state import State, Ticket
 from tracewake.tracer._daemon.wire import RunState, RunSummary
 
@@ -32,6 +33,7 @@ def close_run(state: State, ticket: Ticket, reason: str) -> None:
         except (TracewakeError, OSError) as error:
             log.error("run %s: cannot clear up: %s", ticket.run_id, printable(str(error)))
             cleared = False
+    release_reservation(state, ticket)
     if path.exists() and cleared:
         record = open_record(path)
         summary = summarize(record, ticket.uid, _judge(record))

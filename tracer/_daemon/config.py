@@ -14,6 +14,7 @@ from tracewake.records._model import Limits
 from tracewake.tracer._recorder.peer import Peer
 
 DEFAULT_GROUP = "tracewake"
+LEAST_DEFAULT_QUOTA = 20 << 30
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,10 @@ class Config:
     base_images: tuple[str, ...] = ()
     """The first is the default. A client cannot bring its own, which would be running as root."""
     cgroups: bool = True
+    quota: int = LEAST_DEFAULT_QUOTA
+    """Bytes of disk for all of one user's records, those of running runs included."""
+    retention: float | None = None
+    """Seconds for which a record is kept after its run. With None, nothing is ever deleted."""
 
     def granted(self, asked: Limits) -> Limits:
         most = structs.asdict(self.limits)

@@ -23,6 +23,7 @@ from tracewake.tracer._daemon.clerk import Clerk
 from tracewake.tracer._daemon.closer import close_run
 from tracewake.tracer._daemon.config import Config
 from tracewake.tracer._daemon.door import Caller
+from tracewake.tracer._daemon.retention import delete_expired
 from tracewake.tracer._daemon.state import State, Ticket
 from tracewake.tracer._daemon.worker import STOPPED, Worker
 from tracewake.tracer._docker.image import default_base
@@ -39,6 +40,7 @@ _PATIENCE_SECONDS = 60
 """With a client that neither finishes a message nor takes one."""
 _WIND_UP_SECONDS = 20
 _OVERTIME_SECONDS = 300
+_SWEEP_SECONDS = 600
 
 
 def serve(config: Config) -> None:
@@ -74,6 +76,7 @@ class _Server:
             (ticket, "the daemon was killed during the run") for ticket in self._state.tickets()
         ]
         self._stopping = False
+        self._next_sweep = 0.0
         self._woken, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
         for number in SIGNALS:
@@ -101,6 +104,7 @@ class _Server:
 
     def _turn(self) -> None:
         self._start_children()
+        self._start_sweeper()
         callers = {caller.socket.fileno(): caller for caller in self._callers()}
         poll = select.poll()
         for descriptor in (self._woken, *callers, *([self._listener.fileno()] if self._listener else [])):
@@ -200,6 +204,16 @@ class _Server:
             # Whoever has the fewest runs goes first, so that one user's backlog does not starve the others.
             self._admit(*min(self._queue, key=lambda waiting: busy[waiting[0].peer.uid]))
 
+    def _start_sweeper(self) -> None:
+        retention, now = self._config.retention, time.monotonic()
+        sweeping = any(child.role is Role.SWEEPER for child in self._children.living.values())
+        if retention and self._listener and now >= self._next_sweep and not sweeping:
+            self._next_sweep = now + min(retention, _SWEEP_SECONDS)
+            with suppress(OSError):  # No process can be made just now.
+                self._children.start(
+                    Child(Role.SWEEPER, 0, math.inf), partial(delete_expired, self._state, retention)
+                )
+
     def _busy(self) -> Counter[int]:
         return Counter(child.uid for child in self._children.living.values() if child.ticket)
 
@@ -252,7 +266,7 @@ class _Server:
         for caller in self._callers():
             self._turn_away(caller, STOPPED)
         for pid, child in self._children.living.items():
-            if child.role is Role.WORKER:
+            if child.role in (Role.WORKER, Role.SWEEPER):
                 os.kill(pid, signal.SIGTERM)
             child.deadline = min(child.deadline, time.monotonic() + _WIND_UP_SECONDS)
 

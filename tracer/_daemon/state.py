@@ -30,6 +30,7 @@ class State:
         """Only one daemon can have it at a time."""
         self.folder = folder
         self._runs, self._tickets = folder / "runs", folder / "tickets"
+        self._usage, self.trash = folder / "usage", folder / "trash"
         if not folder.exists():
             folder.mkdir(parents=True)
             folder.chmod(0o711 if holds_socket else 0o700)
@@ -47,23 +48,37 @@ class State:
             os.write(self.lock, _LAYOUT.encode())
         elif layout != _LAYOUT.encode():
             raise TracewakeError(f"{folder} is from a later version of Tracewake")
-        for inner in (self._runs, self._tickets):
+        for inner in (self._runs, self._tickets, self._usage, self.trash):
             inner.mkdir(mode=0o700, exist_ok=True)
 
+    def user_folder(self, uid: int) -> Path:
+        return self._runs / str(uid)
+
+    def usage_file(self, uid: int) -> Path:
+        return self._usage / f"{uid}.json"
+
     def record(self, uid: int, run_id: str) -> Path:
-        return self._runs / str(uid) / run_id
+        return self.user_folder(uid) / run_id
+
+    def move_to_trash(self, record: Path) -> None:
+        """In one step, so that a crash never leaves half a record where clients would find it."""
+        record.with_suffix(".json").unlink(missing_ok=True)
+        record.rename(self.trash / record.name)
 
     def owners(self, visible: Callable[[int], bool]) -> list[int]:
         return [int(name) for name in os.listdir(self._runs) if name.isdigit() and visible(int(name))]
 
     def run_ids(self, uid: int) -> list[str]:
-        return [entry.name for entry in os.scandir(self._runs / str(uid)) if entry.is_dir()]
+        return [entry.name for entry in os.scandir(self.user_folder(uid)) if entry.is_dir()]
 
     def issue(self, ticket: Ticket) -> None:
         _write(self._tickets / ticket.run_id, ticket)
 
     def is_open(self, run_id: str) -> bool:
         return (self._tickets / run_id).exists()
+
+    def open_run_ids(self) -> list[str]:
+        return os.listdir(self._tickets)
 
     def retire(self, ticket: Ticket) -> None:
         (self._tickets / ticket.run_id).unlink()

@@ -20,6 +20,7 @@ from tracewake.tracer._channel import Channel
 from tracewake.tracer._daemon import cgroups, wire
 from tracewake.tracer._daemon.config import Config
 from tracewake.tracer._daemon.mirror import Source
+from tracewake.tracer._daemon.quota import DiskReservation
 from tracewake.tracer._daemon.state import State, Ticket
 from tracewake.tracer._parcel import Last, Piece
 from tracewake.tracer._recorder.errors import RunError
@@ -99,6 +100,8 @@ class Worker:
 
     def _begin(self, spec: Spec) -> Recording:
         ticket, config = self._ticket, self._config
+        reservation = DiskReservation(config, self._state, ticket)
+        reservation.begin(spec.policy)
         folders = [Path(folder) for folder in ticket.cgroups]
         sandbox = structs.replace(
             spec.far_sandbox(),
@@ -119,6 +122,7 @@ class Worker:
             lambda output: self._news.put(protocol.Printed(output)),
             self._tell,
             lambda line: self._tell(wire.Progress(line)),
+            reservation.make_room,
         )
         return Recording(spec, venue, hooks)
 

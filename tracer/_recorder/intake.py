@@ -84,6 +84,8 @@ class Intake:
                     self.notices.put(report)
 
     def _store(self, batch: protocol.Batch) -> None:
+        if self._hooks.make_room:
+            self._hooks.make_room(self._writer.size, batch)
         for content in batch.contents:
             self._writer.keep(content)
         for stream, count, packed in batch.chunks:

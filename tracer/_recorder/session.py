@@ -7,7 +7,7 @@ from typing import Protocol
 
 from tracewake.records._model import Output
 from tracewake.tracer._parcel import Piece
-from tracewake.tracer._protocol import Command, Notice
+from tracewake.tracer._protocol import Batch, Command, Notice
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,8 @@ class Hooks:
     piece: Callable[[Piece], None]
     """Of the final workspace."""
     progress: Callable[[str], None]
+    make_room: Callable[[int, Batch], None] | None = None
+    """Gets the record's size and the batch that is about to be added. A RecordError ends the run."""
 
 
 class Session(Protocol):
