@@ -78,6 +78,7 @@ _SEPARATOR = re.compile(
       | (?P<comma> ,\ ?(?=b?\\{0,7}+["']) )
       | (?P<space> [ \t]{1,40}+ ) )"""
 )
+_PLAIN_WORD = re.compile(rb"[A-Za-z.,;:]{0,40}+\s")
 _QUOTE = re.compile(rb"""(?:[bru]|SecretStr\()?(\\{0,7}+)("{3}|'{3}|["'])""")
 _SCHEME = re.compile(rb"(?i)(?:bearer|basic|token|digest|bot|api-?key|negotiate|ntlm|aws4-hmac-sha256) ++")
 _LINE_START = re.compile(
@@ -138,6 +139,8 @@ def named_values(text: bytes, *, is_command: bool = False) -> Iterator[NamedValu
     }
     for end in sorted(ends):
         if end > done and (separator := _SEPARATOR.match(text, end)):
+            if separator["space"] and not is_command and _PLAIN_WORD.match(text, separator.end()):
+                continue
             before = text[max(0, end - _MAX_NAME) : end]
             name = before[len(before) - _end_of(_NAME_BACKWARDS, before[::-1], 0) :]
             if text.endswith(b"\\", 0, end - len(name)) and name[0] in b"nrt":
