@@ -40,7 +40,8 @@ _MAX_NAME = 80
 _MAX_WORD = 256
 """A longer unquoted value counts as a secret unexamined, so that no byte is examined again and again."""
 
-_NUMBERED = rb"(?:[_-]?\d{1,3}|[_-](?:base|value|b64|base64))?"
+_QUALIFIER = rb"(?:base|value|data|string|b64|base64|prod|production|staging|dev|test|live|old|new)"
+_NUMBERED = rb"(?:[_-]?\d{1,3}|[_-]?%s)?" % _QUALIFIER
 _NAME_ENDS = {
     **dict.fromkeys((b"secret", b"pass"), rb"[\w.-]{0,40}+"),
     **dict.fromkeys((b"token", b"key", b"cookie", b"pwd", b"pat", b"jwt", b"bearer"), _NUMBERED),
@@ -62,10 +63,10 @@ _NAME_KINDS = {
     _NameKind.PASSWORD: rb"""(?x) (passw(or)?d|passphrase|secret|_pwd
         | (db|smtp|mail|user|admin|ssh|require)_?pass
         | (api|secret|access|private|account|master|signing|encryption|license)_?key
-        | (api|auth|access|refresh|session|bearer|bot|private|security)_?token) (_(base|value|b))?\Z""",
-    _NameKind.TOKEN: rb"(token|credentials?|(\A|_)(pass|pwd|auth|pat|jwt|bearer))(_(base|value|b))?\Z",
+        | (api|auth|access|refresh|session|bearer|bot|private|security)_?token) \Z""",
+    _NameKind.TOKEN: rb"(token|credentials?|(\A|_)(pass|pwd|auth|pat|jwt|bearer))\Z",
     _NameKind.RANDOM: rb"\Akey\Z|(\A|_)(sig|signature)\Z|sess(ion)?_?(id)?\Z",
-    _NameKind.KEY: rb"_key(_(base|value|b))?\Z|(\A|_)(secret|passw(or)?d)_",
+    _NameKind.KEY: rb"_key\Z|(\A|_)(secret|passw(or)?d)_",
 }
 
 _SEPARATOR = re.compile(
@@ -75,6 +76,7 @@ _SEPARATOR = re.compile(
             | (?:\ [\w:]{1,40}+="[^"<>]{0,80}+"){1,4}+ )? > \s{0,80}+ (?:<!\[CDATA\[)? )
       | (?P<typed> :\ [\w\[\]&.]{1,30}+(?:\ \|\ \w{1,20}+)?\ =\ (?=["']) )
       | [ \t]{0,40}+ (?P<sign> =>|[:?]=|=(?![=~])|:(?!:) ) [ \t]{0,40}+
+            (?: (?:!!|&)\w{1,20}+\ (?=[\w"']) | \r?\n\ {1,80}+(?=["']) )?
       | (?P<comma> ,\ ?(?=b?\\{0,7}+["']) )
       | (?P<space> [ \t]{1,40}+ ) )"""
 )
@@ -97,6 +99,7 @@ _CURL_USER = re.compile(rb"""curl (?:(?!curl )[^\n]){0,300}?(?<= )(?:-u|--user) 
 
 RANDOM_LOOKING = re.compile(rb"(?=\D*+\d)(?=.*[A-Za-z])[\w+/=-]{16,}\Z")
 _MIXED = re.compile(rb"(?=\D*+\d)(?=[^A-Za-z]*+[A-Za-z])\S{6}")
+_LONG_WORD = re.compile(rb"[\w+/=-]{12,}|(?=.*[a-z][A-Z])\w{10,}")
 _HARMLESS = re.compile(
     rb"""(?ix) (true|false|yes|no|on|off|none|null|default|\d{1,5}|\[redacted\]|)\Z
     | \$[{(A-Z_] | (\.\.?|~)/ | [\w./-]+\.(pem|key|crt|p12|json|ya?ml|toml|txt|env)\Z"""
@@ -120,7 +123,7 @@ _SECRET_WORDS = frozenset(
     b"credentials cookie".split()
 )
 _CODE_WORDS = _SECRET_WORDS | frozenset(
-    b"value val data arg args input new await lambda function yield not self this result str string bytes "
+    b"data arg args input new await lambda function yield not self this result str string bytes "
     b"type uint int base sha utf array buffer text line".split()
 )
 _PROSE_WORDS = _SECRET_WORDS | frozenset(
@@ -164,7 +167,7 @@ def is_harmless(value: bytes) -> bool:
 
 @lru_cache(maxsize=4096)
 def _kind_of(name: bytes) -> _NameKind | None:
-    words = b"_".join(_words(name))
+    words = re.sub(rb"_(b|%s)\Z" % _QUALIFIER, b"", b"_".join(_words(name)))
     if _OTHER_NAME.search(words):
         return None
     return next((kind for kind, pattern in _NAME_KINDS.items() if re.search(pattern, words)), None)
@@ -191,6 +194,8 @@ class _Setting:
 
     def value(self) -> NamedValue | None:
         text, separator, start = self._text, self._separator, self._separator.end()
+        if self._name == b"PASS" and separator["sign"] == b":":  # A test runner's line.
+            return None
         if separator["element"]:
             if not (separator["closed"] or separator[0].startswith(b"</") or self._is_tag()):
                 return None
@@ -273,6 +278,8 @@ class _Setting:
             phrase = text[start : more.end()]
             if not _is_prose(phrase) and not _CODE_WORDS.intersection(_words(word)) and self._fits(word):
                 return NamedValue(start, more.end(), True)
+        if self._name.endswith(word):  # An argument that is passed on.
+            return NamedValue(start, stop, False)
         is_data = self._is_data(word, stop) or not self._may_be_code(word, stop)
         return NamedValue(start, stop, is_data and self._fits(word, bool(scheme)))
 
@@ -284,7 +291,7 @@ class _Setting:
         if text.startswith((b",", b")"), stop):
             return False
         if self._is_tight and (self._name.isupper() or self._is_flag or self._is_command):
-            return self._name != word
+            return True
         if not self._line_start or self._line_start["indent"]:
             return False
         return self._is_tight or bool(_SECTION.search(text, max(0, self._start - 500), self._start))
@@ -293,10 +300,9 @@ class _Setting:
         is_mixed, is_colon = _MIXED.match(word), self._separator["sign"] == b":"
         if not _IDENTIFIER.match(word):
             is_operation = re.search(rb"[(\[{\"'=|?]|^[-+/]|^0x|^\d+[a-zA-Z.]\d*\Z", word.rstrip(b"="))
-            return not is_mixed if is_operation or self._line_start is None else False
+            is_hyphenated = re.fullmatch(rb"\w++(?:-\w++){2,}", word)
+            return not (is_mixed or is_hyphenated) and bool(is_operation or self._line_start is None)
         words = _words(word)
-        if self._name.endswith(word):
-            return not is_colon or bool(self._line_start is None or self._line_start["indent"])
         is_alone = bool(self._line_start and _LINE_END.match(self._text, stop))
         if is_mixed:
             has_few_digits = len(re.findall(rb"\d", word)) < 3 and not RANDOM_LOOKING.match(word)
@@ -334,10 +340,12 @@ class _Setting:
             return not re.fullmatch(rb"[a-z.]*", value) or value.isalpha()
         if self._kind is _NameKind.TOKEN:
             is_one_word = not re.search(rb"[ <\[(]", value)
-            return is_one_word and bool(_MIXED.match(value) or re.fullmatch(rb"[\w+/=-]{12,}", value))
+            return is_one_word and bool(_MIXED.match(value) or _LONG_WORD.fullmatch(value))
         if self._kind is _NameKind.KEY:
             return bool(_MIXED.match(value) and re.fullmatch(rb"[\w+/=$.!@#-]{8,}", value))
         is_in_url = self._is_tight and self._before.endswith((b"?", b"&", b"; ", b": "))
+        if is_in_url and self._name == b"key":
+            return bool(_MIXED.match(value)) and b"." not in value
         is_random = RANDOM_LOOKING.match(value.replace(b"%", b"")) and len(re.findall(rb"\d+", value)) > 2
         return bool(is_random and (is_in_url or self._name.lower() == b"key") and b"/" not in value[:12])
 

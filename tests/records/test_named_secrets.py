@@ -49,6 +49,8 @@ FORMS = [
     "Authorization: Bearer @",
     "> authorization: Basic @\n> Accept: */*",
     "X-Api-Key: @",
+    "API_KEY_PROD=@",
+    '{"password":\n  "@"}',
     "GET /a?b=c&access_token=@&d=e HTTP/1.1",
     "Server=db;User Id=me;Password=@;Pooling=true",
     "jdbc:postgresql://db/app?user=me&password=@",
@@ -110,6 +112,7 @@ CODE = [
     "  --password PASSWORD  the password to use",
     "PASSWORD_FILE=/run/secrets/db",
     "PWD=/workspace",
+    "--- PASS: TestLogin2 (0.00s)",
     "password:\n  type: string",
     '"eos_token": "<|endoftext|>"',
 ]
