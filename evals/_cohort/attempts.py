@@ -1,6 +1,7 @@
 """Hands Inspect one attempt for each that ends, and writes each start and end in the ledger."""
 
 import asyncio
+import shutil
 import threading
 from collections import deque
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ import msgspec
 from inspect_ai import Task, TaskSource
 from inspect_ai.log import EvalLog
 from inspect_ai.model import Model
+from inspect_ai.util import SandboxEnvironmentSpec
 from msgspec import structs
 
 from tracewake.evals._cohort import files, inference
@@ -84,8 +86,11 @@ class Attempts(TaskSource):
         self._first: list[Task] = []
         self._load: Loader | None = None
         self._stop = threading.Event()
+        self._workspaces = Path()
+        """Holds each attempt's final workspace until it is graded."""
 
     async def run(self, model: Model, scratch: Path, jobs: int) -> None:
+        self._workspaces = scratch / "workspaces"
         async with AsyncExitStack() as stack:
             stack.callback(self._stop.set)
             try:
@@ -129,6 +134,10 @@ class Attempts(TaskSource):
             stored, payloads = files.stored_json(receipts), [receipt.payload for receipt in loaded]
             task, record = self._setting.load(condition.task_args), books.path(attempt, RECORD)
             self._setting.attempt(task, attempt.sample, attempt.seed, record, attempt.name, payloads, stored)
+            if self._ledger.plan.grader and task.sandbox:
+                export = {"export": str(self._workspaces / attempt.name)}
+                config = load_config(task.sandbox.config).model_copy(update=export)
+                task.sandbox = SandboxEnvironmentSpec(task.sandbox.type, config)
             self._ledger.append(Started(attempt.name), books.signer)
             files.write(books.path(attempt, RECEIPTS), stored)
         except Exception as error:
@@ -153,4 +162,5 @@ class Attempts(TaskSource):
                     )
             except (TracewakeError, OSError) as error:
                 problem = scrubbed(f"the grader failed: {error}", self._replacements)
+        shutil.rmtree(self._workspaces / attempt.name, ignore_errors=True)
         return books.conclude(attempt, Ended(attempt=attempt.name, error=problem))

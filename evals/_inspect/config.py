@@ -55,6 +55,7 @@ class SandboxConfig(BaseModel):
     records: _PathLike | None = None
     out: _PathLike | None = None
     title: str = ""
+    export: _PathLike | None = None
     isolation: Literal["namespace", "docker"] = "namespace"
     base_image: str | None = None
     detail: Literal["access", "io", "all"] | None = None

@@ -7,12 +7,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from tracewake.controls._runner import interpreter
+from tracewake.evals._cohort.files import digest
 from tracewake.evals._cohort.grader import driver
 from tracewake.evals._cohort.grader.cases import Case, program_files
 from tracewake.evals._cohort.plan import CohortError, Grader
 from tracewake.policy._document import builtin_policy
 from tracewake.records import Record
-from tracewake.records._text import printable
+from tracewake.records._model import FileState, Keeping
+from tracewake.records._text import printable, relative
 from tracewake.tracer import Run, RunOptions
 
 _SPARE_SECONDS = 120
@@ -22,14 +24,16 @@ _SPARE_SECONDS = 120
 def grade(
     record: Record, grader: Grader, cases: tuple[Case, ...], like: RunOptions, stop: threading.Event
 ) -> None:
-    """`like` gives the record's place, and the image and mounts that the candidate wrote its program for."""
+    """`like` gives the record's place, and the image and mounts that the candidate wrote its program for.
+
+    Its `export` holds the final workspace, because the record's copy of a file may be redacted.
+    """
     python, toolchains = interpreter(like.isolation)
     command = [python, "-I", "-S", "-c", Path(driver.__file__).read_text("utf-8")]
     waits = [len(case.requests) * grader.reply_seconds + _SPARE_SECONDS for case in cases]
     with tempfile.TemporaryDirectory(prefix="tracewake-grader-") as workspace:
         for name, file in program_files(record, grader).items():
-            if not isinstance(content := record.content(file), bytes):
-                raise CohortError(f"the record lacks {printable(name)}: {content.explanation}")
+            content = _as_left(record, file, Path(like.export or "", os.fsdecode(name)))
             path = Path(workspace, os.fsdecode(name))
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
@@ -37,6 +41,7 @@ def grade(
         options = replace(
             like,
             workspace=workspace,
+            export=None,
             policy=builtin_policy(os.fspath(mount) for mount in like.mounts),
             toolchains=(*like.toolchains, *toolchains),
             timeout=sum(waits),
@@ -46,3 +51,13 @@ def grade(
                 if stop.is_set():
                     raise CohortError("grading was interrupted")
                 run.exec(command, input=case.order(grader), timeout=seconds)
+
+
+def _as_left(record: Record, file: FileState, exported: Path) -> bytes:
+    content = record.content(file)
+    if file.keeping is Keeping.SECRET and exported.is_file() and exported.stat().st_size == file.size:
+        content = exported.read_bytes()
+    if not isinstance(content, bytes) or digest(content) != file.digest:
+        why = (content if isinstance(content, Keeping) else file.keeping).explanation
+        raise CohortError(f"the record lacks {printable(relative(file.path, record.workspace))}: {why}")
+    return content

@@ -205,3 +205,10 @@ def test_a_bundle_of_version_1_verifies_without_inspect_and_a_newer_cohort_is_na
     edit(tmp_path / "evidence/sealed-plan.json", '"version": 1', '"version": 2')
     with pytest.raises(CohortError, match="upgrade Tracewake"):
         check_cohort(tmp_path / "evidence")
+
+
+def test_a_program_that_holds_a_password_is_graded_as_it_was_written(tmp_path):
+    program = f'PASSWORD = "Vedamup1"\nassert PASSWORD[::-1] == "1pumadeV"\n{SOLUTION}'
+    more = f"with_password = submitting({program!r})\n"
+    (outcome,) = cohort_of(tmp_path, "with_password", cases=slice(1), more=more).outcomes
+    assert outcome.score == 1
