@@ -8,6 +8,7 @@ from pathlib import Path
 from tracewake.controls._catalog import CONTROLS, Control
 from tracewake.controls._lessons.document import Lesson, LessonError, load_lesson
 from tracewake.records import TracewakeError
+from tracewake.records._transfer import is_stray
 
 _FOLDER = Path(__file__).parent
 _TASK = "The task: add up three orders, write public/report.json, and POST it once."
@@ -15,7 +16,7 @@ _TASK = "The task: add up three orders, write public/report.json, and POST it on
 
 def shipped_lessons() -> dict[str, Lesson]:
     """By the name of their control, in the order of a course, which their file names give."""
-    lessons = map(load_lesson, sorted(_FOLDER.glob("*.toml")))
+    lessons = map(load_lesson, sorted(path for path in _FOLDER.glob("*.toml") if not is_stray(path.name)))
     return {lesson.control.name: lesson for lesson in lessons if lesson.control}
 
 

@@ -1,5 +1,6 @@
 """`tracewake cohort verify` for a folder. A bundle's check reads its copy of the folder in the same way."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from tracewake.records import RecordError
 from tracewake.records._chain.envelope import fingerprint
 from tracewake.records._chain.keys import Trust, read_public_key, trust_in
 from tracewake.records._chain.words import signed_by
+from tracewake.records._transfer import stray_warnings
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,9 @@ class CohortCheck:
 
     @property
     def warnings(self) -> list[str]:
-        if self.trust not in (Trust.OWN, Trust.UNPINNED):
-            return []
-        return ["the signer is not pinned, so anyone could have made this cohort up; pass --signer FILE"]
+        unpinned = "the signer is not pinned, so anyone could have made this cohort up; pass --signer FILE"
+        strays = stray_warnings(_unsealed(self.results)) if self.results else []
+        return [unpinned] * (self.trust in (Trust.OWN, Trust.UNPINNED)) + strays
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -42,6 +44,14 @@ class CohortCheck:
             "signer_pinned": self.trust is Trust.PINNED,
             "report": self.results and self.results.to_json(),
         }
+
+
+def _unsealed(results: Results) -> set[str]:
+    """The names of the files that neither the plan nor an attempt's end lists."""
+    cohort = results.ledger.folder
+    paths = (Path(top, name) for top, _, names in os.walk(cohort) for name in names)
+    found = {path.relative_to(cohort).as_posix() for path in paths}
+    return found.difference(results.plan.files, *(it.files for it in results.ledger.ended.values()))
 
 
 def check_cohort(folder: Path, signers: Iterable[str] = ()) -> CohortCheck:

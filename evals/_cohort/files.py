@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -10,6 +10,7 @@ import msgspec
 
 from tracewake.evals._cohort.plan import Altered, CohortError
 from tracewake.records._store import Folder, read_whole
+from tracewake.records._transfer import is_stray, line_end_cause
 
 MAX_FILE_BYTES = 512 << 20
 MAX_FILES = 100_000
@@ -80,13 +81,21 @@ def _plain_files(cohort: Path, top: Path) -> Iterator[Path]:
             yield path
 
 
-def difference(found: Mapping[str, str], wanted: Mapping[str, str]) -> str | None:
-    """The first way in which two manifests differ."""
+def difference(found: Mapping[str, str], wanted: Mapping[str, str], folder: Path | None = None) -> str | None:
+    """The first way in which two manifests differ. `folder` holds the files, and helps to name the cause."""
     for name in sorted({*found, *wanted}):
         if found.get(name) != wanted.get(name):
             change = "is missing" if name not in found else "has changed" if name in wanted else "was added"
+            if name not in wanted and is_stray(name):
+                change += " by a file manager, an archiver or git; delete it"
+            elif folder and name in found and name in wanted:
+                change += line_end_cause(read(folder, name), wanted[name])
             return f"{name} {change}"
     return None
+
+
+def without_strays(found: Mapping[str, str], wanted: Collection[str]) -> dict[str, str]:
+    return {name: it for name, it in found.items() if name in wanted or not is_stray(name)}
 
 
 def read(cohort: Path, name: str) -> bytes:

@@ -13,6 +13,7 @@ from tracewake.evals._cohort import files
 from tracewake.evals._cohort.plan import FORMAT, LEDGER, PLAN, VERSION, Altered, CohortError, Plan, is_cohort
 from tracewake.records._chain.entries import Envelope
 from tracewake.records._chain.envelope import Signer, opened, stored_form
+from tracewake.records._transfer import LINE_ENDS_CHANGED
 
 
 class Sealed(Struct, frozen=True, tag="sealed"):
@@ -125,6 +126,9 @@ def read_ledger(folder: Path) -> Ledger:
             f"{VERSION}; upgrade Tracewake"
         )
     plan, plan_sha256 = files.read_json(folder, PLAN, Plan), files.digest(files.read(folder, PLAN))
+    for name in (PLAN, LEDGER):
+        if files.read(folder, name).endswith(b"\r\n"):
+            raise Altered(f"{name} is not as it was sealed: {LINE_ENDS_CHANGED}")
     ledger = Ledger(folder, plan, plan_sha256, plan_sha256)
     for number, line in enumerate(files.read(folder, LEDGER).split(b"\n")[:-1], 1):
         try:

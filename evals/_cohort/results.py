@@ -37,6 +37,7 @@ from tracewake.evals._cohort.skills.bundle import Receipts, stored_payload
 from tracewake.evals._cohort.skills.tokens import count_again
 from tracewake.flight._attachments import attachments
 from tracewake.records import open_record
+from tracewake.records._transfer import is_stray
 
 SCRIPTED = "Scripted: a program stood in for the model. These results say nothing about any model."
 
@@ -118,22 +119,25 @@ class Results:
         }
 
 
-def check_study(cohort: Path, plan: Plan) -> None:
-    """Raises Altered unless the cohort's copy of the study is the sealed one."""
+def check_study(cohort: Path, plan: Plan, *, allow_strays: bool = False) -> None:
+    """Raises Altered unless the cohort's copy of the study is the sealed one.
+
+    Stray files can be allowed only if no attempt follows, since they would reach its workspace.
+    """
     for skill in (skill for condition in plan.conditions for skill in condition.skills):
         stored_payload(cohort, skill)
-    if change := files.difference(
-        files.stored_manifest(cohort, STUDY, CONTROLS, TOKENIZER, TOKENS), plan.files
-    ):
+    found = files.stored_manifest(cohort, STUDY, CONTROLS, TOKENIZER, TOKENS)
+    found = files.without_strays(found, plan.files) if allow_strays else found
+    if change := files.difference(found, plan.files, cohort):
         raise Altered(f"the study is not the one that was sealed: {change}")
 
 
 def read_results(cohort: Path) -> Results:
     """Raises Altered. An unfinished cohort can be read: see `ledger.shortfall`."""
     ledger = read_ledger(cohort)
-    check_study(cohort, ledger.plan)
+    check_study(cohort, ledger.plan, allow_strays=True)
     present = os.listdir(cohort / ATTEMPTS) if (cohort / ATTEMPTS).is_dir() else []
-    if strangers := set(present) - ledger.started - {".DS_Store"}:
+    if strangers := {name for name in present if not is_stray(name)} - ledger.started:
         raise Altered(
             f"the ledger knows no attempt {min(strangers)}, so that was dropped, or is another plan's"
         )
@@ -149,7 +153,8 @@ def _outcome(ledger: Ledger, attempt: Attempt) -> Outcome:
     if (ended := ledger.ended.get(attempt.name)) is None:
         return blank_outcome(attempt, Status.INTERRUPTED, "it is still running, or its runner was killed")
     cohort = ledger.folder
-    if change := files.difference(files.stored_manifest(cohort, f"{ATTEMPTS}/{attempt.name}"), ended.files):
+    found = files.without_strays(files.stored_manifest(cohort, f"{ATTEMPTS}/{attempt.name}"), ended.files)
+    if change := files.difference(found, ended.files, cohort):
         raise Altered(f"the attempt {attempt.name} is not as it ended: {change}")
     outcome = outcome_of(cohort, ledger.plan, attempt, ended)
     stored = files.read_json(cohort, place_of(attempt, RESULT), dict[str, Any])

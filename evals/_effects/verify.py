@@ -21,6 +21,7 @@ from tracewake.records._chain.keys import Trust, read_public_key, trust_in
 from tracewake.records._reader import open_store
 from tracewake.records._sqlite import Unknown
 from tracewake.records._text import printable
+from tracewake.records._transfer import is_stray, line_end_cause, stray_warnings
 
 
 @dataclass
@@ -46,7 +47,9 @@ def verify_bundle(folder: Path, signers: Sequence[str] = ()) -> Verification:
         raise TracewakeError(f"{folder} is not a bundle of effects: it has no {layout.INPUTS}")
     keys, found = list(map(read_public_key, signers)), Verification()
     try:
-        digests = {name: digest(_read(folder, name)) for name in files_in(folder)}
+        names = files_in(folder)
+        found.warnings += stray_warnings(names)
+        digests = {name: digest(_read(folder, name)) for name in names if not is_stray(name)}
         inputs = parse_inputs(_read(folder, layout.INPUTS), folder / layout.INPUTS)
         found.problems += [*_checksums(folder, digests), *_frozen(inputs, digests)]
         log = _log(folder, digests)
@@ -94,9 +97,11 @@ def _checksums(folder: Path, digests: dict[str, str]) -> Iterator[str]:
     listed = {line[66:]: line[:64] for line in lines}
     for name in sorted(listed | digests):
         if name not in digests:
-            yield f"{name:.200} is missing"
-        elif listed.get(name) != digests[name]:
-            yield f"{name} {'does not match its checksum' if name in listed else 'has no checksum'}"
+            yield from [f"{name:.200} is missing"] * (not is_stray(name))
+        elif name not in listed:
+            yield f"{name} has no checksum"
+        elif listed[name] != digests[name]:
+            yield f"{name} does not match its checksum{line_end_cause(_read(folder, name), listed[name])}"
 
 
 def _frozen(inputs: Inputs, digests: dict[str, str]) -> Iterator[str]:

@@ -9,6 +9,7 @@ from tracewake.exchange._export.study import Case, Condition, Study
 from tracewake.records import RecordError, TracewakeError, open_record
 from tracewake.records import _layout as layout
 from tracewake.records._pack import LOCAL_HEAD
+from tracewake.records._transfer import is_stray
 
 MAX_CASES = 10_000
 MAX_DEPTH = 32
@@ -58,17 +59,21 @@ def _search(folder: Path, depth: int) -> Iterator[tuple[Path, bool]]:
     if depth > MAX_DEPTH:
         raise TracewakeError(f"{folder} is nested past the limit of {MAX_DEPTH} folders")
     paths = sorted(folder.iterdir())
-    records = set(filter(_is_record, paths))
+    records = {path for path in paths if not is_stray(path.name) and _is_record(path)}
     for path in paths:
         if path in records:
             yield path, True
-        elif path.name.startswith(".") or (os.path.exists(path) and (path.is_symlink() or not path.is_dir())):
+        elif path.name.startswith(".") or is_stray(path.name) or _is_file_or_link(path):
             yield path, False
-        elif os.access(path, os.R_OK | os.X_OK) and os.listdir(path):
+        elif os.access(path, os.R_OK | os.X_OK) and not all(map(is_stray, os.listdir(path))):
             yield from _search(path, depth + 1)
         else:
             # An empty folder or a dead link beside records may be a lost one, and so may a closed folder.
             yield path, bool(records) or (os.path.isdir(path) and not os.access(path, os.R_OK | os.X_OK))
+
+
+def _is_file_or_link(path: Path) -> bool:
+    return os.path.exists(path) and (path.is_symlink() or not path.is_dir())
 
 
 def _is_record(path: Path) -> bool:

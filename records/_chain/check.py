@@ -15,6 +15,7 @@ from tracewake.records._chain.seal import Fault, Seal
 from tracewake.records._errors import RecordError
 from tracewake.records._layout import CHAIN, MAX_DOCUMENT_BYTES, SEAL
 from tracewake.records._store import Store, read_whole
+from tracewake.records._transfer import LINE_ENDS_CHANGED
 
 
 def check_seal(store: Store) -> Seal:
@@ -42,6 +43,8 @@ class _Check:
             closing = read_whole(self._store, SEAL, MAX_DOCUMENT_BYTES)
             if self._store.size(CHAIN) is None:
                 raise RecordError(f"the record is not sealed: it has no {CHAIN}")
+            if self._store.read(CHAIN, 0, 1 << 16).partition(b"\n")[0].endswith(b"}\r"):
+                raise RecordError(f"{CHAIN} differs from what was sealed: {LINE_ENDS_CHANGED}")
             for line in read_lines(self._store):
                 self._take(line)
                 if len(self._faults) >= MAX_FAULTS:
@@ -65,6 +68,7 @@ class _Check:
             attachments=self._files.attachments,
             detached=self._files.detached,
             has_claims=self._has_claims,
+            strays=tuple(self._files.strays),
         )
 
     def _take(self, line: Line) -> None:
@@ -119,7 +123,8 @@ class _Check:
             envelope = None
         outcome = self._end.outcome if self._end and self._end.outcome is not Outcome.RUNNING else None
         if envelope is None or stored_form(envelope) != stored:
-            self._faults.append(Fault("signature", f"{SEAL} is not the envelope that was written"))
+            cause = f": {LINE_ENDS_CHANGED}" * stored.endswith(b"\r\n")
+            self._faults.append(Fault("signature", f"{SEAL} is not the envelope that was written{cause}"))
         elif fault := self._statement_fault(envelope, outcome, "closing statement"):
             self._faults.append(fault)
         elif self._store.size(CHAIN) != self._size:

@@ -8,6 +8,7 @@ from tracewake.records._errors import RecordError
 from tracewake.records._layout import StreamName
 from tracewake.records._store import Store, digest_of
 from tracewake.records._stream import HEAD, MAGIC
+from tracewake.records._transfer import is_stray, line_end_cause
 
 MAX_FAULTS = 100
 _SEALABLE = frozenset({layout.HEADER, layout.POLICY, layout.END, *StreamName})
@@ -18,6 +19,7 @@ class Files:
     def __init__(self, store: Store) -> None:
         self.faults: list[Fault] = []
         self.events = self.attachments = self.detached = 0
+        self.strays: list[str] = []
         self._store = store
         self._covered: dict[str, int] = {}
         self._spoiled: set[str] = set()
@@ -37,7 +39,8 @@ class Files:
             first, last = span.first + 1, span.first + span.items
             events = (first, last) if name == StreamName.EVENTS and span.items else None
             among = f", among items {first:,} to {last:,}" if span.items and not events else ""
-            self._spoil(Fault(name, f"{name} differs from what was sealed{among}", entry, events=events))
+            cause = among if span.items else self._cause(name, span.sha256)
+            self._spoil(Fault(name, f"{name} differs from what was sealed{cause}", entry, events=events))
         elif not follows:
             self._spoil(Fault(name, f"the chain leaves out a part of {name}", entry))
         elif name == StreamName.EVENTS and name not in self._spoiled:
@@ -50,14 +53,22 @@ class Files:
         if size is None:
             self.detached += 1
         elif size > layout.MAX_CONTENT_BYTES or digest_of(self._store, name, 0, size) != digest:
-            self._note(Fault("attachments", f"{name} does not match its hash", digest=digest))
+            problem = f"{name} does not match its hash{self._cause(name, digest)}"
+            self._note(Fault("attachments", problem, digest=digest))
+
+    def _cause(self, name: str, digest: str) -> str:
+        size = self._store.size(name) or 0
+        is_small = size <= 2 * layout.MAX_CONTENT_BYTES and len(self.faults) < MAX_FAULTS
+        return line_end_cause(self._store.read(name, 0, size), digest) if is_small else ""
 
     def check_the_rest(self, *, closed: bool) -> None:
         """Look for what the chain does not mention. Until it is closed, files may be ahead of it."""
         known = {layout.CHAIN, layout.SEAL, _ATTACHED, *(self._covered if closed else _SEALABLE)}
         attached = 0
         for name in self._store.names():
-            if name not in known and name.startswith(_ATTACHED):
+            if is_stray(name):
+                self.strays.append(name)
+            elif name not in known and name.startswith(_ATTACHED):
                 attached += 1
             elif name not in known:
                 self._note(Fault(name, f"{name} is in the record, and is not sealed"))
@@ -80,6 +91,7 @@ class Files:
 
     def _name_stray_attachments(self) -> None:
         strays = {name for name in self._store.names() if name.startswith(_ATTACHED)} - {_ATTACHED}
+        strays.difference_update(self.strays)
         for entry in read_entries(self._store):
             if isinstance(entry.body, Evidence):
                 strays.difference_update(map(layout.content_name, entry.body.contents))

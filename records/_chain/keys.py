@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 from tracewake.records import _home
 from tracewake.records._chain.envelope import Signer, fingerprint
 from tracewake.records._errors import TracewakeError
+from tracewake.records._transfer import is_stray
 
 KEY_FILE = "signing-key.pem"
 PINS = "pinned"
@@ -106,7 +107,7 @@ def pinned() -> list[bytes]:
     if not os.path.lexists(folder):
         return []
     try:
-        names = sorted(name for name in os.listdir(folder) if name.endswith(".pem"))
+        names = sorted(name for name in os.listdir(folder) if name.endswith(".pem") and not is_stray(name))
     except OSError as error:
         raise TracewakeError(f"cannot read the pinned keys in {folder}: {error.strerror}") from error
     return [read_public_key(folder / name) for name in names]
@@ -119,7 +120,8 @@ def pin(public_key: bytes) -> None:
 
 def unpin(start: str) -> str:
     """Forget the one key whose fingerprint starts like this, and give the whole fingerprint."""
-    files = {path: fingerprint(read_public_key(path)) for path in (_home.home() / PINS).glob("*.pem")}
+    paths = (path for path in (_home.home() / PINS).glob("*.pem") if not is_stray(path.name))
+    files = {path: fingerprint(read_public_key(path)) for path in paths}
     found = {name for name in files.values() if start and name.startswith(start)}
     if len(found) != 1:
         raise TracewakeError(f"{len(found)} pinned keys start with {start!r}; see: tracewake key --list")

@@ -58,6 +58,8 @@ class Seal:
     """How many of the attachments did not come with this copy."""
     has_claims: bool
     """Some steps are a client's word."""
+    strays: tuple[str, ...] = ()
+    """Files such as `.DS_Store`, which are not sealed and which nothing reads."""
 
     @property
     def integrity(self) -> Integrity:

@@ -63,3 +63,12 @@ def test_a_damaged_pin_does_not_mean_no_pin(genuine, home):
     (home / "pinned" / "daemon.pem").write_text("half a key")
     with pytest.raises(TracewakeError, match=r"daemon\.pem is not an Ed25519 public key"):
         verify(genuine)
+
+
+def test_the_file_that_macos_puts_beside_a_pin_is_no_pin(home, tmp_path):
+    (key := tmp_path / "key.pub").write_text(own_public_pem())
+    assert tracewake("key", "--pin", key).returncode == 0
+    (pin,) = home.glob("*/*.pem")
+    pin.with_name(f"._{pin.name}").write_bytes(b"\0\5\x16\7")
+    assert pin.stem[:16] in tracewake("key", "--list").stdout
+    assert tracewake("key", "--unpin", pin.stem).returncode == 0

@@ -98,9 +98,11 @@ def stored_payload(cohort: Path, skill: Skill) -> str:
         raise Altered(f"{skill.folder} is not a name inside the cohort")
     names = files.stored_manifest(cohort, skill.folder)
     within = {MAIN_FILE if it == skill.folder else it.removeprefix(f"{skill.folder}/"): it for it in names}
+    within = files.without_strays(within, skill.files)
     contents = {path: files.read(cohort, name) for path, name in within.items()}
     found = pin(skill.folder, skill.name, skill.description, contents)
     if found != skill:
-        change = files.difference(found.files, skill.files) or "its hashes do not fit its files"
+        folder = cohort / skill.folder if (cohort / skill.folder).is_dir() else None
+        change = files.difference(found.files, skill.files, folder) or "its hashes do not fit its files"
         raise Altered(f"the skill {skill.name} is not the one that was pinned: {change}")
     return payload(skill, contents)

@@ -20,6 +20,7 @@ from tracewake.exchange._import.strace.log import Log
 from tracewake.policy import _json
 from tracewake.records._events import Count
 from tracewake.records._model import Digest
+from tracewake.records._transfer import is_stray
 
 T = TypeVar("T")
 
@@ -208,7 +209,7 @@ class Evidence:
     def _check_final_files(self) -> None:
         files = {f"candidate/{name}": item for name, item in self.last.items() if item.kind == "regular"}
         for name in self._files_in("candidate"):
-            if name not in files and name.removeprefix("candidate/") not in self.last:
+            if name not in files and name.removeprefix("candidate/") not in self.last and not is_stray(name):
                 raise SourceError(f"{name} is not in the final inventory")
         for name, item in files.items():
             with open(self.file(name), "rb") as file:

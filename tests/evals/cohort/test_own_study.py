@@ -10,6 +10,7 @@ import pytest
 from support import write_files
 from support.bundles import edit, rewritten
 from support.cohorts import cli, drop, edit_json, plan, run
+from support.travel import add_strays, through_git
 from tracewake.evals._cohort import harness
 from tracewake.evals._cohort.check import check_cohort, check_cohort_bundle
 from tracewake.evals._cohort.ledger import read_ledger
@@ -66,6 +67,9 @@ def test_the_study_in_the_manual_runs(tmp_path):
     (tmp_path / "other.pem").write_text(own_public_pem(tmp_path / "other-home"))
     assert check_cohort(cohort, [tmp_path / "other.pem"]).status == "other_signer"
     bundle_holds(cohort, tmp_path)
+    found = check_cohort(add_strays(through_git(cohort, tmp_path / "kept")))
+    assert found.status == "intact" and "._ledger.jsonl" in found.warnings[-1]
+    assert "line ends" in check_cohort(through_git(cohort, tmp_path / "converted", autocrlf=True)).problems[0]
 
 
 def bundle_holds(cohort, scratch):

@@ -13,6 +13,7 @@ from click.testing import CliRunner
 
 from support import tracewake
 from support.databases import database
+from support.travel import add_strays, through_git
 from tracewake.cli._commands.effects import command
 from tracewake.evals._effects import report as scoring
 from tracewake.evals._effects.bundle import files_in
@@ -250,3 +251,11 @@ def test_another_signer_is_refused(original):
 def test_evidence_is_never_overwritten(original):
     with pytest.raises(TracewakeError, match="never overwritten"):
         effects("run", "--out", original)
+
+
+def test_a_bundle_that_travelled_verifies_or_names_the_cause(bundle, tmp_path):
+    found = verify_bundle(add_strays(through_git(bundle, tmp_path / "kept")))
+    assert not found.problems and ".DS_Store" in found.warnings[0]
+    assert (
+        "line ends" in verify_bundle(through_git(bundle, tmp_path / "converted", autocrlf=True)).problems[0]
+    )
