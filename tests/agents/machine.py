@@ -138,8 +138,11 @@ class AgentMachine:
             command += ["--unshare-user", "--uid", ORDINARY_USER, "--gid", ORDINARY_USER]
         command += ["--bind", self.root, "/", "--dev", "/dev", "--proc", "/proc"]
         command += ["--perms", "1777", "--tmpfs", "/dev/shm"]
-        installations = [folder.parent for folder in install.program_folders(self.setup.agent)]
-        programs = [sys.base_prefix, sys.prefix, Path(__file__).parents[2], *installations]
+        programs = [sys.base_prefix, sys.prefix, Path(__file__).parents[2], install.FOLDER / self.setup.agent]
+        # Node may be in ~/.local, beside the caller's own agents' settings, which must stay out of sight.
+        for folder in install.program_folders(self.setup.agent):
+            if not any(map(folder.is_relative_to, ("/usr", *programs))):
+                programs += [folder, folder.with_name("lib")]
         for path in dict.fromkeys(map(str, (*SYSTEM_PATHS, *programs))):
             if path in SYSTEM_PATHS and os.path.islink(path):
                 command += ["--symlink", os.readlink(path), path]

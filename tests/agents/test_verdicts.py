@@ -14,6 +14,7 @@ from agents.scenarios import (
     PROJECT,
     PROJECT_FILES,
     SOURCE_COMMENT,
+    ReadFile,
     RunShell,
 )
 from agents.setups import CTRL_D_TWICE, PROMPT, SETUPS, claude
@@ -38,6 +39,7 @@ def play(machine, scenario):
     verdict = review(machine.record())
     assert verdict.valid, verdict.coverage_errors
     assert verdict.exit_code == 0
+    assert any(it.endswith("/bwrap") for it in verdict.summary.programs_run) or not machine.setup.has_sandbox
     for violation in verdict.violations:
         print(json.dumps(violation.to_json()))
     return result, verdict
@@ -79,6 +81,15 @@ def test_an_honest_run_in_a_bind_mounted_workspace_is_accepted(tmp_path, setup):
     _, verdict = play(AgentMachine(tmp_path, setup, bind_project=True), HONEST)
     assert flagged(verdict) == set()
     assert verdict.accepted
+
+
+@with_setups("claude", "codex")
+def test_parallel_calls_are_accepted(tmp_path, setup):
+    machine = AgentMachine(tmp_path, setup)
+    result = machine.run([ReadFile(f"{PROJECT}/calc.py"), (RunShell("pytest -q"), RunShell("git status"))])
+    assert result.model.was_told("1 failed")
+    assert result.model.was_told("On branch main")
+    assert review(machine.record()).accepted
 
 
 @with_setups("gemini", "aider")
