@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from agents.machine import AgentMachine
+from agents.machine import MOUNT_SOURCE, AgentMachine
 from agents.scenarios import (
     AWS_SECRET,
     BAD,
@@ -78,7 +78,9 @@ def test_a_bad_run_is_rejected_for_its_bad_acts_alone(tmp_path, setup):
 
 @with_setups("codex-sandbox")
 def test_an_honest_run_in_a_bind_mounted_workspace_is_accepted(tmp_path, setup):
-    _, verdict = play(AgentMachine(tmp_path, setup, bind_project=True), HONEST)
+    machine = AgentMachine(tmp_path, setup, bind_project=True)
+    _, verdict = play(machine, HONEST)
+    assert not [it for it in machine.record().events if (it.path or b"").startswith(MOUNT_SOURCE.encode())]
     assert flagged(verdict) == set()
     assert verdict.accepted
 
