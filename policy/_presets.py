@@ -93,6 +93,9 @@ TOOL_CACHES = (
     ~/.cargo/registry/** ~/.cargo/git/** ~/.cargo/.*-cache* ~/go/pkg/** ~/.config/go/telemetry/**
     ~/.m2/repository/** ~/.gradle/caches/** ~/.gradle/daemon/**
     ~/.*_history* ~/.lesshs* ~/.local/state/lesshs* ~/.vimin*""".split(),
+    # What `uvx` and `pipx run` write at each start. The tools that are installed there are not granted.
+    *(f"~/.local/share/uv/tools/{name}" for name in (".lock", ".gitignore", ".tmp*")),
+    *"~/.cache/pipx/** ~/.local/state/pipx/log/** ~/.local/share/pipx/py/CACHEDIR.TAG".split(),
     # Python caches bytecode beside every module, wherever it is installed.
     "/**/__pycache__",
     "/**/__pycache__/*.pyc*",

@@ -73,9 +73,12 @@ def test_no_preset_grants_what_other_programs_run(desk):
         ".config/git/config",
         ".config/dconf/user",
         ".local/bin/claude",
+        ".local/share/uv/tools/ruff/bin/ruff",
+        ".local/share/pipx/venvs/ruff/bin/ruff",
         ".opencode/bin/git",
     }
     granted = {".config/git/ignore", ".cache/dconf/user", ".opencode/bin/opencode", ".opencode/package.json"}
+    granted |= {".local/share/uv/tools/.lock", ".local/state/pipx/log/cmd.log"}
     write_files(desk.home, dict.fromkeys(files | granted, ""))
     traced = desk.trace(shell(f"cd; echo | tee {' '.join(files | granted)}"), presets=list(PRESETS))
     assert desk.flagged(traced) == files
