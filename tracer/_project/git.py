@@ -28,7 +28,7 @@ _CONFIG_SECONDS = 10
 def user_settings(view: ViewBuilder, workspace: Path) -> None:
     """The caller's name, address and line endings, as settings that a repository's own overrule."""
     folder = Path(view.variables.get("XDG_CONFIG_HOME") or view.home / ".config", "git")
-    places = (view.home / ".gitconfig", folder / "config", view.variables.get("GIT_CONFIG_GLOBAL", ""))
+    places = (view.home / ".gitconfig", folder / "config", Path(view.variables.get("GIT_CONFIG_GLOBAL", "")))
     found = (
         _read_config(view, "--global", "--includes", cwd=workspace)
         if any(map(os.path.isfile, places))

@@ -58,8 +58,8 @@ def after_failure(record: Record, workspace: Path, *, has_host_tools: bool) -> I
             f"--workspace {shlex.quote(str(above))} -- env -C {below} COMMAND"
         )
     for path in [path for name, path in outside if name == path][-_MAX_PATHS:]:
-        folder = shlex.quote(str(path if path.is_dir() or path.parent == home else path.parent))
-        yield f"the command looked for {path}, which is not in the sandbox; --mount-ro {folder} brings it in"
+        mount = shlex.quote(str(path if path.is_dir() or path.parent == home else path.parent))
+        yield f"the command looked for {path}, which is not in the sandbox; --mount-ro {mount} brings it in"
 
 
 def _lacks_repository(record: Record) -> bool:
