@@ -5,6 +5,7 @@ import stat
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from msgspec import structs
@@ -17,11 +18,14 @@ from tracewake.records._model import Detail, Limits
 from tracewake.records._secrets import Secrets
 from tracewake.records._text import encode
 from tracewake.tracer._parcel import ParcelError, Piece, pack
+from tracewake.tracer._project.discovery import NO_NEEDS, ProjectNeeds, discover
+from tracewake.tracer._project.toolchains import base_interpreters
+from tracewake.tracer._project.workspace_paths import WorkspacePaths
 from tracewake.tracer._protocol import Sandbox
 from tracewake.tracer._recorder import in_place
 from tracewake.tracer._recorder.errors import RunError
-from tracewake.tracer._recorder.options import PathLike, RunOptions
-from tracewake.tracer._recorder.spec import Spec
+from tracewake.tracer._recorder.options import PathLike, RunOptions, uses_host_tools
+from tracewake.tracer._recorder.spec import Spec, is_system_path
 from tracewake.tracer._sandbox import HOME, NOBODY, OBSERVER_FOLDER, WORKSPACE
 
 _OWN_MOUNTS = ("/", "/dev", HOME, WORKSPACE)
@@ -37,17 +41,24 @@ class Plan:
     policy: Policy
     spec: Spec
     sandbox: Sandbox
+    originals: tuple[Path, ...] = ()
+    """The paths of the workspace's files. The copy of a mount leaves them out."""
 
     def parcels(self) -> Iterator[Piece]:
         """What the sandbox waits for, read with the caller's own rights."""
         if self.sandbox.workspace is not None:
             return
-        left_out = [path.stat() for path in self.hidden if os.path.exists(path)]
-        for top in (bytes(self.workspace), *self.sandbox.copies):
+        mounts = ((top, self.originals) for top in self.sandbox.copies)
+        for top, originals in ((bytes(self.workspace), ()), *mounts):
+            left_out = [path.stat() for path in (*self.hidden, *originals) if os.path.exists(path)]
             try:
-                yield from pack(top, lambda found: any(os.path.samestat(found, out) for out in left_out))
+                yield from pack(top, partial(_is_among, left_out))
             except ParcelError as error:
                 raise RunError(f"cannot copy {os.fsdecode(top)} into the sandbox: {error}") from error
+
+
+def _is_among(files: list[os.stat_result], found: os.stat_result) -> bool:
+    return any(os.path.samestat(found, file) for file in files)
 
 
 def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
@@ -67,19 +78,29 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
     toolchains = {Path(os.path.abspath(path)): _mount(path) for path in options.toolchains}
     for folder in (*mounts.values(), *toolchains.values()):
         toolchains |= _base_interpreter(folder)
+    policy = _own_policy(options, workspace)
+    brought, paths = mounts | toolchains, WorkspacePaths(workspace)
+    has_tools = uses_host_tools(options)
+    diverted = set() if is_in_place else paths.diverted(brought.values(), policy, prefers_copy=has_tools)
+    mounts = {given: real for given, real in mounts.items() if real not in diverted}
+    toolchains = {given: real for given, real in toolchains.items() if real not in diverted}
+    kept = [*mounts.values(), *toolchains.values()]
+    needs = _project_needs(options, paths, kept, policy)
+    covered = tuple(filter(is_system_path, map(bytes, paths.targets))) if far and policy else ()
     place = _as_they_are if is_in_place else _copied if far else _mounted
     mounted, granted = place(mounts, options.isolation), place(toolchains, options.isolation)
+    to_mount = tuple({*mounted, *granted})
+    mounted, granted = (*mounted, *needs.history), (*granted, *needs.toolchains)
     out = None if options.out is None else _out(options.out)
     export = (
         None if options.export is None else _export(options.export, out or _home.default_record_path("-"))
     )
     hidden = _hidden(workspace, out, export)
-    policy = _own_policy(options, workspace)
     if is_in_place:
         policy = in_place.choose_policy(policy, options, command, workspace, hidden)
     else:
         policy = policy or builtin_policy(map(os.fsdecode, mounted))
-        for warning in _misplaced_denials(policy, workspace, [*mounts, *mounts.values()]):
+        for warning in _misplaced_denials(policy, workspace, list(filter(paths.in_sandbox, kept))):
             options.progress(warning)
     secrets = _known_secrets(options, command)
     spec = Spec(
@@ -92,26 +113,37 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
         hold_on_violation=options.hold_on_violation,
         mounts=mounted,
         toolchains=granted,
-        variables=tuple(map(os.fsencode, options.env)),
+        variables=tuple(dict.fromkeys([*map(os.fsencode, options.env), *needs.view.environment])),
+        covered=covered,
         exports=export is not None,
         archive_source=options.archive_source,
         hash_only=options.hash_only,
         secrets=tuple(secrets.values),
     ).checked()
-    brought = mounts | toolchains
+    aliases = [(bytes(given), bytes(real)) for given, real in brought.items() if given != real]
     sandbox = (
         spec.far_sandbox()
         if far
         else Sandbox(
             workspace=bytes(workspace),
             home=bytes(in_place.home(options)) if is_in_place else None,
-            mounts=tuple({*mounted, *granted}),
-            aliases=tuple((bytes(given), bytes(real)) for given, real in brought.items() if given != real),
+            mounts=to_mount,
+            aliases=(*paths.links(diverted, kept, with_top=has_tools), *aliases),
+            workspace_paths=paths.replacements(kept),
+            project=needs.view,
             hidden=tuple(map(bytes, hidden)),
             export=None if export is None else bytes(export),
         )
     )
-    return Plan(workspace, out, export, hidden, policy, spec, sandbox)
+    return Plan(workspace, out, export, hidden, policy, spec, sandbox, tuple(paths.targets))
+
+
+def _project_needs(
+    options: RunOptions, paths: WorkspacePaths, mounts: list[Path], own_policy: Policy | None
+) -> ProjectNeeds:
+    if not uses_host_tools(options):
+        return NO_NEEDS
+    return discover(paths, {**os.environ, **options.env}, mounts, history=own_policy is None)
 
 
 def default_policy(options: RunOptions, command: Sequence[str]) -> Policy:
@@ -119,7 +151,9 @@ def default_policy(options: RunOptions, command: Sequence[str]) -> Policy:
     if options.policy is not None:
         raise RunError("--print-policy prints the default policy, so leave out --policy")
     if options.isolation != "host":
-        return builtin_policy(str(_mount(path)) for path in options.mounts)
+        paths, mounts = WorkspacePaths(_workspace(options.workspace)), list(map(_mount, options.mounts))
+        history = _project_needs(options, paths, mounts, None).history
+        return builtin_policy(map(os.fsdecode, (*mounts, *history)))
     workspace = _workspace(options.workspace)
     return in_place.choose_policy(None, options, command, workspace, _hidden(workspace, None, None))
 
@@ -233,20 +267,12 @@ def _mount(path: PathLike) -> Path:
 
 def _base_interpreter(folder: Path) -> dict[Path, Path]:
     """A virtual environment is of no use without the Python that it links to, which may be in a home."""
-    try:
-        lines = (folder / "pyvenv.cfg").read_text(errors="surrogateescape").splitlines()
-    except OSError:
-        return {}
-    settings = {key.strip(): value.strip() for key, _, value in (line.partition("=") for line in lines)}
-    prefixes = {Path(settings.get("home", "/")).parent, (folder / "bin/python").resolve().parent.parent}
+    home = Path(os.path.realpath(os.path.expanduser("~")))
     return {
         prefix: _mount(prefix)
-        for prefix in prefixes
-        # The file may be anyone's, and must not be able to bring in, and grant, just any folder.
-        if prefix.is_absolute()
-        and any(prefix.glob("lib/python3*/os.py"))
-        and not any(prefix.resolve().is_relative_to(system) for system in SYSTEM_FOLDERS)
-        and str(prefix) != "/"
+        for prefix in base_interpreters(folder)
+        # A Python that was installed into the home, or into ~/.local, must not bring in all that is there.
+        if not is_system_path(bytes(real := prefix.resolve())) and not (home / ".local").is_relative_to(real)
     }
 
 

@@ -118,6 +118,7 @@ class Recording:
 def _start_observer(spec: Spec, venue: Venue, hooks: Hooks) -> tuple[Spec, Link]:
     if spec.isolation != "docker":
         environment = callers_environment(venue.sandbox) if venue.sandbox.in_place else _ENVIRONMENT
+        environment = environment | venue.sandbox.project.environment
         return spec, ProcessLink(environment, share_input=venue.shares_input)
     from tracewake.tracer._docker.link import ContainerLink
 

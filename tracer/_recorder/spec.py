@@ -44,6 +44,8 @@ class Spec(Struct, frozen=True, kw_only=True, tag=True):
     mounts: tuple[bytes, ...] = ()
     toolchains: tuple[bytes, ...] = ()
     variables: tuple[bytes, ...] = ()
+    covered: tuple[bytes, ...] = ()
+    """Where the system's folders hold the workspace's original files, which a daemon's sandbox must hide."""
     exports: bool = False
     archive_source: bool = False
     hash_only: bool = False
@@ -57,7 +59,7 @@ class Spec(Struct, frozen=True, kw_only=True, tag=True):
             )
         if self.base_image is not None and self.isolation != "docker":
             raise RunError("--base-image needs --isolation docker")
-        texts = (self.title, *self.mounts, *self.toolchains, *self.variables)
+        texts = (self.title, *self.mounts, *self.toolchains, *self.variables, *self.covered)
         if sum(len(text) + 8 for text in texts) > _MAX_HEADER_TEXT:
             raise RunError(f"the title, mounts and variables' names are past {_MAX_HEADER_TEXT:,} bytes")
         if len(self.secrets) > MAX_VALUES or sum(map(len, self.secrets)) > _MAX_SECRET_TEXT:
@@ -74,7 +76,13 @@ class Spec(Struct, frozen=True, kw_only=True, tag=True):
         for path in paths:
             _check_place(path)
         outermost = (path for path in paths if not any(path.startswith(other + b"/") for other in paths))
-        return Sandbox(copies=tuple(sorted(outermost)), sends_back=self.exports)
+        covered = tuple((path, None) for path in self.covered if is_system_path(path))
+        return Sandbox(copies=tuple(sorted(outermost)), sends_back=self.exports, workspace_paths=covered)
+
+
+def is_system_path(path: bytes) -> bool:
+    place = PurePosixPath(os.fsdecode(path))
+    return ".." not in place.parts and any(map(place.is_relative_to, SYSTEM_FOLDERS))
 
 
 def with_default_limits(limits: Limits) -> Limits:
