@@ -1,19 +1,25 @@
 """Turns the items of a computer-use log into steps.
 
-Three shapes are known: `computer_call` items, messages with `tool_use` blocks, and plain steps.
-In the first two a screenshot comes back with a result, and is what the next step observed.
+Four shapes are known: `computer_call` items, messages with `tool_use` blocks, chat completion messages
+with `tool_calls`, and plain steps. In the first three a screenshot comes back with a result, and is
+what the next step observed.
 """
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
+from tracewake.flight._chat import read_message
 from tracewake.flight._errors import FlightError
 from tracewake.flight._steps import as_text, is_confidence
 
 Item = dict[str, Any]
 _PLAIN_KEYS = frozenset({"observation", "decision", "action"})
+_ASSISTANT_KEYS = frozenset({"content", "tool_calls", "function_call", "refusal"})
 _TYPE_KEYS = ("type", "action", "name")
 _TARGET_KEYS = ("target", "selector", "element", "coordinate", "url", "path")
 _VALUE_KEYS = ("value", "text", "keys", "key", "command")
@@ -71,7 +77,9 @@ class Transcript:
                     _add(self._next.decision, "reason", part.get("text") if isinstance(part, dict) else part)
             case "text" | "input_text" | "output_text":
                 self._said(role, item.get("text"))
-            case "image" | "input_image" | "computer_screenshot":
+            case "refusal":
+                self._said(role, item.get("refusal"))
+            case "image" | "image_url" | "input_image" | "computer_screenshot":
                 self._saw(item)
             case _:
                 self._other(item)
@@ -83,7 +91,13 @@ class Transcript:
             self._next = Draft()
 
     def _other(self, item: Item) -> None:
-        if "role" in item and "content" in item and not item.get("tool_calls"):
+        if item.get("role") == "assistant" and item.keys() & _ASSISTANT_KEYS:
+            self._assistant(item)
+        elif item.get("role") in ("tool", "function") and _call_id(item) in self._calls:
+            self._returned(_call_id(item), item.get("content"), ok=True)
+        elif isinstance(choices := item.get("choices"), list) and choices and isinstance(choices[0], dict):
+            self.feed(choices[0].get("message") or choices[0])
+        elif "role" in item and "content" in item:
             for block in _listed(item["content"]):
                 self.feed(block, str(item["role"]))
         elif _PLAIN_KEYS & item.keys():
@@ -94,6 +108,25 @@ class Transcript:
         else:
             self._next.observation.setdefault("unknown_items", []).append(item)
 
+    def _assistant(self, item: Item) -> None:
+        for block in _listed(item.get("content")):
+            self.feed(block, "assistant")
+        try:
+            message = read_message(item | {"content": None})
+        except ValueError as error:
+            raise FlightError(f"the message cannot be read: {error}") from error
+        _add(self._next.decision, "reason", message.reasoning)
+        _add(self._next.decision, "text", message.text or message.refusal)
+        for call in map(_fields, message.tool_calls):
+            function = _fields(call.get("function") or call.get("custom"))
+            given = function.get("arguments", function.get("input"))
+            with suppress(ValueError, TypeError):  # A model may write arguments that are not JSON.
+                given = msgspec.json.decode(given or "{}", type=dict[str, Any])
+            name = as_text(function.get("name"))
+            self._call(
+                call.get("id") or name, _action(given if isinstance(given, dict) else {"value": given}, name)
+            )
+
     def _said(self, role: str, text: object) -> None:
         if role == "user" and not self.task and not self._steps:
             self.task = as_text(text)
@@ -103,6 +136,7 @@ class Transcript:
     def _saw(self, image: Item) -> None:
         source = image.get("source")
         data = source.get("data") if isinstance(source, dict) else image.get("image_url")
+        data = data.get("url") if isinstance(data, dict) else data
         if self._next.screenshot is not None:
             self._flush()
         if data is None:
@@ -127,6 +161,11 @@ class Transcript:
                 self._saw(block)
             else:
                 _add(step.result, "text", block.get("text", block) if isinstance(block, dict) else block)
+
+
+def _call_id(result: Item) -> str:
+    """A `function_call` has no id, and its result names the function."""
+    return str(result.get("tool_call_id") or result.get("name"))
 
 
 def _plain(item: Item) -> Draft:

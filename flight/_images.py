@@ -1,6 +1,7 @@
 """Thumbnails of screenshots."""
 
 import io
+import threading
 
 from tracewake.flight._errors import FlightError, TooLargeError
 from tracewake.records._extras import needing
@@ -8,6 +9,8 @@ from tracewake.records._extras import needing
 MAX_PIXELS = 40_000_000
 _BOX = (480, 480)
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
+_decoding = threading.Lock()
+"""A small file can be a large image, so only one is in memory at a time."""
 
 
 def thumbnail(screenshot: bytes) -> bytes:
@@ -20,6 +23,8 @@ def thumbnail(screenshot: bytes) -> bytes:
         with Image.open(io.BytesIO(screenshot), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
+            image.verify()  # Finds a PNG that was cut short, before its pixels take any memory.
+        with _decoding, Image.open(io.BytesIO(screenshot), formats=_FORMATS) as image:
             image.thumbnail(_BOX)
             small = image.convert("RGB")
     except Image.DecompressionBombError as error:

@@ -119,7 +119,7 @@ class RemoteFlight(Recorder):
                 continue
             pause = response.getheader("Retry-After", "")
             if response.status == 429 and pause.isdecimal() and time.monotonic() + int(pause) < deadline:
-                time.sleep(int(pause))
+                time.sleep(max(int(pause), _POLL))
             elif response.status < 300:
                 return answer
             else:

@@ -31,14 +31,14 @@ _NAME = re.compile(r"[\w-][\w.-]{0,127}(/([\w-][\w.-]{0,127})?)?", re.ASCII)
 class Pack:
     """A `Store`. The archive may come from anyone."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, max_members: int | None = None) -> None:
         path = path.resolve()
         self._folder, self._name = Folder(path.parent), path.name
         self._members: dict[str, tuple[int, int]] = {}
         self._size = self._folder.size(path.name) or 0
         _within(self._size, MAX_PACK_BYTES, "bytes")
         try:
-            with Cautious(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
+            with Cautious(io.FileIO(path), max_members) as file, zipfile.ZipFile(file) as archive:
                 self._comment = archive.comment
                 for member in archive.infolist():
                     self._admit(member, file)
@@ -172,9 +172,13 @@ def _within(count: int, limit: int, what: str) -> None:
 class Cautious(io.BufferedReader):
     """zipfile reads the whole index at once, however large the archive says that it is."""
 
+    def __init__(self, raw: io.FileIO, max_members: int | None = None) -> None:
+        super().__init__(raw)
+        self._max_members = max_members or MAX_MEMBERS
+
     def read(self, size: int | None = -1, /) -> bytes:
         _within(size or 0, _MAX_INDEX_BYTES, "bytes of index")
         data = super().read(size)
         # It would make an object of every member before they could be counted.
-        _within(data.count(_INDEX_ENTRY), MAX_MEMBERS, "members")
+        _within(data.count(_INDEX_ENTRY), self._max_members, "members")
         return data

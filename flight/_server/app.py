@@ -1,9 +1,11 @@
 """Puts keys, rate limits and error statuses around the routes, and listens."""
 
+import asyncio
 import ipaddress
 import logging
 import os
 import socket
+import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -34,8 +36,9 @@ _STATUSES: dict[type, int] = {
     ConflictError: 409,
     TooLargeError: 413,
     FlightError: 400,
-    ModelError: 502,
 }
+_MAX_ERROR_LENGTH = 2000
+"""An error may quote the request, which can be megabytes long."""
 _NOBODY = Caller("", Role.AGENT, 1)
 
 
@@ -44,17 +47,22 @@ def make_app(api_keys: Path, per_minute: int, guards: Path | None, model_url: st
     runs = Runs(_home.home() / "runs", signer, _read_guards(guards) if guards else ())
     model = Model(model_url, os.environ.get(MODEL_KEY_VARIABLE), signer) if model_url else None
     callers, described = Callers(api_keys, per_minute), description()
+    locks = asyncio.Lock(), asyncio.Lock()
 
     def endpoint(route: Route) -> Callable[[Request], Awaitable[Response]]:
         async def handle(request: Request) -> Response:
             caller = _admit(request, route, callers) if route.roles else _NOBODY
             try:
-                return await route.handler(Call(request, caller, runs, model))
+                return await route.handler(Call(request, caller, runs, model, *locks))
             except ClientDisconnect:
                 return respond(Problem("the request was cut short"), 400)
+            except ModelError as error:
+                return respond(Problem(str(error)[:_MAX_ERROR_LENGTH]), error.status, error.headers)
             except (TracewakeError, OSError) as error:
+                # An error from a thread is in a reference cycle, which would keep the refused body alive.
+                traceback.clear_frames(error.__traceback__)
                 if status := _STATUSES.get(type(error)):
-                    return respond(Problem(str(error)), status)
+                    return respond(Problem(str(error)[:_MAX_ERROR_LENGTH]), status)
                 logging.getLogger("tracewake").error("tracewake: %s", error)
                 return respond(Problem("the server cannot use the record; its log says why"), 500)
 

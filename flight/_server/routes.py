@@ -5,9 +5,10 @@ import re
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import msgspec
 from starlette.background import BackgroundTask
@@ -17,14 +18,15 @@ from starlette.responses import FileResponse, Response
 from tracewake.flight._errors import ConflictError, FlightError, TooLargeError, UnknownError
 from tracewake.flight._logbook import Ending, Opening, Reply
 from tracewake.flight._server.access import Caller, Role
+from tracewake.flight._server.bodies import check_chat_request, parse_json, parse_step
 from tracewake.flight._server.messages import Decided, Problem, RunState, SigningKey
 from tracewake.flight._server.model import Model
 from tracewake.flight._server.runs import Runs
-from tracewake.flight._steps import MAX_STEP_BYTES, Report, Step, StepState, report_from_json
+from tracewake.flight._steps import MAX_STEP_BYTES, Report, Step, StepState
 from tracewake.policy._verify import verify_against
-from tracewake.records import TracewakeError, open_record
+from tracewake.records import RecordError, TracewakeError, open_record
 from tracewake.records._chain.keys import pinned, public_pem
-from tracewake.records._pack import export
+from tracewake.records._pack import Pack, export
 from tracewake.records._recovery import is_closed
 
 T = TypeVar("T")
@@ -32,6 +34,10 @@ T = TypeVar("T")
 MAX_BODY_BYTES = 24 << 20
 """Room for the largest screenshot in base64, and its step."""
 MAX_UPLOAD_BYTES = 256 << 20
+MAX_UPLOAD_MEMBERS = 50_000
+"""Each takes some 600 bytes of memory before any of them is checked."""
+_SMALL_BODY_BYTES = 64 << 10
+"""A larger body waits in a temporary file for its turn in memory."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,9 @@ class Call:
     caller: Caller
     runs: Runs
     model: Model | None
+    large_step: asyncio.Lock
+    """Held while a large step is in memory."""
+    verifying: asyncio.Lock
 
     @property
     def run_id(self) -> str:
@@ -62,26 +71,31 @@ class Call:
                 raise TooLargeError(too_large)
             yield block
 
-    async def body(self, limit: int = MAX_STEP_BYTES) -> bytes:
-        return b"".join([block async for block in self.blocks(limit)])
+    @asynccontextmanager
+    async def received(self, limit: int) -> AsyncIterator[IO[bytes]]:
+        with tempfile.SpooledTemporaryFile(_SMALL_BODY_BYTES) as file:
+            async for block in self.blocks(limit):
+                file.write(block)
+                del block  # Or each request that waits for its turn holds one more.
+            yield file
+
+    async def parsed(self, kind: type[T]) -> T:
+        async with self.received(MAX_STEP_BYTES) as file:
+            return parse_json(_whole(file), kind)
+
+
+def _whole(file: IO[bytes]) -> bytes:
+    file.seek(0)
+    return file.read()
 
 
 def respond(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
     return Response(msgspec.json.encode(value), status, headers, "application/json")
 
 
-def _parsed(body: bytes, kind: type[T]) -> T:
-    try:
-        return msgspec.json.decode(body or b"{}", type=kind)
-    except ValueError as error:
-        raise FlightError(f"the request cannot be read: {error}") from error
-    except RecursionError as error:
-        raise FlightError("the request is nested too deeply") from error
-
-
 async def start_run(call: Call) -> Response:
     """Start a run."""
-    opening = _parsed(await call.body(), Opening)
+    opening = await call.parsed(Opening)
     return respond(await asyncio.to_thread(call.runs.start, call.caller, opening), 201)
 
 
@@ -100,16 +114,21 @@ async def add_step(call: Call) -> Response:
 
     If a guard holds the action the status is 423, and once it is denied 403: do not perform it.
     """
-    report = report_from_json(_parsed(await call.body(MAX_BODY_BYTES), object))
 
-    def record() -> Step:
+    def record(report: Report) -> Step:
         with call.runs.book(call.caller, call.run_id) as book:
             return book.submit(report)
 
-    # Handing over to a thread costs more than a plain step does. An image, or a run that is busy or
-    # has to be read first, would hold up every other caller.
-    quick = report.screenshot is None and call.runs.is_ready(call.run_id)
-    step = record() if quick else await asyncio.to_thread(record)
+    # A body has arrived before it takes its turn, so a slow sender holds up nobody.
+    async with (
+        call.received(MAX_BODY_BYTES) as file,
+        call.large_step if file.tell() > _SMALL_BODY_BYTES else nullcontext(),
+    ):
+        report = parse_step(_whole(file))
+        # Handing over to a thread costs more than a plain step does. An image, or a run that is busy or
+        # has to be read first, would hold up every other caller.
+        quick = report.screenshot is None and call.runs.is_ready(call.run_id)
+        step = record(report) if quick else await asyncio.to_thread(record, report)
     if step.state in (StepState.HELD, StepState.DENIED):
         problem = Problem(f"the action is {step.state} (guard: {step.guard})", step)
         return respond(problem, 423 if step.state is StepState.HELD else 403)
@@ -128,7 +147,7 @@ async def show_step(call: Call) -> Response:
 
 async def answer_guard(call: Call) -> Response:
     """Approve or deny a held step. The answer goes into the chain, with the name of the key."""
-    reply = _parsed(await call.body(), Reply)
+    reply = await call.parsed(Reply)
 
     def answer() -> Step:
         with call.runs.book(call.caller, call.run_id) as book:
@@ -139,7 +158,7 @@ async def answer_guard(call: Call) -> Response:
 
 async def end_run(call: Call) -> Response:
     """End a run and seal it. Only the first call counts."""
-    ending = _parsed(await call.body(), Ending)
+    ending = await call.parsed(Ending)
     return respond(await asyncio.to_thread(call.runs.state, call.caller, call.run_id, ending))
 
 
@@ -166,22 +185,33 @@ async def verify_record(call: Call) -> Response:
             async for block in call.blocks(MAX_UPLOAD_BYTES):
                 file.write(block)
         try:
-            return respond((await asyncio.to_thread(verify_against, pack, signers)).to_json())
+            async with call.verifying:
+                await asyncio.to_thread(_check_pack, pack)
+                return respond((await asyncio.to_thread(verify_against, pack, signers)).to_json())
         except TracewakeError as error:
             raise FlightError(str(error).replace(str(pack), "that was sent")) from error
+
+
+def _check_pack(path: Path) -> None:
+    try:
+        Pack(path, MAX_UPLOAD_MEMBERS)
+    except RecordError as error:
+        raise FlightError(f"cannot open the record that was sent: {error}") from error
 
 
 async def decide(call: Call) -> Response:
     """Forward a chat completion request to the operator's endpoint, and sign for input and output.
 
-    With `run_id`, the receipt counts in that run alone.
+    With `run_id`, the receipt counts in that run alone. The endpoint's 400, 413, 422, 429 and 503 are
+    passed on, with its reason and its Retry-After. Any other failure of the endpoint is a 502.
     """
     if call.model is None:
         return respond(Problem("no model is configured; start the server with --model-url"), 503)
     if run_id := call.request.query_params.get("run_id", ""):
         call.runs.path(call.caller, run_id)  # Refuses a run that is not the caller's.
-    body = await call.body(MAX_BODY_BYTES)
-    return respond(await call.model.decide(body, _parsed(body, object), run_id))
+    async with call.received(MAX_BODY_BYTES) as file:
+        check_chat_request(_whole(file))
+        return respond(await call.model.decide(file, run_id))
 
 
 async def signing_key(call: Call) -> Response:

@@ -30,6 +30,17 @@ MESSAGES = [
     {"role": "assistant", "content": [{"type": "thinking", "thinking": "Look first"}, USE]},
     {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": [IMAGE]}]},
 ]
+FUNCTION = {"name": "computer", "arguments": '{"action": "click", "coordinate": [4, 2]}'}
+CALLING = {"role": "assistant", "content": None, "reasoning_content": "Look first"}
+CHAT = [
+    {"role": "user", "content": "Find a mug"},
+    {"choices": [{"message": CALLING | {"tool_calls": [{"id": "a", "function": FUNCTION}]}}]},
+    {"role": "tool", "tool_call_id": "a", "content": "clicked"},
+    {
+        "role": "user",
+        "content": [{"type": "image_url", "image_url": {"url": f"data:image/png;base64,{PICTURE}"}}],
+    },
+]
 PLAIN = [
     {"decision": {"reason": "Look first"}, "action": "click", "coordinate": [4, 2], "result": "done"},
     {"observation": {"screenshot": "shot.png"}},
@@ -41,9 +52,10 @@ PLAIN = [
     [
         "\n".join(map(json.dumps, CALLS)),
         json.dumps({"messages": MESSAGES}),
+        json.dumps({"messages": CHAT}),
         json.dumps({"task": "Find a mug", "steps": PLAIN}),
     ],
-    ids=["calls", "messages", "plain"],
+    ids=["calls", "messages", "chat", "plain"],
 )
 def test_a_log_becomes_a_chain_that_is_marked_imported(tmp_path, log):
     (tmp_path / "log").write_text(log)
@@ -126,3 +138,20 @@ def test_a_decision_with_fields_of_other_types_is_kept(tmp_path, confidence):
     decision, _ = imported_bodies(tmp_path, log)
     assert (decision.target, decision.confidence) == ("[4, 2]", None)
     assert decision.extra == {"logged_confidence": confidence}
+
+
+def test_a_chat_log_keeps_refusals_words_beside_calls_and_broken_arguments(tmp_path):
+    broken = {"id": "b", "function": {"name": "type", "arguments": '{"text": "mu'}}
+    messages = [
+        {"role": "assistant", "content": "Typing now", "tool_calls": [broken]},
+        {"role": "assistant", "content": None, "tool_calls": None, "refusal": "Not that"},
+    ]
+    (tmp_path / "log").write_text(json.dumps(messages))
+    import_record(tmp_path / "log", tmp_path / "record")
+    said, action, refused = (entry.body for entry in steps_of(tmp_path / "record"))
+    assert (said.text, action.type, action.value, refused.text) == (
+        "Typing now",
+        "type",
+        '{"text": "mu',
+        "Not that",
+    )

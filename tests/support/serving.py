@@ -41,15 +41,29 @@ def serving(home, *options, port=0, **environment):
             process.terminate()
 
 
+def _echo(text):
+    return (
+        int(text) if text.isdigit() else 200,
+        {},
+        {"model": "echo", "choices": [{"message": {"content": text}}]},
+    )
+
+
 class _Echo(BaseHTTPRequestHandler):
-    """It answers with the last message that it was sent, or with the status that this names."""
+    """It answers with the last message that it was sent, or with the status that this names.
+
+    A request that has `reply` gets the status, headers and body that are given there.
+    """
 
     def do_POST(self):
         request = self.rfile.read(int(self.headers["Content-Length"]))
-        text = json.loads(request)["messages"][-1]["content"]
-        answer = json.dumps({"model": "echo", "choices": [{"message": {"content": text}}]}, indent=1).encode()
+        fields = json.loads(request)
+        status, headers, body = fields.get("reply") or _echo(fields["messages"][-1]["content"])
+        answer = (body if isinstance(body, str) else json.dumps(body, indent=1)).encode()
         self.server.exchanges.append((self.path, self.headers["Authorization"], request, answer))
-        self.send_response(int(text) if text.isdigit() else 200)
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
         self.end_headers()
         self.wfile.write(answer)
 

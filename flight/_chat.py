@@ -1,0 +1,64 @@
+"""Reads the messages and errors of OpenAI's chat completion format, as compatible servers write them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tracewake.flight._steps import as_text
+
+
+@dataclass(frozen=True)
+class AssistantMessage:
+    """Any of the parts may be empty, and so may all: a model can use up its tokens before it answers."""
+
+    text: str
+    refusal: str
+    reasoning: str
+    tool_calls: list[Any]
+
+
+def read_message(message: dict[str, Any]) -> AssistantMessage:
+    """Raises ValueError if it is not an assistant's message."""
+    content, calls = message.get("content"), message.get("tool_calls") or []
+    if not calls and (old_style := message.get("function_call")):
+        calls = [{"type": "function", "function": old_style}]
+    if not isinstance(content, str | list | None) or not isinstance(calls, list):
+        raise ValueError("its content or its tool calls are of the wrong type")
+    # vLLM and llama.cpp write reasoning_content. Ollama, and vLLM's later releases, write reasoning.
+    reasoning = message.get("reasoning_content") or message.get("reasoning")
+    audio = message.get("audio")
+    return AssistantMessage(
+        _joined(content, "text") or as_text(audio.get("transcript") if isinstance(audio, dict) else None),
+        as_text(message.get("refusal")) or _joined(content, "refusal"),
+        as_text(reasoning) or _joined(content, "thinking"),
+        calls,
+    )
+
+
+def error_reason(body: Any) -> str:
+    """The message in an error's JSON, with its code. Empty if there is none.
+
+    OpenAI, Azure and llama.cpp put an object under `error`, and Ollama's own routes a string. Older vLLM
+    has the message at the top, FastAPI's checks are under `detail`, and Gemini wraps it all in a list.
+    """
+    if isinstance(body, list):
+        return "; ".join(filter(None, map(error_reason, body)))
+    if not isinstance(body, dict):
+        return body if isinstance(body, str) else ""
+    reason = next(
+        filter(None, (error_reason(body.get(it)) for it in ("error", "message", "detail", "msg"))), ""
+    )
+    names = (body.get("code"), body.get("type"), body.get("error_type"))
+    code = next((it for it in names if isinstance(it, str) and it not in ("", "error")), "")
+    return f"{reason} ({code})" if reason and code else reason or code
+
+
+def _joined(content: object, kind: str) -> str:
+    """The text of the content's parts of one kind. A plain string is a part of the kind `text`."""
+    parts = content if isinstance(content, list) else [content]
+    typed = ({"text": part} if isinstance(part, str) else part for part in parts)
+    values = (
+        part.get(kind)
+        for part in typed
+        if isinstance(part, dict) and part.get("type", "text") in (kind, f"output_{kind}")
+    )
+    return "".join(value if isinstance(value, str) else _joined(value, "text") for value in values if value)
