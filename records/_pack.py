@@ -8,13 +8,14 @@ import shutil
 import stat
 import struct
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from tracewake.records import _layout as layout
 from tracewake.records._errors import RecordError
 from tracewake.records._reader import Record
 from tracewake.records._store import Folder, Store, blocks, digest_of
+from tracewake.records._transfer import is_stray, top_folder
 
 MAX_MEMBERS = 300_000
 MAX_PACK_BYTES = 64 << 30
@@ -25,6 +26,7 @@ _INDEX_ENTRY = b"PK\x01\x02"
 _END = b"PK\x05\x06"
 _END_BYTES = 22
 LOCAL_HEAD = struct.Struct("<4s22xHH")
+_REZIPPED = "if another tool zipped it, unzip it and name the record that comes out"
 _NAME = re.compile(r"[\w-][\w.-]{0,127}(/([\w-][\w.-]{0,127})?)?", re.ASCII)
 
 
@@ -35,24 +37,33 @@ class Pack:
         path = path.resolve()
         self._folder, self._name = Folder(path.parent), path.name
         self._members: dict[str, tuple[int, int]] = {}
+        self._strays: list[str] = []
         self._size = self._folder.size(path.name) or 0
         _within(self._size, MAX_PACK_BYTES, "bytes")
         try:
             with Cautious(io.FileIO(path), max_members) as file, zipfile.ZipFile(file) as archive:
                 self._comment = archive.comment
-                for member in archive.infolist():
-                    self._admit(member, file)
+                names = [member.orig_filename for member in archive.infolist()]
+                top = top if (top := top_folder(names)) + layout.HEADER in names else ""
+                for name, member in zip(names, archive.infolist(), strict=True):
+                    if is_stray(name):
+                        self._strays.append(name)
+                    elif name != top:
+                        self._admit(name.removeprefix(top), member, file)
         except (zipfile.BadZipFile, struct.error, ValueError, NotImplementedError, OverflowError) as error:
             raise RecordError("it is neither a record's folder nor a whole pack") from error
         except OSError as error:
             raise RecordError(error.strerror or str(error)) from error
+        if len(self._members) == 1 and layout.HEADER not in self._members:
+            raise RecordError(f"it holds only {min(self._members)}; {_REZIPPED}")
         if sum(size for _, size in self._members.values()) > self._size:
             raise RecordError("its members overlap")
 
-    def _admit(self, member: zipfile.ZipInfo, file: io.BufferedReader) -> None:
-        name = member.orig_filename
+    def _admit(self, name: str, member: zipfile.ZipInfo, file: io.BufferedReader) -> None:
         if not _NAME.fullmatch(name):
-            raise RecordError(f"it has a member named {name!r:.100}, which is no plain name inside a record")
+            raise RecordError(
+                f"it has a member named {name!r:.100}, which is no plain name inside a record; {_REZIPPED}"
+            )
         if stat.S_IFMT(member.external_attr >> 16) not in (
             0,
             stat.S_IFDIR if member.is_dir() else stat.S_IFREG,
@@ -62,7 +73,7 @@ class Pack:
             raise RecordError(f"it has two members named {name}")
         _within(member.file_size, _limit(name), f"bytes in {name}")
         if member.compress_type != zipfile.ZIP_STORED or member.compress_size != member.file_size:
-            raise RecordError(f"its member {name} is compressed; make a pack with: tracewake export")
+            raise RecordError(f"its member {name} is compressed; {_REZIPPED}")
         file.seek(member.header_offset)
         magic, *lengths = LOCAL_HEAD.unpack(file.read(LOCAL_HEAD.size))
         start = member.header_offset + LOCAL_HEAD.size + sum(lengths)
@@ -84,7 +95,7 @@ class Pack:
         )
 
     def names(self) -> Iterator[str]:
-        return iter(self._members)
+        return iter([*self._members, *self._strays])
 
     def damage(self) -> str | None:
         """The comment is a checksum for the archive's own framing. One made by another tool has none."""
@@ -93,11 +104,21 @@ class Pack:
             whole = self._comment == _LABEL + digest.encode()
         else:
             whole = self._folder.read(self._name, self._size - _END_BYTES, len(_END)) == _END
-        return None if whole else "the pack was changed after it was made, outside the record's files"
+        cause = "the pack was changed after it was made, outside the record's files"
+        if self._strays:
+            cause += f": {self._strays[0]!r:.100} was added; unzip it and name the folder"
+        return None if whole else cause
 
 
-def export(record: Record, out: Path, *, packed: bool = True, attachments: bool = True) -> None:
-    """Copy a record to a new path, as a pack or a folder."""
+def export(
+    record: Record,
+    out: Path,
+    *,
+    packed: bool = True,
+    attachments: bool = True,
+    left_out: Collection[str] = (),
+) -> None:
+    """Copy a record to a new path, as a pack or a folder. `left_out` names attachments."""
     if record.growing:
         raise RecordError(f"the record {record.path} is still being written")
     if out.resolve().is_relative_to(record.path.resolve()) and not os.path.lexists(out):
@@ -106,7 +127,8 @@ def export(record: Record, out: Path, *, packed: bool = True, attachments: bool 
         raise RecordError(f"{out} already exists, and is never overwritten")
     if damage := record.store.damage():
         raise RecordError(damage)
-    (_write_pack if packed else _write_folder)(record.store, _files(record.store, attachments), out)
+    names = [name for name in _files(record.store, attachments) if name not in left_out]
+    (_write_pack if packed else _write_folder)(record.store, names, out)
 
 
 def _write_pack(store: Store, names: list[str], out: Path) -> None:
@@ -150,7 +172,7 @@ def _write_folder(store: Store, names: list[str], out: Path) -> None:
 
 
 def _files(store: Store, attachments: bool) -> list[str]:
-    names = sorted(name for name in store.names() if name != f"{layout.CONTENTS}/")
+    names = sorted(name for name in store.names() if name != f"{layout.CONTENTS}/" and not is_stray(name))
     for name in names:
         # To leave it out would make an altered record look whole.
         if name.endswith("/") or not _NAME.fullmatch(name):

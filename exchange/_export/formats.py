@@ -11,11 +11,17 @@ from tracewake.exchange._export.study import Kind
 
 
 def export(
-    path: Path, form: str, out: Path, kinds: Sequence[Kind] = (), signers: Sequence[str] = ()
+    path: Path,
+    form: str,
+    out: Path,
+    kinds: Sequence[Kind] = (),
+    signers: Sequence[str] = (),
+    *,
+    with_untouched: bool = False,
 ) -> Source:
     source = open_source(path, kinds)
     if form == "html":
-        write(source, out)
+        write(source, out, with_untouched=with_untouched)
         return source
     require_new(out, source.records())
     writers: dict[str, Callable[[Source], Iterator[bytes]]] = {

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from tracewake.exchange._export.folders import MAX_DEPTH, opens
@@ -12,6 +12,7 @@ from tracewake.records import TracewakeError
 from tracewake.records._layout import CHAIN
 from tracewake.records._pack import MAX_PACK_BYTES
 from tracewake.records._text import encode
+from tracewake.records._transfer import is_stray
 
 EVIDENCE = "evidence"
 MAX_NAME_DEPTH = MAX_DEPTH + 8
@@ -81,3 +82,14 @@ def _mode(path: Path) -> int:
     """0 for what cannot be read."""
     readable = os.access(path, os.R_OK | (os.X_OK if os.path.isdir(path) else 0))
     return path.lstat().st_mode if readable else 0
+
+
+def remove_strays(folder: Path, listed: Collection[str] = ()) -> list[str]:
+    """From a copy, unless they are among the `listed` names. Gives their names."""
+    names = [name for name in names_in(folder) if is_stray(name) and name not in listed]
+    for name in names:
+        path = folder / name
+        path.rmdir() if path.is_dir() else path.unlink()
+        while is_stray((path := path.parent).relative_to(folder).as_posix()) and not any(path.iterdir()):
+            path.rmdir()
+    return names

@@ -2,11 +2,12 @@
 
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from tracewake.exchange._export.bundle import archive
-from tracewake.exchange._export.bundle.files import EVIDENCE, copy_record, copy_tree, safe
+from tracewake.exchange._export.bundle.files import EVIDENCE, copy_record, copy_tree, remove_strays, safe
 from tracewake.exchange._export.bundle.gather import case_sheets, study_sheet
 from tracewake.exchange._export.bundle.layouts import INDEX, LAYOUTS, NEWEST, STUDY, case_name
 from tracewake.exchange._export.bundle.manifest import PLAIN, Manifest, write_manifest
@@ -16,8 +17,10 @@ from tracewake.exchange._export.output import new_file, require_new
 from tracewake.exchange._export.source import Source, open_source
 from tracewake.exchange._export.study import Kind
 from tracewake.exchange._export.text import line
-from tracewake.records import TracewakeError, open_record
+from tracewake.exchange._export.untouched import untouched_contents
+from tracewake.records import RecordError, TracewakeError, open_record
 from tracewake.records._chain.keys import own_signer
+from tracewake.records._pack import export
 from tracewake.records._version import __version__
 
 
@@ -25,7 +28,7 @@ def write_bundle(path: Path, out: Path, kinds: Sequence[Kind] = ()) -> None:
     write(open_source(path, kinds), out)
 
 
-def write(source: Source, out: Path) -> None:
+def write(source: Source, out: Path, *, with_untouched: bool = False) -> None:
     """The pages are computed from the copy, so they tell of exactly the bytes that go with them."""
     require_new(out, source.records())
     for path in source.records():
@@ -34,7 +37,7 @@ def write(source: Source, out: Path) -> None:
     signer, layout, title = own_signer(), LAYOUTS[NEWEST], line(source.study.title, 200)
     with tempfile.TemporaryDirectory(prefix="tracewake-bundle-") as scratch:
         folder = Path(scratch).resolve()
-        _copy_evidence(source, folder / EVIDENCE)
+        _copy_evidence(source, folder / EVIDENCE, with_untouched)
         copy = replace(read_evidence(folder, source.kind, title), tally=source.tally)
         if len(copy.study.cases) != len(source.study.cases):
             raise TracewakeError(f"the copy of {source.root} does not hold the same cases; did it change?")
@@ -61,9 +64,27 @@ def read_evidence(folder: Path, kind: Kind | None, title: str) -> Source:
     return Source(root, found.study(title), left_out=found.others)
 
 
-def _copy_evidence(source: Source, copy: Path) -> None:
+def _copy_evidence(source: Source, copy: Path, with_untouched: bool) -> None:
     if source.kind:
         copy_tree(source.root, copy)
-        return
     for path in source.records():
-        copy_record(path, copy / safe(path.relative_to(source.root).as_posix()))
+        target = copy / safe(path.relative_to(source.root).as_posix())
+        if not source.kind:
+            copy_record(path, target)
+        if target.is_dir() and target.resolve().is_relative_to(copy):
+            remove_strays(target)
+        # A cohort's ledger seals each of its files, and its study holds the whole workspace anyway.
+        if not (source.kind or with_untouched) and opens(target):
+            _remove_untouched(target)
+
+
+def _remove_untouched(path: Path) -> None:
+    record = open_record(path)
+    names = untouched_contents(record)
+    if path.is_dir():
+        for name in names:
+            (path / name).unlink()
+    elif names:
+        with tempfile.TemporaryDirectory(prefix="tracewake-pack-") as scratch, suppress(RecordError):
+            export(record, smaller := Path(scratch, "pack"), left_out=names)  # It refuses an altered pack.
+            smaller.replace(path)
