@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from tracewake.policy._sensitive import CREDENTIALS, START_UP
 from tracewake.records import Operation, Record
 from tracewake.tracer._project.git import repository_above
 from tracewake.tracer._project.view_builder import listing, real
-from tracewake.tracer._sandbox import HOME, WORKSPACE
+from tracewake.tracer._sandbox import HOME, VAR_TMP, WORKSPACE
 
 _MAX_PATHS = 3
 _MAX_LOOKUPS = 2000
@@ -34,14 +35,20 @@ def missing_interpreter(program: Path, has_host_tools: bool) -> str | None:
 def after_failure(record: Record, workspace: Path, *, has_host_tools: bool) -> Iterator[str]:
     missing: dict[bytes, None] = {}
     programs = set()
+    tools = tuple(os.fsencode(f"{path}/") for path in record.header.isolation.toolchains)
+    refused = None
     for event in record.events:
         if event.errno == "ENOENT" and event.path and event.operation in _LOOKING:
             missing[event.path] = None
+        elif event.errno == "EACCES" and event.path and (event.path + b"/").startswith(tools):
+            refused = event.path if os.access(event.path, os.R_OK) and _is_private(event.path) else refused
         elif event.operation is Operation.EXECUTE and event.path:
             programs.add(os.path.basename(event.path))
     home = real(Path(os.path.expanduser("~")))
     top = repository_above(workspace, home)
     cure = _CURES[has_host_tools]
+    if refused:
+        yield f"only its owner can read {os.fsdecode(refused)}; chmod o+rX it, or use --isolation host"
     if not has_host_tools:
         for folder in listing(workspace):
             if os.path.isfile(folder / "pyvenv.cfg"):
@@ -58,8 +65,14 @@ def after_failure(record: Record, workspace: Path, *, has_host_tools: bool) -> I
             f"--workspace {shlex.quote(str(above))} -- env -C {below} COMMAND"
         )
     for path in [path for name, path in outside if name == path][-_MAX_PATHS:]:
-        mount = shlex.quote(str(path if path.is_dir() or path.parent == home else path.parent))
+        # The home, a temporary folder or a tool's hidden folder holds much else, credentials included.
+        is_alone = path.is_dir() or home.is_relative_to(path.parent) or "/." in str(path)
+        mount = shlex.quote(str(path if is_alone or str(path.parent) in (HOME, VAR_TMP) else path.parent))
         yield f"the command looked for {path}, which is not in the sandbox; --mount-ro {mount} brings it in"
+
+
+def _is_private(path: bytes) -> bool:
+    return os.geteuid() == 0 and not os.stat(path).st_mode & stat.S_IROTH
 
 
 def _lacks_repository(record: Record) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -69,14 +70,14 @@ _PACKAGED_PROGRAMS = ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
 _MAX_MOUNTS_IN_FOLDER = 256
 _MAX_PROJECT_FOLDERS = 500
 _PROJECT_DEPTH = 3
-_NOT_SOURCES = ("node_modules", "target", "vendor", "__pycache__")
+_NOT_SOURCES = (".git", "node_modules", "target", "vendor", "__pycache__")
 
 
 class ToolchainFinder:
     def __init__(self, view: ViewBuilder, workspace: Path) -> None:
         self._view = view
         self._workspace = workspace
-        self._seen: set[Path] = set()
+        self._seen: set[Path | ToolFolder] = set()
         self._mirrored: list[Path] = []
         self._managers = [(tool, real(self._place(tool))) for tool in _TOOL_FOLDERS if not tool.needed_by]
 
@@ -228,6 +229,9 @@ class ToolchainFinder:
         return False
 
     def _tool_folder(self, tool: ToolFolder) -> None:
+        if tool in self._seen:
+            return
+        self._seen.add(tool)
         folder = self._place(tool)
         for part in tool.parts.split():
             for path in sorted(folder.glob(part)) if "*" in part else [folder / part]:
@@ -284,14 +288,15 @@ def _survey(workspace: Path) -> tuple[set[str], list[Path]]:
     """The names of the files near the top of the workspace, and its virtual environments."""
     names: set[str] = set()
     environments = []
-    folders = [(workspace, 0)]
+    folders = [(str(workspace), 0)]
     for folder, depth in islice(folders, _MAX_PROJECT_FOLDERS):
-        entries = listing(folder)
-        if depth and any(path.name == "pyvenv.cfg" for path in entries):
-            environments.append(folder)
+        if depth and os.path.isfile(f"{folder}/pyvenv.cfg"):
+            environments.append(Path(folder))
         elif not (depth and os.path.islink(folder)):
-            names.update(path.name for path in entries)
-            if depth < _PROJECT_DEPTH and folder.name != ".git":
-                wanted = (path for path in entries if path.name not in _NOT_SOURCES and os.path.isdir(path))
-                folders += ((path, depth + 1) for path in wanted)
+            with suppress(OSError), os.scandir(folder) as entries:
+                for entry in entries:
+                    names.add(entry.name)
+                    is_folder = entry.is_dir(follow_symlinks=False) or entry.is_symlink()
+                    if is_folder and depth < _PROJECT_DEPTH and entry.name not in _NOT_SOURCES:
+                        folders.append((entry.path, depth + 1))
     return names, environments

@@ -1,9 +1,10 @@
 """Collects the paths to show, and keeps the home and credentials out of them."""
 
+import fnmatch
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tracewake.policy._runtime import SYSTEM_FOLDERS
@@ -21,6 +22,7 @@ _SECRET_NAMES = (
     *".npmrc .yarnrc* .condarc condarc* .mambarc pip.conf uv.toml credentials* .git".split(),
 )
 """Masked at the top of every folder that is shown."""
+_is_secret = re.compile("|".join(map(fnmatch.translate, _SECRET_NAMES))).match
 _SECRET_PATHS = "etc/npmrc conf/settings.xml conda-meta/state pkgs/urls pkgs/urls.txt".split()
 """Where Node, Maven and conda keep passwords within an installation."""
 
@@ -72,8 +74,9 @@ class ViewBuilder:
         self._masked += paths
 
     def mask_secrets(self, folder: Path) -> None:
-        self.mask(*(path for path in listing(folder) if _is_secret(path.name)))
-        self.mask(*(folder / name for name in _SECRET_PATHS))
+        with suppress(OSError):
+            self.mask(*(folder / name for name in _SECRET_PATHS if os.path.exists(f"{folder}/{name}")))
+            self.mask(*(folder / name for name in sorted(os.listdir(folder)) if _is_secret(name)))
 
     def keep_route(self, path: Path) -> None:
         """Make in the sandbox each symlink that this path passes through."""
@@ -139,10 +142,6 @@ def _is_within(path: Path, folder: Path) -> bool:
 
 def _is_reserved(path: Path) -> bool:
     return any(f"{path}/".startswith(f"{top}/") for top in _SANDBOX_TREES)
-
-
-def _is_secret(name: str) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in _SECRET_NAMES)
 
 
 def _symlinks_on_the_way(path: Path) -> Iterator[tuple[Path, Path]]:
