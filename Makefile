@@ -1,11 +1,11 @@
 PYTHON ?= python3
-PYTHONS ?= python3.11 python3.13
+PYTHONS ?= python3.11 python3.13 conda-forge:3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 FOLDERS := records policy tracer flight exchange controls evals tui cli
 AGENTS ?= claude codex
 
-.PHONY: demo test agents install-agents lint install check-install conformance undisturbed records screenshots docs clean
+.PHONY: demo test test-lowest agents install-agents lint install check-install conformance undisturbed records screenshots docs clean
 
 demo: install  ## Trace write-then-delete and open it in the TUI
 	@$(BIN)/tracewake demo
@@ -18,6 +18,15 @@ agents: install-agents  ## Trace real coding agents, driven by a scripted model
 
 install-agents: $(VENV)/.dev  ## Install the pinned AGENTS in AGENTS_FOLDER, or else in build/agents
 	$(BIN)/python tests/agents/install.py $(AGENTS)
+
+LOWEST := build/lowest
+
+test-lowest:  ## Run the tests with the oldest version of each dependency that pyproject.toml allows
+	sh scripts/make-venv.sh $(PYTHON) $(LOWEST)-uv
+	$(LOWEST)-uv/bin/python -m pip install --quiet --disable-pip-version-check uv
+	$(LOWEST)-uv/bin/uv venv --quiet --clear --seed --python $(LOWEST)-uv/bin/python $(LOWEST)
+	$(LOWEST)-uv/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[dev]'
+	$(LOWEST)/bin/python -m pytest -n auto $(PYTEST_ARGS)
 
 # mypy and import-linter cannot follow the package-dir mapping, so they are given links.
 lint: $(VENV)/.dev  ## Check style, types and the order of imports

@@ -1,12 +1,13 @@
 """`make check-install`: installs the last commit in every supported way, outside the checkout, and uses it.
 
-Give the interpreters as arguments. It needs git and the package index, and changes nothing outside a
-temporary folder.
+Give the interpreters as arguments. One such as conda-forge:3.14 is first installed with micromamba, mamba or
+conda. It needs git and the package index, and changes nothing outside a temporary folder.
 """
 
 import json
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,9 @@ class Place:
             "UV_TOOL_BIN_DIR": str(self.bin),
             "UV_CACHE_DIR": f"{top}/cache",
             "UV_PYTHON_DOWNLOADS": "never",
+            "CONDA_PKGS_DIRS": f"{top}/conda-packages",
+            "CONDA_REGISTER_ENVS": "false",
+            "MAMBA_ROOT_PREFIX": f"{top}/mamba",
             "PIPX_HOME": f"{folder}/pipx",
             "PIPX_BIN_DIR": str(self.bin),
             "PIPX_MAN_DIR": f"{folder}/man",
@@ -44,6 +48,18 @@ class Place:
             print(done.stdout, done.stderr, file=sys.stderr, flush=True)
             sys.exit(f"{shlex.join(words)} exited with {done.returncode}")
         return done.stderr if status else done.stdout
+
+    def interpreter(self, name: str) -> str:
+        if (version := name.removeprefix("conda-forge:")) == name:
+            return name
+        conda = next(filter(shutil.which, ("micromamba", "mamba", "conda")), None)
+        expect(conda, f"{name} needs micromamba, mamba or conda; to do without it, set PYTHONS")
+        prefix, channel = (
+            self.folder / f"conda-{version}",
+            ("--override-channels", "--channel", "conda-forge"),
+        )
+        self.run(conda, "create", "--yes", "--prefix", prefix, *channel, f"python={version}")
+        return f"{prefix}/bin/python"
 
     def install(self, installer: str, python: str, source: str) -> None:
         if installer == "pip":
@@ -81,6 +97,7 @@ def main(pythons: list[str]) -> None:
         tools = Place(top / "tools", top, top)
         tools.run(sys.executable, "-m", "venv", tools.folder)
         tools.run(tools.bin / "pip", "install", "build", "pipx", "uv")
+        pythons = [tools.interpreter(name) for name in pythons]
         tools.run("git", "clone", "--quiet", CHECKOUT, "clone")
         # This builds the wheel from the source archive, and so checks both.
         tools.run(tools.bin / "python", "-m", "build", "--outdir", "dist", "clone")
@@ -92,7 +109,7 @@ def main(pythons: list[str]) -> None:
         def attempt(python: str, installer: str, source: str) -> None:
             place = Place(Path(tempfile.mkdtemp(dir=top)) / "user", tools.bin, top)
             place.install(installer, python, sources[source])
-            way = f"{tools.run(python, '-V').strip()}, {installer}, {source}"
+            way = f"{tools.run(python, '-VV').partition('(')[0].strip(' |')}, {installer}, {source}"
             print(f"{way}: {place.use(lessons)}", flush=True)
 
         # With two interpreters, each of them meets each installer and each source, and so do those two.
