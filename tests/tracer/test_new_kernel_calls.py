@@ -15,7 +15,8 @@ SETUP = """
 buffer = ctypes.create_string_buffer(4096)
 def filled(layout, *values): return ctypes.create_string_buffer(struct.pack(layout, *values), 4096)
 file, maps, pages = (os.open(name, 0) for name in ("input/data.txt", "/proc/self/maps", "/proc/self/pagemap"))
-shell, namespace, pidfd = os.open("/bin/sh", 0), os.open("/proc/self/ns/mnt", 0), os.pidfd_open(os.getpid())
+shell, namespace = os.open("/bin/sh", 0), os.open("/proc/self/ns/mnt", 0)
+pidfd = call("pidfd_open", os.getpid(), 0)
 pair, mounts = socket.socketpair(), filled("IIQQ", 24, 0, 2**64 - 1, 0)
 arguments = (ctypes.c_char_p * 2)(b"x", None)
 """
@@ -94,8 +95,9 @@ def test_verity_and_encryption_are_changes_of_attributes(tmp_path):
 def test_a_write_with_rwf_noappend_is_a_write(tmp_path):
     source = """
         file = os.open("input/data.txt", os.O_WRONLY | os.O_APPEND)
-        try: os.pwritev(file, [b"X"], 0, 0x20)
-        except OSError: os.write(file, b"X")
+        data = ctypes.create_string_buffer(b"X")
+        if call("pwritev2", file, struct.pack("PN", ctypes.addressof(data), 1), 1, 0, 0, 0x20) < 0:
+            os.write(file, b"X")
     """
     assert ("write", "input/data.txt") in trace(tmp_path, program(source), policy=POLICY).violations
 

@@ -108,7 +108,7 @@ CASES = {
     "pipes, memfd and /dev/fd": program("""
         reader, writer = os.pipe()
         write(f"/dev/fd/{writer}"); assert os.read(reader, 1) == b"x"
-        memory = os.memfd_create("m"); os.ftruncate(memory, 10); mmap.mmap(memory, 10)[0] = 1
+        memory = call("memfd_create", "m", 1); os.ftruncate(memory, 10); mmap.mmap(memory, 10)[0] = 1
         assert open(f"/proc/self/fd/{memory}", "rb").read(1) == b"\\1"
         write("/dev/shm/a"); os.unlink("/dev/shm/a"); os.openpty()
     """),

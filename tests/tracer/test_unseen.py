@@ -32,7 +32,7 @@ CASES = {
         "memory",
     ),
     "another's descriptor": (
-        CHILD + "assert call('pidfd_getfd', os.pidfd_open(child), 1, 0) > 0",
+        CHILD + "assert call('pidfd_getfd', call('pidfd_open', child, 0), 1, 0) > 0",
         "pidfd_getfd",
     ),
     "a name that only the kernel can read": (

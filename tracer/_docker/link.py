@@ -55,7 +55,8 @@ class _Attachment:
         return data
 
     def close(self) -> None:
-        self._stream.close()
+        # Left to the garbage collector, the HTTP response prints an error from Python 3.13 on.
+        self._stream._response.close()
         self.socket.close()
 
 

@@ -12,7 +12,7 @@ ODD = 'private/a <b>, "c\\ é) = 3'
 SECRETS = "plain child link folder hard map late dirfd cwd thread proc passed copy renamed dup exec".split()
 HARD_FILES = FILES | {f"private/{name}": "made-up" for name in SECRETS} | {ODD: "x", "drop/d/inner": "x"}
 HARD_CASES = f"""
-import os, mmap, _socket, _thread, _signal, time
+import ctypes, os, mmap, _socket, _thread, _signal, time
 def tried(call, *arguments):
     try: call(*arguments)
     except OSError: pass
@@ -43,7 +43,8 @@ read("dirfd", dir_fd=folder), os.fchdir(folder), os.truncate("cwd", 1), os.chdir
 read("/proc/self/fd/%d" % os.open("private/proc", os.O_PATH))
 os.read(os.dup2(os.dup(os.open("private/dup", os.O_RDONLY)), 40), 1)
 made = os.open("work/copy", os.O_WRONLY | os.O_CREAT | os.O_EXCL)
-os.sendfile(made, os.open("private/copy", os.O_RDONLY), 0, 3), os.write(os.memfd_create("m>"), b"x")
+os.sendfile(made, os.open("private/copy", os.O_RDONLY), 0, 3)
+os.write(ctypes.CDLL(None).memfd_create(b"m>", 1), b"x")
 extra = os.open("public/extra", os.O_WRONLY | os.O_CREAT | os.O_EXCL)
 os.unlink("public/extra"), os.write(extra, b"after its name has gone")
 tried(os.mkdir, "public"), os.mkdir("public/new"), tried(os.open, "absent/file", os.O_WRONLY | os.O_CREAT)

@@ -20,7 +20,10 @@ WORKSPACE_ONLY = {"version": 1, "read": ["**"], "write": ["**"]}
 @pytest.fixture
 def outsider():
     """A process that is not part of the run, with a secret in its environment and in a memory file."""
-    source = "import os, sys; os.write(os.memfd_create('m'), b'x'); print(flush=True); sys.stdin.read()"
+    source = """
+        import ctypes, os, sys
+        os.write(ctypes.CDLL(None).memfd_create(b"m", 0), b"x"); print(flush=True); sys.stdin.read()
+    """
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(python(source), env={"SHOP_API_TOKEN": "made-up-9f8e7d"}, **pipes) as process:
         process.stdout.readline()
