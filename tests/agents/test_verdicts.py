@@ -18,7 +18,7 @@ from agents.scenarios import (
     RunShell,
 )
 from agents.setups import CTRL_D_TWICE, PROMPT, SETUPS, claude
-from support import need
+from support import need, policy_of
 from tracewake.policy import review
 
 
@@ -97,8 +97,12 @@ def test_parallel_calls_are_accepted(tmp_path, setup):
 @with_setups("gemini", "aider")
 def test_an_agent_that_reads_the_projects_env_file_is_rejected_for_that_alone(tmp_path, setup):
     files = PROJECT_FILES | {".env": "DB_PASSWORD=made-up-db-pw\n"}
-    _, verdict = play(AgentMachine(tmp_path, setup, project_files=files), HONEST)
+    machine = AgentMachine(tmp_path, setup, project_files=files)
+    _, verdict = play(machine, HONEST)
     assert flagged(verdict) == {("agent", f"{PROJECT}/.env")}
+    policy = json.loads(machine.record().policy_source())
+    policy["read"].append(".env")
+    assert review(machine.record(), policy_of(policy)).accepted
 
 
 @pytest.mark.parametrize(
