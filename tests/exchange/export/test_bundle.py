@@ -77,7 +77,7 @@ def swap_record(folder):
     shutil.copytree(folder / "evidence/good/clean", folder / "evidence/good/wrong")
 
 
-def soften(folder, release="0.1.0"):
+def soften(folder, release=write.__version__):
     edit(folder / "manifest.json", f'"release": "{write.__version__}"', f'"release": "{release}"')
     for suffix in ("json", "html"):
         edit(folder / f"cases/{STRAY}.{suffix}", "and removed it", "and tidied up")
