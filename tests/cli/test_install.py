@@ -25,7 +25,8 @@ FOLDERS = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["setu
 ].values()
 ELSEWHERE = """
 import sys
-import click, platformdirs, rich, textual.app  # Libraries choose their own back ends by the real platform.
+# Libraries choose their own back ends by the real platform.
+import click, jsonschema, platformdirs, rich, textual.app
 
 LINUX_ONLY = "ptrace tracewake.tracer psutil docker grp pwd resource pty ctypes".split()
 EXTRAS = "inspect_ai mcp tokenizers httpx PIL starlette uvicorn".split()
