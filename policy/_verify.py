@@ -17,6 +17,7 @@ from tracewake.records._chain.locate import uses
 from tracewake.records._chain.seal import Integrity, Seal
 from tracewake.records._chain.words import signed_by
 from tracewake.records._reader import open_store
+from tracewake.records._transfer import stray_warnings
 
 PathLike = str | os.PathLike[str]
 
@@ -70,6 +71,10 @@ class Verification:
 
     @property
     def warnings(self) -> list[str]:
+        return self.signer_warnings + stray_warnings(self.seal.strays)
+
+    @property
+    def signer_warnings(self) -> list[str]:
         if self.trust not in (Trust.OWN, Trust.UNPINNED):
             return []
         return ["the signer is not pinned, so anyone could have rewritten this record and signed it again"]

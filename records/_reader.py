@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import sys
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +30,7 @@ from tracewake.records._model import (
 from tracewake.records._store import Folder, Store, read_whole
 from tracewake.records._stream import Stream
 from tracewake.records._text import encode
+from tracewake.records._transfer import line_end_cause
 
 T = TypeVar("T")
 
@@ -157,7 +159,7 @@ class Record:
         if content is None:
             return Keeping.DETACHED
         if hashlib.sha256(content).hexdigest() != digest:
-            raise RecordError(f"{name} does not match its hash")
+            raise RecordError(f"{name} does not match its hash{line_end_cause(content, digest or '')}")
         return content
 
     def damage(self) -> list[str]:
@@ -177,7 +179,11 @@ class Record:
 def _read_header(store: Store) -> Header:
     fields = _read_document(store, layout.HEADER, dict[str, Any])
     if fields is None:
-        raise RecordError(f"it has no {layout.HEADER}")
+        inner = [
+            it for it in islice(store.names(), 100) if it.endswith("/") and store.size(it + layout.HEADER)
+        ]
+        advice = f"; name the record inside it, such as {min(inner)!r:.100}" if inner else ""
+        raise RecordError(f"it has no {layout.HEADER}{advice}")
     if fields.get("format") != FORMAT:
         raise RecordError(f"{layout.HEADER} is not the header of a Tracewake record")
     if fields.get("version") != VERSION:

@@ -26,13 +26,25 @@ _COPIES = ("pack", "folder")
     help="For pack and folder: leave out file contents and thumbnails. It still verifies.",
 )
 @click.option(
+    "--with-untouched",
+    is_flag=True,
+    help="For pack, folder and html: include the contents of files that the run neither read nor changed.",
+)
+@click.option(
     "--signer",
     "signers",
     metavar="PUBLIC_KEY_FILE",
     multiple=True,
     help="For in-toto: vouch only for what this key sealed.  [default: your own and the pinned keys]",
 )
-def command(source: str, form: str, out: Path, without_attachments: bool, signers: tuple[str, ...]) -> None:
+def command(
+    source: str,
+    form: str,
+    out: Path,
+    without_attachments: bool,
+    with_untouched: bool,
+    signers: tuple[str, ...],
+) -> None:
     """Write records out, for other people and other tools.
 
     \b
@@ -49,22 +61,27 @@ def command(source: str, form: str, out: Path, without_attachments: bool, signer
     """
     if without_attachments and form not in _COPIES:
         raise click.UsageError("--without-attachments goes only with --format pack or folder")
+    if with_untouched and (without_attachments or form not in (*_COPIES, "html")):
+        raise click.UsageError("--with-untouched goes only with pack, folder or html, and with attachments")
     if signers and form != "in-toto":
         raise click.UsageError("--signer goes only with --format in-toto")
     if form in _COPIES:
+        from tracewake.exchange._export.untouched import untouched_contents
         from tracewake.records._pack import export
 
-        export(open_record(find_run(source)), out, packed=form == "pack", attachments=not without_attachments)
+        record = open_record(find_run(source))
+        left_out = set() if with_untouched or without_attachments else untouched_contents(record)
+        export(record, out, packed=form == "pack", attachments=not without_attachments, left_out=left_out)
     else:
-        _report(find_run(source), form, out, signers)
+        _report(find_run(source), form, out, signers, with_untouched)
     click.echo(click.format_filename(out))
 
 
-def _report(path: Path, form: str, out: Path, signers: tuple[str, ...]) -> None:
+def _report(path: Path, form: str, out: Path, signers: tuple[str, ...], with_untouched: bool) -> None:
     from tracewake.cli._bundles import counted, kinds
     from tracewake.exchange._export.formats import export
 
-    source = export(path, form, out, kinds(), signers)
+    source = export(path, form, out, kinds(), signers, with_untouched=with_untouched)
     notes = [counted(source.tally)]
     if others := source.left_out:
         more = f" and {len(others) - 5:,} more" if others[5:] else ""

@@ -8,6 +8,7 @@ import click
 from tracewake.cli import _options as options
 from tracewake.records._home import find_run
 from tracewake.records._text import plural, printable
+from tracewake.records._transfer import stray_warnings
 
 if TYPE_CHECKING:
     from tracewake.policy import Verification
@@ -38,9 +39,11 @@ def command(record: str, signers: tuple[str, ...], files: tuple[str, ...], as_js
         sys.exit(report_bundle(check_bundle(path, kinds(), signers), as_json))
     found = verify(path, signers=signers, files=files)
     click.echo(json.dumps(found.to_json(), indent=2) if as_json else "\n".join(_lines(found)))
-    for warning in found.warnings:
+    for warning in found.signer_warnings:
         advice = "pass --signer FILE, or pin it once with: tracewake key --pin FILE"
         click.echo(f"tracewake: warning: {warning}; {advice}", err=True)
+    for warning in stray_warnings(found.seal.strays):
+        click.echo(f"tracewake: warning: {warning}", err=True)
     sys.exit(0 if found.ok else 1)
 
 

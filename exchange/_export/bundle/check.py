@@ -4,13 +4,14 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from tracewake.exchange._export.bundle import archive
-from tracewake.exchange._export.bundle.files import EVIDENCE, copy_tree
+from tracewake.exchange._export.bundle.files import EVIDENCE, copy_tree, is_safe, names_in, remove_strays
 from tracewake.exchange._export.bundle.finding import BundleCheck
 from tracewake.exchange._export.bundle.gather import case_sheets, study_sheet
 from tracewake.exchange._export.bundle.layouts import INDEX, LAYOUTS, STUDY, case_name
@@ -30,8 +31,9 @@ from tracewake.exchange._export.study import Kind
 from tracewake.policy._json import brief
 from tracewake.records import TracewakeError
 from tracewake.records._chain.keys import read_public_key, trust_in
-from tracewake.records._layout import CHAIN, HEADER
+from tracewake.records._layout import CHAIN, CONTENTS, HEADER
 from tracewake.records._store import Folder, read_whole
+from tracewake.records._transfer import LINE_ENDS_CHANGED, is_stray, line_end_cause, top_folder
 from tracewake.records._version import __version__
 
 Sheet = TypeVar("Sheet", CaseSheet, StudySheet)
@@ -42,6 +44,7 @@ _LANDMARKS = {MANIFEST, SIGNATURE, STUDY, INDEX}
 def is_bundle(path: Path) -> bool:
     """Packed or unpacked. Two of its own files are enough, so that one that lost some is still known."""
     if os.path.isdir(path):
+        path = _inside_top_folder(path)
         return not is_record_folder(path) and sum(os.path.lexists(path / it) for it in _LANDMARKS) > 1
     if not os.path.isfile(path):
         return False
@@ -50,7 +53,16 @@ def is_bundle(path: Path) -> bool:
             names = set(opened.namelist())
     except (TracewakeError, OSError):
         return False
+    top = top_folder(names)
+    names = {name.removeprefix(top) for name in names}
     return len(names & _LANDMARKS) > 1 and not names >= {HEADER, CHAIN}
+
+
+def _inside_top_folder(folder: Path) -> Path:
+    """An archiver that is given a folder puts that folder into the archive."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        return folder / top_folder([it.name + "/" * it.is_dir(follow_symlinks=False) for it in entries])
+    return folder
 
 
 def check_bundle(
@@ -65,7 +77,9 @@ def check_bundle(
                 copy_tree(path.resolve(), folder := folder / "copy")
             else:
                 archive.unpack(path, folder)
-            check = _Check(folder, kinds)
+            inner = _inside_top_folder(folder)
+            beside = [f"../{name}" for name in os.listdir(folder) if name != inner.name and inner != folder]
+            check = _Check(inner, kinds, beside)
         except (TracewakeError, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise TracewakeError(f"cannot open the bundle {path}: {cause}") from error
@@ -73,7 +87,8 @@ def check_bundle(
 
 
 class _Check:
-    def __init__(self, folder: Path, kinds: Sequence[Kind]) -> None:
+    def __init__(self, folder: Path, kinds: Sequence[Kind], strays: list[str]) -> None:
+        """`folder` is a copy, which is changed. `strays` lie beside it."""
         self._folder = folder
         self._manifest = manifest = read_manifest(folder)
         known: dict[str, Kind | None] = {PLAIN: None, **{kind.name: kind for kind in kinds}}
@@ -83,21 +98,31 @@ class _Check:
             raise TracewakeError(f"it is of the unknown kind {manifest.kind!r:.40}; upgrade Tracewake")
         self._kind, self._layout = known[manifest.kind], LAYOUTS[manifest.layout]
         self._earlier = _number(_FIRST_RELEASE) <= _number(manifest.release) < _number(__version__)
-        self._found = BundleCheck(manifest.release, manifest.exporter)
+        self._found = BundleCheck(manifest.release, manifest.exporter, strays=strays)
         self._computed: set[str] = set()
         self._sealers: set[bytes] = set()
 
     def run(self, only: Sequence[bytes]) -> BundleCheck:
-        found, listed, present = self._found, self._manifest.files, digests(self._folder)
-        if not is_genuine(self._folder, self._manifest):
+        found, listed = self._found, self._manifest.files
+        found.strays += remove_strays(self._folder, listed)
+        if is_genuine(self._folder, self._manifest):
+            self._restore_empty_folders()
+        elif any(self._has_crlf(name) for name in (MANIFEST, SIGNATURE)):
+            found.faults.append(f"the bundle is not the one that was signed: {LINE_ENDS_CHANGED}")
+            return found
+        else:
             found.faults.append(f"{MANIFEST} is not the one that was signed")
+        present = digests(self._folder)
         for name in sorted(listed.keys() | present.keys()):
             if name not in present:
                 found.faults.append(f"{name} is missing")
             elif name not in listed:
                 found.faults.append(f"{name} is not in the manifest")
             elif listed[name] != present[name]:
-                found.faults.append(f"{name} does not match its checksum")
+                with open(self._folder / name, "rb") as file:
+                    cause = line_end_cause(file.read(MAX_JSON_BYTES), listed[name])
+                found.faults.append(f"{name} does not match its checksum{cause}")
+        self._keep_old_verdicts()
         try:
             self._recompute()
         except (TracewakeError, OSError) as error:
@@ -109,6 +134,23 @@ class _Check:
         found.sealers = sorted(self._sealers)
         found.trust = {key: trust_in(key, only) for key in (found.exporter, *found.sealers)}
         return found
+
+    def _has_crlf(self, name: str) -> bool:
+        return (path := self._folder / name).is_file() and path.read_bytes().endswith(b"\r\n")
+
+    def _restore_empty_folders(self) -> None:
+        """Git drops them. They hold no evidence, though one may stand for a lost record."""
+        for name in self._manifest.files:
+            if name.endswith("/") and is_safe(name):
+                with suppress(OSError):
+                    (self._folder / name).mkdir(parents=True, exist_ok=True)
+
+    def _keep_old_verdicts(self) -> None:
+        """Release 0.1.0 copied a record's stray files, and its pages call that record altered."""
+        for path in [self._folder / name for name in names_in(self._folder) if is_stray(name)]:
+            record = path.parents[path.parent.name == CONTENTS]
+            if self._manifest.release == _FIRST_RELEASE and is_record_folder(record):
+                path.rename(path.with_name(f"({path.name[:100]})"))
 
     def _recompute(self) -> None:
         found = self._found

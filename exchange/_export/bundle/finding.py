@@ -8,6 +8,7 @@ from tracewake.exchange._export.source import Standing
 from tracewake.records._chain.envelope import fingerprint
 from tracewake.records._chain.keys import Trust
 from tracewake.records._chain.words import signed_by
+from tracewake.records._transfer import stray_warnings
 from tracewake.records._version import __version__
 
 MAX_LISTED = 50
@@ -25,6 +26,7 @@ class BundleCheck:
     faults: list[str] = field(default_factory=list)
     altered: list[str] = field(default_factory=list)
     """Cases whose record has a broken seal."""
+    strays: list[str] = field(default_factory=list)
     reworded: list[str] = field(default_factory=list)
 
     @property
@@ -62,6 +64,7 @@ class BundleCheck:
             return []
         found = [f"the record of {name} has a broken seal, and is shown as invalid" for name in self.altered]
         found += [f"Tracewake {self.release:.40} explained it in other words: {it}" for it in self.reworded]
+        found += stray_warnings(self.strays)
         unpinned = (
             "a signer is not pinned, so anyone could have dropped or rewritten records and made the bundle "
             "again; pass --signer FILE, or pin it once with: tracewake key --pin FILE"
