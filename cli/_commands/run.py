@@ -54,6 +54,11 @@ def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...
 @click.option(
     "--mount-ro", "mounts", metavar="PATH", multiple=True, help="Show a path in the sandbox, read-only."
 )
+@click.option(
+    "--host-tools/--no-host-tools",
+    default=True,
+    help="Show your PATH, toolchains and repository in the namespace sandbox.  [default: on]",
+)
 @click.option("--export", metavar="DIR", help="Copy the final workspace into this new or empty folder.")
 @click.option("--wait-all", is_flag=True, help="Wait for background processes instead of killing them.")
 @click.option("--timeout", type=options.DURATION, help="Time limit.  [default: 1h; for host 30 days]")
