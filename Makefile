@@ -3,7 +3,7 @@ PYTHONS ?= python3.11 python3.13 conda-forge:3.14
 VENV ?= .venv
 BIN := $(VENV)/bin
 FOLDERS := records policy tracer flight exchange controls evals tui cli
-AGENTS ?= claude codex
+AGENTS ?= claude codex gemini opencode copilot aider mini
 
 .PHONY: demo test test-lowest agents install-agents lint install check-install conformance undisturbed records screenshots docs clean
 
