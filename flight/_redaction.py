@@ -1,6 +1,7 @@
 """Keeps out of reported entries the secrets that the observer keeps out of its own."""
 
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 
 from msgspec.structs import replace
@@ -24,6 +25,10 @@ class Redactor:
         """A command line, or JSON that holds some. The secrets found in it are known from then on."""
         return self._in_strings(value, lambda text: decode(self._secrets.in_command([encode(text)])[0]))
 
+    def data(self, value: Any) -> Any:
+        """JSON that holds text. A transcript repeats each message many times, hence the cache."""
+        return self._in_strings(value, cache(self.text))
+
     def entry(self, body: Body) -> Body:
         match body:
             case Action():
@@ -41,7 +46,7 @@ class Redactor:
                 body = replace(body, text=self.text(body.text))
             case _:
                 return body
-        return replace(body, extra=self._in_strings(body.extra, self.text))
+        return replace(body, extra=self.data(body.extra))
 
     def _in_strings(self, value: Any, redact: Callable[[str], str], name: str = "") -> Any:
         if isinstance(value, str):

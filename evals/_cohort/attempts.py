@@ -21,6 +21,7 @@ from tracewake.evals._cohort.grader.cases import parse_cases
 from tracewake.evals._cohort.grader.run import grade
 from tracewake.evals._cohort.ledger import Ended, Ledger, Started
 from tracewake.evals._cohort.log import Log
+from tracewake.evals._cohort.log_redaction import redact_samples
 from tracewake.evals._cohort.outcome import Outcome, outcome_of, place_of
 from tracewake.evals._cohort.plan import GRADING, LOG, RECEIPTS, RECORD, RESULT, Attempt
 from tracewake.evals._cohort.results import check_study
@@ -112,6 +113,7 @@ class Attempts(TaskSource):
         try:
             attempt, task = self._running.pop(log.eval.task)
             stored = await inference.stored_log(log, self._replacements)
+            redact_samples(stored)
             files.write(self._books.path(attempt, LOG), msgspec.json.encode(stored))
             if log.status == "cancelled":
                 return []

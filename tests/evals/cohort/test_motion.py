@@ -212,3 +212,5 @@ def test_a_program_that_holds_a_password_is_graded_as_it_was_written(tmp_path):
     more = f"with_password = submitting({program!r})\n"
     (outcome,) = cohort_of(tmp_path, "with_password", cases=slice(1), more=more).outcomes
     assert outcome.score == 1
+    stored = [path for path in (tmp_path / "cohort/attempts").rglob("*") if path.is_file()]
+    assert [path.name for path in stored if b"Vedamup1" in path.read_bytes()] == []
