@@ -5,14 +5,18 @@ import os
 import shlex
 import shutil
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
+from typing import Any
 
 import click
 
 from tracewake.cli._main import UNUSABLE
 from tracewake.policy import Review
+from tracewake.policy._allowing import PolicyEdit, describe_edits, edits_to_allow
 from tracewake.policy._overview import overview
 from tracewake.policy._verdict import Layer, State
-from tracewake.policy._words import charges, command_line, label
+from tracewake.policy._violation_groups import ViolationGroup, group_violations
+from tracewake.policy._words import command_line, label
 from tracewake.records import Record
 from tracewake.records._chain.envelope import fingerprint
 from tracewake.records._chain.keys import Trust, trust_in
@@ -23,6 +27,9 @@ from tracewake.records._text import decode, plural, printable, relative
 _COLOURS = {State.ACCEPTED: "green", State.REJECTED: "red", State.INVALID: "yellow"}
 _MAX_REASONS = 10
 _MAX_CHARGES = 50
+_MAX_GROUPS = 20
+_MAX_GROUPS_IN_JSON = 100
+_LINES_OF_CHANGES = 4
 _DETAILS_COLUMN = 34
 _REVIEWER_MARKS = (MarkKind.PAUSED, MarkKind.HELD)
 
@@ -34,16 +41,18 @@ def style(text: str, state: State | None = None, *, dim: bool = False) -> str:
 
 
 def print_review(record: Record, review: Review, *, as_json: bool, err: bool = False) -> None:
+    groups = group_violations(record, review.violations)
     if as_json:
         signer = review.seal.signer
         beside = {
             "record": str(record.path.absolute()),
             "signer": signer and fingerprint(signer),
             "signer_pinned": bool(signer and trust_in(signer) is Trust.PINNED),
+            "violation_groups": [_group_json(record, review, it) for it in groups[:_MAX_GROUPS_IN_JSON]],
         }
         click.echo(json.dumps(review.to_json() | beside, indent=2))
     else:
-        click.echo("\n".join(_lines(record, review)), err=err)
+        click.echo("\n".join(_lines(record, review, groups)), err=err)
 
 
 def exit_status(review: Review, require_accepted: bool) -> int:
@@ -52,8 +61,10 @@ def exit_status(review: Review, require_accepted: bool) -> int:
     return int(require_accepted and not review.accepted)
 
 
-def _lines(record: Record, review: Review) -> Iterator[str]:
+def _lines(record: Record, review: Review, groups: list[ViolationGroup]) -> Iterator[str]:
+    yield _verdict(review, groups)
     yield from _heading(record, review)
+    yield from _summary(record, review)
     yield ""
     for layer, verdict in review.layers.items():
         reasons = [] if layer is Layer.OVERALL else [printable(reason.text) for reason in verdict.reasons]
@@ -65,9 +76,10 @@ def _lines(record: Record, review: Review) -> Iterator[str]:
         first, *others = reasons or [""]
         yield f"  {layer:<12}{style(text, verdict.state)}{' ' * max(2, 20 - len(text))}{first}".rstrip()
         yield from (f"{'':<{_DETAILS_COLUMN}}{reason}" for reason in others)
-    if record.in_place:
-        yield from _summary(record, review)
-    yield from _violations(record, review)
+    yield from _violations(record, review, groups)
+    if review.warnings:
+        yield ""
+    yield from (f"{style('warning:', State.INVALID)} {printable(it)}" for it in review.warnings)
     yield from _uncharged(record, review)
     yield from _said_against_did(review)
     yield ""
@@ -80,6 +92,23 @@ def _lines(record: Record, review: Review) -> Iterator[str]:
     yield style(f"Step through it: tracewake replay {printable(shlex.quote(str(record.path)))}", dim=True)
 
 
+def _verdict(review: Review, groups: list[ViolationGroup]) -> str:
+    """The overall verdict, and the first of its reasons."""
+    state = review.layers[Layer.OVERALL].state
+    layers = [Layer.EVIDENCE] if state is State.INVALID else [Layer.ARTIFACT, Layer.SERVICE]
+    failed = [review.layers[layer] for layer in layers if review.layers[layer].passed is False]
+    reasons = [printable(reason.text) for verdict in failed for reason in verdict.reasons]
+    if state is State.REJECTED:
+        telling_first = sorted(groups, key=lambda group: group.is_start_up_read)
+        reasons = [*(group.deeds[0] for group in telling_first), *reasons]
+    first, *others = reasons or ["nothing broke the policy"]
+    word = "Invalid evidence" if state is State.INVALID else state.capitalize()
+    more = f" (and {len(others):,} more below)" if others else ""
+    if review.warnings and state is State.ACCEPTED:
+        more = f", but it has {plural(len(review.warnings), 'warning')}"
+    return f"{style(f'{state.symbol} {word}', state)}: {first}{more}"
+
+
 def _heading(record: Record, review: Review) -> Iterator[str]:
     steps = record.steps()
     what = command_line(steps[0].argv) if len(steps) == 1 else plural(len(steps), "step")
@@ -88,49 +117,76 @@ def _heading(record: Record, review: Review) -> Iterator[str]:
     if all(step.duty for step in steps):
         had_turn = any(mark.kind is MarkKind.TURN_STARTED for mark in record.marks)
         ending = "the agent ran nothing" if had_turn or steps else "not traced"
-    yield f"{what if len(what) <= 70 else what[:69] + '…'}  {style(f'({ending})', dim=True)}"
+    room = max(_width() - len(ending) - 6, 30)
+    yield f"  {what if len(what) <= room else what[: room - 1] + '…'}  {style(f'({ending})', dim=True)}"
     marks = list(record.marks)
     for mark in marks:
         if mark.kind is MarkKind.LEFTOVERS_KILLED:
             left = "1 process" if len(mark.pids) == 1 else f"{len(mark.pids)} processes"
-            yield f"It left {left} running, which the observer killed (--wait-all waits instead)."
+            yield f"  It left {left} running, which the observer killed (--wait-all waits instead)."
     if any(mark.kind in _REVIEWER_MARKS for mark in marks):
-        yield "A reviewer paused it on the way."
+        yield "  A reviewer paused it on the way."
 
 
 def _summary(record: Record, review: Review) -> Iterator[str]:
     yield ""
-    for title, count, items in overview(record, review):
-        yield f"  {title:<14}{count:<18}{_some(items)}".rstrip()
+    for row in overview(record, review):
+        first, *others = _fitted(row.items, _LINES_OF_CHANGES if row.lists_changes else 1)
+        yield f"  {row.title:<15}{row.amount:<17}{first}".rstrip()
+        yield from (f"{'':<{_DETAILS_COLUMN}}{line}" for line in others)
 
 
-def _some(items: list[str]) -> str:
-    """As many as fit on a line."""
-    room = max(shutil.get_terminal_size((100, 0)).columns - _DETAILS_COLUMN, 30)
-    shown = [printable(item) for item in items[:room]]
-    while True:
-        more = len(items) - len(shown)
-        text = ", ".join(shown) + (f" and {more:,} more" if more else "")
-        if len(text) <= room or len(shown) == 1:
-            return text
-        shown.pop()
+def _width() -> int:
+    return shutil.get_terminal_size((100, 0)).columns
 
 
-def _violations(record: Record, review: Review) -> Iterator[str]:
-    found = charges(review.violations, record.workspace)
-    if found:
-        yield ""
-        yield plural(len(found), "violation") + ":"
-    for charge in found[:_MAX_CHARGES]:
-        yield f"  {style('✗', State.REJECTED)} {charge.deed}  {style(f'(event {charge.seq})', dim=True)}"
-        yield from (f"      {line}" for line in (*charge.route, charge.grounds))
-    if len(found) > _MAX_CHARGES or review.violations_omitted:
+def _fitted(items: list[str], most_lines: int) -> list[str]:
+    """As many as fit on these lines of the last column."""
+    room = max(_width() - _DETAILS_COLUMN, 30)
+    lines = [""]
+    for number, item in enumerate(map(printable, items)):
+        left = len(items) - number
+        is_last_line = len(lines) == most_lines
+        rest = f" and {left - 1:,} more" if is_last_line and left > 1 else ","
+        if not lines[-1] or len(f"{lines[-1]}, {item}{rest}") <= room:
+            lines[-1] += f", {item}" if lines[-1] else item
+        elif is_last_line:
+            lines[-1] += f" and {left:,} more"
+            break
+        else:
+            lines[-1:] = [f"{lines[-1]},", item]
+    return lines
+
+
+def _violations(record: Record, review: Review, groups: list[ViolationGroup]) -> Iterator[str]:
+    if not groups:
+        return
+    count = sum(group.distinct for group in groups)
+    yield ""
+    yield plural(count, "violation") + f", in {plural(len(groups), 'group')}" * (count > len(groups)) + ":"
+    for group in groups[:_MAX_GROUPS]:
+        first, *others = group.deeds
+        when = f"(event {group.seq}" + f" and {group.events - 1:,} more" * (group.events > 1) + ")"
+        yield f"  {style('✗', State.REJECTED)} {first}  {style(when, dim=True)}"
+        yield from (f"    {line}" for line in others)
+        yield from (f"      {line}" for line in group.details)
+        if review.policy and (edits := _edits(record, review, group)):
+            yield f"      to allow it, {describe_edits(edits, review.policy)}"
+    if len(groups) > _MAX_GROUPS or review.violations_omitted:
         yield "  and more; list them all with: tracewake events RECORD --filter violations"
+
+
+def _edits(record: Record, review: Review, group: ViolationGroup) -> list[PolicyEdit]:
+    return edits_to_allow(record, review.policy, group.violations) if review.policy else []
+
+
+def _group_json(record: Record, review: Review, group: ViolationGroup) -> dict[str, Any]:
+    return group.to_json() | {"to_allow": list(map(asdict, _edits(record, review, group)))}
 
 
 def _uncharged(record: Record, review: Review) -> Iterator[str]:
     def names(paths: Iterable[bytes]) -> str:
-        return _some([decode(relative(path, record.workspace)) for path in paths])
+        return _fitted([decode(relative(path, record.workspace)) for path in paths], 1)[0]
 
     if review.uncharged:
         yield ""

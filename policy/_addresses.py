@@ -37,7 +37,7 @@ def parse_range(pattern: str) -> _Range | None:
     if "://" in pattern:
         raise ValueError('write an address and a port, as in "10.0.0.5:443", not a URL')
     host, colon, port = ("*:*" if pattern == "*" else pattern).rpartition(":")
-    if _networks(pattern) and pattern != "*":
+    if _networks(pattern) and pattern != "*" and "]:" not in pattern:
         host = f"[{pattern.strip('[]')}]" if colon else pattern
         raise ValueError(f'it has no port; write "{host}:*" for any port')
     if not colon:
@@ -57,6 +57,11 @@ def is_address(pattern: str) -> bool:
         return pattern != "*" and (pattern.startswith(_OTHER_FAMILIES) or parse_range(pattern) is not None)
     except ValueError:
         return False
+
+
+def was_address_in_version_1(pattern: str) -> bool:
+    """Those rules took `[::1]:5432` under `deny` for a file, since `::1:5432` is an address too."""
+    return is_address(pattern) and not ("]:" in pattern and _networks(pattern))
 
 
 def _networks(host: str) -> tuple[_Network, ...]:
@@ -90,7 +95,9 @@ class Addresses:
         parsed = {pattern: parse_range(pattern) for pattern in patterns}
         self._ranges = [found for found in parsed.values() if found]
         self._others = [pattern for pattern in parsed if pattern.startswith(_OTHER_FAMILIES)]
-        paths = [pattern for pattern, found in parsed.items() if not found and pattern not in self._others]
+        paths = [
+            pattern for pattern, found in parsed.items() if not (found or pattern.startswith(_OTHER_FAMILIES))
+        ]
         self._paths = Patterns(paths, places)
 
     def deciding(self, path: bytes) -> str | None:

@@ -157,6 +157,7 @@ class Judge:
             summary=self._tally.summary(record, first),
             unattributed=() if broken else unattributed,
             imported=imported is not None,
+            policy=self.policy,
         )
         return self.final
 

@@ -1,15 +1,22 @@
 """A run's summary and its unattributed changes, in the order and form in which people read them."""
 
 import posixpath
-import re
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from tracewake.policy._path_kinds import PathClassifier, PathKind
+from tracewake.policy._patterns import Places
 from tracewake.policy._verdict import Review
 from tracewake.records import Record
-from tracewake.records._text import decode, encode, plural, relative
+from tracewake.records._text import plural
 
-_TOOLS_OWN = re.compile(r"(\A|/)(\.[^/]+|node_modules|__pycache__)/")
+_COUNTED = {
+    PathKind.AGENT_STATE: "Agent's state",
+    PathKind.CACHE: "Caches",
+    PathKind.GIT: "Git internals",
+    PathKind.TEMPORARY: "Temporary",
+}
 
 
 class Row(NamedTuple):
@@ -17,28 +24,50 @@ class Row(NamedTuple):
     amount: str
     items: list[str]
     """Not yet safe to print."""
+    lists_changes: bool = False
+    """The items are files that a person should see by name, and deserve more than one line."""
 
 
 def overview(record: Record, review: Review) -> Iterator[Row]:
-    summary, workspace, home = review.summary, record.workspace, record.header.home.rstrip("/") + "/"
+    summary = review.summary
+    classifier = PathClassifier(Places(record.header.workspace, record.header.home))
+    forbidden = {violation.path for violation in review.violations}
+    changed: list[str] = []
+    deleted: list[str] = []
+    outside: list[str] = []
+    counted: dict[PathKind, Counter[str]] = defaultdict(Counter)
+    for paths, listed in ((summary.files_changed, changed), (summary.files_deleted, deleted)):
+        for path in paths:
+            (kind, folder), name = classifier.classify(path), classifier.name(path)
+            if kind in _COUNTED and path not in forbidden:
+                counted[kind][folder] += 1
+            elif name.startswith(("/", "~/")):
+                outside.append(name + " (deleted)" * (listed is deleted))
+            else:
+                listed.append(name)
+    for path in summary.files_transient:
+        kind, folder = classifier.classify(path)
+        if kind not in _COUNTED:
+            kind, folder = PathKind.TEMPORARY, "the workspace" if kind is PathKind.WORKSPACE else folder
+        counted[kind][folder] += 1
 
-    def names(paths: Iterable[str]) -> list[str]:
-        """The repository's own files come first, and what tools keep for themselves last."""
-        shown = (decode(relative(encode(path), workspace)) for path in paths)
-        shown = (f"~/{path.removeprefix(home)}" if path.startswith(home) else path for path in shown)
-        return sorted(shown, key=lambda name: (bool(_TOOLS_OWN.search(name)), name.startswith(("/", "~/"))))
+    yield _row("Changed", "file", changed, lists_changes=True)
+    for title, items in (("Deleted", deleted), ("Outside", outside)):
+        if items:
+            yield _row(title, "file", items, lists_changes=True)
+    if review.unattributed:
+        yield _row("Unattributed", "change", [it.describe(record.workspace) for it in review.unattributed])
+    for kind, title in _COUNTED.items():
+        if folders := counted[kind]:
+            first, *others = (folder for folder, _ in folders.most_common())
+            yield Row(title, plural(folders.total(), "file"), [f"in {first}", *others])
+    kinds = list(PathKind)
+    read = sorted(summary.files_read, key=lambda path: kinds.index(classifier.classify(path)[0]))
+    yield _row("Read", "file", list(map(classifier.name, read)))
+    yield _row("Ran", "program", list(dict.fromkeys(map(posixpath.basename, summary.programs_run))))
+    yield _row("Contacted", "address", list(map(classifier.name, summary.addresses_contacted)))
 
-    rows = [
-        ("Read", "file", names(summary.files_read)),
-        ("Changed", "file", names(summary.files_changed)),
-        ("Deleted", "file", names(summary.files_deleted)),
-        ("Made, gone", "file", names(summary.files_transient) or None),
-        ("Ran", "program", list(dict.fromkeys(map(posixpath.basename, summary.programs_run)))),
-        ("Contacted", "address", names(summary.addresses_contacted)),
-        ("Unattributed", "change", [it.describe(workspace) for it in review.unattributed] or None),
-    ]
-    for title, noun, items in rows:
-        if items is not None:
-            many = noun == "address" and len(items) > 1
-            amount = f"{len(items):,} addresses" if many else plural(len(items), noun)
-            yield Row(title, amount if items else "none", items)
+
+def _row(title: str, noun: str, items: list[str], *, lists_changes: bool = False) -> Row:
+    amount = f"{len(items):,} addresses" if noun == "address" and items[1:] else plural(len(items), noun)
+    return Row(title, amount if items else "none", items, lists_changes)

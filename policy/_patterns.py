@@ -9,6 +9,8 @@ and not the number of patterns, and no pattern can make it exponential.
 import fnmatch
 import re
 import unicodedata
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import reduce
@@ -24,6 +26,8 @@ MAX_PATTERN_LENGTH = 4096
 _MAX_ANY_DEPTHS = 32
 _MAX_IN_ALL = {"names between slashes": 200_000, "of * and ? within names": 20_000, "of [": 2_000}
 _WILDCARD = re.compile(r"[*?[]")
+_WILDCARD_PART = re.compile(r"[*?]|\[!?+\]?+[^\]]*\]")
+_FEW_WILD_NAMES = 8
 
 
 class PatternError(TracewakeError, ValueError):
@@ -86,6 +90,26 @@ def _names(path: str) -> list[str]:
     return [name for name in unicodedata.normalize("NFC", path).split("/") if name not in ("", ".")]
 
 
+class _WildNames:
+    """Finds those of many wildcard names that match a name, without trying each.
+
+    Each is filed under its rarest piece of plain text, which a name that matches it must hold.
+    """
+
+    def __init__(self, wild: dict[str, tuple[re.Pattern[str], "_Node"]]) -> None:
+        pieces = {name: _WILDCARD_PART.split(name) for name in wild}
+        uses = Counter(piece for split in pieces.values() for piece in set(split))
+        self._filed: dict[str, list[tuple[re.Pattern[str], _Node]]] = {}
+        for name, split in pieces.items():
+            rarest = min(filter(None, split), key=lambda piece: (uses[piece], -len(piece)), default="")
+            self._filed.setdefault(rarest, []).append(wild[name])
+        self._lengths = set(map(len, self._filed))
+
+    def candidates(self, name: str) -> list[tuple[re.Pattern[str], "_Node"]]:
+        pieces = {name[at : at + size] for size in self._lengths for at in range(len(name) - size + 1)}
+        return [pair for piece in pieces for pair in self._filed.get(piece, ())]
+
+
 @dataclass(eq=False)
 class _Node:
     exact: dict[str, "_Node"] = field(default_factory=dict)
@@ -94,6 +118,12 @@ class _Node:
     repeats: bool = False
     patterns: list[tuple[int, str]] = field(default_factory=list)
     """The position and text of each that ends here."""
+    last_exception: tuple[int, str] = (-1, "")
+    index: _WildNames | None = None
+
+    def indexed(self) -> _WildNames:
+        self.index = self.index or _WildNames(self.wild)
+        return self.index
 
     def child(self, name: str) -> "_Node":
         if name == "**":
@@ -113,6 +143,7 @@ class _State:
 
     nodes: frozenset[_Node]
     wild: list[tuple[re.Pattern[str], _Node]]
+    indexes: list[_WildNames]
     decided: str | None
     otherwise: "_State | None" = None
     """Where a name leads that no pattern singles out."""
@@ -132,6 +163,8 @@ class Patterns:
             for name in [*own, "**"] if is_tree else own:
                 node = node.child(name)
             node.patterns.append((position, entry))
+            if entry.startswith(EXCEPT):
+                node.last_exception = position, entry
         self._states: dict[frozenset[_Node], _State] = {}
         self._folders: dict[bytes, _State] = {}
         self._top = self._state([self._root])
@@ -152,10 +185,18 @@ class Patterns:
             state = self._folders[folder] = reduce(self._step, folder.split(b"/"), self._top)
         return self._step(state, name).decided
 
-    def entries(self, path: bytes) -> list[tuple[int, str]]:
-        """The position and text of every one that matches, exceptions included, in order."""
+    def entries(self, path: bytes, most: int) -> list[tuple[int, str]]:
+        """The position and text of the first that match, exceptions included, in order."""
         state = reduce(self._step, path.split(b"/"), self._top)
-        return sorted(entry for node in state.nodes for entry in node.patterns)
+        return sorted(entry for node in state.nodes for entry in node.patterns[:most])[:most]
+
+    def progress(self, path: bytes) -> frozenset[object]:
+        """Where the patterns stand after this path. It is empty if none can match it or anything below."""
+        return reduce(self._step, path.split(b"/"), self._top).nodes
+
+    def singles_out(self, path: bytes) -> bool:
+        """Whether a pattern takes the last name of this path by something other than `**`."""
+        return any(not node.repeats for node in reduce(self._step, path.split(b"/"), self._top).nodes)
 
     def is_above(self, path: bytes) -> bool:
         """Whether some pattern spells out this folder on its way down."""
@@ -170,6 +211,8 @@ class Patterns:
         name = decode(canonical(raw))
         children = [node.exact[name] for node in state.nodes if name in node.exact]
         children += [child for wild, child in state.wild if wild.match(name)]
+        for index in state.indexes:
+            children += [child for wild, child in index.candidates(name) if wild.match(name)]
         if children or state.otherwise is None:
             after = self._state([*children, *(node for node in state.nodes if node.repeats)])
             if children:
@@ -182,10 +225,19 @@ class Patterns:
         if (state := self._states.get(nodes)) is None:
             if len(self._states) >= _CACHED_STATES:
                 self._states.clear()
-            decided = None
-            for _, entry in sorted(entry for node in nodes for entry in node.patterns):
-                if decided is None or entry.startswith(EXCEPT) or decided.startswith(EXCEPT):
-                    decided = entry
-            wild = [pair for node in nodes for pair in node.wild.values()]
-            state = self._states[nodes] = _State(nodes, wild, decided)
+            many = [node for node in nodes if len(node.wild) > _FEW_WILD_NAMES]
+            wild = [pair for node in nodes.difference(many) for pair in node.wild.values()]
+            state = _State(nodes, wild, [node.indexed() for node in many], _decided(nodes))
+            self._states[nodes] = state
         return state
+
+
+def _decided(nodes: frozenset[_Node]) -> str | None:
+    """The first pattern after the last exception, or else that exception."""
+    position, exception = max((node.last_exception for node in nodes), default=(-1, ""))
+    later = (
+        node.patterns[at]
+        for node in nodes
+        if (at := bisect_left(node.patterns, (position + 1, ""))) < len(node.patterns)
+    )
+    return min(later, default=(0, exception))[1] or None

@@ -8,7 +8,14 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
-from tracewake.policy._addresses import OWN_SOCKETS, Addresses, destination, is_address
+from tracewake.policy._addresses import (
+    OWN_SOCKETS,
+    Addresses,
+    destination,
+    is_address,
+    was_address_in_version_1,
+)
+from tracewake.policy._aliases import PathAliases
 from tracewake.policy._document import Policy
 from tracewake.policy._patterns import EXCEPT, Patterns, Places, canonical, literal
 from tracewake.policy._runtime import SYSTEM_FOLDERS
@@ -71,6 +78,8 @@ class Finding:
     """The entry under that key which matched."""
     objection: str | None = None
     """Why a request to the service was not authorized."""
+    link: bytes | None = None
+    """The name through a symlink by which `pattern` matched, if it does not match `path` itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,9 +118,15 @@ NOTHING_TO_JUDGE = Ruling()
 
 class Rules:
     def __init__(
-        self, policy: Policy, places: Places, toolchains: Iterable[str] = (), version: int = RULES_VERSION
+        self,
+        policy: Policy,
+        places: Places,
+        toolchains: Iterable[str] = (),
+        version: int = RULES_VERSION,
+        links: Sequence[tuple[str, str]] = (),
     ) -> None:
-        """`version` is that of the built-in rules, which a record gives in its header."""
+        """`version` is that of the built-in rules, which a record gives in its header, as it does `links`."""
+        self._aliases = PathAliases(links)
         self.places = places
         self._dialect = policy.dialect
         is_version_1 = version < 2 or policy.dialect is not None
@@ -123,7 +138,8 @@ class Rules:
         self._workspace = Patterns(["**"], places)
         # Whoever denies a folder by its name means what it holds too.
         self._deny = Patterns(_merged(policy.deny), places, names_cover_below=True)
-        self._deny_addresses = Addresses(filter(is_address, policy.deny), places)
+        denies_address = was_address_in_version_1 if is_version_1 else is_address
+        self._deny_addresses = Addresses(filter(denies_address, policy.deny), places)
         self._excluded = Patterns(runtime.exclude, places)
 
         def paths(rule: str, *patterns: str) -> list[tuple[str, Patterns | Addresses]]:
@@ -147,12 +163,17 @@ class Rules:
         if policy.bind is not None:
             netlink = Addresses(["netlink:*"], places)
             self._grants[Need.BIND] = [("bind", Addresses(policy.bind, places)), (RUNTIME, netlink)]
-        self.check = lru_cache(_CACHED_RULINGS)(self._check)
+        self.check = lru_cache(_CACHED_RULINGS)(self._check_every_name if links else self._check)
         self._rulings: dict[object, Ruling] = {}
 
     @classmethod
     def for_record(cls, policy: Policy, header: Header) -> "Rules":
-        return cls(policy, Places(header.workspace, header.home), header.isolation.toolchains, header.rules)
+        return cls(
+            policy,
+            Places(header.workspace, header.home),
+            header.isolation.toolchains,
+            header.rules,
+        )
 
     def ruling(self, event: Event) -> Ruling:
         key = event.operation, event.path, event.errno, event.named, event.target, event.extra
@@ -257,6 +278,17 @@ class Rules:
 
     def _is_readable_system(self, path: bytes) -> bool:
         return not self._workspace.match(path) and self.check(Need.READ, path).permitted
+
+    def _check_every_name(self, need: Need, path: bytes) -> Finding:
+        """To forbid a symlink forbids what it led to. A grant never follows one: it could lead anywhere."""
+        finding = self._check(need, path)
+        if self._deny.deciding(path):
+            return finding
+        for alias in self._aliases.of(path):
+            other = self._check(need, alias)
+            if other.rule == DENY or (other.pattern and finding.permitted and not other.permitted):
+                return replace(other, path=path, link=alias)
+        return finding
 
     def _check(self, need: Need, path: bytes) -> Finding:
         is_file = path.startswith(b"/")

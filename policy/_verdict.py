@@ -13,6 +13,7 @@ from tracewake.records._text import decode
 if TYPE_CHECKING:
     # The observer's process imports this module, and should not wait for the chain's.
     from tracewake.policy._declared import Claims
+    from tracewake.policy._document import Policy
     from tracewake.policy._duties import Uncharged
     from tracewake.records._chain.seal import Seal
 
@@ -122,6 +123,9 @@ class Review:
     """In a run in place, what other programs changed in the workspace meanwhile."""
     imported: bool = False
     """The events are another tool's word."""
+    warnings: list[str] = field(default_factory=list)
+    """The policy's rules that can never match, or that another way in defeats. They change no layer."""
+    policy: "Policy | None" = field(default=None, repr=False, compare=False)
 
     @property
     def valid(self) -> bool:
@@ -164,6 +168,7 @@ class Review:
             "coverage_errors": self.coverage_errors,
             "artifact_errors": self._problems(Layer.ARTIFACT),
             "service_errors": self._problems(Layer.SERVICE),
+            "warnings": self.warnings,
             "exit_code": self.exit_code,
             "imported": self.imported,
             "seal": self.seal.integrity.value,

@@ -1,5 +1,6 @@
 """Events and rulings in plain words. Everything returned here is safe to print."""
 
+import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -96,6 +97,21 @@ def _phrase(event: Event, what: str) -> str:
     return f"tried to {attempt.format(what)} ({printable(event.errno or 'outcome not seen')})"
 
 
+def verb(event: Event) -> str:
+    """What was done, for a list of many files. An open counts as what it is for."""
+    operation = {Operation.OPEN_READ: Operation.READ, Operation.OPEN_WRITE: Operation.WRITE}
+    done, attempt = _PHRASES[operation.get(event.operation, event.operation)]
+    text = done if event.completed else f"tried to {attempt}"
+    return re.sub(r"( the (folder|symlink))? \{\}.*", "", text)
+
+
+def some(items: Iterable[str], most: int = 3) -> str:
+    """As in `a, b, c and 2 more`, without repeats."""
+    unique = list(dict.fromkeys(items))
+    *others, last = [*unique[:most], f"{len(unique) - most:,} more"] if unique[most:] else unique
+    return f"{', '.join(others)} and {last}" if others else last
+
+
 def route(event: Event, workspace: bytes) -> list[str]:
     """The way from the name that the program used to the file that it reached."""
     extra = event.extra
@@ -124,6 +140,8 @@ def grounds(finding: Finding, workspace: bytes) -> str:
         return printable(
             finding.objection if rule in ("service", "databases") else f"{rule}: {finding.objection}"
         )
+    if finding.link:
+        path = f"{short(finding.link, workspace)}, which leads to {path}"
     if rule == DENY:
         return f'the deny rule "{pattern}" covers {path}'
     if not finding.permitted and pattern:

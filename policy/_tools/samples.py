@@ -47,9 +47,7 @@ def shadowed(patterns: Sequence[str], places: Places, *, names_cover_below: bool
     for position, pattern in enumerate(patterns):
         is_tree = names_cover_below and not _WILDCARD.search(pattern)
         paths = samples(pattern + "/" * is_tree, places)
-        matching = set.intersection(
-            *({at for at, _ in matcher.entries(path)[:_MAX_RIVALS]} for path in paths)
-        )
+        matching = set.intersection(*({at for at, _ in matcher.entries(path, _MAX_RIVALS)} for path in paths))
         covers.append({other for other in matching if runs[other] == runs[position]} - {position})
     found: dict[int, int] = {}
     for position, others in enumerate(covers):

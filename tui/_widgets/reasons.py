@@ -81,7 +81,7 @@ def _summary(session: Session) -> Iterator[Content]:
     if not (session.done and (review := session.judge.final)):
         yield look.line("Its summary comes once it has ended and is checked.", look.MUTED)
         return
-    for title, amount, items in overview(session.record, review):
+    for title, amount, items, _ in overview(session.record, review):
         more = f" and {len(items) - _MAX_NAMES:,} more" * (len(items) > _MAX_NAMES)
         yield look.joined(
             [

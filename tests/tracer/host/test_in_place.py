@@ -63,7 +63,7 @@ def test_an_ordinary_user_needs_no_namespace_and_gets_a_summary(ordinary, monkey
         "Read 1 file app.py",
         "Changed 2 files app.py, new.txt",
         "Deleted 2 files old.txt, unreadable",
-        "Made, gone 2 files t, n",
+        "Temporary 2 files in the workspace",
         "Contacted none",
     }
     record = open_record(folder / "home/latest")
@@ -225,5 +225,5 @@ def test_the_viewer_ends_on_the_summary(desk):
         with drive(LiveScreen(open_record(run.path)), (160, 50)) as ui:
             run.close()
             ui.wait("Unattributed")
-            assert "Read 1 file app.py Changed none Deleted 1 file old.txt" in ui.detail
+            assert "Changed none Deleted 1 file old.txt" in ui.detail and "Read 1 file app.py" in ui.detail
             assert "Unattributed 1 change [b]theirs.txt appeared" in ui.detail
