@@ -115,7 +115,8 @@ def commands(command=_tracewake):
 
 
 def test_every_option_that_is_mentioned_alone_exists():
-    known = {name for command in commands() for parameter in command.params for name in parameter.opts}
+    parameters = [parameter for command in commands() for parameter in command.params]
+    known = {name for parameter in parameters for name in (*parameter.opts, *parameter.secondary_opts)}
     of_other_programs = {"--password", "--approve", "--no-sandbox-cleanup", "--junitxml"}
     for page in PAGES:
         mentioned = {match[0] for text in code(page) if (match := re.match(r"--[a-z][a-z-]+(?= |$)", text))}

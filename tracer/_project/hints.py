@@ -55,6 +55,13 @@ def after_failure(record: Record, workspace: Path, *, has_host_tools: bool) -> I
                 yield f"the virtual environment {folder.name} names paths that this sandbox lacks; use {cure}"
     if b"git" in programs and os.path.isfile(workspace / ".git") and _lacks_repository(record):
         yield f"the repository of this linked worktree or submodule is not in the sandbox; use {cure}"
+    own_path = bytes(workspace) + b"/"
+    if Path(WORKSPACE) in workspace.parents and any(path.startswith(own_path) for path in missing):
+        below = shlex.quote(str(workspace.relative_to(WORKSPACE)))
+        yield (
+            f"the project names its own path, {workspace}, which the sandbox's {WORKSPACE} hides; use "
+            f"--workspace {WORKSPACE} -- env -C {below} COMMAND"
+        )
     outside = list(_found_outside(list(missing)[-_MAX_LOOKUPS:], workspace, home))
     beside = [path for name, path in outside if name != path]
     if beside or (top and b"git" in programs):

@@ -153,7 +153,7 @@ def default_policy(options: RunOptions, command: Sequence[str]) -> Policy:
     if options.isolation != "host":
         paths, mounts = WorkspacePaths(_workspace(options.workspace)), list(map(_mount, options.mounts))
         history = _project_needs(options, paths, mounts, None).history
-        return builtin_policy(map(os.fsdecode, (*mounts, *history)))
+        return builtin_policy([*map(str, mounts), *map(os.fsdecode, history)])
     workspace = _workspace(options.workspace)
     return in_place.choose_policy(None, options, command, workspace, _hidden(workspace, None, None))
 
