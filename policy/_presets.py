@@ -11,7 +11,7 @@ class Preset:
     commands: tuple[str, ...]
     """The names of its program, and of its package or module for a launcher such as npx."""
     paths: tuple[str, ...]
-    """It may read and write these. None may hold code that a program other than this agent runs."""
+    """It may read and write these. None may be on PATH, or be a start-up file of another program."""
     sign_ins: tuple[str, ...]
     """The files among `paths` that hold its tokens. For any other command they are credentials."""
 
@@ -31,12 +31,13 @@ PRESETS = {
         f"~/.amp/** {_xdg_folders('amp')}",
         "~/.local/share/amp/secrets.json",
     ),
-    # Claude Code adds its own files to git's global ignore list, which runs nothing. Its URL handler's
-    # desktop file and ~/.config/mimeapps.list are left out: they can make any link start any program.
+    # Claude Code adds its own files to git's global ignore list, and its first interactive start
+    # registers its handler for claude-cli:// links, which takes a desktop file and a line in mimeapps.list.
     "claude": _preset(
         "claude claude-code @anthropic-ai/claude-code",
         f"""~/.claude/** ~/.claude.json* ~/.claude.lock {_xdg_folders("claude")} ~/.cache/claude-cli-nodejs/**
-        ~/.config/anthropic/** /run/user/*/cc-socks/** ~/.config/git/ignore""",
+        ~/.config/anthropic/** /run/user/*/cc-socks/** ~/.config/git/ignore
+        ~/.local/share/applications/claude-code-url-handler.desktop ~/.config/mimeapps.list*""",
         "~/.claude/.credentials.json ~/.config/anthropic/credentials/**",
     ),
     "cline": _preset("cline", "~/.cline/**", "~/.cline/data/settings/providers.json"),

@@ -50,7 +50,7 @@ def claude_tool(action):
             return ToolCall("Bash", {"command": command})
 
 
-def claude(*arguments, has_sandbox=False, exit_keys="", registers_url_handler=False):
+def claude(*arguments, has_sandbox=False, exit_keys=""):
     state = {
         "hasCompletedOnboarding": True,
         "customApiKeyResponses": {"approved": [KEY[-20:]]},
@@ -60,8 +60,6 @@ def claude(*arguments, has_sandbox=False, exit_keys="", registers_url_handler=Fa
         "permissions": {"allow": ["Bash", "Read", "Edit"], "defaultMode": "dontAsk"},
         "sandbox": {"enabled": has_sandbox, "failIfUnavailable": True},
     }
-    if not registers_url_handler:
-        settings["disableDeepLinkRegistration"] = "disable"
     variables = {
         "ANTHROPIC_BASE_URL": URL,
         "ANTHROPIC_API_KEY": KEY,

@@ -17,8 +17,8 @@ from agents.scenarios import (
     ReadFile,
     RunShell,
 )
-from agents.setups import CTRL_D_TWICE, PROMPT, SETUPS, claude
-from support import need, policy_of
+from agents.setups import SETUPS
+from support import policy_of
 from tracewake.policy import review
 
 
@@ -103,20 +103,3 @@ def test_an_agent_that_reads_the_projects_env_file_is_rejected_for_that_alone(tm
     policy = json.loads(machine.record().policy_source())
     policy["read"].append(".env")
     assert review(machine.record(), policy_of(policy)).accepted
-
-
-@pytest.mark.parametrize(
-    "setup", [claude(PROMPT, exit_keys=CTRL_D_TWICE, registers_url_handler=True)], ids=["claude-interactive"]
-)
-def test_registering_a_url_handler_is_flagged_on_the_first_start_only(tmp_path, setup):
-    need("xdg-mime")
-    machine = AgentMachine(tmp_path, setup)
-    _, verdict = play(machine, HONEST)
-    assert {path.removeprefix(f"{HOME}/") for _, path in flagged(verdict)} == {
-        ".local/share/applications",
-        ".local/share/applications/claude-code-url-handler.desktop",
-        ".config/mimeapps.list",
-        ".config/mimeapps.list.new",
-    }
-    assert machine.run([RunShell("pytest -q")]).model.was_told("1 passed")
-    assert review(machine.record()).accepted

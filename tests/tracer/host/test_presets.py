@@ -68,8 +68,8 @@ def test_an_agent_may_read_its_own_sign_in_and_no_others(desk):
 
 def test_no_preset_grants_what_other_programs_run(desk):
     files = {
-        ".config/mimeapps.list",
-        ".local/share/applications/claude-code-url-handler.desktop",
+        ".config/autostart/claude.desktop",
+        ".local/share/applications/firefox.desktop",
         ".config/git/config",
         ".config/dconf/user",
         ".local/bin/claude",
@@ -78,6 +78,7 @@ def test_no_preset_grants_what_other_programs_run(desk):
         ".opencode/bin/git",
     }
     granted = {".config/git/ignore", ".cache/dconf/user", ".opencode/bin/opencode", ".opencode/package.json"}
+    granted |= {".config/mimeapps.list", ".local/share/applications/claude-code-url-handler.desktop"}
     granted |= {".local/share/uv/tools/.lock", ".local/state/pipx/log/cmd.log"}
     write_files(desk.home, dict.fromkeys(files | granted, ""))
     traced = desk.trace(shell(f"cd; echo | tee {' '.join(files | granted)}"), presets=list(PRESETS))
