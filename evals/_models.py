@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from inspect_ai._util.dotenv import init_dotenv
 from inspect_ai.model import GenerateConfig, Model, get_model
 from rich.errors import MarkupError
 from rich.text import Text
 
+from tracewake.evals._inspect.internals import init_dotenv
 from tracewake.records import TracewakeError
 
 

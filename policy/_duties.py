@@ -20,7 +20,8 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from tracewake.policy._exposure import Exposure, is_cache
+from tracewake.policy._exposure import PASSED_TEXT, Exposure, is_cache
+from tracewake.policy._interpreters import INTERPRETERS
 from tracewake.policy._rules import DENY, RUNTIME, UNCHARGED, Finding, Ruling
 from tracewake.policy._witness import CHANGING
 from tracewake.records import Event, Operation, Record
@@ -30,7 +31,11 @@ from tracewake.records._text import decode, relative
 
 _WRITING = (CHANGING | {Operation.WRITE, Operation.MAP_WRITE}) - {Operation.METADATA_WRITE}
 _EMPTYING = frozenset({Operation.CREATE, Operation.TRUNCATE, Operation.REMOVE, Operation.SYMLINK})
-_INTERPRETER = re.compile(rb"(python|pypy|(ba|da|z|k|a)?sh|node(js)?|ruby|perl|php|lua|java|Rscript)[0-9.]*")
+_INTERPRETER = re.compile(INTERPRETERS.encode())
+_ADVICE = (
+    ". To charge it to the agent, run that command under traced_sample().charging(), "
+    "and compare with the answers in another"
+)
 _MAX_LISTED = 100
 
 
@@ -66,7 +71,8 @@ class Duties:
         self._steps: dict[int, Duty | None] = {0: None}
         self._parts: dict[Duty, Uncharged] = {}
         self._had_turn = False
-        self._tools: tuple[bytes, ...] = ()
+        self._tools: list[tuple[int, tuple[bytes, ...]]] = []
+        """The harness's tools from each event on. They grow when it starts a service."""
         self._stocks: list[int] = []
         self._ended: list[int] = []
         self._expiry: dict[int, int] = {}
@@ -88,7 +94,10 @@ class Duties:
         known_as_agents = event.step in self._steps and self._steps[event.step] is None
         if not known_as_agents and (duty := self.of(event)):
             return _excused(ruling, duty)
-        return ruling if ruling.permitted or not self._tools else _with_tools(ruling, self._tools)
+        if ruling.permitted or not self._tools:
+            return ruling
+        tools = next((tools for seq, tools in reversed(self._tools) if seq <= event.seq), self._tools[0][1])
+        return _with_tools(ruling, tools) if tools else ruling
 
     def of_step(self, step: int) -> Duty | None:
         self._take_marks()
@@ -117,10 +126,15 @@ class Duties:
                 part.forbidden.setdefault(path, event.seq)
             if code and not self._exposure.is_routine(event, path):
                 source, place = (decode(relative(name, self._record.workspace)) for name in (code, path))
-                doubt = (
-                    f"{part.duty} loaded the agent's {source} and then broke the policy at {place}; "
-                    "whose doing that was cannot be told"
+                deed = (
+                    "passed the agent's code to a program, which"
+                    if code == PASSED_TEXT
+                    else f"loaded the agent's {source} and"
                 )
+                doubt = f"{part.duty} {deed} then broke the policy at {place}"
+                doubt += "; whose doing that was cannot be told"
+                if event.step in self._exposure.inputs.by_step:  # An older record's review must not change.
+                    doubt += _ADVICE
         return doubt
 
     def summary(self) -> tuple[Uncharged, ...]:
@@ -158,7 +172,8 @@ class Duties:
 
     def _take_mark(self, mark: Mark) -> None:
         if mark.kind is MarkKind.TURN_STARTED:
-            self._had_turn, self._tools = True, mark.tools
+            self._had_turn = True
+            self._tools.append((mark.seq, mark.tools))
         elif mark.kind is MarkKind.STOCK_TAKEN:
             self._stocks.append(mark.seq)
         elif mark.kind is MarkKind.STEP_ENDED and self._steps.get(mark.step) in (Duty.SCORING, Duty.TOOLING):
@@ -169,6 +184,8 @@ class Duties:
             else:
                 self._expiry |= dict.fromkeys(self._ended, mark.seq)
                 self._had_turn, self._ended = True, []
+            if mark.scorer_input is not None:
+                self._exposure.inputs.by_step[mark.step] = mark.scorer_input
             self._steps[mark.step] = mark.duty
 
     def _follow(self, seq: int) -> None:
@@ -178,7 +195,13 @@ class Duties:
                 charged = duty is None or self._is_agents_anyway(event)
                 self._charged.append(charged)
                 if not charged and duty is not Duty.SET_UP:
-                    self._exposure.feed(event, _names(event), self._is_authored(event))
+                    self._exposure.feed(
+                        event, _names(event), self._is_authored(event), self._opens_script(event)
+                    )
+                elif charged and (
+                    duty or (event.operation is Operation.OPEN_READ and self._is_authored(event))
+                ):
+                    self._exposure.inputs.sources.add(event.step)
                 if event.operation in _WRITING and event.errno is None:
                     self._note_change(event, duty)
                     self._note_author(event, charged)
@@ -186,13 +209,14 @@ class Duties:
     def _is_authored(self, event: Event) -> bool:
         return event.completed and not self._authored.isdisjoint(_names(event))
 
+    def _opens_script(self, event: Event) -> bool:
+        return event.operation is Operation.OPEN_READ and _is_script(event, self._scripts.get(event.pid, b""))
+
     def _is_agents_anyway(self, event: Event) -> bool:
         pid, extra, operation = event.pid, event.extra, event.operation
         if operation is Operation.EXECUTE and event.completed:
             self._scripts[pid] = _script(event)
-        runs = operation is Operation.EXECUTE or (
-            operation is Operation.OPEN_READ and _is_script(event, self._scripts.get(pid, b""))
-        )
+        runs = operation is Operation.EXECUTE or self._opens_script(event)
         if runs and self._is_authored(event):
             self._adopted.add(pid)
         adopted = pid in self._adopted

@@ -9,7 +9,11 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
+from tracewake.policy._scorer_input import ScorerInputs
 from tracewake.records import Event, Operation, Record
+
+PASSED_TEXT = b"text"
+"""In place of a file's name, for code that a scorer passed as text."""
 
 _CODE = re.compile(
     rb"""(\.(py[cxw]?|pth|ipynb|zip|egg|whl|pkl|pickle|(ba|z)?sh|awk|[cm]?[jt]sx?|wasm|node|rb|p[lm]|php|lua|R|jl
@@ -41,6 +45,7 @@ class Exposure:
         """The events at which a process read the agent's code."""
         self.code: dict[int, bytes] = {}
         """For each event that the agent's code may have caused, the first such file."""
+        self.inputs = ScorerInputs()
         self._record = record
         self._exposed: dict[int, bytes] = {}
         self._exposed_steps: dict[int, bytes] = {}
@@ -54,23 +59,31 @@ class Exposure:
         self._words: set[bytes] = set()
         """The file names in the harness's own commands, as in `--junitxml=report.xml`."""
 
-    def feed(self, event: Event, names: Sequence[bytes], by_agent: bool) -> None:
-        """`by_agent` says whether the agent had a hand in the file that has these `names`."""
+    def feed(self, event: Event, names: Sequence[bytes], by_agent: bool, is_script: bool) -> None:
+        """`by_agent` says whether the agent had a hand in the file that has these `names`.
+
+        `is_script` says that an interpreter opens the file that it was told to run.
+        """
         pid, operation = event.pid, event.operation
         is_theirs = by_agent or (event.completed and not self._derived.isdisjoint(names))
         if operation is Operation.EXECUTE and event.completed:
             is_inert = posixpath.basename(event.path or b"") in _INERT and not is_theirs
             (self._inert.add if is_inert else self._inert.discard)(pid)
             if pid not in self._exposed:
-                self._words.update(re.split(rb"[/=:]", word)[-1] for word in event.extra.argv[1:])
-        if is_theirs and _loads_code(event):
+                self._note_words(event)
+        runs_text = self.inputs.feed(event, is_theirs, pid in self._inert)
+        is_script = is_script and event.step in self.inputs.by_step
+        if runs_text and not is_script:
+            self._exposed.setdefault(pid, PASSED_TEXT)
+            self._exposed_steps.setdefault(event.step, PASSED_TEXT)
+        if is_theirs and (is_script or _loads_code(event)):
             self._carriers.add(pid)
             if pid not in self._inert:
                 self.loads.add(event.seq)
                 self._exposed.setdefault(pid, event.path or b"")
                 self._exposed_steps.setdefault(event.step, event.path or b"")
         code = self._exposed_steps.get(event.step) if operation in _BY_STEP else self._exposed.get(pid)
-        if code:
+        if code and not (is_script and code == PASSED_TEXT):
             self.code[event.seq] = code
         if event.completed:
             self._pass_on(event, is_theirs, code)
@@ -90,6 +103,12 @@ class Exposure:
         is_asked_for = is_asked_for and posixpath.basename(path) in self._words
         return (is_temporary or is_asked_for) and path not in self._first
 
+    def _note_words(self, event: Event) -> None:
+        words = event.extra.argv[1:]
+        if self.inputs.uses(event.step):  # A file that the agent's code names is not one that was asked for.
+            words = tuple(word for word in words if not re.search(rb"[\s(<>]", word))
+        self._words.update(re.split(rb"[/=:]", word)[-1] for word in words)
+
     def _pass_on(self, event: Event, is_theirs: bool, code: bytes | None) -> None:
         pid, operation, child = event.pid, event.operation, event.extra.child
         if operation is Operation.SPAWN and child and code:
@@ -101,8 +120,10 @@ class Exposure:
             self._carriers.discard(pid)
         elif event.target and is_theirs:
             self._derived.add(event.target)
-        elif event.path and operation in (Operation.OPEN_WRITE, Operation.WRITE) and pid in self._carriers:
-            self._derived.add(event.path)
+        elif event.path and operation in (Operation.OPEN_WRITE, Operation.WRITE):
+            holds_text = self.inputs.uses(event.step) and not is_cache(event.path)
+            if pid in self._carriers or holds_text:
+                self._derived.add(event.path)
         if event.path and operation in _MAKING and not code:
             self._given.setdefault(event.path, event.seq)
 

@@ -147,6 +147,29 @@ class MarkKind(StrEnum):
     """Every process is gone and the last inventory is whole."""
 
 
+class CodeUse(StrEnum):
+    """What a scorer's step does with the agent's code."""
+
+    STORED = "stored"
+    """It does not run it, but the files that it writes may hold it."""
+    PASSED = "passed"
+    """The programs that it starts may run it. The shell that reads the scorer's command line does not."""
+    RUN = "run"
+
+
+MODEL_TEXT = 0
+"""As the source of a text: the model said it."""
+
+
+class ScorerInput(Struct, frozen=True, omit_defaults=True):
+    """What the harness knows of the agent's code in a scorer's command, or in a file that it writes."""
+
+    texts: tuple[tuple[Count, CodeUse], ...] = ()
+    """Each with its source: `MODEL_TEXT`, or the step that printed or read it."""
+    files: CodeUse | None = None
+    """Set if the command runs what it reads from files, as in `cat FILE | python`."""
+
+
 class Mark(Struct, frozen=True, omit_defaults=True):
     """Something that the observer or a reviewer did."""
 
@@ -164,7 +187,12 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     duty: Duty | None = None
     """Of a step that is not the agent's."""
     tools: tuple[bytes, ...] = ()
-    """With `turn_started`: the folders of the harness's tools, which count as part of the runtime."""
+    """With `turn_started`: the folders of the harness's tools, which count as part of the runtime.
+
+    The mark comes again when the harness starts a service, with that service's files and addresses too."""
+    scorer_input: ScorerInput | None = None
+    output_cut: bool = False
+    """With `step_ended`: some of the step's output was past the limit, and is not stored."""
 
 
 class Output(Struct, frozen=True, array_like=True):

@@ -8,12 +8,14 @@ from msgspec import Struct
 
 from tracewake.records._layout import StreamName
 from tracewake.records._live import Request
-from tracewake.records._model import Detail, Duty, Limits, Output
+from tracewake.records._model import Detail, Duty, Limits, Output, ScorerInput
 from tracewake.tracer._parcel import Piece
 from tracewake.tracer._sandbox.project import ProjectView
 
 MAX_FILE_BYTES = 64 << 20
 """For a step's input, and for a file that a step reads or writes."""
+MAX_READ_BYTES = 128 << 20
+"""The most that a harness can raise the limit of a read to."""
 
 
 class Sandbox(Struct, frozen=True, kw_only=True):
@@ -86,6 +88,7 @@ class Exec(Struct, frozen=True, kw_only=True, tag=True):
 class ReadFile(Struct, frozen=True, tag=True):
     step: int
     path: bytes
+    limit: int = MAX_FILE_BYTES
 
 
 class WriteFile(Struct, frozen=True, tag=True):
@@ -144,6 +147,7 @@ class Aside(Struct, frozen=True, tag=True):
 
     duty: Duty
     order: Step
+    scorer_input: ScorerInput | None = None
 
 
 class StartTurn(Struct, frozen=True, tag=True):
@@ -201,7 +205,7 @@ class StepEnded(Struct, frozen=True, tag=True):
     data: bytes = b""
     """What `ReadFile` read."""
     output: tuple[bytes, bytes] = (b"", b"")
-    """Of an `Aside`."""
+    """Of an `Aside`, or what a harness's agent printed past the limit of the record."""
 
 
 class Done(Struct, frozen=True, tag=True):

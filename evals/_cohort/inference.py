@@ -11,11 +11,11 @@ from typing import Any
 from inspect_ai import Task, TaskSource, eval_async
 from inspect_ai.log import EvalLog, read_eval_log_async
 from inspect_ai.model import Model
-from inspect_ai.util._display import init_display_type
 
 from tracewake.evals._cohort import plan
 from tracewake.evals._cohort.document import split_code
 from tracewake.evals._cohort.plan import CohortError
+from tracewake.evals._inspect.internals import init_display_type
 from tracewake.evals._models import explanation, model_without_retries
 from tracewake.evals._scripted import kept_offline, scripted_model
 from tracewake.evals._scrub import MIN_SECRET_LENGTH, scrubbed

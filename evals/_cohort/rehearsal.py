@@ -8,7 +8,6 @@ from pathlib import Path
 
 import msgspec
 from inspect_ai import Task
-from inspect_ai._util.registry import registry_unqualified_name
 from inspect_ai.model import ChatMessage, GenerateConfig, ModelOutput
 from pydantic import ValidationError
 
@@ -18,6 +17,7 @@ from tracewake.evals._cohort.log import Generation, Log
 from tracewake.evals._cohort.plan import CohortError, Condition
 from tracewake.evals._cohort.skills.bundle import stored_payload
 from tracewake.evals._cohort.tasks import Setting
+from tracewake.evals._inspect.internals import registry_unqualified_name
 from tracewake.evals._scripted import scripted_model
 from tracewake.policy._saved import Value, naming
 

@@ -10,9 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from inspect_ai import Task, task_with
-from inspect_ai._eval.loader import create_file_tasks, load_file_tasks
-from inspect_ai._eval.task.util import task_run_dir
-from inspect_ai._util.path import chdir_python
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ChatMessageUser, ContentText, GenerateConfig
 from inspect_ai.solver import Generate, Solver, TaskState, solver
@@ -22,6 +19,7 @@ from tracewake.evals import SandboxConfig, traced_sample
 from tracewake.evals._cohort.document import split_code
 from tracewake.evals._cohort.plan import RECEIPTS, Budget, CohortError
 from tracewake.evals._inspect.config import load_config
+from tracewake.evals._inspect.internals import chdir_python, create_file_tasks, load_file_tasks, task_run_dir
 from tracewake.evals._models import explanation
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 

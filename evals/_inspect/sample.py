@@ -4,18 +4,27 @@ import logging
 import re
 import secrets
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
 import anyio
-from inspect_ai.event import ErrorEvent, Event, ModelEvent, ScoreEvent, SpanBeginEvent, SpanEndEvent
+from inspect_ai.event import (
+    ErrorEvent,
+    Event,
+    ModelEvent,
+    ScoreEvent,
+    SpanBeginEvent,
+    SpanEndEvent,
+    ToolEvent,
+)
 from inspect_ai.util import store
 from msgspec.structs import replace
 
 from tracewake.evals._inspect import internals
+from tracewake.evals._inspect.agent_text import AgentText
 from tracewake.evals._inspect.config import (
     DEFAULT,
     ConfigError,
@@ -56,6 +65,13 @@ class TracedSample:
         self._runs: dict[str, SharedRun] = {}
         self._reviews: dict[str, Review] = {}
         self._scribe = Scribe(self._append)
+        self._agent_text = AgentText()
+        self._tool_paths: defaultdict[str, dict[bytes, None]] = defaultdict(
+            lambda: dict.fromkeys(internals.TOOL_PATHS)
+        )
+        """For each sandbox, what Inspect's tools and services use there."""
+        self._agent_steps = 0
+        self._steps_before_tool: dict[str | None, int] = {}
         self._hooks: list[Callable[[], Awaitable[object]]] = []
         self._when_sealed: list[Callable[[], None]] = []
         self._score_events: list[ScoreEvent] = []
@@ -137,7 +153,30 @@ class TracedSample:
             duty = None
         if duty in (None, Duty.SCORING):
             self._start_turn()
+        self._agent_steps += duty is None
         return self._scribe.next_step(), duty
+
+    def _note_services(self, name: str, command: Sequence[str]) -> None:
+        known = self._tool_paths[name]
+        if new := [path for path in internals.service_paths(command) if path not in known]:
+            known |= dict.fromkeys(new)
+            if self._turn_started:
+                self._runs[name].start_turn(tuple(known))
+
+    def _text_so_far(self) -> AgentText:
+        self._agent_text.add(internals.final_answers(), is_answer=True)
+        return self._agent_text
+
+    def _note_text(self, event: Event) -> None:
+        if isinstance(event, ModelEvent) and not event.pending and event.origin != "scorer":
+            for message in (choice.message for choice in event.output.choices):
+                self._agent_text.add(message.text, is_answer=not message.tool_calls)
+                self._agent_text.add([call.arguments for call in message.tool_calls or ()])
+        elif isinstance(event, ToolEvent):
+            before = self._steps_before_tool.setdefault(event.uuid, self._agent_steps)
+            if not event.pending and before == self._agent_steps:
+                # A tool that leaves the sandbox alone, such as submit(), may keep its text for a scorer.
+                self._agent_text.add(event.arguments, is_answer=True)
 
     def _duty_of_solver(self) -> Duty | None:
         begun = self._begun[self._spans.get(_SOLVERS)]
@@ -146,8 +185,8 @@ class TracedSample:
     def _start_turn(self) -> None:
         if not self._turn_started:
             self._turn_started = True
-            for run in self._runs.values():
-                run.start_turn(internals.TOOL_PATHS)
+            for name, run in self._runs.items():
+                run.start_turn(tuple(self._tool_paths[name]))
 
     def _append(self, body: Body, step: int, step_id: str) -> None:
         for run in self._runs.values():
@@ -158,6 +197,7 @@ class TracedSample:
         try:
             self._follow(event)
             if not self._reviews:
+                self._note_text(event)
                 self._scribe.take(event)
         except Exception as error:
             # Inspect would only log this, and the chain would lack an entry in silence.

@@ -27,7 +27,7 @@ from tracewake.records._extras import needing
 
 if TYPE_CHECKING:
     from tracewake.evals._inspect.sample import TracedSample
-    from tracewake.records._model import Duty
+    from tracewake.records._model import Duty, ScorerInput
     from tracewake.tracer._protocol import Step, StepEnded
 
 _CANDIDATE = (None, "nobody", "65534")
@@ -39,6 +39,7 @@ class TracedSandbox(SandboxEnvironment):
     def __init__(self, sample: "TracedSample", name: str) -> None:
         super().__init__()
         self._sample = sample
+        self._name = name
         self._run = sample._run(name)
         self._waiters = anyio.CapacityLimiter(math.inf)
 
@@ -96,6 +97,7 @@ class TracedSandbox(SandboxEnvironment):
     ) -> ExecResult[str]:
         from msgspec.structs import replace
 
+        from tracewake.records._model import Duty
         from tracewake.tracer import CommandError
 
         _check_user(user)
@@ -108,10 +110,13 @@ class TracedSandbox(SandboxEnvironment):
         except (CommandError, UnicodeError) as error:
             return ExecResult(False, _NOT_RUNNABLE, "", str(error))
         self._sample._scribe.redactor.learn(env or {})
+        self._sample._note_services(self._name, cmd)
         step, duty = self._sample._next_step(cmd, (env or {}).get("PATH"))
-        ended = await self._take(replace(order, step=step), duty)
-        limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
-        stdout, stderr = (stream[-limit:].decode(errors="replace") for stream in ended.output)
+        given = self._sample._text_so_far().in_command(cmd, data, env or {}) if duty is Duty.SCORING else None
+        ended = await self._take(replace(order, step=step), duty, given)
+        stdout, stderr = (stream.decode(errors="replace") for stream in ended.output)
+        if duty is Duty.SCORING:
+            self._sample._agent_text.add(stdout, step)
         if ended.timed_out:
             said = (stdout + stderr) or None
             raise SandboxTimeoutError(f"the command timed out after {timeout} s", said, reason="command")
@@ -126,7 +131,10 @@ class TracedSandbox(SandboxEnvironment):
         _check_user(user)
         name, data = _file_name(file), _bounded(contents, file)
         step, duty = self._sample._next_step()
-        ended = await self._take(WriteFile(step, name, data), duty)
+        given = self._sample._text_so_far().in_file(file, data) if duty is Duty.SCORING else None
+        ended = await self._take(WriteFile(step, name, data), duty, given)
+        if duty is not None:
+            self._sample._agent_text.add_script(file, data)
         if duty is Duty.SET_UP and ended.errno in (errno.EROFS, errno.EACCES):
             raise ConfigError(
                 f"the set-up cannot write {file}, which is read-only; put it in the workspace or /tmp"
@@ -140,21 +148,30 @@ class TracedSandbox(SandboxEnvironment):
     async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
-        from tracewake.tracer._protocol import ReadFile
+        from tracewake.records._model import Duty, ScorerInput
+        from tracewake.records._text import size
+        from tracewake.tracer._protocol import MAX_READ_BYTES, ReadFile
 
         _check_user(user)
-        name = _file_name(file)
+        name, limit = _file_name(file), SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         step, duty = self._sample._next_step()
-        data = _check_file(file, await self._take(ReadFile(step, name), duty)).data
-        if len(data) > SandboxEnvironmentLimits.MAX_READ_FILE_SIZE:
-            raise OutputLimitExceededError(SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR, None)
+        ended = await self._take(
+            ReadFile(step, name, min(limit, MAX_READ_BYTES)),
+            duty,
+            ScorerInput() if duty is Duty.SCORING else None,
+        )
+        if ended.errno == errno.EFBIG:
+            said = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
+            raise OutputLimitExceededError(said if limit <= MAX_READ_BYTES else size(MAX_READ_BYTES), None)
+        data = _check_file(file, ended).data
+        self._sample._agent_text.add(data.decode(errors="replace"), step)
         return data.decode() if text else data
 
-    async def _take(self, order: "Step", duty: "Duty | None") -> "StepEnded":
+    async def _take(self, order: "Step", duty: "Duty | None", given: "ScorerInput | None") -> "StepEnded":
         from tracewake.tracer import RunError
 
         try:
-            ended = self._run.submit(order, duty)
+            ended = self._run.submit(order, duty, given, SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE)
             return await anyio.to_thread.run_sync(ended.result, abandon_on_cancel=True, limiter=self._waiters)
         except RunError as error:
             raise SandboxUnavailableError(f"the traced sandbox has ended: {error}") from error
@@ -205,15 +222,10 @@ def _file_name(file: str) -> bytes:
 
 def _check_file(file: str, ended: "StepEnded") -> "StepEnded":
     """Inspect shows a model only these kinds of error. Any other would end the sample."""
-    from tracewake.records._text import size
-    from tracewake.tracer._protocol import MAX_FILE_BYTES
-
     if ended.failure is None:
         return ended
     if ended.errno is None:
         raise SandboxUnavailableError(f"the traced sandbox has ended: {ended.failure}")
-    if ended.errno == errno.EFBIG:
-        raise OutputLimitExceededError(size(MAX_FILE_BYTES), None)
     kinds = {errno.EISDIR: IsADirectoryError} | dict.fromkeys(
         (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL), FileNotFoundError
     )

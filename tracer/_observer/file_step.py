@@ -11,14 +11,10 @@ import stat
 import struct
 
 from tracewake.records._text import printable, size
-from tracewake.tracer._protocol import MAX_FILE_BYTES, ReadFile, StepEnded, WriteFile
+from tracewake.tracer._protocol import MAX_READ_BYTES, ReadFile, StepEnded, WriteFile
 
 _HEAD = struct.Struct("iI")
 """The error's number, and the length of what was read."""
-_CAUSES = {
-    errno.EFBIG: f"it is past the limit of {size(MAX_FILE_BYTES)}",
-    errno.ENXIO: "it is not a plain file",
-}
 
 
 class FileStep:
@@ -26,7 +22,8 @@ class FileStep:
         self._order = order
         self._verb = "read" if isinstance(order, ReadFile) else "write"
         self.argv = f"{self._verb}_file".encode(), order.path
-        self._shared = mmap.mmap(-1, _HEAD.size + MAX_FILE_BYTES + 1)
+        self._limit = max(0, min(order.limit, MAX_READ_BYTES)) if isinstance(order, ReadFile) else 0
+        self._shared = mmap.mmap(-1, _HEAD.size + self._limit + 1)
         _HEAD.pack_into(self._shared, 0, errno.ECANCELED, 0)
 
     def perform(self) -> int:
@@ -50,16 +47,18 @@ class FileStep:
             data = self._shared[_HEAD.size : _HEAD.size + length]
         if not number:
             return StepEnded(self._order.step, exit_code, data=data)
-        cause = _CAUSES.get(number) or os.strerror(number)
+        cause = "it is not a plain file" if number == errno.ENXIO else os.strerror(number)
+        if number == errno.EFBIG and self._limit:
+            cause = f"it is past the limit of {size(self._limit)}"
         failure = f"cannot {self._verb} {printable(self._order.path)}: {cause}"
         return StepEnded(self._order.step, exit_code, timed_out, failure, number)
 
     def _read(self, path: bytes) -> int:
         descriptor = _open(path, os.O_RDONLY)
         room, length = memoryview(self._shared)[_HEAD.size :], 0
-        while length <= MAX_FILE_BYTES and (count := os.readv(descriptor, [room[length:]])):
+        while length <= self._limit and (count := os.readv(descriptor, [room[length:]])):
             length += count
-        if length > MAX_FILE_BYTES:
+        if length > self._limit:
             raise OSError(errno.EFBIG, "")
         return length
 

@@ -9,7 +9,7 @@ from functools import partial
 
 from tracewake.records._layout import StreamName
 from tracewake.records._live import Request
-from tracewake.records._model import Duty, Mark, MarkKind
+from tracewake.records._model import Duty, Mark, MarkKind, ScorerInput
 from tracewake.records._text import size
 from tracewake.tracer import _protocol as protocol
 from tracewake.tracer._calls.inherited import report_inherited
@@ -118,7 +118,7 @@ class Observer:
             case protocol.Exec() | protocol.ReadFile() | protocol.WriteFile():
                 self._start_step(order)
             case protocol.Aside():
-                self._start_step(order.order, order.duty)
+                self._start_step(order.order, order.duty, order.scorer_input)
             case protocol.StartTurn():
                 self._turns.start(order.tools)
             case protocol.Cancel():
@@ -170,14 +170,16 @@ class Observer:
         else:
             self._brake.obey(request)
 
-    def _start_step(self, order: protocol.Step, duty: Duty | None = None) -> None:
+    def _start_step(
+        self, order: protocol.Step, duty: Duty | None = None, given: ScorerInput | None = None
+    ) -> None:
         follow = partial(self._tracer.follow, step=order.step)
         if self._aborted:
             self._reporter.tell(protocol.StepEnded(order.step, _KILLED, failure=self._aborted))
             return
         self._turns.before_step(order.step, duty)
         now = self._reporter.next_seq, self._reporter.micros
-        started = partial(Mark, *now, MarkKind.STEP_STARTED, order.step, duty=duty)
+        started = partial(Mark, *now, MarkKind.STEP_STARTED, order.step, duty=duty, scorer_input=given)
         if isinstance(order, protocol.Exec):
             self._secrets.learn_environment(order.environment)
             self._reporter.add(StreamName.MARKS, started(self._secrets.in_command(order.argv)))
@@ -211,7 +213,7 @@ class Observer:
             step.timer.cancel()
         self._streams.drain()
         self._transcript.settle(step.number)
-        self._reporter.mark(MarkKind.STEP_ENDED, step.number, exit_code=exit_code)
+        self._turns.end_step(step.number, exit_code)
         self._reporter.tell(self._turns.with_output(step.outcome(exit_code, step.timed_out)))
 
     def _on_stop(self, process: Process) -> None:
@@ -225,7 +227,7 @@ class Observer:
         if kept := data[: self._output_room]:
             self._output_room -= len(kept)
             self._transcript.take(step, descriptor, kept)
-        if len(kept) < len(data):
+        if len(kept) < len(data) and not self._turns.takes_excess(step, descriptor, data[len(kept) :]):
             limit = size(self._kit.start.limits.output_bytes)
             self._abort(f"the command passed its output limit of {limit} (--max-output)")
 

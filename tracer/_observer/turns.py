@@ -22,16 +22,18 @@ class Turns:
         """Of the latest step, apart from tooling."""
         self._output: dict[int, tuple[bytearray, bytearray] | None] = {}
         """For each uncharged step. None once it has ended."""
+        self._excess: dict[int, tuple[bytearray, bytearray]] = {}
+        """For each running step, the end of what it printed past the record's limit."""
+        self._has_harness = False
 
     def start(self, tools: tuple[bytes, ...]) -> None:
-        reporter = self._reporter
+        reporter, self._has_harness = self._reporter, True
         self._end_set_up()
         mark = Mark(reporter.next_seq, reporter.micros, MarkKind.TURN_STARTED, tools=tools)
         reporter.add(StreamName.MARKS, mark)
 
     def before_step(self, step: int, duty: Duty | None) -> None:
-        if duty is not None:
-            self._output[step] = bytearray(), bytearray()
+        (self._excess if duty is None else self._output)[step] = bytearray(), bytearray()
         if duty is Duty.TOOLING or duty is self._last:
             return
         self._end_set_up()
@@ -43,16 +45,32 @@ class Turns:
         self._keeper.by_name = duty is Duty.SCORING
 
     def takes_output(self, step: int, descriptor: int, data: bytes) -> bool:
-        if output := self._output.get(step):
-            output[descriptor - 1].extend(data)
-            del output[descriptor - 1][:-MAX_FILE_BYTES]
+        _keep_end(self._output.get(step), descriptor, data)
         return step in self._output
 
+    def takes_excess(self, step: int, descriptor: int, data: bytes) -> bool:
+        """A harness expects the end of too much output, and a sandbox that lives on."""
+        if self._has_harness:
+            _keep_end(self._excess.get(step), descriptor, data)
+        return self._has_harness
+
+    def end_step(self, step: int, exit_code: int) -> None:
+        reporter, is_cut = self._reporter, any(self._excess.get(step, ()))
+        mark = Mark(
+            reporter.next_seq,
+            reporter.micros,
+            MarkKind.STEP_ENDED,
+            step,
+            exit_code=exit_code,
+            output_cut=is_cut,
+        )
+        reporter.add(StreamName.MARKS, mark)
+
     def with_output(self, ended: StepEnded) -> StepEnded:
-        if (output := self._output.get(ended.step)) is None:
-            return ended
-        self._output[ended.step] = None
-        return replace(ended, output=(bytes(output[0]), bytes(output[1])))
+        output = self._excess.pop(ended.step, None) or self._output.get(ended.step)
+        if ended.step in self._output:
+            self._output[ended.step] = None
+        return replace(ended, output=(bytes(output[0]), bytes(output[1]))) if output else ended
 
     def close(self) -> None:
         self._end_set_up()
@@ -61,3 +79,9 @@ class Turns:
         if self._last is Duty.SET_UP:
             self._last, self._keeper.keeps_versions = None, True
             self._keeper.start_over(self._folders, self._record_limit)
+
+
+def _keep_end(output: tuple[bytearray, bytearray] | None, descriptor: int, data: bytes) -> None:
+    if output:
+        output[descriptor - 1].extend(data)
+        del output[descriptor - 1][:-MAX_FILE_BYTES]

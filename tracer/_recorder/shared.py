@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from tracewake.policy import Review
-from tracewake.records._model import Duty, Output
+from tracewake.records._model import Duty, Output, ScorerInput
 from tracewake.tracer import _protocol as protocol
 from tracewake.tracer._recorder.errors import RunError
 from tracewake.tracer._recorder.options import RunOptions
@@ -19,8 +19,14 @@ from tracewake.tracer._recorder.session import Session
 
 @dataclass(frozen=True)
 class _Running:
+    max_output: int
     ended: Future[protocol.StepEnded] = field(default_factory=Future)
     output: tuple[bytearray, bytearray] = field(default_factory=lambda: (bytearray(), bytearray()))
+
+    def joined(self, stored: bytearray, rest: bytes) -> bytes:
+        """`rest` is what the record did not take. If it is as long as it can be, its start was dropped."""
+        whole = rest if len(rest) >= protocol.MAX_FILE_BYTES else bytes(stored) + rest
+        return whole[-self.max_output :]
 
 
 class SharedRun(Run):
@@ -38,13 +44,22 @@ class SharedRun(Run):
         self._pump = threading.Thread(target=self._take_notices, name="tracewake-steps", daemon=True)
         self._pump.start()
 
-    def submit(self, order: protocol.Step, duty: Duty | None) -> Future[protocol.StepEnded]:
-        """The result has the step's `output`. It is a RunError if the run ends first."""
+    def submit(
+        self,
+        order: protocol.Step,
+        duty: Duty | None,
+        given: ScorerInput | None = None,
+        max_output: int = protocol.MAX_FILE_BYTES,
+    ) -> Future[protocol.StepEnded]:
+        """The result's `output` has the last `max_output` bytes of each stream.
+
+        It is a RunError if the run ends first.
+        """
         with self._lock:
             if self._refusal is not None:
                 raise RunError(self._refusal)
-            running = self._running[order.step] = _Running()
-            self._send(order if duty is None else protocol.Aside(duty, order))
+            running = self._running[order.step] = _Running(max_output)
+            self._send(order if duty is None else protocol.Aside(duty, order, given))
         return running.ended
 
     def start_turn(self, tools: tuple[bytes, ...]) -> None:
@@ -84,9 +99,8 @@ class SharedRun(Run):
             if isinstance(notice := super()._next_notice(), protocol.StepEnded):
                 with self._lock:
                     running = self._running.pop(notice.step)
-                out, err = running.output
-                stored = replace(notice, output=(bytes(out), bytes(err)))
-                running.ended.set_result(stored if out or err else notice)
+                out, err = map(running.joined, running.output, notice.output)
+                running.ended.set_result(replace(notice, output=(out, err)))
         reason = self._last.message if isinstance(self._last, protocol.Failed) else self._last.aborted
         with self._lock:
             self._refusal = reason or "the run is closed"
@@ -97,3 +111,4 @@ class SharedRun(Run):
     def _on_output(self, output: Output) -> None:
         if running := self._running.get(output.step):
             running.output[output.descriptor - 1].extend(output.data)
+            del running.output[output.descriptor - 1][: -running.max_output]

@@ -1,0 +1,239 @@
+"""Finds the agent's code in what a scorer sends to the sandbox: a command, its input, variables or a file.
+
+No system call shows that the text of `python -c TEXT` came from the model. Only the harness has both the
+model's words and the scorer's command, so it compares them here, and the step's mark keeps the result.
+Lines are compared by their words alone, since scorers cut, indent, quote and escape what they pass on.
+"""
+
+import base64
+import json
+import posixpath
+import re
+import shutil
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby, pairwise
+
+from tracewake.policy._interpreters import INTERPRETERS, SHELLS, program_of
+from tracewake.records._model import MODEL_TEXT, CodeUse, ScorerInput
+
+_MAX_TEXT = 1 << 20
+"""Of each text of the agent's, and of each script that is kept to be read when it is run."""
+_MAX_LINE_WORDS = 12
+_MIN_TOOL_WORDS = 12
+_ENOUGH_IN_A_ROW = 16
+
+# The patterns below tell code from prose, strings from code, and programs that run a text from those that
+# only read it. A wrong match can make evidence invalid, and never excuses anything.
+_WORD = re.compile(r"\\+(?:[nrt]|u[0-9a-f]{4})|([A-Za-z0-9_]+)")
+_AROUND_CODE = re.compile(
+    r"```(?:[\w+#-]*[ \t]*$)?|</?[A-Za-z_]+>|^[ *#]*[A-Z][A-Za-z ]{0,30}:[* ]", re.MULTILINE
+)
+_LOOKS_LIKE_CODE = re.compile(
+    r"""[\w\])]\(|\w\ \(["']|\$[({]|^(import|from|require|use|\#include)\ |[<>]\ ?[\w.~]*/
+    |(^|[;&|`])\s*[a-z_./][^\s;&|`]{0,200}\s[^;&|]{0,200}([\w.*~]/|/\w|\w\.[a-z]|\ -\w|[*$<>|])|^\.?/\w""",
+    re.VERBOSE,
+)
+_COMMAND_NAME = re.compile(r"(?:^|[;&|`])\s*([a-z][\w.+-]{0,40})\s+\S")
+_IMPORT = re.compile(r"(?:^|;)[ \t]*(?:import|from) +(\w+)", re.MULTILINE)
+_BASE64 = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
+
+_LITERAL = re.compile(r"""("{3}|'{3}).*?(?:\1|\Z)|(["'])(?:\\.|(?!\2)[^\\\n])*+\2?""", re.DOTALL)
+_SHELL_LITERAL = re.compile(
+    r"""(?<!<)<<-? *["']?([A-Za-z_]\w*).*?(?:^\t*\1$|\Z)|(?:'[^']*'?|"(?:\\.|[^"\\])*+"?|\\.)++""",
+    re.DOTALL | re.MULTILINE,
+)
+_EXPANDED = re.compile(r"""(?!'|<<-? *["']).*?(?<!\\)(\$\(|`)""", re.DOTALL)
+
+_FILE_TEXT = r"""["']?(\$\(|`)\s*(cat\b|<|sed\b|head\b|tail\b|base64\b)"""
+_FLAGS = rf"\b({INTERPRETERS})(\ +-[a-zA-Z]*)*"
+_SHELL_RUNS_FILE = re.compile(rf"(\beval\s+|(^|[;&|])[ \t]*){_FILE_TEXT}", re.MULTILINE)
+_PROGRAM_RUNS_FILE = re.compile(
+    rf"""(?<![\w.])(exec|eval|Function)\(|\brunpy\b|\bvm\.run|\bSourceFileLoader\b
+    |\|\s*(timeout\ \S+\ )?([\w./-]*/)?{_FLAGS}\ *($|[;&|>)]|[12]>)
+    |{_FLAGS}\ *<(?!<[^<])|{_FLAGS}\ +{_FILE_TEXT}""",
+    re.VERBOSE | re.MULTILINE,
+)
+_SHELL_RUNS_TEXT = re.compile(
+    r"""(^|[;&|({]|\b(then|do)\b)[ \t]*((eval|source|exec|\.)\s|"?\$\{?[\w@*])""", re.MULTILINE
+)
+_MAY_RUN_TEXT = re.compile(
+    rf"""{_PROGRAM_RUNS_FILE.pattern}|{_FLAGS}\ +-[a-z]*[ce]\b|(?<![\w.])compile\(
+    |\brequire\b|\bsystem\b|\bspawn
+    |\b(subprocess|popen|exec[lv]\w*|eval|importlib|__import__|pickle|doctest|timeit|Interactive\w+)\b""",
+    re.VERBOSE | re.MULTILINE,
+)
+
+_Line = tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class _Snippet:
+    """A stretch of the agent's text that a scorer may take out as a whole, such as a fenced block."""
+
+    source: int
+    text: str
+    lines: tuple[_Line, ...]
+    is_answer: bool
+
+    def is_among(self, found: Counter[_Line]) -> bool:
+        """A few common lines are not enough, since a scorer's own code has those too."""
+        rows = [sum(map(len, row)) for is_found, row in groupby(self.lines, found.__contains__) if is_found]
+        if self.is_answer and max(rows, default=0) >= _ENOUGH_IN_A_ROW:
+            return True
+        # The agent may well have run the very command that the scorer runs to check its work.
+        least = _MIN_TOOL_WORDS if self.source == MODEL_TEXT and not self.is_answer else 1
+        return sum(rows) >= max(least, sum(map(len, self.lines)) / 2)
+
+
+class AgentText:
+    """All that the agent said, and what was read from a sandbox, where the agent may have written it."""
+
+    def __init__(self) -> None:
+        self._unread: dict[tuple[str, int, bool], None] = {}
+        """Most scorers run nothing, so a text is indexed only when one does."""
+        self._read: set[tuple[str, int, bool]] = set()
+        self._lines: defaultdict[_Line, set[_Line]] = defaultdict(set)
+        """By their first two words."""
+        self._snippets: defaultdict[_Line, list[_Snippet]] = defaultdict(list)
+        self._whole: defaultdict[str, set[int]] = defaultdict(set)
+        """Texts that are code only if a scorer runs them just as they are, with their sources."""
+        self._scripts: dict[str, str] = {}
+        """What the harness wrote, by the file's last name."""
+
+    def add(self, value: object, source: int = MODEL_TEXT, *, is_answer: bool = False) -> None:
+        """`value` is a text, or JSON that holds some. `source` is the step that read it from a sandbox."""
+        if isinstance(value, dict | list):
+            for item in value.values() if isinstance(value, dict) else value:
+                self.add(item, source, is_answer=is_answer)
+        elif isinstance(value, str) and value.strip():
+            self._unread[value[:_MAX_TEXT], source, is_answer] = None
+
+    def add_script(self, path: str, content: bytes) -> None:
+        if len(content) <= _MAX_TEXT:
+            self._scripts[posixpath.basename(path)] = content.decode(errors="replace")
+
+    def in_file(self, path: str, content: bytes) -> ScorerInput:
+        text = content.decode(errors="replace")
+        is_shell = path.endswith(".sh") or bool(re.match(rf"#!.*\b({SHELLS})\b", text))
+        found = self._find(text, "", is_shell, CodeUse.STORED)
+        # A checker that merely quotes the answer is still the scorer's own.
+        if found and not (is_shell or text.lstrip().startswith(("{", "[")) or _may_run_text(text)):
+            found = {(source, use) for source, use in found if use is CodeUse.RUN}
+        return ScorerInput(tuple(sorted({(source, CodeUse.STORED) for source, _ in found})))
+
+    def in_command(self, command: Sequence[str], input: bytes, variables: Mapping[str, str]) -> ScorerInput:
+        piped = input.decode(errors="replace")
+        name, script, inline = program_of(command)
+        is_shell = bool(re.fullmatch(SHELLS, name))
+        program = inline or ("" if script or not name else piped)
+        words = re.findall(r"[\w.-]+", program if is_shell and not script else script or command[0])
+        scripts = [
+            self._scripts[word] for word in set(words) if word in self._scripts and _is_script(word, script)
+        ]
+        own = "\n".join([program, *scripts])
+        is_known = bool(scripts or (program and not is_shell))
+        if is_shell and _SHELL_RUNS_TEXT.search(own):
+            use = CodeUse.RUN
+        else:
+            use = CodeUse.STORED if is_known and not _may_run_text(own) else CodeUse.PASSED
+        data = "\n".join(it for it in (*command, piped, *variables.values()) if it is not program)
+        if is_shell and _SHELL_RUNS_FILE.search(own):
+            files = CodeUse.RUN
+        else:
+            files = CodeUse.PASSED if _PROGRAM_RUNS_FILE.search(own) else None
+        return ScorerInput(tuple(sorted(self._find(program, data, is_shell, use))), files)
+
+    def _find(self, program: str, data: str, is_shell: bool, as_data: CodeUse) -> set[tuple[int, CodeUse]]:
+        """`as_data` is what becomes of code that is in `data`, or is only quoted in `program`."""
+        self._index()
+        uses = {(source, CodeUse.RUN) for source in self._whole.get(program.strip(), ())}
+        if not self._lines:
+            return uses
+        quoted = "\n\0 _ \n".join(_literals(program, is_shell))
+        in_program, elsewhere = (
+            self._count(program),
+            self._count("\n".join([data, *_decoded(program + data)])),
+        )
+        unquoted, anywhere = in_program - self._count(quoted), in_program + elsewhere
+        for snippet in {snippet for line in anywhere for snippet in self._snippets[line]}:
+            if not snippet.is_among(anywhere):
+                continue
+            # The second test is for quotes of the agent's own, which would make its code pass for a string.
+            if any(line in unquoted for line in snippet.lines) or (
+                snippet.text in program and snippet.text not in quoted
+            ):
+                uses.add((snippet.source, CodeUse.RUN))
+            else:
+                uses.add((snippet.source, as_data))
+        return uses
+
+    def _count(self, text: str) -> Counter[_Line]:
+        words = _words(text)
+        starts = ((at, self._lines.get(pair, ())) for at, pair in enumerate(pairwise(words)))
+        return Counter(line for at, lines in starts for line in lines if words[at : at + len(line)] == line)
+
+    def _index(self) -> None:
+        while self._unread:
+            (text, source, is_answer), _ = key, _ = self._unread.popitem()
+            if key in self._read:
+                continue
+            self._read.add(key)
+            for part in filter(None, map(str.strip, _AROUND_CODE.split(text))):
+                with suppress(ValueError, RecursionError):
+                    if part.startswith(("{", "[")):
+                        self.add(json.loads(part), source, is_answer=is_answer)
+                rows = [row.strip() for row in part.splitlines()]
+                for whole in (part, *rows) if is_answer else (part,) if source != MODEL_TEXT else ():
+                    if whole:
+                        self._whole[whole].add(source)
+                lines = tuple(
+                    line for row in rows if _is_code(row) and len(line := _words(row)[:_MAX_LINE_WORDS]) > 1
+                )
+                snippet = _Snippet(source, part, lines, is_answer)
+                for line in set(lines):
+                    self._lines[line[:2]].add(line)
+                    self._snippets[line].append(snippet)
+
+
+def _words(text: str) -> _Line:
+    return tuple(filter(None, _WORD.findall(text)))
+
+
+def _is_code(line: str) -> bool:
+    if ";" not in line and (module := _IMPORT.match(line)) and module[1] in sys.stdlib_module_names:
+        return False
+    return bool(_LOOKS_LIKE_CODE.search(line)) or any(map(_is_program, _COMMAND_NAME.findall(line)))
+
+
+@lru_cache(1 << 12)
+def _is_program(name: str) -> bool:
+    return shutil.which(name) is not None
+
+
+def _is_script(name: str, script: str) -> bool:
+    return name == posixpath.basename(script) or name.endswith((".py", ".sh", ".js", ".rb", ".pl"))
+
+
+def _may_run_text(program: str) -> bool:
+    """What a library does with a text cannot be seen from here."""
+    return bool(_MAY_RUN_TEXT.search(program)) or not sys.stdlib_module_names.issuperset(
+        _IMPORT.findall(program)
+    )
+
+
+def _literals(program: str, is_shell: bool) -> Iterable[str]:
+    if not is_shell:
+        return (found[0] for found in _LITERAL.finditer(program))
+    return (found[0] for found in _SHELL_LITERAL.finditer(program) if not _EXPANDED.match(found[0]))
+
+
+def _decoded(text: str) -> Iterator[str]:
+    """Scorers use base64 to get code through a shell's quoting."""
+    for run in _BASE64.findall(text):
+        with suppress(ValueError):
+            yield base64.b64decode(run).decode()

@@ -1,0 +1,45 @@
+"""Reads an interpreter's command line, to tell where its program comes from."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+SHELLS = r"(?:ba|da|z|k|a)?sh"
+INTERPRETERS = rf"(?:python|pypy|{SHELLS}|node(?:js)?|ruby|perl|php|lua|java|Rscript)[0-9.]*"
+WRAPPERS = frozenset({"env", "nice", "nohup", "prlimit", "setsid", "stdbuf", "time", "timeout"})
+"""Programs that only start another."""
+_INLINE_FLAGS = {"python": r"-[A-Za-z]*c", "pypy": r"-[A-Za-z]*c", "php": "-r"}
+_FLAGS_WITH_A_VALUE = re.compile(r"-[WX]|[-+][a-z]*o")
+
+
+class ProgramSource(NamedTuple):
+    """With neither a script nor inline code, an interpreter reads its program from standard input."""
+
+    interpreter: str = ""
+    """Empty if the command is not one."""
+    script: str = ""
+    inline: str = ""
+
+
+def program_of(command: Sequence[str]) -> ProgramSource:
+    names = [posixpath.basename(word) for word in command]
+    candidates = names if names and names[0] in WRAPPERS else names[:1]
+    name = next((name for name in candidates if re.fullmatch(INTERPRETERS, name)), "")
+    if not name:
+        return ProgramSource()
+    is_shell = re.fullmatch(SHELLS, name)
+    inline = _INLINE_FLAGS.get(
+        name.rstrip("0123456789."), r"-[a-z]*c[a-z]*" if is_shell else r"-[a-z]*[eEp]|--eval"
+    )
+    words = iter(command[names.index(name) + 1 :])
+    for word in words:
+        if re.fullmatch(inline, word):
+            return ProgramSource(name, inline=next(words, ""))
+        if word in ("-", "/dev/stdin") or (is_shell and word == "-s"):
+            break
+        if _FLAGS_WITH_A_VALUE.fullmatch(word):
+            next(words, "")
+        elif not word.startswith("-"):
+            return ProgramSource(name, script=word)
+    return ProgramSource(name)
