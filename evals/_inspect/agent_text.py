@@ -142,6 +142,7 @@ class AgentText:
         else:
             use = CodeUse.STORED if is_known and not _may_run_text(own) else CodeUse.PASSED
         data = "\n".join(it for it in (*command, piped, *variables.values()) if it is not program)
+        files: CodeUse | None
         if is_shell and _SHELL_RUNS_FILE.search(own):
             files = CodeUse.RUN
         else:

@@ -49,9 +49,9 @@ def parse_step(body: bytes) -> Report:
 def check_chat_request(body: bytes) -> None:
     """The messages are only passed on, so they are not decoded."""
     request = parse_json(body, _ChatRequest)
-    if memoryview(request.messages)[:1] != b"[":
+    if bytes(memoryview(request.messages)[:1]) != b"[":
         raise FlightError("send a chat completion request, with its messages")
-    if memoryview(request.stream) not in (b"null", b"false", b"0"):
+    if bytes(request.stream) not in (b"null", b"false", b"0"):
         raise FlightError("a receipt is for one whole response, so stream must be false")
 
 
