@@ -262,6 +262,14 @@ def test_a_denied_file_is_caught_at_its_host_path_through_a_mount(caller, mount,
     assert_caught(caller.run(script, "--mount-ro", caller.home / mount, *flags, folder="top/project"))
 
 
+def test_a_rule_that_names_the_host_path_is_not_led_past(caller):
+    key = caller.home / "top/project/answers/key"
+    caller.write({key: SECRET, "top/project/policy.json": json.dumps(DENYING | {"deny": [str(key)]})})
+    (caller.home / "top").chmod(0o755)
+    review = caller.run(f"cat {key}", "--mount-ro", caller.home / "top", folder="top/project")
+    assert [it["path"] for it in review["violations"]] == [str(key)] and SECRET not in review["output"]
+
+
 def test_what_lies_beside_the_workspace_in_a_mount_stays_and_is_read_only(anyone):
     anyone.write(
         {"top/project/answers/key": "42", "top/project/policy.json": json.dumps(DENYING), "top/b/c": "c"}

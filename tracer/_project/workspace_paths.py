@@ -16,8 +16,9 @@ _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 
 
 class WorkspacePaths:
-    def __init__(self, workspace: Path) -> None:
+    def __init__(self, workspace: Path, own_policy: Policy | None = None) -> None:
         self.top = workspace
+        self._policy = own_policy
         self.targets = {workspace: Path(WORKSPACE)}
         """Each path on this machine, and where the sandbox has its copy of those files."""
         for path, original in _bind_mounts(workspace):
@@ -37,20 +38,20 @@ class WorkspacePaths:
                 return target / path.relative_to(top)
         return None
 
-    def diverted(self, mounts: Iterable[Path], own_policy: Policy | None, *, prefers_copy: bool) -> set[Path]:
+    def diverted(self, mounts: Iterable[Path], *, prefers_copy: bool) -> set[Path]:
         """The mounts from within the workspace that give way to its copy.
 
         A policy of the user's may grant such a mount by its own path, so one that holds no closed file stays.
         """
         inner = filter(self.in_sandbox, mounts)
-        if own_policy is None:
+        if self._policy is None:
             return set(inner) if prefers_copy else set()
-        return {path for path in inner if self._holds_closed_file(path, own_policy)}
+        return {path for path in inner if self._holds_closed_file(path, self._policy)}
 
     def replacements(self, mounts: list[Path]) -> tuple[tuple[bytes, bytes | None], ...]:
-        """For `Sandbox.workspace_paths`. A path with a mount below it cannot be a symlink."""
+        """For `Sandbox.workspace_paths`."""
         return tuple(
-            (bytes(path), None if any(mount.is_relative_to(path) for mount in mounts) else bytes(target))
+            (bytes(path), bytes(target) if self._may_link(path, mounts) else None)
             for path, target in self.targets.items()
         )
 
@@ -58,10 +59,17 @@ class WorkspacePaths:
         self, diverted: set[Path], mounts: list[Path], *, with_top: bool
     ) -> Iterator[tuple[bytes, bytes]]:
         """Symlinks from the paths that `#!` lines and the caller's flags name to the workspace's copy."""
+        if not self._may_link(self.top, []):
+            return
         for path in (*([self.top] if with_top else ()), *sorted(diverted)):
-            is_free = not path.is_relative_to(WORKSPACE) and not any(it.is_relative_to(path) for it in mounts)
+            is_free = not path.is_relative_to(WORKSPACE) and self._may_link(path, mounts)
             if is_free and (target := self.in_sandbox(path)):
                 yield bytes(path), bytes(target)
+
+    def _may_link(self, path: Path, mounts: list[Path]) -> bool:
+        """A path with a mount below it must stay a folder. A symlink would lead past a rule that names it."""
+        closing = [] if self._policy is None else [*self._policy.deny, *_exceptions(self._policy.read)]
+        return not any(Path(below).is_relative_to(path) for below in (*map(str, mounts), *closing))
 
     def _holds_closed_file(self, path: Path, policy: Policy) -> bool:
         """Whether `deny` or a `!` pattern closes anything in this part of the workspace."""
@@ -71,6 +79,10 @@ class WorkspacePaths:
             rules.check(Need.READ, copy + name[len(top) :]) for name, *_ in tree.survey((top, path.stat()))
         )
         return any(found.rule == DENY or (found.pattern or "").startswith(EXCEPT) for found in findings)
+
+
+def _exceptions(patterns: Iterable[str]) -> list[str]:
+    return [pattern.removeprefix(EXCEPT) for pattern in patterns if pattern.startswith(EXCEPT)]
 
 
 def _bind_mounts(workspace: Path) -> Iterator[tuple[Path, Path]]:

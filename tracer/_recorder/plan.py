@@ -79,9 +79,9 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
     for folder in (*mounts.values(), *toolchains.values()):
         toolchains |= _base_interpreter(folder)
     policy = _own_policy(options, workspace)
-    brought, paths = mounts | toolchains, WorkspacePaths(workspace)
+    brought, paths = mounts | toolchains, WorkspacePaths(workspace, policy)
     has_tools = uses_host_tools(options)
-    diverted = set() if is_in_place else paths.diverted(brought.values(), policy, prefers_copy=has_tools)
+    diverted = set() if is_in_place else paths.diverted(brought.values(), prefers_copy=has_tools)
     mounts = {given: real for given, real in mounts.items() if real not in diverted}
     toolchains = {given: real for given, real in toolchains.items() if real not in diverted}
     kept = [*mounts.values(), *toolchains.values()]
