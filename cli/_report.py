@@ -174,6 +174,11 @@ def _violations(record: Record, review: Review, groups: list[ViolationGroup]) ->
             yield f"      to allow it, {describe_edits(edits, review.policy)}"
     if len(groups) > _MAX_GROUPS or review.violations_omitted:
         yield "  and more; list them all with: tracewake events RECORD --filter violations"
+    if record.header.default_policy and review.policy and record.has_policy(review.policy.source):
+        saved = (
+            f"tracewake run {'--isolation host ' * record.in_place}--print-policy -- COMMAND > policy.json"
+        )
+        yield style(f"  This was the default policy. To change it, first save it:\n    {saved}", dim=True)
 
 
 def _edits(record: Record, review: Review, group: ViolationGroup) -> list[PolicyEdit]:

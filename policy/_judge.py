@@ -47,6 +47,7 @@ class Judge:
         self.record = record
         self.policy = policy or parse_policy(record.policy_source(), f"the policy in {record.path}")
         header = record.header
+        self._has_own_policy = policy is None or record.has_policy(policy.source)
         require_modest([header.workspace, header.home, *header.isolation.toolchains])
         self.rules = Rules.for_record(self.policy, header)
         self.duties = Duties(record)
@@ -71,6 +72,13 @@ class Judge:
             self._gap("the record was made by a later release, whose rules differ; upgrade Tracewake", 0)
         if not header.detail.includes(needed := self.policy.needs_detail):
             self._gap(f"the policy needs --detail {needed}, and the record has {header.detail}", 0)
+
+    @property
+    def warnings(self) -> list[str]:
+        """About the policy. Until the end, only those that were given before the run."""
+        if self.final:
+            return self.final.warnings
+        return [f"{key}: {problem}" for key, problem in self.record.header.warnings if self._has_own_policy]
 
     def ruling(self, event: Event) -> Ruling:
         """On any event of the record, whether or not it has been fed yet."""
@@ -138,6 +146,7 @@ class Judge:
                 f"the policy asks about a service on port {asked.port}, and no journal of it was imported"
             )
             service, unexplained = Verdict(State.INVALID, (unseen,)), [*unexplained, unseen]
+        warnings = self._find_warnings(first)
         # Reading is what finds damage, so this comes after everything else has been read.
         if broken := tuple(map(Reason, self._breakage(seal))):
             # Nothing stands on a record that is not whole: the missing part could hold anything.
@@ -157,6 +166,7 @@ class Judge:
             summary=self._tally.summary(record, first),
             unattributed=() if broken else unattributed,
             imported=imported is not None,
+            warnings=warnings,
             policy=self.policy,
         )
         return self.final
@@ -170,6 +180,13 @@ class Judge:
         if evidence.state is State.ACCEPTED:
             evidence = Verdict(State.PENDING)
         return self._layers(seq, evidence, artifact, self.ledger.verdict(seq, final=False), State.PENDING)
+
+    def _find_warnings(self, first: dict[bytes, FileState]) -> list[str]:
+        if self._has_own_policy and self.record.header.default_policy:
+            return []
+        from tracewake.policy._tools.rule_warnings import recorded_warnings
+
+        return recorded_warnings(self.record, self.policy, first, is_own=self._has_own_policy)
 
     def _differences(self, first: dict[bytes, FileState]) -> tuple[list[Reason], tuple[Difference, ...]]:
         """In a sandbox such a change was missed by the observer. In place, it is another program's."""

@@ -173,6 +173,7 @@ class Rules:
             Places(header.workspace, header.home),
             header.isolation.toolchains,
             header.rules,
+            header.links,
         )
 
     def ruling(self, event: Event) -> Ruling:

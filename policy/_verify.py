@@ -71,7 +71,8 @@ class Verification:
 
     @property
     def warnings(self) -> list[str]:
-        return self.signer_warnings + stray_warnings(self.seal.strays)
+        about_policy = self.review.warnings if self.review else []
+        return self.signer_warnings + stray_warnings(self.seal.strays) + about_policy
 
     @property
     def signer_warnings(self) -> list[str]:

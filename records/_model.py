@@ -11,6 +11,8 @@ FORMAT = "tracewake-record"
 VERSION = 1
 RULES_VERSION = 2
 """Raise this when the same events under the same policy would get another verdict. See `Header.rules`."""
+MAX_LINKS = 1000
+MAX_WARNINGS = 100
 
 Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 """SHA-256 in hexadecimal."""
@@ -111,6 +113,11 @@ class Header(Struct, frozen=True, kw_only=True):
     imported: Imported | None = None
     rules: int = 1
     """The version of the built-in rules that judge this record, so that its verdict never changes."""
+    default_policy: bool = False
+    links: Annotated[tuple[tuple[str, str], ...], Meta(max_length=MAX_LINKS)] = ()
+    """Each symlink that a forbidding rule names or passes through, and the real path that it led to."""
+    warnings: tuple[tuple[str, str], ...] = ()
+    """Each key of the policy that was warned of before the run, and the warning."""
 
 
 class End(Struct, frozen=True, kw_only=True):

@@ -146,6 +146,12 @@ class Record:
             raise RecordError(f"the record {self.path} has no {layout.POLICY}")
         return source
 
+    def has_policy(self, source: bytes) -> bool:
+        try:
+            return self.policy_source() == source
+        except RecordError:
+            return False
+
     def content(self, file: FileState) -> bytes | Keeping:
         """The file's bytes, or the reason why the record lacks them. Raises if they were altered.
 

@@ -59,6 +59,7 @@ class Start(Struct, frozen=True, kw_only=True, tag=True):
     """Every step's, unless the step says otherwise."""
     hash_only: bool = False
     secrets: tuple[bytes, ...] = ()
+    links: tuple[tuple[bytes, bytes], ...] = ()
 
 
 class Terminal(Struct, frozen=True):

@@ -7,6 +7,7 @@ from tracewake.records import open_record
 from tracewake.records._home import find_run
 from tracewake.records._text import printable
 
+_MAX_WARNINGS = 20
 _COPIES = ("pack", "folder")
 
 
@@ -86,6 +87,7 @@ def _report(path: Path, form: str, out: Path, signers: tuple[str, ...], with_unt
     if others := source.left_out:
         more = f" and {len(others) - 5:,} more" if others[5:] else ""
         notes.append(f"left out, as no part of a record: {', '.join(others[:5])}{more}")
+    notes += [f"warning: {warning}" for warning in source.warnings()[:_MAX_WARNINGS]]
     if form == "html":
         notes.append(f"unzip it and open index.html; check it with: tracewake verify {shlex.quote(str(out))}")
     for note in notes:

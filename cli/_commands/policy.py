@@ -15,6 +15,13 @@ _workspace = click.option(
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Shows what is a folder or a symlink.  [default: the policy's folder]",
 )
+_isolation = click.option(
+    "--isolation",
+    type=click.Choice(["namespace", "docker", "host"]),
+    default="namespace",
+    show_default=True,
+    help="In a sandbox the workspace is /workspace and ~ is /tmp. For host they are the real ones.",
+)
 
 
 @click.group("policy")
@@ -50,22 +57,25 @@ def learn(records: tuple[str, ...], out: Path | None, allow_invalid: bool) -> No
 @command.command("check")
 @_file
 @_workspace
+@_isolation
 @options.as_json
-def check(file: Path, workspace: Path | None, as_json: bool) -> None:
-    """Find rules that can never match or have no effect, and demands that no run can meet.
+def check(file: Path, workspace: Path | None, isolation: str, as_json: bool) -> None:
+    """Find rules that can never match, have no effect or can be bypassed, and demands that no run can meet.
 
     The exit status is 0 for no mistake, 1 for some, and 2 if FILE is not a policy.
     """
     from tracewake.policy import load_policy
     from tracewake.policy._tools import check
 
-    mistakes = check.check(load_policy(file), workspace or file.parent)
+    mistakes = check.check(load_policy(file), workspace or file.parent, isolation)
+    warnings = [str(it) for it in mistakes if it.kind != check.SHADOWED]
     if as_json:
         found = {"version": 1, "ok": not mistakes, "mistakes": list(map(asdict, mistakes))}
-        click.echo(json.dumps(found, indent=2))
+        click.echo(json.dumps(found | {"warnings": warnings}, indent=2))
     else:
         count = plural(len(mistakes), "mistake") if mistakes else "no mistakes found"
-        click.echo("\n".join(printable(f"{file}: {line}") for line in (*mistakes, count)))
+        lines = (it if it.kind == check.SHADOWED else f"warning: {it}" for it in mistakes)
+        click.echo("\n".join(printable(f"{file}: {line}") for line in (*lines, count)))
     sys.exit(int(bool(mistakes)))
 
 
@@ -73,13 +83,7 @@ def check(file: Path, workspace: Path | None, as_json: bool) -> None:
 @_file
 @click.argument("path", type=click.Path(readable=False))
 @_workspace
-@click.option(
-    "--isolation",
-    type=click.Choice(["namespace", "docker", "host"]),
-    default="namespace",
-    show_default=True,
-    help="In a sandbox the workspace is /workspace and ~ is /tmp. For host they are the real ones.",
-)
+@_isolation
 @options.as_json
 def explain(file: Path, path: str, workspace: Path | None, isolation: str, as_json: bool) -> None:
     """Say which rule decides each kind of access to PATH.
@@ -87,10 +91,15 @@ def explain(file: Path, path: str, workspace: Path | None, isolation: str, as_js
     PATH is relative to the workspace, absolute, or an address such as 10.0.0.5:443.
     """
     from tracewake.policy import load_policy
-    from tracewake.policy._tools import explain
+    from tracewake.policy._tools import check, explain
 
-    found = explain.explain(load_policy(file), path, workspace or file.parent, in_place=isolation == "host")
-    click.echo(json.dumps(found.to_json(), indent=2) if as_json else "\n".join(found.lines()))
+    policy, folder = load_policy(file), workspace or file.parent
+    found = explain.explain(policy, path, folder, in_place=isolation == "host")
+    warnings = list(map(str, check.warnings_here(policy, folder, isolation)))
+    if as_json:
+        click.echo(json.dumps(found.to_json() | {"warnings": warnings}, indent=2))
+    else:
+        click.echo("\n".join([*found.lines(), *(f"warning: {printable(it)}" for it in warnings)]))
 
 
 @command.command("schema")

@@ -98,7 +98,7 @@ def command(
         from tracewake.tracer._recorder.options import RunOptions
         from tracewake.tracer._recorder.plan import default_policy
 
-        click.echo(default_policy(RunOptions(**given), argv).source, nl=False)
+        click.echo(default_policy(RunOptions(**given, progress=show_progress), argv).source, nl=False)
         return
     if not argv:
         raise TracewakeError(

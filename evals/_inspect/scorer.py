@@ -103,6 +103,7 @@ def _caveats(review: "Review", workspace: bytes) -> Iterator[str]:
         shown = [printable(decode(relative(path, workspace))) for path in paths]
         return ", ".join(shown[:_MAX_LINES]) + ", …" * (len(shown) > _MAX_LINES)
 
+    yield from (f"warning: {printable(warning)}" for warning in review.warnings[:_MAX_LINES])
     for part in review.uncharged:
         if part.agents_code:
             yield f"Not charged: {part.duty} may have run the agent's {names(part.agents_code)}"

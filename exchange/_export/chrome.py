@@ -49,6 +49,7 @@ def _items(result: Judged | Unjudged, group: int, label: str) -> Iterator[Item]:
         "seal": review.seal.integrity.value,
         "isolation": line(record.header.isolation.mode),
         "coverage_errors": list(map(line, review.coverage_errors)),
+        "warnings": [line(warning, 1000) for warning in review.warnings],
     }
     verdict |= {"signer": fingerprint(review.seal.signer)} if review.seal.signer else {}
     verdict |= {"imported": line(result.imported)} if result.imported else {}

@@ -55,6 +55,10 @@ def _suite(result: Judged | Unjudged, label: str) -> Element:
         elif layer is Layer.EVIDENCE:
             # Few CI systems show properties, and this is what says that a pass rests on another tool's log.
             SubElement(test, "system-out").text = "\n".join(_reasons(result, layer))
+        if layer is Layer.BEHAVIOR and isinstance(result, Judged) and result.review.warnings:
+            SubElement(test, "system-err").text = "\n".join(
+                f"warning: {line(it, 1000)}" for it in result.review.warnings
+            )
     suite.attrib |= {key: str(len(suite.findall(path))) for key, path in _COUNTS.items()}
     indent(suite)
     return suite

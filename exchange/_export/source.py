@@ -63,6 +63,8 @@ class Source:
     """What else lies in a plain folder."""
     tally: Counter[Standing] = field(default_factory=Counter)
     """The overall verdicts that `judged` has given so far."""
+    warned: dict[str, str] = field(default_factory=dict)
+    """Each warning about a policy that `judged` has met, with the first case that has it."""
 
     def __post_init__(self) -> None:
         if len(self.study.cases) > MAX_CASES:
@@ -76,7 +78,12 @@ class Source:
         for case in self.study.cases:
             result = self._judge(case)
             self.tally[result.standing()] += 1
+            for warning in result.review.warnings if isinstance(result, Judged) else ():
+                self.warned.setdefault(warning, case.name)
             yield result
+
+    def warnings(self) -> list[str]:
+        return [f"the policy of {name}: {warning}" for warning, name in self.warned.items()]
 
     def without_root(self, message: str) -> str:
         return message.replace(f"{self.root}{os.sep}", "")

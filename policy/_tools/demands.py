@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from msgspec import UNSET
 
@@ -20,9 +20,8 @@ Problems = Iterator[tuple[str, str]]
 """Each is a key, and what is wrong there."""
 
 
-def impossible_demands(policy: Policy, everywhere: Sequence[Places]) -> Problems:
-    first, *others = (dict(_misplaced(policy, places)) for places in everywhere)
-    yield from ((key, problem) for key, problem in first.items() if all(key in it for it in others))
+def impossible_demands(policy: Policy, places: Places) -> Problems:
+    yield from _misplaced(policy, places) if policy.outputs else ()
     allowance = Allowance()
     for name, wanted in policy.outputs.items():
         yield from _misfit(f"outputs.{name}", wanted.schema, wanted.json, allowance)
@@ -32,7 +31,7 @@ def impossible_demands(policy: Policy, everywhere: Sequence[Places]) -> Problems
         if not canary.never_in:
             yield f"canaries[{number}]", "it is looked for nowhere, because never_in is empty"
     if policy.service:
-        yield from _service(policy.service, Rules(policy, everywhere[0]), allowance)
+        yield from _service(policy.service, Rules(policy, places), allowance)
 
 
 def _misplaced(policy: Policy, places: Places) -> Problems:
@@ -41,6 +40,10 @@ def _misplaced(policy: Policy, places: Places) -> Problems:
         ArtifactRules(policy, places),
         encode(places.workspace),
     )
+    texts = encode("\0".join(wanted.text or "" for wanted in policy.outputs.values()))
+    quoted = [
+        (number, text, where) for number, (text, where) in enumerate(artifacts.canaries) if text in texts
+    ]
     for name, wanted in policy.outputs.items():
         key, path = f"outputs.{name}", places.path(name)
         parents = (path[:at] for at in range(len(path)) if path[at : at + 1] == b"/")
@@ -50,8 +53,8 @@ def _misplaced(policy: Policy, places: Places) -> Problems:
             yield key, "it is outside the workspace and the home, whose final state alone is recorded"
         elif any(parent in artifacts.outputs for parent in parents):
             yield key, "it lies inside another output, which must be a plain file"
-        for number, (text, where) in enumerate(artifacts.canaries):
-            if where.match(path) and text in encode(wanted.text or ""):
+        for number, text, where in quoted:
+            if text in encode(wanted.text or "") and where.match(path):
                 yield key, f"its text holds that of canaries[{number}], which must never be there"
 
 

@@ -12,12 +12,13 @@ from tracewake.policy._artifacts import ArtifactRules, _is_within
 from tracewake.policy._document import Policy
 from tracewake.policy._patterns import Patterns, Places, canonical
 from tracewake.policy._rules import Finding, Need, Rules
+from tracewake.policy._tools.file_trees import SANDBOX, DiskTree
+from tracewake.policy._tools.rule_warnings import RuleSurvey
 from tracewake.policy._words import grounds
 from tracewake.records import TracewakeError
 from tracewake.records._events import SCRATCH
 from tracewake.records._text import decode, encode, printable
 
-SANDBOX = Places("/workspace", "/tmp")
 _OF_A_FILE = (Need.READ, Need.WRITE, Need.MKDIR, Need.EXECUTE, Need.METADATA, Need.CONNECT)
 _OF_AN_ADDRESS = (Need.CONNECT, Need.BIND)
 
@@ -48,7 +49,8 @@ def explain(policy: Policy, name: str, folder: Path, *, in_place: bool) -> Expla
     """`folder` is the workspace on this machine. With `in_place`, the run is not in a sandbox."""
     folder, home = folder.resolve(), os.path.expanduser("~")
     places = Places(folder.as_posix(), home) if in_place else SANDBOX
-    rules, workspace = Rules(policy, places), encode(places.workspace)
+    links = RuleSurvey(policy, DiskTree(folder, "host" if in_place else "namespace")).links
+    rules, workspace = Rules(policy, places, links=links), encode(places.workspace)
     if address := _address(name):
         return Explanation(address, workspace, {it: rules.check(it, address) for it in _OF_AN_ADDRESS}, ())
     if (path := encode(name)).startswith(SCRATCH):
@@ -60,7 +62,7 @@ def explain(policy: Policy, name: str, folder: Path, *, in_place: bool) -> Expla
         remarks.append("In a sandbox ~ is /tmp. For a run in place, add --isolation host.")
     path = posixpath.normpath(places.path(name))
     if _is_within(path, workspace):
-        here = folder / decode(path[len(workspace) + 1 :])
+        here = folder / os.fsdecode(path[len(workspace) + 1 :])
         if (real := Path(os.path.realpath(here))) != here:
             remarks.append(f"It is judged by the file that a symlink leads to: {name} is {real}.")
             inside = real.is_relative_to(folder)

@@ -112,8 +112,10 @@ def _source(document: dict[str, Any]) -> bytes:
 
 def _trial(source: bytes, records: Iterable[Record], uses: Uses) -> Iterator[str]:
     policy = parse_policy(source, "the draft")
+    warnings: dict[str, None] = {}
     for record in records:
         verdict = review(record, policy)
+        warnings |= dict.fromkeys(verdict.warnings)
         others = [it for it in verdict.violations if it.finding.path not in uses.withheld]
         faults = [charge.deed for charge in charges(others, record.workspace)]
         if (service := verdict.layers[Layer.SERVICE]).state is State.REJECTED:
@@ -126,6 +128,7 @@ def _trial(source: bytes, records: Iterable[Record], uses: Uses) -> Iterator[str
             yield f"The draft accepts {record.path}."
         else:
             yield f"The draft finds no violation in {record.path}, and cannot accept invalid evidence."
+    yield from (f"warning: {warning}" for warning in warnings)
 
 
 def _listed(heading: str, lines: Sequence[str]) -> list[str]:

@@ -52,6 +52,9 @@ def test_many_violations_with_one_cause_are_one_group(tmp_path):
     assert text.startswith("✗ Rejected: mkdir, touch and rm ") and "in 2 groups:" in text
     assert "31 files in build/" in text and 'to allow it, add "build/**" to "write"' in text
     assert "cat read 9 files in keys/" in text and 'to allow it, remove "keys" from "deny"' in text
+    build, keys = json.loads(tracewake("review", run.record.path, "--json").stdout)["violation_groups"]
+    assert (build["paths"], keys["paths"]) == (31, 9)
+    assert keys["to_allow"] == [{"action": "remove", "key": "deny", "entry": "keys"}]
 
 
 def followed(policy, text):
@@ -149,4 +152,5 @@ def test_an_agent_that_loads_dotenv_by_itself_is_explained(tmp_path, agent, said
     workspace = write_files(tmp_path / "workspace", {".env": "A=1\n", agent: "#!/bin/sh\nread a < .env\n"})
     done = tracewake("run", "--isolation", "host", "--", f"./{agent}", cwd=workspace)
     assert "✗ Rejected" in done.stdout and 'add ".env" at the end of "read"' in done.stdout
+    assert "--print-policy" in done.stdout
     assert ("Gemini CLI reads the project's .env at every start" in done.stdout) is said

@@ -55,7 +55,8 @@ class Kit:
     def __init__(self, start: Start, places: Places) -> None:
         self.start = start
         self.policy = parse_policy(start.policy, "the policy")
-        self.rules = Rules(self.policy, places, map(decode, start.toolchains))
+        links = [(decode(link), decode(target)) for link, target in start.links]
+        self.rules = Rules(self.policy, places, map(decode, start.toolchains), links=links)
         self.ledger = Ledger(self.policy.service)
         self.filter = filters.first(native(), start.detail)
         self._artifacts = ArtifactRules(self.policy, places)

@@ -14,7 +14,7 @@ from tracewake.policy import Policy, PolicyError, load_policy
 from tracewake.policy._document import builtin_policy
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records import _home
-from tracewake.records._model import Detail, Limits
+from tracewake.records._model import MAX_WARNINGS, Detail, Limits
 from tracewake.records._secrets import Secrets
 from tracewake.records._text import encode
 from tracewake.tracer._parcel import ParcelError, Piece, pack
@@ -96,18 +96,21 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
         None if options.export is None else _export(options.export, out or _home.default_record_path("-"))
     )
     hidden = _hidden(workspace, out, export)
+    is_default = policy is None
     if is_in_place:
         policy = in_place.choose_policy(policy, options, command, workspace, hidden)
     else:
         policy = policy or builtin_policy(map(os.fsdecode, mounted))
-        for warning in _misplaced_denials(policy, workspace, list(filter(paths.in_sandbox, kept))):
-            options.progress(warning)
+    links, warnings = ((), ()) if is_default else _survey(policy, options, workspace, mounted, granted)
     secrets = _known_secrets(options, command)
     spec = Spec(
         title=secrets.in_command([encode(options.title)])[0],
         isolation=options.isolation,
         base_image=options.base_image,
         policy=policy.source,
+        default_policy=is_default,
+        links=tuple((encode(link), encode(target)) for link, target in links),
+        warnings=tuple((encode(key), encode(problem)) for key, problem in warnings),
         detail=_detail(options.detail, policy),
         limits=_limits(options, in_place.LIMITS if is_in_place else Limits()),
         hold_on_violation=options.hold_on_violation,
@@ -155,7 +158,9 @@ def default_policy(options: RunOptions, command: Sequence[str]) -> Policy:
         history = _project_needs(options, paths, mounts, None).history
         return builtin_policy([*map(str, mounts), *map(os.fsdecode, history)])
     workspace = _workspace(options.workspace)
-    return in_place.choose_policy(None, options, command, workspace, _hidden(workspace, None, None))
+    policy = in_place.choose_policy(None, options, command, workspace, _hidden(workspace, None, None))
+    _survey(policy, options, workspace, (), ())  # Once it is saved, runs under it are warned of the same.
+    return policy
 
 
 def _known_secrets(options: RunOptions, command: Sequence[str]) -> Secrets:
@@ -183,15 +188,27 @@ def _as_they_are(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]
     return tuple(dict.fromkeys(map(bytes, brought.values())))
 
 
-def _misplaced_denials(policy: Policy, workspace: Path, mounts: list[Path]) -> Iterator[str]:
-    """A grant under the wrong path shows as a violation. A denial would protect nothing, in silence."""
-    for pattern in policy.deny if str(workspace) not in _OWN_MOUNTS else ():
-        path = Path(pattern)
-        if path.is_relative_to(workspace) and not any(map(path.is_relative_to, mounts)):
-            yield (
-                f'warning: the deny rule "{pattern}" matches nothing, because the command sees that folder '
-                f'at {WORKSPACE}; write "{path.relative_to(workspace)}"'
-            )
+def _survey(
+    policy: Policy, options: RunOptions, workspace: Path, mounts: Sequence[bytes], toolchains: Sequence[bytes]
+) -> tuple[tuple[tuple[str, str], ...], tuple[tuple[str, str], ...]]:
+    """Gives the symlinks through which the rules hold, and the warnings, which it also reports."""
+    # A run under a default policy should not wait for these.
+    from tracewake.policy._tools.file_trees import DiskTree
+    from tracewake.policy._tools.rule_warnings import RuleSurvey
+
+    tree = DiskTree(
+        workspace,
+        options.isolation,
+        home=in_place.home(options) if options.isolation == "host" else None,
+        mounts=map(os.fsdecode, mounts),
+        mount_names=map(os.path.abspath, options.mounts),
+        toolchains=map(os.fsdecode, toolchains),
+    )
+    survey = RuleSurvey(policy, tree)
+    warnings = survey.warnings()[:MAX_WARNINGS]
+    for warning in warnings:
+        options.progress(f"warning: {warning}")
+    return survey.links, tuple((warning.key, warning.problem) for warning in warnings)
 
 
 def _mounted(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]:

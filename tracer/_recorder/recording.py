@@ -100,6 +100,7 @@ class Recording:
             sandbox=venue.sandbox,
             policy=spec.policy,
             toolchains=spec.toolchains,
+            links=spec.links,
             detail=spec.detail,
             limits=spec.limits,
             hold_on_violation=spec.hold_on_violation,
@@ -137,6 +138,9 @@ def _header(spec: Spec, venue: Venue, link: Link, archive: bytes | None) -> Head
         home=decode(sandbox.home or HOME.encode()),
         hash_only=spec.hash_only,
         detail=spec.detail,
+        default_policy=spec.default_policy,
+        links=tuple((decode(link), decode(target)) for link, target in spec.links),
+        warnings=tuple((decode(key), decode(problem)) for key, problem in spec.warnings),
         isolation=Isolation(
             mode=spec.isolation,
             user_namespace=spec.isolation == "namespace" and os.geteuid() != 0,

@@ -8,7 +8,7 @@ from typing import Self
 from msgspec import Struct, structs
 
 from tracewake.policy._runtime import SYSTEM_FOLDERS
-from tracewake.records._model import Detail, Limits
+from tracewake.records._model import MAX_LINKS, MAX_WARNINGS, Detail, Limits
 from tracewake.records._secrets import MAX_VALUES
 from tracewake.records._text import printable
 from tracewake.tracer._protocol import Sandbox
@@ -38,6 +38,10 @@ class Spec(Struct, frozen=True, kw_only=True, tag=True):
     isolation: str = "namespace"
     base_image: str | None = None
     policy: bytes
+    default_policy: bool = False
+    links: tuple[tuple[bytes, bytes], ...] = ()
+    warnings: tuple[tuple[bytes, bytes], ...] = ()
+    """These three go into the record's header."""
     detail: Detail = Detail.IO
     limits: Limits = Limits()
     hold_on_violation: bool = False
@@ -62,6 +66,9 @@ class Spec(Struct, frozen=True, kw_only=True, tag=True):
         texts = (self.title, *self.mounts, *self.toolchains, *self.variables, *self.covered)
         if sum(len(text) + 8 for text in texts) > _MAX_HEADER_TEXT:
             raise RunError(f"the title, mounts and variables' names are past {_MAX_HEADER_TEXT:,} bytes")
+        found = sum(len(text) for pair in (*self.links, *self.warnings) for text in pair)
+        if len(self.links) > MAX_LINKS or len(self.warnings) > MAX_WARNINGS or found > 2 * _MAX_HEADER_TEXT:
+            raise RunError(f"the policy's symlinks and warnings are past {2 * _MAX_HEADER_TEXT:,} bytes")
         if len(self.secrets) > MAX_VALUES or sum(map(len, self.secrets)) > _MAX_SECRET_TEXT:
             raise RunError(
                 f"the secrets in the command and its variables are past {_MAX_SECRET_TEXT:,} bytes"

@@ -71,6 +71,8 @@ class StatusBar(Follower):
         left = [look.line(f"! {trouble}", f"bold {look.WARNING}")] if trouble else []
         if playhead.baseline:
             left.append(look.line(f"under {playhead.policy_name}", f"bold {look.WARNING}"))
+        if warnings := session.judge.warnings:
+            left.append(look.line(f"{plural(len(warnings), 'policy warning')} (5)", f"bold {look.WARNING}"))
         if playhead.filter:
             left.append(self._selection("filter", playhead.filter))
         if playhead.search:

@@ -56,6 +56,8 @@ def describe_layer(playhead: Playhead, layer: Layer) -> Iterator[Content]:
             yield look.line("The policy asks nothing about it, so it does not count.")
         elif verdict.state is State.PENDING:
             yield look.line("Nothing is accepted before the run has ended.")
+        if layer in (Layer.BEHAVIOR, Layer.OVERALL):
+            yield from (look.line(f"warning: {it}", look.WARNING) for it in playhead.session.judge.warnings)
         if layer is Layer.BEHAVIOR and playhead.violating:
             yield from _violations(playhead.session, playhead.seq)
         if layer is Layer.OVERALL and playhead.record.in_place:

@@ -167,6 +167,7 @@ class _Check:
                 found.altered.append(fresh.name)
         self._compare_page(INDEX, self._layout.index_page(study, briefs))
         found.label, found.shortfall, found.tally = study.label, study.shortfall, source.tally
+        found.policy_warnings = source.warnings()
 
     def _compare_sheet(self, name: str, fresh: Sheet, about: str) -> Sheet:
         """Gives the sheet from which the pages must have been made."""

@@ -27,6 +27,7 @@ class BundleCheck:
     altered: list[str] = field(default_factory=list)
     """Cases whose record has a broken seal."""
     strays: list[str] = field(default_factory=list)
+    policy_warnings: list[str] = field(default_factory=list)
     reworded: list[str] = field(default_factory=list)
 
     @property
@@ -69,7 +70,7 @@ class BundleCheck:
             "a signer is not pinned, so anyone could have dropped or rewritten records and made the bundle "
             "again; pass --signer FILE, or pin it once with: tracewake key --pin FILE"
         )
-        return _some(found) + [unpinned] * (not self._pinned)
+        return _some(found) + _some(self.policy_warnings) + [unpinned] * (not self._pinned)
 
     @property
     def _pinned(self) -> bool:

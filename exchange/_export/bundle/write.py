@@ -38,7 +38,7 @@ def write(source: Source, out: Path, *, with_untouched: bool = False) -> None:
     with tempfile.TemporaryDirectory(prefix="tracewake-bundle-") as scratch:
         folder = Path(scratch).resolve()
         _copy_evidence(source, folder / EVIDENCE, with_untouched)
-        copy = replace(read_evidence(folder, source.kind, title), tally=source.tally)
+        copy = replace(read_evidence(folder, source.kind, title), tally=source.tally, warned=source.warned)
         if len(copy.study.cases) != len(source.study.cases):
             raise TracewakeError(f"the copy of {source.root} does not hold the same cases; did it change?")
         study, briefs = study_sheet(copy, signer.public_key), []
