@@ -38,7 +38,7 @@ class _NameKind(Enum):
 
 _MAX_NAME = 80
 _MAX_WORD = 256
-"""A longer unquoted value counts as a secret unexamined, so that no byte is examined again and again."""
+"""Only this much of an unquoted value is examined, so that no byte is examined again and again."""
 
 _QUALIFIER = rb"(?:base|value|data|string|b64|base64|prod|production|staging|dev|test|live|old|new)"
 _NUMBERED = rb"(?:[_-]?\d{1,3}|[_-]?%s)?" % _QUALIFIER
@@ -264,7 +264,8 @@ class _Setting:
             is_secret = _is_literal(word) and (b"=" in word or not _is_prose(word))
             return NamedValue(start, _end_of(pattern, text, start) if is_secret else stop, is_secret)
         if len(word) == _MAX_WORD:
-            return NamedValue(start, _end_of(pattern, text, start), True)
+            is_secret = self._is_obvious(word) if separator["space"] else self._fits(word)
+            return NamedValue(start, _end_of(pattern, text, start) if is_secret else stop, is_secret)
         if _EXPRESSION.match(text[start : stop + (not is_own_line and text.startswith(b"(", stop))]):
             return NamedValue(start, stop, False)
         if not is_own_line and (text.startswith(b"(", stop) or re.match(rb"[\w.]+\[", word)):

@@ -112,6 +112,7 @@ CODE = [
     "  --password PASSWORD  the password to use",
     "PASSWORD_FILE=/run/secrets/db",
     "PWD=/workspace",
+    pytest.param("the secret " + "x" * 300, id="long word"),
     "--- PASS: TestLogin2 (0.00s)",
     "password:\n  type: string",
     '"eos_token": "<|endoftext|>"',
