@@ -266,7 +266,7 @@ class Keeping(StrEnum):
             Keeping.OVER_BUDGET: "the record's room for contents was used up",
             Keeping.UNREAD: "a run in place reads only what the command changes, git's objects aside",
             Keeping.HASH_ONLY: "the run was made with --hash-only",
-            Keeping.SECRET: "it is or holds a secret",
+            Keeping.SECRET: "it is or holds a secret, or could hide one",
             Keeping.DETACHED: "this copy of the record came without it",
         }[self]
 
