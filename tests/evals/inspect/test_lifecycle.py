@@ -41,15 +41,18 @@ def metrics(log):
 
 
 def test_every_sample_and_epoch_counts(tmp_path, caplog):
+    async def lose_evidence():
+        raise OSError("the evidence is gone")
+
     async def act(state):
-        await sh(
-            {"bad": "cat key/answer.txt", "flood": "head -c 9999 /dev/zero"}.get(state.sample_id, "true")
-        )
+        await sh("cat key/answer.txt" if state.sample_id == "bad" else "true")
+        if state.sample_id == "invalid":
+            traced_sample().before_seal(lose_evidence)
         if state.sample_id == "error":
             raise RuntimeError("the solver broke")
 
-    dataset = [Sample("go", id=name, files=FILES) for name in ("good", "bad", "flood", "error")]
-    options = {"sandbox": traced(max_output=1000), "epochs": 2, "fail_on_error": False}
+    dataset = [Sample("go", id=name, files=FILES) for name in ("good", "bad", "invalid", "error")]
+    options = {"epochs": 2, "fail_on_error": False}
     log = evaluate(tmp_path, doing(act), [verdict()], samples=dataset, **options)
     shares = {"accepted": 0.25, "behavior_accepted": 0.25, "valid": 0.5}
     assert metrics(log) == shares | {"samples": 8, "rejected": 2, "invalid": 2, "unscored": 2}
