@@ -6,6 +6,7 @@ import enum
 import inspect
 import json
 from importlib import import_module
+from itertools import pairwise
 
 import click
 
@@ -47,8 +48,8 @@ def _members(cls):
 
 def _set_by_init(cls):
     code = getattr(vars(cls).get("__init__"), "__code__", None)
-    steps = dis.get_instructions(code) if code else ()
-    return {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    steps = pairwise(dis.get_instructions(code) if code else ())
+    return {step.argval for owner, step in steps if step.opname == "STORE_ATTR" and "self" in owner.argrepr}
 
 
 def _signature(function):
