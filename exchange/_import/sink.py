@@ -71,6 +71,9 @@ class Sink:
             text = f"{reason} ({decode(source.file)}, line {source.line})" if source else reason
             self.event(actor, source, call, Operation.GAP, extra=Extra(reason=printable(text)))
 
+    def has_gap(self, words: str) -> bool:
+        return any(words in reason for reason in self._gaps)
+
     def mark(self, kind: MarkKind, argv: tuple[bytes, ...] = (), exit_code: int | None = None) -> None:
         self.flush()
         mark = Mark(self.next_seq, self.micros, kind, self.step, argv, exit_code)

@@ -111,7 +111,7 @@ class Follower:
         if isinstance(entry.what, Parsed) and entry.what.name == "execve":
             task.process.program = b"strace"
         else:
-            reason = "the log does not start with the program: strace -p came later, or it is filtered"
+            reason = f"the log does not start with the program: strace -p came later, or {FILTERED}"
             self._sink.gap(reason, entry.source, task.process)
         return task
 

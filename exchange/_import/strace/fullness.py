@@ -37,12 +37,10 @@ class Fullness:
         self._starts_statically: bool | None = None
         """A thread was set up before any library was looked for, so a later one is from dlopen."""
         self._used_unopened_file = False
-        self._has_argument_names = False
 
     def feed(self, call: Parsed) -> None:
         if len(self._calls) < _MAX_NAMES:
             self._calls.add(call.name)
-        self._has_argument_names |= call.has_argument_names
         if self._starts_statically is None and call.name in (
             "arch_prctl",
             "set_thread_area",
@@ -106,7 +104,7 @@ class Fullness:
             return  # Every runtime ends a program with exit_group.
         else:
             sign += "; if its program has none, import the log where that program is"
-        yield sign + ("; -N is read, and is not the cause" if self._has_argument_names else "")
+        yield sign
 
 
 def _has_no_runtime(program: bytes) -> bool:

@@ -8,7 +8,9 @@ from pathlib import Path
 from tracewake.exchange._import.limits import SourceError
 from tracewake.exchange._import.options import ImportOptions, folder
 from tracewake.exchange._import.sink import header_for, recording
+from tracewake.exchange._import.strace.advice import unfiltered_command
 from tracewake.exchange._import.strace.follower import Follower
+from tracewake.exchange._import.strace.hindsight import FILTERED
 from tracewake.exchange._import.strace.lines import Timing
 from tracewake.exchange._import.strace.log import Log
 from tracewake.exchange._import.strace.scene import World
@@ -56,6 +58,8 @@ def import_log(log: Log, out: Path, options: ImportOptions) -> None:
             follower.take(entry)
         follower.finish()
         world.finish()
+        if sink.has_gap(FILTERED):
+            sink.gap(f"record it again with no filter: {unfiltered_command(log, found.root)}", None)
         if options.policy is None and _was_changed(world, beside):
             sink.gap("the run changed the workspace's policy.json; name a policy with --policy", None)
         if follower.exit_code is not None:

@@ -122,7 +122,8 @@ def test_an_imported_record_says_so(tmp_path):
 
 def test_a_pass_in_junit_says_what_it_rests_on(tmp_path):
     (log := tmp_path / "log").write_text(
-        '7 execve("/usr/bin/true", ["true"], 0x1) = 0\n7 brk(NULL) = 0x1\n7 exit_group(0) = ?\n'
+        '7 execve("/usr/bin/true", ["true"], 0x1) = 0\n7 brk(NULL) = 0x1\n'
+        "7 arch_prctl(ARCH_SET_FS, 0x1) = 0\n7 set_tid_address(0x1) = 7\n7 exit_group(0) = ?\n"
     )
     command("import", log, "--out", record := tmp_path / "record")
     report = exported(record, "junit", tmp_path / "junit").read_text()

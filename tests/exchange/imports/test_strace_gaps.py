@@ -54,6 +54,27 @@ def test_a_log_that_strace_was_told_to_thin_out(tmp_path, flags, cause):
     assert cause in errors_of(tmp_path, strace(tmp_path, HARMLESS, flags).read_bytes())
 
 
+@pytest.mark.parametrize(
+    ("options", "thinning"),
+    [("-f", "-z"), ("-f -yy -ttt", "-e trace=%file"), ("-ff -y -tt", "-e trace=!read"), ("-f -y -r", "-Z")],
+)
+def test_a_filtered_log_gets_one_command_that_records_a_whole_one(tmp_path, options, thinning):
+    program = shell("cat input/data.txt > /dev/null")
+    for name in ("filtered", "again"):
+        (tmp_path / name).mkdir()
+    errors = imported(strace(tmp_path / "filtered", program, f"{options} {thinning}")).errors
+    (advised,) = re.findall(r"record it again with no filter: strace (.*?) -o LOG COMMAND", errors)
+    assert advised == f"{options} -s 256"
+    assert imported(strace(tmp_path / "again", program, advised)).review.valid
+
+
+def test_the_command_to_record_again_keeps_argument_names_only_if_the_log_has_them(tmp_path):
+    log = b'5 execve(pathname="/gone", argv=["gone"], envp=0x1) = 0\n5 exit_group(status=0) = ?\n'
+    assert "strace -f -N -s 256" in errors_of(tmp_path, log)
+    (plain := tmp_path / "plain").mkdir()
+    assert "strace -f -s 256" in errors_of(plain, re.sub(rb"\w+=", b"", log))
+
+
 def test_a_log_without_connect_is_known_by_its_sockets(tmp_path):
     program = """
         import _socket
