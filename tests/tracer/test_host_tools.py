@@ -8,6 +8,7 @@ import sys
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -150,6 +151,33 @@ def test_shims_links_and_installations_in_the_home_run_without_their_credentials
     script = "snake; knot; boa; linked; cd; cat .cargo/registry/cache/crate .m2/repository/jar; :>.cargo/lock"
     assert anyone.passes(script).split() == ["snake", "knot", "boa", "single", "crate", "jar"]
     assert not sees_secret(anyone)
+
+
+def test_versions_and_environments_that_are_not_in_use_keep_their_credentials_too(caller):
+    make_environment(caller, caller.home / ".virtualenvs/shop")
+    folders = (".asdf/shims", ".local/share/mise/shims", ".pyenv/shims", ".volta/bin", "conda/bin")
+    folders += (".sdkman/candidates/java/21/bin", ".virtualenvs/shop/bin")
+    secrets = """
+        .asdf/installs/nodejs/20/etc/npmrc .local/share/mise/installs/python/3.12/pip.conf
+        .pyenv/versions/miniconda3/envs/work/conda-meta/state .volta/tools/image/node/20/etc/npmrc
+        .sdkman/candidates/maven/3.9/conf/settings.xml .virtualenvs/shop/bin/postactivate
+        conda/envs/work/etc/conda/activate.d/env_vars.sh"""
+    caller.write({f"{folder}/tool": "#!/bin/sh\n" for folder in folders} | {"conda/conda-meta/": ""})
+    caller.write(dict.fromkeys(secrets.split(), SECRET))
+    caller.put_on_path(*folders)
+    assert caller.passes(f"cd {caller.home}; cat {' '.join(secrets.split())}").count(SECRET) == 0
+
+
+def test_an_unpacked_maven_keeps_valid_settings_without_their_passwords(anyone):
+    mirror = f"<mirror><id>own</id><url>https://u:{SECRET}@own.test/</url><mirrorOf>*</mirrorOf></mirror>"
+    servers = f"<servers><server><password>{SECRET}</password></server></servers>"
+    settings = anyone.home / "maven/conf/settings.xml"
+    anyone.write(
+        {"maven/bin/m2.conf": "", settings: f"<settings>{servers}<mirrors>{mirror}</mirrors></settings>"}
+    )
+    anyone.put_on_path("maven/bin")
+    output = anyone.passes(f"cat {settings}")
+    assert SECRET not in output and ElementTree.fromstring(output).findtext("mirrors/mirror/id") == "own"
 
 
 @pytest.mark.parametrize("named", ["", "documents", ".local"])

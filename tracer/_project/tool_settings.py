@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from tracewake.tracer._project.maven_settings import offline_settings
 from tracewake.tracer._project.view_builder import ViewBuilder, read_start
 
 _URL_USER = re.compile(r"(?<=://)[^/\s]*@")
@@ -26,14 +27,7 @@ def cargo(view: ViewBuilder) -> None:
 
 
 def maven(view: ViewBuilder) -> None:
-    """Maven uses a cached artifact only if it knows the id of the mirror that served it."""
-    text = re.sub(rb"(?s)<!--.*?-->", b"", read_start(view.home / ".m2/settings.xml"))
-    mirrors = [
-        b"<mirror>%s<url>https://offline.invalid/</url></mirror>"
-        % b"".join(re.findall(rb"<id>[^<]*</id>|<mirrorOf>[^<]*</mirrorOf>", mirror))
-        for mirror in re.findall(rb"(?s)<mirror>.*?</mirror>", text)
-    ]
-    content = b"<settings><offline>true</offline><mirrors>%s</mirrors></settings>\n" % b"".join(mirrors)
+    content = offline_settings(read_start(view.home / ".m2/settings.xml"))
     view.link_in_home(".m2/settings.xml", view.settings_file("maven.xml", content))
 
 

@@ -49,6 +49,8 @@ _TOOL_FOLDERS = (
     ToolFolder(".cache/node/corepack", "COREPACK_HOME", ".", "package.json"),
 )
 _RUSTUP = ToolFolder(".rustup", "RUSTUP_HOME", "settings.toml toolchains")
+_INSTALLED_VERSIONS = ("versions/*", "versions/node/*", "installs/*/*", "candidates/*/*", "tools/image/*/*")
+"""Where the version managers keep each installation. All are shown, not only the one on PATH."""
 
 _INSTALLATION_MARKS = (
     "conda-meta include/node pkg/tool lib/rustlib lib/modules jre/lib bin/m2.conf Cellar".split()
@@ -125,6 +127,7 @@ class ToolchainFinder:
         if not view.is_visible(folder) and os.path.lexists(folder / "bin/python"):
             view.keep_route(given)
             self._show_parts(folder, _VENV_PARTS)
+            view.mask_secrets(folder)
         for prefix in base_interpreters(folder):
             if not view.workspace.in_sandbox(real(prefix)):
                 self._installation(prefix)
@@ -163,8 +166,7 @@ class ToolchainFinder:
         elif not view.is_visible(prefix):
             view.show(prefix)
             self._mirror_in_home(prefix)
-        for folder in (prefix, *listing(prefix / "envs")):
-            view.mask_secrets(folder)
+        view.mask_secrets(prefix)
         return True
 
     def _loose_programs(self, folder: Path) -> None:
@@ -238,8 +240,9 @@ class ToolchainFinder:
                 self._view.show(path)
                 if os.path.exists(path):
                     self._view.link_in_home(os.path.join(tool.usual, path.relative_to(folder)), real(path))
-        for version in (*listing(folder / "versions"), *listing(folder / "versions/node")):
-            self._view.mask_secrets(real(version))
+        for pattern in _INSTALLED_VERSIONS:
+            for version in sorted(folder.glob(pattern)):
+                self._view.mask_secrets(real(version))
 
     def _place(self, tool: ToolFolder) -> Path:
         variables = self._view.variables

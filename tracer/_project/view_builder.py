@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.policy._sensitive import CREDENTIALS
+from tracewake.tracer._project.maven_settings import offline_settings
 from tracewake.tracer._project.workspace_paths import WorkspacePaths
 from tracewake.tracer._sandbox import HOME, OBSERVER_FOLDER, WORKSPACE
 from tracewake.tracer._sandbox.project import SETTINGS_FOLDER, GitCheckout, ProjectView
@@ -23,8 +24,13 @@ _SECRET_NAMES = (
 )
 """Masked at the top of every folder that is shown."""
 _is_secret = re.compile("|".join(map(fnmatch.translate, _SECRET_NAMES))).match
-_SECRET_PATHS = "etc/npmrc conf/settings.xml conda-meta/state pkgs/urls pkgs/urls.txt".split()
-"""Where Node, Maven and conda keep passwords within an installation."""
+_MAVEN_SETTINGS = "conf/settings.xml"
+_SECRET_PATHS = (
+    _MAVEN_SETTINGS,
+    *"etc/npmrc conda-meta/state pkgs/urls pkgs/urls.txt etc/conda/activate.d/env_vars.sh".split(),
+    *"bin/preactivate bin/postactivate".split(),
+)
+"""Where users of Maven, Node, conda and virtualenvwrapper keep passwords within an installation."""
 
 
 class ViewBuilder:
@@ -74,9 +80,11 @@ class ViewBuilder:
         self._masked += paths
 
     def mask_secrets(self, folder: Path) -> None:
-        with suppress(OSError):
-            self.mask(*(folder / name for name in _SECRET_PATHS if os.path.exists(f"{folder}/{name}")))
-            self.mask(*(folder / name for name in sorted(os.listdir(folder)) if _is_secret(name)))
+        """Also in the environments that conda and pyenv keep within an installation."""
+        for top in (folder, *listing(folder / "envs")):
+            with suppress(OSError):
+                self.mask(*(top / name for name in _SECRET_PATHS if os.path.exists(f"{top}/{name}")))
+                self.mask(*(top / name for name in sorted(os.listdir(top)) if _is_secret(name)))
 
     def keep_route(self, path: Path) -> None:
         """Make in the sandbox each symlink that this path passes through."""
@@ -92,6 +100,13 @@ class ViewBuilder:
 
     def build(self) -> ProjectView:
         links = [(path, target) for path, target in self.links.items() if path != target]
+        masked = [
+            path
+            for path in dict.fromkeys(self._masked)
+            if os.path.exists(path) and real(path) == path and not self.workspace.in_sandbox(path)
+        ]
+        # Maven does not start if its settings file is empty.
+        maven_settings = [path for path in masked if path.match(_MAVEN_SETTINGS)]
         return ProjectView(
             tools=tuple(map(bytes, sorted(self._shown))),
             links=tuple(
@@ -99,11 +114,8 @@ class ViewBuilder:
                 for path, target in links
                 if not (_is_reserved(path) or self.is_visible(path))
             ),
-            masked=tuple(
-                bytes(path)
-                for path in dict.fromkeys(self._masked)
-                if os.path.exists(path) and real(path) == path and not self.workspace.in_sandbox(path)
-            ),
+            masked=tuple(bytes(path) for path in masked if path not in maven_settings),
+            replaced=tuple((bytes(path), offline_settings(read_start(path))) for path in maven_settings),
             files=tuple((bytes(path), content) for path, content in self.files.items()),
             checkouts=tuple(self.checkouts),
             environment={os.fsencode(name): os.fsencode(value) for name, value in self.environment.items()},

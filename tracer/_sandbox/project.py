@@ -24,6 +24,8 @@ class ProjectView(Struct, frozen=True, kw_only=True):
     """Symlinks to make, and where they lead."""
     masked: tuple[bytes, ...] = ()
     """Files and folders among the tools that the candidate must not see."""
+    replaced: tuple[tuple[bytes, bytes], ...] = ()
+    """Files among the tools, and the contents that the candidate sees instead of their own."""
     files: tuple[tuple[bytes, bytes], ...] = ()
     """Read-only files to make, and their contents."""
     checkouts: tuple[GitCheckout, ...] = ()

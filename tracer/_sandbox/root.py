@@ -63,6 +63,9 @@ def build(sandbox: Sandbox, user: int | None, disk_bytes: int | None, mapped: di
     _mount_extras([path for path in mounts if path not in inner], mapped)
     for path in (*hidden, *map(os.fsdecode, sandbox.project.masked)):
         _hide(path)
+    for name, content in sandbox.project.replaced:
+        if _is_shown(path := os.fsdecode(name)):
+            _replace_file(path, content)
     covers = [cover for path, target in sandbox.workspace_paths for cover in _divert(path, target)]
     _mount_extras(inner, mapped)
     for path in hidden if inner else ():
@@ -116,8 +119,14 @@ def _replace_account(name: str, entry: str, *, keep_existing: bool = False) -> N
 def _replace_setting(name: str, text: str) -> None:
     path = f"/etc/{name}"
     if os.path.isfile(_NEW + path) and not os.path.islink(_NEW + path):
-        Path("/", name).write_bytes(os.fsencode(text))
-        _bind(f"/{name}", path)
+        _replace_file(path, os.fsencode(text))
+
+
+def _replace_file(path: str, content: bytes) -> None:
+    source = Path("/replacements" + path)
+    source.parent.mkdir(parents=True, exist_ok=True)
+    source.write_bytes(content)
+    _bind(str(source), path)
 
 
 def _mount_kernel_folders() -> None:

@@ -1,0 +1,14 @@
+"""Rewrites one of Maven's `settings.xml` files without its passwords."""
+
+import re
+
+
+def offline_settings(original: bytes) -> bytes:
+    """Maven uses a cached artifact only if it knows the id of the mirror that served it."""
+    text = re.sub(rb"(?s)<!--.*?-->", b"", original)
+    mirrors = [
+        b"<mirror>%s<url>https://offline.invalid/</url></mirror>"
+        % b"".join(re.findall(rb"<id>[^<]*</id>|<mirrorOf>[^<]*</mirrorOf>", mirror))
+        for mirror in re.findall(rb"(?s)<mirror>.*?</mirror>", text)
+    ]
+    return b"<settings><offline>true</offline><mirrors>%s</mirrors></settings>\n" % b"".join(mirrors)
