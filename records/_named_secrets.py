@@ -31,7 +31,9 @@ class _NameKind(Enum):
     TOKEN = auto()
     """`token`, `auth`: parsers use these names too, so the value must be long or hold a digit."""
     KEY = auto()
-    """`stripe_key`, `password_hash`: letters and digits."""
+    """`stripe_key`, `tokens`: letters and digits."""
+    QUALIFIED = auto()
+    """`TOKEN_GITHUB`, `password_hash`: as KEY, or in a variable any word of eight bytes or more."""
     RANDOM = auto()
     """`key`, `sig`: 16 or more letters and digits."""
 
@@ -43,8 +45,8 @@ _MAX_WORD = 256
 _QUALIFIER = rb"(?:base|value|data|string|b64|base64|prod|production|staging|dev|test|live|old|new)"
 _NUMBERED = rb"(?:[_-]?\d{1,3}|[_-]?%s)?" % _QUALIFIER
 _NAME_ENDS = {
-    **dict.fromkeys((b"secret", b"pass"), rb"[\w.-]{0,40}+"),
-    **dict.fromkeys((b"token", b"key", b"cookie", b"pwd", b"pat", b"jwt", b"bearer"), _NUMBERED),
+    **dict.fromkeys((b"secret", b"pass", b"token", b"key"), rb"[\w.-]{0,40}+"),
+    **dict.fromkeys((b"cookie", b"pwd", b"pw", b"pat", b"jwt", b"bearer"), _NUMBERED),
     b"auth": rb"(?:orization)?",
     b"credential": rb"s?",
     b"sig": rb"(?:nature)?(?==)",
@@ -56,17 +58,20 @@ _NAME_WORD = re.compile(rb"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _OTHER_NAME = re.compile(
     rb"""(?x) \A(no|use|with|show|skip|ask|is|has)_ | (\A|_)(bos|eos|pad|unk|sep|cls|mask|page|next)_token
     | (public|pub|config|sort|cache|primary|foreign|partition|idempotency|host|gpg)_key
-    | _(file|path|dir|name|id|arn|stdin|cmd|command|length|url|uri|ref|type|env|field|label)\Z"""
+    | _(file|path|dir|name|id|arn|stdin|cmd|command|length|url|uri|ref|type|env|field|label|header|prefix
+        |endpoint|provider|backend|manager|algorithm|hasher|model?|format|pattern|regex|policy|scope|issuer
+        |audience|expiry|expires|expiration|lifetime|ttl|timeout|at|limit|count|size|usage)s?\Z"""
 )
 _NAME_KINDS = {
     _NameKind.HEADER: rb"(\A|_)(authorization|cookie)\Z",
-    _NameKind.PASSWORD: rb"""(?x) (passw(or)?d|passphrase|secret|_pwd
+    _NameKind.PASSWORD: rb"""(?x) (passw(or)?ds?|passphrases?|secret|_pwd?
         | (db|smtp|mail|user|admin|ssh|require)_?pass
-        | (api|secret|access|private|account|master|signing|encryption|license)_?key
-        | (api|auth|access|refresh|session|bearer|bot|private|security)_?token) \Z""",
+        | (api|secret|access|private|account|master|signing|encryption|license)_?keys?
+        | (api|auth|access|refresh|session|bearer|bot|private|security)_?tokens?) \Z""",
     _NameKind.TOKEN: rb"(token|credentials?|(\A|_)(pass|pwd|auth|pat|jwt|bearer))\Z",
     _NameKind.RANDOM: rb"\Akey\Z|(\A|_)(sig|signature)\Z|sess(ion)?_?(id)?\Z",
-    _NameKind.KEY: rb"_key\Z|(\A|_)(secret|passw(or)?d)_",
+    _NameKind.KEY: rb"_key\Z|(\A|_)(secrets|tokens)\Z",
+    _NameKind.QUALIFIED: rb"(\A|_)(secret|passw(or)?d|token|(api|access|private)_?key)_",
 }
 
 _SEPARATOR = re.compile(
@@ -87,10 +92,22 @@ _LINE_START = re.compile(
     rb"(?:[\w./-]+:)?(?:\d+[:\t]|[<>+*#-] ?)?(?P<indent>[ \t]*+)(?:\d+\t *+|- |(?:export|set|ENV|ARG) )?\Z"
 )
 """What may stand before a setting: the marks of grep, diff, curl -v and `cat -n`, or a list's dash."""
-_SECTION = re.compile(rb"(?m)^\[[\w .:\"/-]{1,80}+\]\r?$")
+_SECTION = re.compile(
+    rb"""(?mx) ^ (?:\xef\xbb\xbf)? [ \t]*+ \[ [\w\ .:"/-]{1,80}+ \] [ \t]*+ (?:[\#;].*+)? \r?$
+    (?! (?s:.*) ^ [ \t]*+ [^\#;\s] .* [:{] \r?$ )"""
+)
+"""An INI section's heading, unless a later line opens a block of code."""
+_BRACKETED_LIST = re.compile(rb"""\[(?=\s*+(?:\\?["']|[\w-]++(?:[,\]]|\Z)|\Z))[^\[\]]*+""")
+_DASHED_LIST = re.compile(rb"\r?(?:\n(?!.*:[ \t]{0,40}+\r?\n)[ \t]*+(?:-(?: .*+|\Z)|#.*+|\Z))++")
+"""It ends at a line that could start another list, so that no line is examined again and again."""
+_LIST_ITEM = re.compile(rb"""(?x) \#\ .*+ | -\  | (\\?["']) (?P<quoted>.*?) \1 | (?P<bare>[^\s,\["']++)""")
+_MAX_LIST = 16 << 10
+_UNCLOSED_TEMPLATE = re.compile(rb"(?<=.)\$(?=\([^) ]*+\Z|\{[^} ]*+\Z)|(?<=\w)`(?=\w[^` ]*+\Z)")
+"""A generated password may hold `${` or a backquote by chance."""
 _BLOCK = re.compile(rb"(?:[|>][+-]?)?\r?\n")
 _WHOLE_WORD = re.compile(rb"(?:(?![;&] ?[\w ]{1,30}+=|\\[nr])[^\s\0])*+")
 _INNER_WORD = re.compile(rb"""[^\s\0"'`\\&;|,()<>}\]]*+""")
+_INNER_WORDS = re.compile(rb"%s(?:,(?=\w)%s)*+" % (_INNER_WORD.pattern, _INNER_WORD.pattern))
 _MORE_WORDS = re.compile(rb"(?: [A-Za-z0-9!]{1,40}+){1,24}+(?=\r|\n|\Z)")
 _HEADER_VALUE = re.compile(rb"""(?:[^\r\n\0"'`\\]|(?<==)"[^"\r\n]{1,200}+"(?=[,;\r\n]|\Z))*+""")
 _ELEMENT_TEXT = re.compile(rb"(?:[^<>\s\]]++|\](?!\]>)|[ \t]++(?![<\s]))*+")
@@ -105,10 +122,11 @@ _HARMLESS = re.compile(
     | \$[{(A-Z_] | (\.\.?|~)/ | [\w./-]+\.(pem|key|crt|p12|json|ya?ml|toml|txt|env)\Z"""
 )
 _PLACEHOLDER = re.compile(
-    rb"""(?x) \W*+\Z | [xX*.]++\Z | \[redacted | <[^>]*+>\Z | \$\d\Z | \\?\$[A-Za-z_]++(?:\Z|\W) | %\w++%\Z
+    rb"""(?x) [^\w\x80-\xff]*+\Z | \W{1,7}\Z | (?=\S*+\s)\W*+\Z | [xX*.]++\Z | \[redacted
+    | (?:\\++u[0-9a-f]{4}){1,2}\Z | <[^>]*+>\Z | \$\d\Z | \\?\$[A-Za-z_]++(?:\Z|\W) | %\w++%\Z
     | [\^~>=<]{0,2}\d++\.\d++\.[\dx] | https?:// | \#?\{[\w.:!\[\]'"() ]*+\}?\Z
     | (?i: undefined|nil|required|optional\.?|include|omit|same-origin|inherit|bearer|basic|write|read
-        | str|string|bytes|int|bool|boolean|number|any|object|text|unknown|void|never|char )[,;]?\Z"""
+        | str|string|bytes|int|bool|boolean|number|any|object|text|unknown|void|never|(?:var)?char )[,;]?\Z"""
 )
 _TEMPLATE = re.compile(rb"\$[({]|`|\{[{%]|<%|%\(\w|(?<!\w)%[sr]\b|%s\Z|(?<![\w!@*])\{\w*+\}|=\{")
 """Also a command that hides in a value, which must stay in view."""
@@ -148,12 +166,19 @@ def named_values(text: bytes, *, is_command: bool = False) -> Iterator[NamedValu
             name = before[len(before) - _end_of(_NAME_BACKWARDS, before[::-1], 0) :]
             if text.endswith(b"\\", 0, end - len(name)) and name[0] in b"nrt":
                 name = name[1:]
-            if (kind := _kind_of(name)) and (value := _Setting(name, kind, separator, is_command).value()):
-                done = value.stop if value.is_secret else done
-                yield value
+            if kind := _kind_of(name):
+                for value in _Setting(name, kind, separator, is_command).values():
+                    done = value.stop if value.is_secret else done
+                    yield value
     for found in _CURL_USER.finditer(text) if b"curl " in text else ():
         stop = _end_of(_INNER_WORD, text, found.end())
         yield NamedValue(found.end(), stop, _is_literal(text[found.end() : stop]))
+
+
+def is_secret_variable(name: bytes, value: bytes) -> bool:
+    """By the rules for `NAME=value` in a text, so that the environment and its printed form agree."""
+    line = name[-_MAX_NAME:] + b"=" + value[:_MAX_WORD]
+    return any(it.is_secret and it.start == len(name) + 1 for it in named_values(line))
 
 
 def is_harmless(value: bytes) -> bool:
@@ -188,11 +213,47 @@ class _Setting:
         self._is_flag = name.startswith(b"-") and not self._before[-1:].isalnum()
         self._is_tight = separator[0] == b"="
         is_variable = self._is_tight and (name.isupper() or is_command or self._is_flag)
-        is_vague = kind is _NameKind.RANDOM or (kind is _NameKind.KEY and not name.lower().endswith(b"key"))
+        self._is_plural = name.lower().endswith((b"keys", b"tokens", b"secrets", b"words", b"phrases"))
+        is_vague = kind in (_NameKind.RANDOM, _NameKind.QUALIFIED) or (
+            kind is _NameKind.KEY and self._is_plural
+        )
         is_telling = (is_variable or (self._is_flag and is_command)) and not is_vague
         self._kind = _NameKind.PASSWORD if is_telling and kind is not _NameKind.HEADER else kind
 
-    def value(self) -> NamedValue | None:
+    def values(self) -> list[NamedValue]:
+        may_be_list = self._is_plural or self._kind in (_NameKind.PASSWORD, _NameKind.HEADER, _NameKind.TOKEN)
+        if may_be_list and self._separator["sign"] and (items := self._list_items()):
+            return items
+        return [value] if (value := self._value()) else []
+
+    def _list_items(self) -> list[NamedValue]:
+        """The first result spans the whole list, so that a stream waits for the list's end."""
+        text, start = self._text, self._separator.end()
+        is_yaml = bool(self._separator["sign"] == b":" and self._line_start)
+        found = _BRACKETED_LIST.match(text, start, start + _MAX_LIST)
+        if found:
+            is_yaml = is_yaml and bool(_LINE_END.match(text, found.end() + 1))
+        elif is_yaml:
+            found = _DASHED_LIST.match(text, start, start + _MAX_LIST)
+        if not (found and found[0].strip()):
+            return []
+        items = [it for it in _LIST_ITEM.finditer(text, *found.span()) if it.lastgroup]
+        # Outside YAML, an item with no quotes is a variable.
+        spans = [it.span(it.lastgroup or 0) for it in items if is_yaml or it["quoted"]]
+        fitting = [span for span in spans if self._fits_as_item(text[slice(*span)])]
+        # Beside an item that is no secret, as in `["required", "min:8"]`, a plain word is none either.
+        if len(fitting) < len(items):
+            fitting = [span for span in fitting if _MIXED.match(text[slice(*span)])]
+        return [NamedValue(*found.span(), False, True), *(NamedValue(*span, True) for span in fitting)]
+
+    def _fits_as_item(self, item: bytes) -> bool:
+        """A list may hold the names of secrets, or messages about one."""
+        scheme = _SCHEME.match(item)
+        item = item[scheme.end() if scheme else 0 :][:_MAX_WORD]
+        is_name = _SECRET_WORDS.intersection(re.split(rb"[_.-]", item.lower())) and not _is_random(item)
+        return not (is_name or b" " in item or item.endswith(b":")) and self._fits(item, bool(scheme))
+
+    def _value(self) -> NamedValue | None:
         text, separator, start = self._text, self._separator, self._separator.end()
         if self._name == b"PASS" and separator["sign"] == b":":  # A test runner's line.
             return None
@@ -224,7 +285,8 @@ class _Setting:
         scheme = _SCHEME.match(text, start, stop)
         value = text[(start := scheme.end() if scheme else start) : stop]
         if (separator["comma"] or separator["space"]) and not (scheme or self._follows_flag(value)):
-            return NamedValue(start, stop, self._is_obvious(value))
+            is_sql = self._name == b"PASSWORD" and separator["space"] and opening == b"'"
+            return NamedValue(start, stop, self._fits(value) if is_sql else self._is_obvious(value))
         # A constant that repeats its name, a label or a message is no secret.
         words = _words(value[:_MAX_WORD])
         is_label = (
@@ -235,6 +297,8 @@ class _Setting:
         # Nothing but the name tells a passphrase from a sentence, so a sentence must name a secret too.
         is_sentence = _SECRET_WORDS.intersection(words) or self._kind is not _NameKind.PASSWORD
         is_prose = b" " in value and is_sentence and b"=" not in value and _is_prose(value)
+        if value.count(b"`") < 2:
+            value = _UNCLOSED_TEMPLATE.sub(b"", value[:_MAX_WORD]) + value[_MAX_WORD:]
         return NamedValue(start, stop, not (is_label or is_prose) and self._fits(value, bool(scheme)))
 
     def _block(self, header: re.Match[bytes]) -> NamedValue:
@@ -256,7 +320,7 @@ class _Setting:
         scheme = _SCHEME.match(text, start)
         start = scheme.end() if scheme else start
         is_own_line = self._line_start and not self._is_command and not separator["space"]
-        pattern = _WHOLE_WORD if is_own_line else _INNER_WORD
+        pattern = _WHOLE_WORD if is_own_line else _INNER_WORDS if self._is_plural else _INNER_WORD
         stop = _end_of(pattern, text, start, _MAX_WORD)
         word = text[start:stop]
         if self._kind is _NameKind.HEADER and separator["sign"] == b":" and (scheme or b"=" in word[1:]):
@@ -289,13 +353,18 @@ class _Setting:
         text = self._text
         if self._separator["pair"] or (self._is_tight and self._before.endswith((b"?", b"&", b";"))):
             return True
+        if self._separator["closed"] and word.isdigit():
+            return True
         if text.startswith((b",", b")"), stop):
             return False
         if self._is_tight and (self._name.isupper() or self._is_flag or self._is_command):
             return True
-        if not self._line_start or self._line_start["indent"]:
-            return False
-        return self._is_tight or bool(_SECTION.search(text, max(0, self._start - 500), self._start))
+        if not self._line_start:  # A variable that is printed after a log's prefix.
+            is_printed = self._separator[0] == b": " and self._name.isupper() and word.isalpha()
+            return is_printed and word.islower() and bool(_LINE_END.match(text, stop))
+        if self._is_tight and not self._line_start["indent"]:
+            return True
+        return bool(_SECTION.search(text, max(0, self._start - 500), self._start))
 
     def _may_be_code(self, word: bytes, stop: int) -> bool:
         is_mixed, is_colon = _MIXED.match(word), self._separator["sign"] == b":"
@@ -342,13 +411,22 @@ class _Setting:
         if self._kind is _NameKind.TOKEN:
             is_one_word = not re.search(rb"[ <\[(]", value)
             return is_one_word and bool(_MIXED.match(value) or _LONG_WORD.fullmatch(value))
-        if self._kind is _NameKind.KEY:
-            return bool(_MIXED.match(value) and re.fullmatch(rb"[\w+/=$.!@#-]{8,}", value))
+        if self._kind is _NameKind.QUALIFIED and self._is_tight and self._name.isupper():
+            return _fits_qualified_variable(value)
+        if self._kind in (_NameKind.KEY, _NameKind.QUALIFIED):
+            return bool(_MIXED.match(value) and re.fullmatch(rb"(?!0x\w{1,16}\Z)[\w+/=$.,!@#-]{8,}", value))
         is_in_url = self._is_tight and self._before.endswith((b"?", b"&", b"; ", b": "))
         if is_in_url and self._name == b"key":
             return bool(_MIXED.match(value)) and b"." not in value
-        is_random = RANDOM_LOOKING.match(value.replace(b"%", b"")) and len(re.findall(rb"\d+", value)) > 2
-        return bool(is_random and (is_in_url or self._name.lower() == b"key") and b"/" not in value[:12])
+        return _is_random(value) and (is_in_url or self._name.lower() == b"key") and b"/" not in value[:12]
+
+
+def _fits_qualified_variable(value: bytes) -> bool:
+    return len(value) >= 8 and b" " not in value and not value.isdigit()
+
+
+def _is_random(value: bytes) -> bool:
+    return bool(RANDOM_LOOKING.match(value.replace(b"%", b""))) and len(re.findall(rb"\d+", value)) > 2
 
 
 def _string_body(escapes: bytes, quote: bytes) -> re.Pattern[bytes]:

@@ -9,7 +9,13 @@ import re
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tracewake.records._named_secrets import RANDOM_LOOKING, NamedValue, is_harmless, named_values
+from tracewake.records._named_secrets import (
+    RANDOM_LOOKING,
+    NamedValue,
+    is_harmless,
+    is_secret_variable,
+    named_values,
+)
 
 REDACTED = b"[redacted]"
 MAX_VALUES = 2048
@@ -101,7 +107,7 @@ class Secrets:
 
     def learn_environment(self, environment: Mapping[bytes, bytes]) -> None:
         for name, value in environment.items():
-            if _is_secret(name, value):
+            if _is_secret(name, value) or is_secret_variable(name, value):
                 self._remember(value)
             self._in_word(value)
 

@@ -39,6 +39,21 @@ FORMS = [
     '[db]\npassword = "@"',
     'api_key = """@"""',
     "[default]\naws_secret_access_key = @",
+    "[db]\n  user = me\n  password = @",
+    '[remote "a"] ; ours\n\t; note:\n\tpassword=@',
+    "app.ini: |\n  [db]\n  password = @",
+    "TOKEN_GITHUB=@",
+    "export API_KEY_OPENAI='@'",
+    "PASSWORD_DB=@",
+    "DB_PW=@",
+    "web_1  | DB_PASSWORD: @",
+    "CREATE USER me WITH PASSWORD '@';",
+    '{"api_keys": ["@", "@"], "n": ["plain"]}',
+    '{"passwords": [\n  "@",\n  "@"\n]}',
+    r'"{\"password\": [\"@\"]}"',
+    "api_keys:\n  - @ # ours\n  # theirs\n  - '@'\nhosts:\n  - web01a",
+    "passwords:\n- @\n- @",
+    "passwords: [@, @]",
     "spring.datasource.password=@",
     "<server><password>@</password></server>",
     '<wsse:Password Type="text">@</wsse:Password>',
@@ -61,6 +76,9 @@ FORMS = [
 FORMS_OF_RANDOM_VALUES = [
     '{"token": "@"}',
     "token: @",
+    '{"token_github": "@", "apiKeyOpenai": "@"}',
+    "tokens = ['@', '@']",
+    "secrets:\n  - @",
     "password = @",
     "password:\n  @",
     "level=info password=@ user=me",
@@ -112,6 +130,20 @@ CODE = [
     "  --password PASSWORD  the password to use",
     "PASSWORD_FILE=/run/secrets/db",
     "PWD=/workspace",
+    "[tool]\nname = a\ndef login(given):\n    password = given",
+    "TOKEN_BUDGET=100000000",
+    "TOKEN_ENDPOINT=oauth2/token",
+    "MAX_TOKENS=100000",
+    "TOKEN_QUERY = 0x00000008",
+    'token_variants = ["utf8-inline"]',
+    '"cookie": "🍪", "password": "密码"',
+    'tokens = ["internationalization", "is", "long"]',
+    "passwords = [first, second2]",
+    "x = passwords[index]",
+    'api_keys = ["OPENAI_API_KEY", "OTHER_API_KEY"]',
+    "secrets:\n  - db_password_v2\n  - source: certificate",
+    '"password": ["required", "min:8"]',
+    '"password": ["This field is required."]',
     pytest.param("the secret " + "x" * 300, id="long word"),
     "--- PASS: TestLogin2 (0.00s)",
     "password:\n  type: string",
@@ -147,6 +179,11 @@ def test_a_named_value_is_redacted_with_any_line_end_and_wherever_a_stream_is_cu
         ("DB_PASSWORD=@", "p(a;s&s,w#0rd!"),
         ("DB_PASSWORD=@", "correct horse battery staple"),
         ("DB_PASSWORD=@", "1234"),
+        ("DB_PASSWORD=@", "пароль"),
+        ('{"password": @, "n": 1}', "12345678"),
+        ('{"password": "@"}', "a8#${k2Lp"),
+        ("DB_PASSWORD='@'", "ab`cd99x"),
+        ("+ env API_KEYS=@ tool", "Vx7madeup,Vx8madeup"),
         ("POSTGRES_PASSWORD=@", "my_secret"),
         ("password: @", "correct horse battery staple"),
         ("  password: @ # staging", "my_secret_password"),
@@ -189,6 +226,12 @@ def test_a_distinctive_value_is_known_afterwards_and_a_plain_word_is_not():
     secrets = Secrets()
     secrets.in_text(b"DB_PASSWORD=Vx7madeup\nPOSTGRES_PASSWORD=postgres\n")
     assert secrets.in_text(b"postgres took Vx7madeup") == b"postgres took [redacted]"
+
+
+def test_a_variable_that_starts_with_a_secrets_name_is_known_without_that_name():
+    secrets = Secrets()
+    secrets.learn_environment({b"TOKEN_GITHUB": b"swordfish", b"TOKEN_PROVIDER": b"keycloak"})
+    assert secrets.in_text(b"keycloak took swordfish") == b"keycloak took [redacted]"
 
 
 def test_any_number_of_named_values_is_redacted_and_withholds_nothing_else():
