@@ -131,7 +131,7 @@ def _heading(record: Record, review: Review) -> Iterator[str]:
 def _summary(record: Record, review: Review) -> Iterator[str]:
     yield ""
     for row in overview(record, review):
-        first, *others = _fitted(row.items, _LINES_OF_CHANGES if row.lists_changes else 1)
+        first, *others = _fitted(row.items, _LINES_OF_CHANGES) if row.lists_changes else [_sample(row.items)]
         yield f"  {row.title:<15}{row.amount:<17}{first}".rstrip()
         yield from (f"{'':<{_DETAILS_COLUMN}}{line}" for line in others)
 
@@ -140,9 +140,22 @@ def _width() -> int:
     return shutil.get_terminal_size((100, 0)).columns
 
 
+def _last_column_width() -> int:
+    return max(_width() - _DETAILS_COLUMN, 30)
+
+
+def _sample(items: list[str]) -> str:
+    """One line of the last column. A first item that is too long for it loses its middle."""
+    (line,) = _fitted(items, 1)
+    if (excess := len(line) - _last_column_width()) <= 0:
+        return line
+    kept = max(len(printable(items[0])) - excess - 1, 0)
+    return f"{line[: kept // 3]}…{line[kept // 3 + excess + 1 :]}"
+
+
 def _fitted(items: list[str], most_lines: int) -> list[str]:
     """As many as fit on these lines of the last column."""
-    room = max(_width() - _DETAILS_COLUMN, 30)
+    room = _last_column_width()
     lines = [""]
     for number, item in enumerate(map(printable, items)):
         left = len(items) - number

@@ -17,6 +17,7 @@ _COUNTED = {
     PathKind.GIT: "Git internals",
     PathKind.TEMPORARY: "Temporary",
 }
+_FEW_FILES = 5
 
 
 class Row(NamedTuple):
@@ -51,8 +52,8 @@ def overview(record: Record, review: Review) -> Iterator[Row]:
             kind, folder = PathKind.TEMPORARY, "the workspace" if kind is PathKind.WORKSPACE else folder
         counted[kind][folder] += 1
 
-    yield _row("Changed", "file", changed, lists_changes=True)
-    for title, items in (("Deleted", deleted), ("Outside", outside)):
+    yield _row("Changed", "file", _busy_folders_last(changed), lists_changes=True)
+    for title, items in (("Deleted", _busy_folders_last(deleted)), ("Outside", outside)):
         if items:
             yield _row(title, "file", items, lists_changes=True)
     if review.unattributed:
@@ -66,6 +67,16 @@ def overview(record: Record, review: Review) -> Iterator[Row]:
     yield _row("Read", "file", list(map(classifier.name, read)))
     yield _row("Ran", "program", list(dict.fromkeys(map(posixpath.basename, summary.programs_run))))
     yield _row("Contacted", "address", list(map(classifier.name, summary.addresses_contacted)))
+
+
+def _busy_folders_last(names: list[str]) -> list[str]:
+    """Only the first few names are printed, and a build's output must not crowd out the edited sources."""
+
+    def top_folder(name: str) -> str:
+        return name.partition("/")[0]
+
+    sizes = Counter(map(top_folder, names))
+    return sorted(names, key=lambda name: max(sizes[top_folder(name)], _FEW_FILES))
 
 
 def _row(title: str, noun: str, items: list[str], *, lists_changes: bool = False) -> Row:

@@ -44,6 +44,17 @@ def test_the_verdict_and_the_changed_files_come_first_and_the_rest_is_counted(tm
         }
 
 
+def test_a_build_does_not_crowd_out_an_edit_and_a_long_name_does_not_wrap(tmp_path):
+    long_name = "a-long-name-" * 8 + "end"
+    script = f"mkdir target work; cat {long_name} b; for n in $(seq 60); do echo > target/object$n; done"
+    run = trace(
+        tmp_path, shell(f"{script}; echo > work/lib.rs"), policy=OPEN, files={long_name: "x", "b": "x"}
+    )
+    rows = {line.split()[0]: line for line in shown(run.record.path).splitlines() if line}
+    assert rows["Changed"].split()[3] == "work/lib.rs,"
+    assert len(rows["Read"]) == 80 and re.search(r"a-long.*….*name-end and \d+ more", rows["Read"])
+
+
 def test_many_violations_with_one_cause_are_one_group(tmp_path):
     script = "mkdir build; for n in $(seq 30); do touch build/$n; done; rm build/1; cat keys/*"
     policy = {"version": 1, "read": ["**"], "deny": ["keys"]}
