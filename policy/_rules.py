@@ -132,6 +132,7 @@ class Rules:
         is_version_1 = version < 2 or policy.dialect is not None
         runtime = policy.runtime.in_version_1() if is_version_1 else policy.runtime
         self._allows_own_sockets = OWN_SOCKETS in policy.connect
+        self._allows_unfollowed_symlinks = not is_version_1
         self._allows_own_sysctls = bool(runtime.write)
         self._parents = {} if is_version_1 else _parent_folders((*policy.write, *policy.mkdir), places)
         toolchains = [f"{literal(path)}/**" for path in toolchains if runtime.read]
@@ -252,6 +253,10 @@ class Rules:
             return finding
         if _is_probe(event):
             return Finding(finding.path, True, PROBE)
+        # `grep -r` skips a symlink by opening it with O_NOFOLLOW, which tells it no more than lstat would.
+        is_unfollowed = event.errno == "ELOOP" and event.operation is Operation.OPEN_READ
+        if is_unfollowed and self._allows_unfollowed_symlinks and finding.pattern is None:
+            return self.check(Need.METADATA, finding.path)
         if event.extra.within_run:
             return self._within_run(_NEEDS[event.operation], finding)
         if event.extra.discarded and self.check(Need.READ, b"/proc/self/environ").permitted:

@@ -117,6 +117,12 @@ def test_an_activated_environment_elsewhere_is_shown_read_only_and_recorded(anyo
     assert not sees_secret(anyone)
 
 
+def test_a_search_may_skip_the_symlinks_that_the_sandbox_made(caller):
+    make_environment(caller, place := caller.home / "environments/shop")
+    caller.put_on_path(place / "bin")
+    assert f"{place}/bin/check" in caller.passes(f"grep -rl shop {caller.home}")
+
+
 def test_shims_links_and_installations_in_the_home_run_without_their_credentials(anyone):
     home = anyone.home
     anyone.write(
