@@ -68,6 +68,8 @@ class Fullness:
                 yield f"a program loads libraries with no {', '.join(lacking)}"
         elif not (self._has(*_THREAD_SETUP) and self._has(*_MEMORY_SETUP)):
             yield from self._doubts_about_bare_program(program, disk)
+        if self._has("munmap") and not self._has("mmap", "shmat"):
+            yield "memory is unmapped, and no call maps any"
         if self._used_unopened_file and not self._has(*_OPENS):
             yield "a file is used, and no call opens one"
 

@@ -54,6 +54,14 @@ def test_a_whole_log_is_valid_and_a_filtered_one_is_not(tmp_path, name):
         assert "filtered" in import_run(tmp_path, f"-f -y {flags}").errors, flags
 
 
+def test_a_static_program_that_unmaps_memory_shows_that_calls_on_descriptors_were_left_out(tmp_path):
+    source = "#include <stdlib.h>\n" + HEADERS
+    source += READER.replace("char b;", "char b; void *volatile big = malloc(1 << 24); free(big);")
+    build(tmp_path, "static").write_bytes(compile_c(tmp_path, source, "-static"))
+    assert import_run(tmp_path, "-f -y").errors == ""
+    assert "no call maps any" in import_run(tmp_path, "-f -y -e trace=!%desc").errors
+
+
 @pytest.mark.parametrize(
     ("name", "error"), [("assembly", ""), ("assembly with exit_group", "where that program is")]
 )
