@@ -151,6 +151,7 @@ class DiskTree(FileTree):
         super().__init__(places, in_place, mounts, toolchains)
         self._brought = (*self.mounts, *map(encode, (*mount_names, *self.toolchains)))
         self._shown = (*self._brought, *(_SYSTEM if isolation == "namespace" else ()))
+        self._has_image = isolation == "docker"
         self._files: dict[bytes, FileState | None] = {}
         self._folded: dict[bytes, dict[bytes, bytes]] = {}
         self._unread_bytes = _MAX_READ_BYTES
@@ -169,6 +170,11 @@ class DiskTree(FileTree):
             if _is_within(path, self._folder)
             else self.on_disk(path)
         )
+
+    def lacks_top_folder(self, path: bytes) -> bool:
+        """Whether the path's first name is surely not in the root folder. An image may hold any."""
+        top = b"/" + path.split(b"/")[1]
+        return not (self._has_image or os.path.lexists(top) or _is_within(self.workspace, top))
 
     def get(self, path: bytes) -> FileState | None:
         if path not in self._files:

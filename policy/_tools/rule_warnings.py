@@ -37,6 +37,7 @@ _MAX_REPOSITORIES = 20
 _MAX_COMPARED_DENIALS = 100
 _NEEDS = {DENY: Need.READ, **{need.value: need for need in Need}}
 _MERGED_INTO_USR = re.compile(rb"/(s?bin|lib(32|64|x32)?)")
+_DEPENDENCY_FOLDER = re.compile(rb"/(node_modules|site-packages|vendor)/")
 _ANY_NAME = encode("/\ue000")
 _OTHER_SPELLINGS = {
     "127.0.0.1": ("[::1]", "127.0.0.2"),
@@ -119,6 +120,7 @@ class RuleSurvey:
             *self._open_folders(),
             *self._open_targets(),
             *self._other_cases(),
+            *self._deeper_names(),
             *self._copies(),
             *(self._in_git(self._tree, history) if isinstance(self._tree, DiskTree) else ()),
             *self._copied_programs(),
@@ -224,7 +226,8 @@ class RuleSurvey:
         if is_path and not cause:
             if mistake := self._through_a_link(entry):
                 return mistake
-            cause = self._elsewhere(entry) or self._bare_folder(entry) or self._wrong_case(entry)
+            causes = (self._elsewhere, self._leading_slash, self._bare_folder, self._wrong_case)
+            cause = next(filter(None, (find(entry) for find in causes)), None)
         return (
             Mistake(entry.label, "never_matches", f'"{entry.text}" can never match: {cause}')
             if cause
@@ -282,6 +285,16 @@ class RuleSurvey:
         rest = decode(self._places.path(entry.pattern).removeprefix(stem))
         better = (literal(self._name(meant)) + rest).removeprefix("./" if rest else "")
         return f'{cause}; write "{EXCEPT * entry.text.startswith(EXCEPT)}{better}"'
+
+    def _leading_slash(self, entry: PolicyEntry) -> str | None:
+        """In a .gitignore, /answers is at the top of the project."""
+        tree, stem = self._tree, self._places.stem(entry.pattern)
+        if not (entry.pattern.startswith("/") and isinstance(tree, DiskTree) and tree.lacks_top_folder(stem)):
+            return None
+        if not tree.get(meant := tree.workspace + stem) or self._is_said_elsewhere(entry, stem, meant):
+            return None
+        better = entry.text.replace("/", "", 1)
+        return f'a leading / is the root of the machine, not of the workspace; write "{better}"'
 
     def _bare_folder(self, entry: PolicyEntry) -> str | None:
         is_about_files = entry.key in ("read", "execute", "runtime.read", "runtime.exclude", "never_in")
@@ -351,6 +364,28 @@ class RuleSurvey:
                     problem = f"misses {self._name(file.path)}: names are compared with their case"
                     yield Mistake(entry.label, "bypassed", f'"{entry.text}" {problem}')
 
+    def _deeper_names(self) -> Iterator[Mistake]:
+        """In a .gitignore, `*.pem` holds in every folder. One that matches at the top may be meant so."""
+        names = ((it.pattern.removesuffix("/**").removesuffix("/"), it) for it in self._forbidding)
+        entries = {f"**/{name}": it for name, it in names if "/" not in name and name.strip("*.~")}
+        anywhere, at_top, missed = Patterns(entries, self._places), set[str](), dict[str, FileState]()
+        for file in self._files if entries else ():
+            if not (pattern := anywhere.match(file.path)):
+                continue
+            if posixpath.dirname(file.path) == self._tree.workspace:
+                at_top.add(pattern)
+            elif (
+                not _DEPENDENCY_FOLDER.search(file.path, len(self._tree.workspace))
+                and self._rules.check(_NEEDS[entries[pattern].key], file.path).permitted
+            ):
+                missed.setdefault(pattern, file)
+        for pattern, file in missed.items():
+            if pattern not in at_top:
+                entry, below = entries[pattern], "/**" * (file.kind is FileKind.DIRECTORY)
+                better = EXCEPT * entry.text.startswith(EXCEPT) + pattern + below
+                problem = f"misses {self._name(file.path)}: it holds only at the top of the workspace"
+                yield Mistake(entry.label, "bypassed", f'"{entry.text}" {problem}; write "{better}"')
+
     @cached_property
     def _readable_copies(self) -> dict[bytes, list[bytes]]:
         found: dict[bytes, list[bytes]] = {}
@@ -415,25 +450,40 @@ class RuleSurvey:
         cure = f'take it out of the history, or deny "{literal(self._name(git))}"'
         return self._bypassed(finding, f"it {verb} also in git's object store, which may be read; {cure}")
 
-    def _may_hold_unreadable(self, folder: bytes) -> bool:
-        is_open = self._rules.check(Need.READ, folder + _ANY_NAME * 2).permitted
-        return not is_open or bool(self.links or self._forbidden.progress(folder))
+    def _may_hold_unreadable(self, tree: DiskTree, on_disk: bytes) -> bool:
+        folders = [tree.seen_at(on_disk) or on_disk]
+        if _is_within(tree.on_disk(tree.workspace) or b"", on_disk):
+            folders.append(tree.workspace)
+        return bool(self.links) or any(
+            self._forbidden.progress(it) or not self._rules.check(Need.READ, it + _ANY_NAME * 2).permitted
+            for it in folders
+        )
+
+    def _repositories(self, tree: DiskTree) -> Iterator[tuple[bytes, GitRepository | None]]:
+        """Each with its top folder on this machine. A mount can show one that holds the workspace."""
+        folder = Path(os.fsdecode(tree.on_disk(tree.workspace) or b""))
+        shown = (tree.seen_at(bytes(it / ".git")) for it in (folder, *folder.parents))
+        around = islice((it for it in shown if it and tree.get(it)), 1)
+        markers = (it.path for it in self._files if it.path.endswith((b"/.git", b"/objects")))
+        for marker in dict.fromkeys([*around, *markers]):
+            top = posixpath.dirname(marker)
+            on_disk = tree.on_disk(top) or top
+            if marker.endswith(b"/.git"):
+                yield on_disk, GitRepository.at(Path(os.fsdecode(on_disk)))
+            elif tree.get(top + b"/HEAD"):
+                yield on_disk, GitRepository.bare(Path(os.fsdecode(on_disk)))
 
     def _in_git(self, tree: DiskTree, history: int) -> Iterator[Mistake]:
-        above = [
-            tree.workspace,
-            *(bytes(it) for it in Path(os.fsdecode(tree.workspace)).parents if tree.in_place),
-        ]
-        nested = (posixpath.dirname(it.path) for it in self._files if it.path.endswith(b"/.git"))
-        tops = dict.fromkeys(
-            [*islice((it for it in above if tree.get(posixpath.join(it, b".git"))), 1), *nested]
+        wanted = (
+            (top, repository)
+            for top, repository in self._repositories(tree)
+            if self._closed_files or self._may_hold_unreadable(tree, top)
         )
-        for top in islice(filter(self._may_hold_unreadable, tops), _MAX_REPOSITORIES):
-            repository = GitRepository.at(Path(os.fsdecode(tree.on_disk(top) or top)))
+        for top, repository in islice(wanted, _MAX_REPOSITORIES):
             git = repository and tree.seen_at(bytes(repository.common))
             if repository and git and self._may_read_objects(git):
                 try:
-                    yield from self._search(tree, repository, top.rstrip(b"/") + b"/", git, history)
+                    yield from self._search(tree, repository, top, git, history)
                 except Exception as error:
                     problem = f"git's objects in {self._name(git)} may be read, and could not be searched"
                     yield Mistake("read", "bypassed", f"{problem} for forbidden files: {error!r:.200}")
@@ -443,14 +493,17 @@ class RuleSurvey:
     ) -> Iterator[Mistake]:
         warned: set[str | None] = set()
         present = (
-            (path.removeprefix(top), content)
+            (tree.on_disk(path) or path, content)
             for path, finding in islice(self._closed_files.items(), _MAX_HASHED_FILES)
             if finding.pattern not in warned
             and path not in self._like_templates
             and (content := tree.content(path))
         )
-        for name in repository.stored(present, lambda it: self._may_hold_unreadable(top + it), history):
-            finding = self._rules.check(Need.READ, posixpath.join(top, name))
+        for name in repository.stored(
+            present, lambda it: self._may_hold_unreadable(tree, posixpath.join(top, it)), history
+        ):
+            path = posixpath.join(top, name)
+            finding = self._rules.check(Need.READ, tree.seen_at(path) or path)
             if not finding.permitted and finding.pattern not in warned:
                 warned.add(finding.pattern)
                 yield self._in_git_warning(finding, git)

@@ -6,12 +6,13 @@ import subprocess
 
 import pytest
 
-from support import SECRET, need, policy_of, shell, trace, tracewake, write_files
+from support import SECRET, TRACEWAKE, need, policy_of, shell, trace, tracewake, write_files
 from support.screen import drive
 from tracewake.policy import review, verify
 from tracewake.policy._rules import Need, Rules
 from tracewake.policy._tools.check import check
-from tracewake.policy._tools.file_trees import SANDBOX
+from tracewake.policy._tools.file_trees import SANDBOX, DiskTree
+from tracewake.policy._tools.rule_warnings import RuleSurvey
 from tracewake.records import open_record
 from tracewake.tui._screens.replay import ReplayScreen
 
@@ -137,6 +138,42 @@ def test_a_denied_file_in_gits_object_store(workspace, script):
     assert warnings(workspace, {"read": "/**", "deny": ["answers/**", json.loads(cure)]}) == []
 
 
+@pytest.mark.parametrize(
+    ("script", "mount"),
+    [
+        (f"{COMMIT}; git clone -q --bare . backup.git; rm -rf .git", None),
+        (f"{COMMIT}; git clone -q --bare . ../store; rm -rf .git", "store"),
+        (f"{COMMIT}; git clone -q --no-checkout . ../store; rm -rf .git", "store"),
+        (f"cd ..; {COMMIT}", "."),
+        (f"cd ..; {COMMIT}; git rm -rq workspace/answers; git commit -qm b", "."),
+    ],
+)
+def test_a_denied_file_in_a_bare_or_mounted_repository(tmp_path, script, mount):
+    workspace = write_files(tmp_path / "project/workspace", FILES)
+    git(workspace, script)
+    mounts = [str(workspace.parent / mount)] if mount else []
+    survey = RuleSurvey(policy_of(DENIED | {"read": "/**"}), DiskTree(workspace, mounts=mounts))
+    (warning,) = map(str, survey.warnings())
+    assert warning.startswith('deny[0]: "answers/**" forbids answers/') and "git's object store" in warning
+
+
+def test_in_place_a_rule_holds_at_a_bind_mount_of_the_workspace(workspace, tmp_path):
+    need("unshare")
+    (other := tmp_path / "other").mkdir()
+    (workspace / "policy.json").write_text(json.dumps(DENIED | {"read": "/**"}))
+    script = 'mount --bind . "$0" && exec "$@"'
+    for name, verdict in (("answers/key.txt", "Rejected"), ("src/app.py", "Accepted")):
+        run = [*TRACEWAKE, "run", "--isolation", "host", "--", "cat", other / name]
+        command = ["unshare", "-rm", "sh", "-c", script, other, *run]
+        done = subprocess.run(command, cwd=workspace, capture_output=True, text=True, check=False)
+        assert verdict in done.stdout, done.stderr
+
+
+def test_a_name_is_not_missed_among_dependencies_or_if_it_is_at_the_top(workspace):
+    write_files(workspace, {"node_modules/a/ca.pem": "a", "app.py": "b", "tmp/a": "c"})
+    assert warnings(workspace, {"deny": ["*.pem", "app.py", "/tmp/a"]}) == []
+
+
 def test_git_holds_files_that_are_left_out_or_never_granted(workspace):
     git(workspace, COMMIT)
     assert warnings(workspace, {"read": ["**", "!answers/**"]})[0].startswith(
@@ -184,6 +221,11 @@ def test_a_repository_runs_nothing_and_a_damaged_one_is_named(workspace):
         ({"connect": "localhost:*", "deny": "127.0.0.1:5432"}, "leaves [::1] open"),
         ({"connect": "*:*", "deny": "0.0.0.0/0:25"}, "open"),
         ({"execute": ["/**", "!/usr/bin/curl"]}, "copy of the program"),
+        ({"deny": "/answers/**"}, 'write "answers/**"'),
+        ({"read": ["**", "!/answers/key.txt"]}, 'write "!answers/key.txt"'),
+        ({"deny": "*.txt"}, 'write "**/*.txt"'),
+        ({"deny": "key.txt"}, 'write "**/key.txt"'),
+        ({"write": ["**", "!more/"]}, 'write "!**/more/**"'),
         ({"deny": "src/app.py"}, "copy.py has the same content"),
     ],
 )

@@ -8,6 +8,7 @@ from pathlib import Path
 from tracewake.policy import Policy
 from tracewake.policy._patterns import EXCEPT, Places
 from tracewake.policy._rules import DENY, Need, Rules
+from tracewake.records._text import decode
 from tracewake.tracer._files import tree
 from tracewake.tracer._files.mounts import own_table, parse_table
 from tracewake.tracer._sandbox import HOME, WORKSPACE
@@ -37,6 +38,12 @@ class WorkspacePaths:
             if path.is_relative_to(top):
                 return target / path.relative_to(top)
         return None
+
+    def other_names(self) -> Iterator[tuple[str, str]]:
+        """For a run in place: parts of the workspace, each with a bind mount where its rules also hold."""
+        for path, target in self.targets.items():
+            if path != self.top:
+                yield decode(bytes(self.top / target.relative_to(WORKSPACE))), decode(bytes(path))
 
     def diverted(self, mounts: Iterable[Path], *, prefers_copy: bool) -> set[Path]:
         """The mounts from within the workspace that give way to its copy.

@@ -14,7 +14,7 @@ from tracewake.policy import Policy, PolicyError, load_policy
 from tracewake.policy._document import builtin_policy
 from tracewake.policy._runtime import SYSTEM_FOLDERS
 from tracewake.records import _home
-from tracewake.records._model import MAX_WARNINGS, Detail, Limits
+from tracewake.records._model import MAX_LINKS, MAX_WARNINGS, Detail, Limits
 from tracewake.records._secrets import Secrets
 from tracewake.records._text import encode
 from tracewake.tracer._parcel import ParcelError, Piece, pack
@@ -102,6 +102,8 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
     else:
         policy = policy or builtin_policy(map(os.fsdecode, mounted))
     links, warnings = ((), ()) if is_default else _survey(policy, options, workspace, mounted, granted)
+    if is_in_place:
+        links = (*paths.other_names(), *links)[:MAX_LINKS]
     secrets = _known_secrets(options, command)
     spec = Spec(
         title=secrets.in_command([encode(options.title)])[0],
