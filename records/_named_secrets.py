@@ -101,6 +101,8 @@ _BRACKETED_LIST = re.compile(rb"""\[(?=\s*+(?:\\?["']|[\w-]++(?:[,\]]|\Z)|\Z))[^
 _DASHED_LIST = re.compile(rb"\r?(?:\n(?!.*:[ \t]{0,40}+\r?\n)[ \t]*+(?:-(?: .*+|\Z)|#.*+|\Z))++")
 """It ends at a line that could start another list, so that no line is examined again and again."""
 _LIST_ITEM = re.compile(rb"""(?x) \#\ .*+ | -\  | (\\?["']) (?P<quoted>.*?) \1 | (?P<bare>[^\s,\["']++)""")
+_BRACED_MAP = re.compile(rb"\{(?=\s*+(?:\\?[\"']|\Z))[^{}]*+")
+_MAP_ITEM = re.compile(rb"""([\w.-]{1,80}+)\\?["']?: ?(?:\\?["'])?([^\s"'\\,]++)""")
 _MAX_LIST = 16 << 10
 _UNCLOSED_TEMPLATE = re.compile(rb"(?<=.)\$(?=\([^) ]*+\Z|\{[^} ]*+\Z)|(?<=\w)`(?=\w[^` ]*+\Z)")
 """A generated password may hold `${` or a backquote by chance."""
@@ -167,8 +169,9 @@ def named_values(text: bytes, *, is_command: bool = False) -> Iterator[NamedValu
             if text.endswith(b"\\", 0, end - len(name)) and name[0] in b"nrt":
                 name = name[1:]
             if kind := _kind_of(name):
-                for value in _Setting(name, kind, separator, is_command).values():
-                    done = value.stop if value.is_secret else done
+                for value in (values := _Setting(name, kind, separator, is_command).values()):
+                    # In a map, the names beside the values are still to be judged.
+                    done = value.stop if value.is_secret and len(values) == 1 else done
                     yield value
     for found in _CURL_USER.finditer(text) if b"curl " in text else ():
         stop = _end_of(_INNER_WORD, text, found.end())
@@ -224,6 +227,8 @@ class _Setting:
         may_be_list = self._is_plural or self._kind in (_NameKind.PASSWORD, _NameKind.HEADER, _NameKind.TOKEN)
         if may_be_list and self._separator["sign"] and (items := self._list_items()):
             return items
+        if self._is_plural and self._separator["sign"] and (items := self._map_items()):
+            return items
         return [value] if (value := self._value()) else []
 
     def _list_items(self) -> list[NamedValue]:
@@ -245,6 +250,27 @@ class _Setting:
         if len(fitting) < len(items):
             fitting = [span for span in fitting if _MIXED.match(text[slice(*span)])]
         return [NamedValue(*found.span(), False, True), *(NamedValue(*span, True) for span in fitting)]
+
+    def _map_items(self) -> list[NamedValue]:
+        """The values one level below a name such as `secrets`. The first result spans them, as for a list."""
+        text, start = self._text, self._separator.end()
+        found = _BRACED_MAP.match(text, start, start + _MAX_LIST)
+        if not found and self._line_start and self._separator["sign"] == b":":
+            indented = rb"\r?(?:\n(?: {%d}(?!.*: {0,40}+\r?\n).*+| *+\Z))++" % (len(self._before) + 1)
+            found = re.compile(indented).match(text, start, start + _MAX_LIST)
+        if not found or not (items := list(_MAP_ITEM.finditer(text, *found.span()))):
+            return []
+        return [
+            NamedValue(*found.span(), False, True),
+            *(
+                NamedValue(*item.span(2), True)
+                for item in items
+                if not _OTHER_NAME.search(b"_" + b"_".join(_words(item[1])))
+                and _MIXED.match(item[2])
+                and not _EXPRESSION.match(item[2])
+                and self._fits_as_item(item[2])
+            ),
+        ]
 
     def _fits_as_item(self, item: bytes) -> bool:
         """A list may hold the names of secrets, or messages about one."""
