@@ -123,6 +123,11 @@ def test_a_search_may_skip_the_symlinks_that_the_sandbox_made(caller):
     assert f"{place}/bin/check" in caller.passes(f"grep -rl shop {caller.home}")
 
 
+def test_a_run_in_the_home_warns_that_the_home_is_copied(caller):
+    assert "the workspace holds your home" in caller.passes("true", folder=".")
+    assert caller.passes("true") == ""
+
+
 def test_shims_links_and_installations_in_the_home_run_without_their_credentials(anyone):
     home = anyone.home
     anyone.write(

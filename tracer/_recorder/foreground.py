@@ -23,6 +23,7 @@ def run_in_foreground(
     on_start: Callable[[Run], None] = lambda run: None,
 ) -> Run:
     """Returns the closed run. Call it from the main thread. For `stdout`, see `Console`."""
+    _warn_if_home_is_copied(options)
     console = Console(command, stdout)
     run = Run(options, _console=console)
     with _aborting_on_signals(run):
@@ -39,6 +40,15 @@ def run_in_foreground(
     if run.close().exit_code and options.isolation != "host":
         _explain_failure(run, options)
     return run
+
+
+def _warn_if_home_is_copied(options: RunOptions) -> None:
+    workspace, home = (Path(os.path.realpath(it)) for it in (options.workspace, os.path.expanduser("~")))
+    if options.isolation != "host" and home.is_relative_to(workspace):
+        options.progress(
+            "the workspace holds your home, so the command gets a copy of your credentials too; "
+            "run it in a project's folder, or name one with --workspace"
+        )
 
 
 def _explain_failure(run: Run, options: RunOptions) -> None:
