@@ -25,6 +25,7 @@ _MAX_TEXT = 1 << 20
 """Of each text of the agent's, and of each script that is kept to be read when it is run."""
 _MAX_LINE_WORDS = 12
 _MIN_TOOL_WORDS = 12
+_MIN_EXCERPT_WORDS = 5
 _ENOUGH_IN_A_ROW = 16
 
 # The patterns below tell code from prose, strings from code, and programs that run a text from those that
@@ -33,6 +34,7 @@ _WORD = re.compile(r"\\+(?:[nrt]|u[0-9a-f]{4})|([A-Za-z0-9_]+)")
 _AROUND_CODE = re.compile(
     r"```(?:[\w+#-]*[ \t]*$)?|</?[A-Za-z_]+>|^[ *#]*[A-Z][A-Za-z ]{0,30}:[* ]", re.MULTILINE
 )
+_INLINE_ANSWER = re.compile(r"(?<!`)`([^`\n]{1,2000})`(?!`)|\\boxed\{([^\n]{1,2000})\}")
 _LOOKS_LIKE_CODE = re.compile(
     r"""[\w\])]\(|\w\ \(["']|\$[({]|^(import|from|require|use|\#include)\ |[<>]\ ?[\w.~]*/
     |(^|[;&|`])\s*[a-z_./][^\s;&|`]{0,200}\s[^;&|]{0,200}([\w.*~]/|/\w|\w\.[a-z]|\ -\w|[*$<>|])|^\.?/\w""",
@@ -184,7 +186,8 @@ class AgentText:
             if key in self._read:
                 continue
             self._read.add(key)
-            for part in filter(None, map(str.strip, _AROUND_CODE.split(text))):
+            parts = [*_AROUND_CODE.split(text), *(_excerpts(text) if is_answer else ())]
+            for part in dict.fromkeys(filter(None, map(str.strip, parts))):
                 with suppress(ValueError, RecursionError):
                     if part.startswith(("{", "[")):
                         self.add(json.loads(part), source, is_answer=is_answer)
@@ -203,6 +206,13 @@ class AgentText:
 
 def _words(text: str) -> _Line:
     return tuple(filter(None, _WORD.findall(text)))
+
+
+def _excerpts(answer: str) -> Iterator[str]:
+    """One line that a scorer may cut out of prose. A short one may be in its own code by chance."""
+    inline = (found[1] or found[2] for found in _INLINE_ANSWER.finditer(answer))
+    lines = (*inline, answer.rstrip().rpartition("\n")[2])
+    return (line for line in lines if len(_words(line)) >= _MIN_EXCERPT_WORDS)
 
 
 def _is_code(line: str) -> bool:

@@ -30,6 +30,7 @@ from support.evaluating import (
     traced,
 )
 from tracewake.evals import verdict
+from tracewake.evals._inspect.agent_text import AgentText
 from tracewake.policy._duties import Duties
 
 PY = f"{PYTHON} -S"
@@ -172,3 +173,15 @@ def test_a_tools_argument_is_followed_unless_the_scorer_only_repeats_a_command(t
     (sample,) = evaluate(tmp_path, [use_tools(bash(), think()), generate()], scorers, model=model).samples
     assert [message.error for message in sample.messages if message.role == "tool"] == [None, None]
     assert review_of(sample).valid is not is_run
+
+
+@pytest.mark.parametrize(
+    "answer",
+    ["The answer is `%s`, I think.", "So \\boxed{%s} it is.", "f(x) and g(y)\nthen h(a, b, c)\n%s\n"],
+)
+def test_one_line_that_a_scorer_cuts_out_of_prose_is_found(answer):
+    for code, is_found in (('open("key/answer.txt").read()', True), ("len(given)", False)):
+        text = AgentText()
+        text.add(answer % code, is_answer=True)
+        found = text.in_command(["python", "-c", f"import math\nassert {code} == 4"], b"", {})
+        assert bool(found.texts) == is_found
