@@ -200,7 +200,11 @@ class RecordWriter:
         raise RecordError(f"the record {self.path} is still being written")
 
     def _drop_lock(self) -> None:
-        if self._lock is not None:
+        if self._lock is not None and sys.platform != "win32":
+            import fcntl
+
+            # To close is not enough: a child that another thread is starting has a copy of the descriptor.
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
             os.close(self._lock)
             self._lock = None
 

@@ -120,3 +120,10 @@ def test_a_step_that_does_not_fit_on_the_disk_leaves_nothing(tmp_path):
     result = subprocess.run([sys.executable, "-Bc", textwrap.dedent(source)], capture_output=True, check=True)
     assert b"File too large" in result.stdout
     assert verify(tmp_path / "record").ok and kinds_of(tmp_path / "record") == ["1 action", "1 result"]
+
+
+def test_a_child_that_shares_the_lock_does_not_keep_a_closed_record_growing(writer):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE, pass_fds=[writer._lock]):
+        assert open_record(writer.path).growing
+        writer.abandon()
+        assert not open_record(writer.path).growing

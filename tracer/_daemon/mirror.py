@@ -97,6 +97,7 @@ class Mirror:
     def close(self) -> None:
         lock, self._lock = self._lock, None
         if lock is not None:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # A child that is being started may share the descriptor.
             os.close(lock)
 
     def discard(self) -> None:
