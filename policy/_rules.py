@@ -18,7 +18,7 @@ from tracewake.policy._addresses import (
 from tracewake.policy._aliases import PathAliases
 from tracewake.policy._document import Policy
 from tracewake.policy._patterns import EXCEPT, Patterns, Places, canonical, literal
-from tracewake.policy._runtime import SYSTEM_FOLDERS
+from tracewake.policy._runtime import OTHERS_SECRETS, SYSTEM_FOLDERS
 from tracewake.records import Event, Operation
 from tracewake.records._events import NO_EXTRA, SCRATCH
 from tracewake.records._model import RULES_VERSION, Duty, Header
@@ -110,6 +110,8 @@ DEFAULT = "default"
 _NOISE = (RUNTIME, PROBE, DEFAULT)
 PARENT = "parent"
 """Making a folder above a place that `write` or `mkdir` grants."""
+OWN_FILES = "own-files"
+"""In `read`: a file with a credential's name that the run itself created, as a test does with a `.env`."""
 DENY = "deny"
 UNCHARGED = "uncharged"
 """The policy would forbid it to the agent."""
@@ -133,6 +135,8 @@ class Rules:
         runtime = policy.runtime.in_version_1() if is_version_1 else policy.runtime
         self._allows_own_sockets = OWN_SOCKETS in policy.connect
         self._allows_unfollowed_symlinks = not is_version_1
+        self._allows_own_files = OWN_FILES in policy.read
+        self._others_secrets = Patterns([it for it in runtime.exclude if it in OTHERS_SECRETS], places)
         self._allows_own_sysctls = bool(runtime.write)
         self._parents = {} if is_version_1 else _parent_folders((*policy.write, *policy.mkdir), places)
         toolchains = [f"{literal(path)}/**" for path in toolchains if runtime.read]
@@ -270,11 +274,13 @@ class Rules:
         return finding
 
     def _within_run(self, need: Need, finding: Finding) -> Finding:
-        """Judges the use of a process, namespace or socket that belongs to the run itself."""
+        """Judges the use of a process, namespace, socket or file that belongs to the run itself."""
         if need is Need.CONNECT:
             return (
                 Finding(finding.path, True, need.value, OWN_SOCKETS) if self._allows_own_sockets else finding
             )
+        if need is Need.READ and not finding.path.startswith(b"/proc/"):
+            return Finding(finding.path, True, need.value, OWN_FILES) if self._allows_own_files else finding
         if _PROCESS_FOLDER.match(finding.path):
             as_self = self.check(need, _PROCESS_FOLDER.sub(b"/proc/self/", finding.path))
             return replace(as_self, path=finding.path)
@@ -325,7 +331,7 @@ class Rules:
                 everything = everything or Finding(path, True, rule, pattern)
             elif pattern and not (rule == RUNTIME and self._is_beyond_runtime(path)):
                 return Finding(path, True, rule, pattern)
-        if everything:
+        if everything and not self._others_secrets.match(path):
             return everything
         if need is Need.METADATA and self._is_on_the_way(path):
             return Finding(path, True, RUNTIME, "the folders above a granted path")

@@ -13,7 +13,7 @@ _OWN_SETTINGS = tuple(
     timens_offsets attr/**""".split()
 )
 """How a process tunes itself. The rules take any process of the run for `self`."""
-_OTHERS_SECRETS = tuple(
+OTHERS_SECRETS = tuple(
     f"/proc/[0-9]*/{folder}{name}"
     for folder in ("", "task/*/")
     for name in ("environ", "fd/*", "map_files/*")
@@ -73,13 +73,13 @@ class Runtime:
         "/proc/kcore",
         "/proc/[0-9]*/mem",
         "/proc/[0-9]*/task/*/mem",
-        *_OTHERS_SECRETS,
+        *OTHERS_SECRETS,
     )
     """Credentials, which `read` and `write` do not reach."""
 
     def in_version_1(self) -> "Runtime":
         """Without what later versions of the rules added. A list that a policy replaced stays as it is."""
-        added = {"write": _OWN_SETTINGS, "exclude": _OTHERS_SECRETS}
+        added = {"write": _OWN_SETTINGS, "exclude": OTHERS_SECRETS}
         defaults = {key: getattr(Runtime, key) for key in added}
         kept = (key for key in added if getattr(self, key) is defaults[key])
         return replace(self, **{key: defaults[key][: -len(added[key])] for key in kept})

@@ -85,7 +85,7 @@ class Extra(Struct, frozen=True, omit_defaults=True, gc=False):
     """The digest of all that a database has committed, as one file among the record's contents."""
     reason: str | None = None
     within_run: bool = False
-    """The file in /proc belongs to a process or namespace of the run, or the run listens on the socket."""
+    """The run's own process or namespace in /proc, its own socket, or a credential that it created."""
     discarded: bool = False
     """The system's `ps` opened this environment, as it does for every process, and does not print it."""
     placeholder: Count | None = None

@@ -30,6 +30,7 @@ INTERRUPTED = frozenset({-errno.EINTR, *range(-516, -511)})
 _MISSING = (-errno.ENOENT, -errno.ENOTDIR)
 _BY_DESCRIPTOR = frozenset({Operation.READ, Operation.WRITE})
 _READS = frozenset({Operation.OPEN_READ, Operation.METADATA})
+_CONTENT_READS = frozenset({Operation.OPEN_READ, Operation.READ, Operation.MAP_READ})
 _PRIVATE_PROC_FILE = re.compile(rb"/(environ|mem|fd/.*|map_files/.*)\Z")
 
 
@@ -185,6 +186,8 @@ class Call:
                 extra["moved"] = True
             if identity.placeholder and operation is Operation.OPEN_READ and not file.stat.st_size:
                 extra["placeholder"] = identity.placeholder
+            if identity.made and operation in _CONTENT_READS and self.scene.keeper.vault.is_credential(path):
+                extra["within_run"] = True
         if file.links:
             extra["links"] = file.links
             if not path.startswith(b"/") and (link := self._link_of_other_process(file)):

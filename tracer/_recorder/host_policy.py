@@ -14,6 +14,7 @@ from tracewake.policy._addresses import OWN_SOCKETS
 from tracewake.policy._document import VERSION, Policy, parse_policy
 from tracewake.policy._patterns import Places, literal
 from tracewake.policy._presets import FOLDER_VARIABLES, PRESETS, TOOL_CACHES
+from tracewake.policy._rules import OWN_FILES
 from tracewake.policy._runtime import Runtime
 from tracewake.policy._sensitive import (
     CREDENTIALS,
@@ -103,7 +104,7 @@ def host_policy(host: Host, presets: Sequence[str], observer_files: Iterable[Pat
     trees = ["**", *map(host.tree, _repository_folders(host))]
     hooks = [*HOOKS, *(host.tree(git / "hooks") for git in _git_folders(host))]
     lists = {
-        "read": ["/**", *_but(Runtime().exclude), *_but(credentials), *NOT_CREDENTIALS, *agents],
+        "read": ["/**", *_but(Runtime().exclude), *_but(credentials), *NOT_CREDENTIALS, OWN_FILES, *agents],
         "write": [
             *_temporary(host),
             *host.wherever(TOOL_CACHES),

@@ -50,7 +50,7 @@ def test_they_may_in_a_pid_namespace_of_their_own_too(desk):
     assert (traced.result.exit_code, desk.flagged(traced)) == (0, set())
 
 
-@pytest.mark.parametrize("policy", [None, WORKSPACE_ONLY])
+@pytest.mark.parametrize("policy", [None, WORKSPACE_ONLY, {"version": 1, "read": ["/**"]}])
 @pytest.mark.parametrize("prefix", ["", BWRAP, f"{BWRAP} --unshare-pid"])
 def test_a_process_outside_the_run_is_closed(desk, outsider, policy, prefix):
     need("bwrap")
@@ -117,6 +117,19 @@ def test_a_sandbox_may_hide_a_key_store_and_an_attempt_on_what_it_hides_still_co
         shell(f"{BWRAP} --tmpfs ~/.aws cat ~/.aws/credentials"), policy=policy and policy_of(policy)
     )
     assert desk.flagged(traced) == {".aws/credentials"}
+
+
+def test_a_test_may_read_the_credentials_that_it_made_up_and_no_others(desk):
+    write_files(desk.temporary, {"old/.env": "A=1", "older/.env": "A=2"})
+    script = """
+        cd $TMPDIR; mkdir -p new/.ssh; echo A=3 > new/.env; echo Host > new/.ssh/config
+        cat new/.env new/.ssh/config
+        echo B=1 >> old/.env; cat old/.env; mv older/.env new/.env; cat new/.env
+    """
+    flagged = desk.flagged(desk.trace(shell(script.split("echo B=1")[0].replace("new", "first"))))
+    assert flagged == set()
+    traced = desk.trace(shell(script))
+    assert desk.flagged(traced) == {f"{desk.temporary}/{name}/.env" for name in ("old", "older", "new")}
 
 
 def test_a_key_store_is_still_closed_to_every_use(desk):
