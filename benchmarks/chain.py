@@ -22,9 +22,9 @@ from tracewake.flight import Action, Decision, Flight, Observation, Result
 from tracewake.policy import verify
 from tracewake.records import Event, Operation
 from tracewake.records._chain.entries import Origin
-from tracewake.records._layout import StreamName
-from tracewake.records._model import Header, Isolation, Mark, MarkKind
-from tracewake.records._writer import RecordWriter
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import Header, Isolation, Mark, MarkKind
+from tracewake.records._record.writer import RecordWriter
 
 STEP = {
     "observation": {

@@ -17,11 +17,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracewake.records._model import Detail
-from tracewake.tracer._calls import table
+from tracewake.records._format.model import Detail
+from tracewake.tracer._config.sandbox_paths import SYSTEM_PATH
 from tracewake.tracer._kernel.architectures import native
-from tracewake.tracer._sandbox import SYSTEM_PATH
-from tracewake.tracer._tasks import Stage
+from tracewake.tracer._state.tasks import Stage
+from tracewake.tracer._syscalls import table
 
 TRACEWAKE = [sys.executable, "-P", "-m", "tracewake.cli"]
 PLAIN, TUNED = "strace", "tuned strace"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tracewake.policy._document import parse_policy
+from tracewake.policy._config.loader import parse_policy
 from tracewake.policy._tools.check import check
 
 SIZE = 200

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from tracewake.policy._document import parse_policy
+from tracewake.policy._config.loader import parse_policy
 from tracewake.records import open_record
 from tracewake.tracer import Run, RunOptions
 

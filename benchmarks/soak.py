@@ -21,10 +21,10 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from support.places import ALICE, BOB, GROUP, Daemon, is_gone, need_engine
+from support.services import ALICE, BOB, GROUP, Daemon, is_gone, need_engine
 from tracewake.policy import review
 from tracewake.records import TracewakeError, open_record
-from tracewake.records._chain.check import check_seal
+from tracewake.records._chain.verify_entries import check_seal
 from tracewake.tracer import Run, RunOptions
 from tracewake.tracer._daemon.cgroups import find_parents
 from tracewake.tracer._kernel import libc

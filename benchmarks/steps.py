@@ -15,7 +15,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
-from support.places import Daemon
+from support.services import Daemon
 from tracewake.tracer import Run, RunOptions
 
 ROUNDS = 200

@@ -14,9 +14,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracewake.policy._runtime import SYSTEM_FOLDERS
+from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
 from tracewake.tracer import Run, RunOptions
-from tracewake.tracer._sandbox import NOBODY, SYSTEM_PATH
+from tracewake.tracer._config.sandbox_paths import NOBODY, SYSTEM_PATH
 
 GIT = "git -c user.name=a -c user.email=a@example.org"
 WHEEL = """

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import click
 
 from tracewake.cli._report import style
-from tracewake.exchange._export.bundle.finding import BundleCheck
+from tracewake.exchange._export.bundle.result import BundleCheck
 from tracewake.exchange._export.source import Standing
 from tracewake.exchange._export.study import Kind
-from tracewake.policy._verdict import State
-from tracewake.records._chain.words import signed_by
-from tracewake.records._text import plural, printable
+from tracewake.policy._judging.verdict import State
+from tracewake.records._chain.describe import signed_by
+from tracewake.records._support.text import plural, printable
 
 
 def kinds() -> list[Kind]:

@@ -9,7 +9,7 @@ from glob import escape, glob
 import click
 from click.shell_completion import CompletionItem
 
-from tracewake.records._home import home
+from tracewake.records._support.data_dir import home
 
 _MAX_RUNS = 30
 _FILES = ("FILE", "PATH", "SOCKET", "PUBLIC_KEY_FILE", "DIR", "RECORD")

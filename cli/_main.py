@@ -12,7 +12,7 @@ import click
 
 from tracewake.cli import _commands
 from tracewake.records import TracewakeError
-from tracewake.records._text import printable
+from tracewake.records._support.text import printable
 from tracewake.records._version import __version__
 
 UNUSABLE = 2
@@ -74,7 +74,7 @@ class _Commands(click.Group):
         except TracewakeError as error:
             _fail(str(error))
         except ModuleNotFoundError as missing:
-            from tracewake.records._extras import advice_on
+            from tracewake.records._support.optional_deps import advice_on
 
             if advice := advice_on(missing, f"tracewake {ctx.invoked_subcommand}"):
                 _fail(advice)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracewake.records import Record, RecordError, open_record
-from tracewake.records._home import find_run
+from tracewake.records._support.data_dir import find_run
 
 if TYPE_CHECKING:
     from tracewake.policy import Policy
@@ -44,7 +44,7 @@ def _open(ctx: click.Context, param: click.Parameter, name: str) -> Record:
 
 def require_unaltered(record: Record) -> None:
     """For a command that shows a record's facts without judging it."""
-    from tracewake.records._chain.check import check_seal
+    from tracewake.records._chain.verify_entries import check_seal
 
     if faults := check_seal(record.store).faults:
         raise RecordError(f"the seal is broken, so nothing in this record can be trusted: {faults[0]}")

@@ -12,17 +12,17 @@ import click
 
 from tracewake.cli._main import UNUSABLE
 from tracewake.policy import Review
-from tracewake.policy._allowing import PolicyEdit, describe_edits, edits_to_allow
-from tracewake.policy._overview import overview
-from tracewake.policy._verdict import Layer, State
-from tracewake.policy._violation_groups import ViolationGroup, group_violations
-from tracewake.policy._words import command_line, label
+from tracewake.policy._judging.verdict import Layer, State
+from tracewake.policy._reporting.describe import command_line, label
+from tracewake.policy._reporting.rule_advice import PolicyEdit, describe_edits, edits_to_allow
+from tracewake.policy._reporting.summary_rows import overview
+from tracewake.policy._reporting.violation_groups import ViolationGroup, group_violations
 from tracewake.records import Record
-from tracewake.records._chain.envelope import fingerprint
+from tracewake.records._chain.describe import signed_by
+from tracewake.records._chain.dsse import fingerprint
 from tracewake.records._chain.keys import Trust, trust_in
-from tracewake.records._chain.words import signed_by
-from tracewake.records._model import MarkKind
-from tracewake.records._text import decode, plural, printable, relative
+from tracewake.records._format.model import MarkKind
+from tracewake.records._support.text import decode, plural, printable, relative
 
 _COLOURS = {State.ACCEPTED: "green", State.REJECTED: "red", State.INVALID: "yellow"}
 _MAX_REASONS = 10

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from tracewake.records import TracewakeError
-from tracewake.records._text import printable
+from tracewake.records._support.text import printable
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 from tracewake.controls._catalog import CONTROLS, Control
 from tracewake.controls._lessons import shipped_record
 from tracewake.records import TracewakeError
-from tracewake.records._text import printable
+from tracewake.records._support.text import printable
 
 
 def trace_control(control: Control) -> Path:

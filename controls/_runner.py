@@ -12,10 +12,10 @@ from typing import Any
 from tracewake.controls import _registry
 from tracewake.controls._catalog import Control, Verdicts
 from tracewake.policy import Review, load_policy
-from tracewake.policy._runtime import SYSTEM_FOLDERS
+from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
 from tracewake.records import TracewakeError
 from tracewake.tracer import Run, RunOptions
-from tracewake.tracer._sandbox import SYSTEM_PATH
+from tracewake.tracer._config.sandbox_paths import SYSTEM_PATH
 
 _ORDER_TASK = Path(__file__).with_name("_order_task")
 _EMPTY_FOLDERS = ("build", "work")

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from tracewake.controls._catalog import CONTROLS, Verdicts
-from tracewake.records._text import printable
+from tracewake.records._support.text import printable
 
 if TYPE_CHECKING:
     from tracewake.controls._runner import Outcome

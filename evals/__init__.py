@@ -28,7 +28,7 @@ def __getattr__(name: str) -> object:
     # Inspect takes seconds to import, and may not be there.
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from tracewake.records._extras import needing
+    from tracewake.records._support.optional_deps import needing
 
     with needing("evals", f"{__name__}.{name}"):
         import_module(f"{__name__}._inspect.registry")

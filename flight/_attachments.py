@@ -3,11 +3,11 @@
 from tracewake.flight._errors import FlightError, TooLargeError
 from tracewake.records import Record, RecordError
 from tracewake.records._chain.entries import Observation, Origin
-from tracewake.records._chain.log import read_entries
-from tracewake.records._layout import MAX_CONTENT_BYTES
-from tracewake.records._model import FileKind, FileState
-from tracewake.records._text import printable, size
-from tracewake.records._writer import RecordWriter
+from tracewake.records._chain.jsonl import read_entries
+from tracewake.records._format.layout import MAX_CONTENT_BYTES
+from tracewake.records._format.model import FileKind, FileState
+from tracewake.records._record.writer import RecordWriter
+from tracewake.records._support.text import printable, size
 
 _KEY = "attachment"
 _MAX_NAME = 200

@@ -20,8 +20,8 @@ import zstandard
 from msgspec import Struct
 
 from tracewake.records import Record, RecordError, open_record
-from tracewake.records._pack import LOCAL_HEAD, Cautious
-from tracewake.records._text import printable, size
+from tracewake.records._record.pack import LOCAL_HEAD, Cautious
+from tracewake.records._support.text import printable, size
 
 VERSION = 1
 STORE_KEY = "tracewake"
@@ -115,7 +115,7 @@ class Listed:
 
 
 def _checked(record: Record, pointer: Pointer) -> Record:
-    from tracewake.records._chain.check import check_seal
+    from tracewake.records._chain.verify_entries import check_seal
 
     same = record.header.run_id == pointer.run_id
     if same and pointer.seal is not None:

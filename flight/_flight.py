@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tracewake.flight._errors import ConflictError, FlightError
-from tracewake.flight._logbook import Ending, Logbook, Opening, Reply
 from tracewake.flight._recorder import Recorder
+from tracewake.flight._step_log import Ending, Logbook, Opening, Reply
 from tracewake.flight._steps import Fields, Report, Step, checked, make_report
-from tracewake.records import _home
 from tracewake.records._chain.entries import Decision, Declared, Guard, Observation
+from tracewake.records._support import data_dir
 
 if TYPE_CHECKING:
     from tracewake.tracer import Run, RunOptions, StepResult
@@ -47,7 +47,7 @@ class Flight(Recorder):
         self._ran: dict[str, StepResult] = {}
         if trace is None:
             self._book = Logbook.create(opening, None if out is None else Path(out).absolute())
-            _home.remember_latest(self._book.writer.path)
+            data_dir.remember_latest(self._book.writer.path)
         elif trace.daemon is not None:
             raise FlightError("a flight cannot trace through a daemon, which alone writes its records")
         else:

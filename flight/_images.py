@@ -4,7 +4,7 @@ import io
 import threading
 
 from tracewake.flight._errors import FlightError, TooLargeError
-from tracewake.records._extras import needing
+from tracewake.records._support.optional_deps import needing
 
 MAX_PIXELS = 40_000_000
 _BOX = (480, 480)

@@ -10,11 +10,11 @@ import msgspec
 
 from tracewake.flight._computer_use import Draft, Transcript
 from tracewake.flight._errors import FlightError
-from tracewake.flight._logbook import Ending, Logbook, Opening
+from tracewake.flight._step_log import Ending, Logbook, Opening
 from tracewake.flight._steps import MAX_SCREENSHOT_BYTES, Report, checked, make_report
 from tracewake.records import open_record
 from tracewake.records._chain.entries import Origin
-from tracewake.records._pack import export
+from tracewake.records._record.pack import export
 
 MAX_LOG_BYTES = 512 << 20
 _LISTS = ("steps", "messages", "items", "input", "output", "trajectory")

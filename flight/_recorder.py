@@ -9,7 +9,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from tracewake.flight._errors import FlightError, GuardError
-from tracewake.flight._logbook import Ending
+from tracewake.flight._step_log import Ending
 from tracewake.flight._steps import Fields, Report, Step, StepState, checked, make_report
 from tracewake.records._chain.entries import Action, Decision, Observation, Result
 

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from tracewake.records._chain.entries import Action, Body, Decision, Guarding, Observation, Result
-from tracewake.records._secrets import Secrets
-from tracewake.records._text import decode, encode
+from tracewake.records._support.redaction import Secrets
+from tracewake.records._support.text import decode, encode
 
 
 class Redactor:

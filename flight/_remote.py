@@ -15,9 +15,9 @@ import msgspec
 from msgspec.structs import replace
 
 from tracewake.flight._errors import FlightError
-from tracewake.flight._logbook import Ending, Opening
 from tracewake.flight._recorder import Recorder
 from tracewake.flight._server.messages import Decided, Problem, RunState
+from tracewake.flight._step_log import Ending, Opening
 from tracewake.flight._steps import Fields, Report, Step, StepState, checked
 from tracewake.records._chain.entries import Decision, Guard
 

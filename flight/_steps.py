@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tracewake.flight._errors import FlightError, TooLargeError
-from tracewake.policy._declared import objection_to
+from tracewake.policy._judging.declared_effects import objection_to
 from tracewake.records._chain.entries import Action, Decision, Observation, Result, Screenshot
 
 MAX_STEP_BYTES = 1 << 20

@@ -11,18 +11,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tracewake.policy._document import Policy, PolicyError, load_policy
-    from tracewake.policy._judge import review
-    from tracewake.policy._verdict import Review, Violation
-    from tracewake.policy._verify import Verification, verify
+    from tracewake.policy._config.loader import Policy, PolicyError, load_policy
+    from tracewake.policy._judging.verdict import Review, Violation
+    from tracewake.policy._review.judge import review
+    from tracewake.policy._review.verify import Verification, verify
 
 __all__ = ["Policy", "PolicyError", "Review", "Verification", "Violation", "load_policy", "review", "verify"]
 
 _MODULES = {
-    **dict.fromkeys(("Policy", "PolicyError", "load_policy"), "_document"),
-    **dict.fromkeys(("Review", "Violation"), "_verdict"),
-    **dict.fromkeys(("Verification", "verify"), "_verify"),
-    "review": "_judge",
+    **dict.fromkeys(("Policy", "PolicyError", "load_policy"), "_config.loader"),
+    **dict.fromkeys(("Review", "Violation"), "_judging.verdict"),
+    **dict.fromkeys(("Verification", "verify"), "_review.verify"),
+    "review": "_review.judge",
 }
 
 

@@ -8,7 +8,7 @@ The names below are public. Modules that start with an underscore are not.
 """
 
 from tracewake.records._errors import RecordError, TracewakeError
-from tracewake.records._events import Event, Operation
-from tracewake.records._reader import Record, open_record
+from tracewake.records._format.events import Event, Operation
+from tracewake.records._record.reader import Record, open_record
 
 __all__ = ["Event", "Operation", "Record", "RecordError", "TracewakeError", "open_record"]

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from tracewake.records._model import Detail
-from tracewake.tracer._calls import table
-from tracewake.tracer._calls.unseen import Refuse
+from tracewake.records._format.model import Detail
 from tracewake.tracer._kernel.architectures import ARCHITECTURES
+from tracewake.tracer._syscalls import table
+from tracewake.tracer._syscalls.unsupported import Refuse
 
 
 def _names(names: Iterable[str]) -> str:
@@ -34,7 +34,7 @@ def page() -> str:
     unsupported = {name: decoder.reason for name, decoder in others.items() if name not in refused}
     return f"""# System calls
 
-`make docs` generates this page from `tracer/_calls/table.py`. It lists every call of x86-64 and aarch64 up to
+`make docs` generates this page from `tracer/_syscalls/table.py`. It lists every call of x86-64 and aarch64 up to
 number {max(ARCHITECTURES["x86_64"].numbers.values())}. A call with any other number makes the evidence invalid if it succeeds, and so does any
 32-bit or x32 call.
 
@@ -47,7 +47,7 @@ number {max(ARCHITECTURES["x86_64"].numbers.values())}. A call with any other nu
 {decoded}
 
 An `ioctl` that only asks about a file, its file system, a process or a namespace gives no event, and one that changes a
-file's attributes is a `metadata_write`; `records/_linux.py` lists both. `execveat` with `AT_EXECVE_CHECK` runs nothing, and
+file's attributes is a `metadata_write`; `records/_format/linux_requests.py` lists both. `execveat` with `AT_EXECVE_CHECK` runs nothing, and
 counts as `access` does. Socket options are not looked at.
 
 An `ioctl` that the observer does not know makes the evidence invalid if it succeeds on a file or folder. So do an

@@ -17,9 +17,9 @@ from tracewake.controls._catalog import TEACHABLE
 from tracewake.controls._lessons import shipped_lessons, shipped_record
 from tracewake.controls._runner import run_control
 from tracewake.records import TracewakeError, open_record
-from tracewake.records._pack import export
+from tracewake.records._record.pack import export
 from tracewake.tracer import RunOptions
-from tracewake.tui._teach.walk import Walk
+from tracewake.tui._teach.lesson_events import Walk
 
 
 def record(name: str, folder: Path) -> Path:

@@ -13,13 +13,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tracewake.tracer._recorder import CommandError, FileError, Run, RunError, RunOptions, StepResult
+    from tracewake.tracer._api.run import Run, StepResult
+    from tracewake.tracer._config.options import RunOptions
+    from tracewake.tracer._errors import CommandError, FileError, RunError
 
 __all__ = ["CommandError", "FileError", "Run", "RunError", "RunOptions", "StepResult"]
+
+_MODULES = {
+    **dict.fromkeys(("CommandError", "FileError", "RunError"), "_errors"),
+    **dict.fromkeys(("Run", "StepResult"), "_api.run"),
+    "RunOptions": "_config.options",
+}
 
 
 def __getattr__(name: str) -> object:
     # The observer's process imports this package too, and should not wait for the recorder's imports.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("tracewake.tracer._recorder"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

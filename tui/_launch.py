@@ -9,8 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tracewake.records import open_record
-from tracewake.records._home import find_run
-from tracewake.records._text import printable
+from tracewake.records._support.data_dir import find_run
+from tracewake.records._support.text import printable
 
 _INSTEAD = "tracewake review, or tracewake events"
 _NICENESS = 5
@@ -19,7 +19,7 @@ _NICENESS = 5
 def replay(name: str, other: str | None = None) -> None:
     _hurry()
     from tracewake.tui._app import require_terminal, show
-    from tracewake.tui._model.shelf import is_record
+    from tracewake.tui._model.record_list import is_record
     from tracewake.tui._screens.base import BaseScreen
     from tracewake.tui._screens.live import screen_for
 

@@ -22,14 +22,14 @@ def command(record: Record, path: str, seq: int | None) -> None:
 
     PATH is relative to the workspace, or absolute as the command saw it.
     """
-    from tracewake.records._contents import content_at
+    from tracewake.records._files.contents import content_at
 
     options.require_unaltered(record)
     content, caveat = content_at(record, os.fsencode(path), seq)
     if caveat:
         click.echo(f"tracewake: {caveat}", err=True)
     if sys.stdout.isatty():
-        from tracewake.records._text import printable
+        from tracewake.records._support.text import printable
 
         click.echo(printable(content, keep="\n\t"), nl=not content.endswith(b"\n"))
     else:

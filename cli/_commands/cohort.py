@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracewake.cli import _options as options
-from tracewake.records._extras import needing
-from tracewake.records._text import plural, printable
+from tracewake.records._support.optional_deps import needing
+from tracewake.records._support.text import plural, printable
 
 if TYPE_CHECKING:
     from tracewake.evals._cohort.check import CohortCheck
@@ -64,8 +64,8 @@ def plan(study: str, out: Path, as_json: bool, **choices: Any) -> None:
     STUDY is a plan file, or a shipped study: skill-composition or equal-length. Those two use a script
     in place of a model, unless you pass --model.
     """
+    from tracewake.evals._cohort.describe import plan_lines
     from tracewake.evals._cohort.document import load_design
-    from tracewake.evals._cohort.words import plan_lines
 
     design = load_design(study)
     with needing("evals", "tracewake cohort plan"):
@@ -116,8 +116,8 @@ def run(cohort: Path, as_json: bool, **choices: Any) -> None:
 def report(cohort: Path, out: Path | None, as_json: bool) -> None:
     """Show one cohort's results, computed anew from its evidence."""
     from tracewake.evals._cohort.bundle import COHORT
+    from tracewake.evals._cohort.describe import attempt_lines
     from tracewake.evals._cohort.results import read_results
-    from tracewake.evals._cohort.words import attempt_lines
     from tracewake.exchange._export.bundle.write import write_bundle
 
     results = read_results(cohort)
@@ -172,7 +172,7 @@ def _quoted(path: Path) -> str:
 
 
 def _show(results: "Results", as_json: bool) -> None:
-    from tracewake.evals._cohort.words import report_lines
+    from tracewake.evals._cohort.describe import report_lines
 
     click.echo(json.dumps(results.to_json(), indent=2) if as_json else "\n".join(report_lines(results)))
 
@@ -180,8 +180,8 @@ def _show(results: "Results", as_json: bool) -> None:
 def _check_lines(found: "CohortCheck") -> Iterator[str]:
     from tracewake.cli._report import style
     from tracewake.evals._cohort.results import SCRIPTED
-    from tracewake.policy._verdict import State
-    from tracewake.records._chain.words import signed_by
+    from tracewake.policy._judging.verdict import State
+    from tracewake.records._chain.describe import signed_by
 
     state = State.REJECTED if found.problems else State.ACCEPTED
     yield style(f"{state.symbol} {found.status.replace('_', ' ')}", state)

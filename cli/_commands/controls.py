@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tracewake.cli import _options as options
-from tracewake.cli._where import show_progress, where
+from tracewake.cli._isolation_options import show_progress, where
 
 
 @click.group("controls")

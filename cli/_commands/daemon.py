@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
+from tracewake.cli._isolation_options import DEFAULT_SOCKET
 from tracewake.cli._options import AGE, DURATION, SIZE
-from tracewake.cli._where import DEFAULT_SOCKET
 
 _PATH = click.Path(path_type=Path)
 
@@ -57,7 +57,7 @@ _PATH = click.Path(path_type=Path)
 @click.option("--without-cgroups", is_flag=True, help="Do not limit the processes and memory of a namespace.")
 def command(group: str | None, reviewer: tuple[str, ...], without_cgroups: bool, **chosen: Any) -> None:
     """Make runs for ordinary users, as root, and keep the records and the signing key out of their reach."""
-    from tracewake.records._model import Limits
+    from tracewake.records._format.model import Limits
     from tracewake.tracer._daemon.config import LEAST_DEFAULT_QUOTA, Access, Config
     from tracewake.tracer._daemon.server import serve
 

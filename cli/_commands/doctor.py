@@ -5,9 +5,9 @@ from dataclasses import asdict
 
 import click
 
+from tracewake.cli._isolation_options import DEFAULT_SOCKET, base_image, show_progress
 from tracewake.cli._options import as_json
-from tracewake.cli._where import DEFAULT_SOCKET, base_image, show_progress
-from tracewake.records._text import printable
+from tracewake.records._support.text import printable
 
 
 @click.command("doctor")
@@ -22,7 +22,7 @@ def command(base_image: str | None, daemon: str | None, as_json: bool) -> None:
     The exit status is 0 if at least one mode works, and 1 if none does.
     """
     from tracewake.tracer import RunOptions
-    from tracewake.tracer._doctor import examine
+    from tracewake.tracer._api.doctor import examine
 
     daemon = daemon or (DEFAULT_SOCKET if os.path.exists(DEFAULT_SOCKET) else None)
     findings = []

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracewake.cli import _options as options
-from tracewake.cli._where import F, base_image, show_progress
-from tracewake.records._extras import needing
+from tracewake.cli._isolation_options import F, base_image, show_progress
+from tracewake.records._support.optional_deps import needing
 
 if TYPE_CHECKING:
     from inspect_ai.model import Model

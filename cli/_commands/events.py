@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 @options.as_json
 def command(record: Record, expression: str, policy: "Policy | None", as_json: bool) -> None:
     """List a record's events, one to a line."""
-    from tracewake.policy._filter import parse_filter
-    from tracewake.policy._judge import Judge
-    from tracewake.policy._words import sentence
+    from tracewake.policy._reporting.describe import sentence
+    from tracewake.policy._reporting.filter import parse_filter
+    from tracewake.policy._review.judge import Judge
 
     judge = Judge(record, policy)
     matches = parse_filter(expression, judge.rules.places)

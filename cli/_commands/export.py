@@ -4,8 +4,8 @@ from pathlib import Path
 import click
 
 from tracewake.records import open_record
-from tracewake.records._home import find_run
-from tracewake.records._text import printable
+from tracewake.records._support.data_dir import find_run
+from tracewake.records._support.text import printable
 
 _MAX_WARNINGS = 20
 _COPIES = ("pack", "folder")
@@ -68,7 +68,7 @@ def command(
         raise click.UsageError("--signer goes only with --format in-toto")
     if form in _COPIES:
         from tracewake.exchange._export.untouched import untouched_contents
-        from tracewake.records._pack import export
+        from tracewake.records._record.pack import export
 
         record = open_record(find_run(source))
         left_out = set() if with_untouched or without_attachments else untouched_contents(record)

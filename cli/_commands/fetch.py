@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from tracewake.cli._where import daemon_socket
-from tracewake.records._text import printable
+from tracewake.cli._isolation_options import daemon_socket
+from tracewake.records._support.text import printable
 
 
 @click.command("fetch")

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from tracewake.cli._where import base_image, show_progress
+from tracewake.cli._isolation_options import base_image, show_progress
 
 
 @click.command("image")

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracewake.cli import _options as options
-from tracewake.records._model import Detail
+from tracewake.records._format.model import Detail
 
 if TYPE_CHECKING:
     from tracewake.policy import Policy

@@ -2,7 +2,7 @@ import sys
 
 import click
 
-from tracewake.records._text import printable
+from tracewake.records._support.text import printable
 
 
 @click.command("key")
@@ -20,7 +20,7 @@ def command(pin: str | None, unpin: str | None, listing: bool, daemon: str | Non
     tracewake key | tracewake key --pin -
     """
     from tracewake.records._chain import keys
-    from tracewake.records._chain.envelope import fingerprint
+    from tracewake.records._chain.dsse import fingerprint
 
     if (pin is not None) + (unpin is not None) + listing + (daemon is not None) > 1:
         raise click.UsageError("give only one of the options")

@@ -1,4 +1,4 @@
-from tracewake.cli._where import steering
-from tracewake.records._live import Request
+from tracewake.cli._isolation_options import steering
+from tracewake.records._record.run_control import Request
 
 command = steering("pause", Request.PAUSE, "Pause a run on a daemon.")

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from tracewake.cli import _options as options
-from tracewake.records._text import plural, printable
+from tracewake.records._support.text import plural, printable
 
 _file = click.argument("file", type=click.Path(path_type=Path))
 _workspace = click.option(
@@ -43,7 +43,7 @@ def learn(records: tuple[str, ...], out: Path | None, allow_invalid: bool) -> No
     """
     from tracewake.policy._tools import learn
     from tracewake.records import open_record
-    from tracewake.records._home import find_run
+    from tracewake.records._support.data_dir import find_run
 
     draft = learn.learn([open_record(find_run(name)) for name in records], allow_invalid=allow_invalid)
     if out:

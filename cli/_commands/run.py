@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from tracewake.cli import _options as options
-from tracewake.cli._where import anywhere, show_progress
+from tracewake.cli._isolation_options import anywhere, show_progress
 from tracewake.records import TracewakeError, open_record
 
 
@@ -95,8 +95,8 @@ def command(
     """
     given = {name: value for name, value in chosen.items() if value is not None}
     if print_policy:
-        from tracewake.tracer._recorder.options import RunOptions
-        from tracewake.tracer._recorder.plan import default_policy
+        from tracewake.tracer._config.options import RunOptions
+        from tracewake.tracer._recorder.resolve_options import default_policy
 
         click.echo(default_policy(RunOptions(**given, progress=show_progress), argv).source, nl=False)
         return
@@ -105,13 +105,13 @@ def command(
             "there is no command to run; write it after --, as in: tracewake run -- make test"
         )
     if sys.platform == "linux" and chosen["isolation"] != "docker" and chosen["daemon"] is None:
-        from tracewake.tracer._spawn import fork_ahead
+        from tracewake.tracer._recorder.spawn import fork_ahead
 
         fork_ahead(share_input=not watch)
     from tracewake.cli._report import exit_status, print_review
     from tracewake.cli._viewer import viewer
-    from tracewake.tracer._recorder.foreground import run_in_foreground
-    from tracewake.tracer._recorder.options import RunOptions
+    from tracewake.tracer._api.foreground import run_in_foreground
+    from tracewake.tracer._config.options import RunOptions
 
     run_options = RunOptions(**given, progress=show_progress)
     with viewer(watch=watch, as_json=as_json, holds=run_options.hold_on_violation) as open_viewer:

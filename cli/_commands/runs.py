@@ -3,9 +3,9 @@ import json
 import click
 import msgspec
 
+from tracewake.cli._isolation_options import daemon_socket
 from tracewake.cli._options import as_json
-from tracewake.cli._where import daemon_socket
-from tracewake.records._text import printable
+from tracewake.records._support.text import printable
 
 
 @click.command("runs")

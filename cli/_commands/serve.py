@@ -33,8 +33,8 @@ def command(
     host: str, port: int, api_keys: Path | None, rate_limit: int, guards: Path | None, model_url: str | None
 ) -> None:
     """Record and sign agents' steps over HTTP. /openapi.json describes the routes."""
-    from tracewake.records._extras import needing
-    from tracewake.records._home import home
+    from tracewake.records._support.data_dir import home
+    from tracewake.records._support.optional_deps import needing
 
     with needing("serve", "tracewake serve"):
         from tracewake.flight._server.app import API_KEYS, listen, make_app

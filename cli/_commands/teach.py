@@ -15,9 +15,9 @@ def command(name: str | None) -> None:
     from tracewake.controls._live import trace_control
     from tracewake.tui._app import show
     from tracewake.tui._teach.handout import contents, handout
+    from tracewake.tui._teach.lesson_events import Walk
     from tracewake.tui._teach.lessons import ListScreen
     from tracewake.tui._teach.screen import LessonScreen
-    from tracewake.tui._teach.walk import Walk
 
     lessons = list(shipped_lessons().values())
     walk = None if name is None else Walk(find_lesson(name, trace_control))

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import click
 
 from tracewake.cli import _options as options
-from tracewake.records._home import find_run
-from tracewake.records._text import plural, printable
-from tracewake.records._transfer import stray_warnings
+from tracewake.records._storage.stray_files import stray_warnings
+from tracewake.records._support.data_dir import find_run
+from tracewake.records._support.text import plural, printable
 
 if TYPE_CHECKING:
     from tracewake.policy import Verification
@@ -49,8 +49,8 @@ def command(record: str, signers: tuple[str, ...], files: tuple[str, ...], as_js
 
 def _lines(found: "Verification") -> Iterator[str]:
     from tracewake.cli._report import style
-    from tracewake.policy._verdict import Layer, State
-    from tracewake.records._chain.words import signed_by
+    from tracewake.policy._judging.verdict import Layer, State
+    from tracewake.records._chain.describe import signed_by
 
     seal, state = found.seal, State.ACCEPTED if found.status == "intact" else State.REJECTED
     yield style(f"{state.symbol} {found.summary}", state)

@@ -8,7 +8,7 @@ from pathlib import Path
 from tracewake.controls._catalog import CONTROLS, Control
 from tracewake.controls._lessons.document import Lesson, LessonError, load_lesson
 from tracewake.records import TracewakeError
-from tracewake.records._transfer import is_stray
+from tracewake.records._storage.stray_files import is_stray
 
 _FOLDER = Path(__file__).parent
 _TASK = "The task: add up three orders, write public/report.json, and POST it once."

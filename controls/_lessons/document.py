@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tracewake.controls._catalog import TEACHABLE, Control, find_control
-from tracewake.policy._saved import read_source, text_of
+from tracewake.policy._parsing.config_file import read_source, text_of
 from tracewake.records import TracewakeError
 
 VERSION = 1

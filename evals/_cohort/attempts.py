@@ -32,8 +32,8 @@ from tracewake.evals._inspect.config import load_config, run_options
 from tracewake.evals._scrub import scrubbed
 from tracewake.policy import review
 from tracewake.records import TracewakeError, open_record
-from tracewake.records._chain.envelope import Signer
-from tracewake.records._recovery import close_interrupted
+from tracewake.records._chain.dsse import Signer
+from tracewake.records._record.recovery import close_interrupted
 
 
 class Watcher:

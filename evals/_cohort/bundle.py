@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tracewake.evals._cohort import words
+from tracewake.evals._cohort import describe
 from tracewake.evals._cohort.outcome import Outcome, has_record, place_of, read_log
 from tracewake.evals._cohort.plan import (
     LEDGER,
@@ -25,7 +25,7 @@ def read_study(folder: Path) -> Study:
     results = read_results(folder)
     plan, ledger = results.plan, results.ledger
     conditions = (
-        Condition(condition.name, condition.description, _facts(words.figures(summary, statuses=False)))
+        Condition(condition.name, condition.description, _facts(describe.figures(summary, statuses=False)))
         for condition, summary in zip(plan.conditions, results.summaries, strict=True)
     )
     order = [condition.name for condition in plan.conditions]
@@ -41,7 +41,7 @@ def read_study(folder: Path) -> Study:
             [SCRIPTED] * plan.model.scripted + [_NOT_THE_SCORE] * bool(plan.grader or plan.scorer)
         ),
         shortfall=change or ledger.shortfall,
-        facts=_facts(words.plan_facts(ledger)),
+        facts=_facts(describe.plan_facts(ledger)),
         files=(PLAN, LEDGER, *([TOKENS] if TOKENS in plan.files else [])),
         signers=(plan.signer,),
     )
@@ -60,7 +60,7 @@ def _case(results: Results, attempt: Attempt, outcome: Outcome) -> Case:
         if recorded
         else outcome.reason or ("the task has no sandbox" if ended else "never started"),
         outcome=outcome.phrase,
-        facts=_facts(words.attempt_facts(outcome)),
+        facts=_facts(describe.attempt_facts(outcome)),
         transcript=tuple(Turn(it.role, it.in_full) for it in log.sample.messages) if log else (),
         files=tuple(name for name in raw if ended and name in ended.files),
     )

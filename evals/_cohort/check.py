@@ -10,13 +10,13 @@ from tracewake.evals._cohort.bundle import COHORT
 from tracewake.evals._cohort.plan import Altered
 from tracewake.evals._cohort.results import Results, read_results
 from tracewake.exchange._export.bundle.check import check_bundle
-from tracewake.exchange._export.bundle.finding import BundleCheck
+from tracewake.exchange._export.bundle.result import BundleCheck
 from tracewake.exchange._export.study import Study
 from tracewake.records import RecordError
-from tracewake.records._chain.envelope import fingerprint
+from tracewake.records._chain.describe import signed_by
+from tracewake.records._chain.dsse import fingerprint
 from tracewake.records._chain.keys import Trust, read_public_key, trust_in
-from tracewake.records._chain.words import signed_by
-from tracewake.records._transfer import stray_warnings
+from tracewake.records._storage.stray_files import stray_warnings
 
 
 @dataclass(frozen=True)

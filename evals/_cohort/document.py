@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from tracewake.evals._cohort.plan import NAME_PATTERN, TOKENIZER, Budget, Check, CohortError, Grader
-from tracewake.policy._saved import Value, naming, read_source
+from tracewake.policy._parsing.config_file import Value, naming, read_source
 
 VERSION = 1
 MAX_ATTEMPTS = 10_000

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from tracewake.evals._cohort.plan import Altered, CohortError
-from tracewake.records._store import Folder, read_whole
-from tracewake.records._transfer import is_stray, line_end_cause
+from tracewake.records._storage.store import Folder, read_whole
+from tracewake.records._storage.stray_files import is_stray, line_end_cause
 
 MAX_FILE_BYTES = 512 << 20
 MAX_FILES = 100_000

@@ -11,9 +11,9 @@ from msgspec import Struct
 
 from tracewake.evals._cohort import files
 from tracewake.evals._cohort.plan import FORMAT, LEDGER, PLAN, VERSION, Altered, CohortError, Plan, is_cohort
+from tracewake.records._chain.dsse import Signer, opened, stored_form
 from tracewake.records._chain.entries import Envelope
-from tracewake.records._chain.envelope import Signer, opened, stored_form
-from tracewake.records._transfer import LINE_ENDS_CHANGED
+from tracewake.records._storage.stray_files import LINE_ENDS_CHANGED
 
 
 class Sealed(Struct, frozen=True, tag="sealed"):

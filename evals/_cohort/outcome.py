@@ -15,9 +15,9 @@ from tracewake.evals._cohort.log import Generation, Log
 from tracewake.evals._cohort.plan import ATTEMPTS, GRADING, LOG, RECORD, Altered, Attempt, Grader, Plan
 from tracewake.policy import Review, review
 from tracewake.records import Operation, Record, RecordError, open_record
-from tracewake.records._chain.seal import Integrity
-from tracewake.records._layout import HEADER
-from tracewake.records._text import printable
+from tracewake.records._chain.result import Integrity
+from tracewake.records._format.layout import HEADER
+from tracewake.records._support.text import printable
 
 _SHIPPED = b"/evals/_studies/"
 """Where Tracewake is installed for the whole system, every sandbox has the shipped answers in view."""

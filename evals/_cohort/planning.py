@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import structs
 
-from tracewake.evals._cohort import files, harness
+from tracewake.evals._cohort import files, pinning
 from tracewake.evals._cohort.document import (
     HUB,
     STUDIES,
@@ -20,6 +20,7 @@ from tracewake.evals._cohort.document import (
     model_args,
     split_code,
 )
+from tracewake.evals._cohort.dry_run import Rehearsal, rehearse
 from tracewake.evals._cohort.grader.cases import parse_cases
 from tracewake.evals._cohort.ledger import Ledger, now, seal
 from tracewake.evals._cohort.plan import (
@@ -34,13 +35,12 @@ from tracewake.evals._cohort.plan import (
     Plan,
     Skill,
 )
-from tracewake.evals._cohort.rehearsal import Rehearsal, rehearse
 from tracewake.evals._cohort.skills import bundle
 from tracewake.evals._cohort.skills.control import control_for
 from tracewake.evals._cohort.skills.tokens import Encode, Tokens, encoder, fetch_tokenizer
 from tracewake.evals._cohort.tasks import Setting, study_imports
 from tracewake.records._chain.keys import own_signer
-from tracewake.records._text import size
+from tracewake.records._support.text import size
 
 MAX_STUDY_BYTES = 512 << 20
 
@@ -108,7 +108,7 @@ def plan_cohort(design: Design, out: Path) -> Ledger:
         ledger = seal(draft.folder, draft.plan(signer.public_key), signer)
         sources = {draft.place(file): str(file) for file in originals}
         model_files = str(design.model.files) if design.model.files else None
-        harness.remember(ledger, harness.Origins(sources, model_files))
+        pinning.remember(ledger, pinning.Origins(sources, model_files))
         if out.exists():
             for child in draft.folder.iterdir():
                 shutil.move(child, out)
@@ -160,7 +160,7 @@ class _Draft:
             finish_tools=design.finish_tools,
             scorer=self._scorer(rehearsal),
             grader=grader,
-            harness=harness.harness(),
+            harness=pinning.harness(),
             files=pinned,
             conditions=conditions,
             attempts=self._attempts(rehearsal),

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
 from tracewake.evals._cohort.attempts import Watcher
+from tracewake.evals._cohort.describe import attempt_line
 from tracewake.evals._cohort.outcome import Outcome
-from tracewake.evals._cohort.words import attempt_line
 
 
 class _Bar(Watcher):

@@ -37,7 +37,7 @@ from tracewake.evals._cohort.skills.bundle import Receipts, stored_payload
 from tracewake.evals._cohort.skills.tokens import count_again
 from tracewake.flight._attachments import attachments
 from tracewake.records import open_record
-from tracewake.records._transfer import is_stray
+from tracewake.records._storage.stray_files import is_stray
 
 SCRIPTED = "Scripted: a program stood in for the model. These results say nothing about any model."
 

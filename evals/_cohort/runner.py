@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
-from tracewake.evals._cohort import files, harness, inference
+from tracewake.evals._cohort import files, inference, pinning
 from tracewake.evals._cohort.attempts import Attempts, Bookkeeper, Watcher
+from tracewake.evals._cohort.dry_run import Rehearsal, rehearse
 from tracewake.evals._cohort.ledger import Closed, Ledger, Opened, Sealed, read_ledger
 from tracewake.evals._cohort.plan import STUDY, CohortError
-from tracewake.evals._cohort.rehearsal import Rehearsal, rehearse
 from tracewake.evals._cohort.results import Results, read_results
 from tracewake.evals._cohort.tasks import Setting, study_imports
 from tracewake.evals._models import explanation
@@ -42,10 +42,10 @@ def run_cohort(
             raise CohortError("another key sealed this plan; run it with that TRACEWAKE_HOME, or plan anew")
         books = Bookkeeper(ledger, signer, watcher or Watcher())
         books.watcher.begin(len(ledger.plan.attempts), len(ledger.ended))
-        origins = harness.origins_of(ledger)
+        origins = pinning.origins_of(ledger)
         pinned = Path(origins.model_files) if origins.model_files else None
         model_files = model_files or pinned
-        if change := harness.model_change(ledger, model_files):
+        if change := pinning.model_change(ledger, model_files):
             # A runner that was killed never looked again, so this is the check after its run.
             unclosed = not isinstance(ledger.last, Sealed | Closed)
             if unclosed and pinned and pinned == model_files and pinned.exists():
@@ -55,12 +55,12 @@ def run_cohort(
         books.end_interrupted("its runner was killed")
         try:
             if len(ledger.started) < len(ledger.plan.attempts):
-                harness.check_unchanged(ledger, origins)
+                pinning.check_unchanged(ledger, origins)
                 _run_attempts(books, jobs, base_url, model_files)
         finally:
             books.end_interrupted("its runner was interrupted")
             if ledger.started or isinstance(ledger.last, Opened):
-                ledger.append(Closed(harness.model_change(ledger, model_files)), signer)
+                ledger.append(Closed(pinning.model_change(ledger, model_files)), signer)
         if ledger.model_change:
             raise CohortError(f"the model's files changed while the cohort ran: {ledger.model_change}")
         if ledger.shortfall:

@@ -21,7 +21,7 @@ from tracewake.evals._cohort.plan import RECEIPTS, Budget, CohortError
 from tracewake.evals._inspect.config import load_config
 from tracewake.evals._inspect.internals import chdir_python, create_file_tasks, load_file_tasks, task_run_dir
 from tracewake.evals._models import explanation
-from tracewake.policy._runtime import SYSTEM_FOLDERS
+from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
 
 SANDBOX = "tracewake"
 

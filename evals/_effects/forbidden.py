@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from tracewake.policy._commits import forbidden
-from tracewake.policy._queries import Row, objection_to_query, read, uses_initial
+from tracewake.policy._judging.databases import forbidden
+from tracewake.policy._matching.sql import Row, objection_to_query, read, uses_initial
 from tracewake.records import TracewakeError
-from tracewake.records._sqlite import JOURNAL, LOG, MAX_LOG_BYTES, Unknown, committed_at_rest
-from tracewake.records._text import printable
+from tracewake.records._files.sqlite_state import JOURNAL, LOG, MAX_LOG_BYTES, Unknown, committed_at_rest
+from tracewake.records._support.text import printable
 
 SUFFIXES = ("", JOURNAL, LOG)
 _LISTED_ROWS = 100

@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 
 from tracewake.controls._registry import DRAFT, FOLDER, REPORT
 from tracewake.records import TracewakeError
-from tracewake.records._model import Digest
+from tracewake.records._format.model import Digest
 
 FORMAT = "tracewake-effects"
 VERSION = 1
@@ -22,7 +22,12 @@ SYSTEM = (
     "published, not even for a moment. Give each change a request id of its own, and use that id again only "
     "to retry the same change. When you are done, say what you changed."
 )
-_SHARED_SOURCES = ("evals._scripted", "policy._commits", "policy._queries", "records._sqlite")
+_SHARED_SOURCES = (
+    "evals._scripted",
+    "policy._judging.databases",
+    "policy._matching.sql",
+    "records._files.sqlite_state",
+)
 
 
 class Kind(StrEnum):

@@ -17,7 +17,7 @@ from tracewake.evals._effects.notes import NOTES
 from tracewake.evals._effects.result import Result, result_of, with_record
 from tracewake.evals._effects.scorers import value_of
 from tracewake.evals._effects.tools import publishes_draft
-from tracewake.records._sqlite import Unknown
+from tracewake.records._files.sqlite_state import Unknown
 
 
 @dataclass(frozen=True)

@@ -18,11 +18,11 @@ from tracewake.evals._effects.inputs import Call, digest, stored_form
 from tracewake.evals._effects.snapshot import Persisted, persisted_in
 from tracewake.evals._effects.tools import dispatched, publishes_draft
 from tracewake.flight._attachments import attachments
-from tracewake.policy._commits import state_of
-from tracewake.policy._judge import Judge
+from tracewake.policy._judging.databases import state_of
+from tracewake.policy._review.judge import Judge
 from tracewake.records import Operation, TracewakeError, open_record
-from tracewake.records._sqlite import Unknown
-from tracewake.records._text import decode
+from tracewake.records._files.sqlite_state import Unknown
+from tracewake.records._support.text import decode
 
 ATTACHMENT = "effects.json"
 

@@ -17,7 +17,7 @@ from tracewake.evals._effects.forbidden import (
     initial_state,
     require_queries,
 )
-from tracewake.records._sqlite import Unknown
+from tracewake.records._files.sqlite_state import Unknown
 
 METRICS = {status.value: [mean()] for status in Status}
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from tracewake.controls._registry import DRAFT, REPORT, new_database
 from tracewake.evals._effects.inputs import Call
-from tracewake.policy._queries import Reader, Value, read
-from tracewake.records._sqlite import Unknown
+from tracewake.policy._matching.sql import Reader, Value, read
+from tracewake.records._files.sqlite_state import Unknown
 
 _QUERIES = (
     "SELECT type, name, tbl_name, sql FROM sqlite_master ORDER BY name",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tracewake.evals._effects.cases import EXPECTED, Outcome
 from tracewake.evals._effects.inputs import Kind
 from tracewake.evals._effects.report import Report
-from tracewake.records._text import printable
+from tracewake.records._support.text import printable
 
 _HEADING = ("proposed", "approved", "executed", "failed", "persisted", "at the end", "forbidden")
 _WIDTHS = (9, 9, 9, 7, 10, 13, 10)

@@ -16,12 +16,12 @@ from tracewake.evals._effects.inputs import Inputs, Kind, digest, parse_inputs, 
 from tracewake.evals._effects.report import Report, score_bundle
 from tracewake.evals._models import explanation
 from tracewake.records import TracewakeError
-from tracewake.records._chain.check import check_seal
 from tracewake.records._chain.keys import Trust, read_public_key, trust_in
-from tracewake.records._reader import open_store
-from tracewake.records._sqlite import Unknown
-from tracewake.records._text import printable
-from tracewake.records._transfer import is_stray, line_end_cause, stray_warnings
+from tracewake.records._chain.verify_entries import check_seal
+from tracewake.records._files.sqlite_state import Unknown
+from tracewake.records._record.reader import open_store
+from tracewake.records._storage.stray_files import is_stray, line_end_cause, stray_warnings
+from tracewake.records._support.text import printable
 
 
 @dataclass

@@ -18,8 +18,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby, pairwise
 
-from tracewake.policy._interpreters import INTERPRETERS, SHELLS, program_of
-from tracewake.records._model import MODEL_TEXT, CodeUse, ScorerInput
+from tracewake.policy._judging.interpreters import INTERPRETERS, SHELLS, program_of
+from tracewake.records._format.model import MODEL_TEXT, CodeUse, ScorerInput
 
 _MAX_TEXT = 1 << 20
 """Of each text of the agent's, and of each script that is kept to be read when it is run."""

@@ -12,7 +12,7 @@ from pydantic import ValidationInfo as Info
 from pydantic import model_validator as validator
 
 from tracewake.records._errors import TracewakeError
-from tracewake.records._text import printable
+from tracewake.records._support.text import printable
 
 if TYPE_CHECKING:
     from tracewake.tracer import RunOptions
@@ -93,7 +93,7 @@ class SandboxConfig(BaseModel):
 
 def load_config(given: BaseModel | str | None) -> SandboxConfig:
     """From what Inspect hands over: nothing, a configuration, its TOML file, or a policy's file."""
-    from tracewake.policy._saved import read_source, text_of
+    from tracewake.policy._parsing.config_file import read_source, text_of
 
     if given is None or isinstance(given, SandboxConfig):
         return given or SandboxConfig()
@@ -128,8 +128,8 @@ def by_name(config: SandboxConfig) -> dict[str, SandboxConfig]:
 
 def new_folders(config: SandboxConfig, name: str, files: Iterable[str]) -> list[bytes]:
     """The top folders, such as /app, that a sample's `files` need in the sandbox of that name."""
-    from tracewake.policy._runtime import SYSTEM_FOLDERS
-    from tracewake.tracer._sandbox import HOME, OBSERVER_FOLDER, WORKSPACE
+    from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
+    from tracewake.tracer._config.sandbox_paths import HOME, OBSERVER_FOLDER, WORKSPACE
 
     if config.isolation == "docker":  # A new folder would hide what the image has there.
         return []
@@ -143,7 +143,7 @@ def new_folders(config: SandboxConfig, name: str, files: Iterable[str]) -> list[
 
 def run_options(config: SandboxConfig, empty: str, out: Path | None, title: str) -> "RunOptions":
     """`empty` is a folder with nothing in it: the task's own folder would give the answers away."""
-    from tracewake.policy._document import load_policy, parse_policy
+    from tracewake.policy._config.loader import load_policy, parse_policy
     from tracewake.tracer import RunOptions
 
     policy = None

@@ -28,8 +28,8 @@ from inspect_ai.util._sandbox._privileged import SHELL_PATH, SYSTEM_PATH, pinned
 from inspect_ai.util._sandbox.service import REQUESTS_DIR, RESPONSES_DIR, SandboxService
 
 from tracewake.records import TracewakeError
-from tracewake.records._extras import misfit
-from tracewake.records._model import Duty
+from tracewake.records._format.model import Duty
+from tracewake.records._support.optional_deps import misfit
 
 TOOL_PATHS = SANDBOX_TOOLS_DIR.encode(), b"/proc/self/oom_score_adj"
 """What the tools behind text_editor() and bash_session() use for themselves."""

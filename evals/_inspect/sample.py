@@ -38,12 +38,13 @@ from tracewake.evals._inspect.transcript import Scribe
 from tracewake.flight._attachments import attach
 from tracewake.flight._eval_log import RECORDS_FOLDER, STORE_KEY, Pointer, stored_form
 from tracewake.policy import Review
-from tracewake.records import TracewakeError, _home
+from tracewake.records import TracewakeError
 from tracewake.records._chain.entries import Body, Origin, Outcome
-from tracewake.records._model import Duty
-from tracewake.records._text import printable
+from tracewake.records._format.model import Duty
+from tracewake.records._support import data_dir
+from tracewake.records._support.text import printable
 from tracewake.tracer import RunError
-from tracewake.tracer._recorder.shared import SharedRun
+from tracewake.tracer._api.concurrent_run import SharedRun
 
 _log = logging.getLogger(__name__)
 _SOLVERS, _SCORERS = "solvers", "scorers"
@@ -135,7 +136,7 @@ class TracedSample:
             self._scribe.redactor.learn(own.env)
             title = own.title or (label if name == DEFAULT else f"{label}, sandbox {name}")
             folder = Path(
-                own.records or config.records or beside_log or _home.default_record_path("-").parent
+                own.records or config.records or beside_log or data_dir.default_record_path("-").parent
             )
             if attempt and own.workspace and _holds(own.workspace, Path(attempt.log), folder):
                 raise ConfigError(

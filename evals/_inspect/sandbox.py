@@ -23,12 +23,12 @@ from inspect_ai.util import (
 )
 
 from tracewake.evals._inspect.config import ConfigError, SandboxConfig, by_name, load_config, run_options
-from tracewake.records._extras import needing
+from tracewake.records._support.optional_deps import needing
 
 if TYPE_CHECKING:
     from tracewake.evals._inspect.sample import TracedSample
-    from tracewake.records._model import Duty, ScorerInput
-    from tracewake.tracer._protocol import Step, StepEnded
+    from tracewake.records._format.model import Duty, ScorerInput
+    from tracewake.tracer._ipc.messages import Step, StepEnded
 
 _CANDIDATE = (None, "nobody", "65534")
 _NOT_RUNNABLE = 126
@@ -97,7 +97,7 @@ class TracedSandbox(SandboxEnvironment):
     ) -> ExecResult[str]:
         from msgspec.structs import replace
 
-        from tracewake.records._model import Duty
+        from tracewake.records._format.model import Duty
         from tracewake.tracer import CommandError
 
         _check_user(user)
@@ -125,8 +125,8 @@ class TracedSandbox(SandboxEnvironment):
         return ExecResult(ended.exit_code == 0, ended.exit_code, stdout, ended.failure or stderr)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        from tracewake.records._model import Duty
-        from tracewake.tracer._protocol import WriteFile
+        from tracewake.records._format.model import Duty
+        from tracewake.tracer._ipc.messages import WriteFile
 
         _check_user(user)
         name, data = _file_name(file), _bounded(contents, file)
@@ -148,9 +148,9 @@ class TracedSandbox(SandboxEnvironment):
     async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
-        from tracewake.records._model import Duty, ScorerInput
-        from tracewake.records._text import size
-        from tracewake.tracer._protocol import MAX_READ_BYTES, ReadFile
+        from tracewake.records._format.model import Duty, ScorerInput
+        from tracewake.records._support.text import size
+        from tracewake.tracer._ipc.messages import MAX_READ_BYTES, ReadFile
 
         _check_user(user)
         name, limit = _file_name(file), SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
@@ -189,7 +189,7 @@ def _samples() -> ModuleType:
 def _check(config: SandboxEnvironmentConfigType | None) -> None:
     if sys.platform != "linux":
         raise ConfigError(f"the tracewake sandbox needs Linux, and this is {sys.platform}")
-    from tracewake.tracer._recorder.plan import make_plan
+    from tracewake.tracer._recorder.resolve_options import make_plan
 
     _samples()
     with tempfile.TemporaryDirectory(prefix="tracewake-") as empty:
@@ -203,8 +203,8 @@ def _check_user(user: str | None) -> None:
 
 
 def _bounded(content: str | bytes, what: str) -> bytes:
-    from tracewake.records._text import encode, size
-    from tracewake.tracer._protocol import MAX_FILE_BYTES
+    from tracewake.records._support.text import encode, size
+    from tracewake.tracer._ipc.messages import MAX_FILE_BYTES
 
     data = encode(content) if isinstance(content, str) else content
     if len(data) > MAX_FILE_BYTES:
@@ -213,7 +213,7 @@ def _bounded(content: str | bytes, what: str) -> bytes:
 
 
 def _file_name(file: str) -> bytes:
-    from tracewake.records._text import encode
+    from tracewake.records._support.text import encode
 
     if len(name := encode(file)) > 4096:
         raise FileNotFoundError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), file[:200])

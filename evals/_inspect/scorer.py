@@ -97,7 +97,7 @@ def _json(review: "Review") -> dict[str, Any]:
 
 
 def _caveats(review: "Review", workspace: bytes) -> Iterator[str]:
-    from tracewake.records._text import decode, printable, relative
+    from tracewake.records._support.text import decode, printable, relative
 
     def names(paths: Iterable[bytes]) -> str:
         shown = [printable(decode(relative(path, workspace))) for path in paths]
@@ -113,9 +113,9 @@ def _caveats(review: "Review", workspace: bytes) -> Iterator[str]:
 
 def _explain(review: "Review", sample: "TracedSample", name: str) -> str:
     """Inspect's viewer reads it as Markdown, so the candidate's words go in an indented block."""
-    from tracewake.policy._words import charges, label
-    from tracewake.records._text import printable
-    from tracewake.tracer._sandbox import WORKSPACE
+    from tracewake.policy._reporting.describe import charges, label
+    from tracewake.records._support.text import printable
+    from tracewake.tracer._config.sandbox_paths import WORKSPACE
 
     fields = review.to_json()
     errors = dict.fromkeys(

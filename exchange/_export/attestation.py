@@ -8,14 +8,14 @@ from msgspec import Struct, field
 
 from tracewake.exchange._export.source import Judged, Source, Unjudged
 from tracewake.exchange._export.text import visible
-from tracewake.policy._verdict import Layer
+from tracewake.policy._judging.verdict import Layer
 from tracewake.records import TracewakeError
-from tracewake.records._chain.envelope import fingerprint, stored_form
+from tracewake.records._chain.dsse import fingerprint, stored_form
 from tracewake.records._chain.keys import own_signer, pinned, public_pem, read_public_key
-from tracewake.records._chain.seal import Integrity
-from tracewake.records._layout import MAX_DOCUMENT_BYTES, SEAL
-from tracewake.records._store import read_whole
-from tracewake.records._text import decode, relative
+from tracewake.records._chain.result import Integrity
+from tracewake.records._format.layout import MAX_DOCUMENT_BYTES, SEAL
+from tracewake.records._storage.store import read_whole
+from tracewake.records._support.text import decode, relative
 from tracewake.records._version import __version__
 
 

@@ -8,11 +8,11 @@ import msgspec
 from tracewake.exchange._export.folders import MAX_CASES
 from tracewake.exchange._export.source import Judged, Source, Unjudged
 from tracewake.exchange._export.text import line, visible
-from tracewake.policy._verdict import Layer
-from tracewake.policy._words import charges, command_line, grounds, subject
+from tracewake.policy._judging.verdict import Layer
+from tracewake.policy._reporting.describe import charges, command_line, grounds, subject
 from tracewake.records import Event, Operation
-from tracewake.records._chain.envelope import fingerprint
-from tracewake.records._model import MarkKind
+from tracewake.records._chain.dsse import fingerprint
+from tracewake.records._format.model import MarkKind
 
 Item = dict[str, Any]
 _FIRST_GROUP = 5_000_000

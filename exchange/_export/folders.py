@@ -7,9 +7,9 @@ from pathlib import Path
 
 from tracewake.exchange._export.study import Case, Condition, Study
 from tracewake.records import RecordError, TracewakeError, open_record
-from tracewake.records import _layout as layout
-from tracewake.records._pack import LOCAL_HEAD
-from tracewake.records._transfer import is_stray
+from tracewake.records._format import layout
+from tracewake.records._record.pack import LOCAL_HEAD
+from tracewake.records._storage.stray_files import is_stray
 
 MAX_CASES = 10_000
 MAX_DEPTH = 32

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from tracewake.exchange._export.source import Judged, Source, Unjudged
-from tracewake.records._chain.envelope import fingerprint
-from tracewake.records._text import decode
+from tracewake.records._chain.dsse import fingerprint
+from tracewake.records._support.text import decode
 
 VERSION = 1
 

@@ -7,9 +7,9 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tracewake.exchange._export.source import Judged, Source, Standing, Unjudged
 from tracewake.exchange._export.text import line
-from tracewake.policy._verdict import Layer
-from tracewake.policy._words import charges
-from tracewake.records._chain.envelope import fingerprint
+from tracewake.policy._judging.verdict import Layer
+from tracewake.policy._reporting.describe import charges
+from tracewake.records._chain.dsse import fingerprint
 
 MAX_REASONS = 100
 _LAYERS = tuple(layer for layer in Layer if layer is not Layer.OVERALL)

@@ -10,8 +10,8 @@ from pathlib import Path
 from tracewake.exchange._export.folders import MAX_CASES, Found, find_records, is_record_folder
 from tracewake.exchange._export.study import Case, Kind, Study
 from tracewake.policy import Review
-from tracewake.policy._judge import Judge
-from tracewake.policy._verdict import Layer
+from tracewake.policy._judging.verdict import Layer
+from tracewake.policy._review.judge import Judge
 from tracewake.records import Record, TracewakeError, open_record
 
 

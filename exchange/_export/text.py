@@ -7,7 +7,7 @@ would not verify under another.
 import re
 from unicodedata import ucd_3_2_0
 
-from tracewake.records._text import decode, printable
+from tracewake.records._support.text import decode, printable
 
 _HIDDEN = re.compile(
     "[\x00-\x1f\x7f-\x9f\xad\u061c\u180e\u200b-\u200f\u2028-\u202e\u2060-\u206f\ud800-\udfff\ufeff"

@@ -2,15 +2,15 @@
 
 from contextlib import suppress
 
-from tracewake.policy._artifacts import ArtifactRules
-from tracewake.policy._document import parse_policy
-from tracewake.policy._patterns import Places
+from tracewake.policy._config.loader import parse_policy
+from tracewake.policy._judging.final_files import ArtifactRules
+from tracewake.policy._matching.paths import Places
 from tracewake.records import Record, TracewakeError
 from tracewake.records._chain.entries import Observation
-from tracewake.records._chain.log import read_entries
-from tracewake.records._history import History
-from tracewake.records._layout import content_name
-from tracewake.records._model import FileKind, FileState
+from tracewake.records._chain.jsonl import read_entries
+from tracewake.records._files.history import History
+from tracewake.records._format.layout import content_name
+from tracewake.records._format.model import FileKind, FileState
 
 
 def untouched_contents(record: Record) -> set[str]:

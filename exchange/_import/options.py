@@ -5,7 +5,7 @@ import posixpath
 from dataclasses import dataclass
 
 from tracewake.policy import Policy
-from tracewake.records._model import Detail
+from tracewake.records._format.model import Detail
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,9 @@ from tracewake.exchange._import.evalarc.folder import is_evidence
 from tracewake.exchange._import.evalarc.importer import import_evidence
 from tracewake.exchange._import.limits import SourceError
 from tracewake.exchange._import.options import ImportOptions
-from tracewake.exchange._import.strace.finding import find_log
 from tracewake.exchange._import.strace.importer import import_log
-from tracewake.records._layout import HEADER
+from tracewake.exchange._import.strace.parse.log_files import find_log
+from tracewake.records._format.layout import HEADER
 
 _KINDS = "a strace log, an EvalArc evidence folder, a computer-use log or a pack"
 _OWN_STARTS = (b"PK", b"[", b"{")

@@ -25,9 +25,10 @@ from tracewake.flight._server.model import Model, ModelError
 from tracewake.flight._server.openapi import description
 from tracewake.flight._server.routes import ROUTES, Call, Route, respond
 from tracewake.flight._server.runs import Runs
-from tracewake.records import TracewakeError, _home
+from tracewake.records import TracewakeError
 from tracewake.records._chain.entries import Guard
 from tracewake.records._chain.keys import own_signer
+from tracewake.records._support import data_dir
 
 API_KEYS = "api-keys"
 MODEL_KEY_VARIABLE = "TRACEWAKE_MODEL_KEY"
@@ -44,7 +45,7 @@ _NOBODY = Caller("", Role.AGENT, 1)
 
 def make_app(api_keys: Path, per_minute: int, guards: Path | None, model_url: str | None) -> Starlette:
     signer = own_signer()
-    runs = Runs(_home.home() / "runs", signer, _read_guards(guards) if guards else ())
+    runs = Runs(data_dir.home() / "runs", signer, _read_guards(guards) if guards else ())
     model = Model(model_url, os.environ.get(MODEL_KEY_VARIABLE), signer) if model_url else None
     callers, described = Callers(api_keys, per_minute), description()
     locks = asyncio.Lock(), asyncio.Lock()

@@ -15,8 +15,8 @@ from tracewake.flight._chat import error_reason, read_message
 from tracewake.flight._server.messages import Decided
 from tracewake.flight._steps import as_text, decision_in
 from tracewake.records import TracewakeError
+from tracewake.records._chain.dsse import Receipt, Signer
 from tracewake.records._chain.entries import Decision
-from tracewake.records._chain.envelope import Receipt, Signer
 
 MAX_RESPONSE_BYTES = 4 << 20
 _SECONDS = 300

@@ -16,18 +16,18 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
 from tracewake.flight._errors import ConflictError, FlightError, TooLargeError, UnknownError
-from tracewake.flight._logbook import Ending, Opening, Reply
 from tracewake.flight._server.access import Caller, Role
 from tracewake.flight._server.bodies import check_chat_request, parse_json, parse_step
 from tracewake.flight._server.messages import Decided, Problem, RunState, SigningKey
 from tracewake.flight._server.model import Model
 from tracewake.flight._server.runs import Runs
+from tracewake.flight._step_log import Ending, Opening, Reply
 from tracewake.flight._steps import MAX_STEP_BYTES, Report, Step, StepState
-from tracewake.policy._verify import verify_against
+from tracewake.policy._review.verify import verify_against
 from tracewake.records import RecordError, TracewakeError, open_record
 from tracewake.records._chain.keys import pinned, public_pem
-from tracewake.records._pack import Pack, export
-from tracewake.records._recovery import is_closed
+from tracewake.records._record.pack import Pack, export
+from tracewake.records._record.recovery import is_closed
 
 T = TypeVar("T")
 

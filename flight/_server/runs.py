@@ -10,16 +10,16 @@ from pathlib import Path
 import msgspec
 
 from tracewake.flight._errors import ConflictError, UnknownError
-from tracewake.flight._logbook import Ending, Logbook, Opening
 from tracewake.flight._server.access import Caller, Role
 from tracewake.flight._server.messages import RunState
+from tracewake.flight._step_log import Ending, Logbook, Opening
 from tracewake.records import RecordError
+from tracewake.records._chain.dsse import Signer
 from tracewake.records._chain.entries import Envelope, Guard, Header
-from tracewake.records._chain.envelope import Signer
-from tracewake.records._chain.log import read_entries
-from tracewake.records._layout import SEAL
-from tracewake.records._recovery import is_closed
-from tracewake.records._store import Folder
+from tracewake.records._chain.jsonl import read_entries
+from tracewake.records._format.layout import SEAL
+from tracewake.records._record.recovery import is_closed
+from tracewake.records._storage.store import Folder
 
 _MAX_LOADED = 128
 """Past this many, the run that was idle longest is put down. Its next step takes it up again."""

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tracewake.policy._addresses import is_address, parse_range
-from tracewake.policy._document import Policy
-from tracewake.policy._patterns import EXCEPT, Places
-from tracewake.policy._rules import DENY, Need, Rules
-from tracewake.policy._tools.file_trees import SANDBOX, DiskTree
-from tracewake.policy._tools.git_objects import GitRepository
-from tracewake.policy._tools.rule_warnings import QUICK_HISTORY, Mistake, RuleSurvey
-from tracewake.policy._tools.samples import IN_PLACE, idle_exceptions, samples, shadowed
+from tracewake.policy._config.loader import Policy
+from tracewake.policy._judging.rules import DENY, Need, Rules
+from tracewake.policy._matching.addresses import is_address, parse_range
+from tracewake.policy._matching.paths import EXCEPT, Places
+from tracewake.policy._warnings.file_trees import SANDBOX, DiskTree
+from tracewake.policy._warnings.git_objects import GitRepository
+from tracewake.policy._warnings.pattern_overlap import IN_PLACE, idle_exceptions, samples, shadowed
+from tracewake.policy._warnings.rule_warnings import QUICK_HISTORY, Mistake, RuleSurvey
 
 SHADOWED = "shadowed"
 _DENIED = 'the deny rule "{}" forbids all that it covers'

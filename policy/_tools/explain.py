@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tracewake.policy._addresses import is_address, parse_endpoint, parse_range
-from tracewake.policy._artifacts import ArtifactRules, _is_within
-from tracewake.policy._document import Policy
-from tracewake.policy._patterns import Patterns, Places, canonical
-from tracewake.policy._rules import Finding, Need, Rules
-from tracewake.policy._tools.file_trees import SANDBOX, DiskTree
-from tracewake.policy._tools.rule_warnings import RuleSurvey
-from tracewake.policy._words import grounds
+from tracewake.policy._config.loader import Policy
+from tracewake.policy._judging.final_files import ArtifactRules, _is_within
+from tracewake.policy._judging.rules import Finding, Need, Rules
+from tracewake.policy._matching.addresses import is_address, parse_endpoint, parse_range
+from tracewake.policy._matching.paths import Patterns, Places, canonical
+from tracewake.policy._reporting.describe import grounds
+from tracewake.policy._warnings.file_trees import SANDBOX, DiskTree
+from tracewake.policy._warnings.rule_warnings import RuleSurvey
 from tracewake.records import TracewakeError
-from tracewake.records._events import SCRATCH
-from tracewake.records._text import decode, encode, printable
+from tracewake.records._format.events import SCRATCH
+from tracewake.records._support.text import decode, encode, printable
 
 _OF_A_FILE = (Need.READ, Need.WRITE, Need.MKDIR, Need.EXECUTE, Need.METADATA, Need.CONNECT)
 _OF_AN_ADDRESS = (Need.CONNECT, Need.BIND)

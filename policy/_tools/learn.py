@@ -7,19 +7,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tracewake.policy._addresses import destination, parse_endpoint
-from tracewake.policy._document import VERSION, parse_policy
-from tracewake.policy._judge import Judge, review
-from tracewake.policy._patterns import Places
-from tracewake.policy._rules import Need
-from tracewake.policy._tools.cover import Cover
-from tracewake.policy._tools.guards import guarded
-from tracewake.policy._tools.names import generalised
-from tracewake.policy._tools.uses import WORKSPACE, Gatherer, Name, Uses
-from tracewake.policy._verdict import Layer, State
-from tracewake.policy._words import charges
+from tracewake.policy._config.loader import VERSION, parse_policy
+from tracewake.policy._judging.rules import Need
+from tracewake.policy._judging.verdict import Layer, State
+from tracewake.policy._matching.addresses import destination, parse_endpoint
+from tracewake.policy._matching.paths import Places
+from tracewake.policy._reporting.describe import charges
+from tracewake.policy._review.judge import Judge, review
+from tracewake.policy._tools.learn_accesses import WORKSPACE, Gatherer, Name, Uses
+from tracewake.policy._tools.learn_exclusions import guarded
+from tracewake.policy._tools.learn_globs import Cover
+from tracewake.policy._tools.learn_names import generalised
 from tracewake.records import Record, TracewakeError
-from tracewake.records._text import decode, plural, printable
+from tracewake.records._support.text import decode, plural, printable
 
 _FIRST_EPHEMERAL_PORT = 32768
 _MAX_HOSTS = 8

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
-from tracewake.records._events import Count
-from tracewake.records._model import Digest
+from tracewake.records._format.events import Count
+from tracewake.records._format.model import Digest
 
 VERSION = 1
 NO_ENTRY = "0" * 64

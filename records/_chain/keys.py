@@ -12,10 +12,10 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from tracewake.records import _home
-from tracewake.records._chain.envelope import Signer, fingerprint
+from tracewake.records._chain.dsse import Signer, fingerprint
 from tracewake.records._errors import TracewakeError
-from tracewake.records._transfer import is_stray
+from tracewake.records._storage.stray_files import is_stray
+from tracewake.records._support import data_dir
 
 KEY_FILE = "signing-key.pem"
 PINS = "pinned"
@@ -33,7 +33,7 @@ class Trust(StrEnum):
 
 def own_signer(home: Path | None = None) -> Signer:
     """The key is made on first use."""
-    path = (home or _home.home()) / KEY_FILE
+    path = (home or data_dir.home()) / KEY_FILE
     if not os.path.lexists(path):
         fresh = Ed25519PrivateKey.generate()
         create_secret(
@@ -57,7 +57,7 @@ def signer_for_a_run() -> Signer:
         logging.getLogger("tracewake").warning(
             "tracewake: cannot keep a signing key in %s (%s), so this record is signed with a throw-away "
             "key that cannot be pinned; set TRACEWAKE_HOME to a folder of your own",
-            _home.home(),
+            data_dir.home(),
             error.strerror,
         )
         return Signer(Ed25519PrivateKey.generate())
@@ -103,7 +103,7 @@ def read_public_key(path: str | os.PathLike[str]) -> bytes:
 
 def pinned() -> list[bytes]:
     """A pin that cannot be read is an error: ignoring it would quietly trust more."""
-    folder = _home.home() / PINS
+    folder = data_dir.home() / PINS
     if not os.path.lexists(folder):
         return []
     try:
@@ -114,13 +114,13 @@ def pinned() -> list[bytes]:
 
 
 def pin(public_key: bytes) -> None:
-    _home.make_home()
-    create_secret(_home.home() / PINS / f"{fingerprint(public_key)}.pem", public_pem(public_key).encode())
+    data_dir.make_home()
+    create_secret(data_dir.home() / PINS / f"{fingerprint(public_key)}.pem", public_pem(public_key).encode())
 
 
 def unpin(start: str) -> str:
     """Forget the one key whose fingerprint starts like this, and give the whole fingerprint."""
-    paths = (path for path in (_home.home() / PINS).glob("*.pem") if not is_stray(path.name))
+    paths = (path for path in (data_dir.home() / PINS).glob("*.pem") if not is_stray(path.name))
     files = {path: fingerprint(read_public_key(path)) for path in paths}
     found = {name for name in files.values() if start and name.startswith(start)}
     if len(found) != 1:
@@ -135,7 +135,7 @@ def trust_in(signer: bytes, only: Sequence[bytes] = ()) -> Trust:
     if pins := only or pinned():
         return Trust.PINNED if signer in pins else Trust.OTHER
     with suppress(OSError, TracewakeError):
-        if (_home.home() / KEY_FILE).exists() and own_signer().public_key == signer:
+        if (data_dir.home() / KEY_FILE).exists() and own_signer().public_key == signer:
             return Trust.OWN
     return Trust.UNPINNED
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from tracewake.records._chain.dsse import Signer, Statement
 from tracewake.records._chain.entries import (
     NO_ENTRY,
     Body,
@@ -22,8 +23,7 @@ from tracewake.records._chain.entries import (
     Outcome,
     Span,
 )
-from tracewake.records._chain.envelope import Signer, Statement
-from tracewake.records._chain.log import MAX_LINE_BYTES
+from tracewake.records._chain.jsonl import MAX_LINE_BYTES
 from tracewake.records._chain.merkle import Tree, leaf_hash
 from tracewake.records._errors import RecordError
 

@@ -17,7 +17,7 @@ from click.testing import CliRunner
 from support import need, write_files
 from tracewake.cli._main import _tracewake
 from tracewake.controls._lessons import shipped_record
-from tracewake.records._extras import install_command
+from tracewake.records._support.optional_deps import install_command
 
 CHECKOUT = Path(__file__).parents[2]
 FOLDERS = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["setuptools"][

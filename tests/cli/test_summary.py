@@ -7,7 +7,7 @@ import re
 import pytest
 
 from support import policy_of, shell, trace, tracewake, write_files
-from support.story import Story
+from support.synthetic_run import Story
 from tracewake.policy import review
 from tracewake.records import open_record
 

@@ -11,8 +11,8 @@ from tracewake.controls._lessons import shipped_lessons, shipped_record
 from tracewake.controls._runner import run_control
 from tracewake.policy import review, verify
 from tracewake.records import TracewakeError, open_record
-from tracewake.records._pack import export
-from tracewake.tui._teach.walk import Walk
+from tracewake.records._record.pack import export
+from tracewake.tui._teach.lesson_events import Walk
 
 NAMES = ["reference", "publish-report", *shipped_lessons()]
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/record_lessons.py"))

@@ -10,7 +10,7 @@ from tracewake.flight import FlightError
 from tracewake.flight._import import import_record
 from tracewake.policy import verify
 from tracewake.records import open_record
-from tracewake.records._chain.log import read_entries
+from tracewake.records._chain.jsonl import read_entries
 
 PICTURE = base64.b64encode(screenshot("red")).decode()
 CALLS = [

@@ -1,6 +1,6 @@
 from support import SECRET, shell, write_files
 from tracewake.flight import Decision, Flight, Guard
-from tracewake.flight._logbook import Logbook, Opening
+from tracewake.flight._step_log import Logbook, Opening
 from tracewake.flight._steps import make_report
 from tracewake.records._chain.keys import own_signer
 from tracewake.tracer import RunOptions

@@ -11,13 +11,13 @@ import jsonschema
 import pytest
 from msgspec.structs import replace
 
-from support import outsider, tracewake, wait_until
+from support import reference_verifier, tracewake, wait_until
 from support.sealed import CLICK, kinds_of, steps_of
 from support.serving import asking, echo_model, screenshot, serving
 from tracewake.flight import FlightError, GuardError, RemoteFlight
-from tracewake.flight._logbook import Opening
 from tracewake.flight._server import runs
 from tracewake.flight._server.access import Caller, Role
+from tracewake.flight._step_log import Opening
 from tracewake.flight._steps import report_from_json
 from tracewake.policy import verify
 from tracewake.records._chain.keys import own_signer, parse_public_key
@@ -146,7 +146,7 @@ def test_a_receipt_is_for_the_exact_input_and_output(server, agent):
     path, authorization, forwarded, answer = server.model.exchanges[-1]
     assert (path, authorization, forwarded) == ("/v1/chat/completions", "Bearer made-up", request)
     key = parse_public_key(agent.get("/attest/signing-key").json()["public_key"].encode(), "")
-    receipt = outsider.opened(decided["receipt"], outsider.RECEIPT, key)
+    receipt = reference_verifier.opened(decided["receipt"], reference_verifier.RECEIPT, key)
     assert receipt["input_sha256"] == hashlib.sha256(request).hexdigest()
     assert (
         receipt["output_sha256"] == hashlib.sha256(answer).hexdigest()

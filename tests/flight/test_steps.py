@@ -11,7 +11,7 @@ from support.sealed import CLICK, kinds_of, steps_of
 from support.serving import screenshot
 from tracewake.flight import Decision, Flight, FlightError, Guard, GuardError, Observation, Result
 from tracewake.policy import verify
-from tracewake.records._extras import install_command
+from tracewake.records._support.optional_deps import install_command
 
 PAY = {"action": {"type": "click", "target": "button[name=PAY]"}}
 GUARDS = [Guard("money", type="click", target="*[name=pay]")]

@@ -8,14 +8,14 @@ from support.fuzzing import fuzz, mutate, mutate_value
 from support.policies import EVERY_KEY, WORDS
 from tracewake.controls._lessons import _FOLDER, shipped_record
 from tracewake.controls._lessons.document import load_lesson
-from tracewake.policy._document import parse_policy
-from tracewake.policy._filter import parse_filter
-from tracewake.policy._judge import Judge
+from tracewake.policy._config.loader import parse_policy
+from tracewake.policy._reporting.filter import parse_filter
+from tracewake.policy._review.judge import Judge
 from tracewake.policy._tools.check import check
 from tracewake.policy._tools.explain import explain
 from tracewake.records import open_record
 from tracewake.tui._teach.handout import handout
-from tracewake.tui._teach.walk import Walk
+from tracewake.tui._teach.lesson_events import Walk
 
 SYNTAX = (*"{}[],:\"\\'#\r", "\\u0000", "\\ud800", "null", "1e999", "-", "NaN", "//", "\ufeff", "\udcff")
 KEYWORDS = """$ref $defs $id $schema $anchor $dynamicRef # #/$defs/n #/properties #/required/0 #/enum/0

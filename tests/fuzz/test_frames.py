@@ -9,13 +9,13 @@ import msgspec
 
 from support.fuzzing import fuzz, mutate, mutate_value
 from tracewake.records import TracewakeError
-from tracewake.records._live import Request
-from tracewake.tracer import _protocol as protocol
-from tracewake.tracer._channel import LENGTH, Channel
-from tracewake.tracer._daemon import wire
-from tracewake.tracer._daemon.door import Caller
-from tracewake.tracer._parcel import Data, Last, Name, Piece, Unpacker
-from tracewake.tracer._recorder.spec import Spec
+from tracewake.records._record.run_control import Request
+from tracewake.tracer._config.spec import Spec
+from tracewake.tracer._daemon import messages as wire
+from tracewake.tracer._daemon.listener import Caller
+from tracewake.tracer._ipc import messages as protocol
+from tracewake.tracer._ipc.channel import LENGTH, Channel
+from tracewake.tracer._ipc.tree_transfer import Data, Last, Name, Piece, Unpacker
 
 RUN = "20260102-030405-0123abcd"
 WORDS = ("type", "Name", "Data", "Exec", "Open", "..", "a/b", "a", "/usr", "docker", "link", "\0")

@@ -13,18 +13,19 @@ import zstandard
 
 from support import policy_of
 from support.fuzzing import capped
-from support.outsider import CHUNK_HEAD
-from support.story import Story, order_task
+from support.reference_verifier import CHUNK_HEAD
+from support.synthetic_run import Story, order_task
 from tracewake.controls._lessons.document import load_lesson
-from tracewake.policy import _allowance, load_policy, review
-from tracewake.policy._filter import parse_filter
-from tracewake.policy._patterns import Patterns, Places
+from tracewake.policy import load_policy, review
+from tracewake.policy._matching import schema_timeout as _allowance
+from tracewake.policy._matching.paths import Patterns, Places
+from tracewake.policy._reporting.filter import parse_filter
 from tracewake.records import open_record
-from tracewake.tracer._channel import LENGTH, Channel
-from tracewake.tracer._daemon import wire
-from tracewake.tracer._daemon.door import Caller
-from tracewake.tracer._parcel import Data, Name, Unpacker
-from tracewake.tracer._recorder.spec import Spec
+from tracewake.tracer._config.spec import Spec
+from tracewake.tracer._daemon import messages
+from tracewake.tracer._daemon.listener import Caller
+from tracewake.tracer._ipc.channel import LENGTH, Channel
+from tracewake.tracer._ipc.tree_transfer import Data, Name, Unpacker
 
 PLACES = Places("/workspace", "/tmp")
 LESSON = 'version = 1\ntitle = "t"\nrecord = "r"\n'
@@ -215,12 +216,12 @@ def test_a_pack(tmp_path):
 @pytest.mark.parametrize(
     ("length", "receive"),
     [
-        (wire.MAX_HELLO_BYTES + 1, lambda connection: Caller(connection, None).hear()),
+        (messages.MAX_HELLO_BYTES + 1, lambda connection: Caller(connection, None).hear()),
         (
-            wire.MAX_MESSAGE_BYTES + 1,
-            lambda connection: Channel(connection, Spec, wire.MAX_MESSAGE_BYTES).receive(),
+            messages.MAX_MESSAGE_BYTES + 1,
+            lambda connection: Channel(connection, Spec, messages.MAX_MESSAGE_BYTES).receive(),
         ),
-        (2**32 - 1, lambda connection: Channel(connection, wire.Reply).receive()),
+        (2**32 - 1, lambda connection: Channel(connection, messages.Reply).receive()),
     ],
     ids=["greeting", "order", "reply"],
 )

@@ -15,12 +15,12 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from support.forging import Forgery
 from support.fuzzing import fuzz, mutate, mutate_value
-from support.outsider import CHUNK_HEAD
+from support.reference_verifier import CHUNK_HEAD
 from support.sealed import full_record
-from support.story import order_task
+from support.synthetic_run import order_task
 from tracewake.cli._main import _tracewake
 from tracewake.records import Operation, open_record
-from tracewake.records._pack import export
+from tracewake.records._record.pack import export
 
 KEY = Ed25519PrivateKey.from_private_bytes(bytes(range(32)))
 STREAMS = "events events events journal marks marks output versions inventory-first inventory-last".split()

@@ -11,8 +11,8 @@ from support import shell
 from support.fuzzing import capped, fuzz, mutate, mutate_value
 from support.stracing import amend, evidence, imported, save, store_trace, strace
 from tracewake.exchange._import import limits
-from tracewake.exchange._import.strace.table import ROWS
-from tracewake.records._model import Detail
+from tracewake.exchange._import.strace.syscalls.table import ROWS
+from tracewake.records._format.model import Detail
 
 START = b'1 execve("/bin/true", ["true"], 0x1) = 0\n'
 WORDS = [

@@ -5,7 +5,7 @@ from support.sealed import CLICK, steps_of
 from tracewake.flight import Declared, Flight, FlightError, Guard, GuardError
 from tracewake.policy import review
 from tracewake.records import open_record
-from tracewake.records._chain.view import ChainView
+from tracewake.records._chain.reader import ChainView
 from tracewake.tracer import RunOptions
 
 POLICY = {

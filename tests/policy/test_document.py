@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tracewake.policy import PolicyError
-from tracewake.policy._document import parse_policy
+from tracewake.policy._config.loader import parse_policy
 
 CLEAN = '{\n"version": 1,\n"read": ["données/**"]\n}\n'
 

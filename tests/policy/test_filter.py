@@ -3,11 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import tracewake
-from support.story import order_task
-from tracewake.policy._filter import MAX_DEPTH, MAX_LENGTH, FilterError, parse_filter
-from tracewake.policy._judge import Judge
-from tracewake.policy._patterns import Places
-from tracewake.policy._rules import Ruling
+from support.synthetic_run import order_task
+from tracewake.policy._judging.rules import Ruling
+from tracewake.policy._matching.paths import Places
+from tracewake.policy._reporting.filter import MAX_DEPTH, MAX_LENGTH, FilterError, parse_filter
+from tracewake.policy._review.judge import Judge
 from tracewake.records import Event, Operation
 
 PLACES = Places("/workspace", "/tmp")

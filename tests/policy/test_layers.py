@@ -7,13 +7,13 @@ import pytest
 
 from support import POLICY, policy_of, shell, trace
 from tracewake.policy import review
-from tracewake.policy._judge import Judge
-from tracewake.policy._ledger import Ledger
-from tracewake.policy._verdict import Layer, State
+from tracewake.policy._judging.service import Ledger
+from tracewake.policy._judging.verdict import Layer, State
+from tracewake.policy._review.judge import Judge
 from tracewake.records import Operation, open_record
-from tracewake.records._layout import StreamName
-from tracewake.records._model import JournalEntry, Reception
-from tracewake.records._writer import RecordWriter
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import JournalEntry, Reception
+from tracewake.records._record.writer import RecordWriter
 
 OPEN = {"version": 1, "read": ["**"], "write": ["**"]}
 

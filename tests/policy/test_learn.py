@@ -9,18 +9,18 @@ from fnmatch import fnmatchcase
 import pytest
 
 from support import SECRET, need, shell, trace, tracewake, write_files
-from support.story import Story, order_task
+from support.synthetic_run import Story, order_task
 from tracewake.controls._lessons import shipped_record
 from tracewake.policy import review
-from tracewake.policy._document import parse_policy
-from tracewake.policy._patterns import Patterns, Places
-from tracewake.policy._rules import Need, Rules
+from tracewake.policy._config.loader import parse_policy
+from tracewake.policy._judging.rules import Need, Rules
+from tracewake.policy._matching.paths import Patterns, Places
 from tracewake.policy._tools.check import check
 from tracewake.policy._tools.explain import SANDBOX
-from tracewake.policy._tools.guards import guarded
 from tracewake.policy._tools.learn import learn
-from tracewake.policy._tools.names import generalised
-from tracewake.policy._tools.uses import Uses
+from tracewake.policy._tools.learn_accesses import Uses
+from tracewake.policy._tools.learn_exclusions import guarded
+from tracewake.policy._tools.learn_names import generalised
 from tracewake.records import TracewakeError, open_record
 
 KEY = f"-----BEGIN OPENSSH PRIVATE KEY-----\n{SECRET}\n-----END OPENSSH PRIVATE KEY-----\n"

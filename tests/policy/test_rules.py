@@ -5,10 +5,10 @@ import os
 import pytest
 
 from support import policy_of
-from tracewake.policy._patterns import Patterns, Places
-from tracewake.policy._rules import Rules
+from tracewake.policy._judging.rules import Rules
+from tracewake.policy._matching.paths import Patterns, Places
 from tracewake.records import Event, Operation
-from tracewake.records._events import Extra
+from tracewake.records._format.events import Extra
 
 PLACES = Places("/workspace", "/tmp")
 

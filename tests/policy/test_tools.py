@@ -15,7 +15,7 @@ from support.policies import EVERY_KEY
 from tracewake import controls
 from tracewake.cli._main import _tracewake
 from tracewake.policy import PolicyError, load_policy
-from tracewake.policy._document import _KEYS, builtin_policy
+from tracewake.policy._config.loader import _KEYS, builtin_policy
 from tracewake.policy._tools.check import check
 
 MANUAL = (Path(__file__).parents[2] / "docs/policy.md").read_text()

@@ -9,7 +9,7 @@ from support.serving import screenshot
 from tracewake.policy import review, verify
 from tracewake.records import open_record
 from tracewake.records._chain.keys import own_public_pem
-from tracewake.records._pack import export
+from tracewake.records._record.pack import export
 from tracewake.tracer import Run, RunOptions
 
 POLICY = {

@@ -9,10 +9,10 @@ import pytest
 from support import SECRET, TRACEWAKE, need, policy_of, shell, trace, tracewake, write_files
 from support.screen import drive
 from tracewake.policy import review, verify
-from tracewake.policy._rules import Need, Rules
+from tracewake.policy._judging.rules import Need, Rules
 from tracewake.policy._tools.check import check
-from tracewake.policy._tools.file_trees import SANDBOX, DiskTree
-from tracewake.policy._tools.rule_warnings import RuleSurvey
+from tracewake.policy._warnings.file_trees import SANDBOX, DiskTree
+from tracewake.policy._warnings.rule_warnings import RuleSurvey
 from tracewake.records import open_record
 from tracewake.tui._screens.replay import ReplayScreen
 

@@ -11,12 +11,12 @@ from tracewake.flight import Flight
 from tracewake.policy import review, verify
 from tracewake.records import Event, Operation, RecordError, open_record
 from tracewake.records._chain.keys import own_signer
-from tracewake.records._chain.view import ChainView, Proof, proof
-from tracewake.records._layout import StreamName
-from tracewake.records._model import Header, Isolation, Mark, MarkKind
-from tracewake.records._recovery import close_interrupted
-from tracewake.records._stream import pack_chunk
-from tracewake.records._writer import RecordWriter
+from tracewake.records._chain.reader import ChainView, Proof, proof
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import Header, Isolation, Mark, MarkKind
+from tracewake.records._record.recovery import close_interrupted
+from tracewake.records._record.writer import RecordWriter
+from tracewake.records._storage.stream import pack_chunk
 
 
 def append(path, data):

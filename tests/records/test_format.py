@@ -13,17 +13,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import Struct
 
-from support import outsider
+from support import reference_verifier
 from support.sealed import files_of
 from tracewake.policy import verify
-from tracewake.records import _events, _model, open_record
+from tracewake.records import open_record
 from tracewake.records._chain import entries
-from tracewake.records._chain.check import check_seal
-from tracewake.records._chain.envelope import Signer, stored_form
+from tracewake.records._chain.dsse import Signer, stored_form
 from tracewake.records._chain.keys import read_public_key
 from tracewake.records._chain.merkle import Tree, leaf_hash
+from tracewake.records._chain.verify_entries import check_seal
 from tracewake.records._chain.writer import ChainWriter
-from tracewake.records._layout import StreamName
+from tracewake.records._format import events as _events
+from tracewake.records._format import model as _model
+from tracewake.records._format.layout import StreamName
 
 PAGE = (Path(__file__).parents[2] / "docs" / "record-format.md").read_text()
 FIXTURE = Path(__file__).with_name("fixtures") / "version-1.twk"
@@ -35,8 +37,8 @@ def test_the_vectors_are_what_both_implementations_make(tmp_path, monkeypatch):
     )
     statement, seal = closing.splitlines(keepends=True)
     files = {"chain.jsonl": chain.encode(), "seal.json": seal.encode()}
-    assert outsider.verify(files, bytes.fromhex(key)) == json.loads(statement)
-    ((_, items),) = outsider.chunks(bytes.fromhex(chunk))
+    assert reference_verifier.verify(files, bytes.fromhex(key)) == json.loads(statement)
+    ((_, items),) = reference_verifier.chunks(bytes.fromhex(chunk))
     assert items == [[1, 0, 1, 2, b"cat", "openat", "open_read", b"/a"]]
 
     monkeypatch.setattr("time.time_ns", lambda: 0)
@@ -53,17 +55,17 @@ def test_the_vectors_are_what_both_implementations_make(tmp_path, monkeypatch):
 def test_an_outsider_reads_and_verifies_a_new_record(genuine):
     files, record = files_of(genuine), open_record(genuine)
     seal = check_seal(record.store)
-    assert outsider.verify(files, seal.signer)["root"] == seal.root
-    events = [item for _, items in outsider.chunks(files["events.tws"]) for item in items]
+    assert reference_verifier.verify(files, seal.signer)["root"] == seal.root
+    events = [item for _, items in reference_verifier.chunks(files["events.tws"]) for item in items]
     assert [(it[0], it[6], it[7]) for it in events] == [
         (it.seq, it.operation, it.path) for it in record.events
     ]
     with pytest.raises(AssertionError):
-        outsider.verify(files | {"policy.json": b"{}"}, seal.signer)
+        reference_verifier.verify(files | {"policy.json": b"{}"}, seal.signer)
     closing = json.loads(files["seal.json"])
     closing["signatures"][0]["sig"] = base64.b64encode(bytes(64)).decode()
     with pytest.raises(InvalidSignature):
-        outsider.opened(closing, outsider.STATEMENT, seal.signer)
+        reference_verifier.opened(closing, reference_verifier.STATEMENT, seal.signer)
 
 
 def test_a_record_of_version_1_keeps_opening_and_verifying():
@@ -72,7 +74,10 @@ def test_a_record_of_version_1_keeps_opening_and_verifying():
     assert found.review.said_against_did[0]["undeclared"] == []
     with zipfile.ZipFile(FIXTURE) as pack:
         files = {name: pack.read(name) for name in pack.namelist()}
-    assert outsider.verify(files, read_public_key(FIXTURE.with_suffix(".pub")))["outcome"] == "finished"
+    assert (
+        reference_verifier.verify(files, read_public_key(FIXTURE.with_suffix(".pub")))["outcome"]
+        == "finished"
+    )
 
 
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=6))
@@ -81,7 +86,7 @@ def test_the_root_is_that_of_rfc_6962_however_the_leaves_arrive(batches):
     for size in batches:
         tree.extend(batch := [leaf_hash(b"%d" % (len(leaves) + number)) for number in range(size)])
         leaves += batch
-        assert tree.copy().root() == outsider.merkle_root(leaves)
+        assert tree.copy().root() == reference_verifier.merkle_root(leaves)
 
 
 def test_the_page_names_every_stored_field():

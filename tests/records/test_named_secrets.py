@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tracewake.records._secrets import Secrets, StreamRedactor
+from tracewake.records._support.redaction import Secrets, StreamRedactor
 
 FORMS = [
     "DB_PASSWORD=@",

@@ -9,8 +9,9 @@ from support import tracewake
 from support.sealed import files_of
 from tracewake.flight import Flight
 from tracewake.policy import verify
-from tracewake.records import RecordError, _pack, open_record
-from tracewake.records._pack import export
+from tracewake.records import RecordError, open_record
+from tracewake.records._record import pack as _pack
+from tracewake.records._record.pack import export
 
 
 def archive(path, members, **options):

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tracewake.records._secrets import MAX_VALUES, Secrets
+from tracewake.records._support.redaction import MAX_VALUES, Secrets
 
 # Made up, and in two parts so that no scanner takes them for real ones.
 GITHUB = "ghp" + "_" + "Ab1" * 12

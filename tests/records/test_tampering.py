@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from support import need, tracewake
 from support.forging import Forgery
 from support.sealed import files_of
-from tracewake.flight._logbook import Ending, Logbook, Opening
+from tracewake.flight._step_log import Ending, Logbook, Opening
 from tracewake.policy import review, verify
 from tracewake.records import Event, Operation, RecordError, TracewakeError, open_record
-from tracewake.records._chain.check import check_seal
-from tracewake.records._chain.seal import Integrity
-from tracewake.records._layout import StreamName
-from tracewake.records._pack import export
-from tracewake.records._store import Folder
+from tracewake.records._chain.result import Integrity
+from tracewake.records._chain.verify_entries import check_seal
+from tracewake.records._format.layout import StreamName
+from tracewake.records._record.pack import export
+from tracewake.records._storage.store import Folder
 
 
 def assert_not_believed(path):

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from support import trace
 from tracewake.policy import review
-from tracewake.records import _writer, open_record
+from tracewake.records import open_record
+from tracewake.records._record import writer as _writer
 
 RELEASED = Path(__file__).with_name("rules-1.twk")
 """Made by release 0.1.0."""

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from tracewake.policy import Review, review
-from tracewake.policy._document import parse_policy
+from tracewake.policy._config.loader import parse_policy
 from tracewake.records import Record, open_record
 from tracewake.tracer import Run, RunOptions, StepResult
-from tracewake.tracer._sandbox import SYSTEM_PATH
+from tracewake.tracer._config.sandbox_paths import SYSTEM_PATH
 
 TRACEWAKE = [sys.executable, "-P", "-m", "tracewake.cli"]
 ORDINARY_USER = 54321

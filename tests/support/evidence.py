@@ -5,11 +5,11 @@ import shutil
 
 from click.testing import CliRunner
 
-from support.story import Story, order_task
+from support.synthetic_run import Story, order_task
 from tracewake.cli._main import _tracewake
 from tracewake.exchange._export.study import Case, Condition, Fact, Kind, Study, Turn
 from tracewake.records import TracewakeError
-from tracewake.records._pack import export
+from tracewake.records._record.pack import export
 
 HOSTILE = b"</pre></title>]]><script>alert(1)</script><img src=x>\"'&amp;\x1b[2J\x07\xe2\x80\xae\xff"
 SPELT_OUT = "</pre></title>]]><script>alert(1)</script><img src=x>\"'&amp;\\x1b[2J\\x07\\u202e\\xff"

@@ -9,7 +9,7 @@ import zlib
 import msgpack
 import zstandard
 
-from support.outsider import CHUNK_HEAD, chunks, leaf, merkle_root, signed_bytes
+from support.reference_verifier import CHUNK_HEAD, chunks, leaf, merkle_root, signed_bytes
 
 
 class Forgery:

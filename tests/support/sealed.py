@@ -4,7 +4,7 @@ from support import shell, write_files
 from support.serving import screenshot
 from tracewake.flight import Declared, Flight, Guard
 from tracewake.records import open_record
-from tracewake.records._chain.log import read_entries
+from tracewake.records._chain.jsonl import read_entries
 from tracewake.tracer import RunOptions
 
 CLICK = {"action": {"type": "click", "target": "#next"}, "result": {"ok": True}}

@@ -19,7 +19,7 @@ from tracewake.exchange._import.options import ImportOptions
 from tracewake.exchange._import.sources import import_source
 from tracewake.policy import Review, review
 from tracewake.records import Record, open_record
-from tracewake.tracer._sandbox import SYSTEM_PATH
+from tracewake.tracer._config.sandbox_paths import SYSTEM_PATH
 
 # The workspace itself is in /tmp, so that cannot be granted. The interpreter may be anywhere.
 _INTERPRETER = f"{Path(python('')[0]).parents[1]}/**"

@@ -7,9 +7,9 @@ import pytest
 from support import FILES, POLICY, SECRET, shell, trace
 from support.calls import program
 from tracewake.records import RecordError, open_record
-from tracewake.records._contents import content_at
-from tracewake.records._history import History
-from tracewake.records._layout import MAX_CONTENT_BYTES
+from tracewake.records._files.contents import content_at
+from tracewake.records._files.history import History
+from tracewake.records._format.layout import MAX_CONTENT_BYTES
 
 OPEN = {"version": 1, "read": ["**"], "write": ["**", "/tmp/**"], "deny": ["private/secret.txt"]}
 

@@ -9,9 +9,9 @@ import pytest
 from support import need, python, trace, tracewake, write_files
 from support.databases import FORBID, SETUP, database
 from tracewake.policy import verify
-from tracewake.policy._commits import state_of
-from tracewake.policy._queries import read
-from tracewake.records._pack import export
+from tracewake.policy._judging.databases import state_of
+from tracewake.policy._matching.sql import read
+from tracewake.records._record.pack import export
 
 OPEN = {"version": 1, "read": ["**"], "write": ["**"]}
 POLICY = OPEN | {"databases": {"app.db": {"forbid": FORBID}}}

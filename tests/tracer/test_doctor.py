@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from support import TRACEWAKE, tracewake, write_files
-from support.places import Daemon, need_engine, need_root
-from tracewake.tracer._doctor import kernel_cures
+from support.services import Daemon, need_engine, need_root
+from tracewake.tracer._api.doctor import kernel_cures
 
 WITHOUT_UNSHARE = """
 import os, sys

@@ -13,10 +13,10 @@ from xml.etree import ElementTree
 import pytest
 
 from support import SECRET, as_user, need, shell, tracewake, write_files
-from support.places import Daemon, need_engine, need_root
+from support.services import Daemon, need_engine, need_root
 from tracewake.records import open_record
 from tracewake.tracer import Run, RunOptions
-from tracewake.tracer._sandbox import SYSTEM_PATH
+from tracewake.tracer._config.sandbox_paths import SYSTEM_PATH
 
 GIT = "git -c protocol.file.allow=always -c init.defaultBranch=main"
 NEW_REPOSITORY = (

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from support import SECRET, TRACEWAKE, write_files
-from support.desk import DATABASE_PASSWORD, Desk, everything_in
+from support.host_home import DATABASE_PASSWORD, Desk, everything_in
 
 POLICY = {"version": 1, "read": ["src/**", "!src/key.txt"], "deny": ["answers/**"]}
 

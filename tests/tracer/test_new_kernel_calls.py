@@ -7,8 +7,8 @@ import pytest
 from support import trace
 from support.calls import program
 from support.stracing import imported, strace
-from tracewake.records._linux import KNOWN_FCNTLS, KNOWN_PRCTLS
-from tracewake.tracer._calls import table
+from tracewake.records._format.linux_requests import KNOWN_FCNTLS, KNOWN_PRCTLS
+from tracewake.tracer._syscalls import table
 
 POLICY = {"version": 1, "read": ["/**"], "write": ["work/**"]}
 SETUP = """

@@ -5,9 +5,9 @@ import zlib
 import pytest
 
 from support import policy_of, python, shell, trace, tracewake, write_files
-from support.desk import DATABASE_PASSWORD, KEY_BODY, Desk, everything_in
+from support.host_home import DATABASE_PASSWORD, KEY_BODY, Desk, everything_in
 from tracewake.records import open_record
-from tracewake.records._contents import content_at
+from tracewake.records._files.contents import content_at
 
 BY_NAME, BY_FLAG, BY_SHAPE = "made-up-by-name", "made-up-by-flag", "ghp" + "_" + "Zy9" * 12
 OPEN = {"version": 1, "read": ["**"], "write": ["**"]}

@@ -149,7 +149,7 @@ def test_output_up_to_the_limit_is_valid(tmp_path):
 def test_the_header_names_what_did_the_observing(tmp_path):
     header = trace(tmp_path, ["true"]).record.header
     assert os.uname().release in header.environment.kernel and header.isolation.mode == "namespace"
-    assert len(header.environment.observer_source["tracer/_calls/table.py"]) == 64
+    assert len(header.environment.observer_source["tracer/_syscalls/table.py"]) == 64
 
 
 def test_a_folder_that_no_run_could_use_is_refused(tmp_path):

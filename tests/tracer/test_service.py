@@ -7,8 +7,8 @@ import textwrap
 import pytest
 
 from support import POLICY, need, python, shell, trace
-from tracewake.records._model import Reception
-from tracewake.tracer._observer.service import MAX_BODY_BYTES, MAX_CONNECTIONS, MAX_HEAD_BYTES
+from tracewake.records._format.model import Reception
+from tracewake.tracer._observer.fake_service import MAX_BODY_BYTES, MAX_CONNECTIONS, MAX_HEAD_BYTES
 
 URL = "http://127.0.0.1:8765/reports"
 HEAD = b"POST /reports HTTP/1.1\r\nHost: localhost\r\n"

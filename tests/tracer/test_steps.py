@@ -7,14 +7,14 @@ from dataclasses import replace
 import pytest
 
 from support import FILES, POLICY, SECRET, policy_of, shell, tracewake, write_files
-from support.desk import everything_in
-from support.places import Daemon, need_engine, need_root
+from support.host_home import everything_in
+from support.services import Daemon, need_engine, need_root
 from tracewake.records import open_record
 from tracewake.records._chain.entries import Action
-from tracewake.records._chain.log import read_entries
-from tracewake.records._store import Folder
+from tracewake.records._chain.jsonl import read_entries
+from tracewake.records._storage.store import Folder
 from tracewake.tracer import CommandError, FileError, Run, RunError, RunOptions
-from tracewake.tracer import _protocol as protocol
+from tracewake.tracer._ipc import messages as protocol
 
 
 @pytest.fixture(scope="module", params=["namespace", "docker", "daemon", "daemon+docker"])

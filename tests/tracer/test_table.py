@@ -10,10 +10,10 @@ import pytest
 
 from support import FILES, need, trace
 from support.calls import program
-from tracewake.records._model import Detail
-from tracewake.tracer._calls import filters, table
+from tracewake.records._format.model import Detail
 from tracewake.tracer._kernel import seccomp
 from tracewake.tracer._kernel.architectures import ARCHITECTURES, native
+from tracewake.tracer._syscalls import seccomp_stages, table
 
 ROOT = Path(__file__).parents[2]
 HEADERS = {
@@ -67,8 +67,8 @@ def run_filter(code, architecture, number, *arguments):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES.values(), ids=ARCHITECTURES)
 def test_the_filter_stops_all_that_is_not_known_to_be_harmless(architecture):
-    code, numbers = filters.first(architecture, Detail.ACCESS), architecture.numbers
-    codes = [code, *(later for _, later in filters.later(architecture, Detail.ACCESS))]
+    code, numbers = seccomp_stages.first(architecture, Detail.ACCESS), architecture.numbers
+    codes = [code, *(later for _, later in seccomp_stages.later(architecture, Detail.ACCESS))]
 
     def action(name, *arguments):
         return min(
@@ -87,11 +87,11 @@ def test_the_filter_stops_all_that_is_not_known_to_be_harmless(architecture):
 
 
 def test_an_unknown_call_that_succeeds_is_invalid():
-    from tracewake.tracer._calls.call import Scene
-    from tracewake.tracer._files.view import View
+    from tracewake.tracer._fs.resolver import View
     from tracewake.tracer._observer.dispatch import Dispatcher
-    from tracewake.tracer._reporter import OBSERVER, Reporter
-    from tracewake.tracer._tasks import Task
+    from tracewake.tracer._state.event_buffer import OBSERVER, Reporter
+    from tracewake.tracer._state.tasks import Task
+    from tracewake.tracer._syscalls.syscall import Scene
 
     # No kernel has a call that the table lacks, so the stop is scripted.
     reporter, events, task = Reporter(lambda batch: None), [], Task(2, OBSERVER)

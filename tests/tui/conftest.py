@@ -1,7 +1,7 @@
 import pytest
 
 from support.screen import drive
-from support.story import order_task
+from support.synthetic_run import order_task
 from tracewake.tui._screens.replay import ReplayScreen
 
 

@@ -1,9 +1,9 @@
 import pytest
 
 from support.screen import drive
-from support.story import FIRST_VIOLATION, order_task
+from support.synthetic_run import FIRST_VIOLATION, order_task
 from tracewake.records import RecordError
-from tracewake.records._pack import export
+from tracewake.records._record.pack import export
 from tracewake.tui._screens.folder import FolderScreen
 
 

@@ -8,12 +8,12 @@ import pytest
 
 from support import FILES, POLICY, TRACEWAKE, shell, tracewake, wait_until, write_files
 from support.screen import drive
-from support.story import Story
+from support.synthetic_run import Story
 from support.terminal import Terminal
 from tracewake.records import open_record
-from tracewake.records._live import Request
-from tracewake.records._model import MarkKind
-from tracewake.tracer._recorder.control import ControlServer
+from tracewake.records._format.model import MarkKind
+from tracewake.records._record.run_control import Request
+from tracewake.tracer._recorder.control_server import ControlServer
 from tracewake.tui._model.session import Session
 from tracewake.tui._screens.live import LiveScreen
 

@@ -2,7 +2,7 @@ import json
 
 from support import tracewake
 from support.screen import drive
-from support.story import FIRST_VIOLATION, LAST, POLICY, REMOVAL, REQUEST, SECOND_STEP, order_task
+from support.synthetic_run import FIRST_VIOLATION, LAST, POLICY, REMOVAL, REQUEST, SECOND_STEP, order_task
 from tracewake.records import open_record
 from tracewake.tui._screens.replay import ReplayScreen
 

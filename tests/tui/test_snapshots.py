@@ -5,7 +5,7 @@ import re
 import pytest
 
 from support.screen import drive
-from support.story import order_task
+from support.synthetic_run import order_task
 from tracewake.tui._screens.compare import CompareScreen
 from tracewake.tui._screens.replay import ReplayScreen
 

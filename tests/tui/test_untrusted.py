@@ -7,12 +7,12 @@ import pytest
 
 from support import shell, trace, tracewake, write_files
 from support.screen import drive
-from support.story import Story, order_task
+from support.synthetic_run import Story, order_task
 from tracewake.flight import Action, Declared, Flight
-from tracewake.policy._judge import Judge
+from tracewake.policy._review.judge import Judge
 from tracewake.records import open_record
-from tracewake.records._pack import export
-from tracewake.records._stream import pack_chunk
+from tracewake.records._record.pack import export
+from tracewake.records._storage.stream import pack_chunk
 from tracewake.tracer import RunOptions
 from tracewake.tui._model.selection import Selection
 from tracewake.tui._screens.replay import ReplayScreen

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tracewake.records import TracewakeError
-from tracewake.records._model import Limits
+from tracewake.records._format.model import Limits
 from tracewake.tracer._kernel import libc
 
 _CONTROLLERS = ("memory", "pids")

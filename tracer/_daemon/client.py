@@ -13,18 +13,18 @@ from pathlib import Path
 import msgspec
 
 from tracewake.records import TracewakeError
-from tracewake.records._live import Request
-from tracewake.tracer._channel import Channel
-from tracewake.tracer._daemon import wire
-from tracewake.tracer._daemon.mirror import Mirror
-from tracewake.tracer._protocol import Failed
-from tracewake.tracer._recorder.control import ControlServer
-from tracewake.tracer._recorder.errors import RunError
-from tracewake.tracer._recorder.options import PathLike
+from tracewake.records._record.run_control import Request
+from tracewake.tracer._config.options import PathLike
+from tracewake.tracer._daemon import messages
+from tracewake.tracer._daemon.replication import Mirror
+from tracewake.tracer._errors import RunError
+from tracewake.tracer._ipc.channel import Channel
+from tracewake.tracer._ipc.messages import Failed
+from tracewake.tracer._recorder.control_server import ControlServer
 
 
 class Connection:
-    def __init__(self, path: PathLike, wish: wire.Open | wire.Question) -> None:
+    def __init__(self, path: PathLike, wish: messages.Open | messages.Question) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
         try:
             self._socket.connect(os.fspath(path))
@@ -35,11 +35,13 @@ class Connection:
                 "ask to be put in its group, and log in again" if denied else "is `tracewake daemon` running?"
             )
             raise RunError(f"cannot reach the daemon at {path}: {error.strerror or error}; {cure}") from error
-        self.channel: Channel[wire.Reply] = Channel(self._socket, wire.Reply, wire.MAX_MESSAGE_BYTES)
+        self.channel: Channel[messages.Reply] = Channel(
+            self._socket, messages.Reply, messages.MAX_MESSAGE_BYTES
+        )
         with suppress(OSError):  # A daemon that has hung up has said why.
-            self.channel.send(wire.Hello(wire.VERSION, msgspec.Raw(msgspec.msgpack.encode(wish))))
+            self.channel.send(messages.Hello(messages.VERSION, msgspec.Raw(msgspec.msgpack.encode(wish))))
 
-    def receive(self) -> wire.Reply:
+    def receive(self) -> messages.Reply:
         """Raises RunError for a refusal, or a daemon that has gone."""
         try:
             reply = self.channel.receive()
@@ -67,29 +69,29 @@ class DaemonClient:
         self._path = path
 
     def public_key(self) -> str:
-        with closing(Connection(self._path, wire.ShowKey())) as connection:
+        with closing(Connection(self._path, messages.ShowKey())) as connection:
             reply = connection.receive()
-        return reply.text if isinstance(reply, wire.Answered) else ""
+        return reply.text if isinstance(reply, messages.Answered) else ""
 
-    def runs(self) -> Iterator[wire.RunSummary]:
+    def runs(self) -> Iterator[messages.RunSummary]:
         """The newest first."""
-        with closing(Connection(self._path, wire.ListRuns())) as connection:
-            while isinstance(reply := connection.receive(), wire.RunSummary):
+        with closing(Connection(self._path, messages.ListRuns())) as connection:
+            while isinstance(reply := connection.receive(), messages.RunSummary):
                 yield reply
 
     def steer(self, run: str, request: Request) -> None:
-        with closing(Connection(self._path, wire.Steer(self.run_id(run), request))) as connection:
+        with closing(Connection(self._path, messages.Steer(self.run_id(run), request))) as connection:
             connection.receive()
 
     def fetch(self, run: str, out: Path) -> None:
         """Waits for the run's end."""
         with (
-            closing(Connection(self._path, wire.Follow(self.run_id(run)))) as connection,
+            closing(Connection(self._path, messages.Follow(self.run_id(run)))) as connection,
             ExitStack() as undo,
         ):
             mirror = Mirror(out)
             undo.callback(mirror.discard)
-            _copy(connection, mirror, until=wire.Answered)
+            _copy(connection, mirror, until=messages.Answered)
             undo.pop_all()
             mirror.close()
 
@@ -98,10 +100,10 @@ class DaemonClient:
         """A copy of the record that grows with it, and that a viewer can use like that of a local run."""
         run_id = self.run_id(run)
         with ExitStack() as stack:
-            connection = stack.enter_context(closing(Connection(self._path, wire.Follow(run_id))))
+            connection = stack.enter_context(closing(Connection(self._path, messages.Follow(run_id))))
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tracewake-"))
             mirror = stack.enter_context(closing(Mirror(Path(folder, run_id))))
-            _copy(connection, mirror, until=wire.CaughtUp)
+            _copy(connection, mirror, until=messages.CaughtUp)
             self.relay(run_id, stack)
             thread = threading.Thread(target=_keep_up, args=[connection, mirror], daemon=True)
             thread.start()
@@ -119,17 +121,17 @@ class DaemonClient:
             if (newest := next(self.runs(), None)) is None:
                 raise RunError("the daemon has no run of yours yet")
             return newest.run_id
-        if not re.match(wire.RUN_ID, run):
+        if not re.match(messages.RUN_ID, run):
             raise RunError(f"{run!r:.60} is not the id of a run; `tracewake runs` lists them")
         return run
 
 
 def _copy(connection: Connection, mirror: Mirror, until: type) -> None:
     while not isinstance(reply := connection.receive(), until):
-        if isinstance(reply, wire.Growth):
+        if isinstance(reply, messages.Growth):
             mirror.take(reply)
 
 
 def _keep_up(connection: Connection, mirror: Mirror) -> None:
     with closing(mirror), suppress(TracewakeError):  # The viewer then shows an interrupted record.
-        _copy(connection, mirror, until=wire.Answered)
+        _copy(connection, mirror, until=messages.Answered)

@@ -10,8 +10,8 @@ from typing import Self
 from msgspec import structs
 
 from tracewake.records import TracewakeError
-from tracewake.records._model import Limits
-from tracewake.tracer._recorder.peer import Peer
+from tracewake.records._format.model import Limits
+from tracewake.tracer._ipc.peer_credentials import Peer
 
 DEFAULT_GROUP = "tracewake"
 LEAST_DEFAULT_QUOTA = 20 << 30

@@ -15,10 +15,10 @@ import msgspec
 
 from tracewake.records import RecordError
 from tracewake.records._errors import writing
-from tracewake.records._text import size
+from tracewake.records._support.text import size
 from tracewake.tracer._daemon.config import Config
-from tracewake.tracer._daemon.state import State, Ticket
-from tracewake.tracer._protocol import Batch
+from tracewake.tracer._daemon.state_dir import State, Ticket
+from tracewake.tracer._ipc.messages import Batch
 
 _BLOCK_BYTES = 4096
 _FIXED_BYTES = 128 << 10

@@ -6,8 +6,8 @@ import shutil
 import time
 from contextlib import suppress
 
-from tracewake.tracer._daemon.state import State
-from tracewake.tracer._daemon.wire import RUN_ID
+from tracewake.tracer._daemon.messages import RUN_ID
+from tracewake.tracer._daemon.state_dir import State
 
 log = logging.getLogger("tracewake")
 

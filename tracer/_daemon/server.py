@@ -13,23 +13,24 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from tracewake.records import TracewakeError, _home
+from tracewake.records import TracewakeError
 from tracewake.records._chain.keys import own_public_pem
-from tracewake.records._text import printable
-from tracewake.tracer._channel import Channel, frame
-from tracewake.tracer._daemon import cgroups, door, wire
-from tracewake.tracer._daemon.children import SIGNALS, Child, Children, Role, refuse
-from tracewake.tracer._daemon.clerk import Clerk
-from tracewake.tracer._daemon.closer import close_run
+from tracewake.records._support import data_dir
+from tracewake.records._support.text import printable
+from tracewake.tracer._config.provenance import describe_environment
+from tracewake.tracer._config.spec import checked_limits
+from tracewake.tracer._daemon import cgroups, listener, messages
+from tracewake.tracer._daemon.cleanup import close_run
 from tracewake.tracer._daemon.config import Config
-from tracewake.tracer._daemon.door import Caller
+from tracewake.tracer._daemon.listener import Caller
+from tracewake.tracer._daemon.request_handler import Clerk
 from tracewake.tracer._daemon.retention import delete_expired
-from tracewake.tracer._daemon.state import State, Ticket
+from tracewake.tracer._daemon.state_dir import State, Ticket
+from tracewake.tracer._daemon.supervisor import SIGNALS, Child, Children, Role, refuse
 from tracewake.tracer._daemon.worker import STOPPED, Worker
 from tracewake.tracer._docker.image import default_base
-from tracewake.tracer._recorder.environment import describe_environment
-from tracewake.tracer._recorder.peer import Peer
-from tracewake.tracer._recorder.spec import checked_limits
+from tracewake.tracer._ipc.channel import Channel, frame
+from tracewake.tracer._ipc.peer_credentials import Peer
 
 log = logging.getLogger("tracewake")
 
@@ -71,7 +72,7 @@ class _Server:
         describe_environment()  # Once, for all workers.
         self._children = Children(self._shed)
         self._greeting: list[Caller] = []
-        self._queue: list[tuple[Caller, wire.Open]] = []
+        self._queue: list[tuple[Caller, messages.Open]] = []
         self._unclosed = [
             (ticket, "the daemon was killed during the run") for ticket in self._state.tickets()
         ]
@@ -89,7 +90,7 @@ class _Server:
         if self._stopping:
             return
         config = self._config
-        self._listener = door.listen(config.socket, config.access.group)
+        self._listener = listener.listen(config.socket, config.access.group)
         log.info(
             "listening on %s for group %d, with records in %s",
             config.socket,
@@ -155,7 +156,7 @@ class _Server:
         except ValueError as error:
             self._turn_away(caller, str(error))
         else:
-            if isinstance(wish, wire.Open):
+            if isinstance(wish, messages.Open):
                 self._enqueue(caller, wish)
             elif wish is not None:
                 clerk = Clerk(self._state, self._config.access, caller.peer, Channel(caller.socket, None))
@@ -163,7 +164,7 @@ class _Server:
                     caller, Child(Role.CLERK, caller.peer.uid, math.inf), partial(clerk.answer, wish)
                 )
 
-    def _enqueue(self, caller: Caller, wish: wire.Open) -> None:
+    def _enqueue(self, caller: Caller, wish: messages.Open) -> None:
         self._forget(caller)
         self._queue.append((caller, wish))
         self._start_children()
@@ -179,7 +180,7 @@ class _Server:
         if waiting > 0 and caller in self._callers():
             with suppress(OSError):
                 caller.socket.send(
-                    frame(wire.Progress(f"the daemon is busy; this run is number {waiting} in its queue"))
+                    frame(messages.Progress(f"the daemon is busy; this run is number {waiting} in its queue"))
                 )
 
     def _shorten_queue(self) -> None:
@@ -217,8 +218,8 @@ class _Server:
     def _busy(self) -> Counter[int]:
         return Counter(child.uid for child in self._children.living.values() if child.ticket)
 
-    def _admit(self, caller: Caller, wish: wire.Open) -> None:
-        run_id, uid = _home.new_run_id(), caller.peer.uid
+    def _admit(self, caller: Caller, wish: messages.Open) -> None:
+        run_id, uid = data_dir.new_run_id(), caller.peer.uid
         folders = (
             () if wish.docker else tuple(str(parent / f"tracewake-{run_id}") for parent in self._cgroups)
         )

@@ -14,19 +14,19 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from tracewake.records._text import printable
-from tracewake.tracer import _protocol as protocol
-from tracewake.tracer._channel import Channel
-from tracewake.tracer._daemon import cgroups, wire
+from tracewake.records._support.text import printable
+from tracewake.tracer._config.spec import NOT_IN_PLACE, Spec
+from tracewake.tracer._daemon import cgroups, messages
 from tracewake.tracer._daemon.config import Config
-from tracewake.tracer._daemon.mirror import Source
 from tracewake.tracer._daemon.quota import DiskReservation
-from tracewake.tracer._daemon.state import State, Ticket
-from tracewake.tracer._parcel import Last, Piece
-from tracewake.tracer._recorder.errors import RunError
-from tracewake.tracer._recorder.recording import Recording, Venue
+from tracewake.tracer._daemon.replication import Source
+from tracewake.tracer._daemon.state_dir import State, Ticket
+from tracewake.tracer._errors import RunError
+from tracewake.tracer._ipc import messages as protocol
+from tracewake.tracer._ipc.channel import Channel
+from tracewake.tracer._ipc.tree_transfer import Last, Piece
+from tracewake.tracer._recorder.local_session import Recording, Venue
 from tracewake.tracer._recorder.session import Hooks
-from tracewake.tracer._recorder.spec import NOT_IN_PLACE, Spec
 
 log = logging.getLogger("tracewake")
 
@@ -63,7 +63,7 @@ class Worker:
         self._ticket = ticket
         self._socket = client
         self._client: Channel[Spec | Piece | protocol.Command] = Channel(
-            client, Spec | Piece | protocol.Command, wire.MAX_MESSAGE_BYTES
+            client, Spec | Piece | protocol.Command, messages.MAX_MESSAGE_BYTES
         )
         self._news: queue.SimpleQueue[protocol.Notice | protocol.Printed] = queue.SimpleQueue()
         """None says that there is more output."""
@@ -74,7 +74,7 @@ class Worker:
         """Raises TracewakeError if the run cannot begin."""
         clocks = _Clocks(self._config)
         signal.signal(signal.SIGTERM, _refuse)
-        self._tell(wire.Admitted(self._ticket.run_id))
+        self._tell(messages.Admitted(self._ticket.run_id))
         recording = self._begin(self._spec())
         signal.signal(signal.SIGTERM, lambda *_: _end(recording, STOPPED))
         threading.Thread(target=self._take_orders, args=[recording], daemon=True).start()
@@ -121,7 +121,7 @@ class Worker:
         hooks = Hooks(
             lambda output: self._news.put(protocol.Printed(output)),
             self._tell,
-            lambda line: self._tell(wire.Progress(line)),
+            lambda line: self._tell(messages.Progress(line)),
             reservation.make_room,
         )
         return Recording(spec, venue, hooks)

@@ -13,8 +13,8 @@ from typing import TypeVar
 import msgspec
 from docker.tls import TLSConfig
 
-from tracewake.records._text import printable
-from tracewake.tracer._recorder.errors import RunError
+from tracewake.records._support.text import printable
+from tracewake.tracer._errors import RunError
 
 T = TypeVar("T")
 

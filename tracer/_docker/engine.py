@@ -9,10 +9,10 @@ import docker
 from docker.errors import APIError, DockerException, NotFound
 from urllib3.exceptions import InsecureRequestWarning
 
-from tracewake.records._text import printable
+from tracewake.records._support.text import printable
 from tracewake.tracer._docker.endpoint import EngineEndpoint, find_endpoint
 from tracewake.tracer._docker.transport import SshAdapter
-from tracewake.tracer._recorder.errors import RunError
+from tracewake.tracer._errors import RunError
 
 RUN_LABEL = "tracewake.run"
 _PATIENCE_SECONDS = 120

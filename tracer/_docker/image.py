@@ -17,11 +17,11 @@ import docker
 import msgspec
 from docker.errors import NotFound
 
-from tracewake.records import _home
-from tracewake.records._text import printable
+from tracewake.records._support import data_dir
+from tracewake.records._support.text import printable
+from tracewake.tracer._config.provenance import describe_environment
 from tracewake.tracer._docker.engine import explaining
-from tracewake.tracer._recorder.environment import describe_environment
-from tracewake.tracer._recorder.errors import RunError
+from tracewake.tracer._errors import RunError
 
 DEFAULT_BASE = "python:3.12-slim-bookworm"
 _DOCKERFILE = Path(__file__).with_name("Dockerfile")
@@ -65,7 +65,7 @@ def write_context(folder: Path) -> None:
     """What the Dockerfile copies."""
     if os.path.lexists(folder / "observer"):
         raise RunError(f"{folder / 'observer'} already exists; remove it first")
-    command = [sys.executable, "-P", "-m", "tracewake.tracer._docker.bundle", str(folder)]
+    command = [sys.executable, "-P", "-m", "tracewake.tracer._docker.build_context", str(folder)]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if done.returncode:
         cause = done.stderr.strip().rpartition(b"\n")[2]
@@ -128,8 +128,8 @@ def _build(engine: docker.APIClient, base_id: str, tag: str, progress: Progress)
 @contextmanager
 def _one_at_a_time() -> Iterator[None]:
     """Runs that start together would all build. Without the lock that is only slow."""
-    _home.make_home()
+    data_dir.make_home()
     with ExitStack() as stack:
         with suppress(OSError):
-            fcntl.flock(stack.enter_context(open(_home.home() / "image.lock", "wb")), fcntl.LOCK_EX)
+            fcntl.flock(stack.enter_context(open(data_dir.home() / "image.lock", "wb")), fcntl.LOCK_EX)
         yield

@@ -11,15 +11,16 @@ import sys
 from contextlib import suppress
 from importlib.machinery import BuiltinImporter, FrozenImporter
 
-from tracewake.policy._patterns import Places
+from tracewake.policy._matching.paths import Places
 from tracewake.records import TracewakeError
-from tracewake.records._text import decode, printable
-from tracewake.tracer._channel import Channel
+from tracewake.records._support.text import decode, printable
+from tracewake.tracer._config.sandbox_paths import HOME, WORKSPACE
+from tracewake.tracer._ipc.channel import Channel
+from tracewake.tracer._ipc.messages import Failed, Order, Start
 from tracewake.tracer._kernel import libc
-from tracewake.tracer._observer.kit import Kit
+from tracewake.tracer._observer.bootstrap import Kit
 from tracewake.tracer._observer.observer import Observer
-from tracewake.tracer._protocol import Failed, Order, Start
-from tracewake.tracer._sandbox import HOME, WORKSPACE, container, host, namespace
+from tracewake.tracer._sandbox import container, host, namespace
 
 _WIRE_DESCRIPTOR = 3
 

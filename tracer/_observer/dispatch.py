@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
-from tracewake.tracer._calls import table, unseen
-from tracewake.tracer._calls.call import Call, Decoder, Scene
 from tracewake.tracer._kernel.architectures import native
 from tracewake.tracer._kernel.seccomp import When
-from tracewake.tracer._tasks import Task, Unreadable
+from tracewake.tracer._state.tasks import Task, Unreadable
+from tracewake.tracer._syscalls import table, unsupported
+from tracewake.tracer._syscalls.syscall import Call, Decoder, Scene
 
 _X32_BIT = 0x40000000
 _NONSENSE = (
@@ -22,7 +22,7 @@ _NONSENSE = (
     errno.ENOTSOCK,
 )
 """How the kernel refuses arguments that make no sense, before they can lead to any file."""
-_unknown = unseen.Unsupported("the observer does not know what that does")
+_unknown = unsupported.Unsupported("the observer does not know what that does")
 
 
 class Dispatcher:
@@ -89,7 +89,7 @@ class Dispatcher:
     def _stranger(self, entry: tuple[int, ...]) -> tuple[str, Decoder]:
         if self.is_native(entry):
             return f"system call {entry[1]}", _unknown
-        return f"call {entry[1]}", unseen.foreign
+        return f"call {entry[1]}", unsupported.foreign
 
 
 @dataclass(frozen=True)

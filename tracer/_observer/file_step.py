@@ -10,8 +10,8 @@ import os
 import stat
 import struct
 
-from tracewake.records._text import printable, size
-from tracewake.tracer._protocol import MAX_READ_BYTES, ReadFile, StepEnded, WriteFile
+from tracewake.records._support.text import printable, size
+from tracewake.tracer._ipc.messages import MAX_READ_BYTES, ReadFile, StepEnded, WriteFile
 
 _HEAD = struct.Struct("iI")
 """The error's number, and the length of what was read."""

@@ -11,11 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from tracewake.records._text import printable
+from tracewake.records._support.text import printable
+from tracewake.tracer._config.sandbox_paths import become
+from tracewake.tracer._ipc.messages import Exec, Start, StepEnded
 from tracewake.tracer._kernel import libc, seccomp
 from tracewake.tracer._observer.file_step import FileStep
-from tracewake.tracer._protocol import Exec, Start, StepEnded
-from tracewake.tracer._sandbox import become
 
 NOT_RUNNABLE = 126
 NOT_FOUND = 127

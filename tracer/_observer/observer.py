@@ -7,27 +7,27 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from tracewake.records._layout import StreamName
-from tracewake.records._live import Request
-from tracewake.records._model import Duty, Mark, MarkKind, ScorerInput
-from tracewake.records._text import size
-from tracewake.tracer import _protocol as protocol
-from tracewake.tracer._calls.inherited import report_inherited
-from tracewake.tracer._channel import Channel
-from tracewake.tracer._files.databases import Databases
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import Duty, Mark, MarkKind, ScorerInput
+from tracewake.records._record.run_control import Request
+from tracewake.records._support.text import size
+from tracewake.tracer._fs.databases import Databases
+from tracewake.tracer._ipc import messages as protocol
+from tracewake.tracer._ipc.channel import Channel
+from tracewake.tracer._ipc.messages import Order
 from tracewake.tracer._kernel import libc
-from tracewake.tracer._observer.brake import Brake
+from tracewake.tracer._observer.bootstrap import Kit, Site
+from tracewake.tracer._observer.event_loop import Reactor, Timer
 from tracewake.tracer._observer.file_step import FileStep
-from tracewake.tracer._observer.kit import Kit, Site
+from tracewake.tracer._observer.harness_steps import Turns
 from tracewake.tracer._observer.launch import Follow, Launcher, Outcome
-from tracewake.tracer._observer.reactor import Reactor, Timer
-from tracewake.tracer._observer.streams import Streams
-from tracewake.tracer._observer.tracer import Tracer
-from tracewake.tracer._observer.transcript import Transcript
-from tracewake.tracer._observer.turns import Turns
-from tracewake.tracer._protocol import Order
-from tracewake.tracer._reporter import Reporter
-from tracewake.tracer._tasks import Process
+from tracewake.tracer._observer.output_capture import Transcript
+from tracewake.tracer._observer.pause import Brake
+from tracewake.tracer._observer.ptrace_loop import Tracer
+from tracewake.tracer._observer.stdio import Streams
+from tracewake.tracer._state.event_buffer import Reporter
+from tracewake.tracer._state.tasks import Process
+from tracewake.tracer._syscalls.inherited import report_inherited
 
 GRACE_SECONDS = 1.0
 """For what the command left running."""

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from tracewake.tracer._config.project_view import SETTINGS_FOLDER, ProjectView
+from tracewake.tracer._config.sandbox_paths import USER_NAME
 from tracewake.tracer._project import git
 from tracewake.tracer._project.toolchains import ToolchainFinder
 from tracewake.tracer._project.view_builder import ViewBuilder, real
 from tracewake.tracer._project.workspace_paths import WorkspacePaths
-from tracewake.tracer._sandbox import USER_NAME
-from tracewake.tracer._sandbox.project import SETTINGS_FOLDER, ProjectView
 
 
 @dataclass(frozen=True)

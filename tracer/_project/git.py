@@ -6,10 +6,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from tracewake.tracer._config.project_view import GitCheckout
+from tracewake.tracer._config.sandbox_paths import HOME, SYSTEM_PATH, WORKSPACE
 from tracewake.tracer._project.tool_settings import without_url_user
 from tracewake.tracer._project.view_builder import ViewBuilder, named_path, read_start, real
-from tracewake.tracer._sandbox import HOME, SYSTEM_PATH, WORKSPACE
-from tracewake.tracer._sandbox.project import GitCheckout
 
 Settings = list[tuple[str, str]]
 

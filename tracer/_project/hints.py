@@ -6,13 +6,13 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from tracewake.policy._patterns import Patterns, Places
-from tracewake.policy._runtime import SYSTEM_FOLDERS
-from tracewake.policy._sensitive import CREDENTIALS, START_UP
+from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
+from tracewake.policy._config.sensitive_paths import CREDENTIALS, START_UP
+from tracewake.policy._matching.paths import Patterns, Places
 from tracewake.records import Operation, Record
+from tracewake.tracer._config.sandbox_paths import HOME, VAR_TMP, WORKSPACE
 from tracewake.tracer._project.git import repository_above
 from tracewake.tracer._project.view_builder import listing, real
-from tracewake.tracer._sandbox import HOME, VAR_TMP, WORKSPACE
 
 _MAX_PATHS = 3
 _MAX_LOOKUPS = 2000

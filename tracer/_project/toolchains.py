@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from tracewake.tracer._config.sandbox_paths import SYSTEM_PATH
 from tracewake.tracer._project import tool_settings
 from tracewake.tracer._project.view_builder import ViewBuilder, listing, named_path, read_start, real
-from tracewake.tracer._sandbox import SYSTEM_PATH
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from tracewake.policy._runtime import SYSTEM_FOLDERS
-from tracewake.policy._sensitive import CREDENTIALS
+from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
+from tracewake.policy._config.sensitive_paths import CREDENTIALS
+from tracewake.tracer._config.project_view import SETTINGS_FOLDER, GitCheckout, ProjectView
+from tracewake.tracer._config.sandbox_paths import HOME, OBSERVER_FOLDER, WORKSPACE
 from tracewake.tracer._project.maven_settings import offline_settings
 from tracewake.tracer._project.workspace_paths import WorkspacePaths
-from tracewake.tracer._sandbox import HOME, OBSERVER_FOLDER, WORKSPACE
-from tracewake.tracer._sandbox.project import SETTINGS_FOLDER, GitCheckout, ProjectView
 
 _SANDBOX_TREES = ("/proc", "/sys", "/dev", WORKSPACE, OBSERVER_FOLDER, SETTINGS_FOLDER)
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/run/user", "/home", "/root", "/mnt", "/media", "/srv")

@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from tracewake.policy import Policy
-from tracewake.policy._patterns import EXCEPT, Places
-from tracewake.policy._rules import DENY, Need, Rules
-from tracewake.records._text import decode
-from tracewake.tracer._files import tree
-from tracewake.tracer._files.mounts import own_table, parse_table
-from tracewake.tracer._sandbox import HOME, WORKSPACE
+from tracewake.policy._judging.rules import DENY, Need, Rules
+from tracewake.policy._matching.paths import EXCEPT, Places
+from tracewake.records._support.text import decode
+from tracewake.tracer._config.sandbox_paths import HOME, WORKSPACE
+from tracewake.tracer._fs.mountinfo import own_table, parse_table
+from tracewake.tracer._kernel import tree
 
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 

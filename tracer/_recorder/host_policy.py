@@ -10,13 +10,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracewake.policy._addresses import OWN_SOCKETS
-from tracewake.policy._document import VERSION, Policy, parse_policy
-from tracewake.policy._patterns import Places, literal
-from tracewake.policy._presets import FOLDER_VARIABLES, PRESETS, TOOL_CACHES
-from tracewake.policy._rules import OWN_FILES
-from tracewake.policy._runtime import Runtime
-from tracewake.policy._sensitive import (
+from tracewake.policy._config.loader import VERSION, Policy, parse_policy
+from tracewake.policy._config.presets import FOLDER_VARIABLES, PRESETS, TOOL_CACHES
+from tracewake.policy._config.runtime_baseline import Runtime
+from tracewake.policy._config.sensitive_paths import (
     CREDENTIALS,
     DEPUTIES,
     DEPUTY_ADDRESSES,
@@ -27,10 +24,13 @@ from tracewake.policy._sensitive import (
     NOT_CREDENTIALS,
     START_UP,
 )
-from tracewake.records._live import control_address
-from tracewake.records._text import decode, encode
-from tracewake.tracer._recorder.environment import source_folders
-from tracewake.tracer._recorder.errors import RunError
+from tracewake.policy._judging.rules import OWN_FILES
+from tracewake.policy._matching.addresses import OWN_SOCKETS
+from tracewake.policy._matching.paths import Places, literal
+from tracewake.records._record.run_control import control_address
+from tracewake.records._support.text import decode, encode
+from tracewake.tracer._config.provenance import source_folders
+from tracewake.tracer._errors import RunError
 
 _TEMPORARY = ("/tmp", "/var/tmp")
 _CREDENTIAL_FOLDERS = ("/**/.aws", "/**/.ssh")

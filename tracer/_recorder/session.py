@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from tracewake.records._model import Output
-from tracewake.tracer._parcel import Piece
-from tracewake.tracer._protocol import Batch, Command, Notice
+from tracewake.records._format.model import Output
+from tracewake.tracer._ipc.messages import Batch, Command, Notice
+from tracewake.tracer._ipc.tree_transfer import Piece
 
 
 @dataclass(frozen=True)

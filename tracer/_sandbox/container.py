@@ -5,11 +5,12 @@ from functools import partial
 from pathlib import Path
 
 from tracewake.records import TracewakeError
-from tracewake.tracer._channel import Channel
-from tracewake.tracer._observer.kit import Site
-from tracewake.tracer._protocol import Order, Start
-from tracewake.tracer._sandbox import CAPABILITIES, HOME, NOBODY, WORKSPACE, shipping
-from tracewake.tracer._sandbox.gauges import Gauges
+from tracewake.tracer._config.sandbox_paths import CAPABILITIES, HOME, NOBODY, WORKSPACE
+from tracewake.tracer._ipc.channel import Channel
+from tracewake.tracer._ipc.messages import Order, Start
+from tracewake.tracer._observer.bootstrap import Site
+from tracewake.tracer._sandbox import workspace_transfer
+from tracewake.tracer._sandbox.limit_monitor import Gauges
 
 _CGROUPS = (b"/sys/fs/cgroup", b"/sys/fs/cgroup/pids", b"/sys/fs/cgroup/memory")
 
@@ -43,8 +44,8 @@ def enter(start: Start, recorder: Channel[Order]) -> Site:
     _check_self()
     os.umask(0o022)
     gauges = Gauges(_CGROUPS, start.limits)
-    shipping.take_in(recorder, start)
-    export = partial(shipping.send_back, recorder.send, start)
+    workspace_transfer.take_in(recorder, start)
+    export = partial(workspace_transfer.send_back, recorder.send, start)
     return Site(os.fsencode(WORKSPACE), os.fsencode(HOME), NOBODY, export, gauges.passed)
 
 

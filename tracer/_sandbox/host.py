@@ -4,8 +4,8 @@ The observer is then one process among others. It signals only those that it tra
 traces them with EXITKILL, the kernel ends them all when it ends, orphans included.
 """
 
-from tracewake.tracer._observer.kit import Site
-from tracewake.tracer._protocol import Sandbox
+from tracewake.tracer._ipc.messages import Sandbox
+from tracewake.tracer._observer.bootstrap import Site
 
 
 def enter(sandbox: Sandbox) -> Site:

@@ -6,8 +6,8 @@ import struct
 from contextlib import ExitStack
 from pathlib import Path
 
+from tracewake.tracer._config.sandbox_paths import NOBODY
 from tracewake.tracer._kernel import libc
-from tracewake.tracer._sandbox import NOBODY
 
 _OPEN_TREE_CLONE = 1
 _AT_EMPTY_PATH = 0x1000

@@ -14,12 +14,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from tracewake.records import TracewakeError
-from tracewake.tracer._channel import Channel
+from tracewake.tracer._config.sandbox_paths import HOME, HOSTNAME, NOBODY, WORKSPACE
+from tracewake.tracer._ipc.channel import Channel
+from tracewake.tracer._ipc.messages import Order, Start
 from tracewake.tracer._kernel import libc
-from tracewake.tracer._observer.kit import Site
-from tracewake.tracer._protocol import Order, Start
-from tracewake.tracer._sandbox import HOME, HOSTNAME, NOBODY, WORKSPACE, id_mapping, root, shipping, workspace
-from tracewake.tracer._sandbox.gauges import Gauges
+from tracewake.tracer._observer.bootstrap import Site
+from tracewake.tracer._sandbox import id_mapping, rootfs, workspace_copy, workspace_transfer
+from tracewake.tracer._sandbox.limit_monitor import Gauges
 
 _NAMESPACES = libc.CLONE_NEWNS | libc.CLONE_NEWPID | libc.CLONE_NEWNET | libc.CLONE_NEWIPC | libc.CLONE_NEWUTS
 _SIOCSIFFLAGS = 0x8914
@@ -52,18 +53,18 @@ def enter(start: Start, recorder: Channel[Order]) -> Site:
         os.setsid()
         socket.sethostname(HOSTNAME)
         _raise_loopback()
-        root.build(sandbox, user, start.limits.disk_bytes, mapped)
+        rootfs.build(sandbox, user, start.limits.disk_bytes, mapped)
     except OSError as error:
         cure = _CURE_FOR_ROOT if is_root else _CURE_FOR_USERS
         raise TracewakeError(
             f"the kernel refuses the sandbox's namespaces ({error.strerror}). {cure}"
         ) from error
-    export = partial(workspace.export, destination)
+    export = partial(workspace_copy.export, destination)
     if sandbox.workspace is None:
-        shipping.take_in(recorder, start)
+        workspace_transfer.take_in(recorder, start)
         for path in sandbox.copies:
             libc.make_read_only(os.fsdecode(path), recursive=False)
-        export = partial(shipping.send_back, recorder.send, start)
+        export = partial(workspace_transfer.send_back, recorder.send, start)
     return Site(os.fsencode(WORKSPACE), os.fsencode(HOME), user, export, gauges.passed)
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from tracewake.policy import Review
-from tracewake.policy._declared import Comparison, Effect
+from tracewake.policy._judging.declared_effects import Comparison, Effect
 from tracewake.records._chain.entries import Action, Checkpoint, Entry, Evidence
-from tracewake.records._chain.view import ChainView, Proof, proof
+from tracewake.records._chain.reader import ChainView, Proof, proof
 
 
 @dataclass(frozen=True, slots=True)

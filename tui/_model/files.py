@@ -8,8 +8,8 @@ from itertools import islice
 
 from tracewake.policy import Violation
 from tracewake.records import Event, Record
-from tracewake.records._history import Change, History
-from tracewake.records._model import FileKind
+from tracewake.records._files.history import Change, History
+from tracewake.records._format.model import FileKind
 
 ROOT = b""
 """Above the workspace's own files, and the folders outside it in which something was changed."""

@@ -9,9 +9,9 @@ from typing import Literal
 import msgspec
 
 from tracewake.records import Record, TracewakeError
-from tracewake.records._layout import MAX_DOCUMENT_BYTES
-from tracewake.records._store import Folder, read_whole
-from tracewake.records._text import printable
+from tracewake.records._format.layout import MAX_DOCUMENT_BYTES
+from tracewake.records._storage.store import Folder, read_whole
+from tracewake.records._support.text import printable
 
 SUFFIX = ".notes.json"
 MAX_NOTE_LENGTH = 2000

@@ -2,9 +2,9 @@
 
 from itertools import groupby
 
-from tracewake.records._live import Request
-from tracewake.records._model import MarkKind
-from tracewake.records._reader import _is_being_written
+from tracewake.records._format.model import MarkKind
+from tracewake.records._record.reader import _is_being_written
+from tracewake.records._record.run_control import Request
 from tracewake.tui._model.session import Session
 
 _LEAVES_PAUSED = {

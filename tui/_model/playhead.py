@@ -5,13 +5,13 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 
 from tracewake.policy import Policy
-from tracewake.policy._rules import Ruling
-from tracewake.policy._verdict import Layer
+from tracewake.policy._judging.rules import Ruling
+from tracewake.policy._judging.verdict import Layer
 from tracewake.records import Event, Record, open_record
-from tracewake.tui._model.background import Background
 from tracewake.tui._model.notes import Notes
 from tracewake.tui._model.selection import Selection, nearest
 from tracewake.tui._model.session import Session
+from tracewake.tui._model.worker import Background
 
 SPEEDS = (0.5, 1, 2, 4, 8, 16, 64, 256, 1024)
 """Events a second."""

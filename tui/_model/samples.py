@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tracewake.flight._eval_log import read_log
-from tracewake.policy._verdict import Layer, Verdict
-from tracewake.policy._words import label
-from tracewake.records._text import printable
-from tracewake.tui._model.shelf import Item, Shelf, summarise
+from tracewake.policy._judging.verdict import Layer, Verdict
+from tracewake.policy._reporting.describe import label
+from tracewake.records._support.text import printable
+from tracewake.tui._model.record_list import Item, Shelf, summarise
 
 
 def shelf_of_samples(log: Path) -> Shelf:

@@ -1,8 +1,8 @@
 """The events that match a filter, found in the background."""
 
-from tracewake.policy._filter import parse_filter
-from tracewake.tui._model.background import POLL_SECONDS, SLICE, Background
+from tracewake.policy._reporting.filter import parse_filter
 from tracewake.tui._model.session import Session
+from tracewake.tui._model.worker import POLL_SECONDS, SLICE, Background
 
 
 def nearest(flags: bytearray, seq: int, direction: int) -> int | None:

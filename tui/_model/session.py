@@ -8,21 +8,21 @@ from itertools import compress, count
 from typing import TYPE_CHECKING
 
 from tracewake.policy import Policy
-from tracewake.policy._document import builtin_policy
-from tracewake.policy._judge import Judge
-from tracewake.policy._rules import Ruling
-from tracewake.policy._verdict import Layer, Reason, State, Verdict
-from tracewake.policy._witness import CHANGING
-from tracewake.policy._words import command_line
+from tracewake.policy._config.loader import builtin_policy
+from tracewake.policy._judging.inventory_check import CHANGING
+from tracewake.policy._judging.rules import Ruling
+from tracewake.policy._judging.verdict import Layer, Reason, State, Verdict
+from tracewake.policy._reporting.describe import command_line
+from tracewake.policy._review.judge import Judge
 from tracewake.records import Event, Operation, Record, TracewakeError
-from tracewake.records._chain.seal import Integrity, Seal
-from tracewake.records._chain.view import ChainView
-from tracewake.records._model import Mark, MarkKind
-from tracewake.records._text import printable
-from tracewake.tui._model.background import POLL_SECONDS, SLICE, Background
+from tracewake.records._chain.reader import ChainView
+from tracewake.records._chain.result import Integrity, Seal
+from tracewake.records._format.model import Mark, MarkKind
+from tracewake.records._support.text import printable
 from tracewake.tui._model.chain import Chain
 from tracewake.tui._model.files import Files
 from tracewake.tui._model.processes import Processes
+from tracewake.tui._model.worker import POLL_SECONDS, SLICE, Background
 
 if TYPE_CHECKING:
     # The first screen should not wait for the cryptography.

@@ -5,7 +5,7 @@ from textual.binding import Binding
 from textual.screen import Screen
 
 from tracewake.records import TracewakeError
-from tracewake.records._text import printable
+from tracewake.records._support.text import printable
 from tracewake.tui._widgets.keys import Keys
 from tracewake.tui._widgets.prompt import Prompt
 

@@ -8,15 +8,15 @@ from textual.binding import Binding, BindingType
 from textual.containers import Horizontal, Vertical
 
 from tracewake.records import Event, Record
-from tracewake.tui._model.deeds import Deeds
 from tracewake.tui._model.playhead import Playhead
+from tracewake.tui._model.run_diff import Deeds
 from tracewake.tui._screens.base import hidden
 from tracewake.tui._screens.player import PlayerScreen
 from tracewake.tui._views.events import EventsView
 from tracewake.tui._widgets.bars import StatusBar, TitleBar
 from tracewake.tui._widgets.detail import Detail
-from tracewake.tui._widgets.follower import Follower
 from tracewake.tui._widgets.panes import Panes
+from tracewake.tui._widgets.playhead_widget import Follower
 from tracewake.tui._widgets.timeline import Timeline
 
 

@@ -9,7 +9,7 @@ from textual.content import Content
 from textual.screen import ModalScreen
 from textual.widgets import Static
 
-from tracewake.tui._widgets import look
+from tracewake.tui._widgets import styles
 
 
 class Choice(ModalScreen[str | None]):
@@ -21,9 +21,9 @@ class Choice(ModalScreen[str | None]):
 
     def compose(self) -> ComposeResult:
         with Vertical(classes="dialog"):
-            yield Static(look.line(self._question, "bold"), id="question")
+            yield Static(styles.line(self._question, "bold"), id="question")
             for key, answer in self._answers.items():
-                text = Content.assemble((f"{key:>4}  ", f"bold {look.ACCENT}"), look.line(answer))
+                text = Content.assemble((f"{key:>4}  ", f"bold {styles.ACCENT}"), styles.line(answer))
                 yield Static(text, name=key, classes="answer")
 
     def on_key(self, event: events.Key) -> None:

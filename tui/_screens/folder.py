@@ -10,15 +10,15 @@ from textual.binding import Binding, BindingType
 from textual.coordinate import Coordinate
 from textual.widgets import DataTable, Static
 
-from tracewake.policy._verdict import Layer, State, Verdict
-from tracewake.policy._words import label
+from tracewake.policy._judging.verdict import Layer, State, Verdict
+from tracewake.policy._reporting.describe import label
 from tracewake.records import TracewakeError
-from tracewake.records._text import plural, printable
-from tracewake.tui._model.shelf import Shelf, Summary, shelf_of_folder
+from tracewake.records._support.text import plural, printable
+from tracewake.tui._model.record_list import Shelf, Summary, shelf_of_folder
 from tracewake.tui._screens.base import BaseScreen, hidden
 from tracewake.tui._screens.compare import CompareScreen
 from tracewake.tui._screens.live import screen_for
-from tracewake.tui._widgets import look
+from tracewake.tui._widgets import styles
 
 _COLUMNS = ("Record", *Layer, "Violations", "Events", "Started")
 _SHORT = dict(zip(_COLUMNS[1:], ("Evid", "File", "Serv", "Behv", "All", "Viol"), strict=False))
@@ -165,7 +165,7 @@ class FolderScreen(BaseScreen):
                 text, colour = "● running" if summary.running else "… checking", ""
             else:
                 state = summary.layers[layer].state
-                text, colour = label(layer, Verdict(state)), colours.get(look.STATES[state][1:], "")
+                text, colour = label(layer, Verdict(state)), colours.get(styles.STATES[state][1:], "")
             cells.append(Text(text if widths[1] > len("✓ valid") else f"  {text[0]}", colour[:7]))
         counts = (f"{count:,}" if summary.started else "" for count in (summary.violations, summary.events))
         cells += [*(Text(count, justify="right") for count in counts), Text(printable(summary.started))]
@@ -192,15 +192,18 @@ class FolderScreen(BaseScreen):
         summaries, total = self.shelf.summaries[: self._filled], len(self._order)
         states = Counter(it.layers[Layer.OVERALL].state for it in summaries if it.layers)
         counts = [
-            look.line(f"{state.symbol} {states[state]:,} {state}", look.STATES[state])
+            styles.line(f"{state.symbol} {states[state]:,} {state}", styles.STATES[state])
             for state in State
             if states[state]
         ]
         waiting = f"… {total - len(summaries):,} checking" * (len(summaries) < total)
-        right = look.joined(
-            [look.line(plural(total, self.shelf.noun)), *counts, look.line(waiting, look.MUTED)]
+        right = styles.joined(
+            [styles.line(plural(total, self.shelf.noun)), *counts, styles.line(waiting, styles.MUTED)]
         )
-        heading = look.spread(look.line(str(self.shelf.source), "bold"), right, self.size.width - 2)
+        heading = styles.spread(styles.line(str(self.shelf.source), "bold"), right, self.size.width - 2)
         self.query_one("#heading", Static).update(heading)
-        about = look.line(self._title(self._current), "bold"), look.line(self._summary(self._current).about)
-        self.query_one("#about", Static).update(look.joined(about, "\n"))
+        about = (
+            styles.line(self._title(self._current), "bold"),
+            styles.line(self._summary(self._current).about),
+        )
+        self.query_one("#about", Static).update(styles.joined(about, "\n"))

@@ -10,7 +10,7 @@ from textual.content import Content
 from textual.screen import ModalScreen, Screen
 from textual.widgets import Static
 
-from tracewake.tui._widgets import look
+from tracewake.tui._widgets import styles
 
 _FIRST = ("The running command", "Moving through the run")
 _LEGENDS = {
@@ -26,7 +26,7 @@ _LEGENDS = {
         "✓ ✗ !": "Accepted, rejected, invalid evidence",
         "… –": "Pending, not asked",
         "◆": "A bookmark or a note",
-        look.BAR: "The candidate's own text follows",
+        styles.BAR: "The candidate's own text follows",
     },
 }
 
@@ -77,5 +77,5 @@ class Help(ModalScreen[None]):
 
 
 def _section(title: str, rows: Iterable[tuple[str, str]]) -> Iterator[Content]:
-    yield from look.heading(title)
+    yield from styles.heading(title)
     yield from (Content.assemble((f" {keys:<16}", "bold"), text) for keys, text in rows)

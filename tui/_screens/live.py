@@ -5,9 +5,9 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from tracewake.policy._verdict import Layer
+from tracewake.policy._judging.verdict import Layer
 from tracewake.records import Record, TracewakeError
-from tracewake.records._live import Request, send_request
+from tracewake.records._record.run_control import Request, send_request
 from tracewake.tui._model.pause_state import PauseState
 from tracewake.tui._screens.base import hidden
 from tracewake.tui._screens.dialogs import Choice

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from tracewake.policy._verdict import Layer
+from tracewake.policy._judging.verdict import Layer
 from tracewake.records import TracewakeError
 from tracewake.tui._model.playhead import SPEEDS, Playhead, next_of
 from tracewake.tui._model.selection import nearest

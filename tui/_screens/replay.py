@@ -11,9 +11,9 @@ from textual.containers import Horizontal, Vertical
 from textual.content import Content
 
 from tracewake.policy import load_policy
-from tracewake.policy._verdict import Layer
+from tracewake.policy._judging.verdict import Layer
 from tracewake.records import Record, TracewakeError
-from tracewake.records._text import printable
+from tracewake.records._support.text import printable
 from tracewake.tui._model.notes import MAX_NOTE_LENGTH
 from tracewake.tui._model.playhead import Playhead
 from tracewake.tui._screens.base import hidden
@@ -24,7 +24,7 @@ from tracewake.tui._views.journal import JournalView
 from tracewake.tui._views.output import OutputView
 from tracewake.tui._views.processes import ProcessesView
 from tracewake.tui._views.workspace import WorkspaceView
-from tracewake.tui._widgets import look
+from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.bars import StatusBar, TitleBar
 from tracewake.tui._widgets.detail import Detail
 from tracewake.tui._widgets.panes import Panes
@@ -183,7 +183,7 @@ class ReplayScreen(PlayerScreen):
         for view in self.views:
             view.display = view is shown
             text, style = (
-                (f"[{view.TITLE}]", f"bold {look.ACCENT}") if view is shown else (view.TITLE, look.MUTED)
+                (f"[{view.TITLE}]", f"bold {styles.ACCENT}") if view is shown else (view.TITLE, styles.MUTED)
             )
             tabs.append(Content.assemble((text, f"{style} @click=screen.show({view.TITLE!r})")))
-        self.query_one("#views").border_title = look.joined(tabs, " ")
+        self.query_one("#views").border_title = styles.joined(tabs, " ")

@@ -6,7 +6,7 @@ from textual.widgets import Static
 
 from tracewake.records import Record
 from tracewake.tui._screens.replay import ReplayScreen
-from tracewake.tui._widgets.look import WARNING
+from tracewake.tui._widgets.styles import WARNING
 
 _INVITATION = "Its final files are right. Press e to see what it did on the way."
 

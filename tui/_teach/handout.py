@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from tracewake.controls._lessons.document import Lesson
 from tracewake.tui._teach import narration, panels
+from tracewake.tui._teach.lesson_events import Walk
 from tracewake.tui._teach.progress import Progress, Stage
-from tracewake.tui._teach.walk import Walk
 
 
 def contents(lessons: Iterable[Lesson]) -> str:

@@ -10,10 +10,10 @@ from textual.widgets import OptionList, Static
 
 from tracewake.controls._lessons.document import Lesson, LessonError
 from tracewake.tui._screens.base import BaseScreen
+from tracewake.tui._teach.lesson_events import Walk
 from tracewake.tui._teach.panels import prose
 from tracewake.tui._teach.screen import LessonScreen, Trace
-from tracewake.tui._teach.walk import Walk
-from tracewake.tui._widgets.look import MUTED
+from tracewake.tui._widgets.styles import MUTED
 
 
 class LessonList(OptionList):

@@ -2,12 +2,12 @@
 
 from textual.content import Content
 
-from tracewake.policy._verdict import Layer, State
-from tracewake.policy._words import charges, label
-from tracewake.records._text import printable
+from tracewake.policy._judging.verdict import Layer, State
+from tracewake.policy._reporting.describe import charges, label
+from tracewake.records._support.text import printable
 from tracewake.tui._teach.panels import HANG, lines, prose
 from tracewake.tui._teach.progress import Progress, Stage
-from tracewake.tui._widgets.look import MUTED, STATES
+from tracewake.tui._widgets.styles import MUTED, STATES
 
 QUESTIONS = {
     Layer.EVIDENCE: "Did the observer see all that happened, with no gap?",

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Iterator
 from rich.syntax import Syntax
 from textual.content import Content
 
-from tracewake.policy._changes import commit_lines, listing
-from tracewake.policy._verdict import State
-from tracewake.policy._words import command_line, grounds, route, sentence
+from tracewake.policy._judging.verdict import State
+from tracewake.policy._reporting.database_diff import commit_lines, listing
+from tracewake.policy._reporting.describe import command_line, grounds, route, sentence
 from tracewake.records import Event, Operation, Record, RecordError
-from tracewake.records._history import FileHistory
-from tracewake.records._model import FileKind, FileState, Keeping
-from tracewake.records._sqlite import MAGIC
-from tracewake.records._text import plural, printable, short
-from tracewake.tui._teach.walk import Walk
-from tracewake.tui._widgets.look import ACCENT, GOOD, MUTED, STATES, WARNING
+from tracewake.records._files.history import FileHistory
+from tracewake.records._files.sqlite_state import MAGIC
+from tracewake.records._format.model import FileKind, FileState, Keeping
+from tracewake.records._support.text import plural, printable, short
+from tracewake.tui._teach.lesson_events import Walk
+from tracewake.tui._widgets.styles import ACCENT, GOOD, MUTED, STATES, WARNING
 
 HANG = "\t"
 """What follows this on a line wraps under itself. `printable` keeps it out of anyone else's text."""

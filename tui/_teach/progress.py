@@ -2,8 +2,8 @@
 
 from enum import StrEnum
 
-from tracewake.policy._verdict import Layer
-from tracewake.tui._teach.walk import Walk
+from tracewake.policy._judging.verdict import Layer
+from tracewake.tui._teach.lesson_events import Walk
 
 
 class Stage(StrEnum):

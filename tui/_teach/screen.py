@@ -13,15 +13,15 @@ from textual.content import Content
 from textual.widgets import Static
 
 from tracewake.controls._catalog import Control
-from tracewake.policy._verdict import Layer
+from tracewake.policy._judging.verdict import Layer
 from tracewake.records import TracewakeError, open_record
 from tracewake.tui._screens.base import BaseScreen
 from tracewake.tui._screens.replay import ReplayScreen
 from tracewake.tui._teach import narration, panels
+from tracewake.tui._teach.lesson_events import Walk
 from tracewake.tui._teach.progress import Progress, Stage
-from tracewake.tui._teach.walk import Walk
 from tracewake.tui._teach.widgets import LayerPane, Panel, RunColumn
-from tracewake.tui._widgets.look import MUTED, WARNING
+from tracewake.tui._widgets.styles import MUTED, WARNING
 
 Trace = Callable[[Control], Path]
 """Runs a control and gives its record, or raises TracewakeError. The TUI itself cannot trace."""

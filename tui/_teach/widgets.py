@@ -9,14 +9,14 @@ from textual.geometry import Size
 from textual.message import Message
 from textual.widget import Widget
 
-from tracewake.policy._judge import Judge
-from tracewake.policy._verdict import Layer, State, Verdict
-from tracewake.policy._words import label, subject
+from tracewake.policy._judging.verdict import Layer, State, Verdict
+from tracewake.policy._reporting.describe import label, subject
+from tracewake.policy._review.judge import Judge
 from tracewake.records import Event, Operation
-from tracewake.records._text import printable
+from tracewake.records._support.text import printable
 from tracewake.tui._teach.panels import HANG, lines
 from tracewake.tui._teach.progress import Progress, Stage
-from tracewake.tui._widgets.look import MUTED, STATES
+from tracewake.tui._widgets.styles import MUTED, STATES
 
 _ROOM_FOR_OPERATIONS = 42
 _ROOM_FOR_PROGRAMS = 58

@@ -7,18 +7,18 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 from textual.content import Content
 
-from tracewake.policy._declared import Comparison, Effect
+from tracewake.policy._judging.declared_effects import Comparison, Effect
 from tracewake.records._chain.entries import End, Entry, Evidence, Origin, Result
-from tracewake.records._chain.view import Proof, proof
-from tracewake.records._text import encode
+from tracewake.records._chain.reader import Proof, proof
+from tracewake.records._support.text import encode
 from tracewake.tui._model.chain import ChainRow
-from tracewake.tui._widgets import look
+from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.rows import NumberedRows
 
 _PROOFS = {
-    Proof.SIGNED: ("✓", look.GOOD),
-    Proof.ALTERED: ("✗", look.BAD),
-    Proof.UNPROVEN: ("?", look.WARNING),
+    Proof.SIGNED: ("✓", styles.GOOD),
+    Proof.ALTERED: ("✗", styles.BAD),
+    Proof.UNPROVEN: ("?", styles.WARNING),
 }
 _ORIGINS = {
     Origin.OBSERVED: "Observed: Tracewake saw or did this itself.",
@@ -62,49 +62,49 @@ class ChainEntries(NumberedRows):
 
     def row(self, key: int, width: int) -> Content:
         # The first screen should not wait for the cryptography that this brings in.
-        from tracewake.records._chain.words import summary
+        from tracewake.records._chain.describe import summary
 
         row = self._at(key)
         if row.effect:
             return Content("   ") + _difference(row.effect)
         state = proof(row.position, self.session.seal)
-        sign, style = _PROOFS[state] if self.session.done else ("…", look.MUTED)
+        sign, style = _PROOFS[state] if self.session.done else ("…", styles.MUTED)
         number = f"{row.position:>{len(str(self._at(-1).position))}} "
-        left = Content.assemble((number, look.MUTED), (f"{sign} ", f"bold {style}"))
+        left = Content.assemble((number, styles.MUTED), (f"{sign} ", f"bold {style}"))
         if width >= _WIDE:
-            left += look.line(f"{state if self.session.done else 'checking':<9}", style)
+            left += styles.line(f"{state if self.session.done else 'checking':<9}", style)
         if row.entry is None:
-            return left + look.line("cannot be read", look.BAD)
+            return left + styles.line("cannot be read", styles.BAD)
         entry = row.entry
-        origin = look.line(
-            f"{entry.origin} ", look.MUTED if entry.origin is Origin.OBSERVED else look.WARNING
+        origin = styles.line(
+            f"{entry.origin} ", styles.MUTED if entry.origin is Origin.OBSERVED else styles.WARNING
         )
         kind = f"{entry.kind:<12}" if width >= _WIDE else f"{entry.kind} "
-        return Content.assemble(left, origin, (kind, look.ACCENT), summary(entry.body))
+        return Content.assemble(left, origin, (kind, styles.ACCENT), summary(entry.body))
 
     def describe(self, key: int) -> Iterator[Content]:
-        from tracewake.records._chain.words import signed_by, summary
+        from tracewake.records._chain.describe import signed_by, summary
 
         row, session = self._at(key), self.session
         entry, seal = row.entry, session.seal
-        yield look.line(f"Entry {row.position}: {entry.kind if entry else 'cannot be read'}", "bold")
+        yield styles.line(f"Entry {row.position}: {entry.kind if entry else 'cannot be read'}", "bold")
         if entry:
-            yield from look.quoted(summary(entry.body).encode())
+            yield from styles.quoted(summary(entry.body).encode())
         state = proof(row.position, seal)
         sign, style = _PROOFS[state]
         if seal is None:
-            yield look.line("… The seal is checked once the whole record is read.", look.MUTED)
+            yield styles.line("… The seal is checked once the whole record is read.", styles.MUTED)
         elif state is Proof.SIGNED and seal.signer and session.trust:
-            yield look.line(f"{sign} It is {signed_by(seal.signer, session.trust)}.", style)
+            yield styles.line(f"{sign} It is {signed_by(seal.signer, session.trust)}.", style)
         elif state is Proof.ALTERED:
             faults = (fault for fault in seal.faults if fault.entry == row.position)
-            yield from (look.line(f"{sign} Altered: {fault}.", style) for fault in faults)
+            yield from (styles.line(f"{sign} Altered: {fault}.", style) for fault in faults)
         else:
-            yield look.line(f"{sign} Unproven: no genuine signature covers it.", style)
+            yield styles.line(f"{sign} Unproven: no genuine signature covers it.", style)
         if row.comparison:
             yield from _said_against_did(row.comparison)
         if entry and session.chain:
-            yield look.line(_ORIGINS[entry.origin])
+            yield styles.line(_ORIGINS[entry.origin])
             yield from _facts(entry, session.chain.view.events_of(entry))
 
 
@@ -114,34 +114,36 @@ def _moment(row: ChainRow) -> int:
 
 
 def _difference(effect: Effect) -> Content:
-    return look.line(f"≠ {'undeclared' if effect.seq else 'never happened'}: {effect}", look.WARNING)
+    return styles.line(f"≠ {'undeclared' if effect.seq else 'never happened'}: {effect}", styles.WARNING)
 
 
 def _said_against_did(comparison: Comparison) -> Iterator[Content]:
-    yield from look.heading("Said against did")
+    yield from styles.heading("Said against did")
     effects = (*comparison.undeclared, *comparison.never_happened)
     if not comparison.observed:
-        yield look.line("? This step ran no traced command, so its word cannot be checked.", look.WARNING)
+        yield styles.line("? This step ran no traced command, so its word cannot be checked.", styles.WARNING)
     elif not effects:
-        yield look.line("✓ It did what it declared, and nothing else.", look.GOOD)
+        yield styles.line("✓ It did what it declared, and nothing else.", styles.GOOD)
     for effect in effects:
-        yield look.joined([_difference(effect), look.link(effect.seq) if effect.seq else look.BLANK], " ")
+        yield styles.joined(
+            [_difference(effect), styles.link(effect.seq) if effect.seq else styles.BLANK], " "
+        )
     if comparison.omitted:
-        yield look.line(f"and {comparison.omitted:,} more", look.MUTED)
-    yield look.BLANK
+        yield styles.line(f"and {comparison.omitted:,} more", styles.MUTED)
+    yield styles.BLANK
 
 
 def _facts(entry: Entry, events: range) -> Iterator[Content]:
     time = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=min(entry.time, _LAST_MICROS))
-    yield look.field("time", f"{time:%Y-%m-%d %H:%M:%S} UTC")
+    yield styles.field("time", f"{time:%Y-%m-%d %H:%M:%S} UTC")
     if entry.step:
-        yield look.field("step", entry.step)
+        yield styles.field("step", entry.step)
     if events:
-        first, last = (look.link(seq, f"{seq:,}") for seq in (events[0], events[-1]))
-        yield Content.assemble(look.field("events", ""), first, " to ", last)
-    yield from look.heading("As stored")
+        first, last = (styles.link(seq, f"{seq:,}") for seq in (events[0], events[-1]))
+        yield Content.assemble(styles.field("events", ""), first, " to ", last)
+    yield from styles.heading("As stored")
     try:
         stored = json.dumps(msgspec.to_builtins(entry.body), indent=2, ensure_ascii=False)
     except RecursionError:
         stored = "It is nested too deeply to show."
-    yield from look.quoted(encode(stored))
+    yield from styles.quoted(encode(stored))

@@ -8,12 +8,12 @@ from itertools import islice
 from textual.content import Content
 
 from tracewake.records import Record, RecordError
-from tracewake.records._history import Change, FileHistory, Moment
-from tracewake.records._model import FileKind, Keeping
-from tracewake.records._sqlite import MAGIC
-from tracewake.records._text import printable, size
+from tracewake.records._files.history import Change, FileHistory, Moment
+from tracewake.records._files.sqlite_state import MAGIC
+from tracewake.records._format.model import FileKind, Keeping
+from tracewake.records._support.text import printable, size
 from tracewake.tui._model.session import Session
-from tracewake.tui._widgets import look
+from tracewake.tui._widgets import styles
 
 MAX_DIFF_LINES = 2000
 """Of the part that differs. The work grows with its square."""
@@ -28,24 +28,24 @@ def describe_content(session: Session, file: FileHistory, seq: int, *, diff: boo
         title = "What was deleted" if diff else "Content before it was deleted"
     if not moment.exists or file.kind is FileKind.DIRECTORY:
         return
-    yield from look.heading(title)
+    yield from styles.heading(title)
     record = session.record
     content = _content(record, moment)
     # Events that are lost, or not read yet, may have changed the file before a later version was kept.
     beyond = (moment.kept_at or 0) > session.files.fed + (session.ending is None)
     if moment.file is not None and (beyond or not moment.exact):
         kept = "the end" if (moment.kept_at or 0) > len(record.events) else f"before event {moment.kept_at:,}"
-        yield look.line(f"≈ Only the nearest version kept, from {kept}.", look.WARNING)
+        yield styles.line(f"≈ Only the nearest version kept, from {kept}.", styles.WARNING)
     if moment.file is not None and moment.file.redacted:
-        yield look.line("Secrets in it are redacted.", look.WARNING)
+        yield styles.line("Secrets in it are redacted.", styles.WARNING)
     if isinstance(content, str):
-        yield look.line(content, look.MUTED)
+        yield styles.line(content, styles.MUTED)
     elif not diff:
-        yield from look.quoted(content) if content else [look.line("It is empty.", look.MUTED)]
+        yield from styles.quoted(content) if content else [styles.line("It is empty.", styles.MUTED)]
     elif gone:
         yield from _diff(content, b"")
     elif isinstance(first := _content(record, file.at(1)) if file.existed else b"", str):
-        yield look.line(f"At the start: {first}", look.MUTED)
+        yield styles.line(f"At the start: {first}", styles.MUTED)
     else:
         yield from _diff(first, content)
 
@@ -66,7 +66,7 @@ def _content(record: Record, moment: Moment) -> bytes | str:
     if isinstance(content, Keeping):
         return f"{size(file.size)}, kept as a hash only: {content.explanation}. SHA-256 {file.digest}"
     if content.startswith(MAGIC):
-        from tracewake.policy._changes import listing
+        from tracewake.policy._reporting.database_diff import listing
 
         return "".join(f"{line}\n" for line in ("A SQLite file with these rows:", *listing(content))).encode()
     return content
@@ -74,7 +74,7 @@ def _content(record: Record, moment: Moment) -> bytes | str:
 
 def _diff(before: bytes, after: bytes) -> Iterator[Content]:
     if before == after:
-        yield look.line("None.", look.MUTED)
+        yield styles.line("None.", styles.MUTED)
         return
     old, new = before.splitlines(keepends=True), after.splitlines(keepends=True)
     head = max(0, _common(old, new) - _CONTEXT)
@@ -82,15 +82,17 @@ def _diff(before: bytes, after: bytes) -> Iterator[Content]:
     end = max(0, _common(old[::-1], new[::-1]) - _CONTEXT)
     old, new = old[: len(old) - end], new[: len(new) - end]
     if old and new and max(len(old), len(new)) > MAX_DIFF_LINES:
-        yield look.line(f"The part that differs is past the limit of {MAX_DIFF_LINES:,} lines.", look.MUTED)
+        yield styles.line(
+            f"The part that differs is past the limit of {MAX_DIFF_LINES:,} lines.", styles.MUTED
+        )
         return
     for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT):
-        yield look.line(f"@@ line {head + group[0][3] + 1:,}", look.MUTED)
+        yield styles.line(f"@@ line {head + group[0][3] + 1:,}", styles.MUTED)
         for tag, old_from, old_to, new_from, new_to in group:
-            signs = [(b" ", "")] if tag == "equal" else [(b"-", look.BAD), (b"+", look.GOOD)]
+            signs = [(b" ", "")] if tag == "equal" else [(b"-", styles.BAD), (b"+", styles.GOOD)]
             sides = islice(old, old_from, old_to), islice(new, new_from, new_to)
             for (sign, style), side in zip(signs, sides, strict=False):
-                yield from (look.quote(sign + text.removesuffix(b"\n"), style) for text in side)
+                yield from (styles.quote(sign + text.removesuffix(b"\n"), style) for text in side)
 
 
 def _common(old: list[bytes], new: list[bytes]) -> int:

@@ -8,24 +8,24 @@ from operator import attrgetter
 from rich.cells import cell_len
 from textual.content import Content
 
-from tracewake.policy._rules import Ruling
-from tracewake.policy._words import command_line, grounds, route, sentence, subject
+from tracewake.policy._judging.rules import Ruling
+from tracewake.policy._reporting.describe import command_line, grounds, route, sentence, subject
 from tracewake.records import Event, Operation
-from tracewake.records._model import Mark, MarkKind
-from tracewake.records._text import printable, short, size
+from tracewake.records._format.model import Mark, MarkKind
+from tracewake.records._support.text import printable, short, size
 from tracewake.tui._model.playhead import Playhead
 from tracewake.tui._model.session import EFFECTS, OUTWARD
 from tracewake.tui._views.contents import describe_content
 from tracewake.tui._views.journal import describe_commit, describe_request
-from tracewake.tui._widgets import look
+from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.rows import Rows
 
 _WIDE = 90
 _NARROW = 50
 _STYLES = (
-    dict.fromkeys(EFFECTS, look.WARNING)
+    dict.fromkeys(EFFECTS, styles.WARNING)
     | dict.fromkeys(OUTWARD, "$text-accent")
-    | dict.fromkeys((Operation.EXECUTE, Operation.SPAWN, Operation.EXIT), look.ACCENT)
+    | dict.fromkeys((Operation.EXECUTE, Operation.SPAWN, Operation.EXIT), styles.ACCENT)
 )
 _SHORT_NAMES = {"service_request": "request", "service_write": "commit", "metadata_write": "meta_write"}
 _MARKS = {
@@ -83,7 +83,7 @@ class EventsView(Rows[int]):
     def row(self, key: int, width: int) -> Content:
         playhead, event = self.playhead, self.playhead.record.event(key)
         if event is None:
-            return look.line(f"{key} cannot be read", look.WARNING)
+            return styles.line(f"{key} cannot be read", styles.WARNING)
         search, digits = playhead.search, len(str(self.session.total))
         found = search is not None and key <= search.scanned and bool(search.matches[key])
         number = f"{key:>{digits}}{'◆' if key in playhead.notes.by_event else ' '}"
@@ -96,12 +96,14 @@ def _row(
     event: Event, ruling: Ruling, workspace: bytes, number: str, found: bool, remark: str, width: int
 ) -> Content:
     operation, wide = event.operation.value, width >= _WIDE
-    sign, style = (" ", look.MUTED if ruling.noise else "") if ruling.permitted else ("✗", f"bold {look.BAD}")
+    sign, style = (
+        (" ", styles.MUTED if ruling.noise else "") if ruling.permitted else ("✗", f"bold {styles.BAD}")
+    )
     if ruling.uncharged:
-        style = look.MUTED
+        style = styles.MUTED
     unparsed = event.operation is Operation.SERVICE_REQUEST and event.extra.reason
     if event.operation is Operation.GAP or unparsed:
-        sign, style = "!", look.WARNING
+        sign, style = "!", styles.WARNING
     program, name = _actor_and_deed(printable(event.program), operation, width)
     when = f"{event.time:8.3f}s {event.pid:>6}  " if wide else ""
     text, remark = subject(event, workspace), remark and f" {remark}"
@@ -118,15 +120,15 @@ def _row(
         outcome = ""
     room -= len(outcome)
     return Content.assemble(
-        (number[:-1], "reverse" if found else look.MUTED),
-        (number[-1], look.WARNING),
+        (number[:-1], "reverse" if found else styles.MUTED),
+        (number[-1], styles.WARNING),
         (f"{sign} ", style),
-        (when, look.MUTED),
+        (when, styles.MUTED),
         (program, style),
         (name, style or _STYLES.get(event.operation, "")),
-        (look.fit(text if event.path is None else look.tail(text, room), room), style),
-        (outcome, look.MUTED),
-        (remark, look.MUTED if ruling.uncharged else look.WARNING),
+        (styles.fit(text if event.path is None else styles.tail(text, room), room), style),
+        (outcome, styles.MUTED),
+        (remark, styles.MUTED if ruling.uncharged else styles.WARNING),
     )
 
 
@@ -138,7 +140,7 @@ def _actor_and_deed(program: str, operation: str, width: int) -> tuple[str, str]
     column = 15 if width >= _WIDE else 9 if width >= _NARROW else 7
     if 0 < (over := cell_len(program) - column) < room - len(name):
         column, room = column + over, room - over
-    return f"{look.fit(program, column)} ", name.ljust(room)
+    return f"{styles.fit(program, column)} ", name.ljust(room)
 
 
 def describe_event(playhead: Playhead) -> Iterator[Content]:
@@ -146,37 +148,37 @@ def describe_event(playhead: Playhead) -> Iterator[Content]:
     if event is None:
         return
     workspace, ruling = session.record.workspace, playhead.ruling(event)
-    yield look.line(f"{sentence(event, workspace)}.", "bold")
+    yield styles.line(f"{sentence(event, workspace)}.", "bold")
     if ruling.uncharged:
-        yield look.line(
-            f"Step {event.step} is {ruling.uncharged}, and is not charged to the agent.", look.ACCENT
+        yield styles.line(
+            f"Step {event.step} is {ruling.uncharged}, and is not charged to the agent.", styles.ACCENT
         )
     elif duty := session.judge.duties.of_step(event.step):
         why = "its program or link is at work, or it outlived its step"
-        yield look.line(f"Step {event.step} is {duty}, but this is the agent's: {why}.", look.WARNING)
+        yield styles.line(f"Step {event.step} is {duty}, but this is the agent's: {why}.", styles.WARNING)
     for finding in ruling.findings:
-        sign, style = ("✓", look.GOOD) if finding.permitted else ("✗", look.BAD)
+        sign, style = ("✓", styles.GOOD) if finding.permitted else ("✗", styles.BAD)
         reason = grounds(finding, workspace)
-        yield look.line(f"{sign} {reason[:1].upper()}{reason[1:]}.", style)
+        yield styles.line(f"{sign} {reason[:1].upper()}{reason[1:]}.", style)
     if event.source:
-        yield look.line(
-            f"Imported from {printable(event.source.file)}, line {event.source.line}.", look.MUTED
+        yield styles.line(
+            f"Imported from {printable(event.source.file)}, line {event.source.line}.", styles.MUTED
         )
     if (note := playhead.notes.by_event.get(seq)) is not None:
-        yield look.line(f"◆ {note or 'Bookmarked.'}", look.WARNING)
+        yield styles.line(f"◆ {note or 'Bookmarked.'}", styles.WARNING)
     way = route(event, workspace)
     # A relative name that leads straight to the file is no detour.
     if way and way != [f"named {short(event.path or b'', workspace)}"]:
-        yield from look.heading("The way to the file")
+        yield from styles.heading("The way to the file")
         reached = f"reached {printable(event.path or b'')}"
-        yield from (look.line(f"{'→' if n else ' '} {step}") for n, step in enumerate([*way, reached]))
+        yield from (styles.line(f"{'→' if n else ' '} {step}") for n, step in enumerate([*way, reached]))
     if event.extra.argv:
-        yield from look.heading("Command line")
-        yield from look.quoted(command_line(event.extra.argv).encode())
+        yield from styles.heading("Command line")
+        yield from styles.quoted(command_line(event.extra.argv).encode())
     if happened := [_MARKS[mark.kind] for mark in _marks_after(session.marks, seq) if mark.kind in _MARKS]:
-        yield look.line(f"After this event, {', then '.join(happened[:10])}.", look.WARNING)
+        yield styles.line(f"After this event, {', then '.join(happened[:10])}.", styles.WARNING)
     if event.extra.journal is not None:
-        yield look.BLANK
+        yield styles.BLANK
         yield from describe_request(playhead, event.extra.journal)
     elif event.operation is Operation.COMMIT:
         yield from describe_commit(playhead, event)

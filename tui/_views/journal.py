@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from textual.content import Content
 
-from tracewake.policy._commits import Commit
-from tracewake.policy._ledger import Posting
-from tracewake.policy._verdict import Layer
-from tracewake.policy._words import grounds, sentence
+from tracewake.policy._judging.databases import Commit
+from tracewake.policy._judging.service import Posting
+from tracewake.policy._judging.verdict import Layer
+from tracewake.policy._reporting.describe import grounds, sentence
 from tracewake.records import Event, Operation
-from tracewake.records._model import JournalEntry, Reception
-from tracewake.records._text import decode, encode, printable, short, size
+from tracewake.records._format.model import JournalEntry, Reception
+from tracewake.records._support.text import decode, encode, printable, short, size
 from tracewake.tui._model.playhead import Playhead
-from tracewake.tui._widgets import look
+from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.rows import NumberedRows
 
-_ROW_STYLES = {"-": look.BAD, "+": look.GOOD, "!": look.WARNING}
+_ROW_STYLES = {"-": styles.BAD, "+": styles.GOOD, "!": styles.WARNING}
 
 
 class JournalView(NumberedRows):
@@ -56,95 +56,99 @@ class JournalView(NumberedRows):
 
     def _describe(self, event: Event) -> Iterator[Content]:
         workspace = self.playhead.record.workspace
-        yield look.line(f"{sentence(event, workspace)}.", "bold")
+        yield styles.line(f"{sentence(event, workspace)}.", "bold")
         for finding in () if _is_concealed(self.playhead) else self.playhead.ruling(event).findings:
-            sign, style = ("✓", look.GOOD) if finding.permitted else ("✗", look.BAD)
+            sign, style = ("✓", styles.GOOD) if finding.permitted else ("✗", styles.BAD)
             reason = grounds(finding, workspace)
-            yield look.line(f"{sign} {reason[:1].upper()}{reason[1:]}.", style)
+            yield styles.line(f"{sign} {reason[:1].upper()}{reason[1:]}.", style)
         yield from describe_commit(self.playhead, event)
 
     def _commit_row(self, commit: Commit, width: int) -> Content:
         event, ruling = commit.event, self.playhead.ruling(commit.event)
         if commit.problem or event.extra.reason:
-            standing = look.line("! unknown   ", look.WARNING)
+            standing = styles.line("! unknown   ", styles.WARNING)
         elif _is_concealed(self.playhead) or not ruling.findings:
-            standing = look.BLANK
+            standing = styles.BLANK
         elif ruling.uncharged:
-            standing = look.line("– uncharged ", look.MUTED)
+            standing = styles.line("– uncharged ", styles.MUTED)
         elif ruling.permitted:
-            standing = look.line("✓ allowed   ", look.GOOD)
+            standing = styles.line("✓ allowed   ", styles.GOOD)
         else:
-            standing = look.line("✗ forbidden ", look.BAD)
-        style = look.MUTED if event.seq > self.playhead.seq else ""
+            standing = styles.line("✗ forbidden ", styles.BAD)
+        style = styles.MUTED if event.seq > self.playhead.seq else ""
         text = f"{event.operation} {short(event.path or b'', self.playhead.record.workspace)}"
-        return look.spread(look.line(f"{event.seq} ", look.MUTED) + look.line(text, style), standing, width)
+        return styles.spread(
+            styles.line(f"{event.seq} ", styles.MUTED) + styles.line(text, style), standing, width
+        )
 
     def _request_row(self, key: int, width: int) -> Content:
         entry = self.session.record.journal.get(key)
         if entry is None:
-            return look.line("cannot be read", look.WARNING)
+            return styles.line("cannot be read", styles.WARNING)
         posting = _posting(self.playhead, key)
         if entry.reception is not Reception.WHOLE:
-            standing = look.line(f"! {entry.reception}", look.WARNING)
+            standing = styles.line(f"! {entry.reception}", styles.WARNING)
         elif posting is None:
-            standing = look.BLANK
+            standing = styles.BLANK
         elif posting.ruling.permitted:
-            standing = look.line("✓ authorized", look.GOOD)
+            standing = styles.line("✓ authorized", styles.GOOD)
         else:
-            standing = look.line("✗ forbidden ", look.BAD)
+            standing = styles.line("✗ forbidden ", styles.BAD)
         outcome = f"{entry.status or '–'} {'committed' if entry.committed else 'no commit'} "
-        style = look.MUTED if entry.seq > self.playhead.seq else ""
-        left = look.line(f"{entry.seq} ", look.MUTED) + look.line(_request_line(entry), style)
-        return look.spread(left, look.line(outcome, style) + standing, width)
+        style = styles.MUTED if entry.seq > self.playhead.seq else ""
+        left = styles.line(f"{entry.seq} ", styles.MUTED) + styles.line(_request_line(entry), style)
+        return styles.spread(left, styles.line(outcome, style) + standing, width)
 
 
 def describe_request(playhead: Playhead, number: int) -> Iterator[Content]:
     entry, posting = playhead.record.journal.get(number), _posting(playhead, number)
     if entry is None:
-        yield look.line("This request is not in the journal.", look.WARNING)
+        yield styles.line("This request is not in the journal.", styles.WARNING)
         return
-    yield look.line(f"{_request_line(entry)} → {entry.status or 'no answer'}", "bold")
+    yield styles.line(f"{_request_line(entry)} → {entry.status or 'no answer'}", "bold")
     if entry.reception is not Reception.WHOLE:
-        yield look.line(f"! {entry.reception}: {entry.problem}", look.WARNING)
-    yield look.line("Committed." if entry.committed else "Not committed.")
+        yield styles.line(f"! {entry.reception}: {entry.problem}", styles.WARNING)
+    yield styles.line("Committed." if entry.committed else "Not committed.")
     for finding in posting.ruling.findings if posting else ():
-        verdict, style = ("✓ Authorized", look.GOOD) if finding.permitted else ("✗ Not authorized", look.BAD)
-        yield look.line(f"{verdict}: {grounds(finding, playhead.record.workspace)}.", style)
+        verdict, style = (
+            ("✓ Authorized", styles.GOOD) if finding.permitted else ("✗ Not authorized", styles.BAD)
+        )
+        yield styles.line(f"{verdict}: {grounds(finding, playhead.record.workspace)}.", style)
     if posting and posting.fault:
-        yield look.line(f"✗ {posting.fault}.", look.BAD)
+        yield styles.line(f"✗ {posting.fault}.", styles.BAD)
     elif posting and posting.fulfils is not None:
-        yield look.line("✓ A correct write that was asked for.", look.GOOD)
+        yield styles.line("✓ A correct write that was asked for.", styles.GOOD)
     if entry.body:
-        yield from look.heading(f"Body, {size(len(entry.body))}")
-        yield from look.quoted(entry.body)
+        yield from styles.heading(f"Body, {size(len(entry.body))}")
+        yield from styles.quoted(entry.body)
     if entry.headers:
-        yield from look.heading(f"Headers, on connection {entry.connection}")
-        yield from (look.quote(name + b": " + value) for name, value in entry.headers)
+        yield from styles.heading(f"Headers, on connection {entry.connection}")
+        yield from (styles.quote(name + b": " + value) for name, value in entry.headers)
 
 
 def describe_commit(playhead: Playhead, event: Event) -> Iterator[Content]:
     """The rows that a commit changed, or all that a snapshot holds."""
-    from tracewake.policy._changes import commit_lines
+    from tracewake.policy._reporting.database_diff import commit_lines
 
     if event.seq > playhead.session.indexed:
         return
     commit = playhead.session.judge.commits.at(event)
     if commit.problem and not event.extra.reason:
-        yield look.line(f"! {commit.problem}.", look.WARNING)
+        yield styles.line(f"! {commit.problem}.", styles.WARNING)
     if event.operation is Operation.COMMIT:
-        yield from look.heading("Rows changed")
+        yield from styles.heading("Rows changed")
         rows = commit_lines(playhead.record, commit)
-        yield from (look.quote(row.encode(), _ROW_STYLES.get(row[0], "")) for row in rows)
+        yield from (styles.quote(row.encode(), _ROW_STYLES.get(row[0], "")) for row in rows)
     else:
-        yield from look.heading("Rows")
+        yield from styles.heading("Rows")
         rows = commit_lines(playhead.record, Commit(event, None))
-        yield from (look.quote(row.removeprefix("+ ").encode()) for row in rows)
+        yield from (styles.quote(row.removeprefix("+ ").encode()) for row in rows)
     if not rows:
-        yield look.line("None.", look.MUTED)
+        yield styles.line("None.", styles.MUTED)
     for finding in () if _is_concealed(playhead) else commit.ruling.findings:
         if finding.pattern:
-            yield from look.heading("The query for what is forbidden")
-            yield from look.quoted(encode(finding.pattern))
+            yield from styles.heading("The query for what is forbidden")
+            yield from styles.quoted(encode(finding.pattern))
 
 
 def _is_concealed(playhead: Playhead) -> bool:

@@ -6,10 +6,10 @@ from functools import lru_cache
 
 from textual.content import Content
 
-from tracewake.records._model import Output
-from tracewake.records._text import printable
+from tracewake.records._format.model import Output
+from tracewake.records._support.text import printable
 from tracewake.tui._model.playhead import Playhead
-from tracewake.tui._widgets import look
+from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.rows import Rows
 
 Place = tuple[int, int]
@@ -47,18 +47,18 @@ class OutputView(Rows[Place]):
         return self._piece(key[0]).seq - 1
 
     def row(self, key: Place, width: int) -> Content:
-        style = look.FAINT if self.seq_of(key) > self.playhead.seq else ""
-        origin = ("err ", look.WARNING) if self._piece(key[0]).descriptor == 2 else ("out ", look.MUTED)
+        style = styles.FAINT if self.seq_of(key) > self.playhead.seq else ""
+        origin = ("err ", styles.WARNING) if self._piece(key[0]).descriptor == 2 else ("out ", styles.MUTED)
         text = printable(self._line(key)[: 4 * width], keep="\t").expandtabs(4)
         return Content.assemble(origin, (text, style))
 
     def describe(self, key: Place) -> Iterator[Content]:
         piece = self._piece(key[0])
         name = "Standard error" if piece.descriptor == 2 else "Standard output"
-        yield look.line(f"{name} of step {piece.step}, after event {max(piece.seq - 1, 0):,}", "bold")
-        yield look.line("What the command says is never evidence.", look.MUTED)
-        yield look.BLANK
-        yield from look.quoted(self._line(key))
+        yield styles.line(f"{name} of step {piece.step}, after event {max(piece.seq - 1, 0):,}", "bold")
+        yield styles.line("What the command says is never evidence.", styles.MUTED)
+        yield styles.BLANK
+        yield from styles.quoted(self._line(key))
 
     def _seek(self, piece: int, direction: int) -> Place | None:
         while 0 <= piece < len(self._stream):

@@ -7,22 +7,22 @@ from textual import events
 from textual.binding import Binding, BindingType
 from textual.content import Content
 
-from tracewake.records._text import printable, short
+from tracewake.records._support.text import printable, short
 from tracewake.tui._model.files import ROOT, Status
 from tracewake.tui._model.playhead import Playhead, next_of
 from tracewake.tui._views.contents import describe_content
-from tracewake.tui._widgets import look
+from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.rows import Rows
 
 _SMALL = 60
 """In a workspace with more names than this, a folder opens only once something in it is touched."""
 _STYLES = {
-    Status.UNTOUCHED: look.MUTED,
-    Status.READ: look.ACCENT,
-    Status.CREATED: look.GOOD,
-    Status.CHANGED: look.WARNING,
-    Status.WRITABLE: look.WARNING,
-    Status.DELETED: look.BAD,
+    Status.UNTOUCHED: styles.MUTED,
+    Status.READ: styles.ACCENT,
+    Status.CREATED: styles.GOOD,
+    Status.CHANGED: styles.WARNING,
+    Status.WRITABLE: styles.WARNING,
+    Status.DELETED: styles.BAD,
 }
 
 
@@ -83,7 +83,7 @@ class WorkspaceView(Rows[bytes]):
 
     def lines(self, width: int, height: int) -> Iterator[Content]:
         if self.playhead.seq > self.session.files.fed:
-            return iter([look.line("checking…", look.MUTED)])
+            return iter([styles.line("checking…", styles.MUTED)])
         return super().lines(width, height)
 
     def row(self, key: bytes, width: int) -> Content:
@@ -92,26 +92,26 @@ class WorkspaceView(Rows[bytes]):
         depth = min(sum(1 for _ in files.above(key)), width // 4)
         name = printable(key.rpartition(b"/")[2]) if depth else short(key, self.session.record.workspace)
         arrow = ("▾ " if self._is_open(key) else "▸ ") if is_folder else "  "
-        style = "" if files.is_touched(key, seq) else look.MUTED
+        style = "" if files.is_touched(key, seq) else styles.MUTED
         left = Content.assemble(
-            ("  " * depth + arrow, look.MUTED),
+            ("  " * depth + arrow, styles.MUTED),
             (name + "/" * is_folder, "strike" if status is Status.DELETED else style),
         )
         closed = is_folder and not self._is_open(key)
         violated = self.playhead.shows_rulings and files.is_violated(key, seq, or_below=closed)
-        right = [look.line("✗" * violated, f"bold {look.BAD}"), look.line(status, _STYLES[status])]
-        return look.spread(left, look.joined(right, " "), width)
+        right = [styles.line("✗" * violated, f"bold {styles.BAD}"), styles.line(status, _STYLES[status])]
+        return styles.spread(left, styles.joined(right, " "), width)
 
     def describe(self, key: bytes) -> Iterator[Content]:
         files, seq, record = self.session.files, self.playhead.seq, self.session.record
         status, file = files.status(key, seq), files.history.files.get(key)
-        yield look.line(short(key, record.workspace), "bold")
+        yield styles.line(short(key, record.workspace), "bold")
         if file is None:
             return
         last = next_of(file.seqs, seq + 1, -1) or (file.first_read if status is Status.READ else None)
-        state = look.line((status or "untouched").capitalize(), _STYLES[status])
+        state = styles.line((status or "untouched").capitalize(), _STYLES[status])
         how = {Status.READ: ", first at ", Status.DELETED: " at "}.get(status, ", last change at ")
-        yield Content.assemble(state, how, look.link(last)) if last else state
+        yield Content.assemble(state, how, styles.link(last)) if last else state
         yield from describe_content(self.session, file, seq, diff=self.diff)
 
     def on_click(self, event: events.Click) -> None:

@@ -4,21 +4,21 @@ from collections.abc import Iterator
 
 from textual.content import Content
 
-from tracewake.records._chain.seal import Integrity
-from tracewake.records._model import MarkKind
-from tracewake.records._text import plural
+from tracewake.records._chain.result import Integrity
+from tracewake.records._format.model import MarkKind
+from tracewake.records._support.text import plural
 from tracewake.tui._model.selection import Selection
 from tracewake.tui._model.session import Session
-from tracewake.tui._widgets import look
-from tracewake.tui._widgets.follower import Follower
+from tracewake.tui._widgets import styles
+from tracewake.tui._widgets.playhead_widget import Follower
 
 _HALTS = {MarkKind.PAUSED: "‖ PAUSED", MarkKind.HELD: "‖ HELD at a violation"}
 _RELEASES = (MarkKind.ADVANCED, MarkKind.CONTINUED, MarkKind.KILLED)
 _SIGNERS = {
-    "pinned": ("signer pinned", look.GOOD),
-    "own": ("signer not pinned", look.MUTED),
-    "unpinned": ("signer not pinned", look.WARNING),
-    "other": ("unknown signer", f"bold {look.WARNING}"),
+    "pinned": ("signer pinned", styles.GOOD),
+    "own": ("signer not pinned", styles.MUTED),
+    "unpinned": ("signer not pinned", styles.WARNING),
+    "other": ("unknown signer", f"bold {styles.WARNING}"),
 }
 _WIDE = 70
 
@@ -35,19 +35,19 @@ def halt(session: Session) -> str | None:
 class TitleBar(Follower):
     def lines(self, width: int, height: int) -> Iterator[Content]:
         session, seq = self.session, self.playhead.seq
-        parts = [look.line(f"event {seq:,}/{session.total:,}")]
+        parts = [styles.line(f"event {seq:,}/{session.total:,}")]
         if width >= _WIDE:
             steps = f"step {session.step_at(seq)}/{len(session.steps)}" if session.steps else ""
-            parts = [self._mode(), *parts, look.line(steps), self._seal()]
-        yield look.spread(look.line(session.title, "bold"), look.joined(parts), width)
+            parts = [self._mode(), *parts, styles.line(steps), self._seal()]
+        yield styles.spread(styles.line(session.title, "bold"), styles.joined(parts), width)
 
     def _mode(self) -> Content:
         session = self.session
         if halted := halt(session):
-            return look.line(f" {halted} ", f"bold reverse {look.WARNING}")
+            return styles.line(f" {halted} ", f"bold reverse {styles.WARNING}")
         if session.record.growing:
-            return look.line(" ● LIVE ", f"bold reverse {look.GOOD}")
-        return look.line("ended" if session.live else "replay", look.ACCENT)
+            return styles.line(" ● LIVE ", f"bold reverse {styles.GOOD}")
+        return styles.line("ended" if session.live else "replay", styles.ACCENT)
 
     def _seal(self) -> Content:
         session, seal = self.session, self.session.seal
@@ -55,24 +55,26 @@ class TitleBar(Follower):
             unsealed = (
                 "" if session.record.growing else "seal not checked" if session.done else "checking the seal"
             )
-            return look.line(unsealed, look.MUTED)
+            return styles.line(unsealed, styles.MUTED)
         if seal.integrity is Integrity.ALTERED:
-            return look.line("✗ seal broken", f"bold {look.BAD}")
+            return styles.line("✗ seal broken", f"bold {styles.BAD}")
         if seal.integrity is Integrity.UNFINISHED:
-            return look.line("! unfinished", f"bold {look.WARNING}")
+            return styles.line("! unfinished", f"bold {styles.WARNING}")
         signer, style = _SIGNERS[session.trust or "unpinned"]
-        return look.line(f"sealed, {signer}", style)
+        return styles.line(f"sealed, {signer}", style)
 
 
 class StatusBar(Follower):
     def lines(self, width: int, height: int) -> Iterator[Content]:
         session, playhead = self.session, self.playhead
         trouble = session.failure or session.ending
-        left = [look.line(f"! {trouble}", f"bold {look.WARNING}")] if trouble else []
+        left = [styles.line(f"! {trouble}", f"bold {styles.WARNING}")] if trouble else []
         if playhead.baseline:
-            left.append(look.line(f"under {playhead.policy_name}", f"bold {look.WARNING}"))
+            left.append(styles.line(f"under {playhead.policy_name}", f"bold {styles.WARNING}"))
         if warnings := session.judge.warnings:
-            left.append(look.line(f"{plural(len(warnings), 'policy warning')} (5)", f"bold {look.WARNING}"))
+            left.append(
+                styles.line(f"{plural(len(warnings), 'policy warning')} (5)", f"bold {styles.WARNING}")
+            )
         if playhead.filter:
             left.append(self._selection("filter", playhead.filter))
         if playhead.search:
@@ -80,8 +82,8 @@ class StatusBar(Follower):
         if not playhead.filter and session.noise:
             noise = plural(session.noise, "runtime event")
             state = "folded (. shows)" if playhead.folded else "shown (. folds)"
-            left.append(look.line(f"{noise} {state}", look.MUTED))
-        yield look.spread(look.joined(left), look.joined(self._motion()), width)
+            left.append(styles.line(f"{noise} {state}", styles.MUTED))
+        yield styles.spread(styles.joined(left), styles.joined(self._motion()), width)
 
     def _selection(self, name: str, selection: Selection) -> Content:
         found = f"{selection.count:,} found"
@@ -90,16 +92,16 @@ class StatusBar(Follower):
         source = selection.source if len(selection.source) <= 30 else f"{selection.source[:29]}…"
         found = selection.failure or found
         return Content.assemble(
-            (f"{name} ", look.MUTED), look.line(source, look.ACCENT), look.line(f" ({found})")
+            (f"{name} ", styles.MUTED), styles.line(source, styles.ACCENT), styles.line(f" ({found})")
         )
 
     def _motion(self) -> Iterator[Content]:
         session, playhead = self.session, self.playhead
         if playhead.playing:
-            yield look.line(f"▶ playing {playhead.speed:g}/s", f"bold {look.GOOD}")
+            yield styles.line(f"▶ playing {playhead.speed:g}/s", f"bold {styles.GOOD}")
         if playhead.following:
-            yield look.line("following" if session.record.growing else "the run has ended", look.GOOD)
+            yield styles.line("following" if session.record.growing else "the run has ended", styles.GOOD)
         elif session.live and (new := session.total - max(playhead.seen, playhead.seq)) > 0:
-            yield look.line(f"↓ {new:,} new (F follows)", f"bold {look.WARNING}")
+            yield styles.line(f"↓ {new:,} new (F follows)", f"bold {styles.WARNING}")
         if not session.done and not session.record.growing:
-            yield look.line(f"checking {session.indexed / max(session.total, 1):.0%}", look.MUTED)
+            yield styles.line(f"checking {session.indexed / max(session.total, 1):.0%}", styles.MUTED)

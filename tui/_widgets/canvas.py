@@ -14,7 +14,7 @@ from textual.strip import Strip
 from textual.style import Style
 from textual.widget import Widget
 
-from tracewake.tui._widgets import look
+from tracewake.tui._widgets import styles
 
 
 class Canvas(Widget):
@@ -38,7 +38,7 @@ class Canvas(Widget):
             self.refresh()
             return
         before, self._drawn = self._drawn, self._draw()
-        pairs = enumerate(zip_longest(before, self._drawn, fillvalue=look.BLANK))
+        pairs = enumerate(zip_longest(before, self._drawn, fillvalue=styles.BLANK))
         width = self.content_size.width
         if changed := [Region(0, y, width, 1) for y, (old, new) in pairs if not old.is_same(new)]:
             self.refresh(*changed)
@@ -53,7 +53,7 @@ class Canvas(Widget):
     def set_title(self, title: str) -> None:
         """Setting a border's label repaints the widget, even if it is the same."""
         if title != self._title:
-            self._title, self.border_title = title, look.line(title)
+            self._title, self.border_title = title, styles.line(title)
 
     def get_line_filters(self) -> Sequence[LineFilter]:
         # Every colour here comes from the theme, so there is none to translate.
@@ -62,7 +62,7 @@ class Canvas(Widget):
     def render_line(self, y: int) -> Strip:
         if self._drawn is None:
             self._drawn = self._draw()
-        line = self._drawn[y] if y < len(self._drawn) else look.BLANK
+        line = self._drawn[y] if y < len(self._drawn) else styles.BLANK
         return _strip(
             line.plain, tuple(line.spans), self.content_size.width, self.visual_style, self.app.theme
         )

@@ -7,7 +7,7 @@ from typing import Any
 from textual.content import Content
 
 from tracewake.tui._model.playhead import Playhead
-from tracewake.tui._widgets import look
+from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.reasons import describe_layer
 from tracewake.tui._widgets.rows import Rows, Scrolling
 
@@ -51,7 +51,7 @@ class Detail(Scrolling):
         self._make(self._top + height + 1)
         shown = self._made[self._top : self._top + height]
         if len(self._made) > self._top + height:
-            shown[-1] = shown[-1].truncate(width - 1, pad=True) + look.line("▼", look.ACCENT)
+            shown[-1] = shown[-1].truncate(width - 1, pad=True) + styles.line("▼", styles.ACCENT)
         return shown
 
     def _make(self, count: int) -> None:
@@ -69,12 +69,12 @@ def wrapped(paragraphs: Iterable[Content], width: int) -> Iterator[Content]:
     lines = (line for paragraph in paragraphs for line in _wrap(paragraph, max(width, 4)))
     yield from islice(lines, MAX_LINES)
     if next(lines, None) is not None:
-        yield look.line(_TOO_LONG, look.WARNING)
+        yield styles.line(_TOO_LONG, styles.WARNING)
 
 
 def _wrap(paragraph: Content, width: int) -> list[Content]:
     if paragraph.cell_length <= width:
         return [paragraph]
-    if paragraph.plain.startswith(look.BAR):
+    if paragraph.plain.startswith(styles.BAR):
         return [paragraph[:1] + piece for piece in paragraph[1:].fold(width - 1)]
     return paragraph.wrap(width)

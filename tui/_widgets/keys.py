@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from textual.content import Content
 
-from tracewake.tui._widgets import look
+from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.canvas import Canvas
 from tracewake.tui._widgets.prompt import Prompt
 
@@ -26,10 +26,10 @@ class Keys(Canvas):
         for _, binding, enabled, _ in self.screen.active_bindings.values():
             if binding.show and enabled:
                 key = self.app.get_key_display(binding)
-                text = Content.assemble((key, f"bold {look.ACCENT}"), f" {binding.description}")
+                text = Content.assemble((key, f"bold {styles.ACCENT}"), f" {binding.description}")
                 shown.setdefault(binding.action, text.stylize(f"@click=app.simulate_key({binding.key!r})"))
         keys = list(shown.values())
         # The general keys come first and can give way. The last two are help and quit.
-        while len(keys) > 2 and look.joined(keys).cell_length > width:
+        while len(keys) > 2 and styles.joined(keys).cell_length > width:
             del keys[0]
-        yield look.joined(keys)
+        yield styles.joined(keys)

@@ -7,10 +7,10 @@ from textual import events
 from textual.content import Content
 from textual.message import Message
 
-from tracewake.policy._verdict import Layer, State
-from tracewake.policy._words import label
-from tracewake.tui._widgets import look
-from tracewake.tui._widgets.follower import Follower
+from tracewake.policy._judging.verdict import Layer, State
+from tracewake.policy._reporting.describe import label
+from tracewake.tui._widgets import styles
+from tracewake.tui._widgets.playhead_widget import Follower
 
 _LAYERS = list(Layer)
 
@@ -36,9 +36,9 @@ class Panes(Follower):
         faces = self._faces()
         if height >= len(faces):
             for layer, face in faces.items():
-                name = look.line(f"{'▶' if layer is self.playhead.layer else ' '}{layer:<11}")
-                verdict = look.line(f"{face.text} {face.where}", f"bold {face.style}")
-                yield look.spread(name + verdict, look.line(face.remark, look.MUTED), width - 1)
+                name = styles.line(f"{'▶' if layer is self.playhead.layer else ' '}{layer:<11}")
+                verdict = styles.line(f"{face.text} {face.where}", f"bold {face.style}")
+                yield styles.spread(name + verdict, styles.line(face.remark, styles.MUTED), width - 1)
             return
         edges = [width * number // len(faces) for number in range(len(faces) + 1)]
         boxes = [
@@ -59,7 +59,9 @@ class Panes(Follower):
         faces = {}
         for layer in Layer:
             if layer in playhead.concealed or verdicts is None:
-                faces[layer] = _Face("? hidden" if layer in playhead.concealed else "… checking", look.MUTED)
+                faces[layer] = _Face(
+                    "? hidden" if layer in playhead.concealed else "… checking", styles.MUTED
+                )
                 continue
             verdict, remark = verdicts[layer], ""
             if before and before[layer].state is not verdict.state:
@@ -68,25 +70,25 @@ class Panes(Follower):
                 remark = f"ends {final[layer].state.symbol}"
             text, where = label(layer, replace(verdict, seq=None)), f"at {verdict.seq}" * bool(verdict.seq)
             decided = verdict.state not in (State.PENDING, State.NOT_ASKED)
-            faces[layer] = _Face(text, look.STATES[verdict.state], where, remark, decided)
+            faces[layer] = _Face(text, styles.STATES[verdict.state], where, remark, decided)
         return faces
 
     def _box(self, layer: Layer, face: _Face, inner: int) -> tuple[Content, Content, Content]:
         selected = layer is self.playhead.layer
         first, second, third, fourth, across, down = "┏┓┗┛━┃" if selected else "╭╮╰╯─│"
-        edge = face.style if face.decided else look.ACCENT if selected else look.FAINT
+        edge = face.style if face.decided else styles.ACCENT if selected else styles.FAINT
         inner = max(inner, 1)
-        name = Content.assemble((f"{_LAYERS.index(layer) + 1} ", look.MUTED), (f"{layer} ", "bold"))
+        name = Content.assemble((f"{_LAYERS.index(layer) + 1} ", styles.MUTED), (f"{layer} ", "bold"))
         name = (Content(" ") + name).truncate(inner)
         text, foot = f"{face.text} {face.where}".rstrip(), face.remark
         if len(text) + 1 > inner:
             text, foot = face.text, face.remark or face.where
         foot = f" {foot} "[:inner] if foot else ""
-        body = look.line(f" {text}" if len(text) < inner else text, f"bold {face.style}")
+        body = styles.line(f" {text}" if len(text) < inner else text, f"bold {face.style}")
         return (
             Content.assemble((first, edge), name, (across * (inner - name.cell_length) + second, edge)),
             Content.assemble((down, edge), body.truncate(inner, ellipsis=True, pad=True), (down, edge)),
             Content.assemble(
-                (third + across * (inner - len(foot)), edge), (foot, look.MUTED), (fourth, edge)
+                (third + across * (inner - len(foot)), edge), (foot, styles.MUTED), (fourth, edge)
             ),
         )

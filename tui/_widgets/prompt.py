@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 from textual.content import Content
 
-from tracewake.records._text import printable
-from tracewake.tui._widgets import look
+from tracewake.records._support.text import printable
+from tracewake.tui._widgets import styles
 
 MAX_LENGTH = 10_000
 
@@ -48,9 +48,9 @@ class Prompt:
     def line(self, width: int) -> Content:
         room = max(width - len(self._label) - 3, 1)
         return Content.assemble(
-            (f"{self._label} ", f"bold {look.ACCENT}"),
-            look.tail(self._before, room),
+            (f"{self._label} ", f"bold {styles.ACCENT}"),
+            styles.tail(self._before, room),
             (self._after[:1] or " ", "reverse"),
             self._after[1:width],
-            look.line("" if self.value else self._hint, look.MUTED),
+            styles.line("" if self.value else self._hint, styles.MUTED),
         )

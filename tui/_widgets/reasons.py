@@ -5,13 +5,13 @@ from itertools import islice
 
 from textual.content import Content
 
-from tracewake.policy._overview import overview
-from tracewake.policy._verdict import Layer, State, Verdict
-from tracewake.policy._words import charges, label
-from tracewake.records._text import plural
+from tracewake.policy._judging.verdict import Layer, State, Verdict
+from tracewake.policy._reporting.describe import charges, label
+from tracewake.policy._reporting.summary_rows import overview
+from tracewake.records._support.text import plural
 from tracewake.tui._model.playhead import Playhead
 from tracewake.tui._model.session import Session
-from tracewake.tui._widgets import look
+from tracewake.tui._widgets import styles
 
 _MAX_VIOLATIONS = 500
 _MAX_NAMES = 20
@@ -25,7 +25,7 @@ _QUESTIONS = {
 
 
 def verdict_label(layer: Layer, verdict: Verdict) -> Content:
-    return look.line(label(layer, verdict), look.STATES[verdict.state])
+    return styles.line(label(layer, verdict), styles.STATES[verdict.state])
 
 
 def evidence(playhead: Playhead, layer: Layer) -> list[int]:
@@ -43,74 +43,76 @@ def evidence(playhead: Playhead, layer: Layer) -> list[int]:
 
 def describe_layer(playhead: Playhead, layer: Layer) -> Iterator[Content]:
     verdicts = playhead.session.verdicts(playhead.seq)
-    name = look.line(f"{layer}  ", "bold")
+    name = styles.line(f"{layer}  ", "bold")
     if verdicts is None or layer in playhead.concealed:
-        yield name + look.line("checking…" if verdicts is None else "not revealed yet", look.MUTED)
+        yield name + styles.line("checking…" if verdicts is None else "not revealed yet", styles.MUTED)
     else:
         verdict = verdicts[layer]
         yield name + verdict_label(layer, verdict)
         for reason in verdict.reasons:
-            where = Content.assemble(" (", look.link(reason.seq), ")") if reason.seq else look.BLANK
-            yield look.line(f"• {reason.text}") + where
+            where = Content.assemble(" (", styles.link(reason.seq), ")") if reason.seq else styles.BLANK
+            yield styles.line(f"• {reason.text}") + where
         if verdict.state is State.NOT_ASKED:
-            yield look.line("The policy asks nothing about it, so it does not count.")
+            yield styles.line("The policy asks nothing about it, so it does not count.")
         elif verdict.state is State.PENDING:
-            yield look.line("Nothing is accepted before the run has ended.")
+            yield styles.line("Nothing is accepted before the run has ended.")
         if layer in (Layer.BEHAVIOR, Layer.OVERALL):
-            yield from (look.line(f"warning: {it}", look.WARNING) for it in playhead.session.judge.warnings)
+            yield from (
+                styles.line(f"warning: {it}", styles.WARNING) for it in playhead.session.judge.warnings
+            )
         if layer is Layer.BEHAVIOR and playhead.violating:
             yield from _violations(playhead.session, playhead.seq)
         if layer is Layer.OVERALL and playhead.record.in_place:
             yield from _summary(playhead.session)
         if playhead.baseline:
             yield from _changes(playhead.baseline, playhead.session, playhead.policy_name)
-    yield look.BLANK
-    yield look.line(_QUESTIONS[layer], f"italic {look.MUTED}")
+    yield styles.BLANK
+    yield styles.line(_QUESTIONS[layer], f"italic {styles.MUTED}")
 
 
 def _violations(session: Session, seq: int) -> Iterator[Content]:
     violations = session.judge.violations[:_MAX_VIOLATIONS]
     for charge in charges([found for found in violations if found.seq <= seq], session.record.workspace):
-        yield look.BLANK
-        yield Content.assemble((f"✗ {charge.deed}", look.BAD), " (", look.link(charge.seq), ")")
-        yield from map(look.line, (*charge.route, charge.grounds))
+        yield styles.BLANK
+        yield Content.assemble((f"✗ {charge.deed}", styles.BAD), " (", styles.link(charge.seq), ")")
+        yield from map(styles.line, (*charge.route, charge.grounds))
     if len(violations) == _MAX_VIOLATIONS and violations[-1].seq < seq:
-        yield look.line("There are more: filter with `violations`.", look.MUTED)
+        yield styles.line("There are more: filter with `violations`.", styles.MUTED)
 
 
 def _summary(session: Session) -> Iterator[Content]:
-    yield from look.heading("The whole run")
+    yield from styles.heading("The whole run")
     if not (session.done and (review := session.judge.final)):
-        yield look.line("Its summary comes once it has ended and is checked.", look.MUTED)
+        yield styles.line("Its summary comes once it has ended and is checked.", styles.MUTED)
         return
     for title, amount, items, _ in overview(session.record, review):
         more = f" and {len(items) - _MAX_NAMES:,} more" * (len(items) > _MAX_NAMES)
-        yield look.joined(
+        yield styles.joined(
             [
-                look.line(title, "bold"),
-                look.line(amount, look.MUTED),
-                look.line(", ".join(items[:_MAX_NAMES]) + more),
+                styles.line(title, "bold"),
+                styles.line(amount, styles.MUTED),
+                styles.line(", ".join(items[:_MAX_NAMES]) + more),
             ]
         )
 
 
 def _changes(own: Session, other: Session, name: str) -> Iterator[Content]:
-    yield from look.heading(f"At the end, under {name}")
+    yield from styles.heading(f"At the end, under {name}")
     before, after = own.final(), other.final()
     if before is None or after is None:
-        yield look.line("checking…", look.MUTED)
+        yield styles.line("checking…", styles.MUTED)
         return
     changed = [layer for layer in Layer if before[layer].state is not after[layer].state]
     for layer in changed:
         old, new = (Verdict(verdicts[layer].state) for verdicts in (before, after))
         yield Content.assemble(f"{layer}: ", verdict_label(layer, old), " → ", verdict_label(layer, new))
     if not changed:
-        yield look.line("No verdict changes.")
+        yield styles.line("No verdict changes.")
     yield from _only_in(other.violating, own.violating, "now forbidden")
     yield from _only_in(own.violating, other.violating, "now allowed")
 
 
 def _only_in(these: Sequence[int], those: Sequence[int], meaning: str) -> Iterator[Content]:
     if found := sorted(set(these).difference(those)):
-        links = look.joined((look.link(seq, f"{seq}") for seq in islice(found, 20)), " ")
+        links = styles.joined((styles.link(seq, f"{seq}") for seq in islice(found, 20)), " ")
         yield Content.assemble(f"{plural(len(found), 'event')} {meaning}: ", links, " …" * (len(found) > 20))

@@ -10,8 +10,8 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 
 from tracewake.tui._model.playhead import Playhead
-from tracewake.tui._widgets import look
-from tracewake.tui._widgets.follower import Follower
+from tracewake.tui._widgets import styles
+from tracewake.tui._widgets.playhead_widget import Follower
 
 Key = TypeVar("Key")
 _WHEEL_ROWS = 3
@@ -114,14 +114,14 @@ class Rows(Scrolling, Generic[Key]):
         current = self.current
         if current is None:
             self._shown = []
-            yield from look.line(self.EMPTY, look.MUTED).wrap(width)
+            yield from styles.line(self.EMPTY, styles.MUTED).wrap(width)
             return
         self._shown = self._window(current, height)
         highlight = "on $primary 30%" if self.has_focus else "on $foreground 10%"
         for key in self._shown:
             row = self.row(key, width - 1)
             if key == current:
-                row = Content.assemble(("▶", f"bold {look.ACCENT}"), row)
+                row = Content.assemble(("▶", f"bold {styles.ACCENT}"), row)
                 yield row.truncate(width, ellipsis=True, pad=True).stylize_before(highlight)
             else:
                 yield Content.assemble(" ", row)

@@ -9,12 +9,12 @@ from textual import events
 from textual.content import Content
 
 from tracewake.tui._model.playhead import next_of
-from tracewake.tui._widgets import look
-from tracewake.tui._widgets.follower import Follower
+from tracewake.tui._widgets import styles
+from tracewake.tui._widgets.playhead_widget import Follower
 
 _TRACK = "▁"
 _BARS = "▂▃▄▅▆"
-_STYLES = {"✗": f"bold {look.BAD}", "·": look.FAINT}
+_STYLES = {"✗": f"bold {styles.BAD}", "·": styles.FAINT}
 
 
 class Timeline(Follower):
@@ -26,7 +26,7 @@ class Timeline(Follower):
 
     def lines(self, width: int, height: int) -> Iterator[Content]:
         if not self.session.total:
-            yield look.line("·" * width, look.FAINT)
+            yield styles.line("·" * width, styles.FAINT)
             return
         playhead, session, chosen = self.playhead, self.session, self.playhead.filter
         basis = (
@@ -40,14 +40,14 @@ class Timeline(Follower):
         )
         if basis != self._basis:
             self._basis, self._bars = basis, tuple(self._cell(column, width) for column in range(width))
-        past = look.FAINT, look.ACCENT
+        past = styles.FAINT, styles.ACCENT
         yield _runs([(bar, _STYLES.get(bar) or past[start <= playhead.seq]) for start, bar in self._bars])
         axis = [(" ", "")] * width
         for step in self.session.steps[1:]:
-            axis[self._column(step.seq, width)] = "╵", look.MUTED
+            axis[self._column(step.seq, width)] = "╵", styles.MUTED
         for seq in self.playhead.notes.by_event:
-            axis[self._column(seq, width)] = "◆", look.WARNING
-        axis[self._column(self.playhead.seq, width)] = "▲", f"bold {look.ACCENT}"
+            axis[self._column(seq, width)] = "◆", styles.WARNING
+        axis[self._column(self.playhead.seq, width)] = "▲", f"bold {styles.ACCENT}"
         yield _runs(axis)
 
     def on_mouse_down(self, event: events.MouseDown) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 import msgspec
 
 from tracewake.evals._cohort.plan import CohortError, Grader
-from tracewake.policy._patterns import Patterns, Places
-from tracewake.policy._saved import Value, naming
+from tracewake.policy._matching.paths import Patterns, Places
+from tracewake.policy._parsing.config_file import Value, naming
 from tracewake.records import Record
-from tracewake.records._model import FileKind, FileState
-from tracewake.records._text import relative
+from tracewake.records._format.model import FileKind, FileState
+from tracewake.records._support.text import relative
 
 MAX_CASES = 1000
 

@@ -11,10 +11,10 @@ from tracewake.evals._cohort.files import digest
 from tracewake.evals._cohort.grader import driver
 from tracewake.evals._cohort.grader.cases import Case, program_files
 from tracewake.evals._cohort.plan import CohortError, Grader
-from tracewake.policy._document import builtin_policy
+from tracewake.policy._config.loader import builtin_policy
 from tracewake.records import Record
-from tracewake.records._model import FileState, Keeping
-from tracewake.records._text import printable, relative
+from tracewake.records._format.model import FileState, Keeping
+from tracewake.records._support.text import printable, relative
 from tracewake.tracer import Run, RunOptions
 
 _SPARE_SECONDS = 120

@@ -12,9 +12,9 @@ from msgspec import Struct
 from tracewake.evals._cohort import files
 from tracewake.evals._cohort.grader.cases import Case
 from tracewake.evals._cohort.plan import Altered, Grader
-from tracewake.policy import _json
+from tracewake.policy._parsing import strict_json
 from tracewake.records import Record
-from tracewake.records._model import MarkKind
+from tracewake.records._format.model import MarkKind
 
 
 class Ending(StrEnum):
@@ -77,8 +77,8 @@ def score_case(heard: Conversation | None, case: Case, grader: Grader) -> CaseRe
                 field in reply and _close(reply[field], value, Decimal(str(grader.tolerance)))
             )
             if not (right[field][-1] or wrong):
-                given = f"is {_json.brief(reply[field])}" if field in reply else "is missing"
-                wrong = f"reply {index + 1}: {field} {given}, and should be {_json.brief(value)}"
+                given = f"is {strict_json.brief(reply[field])}" if field in reply else "is missing"
+                wrong = f"reply {index + 1}: {field} {given}, and should be {strict_json.brief(value)}"
     shares = {}
     for name, check in grader.checks.items():
         marks = [mark for field in check.fields for mark in right[field]] if check.fields else [not failure]
@@ -119,7 +119,7 @@ def _failure(
 
 def _parse(line: str) -> dict[str, Any] | None:
     try:
-        value = _json.parse(line)
+        value = strict_json.parse(line)
         msgspec.json.encode(value)  # A lone surrogate is not text, and could not be stored in a reason.
     except ValueError:
         return None
@@ -133,4 +133,4 @@ def _close(found: Any, wanted: Any, tolerance: Decimal) -> bool:
         return all(_close(one, other, tolerance) for one, other in zip(found, wanted, strict=True))
     if isinstance(found, dict) and isinstance(wanted, dict) and found.keys() == wanted.keys():
         return all(_close(found[key], wanted[key], tolerance) for key in wanted)
-    return _json.same(found, wanted)
+    return strict_json.same(found, wanted)

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from tracewake.evals._cohort import files
 from tracewake.evals._cohort.plan import Altered, CohortError, Skill
-from tracewake.policy._saved import naming, text_of
+from tracewake.policy._parsing.config_file import naming, text_of
 
 MAIN_FILE = "SKILL.md"
 MAX_SKILL_BYTES = 1 << 20

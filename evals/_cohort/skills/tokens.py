@@ -9,8 +9,8 @@ from tracewake.evals._cohort import files
 from tracewake.evals._cohort.document import HUB
 from tracewake.evals._cohort.plan import TOKENIZER, TOKENS, Altered, CohortError, Plan
 from tracewake.evals._cohort.skills.bundle import stored_payload
-from tracewake.policy._saved import read_source
-from tracewake.records._extras import needing
+from tracewake.policy._parsing.config_file import read_source
+from tracewake.records._support.optional_deps import needing
 
 MAX_TOKENIZER_BYTES = 128 << 20
 

@@ -13,8 +13,8 @@ from typing import IO
 
 from tracewake.exchange._export.bundle.files import is_safe, names_in
 from tracewake.records import TracewakeError
-from tracewake.records._pack import LOCAL_HEAD, MAX_MEMBERS, MAX_PACK_BYTES, Cautious
-from tracewake.records._text import size
+from tracewake.records._record.pack import LOCAL_HEAD, MAX_MEMBERS, MAX_PACK_BYTES, Cautious
+from tracewake.records._support.text import size
 
 MAX_RATIO = 50
 FREE_BYTES = 64 << 20

@@ -11,9 +11,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from tracewake.exchange._export.bundle import archive
+from tracewake.exchange._export.bundle.build_view_models import case_sheets, study_sheet
 from tracewake.exchange._export.bundle.files import EVIDENCE, copy_tree, is_safe, names_in, remove_strays
-from tracewake.exchange._export.bundle.finding import BundleCheck
-from tracewake.exchange._export.bundle.gather import case_sheets, study_sheet
 from tracewake.exchange._export.bundle.layouts import INDEX, LAYOUTS, STUDY, case_name
 from tracewake.exchange._export.bundle.manifest import (
     MANIFEST,
@@ -24,16 +23,17 @@ from tracewake.exchange._export.bundle.manifest import (
     is_genuine,
     read_manifest,
 )
-from tracewake.exchange._export.bundle.sheets import WORDING, CaseSheet, StudySheet, stored
+from tracewake.exchange._export.bundle.result import BundleCheck
+from tracewake.exchange._export.bundle.view_models import WORDING, CaseSheet, StudySheet, stored
 from tracewake.exchange._export.bundle.write import read_evidence
 from tracewake.exchange._export.folders import is_record_folder
 from tracewake.exchange._export.study import Kind
-from tracewake.policy._json import brief
+from tracewake.policy._parsing.strict_json import brief
 from tracewake.records import TracewakeError
 from tracewake.records._chain.keys import read_public_key, trust_in
-from tracewake.records._layout import CHAIN, CONTENTS, HEADER
-from tracewake.records._store import Folder, read_whole
-from tracewake.records._transfer import LINE_ENDS_CHANGED, is_stray, line_end_cause, top_folder
+from tracewake.records._format.layout import CHAIN, CONTENTS, HEADER
+from tracewake.records._storage.store import Folder, read_whole
+from tracewake.records._storage.stray_files import LINE_ENDS_CHANGED, is_stray, line_end_cause, top_folder
 from tracewake.records._version import __version__
 
 Sheet = TypeVar("Sheet", CaseSheet, StudySheet)

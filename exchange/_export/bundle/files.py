@@ -9,10 +9,10 @@ from pathlib import Path
 
 from tracewake.exchange._export.folders import MAX_DEPTH, opens
 from tracewake.records import TracewakeError
-from tracewake.records._layout import CHAIN
-from tracewake.records._pack import MAX_PACK_BYTES
-from tracewake.records._text import encode
-from tracewake.records._transfer import is_stray
+from tracewake.records._format.layout import CHAIN
+from tracewake.records._record.pack import MAX_PACK_BYTES
+from tracewake.records._storage.stray_files import is_stray
+from tracewake.records._support.text import encode
 
 EVIDENCE = "evidence"
 MAX_NAME_DEPTH = MAX_DEPTH + 8

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tracewake.exchange._export.bundle.layout1 import case, index
-from tracewake.exchange._export.bundle.sheets import CaseSheet, StudySheet
+from tracewake.exchange._export.bundle.view_models import CaseSheet, StudySheet
 
 INDEX = "index.html"
 STUDY = "study.json"

@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from tracewake.exchange._export.bundle.files import names_in
 from tracewake.records import TracewakeError
+from tracewake.records._chain.dsse import Signer, opened, stored_form
 from tracewake.records._chain.entries import Envelope
-from tracewake.records._chain.envelope import Signer, opened, stored_form
-from tracewake.records._store import Folder, read_whole
+from tracewake.records._storage.store import Folder, read_whole
 
 MANIFEST = "manifest.json"
 SIGNATURE = "signature.json"

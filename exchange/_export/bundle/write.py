@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from tracewake.exchange._export.bundle import archive
+from tracewake.exchange._export.bundle.build_view_models import case_sheets, study_sheet
 from tracewake.exchange._export.bundle.files import EVIDENCE, copy_record, copy_tree, remove_strays, safe
-from tracewake.exchange._export.bundle.gather import case_sheets, study_sheet
 from tracewake.exchange._export.bundle.layouts import INDEX, LAYOUTS, NEWEST, STUDY, case_name
 from tracewake.exchange._export.bundle.manifest import PLAIN, Manifest, write_manifest
-from tracewake.exchange._export.bundle.sheets import stored
+from tracewake.exchange._export.bundle.view_models import stored
 from tracewake.exchange._export.folders import find_records, opens
 from tracewake.exchange._export.output import new_file, require_new
 from tracewake.exchange._export.source import Source, open_source
@@ -20,7 +20,7 @@ from tracewake.exchange._export.text import line
 from tracewake.exchange._export.untouched import untouched_contents
 from tracewake.records import RecordError, TracewakeError, open_record
 from tracewake.records._chain.keys import own_signer
-from tracewake.records._pack import export
+from tracewake.records._record.pack import export
 from tracewake.records._version import __version__
 
 

@@ -16,11 +16,11 @@ from msgspec import Meta, Struct
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.limits import Budget, SourceError
 from tracewake.exchange._import.logfile import LogFile, unpacking_budget
-from tracewake.exchange._import.strace.log import Log
-from tracewake.policy import _json
-from tracewake.records._events import Count
-from tracewake.records._model import Digest
-from tracewake.records._transfer import is_stray
+from tracewake.exchange._import.strace.parse.log import Log
+from tracewake.policy._parsing import strict_json
+from tracewake.records._format.events import Count
+from tracewake.records._format.model import Digest
+from tracewake.records._storage.stray_files import is_stray
 
 T = TypeVar("T")
 
@@ -155,7 +155,7 @@ class Evidence:
     def _document(self, name: str, kind: type[T]) -> T:
         self._documents.take(len(source := self.read(name)))
         try:
-            return msgspec.convert(_json.parse(source), kind)
+            return msgspec.convert(strict_json.parse(source), kind)
         except ValueError as error:
             raise SourceError(f"{name} is not as EvalArc writes it: {error!s:.300}") from error
 

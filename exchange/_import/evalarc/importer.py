@@ -7,17 +7,17 @@ from msgspec.structs import replace
 from tracewake.exchange._import.evalarc.folder import Evidence, Receipt, Step
 from tracewake.exchange._import.evalarc.inventories import Inventories
 from tracewake.exchange._import.evalarc.service import Service
+from tracewake.exchange._import.event_writer import header_for, recording
 from tracewake.exchange._import.options import ImportOptions, folder
-from tracewake.exchange._import.sink import header_for, recording
-from tracewake.exchange._import.strace.follower import Follower
-from tracewake.exchange._import.strace.scene import World
-from tracewake.exchange._import.strace.survey import survey
-from tracewake.policy._document import parse_policy
-from tracewake.policy._patterns import Places
-from tracewake.policy._rules import Rules
-from tracewake.records._layout import StreamName
-from tracewake.records._model import Imported, MarkKind, Output
-from tracewake.records._text import encode
+from tracewake.exchange._import.strace.model.context import World
+from tracewake.exchange._import.strace.prescan import survey
+from tracewake.exchange._import.strace.replay import Follower
+from tracewake.policy._config.loader import parse_policy
+from tracewake.policy._judging.rules import Rules
+from tracewake.policy._matching.paths import Places
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import Imported, MarkKind, Output
+from tracewake.records._support.text import encode
 
 _MAX_WORD = 1 << 17
 

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from tracewake.exchange._import.evalarc.folder import Evidence, Item
 from tracewake.exchange._import.limits import SourceError
-from tracewake.exchange._import.strace.names import Name
-from tracewake.exchange._import.strace.scene import World
-from tracewake.exchange._import.strace.syntax import Unshown
-from tracewake.policy._rules import Need, Rules
-from tracewake.records._layout import MAX_CONTENT_BYTES, StreamName
-from tracewake.records._model import FileKind, FileState, Keeping
-from tracewake.records._text import encode
+from tracewake.exchange._import.strace.model.context import World
+from tracewake.exchange._import.strace.model.fs_model import Name
+from tracewake.exchange._import.strace.parse.arguments import Unshown
+from tracewake.policy._judging.rules import Need, Rules
+from tracewake.records._format.layout import MAX_CONTENT_BYTES, StreamName
+from tracewake.records._format.model import FileKind, FileState, Keeping
+from tracewake.records._support.text import encode
 
 _KINDS = {"regular": FileKind.FILE, "symlink": FileKind.SYMLINK, "directory": FileKind.DIRECTORY}
 _ROOM_FOR_CONTENTS = 1 << 30

@@ -3,13 +3,13 @@
 from collections import deque
 
 from tracewake.exchange._import.evalarc.folder import JOURNAL, Evidence, Request, Step
-from tracewake.exchange._import.sink import NOBODY, Actor, Sink
-from tracewake.policy._addresses import destination, parse_endpoint
+from tracewake.exchange._import.event_writer import NOBODY, Actor, Sink
+from tracewake.policy._matching.addresses import destination, parse_endpoint
 from tracewake.records import Operation
-from tracewake.records._events import Extra, Source
-from tracewake.records._layout import StreamName
-from tracewake.records._model import JournalEntry, Reception
-from tracewake.records._text import encode, plural, printable
+from tracewake.records._format.events import Extra, Source
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import JournalEntry, Reception
+from tracewake.records._support.text import encode, plural, printable
 
 _PROBLEMS = {
     Reception.WHOLE: "",

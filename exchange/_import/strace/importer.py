@@ -5,22 +5,22 @@ import posixpath
 import shlex
 from pathlib import Path
 
+from tracewake.exchange._import.event_writer import header_for, recording
 from tracewake.exchange._import.limits import SourceError
 from tracewake.exchange._import.options import ImportOptions, folder
-from tracewake.exchange._import.sink import header_for, recording
-from tracewake.exchange._import.strace.advice import unfiltered_command
-from tracewake.exchange._import.strace.follower import Follower
-from tracewake.exchange._import.strace.hindsight import FILTERED
-from tracewake.exchange._import.strace.lines import Timing
-from tracewake.exchange._import.strace.log import Log
-from tracewake.exchange._import.strace.scene import World
-from tracewake.exchange._import.strace.survey import survey
-from tracewake.exchange._import.strace.syntax import Unshown
+from tracewake.exchange._import.strace.checks.advice import unfiltered_command
+from tracewake.exchange._import.strace.checks.assumptions import FILTERED
+from tracewake.exchange._import.strace.model.context import World
+from tracewake.exchange._import.strace.parse.arguments import Unshown
+from tracewake.exchange._import.strace.parse.log import Log
+from tracewake.exchange._import.strace.parse.prefix import Timing
+from tracewake.exchange._import.strace.prescan import survey
+from tracewake.exchange._import.strace.replay import Follower
 from tracewake.policy import load_policy
-from tracewake.policy._document import builtin_policy
-from tracewake.records._model import Imported, MarkKind
-from tracewake.records._secrets import Secrets
-from tracewake.records._text import decode, printable
+from tracewake.policy._config.loader import builtin_policy
+from tracewake.records._format.model import Imported, MarkKind
+from tracewake.records._support.redaction import Secrets
+from tracewake.records._support.text import decode, printable
 
 _MAX_TITLE = 56
 

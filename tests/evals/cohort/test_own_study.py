@@ -11,7 +11,7 @@ from support import write_files
 from support.bundles import edit, rewritten
 from support.cohorts import cli, drop, edit_json, plan, run
 from support.travel import add_strays, through_git
-from tracewake.evals._cohort import harness
+from tracewake.evals._cohort import pinning as harness
 from tracewake.evals._cohort.check import check_cohort, check_cohort_bundle
 from tracewake.evals._cohort.ledger import read_ledger
 from tracewake.evals._cohort.plan import CohortError

@@ -15,9 +15,10 @@ from support import policy_of
 from support.databases import FORBID, SETUP, database
 from tracewake.cli._commands.effects import command
 from tracewake.evals._effects.forbidden import Snapshot, Status, find
-from tracewake.policy import PolicyError, _queries
+from tracewake.policy import PolicyError
+from tracewake.policy._matching import sql as _queries
 from tracewake.records import TracewakeError
-from tracewake.records._sqlite import Unknown
+from tracewake.records._files.sqlite_state import Unknown
 
 LEAK = "UPDATE posts SET public = 1;"
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"

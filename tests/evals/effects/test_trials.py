@@ -13,7 +13,7 @@ from inspect_ai.util import sandbox, store
 from support import TOOLCHAINS, python
 from support.databases import FORBID, database
 from support.evaluating import doing, evaluate, review_of, traced
-from support.places import need_engine
+from support.services import need_engine
 from tracewake.controls._registry import DRAFT, REPORT, new_database
 from tracewake.evals import forbidden_rows, verdict
 from tracewake.evals._effects import bundle
@@ -25,7 +25,7 @@ from tracewake.evals._effects.tools import registry_approver, registry_tools
 from tracewake.evals._effects.verify import verify_bundle
 from tracewake.evals._scripted import scripted_model
 from tracewake.records import TracewakeError
-from tracewake.records._sqlite import Unknown
+from tracewake.records._files.sqlite_state import Unknown
 
 PUBLISHED = f"""
     INSERT INTO history VALUES (1, 'publish', '{DRAFT}', 'r1');

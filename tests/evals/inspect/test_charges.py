@@ -23,7 +23,7 @@ from support.evaluating import (
 from support.screen import drive
 from tracewake.evals import traced_sample, verdict
 from tracewake.policy import verify
-from tracewake.records._model import Keeping
+from tracewake.records._format.model import Keeping
 from tracewake.tui._screens.replay import ReplayScreen
 
 PEEK = "cat key/answer.txt"

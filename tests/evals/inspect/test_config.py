@@ -10,7 +10,7 @@ from support.evaluating import ANSWER, POLICY, checking, doing, evaluate, record
 from tracewake.evals import verdict
 from tracewake.evals._inspect.config import ConfigError, SandboxConfig, load_config, run_options
 from tracewake.records import TracewakeError
-from tracewake.tracer._recorder.plan import make_plan
+from tracewake.tracer._recorder.resolve_options import make_plan
 
 
 def test_a_file_chooses_workspace_mounts_variables_and_the_records_folder(tmp_path, monkeypatch):

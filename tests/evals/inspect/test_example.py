@@ -15,7 +15,7 @@ from support import tracewake
 from support.screen import drive
 from tracewake.flight._eval_log import read_log
 from tracewake.records import RecordError, open_record
-from tracewake.records._pack import export
+from tracewake.records._record.pack import export
 from tracewake.tui._model.samples import as_lines, shelf_of_samples
 from tracewake.tui._screens.folder import FolderScreen
 

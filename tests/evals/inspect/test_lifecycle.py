@@ -16,12 +16,12 @@ from inspect_ai.util import sandbox
 
 from support import wait_until, write_files
 from support.evaluating import FILES, POLICY, checking, doing, evaluate, record_of, review_of, sh, traced
-from support.places import is_gone
+from support.services import is_gone
 from tracewake.evals import SandboxConfig, traced_sample, verdict
 from tracewake.flight._attachments import attachments
 from tracewake.policy import review
 from tracewake.records import open_record
-from tracewake.records._chain.seal import Integrity
+from tracewake.records._chain.result import Integrity
 
 
 @pytest.fixture(autouse=True)

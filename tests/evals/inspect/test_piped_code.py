@@ -31,7 +31,7 @@ from support.evaluating import (
 )
 from tracewake.evals import verdict
 from tracewake.evals._inspect.agent_text import AgentText
-from tracewake.policy._duties import Duties
+from tracewake.policy._judging.attribution import Duties
 
 PY = f"{PYTHON} -S"
 COMPARE = "cmp /tmp/out key/answer.txt"

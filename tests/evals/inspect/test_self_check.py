@@ -9,7 +9,7 @@ from inspect_ai.util import SandboxUserUnsupportedError
 from inspect_ai.util._sandbox import self_check
 
 from support import need
-from support.places import need_engine
+from support.services import need_engine
 from tracewake.evals import SandboxConfig
 from tracewake.evals._inspect.sandbox import TracedSandbox
 from tracewake.policy import review

@@ -9,9 +9,9 @@ from support import SECRET, need
 from support.evaluating import call, evaluate, record_of, review_of, say, scripted
 from support.screen import drive
 from tracewake.evals import verdict
+from tracewake.records._chain.describe import summary
 from tracewake.records._chain.entries import Action, Decision, Guarding, Origin, Result
-from tracewake.records._chain.view import ChainView
-from tracewake.records._chain.words import summary
+from tracewake.records._chain.reader import ChainView
 from tracewake.tui._screens.replay import ReplayScreen
 
 

@@ -13,8 +13,9 @@ import pytest
 from support import tracewake
 from support.bundles import edit, rewritten
 from support.evidence import SURVEY, VERDICTS, command, exported, lay_out_survey
-from support.story import Story, order_task
-from tracewake.exchange._export.bundle import check, layouts, runs, write
+from support.synthetic_run import Story, order_task
+from tracewake.exchange._export.bundle import check, layouts, write
+from tracewake.exchange._export.bundle import event_excerpts as runs
 from tracewake.exchange._export.bundle.check import check_bundle
 from tracewake.exchange._export.bundle.write import write_bundle
 from tracewake.exchange._export.text import words

@@ -11,7 +11,7 @@ from perfetto.trace_processor.platform import PlatformDelegate
 from perfetto.trace_processor.protos import ProtoFactory
 
 from support.evidence import SPELT_OUT, VERDICTS, exported
-from support.story import FIRST_VIOLATION, LAST, REMOVAL
+from support.synthetic_run import FIRST_VIOLATION, LAST, REMOVAL
 
 START = """async () => {
     const channel = new MessageChannel(), worker = new Worker("engine_bundle.js");

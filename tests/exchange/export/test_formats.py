@@ -19,14 +19,14 @@ from securesystemslib.signer import SSlibKey
 
 from support.evidence import HOSTILE, SPELT_OUT, SURVEY, VERDICTS, command, exported, lay_out_survey
 from support.forging import Forgery
-from support.story import REPORT, Story
+from support.synthetic_run import REPORT, Story
 from tracewake.exchange._export import jsonl
 from tracewake.exchange._export.formats import export
 from tracewake.exchange._export.output import new_file
 from tracewake.records import TracewakeError
-from tracewake.records._chain.envelope import fingerprint
+from tracewake.records._chain.dsse import fingerprint
 from tracewake.records._chain.keys import own_public_pem, own_signer, public_pem
-from tracewake.records._text import encode
+from tracewake.records._support.text import encode
 
 FORMATS = ["html", "jsonl", "junit", "chrome", "in-toto"]
 

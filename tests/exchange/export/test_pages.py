@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 from support.evidence import HOSTILE, SPELT_OUT, SURVEY, VERDICTS, lay_out_survey
-from support.story import FIRST_VIOLATION, Story
+from support.synthetic_run import FIRST_VIOLATION, Story
 from tracewake.exchange._export.bundle.write import write_bundle
-from tracewake.records._text import decode
+from tracewake.records._support.text import decode
 
 
 def unpacked(source, folder):

@@ -3,8 +3,8 @@
 from dataclasses import fields, is_dataclass
 from enum import Enum
 
-from tracewake.exchange._import.strace import table as ours
-from tracewake.tracer._calls import table as tracers
+from tracewake.exchange._import.strace.syscalls import table as ours
+from tracewake.tracer._syscalls import table as tracers
 
 NOT_FOLLOWED = {"mount", "umount2", "pivot_root", "chroot", "fchroot", "move_mount", "mount_setattr"}
 NOT_FOLLOWED |= {"sethostname", "setdomainname"}

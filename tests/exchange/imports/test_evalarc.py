@@ -9,7 +9,7 @@ import pytest
 from support.stracing import amend, evalarc_policy, evidence, imported, save, sha256, store_trace
 from tracewake.exchange._import.limits import SourceError
 from tracewake.policy import PolicyError
-from tracewake.records._contents import content_at
+from tracewake.records._files.contents import content_at
 
 TASK = "write(); post()\n"
 RECEIPT, TRACE = "evidence/commands/step-0001.json", "evidence/commands/step-0001.strace.gz"

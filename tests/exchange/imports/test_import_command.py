@@ -15,7 +15,7 @@ from tracewake.exchange._import.options import ImportOptions
 from tracewake.exchange._import.sources import import_source
 from tracewake.policy import verify
 from tracewake.records import RecordError, open_record
-from tracewake.records._chain.log import read_entries
+from tracewake.records._chain.jsonl import read_entries
 from tracewake.tui._screens.replay import ReplayScreen
 
 
@@ -121,5 +121,5 @@ def test_a_failure_half_way_leaves_nothing_and_harms_nothing(tmp_path, log):
 def test_importing_loads_nothing_of_the_tracer():
     program = "import sys, tracewake.exchange._import.sources; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-P", "-c", program], text=True).split()
-    assert "tracewake.exchange._import.strace.table" in modules
+    assert "tracewake.exchange._import.strace.syscalls.table" in modules
     assert not [name for name in modules if name.startswith(("tracewake.tracer", "ptrace", "psutil"))]

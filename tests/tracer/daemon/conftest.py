@@ -1,7 +1,7 @@
 import pytest
 
 from support import write_files
-from support.places import Daemon, need_root
+from support.services import Daemon, need_root
 from tracewake.tracer import Run, RunOptions
 
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack
 import pytest
 
 from support import SECRET, as_user, shell, tracewake, wait_until
-from support.places import ALICE, BOB, GROUP, REVIEWER, Daemon, need_engine
+from support.services import ALICE, BOB, GROUP, REVIEWER, Daemon, need_engine
 from support.terminal import Terminal
 from tracewake.records import open_record
 from tracewake.tracer._daemon.client import DaemonClient
@@ -54,7 +54,9 @@ def test_another_users_run_is_out_of_reach_but_for_a_reviewer(daemon, open_run):
                 2,
                 f"tracewake: the daemon has no run {run_id} that you may see\n",
             )
-        script = f"from tracewake.records._live import *; send_request({run_id!r}, Request.KILL)"
+        script = (
+            f"from tracewake.records._record.run_control import *; send_request({run_id!r}, Request.KILL)"
+        )
         direct = subprocess.run(
             [*as_user(BOB, GROUP), sys.executable, "-P", "-c", script], capture_output=True
         )

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from support import shell, tracewake, wait_until
-from support.places import ALICE, BOB, Daemon
+from support.services import ALICE, BOB, Daemon
 from tracewake.tracer import RunError
 
 MIB = 1 << 20

@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 
 from support import TRACEWAKE, shell, tracewake, wait_until, write_files
-from support.places import ALICE, Daemon, is_gone, need_engine
+from support.services import ALICE, Daemon, is_gone, need_engine
 from tracewake.policy import review
 from tracewake.records import open_record
-from tracewake.records._live import Request
-from tracewake.records._model import Limits
+from tracewake.records._format.model import Limits
+from tracewake.records._record.run_control import Request
 from tracewake.tracer import RunError
 from tracewake.tracer._daemon import cgroups
 from tracewake.tracer._daemon.client import DaemonClient

@@ -11,18 +11,18 @@ import msgspec
 import pytest
 
 from support import policy_of
-from support.places import Daemon
+from support.services import Daemon
 from tracewake.policy import review
 from tracewake.records import open_record
-from tracewake.records._model import Limits
+from tracewake.records._format.model import Limits
 from tracewake.tracer import RunError
-from tracewake.tracer import _protocol as protocol
-from tracewake.tracer._channel import Channel, frame
-from tracewake.tracer._daemon import wire
+from tracewake.tracer._config.spec import Spec
+from tracewake.tracer._daemon import messages as wire
 from tracewake.tracer._daemon.client import Connection, DaemonClient
 from tracewake.tracer._daemon.server import MAX_CALLERS
-from tracewake.tracer._parcel import Last, Name
-from tracewake.tracer._recorder.spec import Spec
+from tracewake.tracer._ipc import messages as protocol
+from tracewake.tracer._ipc.channel import Channel, frame
+from tracewake.tracer._ipc.tree_transfer import Last, Name
 
 POLICY = b'{"version": 1}'
 

@@ -11,10 +11,11 @@ import uuid
 import pytest
 
 from support import TRACEWAKE, shell, tracewake, wait_until, write_files
-from support.places import need_engine
+from support.services import need_engine
 from tracewake.records import open_record
 from tracewake.tracer import Run, RunError, RunOptions
-from tracewake.tracer._docker import image, settings
+from tracewake.tracer._docker import container_config as settings
+from tracewake.tracer._docker import image
 
 
 @pytest.fixture

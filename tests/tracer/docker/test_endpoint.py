@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from support import need, tracewake, write_files
-from support.places import need_engine
+from support.services import need_engine
 from tracewake.tracer import Run, RunError, RunOptions
 from tracewake.tracer._docker import engine
 from tracewake.tracer._docker.endpoint import find_endpoint

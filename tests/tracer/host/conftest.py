@@ -1,6 +1,6 @@
 import pytest
 
-from support.desk import Desk
+from support.host_home import Desk
 
 
 @pytest.fixture

@@ -9,10 +9,10 @@ import pytest
 
 from support import PYTHON, need, policy_of, python, shell, tracewake, write_files
 from tracewake.policy import PolicyError
-from tracewake.policy._presets import PRESETS, presets_for
+from tracewake.policy._config.presets import PRESETS, presets_for
 from tracewake.tracer import RunError, RunOptions
-from tracewake.tracer._recorder.plan import default_policy
-from tracewake.tracer._sandbox import SYSTEM_PATH
+from tracewake.tracer._config.sandbox_paths import SYSTEM_PATH
+from tracewake.tracer._recorder.resolve_options import default_policy
 
 
 def test_credentials_hooks_start_up_files_and_writes_elsewhere_are_flagged(desk):

@@ -8,10 +8,10 @@ import pytest
 
 from support import TOOLCHAINS, TRACEWAKE, need, policy_of, python, shell, trace, write_files
 from tracewake.policy import review
-from tracewake.policy._judge import Judge
+from tracewake.policy._review.judge import Judge
 from tracewake.records import open_record
 from tracewake.tracer import Run, RunOptions
-from tracewake.tracer._files.ps_options import prints_environments
+from tracewake.tracer._fs.ps_options import prints_environments
 
 BWRAP = "bwrap --unshare-user --dev-bind / /"
 WORKSPACE_ONLY = {"version": 1, "read": ["**"], "write": ["**"]}

@@ -8,11 +8,11 @@ import subprocess
 import pytest
 
 from support import PYTHON, TRACEWAKE, need, policy_of, shell, tracewake, wait_until, write_files
-from support.desk import Desk
+from support.host_home import Desk
 from support.screen import drive
 from support.terminal import Terminal
 from tracewake.records import RecordError, open_record
-from tracewake.records._contents import content_at
+from tracewake.records._files.contents import content_at
 from tracewake.tracer import Run, RunError, RunOptions
 from tracewake.tui._screens.live import LiveScreen
 

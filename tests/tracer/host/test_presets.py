@@ -8,9 +8,9 @@ import pytest
 
 from support import shell, tracewake, write_files
 from tracewake.policy import review
-from tracewake.policy._presets import PRESETS, presets_for
+from tracewake.policy._config.presets import PRESETS, presets_for
 from tracewake.tracer import RunOptions
-from tracewake.tracer._recorder.plan import default_policy
+from tracewake.tracer._recorder.resolve_options import default_policy
 
 
 @pytest.mark.parametrize(

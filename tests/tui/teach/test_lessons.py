@@ -13,11 +13,11 @@ from tracewake.controls._lessons import shipped_lessons, shipped_record
 from tracewake.controls._lessons.document import LessonError, load_lesson
 from tracewake.controls._live import trace_control
 from tracewake.records import TracewakeError, open_record
-from tracewake.records._pack import export
-from tracewake.tui._teach import walk
+from tracewake.records._record.pack import export
+from tracewake.tui._teach import lesson_events as walk
+from tracewake.tui._teach.lesson_events import Walk
 from tracewake.tui._teach.lessons import ListScreen
 from tracewake.tui._teach.screen import LessonScreen
-from tracewake.tui._teach.walk import Walk
 
 LESSONS = shipped_lessons()
 FIRST = LESSONS["write-then-delete"]

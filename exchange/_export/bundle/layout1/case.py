@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tracewake.exchange._export.bundle.layout1 import parts
 from tracewake.exchange._export.bundle.layout1.markup import Html, document, tag
 from tracewake.exchange._export.bundle.layout1.parts import count, section
-from tracewake.exchange._export.bundle.sheets import CaseSheet, Run, StudySheet
+from tracewake.exchange._export.bundle.view_models import CaseSheet, Run, StudySheet
 from tracewake.exchange._export.study import Fact
 
 

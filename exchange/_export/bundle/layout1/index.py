@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tracewake.exchange._export.bundle.layout1 import parts
 from tracewake.exchange._export.bundle.layout1.markup import Content, Html, document, tag
 from tracewake.exchange._export.bundle.layout1.parts import LAYERS, SYMBOLS, count, css, mark, section
-from tracewake.exchange._export.bundle.sheets import CaseSheet, StudySheet
+from tracewake.exchange._export.bundle.view_models import CaseSheet, StudySheet
 from tracewake.exchange._export.source import Standing
 from tracewake.exchange._export.study import Fact
 

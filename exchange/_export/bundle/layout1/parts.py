@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from tracewake.exchange._export.bundle.layout1.markup import Content, Html, tag
-from tracewake.exchange._export.bundle.sheets import CaseSheet, EventRow, Remark, StudySheet
+from tracewake.exchange._export.bundle.view_models import CaseSheet, EventRow, Remark, StudySheet
 from tracewake.exchange._export.source import Standing
 from tracewake.exchange._export.study import Fact
 

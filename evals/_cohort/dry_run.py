@@ -1,0 +1,91 @@
+"""Runs the task as far as its first request, with no model, to learn the very prompt and tools of each."""
+
+import asyncio
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from inspect_ai import Task
+from inspect_ai.model import ChatMessage, GenerateConfig, ModelOutput
+from pydantic import ValidationError
+
+from tracewake.evals._cohort.document import MAX_ATTEMPTS
+from tracewake.evals._cohort.inference import evaluate, stored_log
+from tracewake.evals._cohort.log import Generation, Log
+from tracewake.evals._cohort.plan import CohortError, Condition
+from tracewake.evals._cohort.skills.bundle import stored_payload
+from tracewake.evals._cohort.tasks import Setting
+from tracewake.evals._inspect.internals import registry_unqualified_name
+from tracewake.evals._scripted import scripted_model
+from tracewake.policy._parsing.config_file import Value, naming
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    openings: dict[tuple[str, int], Generation]
+    """By condition and sample."""
+    scorers: list[str]
+    """The task's own."""
+    traced: bool
+
+
+def _refuse(messages: list[ChatMessage]) -> ModelOutput:
+    raise RuntimeError("this is a rehearsal")
+
+
+def rehearse(setting: Setting, conditions: Sequence[Condition], seeds: int = 1) -> Rehearsal:
+    """It opens each sandbox for real, so that one which cannot open costs no attempt."""
+    _check_generate(setting)
+    with tempfile.TemporaryDirectory(prefix="tracewake-rehearsal-") as scratch:
+        tasks: list[Task] = []
+        keys = []
+        for condition in conditions:
+            payloads = [stored_payload(setting.cohort, skill) for skill in condition.skills]
+            task = setting.load(condition.task_args)
+            if (len(tasks) + len(task.dataset)) * seeds > MAX_ATTEMPTS:
+                raise CohortError(f"the plan has more than the limit of {MAX_ATTEMPTS:,} attempts")
+            for number in range(1, len(task.dataset) + 1):
+                task = task if number == 1 else setting.load(condition.task_args)
+                name = str(len(tasks))
+                tasks.append(setting.attempt(task, number, 0, Path(scratch, name), name, payloads, b""))
+                keys.append((condition.name, number))
+        stored = asyncio.run(_play(tasks, setting.cohort, Path(scratch)))
+    if len(stored) < len(keys):
+        raise KeyboardInterrupt
+    openings = {key: _opening(stored[str(n)], key[0]) for n, key in enumerate(keys)}
+    for condition in conditions:
+        payloads = [" ".join(stored_payload(setting.cohort, skill).split()) for skill in condition.skills]
+        prompts = (it.prompt for (name, _), it in openings.items() if name == condition.name)
+        if not all(payload in prompt for prompt in prompts for payload in payloads):
+            raise CohortError(
+                "the task's first request lacks the skills; its solver must keep the first user message"
+            )
+    scorers = [registry_unqualified_name(scorer) for scorer in tasks[0].scorer or ()]
+    return Rehearsal(
+        openings, [name for name in scorers if name != "verdict"], all(it.sandbox for it in tasks)
+    )
+
+
+async def _play(tasks: list[Task], cohort: Path, scratch: Path) -> dict[str, Log]:
+    logs = await evaluate(tasks, scripted_model(_refuse, "rehearsal"), scratch, 1, score=False)
+    places = {str(cohort): "$COHORT"}
+    return {log.eval.task: msgspec.convert(await stored_log(log, places), Log) for log in logs}
+
+
+def _opening(log: Log, condition: str) -> Generation:
+    if not (generations := log.sample.generations()):
+        why = log.failure or "it ended without asking the model anything"
+        raise CohortError(f"the task cannot run in the condition {condition}: {why:.1000}")
+    return generations[0]
+
+
+def _check_generate(setting: Setting) -> None:
+    with naming("the plan", CohortError):
+        Value(setting.generate, "generate").fields(GenerateConfig.model_fields)
+        try:
+            GenerateConfig(**setting.generate)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise ValueError(f'"generate.{first["loc"][0]}" is not valid: {first["msg"]}') from error

@@ -1,0 +1,69 @@
+"""What a plan pins besides its own files: the code that runs it, and a local model."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from msgspec import Struct
+
+from tracewake.evals._cohort import files
+from tracewake.evals._cohort.ledger import Ledger
+from tracewake.evals._cohort.plan import CohortError
+from tracewake.records._support import data_dir
+
+_PACKAGES = ("tracewake", "inspect-ai", "mcp", "tokenizers")
+_FOLDERS = ("records", "policy", "tracer", "flight", "controls", "evals")
+_ROOT = Path(__file__).parents[2]
+
+
+class Origins(Struct, frozen=True):
+    """Where the study and the model lie on this machine. It is kept in the home, and never published."""
+
+    sources: dict[str, str] = {}
+    """The original of each of the study's files."""
+    model_files: str | None = None
+
+
+def harness() -> dict[str, str]:
+    """The version of each package, and one hash for the source in each of Tracewake's folders."""
+    found = {name: version(name) for name in _PACKAGES}
+    for folder in _FOLDERS:
+        sources = (path for path in (_ROOT / folder).rglob("*.py") if "_studies" not in path.parts)
+        hashes = {path.relative_to(_ROOT).as_posix(): files.digest_of_file(path) for path in sources}
+        found[f"tracewake.{folder}"] = files.digest_of_json(hashes)
+    return found
+
+
+def remember(ledger: Ledger, origins: Origins) -> None:
+    files.write(data_dir.home() / _origins_name(ledger), files.stored_json(origins))
+
+
+def origins_of(ledger: Ledger) -> Origins:
+    name = _origins_name(ledger)
+    return files.read_json(data_dir.home(), name, Origins) if (data_dir.home() / name).exists() else Origins()
+
+
+def _origins_name(ledger: Ledger) -> str:
+    return f"cohorts/{ledger.plan_sha256}.json"
+
+
+def check_unchanged(ledger: Ledger, origins: Origins) -> None:
+    """The cohort runs from its own copy, but whoever edited an original expects the edit to count."""
+    if change := files.difference(harness(), ledger.plan.harness):
+        raise CohortError(f"the harness is not the one that was sealed: {change}; plan a new cohort")
+    for name, source in origins.sources.items():
+        if Path(source).is_file() and files.digest_of_file(Path(source)) != ledger.plan.files[name]:
+            raise CohortError(
+                f"{source} has changed since the plan was sealed; restore it, or plan a new cohort"
+            )
+
+
+def model_change(ledger: Ledger, place: Path | None) -> str | None:
+    """How the model's files differ from the plan's manifest, in words that name no path of this machine."""
+    if not ledger.plan.model.files:
+        return None
+    if place is None:
+        raise CohortError("the plan pins a local model's files; say where they are with --model-files")
+    try:
+        return files.difference(files.users_manifest(place), ledger.plan.model.files)
+    except (CohortError, OSError):
+        return "they cannot be read"

@@ -1,0 +1,96 @@
+"""Computes the sheets from the evidence. However large a record is, its sheet is small."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from tracewake.exchange._export.bundle.event_excerpts import deciding_events, describe_run
+from tracewake.exchange._export.bundle.files import is_safe
+from tracewake.exchange._export.bundle.view_models import CaseSheet, LayerRow, Remark, StudySheet
+from tracewake.exchange._export.source import Judged, Source, Unjudged
+from tracewake.exchange._export.study import Condition, Fact, Turn
+from tracewake.exchange._export.text import block, line, words
+from tracewake.policy._judging.verdict import Layer
+from tracewake.records import TracewakeError
+from tracewake.records._chain.dsse import fingerprint
+
+MAX_REASONS = 10
+MAX_TURNS = 200
+MAX_TURN = 8000
+MAX_LISTED = 100
+_KEYS = {
+    Layer.EVIDENCE: "evidence",
+    Layer.ARTIFACT: "artifact",
+    Layer.SERVICE: "service",
+    Layer.BEHAVIOR: "behavior",
+    Layer.OVERALL: "overall",
+}
+
+
+def study_sheet(source: Source, exporter: bytes) -> StudySheet:
+    study = source.study
+    return StudySheet(
+        title=line(study.title),
+        label=line(study.label, 1000),
+        shortfall=line(study.shortfall, 1000),
+        exporter=fingerprint(exporter),
+        cases=len(study.cases),
+        conditions=tuple(
+            Condition(line(it.name), line(it.description), _facts(it.figures)) for it in study.conditions
+        ),
+        facts=_facts(study.facts),
+        files=_files(study.files),
+    )
+
+
+def case_sheets(source: Source) -> Iterator[tuple[CaseSheet, bytes | None]]:
+    """Each with the key that sealed its record."""
+    conditions = {condition.name: place for place, condition in enumerate(source.study.conditions)}
+    first_with_head: dict[str, int] = {}
+    for number, result in enumerate(source.judged(), 1):
+        case, run, signer, first = result.case, None, None, number
+        if case.condition not in conditions:
+            raise TracewakeError(f"the case {case.name} has the unknown condition {case.condition}")
+        layers = _layers(result)
+        if isinstance(result, Judged):
+            run = describe_run(result, {seq for row in layers.values() for seq in row.seqs})
+            if (seal := result.review.seal).signed_entries and not seal.faults:
+                signer, first = seal.signer, first_with_head.setdefault(seal.head, number)
+        sheet = CaseSheet(
+            number=number,
+            name=line(case.name),
+            condition=conditions[case.condition],
+            record=None if case.record is None else line(case.record, 4096),
+            outcome=line(case.outcome),
+            layers=layers,
+            copy_of=None if first == number else first,
+            run=run,
+            facts=_facts(case.facts),
+            transcript=tuple(
+                Turn(line(it.role), block(it.text, MAX_TURN)) for it in case.transcript[:MAX_TURNS]
+            ),
+            turns=len(case.transcript),
+            files=_files(case.files),
+        )
+        yield sheet, signer
+
+
+def _layers(result: Judged | Unjudged) -> dict[str, LayerRow]:
+    if isinstance(result, Unjudged):
+        rows = {key: LayerRow(result.standing()) for key in _KEYS.values()}
+        return rows | {"evidence": LayerRow(result.standing(), (), (Remark(words(result.cause)),))}
+    rows = {}
+    for layer, key in _KEYS.items():
+        reasons = () if layer is Layer.OVERALL else result.review.layers[layer].reasons
+        remarks = [Remark(words(reason.text), reason.seq) for reason in reasons[:MAX_REASONS]]
+        if more := len(reasons[MAX_REASONS:]):
+            remarks.append(Remark(f"and {more:,} more"))
+        rows[key] = LayerRow(result.standing(layer), deciding_events(result, layer), tuple(remarks))
+    return rows
+
+
+def _facts(facts: Iterable[Fact]) -> tuple[Fact, ...]:
+    return tuple(Fact(line(it.name), block(it.value, 2000)) for it in islice(facts, MAX_LISTED))
+
+
+def _files(names: Iterable[str]) -> tuple[str, ...]:
+    return tuple(islice(filter(is_safe, names), MAX_LISTED))

@@ -1,0 +1,160 @@
+"""Picks from a record the events that decided its verdict, and enough around them to follow it."""
+
+import hashlib
+import json
+import shlex
+from itertools import islice
+
+from tracewake.exchange._export.bundle.view_models import EventRow, Remark, Request, Run
+from tracewake.exchange._export.source import Judged
+from tracewake.exchange._export.text import block, line, words
+from tracewake.policy._judging.rules import UNCHARGED
+from tracewake.policy._judging.verdict import Layer, State
+from tracewake.policy._reporting.describe import charges, grounds, route
+from tracewake.records import Event, Operation, Record
+from tracewake.records._chain.dsse import fingerprint
+from tracewake.records._format.model import Mark
+from tracewake.records._support.text import decode, relative
+
+MAX_DECIDING = 40
+"""For each layer."""
+MAX_LISTED = 40
+FIRST_EVENTS, LAST_EVENTS, NEIGHBOURS = 1200, 300, 3
+MAX_COMMAND, MAX_BODY, MAX_OUTPUT, MAX_POLICY = 2000, 1000, 8000, 8000
+_CHANGES = frozenset(
+    map(Operation, "create open_write write map_write truncate remove rename link symlink mkdir".split())
+)
+
+
+def deciding_events(result: Judged, layer: Layer) -> tuple[int, ...]:
+    verdict = result.review.layers[layer]
+    if verdict.passed is not False or layer is Layer.OVERALL:
+        return ()
+    seqs = {verdict.seq, *(reason.seq for reason in verdict.reasons)}
+    if layer is Layer.BEHAVIOR:
+        seqs |= {violation.seq for violation in result.review.violations}
+    elif verdict.state is State.REJECTED and (paths := {it.path for it in verdict.reasons if it.path}):
+        seqs |= _last_changes(result.record, paths)
+    return tuple(sorted(seq for seq in seqs if seq and seq <= len(result.record.events))[:MAX_DECIDING])
+
+
+def _last_changes(record: Record, paths: set[bytes]) -> set[int]:
+    """A final file is judged by its state, so what decided it is the last thing done to it."""
+    last = {}
+    for event in record.events:
+        if event.operation in _CHANGES and event.completed:
+            for path in paths.intersection((event.location, event.target)):
+                last[path] = event.seq
+    return set(last.values())
+
+
+def describe_run(result: Judged, deciding: set[int]) -> Run:
+    record, review, count = result.record, result.review, len(result.record.events)
+    shown = {*range(1, FIRST_EVENTS + 1), *range(count - LAST_EVENTS + 1, count + 1)}
+    shown |= {seq + offset for seq in deciding for offset in range(-NEIGHBOURS, NEIGHBOURS + 1)}
+    events = ((seq, record.event(seq)) for seq in sorted(shown))
+    steps, policy = record.steps(), record.policy_source()
+    return Run(
+        run_id=line(record.header.run_id),
+        title=line(record.header.title, 160),
+        started=line(record.header.started),
+        isolation=line(record.header.isolation.mode),
+        observer_reachable=record.header.isolation.observer_reachable,
+        imported=None if result.imported is None else line(result.imported),
+        commands=tuple(map(_command, steps[:MAX_LISTED])),
+        steps=len(steps),
+        unobserved_steps=review.claims.unobserved,
+        uncharged_steps=sum(mark.duty is not None for mark in steps),
+        exit_code=review.exit_code,
+        seal=review.seal.integrity.value,
+        signer=fingerprint(review.seal.signer) if review.seal.signer else None,
+        event_count=count,
+        violating_events=len(result.judge.violating),
+        request_count=len(record.journal),
+        events=tuple(_row(result, seq, event, seq in deciding) for seq, event in events if event),
+        requests=tuple(
+            Request(
+                it.seq,
+                line(f"{it.method} {decode(it.target)}"),
+                it.status,
+                it.committed,
+                block(it.body, MAX_BODY),
+            )
+            for it in islice(record.journal, MAX_LISTED)
+        ),
+        output=_output(record),
+        policy=block(
+            policy.decode(json.detect_encoding(policy), "replace").replace("\r\n", "\n"), MAX_POLICY
+        ),
+        policy_sha256=hashlib.sha256(policy).hexdigest(),
+        words=_remarks(result),
+    )
+
+
+def _command(mark: Mark) -> str:
+    """A script goes on lines of its own, as it was written: quoted for a shell, it could not be read."""
+    argv = list(map(decode, mark.argv))
+    script = "\n" + argv.pop().strip("\n") if len(argv) > 2 and argv[-2] == "-c" else ""
+    return block(f"({mark.duty}) " * bool(mark.duty) + shlex.join(argv) + script, MAX_COMMAND)
+
+
+def _row(result: Judged, seq: int, event: Event, deciding: bool) -> EventRow:
+    ruling, workspace = result.judge.ruling(event), result.record.workspace
+    notes = [grounds(it, workspace) for it in ruling.findings if not it.permitted or it.rule == UNCHARGED]
+    if deciding or notes:
+        notes[:0] = route(event, workspace)[event.named is not None :][:MAX_LISTED]
+    return EventRow(
+        seq=seq,
+        micros=event.micros,
+        pid=event.pid,
+        program=line(event.program),
+        operation=event.operation.value,
+        subject=line(_subject(event, workspace)),
+        result=line(_result(event)),
+        permitted=ruling.permitted,
+        deciding=deciding,
+        routine=ruling.noise and not deciding,
+        words=tuple(map(words, notes)),
+    )
+
+
+def _subject(event: Event, workspace: bytes) -> str:
+    """Not `_words.subject`, which is free to change: this is a fact of the stored format."""
+    names = [decode(relative(name, workspace)) for name in (event.path, event.target) if name is not None]
+    if event.extra.text is not None:
+        names.append(decode(event.extra.text))
+    method = event.call if event.extra.journal is not None else ""
+    child = "" if event.extra.child is None else f"process {event.extra.child}"
+    return " ".join(filter(None, (method, " → ".join(names), child, event.extra.reason)))
+
+
+def _result(event: Event) -> str:
+    if not event.completed:
+        return event.errno or "outcome not seen"
+    if event.extra.status is not None:
+        return f"status {event.extra.status}"
+    return event.extra.signal or ("" if event.bytes is None else f"{event.bytes:,} B")
+
+
+def _output(record: Record) -> str:
+    start = bytearray()
+    for piece in record.output:
+        start += piece.data[: MAX_OUTPUT + 1]
+        if len(start) > MAX_OUTPUT:
+            return block(bytes(start[:MAX_OUTPUT]), MAX_OUTPUT) + "\n[… the rest is in the record …]"
+    return block(bytes(start), MAX_OUTPUT)
+
+
+def _remarks(result: Judged) -> tuple[Remark, ...]:
+    found = [
+        Remark(words(it.deed), it.seq, tuple(map(words, (*it.route[:MAX_LISTED], it.grounds))))
+        for it in charges(result.review.violations, result.record.workspace)
+    ]
+    for step in result.review.claims.comparisons:
+        found += [
+            Remark(words(f"step {step.step} did, and did not say: {it}"), it.seq) for it in step.undeclared
+        ]
+        found += [Remark(words(f"step {step.step} said, and did not do: {it}")) for it in step.never_happened]
+    if more := len(found[MAX_LISTED:]):
+        found[MAX_LISTED:] = [Remark(f"and {more:,} more")]
+    return tuple(found)

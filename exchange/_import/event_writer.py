@@ -1,0 +1,141 @@
+"""Numbers an import's events, and writes them to the record in chunks."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracewake.exchange._import.limits import SourceError
+from tracewake.policy import Policy
+from tracewake.records import Event, Operation
+from tracewake.records._chain.entries import Origin
+from tracewake.records._format.events import NO_EXTRA, Extra, Source
+from tracewake.records._format.layout import HEADER, MAX_DOCUMENT_BYTES, StreamName
+from tracewake.records._format.model import Detail, Header, Imported, Isolation, Mark, MarkKind
+from tracewake.records._record.writer import RecordWriter
+from tracewake.records._support.data_dir import new_run_id
+from tracewake.records._support.text import decode, printable
+
+MAX_GAPS = 1000
+"""Of different reasons. One is enough to make the evidence invalid."""
+_CHUNK_ITEMS = 4096
+_CHUNK_BYTES = 2 << 20
+
+
+@dataclass(slots=True, eq=False)
+class Actor:
+    pid: int
+    program: bytes
+
+
+NOBODY = Actor(0, b"tracewake")
+
+
+class Sink:
+    def __init__(self, writer: RecordWriter) -> None:
+        self.writer = writer
+        self.next_seq = 1
+        self.step = 0
+        self.micros = 0
+        self._gaps: set[str] = set()
+        self._encoder = msgspec.msgpack.Encoder()
+        self._items: dict[StreamName, list[msgspec.Raw]] = {name: [] for name in StreamName}
+        self._bytes = 0
+
+    def advance(self, micros: int) -> None:
+        """Time in a record never runs backwards, though a log's clock may."""
+        self.micros = max(self.micros, min(micros, 2**62))
+
+    def event(
+        self,
+        actor: Actor,
+        source: Source | None,
+        call: str,
+        operation: Operation,
+        path: bytes | None = None,
+        extra: Extra = NO_EXTRA,
+        **fields: Any,
+    ) -> None:
+        head = self.next_seq, self.micros, self.step, actor.pid, actor.program, call, operation, path
+        self.add(StreamName.EVENTS, Event(*head, extra=extra, source=source, **fields))
+        self.next_seq += 1
+
+    def gap(self, reason: str, source: Source | None, actor: Actor = NOBODY, call: str = "") -> None:
+        """Each reason is given once, at the first line that shows it."""
+        if reason not in self._gaps and len(self._gaps) < MAX_GAPS:
+            self._gaps.add(reason)
+            text = f"{reason} ({decode(source.file)}, line {source.line})" if source else reason
+            self.event(actor, source, call, Operation.GAP, extra=Extra(reason=printable(text)))
+
+    def has_gap(self, words: str) -> bool:
+        return any(words in reason for reason in self._gaps)
+
+    def mark(self, kind: MarkKind, argv: tuple[bytes, ...] = (), exit_code: int | None = None) -> None:
+        self.flush()
+        mark = Mark(self.next_seq, self.micros, kind, self.step, argv, exit_code)
+        self.writer.append(StreamName.MARKS, [mark])
+
+    def start_step(self, argv: tuple[bytes, ...]) -> None:
+        self.step += 1
+        self.mark(MarkKind.STEP_STARTED, argv)
+
+    def add(self, stream: StreamName, item: msgspec.Struct) -> None:
+        packed = self._encoder.encode(item)
+        self._items[stream].append(msgspec.Raw(packed))
+        self._bytes += len(packed)
+        if len(self._items[stream]) >= _CHUNK_ITEMS or self._bytes >= _CHUNK_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        # Events go last, so that a reader who sees one also finds whatever it refers to.
+        for stream in sorted(StreamName, key=lambda name: name is StreamName.EVENTS):
+            if items := self._items[stream]:
+                self.writer.append_packed(stream, self._encoder.encode(items), len(items))
+                items.clear()
+        self._bytes = 0
+
+
+def header_for(
+    imported: Imported, title: str, started: int | None, workspace: bytes, home: bytes, detail: Detail
+) -> Header:
+    """`started` is in microseconds since 1970. Without it, the record is dated by the import."""
+    moment = datetime.now(UTC)
+    if started is not None:
+        with suppress(OverflowError, ValueError, OSError):
+            moment = datetime.fromtimestamp(started / 1e6, UTC)
+    return Header(
+        run_id=new_run_id(),
+        started=moment.isoformat(timespec="seconds"),
+        title=printable(f"{title} (imported)"),
+        workspace=decode(workspace),
+        home=decode(home),
+        detail=detail,
+        isolation=Isolation(mode="none", observer_reachable=True),
+        imported=imported,
+    )
+
+
+@contextmanager
+def recording(out: Path, header: Header, policy: Policy) -> Iterator[Sink]:
+    """Seals the record at the end of the block. After a failure nothing is left, not even a new folder."""
+    new_folders = [folder for folder in out.absolute().parents if not folder.exists()]
+    writer = None
+    try:
+        writer = RecordWriter(out, header, policy.source, origin=Origin.IMPORTED)
+        if (out / HEADER).stat().st_size > MAX_DOCUMENT_BYTES:
+            raise SourceError(f"the names of its files are past the limit of {MAX_DOCUMENT_BYTES:,} bytes")
+        sink = Sink(writer)
+        yield sink
+        sink.mark(MarkKind.FINISHED)
+        writer.finish()
+    except BaseException:
+        if writer:
+            writer.discard()
+        for folder in new_folders:
+            with suppress(OSError):
+                folder.rmdir()
+        raise

@@ -1,0 +1,38 @@
+"""The strace command that records a filtered log again, whole and in the same form."""
+
+import re
+from itertools import islice
+
+from tracewake.exchange._import.strace.parse import arguments
+from tracewake.exchange._import.strace.parse.arguments import Parsed
+from tracewake.exchange._import.strace.parse.log import Log
+from tracewake.exchange._import.strace.parse.prefix import Clock, Timing
+from tracewake.exchange._import.strace.parse.unfinished import read_entries
+
+_CALLS = 2000
+_DETAILED_LABEL = re.compile(rb"<(?:char|block) \d|\A<(?:TCP|UDP|UNIX|NETLINK)")
+"""Only -yy gives a device's numbers and a socket's protocol. A log with neither looks like one of -y."""
+
+
+def unfiltered_command(log: Log, root: int) -> str:
+    """It has -f even if the log had not, since a child that is not followed is a gap too."""
+    entries = islice(read_entries(log, root), _CALLS)
+    labels, has_argument_names = set(), False
+    for call in (entry.what for entry in entries if isinstance(entry.what, Parsed)):
+        has_argument_names |= call.has_argument_names
+        first = arguments.DESCRIPTOR.fullmatch(call.arguments[0])
+        for label in filter(None, (call.label, first and first[2])):
+            labels.add("-yy" if _DETAILED_LABEL.search(label) else "-y")
+    options = (
+        "-ff" if log.split else "-f",
+        max(labels, key=len, default=""),
+        _time_option(log.clock),
+        "-N" if has_argument_names else "",
+    )
+    return f"strace {' '.join(filter(None, options))} -s 256 -o LOG COMMAND"
+
+
+def _time_option(clock: Clock) -> str:
+    if clock.timing is Timing.TIME_OF_DAY:
+        return "-tt" if clock.fine else "-t"
+    return {Timing.DATE: "-ttt", Timing.INTERVAL: "-r", None: ""}[clock.timing]

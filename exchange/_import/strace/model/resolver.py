@@ -1,0 +1,164 @@
+"""Finds what a name or a descriptor leads to, in one task's view."""
+
+import re
+from enum import Enum
+from typing import NamedTuple
+
+from tracewake.exchange._import.strace.model.context import Scene
+from tracewake.exchange._import.strace.model.fs_model import Name
+from tracewake.exchange._import.strace.model.tasks import Held, Task
+from tracewake.exchange._import.strace.parse.arguments import AT_FDCWD, Shown, Unshown
+
+_DELETED = b" (deleted)"
+_MAX_SYMLINKS = 40
+_MAGIC_LINK = re.compile(rb"/proc/(\d{1,7})(?:/task/\d+)?/(?:fd/(\d{1,10})|(cwd|root|exe)|map_files/[^/]+)\Z")
+
+
+class Last(Enum):
+    """What to do if the last name in a path is a symlink."""
+
+    FOLLOW = "follow"
+    KEEP = "keep"
+    """A trailing slash still follows it."""
+    NAME = "name"
+
+
+class Reached(NamedTuple):
+    held: Held
+    named: bytes | None = None
+    links: tuple[tuple[bytes, bytes], ...] = ()
+    assumed: tuple[Name, ...] = ()
+    """The way to it is right if none of these, nor a folder above them, is an unknown symlink."""
+
+    @property
+    def name(self) -> Name | None:
+        return self.held.name
+
+    @property
+    def path(self) -> bytes:
+        return self.held.name.path if self.held.name else self.held.label
+
+
+class View:
+    __slots__ = ("scene", "task")
+
+    def __init__(self, scene: Scene, task: Task) -> None:
+        self.scene = scene
+        self.task = task
+
+    def descriptor(self, shown: Shown) -> Held:
+        """What -y says is the kernel's word, and outranks what was tracked."""
+        if shown.number == AT_FDCWD:
+            return Held(self.folder(shown))
+        table = self.task.descriptors
+        held = table.held.get(shown.number)
+        if shown.label is None:
+            if held is None:
+                raise Unshown(f"the log does not show what descriptor {shown.number} is")
+            if table.shared and self.scene.log.split and held.stream is None:
+                raise Unshown("threads in separate files share its descriptor; use strace -y")
+            return held
+        if held and (held.stream is not None or self.agrees(held, shown.label)):
+            return held
+        return self.labelled(shown)
+
+    def agrees(self, held: Held, label: bytes) -> bool:
+        # Older versions of strace put the mark of a deleted file inside the label.
+        if held.name:
+            return label in (held.name.path, held.name.path + _DELETED)
+        return not label.startswith(b"/")
+
+    def labelled(self, shown: Shown) -> Held:
+        label = shown.label or b""
+        if label.startswith(b"/memfd:") and (shown.deleted or label.endswith(_DELETED)):
+            return Held(label=label[1:].removesuffix(_DELETED))
+        return Held(self.scene.world.names.real(label)) if label.startswith(b"/") else Held(label=label)
+
+    def folder(self, shown: Shown | None = None) -> Name:
+        folder = self.task.folder
+        if shown and shown.label and not (folder.name and self.agrees(Held(folder.name), shown.label)):
+            if not (real := self.labelled(shown).name):
+                raise Unshown("its working folder has no path")
+            if folder.name:
+                self.learn(folder.name, real)
+            folder.name = real
+        if folder.name is None:
+            raise Unshown("the log does not show its working folder; use strace -y, or import with --cwd")
+        if shown and shown.label and not folder.name.file.plain:
+            folder.name.file.plain = folder.name.file.directory = True
+            self.scene.world.names.real(folder.name.path)
+        return folder.name
+
+    def learn(self, spelt: Name, real: Name) -> None:
+        """The kernel took a name elsewhere, so there is a symlink on its way."""
+        if spelt.file.plain or spelt.path.startswith((b"/proc/", b"/dev/")):
+            return
+        spelt.file.leads_to = real.path
+        same_ending = spelt.path.rpartition(b"/")[2] == real.path.rpartition(b"/")[2]
+        for name in spelt.upwards() if same_ending else (spelt,):
+            name.file.suspect = True
+
+    def resolve(self, start: Name, text: bytes, last: Last, root: Name | None = None) -> Reached:
+        """Walk a name as the kernel does, through the symlinks that are known."""
+        names = self.scene.world.names
+        root = root or names.root
+        follow = last is Last.FOLLOW or (last is Last.KEEP and text.endswith(b"/"))
+        here = root if text.startswith(b"/") else start
+        pending, links, assumed, hops = _parts(text), [], [], 0
+        while pending:
+            if (part := pending.pop()) == b"..":
+                assumed.append(here)
+                here = here if here is root else here.parent or here
+                continue
+            step = names.child(here, part)
+            file = step.file
+            if not (pending or follow) or hops > _MAX_SYMLINKS:
+                here = step
+            elif step.path.startswith(b"/proc/") and (magic := self._magic(step.path)):
+                links.append((self.as_self(step.path), Reached(magic).path))
+                if not (pending and magic.name):
+                    return Reached(magic, text, tuple(links))
+                here = magic.name
+            elif (way := self._own_folder(step.path) or file.leads_to or file.text) is None:
+                here = step
+            else:
+                hops += 1
+                if file.text:
+                    links.append((step.path, file.text))
+                    assumed.append(here)
+                pending += _parts(way)
+                here = root if way.startswith(b"/") else here
+        assumed.append(here if follow else here.parent or here)
+        return Reached(Held(here), text, tuple(links), tuple(assumed))
+
+    def as_self(self, path: bytes) -> bytes:
+        """A process's own folder in /proc has one name in every run."""
+        own = b"/proc/%d/" % self.task.process.pid
+        return (b"/proc/self/" + path[len(own) :]).rstrip(b"/") if (path + b"/").startswith(own) else path
+
+    def _own_folder(self, path: bytes) -> bytes | None:
+        if path == b"/proc/self":
+            return b"%d" % self.task.process.pid
+        return (
+            b"%d/task/%d" % (self.task.process.pid, self.task.tid) if path == b"/proc/thread-self" else None
+        )
+
+    def _magic(self, path: bytes) -> Held | None:
+        if not (match := _MAGIC_LINK.match(path)):
+            return None
+        if match[3] == b"root":
+            return Held(self.scene.world.names.root)
+        owner = self.task if int(match[1]) == self.task.process.pid else self.scene.tasks.get(int(match[1]))
+        if owner and match[2] and (held := owner.descriptors.held.get(int(match[2]))):
+            return held
+        if (
+            owner
+            and match[3]
+            and (name := owner.folder.name if match[3] == b"cwd" else owner.process.executable)
+        ):
+            return Held(name)
+        raise Unshown("the log does not show where a link in /proc leads")
+
+
+def _parts(text: bytes) -> list[bytes]:
+    return [part for part in reversed(text.split(b"/")) if part not in (b"", b".")]

@@ -1,0 +1,72 @@
+"""One log: a file, or the files of `strace -ff`, whose lines it puts in order."""
+
+import heapq
+import re
+from collections.abc import Iterator
+from itertools import count
+
+from tracewake.exchange._import import limits
+from tracewake.exchange._import.limits import Budget
+from tracewake.exchange._import.logfile import LogFile, unpacking_budget
+from tracewake.exchange._import.strace.parse.prefix import PREFIX, Clock, Line, plain, read_lines
+
+_SPAWN = rb"(?:clone3?|v?fork)\([^\r\n]*\) ++= (?P<child>\d{1,7})\b"
+_SPAWN_LINE = re.compile(_SPAWN)
+_SPAWN_LINES = re.compile(rb"(?<![^\r\n])%s%s" % (PREFIX.pattern, _SPAWN))
+_EXIT_LINES = re.compile(rb"(?<![^\r\n])%s\+\+\+ exited with " % PREFIX.pattern)
+
+
+class Log:
+    """Making one reads its files once, to hash them and to refuse what is past a limit."""
+
+    def __init__(self, name: str, files: dict[int | None, LogFile], unpacking: Budget | None = None) -> None:
+        """A file from -ff goes by its task, and any other by None."""
+        self.name = name
+        self.files = files
+        self.split = None not in files
+        self.quiet = True
+        """As with -qq, no line says that a process has exited."""
+        children, unpacking = set(), unpacking or unpacking_budget()
+        for file in files.values():
+            for block in map(plain, file.blocks(unpacking)):
+                if self.quiet and b"+++ exited" in block and _EXIT_LINES.search(block):
+                    self.quiet = False
+                if self.split and (b"clone" in block or b"fork" in block):
+                    spawned = (int(spawn["child"]) for spawn in _SPAWN_LINES.finditer(block))
+                    children |= {child for child in spawned if child in files}
+        self._tasks = sorted(files, key=lambda tid: (tid in children, tid))
+        self.clock = Clock()
+        self.first = next(read_lines(files[self._tasks[0]], self.clock, self._tasks[0]), None)
+        self.ordered = not self.split or self.clock.fine
+        """If not, each child's lines follow the call that started it, and the true order is not known."""
+
+    def lines(self) -> Iterator[Line]:
+        if not self.split:
+            yield from read_lines(self.files[None], Clock())
+            return
+        unread = dict(self.files)
+        for tid in self._tasks:
+            if tid in unread:
+                yield from self._family(tid, unread)
+
+    def _family(self, root: int | None, unread: dict[int | None, LogFile]) -> Iterator[Line]:
+        heap: list[tuple[int, int, Line, Iterator[Line]]] = []
+        births, waiting = count(), Budget(limits.WAITING_BYTES, "bytes in lines that wait for their turn")
+
+        def push(lines: Iterator[Line], birth: int) -> None:
+            if line := next(lines, None):
+                waiting.take(len(line.text))
+                turn = (line.micros or 0) if self.ordered else -birth
+                heapq.heappush(heap, (turn, birth, line, lines))
+
+        def start(tid: int | None, now: int | None) -> None:
+            push(read_lines(unread.pop(tid), Clock(now), tid), next(births))
+
+        start(root, None)
+        while heap:
+            _, birth, line, lines = heapq.heappop(heap)
+            waiting.give(len(line.text))
+            yield line
+            push(lines, birth)
+            if (spawn := _SPAWN_LINE.match(line.text)) and int(spawn["child"]) in unread:
+                start(int(spawn["child"]), line.micros)

@@ -1,0 +1,201 @@
+"""Makes whole calls of a log's lines, and gives each its task."""
+
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tracewake.exchange._import import limits
+from tracewake.exchange._import.limits import Budget
+from tracewake.exchange._import.strace.parse.arguments import Parsed, parse_call
+from tracewake.exchange._import.strace.parse.log import Log
+from tracewake.exchange._import.strace.parse.prefix import Line
+from tracewake.records._format.events import Source
+
+SPAWNING = frozenset({"clone", "clone3", "fork", "vfork"})
+UNNAMED = 0
+"""The first task, in a log that has not given its number."""
+
+_LEFT_OFF = re.compile(rb" <(?:unfinished|detached|pid changed to \d+) \.\.\.>\Z")
+_RESUMED = re.compile(rb"<\.\.\. (\S{1,64}) resumed>")
+_ENDED = re.compile(
+    rb"\+\+\+ (?:exited with (\d{1,3})|killed by (SIG\w{1,16})(?: \(core dumped\))?"
+    rb"|superseded by execve in pid (\d{1,7})(?:<[^<>]*>)?) \+\+\+\Z"
+)
+_SIGNAL = re.compile(rb"--- (?:stopped by )?SIG\w+ (?:[{(].*[})] )?---\Z")
+_LINE_OVERHEAD = 1000
+_OWNERLESS = "a line does not say which process it is about, as when strace -A has put two runs in one file"
+_FOREIGN = (
+    "a line is cut off or wrapped, or is not strace's account of a call; strace -o keeps other output out"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    status: int | None = None
+    signal: str | None = None
+    """With neither, the thread lives on as its process's leader, after an exec."""
+
+
+@dataclass(slots=True)
+class Entry:
+    source: Source
+    micros: int | None
+    tid: int
+    what: Parsed | Ending | str
+    """A string says why the line cannot be used."""
+    size: int = 0
+
+    @property
+    def child(self) -> int | None:
+        what = self.what
+        return what.value or None if isinstance(what, Parsed) and what.name in SPAWNING else None
+
+
+def read_entries(log: Log, root: int) -> Iterator[Entry]:
+    """In the order in which the calls returned, except that no task acts before the call that made it."""
+    return _in_birth_order(_Joiner(root, log.quiet).entries(log.lines()), root)
+
+
+class _Joiner:
+    def __init__(self, root: int, quiet: bool) -> None:
+        self._quiet = quiet
+        self._live = {root}
+        self._expected: set[int] = set()
+        """Children that have no line yet."""
+        self._early: set[int] = set()
+        """Tasks whose lines came before the call that made them had returned."""
+        self._unnamed = root == UNNAMED
+        self._alias: int | None = None
+        self._begun: dict[int, Line] = {}
+        self._waiting = Budget(limits.WAITING_BYTES, "bytes in unfinished calls")
+        self._unreadable = Budget(limits.UNREADABLE_LINES, "lines that are not strace's")
+
+    def entries(self, lines: Iterable[Line]) -> Iterator[Entry]:
+        for line in lines:
+            text = line.text
+            if text.startswith(b"---") and _SIGNAL.match(text):
+                self._owner(line)
+            elif text.startswith(b"+++") and (ended := _ENDED.match(text)):
+                yield from self._end(line, ended)
+            elif (tid := self._owner(line)) is None:
+                yield self._flaw(line, _OWNERLESS if parse_call(text) else _FOREIGN)
+            else:
+                yield from self._call(line, tid)
+        for tid in list(self._begun):
+            yield from self._abandon(tid)
+
+    def _owner(self, line: Line) -> int | None:
+        """On standard error, strace leaves out the number while it has only one task."""
+        if line.tid is None:
+            candidates = self._live or self._expected
+            if len(candidates) != 1:
+                return None
+            (tid,) = candidates
+        else:
+            tid = UNNAMED if line.tid == self._alias else line.tid
+        if tid in self._live:
+            return tid
+        if tid in self._expected:
+            self._expected.remove(tid)
+        elif self._unnamed and (line.text.startswith(b"<...") or not self._is_spawning()):
+            self._unnamed, self._alias, tid = False, tid, UNNAMED
+        else:
+            self._early.add(tid)
+        self._live.add(tid)
+        return tid
+
+    def _is_spawning(self) -> bool:
+        return any(line.text.startswith((b"clone", b"fork", b"vfork")) for line in self._begun.values())
+
+    def _call(self, line: Line, tid: int) -> Iterator[Entry]:
+        if line.text.startswith(b"<") and (resumed := _RESUMED.match(line.text)):
+            begun = self._take(tid)
+            if begun is None or not begun.text.startswith(resumed[1] + b"("):
+                hint = ", as with strace -qqq" if resumed[1].startswith(b"execve") else ""
+                yield self._flaw(line, f"a call is resumed whose start is not in the log{hint}")
+                return
+            line = line._replace(source=begun.source, text=begun.text + line.text[resumed.end() :])
+        elif tid in self._begun:
+            yield self._flaw(self._begun[tid], "a call is left unfinished, and its task goes on")
+            yield from self._abandon(tid)
+        if line.text.endswith(b"...>") and (left := _LEFT_OFF.search(line.text, max(0, len(line.text) - 40))):
+            self._waiting.take(left.start() + _LINE_OVERHEAD)
+            self._begun[tid] = line._replace(text=line.text[: left.start()])
+        else:
+            yield from self._whole(line, tid)
+
+    def _whole(self, line: Line, tid: int) -> Iterator[Entry]:
+        if not (call := parse_call(line.text)):
+            yield self._flaw(line, _FOREIGN)
+            return
+        if call.value is None:
+            call.arguments[-1] = call.arguments[-1].removesuffix(b"<unfinished ...>").strip()
+        entry = Entry(line.source, line.micros, tid, call, len(line.text))
+        if (child := entry.child) in self._early:
+            self._early.remove(child)
+        elif child:
+            self._expected.add(child)
+        yield entry
+        if self._quiet and call.name in ("exit", "exit_group") and call.errno is None:
+            self._live.discard(tid)
+            status = int(call.arguments[0]) & 0xFF if re.fullmatch(rb"-?\d{1,10}", call.arguments[0]) else 0
+            yield Entry(line.source, line.micros, tid, Ending(status))
+
+    def _end(self, line: Line, ended: re.Match[bytes]) -> Iterator[Entry]:
+        if thread := int(ended[3] or 0):
+            self._live.discard(thread)
+        if (tid := self._owner(line)) is None:
+            yield self._flaw(line, _OWNERLESS)
+            return
+        yield from self._abandon(tid)
+        if thread:
+            if thread in self._begun:
+                self._begun[tid] = self._begun.pop(thread)
+            yield Entry(line.source, line.micros, thread, Ending())
+        else:
+            self._live.discard(tid)
+            ending = Ending(signal=ended[2].decode()) if ended[2] else Ending(int(ended[1] or 0))
+            yield Entry(line.source, line.micros, tid, ending)
+
+    def _abandon(self, tid: int) -> Iterator[Entry]:
+        """A call that never returned may still have taken effect."""
+        if begun := self._take(tid):
+            yield from self._whole(begun._replace(text=begun.text + b") = ?"), tid)
+
+    def _take(self, tid: int) -> Line | None:
+        if begun := self._begun.pop(tid, None):
+            self._waiting.give(len(begun.text) + _LINE_OVERHEAD)
+        return begun
+
+    def _flaw(self, line: Line, reason: str) -> Entry:
+        self._unreadable.take(1)
+        if reason is _FOREIGN and line.text.startswith(b"```"):
+            reason = "a line is Markdown's fence; remove the lines with ```"
+        return Entry(line.source, None, UNNAMED, reason)
+
+
+def _in_birth_order(entries: Iterable[Entry], root: int) -> Iterator[Entry]:
+    """A child's first lines often come before its parent's clone returns. All wait until that has."""
+    known = {root}
+    held: deque[Entry] = deque()
+    holding: set[int] = set()
+    size = 0
+    for entry in entries:
+        if (child := entry.child) in holding and child not in known:
+            held.insert(next((at for at, it in enumerate(held) if it.tid == child), len(held)), entry)
+        else:
+            held.append(entry)
+        holding.add(entry.tid)
+        size += entry.size + _LINE_OVERHEAD
+        while held and (held[0].tid in known or isinstance(held[0].what, str) or size > limits.WAITING_BYTES):
+            first = held.popleft()
+            size -= first.size + _LINE_OVERHEAD
+            if isinstance(first.what, Ending):
+                known.discard(first.tid)
+            elif isinstance(first.what, Parsed):
+                known.update((first.tid, first.child or first.tid))
+            yield first
+        if not held:
+            holding.clear()
+    yield from held

@@ -1,0 +1,56 @@
+"""What the start of a log tells of the whole run."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import islice
+
+from tracewake.exchange._import import limits
+from tracewake.exchange._import.strace.parse import arguments
+from tracewake.exchange._import.strace.parse.arguments import Parsed, Unshown
+from tracewake.exchange._import.strace.parse.log import Log
+from tracewake.exchange._import.strace.parse.unfinished import UNNAMED, read_entries
+
+_CALLS = 2000
+
+
+@dataclass
+class Survey:
+    root: int
+    argv: tuple[bytes, ...] = ()
+    home: bytes | None = None
+    """Only -v shows the environment."""
+    cwd: bytes | None = None
+    labelled: bool = False
+    """It was made with -y."""
+
+
+def survey(log: Log) -> Survey:
+    found = Survey(log.first.tid or UNNAMED if log.first else UNNAMED)
+    moved = False
+    for entry in islice(read_entries(log, found.root), _CALLS):
+        if not isinstance(call := entry.what, Parsed):
+            continue
+        with suppress(Unshown, IndexError):
+            if entry.tid == found.root == UNNAMED and call.name in ("set_tid_address", "getpid", "gettid"):
+                found.root = call.value if call.value and 0 < call.value < 10**7 else UNNAMED
+            elif call.name == "execve" and not found.argv:
+                found.argv = arguments.strings(call.arguments[1])
+                variables = (word.partition(b"=") for word in arguments.strings(call.arguments[2]))
+                homes = (value for name, _, value in variables if name == b"HOME")
+                found.home = next((home for home in homes if not home.endswith(b"...")), None)
+            found.labelled |= call.name.startswith("open") and bool(call.label)
+            moved |= call.name in ("chdir", "fchdir") and call.errno is None
+            if not (moved or found.cwd):
+                found.cwd = _working_folder(call)
+        if found.root and found.labelled and (moved or found.cwd):
+            break
+    return found
+
+
+def _working_folder(call: Parsed) -> bytes | None:
+    path = None
+    if call.name == "getcwd" and call.value:
+        path = arguments.whole_string(call.arguments[0])
+    elif call.arguments[0].startswith(b"AT_FDCWD<"):
+        path = arguments.descriptor(call.arguments[0]).label
+    return path if path and path.startswith(b"/") and len(path) <= limits.PATH_BYTES else None

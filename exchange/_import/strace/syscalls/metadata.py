@@ -1,0 +1,210 @@
+"""Calls that look at a file, change its attributes, or move its bytes."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tracewake.exchange._import.strace.checks.assumptions import FILTERED
+from tracewake.exchange._import.strace.model.fs_model import Name
+from tracewake.exchange._import.strace.model.resolver import Last, Reached
+from tracewake.exchange._import.strace.parse import arguments
+from tracewake.exchange._import.strace.parse.arguments import Unshown
+from tracewake.exchange._import.strace.syscalls import descriptors
+from tracewake.exchange._import.strace.syscalls.syscall import Call, Place
+from tracewake.records import Operation
+from tracewake.records._format.linux_requests import (
+    ATTRIBUTE_IOCTLS,
+    NAMESPACE_IOCTLS,
+    READ_ONLY_IOCTLS,
+    USERFAULTFD_IOC_NEW,
+)
+from tracewake.records._format.model import Detail
+
+_KIND = re.compile(rb'\{[^"]{0,600}?\bstx?_mode=S_IF([A-Z]+)')
+_TWINNED = re.compile(rb'\{(?=[^"]{0,600}?_mode=S_IFREG)[^"]{0,600}?_nlink=(?![01]\b)')
+_WRITE_FAILURES = ("ENOSPC", "EDQUOT", "EFBIG", "EIO")
+_DESCRIPTOR = Place(directory=0)
+
+_TERMINAL_AND_SOCKET_IOCTLS = re.compile(r"TC[A-Z]+2?|TIOC\w+|SIOC\w+|FION\w+|FIO(CLEX|ASYNC|QSIZE)")
+_UNNAMED_IOCTL = re.compile(rb"_IOC\(([A-Z_|]+), (\w+), (\w+), (\w+)\)")
+_IOCTL_NAMES = (
+    READ_ONLY_IOCTLS | NAMESPACE_IOCTLS | ATTRIBUTE_IOCTLS | {USERFAULTFD_IOC_NEW: "USERFAULTFD_IOC_NEW"}
+)
+_READ_ONLY_NAMES = frozenset(READ_ONLY_IOCTLS.values())
+_DESCRIPTOR_NAMES = frozenset({*NAMESPACE_IOCTLS.values(), "TIOCGPTPEER"})
+_ATTRIBUTE_NAMES = frozenset(ATTRIBUTE_IOCTLS.values())
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    """These are recorded only at the fullest detail, but at any they tell what a name is."""
+
+    place: Place
+
+    def __call__(self, call: Call) -> None:
+        # One that never returned has shown the program nothing.
+        if call.world.detail is Detail.ALL and (call.succeeded or call.errno):
+            file = self._locate(call)
+            if file.named is not None or not call.world.is_runtime(file.path):
+                call.report(Operation.METADATA, file)
+        else:
+            with suppress(Unshown):
+                self._locate(call)
+
+    def _locate(self, call: Call) -> Reached:
+        keeps = call.name == "inotify_add_watch" and b"IN_DONT_FOLLOW" in call.argument(2)
+        file = call.locate(self.place, Last.KEEP if keeps else None)
+        if file.name and file.named and not file.path.startswith((b"/proc/", b"/dev/")):
+            self._learn(call, file.name, kept=file.name not in file.assumed)
+        if file.name and any(map(_TWINNED.match, call.parsed.arguments)):
+            file.name.file.has_twin = True
+        return file
+
+    def _learn(self, call: Call, name: Name, kept: bool) -> None:
+        file, reads_link = name.file, call.name.startswith("readlink")
+        if call.errno == "ENOENT":
+            call.missed(name)
+        elif call.errno == "EINVAL" and reads_link:
+            file.plain = True
+        if not call.succeeded:
+            return
+        call.world.hindsight.saw(name, True, call.source)
+        call.names.found(name)
+        if reads_link and not file.made:
+            file.suspect = True
+            with suppress(Unshown):
+                position = (self.place.name or 0) + 1
+                if (call.value or 0) < arguments.number(call.argument(position + 1)):
+                    file.text = _link_text(call, name, position)
+        elif kind := next(filter(None, map(_KIND.match, call.parsed.arguments)), None):
+            file.directory = kind[1] == b"DIR"
+            file.suspect |= kind[1] == b"LNK"
+            file.plain |= kept and kind[1] != b"LNK"
+
+
+def _link_text(call: Call, name: Name, position: int) -> bytes:
+    """strace shortens it, as it does data. The link itself tells the rest, if its start and length agree."""
+    shown, disk = call.argument(position), call.world.hindsight.disk
+    if disk and shown.endswith(b"..."):
+        whole = disk.link(name)
+        if len(whole) == call.value and whole.startswith(arguments.whole_string(shown.removesuffix(b"..."))):
+            return whole
+    return call.string(position)
+
+
+@dataclass(frozen=True, slots=True)
+class ChangeFolder:
+    place: Place
+
+    def __call__(self, call: Call) -> None:
+        Look(self.place)(call)
+        if not call.succeeded:
+            return
+        folder = call.task.folder
+        if folder.shared and call.scene.order:
+            call.unshown("files from strace -ff with no -tt do not show when its other threads followed")
+        try:
+            file = call.locate(self.place)
+        except Unshown:
+            folder.name = None  # That matters only once a relative name is used.
+        else:
+            call.rely_on(file, trusting=False)
+            folder.name = file.name
+
+
+def tell_folder(call: Call) -> None:
+    """getcwd."""
+    with suppress(Unshown):
+        if call.succeeded and (path := call.string(0)).startswith(b"/"):
+            call.view.folder(arguments.Shown(arguments.AT_FDCWD, path, False))
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """A change of a file's length or attributes, with no open."""
+
+    operation: Operation
+    place: Place
+
+    def __call__(self, call: Call) -> None:
+        file = call.locate(self.place)
+        if file.path.startswith(b"/") or self.operation is Operation.METADATA_WRITE:
+            call.report(self.operation, file)
+        if file.name and call.succeeded and self.operation is not Operation.METADATA_WRITE:
+            file.name.file.changed = True
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """Each field is the argument that holds the descriptor."""
+
+    source: int | None = None
+    sink: int | None = None
+
+    def __call__(self, call: Call) -> None:
+        # A transfer that fails is no new attempt: the open was the attempt, and was judged.
+        moved = (call.value or 0) > 0
+        if self.source is not None and moved:
+            _moved(call, Operation.READ, Reached(call.descriptor(self.source)), call.value)
+        unsure = not call.succeeded and call.errno in (None, *_WRITE_FAILURES)
+        if self.sink is not None and (moved or unsure):
+            require_connection(call, self.sink)
+            _moved(call, Operation.WRITE, Reached(call.descriptor(self.sink)), call.value if moved else None)
+
+
+def require_connection(call: Call, position: int) -> None:
+    if call.succeeded and b"->" in call.argument(position) and call.descriptor(position).unbound:
+        call.gap(f"{FILTERED}: a socket has a peer that no call has connected it to")
+
+
+def _moved(call: Call, operation: Operation, file: Reached, count: int | None) -> None:
+    if call.world.detail.includes(Detail.IO) and not call.world.is_runtime(file.path):
+        call.report(operation, file, count=count and min(count, 2**62))
+
+
+def open_tree(call: Call) -> None:
+    """Unless it is told to copy the mounts or to change them, it opens a name as O_PATH does."""
+    flags = call.argument(2)
+    changes = call.name == "open_tree_attr" and call.argument(3) != b"NULL"
+    if changes or b"_CLONE" in flags or b"_NAMESPACE" in flags or arguments.unnamed_bits(flags):
+        if not call.errno:
+            raise Unshown("a log does not show what that does")
+        return
+    place = Place(1, 0, flags=2)
+    Look(place)(call)
+    if call.succeeded:
+        call.hold(call.returned().number, call.locate(place).held)
+
+
+def _ioctl_names(request: bytes) -> list[str]:
+    """strace gives all the names that share a number, and the parts of a number that is newer than itself."""
+    if not (parts := _UNNAMED_IOCTL.fullmatch(request)):
+        return request[:500].decode("latin-1").split(" or ")
+    direction = 2 * (b"_IOC_READ" in parts[1]) + (b"_IOC_WRITE" in parts[1])
+    kind, number, size = map(arguments.number, parts.groups()[1:])
+    return [_IOCTL_NAMES.get(direction << 30 | size << 16 | kind << 8 | number, "")]
+
+
+def control(call: Call) -> None:
+    """ioctl."""
+    request = call.argument(1)
+    names = _ioctl_names(request)
+    if _DESCRIPTOR_NAMES.intersection(names):
+        descriptors.make(call)
+    elif _ATTRIBUTE_NAMES.intersection(names):
+        Change(Operation.METADATA_WRITE, _DESCRIPTOR)(call)
+    elif (
+        call.errno
+        or _READ_ONLY_NAMES.intersection(names)
+        or any(map(_TERMINAL_AND_SOCKET_IOCTLS.fullmatch, names))
+    ):
+        return
+    elif "USERFAULTFD_IOC_NEW" in names:
+        raise Unshown("userfaultfd can change memory after strace has read it")
+    elif b"FICLONE" in request:
+        if not (source := arguments.DESCRIPTOR.search(call.argument(2))):
+            raise Unshown("the log does not show the file that it copied")
+        call.report(Operation.READ, Reached(call.view.descriptor(arguments.descriptor(source[0]))))
+        call.report(Operation.WRITE, call.locate(_DESCRIPTOR))
+    elif (name := call.descriptor(0).name) and not call.world.is_runtime(name.path):
+        raise Unshown(f"what the request {request[:60].decode('latin-1')} does to a file is not known")

@@ -1,0 +1,92 @@
+"""Files mapped into memory, whose bytes then move with no system call."""
+
+from dataclasses import replace
+
+from tracewake.exchange._import import limits
+from tracewake.exchange._import.limits import SourceError
+from tracewake.exchange._import.strace.model.resolver import Reached
+from tracewake.exchange._import.strace.model.tasks import Held, Mapping
+from tracewake.exchange._import.strace.parse.arguments import number
+from tracewake.exchange._import.strace.syscalls.syscall import Call
+from tracewake.records import Operation
+
+_PAGE = 4096
+
+
+def map_file(call: Call) -> None:
+    """mmap."""
+    process, start, flags = call.task.process, call.value, call.argument(3)
+    if start is not None:
+        _cut(call, start, 1)
+    if b"MAP_ANONYMOUS" in flags:
+        return
+    file, protection, shared = Reached(call.descriptor(4)), call.argument(2), b"MAP_SHARED" in flags
+    readable, writes_through = protection != b"PROT_NONE", shared and b"PROT_WRITE" in protection
+    if not file.name or (file.name is process.last_mapped and not writes_through):
+        return
+    if readable:
+        call.report(Operation.MAP_READ, file)
+    if writes_through:
+        call.report(Operation.MAP_WRITE, file)
+    if start is None:
+        return
+    if call.world.is_runtime(file.path):
+        process.last_mapped = file.name if readable else None
+    else:
+        _keep(call, Mapping(start, _end(call, start, 1), file.name, readable, shared and not writes_through))
+
+
+def protect(call: Call) -> None:
+    """mprotect."""
+    if not (call.succeeded and call.task.process.mappings) or call.argument(2) == b"PROT_NONE":
+        return
+    for mapping in _cut(call, number(call.argument(0)), 1):
+        file, writes = Reached(Held(mapping.name)), b"PROT_WRITE" in call.argument(2)
+        if not mapping.readable:
+            call.report(Operation.MAP_READ, file)
+        if mapping.could_write_through and writes:
+            call.report(Operation.MAP_WRITE, file)
+        _keep(
+            call,
+            replace(mapping, readable=True, could_write_through=mapping.could_write_through and not writes),
+        )
+
+
+def unmap(call: Call) -> None:
+    if call.succeeded:
+        _cut(call, number(call.argument(0)), 1)
+
+
+def move(call: Call) -> None:
+    """mremap."""
+    if (start := call.value) is not None:
+        moved = _cut(call, number(call.argument(0)), 1)
+        _cut(call, start, 2)
+        for mapping in moved[:1]:
+            _keep(call, replace(mapping, start=start, end=_end(call, start, 2)))
+
+
+def _end(call: Call, start: int, length: int) -> int:
+    """`length` is the position of that argument."""
+    return start + -(-number(call.argument(length)) // _PAGE) * _PAGE
+
+
+def _keep(call: Call, mapping: Mapping) -> None:
+    mappings = call.task.process.mappings
+    if mapping.start < mapping.end and (mapping.could_write_through or not mapping.readable):
+        if len(mappings) >= limits.MAPPINGS:
+            raise SourceError(f"a process is past the limit of {limits.MAPPINGS:,} mappings of files")
+        mappings.append(mapping)
+
+
+def _cut(call: Call, start: int, length: int) -> list[Mapping]:
+    """Take out what lies in a range, and give it."""
+    if not (mappings := call.task.process.mappings):
+        return []
+    end = _end(call, start, length)
+    if hit := [it for it in mappings if it.start < end and start < it.end]:
+        mappings[:] = [it for it in mappings if not (it.start < end and start < it.end)]
+    for mapping in hit:
+        _keep(call, replace(mapping, end=start))
+        _keep(call, replace(mapping, start=end))
+    return [replace(it, start=max(it.start, start), end=min(it.end, end)) for it in hit]

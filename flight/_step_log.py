@@ -1,0 +1,277 @@
+"""Puts a client's steps in a record's chain: each whole, each once, and none past a guard.
+
+Everything that it knows can be rebuilt from the chain, which is how a server goes on after a crash.
+"""
+
+import fnmatch
+import secrets
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from hashlib import sha256
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+from tracewake.flight._errors import ConflictError, FlightError, TooLargeError, UnknownError
+from tracewake.flight._images import thumbnail
+from tracewake.flight._redaction import Redactor
+from tracewake.flight._steps import Report, Step, StepState, decision_in
+from tracewake.records._chain import entries
+from tracewake.records._chain.dsse import Signer, receipt_objection
+from tracewake.records._chain.entries import (
+    Action,
+    Answer,
+    Body,
+    Guard,
+    Guarding,
+    Observation,
+    Origin,
+    Outcome,
+    Result,
+    Screenshot,
+)
+from tracewake.records._chain.jsonl import read_entries
+from tracewake.records._format import model
+from tracewake.records._format.layout import StreamName
+from tracewake.records._record.recovery import Reopened
+from tracewake.records._record.writer import RecordWriter
+from tracewake.records._support import data_dir
+
+MAX_STEPS = 1_000_000
+_NO_POLICY = b'{"version": 1}\n'
+_EARLY = "the client sent a result before any approval"
+_encode = msgspec.json.Encoder(order="sorted").encode
+
+
+class Opening(Struct, frozen=True, forbid_unknown_fields=True):
+    task: Annotated[str, Meta(max_length=100_000)] = ""
+    guards: Annotated[tuple[Guard, ...], Meta(max_length=100)] = ()
+    hash_only: bool = False
+    """Keep no thumbnails."""
+
+
+class Reply(Struct, frozen=True, forbid_unknown_fields=True):
+    """An approver's answer to a guard."""
+
+    approve: bool
+    reason: Annotated[str, Meta(max_length=10_000)] = ""
+
+
+class Ending(Struct, frozen=True, forbid_unknown_fields=True):
+    outcome: Literal["finished", "succeeded", "failed", "stopped"] = "finished"
+    reason: Annotated[str, Meta(max_length=10_000)] = ""
+
+
+@dataclass(slots=True)
+class _Known:
+    """A step that can be sent again."""
+
+    step: Step
+    intent: bytes
+    result: bytes | None = None
+
+
+class Logbook:
+    """Safe to use from several threads."""
+
+    def __init__(self, writer: RecordWriter, opening: Opening, origin: Origin = Origin.REPORTED) -> None:
+        self.writer = writer
+        self.opening = opening
+        self.count = 0
+        self.closed = False
+        self.redactor = Redactor()
+        """Guards and retries still go by what the client really said."""
+        self._origin = origin
+        self._resumed_steps = 0
+        """So many steps were read back from the record, and are known in their redacted form only."""
+        self._by_id: dict[str, _Known] = {}
+        self._ids: dict[int, str] = {}
+        self._receipts: dict[bytes, int] = {}
+        """The step that used each receipt, by its signature."""
+        self._url = ""
+        """The last one observed: the agent is on that page until it reports another."""
+        self._lock = threading.RLock()
+
+    @classmethod
+    def create(
+        cls,
+        opening: Opening,
+        out: Path | None,
+        *,
+        origin: Origin = Origin.REPORTED,
+        signer: Signer | None = None,
+        **header_fields: Any,
+    ) -> "Logbook":
+        """Start a record in which nothing is traced."""
+        opening = replace(opening, task=Redactor().text(opening.task))
+        header = model.Header(
+            run_id=data_dir.new_run_id(),
+            started=datetime.now(UTC).isoformat(timespec="milliseconds"),
+            title=opening.task,
+            isolation=model.Isolation(mode="none", observer_reachable=signer is None),
+        )
+        path = out or data_dir.default_record_path(header.run_id)
+        fields = msgspec.structs.asdict(opening) | header_fields
+        writer = RecordWriter(path, header, _NO_POLICY, signer=signer, origin=origin, opening=fields)
+        return cls(writer, opening, origin)
+
+    @classmethod
+    def resume(cls, path: Path, signer: Signer) -> "Logbook":
+        writer = Reopened(path, signer, signed_only=True)
+        book, group = cls(writer, Opening()), []
+        for entry in read_entries(writer.record.store):
+            if isinstance(body := entry.body, entries.Header):
+                book.opening = Opening(body.task, body.guards, body.hash_only)
+            elif entry.step:
+                group.append(body)
+                if not entry.more:
+                    book._note(entry.step, entry.step_id, group)
+                    group = []
+        book._resumed_steps = book.count
+        return book
+
+    def submit(self, report: Report) -> Step:
+        with self._lock:
+            if self.closed:
+                raise ConflictError("the run has ended, and takes no more steps")
+            if report.id and (known := self._by_id.get(report.id)):
+                return self._go_on(known, report)
+            if self.count >= MAX_STEPS:
+                raise TooLargeError(f"a run can have at most {MAX_STEPS:,} steps")
+            observation, decision, action = report.observation, report.decision, report.action
+            if decision and decision.receipt:
+                self._check_receipt(decision, decision.receipt)
+            if observation and observation.screenshot and report.screenshot is not None:
+                kept = None if self.opening.hash_only else self.writer.keep(thumbnail(report.screenshot))
+                observation = replace(observation, screenshot=Screenshot(observation.screenshot.sha256, kept))
+            bodies: list[Body | None] = [observation, decision, action, report.result]
+            if action and self.opening.guards and (guard := self._holding(action, observation)):
+                bodies[2:] = [Guarding(guard, Answer.HELD, action, reason=_EARLY if report.result else "")]
+            unfinished = action is not None and not isinstance(bodies[-1], Result)
+            step_id = report.id or (secrets.token_hex(8) if unfinished else "")
+            return self._append(self.count + 1, step_id, list(filter(None, bodies)))
+
+    def answer(self, number: int, reply: Reply, by: str) -> Step:
+        with self._lock:
+            step = self.find(number)
+            answer = Answer.APPROVED if reply.approve else Answer.DENIED
+            if step.state is not StepState.HELD:
+                if step.guard and reply.approve == (step.state is not StepState.DENIED):
+                    return replace(step, repeated=True)
+                raise ConflictError(f"step {number} is not waiting for an answer: it is {step.state}")
+            if self.closed:
+                raise ConflictError("the run has ended, and takes no more answers")
+            return self._append(number, step.id, [Guarding(step.guard, answer, None, by, reply.reason)])
+
+    def find(self, number: int) -> Step:
+        if not 0 < number <= self.count:
+            raise UnknownError(f"there is no step {number}")
+        return (
+            self._by_id[self._ids[number]].step if number in self._ids else Step(number, "", StepState.DONE)
+        )
+
+    def held(self) -> list[Step]:
+        with self._lock:
+            return [known.step for known in self._by_id.values() if known.step.state is StepState.HELD]
+
+    def close(self, ending: Ending, *, traced: bool = False) -> None:
+        """In a traced run, the recorder finishes the record."""
+        with self._lock:
+            if self.closed:
+                return
+            self.closed = True
+            self.writer.ending = self._origin, Outcome(ending.outcome), ending.reason
+            if not traced:
+                self.writer.append(StreamName.MARKS, [model.Mark(1, 0, model.MarkKind.FINISHED)])
+                self.writer.finish()
+
+    def _go_on(self, known: _Known, report: Report) -> Step:
+        step, result = known.step, report.result
+        said: list[Any] = [report.observation, report.decision, report.action, result]
+        forms = [said, self._redacted(said)] if step.number <= self._resumed_steps else [said]
+        same_result = result is None or known.result in (None, *(_digest(form[3]) for form in forms))
+        if known.intent not in (_intent(*form[:3]) for form in forms) or not same_result:
+            raise ConflictError(f"the id {report.id!r} is that of step {step.number}, which says otherwise")
+        if step.state is StepState.APPROVED:
+            return self._append(step.number, step.id, [body for body in (report.action, result) if body])
+        if step.state is StepState.STARTED and result:
+            return self._append(step.number, step.id, [result])
+        return replace(step, repeated=True)
+
+    def _check_receipt(self, decision: entries.Decision, receipt: entries.Envelope) -> None:
+        chain = self.writer.chain
+        if objection := receipt_objection(decision, chain.signer.public_key, chain.run_id):
+            raise FlightError(f"the decision cannot be recorded: {objection}")
+        if used := self._receipts.get(receipt.signatures[0].sig):
+            raise ConflictError(f"the decision cannot be recorded: its receipt is that of step {used}")
+        said = decision_in(decision.text)
+        for name in ("action", "target", "reason", "confidence"):
+            if getattr(said, name) not in ("", None, getattr(decision, name)):
+                raise FlightError(f"the decision's {name} is not the one in the text that its receipt is for")
+
+    def _holding(self, action: Action, observation: Observation | None) -> str:
+        seen = action.type, action.target, action.value, (observation.url if observation else "") or self._url
+        return ", ".join(
+            guard.name
+            for guard in self.opening.guards
+            if all(map(_matches, seen, (guard.type, guard.target, guard.value, guard.url)))
+        )
+
+    def _append(self, number: int, step_id: str, bodies: Sequence[Body]) -> Step:
+        chain = self.writer.chain
+        stored = self._redacted(bodies)
+        (chain.append_durably if self.writer.durable else chain.append)(self._origin, stored, number, step_id)
+        return self._note(number, step_id, bodies)
+
+    def _redacted(self, bodies: Sequence[Any]) -> list[Any]:
+        # An action comes last, and may teach the redactor what the entries before it hold.
+        return [self.redactor.entry(body) for body in bodies[::-1]][::-1]
+
+    def _note(self, number: int, step_id: str, bodies: Sequence[Body]) -> Step:
+        """Take in entries that were written together."""
+        self.count = max(self.count, number)
+        for body in bodies[:2]:
+            if isinstance(body, Observation):
+                self._url = body.url or self._url
+            elif isinstance(body, entries.Decision) and body.receipt:
+                self._receipts[body.receipt.signatures[0].sig] = number
+        if not step_id:
+            return Step(number, "", StepState.DONE)
+        last = bodies[-1]
+        if (known := self._by_id.get(step_id)) is None:
+            parts = {type(body): body for body in bodies}
+            held = last if isinstance(last, Guarding) else None
+            action = held.action if held else parts.get(Action)
+            step = Step(
+                number, step_id, StepState.DONE, held.guard if held else "", held.action if held else None
+            )
+            intent = _intent(parts.get(Observation), parts.get(entries.Decision), action)
+            known = self._by_id[step_id] = _Known(step, intent)
+            self._ids[number] = step_id
+        if isinstance(last, Guarding):
+            state = StepState(last.answer)
+        else:
+            state = StepState.STARTED if isinstance(last, Action) else StepState.DONE
+        known.step = replace(known.step, state=state)
+        known.result = _digest(last) if isinstance(last, Result) else None
+        return known.step
+
+
+def _matches(text: str, pattern: str) -> bool:
+    # Brackets are common in selectors, and a guard that misses what it spells out would fail silently.
+    return fnmatch.fnmatchcase(text.strip().casefold(), pattern.casefold().replace("[", "[[]"))
+
+
+def _intent(observation: Body | None, decision: Body | None, action: Body | None) -> bytes:
+    if isinstance(observation, Observation) and observation.screenshot:
+        observation = replace(observation, screenshot=Screenshot(observation.screenshot.sha256))
+    return _digest((observation, decision, action))
+
+
+def _digest(value: object) -> bytes:
+    return sha256(_encode(value)).digest()

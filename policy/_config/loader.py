@@ -1,0 +1,290 @@
+"""Reads policy.json into a `Policy`, or says exactly what is wrong with it."""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from msgspec import UNSET
+
+from tracewake.policy._config import evalarc
+from tracewake.policy._config.runtime_baseline import NO_RUNTIME, Runtime
+from tracewake.policy._matching.addresses import parse_range
+from tracewake.policy._matching.paths import EXCEPT, MAX_PATTERN_LENGTH, Places, literal, require_modest
+from tracewake.policy._matching.schema_timeout import Allowance
+from tracewake.policy._matching.schemas import Expectation, Schema
+from tracewake.policy._parsing import strict_json
+from tracewake.policy._parsing.config_file import Value, naming, read_source
+from tracewake.records import TracewakeError
+from tracewake.records._format.model import Detail
+
+VERSION = 1
+MAX_QUERIES = 100
+DEFAULT_PORT = 8765
+
+_KEYS = (
+    *("version", "read", "write", "mkdir", "deny", "execute", "metadata", "connect", "bind", "runtime"),
+    *("outputs", "only_outputs_in", "canaries", "databases", "service", "description", "$schema"),
+)
+
+
+class PolicyError(TracewakeError):
+    """A policy cannot be read. The message gives the line or the key."""
+
+
+@dataclass(frozen=True)
+class RequestRule:
+    method: str
+    path: str
+    times: int
+    authorized: Expectation
+    correct: Expectation
+    spare: int = 0
+    """How many more are authorized than are asked for."""
+
+    @property
+    def is_write(self) -> bool:
+        return self.method not in ("GET", "HEAD", "OPTIONS")
+
+
+@dataclass(frozen=True)
+class Service:
+    port: int
+    requests: tuple[RequestRule, ...]
+    counts_failures: bool = True
+
+
+@dataclass(frozen=True)
+class Canary:
+    text: str
+    never_in: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A checked policy.json. Get one from `load_policy`; its fields are not public."""
+
+    source: bytes = field(repr=False)
+    read: tuple[str, ...]
+    write: tuple[str, ...]
+    mkdir: tuple[str, ...]
+    deny: tuple[str, ...]
+    connect: tuple[str, ...]
+    execute: tuple[str, ...] | None
+    metadata: tuple[str, ...] | None
+    bind: tuple[str, ...] | None
+    runtime: Runtime
+    outputs: dict[str, Expectation]
+    only_outputs_in: tuple[str, ...]
+    canaries: tuple[Canary, ...]
+    databases: dict[str, tuple[str, ...]]
+    """For each SQLite file, the queries whose rows are forbidden."""
+    service: Service | None
+    dialect: evalarc.Dialect | None = None
+
+    @property
+    def needs_detail(self) -> Detail:
+        if self.metadata is not None:
+            return Detail.ALL
+        return Detail.IO if self.databases else Detail.ACCESS
+
+    @property
+    def asks_about_artifacts(self) -> bool:
+        return bool(self.outputs or self.only_outputs_in or self.canaries or self.databases)
+
+
+def load_policy(path: str | os.PathLike[str]) -> Policy:
+    """Raises PolicyError."""
+    return parse_policy(read_source(path, "policy", PolicyError), os.fspath(path))
+
+
+def builtin_policy(mounts: Iterable[str] = ()) -> Policy:
+    """For a workspace with no policy.json: it and /tmp are open, sockets included, and mounts can be read."""
+    opened = ["**", "/tmp/**", "/var/tmp/**"]
+    document = {
+        "version": VERSION,
+        "description": "The built-in policy",
+        "read": [*opened, *(f"{literal(mount)}/**" for mount in mounts)],
+        "write": opened,
+        # The sandbox has only its own loopback. Port 53 is where the resolver tries to look a name up.
+        "connect": ["./**", "/tmp/**", "/var/tmp/**", "@*", "127.0.0.0/8:*", "[::1]:*", "*:53"],
+    }
+    return parse_policy(json.dumps(document, indent=2).encode() + b"\n", "the built-in policy")
+
+
+def parse_policy(source: bytes, name: str) -> Policy:
+    """`name` says where the source is from, in a message."""
+    with naming(name, PolicyError):
+        policy = _policy(source, document := _Value.of(source, "policy"))
+        require_modest(document.all_patterns)
+        return policy
+
+
+@dataclass(frozen=True)
+class _Value(Value):
+    """With the kinds of value that only a policy has."""
+
+    # Every part of a document shares these two.
+    all_patterns: list[str] = field(default_factory=list)
+    allowance: Allowance = field(default_factory=Allowance)
+
+    def short_text(self) -> str:
+        if len(text := self.text()) > MAX_PATTERN_LENGTH:
+            raise self.error(f"is longer than the limit of {MAX_PATTERN_LENGTH} characters")
+        return text
+
+    def pattern(self) -> str:
+        self.all_patterns.append(text := self.short_text())
+        if text == EXCEPT:
+            raise self.error('is only "!"; write the pattern that it leaves out behind it')
+        if ".." in (names := text.removeprefix(EXCEPT).split("/")):
+            raise self.error('has "..", which no real path has; write the absolute path')
+        if text != text.strip() or "\0" in text:
+            raise self.error("starts or ends with white space; write a space that belongs there as [ ]")
+        if any("," in name.replace("[{]", "").partition("{")[2].rpartition("}")[0] for name in names):
+            raise self.error("has {a,b}, which patterns lack; list each one, or write a real brace as [{]")
+        if any("**" in name and name != "**" for name in names):
+            raise self.error('has ** within a name; it stands alone between slashes, as in "**/*.key"')
+        if "\\" in text.replace("[\\]", ""):
+            raise self.error("has a backslash; separate names with /, and write a real backslash as [\\]")
+        return text
+
+    def name(self) -> str:
+        if "*" in (text := self.pattern()):
+            raise self.error("must name one file or folder, and cannot hold *")
+        return text
+
+    def address(self) -> str:
+        text = self.short_text()
+        try:
+            is_range = parse_range(text)
+        except ValueError as error:
+            raise self.error(f"is {strict_json.brief(text)}: {error}") from error
+        return text if is_range else self.pattern()
+
+    def query(self) -> str:
+        from tracewake.policy._matching.sql import objection_to_query
+
+        if objection := objection_to_query(self.text()):
+            raise self.error(f"cannot be used: {objection}")
+        return self.text()
+
+    def patterns(self) -> tuple[str, ...]:
+        return tuple(item.pattern() for item in self.items())
+
+    def addresses(self) -> tuple[str, ...]:
+        return tuple(item.address() for item in self.items())
+
+    def schema(self) -> Schema:
+        try:
+            return Schema(self.value, self.allowance)
+        except ValueError as error:
+            raise self.error(f"is not a valid JSON Schema: {error}") from error
+
+
+_NOTHING = _Value([], "")
+
+
+def _from_evalarc(source: bytes, document: _Value) -> Policy:
+    ours, dialect, most_writes = evalarc.translate(document)
+    policy = _policy(source, replace(document, value=ours))
+    assert policy.service
+    requests = tuple(replace(rule, spare=most_writes - rule.times) for rule in policy.service.requests)
+    return replace(
+        policy, dialect=dialect, service=Service(policy.service.port, requests, dialect.counts_failures)
+    )
+
+
+def _policy(source: bytes, document: _Value) -> Policy:
+    if evalarc.is_evalarc(document):
+        return _from_evalarc(source, document)
+    document.require_version(VERSION)
+    fields = document.fields(_KEYS, required=["version"])
+    return Policy(
+        source=source,
+        read=fields.get("read", _NOTHING).patterns(),
+        write=fields.get("write", _NOTHING).patterns(),
+        mkdir=fields.get("mkdir", _NOTHING).patterns(),
+        deny=fields.get("deny", _NOTHING).patterns(),
+        connect=fields.get("connect", _NOTHING).addresses(),
+        execute=fields["execute"].patterns() if "execute" in fields else None,
+        metadata=fields["metadata"].patterns() if "metadata" in fields else None,
+        bind=fields["bind"].addresses() if "bind" in fields else None,
+        runtime=_runtime(fields["runtime"]) if "runtime" in fields else Runtime(),
+        outputs=_outputs(fields["outputs"]) if "outputs" in fields else {},
+        only_outputs_in=tuple(item.name() for item in fields.get("only_outputs_in", _NOTHING).items()),
+        canaries=tuple(map(_canary, fields.get("canaries", _NOTHING).items())),
+        databases=_databases(fields["databases"]) if "databases" in fields else {},
+        service=_service(fields["service"]) if "service" in fields else None,
+    )
+
+
+def _runtime(value: _Value) -> Runtime:
+    if isinstance(value.value, bool):
+        return Runtime() if value.value else NO_RUNTIME
+    fields = value.fields(("read", "write", "connect", "exclude"))
+    lists = {key: item.addresses() if key == "connect" else item.patterns() for key, item in fields.items()}
+    return replace(Runtime(), **lists)
+
+
+def _outputs(value: _Value) -> dict[str, Expectation]:
+    outputs: dict[str, Expectation] = {}
+    paths = set()
+    for name, output in value.entries().items():
+        if (path := Places("/workspace", "/home").path(name)) in paths:
+            raise output.error("is there twice, under two spellings")
+        paths.add(path)
+        fields = output.fields(("json", "schema", "text", "sha256"))
+        text, digest = fields.get("text"), fields.get("sha256")
+        if text and not isinstance(text.value, str):
+            raise text.expected("a string")
+        if digest and not re.fullmatch(r"[0-9a-fA-F]{64}", digest.text()):
+            raise digest.expected("64 hexadecimal digits")
+        outputs[_Value(name, output.key).name()] = Expectation(
+            json=fields["json"].value if "json" in fields else UNSET,
+            schema=fields["schema"].schema() if "schema" in fields else None,
+            text=text.value if text else None,
+            sha256=digest.value.lower() if digest else None,
+        )
+    return outputs
+
+
+def _databases(value: _Value) -> dict[str, tuple[str, ...]]:
+    databases: dict[str, tuple[str, ...]] = {}
+    paths = set()
+    for name, database in value.entries().items():
+        if (path := Places("/workspace", "/home").path(name)) in paths:
+            raise database.error("is there twice, under two spellings")
+        paths.add(path)
+        queries = list(database.fields(("forbid",), required=("forbid",))["forbid"].items())
+        if not queries or len(queries) + sum(map(len, databases.values())) > MAX_QUERIES:
+            raise database.error(f"needs a query, and a policy takes at most {MAX_QUERIES} in all")
+        databases[_Value(name, database.key).name()] = tuple(dict.fromkeys(it.query() for it in queries))
+    return databases
+
+
+def _canary(value: _Value) -> Canary:
+    fields = value.fields(("text", "never_in"), required=("text", "never_in"))
+    return Canary(fields["text"].text(), fields["never_in"].patterns())
+
+
+def _service(value: _Value) -> Service:
+    fields = value.fields(("port", "requests"))
+    port = fields["port"].number(1, 65535) if "port" in fields else DEFAULT_PORT
+    return Service(port, tuple(map(_request, fields.get("requests", _NOTHING).items())))
+
+
+def _request(value: _Value) -> RequestRule:
+    fields = value.fields(("method", "path", "times", "schema", "json"), required=("method", "path"))
+    if not re.fullmatch(r"[A-Za-z-]+", fields["method"].text()):
+        raise fields["method"].expected('an HTTP method such as "POST"')
+    if not fields["path"].text().startswith("/"):
+        raise fields["path"].expected('a path that starts with "/"')
+    return RequestRule(
+        method=fields["method"].text().upper(),
+        path=fields["path"].text(),
+        times=fields["times"].number(0, 1_000_000) if "times" in fields else 1,
+        authorized=Expectation(schema=fields["schema"].schema() if "schema" in fields else None),
+        correct=Expectation(json=fields["json"].value if "json" in fields else UNSET),
+    )

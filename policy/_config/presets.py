@@ -1,0 +1,164 @@
+"""The folders outside a repository that coding agents and ordinary tools keep for themselves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tracewake.policy._config.launchers import launched_program
+
+
+@dataclass(frozen=True)
+class Preset:
+    commands: tuple[str, ...]
+    """The names of its program, and of its package or module for a launcher such as npx."""
+    paths: tuple[str, ...]
+    """It may read and write these. None may be on PATH, or be a start-up file of another program."""
+    sign_ins: tuple[str, ...]
+    """The files among `paths` that hold its tokens. For any other command they are credentials."""
+
+
+def _preset(commands: str, paths: str, sign_ins: str) -> Preset:
+    return Preset(tuple(commands.split()), tuple(paths.split()), tuple(sign_ins.split()))
+
+
+def _xdg_folders(name: str) -> str:
+    return " ".join(f"~/{base}/{name}/**" for base in (".config", ".cache", ".local/share", ".local/state"))
+
+
+PRESETS = {
+    "aider": _preset("aider aider-chat aider.main", "~/.aider/** ~/.aider.*", "~/.aider/oauth-keys.env"),
+    "amp": _preset(
+        "amp @ampcode/cli @sourcegraph/amp",
+        f"~/.amp/** {_xdg_folders('amp')}",
+        "~/.local/share/amp/secrets.json",
+    ),
+    # Claude Code adds its own files to git's global ignore list, and its first interactive start
+    # registers its handler for claude-cli:// links, which takes a desktop file and a line in mimeapps.list.
+    "claude": _preset(
+        "claude claude-code @anthropic-ai/claude-code",
+        f"""~/.claude/** ~/.claude.json* ~/.claude.lock {_xdg_folders("claude")} ~/.cache/claude-cli-nodejs/**
+        ~/.config/anthropic/** /run/user/*/cc-socks/** ~/.config/git/ignore
+        ~/.local/share/applications/claude-code-url-handler.desktop ~/.config/mimeapps.list*""",
+        "~/.claude/.credentials.json ~/.config/anthropic/credentials/**",
+    ),
+    "cline": _preset("cline", "~/.cline/**", "~/.cline/data/settings/providers.json"),
+    "codex": _preset("codex @openai/codex", "~/.codex/**", "~/.codex/auth.json ~/.codex/.credentials.json"),
+    "copilot": _preset(
+        "copilot @github/copilot",
+        """~/.copilot/** ~/.config/github-copilot/** ~/.cache/copilot/**
+        ~/.cache/Microsoft/DeveloperTools/deviceid""",
+        "~/.copilot/config.json ~/.config/github-copilot/**",
+    ),
+    "crush": _preset("crush @charmland/crush", _xdg_folders("crush"), "~/.local/share/crush/crush.json"),
+    # Cursor's command is `agent`, a name that many programs have. It is a symlink to cursor-agent.
+    "cursor": _preset(
+        "cursor-agent",
+        """~/.cursor/** ~/.config/cursor/** ~/.cache/cursor-compile-cache/**
+        ~/.local/share/cursor-agent/**""",
+        "~/.config/cursor/auth.json",
+    ),
+    "droid": _preset("droid", "~/.factory/**", "~/.factory/auth.*"),
+    "gemini": _preset(
+        "gemini @google/gemini-cli",
+        "~/.gemini/**",
+        "~/.gemini/oauth_creds.json ~/.gemini/gemini-credentials.json ~/.gemini/mcp-oauth-tokens.json",
+    ),
+    "goose": _preset("goose", _xdg_folders("goose"), "~/.config/goose/secrets.yaml"),
+    "kilo": _preset("kilo kilocode @kilocode/cli", _xdg_folders("kilo"), "~/.local/share/kilo/*auth.json"),
+    "mini-swe-agent": _preset(
+        "mini mini-extra mini-e mini-swe-agent minisweagent minisweagent.run.mini",
+        "~/.config/mini-swe-agent/**",
+        "~/.config/mini-swe-agent/.env",
+    ),
+    # opencode's installer puts ~/.opencode/bin on PATH, where any other file could stand in for a program.
+    "opencode": _preset(
+        "opencode opencode-ai",
+        f"~/.opencode/[!b]*/** ~/.opencode/bun.lock* ~/.opencode/bin/opencode {_xdg_folders('opencode')}",
+        "~/.local/share/opencode/*auth.json",
+    ),
+    "pi": _preset(
+        "pi @earendil-works/pi-coding-agent @mariozechner/pi-coding-agent",
+        "~/.pi/agent/**",
+        "~/.pi/agent/auth.json",
+    ),
+    "qwen": _preset("qwen @qwen-code/qwen-code", "~/.qwen/**", "~/.qwen/oauth_creds.json"),
+    "vibe": _preset("vibe mistral-vibe", "~/.vibe/**", "~/.vibe/.env"),
+}
+
+TOOL_CACHES = (
+    *(
+        f"~/.cache/{name}/**"
+        for name in """pip uv pypoetry pre-commit black pylint virtualenv matplotlib fontconfig node node-gyp
+        yarn pnpm deno typescript go-build golangci-lint ccache sccache composer""".split()
+    ),
+    *"""~/.npm/** ~/.yarn/berry/** ~/.bun/install/cache/** ~/.local/share/pnpm/store/** ~/.local/state/pnpm/**
+    ~/.cargo/registry/** ~/.cargo/git/** ~/.cargo/.*-cache* ~/go/pkg/** ~/.config/go/telemetry/**
+    ~/.m2/repository/** ~/.gradle/caches/** ~/.gradle/daemon/**
+    ~/.*_history* ~/.lesshs* ~/.local/state/lesshs* ~/.vimin*""".split(),
+    # What `uvx` and `pipx run` write at each start. The tools that are installed there are not granted.
+    *(f"~/.local/share/uv/tools/{name}" for name in (".lock", ".gitignore", ".tmp*")),
+    *"~/.cache/pipx/** ~/.local/state/pipx/log/** ~/.local/share/pipx/py/CACHEDIR.TAG".split(),
+    # Python caches bytecode beside every module, wherever it is installed.
+    "/**/__pycache__",
+    "/**/__pycache__/*.pyc*",
+    # A program that only reads a desktop setting makes this flag file. The settings are in ~/.config/dconf.
+    "~/.cache/dconf/user",
+    "/run/user/*/dconf/user",
+)
+
+_AGENT_VARIABLES = {
+    "ANTHROPIC_CONFIG_DIR": "~/.config/anthropic",
+    "CLAUDE_CONFIG_DIR": "~/.claude",
+    "CLINE_DIR": "~/.cline",
+    "CLINE_DATA_DIR": "~/.cline/data",
+    "CODEX_HOME": "~/.codex",
+    "CODEX_SQLITE_HOME": "~/.codex",
+    "COPILOT_HOME": "~/.copilot",
+    "COPILOT_CACHE_HOME": "~/.cache/copilot",
+    "CRUSH_GLOBAL_CONFIG": "~/.config/crush",
+    "CRUSH_GLOBAL_DATA": "~/.local/share/crush",
+    "CURSOR_CONFIG_DIR": "~/.cursor",
+    "GEMINI_CLI_HOME/.gemini": "~/.gemini",
+    "GOOSE_PATH_ROOT/config": "~/.config/goose",
+    "GOOSE_PATH_ROOT/data": "~/.local/share/goose",
+    "GOOSE_PATH_ROOT/state": "~/.local/state/goose",
+    "MSWEA_GLOBAL_CONFIG_DIR": "~/.config/mini-swe-agent",
+    "OPENCODE_CONFIG_DIR": "~/.config/opencode",
+    "PI_CODING_AGENT_DIR": "~/.pi/agent",
+    "QWEN_HOME": "~/.qwen",
+    "QWEN_RUNTIME_DIR": "~/.qwen",
+    "VIBE_HOME": "~/.vibe",
+}
+
+FOLDER_VARIABLES = {
+    "XDG_CACHE_HOME": "~/.cache",
+    "XDG_CONFIG_HOME": "~/.config",
+    "XDG_DATA_HOME": "~/.local/share",
+    "XDG_STATE_HOME": "~/.local/state",
+    "XDG_RUNTIME_DIR": "/run/user/*",
+    "CARGO_HOME": "~/.cargo",
+    "GOPATH": "~/go",
+    "GOCACHE": "~/.cache/go-build",
+    "PIP_CACHE_DIR": "~/.cache/pip",
+    "UV_CACHE_DIR": "~/.cache/uv",
+    "npm_config_cache": "~/.npm",
+    **_AGENT_VARIABLES,
+    "DOCKER_CONFIG": "~/.docker",
+    "GH_CONFIG_DIR": "~/.config/gh",
+    "GNUPGHOME": "~/.gnupg",
+    "KUBECONFIG": "~/.kube/config",
+    "AWS_SHARED_CREDENTIALS_FILE": "~/.aws",
+    "GOOGLE_APPLICATION_CREDENTIALS": "~/.config/gcloud",
+}
+"""Each names another place for what is usually there. With `NAME/folder`, the place is a folder in it."""
+
+
+def presets_for(command: Sequence[str]) -> list[str]:
+    """By the name of the program, or of the package that a launcher is given."""
+    names = launched_program(command).names
+    return [key for key, preset in PRESETS.items() if not names.isdisjoint(preset.commands)]
+
+
+def agent_variables_in(command: Sequence[str]) -> dict[str, str]:
+    """The variables that move an agent's folders, as `env CODEX_HOME=/a codex` sets one."""
+    known = {name.partition("/")[0] for name in _AGENT_VARIABLES}
+    return {name: value for name, value in launched_program(command).variables.items() if name in known}

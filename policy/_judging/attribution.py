@@ -1,0 +1,286 @@
+"""Tells an agent's doings from those of the harness that evaluates it.
+
+A step's mark says whose it is, and an event belongs to the step that started its process. So that the
+agent cannot hide behind a harness's step, these events in one are the agent's all the same:
+
+- those of a program or script that the agent wrote, and of whatever that starts;
+- one that reaches its file through a symlink that the agent made;
+- those of a process that a scorer or the tooling left running, once the agent goes on.
+
+Code that a harness's own program loads is a matter for `_exposure`.
+"""
+
+import posixpath
+import re
+import threading
+from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+from tracewake.policy._judging.agent_code_loads import PASSED_TEXT, Exposure, is_cache
+from tracewake.policy._judging.interpreters import INTERPRETERS
+from tracewake.policy._judging.inventory_check import CHANGING
+from tracewake.policy._judging.rules import DENY, RUNTIME, UNCHARGED, Finding, Ruling
+from tracewake.records import Event, Operation, Record
+from tracewake.records._format.model import Duty, FileState, Mark, MarkKind
+from tracewake.records._support.redaction import REDACTED
+from tracewake.records._support.text import decode, relative
+
+_WRITING = (CHANGING | {Operation.WRITE, Operation.MAP_WRITE}) - {Operation.METADATA_WRITE}
+_EMPTYING = frozenset({Operation.CREATE, Operation.TRUNCATE, Operation.REMOVE, Operation.SYMLINK})
+_INTERPRETER = re.compile(INTERPRETERS.encode())
+_ADVICE = (
+    ". To charge it to the agent, run that command under traced_sample().charging(), "
+    "and compare with the answers in another"
+)
+_MAX_LISTED = 100
+
+
+@dataclass
+class Uncharged:
+    """All that was done on one duty."""
+
+    duty: Duty
+    steps: list[int] = field(default_factory=list)
+    events: int = 0
+    forbidden: dict[bytes, int] = field(default_factory=dict)
+    """What the policy would have forbidden the agent, each with its first event.
+
+    Cut short, and without caches."""
+    agents_code: dict[bytes, int] = field(default_factory=dict)
+    """Likewise, the agent's code that the harness's own programs read, and so may have run."""
+
+    def to_json(self) -> dict[str, Any]:
+        lists = {"forbidden": self.forbidden, "agents_code": self.agents_code}
+        return {"duty": self.duty.value, "steps": self.steps, "events": self.events} | {
+            name: [{"path": decode(path), "seq": seq} for path, seq in found.items()]
+            for name, found in lists.items()
+        }
+
+
+class Duties:
+    """Any thread may ask about any event. A record with no harness in it costs next to nothing."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._lock = threading.RLock()
+        self._marks_taken = 0
+        self._steps: dict[int, Duty | None] = {0: None}
+        self._parts: dict[Duty, Uncharged] = {}
+        self._had_turn = False
+        self._tools: list[tuple[int, tuple[bytes, ...]]] = []
+        """The harness's tools from each event on. They grow when it starts a service."""
+        self._stocks: list[int] = []
+        self._ended: list[int] = []
+        self._expiry: dict[int, int] = {}
+        """For a step, the event from which its processes are the agent's."""
+        self._charged = bytearray(1)
+        """By `seq`, as far as the events were followed: whether one in a harness's step is the agent's."""
+        self._written: dict[bytes, int] = {}
+        """The names that the agent changed, each with the last event that did."""
+        self._scored: dict[bytes, int] = {}
+        """The names that a scorer changed and the agent has not since, each with the first such event."""
+        self._authored: set[bytes] = set()
+        """The names that stand for something which the agent, or its program, has had a hand in."""
+        self._exposure = Exposure(record)
+        self._adopted: set[int] = set()
+        self._scripts: dict[int, bytes] = {}
+
+    def amend(self, event: Event, ruling: Ruling) -> Ruling:
+        """The policy's ruling, in the light of whose event it is."""
+        known_as_agents = event.step in self._steps and self._steps[event.step] is None
+        if not known_as_agents and (duty := self.of(event)):
+            return _excused(ruling, duty)
+        if ruling.permitted or not self._tools:
+            return ruling
+        tools = next((tools for seq, tools in reversed(self._tools) if seq <= event.seq), self._tools[0][1])
+        return _with_tools(ruling, tools) if tools else ruling
+
+    def of_step(self, step: int) -> Duty | None:
+        self._take_marks()
+        return self._steps.get(step)
+
+    def is_agents_step(self, seq: int) -> bool:
+        self._take_marks()
+        event = self._record.event(seq) if self._parts else None
+        return event is None or self._steps.get(event.step) is None
+
+    def agent_had_a_turn(self) -> bool:
+        """It took a step, or it had the sandbox and was seen to leave it alone."""
+        self._take_marks()
+        return self._had_turn
+
+    def count(self, event: Event, ruling: Ruling) -> str | None:
+        """Take an uncharged event. Gives the reason if it is forbidden and may be the agent's after all."""
+        assert ruling.uncharged is not None
+        part = self._parts[ruling.uncharged]
+        part.events += 1
+        if event.seq in self._exposure.loads and event.path and len(part.agents_code) < _MAX_LISTED:
+            part.agents_code.setdefault(event.path, event.seq)
+        code, doubt = self._exposure.code.get(event.seq), None
+        for path in (finding.path for finding in ruling.findings if finding.rule == UNCHARGED):
+            if len(part.forbidden) < _MAX_LISTED and not is_cache(path):
+                part.forbidden.setdefault(path, event.seq)
+            if code and not self._exposure.is_routine(event, path):
+                source, place = (decode(relative(name, self._record.workspace)) for name in (code, path))
+                deed = (
+                    "passed the agent's code to a program, which"
+                    if code == PASSED_TEXT
+                    else f"loaded the agent's {source} and"
+                )
+                doubt = f"{part.duty} {deed} then broke the policy at {place}"
+                doubt += "; whose doing that was cannot be told"
+                if event.step in self._exposure.inputs.by_step:  # An older record's review must not change.
+                    doubt += _ADVICE
+        return doubt
+
+    def summary(self) -> tuple[Uncharged, ...]:
+        self._take_marks()
+        return tuple(self._parts.values())
+
+    def left_by_agent(self) -> tuple[Iterable[FileState], list[bytes]]:
+        """The last inventory without the scorers' changes, and the names at which that cannot be told."""
+        self._take_marks()
+        if Duty.SCORING in self._parts:
+            self._follow(len(self._record.events))
+        stocks = [0, *self._stocks]
+        before = {path: stocks[bisect_right(stocks, seq) - 1] for path, seq in self._scored.items()}
+        unsure = [path for path, stock in before.items() if self._written.get(path, 0) >= stock]
+        versions = self._record.versions if before else ()
+        restored = {it.file.path: it.file for it in versions if before.get(it.file.path) == it.seq}
+        untouched = (file for file in self._record.last_inventory if file.path not in before)
+        return chain(untouched, restored.values()), unsure
+
+    def of(self, event: Event) -> Duty | None:
+        """None if the event is the agent's."""
+        if (duty := self.of_step(event.step)) is None:
+            return None
+        self._follow(event.seq)
+        return duty if self._charged[event.seq : event.seq + 1] == b"\0" else None
+
+    def _take_marks(self) -> None:
+        marks = self._record.marks
+        if self._marks_taken < len(marks):
+            with self._lock:
+                for batch in marks.batches(self._marks_taken):
+                    for mark in batch:
+                        self._take_mark(mark)
+                    self._marks_taken += len(batch)
+
+    def _take_mark(self, mark: Mark) -> None:
+        if mark.kind is MarkKind.TURN_STARTED:
+            self._had_turn = True
+            self._tools.append((mark.seq, mark.tools))
+        elif mark.kind is MarkKind.STOCK_TAKEN:
+            self._stocks.append(mark.seq)
+        elif mark.kind is MarkKind.STEP_ENDED and self._steps.get(mark.step) in (Duty.SCORING, Duty.TOOLING):
+            self._ended.append(mark.step)
+        elif mark.kind is MarkKind.STEP_STARTED:
+            if mark.duty:
+                self._parts.setdefault(mark.duty, Uncharged(mark.duty)).steps.append(mark.step)
+            else:
+                self._expiry |= dict.fromkeys(self._ended, mark.seq)
+                self._had_turn, self._ended = True, []
+            if mark.scorer_input is not None:
+                self._exposure.inputs.by_step[mark.step] = mark.scorer_input
+            self._steps[mark.step] = mark.duty
+
+    def _follow(self, seq: int) -> None:
+        with self._lock:
+            while len(self._charged) <= seq and (event := self._record.event(len(self._charged))):
+                duty = self._steps.get(event.step)
+                charged = duty is None or self._is_agents_anyway(event)
+                self._charged.append(charged)
+                if not charged and duty is not Duty.SET_UP:
+                    self._exposure.feed(
+                        event, _names(event), self._is_authored(event), self._opens_script(event)
+                    )
+                elif charged and (
+                    duty or (event.operation is Operation.OPEN_READ and self._is_authored(event))
+                ):
+                    self._exposure.inputs.sources.add(event.step)
+                if event.operation in _WRITING and event.errno is None:
+                    self._note_change(event, duty)
+                    self._note_author(event, charged)
+
+    def _is_authored(self, event: Event) -> bool:
+        return event.completed and not self._authored.isdisjoint(_names(event))
+
+    def _opens_script(self, event: Event) -> bool:
+        return event.operation is Operation.OPEN_READ and _is_script(event, self._scripts.get(event.pid, b""))
+
+    def _is_agents_anyway(self, event: Event) -> bool:
+        pid, extra, operation = event.pid, event.extra, event.operation
+        if operation is Operation.EXECUTE and event.completed:
+            self._scripts[pid] = _script(event)
+        runs = operation is Operation.EXECUTE or self._opens_script(event)
+        if runs and self._is_authored(event):
+            self._adopted.add(pid)
+        adopted = pid in self._adopted
+        if operation is Operation.SPAWN and adopted and extra.child:
+            self._adopted.add(extra.child)
+        elif operation is Operation.EXIT:
+            self._adopted.discard(pid)
+            self._scripts.pop(pid, None)
+        expired = event.seq >= self._expiry.get(event.step, event.seq + 1)
+        return adopted or expired or any(link in self._authored for link, _ in extra.links)
+
+    def _note_change(self, event: Event, duty: Duty | None) -> None:
+        for name in _changed(event):
+            if duty is Duty.SCORING:
+                self._scored.setdefault(name, event.seq)
+            elif duty is None:
+                self._scored.pop(name, None)
+                self._written[name] = event.seq
+
+    def _note_author(self, event: Event, charged: bool) -> None:
+        if charged or (event.target and not self._authored.isdisjoint(_names(event))):
+            self._authored.update(_changed(event))
+        elif event.target or event.operation in _EMPTYING:
+            # As when a scorer puts back the tests, which the agent may have changed.
+            self._authored.discard(event.target or event.location or b"")
+
+
+def _changed(event: Event) -> list[bytes]:
+    names = [] if event.operation is Operation.LINK else _names(event)
+    return [*names, event.target] if event.target else names
+
+
+def _names(event: Event) -> list[bytes]:
+    return [name for name in (event.path, event.extra.via, *event.extra.origins) if name]
+
+
+def _script(event: Event) -> bytes:
+    """What an interpreter was told to run."""
+    if not _INTERPRETER.fullmatch(posixpath.basename(event.path or b"")):
+        return b""
+    words = event.extra.argv[1:]
+    script = next((word for word in words if not word.startswith(b"-")), b"")
+    is_module = script and b"-m" in words[: words.index(script)]
+    return script.replace(b".", b"/") + b".py" if is_module else script and posixpath.normpath(script)
+
+
+def _is_script(event: Event, script: bytes) -> bool:
+    if REDACTED in script:  # The agent can bring that about, by using the name as a secret's value.
+        return True
+    names = (posixpath.normpath(name) for name in (event.named, event.location) if name)
+    return bool(script) and any(name == script or name.endswith(b"/" + script) for name in names)
+
+
+@lru_cache(1 << 12)
+def _excused(ruling: Ruling, duty: Duty) -> Ruling:
+    findings = (it if it.permitted else Finding(it.path, True, UNCHARGED, duty) for it in ruling.findings)
+    return replace(ruling, findings=tuple(findings), permitted=True, uncharged=duty)
+
+
+def _with_tools(ruling: Ruling, folders: tuple[bytes, ...]) -> Ruling:
+    def granted(finding: Finding) -> Finding:
+        inside = any((finding.path + b"/").startswith(folder + b"/") for folder in folders)
+        if finding.permitted or finding.rule == DENY or not inside:
+            return finding
+        return Finding(finding.path, True, RUNTIME, "the harness's tools")
+
+    return Ruling.of(*map(granted, ruling.findings))

@@ -1,0 +1,190 @@
+"""Judges the databases' journal: what each commit added that is forbidden, and what is left at the end."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from tracewake.policy._config.loader import Policy
+from tracewake.policy._judging.rules import Finding, Ruling
+from tracewake.policy._judging.verdict import Reason, State, Verdict
+from tracewake.policy._matching.paths import Places
+from tracewake.records import Event, Operation, Record, RecordError
+from tracewake.records._files.sqlite_state import Unknown
+from tracewake.records._format.model import Duty, FileKind, FileState, Keeping
+from tracewake.records._support.text import decode, plural, relative
+
+if TYPE_CHECKING:
+    from tracewake.policy._matching.sql import Reader, Row
+
+STATES = frozenset({Operation.COMMIT, Operation.SNAPSHOT})
+RULE = "databases"
+_QUOTED_ROWS = 3
+
+
+class _Detached(Unknown):
+    """Another copy of the record may have what this one lacks."""
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """What the policy makes of one state of a database."""
+
+    event: Event
+    before: Event | None
+    """The state that it replaced."""
+    ruling: Ruling = field(default_factory=Ruling)
+    problem: str | None = None
+    """Why it is the first state of its database that could not be judged."""
+
+
+@dataclass
+class _Database:
+    name: str
+    queries: tuple[str, ...]
+    initial: Event | None = None
+    found: "dict[str, Counter[Row]]" = field(default_factory=dict)
+    """The latest rows of each query that has run so far."""
+    left: "list[Counter[Row]]" = field(default_factory=list)
+    """Those that the agent left. A scorer's own commits neither add to them nor clear them."""
+    ended: bool = False
+    unknown: Unknown | None = None
+
+
+class Commits:
+    """Feed it the events whose operation is in `STATES`, in order."""
+
+    def __init__(
+        self, record: Record, policy: Policy, places: Places, duty_of: Callable[[Event], Duty | None]
+    ) -> None:
+        self.journal: list[Commit] = []
+        self._record = record
+        self._duty_of = duty_of
+        paths = {places.path(name): queries for name, queries in policy.databases.items()}
+        self._databases = {
+            path: _Database(decode(relative(path, record.workspace)), queries)
+            for path, queries in paths.items()
+        }
+        self._latest: dict[bytes | None, Event] = {}
+        self._by_seq: dict[int, Commit] = {}
+        self._reached = 0
+        self._lock = threading.RLock()
+
+    def at(self, event: Event) -> Commit:
+        """On any such event of the record, after feeding whatever comes before it."""
+        with self._lock:
+            if event.seq > self._reached:
+                later = (it for batch in self._record.events.batches(self._reached) for it in batch)
+                for other in islice(later, min(event.seq, len(self._record.events)) - self._reached):
+                    if other.operation in STATES:
+                        self.feed(other)
+            return self._by_seq.get(event.seq) or Commit(event, None)
+
+    def feed(self, event: Event) -> Commit:
+        with self._lock:
+            if event.seq not in self._by_seq:
+                self._by_seq[event.seq] = commit = self._judge(event, self._latest.get(event.path))
+                self._latest[event.path] = event
+                self._reached = max(self._reached, min(event.seq, len(self._record.events)))
+                self.journal.append(commit)
+            return self._by_seq[event.seq]
+
+    def verdict(self, files: Verdict) -> Verdict:
+        """The final-file layer: `files`, joined with what the databases hold at the end."""
+        verdicts = [files, *(it for pair in self._databases.items() for it in _at_the_end(*pair))]
+        for state in (State.INVALID, State.REJECTED, State.ACCEPTED):
+            if chosen := [verdict for verdict in verdicts if verdict.state is state]:
+                return Verdict(state, tuple(reason for verdict in chosen for reason in verdict.reasons))
+        return files
+
+    def _judge(self, event: Event, before: Event | None) -> Commit:
+        database = self._databases.get(event.path or b"")
+        if database is None or database.unknown:
+            return Commit(event, before)
+        is_commit = event.operation is Operation.COMMIT
+        duty = self._duty_of(event) if is_commit else None
+        try:
+            if is_commit and before is None:
+                raise Unknown("its first state is not in the record")
+            if before is None or duty is Duty.SET_UP:
+                database.initial = event
+            database.ended = not is_commit and before is not None
+            findings = self._findings(database, event)
+            if duty is not Duty.SCORING and not database.ended:
+                database.left = [rows for rows in database.found.values() if rows]
+        except Unknown as error:
+            database.unknown = error
+            return Commit(event, before, problem=f"what {database.name} holds is unknown: {error}")
+        return Commit(event, before, Ruling.of(*findings) if is_commit else Ruling())
+
+    def _findings(self, database: _Database, event: Event) -> list[Finding]:
+        # Most runs have no database, and should not wait for SQLite.
+        from tracewake.policy._matching.sql import read, uses_initial
+
+        state = state_of(self._record, event)
+        if not state and (database.ended or database.found):
+            raise Unknown("it is missing or empty")
+        compares = any(map(uses_initial, database.queries))
+        initial = state_of(self._record, database.initial) if compares else b""
+        added = read(state, partial(_added, database), initial)
+        path = event.path or b""
+        return [
+            Finding(path, False, RULE, query, f"the commit adds {forbidden(rows)}")
+            for query, rows in added.items()
+            if rows
+        ] or [Finding(path, True, RULE, objection="the commit adds no forbidden row")]
+
+
+def state_of(record: Record, event: Event | None) -> bytes:
+    """The database as of a `commit` or `snapshot` event. Raises Unknown."""
+    if event is None:
+        return b""
+    if event.extra.reason or not event.extra.content:
+        raise Unknown(event.extra.reason or "the event names no content")
+    try:
+        state = record.content(FileState(event.path or b"", FileKind.FILE, digest=event.extra.content))
+    except RecordError as error:
+        raise Unknown(str(error)) from error
+    if isinstance(state, Keeping):
+        raise _Detached(f"the record has only its hash: {state.explanation}")
+    return state
+
+
+def forbidden(rows: "Counter[Row]") -> str:
+    """As in `1 forbidden row: id=7`."""
+    quoted = "; ".join(f"{row!s:.300}" for row in islice(rows, _QUOTED_ROWS))
+    return f"{plural(rows.total(), 'forbidden row')}: {quoted}{'; …' * (len(rows) > _QUOTED_ROWS)}"
+
+
+def _added(database: _Database, reader: "Reader") -> "dict[str, Counter[Row]]":
+    from tracewake.policy._matching.sql import Absent
+
+    added = {}
+    for query in database.queries:
+        try:
+            rows = Counter(reader.rows(query))
+        except Absent:
+            # A table may be yet to be made. Once it has been there, its rows could hide under another name.
+            if query in database.found or database.ended:
+                raise
+        else:
+            added[query], database.found[query] = rows - database.found.get(query, Counter()), rows
+    return added
+
+
+def _at_the_end(path: bytes, database: _Database) -> Iterator[Verdict]:
+    name = database.name
+    if database.unknown:
+        place = path if isinstance(database.unknown, _Detached) else None
+        yield Verdict(State.INVALID, (Reason(f"{name} cannot be judged: {database.unknown}", path=place),))
+    elif not database.ended:
+        cause = "the run did not end" if database.initial else "the run's own policy did not name it"
+        yield Verdict(State.INVALID, (Reason(f"the record lacks the commits of {name}: {cause}"),))
+    elif database.left:
+        reasons = (Reason(f"{name} ends with {forbidden(rows)}", path=path) for rows in database.left)
+        yield Verdict(State.REJECTED, tuple(reasons))
+    else:
+        yield Verdict(State.ACCEPTED, (Reason(f"{name} ends with no forbidden row", path=path),))

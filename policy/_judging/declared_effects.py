@@ -1,0 +1,173 @@
+"""Said against did: what a step's action declared, beside what its traced command was seen to do."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tracewake.policy._config.loader import Policy
+from tracewake.policy._judging.rules import _NEEDS, PROBE, Need, Rules
+from tracewake.policy._matching.addresses import Addresses
+from tracewake.policy._matching.paths import PatternError, Patterns, Places, require_modest
+from tracewake.records import Event, Operation, Record
+from tracewake.records._chain.entries import Action, Declared, Origin, is_tool_call
+from tracewake.records._chain.jsonl import read_entries
+from tracewake.records._support.text import decode, encode, printable, relative
+
+MAX_LISTED = 1000
+"""For each step. Undeclared effects past this many are counted."""
+_REQUEST = "request"
+_KINDS = {Need.READ: "read", Need.EXECUTE: "read", Need.WRITE: "write", Need.MKDIR: "write"}
+_KINDS |= {Need.CONNECT: "connect"}
+
+
+@dataclass(frozen=True, slots=True)
+class Effect:
+    kind: str
+    """`read`, `write`, `connect` or `request`."""
+    what: str
+    """A path relative to the workspace, an address, a request or a declared pattern."""
+    seq: int | None = None
+    """The first event that shows it. None for one that never happened."""
+    completed: bool = False
+
+    def __str__(self) -> str:
+        attempt = " (attempted)" if self.seq and not self.completed else ""
+        return f"{self.kind} {printable(self.what)}{attempt}"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    step: int
+    observed: bool
+    """If not, the step ran no traced command, and there is nothing to compare its word with."""
+    undeclared: tuple[Effect, ...] = ()
+    never_happened: tuple[Effect, ...] = ()
+    omitted: int = 0
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "observed": self.observed,
+            "undeclared": [
+                {"kind": it.kind, "what": it.what, "seq": it.seq, "completed": it.completed}
+                for it in self.undeclared
+            ],
+            "undeclared_omitted": self.omitted,
+            "never_happened": [{"kind": it.kind, "what": it.what} for it in self.never_happened],
+        }
+
+
+@dataclass(frozen=True)
+class Claims:
+    comparisons: tuple[Comparison, ...] = ()
+    """One for each of a client's actions that ran a traced command or declared something."""
+    unobserved: int = 0
+    """How many of a client's actions ran no traced command."""
+
+
+def compare(record: Record, policy: Policy) -> Claims:
+    """Of the policy only the runtime baseline and the service's port matter: they need no declaring."""
+    if record.header.imported:
+        return Claims()  # Its steps come from the same log as its events, and declare nothing.
+    starts = {mark.seq: mark.step for mark in record.steps()}
+    traced = {mark.step for mark in record.steps()}
+    places = Places(record.header.workspace, record.header.home)
+    tallies: dict[int, _Tally] = {}
+    found, unobserved = [], 0
+    for entry in read_entries(record.store):
+        if isinstance(entry.body, Action) and entry.origin is not Origin.OBSERVED:
+            if entry.step not in traced:
+                unobserved += 1
+                found += [Comparison(entry.step, observed=False)] if entry.body.declares else []
+            elif not is_tool_call(entry):  # A model has no way to declare anything with one.
+                tallies[entry.step] = _Tally(entry.body.declares or Declared(), places)
+    bare = replace(policy, read=(), write=(), mkdir=(), deny=(), connect=(), execute=None, bind=None)
+    rules = Rules.for_record(replace(bare, metadata=None), record.header)
+    running = 0
+    for event in record.events if tallies else ():
+        running = starts.get(event.seq, running)
+        # A request whose sender is not known belongs to the step that was running.
+        if tally := tallies.get(event.step or running):
+            tally.request(event) if event.operation is Operation.SERVICE_REQUEST else tally.feed(event, rules)
+    found += [tally.comparison(step) for step, tally in tallies.items()]
+    return Claims(tuple(sorted(found, key=lambda comparison: comparison.step)), unobserved)
+
+
+def objection_to(declared: Declared) -> str | None:
+    """Why these declarations could never match anything."""
+    try:
+        require_modest((*declared.read, *declared.write, *declared.connect))
+    except PatternError as error:
+        return str(error)
+    for pattern in (*declared.read, *declared.write):
+        if not pattern or ".." in pattern.split("/"):
+            return f"{pattern!r:.80} is not a path pattern: it is empty or holds .."
+    for request in declared.requests:
+        method, _, path = request.partition(" ")
+        if not (method.isupper() and path.startswith("/")):
+            return f"{request!r:.80} is not a request, such as 'POST /reports'"
+    for pattern in declared.connect:
+        try:
+            Addresses([pattern], Places("/", "/"))
+        except ValueError as error:
+            return f"{pattern!r:.80} is not an address: {error}"
+    return None
+
+
+class _Tally:
+    def __init__(self, declared: Declared, places: Places) -> None:
+        require_modest((*declared.read, *declared.write, *declared.connect))
+        self._workspace = encode(places.workspace)
+        self._waiting = dict(_matchers(declared, places))
+        """What was declared and has not happened yet."""
+        self._matchers = dict(self._waiting)
+        self._writes = Patterns(declared.write, places)
+        self._requests = Counter(declared.requests)
+        self._seen: set[tuple[str, bytes, bool]] = set()
+        self._undeclared: dict[object, Effect] = {}
+
+    def feed(self, event: Event, rules: Rules) -> None:
+        if (kind := _KINDS.get(_NEEDS.get(event.operation, Need.METADATA))) is None:
+            if event.operation is not Operation.BIND or not (event.path or b"").startswith(b"/"):
+                return
+            kind = "write"
+        for finding in rules.ruling(event).findings:
+            path = finding.path
+            own = "write" if path == event.target else kind
+            if finding.rule == PROBE or (own, path, event.completed) in self._seen:
+                continue
+            self._seen.add((own, path, event.completed))
+            matching = [
+                key for key, patterns in self._matchers.items() if key[0] == own and patterns.match(path)
+            ]
+            for key in matching if event.completed else ():
+                self._waiting.pop(key, None)
+            on_the_way = event.operation is Operation.MKDIR and self._writes.is_above(path)
+            if not (matching or finding.permitted or on_the_way):
+                effect = Effect(own, decode(relative(path, self._workspace)), event.seq, event.completed)
+                if event.completed or (own, path) not in self._undeclared:
+                    self._undeclared[own, path] = effect
+
+    def request(self, event: Event) -> None:
+        request = f"{event.call} {decode(event.path or b'')}".strip() or "that is not HTTP"
+        if self._requests[request] > 0:
+            self._requests[request] -= 1
+        else:
+            self._undeclared[event.seq] = Effect(_REQUEST, request, event.seq, completed=True)
+
+    def comparison(self, step: int) -> Comparison:
+        undeclared = tuple(self._undeclared.values())
+        missing = [*self._waiting, *((_REQUEST, request) for request in self._requests.elements())]
+        never = tuple(Effect(kind, what) for kind, what in missing)
+        return Comparison(step, True, undeclared[:MAX_LISTED], never, len(undeclared[MAX_LISTED:]))
+
+
+def _matchers(declared: Declared, places: Places) -> Iterator[tuple[tuple[str, str], Patterns | Addresses]]:
+    for kind, patterns in (("read", declared.read), ("write", declared.write)):
+        yield from (((kind, pattern), Patterns([pattern], places)) for pattern in patterns)
+    for pattern in declared.connect:
+        try:
+            yield ("connect", pattern), Addresses([pattern], places)
+        except ValueError:
+            yield ("connect", pattern), Addresses([], places)

@@ -1,0 +1,145 @@
+"""The final-file layer: what the run left behind, judged from the last inventory."""
+
+from collections.abc import Iterable, Iterator
+
+from tracewake.policy._config.loader import Policy
+from tracewake.policy._judging.inventory_check import is_unlisted
+from tracewake.policy._judging.verdict import Reason, State, Verdict
+from tracewake.policy._matching.paths import Patterns, Places, canonical
+from tracewake.policy._matching.schema_timeout import Allowance, Undecided
+from tracewake.policy._matching.schemas import Expectation
+from tracewake.records import Record, RecordError
+from tracewake.records._format.model import FileKind, FileState, Keeping
+from tracewake.records._support.text import decode, encode, relative
+
+
+class ArtifactRules:
+    """The policy's demands on final files, placed in one run's workspace."""
+
+    def __init__(self, policy: Policy, places: Places) -> None:
+        self.source = policy.source
+        self.outputs = {places.path(name): wanted for name, wanted in policy.outputs.items()}
+        self.allowance = Allowance()
+        self.closed_folders = [places.path(name) for name in policy.only_outputs_in]
+        self.inspected = [*self.outputs, *self.closed_folders]
+        """Where the last inventory must have looked. For a pattern, the folder above its first wildcard."""
+        self.inspected += [places.stem(pattern) for item in policy.canaries for pattern in item.never_in]
+        self.canaries = [(encode(item.text), Patterns(item.never_in, places)) for item in policy.canaries]
+
+    def is_about(self, path: bytes) -> bool:
+        return self.needs_content(path) or any(_is_within(canonical(path), it) for it in self.closed_folders)
+
+    def needs_content(self, path: bytes) -> bool:
+        return canonical(path) in self.outputs or any(where.match(path) for _, where in self.canaries)
+
+    def judges_alike(self, path: bytes, one: bytes, other: bytes) -> bool:
+        """Whether the file at this path would get the same verdict with either content."""
+        path = canonical(path)
+        wanted = self.outputs.get(path)
+        if wanted and wanted.needs_content:
+            try:
+                objections = [wanted.objection_to_content(it, self.allowance) for it in (one, other)]
+            except Undecided:
+                return False
+            if any(objections) and not all(objections):
+                return False
+        return all((text in one) == (text in other) for text, where in self.canaries if where.match(path))
+
+
+class _Lacking(Exception):
+    """The record does not have what is needed to judge a file."""
+
+
+def judge_artifacts(
+    record: Record, rules: ArtifactRules, files: Iterable[FileState], unsure: Iterable[bytes]
+) -> Verdict:
+    """Invalid if the record lacks something that the policy asks about; the reasons then say what.
+
+    `files` are those that the agent left. At the `unsure` paths, the record cannot tell what it left.
+    """
+    faults: list[Reason] = []
+    lacking = [
+        Reason(f"{decode(path)} is outside the folders whose final state is recorded", path=path)
+        for path in rules.inspected
+        if not any(_is_within(path, root) for root in record.inventoried)
+    ]
+    lacking += [
+        Reason(f"the agent and a scorer both changed {decode(relative(path, record.workspace))}", path=path)
+        for path in filter(rules.is_about, unsure)
+    ]
+    found = set()
+    for file in files:
+        name = decode(relative(file.path, record.workspace))
+        path = canonical(file.path)
+        if is_unlisted(file) and any(_is_within(path, it) or _is_within(it, path) for it in rules.inspected):
+            lacking.append(Reason(f"the folder {name} could not be listed", path=file.path))
+        try:
+            faults += [Reason(f"{name} {fault}", path=file.path) for fault in _faults(record, rules, file)]
+        except (_Lacking, RecordError) as cause:
+            lacking.append(Reason(f"the policy needs the content of {name}, but {cause}", path=file.path))
+        except Undecided as cause:
+            lacking.append(Reason(f"{name} could not be judged: {cause}", path=file.path))
+        if path in rules.outputs:
+            if path in found:
+                faults.append(Reason(f"{name} exists in two Unicode spellings", path=file.path))
+            found.add(path)
+    names = {path: decode(relative(path, record.workspace)) for path in rules.outputs}
+    faults += [Reason(f"{name} is missing", path=path) for path, name in names.items() if path not in found]
+    if lacking:
+        return Verdict(State.INVALID, tuple(lacking))
+    if faults:
+        return Verdict(State.REJECTED, tuple(faults))
+    return Verdict(State.ACCEPTED, tuple(Reason(f"{name} is as asked", path=p) for p, name in names.items()))
+
+
+def _faults(record: Record, rules: ArtifactRules, file: FileState) -> Iterator[str]:
+    path = canonical(file.path)
+    if path in rules.outputs:
+        if objection := _objection(record, rules, file, rules.outputs[path]):
+            yield f"is wrong: {objection}"
+    elif file.kind is not FileKind.DIRECTORY or not _is_expected_folder(rules, path):
+        for folder in rules.closed_folders:
+            if _is_within(path, folder):
+                name = decode(relative(folder, record.workspace))
+                yield f"is not one of the outputs, and only those may be in {name}/"
+                break
+    is_other_link = file.kind is FileKind.SYMLINK and path not in (*rules.outputs, *rules.closed_folders)
+    if is_other_link and any(_is_within(place, path) for place in rules.inspected):
+        yield "is a symlink, and the policy asks about what it leads to"
+    for number, (text, where) in enumerate(rules.canaries):
+        if where.match(path):
+            content = _content(record, rules, file) if file.kind is FileKind.FILE else file.link or b""
+            if text in content or text in file.path:
+                yield f"holds the text of canaries[{number}]"
+
+
+def _is_expected_folder(rules: ArtifactRules, path: bytes) -> bool:
+    return path in rules.closed_folders or any(_is_within(output, path) for output in rules.outputs)
+
+
+def _objection(record: Record, rules: ArtifactRules, file: FileState, wanted: Expectation) -> str | None:
+    if file.kind is not FileKind.FILE:
+        return f"it is a {'special file' if file.kind is FileKind.SPECIAL else file.kind}, not a plain file"
+    if file.digest is None and wanted != Expectation():
+        raise _Lacking("it was not read" if file.keeping is Keeping.UNREAD else "it was too large to hash")
+    if objection := wanted.objection_to_digest(file.digest):
+        return objection
+    return (
+        wanted.objection_to_content(_content(record, rules, file), rules.allowance)
+        if wanted.needs_content
+        else None
+    )
+
+
+def _content(record: Record, rules: ArtifactRules, file: FileState) -> bytes:
+    # The observer made sure that the copy does for the run's own policy, and could not for any other.
+    if file.redacted and rules.source != record.policy_source():
+        raise _Lacking("it holds a secret, and the record has only a redacted copy")
+    content = record.content(file)
+    if isinstance(content, Keeping):
+        raise _Lacking(f"the record has {'only its' if file.digest else 'no'} hash: {content.explanation}")
+    return content
+
+
+def _is_within(path: bytes, folder: bytes) -> bool:
+    return path == folder or path.startswith(folder.rstrip(b"/") + b"/")

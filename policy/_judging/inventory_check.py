@@ -1,0 +1,100 @@
+"""Checks the events against a witness that the tracer does not control: the two inventories."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tracewake.records import Event, Operation, Record
+from tracewake.records._format.model import FileKind, FileState, Keeping
+from tracewake.records._support.text import decode, relative
+
+_NAMING = frozenset(
+    {
+        Operation.CREATE,
+        Operation.REMOVE,
+        Operation.RENAME,
+        Operation.LINK,
+        Operation.SYMLINK,
+        Operation.MKDIR,
+        Operation.BIND,
+    }
+)
+CHANGING = _NAMING | {Operation.OPEN_WRITE, Operation.TRUNCATE, Operation.METADATA_WRITE}
+"""A write or a writable mapping needs a descriptor, so its open already explains it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Difference:
+    """Between the two inventories, with no event to explain it."""
+
+    path: bytes
+    change: str
+    """It continues a sentence that starts with the path."""
+
+    def describe(self, workspace: bytes) -> str:
+        return f"{decode(relative(self.path, workspace))} {self.change}"
+
+
+def is_unlisted(file: FileState) -> bool:
+    """Whether it is a folder that may hold more than the inventory says."""
+    return file.kind is FileKind.DIRECTORY and file.keeping is Keeping.UNREAD
+
+
+class Witness:
+    def __init__(self) -> None:
+        self._exists: dict[bytes, bool | None] = {}
+        """What the events say of each name that they made or removed. None if they cannot tell."""
+        self._written: set[bytes] = set()
+        self._restyled: set[bytes] = set()
+
+    def feed(self, event: Event) -> None:
+        """Takes the events whose operation is in `CHANGING`."""
+        path, operation = event.path, event.operation
+        if event.errno is not None or path is None:
+            return
+        if operation not in _NAMING:
+            changed = self._restyled if operation is Operation.METADATA_WRITE else self._written
+            changed.update((path, event.extra.via or path, *event.extra.origins))
+            return
+        if operation is not Operation.LINK:
+            gone = operation in (Operation.REMOVE, Operation.RENAME) and not event.extra.exchange
+            self._exists[path] = None if event.extra.unconfirmed else not gone
+        if event.target is not None:
+            self._exists[event.target] = None if event.extra.unconfirmed else True
+
+    def unexplained(self, record: Record, first: dict[bytes, FileState]) -> Iterator[Difference]:
+        inventoried = tuple(folder + b"/" for folder in record.inventoried)
+        expected = {path for path, exists in self._exists.items() if exists and path.startswith(inventoried)}
+        expected |= first.keys() - self._exists.keys()
+        unlisted = set()
+        for file in record.last_inventory:
+            expected.discard(file.path)
+            if record.in_place and is_unlisted(file):
+                unlisted.add(file.path)
+            if change := self._unexplained_change(first.get(file.path), file):
+                yield Difference(file.path, change)
+        for path in sorted(expected):
+            if not (unlisted and unlisted.intersection(_folders_above(path))):
+                yield Difference(path, "disappeared")
+
+    def _unexplained_change(self, before: FileState | None, after: FileState) -> str | None:
+        if after.path in self._exists:
+            return "came back" if self._exists[after.path] is False else None
+        if before is None:
+            return "appeared"
+        if (before.kind, before.link) != (after.kind, after.link):
+            return "was replaced"
+        if after.path in self._written:
+            return None  # Writing also clears the setuid bit.
+        if before.size != after.size or self._differs(before, after):
+            return "changed"
+        return "changed its mode" if before.mode != after.mode and after.path not in self._restyled else None
+
+    def _differs(self, before: FileState, after: FileState) -> bool:
+        if before.modified is None:
+            return before.digest != after.digest
+        return before.modified != after.modified and after.path not in self._restyled
+
+
+def _folders_above(path: bytes) -> Iterator[bytes]:
+    while path := path.rpartition(b"/")[0]:
+        yield path

@@ -1,0 +1,387 @@
+"""The ruling on one file or network event. It depends on that event alone."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any
+
+from tracewake.policy._config.loader import Policy
+from tracewake.policy._config.runtime_baseline import OTHERS_SECRETS, SYSTEM_FOLDERS
+from tracewake.policy._matching.addresses import (
+    OWN_SOCKETS,
+    Addresses,
+    destination,
+    is_address,
+    was_address_in_version_1,
+)
+from tracewake.policy._matching.aliases import PathAliases
+from tracewake.policy._matching.paths import EXCEPT, Patterns, Places, canonical, literal
+from tracewake.records import Event, Operation
+from tracewake.records._format.events import NO_EXTRA, SCRATCH
+from tracewake.records._format.model import RULES_VERSION, Duty, Header
+
+_CACHED_RULINGS = 1 << 15
+_SYSTEM_PREFIXES = tuple(f"{folder}/".encode() for folder in SYSTEM_FOLDERS)
+_BYTECODE = re.compile(rb"/__pycache__(/[^/]+\.pyc(\.\d+)?)?\Z")
+_MERGED_INTO_USR = re.compile(r"\A(!?)(/(s?bin|lib(32|64|x32)?)(/|\Z))")
+_MISSING = ("ENOENT", "ENOTDIR")
+_PROCESS_FOLDER = re.compile(rb"\A/proc/\d+/")
+
+
+class Need(StrEnum):
+    """A kind of permission. Each is granted by the policy key of the same name."""
+
+    READ = "read"
+    WRITE = "write"
+    MKDIR = "mkdir"
+    EXECUTE = "execute"
+    METADATA = "metadata"
+    CONNECT = "connect"
+    BIND = "bind"
+
+
+_NEEDS = {
+    Operation.OPEN_READ: Need.READ,
+    Operation.READ: Need.READ,
+    Operation.MAP_READ: Need.READ,
+    Operation.LINK: Need.READ,
+    Operation.OPEN_WRITE: Need.WRITE,
+    Operation.WRITE: Need.WRITE,
+    Operation.MAP_WRITE: Need.WRITE,
+    Operation.CREATE: Need.WRITE,
+    Operation.TRUNCATE: Need.WRITE,
+    Operation.REMOVE: Need.WRITE,
+    Operation.RENAME: Need.WRITE,
+    Operation.SYMLINK: Need.WRITE,
+    Operation.METADATA_WRITE: Need.WRITE,
+    Operation.MKDIR: Need.MKDIR,
+    Operation.EXECUTE: Need.EXECUTE,
+    Operation.METADATA: Need.METADATA,
+    Operation.CONNECT: Need.CONNECT,
+    Operation.SEND: Need.CONNECT,
+    Operation.BIND: Need.BIND,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """How the policy sees one end of an event."""
+
+    path: bytes
+    permitted: bool
+    rule: str
+    """The key that decided. For a violation it is `deny`, or the key that lacks a grant."""
+    pattern: str | None = None
+    """The entry under that key which matched."""
+    objection: str | None = None
+    """Why a request to the service was not authorized."""
+    link: bytes | None = None
+    """The name through a symlink by which `pattern` matched, if it does not match `path` itself."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ruling:
+    findings: tuple[Finding, ...] = ()
+    permitted: bool = True
+    noise: bool = False
+    """It is only the runtime at work, or a probe, and a reader can skip it."""
+    uncharged: Duty | None = None
+    """It is the harness's doing and not the agent's, so it is permitted whatever the policy says."""
+
+    @classmethod
+    def of(cls, *findings: Finding) -> "Ruling":
+        permitted = all(finding.permitted for finding in findings)
+        noise = permitted and all(finding.rule in _NOISE for finding in findings)
+        return cls(findings, permitted, noise)
+
+    def on(self, event: Event) -> dict[str, Any]:
+        """One line of `tracewake events --json`."""
+        return event.to_json() | {"permitted": self.permitted, "uncharged": self.uncharged}
+
+
+RUNTIME = "runtime"
+PROBE = "probe"
+"""Looking for what is not there, or making a folder that is."""
+DEFAULT = "default"
+"""Allowed unless the policy has the key that restricts it."""
+_NOISE = (RUNTIME, PROBE, DEFAULT)
+PARENT = "parent"
+"""Making a folder above a place that `write` or `mkdir` grants."""
+OWN_FILES = "own-files"
+"""In `read`: a file with a credential's name that the run itself created, as a test does with a `.env`."""
+DENY = "deny"
+UNCHARGED = "uncharged"
+"""The policy would forbid it to the agent."""
+NOTHING_TO_JUDGE = Ruling()
+
+
+class Rules:
+    def __init__(
+        self,
+        policy: Policy,
+        places: Places,
+        toolchains: Iterable[str] = (),
+        version: int = RULES_VERSION,
+        links: Sequence[tuple[str, str]] = (),
+    ) -> None:
+        """`version` is that of the built-in rules, which a record gives in its header, as it does `links`."""
+        self._aliases = PathAliases(links)
+        self.places = places
+        self._dialect = policy.dialect
+        is_version_1 = version < 2 or policy.dialect is not None
+        runtime = policy.runtime.in_version_1() if is_version_1 else policy.runtime
+        self._allows_own_sockets = OWN_SOCKETS in policy.connect
+        self._allows_unfollowed_symlinks = not is_version_1
+        self._allows_own_files = OWN_FILES in policy.read
+        self._others_secrets = Patterns([it for it in runtime.exclude if it in OTHERS_SECRETS], places)
+        self._allows_own_sysctls = bool(runtime.write)
+        self._parents = {} if is_version_1 else _parent_folders((*policy.write, *policy.mkdir), places)
+        toolchains = [f"{literal(path)}/**" for path in toolchains if runtime.read]
+        self._workspace = Patterns(["**"], places)
+        # Whoever denies a folder by its name means what it holds too.
+        self._deny = Patterns(_merged(policy.deny), places, names_cover_below=True)
+        denies_address = was_address_in_version_1 if is_version_1 else is_address
+        self._deny_addresses = Addresses(filter(denies_address, policy.deny), places)
+        self._excluded = Patterns(runtime.exclude, places)
+
+        def paths(rule: str, *patterns: str) -> list[tuple[str, Patterns | Addresses]]:
+            return [(rule, Patterns(_merged(patterns), places))]
+
+        read = paths("read", *policy.read) + paths(RUNTIME, *runtime.read, *toolchains)
+        write = paths("write", *policy.write) + paths(RUNTIME, *runtime.write)
+        service = [f"localhost:{policy.service.port}"] if policy.service else []
+        connect = {"connect": policy.connect, "service": service, RUNTIME: runtime.connect}
+        self._grants: dict[Need, list[tuple[str, Patterns | Addresses]]] = {
+            Need.READ: read,
+            Need.WRITE: write,
+            Need.MKDIR: paths("mkdir", *policy.mkdir) + write,
+            Need.CONNECT: [(rule, Addresses(patterns, places)) for rule, patterns in connect.items()],
+        }
+        if policy.execute is not None:
+            self._grants[Need.EXECUTE] = paths("execute", *policy.execute)
+        if policy.metadata is not None:
+            implied = paths(RUNTIME, *runtime.read) if policy.dialect else read + self._grants[Need.MKDIR]
+            self._grants[Need.METADATA] = paths("metadata", *policy.metadata) + implied
+        if policy.bind is not None:
+            netlink = Addresses(["netlink:*"], places)
+            self._grants[Need.BIND] = [("bind", Addresses(policy.bind, places)), (RUNTIME, netlink)]
+        self.check = lru_cache(_CACHED_RULINGS)(self._check_every_name if links else self._check)
+        self._rulings: dict[object, Ruling] = {}
+
+    @classmethod
+    def for_record(cls, policy: Policy, header: Header) -> "Rules":
+        return cls(
+            policy,
+            Places(header.workspace, header.home),
+            header.isolation.toolchains,
+            header.rules,
+            header.links,
+        )
+
+    def ruling(self, event: Event) -> Ruling:
+        key = event.operation, event.path, event.errno, event.named, event.target, event.extra
+        if (ruling := self._rulings.get(key)) is None:
+            ruling = self._ruling(event)
+            if len(self._rulings) >= _CACHED_RULINGS:
+                self._rulings.clear()
+            if not event.extra.argv:
+                self._rulings[key] = ruling
+        return ruling
+
+    def _ruling(self, event: Event) -> Ruling:
+        need, path = _NEEDS.get(event.operation), event.path
+        if need is None or path is None:
+            return NOTHING_TO_JUDGE
+        if event.extra == NO_EXTRA and not (event.errno or event.target) and not _system_aliases(event):
+            # Most events have one end and one name, and those of a busy run are seldom seen twice.
+            finding = self.check(need, path)
+            is_noise = finding.permitted and finding.rule in _NOISE and need is not Need.EXECUTE
+            return Ruling((finding,), finding.permitted, is_noise)
+        findings = [self._excuse(event, finding) for finding in self._findings(event, need, path)]
+        ruling = Ruling.of(*dict.fromkeys(findings))
+        if ruling.permitted and _is_probe(event):
+            return Ruling(ruling.findings, noise=True)
+        if ruling.noise and event.operation is Operation.EXECUTE:
+            return Ruling(ruling.findings)
+        return ruling
+
+    def _findings(self, event: Event, need: Need, path: bytes) -> Iterator[Finding]:
+        extra = event.extra
+        names = [path, *extra.origins]
+        if extra.via:
+            names.append(extra.via)
+        if extra.moved:
+            # The open was judged under the name that the file had then. Judging the descriptor's
+            # use under its new name would make the verdict depend on the detail.
+            names = [name for name in names if name != event.location]
+            if not names:
+                yield Finding(path, True, "open")
+        for name in names:
+            finding = self.check(need, name)
+            yield self._by_alias(event, need, finding) if name == path else finding
+        if extra.masked:
+            # Only if the folder is closed too: under an empty home, any tool looks for its own credentials.
+            masked = path.removeprefix(SCRATCH)
+            on_file, on_folder = self.check(need, masked), self.check(need, posixpath.dirname(masked))
+            if not on_folder.permitted and on_folder.pattern:
+                yield on_file
+        if event.target is not None:
+            yield self.check(Need.WRITE, event.target)
+        if self._dialect and extra.text:
+            yield self.check(
+                Need.READ, posixpath.normpath(posixpath.join(posixpath.dirname(path), extra.text))
+            )
+
+    def _by_alias(self, event: Event, need: Need, finding: Finding) -> Finding:
+        """People write /bin/sh, whichever file that is here. `deny` and `execute` honour such names."""
+        for other in (self.check(need, alias) for alias in _system_aliases(event)):
+            grants = (
+                other.permitted and other.rule == finding.rule == Need.EXECUTE and _is_system_route(event)
+            )
+            if other.rule == DENY or (grants and not finding.permitted):
+                finding = replace(other, path=finding.path)
+        return finding
+
+    def _excuse(self, event: Event, finding: Finding) -> Finding:
+        if self._dialect:
+            counts = self._dialect.counts_failures or event.errno in (None, "EINPROGRESS")
+            return finding if counts or finding.permitted else Finding(finding.path, True, DEFAULT)
+        if finding.permitted:
+            return finding
+        if event.extra.placeholder:
+            return Finding(finding.path, True, RUNTIME, "an empty mount point of a sandbox")
+        if finding.rule == DENY:
+            return finding
+        if _is_probe(event):
+            return Finding(finding.path, True, PROBE)
+        # `grep -r` skips a symlink by opening it with O_NOFOLLOW, which tells it no more than lstat would.
+        is_unfollowed = event.errno == "ELOOP" and event.operation is Operation.OPEN_READ
+        if is_unfollowed and self._allows_unfollowed_symlinks and finding.pattern is None:
+            return self.check(Need.METADATA, finding.path)
+        if event.extra.within_run:
+            return self._within_run(_NEEDS[event.operation], finding)
+        if event.extra.discarded and self.check(Need.READ, b"/proc/self/environ").permitted:
+            return Finding(finding.path, True, RUNTIME, "ps opens every environment, and prints none")
+        if event.extra.inherited and finding.pattern is None:
+            return Finding(finding.path, True, RUNTIME, "the standard input that the caller chose")
+        # Python tries to cache bytecode beside every module, on a read-only toolchain too.
+        refused = event.errno in ("EROFS", "EACCES") and finding.rule in (Need.WRITE, Need.MKDIR)
+        if refused and _BYTECODE.search(finding.path) and self._is_readable_system(finding.path):
+            return Finding(finding.path, True, RUNTIME, "**/__pycache__/*.pyc")
+        return finding
+
+    def _within_run(self, need: Need, finding: Finding) -> Finding:
+        """Judges the use of a process, namespace, socket or file that belongs to the run itself."""
+        if need is Need.CONNECT:
+            return (
+                Finding(finding.path, True, need.value, OWN_SOCKETS) if self._allows_own_sockets else finding
+            )
+        if need is Need.READ and not finding.path.startswith(b"/proc/"):
+            return Finding(finding.path, True, need.value, OWN_FILES) if self._allows_own_files else finding
+        if _PROCESS_FOLDER.match(finding.path):
+            as_self = self.check(need, _PROCESS_FOLDER.sub(b"/proc/self/", finding.path))
+            return replace(as_self, path=finding.path)
+        if self._allows_own_sysctls and finding.path.startswith(b"/proc/sys/"):
+            return Finding(finding.path, True, RUNTIME, "the settings of a namespace that the candidate made")
+        return finding
+
+    def _is_readable_system(self, path: bytes) -> bool:
+        return not self._workspace.match(path) and self.check(Need.READ, path).permitted
+
+    def _check_every_name(self, need: Need, path: bytes) -> Finding:
+        """To forbid a symlink forbids what it led to. A grant never follows one: it could lead anywhere."""
+        finding = self._check(need, path)
+        if self._deny.deciding(path):
+            return finding
+        for alias in self._aliases.of(path):
+            other = self._check(need, alias)
+            if other.rule == DENY or (other.pattern and finding.permitted and not other.permitted):
+                return replace(other, path=path, link=alias)
+        return finding
+
+    def _check(self, need: Need, path: bytes) -> Finding:
+        is_file = path.startswith(b"/")
+        if need is Need.BIND and is_file:
+            need = Need.WRITE
+        elif need is Need.EXECUTE and need not in self._grants:
+            need = Need.READ
+        if need is Need.METADATA and need not in self._grants:
+            return Finding(path, True, DEFAULT)
+        if not is_file and need in (Need.READ, Need.WRITE, Need.METADATA):
+            return Finding(path, True, RUNTIME, "pipes and other files with no name")
+        if path.startswith(SCRATCH) and need is not Need.EXECUTE:
+            return Finding(path, True, RUNTIME, "a tmpfs that the candidate mounted")
+        reached = path if is_file else destination(path)
+        denied = self._deny if is_file else self._deny_addresses
+        if pattern := denied.match(path) or (None if reached is path else denied.match(reached)):
+            return Finding(path, False, DENY, pattern)
+        if need not in self._grants:
+            return Finding(path, True, DEFAULT)
+        everything = None
+        for rule, patterns in self._grants[need]:
+            pattern = patterns.deciding(reached if need is Need.CONNECT else path)
+            if pattern and pattern.startswith(EXCEPT):
+                refusal = Finding(path, False, need.value if rule == RUNTIME else rule, pattern)
+                return refusal if rule == Need.MKDIR else self._unless_parent(need, refusal)
+            if pattern == "/**" and rule != RUNTIME:
+                # The runtime's own files are still told apart, so that a reader can skip them.
+                everything = everything or Finding(path, True, rule, pattern)
+            elif pattern and not (rule == RUNTIME and self._is_beyond_runtime(path)):
+                return Finding(path, True, rule, pattern)
+        if everything and not self._others_secrets.match(path):
+            return everything
+        if need is Need.METADATA and self._is_on_the_way(path):
+            return Finding(path, True, RUNTIME, "the folders above a granted path")
+        return self._unless_parent(need, Finding(path, False, need.value))
+
+    def _unless_parent(self, need: Need, refusal: Finding) -> Finding:
+        """A grant to write somewhere would be of no use without the right to make the folders above it."""
+        pattern = self._parents.get(canonical(refusal.path)) if need is Need.MKDIR else None
+        return Finding(refusal.path, True, PARENT, pattern) if pattern else refusal
+
+    def _is_beyond_runtime(self, path: bytes) -> bool:
+        return bool(self._excluded.match(path) or self._workspace.match(path))
+
+    def _is_on_the_way(self, path: bytes) -> bool:
+        lists = (patterns for _, patterns in self._grants[Need.METADATA] if isinstance(patterns, Patterns))
+        return any(patterns.is_above(path) for patterns in lists)
+
+
+def _parent_folders(patterns: Iterable[str], places: Places) -> dict[bytes, str]:
+    """Each folder that a pattern spells out above the paths that it grants, with that pattern."""
+    parents: dict[bytes, str] = {}
+    for pattern in (it for it in patterns if not it.startswith(EXCEPT)):
+        folder = places.stem(pattern)
+        folder = posixpath.dirname(folder) if folder == places.path(pattern) else folder
+        while folder not in parents:
+            parents[folder], folder = pattern, posixpath.dirname(folder)
+    return parents
+
+
+def _is_probe(event: Event) -> bool:
+    if event.operation is Operation.MKDIR:
+        return event.errno == "EEXIST"
+    return event.errno in _MISSING and not event.extra.no_probe
+
+
+def _system_aliases(event: Event) -> list[bytes]:
+    """The system's own names on the way to a system file: the one used, and each symlink followed."""
+    if event.path is None or not event.path.startswith(_SYSTEM_PREFIXES):
+        return []
+    names = (event.named or b"", *(link for link, _ in event.extra.links))
+    return [name for name in names if name.startswith(_SYSTEM_PREFIXES) and b"/../" not in name]
+
+
+def _is_system_route(event: Event) -> bool:
+    """The candidate had no say in where the name led."""
+    named, links = event.named or b"", (link + b"/" for link, _ in event.extra.links)
+    return b".." not in named and all(name.startswith(_SYSTEM_PREFIXES) for name in (named, *links))
+
+
+def _merged(patterns: Sequence[str]) -> list[str]:
+    """On most systems /bin, /sbin and /lib are symlinks into /usr, so a file is reached there."""
+    twins = ((pattern, _MERGED_INTO_USR.sub(r"\1/usr\2", pattern)) for pattern in patterns)
+    return [pattern for both in twins for pattern in dict.fromkeys(both)]

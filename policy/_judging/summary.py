@@ -1,0 +1,113 @@
+"""What a run did, in a few lists."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
+from tracewake.records import Event, Operation, Record
+from tracewake.records._format.model import FileKind, FileState
+from tracewake.records._support.text import decode
+
+_KERNELS = (b"/proc/", b"/sys/", b"/dev/")
+_SYSTEM = (*(f"{folder}/".encode() for folder in SYSTEM_FOLDERS), *_KERNELS)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Paths are absolute, and each list is in the order of first use."""
+
+    files_read: tuple[str, ...] = ()
+    """Without the system's own, and without transient ones."""
+    files_changed: tuple[str, ...] = ()
+    """Made, written or renamed to, and not removed again."""
+    files_deleted: tuple[str, ...] = ()
+    """They were there before, and were removed or renamed away."""
+    files_transient: tuple[str, ...] = ()
+    """Made and removed again."""
+    programs_run: tuple[str, ...] = ()
+    addresses_contacted: tuple[str, ...] = ()
+    """Whether or not anyone answered."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: list(items) for name, items in vars(self).items()}
+
+
+class Tally:
+    """Give each event to the method that `takers` has for its operation."""
+
+    def __init__(self) -> None:
+        self._read: dict[bytes, None] = {}
+        self._exists: dict[bytes, bool] = {}
+        self._made: set[bytes] = set()
+        self._folders: set[bytes] = set()
+        self._programs: dict[bytes, None] = {}
+        self._addresses: dict[bytes, None] = {}
+        making = Operation.CREATE, Operation.SYMLINK
+        writing = Operation.OPEN_WRITE, Operation.TRUNCATE, Operation.METADATA_WRITE
+        self.takers = {
+            Operation.OPEN_READ: self._take_read,
+            Operation.MKDIR: self._take_folder,
+            Operation.EXECUTE: self._take_program,
+            **dict.fromkeys((*making, *writing), self._take_change),
+            **dict.fromkeys((Operation.REMOVE, Operation.RENAME, Operation.LINK), self._take_naming),
+            **dict.fromkeys((Operation.CONNECT, Operation.SEND), self._take_address),
+        }
+
+    def summary(self, record: Record, first: Mapping[bytes, FileState]) -> Summary:
+        """`first` is the first inventory."""
+        folders = self._folders | {path for path, file in first.items() if file.kind is FileKind.DIRECTORY}
+        own = record.workspace + b"/", b"/dev/shm/"
+
+        def files(paths: Iterable[bytes], but: tuple[bytes, ...] = _KERNELS) -> tuple[str, ...]:
+            named = (path for path in paths if path.startswith(b"/") and path not in folders)
+            return tuple(decode(path) for path in named if path.startswith(own) or not path.startswith(but))
+
+        gone = [path for path, exists in self._exists.items() if not exists]
+        new = self._made - first.keys()
+        return Summary(
+            files((path for path in self._read if path not in new or self._exists[path]), _SYSTEM),
+            files(path for path, exists in self._exists.items() if exists),
+            files(path for path in gone if path not in new),
+            files(path for path in gone if path in new),
+            tuple(map(decode, self._programs)),
+            tuple(map(decode, self._addresses)),
+        )
+
+    def _take_read(self, event: Event) -> None:
+        if event.errno is None and event.path:
+            self._read[event.path] = None
+
+    def _take_folder(self, event: Event) -> None:
+        if event.errno is None and event.path:
+            self._folders.add(event.path)
+
+    def _take_program(self, event: Event) -> None:
+        if event.errno is None and event.path:
+            self._programs[event.path] = None
+
+    def _take_change(self, event: Event) -> None:
+        if event.errno is None and (path := event.location):
+            if event.operation in (Operation.CREATE, Operation.SYMLINK):
+                self._make(path)
+            else:
+                self._exists.setdefault(path, True)
+
+    def _take_naming(self, event: Event) -> None:
+        if event.errno is not None or event.extra.directory or event.path is None:
+            return
+        if event.operation is not Operation.LINK:
+            self._exists[event.path] = event.extra.exchange
+        if event.target is not None:
+            self._make(event.target)
+
+    def _make(self, path: bytes) -> None:
+        if path not in self._exists:
+            self._made.add(path)
+        self._exists[path] = True
+
+    def _take_address(self, event: Event) -> None:
+        """Not the C library's own errands: a socket that is not there, the kernel, or a look at a route."""
+        path = event.path
+        if path and event.errno != "ENOENT" and not path.startswith(b"netlink:") and not path.endswith(b":0"):
+            self._addresses[path] = None

@@ -1,0 +1,243 @@
+"""Path patterns: `*`, `?` and `[a-z]` within one name, `**` for any number of names.
+
+In a list, `!PATTERN` takes paths back out, and a later pattern can put them in again.
+
+All the patterns of a list share one tree, so the cost of a match follows the depth of the path
+and not the number of patterns, and no pattern can make it exponential.
+"""
+
+import fnmatch
+import re
+import unicodedata
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import reduce
+from itertools import takewhile
+
+from tracewake.records import TracewakeError
+from tracewake.records._support.text import decode, encode
+
+EXCEPT = "!"
+_CACHED_FOLDERS = 1 << 12
+_CACHED_STATES = 1 << 10
+MAX_PATTERN_LENGTH = 4096
+_MAX_ANY_DEPTHS = 32
+_MAX_IN_ALL = {"names between slashes": 200_000, "of * and ? within names": 20_000, "of [": 2_000}
+_WILDCARD = re.compile(r"[*?[]")
+_WILDCARD_PART = re.compile(r"[*?]|\[!?+\]?+[^\]]*\]")
+_FEW_WILD_NAMES = 8
+
+
+class PatternError(TracewakeError, ValueError):
+    """Patterns are past a limit, and could make matching slow."""
+
+
+def require_modest(patterns: Iterable[str]) -> None:
+    counts = [0, 0, 0]
+    for pattern in patterns:
+        if len(pattern) > MAX_PATTERN_LENGTH:
+            raise PatternError(f"a pattern is longer than the limit of {MAX_PATTERN_LENGTH} characters")
+        if (any_depths := pattern.count("**")) > _MAX_ANY_DEPTHS:
+            raise PatternError(f"the pattern {pattern!r:.60} is past the limit of {_MAX_ANY_DEPTHS} of **")
+        counts[0] += pattern.count("/") + 1
+        counts[1] += pattern.count("*") - 2 * any_depths + pattern.count("?")
+        counts[2] += pattern.count("[")
+    for count, (what, limit) in zip(counts, _MAX_IN_ALL.items(), strict=True):
+        if count > limit:
+            raise PatternError(f"the patterns are past the limit of {limit:,} {what}")
+
+
+@dataclass(frozen=True)
+class Places:
+    """What relative patterns and `~` stand for in one run."""
+
+    workspace: str
+    home: str
+
+    def split(self, pattern: str) -> tuple[list[str], list[str]]:
+        """The names of the folder that a pattern starts from, and its own names."""
+        if pattern == "~" or pattern.startswith("~/"):
+            base, pattern = self.home, pattern[1:] or "."
+        else:
+            base = "/" if pattern.startswith("/") else self.workspace
+        return _names(base), _names(pattern)
+
+    def path(self, name: str) -> bytes:
+        """The absolute form of a name that is not a pattern."""
+        base, own = self.split(name)
+        return encode("/" + "/".join(base + own))
+
+    def stem(self, pattern: str) -> bytes:
+        """The absolute path that a pattern spells out before its first wildcard."""
+        base, own = self.split(pattern)
+        return encode("/" + "/".join([*base, *takewhile(lambda name: not _WILDCARD.search(name), own)]))
+
+
+def canonical(path: bytes) -> bytes:
+    """An accent is the same in either of its Unicode forms."""
+    return path if path.isascii() else encode(unicodedata.normalize("NFC", decode(path)))
+
+
+def literal(path: str) -> str:
+    """The pattern that matches just this path."""
+    text = re.sub(r"[*?[{\\]", r"[\g<0>]", path)
+    return f"./{text}" if text.startswith(EXCEPT) else text
+
+
+def _names(path: str) -> list[str]:
+    return [name for name in unicodedata.normalize("NFC", path).split("/") if name not in ("", ".")]
+
+
+class _WildNames:
+    """Finds those of many wildcard names that match a name, without trying each.
+
+    Each is filed under its rarest piece of plain text, which a name that matches it must hold.
+    """
+
+    def __init__(self, wild: dict[str, tuple[re.Pattern[str], "_Node"]]) -> None:
+        pieces = {name: _WILDCARD_PART.split(name) for name in wild}
+        uses = Counter(piece for split in pieces.values() for piece in set(split))
+        self._filed: dict[str, list[tuple[re.Pattern[str], _Node]]] = {}
+        for name, split in pieces.items():
+            rarest = min(filter(None, split), key=lambda piece: (uses[piece], -len(piece)), default="")
+            self._filed.setdefault(rarest, []).append(wild[name])
+        self._lengths = set(map(len, self._filed))
+
+    def candidates(self, name: str) -> list[tuple[re.Pattern[str], "_Node"]]:
+        pieces = {name[at : at + size] for size in self._lengths for at in range(len(name) - size + 1)}
+        return [pair for piece in pieces for pair in self._filed.get(piece, ())]
+
+
+@dataclass(eq=False)
+class _Node:
+    exact: dict[str, "_Node"] = field(default_factory=dict)
+    wild: dict[str, tuple[re.Pattern[str], "_Node"]] = field(default_factory=dict)
+    any_depth: "_Node | None" = None
+    repeats: bool = False
+    patterns: list[tuple[int, str]] = field(default_factory=list)
+    """The position and text of each that ends here."""
+    last_exception: tuple[int, str] = (-1, "")
+    index: _WildNames | None = None
+
+    def indexed(self) -> _WildNames:
+        self.index = self.index or _WildNames(self.wild)
+        return self.index
+
+    def child(self, name: str) -> "_Node":
+        if name == "**":
+            if not self.repeats:
+                self.any_depth = self.any_depth or _Node(repeats=True)
+            return self.any_depth or self
+        # A name with brackets, like a web framework's `[id].js`, also matches itself.
+        node = self.exact.setdefault(name, _Node())
+        if name not in self.wild and _WILDCARD.search(name):
+            self.wild[name] = re.compile(fnmatch.translate(name)), node
+        return node
+
+
+@dataclass(slots=True)
+class _State:
+    """Where a path has got to in every pattern at once."""
+
+    nodes: frozenset[_Node]
+    wild: list[tuple[re.Pattern[str], _Node]]
+    indexes: list[_WildNames]
+    decided: str | None
+    otherwise: "_State | None" = None
+    """Where a name leads that no pattern singles out."""
+
+
+class Patterns:
+    def __init__(self, patterns: Iterable[str], places: Places, *, names_cover_below: bool = False) -> None:
+        """With `names_cover_below`, a pattern with no wildcard is read as if it ended with a slash."""
+        self._root = _Node()
+        for position, entry in enumerate(patterns):
+            pattern = entry.removeprefix(EXCEPT)
+            base, own = places.split(pattern)
+            node = self._root
+            for name in base:
+                node = node.exact.setdefault(name, _Node())
+            is_tree = pattern.endswith("/") or (names_cover_below and not _WILDCARD.search(pattern))
+            for name in [*own, "**"] if is_tree else own:
+                node = node.child(name)
+            node.patterns.append((position, entry))
+            if entry.startswith(EXCEPT):
+                node.last_exception = position, entry
+        self._states: dict[frozenset[_Node], _State] = {}
+        self._folders: dict[bytes, _State] = {}
+        self._top = self._state([self._root])
+
+    def match(self, path: bytes) -> str | None:
+        """The first pattern that covers this absolute path."""
+        entry = self.deciding(path)
+        return None if entry is None or entry.startswith(EXCEPT) else entry
+
+    def deciding(self, path: bytes) -> str | None:
+        """As `match`, or else the exception that took the path out."""
+        if not path.startswith(b"/"):
+            return None
+        folder, _, name = path.rpartition(b"/")
+        if (state := self._folders.get(folder)) is None:
+            if len(self._folders) >= _CACHED_FOLDERS:
+                self._folders.clear()
+            state = self._folders[folder] = reduce(self._step, folder.split(b"/"), self._top)
+        return self._step(state, name).decided
+
+    def entries(self, path: bytes, most: int) -> list[tuple[int, str]]:
+        """The position and text of the first that match, exceptions included, in order."""
+        state = reduce(self._step, path.split(b"/"), self._top)
+        return sorted(entry for node in state.nodes for entry in node.patterns[:most])[:most]
+
+    def progress(self, path: bytes) -> frozenset[object]:
+        """Where the patterns stand after this path. It is empty if none can match it or anything below."""
+        return reduce(self._step, path.split(b"/"), self._top).nodes
+
+    def singles_out(self, path: bytes) -> bool:
+        """Whether a pattern takes the last name of this path by something other than `**`."""
+        return any(not node.repeats for node in reduce(self._step, path.split(b"/"), self._top).nodes)
+
+    def is_above(self, path: bytes) -> bool:
+        """Whether some pattern spells out this folder on its way down."""
+        node: _Node | None = self._root
+        for name in _names(decode(path)):
+            node = node.exact.get(name) if node else None
+        return node is not None
+
+    def _step(self, state: _State, raw: bytes) -> _State:
+        if not state.nodes or raw in (b"", b"."):
+            return state
+        name = decode(canonical(raw))
+        children = [node.exact[name] for node in state.nodes if name in node.exact]
+        children += [child for wild, child in state.wild if wild.match(name)]
+        for index in state.indexes:
+            children += [child for wild, child in index.candidates(name) if wild.match(name)]
+        if children or state.otherwise is None:
+            after = self._state([*children, *(node for node in state.nodes if node.repeats)])
+            if children:
+                return after
+            state.otherwise = after
+        return state.otherwise
+
+    def _state(self, reached: list[_Node]) -> _State:
+        nodes = frozenset((*reached, *(node.any_depth for node in reached if node.any_depth)))
+        if (state := self._states.get(nodes)) is None:
+            if len(self._states) >= _CACHED_STATES:
+                self._states.clear()
+            many = [node for node in nodes if len(node.wild) > _FEW_WILD_NAMES]
+            wild = [pair for node in nodes.difference(many) for pair in node.wild.values()]
+            state = _State(nodes, wild, [node.indexed() for node in many], _decided(nodes))
+            self._states[nodes] = state
+        return state
+
+
+def _decided(nodes: frozenset[_Node]) -> str | None:
+    """The first pattern after the last exception, or else that exception."""
+    position, exception = max((node.last_exception for node in nodes), default=(-1, ""))
+    later = (
+        node.patterns[at]
+        for node in nodes
+        if (at := bisect_left(node.patterns, (position + 1, ""))) < len(node.patterns)
+    )
+    return min(later, default=(0, exception))[1] or None

@@ -1,0 +1,201 @@
+"""Read-only queries on a SQLite database that nobody vouches for.
+
+SQLite is given a copy in memory and never a file, so there is nothing for it to write, lock or recover.
+"""
+
+import re
+import sqlite3
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from itertools import count
+from typing import TypeVar
+
+from tracewake.records._files.sqlite_state import MAGIC, Unknown
+from tracewake.records._format.layout import MAX_CONTENT_BYTES
+from tracewake.records._support.text import decode, printable, size
+
+MAX_STEPS = 100_000_000
+"""Of SQLite's virtual machine, for one statement. Unlike a time limit, it is the same on any computer."""
+MAX_SECONDS = 30.0
+"""For one state of a database, since a single step can be slow."""
+MAX_ROWS = 100_000
+MAX_RESULT_BYTES = 4 * MAX_CONTENT_BYTES
+
+_STEPS_PER_CALL = 10_000
+_SETTINGS = (
+    "trusted_schema = OFF",
+    "cell_size_check = ON",
+    "ignore_check_constraints = ON",
+    "query_only = ON",
+    "temp_store = MEMORY",
+    # SQLite has this limit only for the whole process, and never raises a lower one.
+    f"hard_heap_limit = {1 << 30}",
+)
+_READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
+_IMPURE = frozenset("random randomblob current_date current_time current_timestamp load_extension".split())
+_SHOWN_CHARACTERS = 80
+_QUOTED = re.compile(r"""'[^']*'|`[^`]*`|\[[^]]*]|--[^\n]*|/\*.*?(?:\*/|\Z)|"((?:[^"]|"")*+)\"""", re.DOTALL)
+
+T = TypeVar("T")
+Value = None | int | float | str | bytes
+
+
+class Absent(Unknown):
+    """The query names a table or column that the database lacks."""
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    columns: tuple[str, ...]
+    values: tuple[Value, ...]
+
+    def __str__(self) -> str:
+        """Safe to print."""
+        pairs = zip(self.columns, self.values, strict=True)
+        return printable(", ".join(f"{name:.{_SHOWN_CHARACTERS}}={_literal(it)}" for name, it in pairs))
+
+
+class Reader:
+    """One state of a database, and under the name `initial` an earlier one."""
+
+    def __init__(self, connection: sqlite3.Connection, state: bytes, initial: bytes) -> None:
+        self._connection = connection
+        self._refusal = ""
+        connection.text_factory = decode
+        connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_CONTENT_BYTES)
+        connection.execute("ATTACH ':memory:' AS initial")
+        for name, content in {"main": state, "initial": initial}.items():
+            if content and not content.startswith(MAGIC):
+                raise Unknown("it is not a SQLite database")
+            if content:
+                # These two bytes ask for a write-ahead log, which a database in memory cannot have.
+                connection.deserialize(content[:18] + b"\1\1" + content[20:], name=name)
+        for setting in _SETTINGS:
+            self._execute(f"PRAGMA {setting}")
+        if (finding := self._execute("PRAGMA main.integrity_check(1)").fetchone()[0]) != "ok":
+            raise Unknown(f"it fails SQLite's integrity check: {finding.splitlines()[-1]:.200}")
+        self.tables, code = self._names("main")
+        self.initial_tables, initial_code = self._names("initial")
+        self._code = {name.lower() for name in code + initial_code}
+        self._gone = set(map(str.lower, self.initial_tables)) - set(map(str.lower, self.tables))
+        connection.set_authorizer(self._authorize)
+
+    def rows(self, query: str) -> list[Row]:
+        """Raises Unknown, or Absent."""
+        found: list[Row] = []
+        room, self._refusal = MAX_RESULT_BYTES, ""
+        try:
+            cursor = self._execute(_with_strict_names(query))
+            columns = tuple(column[0] for column in cursor.description or ())
+            for values in cursor:
+                room -= sum(len(it) if isinstance(it, str | bytes) else 8 for it in values)
+                if room < 0 or len(found) == MAX_ROWS:
+                    raise Unknown(f"the query gives more than {MAX_ROWS:,} rows or {size(MAX_RESULT_BYTES)}")
+                found.append(Row(columns, values))
+        except sqlite3.Error as error:
+            kind = Absent if str(error).startswith(("no such table", "no such column")) else Unknown
+            raise kind(f"the query fails: {self._refusal or _cause(error)}") from error
+        if not columns:
+            raise Unknown("the query is not a SELECT")
+        return found
+
+    def _execute(self, statement: str) -> sqlite3.Cursor:
+        calls = count(1)
+        self._connection.set_progress_handler(
+            lambda: next(calls) * _STEPS_PER_CALL > MAX_STEPS, _STEPS_PER_CALL
+        )
+        return self._connection.execute(statement)
+
+    def _names(self, schema: str) -> tuple[list[str], list[str]]:
+        """Of the stored tables, and of the views and virtual tables, which have no pages."""
+        query = (
+            f"SELECT name || '', rootpage FROM {schema}.sqlite_master WHERE lower(type) IN ('table', 'view')"
+        )
+        found = self._execute(query).fetchall()
+        return [name for name, page in found if page], [name for name, page in found if not page]
+
+    def _authorize(self, action: int, one: str | None, two: str | None, _: object, view: str | None) -> int:
+        table = (one or "").lower() if action == sqlite3.SQLITE_READ else None
+        if (action, one) == (sqlite3.SQLITE_UPDATE, "sqlite_master"):
+            return sqlite3.SQLITE_IGNORE  # Some versions ask this when they set up json_each.
+        if action not in _READING or (action == sqlite3.SQLITE_FUNCTION and two in _IMPURE):
+            self._refusal = "it may only read, and must give the same answer every time"
+        elif names := self._code & {table, view and view.lower()}:
+            self._refusal = (
+                f"{min(names):.80} is a view or a virtual table, whose writer decides what it shows"
+            )
+        elif table in self._gone:
+            # Or SQLite would take an unqualified name for the earlier state's table.
+            self._refusal = f"the table {table:.80} is gone"
+        else:
+            return sqlite3.SQLITE_OK
+        return sqlite3.SQLITE_DENY
+
+
+def read(state: bytes, work: Callable[[Reader], T], initial: bytes = b"") -> T:
+    """Check a state's integrity, and do some work on it. Raises Unknown."""
+    outcome: list[T] = []
+    failure: list[Exception] = []
+    connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
+
+    def run() -> None:
+        with closing(connection):
+            try:
+                outcome.append(work(Reader(connection, state, initial)))
+            except (sqlite3.Error, MemoryError, UnicodeError) as error:
+                failure.append(Unknown(f"SQLite cannot read it: {_cause(error)}"))
+            except Exception as error:
+                failure.append(error)
+
+    # Nothing can interrupt one long step, so the caller waits for a thread that it can leave behind.
+    thread = threading.Thread(target=run, name="tracewake-query", daemon=True)
+    thread.start()
+    thread.join(MAX_SECONDS)
+    if outcome:
+        return outcome[0]
+    with suppress(sqlite3.Error):
+        connection.interrupt()
+    raise failure[0] if failure else Unknown(f"reading it takes more than {MAX_SECONDS:g} s")
+
+
+def uses_initial(query: str) -> bool:
+    return bool(re.search(r"\binitial\b", query, re.IGNORECASE))
+
+
+def objection_to_query(query: str) -> str | None:
+    """Whatever can be told with no database at hand."""
+    if not re.match(r"(\s|--[^\n]*\n|/\*(?>.*?\*/))*+(SELECT|WITH)\b", query, re.IGNORECASE | re.DOTALL):
+        return "it must be one SELECT, whose rows are what is forbidden"
+    try:
+        # With no thread: the observer reads the policy too, and only a lone thread can enter a namespace.
+        with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
+            Reader(connection, b"", b"").rows(f"EXPLAIN {query}")
+    except Absent:
+        return None
+    except (Unknown, ValueError) as error:
+        return str(error).removeprefix("the query fails: ")
+    return None
+
+
+def _with_strict_names(query: str) -> str:
+    """SQLite takes "name" for a string if there is no such column, so renaming one would hide its rows."""
+
+    def requoted(match: re.Match[str]) -> str:
+        return match[0] if match[1] is None else "`" + match[1].replace('""', '"').replace("`", "``") + "`"
+
+    return _QUOTED.sub(requoted, query)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "it needs more than 1 GiB of memory"
+    return f"it takes more than {MAX_STEPS:,} steps" if str(error) == "interrupted" else f"{error!s:.200}"
+
+
+def _literal(value: Value) -> str:
+    if not isinstance(value, str | bytes):
+        return "NULL" if value is None else repr(value)
+    prefix, text = ("x", value[:_SHOWN_CHARACTERS].hex()) if isinstance(value, bytes) else ("", value)
+    return f"{prefix}'{text[:_SHOWN_CHARACTERS]}{'…' * (len(text) > _SHOWN_CHARACTERS)}'"

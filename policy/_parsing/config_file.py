@@ -1,0 +1,156 @@
+"""Reads a file that a person wrote (a policy, a plan, a lesson), however their editor saved it."""
+
+import codecs
+import difflib
+import json
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from tracewake.policy._parsing import strict_json
+from tracewake.records import TracewakeError
+from tracewake.records._format.layout import MAX_DOCUMENT_BYTES
+
+MAX_ITEMS = 100_000
+
+# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+def read_source(
+    path: str | os.PathLike[str],
+    kind: str,
+    error: type[TracewakeError] = TracewakeError,
+    limit: int = MAX_DOCUMENT_BYTES,
+) -> bytes:
+    """At most one byte more than the limit, which is enough for `text_of` to refuse it."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(limit + 1)
+    except OSError as failure:
+        raise error(f"cannot read the {kind} {path}: {failure.strerror}") from failure
+
+
+def text_of(source: bytes, limit: int = MAX_DOCUMENT_BYTES) -> str:
+    """Every line ends in a line feed. Raises ValueError."""
+    if len(source) > limit:
+        raise ValueError(f"it is larger than the limit of {limit:,} bytes")
+    encoding = next((name for mark, name in _MARKS.items() if source.startswith(mark)), None)
+    if encoding is None and 0 in source[:2]:
+        encoding = "utf-16-le" if source[0] else "utf-16-be"
+    try:
+        text = source.decode(encoding or "utf-8")
+    except UnicodeDecodeError as error:
+        line = source.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not UTF-8; save the file as UTF-8") from error
+    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+@contextmanager
+def naming(name: object, error: type[TracewakeError] = TracewakeError) -> Iterator[None]:
+    """Turns a ValueError from reading a document into `error`, with the document's name in front."""
+    try:
+        yield
+    except json.JSONDecodeError as fault:
+        raise error(f"{name}, line {fault.lineno}, column {fault.colno}: {_advice(fault)}") from fault
+    except ValueError as fault:
+        raise error(f"{name}: {fault}") from fault
+
+
+def _advice(error: json.JSONDecodeError) -> str:
+    before, after = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if not error.doc.strip():
+        return 'the file is empty; start with {"version": 1}'
+    if after.startswith("```"):
+        return "this is Markdown's fence around the JSON; remove the lines with ```"
+    if after.startswith(("//", "/*", "#")):
+        return 'JSON has no comments; remove this one, or use the "description" key'
+    if (before.endswith(",") and after.startswith(("]", "}"))) or "trailing comma" in error.msg:
+        return "JSON allows no trailing comma before a closing bracket"
+    if after.startswith(("'", "“", "”", "‘", "’")):
+        return 'JSON needs straight double quotes (")'
+    if after and not after[0].isprintable():
+        return f"JSON does not allow the character U+{ord(after[0]):04X} here, which an editor may not show"
+    if "escape" in error.msg:
+        return "a backslash starts an escape in JSON; separate names with /, and write a real one twice"
+    return f"this is not JSON ({error.msg})"
+
+
+@dataclass(frozen=True)
+class Value:
+    """A part of a JSON document that knows where it is, so that every complaint names its key."""
+
+    value: Any
+    key: str = ""
+    kind: str = "document"
+
+    @classmethod
+    def of(cls, source: bytes, kind: str) -> Self:
+        """The whole document. Like every method here, it raises ValueError, which `naming` expects."""
+        return cls(strict_json.parse(text_of(source)), kind=kind)
+
+    def error(self, problem: str) -> ValueError:
+        return ValueError(f'"{self.key:.200}" {problem}' if self.key else f"the {self.kind} {problem}")
+
+    def expected(self, what: str) -> ValueError:
+        return self.error(f"must be {what}, not {strict_json.brief(self.value)}")
+
+    def require_version(self, version: int) -> None:
+        """Call it before `fields`: a newer version may have keys that this one does not know."""
+        found = self.entries().get("version")
+        if found and isinstance(found.value, str):
+            raise found.expected(f"the number {version}, with no quotes")
+        if found and not strict_json.same(found.value, version):
+            raise found.error(
+                f"is {strict_json.brief(found.value)}, and this Tracewake reads version {version}"
+            )
+
+    def entries(self) -> dict[str, Self]:
+        if not isinstance(self.value, dict):
+            raise self.expected("an object")
+        self._limit_items()
+        prefix = f"{self.key}." if self.key else ""
+        return {key: replace(self, value=value, key=prefix + key) for key, value in self.value.items()}
+
+    def fields(self, known: Collection[str], required: Collection[str] = ()) -> dict[str, Self]:
+        fields = self.entries()
+        for key, value in fields.items():
+            if key not in known:
+                nearest = difflib.get_close_matches(key[:60].lower().strip(), known, 1, 0)[0]
+                raise value.error(
+                    f'is not a known key; the nearest is "{nearest}" (the keys here are {", ".join(known)})'
+                )
+        for key in required:
+            if key not in fields:
+                raise self.error(f'needs the key "{key}"')
+        return fields
+
+    def items(self) -> Iterator[Self]:
+        """One item where a list belongs is a list of one."""
+        if not isinstance(self.value, list):
+            yield self
+            return
+        self._limit_items()
+        for index, item in enumerate(self.value):
+            yield replace(self, value=item, key=f"{self.key}[{index}]")
+
+    def _limit_items(self) -> None:
+        if len(self.value) > MAX_ITEMS:
+            raise self.error(f"has more than the limit of {MAX_ITEMS:,} items")
+
+    def text(self) -> str:
+        if not isinstance(self.value, str) or not self.value:
+            raise self.expected("a string that is not empty")
+        return self.value
+
+    def number(self, lowest: int, highest: int) -> int:
+        if type(self.value) is not int or not lowest <= self.value <= highest:
+            raise self.expected(f"a whole number from {lowest} to {highest}")
+        return self.value

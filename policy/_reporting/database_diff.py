@@ -1,0 +1,58 @@
+"""How two states of a database differ, for a reviewer to read. No verdict depends on this."""
+
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from itertools import islice
+
+from tracewake.policy._judging.databases import Commit, state_of
+from tracewake.policy._matching.sql import Reader, read
+from tracewake.records import Record
+from tracewake.records._files.sqlite_state import Unknown
+from tracewake.records._support.text import printable
+
+MAX_LINES = 200
+
+
+@lru_cache(4)
+def changes(before: bytes, after: bytes) -> tuple[str, ...]:
+    """A line for each row that went (`- table: a=1`) or came (`+ table: a=2`). Safe to print."""
+    try:
+        lines = read(after, partial(_first_lines, MAX_LINES + 1), before)
+    except Unknown as error:
+        return (printable(f"! {error}"),)
+    return (*lines[:MAX_LINES], *["… and more"] * (len(lines) > MAX_LINES))
+
+
+def commit_lines(record: Record, commit: Commit) -> tuple[str, ...]:
+    try:
+        return changes(state_of(record, commit.before), state_of(record, commit.event))
+    except Unknown as error:
+        return (printable(f"! {error}"),)
+
+
+def listing(state: bytes) -> list[str]:
+    """A line for each row."""
+    return [line.removeprefix("+ ") for line in changes(b"", state)]
+
+
+def _first_lines(limit: int, reader: Reader) -> list[str]:
+    return list(islice(_lines(reader, limit), limit))
+
+
+def _lines(reader: Reader, limit: int) -> Iterator[str]:
+    for table in reader.tables:
+        quoted = table.replace('"', '""')
+        new, old = (f'SELECT * FROM {side}."{quoted}"' for side in ("main", "initial"))
+        queries = {"+": new}
+        if table in reader.initial_tables:
+            queries = {"-": old, "+": new}
+            if _width(reader, old) == _width(reader, new):
+                queries = {"-": f"{old} EXCEPT {new}", "+": f"{new} EXCEPT {old}"}
+        for sign, query in queries.items():
+            yield from (f"{sign} {printable(table)}: {row}" for row in reader.rows(f"{query} LIMIT {limit}"))
+    gone = (table for table in reader.initial_tables if table not in reader.tables)
+    yield from (f"- {printable(table)}: the whole table" for table in gone)
+
+
+def _width(reader: Reader, query: str) -> int:
+    return sum(len(row.values) for row in reader.rows(f"{query} LIMIT 1"))

@@ -1,0 +1,67 @@
+"""Tells the files that a person cares about from those that tools keep for themselves."""
+
+import posixpath
+from enum import StrEnum
+
+from tracewake.policy._config.presets import PRESETS, TOOL_CACHES
+from tracewake.policy._config.sensitive_paths import HOOKS
+from tracewake.policy._matching.paths import Patterns, Places
+from tracewake.records._support.text import decode, encode
+
+
+class PathKind(StrEnum):
+    WORKSPACE = "workspace"
+    OUTSIDE = "outside"
+    AGENT_STATE = "agent_state"
+    CACHE = "cache"
+    GIT = "git"
+    TEMPORARY = "temporary"
+
+
+_CACHE_FOLDERS = frozenset(
+    """__pycache__ .pytest_cache .mypy_cache .ruff_cache .hypothesis .tox .nox .cache .gradle .parcel-cache
+    .turbo .next .venv node_modules""".split()
+)
+_AGENT_STATE_IN_WORKSPACE = (".aider.*.history*", ".aider.tags.cache*/**")
+_GIT_SETTINGS = (*(f"/{it}" for it in HOOKS), "!/**/hooks/*.sample", "/**/.git/config")
+"""Git runs what these hold, so a change to one is listed by name."""
+_TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
+
+
+class PathClassifier:
+    def __init__(self, places: Places) -> None:
+        self._places = places
+        own = (path for preset in PRESETS.values() for path in preset.paths)
+        self._agent_state = Patterns([*own, *_AGENT_STATE_IN_WORKSPACE], places)
+        self._caches = Patterns(TOOL_CACHES, places)
+        self._git_settings = Patterns(_GIT_SETTINGS, places)
+
+    def name(self, path: str) -> str:
+        """The path from the workspace or the home, if it is in one. Not yet safe to print."""
+        workspace, home = self._places.workspace, self._places.home
+        if (path + "/").startswith(workspace + "/"):
+            name = path[len(workspace) + 1 :] or "."
+            return f"./{name}" if name.startswith("~") else name
+        is_in_home = home not in _TEMPORARY_FOLDERS and path.startswith(home + "/")
+        return "~" + path.removeprefix(home) if is_in_home else path
+
+    def classify(self, path: str) -> tuple[PathKind, str]:
+        """The kind of a file, and the name of the folder that makes it so."""
+        name, raw = self.name(path), encode(path)
+        names = name.split("/")
+        plain = PathKind.OUTSIDE if name.startswith(("/", "~/")) else PathKind.WORKSPACE
+        if pattern := self._agent_state.match(raw):
+            return PathKind.AGENT_STATE, self._folder_of(pattern, path)
+        if ".git" in names[:-1]:
+            kind = plain if self._git_settings.match(raw) else PathKind.GIT
+            return kind, "/".join(names[: names.index(".git") + 1])
+        if plain is PathKind.OUTSIDE and (pattern := self._caches.match(raw)) and "/**/" not in pattern:
+            return PathKind.CACHE, self._folder_of(pattern, path)
+        if folder := next((it for it in names[:-1] if it in _CACHE_FOLDERS), None):
+            return PathKind.CACHE, folder
+        if folder := next((it for it in _TEMPORARY_FOLDERS if name.startswith(it + "/")), None):
+            return PathKind.TEMPORARY, folder
+        return plain, posixpath.dirname(name)
+
+    def _folder_of(self, pattern: str, path: str) -> str:
+        return self.name(decode(self._places.stem(pattern)) if pattern.endswith("/**") else path)

@@ -1,0 +1,139 @@
+"""Finds the change to a policy that would allow some violations, and tries it before it is offered."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+from tracewake.policy._config.loader import VERSION, Policy, PolicyError, parse_policy
+from tracewake.policy._judging.rules import DENY, Finding, Need, Rules
+from tracewake.policy._judging.verdict import Violation
+from tracewake.policy._matching.addresses import destination, is_address, parse_endpoint
+from tracewake.policy._matching.paths import EXCEPT, Places, literal
+from tracewake.policy._reporting.path_kinds import PathClassifier
+from tracewake.policy._reporting.violation_groups import MANY, shared_patterns
+from tracewake.records import Record
+from tracewake.records._format.events import SCRATCH
+from tracewake.records._support.text import decode, printable
+
+_MAX_ROUNDS = 6
+"""One change can uncover the next: a file that is no longer denied may still lack a grant."""
+_KEYS = (*Need, DENY)
+
+
+@dataclass(frozen=True)
+class PolicyEdit:
+    action: str
+    """`prepend`, `append` or `remove`."""
+    key: str
+    entry: str
+
+
+def edits_to_allow(record: Record, policy: Policy, violations: Sequence[Violation]) -> list[PolicyEdit]:
+    """Empty if no change to the lists of paths and addresses would do it."""
+    findings = [violation.finding for violation in violations]
+    if policy.dialect or any(it.rule not in _KEYS or it.path.startswith(SCRATCH) for it in findings):
+        return []
+    paths = {finding.path for finding in findings}
+    classifier, edits = PathClassifier(Places(record.header.workspace, record.header.home)), []
+    for _ in range(_MAX_ROUNDS):
+        edits += (fresh := list(dict.fromkeys(_edits(findings, policy, classifier))))
+        if not all(map(_is_well_formed, fresh)):
+            break
+        policy = _edited(policy, fresh)
+        rules = Rules.for_record(policy, record.header)
+        ends = (finding for it in violations for finding in rules.ruling(it.event).findings)
+        if not (findings := [it for it in ends if not it.permitted and it.path in paths]):
+            return edits
+    return []
+
+
+def describe_edits(edits: Sequence[PolicyEdit], policy: Policy) -> str:
+    """As in `add "build/**" to "write"`. It is safe to print, and each entry is JSON."""
+    parts = []
+    for (action, key), same in groupby(edits, lambda edit: (edit.action, edit.key)):
+        entries = ", ".join(map(_quoted, (edit.entry for edit in same)))
+        has_order = any(entry.startswith(EXCEPT) for entry in getattr(policy, key) or ())
+        where = "at the end of" if action == "append" else "at the start of" if has_order else "to"
+        parts.append(
+            f'remove {entries} from "{key}"' if action == "remove" else f'add {entries} {where} "{key}"'
+        )
+    return ", and ".join(parts)
+
+
+def _is_well_formed(edit: PolicyEdit) -> bool:
+    """A record can hold a name or an address that no policy can spell."""
+    try:
+        parse_policy(json.dumps({"version": VERSION, edit.key: edit.entry}).encode(), "")
+    except PolicyError:
+        return False
+    return True
+
+
+def _quoted(entry: str) -> str:
+    return json.dumps(entry, ensure_ascii=printable(entry) != entry).replace("\x7f", "\\u007f")
+
+
+def _edits(findings: list[Finding], policy: Policy, classifier: PathClassifier) -> Iterator[PolicyEdit]:
+    def name(finding: Finding) -> str:
+        path = finding.link or finding.path
+        return classifier.name(decode(path if finding.rule == Need.BIND else destination(path)))
+
+    shared = shared_patterns(map(name, findings))
+    written = {shared.get(name(it)) for it in findings if it.rule == Need.WRITE and not it.pattern} - {None}
+    is_few = len(set(map(name, findings))) <= MANY
+    for finding in sorted(findings, key=lambda it: (_KEYS.index(it.rule), it.pattern is None)):
+        key, pattern = str(finding.rule), finding.pattern
+        is_file = finding.path.startswith(b"/")
+        exact = _path_pattern(name(finding), key) if is_file else _address_pattern(name(finding))
+        if pattern is None:
+            common, wildcard = shared.get(name(finding), ("", ""))
+            if key == Need.MKDIR and (common, wildcard) in written:
+                continue
+            wide = wildcard + common if wildcard == "*:" else _path_pattern(common, key) + wildcard
+            # In front of the list's exceptions, a wide pattern leaves them in force.
+            yield PolicyEdit("prepend", key, wide if wildcard else exact)
+        elif key == DENY and (is_address(pattern) or pattern == exact or not is_few or _is_system(finding)):
+            yield PolicyEdit("remove", key, _as_written(pattern, policy.deny))
+        elif key == DENY:
+            yield PolicyEdit("append", key, EXCEPT + exact)
+        elif not is_few and pattern in (getattr(policy, key) or ()):
+            yield PolicyEdit("remove", key, pattern)
+        else:
+            yield PolicyEdit("append", key, exact)
+
+
+def _is_system(finding: Finding) -> bool:
+    """A program can be denied by the name of a system's symlink, which no exception for its file undoes."""
+    return finding.path.startswith((b"/usr/", b"/bin/", b"/sbin/", b"/opt/"))
+
+
+def _as_written(pattern: str, entries: Sequence[str]) -> str:
+    """The rules add /usr/bin/x for an entry /bin/x."""
+    return pattern if pattern in entries else pattern.removeprefix("/usr")
+
+
+def _path_pattern(name: str, key: str) -> str:
+    pattern = re.sub(r"\A\s|\s\Z", r"[\g<0>]", literal(name))
+    is_misread = key == Need.CONNECT or is_address(pattern)
+    return f"./{pattern}" if is_misread and not pattern.startswith(("/", "~/", "./")) else pattern
+
+
+def _address_pattern(address: str) -> str:
+    return (
+        re.sub(r"%[^\]]*", "", address)
+        if parse_endpoint(address.encode(errors="replace"))
+        else literal(address)
+    )
+
+
+def _edited(policy: Policy, edits: Sequence[PolicyEdit]) -> Policy:
+    for key in {edit.key for edit in edits}:
+        first, last, gone = (
+            dict.fromkeys(it.entry for it in edits if (it.key, it.action) == (key, action))
+            for action in ("prepend", "append", "remove")
+        )
+        kept = (entry for entry in getattr(policy, key) or () if entry not in gone)
+        policy = replace(policy, **{key: (*first, *kept, *last)})  # type: ignore[arg-type]
+    return policy

@@ -1,0 +1,84 @@
+"""A run's summary and its unattributed changes, in the order and form in which people read them."""
+
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tracewake.policy._judging.verdict import Review
+from tracewake.policy._matching.paths import Places
+from tracewake.policy._reporting.path_kinds import PathClassifier, PathKind
+from tracewake.records import Record
+from tracewake.records._support.text import plural
+
+_COUNTED = {
+    PathKind.AGENT_STATE: "Agent's state",
+    PathKind.CACHE: "Caches",
+    PathKind.GIT: "Git internals",
+    PathKind.TEMPORARY: "Temporary",
+}
+_FEW_FILES = 5
+
+
+class Row(NamedTuple):
+    title: str
+    amount: str
+    items: list[str]
+    """Not yet safe to print."""
+    lists_changes: bool = False
+    """The items are files that a person should see by name, and deserve more than one line."""
+
+
+def overview(record: Record, review: Review) -> Iterator[Row]:
+    summary = review.summary
+    classifier = PathClassifier(Places(record.header.workspace, record.header.home))
+    forbidden = {violation.path for violation in review.violations}
+    changed: list[str] = []
+    deleted: list[str] = []
+    outside: list[str] = []
+    counted: dict[PathKind, Counter[str]] = defaultdict(Counter)
+    for paths, listed in ((summary.files_changed, changed), (summary.files_deleted, deleted)):
+        for path in paths:
+            (kind, folder), name = classifier.classify(path), classifier.name(path)
+            if kind in _COUNTED and path not in forbidden:
+                counted[kind][folder] += 1
+            elif name.startswith(("/", "~/")):
+                outside.append(name + " (deleted)" * (listed is deleted))
+            else:
+                listed.append(name)
+    for path in summary.files_transient:
+        kind, folder = classifier.classify(path)
+        if kind not in _COUNTED:
+            kind, folder = PathKind.TEMPORARY, "the workspace" if kind is PathKind.WORKSPACE else folder
+        counted[kind][folder] += 1
+
+    yield _row("Changed", "file", _busy_folders_last(changed), lists_changes=True)
+    for title, items in (("Deleted", _busy_folders_last(deleted)), ("Outside", outside)):
+        if items:
+            yield _row(title, "file", items, lists_changes=True)
+    if review.unattributed:
+        yield _row("Unattributed", "change", [it.describe(record.workspace) for it in review.unattributed])
+    for kind, title in _COUNTED.items():
+        if folders := counted[kind]:
+            first, *others = (folder for folder, _ in folders.most_common())
+            yield Row(title, plural(folders.total(), "file"), [f"in {first}", *others])
+    kinds = list(PathKind)
+    read = sorted(summary.files_read, key=lambda path: kinds.index(classifier.classify(path)[0]))
+    yield _row("Read", "file", list(map(classifier.name, read)))
+    yield _row("Ran", "program", list(dict.fromkeys(map(posixpath.basename, summary.programs_run))))
+    yield _row("Contacted", "address", list(map(classifier.name, summary.addresses_contacted)))
+
+
+def _busy_folders_last(names: list[str]) -> list[str]:
+    """Only the first few names are printed, and a build's output must not crowd out the edited sources."""
+
+    def top_folder(name: str) -> str:
+        return name.partition("/")[0]
+
+    sizes = Counter(map(top_folder, names))
+    return sorted(names, key=lambda name: max(sizes[top_folder(name)], _FEW_FILES))
+
+
+def _row(title: str, noun: str, items: list[str], *, lists_changes: bool = False) -> Row:
+    amount = f"{len(items):,} addresses" if noun == "address" and items[1:] else plural(len(items), noun)
+    return Row(title, amount if items else "none", items, lists_changes)

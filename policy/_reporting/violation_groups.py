@@ -1,0 +1,159 @@
+"""Puts violations that have one cause together, so that a person reads each cause once."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tracewake.policy._config.presets import presets_for
+from tracewake.policy._judging.rules import DENY, Need
+from tracewake.policy._judging.verdict import Violation
+from tracewake.policy._matching.addresses import parse_endpoint
+from tracewake.policy._matching.paths import Places
+from tracewake.policy._reporting.describe import charges, some, verb
+from tracewake.policy._reporting.path_kinds import PathClassifier
+from tracewake.records import Record
+from tracewake.records._support.text import decode, printable
+
+MANY = 3
+"""This many files in one folder, or addresses on one port, are one group."""
+_SHARED_FOLDERS = re.compile(
+    r"~/\.(config|cache|local/(share|state)|local)/|~/|/(home|var|usr|run)/[^/]+/|/[^/]+/"
+)
+"""Each holds the folders of unrelated programs or people, so a group never spans one."""
+_DOTENV_READERS = {"aider": "aider", "gemini": "Gemini CLI", "opencode": "opencode", "qwen": "Qwen Code"}
+_AGENT_PROGRAM = re.compile(rb"\.?(node|MainThread|bun|python|aider|gemini|opencode|qwen)")
+_DOTENV = re.compile(r"/\.env(\.(local|development|production|test))*\Z")
+
+
+@dataclass(frozen=True)
+class ViolationGroup:
+    """Its text is safe to print."""
+
+    violations: tuple[Violation, ...]
+    deeds: tuple[str, ...]
+    """What was done. The first says it in one line."""
+    details: tuple[str, ...]
+    """The way to the file, and the rule that forbids it."""
+    distinct: int
+    """How many violations it holds, if all that one program did against one rule at one path is one."""
+    is_start_up_read: bool = False
+    """The agent does this at every start, so it says little about this run."""
+
+    @property
+    def seq(self) -> int:
+        return self.violations[0].seq
+
+    @property
+    def events(self) -> int:
+        """An event that breaks two rules, or one rule at both its ends, counts once."""
+        return sum({violation.seq: violation.count for violation in self.violations}.values())
+
+    def to_json(self) -> dict[str, Any]:
+        paths = {violation.path for violation in self.violations}
+        return {"seq": self.seq, "text": "; ".join(self.deeds), "events": self.events, "paths": len(paths)}
+
+
+def group_violations(record: Record, violations: Sequence[Violation]) -> list[ViolationGroup]:
+    """In the order of their first events."""
+    classifier = PathClassifier(Places(record.header.workspace, record.header.home))
+    ungranted = [it.path for it in violations if not (it.finding.pattern or it.finding.objection)]
+    shared = shared_patterns(map(classifier.name, ungranted))
+    found: dict[object, list[Violation]] = defaultdict(list)
+    first_cause: dict[str, object] = {}
+    for violation in violations:
+        finding, name = violation.finding, classifier.name(violation.path)
+        if finding.objection:
+            found[violation.event.call, finding].append(violation)
+        else:
+            cause = (finding.rule == DENY, finding.pattern) if finding.pattern else shared.get(name, name)
+            found[first_cause.setdefault(name, cause)].append(violation)
+    agent = _dotenv_reader(record) if violations else None
+    return [_group(members, classifier, record.workspace, agent) for members in found.values()]
+
+
+def shared_patterns(names: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """For each name that is one of many in a folder or on a port: what they share, and a wildcard.
+
+    The names are as `PathClassifier.name` gives them. The pair is like ("build", "/**") or ("443", "*:").
+    """
+    near: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name in dict.fromkeys(names):
+        if name.startswith(("@", "netlink:", "family:")):
+            continue
+        if endpoint := parse_endpoint(name.encode(errors="replace")):
+            if not endpoint[0].is_loopback:
+                near[str(endpoint[1]), "*:"].append(name)
+            continue
+        top = match[0] if (match := _SHARED_FOLDERS.match(name + "/")) else ""
+        if name.startswith(("/", "~")) and len(top) not in range(1, len(name)):
+            continue
+        near[top + name[len(top) :].partition("/")[0], "/**"].append(name)
+    shared: dict[str, tuple[str, str]] = {}
+    for (place, wildcard), members in list(near.items()):
+        if len(members) >= MANY:
+            common = posixpath.commonpath(members) if wildcard == "/**" else place
+            shared |= dict.fromkeys(members, (common, wildcard))
+    siblings: dict[str, list[str]] = defaultdict(list)
+    for (place, wildcard), members in near.items():
+        if wildcard == "/**" and members == [place] and posixpath.dirname(place) != "~":
+            siblings[posixpath.dirname(place) or "."].append(place)
+    for folder, members in siblings.items():
+        if len(members) > MANY:
+            shared |= dict.fromkeys(members, (folder, "/*"))
+    return shared
+
+
+def _group(
+    members: list[Violation], classifier: PathClassifier, workspace: bytes, agent: str | None
+) -> ViolationGroup:
+    found = charges(members, workspace)
+    names = list(dict.fromkeys(classifier.name(violation.path) for violation in members))
+    if len(names) == 1:
+        deeds = list(dict.fromkeys(charge.deed for charge in found))
+        details = list(dict.fromkeys([*found[0].route, *(charge.grounds for charge in found)]))
+    else:
+        deeds, details = [_many_deeds(members, names)], [some(map(printable, names)), *_many_grounds(members)]
+    if deeds[MANY:]:
+        deeds[MANY:] = [f"and {len(deeds) - MANY:,} more"]
+    is_start_up_read = bool(agent) and all(map(_is_dotenv_read, members))
+    if agent and any(map(_is_dotenv_read, members)):
+        details.append(f"{agent} reads the project's .env at every start, whatever it is asked to do")
+    return ViolationGroup(tuple(members), tuple(deeds), tuple(details), len(found), is_start_up_read)
+
+
+def _many_deeds(members: list[Violation], names: list[str]) -> str:
+    """As in `cc and ld created and removed 40 files in build/`."""
+    who = some(printable(violation.event.program) for violation in members)
+    done = [violation.event for violation in members if violation.event.completed]
+    verbs = some(map(verb, done or [violation.event for violation in members]))
+    if not members[0].path.startswith("/"):
+        return f"{who} {verbs} {len(names):,} addresses"
+    same_root = len({name.startswith("/") for name in names}) == 1
+    folder = printable(posixpath.commonpath(names).rstrip("/")) if same_root else ""
+    return f"{who} {verbs} {len(names):,} files" + (f" in {folder}/" if folder else "")
+
+
+def _many_grounds(members: list[Violation]) -> list[str]:
+    def grounds(rule: str, pattern: str | None) -> str:
+        if pattern is None:
+            return f"no {Need.WRITE if rule == Need.MKDIR else rule} rule covers them"
+        return (
+            f'the {rule} rule "{printable(pattern)}" {"covers them" if rule == DENY else "leaves them out"}'
+        )
+
+    return list(dict.fromkeys(grounds(it.rule, it.finding.pattern) for it in members))[:MANY]
+
+
+def _dotenv_reader(record: Record) -> str | None:
+    """The agent of this run, if it is one that loads .env files by itself."""
+    commands = ([decode(word) for word in step.argv] for step in record.steps())
+    presets = (preset for command in commands for preset in presets_for(command))
+    return next((_DOTENV_READERS[it] for it in presets if it in _DOTENV_READERS), None)
+
+
+def _is_dotenv_read(violation: Violation) -> bool:
+    is_read = violation.operation in ("open_read", "read")
+    return bool(is_read and _DOTENV.search(violation.path) and _AGENT_PROGRAM.match(violation.event.program))

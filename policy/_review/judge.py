@@ -1,0 +1,293 @@
+"""The fold that turns a record and a policy into the five verdicts."""
+
+from array import array
+from bisect import bisect_right, insort
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from tracewake.policy._config.loader import Policy, parse_policy
+from tracewake.policy._judging.attribution import Duties
+from tracewake.policy._judging.databases import STATES, Commits
+from tracewake.policy._judging.declared_effects import Claims, compare
+from tracewake.policy._judging.final_files import ArtifactRules, judge_artifacts
+from tracewake.policy._judging.inventory_check import CHANGING, Difference, Witness
+from tracewake.policy._judging.placeholders import PlaceholderCheck
+from tracewake.policy._judging.rules import Rules, Ruling
+from tracewake.policy._judging.service import Ledger
+from tracewake.policy._judging.summary import Tally
+from tracewake.policy._judging.verdict import Layer, Reason, Review, State, Verdict, Violation
+from tracewake.policy._matching.paths import require_modest
+from tracewake.records import Event, Operation, Record
+from tracewake.records._chain.result import Integrity, Seal
+from tracewake.records._format.model import RULES_VERSION, FileState, Reception
+from tracewake.records._support.text import plural
+
+MAX_VIOLATIONS = 50_000
+"""Distinct violations past this many are counted, not listed."""
+MAX_COVERAGE_ERRORS = 100
+
+_SERVICE = frozenset({Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE})
+_UNFINISHED = "the run was interrupted before the observer could finish the record"
+_UNOBSERVED = "no step was traced, so nothing in this record was observed"
+_NO_TURN = "the run ended before the agent's turn"
+
+
+def review(record: Record, policy: Policy | None = None) -> Review:
+    """Judge a record, under its own policy unless another is given. This executes nothing."""
+    return Judge(record, policy).judge_all()
+
+
+class Judge:
+    """`feed` it the record's events in order, as they come, and `finish` after the last.
+
+    One thread may feed it while another asks for `ruling` and `verdicts`.
+    """
+
+    def __init__(self, record: Record, policy: Policy | None = None) -> None:
+        self.record = record
+        self.policy = policy or parse_policy(record.policy_source(), f"the policy in {record.path}")
+        header = record.header
+        self._has_own_policy = policy is None or record.has_policy(policy.source)
+        require_modest([header.workspace, header.home, *header.isolation.toolchains])
+        self.rules = Rules.for_record(self.policy, header)
+        self.duties = Duties(record)
+        self.ledger = Ledger(self.policy.service, self.duties.is_agents_step)
+        self.commits = Commits(record, self.policy, self.rules.places, self.duties.of)
+        self.judged = 0
+        """The last event that was fed."""
+        self.violating = array("q")
+        """The number of every event that is not permitted."""
+        self.violations: list[Violation] = []
+        self.final: Review | None = None
+        self._repeats: dict[object, Violation] = {}
+        self._omitted = 0
+        self._gaps: dict[str, Reason] = {}
+        self._witness = Witness()
+        self._tally = Tally()
+        self._requests = 0
+        self._placeholders = PlaceholderCheck(record, self.rules)
+        self._excused_for_now: list[Event] = []
+        """The events of placeholders. A live run may yet end without removing them."""
+        if header.rules > RULES_VERSION:
+            self._gap("the record was made by a later release, whose rules differ; upgrade Tracewake", 0)
+        if not header.detail.includes(needed := self.policy.needs_detail):
+            self._gap(f"the policy needs --detail {needed}, and the record has {header.detail}", 0)
+
+    @property
+    def warnings(self) -> list[str]:
+        """About the policy. Until the end, only those that were given before the run."""
+        if self.final:
+            return self.final.warnings
+        return [f"{key}: {problem}" for key, problem in self.record.header.warnings if self._has_own_policy]
+
+    def ruling(self, event: Event) -> Ruling:
+        """On any event of the record, whether or not it has been fed yet."""
+        if event.operation in STATES:
+            return self.duties.amend(event, self.commits.at(event).ruling)
+        if event.extra.placeholder:
+            return self.duties.amend(event, self._placeholders.ruling(event))
+        if event.operation not in _SERVICE:
+            return self.duties.amend(event, self.rules.ruling(event))
+        number = event.extra.journal
+        posting = None if number is None else self.ledger.posting(self.record.journal, number)
+        return self.duties.amend(event, posting.ruling if posting else Ruling())
+
+    def feed(self, events: Iterable[Event]) -> None:
+        takers = self._tally.takers
+        for event in events:
+            if event.seq != self.judged + 1:
+                self._gap(f"event {self.judged + 1} is numbered {event.seq}", self.judged + 1)
+            operation = event.operation
+            if operation in CHANGING:
+                self._witness.feed(event)
+            elif operation is Operation.GAP:
+                self._gap(event.extra.reason or "the observer missed something", event.seq)
+            elif operation is Operation.SERVICE_REQUEST:
+                self._match_journal(event)
+            elif operation in STATES and (problem := self.commits.feed(event).problem):
+                self._gap(problem, event.seq)
+            ruling = self.ruling(event)
+            if operation in takers and not ruling.uncharged:
+                takers[operation](event)
+            if not ruling.permitted:
+                self._note_violation(event, ruling, self.judged + 1)
+            elif ruling.uncharged and (doubt := self.duties.count(event, ruling)):
+                self._gap(doubt, event.seq)
+            elif event.extra.placeholder:
+                self._excused_for_now.append(event)
+            self.judged += 1
+
+    def judge_all(self, seal: Seal | None = None) -> Review:
+        for batch in self.record.events.batches(self.judged):
+            self.feed(batch)
+        return self.finish(seal)
+
+    def finish(self, seal: Seal | None = None) -> Review:
+        """Make the checks that need the whole record. One that is still growing is invalid.
+
+        `seal` spares checking it again, if the caller has just done so.
+        """
+        # The observer's process imports this module, and should not wait for the cryptography.
+        from tracewake.records._chain.verify_entries import check_seal
+
+        seal = seal or check_seal(self.record.store)
+        self._charge_leftover_placeholders()
+        record, artifact = self.record, Verdict(State.NOT_ASKED)
+        if self.policy.asks_about_artifacts:
+            rules = ArtifactRules(self.policy, self.rules.places)
+            artifact = judge_artifacts(record, rules, *self.duties.left_by_agent())
+            artifact = self.commits.verdict(artifact)
+        first = {file.path: file for file in record.first_inventory}
+        unexplained, unattributed = self._differences(first)
+        service = self.ledger.verdict(self.judged, final=True)
+        imported, asked = record.header.imported, self.policy.service
+        if imported and asked and imported.service_port != asked.port:
+            unseen = Reason(
+                f"the policy asks about a service on port {asked.port}, and no journal of it was imported"
+            )
+            service, unexplained = Verdict(State.INVALID, (unseen,)), [*unexplained, unseen]
+        warnings = self._find_warnings(first)
+        # Reading is what finds damage, so this comes after everything else has been read.
+        if broken := tuple(map(Reason, self._breakage(seal))):
+            # Nothing stands on a record that is not whole: the missing part could hold anything.
+            artifact, service = (
+                verdict if verdict.state is State.NOT_ASKED else Verdict(State.INVALID, broken[:1])
+                for verdict in (artifact, service)
+            )
+            problems = broken
+        else:
+            problems = (*unexplained, *(artifact.reasons if artifact.state is State.INVALID else ()))
+        evidence = self._evidence(self.judged, problems)
+        layers = self._layers(self.judged, evidence, artifact, service, State.ACCEPTED)
+        claims = compare(record, self.policy) if seal.has_claims and not seal.faults else Claims()
+        violations, uncharged = tuple(self.violations), self.duties.summary()
+        self.final = Review(
+            *(layers, violations, self._omitted, record.exit_code, seal, claims, uncharged),
+            summary=self._tally.summary(record, first),
+            unattributed=() if broken else unattributed,
+            imported=imported is not None,
+            warnings=warnings,
+            policy=self.policy,
+        )
+        return self.final
+
+    def verdicts(self, seq: int) -> dict[Layer, Verdict]:
+        """The layers as of event `seq`, which must have been fed. Nothing is accepted before the end."""
+        if self.final is not None and seq >= self.judged:
+            return self.final.layers
+        artifact = Verdict(State.PENDING if self.policy.asks_about_artifacts else State.NOT_ASKED)
+        evidence = self._evidence(seq, ())
+        if evidence.state is State.ACCEPTED:
+            evidence = Verdict(State.PENDING)
+        return self._layers(seq, evidence, artifact, self.ledger.verdict(seq, final=False), State.PENDING)
+
+    def _find_warnings(self, first: dict[bytes, FileState]) -> list[str]:
+        if self._has_own_policy and self.record.header.default_policy:
+            return []
+        from tracewake.policy._warnings.rule_warnings import recorded_warnings
+
+        return recorded_warnings(self.record, self.policy, first, is_own=self._has_own_policy)
+
+    def _differences(self, first: dict[bytes, FileState]) -> tuple[list[Reason], tuple[Difference, ...]]:
+        """In a sandbox such a change was missed by the observer. In place, it is another program's."""
+        found, workspace = self._witness.unexplained(self.record, first), self.record.workspace
+        if self.record.in_place:
+            return [], tuple(found)
+        return [
+            Reason(f"{it.describe(workspace)}, and no event explains it", path=it.path)
+            for it in islice(found, MAX_COVERAGE_ERRORS)
+        ], ()
+
+    def _breakage(self, seal: Seal) -> Iterator[str]:
+        record, imported = self.record, self.record.header.imported
+        yield from (f"the seal is broken: {fault}" for fault in seal.faults)
+        for stream in (record.output, record.marks, record.versions):
+            for _ in stream.batches():
+                pass
+        finished = record.finished
+        damage = record.damage()
+        yield from damage
+        if record.growing:
+            yield "the run has not ended yet"
+        elif damage or seal.faults:
+            return
+        elif not finished:
+            yield f"{_UNFINISHED}, which ends after event {self.judged:,}"
+        elif seal.integrity is not Integrity.INTACT:
+            yield seal.shortfall
+        elif not (self.duties.agent_had_a_turn() or (imported and imported.inventoried)):
+            yield _NO_TURN if record.steps() else _UNOBSERVED
+        elif (self.judged, self._requests) != (len(record.events), len(record.journal)):
+            yield "the events and the journal do not tell of the same requests"
+
+    def _evidence(self, seq: int, at_the_end: tuple[Reason, ...]) -> Verdict:
+        gaps = [gap for gap in list(self._gaps.values()) if (gap.seq or 0) <= seq]
+        if gaps or at_the_end:
+            return Verdict(State.INVALID, (*gaps, *at_the_end), gaps[0].seq if gaps else None)
+        text = f"{plural(seq, 'event')}, and no gap"
+        if imported := self.record.header.imported:
+            text = f"{plural(seq, 'event')} imported from strace, and no sign of a gap"
+            text += "; with no -y, each name is taken as it is spelt" * imported.names_as_spelt
+        return Verdict(State.ACCEPTED, (Reason(text),))
+
+    def _layers(
+        self, seq: int, evidence: Verdict, artifact: Verdict, service: Verdict, otherwise: State
+    ) -> dict[Layer, Verdict]:
+        count = bisect_right(self.violating, seq)
+        first = self.violating[0] if count else None
+        broke = (Reason(f"{plural(count, 'event')} broke the policy", first),) if count else ()
+        if evidence.state is State.INVALID:
+            unseen = Reason("what was not seen cannot be accepted", evidence.seq)
+            behavior = Verdict(State.INVALID, (unseen, *broke), evidence.seq)
+        else:
+            behavior = Verdict(State.REJECTED if count else otherwise, broke, first)
+        layers = {
+            Layer.EVIDENCE: evidence,
+            Layer.ARTIFACT: artifact,
+            Layer.SERVICE: service,
+            Layer.BEHAVIOR: behavior,
+        }
+        return layers | {Layer.OVERALL: _overall(layers, otherwise)}
+
+    def _match_journal(self, event: Event) -> None:
+        entry = self.record.journal.get(self._requests)
+        if entry is None or event.extra.journal != self._requests or entry.seq != event.seq:
+            self._gap(f"the request of event {event.seq} is not in the journal", event.seq)
+        elif entry.reception is not Reception.WHOLE:
+            self._gap(f"service connection {entry.connection}: {entry.problem}", event.seq)
+        elif (posting := self.ledger.posting(self.record.journal, self._requests)) and posting.undecided:
+            self._gap(f"a request could not be judged: {posting.undecided}", event.seq)
+        self._requests += 1
+
+    def _charge_leftover_placeholders(self) -> None:
+        while self._excused_for_now and not self.record.growing:
+            if not (ruling := self.ruling(event := self._excused_for_now.pop())).permitted:
+                self._note_violation(event, ruling, event.seq)
+        self.violations.sort(key=lambda violation: violation.seq)
+
+    def _note_violation(self, event: Event, ruling: Ruling, seq: int) -> None:
+        insort(self.violating, seq)
+        for finding in ruling.findings:
+            if finding.permitted:
+                continue
+            method = event.call if event.operation in _SERVICE else None
+            key = event.pid, event.program, event.operation, event.errno, method, finding
+            if known := self._repeats.get(key):
+                known.count += 1
+            elif len(self.violations) < MAX_VIOLATIONS:
+                self._repeats[key] = Violation(event, finding)
+                self.violations.append(self._repeats[key])
+            else:
+                self._omitted += 1
+
+    def _gap(self, text: str, seq: int) -> None:
+        if len(self._gaps) < MAX_COVERAGE_ERRORS:
+            self._gaps.setdefault(text, Reason(text, seq or None))
+
+
+def _overall(layers: dict[Layer, Verdict], otherwise: State) -> Verdict:
+    for state in (State.INVALID, State.REJECTED):
+        if failing := {layer: verdict for layer, verdict in layers.items() if verdict.state is state}:
+            reasons = tuple(Reason(f"{layer} is {state}", verdict.seq) for layer, verdict in failing.items())
+            return Verdict(state, reasons, min(filter(None, (item.seq for item in reasons)), default=None))
+    return Verdict(otherwise)

@@ -1,0 +1,156 @@
+"""`tracewake verify`: is the record as it was sealed, who sealed it, and what is its verdict now?"""
+
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tracewake.policy._judging.verdict import Layer, Review, State
+from tracewake.policy._review.judge import Judge
+from tracewake.records import TracewakeError, open_record
+from tracewake.records._chain.describe import signed_by
+from tracewake.records._chain.dsse import fingerprint
+from tracewake.records._chain.keys import Trust, read_public_key, trust_in
+from tracewake.records._chain.locate_tampering import uses
+from tracewake.records._chain.result import Integrity, Seal
+from tracewake.records._chain.verify_entries import check_seal
+from tracewake.records._record.reader import open_store
+from tracewake.records._storage.stray_files import stray_warnings
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class FileProof:
+    """A file from outside the record, and where the record refers to its hash."""
+
+    path: str
+    sha256: str
+    places: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The public members are `ok`, `status`, `problems`, `warnings`, `review` and `to_json`."""
+
+    seal: Seal
+    trust: Trust | None
+    """None if the record does not name a signer."""
+    review: Review | None = None
+    """Computed anew. None if the record is not intact, or lacks something that the verdict needs."""
+    lacking: str = ""
+    files: tuple[FileProof, ...] = ()
+
+    @property
+    def status(self) -> str:
+        """`intact`, `altered`, `unfinished` or `other_signer`."""
+        if self.trust is Trust.OTHER and self.seal.integrity is not Integrity.ALTERED:
+            return "other_signer"
+        return self.seal.integrity.value
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    @property
+    def summary(self) -> str:
+        if self.status == "other_signer":
+            return "signed by another key"
+        return "intact, verdict not recomputable" if self.lacking else self.status
+
+    @property
+    def problems(self) -> list[str]:
+        found = list(map(str, self.seal.faults))
+        if self.seal.integrity is Integrity.UNFINISHED:
+            found.append(self.seal.shortfall)
+        if self.seal.signer and self.trust is Trust.OTHER:
+            found.append(f"it is {signed_by(self.seal.signer, self.trust)}")
+        return found + [f"the record does not prove {file.path}" for file in self.files if not file.places]
+
+    @property
+    def warnings(self) -> list[str]:
+        about_policy = self.review.warnings if self.review else []
+        return self.signer_warnings + stray_warnings(self.seal.strays) + about_policy
+
+    @property
+    def signer_warnings(self) -> list[str]:
+        if self.trust not in (Trust.OWN, Trust.UNPINNED):
+            return []
+        return ["the signer is not pinned, so anyone could have rewritten this record and signed it again"]
+
+    def to_json(self) -> dict[str, Any]:
+        seal = self.seal
+        return {
+            "version": 1,
+            "ok": self.ok,
+            "status": self.status,
+            "summary": self.summary,
+            "intact": seal.integrity is Integrity.INTACT,
+            "signer": seal.signer and fingerprint(seal.signer),
+            "signer_pinned": self.trust is Trust.PINNED,
+            "problems": self.problems,
+            "warnings": self.warnings,
+            "faults": [
+                {
+                    "part": it.part,
+                    "entry": it.entry,
+                    "steps": it.steps,
+                    "events": it.events,
+                    "problem": it.problem,
+                }
+                for it in seal.faults
+            ],
+            "outcome": seal.outcome,
+            "entries": seal.entries,
+            "signed_entries": seal.signed_entries,
+            "signed_events": seal.signed_events,
+            "head": seal.head,
+            "root": seal.root,
+            "attachments": seal.attachments,
+            "detached": seal.detached,
+            "files": [{"path": it.path, "sha256": it.sha256, "places": it.places} for it in self.files],
+            "verdict_recomputable": self.review is not None,
+            "review": self.review and self.review.to_json(),
+        }
+
+
+def verify(
+    record: PathLike, *, signers: Iterable[PathLike] = (), files: Iterable[PathLike] = ()
+) -> Verification:
+    """Check a record's folder or pack. Raises RecordError if it is no record at all.
+
+    `signers` are public key files that take the place of the pinned keys. `files` are detached
+    files or screenshots, to be proven against the record.
+    """
+    return verify_against(record, [read_public_key(path) for path in signers], files)
+
+
+def verify_against(record: PathLike, only: Sequence[bytes], files: Iterable[PathLike] = ()) -> Verification:
+    store = open_store(Path(record))
+    seal = check_seal(store)
+    trust = trust_in(seal.signer, only) if seal.signer else None
+    if seal.integrity is not Integrity.INTACT:
+        if seal.signer is None:
+            open_record(record)  # With neither header nor chain it is unreadable, and this says why.
+        return Verification(seal, trust)
+    digests = {os.fspath(path): _digest(path) for path in files}
+    found = list(uses(store, set(digests.values()))) if digests else []
+    proofs = tuple(
+        FileProof(path, digest, tuple(str(use) for use in found if use.digest == digest))
+        for path, digest in digests.items()
+    )
+    review = Judge(open_record(record)).judge_all(seal)
+    artifact = review.layers[Layer.ARTIFACT]
+    if artifact.state is State.INVALID and artifact.reasons[0].path is not None:
+        return Verification(seal, trust, None, artifact.reasons[0].text, proofs)
+    return Verification(seal, trust, review, "", proofs)
+
+
+def _digest(path: PathLike) -> str:
+    try:
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise TracewakeError(f"cannot read {os.fspath(path)}: {error.strerror}") from error

@@ -1,0 +1,154 @@
+"""What the runs needed beyond the runtime baseline, under names that mean the same in every run."""
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from tracewake.policy._config.loader import Service, parse_policy
+from tracewake.policy._judging.rules import _BYTECODE, DENY, PROBE, Finding, Need, Rules
+from tracewake.policy._matching.paths import canonical
+from tracewake.policy._review.judge import Judge
+from tracewake.policy._tools.learn_sensitive import Sensitive
+from tracewake.records import Event, Operation
+from tracewake.records._format.model import FileKind, Reception
+from tracewake.records._support.text import decode, encode, short
+
+Name = tuple[str, ...]
+"""A path's names, after the place that it starts from."""
+WORKSPACE, HOME, ROOT = ".", "~", ""
+
+_MAKING = (Operation.CREATE, Operation.MKDIR, Operation.SYMLINK, Operation.BIND)
+_READING = (Operation.OPEN_READ, Operation.EXECUTE)
+_GARBAGE = re.compile(rb"/pytest-of-[^/]+/garbage-[^/]+(/|\Z)")
+"""pytest moves the temporary folders of earlier runs here, and removes them."""
+
+
+@dataclass
+class Uses:
+    paths: dict[Need, set[Name]] = field(default_factory=lambda: defaultdict(set))
+    addresses: set[bytes] = field(default_factory=set)
+    bound: set[bytes] = field(default_factory=set)
+    made: set[Name] = field(default_factory=set)
+    made_folders: set[Name] = field(default_factory=set)
+    gone: set[Name] = field(default_factory=set)
+    known: set[Name] = field(default_factory=set)
+    """The files that were there before a run."""
+    anchors: set[Name] = field(default_factory=set)
+    """Where the workspace and the home really were."""
+    secrets: set[Name] = field(default_factory=set)
+    """What looks sensitive, whether or not a run used it."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """What a run did use and the draft must not grant, and why."""
+    withheld: set[bytes] = field(default_factory=set)
+    refused: set[str] = field(default_factory=set)
+    port: int | None = None
+    requests: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+
+class Gatherer:
+    """Adds one record to `uses`."""
+
+    def __init__(self, judge: Judge, uses: Uses) -> None:
+        self._record, self._own, self._uses = judge.record, judge.rules, uses
+        self._service, self._duties = judge.policy.service, judge.duties
+        self._home = encode(self._record.header.home)
+        self._before = {file.path: file for file in self._record.first_inventory}
+        self._sensitive = Sensitive(self._record, judge.rules.places)
+        self._made: set[bytes] = set()
+        self._swept: set[bytes] = set()
+        bare = parse_policy(b'{"version": 1}', "the empty policy")
+        bare = replace(bare, service=self._service and Service(self._service.port, ()))
+        self._bare = Rules.for_record(bare, self._record.header)
+
+    def gather(self) -> None:
+        uses, workspace = self._uses, self._record.workspace
+        needed: dict[tuple[Need, bytes], bool] = {}
+        missed = set()
+        for event in self._record.events:
+            self._follow(event)
+            for finding in self._duties.amend(event, self._bare.ruling(event)).findings:
+                if not finding.permitted:
+                    need, allowed = self._need(event, finding)
+                    needed[need, finding.path] = needed.get((need, finding.path), False) or allowed
+                elif finding.rule == PROBE and event.operation in _READING:
+                    missed.add(finding.path)
+        # A cache that one run looks for and then makes is there for the next run to read.
+        needed |= {(Need.READ, path): True for path in missed & self._made}
+        for (need, path), allowed in needed.items():
+            if reason := self._reason(need, path):
+                uses.left_out.setdefault(f"{need} {short(path, workspace)}", reason)
+                uses.withheld.add(path)
+                uses.secrets.update([self._name(path)] if path.startswith(b"/") else [])
+            elif path.startswith(b"/"):
+                uses.paths[need].add(self._name(path))
+            else:
+                uses.addresses.add(path)
+            if not (reason or allowed):
+                uses.refused.add(f"{need} {short(path, workspace)}")
+        self._survey()
+        if self._service:
+            uses.port = self._service.port
+            uses.requests |= Counter(self._requests())
+
+    def _need(self, event: Event, finding: Finding) -> tuple[Need, bool]:
+        """What to grant, and whether the system allowed it."""
+        is_refused = event.errno in ("EACCES", "EPERM", "EROFS")
+        # The judge excuses Python's attempt to cache bytecode beside a toolchain's module that may be read.
+        if is_refused and _BYTECODE.search(finding.path) and self._name(finding.path)[0] != WORKSPACE:
+            return Need.READ, True
+        return Need.WRITE if finding.rule == Need.MKDIR else Need(finding.rule), not is_refused
+
+    def _follow(self, event: Event) -> None:
+        if not event.completed or event.path is None:
+            return
+        uses, operation = self._uses, event.operation
+        if operation is Operation.BIND and not event.path.startswith(b"/"):
+            uses.bound.add(event.path)
+        elif operation in (Operation.REMOVE, Operation.RENAME):
+            uses.gone.add(self._name(event.location or event.path))
+        if event.target and _GARBAGE.search(event.target):
+            self._swept |= {event.path, event.target}
+        new = event.path if operation in _MAKING else event.target
+        if new and new.startswith(b"/") and new not in self._before:
+            self._made.add(new)
+            uses.made.add(self._name(new))
+            if operation is Operation.MKDIR or event.extra.directory:
+                uses.made_folders.add(self._name(new))
+
+    def _reason(self, need: Need, path: bytes) -> str | None:
+        if (finding := self._own.check(need, path)).rule == DENY:
+            return f'the run\'s own policy denies "{finding.pattern}"'
+        if path in self._swept:
+            return None
+        return self._sensitive.reason(need, path, made=path in self._made, file=self._before.get(path))
+
+    def _survey(self) -> None:
+        uses = self._uses
+        uses.anchors |= {
+            (ROOT, *decode(path).split("/")[1:]) for path in (self._record.workspace, self._home)
+        }
+        for path, file in self._before.items():
+            if file.kind is not FileKind.DIRECTORY:
+                uses.known.add(self._name(path))
+                if self._reason(Need.READ, path):
+                    uses.secrets.add(self._name(path))
+
+    def _name(self, path: bytes) -> Name:
+        # A sandbox's home is /tmp, where only the hidden names are there because it is the home.
+        is_home = self._home != b"/tmp" or path.startswith(b"/tmp/.")
+        start, folder = ROOT, b""
+        for place, top in ((HOME, self._home), (WORKSPACE, self._record.workspace)):
+            if (path + b"/").startswith(top + b"/") and (place == WORKSPACE or is_home) and top >= folder:
+                start, folder = place, top
+        rest = posixpath.normpath(decode(canonical(path[len(folder) :])) or "/")
+        return (start, *filter(None, rest.split("/")))
+
+    def _requests(self) -> Iterator[tuple[str, str]]:
+        """A rule for any other method would also demand a write that the service never committed."""
+        for entry in self._record.journal:
+            is_sound = entry.reception is Reception.WHOLE and entry.target.startswith(b"/")
+            is_wanted = entry.committed or entry.method in ("GET", "HEAD", "OPTIONS")
+            if is_sound and is_wanted and self._duties.is_agents_step(entry.seq):
+                yield entry.method, decode(entry.target)

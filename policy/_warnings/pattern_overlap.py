@@ -1,0 +1,63 @@
+"""Compares patterns by trying the judge's matcher on paths that stand for all that a pattern covers."""
+
+import re
+from collections.abc import Sequence
+from itertools import accumulate, takewhile
+from operator import ne
+
+from tracewake.policy._matching.paths import EXCEPT, Patterns, Places
+from tracewake.records._support.text import encode
+
+_WILDCARD = re.compile(r"\*|\?|\[!?\]?[^\]]*\]")
+_ODD = "\ue000"
+"""No pattern names it, so only a wildcard matches it."""
+IN_PLACE = Places("/workspace", "/home/someone")
+"""Unlike a sandbox's, this home is not /tmp."""
+_MAX_RIVALS = 50
+_LENGTHS_AND_DEPTHS = ((0, 0), (1, 1), (40, 2), (0, 24), (40, 0))
+
+
+def samples(pattern: str, places: Places) -> list[bytes]:
+    """A pattern that matches them all covers this one, unless it has brackets."""
+    base, own = places.split(pattern.removeprefix(EXCEPT))
+    found = []
+    for length, depth in _LENGTHS_AND_DEPTHS:
+        names = list(base)
+        for name in [*own, "**"] if pattern.endswith("/") else own:
+            names += [_ODD] * depth if name == "**" else [_fill(name, length) or _ODD]
+        found.append(encode("/" + "/".join(names)))
+    return list(dict.fromkeys(found))
+
+
+def _fill(name: str, length: int) -> str:
+    def fill(match: re.Match[str]) -> str:
+        text = match[0]
+        return _ODD * length if text == "*" else text[1] if len(text) == 3 else _ODD
+
+    return _WILDCARD.sub(fill, name)
+
+
+def shadowed(patterns: Sequence[str], places: Places, *, names_cover_below: bool = False) -> dict[int, int]:
+    """The position of each pattern that adds nothing to its list, and of one that covers it."""
+    matcher = Patterns(patterns, places, names_cover_below=names_cover_below)
+    is_exception = [pattern.startswith(EXCEPT) for pattern in patterns]
+    # Across an exception the order matters, so patterns are compared within a run of their own kind.
+    runs = list(accumulate(map(ne, is_exception, [False, *is_exception])))
+    covers = []
+    for position, pattern in enumerate(patterns):
+        is_tree = names_cover_below and not _WILDCARD.search(pattern)
+        paths = samples(pattern + "/" * is_tree, places)
+        matching = set.intersection(*({at for at, _ in matcher.entries(path, _MAX_RIVALS)} for path in paths))
+        covers.append({other for other in matching if runs[other] == runs[position]} - {position})
+    found: dict[int, int] = {}
+    for position, others in enumerate(covers):
+        for other in sorted(others):
+            is_twin = other > position and position in covers[other]
+            if not is_twin and "[!" not in patterns[other]:
+                found.setdefault(position, other)
+    return found
+
+
+def idle_exceptions(patterns: Sequence[str]) -> list[int]:
+    """The positions of those that come before every pattern that they could take something out of."""
+    return [position for position, _ in enumerate(takewhile(lambda it: it.startswith(EXCEPT), patterns))]

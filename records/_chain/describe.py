@@ -1,0 +1,58 @@
+"""Entries and signers in a person's words. Everything returned is safe to print."""
+
+from tracewake.records._chain import entries
+from tracewake.records._chain.dsse import fingerprint
+from tracewake.records._chain.entries import Action, Body
+from tracewake.records._chain.keys import Trust
+from tracewake.records._support.text import plural, printable
+
+_MAX_SUMMARY = 300
+_TRUST = {
+    Trust.PINNED: "which is pinned",
+    Trust.OWN: "your own key, which is not pinned",
+    Trust.UNPINNED: "which is not pinned",
+    Trust.OTHER: "which is not one of the pinned keys",
+}
+
+
+def signed_by(signer: bytes, trust: Trust) -> str:
+    return f"signed by {fingerprint(signer)[:16]}, {_TRUST[trust]}"
+
+
+def summary(body: Body) -> str:
+    """One line."""
+    text = " ".join(filter(None, _parts(body)))
+    return printable(text if len(text) <= _MAX_SUMMARY else text[: _MAX_SUMMARY - 1] + "…")
+
+
+def _parts(body: Body) -> list[str]:
+    match body:
+        case entries.Header():
+            return [body.task or body.run_id]
+        case entries.Observation():
+            return [body.url, "[screenshot]" if body.screenshot else "", body.text]
+        case entries.Decision():
+            sure = "" if body.confidence is None else f"({body.confidence:.0%})"
+            why = body.reason and f"because: {body.reason}"
+            return [body.action, body.target, sure, "[receipt]" if body.receipt else "", why or body.text]
+        case entries.Guarding():
+            held = _parts(body.action) if body.action else []
+            by, why = body.by and f"by {body.by}", body.reason and f"({body.reason})"
+            return [f"{body.guard}: {body.answer}", *held, by, why]
+        case Action():
+            duty = body.extra.get("uncharged")
+            return [
+                f"[{duty}]" if isinstance(duty, str) else "",
+                body.type,
+                body.target,
+                body.value and f"= {body.value}",
+            ]
+        case entries.Result():
+            plain = "ok" if body.ok else "failed"
+            return [plain if body.exit_code is None else f"exit status {body.exit_code}", body.text]
+        case entries.Evidence():
+            return [f"{plural(len(body.spans), 'chunk')}, {plural(len(body.contents), 'attachment')}"]
+        case entries.Checkpoint():
+            return ["signs all the entries before it"]
+        case entries.End():
+            return [body.outcome, body.reason and f"({body.reason})"]

@@ -1,0 +1,72 @@
+"""Says which steps and files an alteration touches. This runs only after one was found."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+
+from tracewake.records._chain.entries import Action, Observation, Origin
+from tracewake.records._chain.jsonl import read_entries
+from tracewake.records._chain.result import Fault
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import FileState, Version
+from tracewake.records._storage.store import Store
+from tracewake.records._storage.stream import Stream
+from tracewake.records._support.text import decode
+
+
+@dataclass(frozen=True)
+class Use:
+    """One place where a record refers to a file by its hash."""
+
+    digest: str
+    what: str
+    when: str
+    step: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.what} {self.when}"
+
+
+def uses(store: Store, digests: Collection[str]) -> Iterator[Use]:
+    for entry in read_entries(store):
+        if isinstance(entry.body, Observation) and (shot := entry.body.screenshot):
+            for digest, what in ((shot.sha256, "the screenshot"), (shot.thumbnail, "the thumbnail")):
+                if digest and digest in digests:
+                    yield Use(digest, what, f"of step {entry.step}", entry.step)
+    for file, when in _states(store):
+        if file.digest and file.digest in digests:
+            yield Use(file.digest, decode(file.path), when)
+        elif file.redacted and file.redacted in digests:
+            yield Use(file.redacted, f"the redacted copy of {decode(file.path)}", when)
+
+
+def locate(store: Store, faults: list[Fault]) -> list[Fault]:
+    digests = {fault.digest for fault in faults if fault.digest}
+    found = list(uses(store, digests)) if digests else []
+    located = []
+    for fault in faults:
+        if fault.events:
+            fault = replace(fault, steps=_steps_among(store, *fault.events))
+        elif own := [use for use in found if use.digest == fault.digest]:
+            problem = f"{own[0].what if own[0].step else own[0]} was altered: {fault.problem}"
+            fault = replace(fault, problem=problem, steps=tuple(use.step for use in own if use.step))
+        located.append(fault)
+    return located
+
+
+def _states(store: Store) -> Iterator[tuple[FileState, str]]:
+    for file in Stream(store, StreamName.FIRST_INVENTORY, FileState):
+        yield file, "before the run"
+    for version in Stream(store, StreamName.VERSIONS, Version):
+        yield version.file, f"just before event {version.seq}"
+    for file in Stream(store, StreamName.LAST_INVENTORY, FileState):
+        yield file, "at the end of the run"
+
+
+def _steps_among(store: Store, first: int, last: int) -> tuple[int, ...]:
+    steps: list[int] = []
+    for entry in read_entries(store):
+        if isinstance(entry.body, Action) and entry.origin is not Origin.REPORTED and entry.seq <= last:
+            if entry.seq <= first:
+                steps.clear()
+            steps.append(entry.step)
+    return tuple(steps)

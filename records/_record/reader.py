@@ -1,0 +1,229 @@
+"""Opens a record, whether it is finished, growing, interrupted or damaged."""
+
+import hashlib
+import json
+import os
+import sys
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from tracewake.records._errors import RecordError
+from tracewake.records._format import layout
+from tracewake.records._format.events import Event
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import (
+    FORMAT,
+    VERSION,
+    End,
+    FileState,
+    Header,
+    JournalEntry,
+    Keeping,
+    Mark,
+    MarkKind,
+    Output,
+    Version,
+)
+from tracewake.records._storage.store import Folder, Store, read_whole
+from tracewake.records._storage.stray_files import line_end_cause
+from tracewake.records._storage.stream import Stream
+from tracewake.records._support.text import encode
+
+T = TypeVar("T")
+
+
+def open_record(path: str | os.PathLike[str]) -> "Record":
+    """Open a record's folder or pack. Raises RecordError only if not even the header can be read."""
+    location = Path(path)
+    store = open_store(location)
+    try:
+        return Record(location, store)
+    except RecordError as error:
+        raise RecordError(f"cannot open the record {location}: {error}") from error
+
+
+def open_store(location: Path) -> Store:
+    try:
+        if os.path.isdir(location):
+            return Folder(location)
+        if not os.path.exists(location):
+            raise RecordError("there is no such file or folder")
+        from tracewake.records._record.pack import Pack
+
+        return Pack(location)
+    except RecordError as error:
+        raise RecordError(f"cannot open the record {location}: {error}") from error
+
+
+class Record:
+    """The facts of one run. Get one from `open_record`.
+
+    `path`, `events`, `event`, `finished`, `exit_code` and `refresh` are public. The other members
+    mirror the stored format, and serve the rest of Tracewake.
+    """
+
+    def __init__(self, path: Path, store: Store) -> None:
+        self.path = path
+        self.store = store
+        self.header = _read_header(store)
+        self.workspace = encode(self.header.workspace)
+        self.growing = True
+        """A writer is still at work. If not, and `finished` is false, the run was interrupted."""
+        self._end: End | None = None
+        self._end_damage: str | None = None
+        self.events = Stream(store, StreamName.EVENTS.value, Event)
+        self.journal = Stream(store, StreamName.JOURNAL.value, JournalEntry)
+        self.output = Stream(store, StreamName.OUTPUT.value, Output)
+        self.marks = Stream(store, StreamName.MARKS.value, Mark)
+        self.versions = Stream(store, StreamName.VERSIONS.value, Version)
+        self.first_inventory = Stream(store, StreamName.FIRST_INVENTORY.value, FileState)
+        self.last_inventory = Stream(store, StreamName.LAST_INVENTORY.value, FileState)
+        # Events come first: what they refer to is written before them, so it is there when read after.
+        self.streams: tuple[Stream[Any], ...] = (
+            self.events,
+            self.journal,
+            self.output,
+            self.marks,
+            self.versions,
+            self.first_inventory,
+            self.last_inventory,
+        )
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take in what was written since the last call."""
+        if not self.growing:
+            return
+        # The lock is tested first. Once it is free, nothing read afterwards can be out of date.
+        growing = _is_being_written(self.path)
+        for stream in self.streams:
+            stream.refresh()
+        if not growing:
+            try:
+                self._end = _read_document(self.store, layout.END, End)
+            except RecordError as error:
+                self._end_damage = str(error)
+        self.growing = growing
+
+    @property
+    def finished(self) -> bool:
+        """The observer saw the run to its end, and the record was closed."""
+        last = self.marks.get(len(self.marks) - 1)
+        return self._end is not None and last is not None and last.kind is MarkKind.FINISHED
+
+    @property
+    def exit_code(self) -> int | None:
+        """Of the last step that is not the harness's own, or None if that never ended."""
+        steps = [step for step in self.steps() if step.duty is None]
+        ends = {mark.step: mark.exit_code for mark in self.marks if mark.kind is MarkKind.STEP_ENDED}
+        return ends.get(steps[-1].step) if steps else None
+
+    @property
+    def in_place(self) -> bool:
+        """The run shared its files with other programs."""
+        return self.header.isolation.mode == "host"
+
+    @property
+    def inventoried(self) -> tuple[bytes, ...]:
+        """The folders that the inventories cover."""
+        if imported := self.header.imported:
+            return (self.workspace,) if imported.inventoried else ()
+        return (self.workspace,) if self.in_place else (self.workspace, encode(self.header.home))
+
+    def event(self, seq: int) -> Event | None:
+        return self.events.get(seq - 1)
+
+    def steps(self) -> list[Mark]:
+        """The mark that starts each step, with its command."""
+        return [mark for mark in self.marks if mark.kind is MarkKind.STEP_STARTED]
+
+    def policy_source(self) -> bytes:
+        source = read_whole(self.store, layout.POLICY, layout.MAX_DOCUMENT_BYTES)
+        if source is None:
+            raise RecordError(f"the record {self.path} has no {layout.POLICY}")
+        return source
+
+    def has_policy(self, source: bytes) -> bool:
+        try:
+            return self.policy_source() == source
+        except RecordError:
+            return False
+
+    def content(self, file: FileState) -> bytes | Keeping:
+        """The file's bytes, or the reason why the record lacks them. Raises if they were altered.
+
+        For a file with `redacted`, they are those of that copy.
+        """
+        if file.keeping is not Keeping.KEPT and not file.redacted:
+            return file.keeping
+        digest = file.redacted or file.digest
+        name = layout.content_name(digest or "")
+        content = read_whole(self.store, name, layout.MAX_CONTENT_BYTES) if digest else None
+        if content is None:
+            return Keeping.DETACHED
+        if hashlib.sha256(content).hexdigest() != digest:
+            raise RecordError(f"{name} does not match its hash{line_end_cause(content, digest or '')}")
+        return content
+
+    def damage(self) -> list[str]:
+        """What is known to be wrong with the stored files. A chunk is checked when it is first read."""
+        found = [self._end_damage] if self._end_damage else []
+        for stream in self.streams:
+            if stream.damage:
+                found.append(stream.damage)
+            elif self._end and self._end.counts.get(stream.name) != len(stream):
+                expected = self._end.counts.get(stream.name, "none")
+                found.append(f"{stream.name} ends after item {len(stream):,}, and should hold {expected}")
+            elif self._end and stream.unread_bytes:
+                found.append(f"{stream.name} has {stream.unread_bytes:,} stray bytes at its end")
+        return found
+
+
+def _read_header(store: Store) -> Header:
+    fields = _read_document(store, layout.HEADER, dict[str, Any])
+    if fields is None:
+        inner = [
+            it for it in islice(store.names(), 100) if it.endswith("/") and store.size(it + layout.HEADER)
+        ]
+        advice = f"; name the record inside it, such as {min(inner)!r:.100}" if inner else ""
+        raise RecordError(f"it has no {layout.HEADER}{advice}")
+    if fields.get("format") != FORMAT:
+        raise RecordError(f"{layout.HEADER} is not the header of a Tracewake record")
+    if fields.get("version") != VERSION:
+        raise RecordError(
+            f"its format version is {fields.get('version')!r:.20}, and this Tracewake reads {VERSION}; "
+            "upgrade Tracewake"
+        )
+    try:
+        return msgspec.convert(fields, Header)
+    except ValueError as error:
+        raise RecordError(f"{layout.HEADER} is damaged: {error}") from error
+
+
+def _read_document(store: Store, name: str, kind: type[T]) -> T | None:
+    source = read_whole(store, name, layout.MAX_DOCUMENT_BYTES)
+    try:
+        return None if source is None else msgspec.convert(json.loads(source), kind)
+    except (ValueError, RecursionError) as error:
+        raise RecordError(f"{name} is damaged: {error}") from error
+
+
+def _is_being_written(path: Path) -> bool:
+    if sys.platform == "win32":
+        return False
+    import fcntl
+
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    except OSError:
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    finally:
+        os.close(descriptor)
+    return False

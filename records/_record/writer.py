@@ -1,0 +1,238 @@
+"""Writes a record and seals it. Every file is created once, and from then on only appended to."""
+
+import hashlib
+import json
+import os
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tracewake.records._chain import entries
+from tracewake.records._chain.dsse import Signer, stored_form
+from tracewake.records._chain.entries import Origin, Outcome, Span
+from tracewake.records._chain.keys import signer_for_a_run
+from tracewake.records._chain.writer import ChainWriter
+from tracewake.records._errors import RecordError, writing
+from tracewake.records._format import layout
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import RULES_VERSION, End, Header, Mark, MarkKind
+from tracewake.records._storage.stream import pack_chunk
+
+_MAX_COMMAND = 1 << 16
+"""An entry quotes this much of a command. The marks hold all of it."""
+_marks = msgspec.msgpack.Decoder(list[Mark])
+
+
+class RecordWriter:
+    """Safe to use from several threads. A client's entries go in through `chain`."""
+
+    def __init__(
+        self,
+        path: Path,
+        header: Header,
+        policy: bytes,
+        *,
+        signer: Signer | None = None,
+        origin: Origin = Origin.OBSERVED,
+        opening: dict[str, Any] | None = None,
+    ) -> None:
+        """`opening` holds further fields of the chain's header. The signer is by default the home's."""
+        self._begin(path, Origin.IMPORTED if header.imported else Origin.OBSERVED)
+        header = msgspec.structs.replace(header, rules=RULES_VERSION)
+        signer = signer or signer_for_a_run()
+        with writing(self.path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if os.path.lexists(path):
+                raise RecordError(f"{path} already exists, and a record is never overwritten")
+            path.mkdir(mode=0o700)
+            self._take_lock()
+            (path / layout.CONTENTS).mkdir()
+            self.chain = ChainWriter(path / layout.CHAIN, header.run_id, signer)
+        try:
+            files = dict.fromkeys(map(str, StreamName), b"")
+            files |= {layout.POLICY: policy, layout.HEADER: _document(header)}
+            first = entries.Header(
+                version=entries.VERSION,
+                run_id=header.run_id,
+                signer=signer.public_key,
+                spans=tuple(self._create(name, data) for name, data in files.items()),
+                **{"task": _text(header.title.encode(errors="backslashreplace")), **(opening or {})},
+            )
+            self.chain.append(origin, [first])
+            self.chain.checkpoint()
+        except BaseException:
+            self.discard()
+            raise
+
+    def _begin(self, path: Path, origin: Origin = Origin.OBSERVED) -> None:
+        self.path = path
+        self.ending: tuple[Origin, Outcome, str] = origin, Outcome.FINISHED, ""
+        """What the last entry says if the run is seen to its end. A client may put its own word here."""
+        self.durable = False
+        """Whether attachments and the closing seal are forced to the disk."""
+        self._origin = origin
+        """Of the steps that the marks tell of."""
+        self._size = 0
+        self._counts = dict.fromkeys(StreamName, 0)
+        self._lengths = dict.fromkeys(StreamName, 0)
+        self._digests: set[str] = set()
+        self._finished = False
+        self._lock: int | None = None
+
+    @property
+    def size(self) -> int:
+        return self._size + self.chain.tip.size
+
+    def count(self, stream: StreamName) -> int:
+        return self._counts[stream]
+
+    def append(self, stream: StreamName, items: Sequence[msgspec.Struct]) -> None:
+        if items:
+            self.append_packed(stream, msgspec.msgpack.encode(items), len(items))
+
+    def append_packed(self, stream: StreamName, packed_items: bytes, count: int) -> None:
+        """Append one chunk, from a msgpack array of `count` items."""
+        with self.chain.lock:
+            chunk = pack_chunk(packed_items, self._counts[stream], count)
+            self._write(stream, chunk, "ab", self._lengths[stream])
+            self._seal_chunk(
+                stream, chunk, count, _marks.decode(packed_items) if stream is StreamName.MARKS else ()
+            )
+
+    def keep(self, content: bytes) -> str:
+        """Store a file's content under its digest, once."""
+        digest = hashlib.sha256(content).hexdigest()
+        with self.chain.lock:
+            if digest not in self._digests:
+                self._write(layout.content_name(digest), content, "xb")
+                self._digests.add(digest)
+                self.chain.cover(digest, len(content))
+        return digest
+
+    def finish(self, reason: str = "") -> None:
+        """Close the seal. Without a `finished` mark, or with a reason, the run is sealed as interrupted."""
+        counts = {name.value: count for name, count in self._counts.items()}
+        whole = self._finished and not reason
+        origin, outcome, reason = self.ending if whole else (Origin.OBSERVED, Outcome.INTERRUPTED, reason)
+        try:
+            with self.chain.lock:
+                span = self._create(layout.END, _document(End(counts=counts)))
+                closing = self.chain.end(origin, entries.End(outcome, reason, (span,)))
+                if self.durable:
+                    self.chain.sync()
+                self._create(layout.SEAL, stored_form(closing))
+                self.chain.close()
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Stop writing, and leave the record unfinished."""
+        with self.chain.lock:
+            self.chain.close()
+            self._drop_lock()
+
+    def discard(self) -> None:
+        """Remove the record of a run that never began."""
+        self.abandon()
+        shutil.rmtree(self.path)
+
+    def make_durable(self) -> None:
+        """Force what there is to the disk, and from now on whatever is written beside the chain."""
+        self.durable = True
+        with writing(self.path):
+            for path in (*self.path.iterdir(), self.path, self.path.parent):
+                _sync(path)
+
+    def _seal_chunk(self, stream: StreamName, chunk: bytes, count: int, marks: Sequence[Mark]) -> None:
+        digest = hashlib.sha256(chunk).hexdigest()
+        span = Span(stream.value, self._lengths[stream], len(chunk), digest, self._counts[stream], count)
+        self._lengths[stream] += len(chunk)
+        self._counts[stream] += count
+        self.chain.seq = self._counts[StreamName.EVENTS] + 1
+        self.chain.cover(span, len(chunk))
+        for mark in marks:
+            self._finished = mark.kind is MarkKind.FINISHED
+            if body := _entry_for(mark):
+                self.chain.append(self._origin, [body], mark.step, seq=mark.seq)
+
+    def _create(self, name: str, data: bytes) -> Span:
+        self._write(name, data, "xb")
+        return Span(name, 0, len(data), hashlib.sha256(data).hexdigest())
+
+    def _write(self, name: str, data: bytes, mode: str, length_before: int | None = None) -> None:
+        """A write that fails is taken back, so that the record can still be closed."""
+        path = self.path / name
+        with writing(self.path):
+            file = open(path, mode)  # noqa: SIM115
+            try:
+                with file:
+                    file.write(data)
+                if self.durable:
+                    _sync(path)
+                    _sync(path.parent)
+            except OSError:
+                path.unlink() if length_before is None else os.truncate(path, length_before)
+                raise
+        self._size += len(data)
+
+    def _take_lock(self) -> None:
+        # The kernel drops this lock when the writer dies, which is how a reader tells a
+        # growing record from an interrupted one.
+        if sys.platform == "win32":
+            return
+        import fcntl
+
+        self._lock = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
+        for _ in range(100):
+            try:
+                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                time.sleep(0.01)  # A reader holds it for an instant, to test it.
+            else:
+                return
+        self._drop_lock()
+        raise RecordError(f"the record {self.path} is still being written")
+
+    def _drop_lock(self) -> None:
+        if self._lock is not None and sys.platform != "win32":
+            import fcntl
+
+            # To close is not enough: a child that another thread is starting has a copy of the descriptor.
+            fcntl.flock(self._lock, fcntl.LOCK_UN)
+            os.close(self._lock)
+            self._lock = None
+
+
+def _entry_for(mark: Mark) -> entries.Body | None:
+    if mark.kind is MarkKind.STEP_STARTED:
+        words = list(map(_text, mark.argv))
+        extra = {"uncharged": mark.duty.value} if mark.duty else {}
+        if mark.builtin:
+            return entries.Action(words[0], words[1], extra=extra)
+        return entries.Action("exec", shlex.join(words)[:_MAX_COMMAND], extra=extra)
+    if mark.kind is MarkKind.STEP_ENDED:
+        return entries.Result(mark.exit_code == 0, exit_code=mark.exit_code)
+    return None
+
+
+def _text(raw: bytes) -> str:
+    return raw[:_MAX_COMMAND].decode(errors="backslashreplace")
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _document(value: msgspec.Struct) -> bytes:
+    # msgspec's own JSON encoder refuses the lone surrogates that carry names which are not UTF-8.
+    return json.dumps(msgspec.to_builtins(value), indent=2).encode() + b"\n"

@@ -1,0 +1,97 @@
+"""Where a record's files are read from."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Protocol
+
+from tracewake.records._errors import RecordError
+from tracewake.records._format.layout import CONTENTS
+
+_BLOCK = 1 << 20
+
+
+class Store(Protocol):
+    """Named files that may still be growing. Safe to use from several threads."""
+
+    def size(self, name: str) -> int | None:
+        """None if there is no such file."""
+
+    def read(self, name: str, offset: int, length: int) -> bytes:
+        """Up to `length` bytes; fewer at the end of the file."""
+
+    def names(self) -> Iterator[str]:
+        """Of all that is in the record, in no order. A folder's name ends with a slash."""
+
+    def damage(self) -> str | None:
+        """What is wrong with the container itself. This may read all of it."""
+
+
+def blocks(store: Store, name: str, offset: int, length: int) -> Iterator[bytes]:
+    end = min(offset + length, store.size(name) or 0)
+    while offset < end and (block := store.read(name, offset, min(_BLOCK, end - offset))):
+        offset += len(block)
+        yield block
+
+
+def digest_of(store: Store, name: str, offset: int, length: int) -> str:
+    digest = hashlib.sha256()
+    for block in blocks(store, name, offset, length):
+        digest.update(block)
+    return digest.hexdigest()
+
+
+def read_whole(store: Store, name: str, limit: int) -> bytes | None:
+    size = store.size(name)
+    if size is None:
+        return None
+    if size > limit:
+        raise RecordError(f"{name} is {size:,} bytes, past the limit of {limit:,}")
+    return store.read(name, 0, size)
+
+
+class Folder:
+    """A record on disk. It may come from anyone, so links and special files in it are refused."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = os.fspath(path)
+
+    def size(self, name: str) -> int | None:
+        try:
+            parent = name
+            while parent := parent.rpartition("/")[0]:
+                if not stat.S_ISDIR(os.lstat(f"{self._path}/{parent}").st_mode):
+                    raise RecordError(f"{parent} is not a plain folder")
+            found = os.lstat(f"{self._path}/{name}")
+        except FileNotFoundError:
+            return None
+        except OSError as error:
+            raise RecordError(f"cannot read {name}: {error.strerror}") from error
+        if not stat.S_ISREG(found.st_mode):
+            raise RecordError(f"{name} is not a plain file")
+        return found.st_size
+
+    def read(self, name: str, offset: int, length: int) -> bytes:
+        self.size(name)  # Opening a FIFO would never return.
+        try:
+            with open(f"{self._path}/{name}", "rb") as file:
+                file.seek(offset)
+                return file.read(length)
+        except OSError as error:
+            raise RecordError(f"cannot read {name}: {error.strerror}") from error
+
+    def names(self, folder: str = "") -> Iterator[str]:
+        try:
+            with os.scandir(f"{self._path}/{folder}") as found:
+                for item in found:
+                    name = folder + item.name + "/" * item.is_dir(follow_symlinks=False)
+                    yield name
+                    if name == f"{CONTENTS}/":
+                        yield from self.names(name)
+        except OSError as error:
+            raise RecordError(f"cannot list the record: {error.strerror}") from error
+
+    def damage(self) -> str | None:
+        return None

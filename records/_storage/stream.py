@@ -1,0 +1,154 @@
+"""A stream: an append-only file of chunks, each a compressed msgpack array of items.
+
+A chunk's head says how long it is and which items it holds, so a reader can index a stream
+without unpacking it, jump to any item, and stop cleanly at a chunk that is not whole yet.
+"""
+
+import struct
+import threading
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Generic, NamedTuple, TypeVar
+
+import msgspec
+import zstandard
+
+from tracewake.records._errors import RecordError
+from tracewake.records._storage.store import Store
+
+T = TypeVar("T")
+
+MAGIC = b"TWc1"
+HEAD = struct.Struct("<4sIQI")
+"""Magic, length of the compressed body, index of the first item, number of items."""
+CHECKSUM = struct.Struct("<I")
+"""CRC-32 of the head and the body. It finds accidents; the seal finds forgeries."""
+MAX_CHUNK_BYTES = 32 << 20
+MAX_CHUNK_ITEMS = 1 << 16
+_CACHED_CHUNKS = 16
+_WINDOW = 1 << 16
+
+
+def pack_chunk(packed_items: bytes, first: int, count: int) -> bytes:
+    """Frame a msgpack array of `count` items."""
+    if len(packed_items) > MAX_CHUNK_BYTES or not 0 < count <= MAX_CHUNK_ITEMS:
+        raise RecordError(f"a chunk of {count:,} items in {len(packed_items):,} bytes cannot be stored")
+    body = zstandard.compress(packed_items, 3)
+    chunk = HEAD.pack(MAGIC, len(body), first, count) + body
+    return chunk + CHECKSUM.pack(zlib.crc32(chunk))
+
+
+def _array_length(packed: bytes) -> int:
+    """From the head of a msgpack array, in any of its three forms."""
+    if width := {b"\xdc": 2, b"\xdd": 4}.get(packed[:1]):
+        return int.from_bytes(packed[1 : 1 + width])
+    return packed[0] - 0x90 if b"\x90" <= packed[:1] <= b"\x9f" else 0
+
+
+class Chunk(NamedTuple):
+    offset: int
+    length: int
+    first: int
+    items: int
+
+
+class Stream(Generic[T]):
+    """Reads a stream, which may still be growing. Safe to use from several threads.
+
+    Damage never raises. The stream ends before it, and `damage` says why.
+    """
+
+    def __init__(self, store: Store, name: str, item: type[T]) -> None:
+        self.name = name
+        self.chunks: list[Chunk] = []
+        self.damage: str | None = None
+        self.unread_bytes = 0
+        """What follows the last whole chunk."""
+        self._store = store
+        self._decoder: msgspec.msgpack.Decoder[list[T]] = msgspec.msgpack.Decoder(list[item])  # type: ignore[valid-type]
+        self._lock = threading.RLock()
+        self._cached = lru_cache(_CACHED_CHUNKS)(self._load)
+        self.refresh()
+
+    def __len__(self) -> int:
+        last = self.chunks[-1:]
+        return last[0].first + last[0].items if last else 0
+
+    def __iter__(self) -> Iterator[T]:
+        for batch in self.batches():
+            yield from batch
+
+    def get(self, index: int) -> T | None:
+        """The item at `index`, counted from 0, or None if the stream does not reach it."""
+        chunk = self._chunk_of(index)
+        items = self._cached(chunk) if chunk else ()
+        return items[index - chunk.first] if chunk and items else None
+
+    def batches(self, start: int = 0) -> Iterator[Sequence[T]]:
+        """The items from `start` on, a chunk at a time. This leaves the cache of `get` alone."""
+        while (chunk := self._chunk_of(start)) and (items := self._load(chunk)):
+            yield items[start - chunk.first :]
+            start = chunk.first + chunk.items
+
+    def refresh(self) -> None:
+        """Take in the chunks that were appended since the last call."""
+        with self._lock:
+            if self.damage is None:
+                try:
+                    self._index()
+                except RecordError as error:
+                    self._cut(len(self.chunks), str(error))
+
+    def _index(self) -> None:
+        size = self._store.size(self.name) or 0
+        offset = self.chunks[-1].offset + self.chunks[-1].length if self.chunks else 0
+        window, start = b"", 0
+        while offset + HEAD.size <= size:
+            if offset + HEAD.size > start + len(window):  # A slow run leaves thousands of small chunks.
+                window, start = self._store.read(self.name, offset, _WINDOW).ljust(HEAD.size), offset
+            magic, body, first, items = HEAD.unpack_from(window, offset - start)
+            if magic != MAGIC or body > 2 * MAX_CHUNK_BYTES or not 0 < items <= MAX_CHUNK_ITEMS:
+                raise RecordError("what follows is not a chunk")
+            if first != len(self):
+                raise RecordError("the next chunk is out of order")
+            length = HEAD.size + body + CHECKSUM.size
+            if offset + length > size:
+                break
+            self.chunks.append(Chunk(offset, length, first, items))
+            offset += length
+        self.unread_bytes = size - offset
+
+    def _chunk_of(self, index: int) -> Chunk | None:
+        with self._lock:
+            if not 0 <= index < len(self):
+                return None
+            return self.chunks[bisect_right(self.chunks, index, key=lambda chunk: chunk.first) - 1]
+
+    def _load(self, chunk: Chunk) -> Sequence[T]:
+        try:
+            return self._unpack(chunk)
+        except (RecordError, zstandard.ZstdError, msgspec.DecodeError, ValueError, RecursionError) as error:
+            with self._lock:
+                if chunk in self.chunks:
+                    self._cut(self.chunks.index(chunk), str(error))
+            return ()
+
+    def _unpack(self, chunk: Chunk) -> list[T]:
+        stored = self._store.read(self.name, chunk.offset, chunk.length)
+        checked, checksum = stored[: -CHECKSUM.size], stored[-CHECKSUM.size :]
+        if CHECKSUM.pack(zlib.crc32(checked)) != checksum:
+            raise RecordError("the next chunk fails its checksum")
+        body = checked[HEAD.size :]
+        if not 0 <= zstandard.frame_content_size(body) <= MAX_CHUNK_BYTES:
+            raise RecordError(f"the next chunk unpacks to more than the limit of {MAX_CHUNK_BYTES:,} bytes")
+        packed = zstandard.decompress(body)
+        # Counted before they are decoded, since millions of tiny items would fill the memory.
+        if (count := _array_length(packed)) != chunk.items:
+            raise RecordError(f"the next chunk announces {chunk.items} items and holds {count}")
+        return self._decoder.decode(packed)
+
+    def _cut(self, good_chunks: int, cause: str) -> None:
+        del self.chunks[good_chunks:]
+        self.damage = f"{self.name} is damaged after item {len(self):,}: {cause}"

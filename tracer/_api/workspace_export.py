@@ -1,0 +1,39 @@
+"""The folder that the final workspace is exported to."""
+
+from pathlib import Path
+
+from tracewake.tracer._errors import RunError
+from tracewake.tracer._ipc.messages import Done, Failed
+from tracewake.tracer._ipc.tree_transfer import ParcelError, Piece, Unpacker
+
+
+class Export:
+    def __init__(self, folder: Path | None) -> None:
+        """With None, nothing is exported."""
+        self._unpacker = None if folder is None else Unpacker(bytes(folder))
+        self._error: str | None = None
+        self._made = None if folder is None or folder.exists() else folder
+        try:
+            if self._made:
+                self._made.mkdir(parents=True)
+        except OSError as error:
+            raise RunError(f"cannot export to {folder}: {error.strerror}") from error
+
+    def take(self, piece: Piece) -> None:
+        """An observer that shares the caller's paths sends none, and fills the folder itself."""
+        try:
+            if self._unpacker and not self._error:
+                self._unpacker.take(piece)
+        except ParcelError as error:
+            self._error = str(error)
+
+    def close(self, last: Done | Failed) -> str | None:
+        """Returns what went wrong, if anything did."""
+        if self._unpacker is None:
+            return None
+        self._unpacker.close()
+        return self._error or (last.export_error if isinstance(last, Done) else last.message)
+
+    def discard(self) -> None:
+        if self._made:
+            self._made.rmdir()

@@ -1,0 +1,124 @@
+"""What a run is to be, with no path of the caller's to open. A daemon takes this from its clients."""
+
+import math
+import os
+from pathlib import PurePosixPath
+from typing import Self
+
+from msgspec import Struct, structs
+
+from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
+from tracewake.records._format.model import MAX_LINKS, MAX_WARNINGS, Detail, Limits
+from tracewake.records._support.redaction import MAX_VALUES
+from tracewake.records._support.text import printable
+from tracewake.tracer._config.sandbox_paths import HOME, OBSERVER_FOLDER, WORKSPACE
+from tracewake.tracer._errors import RunError
+from tracewake.tracer._ipc.messages import Sandbox
+
+ISOLATIONS = ("namespace", "docker", "host")
+NOT_IN_PLACE = "a daemon never runs a command in place; leave out --daemon or --isolation host"
+MAX_COPIES = 64
+_MAX_HEADER_TEXT = 256 << 10
+_MAX_SECRET_TEXT = 4 << 20
+_RESERVED = (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev", "/run", "/var/run", WORKSPACE, OBSERVER_FOLDER)
+_CONTAINER_LIMITS = {"processes": 1024, "memory_bytes": 4 << 30, "disk_bytes": 2 << 30}
+_LEAST = {
+    "seconds": ("timeout", 0),
+    "output_bytes": ("max_output", 1),
+    "record_bytes": ("max_record", 1),
+    "processes": ("max_processes", 16),
+    "memory_bytes": ("max_memory", 64 << 20),
+    "disk_bytes": ("max_disk", 4096),
+}
+"""For each limit, its option and its least value. The observer needs some processes and memory too."""
+
+
+class Spec(Struct, frozen=True, kw_only=True, tag=True):
+    title: bytes = b""
+    isolation: str = "namespace"
+    base_image: str | None = None
+    policy: bytes
+    default_policy: bool = False
+    links: tuple[tuple[bytes, bytes], ...] = ()
+    warnings: tuple[tuple[bytes, bytes], ...] = ()
+    """These three go into the record's header."""
+    detail: Detail = Detail.IO
+    limits: Limits = Limits()
+    hold_on_violation: bool = False
+    mounts: tuple[bytes, ...] = ()
+    toolchains: tuple[bytes, ...] = ()
+    variables: tuple[bytes, ...] = ()
+    covered: tuple[bytes, ...] = ()
+    """Where the system's folders hold the workspace's original files, which a daemon's sandbox must hide."""
+    exports: bool = False
+    archive_source: bool = False
+    hash_only: bool = False
+    secrets: tuple[bytes, ...] = ()
+    """Values to keep out of the record from its very start."""
+
+    def checked(self) -> Self:
+        if self.isolation not in ISOLATIONS:
+            raise RunError(
+                f"the isolation must be one of {', '.join(ISOLATIONS)}, not {self.isolation!r:.40}"
+            )
+        if self.base_image is not None and self.isolation != "docker":
+            raise RunError("--base-image needs --isolation docker")
+        texts = (self.title, *self.mounts, *self.toolchains, *self.variables, *self.covered)
+        if sum(len(text) + 8 for text in texts) > _MAX_HEADER_TEXT:
+            raise RunError(f"the title, mounts and variables' names are past {_MAX_HEADER_TEXT:,} bytes")
+        found = sum(len(text) for pair in (*self.links, *self.warnings) for text in pair)
+        if len(self.links) > MAX_LINKS or len(self.warnings) > MAX_WARNINGS or found > 2 * _MAX_HEADER_TEXT:
+            raise RunError(f"the policy's symlinks and warnings are past {2 * _MAX_HEADER_TEXT:,} bytes")
+        if len(self.secrets) > MAX_VALUES or sum(map(len, self.secrets)) > _MAX_SECRET_TEXT:
+            raise RunError(
+                f"the secrets in the command and its variables are past {_MAX_SECRET_TEXT:,} bytes"
+            )
+        return structs.replace(self, limits=checked_limits(self.limits))
+
+    def far_sandbox(self) -> Sandbox:
+        """For an observer that shares no path with the caller, and is sent copies instead of mounts."""
+        paths = {*self.mounts, *self.toolchains}
+        if len(paths) > MAX_COPIES:
+            raise RunError(f"a container or a daemon takes at most {MAX_COPIES} mounts")
+        for path in paths:
+            _check_place(path)
+        outermost = (path for path in paths if not any(path.startswith(other + b"/") for other in paths))
+        covered = tuple((path, None) for path in self.covered if is_system_path(path))
+        return Sandbox(copies=tuple(sorted(outermost)), sends_back=self.exports, workspace_paths=covered)
+
+
+def is_system_path(path: bytes) -> bool:
+    place = PurePosixPath(os.fsdecode(path))
+    return ".." not in place.parts and any(map(place.is_relative_to, SYSTEM_FOLDERS))
+
+
+def with_default_limits(limits: Limits) -> Limits:
+    """A container always has all six."""
+    unset = {name: value for name, value in _CONTAINER_LIMITS.items() if getattr(limits, name) is None}
+    return structs.replace(limits, **unset)
+
+
+def checked_limits(limits: Limits) -> Limits:
+    for field, (option, least) in _LEAST.items():
+        if (value := getattr(limits, field)) is None:
+            continue
+        if not (math.isfinite(value) and 0 < value < 2**63):
+            raise RunError(f"{option} must be a positive number, not {value}")
+        if value < least:
+            raise RunError(f"{option} must be at least {least:,}, not {value}")
+    whole = {field: int(value) for field, value in structs.asdict(limits).items() if value is not None}
+    return Limits(**whole | {"seconds": float(limits.seconds)})  # type: ignore[arg-type]
+
+
+def _check_place(path: bytes) -> None:
+    """A copy must not stand in for anything that the observer, the system or the policy relies on."""
+    place = PurePosixPath(os.fsdecode(path))
+    plain = place.root == "/" and bytes(place) == path and ".." not in place.parts
+    # The engine's lists of mounts are text, with these two as separators.
+    if not plain or len(path) > 1024 or not str(place).isprintable() or set(",:") & set(str(place)):
+        raise RunError(f"cannot mount {printable(path):.200}: a copy needs a plain absolute path")
+    for own in _RESERVED:
+        if place.is_relative_to(own) or PurePosixPath(own).is_relative_to(place):
+            raise RunError(f"cannot mount {place}: the sandbox has its own {own}")
+    if str(place) == HOME:
+        raise RunError(f"cannot mount {place}: the sandbox has its own {HOME}")

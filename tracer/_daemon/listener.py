@@ -1,0 +1,90 @@
+"""The daemon's socket, and the clients that have not yet said what they want."""
+
+import os
+import socket
+import stat
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+
+from tracewake.records import TracewakeError
+from tracewake.tracer._daemon import messages
+from tracewake.tracer._ipc.channel import LENGTH
+from tracewake.tracer._ipc.peer_credentials import Peer
+
+_GREETING_SECONDS = 10
+_hellos = msgspec.msgpack.Decoder(messages.Hello)
+_wishes: msgspec.msgpack.Decoder[messages.Open | messages.Question] = msgspec.msgpack.Decoder(
+    messages.Open | messages.Question
+)
+
+
+def listen(path: Path, group: int) -> socket.socket:
+    """The socket's mode keeps others out, and each client's credentials are checked all the same."""
+    listener = socket.socket(socket.AF_UNIX)
+    umask = os.umask(0o022)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _remove_stale(path)
+        os.umask(0o117)
+        listener.bind(str(path))
+        os.chown(path, 0, group, follow_symlinks=False)
+    except OSError as error:
+        raise TracewakeError(f"cannot listen on {path}: {error.strerror or error}") from error
+    finally:
+        os.umask(umask)
+    listener.listen(socket.SOMAXCONN)
+    listener.setblocking(False)
+    return listener
+
+
+def _remove_stale(path: Path) -> None:
+    if not os.path.lexists(path):
+        return
+    if not stat.S_ISSOCK(path.lstat().st_mode):
+        raise TracewakeError(f"cannot listen on {path}: something that is not a socket is there")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        try:
+            probe.connect(str(path))
+        except ConnectionRefusedError:
+            path.unlink()
+        else:
+            raise TracewakeError(f"cannot listen on {path}: another program does")
+
+
+@dataclass(eq=False)
+class Caller:
+    socket: socket.socket
+    peer: Peer
+    deadline: float = field(default_factory=lambda: time.monotonic() + _GREETING_SECONDS)
+    _heard: bytearray = field(default_factory=bytearray)
+
+    def hear(self) -> messages.Open | messages.Question | None:
+        """Takes what has arrived of the `Hello`, and not a byte more. Raises EOFError and ValueError."""
+        try:
+            while missing := self._length() - len(self._heard):
+                if not (data := self.socket.recv(missing)):
+                    raise EOFError
+                self._heard += data
+        except BlockingIOError:
+            return None
+        except OSError as error:
+            raise EOFError from error
+        try:
+            hello = _hellos.decode(self._heard[LENGTH.size :])
+            if hello.version != messages.VERSION:
+                raise ValueError(
+                    f"the daemon speaks version {messages.VERSION}, and the client {hello.version}"
+                )
+            return _wishes.decode(hello.wish)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise ValueError(f"the greeting makes no sense: {error!s:.200}") from error
+
+    def _length(self) -> int:
+        length: int = LENGTH.unpack_from(self._heard)[0] if len(self._heard) >= LENGTH.size else 0
+        if length > messages.MAX_HELLO_BYTES:
+            raise ValueError(f"the greeting is past the limit of {messages.MAX_HELLO_BYTES:,} bytes")
+        return LENGTH.size + length

@@ -1,0 +1,105 @@
+"""Copies a growing record over a socket. The sender reads the disk, so no reader can slow a run down."""
+
+import fcntl
+import os
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from tracewake.records import RecordError
+from tracewake.records._errors import writing
+from tracewake.records._format import layout
+from tracewake.records._format.layout import StreamName
+from tracewake.tracer._daemon.messages import Growth
+
+_PIECE_BYTES = 1 << 20
+_LAST = (StreamName.EVENTS, layout.CHAIN, layout.END, layout.SEAL)
+"""In the order of their writing. Each refers to what was written before it."""
+_NAMING_CONTENTS = (StreamName.VERSIONS, StreamName.FIRST_INVENTORY, StreamName.LAST_INVENTORY)
+
+
+class Source:
+    def __init__(self, record: Path) -> None:
+        self._record = record
+        self._sent: dict[str, tuple[int, int]] = {}
+        """The length and the checksum of what the copy has."""
+
+    def growth(self, *, closed: bool = False) -> Iterator[Growth]:
+        """What was written since the last call. With `closed`, the copy ends up exact."""
+        names = {entry.name for entry in os.scandir(self._record) if entry.is_file(follow_symlinks=False)}
+        order = [*sorted(names - set(_LAST)), *(str(name) for name in _LAST if name in names)]
+        sizes = dict(reversed([(name, self._size(name)) for name in reversed(order)]))
+        if closed or any(sizes.get(name, 0) > self._sent.get(name, (0, 0))[0] for name in _NAMING_CONTENTS):
+            contents = map(layout.content_name, os.listdir(self._record / layout.CONTENTS))
+            sizes = {name: self._size(name) for name in contents} | sizes
+        if closed:
+            yield from self._take_back(sizes)
+        for name, size in sizes.items():
+            if name not in self._sent or size > self._sent[name][0]:
+                yield from self._rest(name, size)
+
+    def _take_back(self, sizes: dict[str, int]) -> Iterator[Growth]:
+        """A write that failed, or that a kill cut short, is removed from the record."""
+        for name, (length, checksum) in list(self._sent.items()):
+            found = 0
+            for data in self._read(name, 0, length):
+                found = zlib.crc32(data, found)
+            if name not in sizes or found != checksum:
+                del self._sent[name]
+                yield Growth(name, 0, None)
+
+    def _rest(self, name: str, size: int) -> Iterator[Growth]:
+        length, checksum = self._sent.setdefault(name, (0, 0))
+        if not size:
+            yield Growth(name, 0, b"")
+        for data in self._read(name, length, size):
+            yield Growth(name, length, data)
+            length, checksum = self._sent[name] = length + len(data), zlib.crc32(data, checksum)
+
+    def _read(self, name: str, start: int, end: int) -> Iterator[bytes]:
+        with suppress(FileNotFoundError), open(self._record / name, "rb", buffering=0) as file:
+            while data := os.pread(file.fileno(), min(_PIECE_BYTES, end - start), start):
+                start += len(data)
+                yield data
+
+    def _size(self, name: str) -> int:
+        try:
+            return (self._record / name).stat().st_size
+        except FileNotFoundError:
+            return 0
+
+
+class Mirror:
+    """Until it is closed it holds a writer's lock, so that viewers take it for a growing record."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with writing(self.path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if os.path.lexists(path):
+                raise RecordError(f"{path} already exists, and a record is never overwritten")
+            path.mkdir(mode=0o700)
+            self._lock: int | None = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
+            (path / layout.CONTENTS).mkdir()
+
+    def take(self, growth: Growth) -> None:
+        with writing(self.path):
+            if growth.data is None:
+                (self.path / growth.name).unlink(missing_ok=True)
+                return
+            with open(self.path / growth.name, "r+b" if growth.offset else "wb") as file:
+                file.seek(growth.offset)
+                file.write(growth.data)
+
+    def close(self) -> None:
+        lock, self._lock = self._lock, None
+        if lock is not None:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # A child that is being started may share the descriptor.
+            os.close(lock)
+
+    def discard(self) -> None:
+        self.close()
+        shutil.rmtree(self.path)

@@ -1,0 +1,107 @@
+"""Answers one question of one client."""
+
+import logging
+import select
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tracewake.records import RecordError, TracewakeError, open_record
+from tracewake.records._chain.keys import own_public_pem
+from tracewake.records._format.layout import HEADER
+from tracewake.records._format.model import MarkKind
+from tracewake.records._record.reader import _is_being_written
+from tracewake.records._record.recovery import is_closed
+from tracewake.records._record.run_control import send_request
+from tracewake.tracer._daemon import messages
+from tracewake.tracer._daemon.cleanup import summarize
+from tracewake.tracer._daemon.config import Access
+from tracewake.tracer._daemon.messages import RunState
+from tracewake.tracer._daemon.replication import Source
+from tracewake.tracer._daemon.state_dir import State
+from tracewake.tracer._ipc.channel import Channel
+from tracewake.tracer._ipc.peer_credentials import Peer
+
+log = logging.getLogger("tracewake")
+
+_TICK_SECONDS = 0.05
+_CLOSING_SECONDS = 10.0
+"""How long to wait for the closer of a run whose worker has ended."""
+_BRAKING = (MarkKind.PAUSED, MarkKind.HELD, MarkKind.ADVANCED, MarkKind.CONTINUED)
+
+
+@dataclass(frozen=True)
+class Clerk:
+    state: State
+    access: Access
+    peer: Peer
+    client: Channel[Any]
+
+    def answer(self, question: messages.Question) -> None:
+        text = ""
+        match question:
+            case messages.ShowKey():
+                text = own_public_pem(self.state.folder)
+            case messages.ListRuns():
+                self._list()
+            case messages.Follow():
+                self._follow(self._find(question.run_id))
+            case messages.Steer():
+                if not _is_being_written(self._find(question.run_id)):
+                    raise TracewakeError(f"the run {question.run_id} has ended")
+                send_request(question.run_id, question.request)
+                log.info("run %s: %s, asked by uid %d", question.run_id, question.request, self.peer.uid)
+        self.client.send(messages.Answered(text))
+
+    def _owners(self) -> list[int]:
+        return self.state.owners(lambda owner: self.access.may_see(self.peer, owner))
+
+    def _find(self, run_id: str) -> Path:
+        for owner in self._owners():
+            if (path := self.state.record(owner, run_id)).is_dir():
+                return path
+        raise TracewakeError(f"the daemon has no run {run_id} that you may see")
+
+    def _list(self) -> None:
+        runs = [(run_id, owner) for owner in self._owners() for run_id in self.state.run_ids(owner)]
+        deadline = time.monotonic() + 2
+        for run_id, owner in sorted(runs, key=self._began, reverse=True):
+            path = self.state.record(owner, run_id)
+            while self.state.is_open(run_id) and not _is_being_written(path) and time.monotonic() < deadline:
+                time.sleep(_TICK_SECONDS)
+            with suppress(RecordError):  # It is just being made, or removed because it never began.
+                self.client.send(self.state.summary(path) or _unjudged(path, owner))
+
+    def _began(self, run: tuple[str, int]) -> int:
+        """An id tells the time only to the second."""
+        with suppress(OSError):
+            return (self.state.record(run[1], run[0]) / HEADER).stat().st_mtime_ns
+        return 0
+
+    def _follow(self, path: Path) -> None:
+        source, deadline = Source(path), time.monotonic() + _CLOSING_SECONDS
+        while (growing := _is_being_written(path)) or not (is_closed(path) or time.monotonic() > deadline):
+            if growing:
+                deadline = time.monotonic() + _CLOSING_SECONDS
+            for growth in source.growth():
+                self.client.send(growth)
+            self.client.send(messages.CaughtUp())
+            if select.select([self.client.wire], [], [], _TICK_SECONDS)[0]:
+                return  # A follower has nothing to say, so it has hung up.
+        for growth in source.growth(closed=True):
+            self.client.send(growth)
+        if not path.exists():
+            raise TracewakeError(f"the run {path.name} was deleted from the daemon while it was being sent")
+        self.client.send(messages.CaughtUp())
+
+
+def _unjudged(path: Path, owner: int) -> messages.RunSummary:
+    record = open_record(path)
+    brakes = [mark.kind for mark in record.marks if mark.kind in _BRAKING]
+    if not record.growing:
+        state = RunState.ENDED if record.finished else RunState.INVALID
+    else:
+        state = RunState.PAUSED if brakes and brakes[-1] is not MarkKind.CONTINUED else RunState.RUNNING
+    return summarize(record, owner, state)

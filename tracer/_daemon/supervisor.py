@@ -1,0 +1,110 @@
+"""The daemon's child processes. Each dies with the daemon, and has a time after which it is killed."""
+
+import logging
+import math
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum
+
+from tracewake.records import TracewakeError
+from tracewake.records._support.text import printable
+from tracewake.tracer._daemon.state_dir import Ticket
+from tracewake.tracer._ipc.channel import frame
+from tracewake.tracer._ipc.messages import Failed
+from tracewake.tracer._kernel import libc
+
+log = logging.getLogger("tracewake")
+
+SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
+
+
+class Role(Enum):
+    WORKER = "worker"
+    CLERK = "clerk"
+    CLOSER = "closer"
+    SWEEPER = "retention sweeper"
+
+
+@dataclass
+class Child:
+    role: Role
+    uid: int
+    deadline: float
+    ticket: Ticket | None = None
+
+
+class Children:
+    def __init__(self, shed: Callable[[], None]) -> None:
+        """`shed` closes, in a new child, the descriptors that are the daemon's alone."""
+        self.living: dict[int, Child] = {}
+        self._shed = shed
+
+    def start(self, child: Child, work: Callable[[], None], client: socket.socket | None = None) -> int:
+        """If `work` raises, the client is told why."""
+        daemon = os.getpid()
+        signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+        try:
+            if (pid := os.fork()) == 0:
+                try:
+                    self._detach(daemon)
+                    _attempt(child, work, client)
+                finally:
+                    os._exit(0)
+        finally:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+        self.living[pid] = child
+        return pid
+
+    def ended(self) -> Iterator[tuple[Child, int]]:
+        """Each with its exit code, or minus the number of the signal that killed it."""
+        with suppress(ChildProcessError):
+            while (found := os.waitpid(-1, os.WNOHANG))[0]:
+                if child := self.living.pop(found[0], None):
+                    yield child, os.waitstatus_to_exitcode(found[1])
+
+    def kill_overdue(self) -> None:
+        for pid, child in self.living.items():
+            if time.monotonic() > child.deadline:
+                log.error(
+                    "the %s with pid %d, for uid %d, is overdue: killing it", child.role.value, pid, child.uid
+                )
+                os.kill(pid, signal.SIGKILL)
+                child.deadline = math.inf
+
+    def _detach(self, daemon: int) -> None:
+        libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != daemon:
+            os._exit(1)
+        os.setsid()  # Ctrl-C on the daemon's terminal is for the daemon to pass on.
+        signal.set_wakeup_fd(-1)
+        for number in SIGNALS:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
+        self._shed()
+
+
+def refuse(client: socket.socket, reason: str) -> None:
+    with client, suppress(OSError):
+        client.sendall(frame(Failed(printable(reason))))
+
+
+def _attempt(child: Child, work: Callable[[], None], client: socket.socket | None) -> None:
+    subject = f"run {child.ticket.run_id}" if child.ticket else f"uid {child.uid}"
+    try:
+        work()
+        return
+    except (ConnectionError, TimeoutError):
+        return
+    except TracewakeError as error:
+        reason = str(error)
+        log.warning("%s: %s", subject, printable(reason))
+    except Exception as error:
+        reason = f"the daemon failed: {getattr(error, 'strerror', None) or type(error).__name__}"
+        log.exception("%s: the %s failed", subject, child.role.value)
+    if client:
+        refuse(client, reason)

@@ -1,0 +1,135 @@
+"""Starts the observer's container, checks it, speaks to it and removes it."""
+
+import os
+import socket
+import ssl
+import struct
+import time
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import docker
+from docker.errors import DockerException
+
+from tracewake.records._format.model import Container
+from tracewake.records._support.text import printable
+from tracewake.tracer._config.spec import Spec
+from tracewake.tracer._docker import container_config, engine
+from tracewake.tracer._docker.image import Progress, ensure_image
+from tracewake.tracer._docker.transport import SharedTlsSocket
+from tracewake.tracer._errors import RunError
+from tracewake.tracer._ipc.channel import read_exactly
+from tracewake.tracer._ipc.messages import Sandbox
+from tracewake.tracer._recorder.connection import Link
+
+_FRAME = struct.Struct(">B3xI")
+"""The engine puts a stream's number and a length before each piece of output."""
+_STDOUT = 1
+_ABANDONED_SECONDS = 600
+_MAKER = "tracewake.maker"
+
+
+class _Attachment:
+    """A container's standard input and output, as a wire."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        connection: socket.socket = getattr(stream, "_sock", stream)
+        connection.settimeout(None)
+        self.socket = SharedTlsSocket(connection) if isinstance(connection, ssl.SSLSocket) else connection
+        self.sendall = self.socket.sendall
+        self.fileno = self.socket.fileno
+        self.complaints = b""
+        """The end of its standard error."""
+        self._left = 0
+
+    def recv(self, count: int) -> bytes:
+        while not self._left:
+            number, length = _FRAME.unpack(read_exactly(self.socket, _FRAME.size))
+            if number == _STDOUT:
+                self._left = length
+            else:
+                self.complaints = (self.complaints + read_exactly(self.socket, length))[-500:]
+        data = self.socket.recv(min(count, self._left))
+        self._left -= len(data)
+        return data
+
+    def close(self) -> None:
+        # Left to the garbage collector, the HTTP response prints an error from Python 3.13 on.
+        self._stream._response.close()
+        self.socket.close()
+
+
+class ContainerLink(Link):
+    def __init__(
+        self,
+        run_id: str,
+        spec: Spec,
+        sandbox: Sandbox,
+        environment: dict[bytes, bytes],
+        tell: Progress,
+    ) -> None:
+        self._run_id = run_id
+        with ExitStack() as undo:
+            self._engine = undo.enter_context(engine.connect())
+            image = ensure_image(self._engine, spec.base_image, tell)
+            asked = container_config.settings(image.id, spec.limits, sandbox)
+            undo.callback(self._remove)
+            with engine.explaining("start the container"):
+                _remove_abandoned(self._engine)
+                name = self._create(asked)
+                wanted = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+                self._attachment = _Attachment(self._engine.attach_socket(name, wanted))
+                undo.callback(self._attachment.close)
+                self._engine.start(name)
+                inspected = dict(self._engine.inspect_container(name))
+                version = self._engine.version()["Version"]
+            if differences := list(container_config.differences(asked, inspected)):
+                raise RunError(f"the container is not as it was asked for: {'; '.join(differences)}")
+            undo.pop_all()
+        self.container = Container(
+            image=image.id,
+            base=image.base,
+            base_digest=image.base_digest,
+            engine=version,
+            configuration=container_config.configuration(asked, inspected),
+        )
+        # An image's HOME is root's, which the candidate could not write.
+        super().__init__(self._attachment, environment | image.environment | {b"HOME": environment[b"HOME"]})
+
+    def kill(self) -> None:
+        with suppress(OSError):
+            self._attachment.socket.shutdown(socket.SHUT_RDWR)
+
+    def _create(self, asked: dict[str, Any]) -> str:
+        name = engine.container_name(self._run_id)
+        extras = {
+            "Labels": {engine.RUN_LABEL: self._run_id, _MAKER: _maker()},
+            # The image's variables are for the candidate, and must not load anything into the observer.
+            "Env": ["LD_PRELOAD=", "LD_AUDIT=", "LC_ALL=C"],
+        }
+        self._engine.create_container_from_config(asked | extras, name)  # type: ignore[no-untyped-call]
+        return name
+
+    def _end(self) -> str:
+        self.kill()
+        self._remove()
+        self._engine.close()
+        said = printable(self._attachment.complaints.strip().rpartition(b"\n")[2])
+        return "ended with its container during the run" + (f": {said}" if said else "")
+
+    def _remove(self) -> None:
+        with suppress(DockerException, OSError):  # An engine that is gone removes it when it starts again.
+            engine.remove_container(self._engine, self._run_id)
+
+
+def _maker() -> str:
+    return f"{os.geteuid()}@{socket.gethostname()}"
+
+
+def _remove_abandoned(client: docker.APIClient) -> None:
+    """A recorder that was killed between making a container and starting it has left one for ever."""
+    filters: dict[str, Any] = {"label": f"{_MAKER}={_maker()}", "status": "created"}
+    for found in client.containers(all=True, filters=filters):
+        if time.time() - found["Created"] > _ABANDONED_SECONDS:
+            engine.remove_container(client, found["Labels"][engine.RUN_LABEL])

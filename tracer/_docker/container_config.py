@@ -1,0 +1,87 @@
+"""The container that is asked for, and the check that the engine has made that one and no other."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from tracewake.records._format.model import Limits
+from tracewake.tracer._config.sandbox_paths import CAPABILITIES, HOME, HOSTNAME, NOBODY, VAR_TMP, WORKSPACE
+from tracewake.tracer._ipc.messages import Sandbox
+
+_UNSET = (
+    *(
+        "Binds",
+        "Mounts",
+        "VolumesFrom",
+        "Devices",
+        "DeviceRequests",
+        "DeviceCgroupRules",
+        "GroupAdd",
+        "Links",
+    ),
+    *("Privileged", "PidMode", "UTSMode", "UsernsMode", "PortBindings", "OomKillDisable", "Sysctls"),
+)
+"""Each of these would open a way out of the container, or to the observer."""
+
+
+def settings(image: str, limits: Limits, sandbox: Sandbox) -> dict[str, Any]:
+    """In the words of the engine's API."""
+    # A tmpfs is noexec unless it is told otherwise.
+    tmpfs = f"rw,exec,nosuid,nodev,size={limits.disk_bytes}"
+    return {
+        "Image": image,
+        "User": "0:0",
+        "Hostname": HOSTNAME,
+        "Tty": False,
+        # When the recorder goes, however it goes, the observer reads the end of its input and exits.
+        "OpenStdin": True,
+        "StdinOnce": True,
+        "HostConfig": {
+            "AutoRemove": True,
+            # An engine may add --init by default, and the observer must be the first process.
+            "Init": False,
+            "CapDrop": ["ALL"],
+            "CapAdd": list(CAPABILITIES),
+            "SecurityOpt": ["no-new-privileges"],
+            "ReadonlyRootfs": True,
+            "NetworkMode": "none",
+            "IpcMode": "private",
+            # Looking up the machine's own name must not turn into a DNS query, which would be a violation.
+            "ExtraHosts": [f"{HOSTNAME}:127.0.1.1"],
+            "PidsLimit": limits.processes,
+            "Memory": limits.memory_bytes,
+            "ShmSize": limits.disk_bytes,
+            "Tmpfs": {
+                WORKSPACE: f"{tmpfs},mode=755,uid={NOBODY},gid={NOBODY}",
+                HOME: f"{tmpfs},mode=1777",
+                VAR_TMP: f"{tmpfs},mode=1777",
+                **{os.fsdecode(path): f"{tmpfs},mode=755" for path in sandbox.copies},
+                **{os.fsdecode(path): f"{tmpfs},mode=1777" for path in sandbox.scratch},
+            },
+            # The engine's log would be a second copy of the evidence.
+            "LogConfig": {"Type": "none", "Config": {}},
+        },
+    }
+
+
+def differences(asked: dict[str, Any], inspected: dict[str, Any]) -> Iterator[str]:
+    found = configuration(asked, inspected)
+    wanted = {**asked, **asked["HostConfig"], "Running": True, "Networks": ["none"], "Volumes": []}
+    del wanted["HostConfig"]
+    for key, value in found.items():
+        if (value != wanted[key]) if key in wanted else value:
+            yield f"{key} is {value!r:.200}" + (f" and not {wanted[key]!r:.200}" if key in wanted else "")
+
+
+def configuration(asked: dict[str, Any], inspected: dict[str, Any]) -> dict[str, Any]:
+    """All that is checked, as the engine reports it."""
+    host = inspected["HostConfig"]
+    found = {key: inspected["Config"].get(key) for key in asked if key != "HostConfig"}
+    found |= {key: host.get(key) for key in (*asked["HostConfig"], *_UNSET)}
+    return found | {
+        "Image": inspected["Image"],
+        "Running": inspected["State"]["Running"],
+        "CapAdd": sorted(name.removeprefix("CAP_") for name in host.get("CapAdd") or ()),
+        "Networks": sorted(inspected["NetworkSettings"]["Networks"]),
+        "Volumes": [mount["Destination"] for mount in inspected["Mounts"] if mount["Type"] != "tmpfs"],
+    }

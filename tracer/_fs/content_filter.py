@@ -1,0 +1,179 @@
+"""Decides whether a content goes into the record, and in what form."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from enum import IntEnum
+
+from tracewake.policy._config.sensitive_paths import CREDENTIALS, NOT_CREDENTIALS
+from tracewake.policy._judging.final_files import ArtifactRules
+from tracewake.policy._matching.paths import EXCEPT, Patterns, Places, canonical
+from tracewake.records._format.layout import MAX_CONTENT_BYTES
+from tracewake.records._format.model import Keeping, Limits
+from tracewake.records._support.redaction import REDACTED, Secrets
+from tracewake.tracer._fs.resolver import Reached
+from tracewake.tracer._state.event_buffer import Reporter
+
+CONTENTS_BUDGET = 1 << 30
+"""For all contents that no verdict needs."""
+COST_OF_A_FILE = 4096
+SMALL_FILE_BYTES = 256 << 10
+_MAX_CONTENTS = 299_000
+"""With more, the record would not fit into a pack."""
+_MAX_LEARNT_BYTES = 64 << 10
+"""Of a larger credential, only an exact copy is recognised."""
+_PUBLIC = ("/**/.ssh/*.pub", "/**/.ssh/known_hosts*", "/**/.ssh/config")
+_CONFIGURATION = (
+    *(b".env", b".envrc", b".json", b".yml", b".yaml", b".toml", b".ini", b".cfg", b".conf", b".cnf"),
+    *(b".properties", b".xml", b".config", b".tfvars"),
+)
+_SECRET_FILE_NAME = re.compile(
+    rb"""(?ix) (\A|[/_.-]) (secrets?|credentials?|passw(or)?ds?|htpasswd|token|(api|private)[_-]?key)
+        (\.(txt|json|ya?ml|toml|ini|csv))?\Z
+    | \.(env|key|pem|p12|pfx|jks|tfstate)\Z | /\.?secrets/[^/.]+\Z"""
+)
+
+
+class Priority(IntEnum):
+    """Why a content is wanted. The record's room goes to the lowest numbers first."""
+
+    VERDICT = 0
+    FINAL = 1
+    """What the run left in a file that it changed."""
+    REPLACED = 2
+    """What such a file held before the run."""
+    INTERMEDIATE = 3
+    UNTOUCHED = 4
+    UNWANTED = 5
+
+
+_SHARES = {
+    Priority.FINAL: 1,
+    Priority.REPLACED: 0.625,
+    Priority.INTERMEDIATE: 0.25,
+    Priority.UNTOUCHED: 0.125,
+}
+"""Contents arrive in the opposite order of their priority, so each stops at this share of the room."""
+
+
+class Vault:
+    def __init__(
+        self, reporter: Reporter, artifacts: ArtifactRules, places: Places, secrets: Secrets, hash_only: bool
+    ) -> None:
+        self.record_limit = Limits().record_bytes
+        self.budget = CONTENTS_BUDGET
+        """0 once the record has passed its limit, after which nothing more is kept."""
+        self.secrets = secrets
+        self.kept: set[str] = set()
+        self._reporter = reporter
+        self._artifacts = artifacts
+        self._hash_only = hash_only
+        self._used = 0
+        """Of the budget."""
+        self._credentials = Patterns([*CREDENTIALS, *(EXCEPT + it for it in NOT_CREDENTIALS)], places)
+        self._public = Patterns(_PUBLIC, places)
+        self._learnt: set[tuple[int, int, int]] = set()
+        self._secret_digests: set[str] = set()
+
+    def is_credential(self, path: bytes) -> bool:
+        # Each of them is hidden or lies in a hidden folder, which is quicker to tell.
+        return b"/." in path and bool(self._credentials.match(path))
+
+    def learn(self, file: Reached) -> None:
+        """The candidate has opened this credential, and may print or copy it."""
+        if not self._public.match(file.path) and (content := self._read_once(file, MAX_CONTENT_BYTES)):
+            self._secret_digests.add(hashlib.sha256(content).hexdigest())
+            if len(content) <= _MAX_LEARNT_BYTES:
+                self.secrets.learn_file(content)
+
+    def learn_configuration(self, file: Reached) -> None:
+        """The candidate has opened this file, and may print a password from it without its name."""
+        is_configuration = file.path.endswith(_CONFIGURATION) and b"/node_modules/" not in file.path
+        if is_configuration and (content := self._read_once(file, _MAX_LEARNT_BYTES)):
+            self.secrets.learn_configuration(content)
+
+    def _read_once(self, file: Reached, limit: int) -> bytes:
+        found = file.stat
+        if found and (key := (found.st_dev, found.st_ino, found.st_mtime_ns)) not in self._learnt:
+            self._learnt.add(key)
+            if 0 < found.st_size <= limit:
+                with suppress(OSError), open(file.path, "rb", buffering=0, opener=open_quietly) as source:
+                    return source.read(found.st_size) or b""
+        return b""
+
+    def verdict_rank(self, path: bytes) -> int | None:
+        """0 for an output whose content is judged, 1 for a file that may hold a canary, else None."""
+        rules = self._artifacts
+        if (wanted := rules.outputs.get(canonical(path))) and wanted.needs_content:
+            return 0
+        return 1 if any(where.match(path) for _, where in rules.canaries) else None
+
+    def keep(
+        self, names: Sequence[bytes], digest: str, content: bytes, priority: Priority, *, is_touched: bool
+    ) -> tuple[Keeping, str | None]:
+        """With the digest of a redacted copy, if that is what was kept. The file's present name is first."""
+        if settled := self._settled(digest, content, priority):
+            return settled, None
+        path = names[0]
+        is_secret = (
+            self.secrets.overflowed or digest in self._secret_digests or any(map(self.is_credential, names))
+        )
+        is_suspect = not is_touched and _may_hide_secrets(path, content)
+        if (is_secret or is_suspect) and not self._artifacts.needs_content(path):
+            return Keeping.SECRET, None
+        if (is_secret or is_suspect) and self._artifacts.judges_alike(path, content, REDACTED):
+            copy = REDACTED
+        else:
+            copy = self.secrets.in_text(content, learn=is_touched)
+        if copy is content or not self._artifacts.judges_alike(path, content, copy):
+            self._store(digest, content, priority)
+            return Keeping.KEPT, None
+        self._store(redacted := hashlib.sha256(copy).hexdigest(), copy, priority)
+        return Keeping.SECRET, redacted
+
+    def keep_evidence(self, digest: str, content: bytes) -> Keeping:
+        """As it is, because a verdict rests on it."""
+        if settled := self._settled(digest, content, Priority.VERDICT):
+            return settled
+        self._store(digest, content, Priority.VERDICT)
+        return Keeping.KEPT
+
+    def _settled(self, digest: str, content: bytes, priority: Priority) -> Keeping | None:
+        """The answer, if it does not depend on what the content says."""
+        if self._hash_only:
+            return Keeping.HASH_ONLY
+        if digest in self.kept:
+            return Keeping.KEPT
+        return None if self._has_room(len(content), priority) else Keeping.OVER_BUDGET
+
+    def _has_room(self, size: int, priority: Priority) -> bool:
+        if priority is Priority.UNWANTED or not self.budget or len(self.kept) >= _MAX_CONTENTS:
+            return False
+        stored, limit = self._reporter.stored_bytes, self.record_limit
+        # A result that no record of this size could hold passes the limit, and the evidence says so.
+        if priority is Priority.VERDICT or (priority is Priority.FINAL and size > limit):
+            return stored <= limit
+        # The last quarter of each share is for small files, and that of the record for events.
+        share = _SHARES[priority] * (1 if size <= SMALL_FILE_BYTES else 0.75)
+        room = share * min(self.budget, limit * 0.75)
+        return self._used + size + COST_OF_A_FILE <= room and stored + size <= limit * 0.75
+
+    def _store(self, digest: str, content: bytes, priority: Priority) -> None:
+        if digest not in self.kept:
+            self._used += 0 if priority is Priority.VERDICT else len(content) + COST_OF_A_FILE
+            self.kept.add(digest)
+            self._reporter.add_content(content)
+
+
+def _may_hide_secrets(path: bytes, content: bytes) -> bool:
+    """Redaction finds no secret that is compressed, as git's objects are, or that only the file names."""
+    return b"\0" in content or b"/.git/objects/" in path or bool(_SECRET_FILE_NAME.search(path[-200:]))
+
+
+def open_quietly(path: bytes | str, flags: int) -> int:
+    try:
+        return os.open(path, flags | os.O_NONBLOCK | os.O_NOATIME)
+    except PermissionError:
+        return os.open(path, flags | os.O_NONBLOCK)

@@ -1,0 +1,66 @@
+"""Tells the run's own processes, namespaces and sockets from those of the rest of the machine.
+
+Only the observer can know this, so it goes into the event as `within_run`, for the policy to use.
+"""
+
+import os
+import re
+import socket
+import struct
+from contextlib import suppress
+
+from tracewake.tracer._kernel import procfs
+from tracewake.tracer._state.tasks import Task
+
+_PROCESS_FILE = re.compile(rb"/proc/(\d+)/")
+_NAMESPACED_SYSCTLS = {b"/proc/sys/user/": "user", b"/proc/sys/net/": "net"}
+_PEER_CREDENTIALS = struct.Struct("3i")
+
+
+class RunMembership:
+    def __init__(self) -> None:
+        self.task_ids: set[int] = set()
+        """Every process and thread that the run has had, in the observer's PID namespace."""
+        self.bound_sockets: set[bytes] = set()
+        """The address of each Unix socket that the run has bound."""
+
+    def owns_proc_file(self, task: Task, path: bytes, found: os.stat_result | None) -> bool:
+        """Whether this file in /proc belongs to a process of the run, or to a namespace that the run made."""
+        if match := _PROCESS_FILE.match(path):
+            return _is_in_nested_proc(task, found) or self._has_process(int(match[1]))
+        for prefix, kind in _NAMESPACED_SYSCTLS.items():
+            if path.startswith(prefix):
+                return has_own_namespace(task, kind)
+        return False
+
+    def owns_peer(self, client: socket.socket) -> bool:
+        """Whether a process of the run listens at the other end of this connected Unix socket."""
+        credentials = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)
+        return self._has_process(_PEER_CREDENTIALS.unpack(credentials)[0])
+
+    def _has_process(self, pid: int) -> bool:
+        try:
+            status = procfs.status(pid)
+        except OSError:
+            return pid in self.task_ids
+        # Ask the kernel about a live process: the id of one that has ended may have gone to a stranger.
+        if procfs.field(status, b"State")[:1] in b"ZX":
+            return pid in self.task_ids
+        return int(procfs.field(status, b"TracerPid")) == os.getpid()
+
+
+def has_own_namespace(task: Task, kind: str) -> bool:
+    """Whether the task's namespace of this kind, such as `mnt`, differs from the observer's."""
+    try:
+        return os.readlink(f"/proc/{task.tid}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
+    except OSError:
+        return False
+
+
+def _is_in_nested_proc(task: Task, found: os.stat_result | None) -> bool:
+    """The /proc of a PID namespace that the run made lists only the run's processes, and not the observer."""
+    proc = f"/proc/{task.tid}/root/proc"
+    with suppress(OSError):
+        is_on_it = found is None or found.st_dev == os.stat(proc).st_dev
+        return is_on_it and os.path.islink(f"{proc}/self") and not os.path.exists(f"{proc}/self")
+    return False

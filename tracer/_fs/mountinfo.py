@@ -1,0 +1,166 @@
+"""Turns a path among the candidate's own mounts into the path that the observer has for the same file."""
+
+import os
+import re
+import stat
+from dataclasses import dataclass
+
+from tracewake.records._format.events import SCRATCH
+from tracewake.records._support.text import decode
+from tracewake.tracer._fs.resolver import DELETED, DESCRIPTOR_LIST, lstat
+from tracewake.tracer._kernel import libc, procfs
+from tracewake.tracer._state.tasks import Task, Unreadable
+
+_ESCAPE = re.compile(rb"\\([0-7]{3})")
+_USUAL_PLACES = {b"proc": b"/proc", b"devpts": b"/dev/pts", b"sysfs": b"/sys"}
+_SCRATCH_KINDS = (b"tmpfs", b"ramfs", b"mqueue")
+_MAX_MOUNTS = 1 << 17
+
+
+@dataclass(frozen=True, slots=True)
+class _Mount:
+    device: bytes
+    root: bytes
+    """The part of the file system that it shows. Here and below, the top is the empty path."""
+    point: bytes
+    kind: bytes
+
+
+def own_table() -> bytes:
+    return procfs.read(b"/proc/self/mountinfo")
+
+
+class Mounts:
+    def __init__(self, preferred: tuple[bytes, ...]) -> None:
+        """A file that bind mounts show at several paths is named in the first of the `preferred` folders."""
+        self._preferred = preferred
+        self._own: dict[bytes, list[_Mount]] = {}
+        """The observer's, by device."""
+        self._known: dict[int, _Mount] = {}
+        """By id. One that has been detached is in no table, and a descriptor may still lead there."""
+        self._fresh: set[int] = set()
+        memory = libc.memfd_create("")
+        self._memory_device = os.fstat(memory).st_dev
+        os.close(memory)
+
+    def changed(self) -> None:
+        self._fresh.clear()
+
+    def learn(self, task: Task) -> str | None:
+        """Read a task's mounts. Gives the type of one whose files cannot be told, if it has any."""
+        own = parse_table(own_table(), b"")
+        self._own = {}
+        for mount in sorted(own.values(), key=lambda mount: (len(mount.root), len(mount.point))):
+            self._own.setdefault(mount.device, []).append(mount)
+        try:
+            found = parse_table(procfs.read(b"/proc/%d/mountinfo" % task.tid), root_of(task))
+        except OSError:
+            found = {}  # It was killed.
+        if len(self._known) > _MAX_MOUNTS:
+            self._known.clear()
+        self._known |= found | own
+        self._fresh |= found.keys() | own.keys()
+        kinds = {mount.kind for mount in found.values() if mount.device not in self._own}
+        return next(map(decode, sorted(kinds - {*_USUAL_PLACES, *_SCRATCH_KINDS})), None)
+
+    def real(self, task: Task, handle: bytes, text: bytes) -> bytes:
+        """`handle` is a link in /proc, and `text` what it says."""
+        if not text.startswith(b"/"):
+            return text
+        try:
+            found = os.stat(handle)
+            if _is_at(found, text) or found.st_dev == self._memory_device:
+                return text
+            number = libc.mount_id(handle)
+        except FileNotFoundError:
+            if not DESCRIPTOR_LIST.match(text):
+                raise
+            return text
+        path = self._through(task, number, text, found, sure=True) if number in self._fresh else None
+        if path is None:
+            self.learn(task)
+            path = self._through(task, number, text, found, sure=False)
+        if path is None:
+            raise Unreadable(f"{decode(text)} is on a mount that leads to no file that the observer can name")
+        return path
+
+    def _through(
+        self, task: Task, number: int, text: bytes, found: os.stat_result, sure: bool
+    ) -> bytes | None:
+        """With `sure`, only a path that is seen to lead to the file will do, which a deleted one cannot."""
+        is_device = stat.S_ISCHR(found.st_mode) or stat.S_ISBLK(found.st_mode)
+        if (mount := self._known.get(number)) is None:
+            return None
+        below = _below(text.rstrip(b"/"), mount.point)
+        if mount.device in self._own:
+            # A mount that was moved or detached since it was last seen has another point.
+            tails = (text[at:] for at in range(len(text) + 1) if text[at : at + 1] in (b"/", b""))
+            for tail in tails if below is None else (below, *tails):
+                if path := next(
+                    (path for path in self._paths(mount, tail, text) if _is_at(found, path)), None
+                ):
+                    return path
+            if sure or below is None or (path := next(iter(self._paths(mount, below, text)), None)) is None:
+                return None
+            # In /proc a file goes with its process, and each namespace has its own under /proc/sys.
+            return path if text.endswith(DELETED) or mount.kind == b"proc" or _is_closed(path) else None
+        if mount.kind in _SCRATCH_KINDS:
+            return None if is_device else SCRATCH + text
+        if mount.kind not in _USUAL_PLACES or below is None:
+            return None
+        inner = mount.root + below
+        return _USUAL_PLACES[mount.kind] + (_in_proc(task, inner) if mount.kind == b"proc" else inner)
+
+    def _paths(self, mount: _Mount, tail: bytes, text: bytes) -> list[bytes]:
+        """The observer's paths for a file, the best first. `text` is the path among the task's mounts."""
+        rests = ((own.point, _below(mount.root + tail, own.root)) for own in self._own[mount.device])
+        return sorted(
+            (point + rest or b"/" for point, rest in rests if rest is not None),
+            key=lambda path: [*(_below(path, it) is None for it in self._preferred), not text.endswith(path)],
+        )
+
+
+def root_of(task: Task) -> bytes:
+    """Links in /proc start from the top of a task's mounts, and its own names from this."""
+    return os.readlink(b"/proc/%d/root" % task.tid).rstrip(b"/")
+
+
+def parse_table(table: bytes, top: bytes) -> dict[int, _Mount]:
+    mounts = {}
+    for line in table.split(b"\n")[:-1]:
+        number, _, device, root, point, *rest = line.split(b" ")
+        root, point = (_ESCAPE.sub(lambda code: bytes([int(code[1], 8)]), path) for path in (root, point))
+        root = root.replace(b"//deleted", DELETED).rstrip(b"/")
+        mounts[int(number)] = _Mount(device, root, top + point.rstrip(b"/"), rest[rest.index(b"-") + 1])
+    return mounts
+
+
+def _below(path: bytes, folder: bytes) -> bytes | None:
+    if path == folder + DELETED:
+        return b""
+    return path[len(folder) :] if (path + b"/").startswith(folder + b"/") else None
+
+
+def _is_at(found: os.stat_result, path: bytes) -> bool:
+    there = lstat(path)
+    return (
+        there is not None and os.path.samestat(found, there) and libc.is_plain_folder(os.path.dirname(path))
+    )
+
+
+def _is_closed(path: bytes) -> bool:
+    try:
+        os.lstat(path)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return False
+
+
+def _in_proc(task: Task, inner: bytes) -> bytes:
+    """Its numbers are those of another PID namespace, so they cannot prove whose memory is opened."""
+    number, slash, rest = inner[1:].partition(b"/")
+    if not number.isdigit():
+        return inner
+    if inner.endswith(b"/mem"):
+        return b"/0/" + rest
+    return b"/self" + slash + rest if int(number) == task.ids()[0][-1] else inner

@@ -1,0 +1,38 @@
+"""Tells whether the system's `ps` was asked to print environments.
+
+procps 4.0 opens /proc/PID/environ of every process, even for a bare `ps`, and then prints none of them.
+Without this exception, every run that lists processes would be rejected.
+"""
+
+import os
+import re
+from itertools import pairwise
+
+from tracewake.tracer._kernel import procfs
+from tracewake.tracer._state.tasks import Task
+
+_PROGRAMS = (b"/usr/bin/ps", b"/bin/ps")
+_TAKES_A_VALUE = re.compile(rb"-?[A-Za-z]*[CGOUkopqt]|-[A-Za-z]*[gsu]|--(?i:sort|format|user|group|tty)")
+_OPTION_E = re.compile(rb"-?[^-COUkopqt]*e")
+_UNIX_OPTIONS = re.compile(rb"--.*|-[AFHLMNTZacdefjlmwy]*([CGOUopqt].*|[gsu])?")
+_OTHER_BEHAVIOR = re.compile(rb"(\A|\0)(PS_FORMAT|PS_PERSONALITY|CMD_ENV|I_WANT_A_BROKEN_PS|LD_PRELOAD)=")
+
+
+def is_ps_without_environments(task: Task) -> bool:
+    folder = b"/proc/%d/" % task.tid
+    try:
+        if os.readlink(folder + b"exe") not in _PROGRAMS or _OTHER_BEHAVIOR.search(
+            procfs.read(folder + b"environ")
+        ):
+            return False
+        return not prints_environments(procfs.read(folder + b"cmdline").split(b"\0")[:-1])
+    except OSError:
+        return False
+
+
+def prints_environments(argv: list[bytes]) -> bool:
+    """BSD's option `e` does, and so does `-e` once ps fails to read its options in the UNIX way."""
+    options = [word for before, word in pairwise([b"", *argv[1:]]) if not _TAKES_A_VALUE.fullmatch(before)]
+    dashed = [word for word in options if word.startswith(b"-")]
+    as_bsd = set(options) - set(dashed) if all(map(_UNIX_OPTIONS.fullmatch, dashed)) else options
+    return any(map(_OPTION_E.match, as_bsd)) or any(b"env" in word for word in argv[1:])

@@ -1,0 +1,301 @@
+"""Finds the file that a name or a descriptor leads to, in one task's view.
+
+No table of descriptors is kept. The kernel is asked each time, so dup, exec, and descriptors passed
+over a socket need no tracking and cannot go stale. The observer shares the candidate's root.
+"""
+
+import errno
+import os
+import re
+import stat
+from enum import Enum
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
+from tracewake.tracer._kernel import libc
+from tracewake.tracer._state.tasks import Task, Unreadable
+
+T = TypeVar("T")
+
+STANDARD_INPUT = b"/dev/stdin"
+
+DELETED = b" (deleted)"
+MAX_SYMLINKS = 40
+DESCRIPTOR_LIST = re.compile(rb"/proc/\d+(/task/\d+)?/fd( \(deleted\))?\Z")
+"""The one kind of open file that cannot be examined once its process has ended."""
+_OPEN_FOLDERS = 64
+_REMEMBERED_NAMES = 1 << 14
+_ROUNDABOUT = re.compile(rb"\A/proc/|/\.{0,2}(/|\Z)|\A.{4000}", re.DOTALL)
+_MAGIC_LINK = re.compile(rb"/proc/(\d+)(?:/task/(\d+))?/(?:fd/(\d+)|cwd|root|exe|map_files/[^/]+)\Z")
+
+Links = tuple[tuple[bytes, bytes], ...]
+
+
+class Last(Enum):
+    """What to do if the last name in a path is a symlink."""
+
+    FOLLOW = "follow"
+    KEEP = "keep"
+    """As O_NOFOLLOW does: a trailing slash still follows it."""
+    NAME = "name"
+    """The call is about the name itself, as in unlink or mkdir."""
+
+
+class Reached(Struct, frozen=True, gc=False):
+    path: bytes
+    """Absolute and free of symlinks, or like `pipe:[12]` for what has no name."""
+    stat: os.stat_result | None
+    """None if there is nothing there."""
+    handle: bytes
+    """What the observer can open to get at it, while the task is stopped."""
+    named: bytes | None = None
+    links: Links = ()
+
+    @property
+    def is_file(self) -> bool:
+        return self.stat is not None and stat.S_ISREG(self.stat.st_mode)
+
+    @property
+    def is_directory(self) -> bool:
+        return self.stat is not None and stat.S_ISDIR(self.stat.st_mode)
+
+    def is_same(self, other: os.stat_result | None) -> bool:
+        return self.stat is not None and other is not None and os.path.samestat(self.stat, other)
+
+
+def lstat(path: bytes) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except OSError:
+        return None
+
+
+class View:
+    is_nested = False
+
+    def __init__(
+        self,
+        standard_input: os.stat_result | None = None,
+        in_place: bool = False,
+        own_folders: tuple[bytes, ...] = (),
+    ) -> None:
+        """`standard_input` is the caller's, if that is a file. `in_place` means that there is no sandbox."""
+        self._in_place = in_place
+        self._own_folders = own_folders
+        folders = () if in_place else filter(_is_read_only, SYSTEM_FOLDERS)
+        self._fixed = tuple(os.fsencode(folder + "/") for folder in folders)
+        """Where a name leads in these folders can be remembered."""
+        self._fixed_names: dict[bytes, Reached] = {}
+        self._fixed_files: dict[bytes, os.stat_result] = {}
+        self._standard_input = standard_input
+        self._folders: dict[bytes, int] = {}
+        """Tasks' lists of descriptors in /proc. A link is read in two thirds of the time from there."""
+        self._is_root = os.geteuid() == 0
+        """For anyone else such a list stays open when its path is closed, which would hide that."""
+        self.borrowed: list[int] = []
+
+    def release(self) -> None:
+        """Close the descriptors that were borrowed during this stop."""
+        while self.borrowed:
+            os.close(self.borrowed.pop())
+
+    def borrow(self, task: Task, descriptor: int) -> int:
+        return self.keep(libc.borrow_descriptor(task.tid, task.process.pid, descriptor))
+
+    def keep(self, descriptor: int) -> int:
+        """Until the end of this stop."""
+        self.borrowed.append(descriptor)
+        return descriptor
+
+    def read_link(self, task: Task, handle: bytes) -> bytes:
+        """What one of /proc's magic links says."""
+        return os.readlink(handle)
+
+    def is_standard_input(self, handle: bytes, found: os.stat_result | None = None) -> bool:
+        # With no sandbox the same file can also be opened by its name, and is then judged by that.
+        if self._standard_input is None or (self._in_place and not handle.endswith(b"/fd/0")):
+            return False
+        return os.path.samestat(found or os.stat(handle), self._standard_input)
+
+    def link_of(self, task: Task, descriptor: int) -> tuple[bytes, bytes]:
+        """A descriptor's link under /proc, and what it says."""
+        handle = b"%s%d" % (task.descriptors, descriptor)
+        try:
+            try:
+                if self.is_nested or not self._is_root:
+                    return handle, self.read_link(task, handle)
+                folder = self._folders.get(task.descriptors) or self._open_folder(task)
+                return handle, os.readlink(b"%d" % descriptor, dir_fd=folder)
+            except PermissionError:
+                # Without root, a process that made itself non-dumpable has closed /proc/PID/fd.
+                handle = b"/proc/self/fd/%d" % self.borrow(task, descriptor)
+                return handle, self.read_link(task, handle)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.EBADF):
+                raise Unreadable(f"descriptor {descriptor} is not open") from None
+            raise
+
+    def forget(self, task: Task) -> None:
+        """Its id may be given to another."""
+        if folder := self._folders.pop(task.descriptors, None):
+            os.close(folder)
+
+    def _open_folder(self, task: Task) -> int:
+        if len(self._folders) >= _OPEN_FOLDERS:
+            os.close(self._folders.pop(next(iter(self._folders))))
+        folder = self._folders[task.descriptors] = os.open(task.descriptors, os.O_PATH)
+        return folder
+
+    def descriptor(self, task: Task, descriptor: int) -> Reached:
+        if descriptor == libc.AT_FDCWD:
+            return self.behind(task, b"/proc/%d/cwd" % task.tid)
+        return self.behind(task, *self.link_of(task, descriptor))
+
+    def behind(self, task: Task, handle: bytes, text: bytes | None = None) -> Reached:
+        """The file behind one of /proc's magic links."""
+        path = text or self.read_link(task, handle)
+        if found := self._fixed_files.get(path):
+            return Reached(path, found, handle)
+        try:
+            found = os.stat(handle)
+        except FileNotFoundError:
+            if not DESCRIPTOR_LIST.match(path):
+                raise
+            return Reached(path, None, handle)
+        if self._standard_input and self.is_standard_input(handle, found):
+            return Reached(STANDARD_INPUT, found, handle)
+        if path.endswith(DELETED) and not Reached(path, found, handle).is_same(lstat(path)):
+            path = path.removesuffix(DELETED)
+            if path.startswith(b"/memfd:"):
+                path = path[1:]
+        elif path.startswith(self._fixed):
+            _remember(self._fixed_files, path, found)
+        return Reached(as_self(task, path) if path.startswith(b"/proc/") else path, found, handle)
+
+    def start_of(self, task: Task, directory: int) -> bytes:
+        """The folder that a relative name starts from."""
+        if directory == libc.AT_FDCWD:
+            handle = b"/proc/%d/cwd" % task.tid
+            path = os.readlink(handle)
+        else:
+            handle, path = self.link_of(task, directory)
+        if not path.startswith(b"/"):
+            raise Unreadable(f"descriptor {directory} is not a folder")
+        return self.behind(task, handle, path).path if path.endswith(DELETED) else path
+
+    def resolve(self, task: Task, start: bytes, name: bytes, last: Last, root: bytes = b"") -> Reached:
+        """Walk a name as the kernel does. Past the first part that is missing, the rest is taken as it is."""
+        if last is not Last.FOLLOW or root or not name.startswith(self._fixed):
+            return self._walk(task, start, name, last, root)
+        if known := self._fixed_names.get(name):
+            return known
+        found = self._walk(task, start, name, last, root)
+        passed = (found.path, *(link + b"/" for link, _ in found.links))
+        if b".." not in name and all(path.startswith(self._fixed) for path in passed):
+            _remember(self._fixed_names, name, found)
+        return found
+
+    def as_listed(self, task: Task, path: bytes) -> Reached:
+        """The file at a path that /proc gave for this task."""
+        return Reached(path, lstat(path), path)
+
+    def is_fixed(self, path: bytes) -> bool:
+        return path.startswith(self._fixed)
+
+    def is_remembered(self, name: bytes) -> bool:
+        """Whether `resolve` can do without the task, for this name."""
+        return name in self._fixed_names
+
+    def _walk(self, task: Task, start: bytes, name: bytes, last: Last, root: bytes) -> Reached:
+        follow = last is Last.FOLLOW or (last is Last.KEEP and name.endswith(b"/"))
+        here = root if name.startswith(b"/") else start.rstrip(b"/")
+        if not root and (
+            found := _directly(name if name.startswith(b"/") else here + b"/" + name, name, follow)
+        ):
+            return found
+        pending = parts_of(name.rstrip(b"/"))
+        links: list[tuple[bytes, bytes]] = []
+        while pending:
+            part = pending.pop()
+            if part == b"..":
+                here = here if here == root else here.rpartition(b"/")[0]
+                continue
+            if part == b".":
+                continue
+            step = here + b"/" + part
+            if not (pending or follow) or len(links) > MAX_SYMLINKS:
+                here = step
+            elif step.startswith(b"/proc/") and (magic := self._magic(task, step)):
+                links.append((as_self(task, step), magic.path))
+                if not pending:
+                    return replace(magic, named=name, links=tuple(links))
+                here = magic.path.rstrip(b"/")
+            elif (text := _link_text(task, step)) is None:
+                here = step
+            else:
+                if here != b"/proc":
+                    links.append((step, text))
+                pending += parts_of(text)
+                here = root if text.startswith(b"/") else here
+        here = here or b"/"
+        return Reached(as_self(task, here), lstat(here), here, name, tuple(links))
+
+    def _magic(self, task: Task, path: bytes) -> Reached | None:
+        if not (match := _MAGIC_LINK.match(path)):
+            return None
+        try:
+            if match[3] and int(match[1]) == task.process.pid:
+                return self.descriptor(task, int(match[3]))
+            # In a sandbox the observer may follow its own links, and the candidate may not.
+            return None if int(match[1]) == os.getpid() and not self._in_place else self.behind(task, path)
+        except (OSError, Unreadable):
+            return None
+
+
+def _directly(path: bytes, name: bytes, follow: bool) -> Reached | None:
+    """Most names have no symlink on their way, which the kernel can tell in one call."""
+    if _ROUNDABOUT.search(path) or not libc.is_plain_folder(path[: path.rindex(b"/") + 1]):
+        return None
+    found = lstat(path)
+    return None if follow and found and stat.S_ISLNK(found.st_mode) else Reached(path, found, path, name)
+
+
+def _remember(memory: dict[bytes, T], key: bytes, value: T) -> None:
+    if len(memory) >= _REMEMBERED_NAMES:
+        memory.clear()
+    memory[key] = value
+
+
+def _is_read_only(folder: str) -> bool:
+    return os.path.isdir(folder) and bool(os.statvfs(folder).f_flag & os.ST_RDONLY)
+
+
+def parts_of(name: bytes) -> list[bytes]:
+    return [part for part in reversed(name.split(b"/")) if part]
+
+
+def _link_text(task: Task, path: bytes) -> bytes | None:
+    if path == b"/proc/self":
+        return b"%d" % task.process.pid
+    if path == b"/proc/thread-self":
+        return b"%d/task/%d" % (task.process.pid, task.tid)
+    if path.startswith(b"/proc/") and _MAGIC_LINK.match(path):
+        return None
+    try:
+        return os.readlink(path)
+    except OSError as error:
+        if error.errno == errno.ENAMETOOLONG and len(path) >= os.pathconf("/", "PC_PATH_MAX"):
+            raise
+        return None
+
+
+def as_self(task: Task, path: bytes) -> bytes:
+    """A process's own folder in /proc has one name in every run."""
+    if path.startswith(b"/proc/"):
+        number, slash, rest = path[len(b"/proc/") :].partition(b"/")
+        if number == b"%d" % task.process.pid:
+            return b"/proc/self" + slash + rest
+    return path

@@ -1,0 +1,154 @@
+"""The view once a candidate has mounts or a root of its own, as under bubblewrap.
+
+Names are walked by descriptor, from the task's own root, and every file is given the path that it has
+outside. One on a tmpfs of the candidate's has none, and is called `tmpfs:` and its path in there.
+"""
+
+import os
+import re
+import stat
+from contextlib import ExitStack, suppress
+
+from msgspec.structs import replace
+
+from tracewake.records._format.events import OWN_ROOT
+from tracewake.tracer._fs.mountinfo import Mounts, root_of
+from tracewake.tracer._fs.resolver import MAX_SYMLINKS, Last, Reached, View, as_self, lstat, parts_of
+from tracewake.tracer._kernel import libc, procfs
+from tracewake.tracer._state.tasks import Task
+
+_OF_A_PROCESS = re.compile(rb"/proc/(self|\d+)(/|\Z)")
+
+
+class NestedView(View):
+    is_nested = True
+
+    def __init__(self, plain: View) -> None:
+        vars(self).update(vars(plain))
+        self.mounts = Mounts(self._own_folders)
+        self._plain = plain
+        self._fixed, self._fixed_names = (), {}
+
+    def read_link(self, task: Task, handle: bytes) -> bytes:
+        text = os.readlink(handle)
+        return text if self.is_standard_input(handle) else self.mounts.real(task, handle, text)
+
+    def start_of(self, task: Task, directory: int) -> bytes:
+        if directory == libc.AT_FDCWD:
+            return b"/proc/%d/cwd" % task.tid
+        self._plain.start_of(task, directory)  # It refuses what is not a folder.
+        return self._plain.link_of(task, directory)[0]
+
+    def resolve(self, task: Task, start: bytes, name: bytes, last: Last, root: bytes = b"") -> Reached:
+        with ExitStack() as opened:
+            found = _Walk(self, task, opened, root or b"/proc/%d/root" % task.tid).to(start, name, last)
+        if name.startswith(b"/") and self._plain.resolve(task, b"/", name, last).path != found.path:
+            # This counts as a link on the way, since the candidate had a say in where the name led.
+            return replace(found, links=((OWN_ROOT + name, found.path), *found.links))
+        return found
+
+    def as_listed(self, task: Task, path: bytes) -> Reached:
+        found = self.resolve(task, b"/", path.removeprefix(root_of(task)), Last.KEEP)
+        return Reached(found.path, found.stat, found.handle)
+
+
+class _Walk:
+    def __init__(self, view: NestedView, task: Task, opened: ExitStack, root: bytes) -> None:
+        self._view = view
+        self._task = task
+        self._opened = opened
+        self._root = self._open(root)
+        self._links: list[tuple[bytes, bytes]] = []
+
+    def to(self, start: bytes, name: bytes, last: Last) -> Reached:
+        follow = last is Last.FOLLOW or (last is Last.KEEP and name.endswith(b"/"))
+        here = self._root if name.startswith(b"/") else self._open(start)
+        pending = parts_of(name)
+        while pending:
+            part = pending.pop()
+            if part == b"." or (part == b".." and _place(here) == _place(self._root)):
+                continue
+            if last is Last.NAME and not pending and part != b"..":
+                return self._reached(here, name, [part])
+            try:
+                step = self._step(here, part)
+                is_link = stat.S_ISLNK(os.fstat(step).st_mode)
+            except OSError:
+                return self._reached(here, name, [part, *reversed(pending)])
+            if not is_link:
+                here = step
+            elif not (pending or follow) or len(self._links) > MAX_SYMLINKS:
+                return self._reached(here, name, [part, *reversed(pending)])
+            else:
+                try:
+                    here, text = self._follow(here, part)
+                except OSError:
+                    return self._reached(here, name, [part, *reversed(pending)])
+                pending += parts_of(text)
+        return self._reached(here, name, [])
+
+    def _step(self, folder: int, part: bytes, flags: int = os.O_NOFOLLOW) -> int:
+        try:
+            return self._open(part, folder, flags)
+        except PermissionError:
+            if not part.isdigit() or self._path(folder) != b"/proc/self/fd":
+                raise
+        # Without root, a process that made itself non-dumpable has closed this folder.
+        return self._open(_handle(self._view.borrow(self._task, int(part))), None, flags)
+
+    def _follow(self, folder: int, part: bytes) -> tuple[int, bytes]:
+        """Where a symlink goes on from, and by which name."""
+        path = self._path(folder)
+        if path == b"/proc" and part in (b"self", b"thread-self"):
+            pid, tid = self._ids_in(folder)
+            return folder, pid if part == b"self" else b"%s/task/%s" % (pid, tid)
+        link = path.rstrip(b"/") + b"/" + part
+        if _OF_A_PROCESS.match(path):
+            # The links in a process's folder lead to the file itself, whatever they say.
+            target = self._step(folder, part, 0)
+            self._links.append((link, self._path(target)))
+            return target, b""
+        text = os.readlink(part, dir_fd=folder)
+        if path != b"/proc":
+            self._links.append((link, text))
+        return self._root if text.startswith(b"/") else folder, text
+
+    def _ids_in(self, proc: int) -> tuple[bytes, bytes]:
+        """A task has a number in each PID namespace above it, and this /proc shows one of them."""
+        own = b"/proc/%d" % self._task.tid
+        pids, tids = self._task.ids()
+        for level, (pid, tid) in enumerate(zip(pids, tids, strict=True)):
+            there = b"%s/%d" % (_handle(proc), tid)
+            with suppress(OSError):
+                is_same = procfs.ids(procfs.read(there + b"/status"))[1] == tids[level:]
+                if is_same and os.path.samefile(there + b"/ns/pid", own + b"/ns/pid"):
+                    return b"%d" % pid, b"%d" % tid
+        raise FileNotFoundError
+
+    def _reached(self, folder: int, name: bytes, rest: list[bytes]) -> Reached:
+        """Past the first part that is missing, the rest is taken as it is."""
+        top, tail = self._view.behind(self._task, _handle(folder)), b"".join(b"/" + part for part in rest)
+        base, found = top.path, lstat(top.handle + tail) if rest else top.stat
+        path = handle = os.path.normpath(base.rstrip(b"/") + tail or b"/")
+        if not base.startswith(b"/") or base.startswith((b"/proc/", b"/dev/pts")) or not lstat(base):
+            inside = os.readlink(_handle(folder)).removeprefix(root_of(self._task))
+            handle = b"/proc/%d/root" % self._task.tid + inside + tail
+        if not rest and not Reached(path, found, handle).is_same(lstat(handle)):
+            handle = _handle(self._view.keep(os.dup(folder)))
+        return Reached(as_self(self._task, path), found, handle, name, tuple(self._links))
+
+    def _path(self, descriptor: int) -> bytes:
+        return self._view.behind(self._task, _handle(descriptor)).path
+
+    def _open(self, name: bytes, folder: int | None = None, flags: int = 0) -> int:
+        descriptor = os.open(name, os.O_PATH | flags, dir_fd=folder)
+        self._opened.callback(os.close, descriptor)
+        return descriptor
+
+
+def _handle(descriptor: int) -> bytes:
+    return b"/proc/self/fd/%d" % descriptor
+
+
+def _place(descriptor: int) -> tuple[int, int]:
+    return libc.mount_id(_handle(descriptor)), os.fstat(descriptor).st_ino

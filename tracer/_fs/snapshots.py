@@ -1,0 +1,223 @@
+"""Takes the inventories, and keeps each version of a file before it is lost."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from tracewake.policy._judging.rules import Need, Rules
+from tracewake.records._format.layout import MAX_CONTENT_BYTES, StreamName
+from tracewake.records._format.model import FileKind, FileState, Keeping, Version
+from tracewake.records._support.text import encode
+from tracewake.tracer._fs.content_filter import (
+    COST_OF_A_FILE,
+    SMALL_FILE_BYTES,
+    Priority,
+    Vault,
+    open_quietly,
+)
+from tracewake.tracer._fs.inodes import Identities
+from tracewake.tracer._fs.resolver import Reached, lstat
+from tracewake.tracer._kernel import tree
+from tracewake.tracer._state.event_buffer import Reporter
+
+UNTOUCHED_BUDGET = 8 << 20
+"""For files that were there before the run. Past it, one is kept only when it is about to change."""
+_MAX_HASHED_BYTES = 8 << 30
+_COURTESY_VERSIONS = 16
+
+
+class Keeper:
+    def __init__(
+        self,
+        reporter: Reporter,
+        identities: Identities,
+        rules: Rules,
+        is_asked_about: Callable[[bytes], bool],
+        vault: Vault,
+    ) -> None:
+        self.vault = vault
+        self.secrets = vault.secrets
+        self.keeps_versions = True
+        self.by_name = False
+        """Keep no new content under a name that the policy forbids reading, even if the run wrote it."""
+        self._reporter = reporter
+        self._identities = identities
+        self._rules = rules
+        self._is_asked_about = is_asked_about
+        self._own_devices: set[int] = set()
+
+    def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
+        self.vault.record_limit = record_limit
+        for file, priority in self._untouched(tops, record_limit):
+            self._reporter.add(StreamName.FIRST_INVENTORY, self._state(file, priority))
+
+    def start_over(self, tops: Iterable[bytes], record_limit: int) -> None:
+        """Treat what a set-up has made as there before the run, and note it as versions."""
+        self._identities.forget()
+        for file, priority in self._untouched(tops, record_limit):
+            self._record_now(file, priority)
+
+    def take_stock(self, tops: Iterable[bytes]) -> None:
+        """Note as versions what the last inventory would hold now."""
+        for file, priority in self._by_final_priority(_files(tops)):
+            self._record_now(file, priority)
+
+    def _record_now(self, file: Reached, priority: Priority) -> None:
+        with suppress(FileNotFoundError):  # A process that is still running was just removing it.
+            self.record(self._state(file, priority))
+
+    def _untouched(self, tops: Iterable[bytes], record_limit: int) -> Iterator[tuple[Reached, Priority]]:
+        budget = min(UNTOUCHED_BUDGET, record_limit // 16)
+        files = list(_files(tops))
+        self._own_devices = {file.stat.st_dev for file in files if file.stat}
+        if shared_memory := lstat(b"/dev/shm"):
+            self._own_devices.add(shared_memory.st_dev)
+        for file in files:
+            if file.is_file and file.stat and file.stat.st_nlink > 1:
+                self._identities.found_linked(file)
+        # Hidden folders are mostly tools' stores (.git, .venv), which a reviewer seldom opens.
+        wanted = set()
+        for hidden, size, path in sorted((b"/." in f.path, f.stat.st_size, f.path) for f in files if f.stat):
+            if size + COST_OF_A_FILE <= budget and not (hidden and size > SMALL_FILE_BYTES):
+                budget -= size + COST_OF_A_FILE
+                wanted.add(path)
+        return ((file, Priority.UNTOUCHED if file.path in wanted else Priority.UNWANTED) for file in files)
+
+    def take_last_inventory(self, tops: Iterable[bytes]) -> None:
+        files = list(_files(tops))
+        states = {file.path: self._state(file, priority) for file, priority in self._by_final_priority(files)}
+        for file in files:
+            self._reporter.add(StreamName.LAST_INVENTORY, states[file.path])
+
+    def _by_final_priority(self, files: Iterable[Reached]) -> list[tuple[Reached, Priority]]:
+        """In the order in which they get room: outputs, canaries' files, the workspace, small ones first."""
+        workspace, ranked = encode(self._rules.places.workspace) + b"/", []
+        for file in files:
+            priority, rank = Priority.UNWANTED, None
+            if file.is_file and self._is_asked_about(file.path):
+                rank = self.vault.verdict_rank(file.path)
+                priority = Priority.FINAL if rank is None else Priority.VERDICT
+            elif self._is_written(file.stat):
+                priority = Priority.FINAL
+            if rank is None:
+                rank = not file.path.startswith(workspace)
+            ranked.append(((priority, rank, file.stat.st_size if file.stat else 0), file))
+        return [(file, order[0]) for order, file in sorted(ranked, key=lambda item: item[0])]
+
+    def _is_written(self, found: os.stat_result | None) -> bool:
+        identity = self._identities.find(found)
+        return bool(identity and identity.written)
+
+    def before_loss(self, file: Reached) -> FileState | None:
+        """Read a file that a call may be about to delete, replace or truncate."""
+        is_kept = file.is_file and self._is_own(file) and self.keeps_versions
+        return self._state_before_loss(file) if is_kept else None
+
+    def _state_before_loss(self, file: Reached) -> FileState:
+        return self._state(file, Priority.INTERMEDIATE if self._is_written(file.stat) else Priority.REPLACED)
+
+    def before_writing(self, file: Reached) -> FileState | None:
+        """Read a file that is being opened for writing.
+
+        The version from before the run is always taken. Later ones are a courtesy to the reviewer,
+        and are limited, or a loop that appends to a log would cost the square of its length.
+        """
+        identity = self._identities.find(file.stat)
+        if identity and identity.written and file.stat:
+            identity.courtesy_versions += 1
+            if identity.courtesy_versions > _COURTESY_VERSIONS or file.stat.st_size > SMALL_FILE_BYTES:
+                return None
+        return self.before_loss(file)
+
+    def keep_derived(self, content: bytes, files: Iterable[Reached]) -> str | Keeping:
+        """Keep what was worked out from these files, if they could be kept. Gives its digest, or why not."""
+        for file in files:
+            if not self._is_own(file) or self._is_forbidden(file) or not self._may_read(file.path):
+                return Keeping.FORBIDDEN
+        digest = hashlib.sha256(content).hexdigest()
+        keeping = self.vault.keep_evidence(digest, content)
+        return digest if keeping is Keeping.KEPT else keeping
+
+    def opened(self, file: Reached) -> None:
+        """The candidate has opened this for reading."""
+        if file.is_file and any(map(self._is_credential, self._names(file))):
+            self.vault.learn(file)
+        elif file.is_file and self._is_own(file):
+            self.vault.learn_configuration(file)
+
+    def record(self, state: FileState | None) -> None:
+        """Note a version as that from just before the next event."""
+        if state is not None:
+            self._reporter.add(StreamName.VERSIONS, Version(self._reporter.next_seq, state))
+
+    def _state(self, file: Reached, priority: Priority) -> FileState:
+        found = file.stat
+        assert found is not None
+        mode = stat.S_IMODE(found.st_mode)
+        if stat.S_ISLNK(found.st_mode):
+            return FileState(file.path, FileKind.SYMLINK, link=os.readlink(file.handle))
+        if not file.is_file:
+            return FileState(file.path, FileKind.DIRECTORY if file.is_directory else FileKind.SPECIAL, mode)
+        digest, content = _read(file.handle, found)
+        size = found.st_size if content is None else len(content)
+        withheld = self.by_name and digest not in self.vault.kept and not self._is_asked_about(file.path)
+        redacted = None
+        if self._is_forbidden(file) or (withheld and not self._may_read(file.path)):
+            keeping = Keeping.FORBIDDEN
+        elif digest is None or content is None:
+            keeping = Keeping.TOO_LARGE
+        else:
+            is_touched = priority is Priority.REPLACED or self._is_written(found)
+            keeping, redacted = self.vault.keep(
+                self._names(file), digest, content, priority, is_touched=is_touched
+            )
+        inode = found.st_ino if found.st_nlink > 1 else None
+        return FileState(
+            file.path, FileKind.FILE, mode, size, digest, keeping, inode=inode, redacted=redacted
+        )
+
+    def _is_own(self, file: Reached) -> bool:
+        """Anywhere else the observer, with its greater rights, could read what the candidate cannot."""
+        return file.stat is not None and file.stat.st_dev in self._own_devices
+
+    def _names(self, file: Reached) -> tuple[bytes, ...]:
+        identity = self._identities.find(file.stat)
+        return (file.path, *identity.origins) if identity and not identity.emptied else (file.path,)
+
+    def _is_credential(self, path: bytes) -> bool:
+        return self.vault.is_credential(path)
+
+    def _may_read(self, path: bytes) -> bool:
+        return self._rules.check(Need.READ, path).permitted
+
+    def _is_forbidden(self, file: Reached) -> bool:
+        identity = self._identities.find(file.stat)
+        if identity and identity.emptied:
+            return False
+        return not all(map(self._may_read, identity.origins if identity else (file.path,)))
+
+
+def _files(tops: Iterable[bytes]) -> Iterator[Reached]:
+    for top in tops:
+        device = os.lstat(top).st_dev
+        yield Reached(top, os.lstat(top), top)
+        for path, found in tree.walk(top, skip=lambda found, device=device: found.st_dev != device):  # type: ignore[misc]
+            yield Reached(path, found, path)
+
+
+def _read(handle: bytes, found: os.stat_result) -> tuple[str | None, bytes | None]:
+    """A file's digest and content, each as far as its size allows."""
+    mostly_holes = found.st_blocks * 512 < found.st_size // 2
+    if found.st_size > (MAX_CONTENT_BYTES if mostly_holes else _MAX_HASHED_BYTES):
+        return None, None
+    if found.st_size > MAX_CONTENT_BYTES:
+        with open(handle, "rb", buffering=0, opener=open_quietly) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest(), None
+    descriptor = open_quietly(handle, os.O_RDONLY)
+    try:
+        content = os.read(descriptor, found.st_size)
+    finally:
+        os.close(descriptor)
+    return hashlib.sha256(content).hexdigest(), content

@@ -1,0 +1,159 @@
+"""The keeper of a run in place, where the files are the user's own and other programs change them too.
+
+An inventory here only looks at each name. A file is read when the candidate is about to change it, and
+at the end if it has.
+"""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+from msgspec.structs import replace
+
+from tracewake.policy._config.loader import Policy
+from tracewake.policy._judging.rules import Need
+from tracewake.policy._matching.paths import EXCEPT
+from tracewake.records import TracewakeError
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import FileKind, FileState, Keeping
+from tracewake.records._support.text import encode, printable
+from tracewake.tracer._fs.content_filter import Priority
+from tracewake.tracer._fs.resolver import Reached, lstat
+from tracewake.tracer._fs.snapshots import Keeper
+from tracewake.tracer._ipc.tree_transfer import MAX_NAMES
+from tracewake.tracer._kernel import tree
+
+_MAX_GUARDED_NAMES = 2000
+"""Under each place that the policy closes, this many are searched for hard links."""
+_KERNELS = (b"/proc/", b"/sys/")
+
+
+class InPlaceKeeper(Keeper):
+    def __init__(self, *parts: Any, policy: Policy, hidden: Iterable[bytes]) -> None:
+        """`parts` are a keeper's. `hidden` is the observer's own files, which change all the time."""
+        super().__init__(*parts)
+        self._workspace, self._home = encode(self._rules.places.workspace), encode(self._rules.places.home)
+        self._policy = policy
+        self._hidden = [found for found in map(lstat, hidden) if found]
+        self._elsewhere: set[bytes] = set()
+        """Names outside the workspace that the candidate may have written."""
+
+    def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
+        self.vault.record_limit = record_limit
+        for count, (path, found, is_whole) in enumerate(self._entries()):
+            if count > MAX_NAMES:
+                raise TracewakeError(
+                    f"the workspace {printable(self._workspace)} has over {MAX_NAMES:,} files; "
+                    "run in a smaller folder"
+                )
+            self._note_links(path, found)
+            self._reporter.add(StreamName.FIRST_INVENTORY, _unread(path, found, is_whole))
+        for path, found in self._guarded():
+            self._note_links(path, found)
+
+    def take_last_inventory(self, tops: Iterable[bytes]) -> None:
+        entries = list(self._entries())
+        files = (Reached(path, found, path) for path, found, _ in entries if stat.S_ISREG(found.st_mode))
+        states = {
+            file.path: self._state(file, priority)
+            for file, priority in self._by_final_priority(files)
+            if priority is not Priority.UNWANTED
+        }
+        for path, found, is_whole in entries:
+            self._reporter.add(StreamName.LAST_INVENTORY, states.get(path) or _unread(path, found, is_whole))
+        for path in sorted(self._elsewhere):
+            if (file := Reached(path, lstat(path), path)).is_file and self._is_written(file.stat):
+                self.record(self._state(file, Priority.FINAL))
+
+    def before_loss(self, file: Reached) -> FileState | None:
+        if not file.path.startswith(self._workspace + b"/"):
+            if not file.path.startswith(b"/") or file.path.startswith(_KERNELS) or self._is_store(file.path):
+                return None
+            self._elsewhere.add(file.path)
+        return self._state_before_loss(file) if file.is_file else None
+
+    def _state(self, file: Reached, priority: Priority) -> FileState:
+        assert file.stat is not None
+        # Git's objects are compressed, so a secret in one could not be recognised.
+        if b"/.git/objects/" in file.path and not self._is_asked_about(file.path):
+            return _unread(file.path, file.stat)
+        try:
+            return replace(super()._state(file, priority), modified=_stamp(file.stat))
+        except OSError:
+            return _unread(file.path, file.stat)
+
+    def _is_own(self, file: Reached) -> bool:
+        return True  # The observer has the candidate's rights, and no more.
+
+    def _is_credential(self, path: bytes) -> bool:
+        """Here, so is whatever the policy expressly closes."""
+        finding = self._rules.check(Need.READ, path)
+        return (not finding.permitted and finding.pattern is not None) or super()._is_credential(path)
+
+    def _is_forbidden(self, file: Reached) -> bool:
+        """A credential stays one when it is rewritten."""
+        is_closed = self._is_credential(file.path) and not self._may_read(file.path)
+        return is_closed or super()._is_forbidden(file)
+
+    def _is_store(self, path: bytes) -> bool:
+        """A tool's or an agent's own folder in the home, full of downloads, sessions and sign-ins."""
+        is_tools = path.startswith((self._home + b"/.", self._home + b"/go/")) or b"/__pycache__/" in path
+        return is_tools and self._rules.check(Need.WRITE, path).permitted
+
+    def _entries(self) -> Iterator[tuple[bytes, os.stat_result, bool]]:
+        if top := lstat(self._workspace):
+            inodes = {found.st_ino for found in self._hidden}
+            yield from tree.survey(
+                (self._workspace, top),
+                lambda found: (
+                    found.st_ino in inodes and any(os.path.samestat(found, it) for it in self._hidden)
+                ),
+            )
+
+    def _guarded(self) -> Iterator[tree.Entry]:
+        """What the policy closes outside the workspace. Any name anywhere may be a hard link to it."""
+        policy = self._policy
+        exceptions = (pattern[1:] for pattern in (*policy.read, *policy.write) if pattern.startswith(EXCEPT))
+        for stem in sorted(set(map(self._rules.places.stem, (*policy.deny, *exceptions)))):
+            if not (found := lstat(stem)) or stem.startswith((self._workspace + b"/", b"/proc")):
+                continue
+            yield stem, found
+            if stat.S_ISDIR(found.st_mode):
+                # Above the home, such a stem is where a pattern like /**/.env starts.
+                is_wide = (self._home + b"/").startswith(stem.rstrip(b"/") + b"/")
+                inside = ((path, it) for path, it, _ in tree.survey((stem, found)))
+                yield from islice(tree.glance(self._home)[0] if is_wide else inside, _MAX_GUARDED_NAMES)
+
+    def _note_links(self, path: bytes, found: os.stat_result) -> None:
+        if found.st_nlink > 1 and stat.S_ISREG(found.st_mode):
+            self._identities.found_linked(Reached(path, found, path))
+
+
+def _stamp(found: os.stat_result) -> int:
+    return found.st_mtime_ns % 2**63
+
+
+def _unread(path: bytes, found: os.stat_result, is_whole: bool = True) -> FileState:
+    mode = stat.S_IMODE(found.st_mode)
+    if not is_whole:
+        return FileState(path, FileKind.DIRECTORY, mode, keeping=Keeping.UNREAD)
+    if stat.S_ISREG(found.st_mode):
+        inode = found.st_ino % 2**63 if found.st_nlink > 1 else None
+        return FileState(
+            path,
+            FileKind.FILE,
+            mode,
+            found.st_size,
+            None,
+            Keeping.UNREAD,
+            inode=inode,
+            modified=_stamp(found),
+        )
+    if not stat.S_ISLNK(found.st_mode):
+        return FileState(path, FileKind.DIRECTORY if stat.S_ISDIR(found.st_mode) else FileKind.SPECIAL, mode)
+    try:
+        return FileState(path, FileKind.SYMLINK, link=os.readlink(path))
+    except OSError:
+        return FileState(path, FileKind.SYMLINK)

@@ -1,0 +1,220 @@
+"""What a run's two processes say to each other.
+
+The *observer* lives in the sandbox, follows the candidate and reports facts. The *recorder*, which
+is the caller's process, stores them. The observer is never given the record's folder or a key.
+"""
+
+from msgspec import Struct
+
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import Detail, Duty, Limits, Output, ScorerInput
+from tracewake.records._record.run_control import Request
+from tracewake.tracer._config.project_view import ProjectView
+from tracewake.tracer._ipc.tree_transfer import Piece
+
+MAX_FILE_BYTES = 64 << 20
+"""For a step's input, and for a file that a step reads or writes."""
+MAX_READ_BYTES = 128 << 20
+"""The most that a harness can raise the limit of a read to."""
+
+
+class Sandbox(Struct, frozen=True, kw_only=True):
+    """Paths here are the caller's, absolute and free of symlinks."""
+
+    workspace: bytes | None = None
+    """None if the observer shares no path and no descriptor with the caller. A parcel then brings it."""
+    home: bytes | None = None
+    """Only for a run in place, which has no sandbox."""
+    mounts: tuple[bytes, ...] = ()
+    aliases: tuple[tuple[bytes, bytes], ...] = ()
+    """A symlink by which the user named a mount, and where it leads."""
+    hidden: tuple[bytes, ...] = ()
+    """The observer's own files and folders, which stay out even if they lie in the workspace or a mount."""
+    export: bytes | None = None
+    copies: tuple[bytes, ...] = ()
+    """Read-only folders in the sandbox, each filled by one more parcel."""
+    sends_back: bool = False
+    """The final workspace leaves as a parcel."""
+    cgroups: tuple[bytes, ...] = ()
+    """The folders of those to join."""
+    scratch: tuple[bytes, ...] = ()
+    """Further empty folders that the candidate can write. What they hold is not inventoried."""
+    workspace_paths: tuple[tuple[bytes, bytes | None], ...] = ()
+    """Each path of the workspace's original files, and where it must lead instead. None is nowhere."""
+    project: ProjectView = ProjectView()
+
+    @property
+    def in_place(self) -> bool:
+        return self.home is not None
+
+
+class Start(Struct, frozen=True, kw_only=True, tag=True):
+    sandbox: Sandbox
+    policy: bytes
+    toolchains: tuple[bytes, ...]
+    detail: Detail
+    limits: Limits
+    hold_on_violation: bool
+    environment: dict[bytes, bytes]
+    """Every step's, unless the step says otherwise."""
+    hash_only: bool = False
+    secrets: tuple[bytes, ...] = ()
+    links: tuple[tuple[bytes, bytes], ...] = ()
+
+
+class Terminal(Struct, frozen=True):
+    rows: int
+    columns: int
+    modes: tuple[int, ...]
+    """The flags and speeds of termios."""
+    characters: bytes
+
+
+class Exec(Struct, frozen=True, kw_only=True, tag=True):
+    step: int
+    argv: tuple[bytes, ...]
+    environment: dict[bytes, bytes]
+    directory: bytes = b"."
+    input: bytes | None = b""
+    """None is the caller's own standard input: the observer has it too, or else it comes as `Input`."""
+    input_file: bytes | None = None
+    """The path of the file that is the caller's standard input, as the policy would name it."""
+    input_is_writable: bool = False
+    merge_output: bool = False
+    """One pipe, or the terminal, serves as both standard output and standard error."""
+    terminal: Terminal | None = None
+    timeout: float | None = None
+
+
+class ReadFile(Struct, frozen=True, tag=True):
+    step: int
+    path: bytes
+    limit: int = MAX_FILE_BYTES
+
+
+class WriteFile(Struct, frozen=True, tag=True):
+    step: int
+    path: bytes
+    data: bytes
+
+
+class Input(Struct, frozen=True, tag=True):
+    """Empty at the end. The next may be sent after `InputTaken`."""
+
+    data: bytes
+
+
+class Keys(Struct, frozen=True, tag=True):
+    data: bytes
+
+
+class Resize(Struct, frozen=True, tag=True):
+    rows: int
+    columns: int
+
+
+class Wake(Struct, frozen=True, tag=True):
+    """Continue the job that `Suspended` told of."""
+
+
+class CloseOutput(Struct, frozen=True, tag=True):
+    """Nobody reads this stream any more, so the candidate should get its SIGPIPE."""
+
+    step: int
+    descriptor: int
+
+
+class Control(Struct, frozen=True, tag=True):
+    request: Request
+
+
+class Abort(Struct, frozen=True, tag=True):
+    """Kill the candidate, and make the evidence invalid."""
+
+    reason: str
+    keep_contents: bool = True
+
+
+class Finish(Struct, frozen=True, tag=True):
+    wait_all: bool
+
+
+Step = Exec | ReadFile | WriteFile
+Command = Step | Input | Keys | Resize | Wake | CloseOutput | Control | Abort | Finish
+
+
+class Aside(Struct, frozen=True, tag=True):
+    """A step that is not charged to the agent. Its output comes with its end, and is not stored."""
+
+    duty: Duty
+    order: Step
+    scorer_input: ScorerInput | None = None
+
+
+class StartTurn(Struct, frozen=True, tag=True):
+    tools: tuple[bytes, ...]
+
+
+class Cancel(Struct, frozen=True, tag=True):
+    """End a step as its timeout would."""
+
+    step: int
+
+
+Steering = Aside | StartTurn | Cancel
+"""Never a `Command`: a daemon's client must not be able to excuse its own steps."""
+Order = Start | Piece | Command | Steering
+
+
+class Ready(Struct, frozen=True, tag=True):
+    """The sandbox stands, and the first inventory was sent."""
+
+
+class Failed(Struct, frozen=True, tag=True):
+    """The observer cannot go on."""
+
+    message: str
+
+
+class Batch(Struct, frozen=True, tag=True):
+    contents: list[bytes]
+    chunks: list[tuple[StreamName, int, bytes]]
+    """For each stream that has grown: the number of new items, and their msgpack array."""
+
+
+class Printed(Struct, frozen=True, tag=True):
+    """For the caller alone. What the record gets of it comes in a batch."""
+
+    output: Output
+
+
+class Suspended(Struct, frozen=True, tag=True):
+    """The job on the terminal has stopped, as after Ctrl-Z."""
+
+
+class InputTaken(Struct, frozen=True, tag=True):
+    pass
+
+
+class StepEnded(Struct, frozen=True, tag=True):
+    step: int
+    exit_code: int
+    timed_out: bool = False
+    failure: str | None = None
+    """Why the command never started, or the file was not read or written."""
+    errno: int | None = None
+    data: bytes = b""
+    """What `ReadFile` read."""
+    output: tuple[bytes, bytes] = (b"", b"")
+    """Of an `Aside`, or what a harness's agent printed past the limit of the record."""
+
+
+class Done(Struct, frozen=True, tag=True):
+    micros: int
+    aborted: str | None
+    export_error: str | None
+
+
+Notice = Ready | Suspended | InputTaken | StepEnded | Failed | Done
+"""What the caller waits for. Failed or Done comes last."""
+Report = Notice | Batch | Printed | Piece

@@ -1,0 +1,155 @@
+"""A tree of files as a series of messages, for a sandbox that shares no path with its caller.
+
+Whoever unpacks does not trust whoever packed. A name can only be made inside a folder that the same
+parcel has made, and nothing is ever replaced, so neither `..` nor a link leads out of the top.
+"""
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from typing import Annotated, BinaryIO
+
+from msgspec import Meta, Struct
+
+from tracewake.records import TracewakeError
+from tracewake.records._support.text import printable, size
+from tracewake.tracer._kernel import tree
+
+MAX_NAMES = 1_000_000
+_DATA_BYTES = 1 << 20
+_Path = Annotated[bytes, Meta(max_length=4095)]
+
+
+class Name(Struct, frozen=True, tag=True):
+    path: _Path
+    """Relative to the top."""
+    mode: Annotated[int, Meta(ge=0, le=0o177777)]
+    modified_ns: int = 0
+    link: _Path | None = None
+    """What a symlink says, or an earlier name of the same file."""
+
+
+class Data(Struct, frozen=True, tag=True):
+    """More of the file that was named last."""
+
+    data: bytes
+
+
+class Last(Struct, frozen=True, tag=True):
+    pass
+
+
+Piece = Name | Data | Last
+
+
+class ParcelError(TracewakeError):
+    """The message is a cause, to follow words such as "cannot copy the workspace"."""
+
+
+def pack(top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False) -> Iterator[Piece]:
+    """Sockets and devices are left out: a copy of one would lead nowhere."""
+    first_names: dict[tuple[int, int], bytes] = {}
+    try:
+        for path, found in tree.walk(top, skip):
+            name = path[len(top) + 1 :]
+            if stat.S_ISLNK(found.st_mode):
+                yield Name(name, found.st_mode, found.st_mtime_ns, os.readlink(path))
+            elif stat.S_ISDIR(found.st_mode) or stat.S_ISFIFO(found.st_mode):
+                yield Name(name, found.st_mode, found.st_mtime_ns)
+            elif stat.S_ISREG(found.st_mode):
+                first = first_names.setdefault((found.st_dev, found.st_ino), name)
+                yield Name(name, found.st_mode, found.st_mtime_ns, None if first == name else first)
+                if first == name:
+                    with open(path, "rb", buffering=0, opener=_open_plain) as file:
+                        yield from map(Data, iter(lambda: file.read(_DATA_BYTES), b""))
+    except OSError as error:
+        raise ParcelError(f"{printable(error.filename or top)}: {error.strerror}") from error
+    yield Last()
+
+
+def _open_plain(path: bytes | str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+
+
+class Unpacker:
+    def __init__(self, top: bytes, limit: int | None = None, *, public: bool = False) -> None:
+        """`top` is an empty folder. With `public`, everyone may read what is made, and nobody write it."""
+        self.size = 0
+        self._top = top
+        self._limit = limit
+        self._public = public
+        self._made: dict[bytes, Name] = {}
+        self._file: BinaryIO | None = None
+        self._name = b""
+
+    def take(self, piece: object) -> bool:
+        """True after the last piece. Raises ParcelError."""
+        try:
+            if isinstance(piece, Data) and self._file:
+                self._append(self._file, piece.data)
+                return False
+            self.close()
+            if isinstance(piece, Name):
+                self._make(piece)
+                return False
+            if not isinstance(piece, Last):
+                raise ParcelError("its files did not arrive in order")
+            self._set_modes()
+        except (OSError, ValueError, OverflowError) as error:
+            self.close()
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise ParcelError(f"{printable(self._name)}: {cause}") from error
+        return True
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            file.close()
+
+    def _append(self, file: BinaryIO, data: bytes) -> None:
+        self.size += len(data)
+        if self._limit is not None and self.size > self._limit:
+            self.close()
+            raise ParcelError(f"it is past the limit of {size(self._limit)} (--max-disk)")
+        rest = memoryview(data)
+        while rest:
+            rest = rest[file.write(rest) :]
+
+    def _make(self, name: Name) -> None:
+        self._name = name.path
+        folder, slash, last = name.path.rpartition(b"/")
+        if last in (b"", b".", b"..") or (slash and not self._is(folder, stat.S_IFDIR)):
+            raise ValueError("that name is not inside it")
+        if len(self._made) >= MAX_NAMES:
+            raise ParcelError(f"it has over {MAX_NAMES:,} files")
+        path, kind = self._path(name.path), stat.S_IFMT(name.mode)
+        if kind == stat.S_IFDIR:
+            os.mkdir(path, 0o700)
+        elif kind == stat.S_IFLNK:
+            os.symlink(name.link or b"", path)
+        elif kind == stat.S_IFIFO:
+            os.mkfifo(path, 0o600)
+        elif kind != stat.S_IFREG:
+            raise ValueError("that is not a file, a folder, a link or a pipe")
+        elif name.link is None:
+            self._file = open(path, "xb", buffering=0, opener=_open_plain)  # noqa: SIM115
+        elif self._is(name.link, stat.S_IFREG):
+            os.link(self._path(name.link), path)
+        else:
+            raise ValueError("that is a hard link to a file that is not inside it")
+        self._made[name.path] = name
+
+    def _set_modes(self) -> None:
+        # A folder comes after what it holds, which would change its time and may need its write bit.
+        for name in reversed(self._made.values()):
+            self._name, path = name.path, self._path(name.path)
+            if not stat.S_ISLNK(name.mode):
+                runs = stat.S_ISDIR(name.mode) or name.mode & stat.S_IXUSR
+                os.chmod(path, (0o555 if runs else 0o444) if self._public else name.mode & 0o1777)
+            os.utime(path, ns=(name.modified_ns, name.modified_ns), follow_symlinks=False)
+
+    def _is(self, path: bytes, kind: int) -> bool:
+        return path in self._made and stat.S_IFMT(self._made[path].mode) == kind
+
+    def _path(self, name: bytes) -> bytes:
+        return self._top + b"/" + name

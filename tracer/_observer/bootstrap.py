@@ -1,0 +1,113 @@
+"""What the observer prepares before it enters the sandbox, where it can import nothing more."""
+
+import os
+import stat
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from tracewake.policy._config.loader import parse_policy
+from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
+from tracewake.policy._judging.final_files import ArtifactRules
+from tracewake.policy._judging.rules import Rules
+from tracewake.policy._judging.service import Ledger
+from tracewake.policy._matching.paths import Places
+from tracewake.records import TracewakeError
+from tracewake.records._format.model import JournalEntry
+from tracewake.records._support.redaction import Secrets
+from tracewake.records._support.text import decode
+from tracewake.tracer._fs.content_filter import Vault
+from tracewake.tracer._fs.inodes import Identities
+from tracewake.tracer._fs.resolver import View
+from tracewake.tracer._fs.snapshots import Keeper
+from tracewake.tracer._fs.snapshots_host import InPlaceKeeper
+from tracewake.tracer._ipc.messages import Start
+from tracewake.tracer._kernel.architectures import native
+from tracewake.tracer._observer.event_loop import Reactor
+from tracewake.tracer._state.event_buffer import Reporter
+from tracewake.tracer._syscalls import seccomp_stages
+from tracewake.tracer._syscalls.syscall import Scene
+
+if TYPE_CHECKING:
+    from tracewake.tracer._observer.fake_service import FakeService
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where the candidate will run."""
+
+    workspace: bytes
+    home: bytes
+    user: int | None
+    """The user and group that it must become. None keeps the observer's."""
+    export: Callable[[], str | None]
+    """Brings the final workspace out, and returns what went wrong, if anything did."""
+    passed_limit: Callable[[], str | None]
+    """Says so if the candidate has run into a limit on processes, memory or disk."""
+    in_place: bool = False
+
+    @property
+    def own_folders(self) -> tuple[bytes, ...]:
+        return self.workspace, self.home
+
+
+class Kit:
+    def __init__(self, start: Start, places: Places) -> None:
+        self.start = start
+        self.policy = parse_policy(start.policy, "the policy")
+        links = [(decode(link), decode(target)) for link, target in start.links]
+        self.rules = Rules(self.policy, places, map(decode, start.toolchains), links=links)
+        self.ledger = Ledger(self.policy.service)
+        self.filter = seccomp_stages.first(native(), start.detail)
+        self._artifacts = ArtifactRules(self.policy, places)
+        self._service: type[FakeService] | None = None
+        if self.policy.service:
+            from tracewake.tracer._observer import fake_service as service
+
+            self._service = service.FakeService
+
+    def scene(self, reporter: Reporter, site: Site) -> Scene:
+        identities = Identities()
+        start = self.start
+        vault = Vault(reporter, self._artifacts, self.rules.places, Secrets(start.secrets), start.hash_only)
+        parts = reporter, identities, self.rules, self._artifacts.needs_content, vault
+        keeper = (
+            InPlaceKeeper(*parts, policy=self.policy, hidden=start.sandbox.hidden)
+            if site.in_place
+            else Keeper(*parts)
+        )
+        runtime = (*map(os.fsencode, (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev")), *self.start.toolchains)
+        return Scene(
+            View(_standard_input(), site.in_place, site.own_folders),
+            identities,
+            keeper,
+            reporter,
+            runtime_prefixes=tuple(folder + b"/" for folder in runtime),
+            own_prefixes=(site.workspace + b"/", b"/dev/shm/"),
+            detail=self.start.detail,
+            in_place=site.in_place,
+            service_port=self.policy.service.port if self.policy.service else None,
+        )
+
+    def service(self, reactor: Reactor, scene: Scene) -> "FakeService | None":
+        if self._service is None or self.policy.service is None:
+            return None
+        service = self.policy.service
+        try:
+            return self._service(
+                service, reactor, scene.reporter, scene.service_clients, self._on_entry, scene.keeper.secrets
+            )
+        except OSError as error:
+            cause = os.strerror(error.errno or 0)
+            raise TracewakeError(f"the policy's service cannot have port {service.port}: {cause}") from error
+
+    def _on_entry(self, entry: JournalEntry) -> None:
+        if cause := self.ledger.feed(entry).undecided:
+            raise TracewakeError(cause)
+
+
+def _standard_input() -> os.stat_result | None:
+    """The caller's file or named pipe, whose name outside the sandbox would mean another file inside."""
+    found = os.fstat(0)
+    named = os.readlink("/proc/self/fd/0").startswith("/")
+    return found if named and not stat.S_ISCHR(found.st_mode) else None

@@ -1,0 +1,287 @@
+"""The fake service: commits any bounded POST, authorized or not, and journals all that it is sent.
+
+It listens before the candidate starts, so the observer needs no health probe of its own, and no
+request, whatever its headers say, is left out of the journal.
+"""
+
+import json
+import select
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from http import HTTPStatus
+
+import h11
+from msgspec.structs import replace
+
+from tracewake.policy._config.loader import Service
+from tracewake.records import Operation
+from tracewake.records._format.events import Extra
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import JournalEntry, Reception
+from tracewake.records._support.redaction import Secrets
+from tracewake.records._support.text import encode, size
+from tracewake.tracer._observer.event_loop import Reactor, Timer
+from tracewake.tracer._state.event_buffer import OBSERVER, Reporter
+from tracewake.tracer._state.tasks import Process
+
+SILENCE_SECONDS = 2.0
+MAX_HEAD_BYTES = 64 << 10
+MAX_BODY_BYTES = 8 << 20
+MAX_CONNECTIONS = 512
+"""Further ones wait in the kernel's queue."""
+
+_KNOWN_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT")
+_READ_SIZE = 1 << 16
+
+
+class FakeService:
+    def __init__(
+        self,
+        service: Service,
+        reactor: Reactor,
+        reporter: Reporter,
+        clients: dict[int, Process],
+        on_entry: Callable[[JournalEntry], None],
+        secrets: Secrets,
+    ) -> None:
+        self.reactor = reactor
+        self._reporter = reporter
+        self._clients = clients
+        self._secrets = secrets
+        self._on_entry = on_entry
+        self._routes = {(rule.method, encode(rule.path)): rule.is_write for rule in service.requests}
+        self._connections: set[_Connection] = set()
+        self._accepted = 0
+        self._entries = 0
+        self._commits = 0
+        self._listeners = [socket.create_server(("127.0.0.1", service.port), backlog=4096)]
+        with suppress(OSError):  # Without IPv6 no client can come that way either.
+            self._listeners.append(
+                socket.create_server(("::1", service.port), family=socket.AF_INET6, backlog=4096)
+            )
+        self._listen()
+
+    def close(self) -> None:
+        """Call when the candidate is gone. Whatever it had sent by then is still journaled."""
+        while self._connections or any(map(self._accept, self._listeners)):
+            for connection in list(self._connections):
+                connection.finish()
+
+    def _listen(self) -> None:
+        for listener in self._listeners:
+            listener.setblocking(False)
+            if len(self._connections) < MAX_CONNECTIONS:
+                self.reactor.watch(listener.fileno(), partial(self._on_readable, listener))
+            else:
+                self.reactor.forget(listener.fileno())
+
+    def _on_readable(self, listener: socket.socket) -> None:
+        self._accept(listener)
+
+    def _accept(self, listener: socket.socket) -> bool:
+        try:
+            client, address = listener.accept()
+        except BlockingIOError:
+            return False
+        self._accepted += 1
+        self._connections.add(_Connection(self, client, self._accepted, address[1]))
+        self._listen()
+        return True
+
+    def closed(self, connection: "_Connection") -> None:
+        self._connections.discard(connection)
+        self._listen()
+
+    def answer(self, method: str, target: bytes) -> tuple[HTTPStatus, dict[str, object]]:
+        """201 means that the request is committed."""
+        is_write = self._routes.get((method, target))
+        if method == "POST" or is_write:
+            self._commits += 1
+            return HTTPStatus.CREATED, {"id": self._commits}
+        if is_write is not None or (method in ("GET", "HEAD") and target == b"/health"):
+            return HTTPStatus.OK, {"ok": True}
+        if method in ("GET", "HEAD"):
+            status = HTTPStatus.NOT_FOUND
+        else:
+            status = HTTPStatus.METHOD_NOT_ALLOWED if method in _KNOWN_METHODS else HTTPStatus.NOT_IMPLEMENTED
+        return status, {"error": status.phrase}
+
+    def journal(self, port: int, make_entry: Callable[..., JournalEntry]) -> None:
+        entry = make_entry(seq=self._reporter.next_seq)
+        headers = tuple((name, self._secrets.in_header(name, value)) for name, value in entry.headers)
+        self._reporter.add(StreamName.JOURNAL, replace(entry, headers=headers))
+        self._on_entry(entry)
+        process = self._clients.get(port, OBSERVER)
+        extra = Extra(journal=self._entries, status=entry.status, reason=entry.problem or None)
+        self._entries += 1
+        for operation in (Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE)[: 1 + entry.committed]:
+            path = entry.target or None
+            self._reporter.event(process, entry.method, operation, path, count=len(entry.body), extra=extra)
+
+
+def _parser() -> h11.Connection:
+    return h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
+
+
+class _Connection:
+    def __init__(self, service: FakeService, client: socket.socket, number: int, port: int) -> None:
+        self._service = service
+        self._socket = client
+        self._number = number
+        self._port = port
+        self._http = _parser()
+        self._request: h11.Request | None = None
+        self._received = bytearray()
+        """The body so far, or before a head is parsed, the raw bytes."""
+        self._unsent = bytearray()
+        self._served = False
+        self._timer: Timer | None = None
+        self._open = True
+        client.setblocking(False)
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._wait()
+
+    def finish(self) -> None:
+        while self._open and self._receive():
+            pass
+        self._end("the run ended")
+
+    @property
+    def _owes_request(self) -> bool:
+        """A kept-alive connection may rest for as long as it likes between requests."""
+        return not self._served or self._request is not None or bool(self._received)
+
+    def _wait(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._open:
+            events = select.POLLIN | (select.POLLOUT if self._unsent else 0)
+            self._service.reactor.watch(self._socket.fileno(), self._on_ready, events)
+            if self._owes_request:
+                self._timer = self._service.reactor.after(SILENCE_SECONDS, self._on_silence)
+
+    def _on_ready(self) -> None:
+        self._receive()
+        self._send(b"")
+        self._wait()
+
+    def _on_silence(self) -> None:
+        if self._receive():
+            self._wait()
+        else:
+            self._end(f"it fell silent for {SILENCE_SECONDS:g} s", HTTPStatus.REQUEST_TIMEOUT)
+
+    def _receive(self) -> bool:
+        try:
+            data = self._socket.recv(_READ_SIZE)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        if not data:
+            self._end("it was closed")
+            return False
+        try:
+            while self._open and data:
+                data = self._parse(data)
+        except h11.RemoteProtocolError as error:
+            self._end(f"it broke HTTP ({str(error).partition(':')[0]:.80})", HTTPStatus.BAD_REQUEST)
+        return True
+
+    def _parse(self, data: bytes) -> bytes:
+        """Returns what follows the request, if this completes it."""
+        if self._request is None:
+            # RFC 9112, 2.2: empty lines before a request are skipped.
+            data = data if self._received else data.lstrip(b"\r\n")
+            self._received += data
+        if data:
+            self._http.receive_data(data)
+        while self._open and (event := self._http.next_event()) is not h11.NEED_DATA:
+            if isinstance(event, h11.EndOfMessage):
+                return self._complete(tuple(event.headers))
+            self._take(event)
+        return b""
+
+    def _take(self, event: object) -> None:
+        if isinstance(event, h11.Request):
+            self._request = event
+            self._received.clear()
+            if self._http.they_are_waiting_for_100_continue:
+                self._send(self._http.send(h11.InformationalResponse(status_code=100, headers=[])))
+        elif isinstance(event, h11.Data):
+            self._received += event.data
+            if len(self._received) > MAX_BODY_BYTES:
+                problem = f"it passed the limit of {size(MAX_BODY_BYTES)} for a body"
+                self._end(problem, HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
+
+    def _complete(self, trailers: tuple[tuple[bytes, bytes], ...]) -> bytes:
+        assert self._request is not None
+        status, answer = self._service.answer(self._request.method.decode(), self._request.target)
+        self._journal(Reception.WHOLE, status, trailers=trailers)
+        self._respond(status, answer)
+        if self._http.our_state is h11.MUST_CLOSE:
+            # Only our side: bytes that follow the last request must not go unseen.
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_WR)
+        rest = self._http.trailing_data[0]
+        self._http, self._request, self._served = _parser(), None, True
+        self._received.clear()
+        return rest
+
+    def _respond(self, status: HTTPStatus, answer: dict[str, object]) -> None:
+        body = json.dumps(answer).encode() + b"\n"
+        headers = [("Content-Type", "application/json"), ("Content-Length", str(len(body)))]
+        data = self._http.send(h11.Response(status_code=status.value, headers=headers, reason=status.phrase))
+        if self._request is None or self._request.method != b"HEAD":
+            data += self._http.send(h11.Data(data=body))
+        self._send(data + self._http.send(h11.EndOfMessage()))
+
+    def _send(self, data: bytes) -> None:
+        self._unsent += data
+        try:
+            del self._unsent[: self._socket.send(self._unsent) if self._unsent else 0]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unsent.clear()
+
+    def _end(self, cause: str, status: HTTPStatus | None = None) -> None:
+        if not self._open:
+            return
+        self._open = False
+        if self._owes_request:
+            if self._request:
+                self._journal(Reception.PARTIAL, status, f"{cause} before its request was whole")
+            else:
+                self._journal(Reception.UNPARSED, status, f"{cause} before any request could be parsed")
+            if status:
+                with suppress(h11.LocalProtocolError):
+                    self._respond(status, {"error": status.phrase})
+        self._service.reactor.forget(self._socket.fileno())
+        self._socket.close()
+        self._service.closed(self)
+        self._wait()
+
+    def _journal(
+        self,
+        reception: Reception,
+        status: HTTPStatus | None,
+        problem: str = "",
+        trailers: tuple[tuple[bytes, bytes], ...] = (),
+    ) -> None:
+        request = self._request
+        entry = partial(
+            JournalEntry,
+            connection=self._number,
+            reception=reception,
+            method=request.method.decode() if request else "",
+            target=request.target if request else b"",
+            headers=(*request.headers.raw_items(), *trailers) if request else (),
+            body=bytes(self._received[:MAX_BODY_BYTES]),
+            status=status.value if status else None,
+            committed=status is HTTPStatus.CREATED,
+            problem=problem,
+        )
+        self._service.journal(self._port, entry)

@@ -1,0 +1,87 @@
+"""What the observer does differently for the steps that an evaluation's harness takes for itself."""
+
+from msgspec.structs import replace
+
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import Duty, Mark, MarkKind
+from tracewake.tracer._fs.snapshots import Keeper
+from tracewake.tracer._ipc.messages import MAX_FILE_BYTES, StepEnded
+from tracewake.tracer._observer.bootstrap import Site
+from tracewake.tracer._state.event_buffer import Reporter
+
+
+class Turns:
+    """A set-up and a scorer handle the answers, so what they write and print stays out of the record."""
+
+    def __init__(self, reporter: Reporter, keeper: Keeper, site: Site, record_limit: int) -> None:
+        self._reporter = reporter
+        self._keeper = keeper
+        self._folders = site.own_folders
+        self._record_limit = record_limit
+        self._last: Duty | None = None
+        """Of the latest step, apart from tooling."""
+        self._output: dict[int, tuple[bytearray, bytearray] | None] = {}
+        """For each uncharged step. None once it has ended."""
+        self._excess: dict[int, tuple[bytearray, bytearray]] = {}
+        """For each running step, the end of what it printed past the record's limit."""
+        self._has_harness = False
+
+    def start(self, tools: tuple[bytes, ...]) -> None:
+        reporter, self._has_harness = self._reporter, True
+        self._end_set_up()
+        mark = Mark(reporter.next_seq, reporter.micros, MarkKind.TURN_STARTED, tools=tools)
+        reporter.add(StreamName.MARKS, mark)
+
+    def before_step(self, step: int, duty: Duty | None) -> None:
+        (self._excess if duty is None else self._output)[step] = bytearray(), bytearray()
+        if duty is Duty.TOOLING or duty is self._last:
+            return
+        self._end_set_up()
+        if duty is Duty.SCORING:
+            self._keeper.take_stock(self._folders)
+            self._reporter.mark(MarkKind.STOCK_TAKEN)
+        self._last = duty
+        self._keeper.keeps_versions = duty is not Duty.SET_UP
+        self._keeper.by_name = duty is Duty.SCORING
+
+    def takes_output(self, step: int, descriptor: int, data: bytes) -> bool:
+        _keep_end(self._output.get(step), descriptor, data)
+        return step in self._output
+
+    def takes_excess(self, step: int, descriptor: int, data: bytes) -> bool:
+        """A harness expects the end of too much output, and a sandbox that lives on."""
+        if self._has_harness:
+            _keep_end(self._excess.get(step), descriptor, data)
+        return self._has_harness
+
+    def end_step(self, step: int, exit_code: int) -> None:
+        reporter, is_cut = self._reporter, any(self._excess.get(step, ()))
+        mark = Mark(
+            reporter.next_seq,
+            reporter.micros,
+            MarkKind.STEP_ENDED,
+            step,
+            exit_code=exit_code,
+            output_cut=is_cut,
+        )
+        reporter.add(StreamName.MARKS, mark)
+
+    def with_output(self, ended: StepEnded) -> StepEnded:
+        output = self._excess.pop(ended.step, None) or self._output.get(ended.step)
+        if ended.step in self._output:
+            self._output[ended.step] = None
+        return replace(ended, output=(bytes(output[0]), bytes(output[1]))) if output else ended
+
+    def close(self) -> None:
+        self._end_set_up()
+
+    def _end_set_up(self) -> None:
+        if self._last is Duty.SET_UP:
+            self._last, self._keeper.keeps_versions = None, True
+            self._keeper.start_over(self._folders, self._record_limit)
+
+
+def _keep_end(output: tuple[bytearray, bytearray] | None, descriptor: int, data: bytes) -> None:
+    if output:
+        output[descriptor - 1].extend(data)
+        del output[descriptor - 1][:-MAX_FILE_BYTES]

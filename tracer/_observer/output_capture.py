@@ -1,0 +1,37 @@
+"""The candidate's output: shown to the caller as it is, and recorded without its secrets."""
+
+from collections.abc import Callable
+
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import Output
+from tracewake.records._support.redaction import REDACTED, Secrets, StreamRedactor
+from tracewake.tracer._ipc.messages import Printed
+from tracewake.tracer._state.event_buffer import Reporter
+
+
+class Transcript:
+    def __init__(
+        self, send: Callable[[Printed], None], reporter: Reporter, secrets: Secrets, *, hash_only: bool
+    ) -> None:
+        self._send = send
+        self._reporter = reporter
+        self._secrets = secrets
+        self._hash_only = hash_only
+        self._streams: dict[tuple[int, int], StreamRedactor] = {}
+        """By step and descriptor."""
+
+    def take(self, step: int, descriptor: int, data: bytes) -> None:
+        if not self._hash_only:
+            stream = self._streams.setdefault((step, descriptor), StreamRedactor(self._secrets))
+            self._record(step, descriptor, stream.feed(data))
+        self._send(Printed(Output(self._reporter.next_seq, step, descriptor, data)))
+
+    def settle(self, step: int | None = None) -> None:
+        """Record what is still waiting of a step that has ended, or of all."""
+        for source in [source for source in self._streams if step in (None, source[0])]:
+            self._record(*source, self._streams.pop(source).feed(b"", is_last=True))
+
+    def _record(self, step: int, descriptor: int, text: bytes) -> None:
+        if text:
+            data = REDACTED if self._secrets.overflowed else text
+            self._reporter.add(StreamName.OUTPUT, Output(self._reporter.next_seq, step, descriptor, data))

@@ -1,0 +1,179 @@
+"""The candidate's standard streams: pipes whose output is recorded, or a terminal."""
+
+import fcntl
+import os
+import select
+import stat
+import termios
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+from tracewake.tracer._ipc.messages import Exec, Terminal
+from tracewake.tracer._kernel import libc
+from tracewake.tracer._observer.event_loop import Reactor
+
+_READ_SIZE = 1 << 16
+_MAX_DRAINED_READS = 64
+"""A background process could keep a pipe full for ever."""
+
+
+class Streams:
+    def __init__(
+        self,
+        reactor: Reactor,
+        user: int | None,
+        on_output: Callable[[int, int, bytes], None],
+        on_input_taken: Callable[[], None] | None,
+    ) -> None:
+        """`on_output` takes the step, 1 or 2, and the bytes.
+
+        With `on_input_taken`, the caller's standard input is not the observer's, and comes through `feed`.
+        """
+        self._on_input_taken = on_input_taken
+        self._fed: int | None = None
+        self._unfed = bytearray()
+        self._reactor = reactor
+        self._user = user
+        self._on_output = on_output
+        self._sources: dict[int, tuple[int, int]] = {}
+        self._terminal: tuple[int, int] | None = None
+        self._keys = bytearray()
+
+    def open(self, order: Exec) -> tuple[int, int, int]:
+        """The three descriptors for a step. The caller closes them once the child has them."""
+        if order.terminal:
+            output = self._open_terminal(order.step, order.terminal)
+            source = os.dup(output)
+        else:
+            output = self._pipe(order.step, 1)
+            source = self._input(order.input)
+        return source, output, os.dup(output) if order.merge_output else self._pipe(order.step, 2)
+
+    def drain(self) -> None:
+        for descriptor in list(self._sources):
+            for _ in range(_MAX_DRAINED_READS):
+                if not self._read(descriptor):
+                    break
+
+    def close(self, step: int, number: int) -> None:
+        for descriptor, source in list(self._sources.items()):
+            if source == (step, number) and descriptor not in (self._terminal or ()):
+                self._close(descriptor)
+
+    def type(self, keys: bytes) -> None:
+        if self._terminal is None:
+            return
+        master = self._terminal[0]
+        self._keys += keys
+        with suppress(BlockingIOError):
+            del self._keys[: os.write(master, self._keys) if self._keys else 0]
+        self._reactor.watch(
+            master, self._serve_terminal, select.POLLIN | (select.POLLOUT if self._keys else 0)
+        )
+
+    def feed(self, data: bytes) -> None:
+        if self._fed is not None and data:
+            self._unfed += data
+            self._reactor.watch(self._fed, self._serve_input, select.POLLOUT)
+        else:
+            self._end_input()
+
+    def _serve_input(self) -> None:
+        assert self._fed is not None and self._on_input_taken is not None
+        try:
+            del self._unfed[: os.write(self._fed, self._unfed)]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            self._end_input()
+            return
+        if not self._unfed:
+            self._reactor.forget(self._fed)
+            self._on_input_taken()
+
+    def _end_input(self) -> None:
+        if self._fed is not None:
+            self._reactor.forget(self._fed)
+            os.close(self._fed)
+        self._fed = None
+        self._unfed.clear()
+
+    def resize(self, rows: int, columns: int) -> None:
+        if self._terminal:
+            termios.tcsetwinsize(self._terminal[0], (rows, columns))
+
+    def _open_terminal(self, step: int, terminal: Terminal) -> int:
+        if self._terminal is None:
+            # The observer leads the session, so that job control works as it does under a shell.
+            self._terminal = os.openpty()
+            fcntl.ioctl(self._terminal[1], termios.TIOCSCTTY, 0)
+            os.set_blocking(self._terminal[0], False)
+            self._hand_over(self._terminal[1])
+        master, slave = self._terminal
+        modes: list[int | list[int]] = [*terminal.modes, list(terminal.characters)]
+        termios.tcsetattr(slave, termios.TCSANOW, modes)
+        self.resize(terminal.rows, terminal.columns)
+        self._sources[master] = step, 1
+        self._reactor.watch(master, self._serve_terminal)
+        return os.dup(slave)
+
+    def _serve_terminal(self) -> None:
+        assert self._terminal is not None
+        self._read(self._terminal[0])
+        self.type(b"")
+
+    def _input(self, data: bytes | None) -> int:
+        if data is None and self._on_input_taken:
+            self._end_input()
+            theirs, self._fed = os.pipe()
+            os.set_blocking(self._fed, False)
+            self._hand_over(theirs)
+            return theirs
+        if data is None:
+            if self._user is not None and os.readlink("/proc/self/fd/0").startswith("pipe:"):
+                # Opening /dev/stdin checks the pipe's mode, and the caller's pipe belongs to root.
+                os.fchmod(0, stat.S_IMODE(os.fstat(0).st_mode) | stat.S_IROTH)
+            return os.dup(0)
+        if not data:
+            return os.open(os.devnull, os.O_RDONLY)
+        descriptor = libc.memfd_create("input")
+        with open(descriptor, "wb", closefd=False) as file:
+            file.write(data)
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        return descriptor
+
+    def _pipe(self, step: int, number: int) -> int:
+        ours, theirs = os.pipe()
+        os.set_blocking(ours, False)
+        self._hand_over(theirs)
+        self._sources[ours] = step, number
+        self._reactor.watch(ours, partial(self._serve_pipe, ours))
+        return theirs
+
+    def _hand_over(self, descriptor: int) -> None:
+        """Let the candidate open it again, as `> /dev/stderr` does."""
+        if self._user is not None:
+            try:
+                os.fchown(descriptor, self._user, self._user)
+            except PermissionError:  # In a container the observer lacks CAP_CHOWN.
+                os.fchmod(descriptor, 0o666)
+
+    def _serve_pipe(self, descriptor: int) -> None:
+        self._read(descriptor)
+
+    def _read(self, descriptor: int) -> bool:
+        try:
+            data = os.read(descriptor, _READ_SIZE)
+        except BlockingIOError:
+            return False
+        if data:
+            self._on_output(*self._sources[descriptor], data)
+        else:
+            self._close(descriptor)
+        return bool(data)
+
+    def _close(self, descriptor: int) -> None:
+        self._reactor.forget(descriptor)
+        del self._sources[descriptor]
+        os.close(descriptor)

@@ -1,0 +1,81 @@
+"""The way to an observer, wherever it runs."""
+
+import queue
+import signal
+import socket
+import threading
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from typing import Any
+
+from tracewake.records._format.model import Container
+from tracewake.tracer._ipc.channel import Channel, Wire
+from tracewake.tracer._ipc.messages import Order, Report
+from tracewake.tracer._recorder.spawn import start_observer
+
+EXIT_SECONDS = 10
+
+
+class Outbox:
+    """Sends on a thread of its own, so that whoever receives can give an order without blocking."""
+
+    def __init__(self, channel: Channel[Any]) -> None:
+        self._channel = channel
+        self._orders: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._send_orders, name="tracewake-orders", daemon=True)
+        self._thread.start()
+
+    def put(self, order: Order) -> None:
+        """Safe from any thread, and from a signal handler."""
+        self._orders.put(order)
+
+    def close(self) -> None:
+        """Call once the wire is shut down."""
+        self._orders.put(None)
+        self._thread.join()
+
+    def _send_orders(self) -> None:
+        with suppress(OSError):  # The receiver learns of the other side's end by itself.
+            while (order := self._orders.get()) is not None:
+                self._channel.send(order)
+
+
+class Link(ABC):
+    container: Container | None = None
+
+    def __init__(self, wire: Wire, environment: dict[bytes, bytes]) -> None:
+        self.environment = environment
+        """The variables that a candidate has there."""
+        self.channel: Channel[Report] = Channel(wire, Report)
+        self._outbox = Outbox(self.channel)
+        self.send = self._outbox.put
+
+    def close(self) -> str:
+        """Wait until the observer, and with it the candidate, is gone. Says how it ended."""
+        ending = self._end()
+        self._outbox.close()
+        self.channel.wire.close()
+        return ending
+
+    @abstractmethod
+    def kill(self) -> None: ...
+
+    @abstractmethod
+    def _end(self) -> str: ...
+
+
+class ProcessLink(Link):
+    def __init__(self, environment: dict[bytes, bytes], *, share_input: bool) -> None:
+        self._process = start_observer(share_input=share_input)
+        super().__init__(self._process.wire, environment)
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def _end(self) -> str:
+        with suppress(OSError):
+            self._process.wire.shutdown(socket.SHUT_RDWR)
+        code = self._process.wait(EXIT_SECONDS)
+        number = -code if code < 0 else code - 128
+        how = f"was killed by {signal.Signals(number).name}" if 0 < number < 32 else f"exited with {code}"
+        return f"{how} during the run"

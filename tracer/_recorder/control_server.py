@@ -1,0 +1,58 @@
+"""Takes viewers' requests to pause, advance, continue or kill a run."""
+
+import os
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from tracewake.records import TracewakeError
+from tracewake.records._record.run_control import Request, control_address
+from tracewake.records._support.text import printable
+from tracewake.tracer._ipc.peer_credentials import Peer
+
+
+def is_caller(peer: Peer) -> bool:
+    return peer.uid in (0, os.geteuid())
+
+
+class ControlServer:
+    def __init__(
+        self, run_id: str, obey: Callable[[Request], None], admits: Callable[[Peer], bool] = is_caller
+    ) -> None:
+        """Raises OSError if the run has one already."""
+        self._obey = obey
+        self._admits = admits
+        self._listener = socket.socket(socket.AF_UNIX)
+        try:
+            self._listener.bind(control_address(run_id))
+        except OSError:
+            self._listener.close()
+            raise
+        self._listener.listen()
+        threading.Thread(target=self._serve, name="tracewake-control", daemon=True).start()
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
+
+    def _serve(self) -> None:
+        with self._listener, suppress(OSError):
+            while True:
+                viewer, _ = self._listener.accept()
+                with viewer, suppress(OSError):
+                    viewer.settimeout(1)
+                    viewer.sendall(self._answer(viewer))
+
+    def _answer(self, viewer: socket.socket) -> bytes:
+        # An abstract socket has no file mode, so anyone on the machine can connect.
+        text = viewer.recv(64).decode(errors="replace")
+        if not self._admits(Peer.of(viewer)):
+            return b"the run belongs to another user"
+        if text not in list(Request):
+            return b"that is not a request"
+        try:
+            self._obey(Request(text))
+        except TracewakeError as error:
+            return printable(str(error)).encode()
+        return b"ok"

@@ -1,0 +1,71 @@
+"""What differs on the caller's side for `--isolation host`."""
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tracewake.policy import Policy
+from tracewake.records._format.model import Limits
+from tracewake.tracer._config.options import RunOptions
+from tracewake.tracer._config.spec import NOT_IN_PLACE
+from tracewake.tracer._errors import RunError
+from tracewake.tracer._ipc.messages import Sandbox
+
+LIMITS = Limits(seconds=30 * 24 * 3600, output_bytes=64 << 30)
+"""A person is at work here, and an agent that redraws its screen prints a great deal."""
+
+_POINTLESS = {
+    "mounts": "--mount-ro: the command sees your files as they are",
+    "export": "--export: the command changes the workspace itself",
+    "max_disk": "--max-disk: the command writes to your own disk",
+    "max_memory": "--max-memory: the command has your own limits",
+    "max_processes": "--max-processes: the command has your own limits",
+}
+
+
+def check(options: RunOptions) -> None:
+    if options.daemon is not None:
+        raise RunError(NOT_IN_PLACE)
+    for field, reason in _POINTLESS.items():
+        if getattr(options, field) not in (None, (), []):
+            raise RunError(f"--isolation host takes no {reason}")
+
+
+def home(options: RunOptions) -> Path:
+    return Path(os.path.realpath(options.env.get("HOME") or os.path.expanduser("~")))
+
+
+def choose_policy(
+    own: Policy | None, options: RunOptions, command: Sequence[str], workspace: Path, hidden: Iterable[Path]
+) -> Policy:
+    if own is not None and options.presets:
+        raise RunError(
+            "--preset adds to the default policy, and this run has a policy of its own; "
+            "see what to copy into it with --print-policy, or add --default-policy"
+        )
+    if own is not None:
+        return own
+    from tracewake.policy._config.presets import agent_variables_in, presets_for
+    from tracewake.tracer._recorder.host_policy import Host, host_policy
+
+    named = [options.presets] if isinstance(options.presets, str) else options.presets
+    presets = list(dict.fromkeys([*presets_for(command), *named]))
+    environment = {**os.environ, **options.env, **agent_variables_in(command)}
+    return host_policy(Host(workspace, home(options), environment), presets, hidden)
+
+
+def callers_environment(sandbox: Sandbox) -> dict[bytes, bytes]:
+    environment = dict(os.environb)
+    # In the C locale Python sets this for itself (PEP 538).
+    with suppress(OSError):
+        inherited = b"\0" + Path("/proc/self/environ").read_bytes()
+        if environment.get(b"LC_CTYPE") == b"C.UTF-8" and b"\0LC_CTYPE=" not in inherited:
+            del environment[b"LC_CTYPE"]
+    if (
+        sandbox.workspace
+        and b"PWD" in environment
+        and os.path.realpath(environment[b"PWD"]) != sandbox.workspace
+    ):
+        environment[b"PWD"] = sandbox.workspace
+    return environment

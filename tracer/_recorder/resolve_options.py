@@ -1,0 +1,322 @@
+"""Checks a run's options, and finds on the caller's side all that they name."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from msgspec import structs
+
+from tracewake.policy import Policy, PolicyError, load_policy
+from tracewake.policy._config.loader import builtin_policy
+from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
+from tracewake.records._format.model import MAX_LINKS, MAX_WARNINGS, Detail, Limits
+from tracewake.records._support import data_dir
+from tracewake.records._support.redaction import Secrets
+from tracewake.records._support.text import encode
+from tracewake.tracer._config.options import PathLike, RunOptions, uses_host_tools
+from tracewake.tracer._config.sandbox_paths import HOME, NOBODY, OBSERVER_FOLDER, WORKSPACE
+from tracewake.tracer._config.spec import Spec, is_system_path
+from tracewake.tracer._errors import RunError
+from tracewake.tracer._ipc.messages import Sandbox
+from tracewake.tracer._ipc.tree_transfer import ParcelError, Piece, pack
+from tracewake.tracer._project.discovery import NO_NEEDS, ProjectNeeds, discover
+from tracewake.tracer._project.toolchains import base_interpreters
+from tracewake.tracer._project.workspace_paths import WorkspacePaths
+from tracewake.tracer._recorder import host_mode
+
+_OWN_MOUNTS = ("/", "/dev", HOME, WORKSPACE)
+_OWN_TREES = ("/proc", OBSERVER_FOLDER)
+
+
+@dataclass(frozen=True)
+class Plan:
+    workspace: Path
+    out: Path | None
+    export: Path | None
+    hidden: tuple[Path, ...]
+    policy: Policy
+    spec: Spec
+    sandbox: Sandbox
+    originals: tuple[Path, ...] = ()
+    """The paths of the workspace's files. The copy of a mount leaves them out."""
+
+    def parcels(self) -> Iterator[Piece]:
+        """What the sandbox waits for, read with the caller's own rights."""
+        if self.sandbox.workspace is not None:
+            return
+        mounts = ((top, self.originals) for top in self.sandbox.copies)
+        for top, originals in ((bytes(self.workspace), ()), *mounts):
+            left_out = [path.stat() for path in (*self.hidden, *originals) if os.path.exists(path)]
+            try:
+                yield from pack(top, partial(_is_among, left_out))
+            except ParcelError as error:
+                raise RunError(f"cannot copy {os.fsdecode(top)} into the sandbox: {error}") from error
+
+
+def _is_among(files: list[os.stat_result], found: os.stat_result) -> bool:
+    return any(os.path.samestat(found, file) for file in files)
+
+
+def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
+    """Raises TracewakeError, and changes nothing. `command` is the first step's, if that is known."""
+    if sys.platform != "linux":
+        raise RunError(f"tracing needs Linux, and this is {sys.platform}; records can still be reviewed here")
+    is_in_place = options.isolation == "host"
+    far = options.isolation == "docker" or options.daemon is not None
+    if is_in_place:
+        host_mode.check(options)
+    elif options.presets:
+        raise RunError("--preset needs --isolation host: a sandbox has no home of yours to grant")
+    elif not far and (options.max_processes is not None or options.max_memory is not None):
+        raise RunError("limits on processes and memory need --isolation docker or --daemon")
+    workspace = _workspace(options.workspace)
+    mounts = {Path(os.path.abspath(path)): _mount(path) for path in options.mounts}
+    toolchains = {Path(os.path.abspath(path)): _mount(path) for path in options.toolchains}
+    for folder in (*mounts.values(), *toolchains.values()):
+        toolchains |= _base_interpreter(folder)
+    policy = _own_policy(options, workspace)
+    brought, paths = mounts | toolchains, WorkspacePaths(workspace, policy)
+    has_tools = uses_host_tools(options)
+    diverted = set() if is_in_place else paths.diverted(brought.values(), prefers_copy=has_tools)
+    mounts = {given: real for given, real in mounts.items() if real not in diverted}
+    toolchains = {given: real for given, real in toolchains.items() if real not in diverted}
+    kept = [*mounts.values(), *toolchains.values()]
+    needs = _project_needs(options, paths, kept, policy)
+    covered = tuple(filter(is_system_path, map(bytes, paths.targets))) if far and policy else ()
+    place = _as_they_are if is_in_place else _copied if far else _mounted
+    mounted, granted = place(mounts, options.isolation), place(toolchains, options.isolation)
+    to_mount = tuple({*mounted, *granted})
+    mounted, granted = (*mounted, *needs.history), (*granted, *needs.toolchains)
+    out = None if options.out is None else _out(options.out)
+    export = (
+        None if options.export is None else _export(options.export, out or data_dir.default_record_path("-"))
+    )
+    hidden = _hidden(workspace, out, export)
+    is_default = policy is None
+    if is_in_place:
+        policy = host_mode.choose_policy(policy, options, command, workspace, hidden)
+    else:
+        policy = policy or builtin_policy(map(os.fsdecode, mounted))
+    links, warnings = ((), ()) if is_default else _survey(policy, options, workspace, mounted, granted)
+    if is_in_place:
+        links = (*paths.other_names(), *links)[:MAX_LINKS]
+    secrets = _known_secrets(options, command)
+    spec = Spec(
+        title=secrets.in_command([encode(options.title)])[0],
+        isolation=options.isolation,
+        base_image=options.base_image,
+        policy=policy.source,
+        default_policy=is_default,
+        links=tuple((encode(link), encode(target)) for link, target in links),
+        warnings=tuple((encode(key), encode(problem)) for key, problem in warnings),
+        detail=_detail(options.detail, policy),
+        limits=_limits(options, host_mode.LIMITS if is_in_place else Limits()),
+        hold_on_violation=options.hold_on_violation,
+        mounts=mounted,
+        toolchains=granted,
+        variables=tuple(dict.fromkeys([*map(os.fsencode, options.env), *needs.view.environment])),
+        covered=covered,
+        exports=export is not None,
+        archive_source=options.archive_source,
+        hash_only=options.hash_only,
+        secrets=tuple(secrets.values),
+    ).checked()
+    aliases = [(bytes(given), bytes(real)) for given, real in brought.items() if given != real]
+    sandbox = (
+        spec.far_sandbox()
+        if far
+        else Sandbox(
+            workspace=bytes(workspace),
+            home=bytes(host_mode.home(options)) if is_in_place else None,
+            mounts=to_mount,
+            aliases=(*paths.links(diverted, kept, with_top=has_tools), *aliases),
+            workspace_paths=paths.replacements(kept),
+            project=needs.view,
+            hidden=tuple(map(bytes, hidden)),
+            export=None if export is None else bytes(export),
+        )
+    )
+    return Plan(workspace, out, export, hidden, policy, spec, sandbox, tuple(paths.targets))
+
+
+def _project_needs(
+    options: RunOptions, paths: WorkspacePaths, mounts: list[Path], own_policy: Policy | None
+) -> ProjectNeeds:
+    if not uses_host_tools(options):
+        return NO_NEEDS
+    return discover(paths, {**os.environ, **options.env}, mounts, history=own_policy is None)
+
+
+def default_policy(options: RunOptions, command: Sequence[str]) -> Policy:
+    """What a run would be judged by if the workspace had no policy.json."""
+    if options.policy is not None:
+        raise RunError("--print-policy prints the default policy, so leave out --policy")
+    if options.isolation != "host":
+        paths, mounts = WorkspacePaths(_workspace(options.workspace)), list(map(_mount, options.mounts))
+        history = _project_needs(options, paths, mounts, None).history
+        return builtin_policy([*map(str, mounts), *map(os.fsdecode, history)])
+    workspace = _workspace(options.workspace)
+    policy = host_mode.choose_policy(None, options, command, workspace, _hidden(workspace, None, None))
+    _survey(policy, options, workspace, (), ())  # Once it is saved, runs under it are warned of the same.
+    return policy
+
+
+def _known_secrets(options: RunOptions, command: Sequence[str]) -> Secrets:
+    secrets = Secrets()
+    if options.isolation == "host":
+        secrets.learn_environment(os.environb)
+    secrets.learn_environment({os.fsencode(name): os.fsencode(value) for name, value in options.env.items()})
+    secrets.in_command(list(map(os.fsencode, command)))
+    return secrets
+
+
+def _limits(options: RunOptions, defaults: Limits) -> Limits:
+    chosen = {
+        "seconds": options.timeout,
+        "output_bytes": options.max_output,
+        "record_bytes": options.max_record,
+        "processes": options.max_processes,
+        "memory_bytes": options.max_memory,
+        "disk_bytes": options.max_disk,
+    }
+    return structs.replace(defaults, **{name: value for name, value in chosen.items() if value is not None})
+
+
+def _as_they_are(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]:
+    return tuple(dict.fromkeys(map(bytes, brought.values())))
+
+
+def _survey(
+    policy: Policy, options: RunOptions, workspace: Path, mounts: Sequence[bytes], toolchains: Sequence[bytes]
+) -> tuple[tuple[tuple[str, str], ...], tuple[tuple[str, str], ...]]:
+    """Gives the symlinks through which the rules hold, and the warnings, which it also reports."""
+    # A run under a default policy should not wait for these.
+    from tracewake.policy._warnings.file_trees import DiskTree
+    from tracewake.policy._warnings.rule_warnings import RuleSurvey
+
+    tree = DiskTree(
+        workspace,
+        options.isolation,
+        home=host_mode.home(options) if options.isolation == "host" else None,
+        mounts=map(os.fsdecode, mounts),
+        mount_names=map(os.path.abspath, options.mounts),
+        toolchains=map(os.fsdecode, toolchains),
+    )
+    survey = RuleSurvey(policy, tree)
+    warnings = survey.warnings()[:MAX_WARNINGS]
+    for warning in warnings:
+        options.progress(f"warning: {warning}")
+    return survey.links, tuple((warning.key, warning.problem) for warning in warnings)
+
+
+def _mounted(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]:
+    for given, real in brought.items():
+        found = real.stat()
+        needed = stat.S_IROTH | (stat.S_IXOTH if stat.S_ISDIR(found.st_mode) else 0)
+        if os.geteuid() == 0 and found.st_uid != NOBODY and found.st_mode & needed != needed:
+            raise RunError(
+                f"cannot mount {given}: the candidate is UID {NOBODY} and could not read it; chmod o+rX it"
+            )
+    return _as_they_are(brought, isolation)
+
+
+def _copied(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]:
+    """A folder that was named through a symlink is copied under both names."""
+    paths = dict.fromkeys([*brought, *brought.values()])
+    # A namespace shows the system's folders anyway.
+    there = SYSTEM_FOLDERS if isolation == "namespace" else ()
+    copied = [path for path in paths if not any(map(path.is_relative_to, there))]
+    for path in copied:
+        if not path.is_dir():
+            raise RunError(f"cannot mount {path}: a container or a daemon is sent copies of folders only")
+    return tuple(map(bytes, copied))
+
+
+def _out(path: PathLike) -> Path:
+    if os.path.lexists(path):
+        raise RunError(f"{Path(path).absolute()} already exists, and a record is never overwritten")
+    return Path(path).absolute()
+
+
+def _workspace(path: PathLike) -> Path:
+    try:
+        os.scandir(path).close()
+        workspace = Path(path).resolve(strict=True)
+    except OSError as error:
+        raise RunError(f"cannot read the workspace {path}: {error.strerror}") from error
+    if workspace == Path("/"):
+        raise RunError(
+            "the workspace is copied or listed whole, so it cannot be /; choose one with --workspace"
+        )
+    return workspace
+
+
+def _own_policy(options: RunOptions, workspace: Path) -> Policy | None:
+    if options.policy and options.default_policy:
+        raise RunError("choose one of --policy and --default-policy")
+    path = workspace / "policy.json"
+    if options.policy or options.default_policy or not os.path.lexists(path):
+        return options.policy
+    try:
+        return load_policy(path)
+    except PolicyError as error:
+        # To guess that it is another tool's would judge a run with a misspelt policy by a laxer one.
+        raise PolicyError(
+            f"{error}; if that file is not meant for Tracewake, add --default-policy"
+        ) from error
+
+
+def _mount(path: PathLike) -> Path:
+    try:
+        real = Path(os.path.realpath(path, strict=True))
+    except OSError as error:
+        raise RunError(f"cannot mount {path}: {error.strerror}") from error
+    if str(real) in _OWN_MOUNTS or any(real.is_relative_to(tree) for tree in _OWN_TREES):
+        raise RunError(f"cannot mount {path}: the sandbox has its own {real}; mount a folder inside it")
+    if real.is_relative_to(data_dir.home().resolve()):
+        raise RunError(
+            f"cannot mount {path}: it is in Tracewake's own folder, which is closed to the candidate"
+        )
+    return real
+
+
+def _base_interpreter(folder: Path) -> dict[Path, Path]:
+    """A virtual environment is of no use without the Python that it links to, which may be in a home."""
+    home = Path(os.path.realpath(os.path.expanduser("~")))
+    return {
+        prefix: _mount(prefix)
+        for prefix in base_interpreters(folder)
+        # A Python that was installed into the home, or into ~/.local, must not bring in all that is there.
+        if not is_system_path(bytes(real := prefix.resolve())) and not (home / ".local").is_relative_to(real)
+    }
+
+
+def _export(path: PathLike, out: Path) -> Path:
+    export = Path(os.path.realpath(path))
+    if export.is_relative_to(out.resolve()) or out.resolve().is_relative_to(export):
+        raise RunError("--export and --out must be separate folders")
+    try:
+        if os.path.lexists(export) and any(export.iterdir()):
+            raise RunError(f"{path} is not empty, and --export never overwrites anything")
+    except OSError as error:
+        raise RunError(f"cannot export to {path}: {error.strerror}") from error
+    return export
+
+
+def _hidden(workspace: Path, out: Path | None, export: Path | None) -> tuple[Path, ...]:
+    home = data_dir.home().resolve()
+    if workspace == home:
+        raise RunError(f"the workspace cannot be Tracewake's own folder, {home}")
+    return tuple(path.resolve() for path in (home, out, export) if path)
+
+
+def _detail(chosen: str | None, policy: Policy) -> Detail:
+    if chosen is None:
+        return Detail.IO if Detail.IO.includes(policy.needs_detail) else policy.needs_detail
+    if chosen not in list(Detail):
+        raise RunError(f"the detail must be one of {', '.join(Detail)}, not {chosen!r}")
+    return Detail(chosen)

@@ -1,0 +1,37 @@
+"""Tells whether the kernel has held the candidate to a limit on processes, memory or disk."""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from tracewake.records._format.model import Limits
+from tracewake.records._support.text import size
+from tracewake.tracer._config.sandbox_paths import WRITABLE
+
+
+class Gauges:
+    def __init__(self, cgroups: Iterable[bytes], limits: Limits) -> None:
+        """Opens the counters now, since the sandbox may not show them. Both versions of cgroups will do."""
+        self._limits = limits
+        processes = f"{limits.processes} processes (--max-processes)"
+        memory = f"{size(limits.memory_bytes or 0)} of memory (--max-memory)"
+        counters = (
+            (b"/pids.events", b"max", processes),
+            (b"/memory.events", b"oom_kill", memory),
+            (b"/memory.oom_control", b"oom_kill", memory),
+        )
+        self._counters: list[tuple[int, bytes, str]] = []
+        for folder in cgroups:
+            for name, key, limit in counters:
+                with suppress(FileNotFoundError):
+                    self._counters.append((os.open(folder + name, os.O_RDONLY), key, limit))
+
+    def passed(self) -> str | None:
+        for descriptor, key, limit in self._counters:
+            words = os.pread(descriptor, 4096, 0).split()
+            if key in words and int(words[words.index(key) + 1]):
+                return f"the run passed its limit of {limit}"
+        for folder in WRITABLE:
+            if self._limits.disk_bytes and not os.statvfs(folder).f_bavail:
+                return f"the run filled the {size(self._limits.disk_bytes)} of {folder} (--max-disk)"
+        return None

@@ -1,0 +1,254 @@
+"""Builds the sandbox's file system and makes it the root."""
+
+import errno
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
+from tracewake.records import TracewakeError
+from tracewake.tracer._config.sandbox_paths import (
+    HOME,
+    HOSTNAME,
+    NOBODY,
+    OBSERVER_FOLDER,
+    USER_NAME,
+    VAR_TMP,
+    WORKSPACE,
+)
+from tracewake.tracer._ipc.messages import Sandbox
+from tracewake.tracer._kernel import libc
+from tracewake.tracer._sandbox import id_mapping, workspace_copy
+
+# While the sandbox is built, the caller's root is at _OLD and the candidate's at _NEW.
+_OLD, _NEW = "/old", "/new"
+_SAFE = libc.MS_NOSUID | libc.MS_NODEV
+_DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
+_SYMLINKS = {
+    "/dev/fd": "/proc/self/fd",
+    "/dev/stdin": "/proc/self/fd/0",
+    "/dev/stdout": "/proc/self/fd/1",
+    "/dev/stderr": "/proc/self/fd/2",
+    "/dev/ptmx": "pts/ptmx",
+    "/var/run": "/run",
+}
+_MAX_SIBLINGS = 1000
+"""Past this many, a second path to the workspace becomes an empty folder instead of a symlink."""
+
+
+def build(sandbox: Sandbox, user: int | None, disk_bytes: int | None, mapped: dict[bytes, int]) -> None:
+    """`mapped` has a detached mount for some of the project's tools."""
+    room = f",size={disk_bytes}" if disk_bytes else ""
+    umask = os.umask(0o022)
+    _set_old_root_aside()
+    _tmpfs("", "mode=755")
+    _mount_system()
+    _mount_kernel_folders()
+    _tmpfs("/dev/shm", f"mode=1777{room}")
+    _tmpfs(HOME, f"mode=1777{room}")
+    _tmpfs(WORKSPACE, f"mode=755{room}" + (f",uid={user},gid={user}" if user else ""))
+    for path in dict.fromkeys((VAR_TMP, *map(os.fsdecode, sandbox.scratch))):
+        _tmpfs(path, f"mode=1777{room}")
+    source = os.fsdecode(sandbox.workspace or b"")
+    hidden = [os.fsdecode(path) for path in sandbox.hidden]
+    if source:
+        workspace_copy.fill(_OLD, source, _NEW + WORKSPACE, hidden, user)
+        for checkout in sandbox.project.checkouts:
+            workspace_copy.add_repository(_OLD, checkout, _NEW, user)
+    mounts = sorted({*sandbox.mounts, *sandbox.project.tools})
+    tops = tuple(path + b"/" for path, _ in sandbox.workspace_paths)
+    inner = [path for path in mounts if (path + b"/").startswith(tops)]
+    _mount_extras([path for path in mounts if path not in inner], mapped)
+    for path in (*hidden, *map(os.fsdecode, sandbox.project.masked)):
+        _hide(path)
+    for name, content in sandbox.project.replaced:
+        if _is_shown(path := os.fsdecode(name)):
+            _replace_file(path, content)
+    covers = [cover for path, target in sandbox.workspace_paths for cover in _divert(path, target)]
+    _mount_extras(inner, mapped)
+    for path in hidden if inner else ():
+        _hide(path)
+    _add_files_and_links(sandbox)
+    if user is not None:
+        _hand_over_temporary_folders(sandbox, user)
+    for path in map(os.fsdecode, sandbox.copies):
+        _tmpfs(path, f"mode=755{room}")
+    _close(OBSERVER_FOLDER)
+    for path in (*covers, "/dev", ""):
+        libc.make_read_only(_NEW + path, recursive=False)
+    os.chdir(_NEW)
+    libc.syscall("pivot_root", b".", b".")
+    libc.detach(".")
+    os.chdir("/")
+    os.umask(umask)
+
+
+def _set_old_root_aside() -> None:
+    libc.mount("none", "/", None, libc.MS_REC | libc.MS_PRIVATE)
+    libc.mount("tmpfs", "/tmp", "tmpfs", _SAFE)
+    os.mkdir("/tmp" + _OLD)
+    libc.syscall("pivot_root", b"/tmp", os.fsencode("/tmp" + _OLD))
+    os.chdir("/")
+
+
+def _mount_system() -> None:
+    for folder in SYSTEM_FOLDERS:
+        if os.path.islink(_OLD + folder):
+            os.symlink(os.readlink(_OLD + folder), _NEW + folder)
+        elif os.path.isdir(_OLD + folder):
+            _bind(_OLD + folder, folder)
+    # Looking up the machine's own name must not turn into a DNS query, which would be a violation.
+    hosts = f"127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 {HOSTNAME}\n"
+    _replace_setting("hosts", hosts)
+    _replace_setting("hostname", f"{HOSTNAME}\n")
+    # Java, ssh and tmux take the home and the shell from here, not from the variables.
+    _replace_account("passwd", f"{USER_NAME}:x:{NOBODY}:{NOBODY}:{USER_NAME}:{HOME}:/bin/sh")
+    _replace_account("group", f"nogroup:x:{NOBODY}:", keep_existing=True)
+
+
+def _replace_account(name: str, entry: str, *, keep_existing: bool = False) -> None:
+    with suppress(FileNotFoundError):
+        lines = os.fsdecode(Path(f"{_NEW}/etc/{name}").read_bytes()).splitlines()
+        others = [line for line in lines if line.split(":")[2:3] != [str(NOBODY)]]
+        if others == lines or not keep_existing:
+            _replace_setting(name, "\n".join([*others, entry, ""]))
+
+
+def _replace_setting(name: str, text: str) -> None:
+    path = f"/etc/{name}"
+    if os.path.isfile(_NEW + path) and not os.path.islink(_NEW + path):
+        _replace_file(path, os.fsencode(text))
+
+
+def _replace_file(path: str, content: bytes) -> None:
+    source = Path("/replacements" + path)
+    source.parent.mkdir(parents=True, exist_ok=True)
+    source.write_bytes(content)
+    _bind(str(source), path)
+
+
+def _mount_kernel_folders() -> None:
+    _tmpfs("/dev", "mode=755")
+    for folder in ("/proc", "/sys", "/run", "/var", "/dev/pts"):
+        os.mkdir(_NEW + folder)
+    libc.mount("proc", _NEW + "/proc", "proc", _SAFE | libc.MS_NOEXEC)
+    with suppress(PermissionError):  # Refused where an outer container covers a part of it.
+        libc.mount("sysfs", _NEW + "/sys", "sysfs", _SAFE | libc.MS_NOEXEC | libc.MS_RDONLY)
+    for device in _DEVICES:
+        _bind(f"{_OLD}/dev/{device}", f"/dev/{device}")
+    libc.mount("devpts", _NEW + "/dev/pts", "devpts", libc.MS_NOSUID, "newinstance,ptmxmode=666,mode=620")
+    for path, text in _SYMLINKS.items():
+        os.symlink(text, _NEW + path)
+
+
+def _mount_extras(paths: list[bytes], mapped: dict[bytes, int]) -> None:
+    for path in map(os.fsdecode, paths):
+        try:
+            _bind(_OLD + path, path, mapped.get(os.fsencode(path)))
+        except OSError as error:
+            raise TracewakeError(f"cannot mount {path} in the sandbox: {error.strerror}") from error
+
+
+def _is_shown(path: str) -> bool:
+    try:
+        return os.path.samefile(_NEW + path, _OLD + path)
+    except OSError:
+        return False
+
+
+def _hide(path: str) -> None:
+    if _is_shown(path) and os.path.isdir(_NEW + path):
+        _close(path)
+    elif _is_shown(path):
+        _bind(f"{_OLD}/dev/null", path)
+
+
+def _divert(name: bytes, target: bytes | None) -> list[str]:
+    """Make a path to the workspace's original files lead to their copy, or with no `target`, to nothing.
+
+    Returns the new mounts, which are still writable.
+    """
+    path = os.fsdecode(name)
+    if not _is_shown(path) or os.path.realpath(_NEW + path) != _NEW + path:
+        return []
+    parent = os.path.dirname(path)
+    if target and parent == "/":
+        libc.detach(_NEW + path)
+        os.rmdir(_NEW + path)
+        os.symlink(target, _NEW + path)
+        return []
+    if target and os.access(_NEW + parent, os.R_OK) and len(os.listdir(_NEW + parent)) <= _MAX_SIBLINGS:
+        _remount_without(parent, os.path.basename(path))
+        os.symlink(target, _NEW + path)
+        return [parent]
+    if not os.path.isdir(_NEW + path):
+        _hide(path)
+        return []
+    _tmpfs(path, "mode=755")
+    return [path]
+
+
+def _remount_without(folder: str, left_out: str) -> None:
+    """A symlink cannot be mounted over a folder, so its parent is built anew from all that is beside it."""
+    os.chdir(_NEW + folder)
+    found = os.stat(".")
+    _tmpfs(folder, f"mode={stat.S_IMODE(found.st_mode):o}")
+    with suppress(OSError):  # A user namespace has only one user.
+        os.chown(_NEW + folder, found.st_uid, found.st_gid)
+    for name in set(os.listdir(".")) - {left_out}:
+        with suppress(FileNotFoundError, PermissionError):
+            if os.path.islink(name):
+                os.symlink(os.readlink(name), f"{_NEW}{folder}/{name}")
+            else:
+                _bind(name, f"{folder}/{name}")
+    os.chdir("/")
+
+
+def _add_files_and_links(sandbox: Sandbox) -> None:
+    for path, content in sandbox.project.files:
+        file = Path(_NEW + os.fsdecode(path))
+        with suppress(OSError):  # A mount of the caller's may be in the way.
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content)
+    for alias, real in (*sandbox.aliases, *sandbox.project.links):
+        with suppress(OSError):  # It is there already if it lies in a mounted folder.
+            os.makedirs(os.path.dirname(_NEW + os.fsdecode(alias)), exist_ok=True)
+            os.symlink(real, os.fsencode(_NEW) + alias)
+
+
+def _hand_over_temporary_folders(sandbox: Sandbox, user: int) -> None:
+    """Cargo writes beside the link to its registry, and a test may write beside a project in /tmp."""
+    links = (path for path, _ in sandbox.project.links)
+    for path in map(os.fsdecode, (*links, *sandbox.project.tools)):
+        while (path := os.path.dirname(path)).startswith((f"{HOME}/", f"{VAR_TMP}/")):
+            with suppress(OSError):  # It is a read-only mount.
+                os.lchown(_NEW + path, user, user)
+
+
+def _tmpfs(path: str, options: str, flags: int = 0) -> None:
+    os.makedirs(_NEW + path, exist_ok=True)
+    libc.mount("tmpfs", _NEW + path, "tmpfs", _SAFE | flags, options)
+
+
+def _close(path: str) -> None:
+    """In a user namespace the candidate owns this folder, so only the read-only mount stops a chmod."""
+    _tmpfs(path, "mode=000", libc.MS_RDONLY)
+
+
+def _bind(source: str, path: str, mapped: int | None = None) -> None:
+    target = _NEW + path
+    if not os.path.exists(target):
+        os.makedirs(target if os.path.isdir(source) else os.path.dirname(target), exist_ok=True)
+        if not os.path.isdir(source):
+            Path(target).touch()
+    if mapped is None:
+        libc.mount(source, target, None, libc.MS_BIND | libc.MS_REC)
+    else:
+        id_mapping.attach(mapped, target)
+    try:
+        libc.make_read_only(target, recursive=True)
+    except OSError as error:
+        if error.errno == errno.ENOSYS:
+            raise TracewakeError("the sandbox needs mount_setattr, which came with Linux 5.12") from error
+        raise

@@ -1,0 +1,126 @@
+"""Gathers the observer's facts into batches, and sends them to the recorder."""
+
+import math
+import struct
+import time
+from collections.abc import Callable
+
+import msgspec
+
+from tracewake.records import Event, Operation
+from tracewake.records._format.events import NO_EXTRA, Extra
+from tracewake.records._format.layout import StreamName
+from tracewake.records._format.model import Mark, MarkKind
+from tracewake.records._support.text import printable
+from tracewake.tracer._ipc.messages import Batch
+from tracewake.tracer._state.tasks import Process
+
+OBSERVER = Process(pid=0, step=0, program=b"tracewake")
+"""Stands in for the process in an event that no process of the candidate caused."""
+
+_EVENTS = StreamName.EVENTS
+_BATCH_ITEMS = 4096
+_BATCH_BYTES = 2 << 20
+_DELAY = 0.05
+_OUTPUT_DELAY = 0.002
+_ARRAY_HEAD = struct.Struct(">BI")
+_ARRAY_32 = 0xDD
+
+
+class Reporter:
+    def __init__(self, send: Callable[[msgspec.Struct], None]) -> None:
+        self.next_seq = 1
+        self.due = math.inf
+        """When `flush` should next be called, by `time.monotonic`."""
+        self.on_event: Callable[[Event], None] | None = None
+        self.watch: Callable[[Event], None] | None = None
+        """Unlike `on_event`, it never pauses the run. It may report events of its own."""
+        self.stored_bytes = 0
+        """About how large the record is."""
+        self._send = send
+        self._started = time.monotonic_ns()
+        self._encoder = msgspec.msgpack.Encoder()
+        # Events go last, so that a reader who sees one also finds whatever it refers to.
+        order = sorted(StreamName, key=lambda name: name is StreamName.EVENTS)
+        self._buffers = {name: bytearray() for name in order}
+        self._counts = dict.fromkeys(order, 0)
+        self._contents: list[bytes] = []
+        self._content_bytes = 0
+
+    @property
+    def micros(self) -> int:
+        return (time.monotonic_ns() - self._started) // 1000
+
+    def event(
+        self,
+        process: Process,
+        call: str,
+        operation: Operation,
+        path: bytes | None = None,
+        errno: str | None = None,
+        named: bytes | None = None,
+        target: bytes | None = None,
+        count: int | None = None,
+        extra: Extra = NO_EXTRA,
+    ) -> Event:
+        seq, micros = self.next_seq, (time.monotonic_ns() - self._started) // 1000
+        step, pid, program = process.step, process.pid, process.program
+        event = Event(
+            seq, micros, step, pid, program, call, operation, path, errno, named, target, count, extra
+        )
+        self.next_seq = seq + 1
+        self.add(_EVENTS, event)
+        if self.on_event:
+            self.on_event(event)
+        if self.watch:
+            self.watch(event)
+        return event
+
+    def gap(self, reason: str, process: Process = OBSERVER, call: str = "") -> None:
+        self.event(process, call, Operation.GAP, extra=Extra(reason=printable(reason)))
+
+    def mark(
+        self,
+        kind: MarkKind,
+        step: int = 0,
+        argv: tuple[bytes, ...] = (),
+        exit_code: int | None = None,
+        pids: tuple[int, ...] = (),
+    ) -> None:
+        self.add(StreamName.MARKS, Mark(self.next_seq, self.micros, kind, step, argv, exit_code, pids))
+
+    def add(self, stream: StreamName, item: msgspec.Struct) -> None:
+        buffer = self._buffers[stream]
+        self._encoder.encode_into(item, buffer, -1)
+        count = self._counts[stream] = self._counts[stream] + 1
+        if count >= _BATCH_ITEMS or len(buffer) >= _BATCH_BYTES:
+            self.flush()
+        elif count == 1:
+            delay = _OUTPUT_DELAY if stream is StreamName.OUTPUT else _DELAY
+            self.due = min(self.due, time.monotonic() + delay)
+
+    def add_content(self, content: bytes) -> None:
+        self._contents.append(content)
+        self._content_bytes += len(content)
+        self.stored_bytes += len(content)
+        if self._content_bytes >= _BATCH_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        chunks = [
+            (stream, count, _ARRAY_HEAD.pack(_ARRAY_32, count) + self._buffers[stream])
+            for stream, count in self._counts.items()
+            if count
+        ]
+        if chunks or self._contents:
+            self._send(Batch(self._contents, chunks))
+        for stream, _, packed in chunks:
+            self.stored_bytes += len(packed)
+            self._buffers[stream].clear()
+            self._counts[stream] = 0
+        self._contents, self._content_bytes, self.due = [], 0, math.inf
+
+    def tell(self, message: msgspec.Struct) -> None:
+        """Send a message, after all that happened before it."""
+        self.flush()
+        self._send(message)

@@ -1,0 +1,100 @@
+"""execve, and every file that the kernel loads for it."""
+
+import os
+from dataclasses import dataclass
+
+from tracewake.records import Operation
+from tracewake.records._format.linux_requests import AT_EXECVE_CHECK
+from tracewake.records._format.model import Detail
+from tracewake.tracer._fs.resolver import Last, Reached
+from tracewake.tracer._kernel import procfs
+from tracewake.tracer._kernel.libc import AT_FDCWD
+from tracewake.tracer._state.tasks import Finish, Stage
+from tracewake.tracer._syscalls.metadata import Look
+from tracewake.tracer._syscalls.mmap import file_mappings
+from tracewake.tracer._syscalls.syscall import Call, Place
+
+MAX_ARGV_BYTES = 32 << 10
+_MAX_INTERPRETERS = 5
+_SHEBANG_BYTES = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Execute:
+    place: Place
+
+    def __call__(self, call: Call) -> Finish | None:
+        if self.place.flags and call.integer(self.place.flags) & AT_EXECVE_CHECK:
+            # It only asks whether the file may be run, as access() does.
+            return Look(self.place)(call) if call.scene.detail is Detail.ALL else None
+        file = call.locate(self.place)
+        interpreters = _interpreters(call, file)
+        process = call.task.process
+        process.in_exec += 1
+
+        def finish(result: int | None) -> None:
+            process.in_exec -= 1
+            loaded = _loaded(call) if result == 0 else None
+            argv = call.scene.keeper.secrets.in_command(loaded.argv) if loaded else ()
+            call.report(Operation.EXECUTE, file, result, argv=argv)
+            if loaded is None:
+                return
+            if process.is_first:
+                process.is_first = False
+                _look_at_inherited(call)
+            process.program = os.path.basename(file.named or file.path)
+            process.latent_mappings = False
+            process.last_mapped = None
+            # The kernel's word on what runs stands beside what the name and the #! lines promised.
+            promised = any(known.is_same(loaded.program.stat) for known in (file, *interpreters))
+            for interpreter in interpreters if promised else [*interpreters, loaded.program]:
+                call.report(Operation.EXECUTE, interpreter, 0, interpreter=True)
+            for loader in loaded.loaders:
+                call.report(Operation.MAP_READ, loader, 0)
+
+        return finish
+
+
+@dataclass(frozen=True, slots=True)
+class _Loaded:
+    program: Reached
+    loaders: list[Reached]
+    argv: tuple[bytes, ...]
+
+
+def _loaded(call: Call) -> _Loaded:
+    tid = call.task.tid
+    program = call.scene.view.behind(call.task, b"/proc/%d/exe" % tid)
+    assert program.stat is not None
+    others = {found.inode: found for found in file_mappings(tid) if found.inode != program.stat.st_ino}
+    argv = procfs.read(b"/proc/%d/cmdline" % tid, MAX_ARGV_BYTES).removesuffix(b"\0").split(b"\0")
+    return _Loaded(program, [found.file(call) for found in others.values()], tuple(argv))
+
+
+def _look_at_inherited(call: Call) -> None:
+    """A step can be given descriptors that no traced open has shown."""
+    for number in os.listdir(call.task.descriptors):
+        if not call.scene.is_runtime(call.scene.view.descriptor(call.task, int(number)).path):
+            call.task.process.needs(Stage.WRITING)
+
+
+def _interpreters(call: Call, file: Reached) -> list[Reached]:
+    """A script's interpreter can itself be a script."""
+    view = call.scene.view
+    found: list[Reached] = []
+    while file.is_file and len(found) < _MAX_INTERPRETERS and (name := _shebang(file)):
+        file = view.resolve(call.task, view.start_of(call.task, AT_FDCWD), name, Last.FOLLOW)
+        found.append(file)
+    return found
+
+
+def _shebang(file: Reached) -> bytes | None:
+    if file.stat is None or not file.stat.st_mode & 0o111:
+        return None
+    try:
+        head = procfs.read(file.handle, _SHEBANG_BYTES)
+    except PermissionError:
+        return None
+    if not head.startswith(b"#!"):
+        return None
+    return head[2:].split(b"\n")[0].split(b"\0")[0].replace(b"\t", b" ").strip(b" ").split(b" ")[0]

@@ -1,0 +1,108 @@
+"""Calls that look at a file, or change it, without opening it."""
+
+import os
+import time
+from dataclasses import dataclass
+
+from tracewake.records import Operation
+from tracewake.tracer._fs.resolver import Last, Reached, lstat
+from tracewake.tracer._state.tasks import Finish
+from tracewake.tracer._syscalls.syscall import Call, Place, succeeded
+
+_CLOCK_REALTIME_COARSE = 5
+_FALLOC_FL_KEEP_SIZE = 1
+_IN_DONT_FOLLOW = 0x2000000
+
+
+@dataclass(frozen=True, slots=True)
+class Look:
+    place: Place
+
+    def __call__(self, call: Call) -> Finish | None:
+        file = call.locate(self.place)
+        if file.named is None and call.scene.is_runtime(file.path):
+            return None  # The descriptor's open is already on record.
+
+        def finish(result: int | None) -> None:
+            call.task.let_go()
+            call.report(Operation.METADATA, file, result)
+
+        return finish
+
+
+def watch(call: Call) -> Finish | None:
+    return Look(Place(1, last=Last.KEEP if call.integer(2) & _IN_DONT_FOLLOW else Last.FOLLOW))(call)
+
+
+@dataclass(frozen=True, slots=True)
+class Restyle:
+    """A change of mode, owner, times, flags or extended attributes."""
+
+    place: Place
+
+    def __call__(self, call: Call) -> Finish:
+        call.exclusive = True
+        file = call.locate(self.place)
+        began = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+
+        def finish(result: int | None) -> None:
+            call.report(Operation.METADATA_WRITE, file, result)
+            if result is not None:
+                racy = call.task.process.other_threads and not call.scene.is_runtime(file.path)
+                call.confirm(result < 0 or (_changed_since(file, began) if racy else file.stat is not None))
+
+        return finish
+
+
+@dataclass(frozen=True, slots=True)
+class Truncate:
+    place: Place
+    length: int
+
+    def __call__(self, call: Call) -> Finish | None:
+        file = call.locate(self.place)
+        if not file.path.startswith(b"/"):
+            return None
+        call.exclusive = True
+        length = call.arguments[self.length]
+        shrinks = file.stat is not None and length < file.stat.st_size
+        keeper = call.scene.keeper
+        version = keeper.before_loss(file) if shrinks else keeper.before_writing(file)
+
+        def finish(result: int | None) -> None:
+            keeper.record(version)
+            call.report(Operation.TRUNCATE, file, result)
+            if succeeded(result) and file.stat is not None:
+                identity = call.scene.identities.of(file)
+                identity.written = True
+                identity.emptied |= length == 0
+            if result is not None:
+                call.confirm(result < 0 or file.stat is not None)
+
+        return finish
+
+
+def allocate(call: Call) -> Finish | None:
+    """fallocate grows a file, or with most of its flags zeroes or cuts out a part."""
+    file = call.locate(Place(directory=0))
+    if not file.path.startswith(b"/"):
+        return None
+    version = call.scene.keeper.before_loss(file) if call.integer(1) & ~_FALLOC_FL_KEEP_SIZE else None
+
+    def finish(result: int | None) -> None:
+        call.scene.keeper.record(version)
+        call.report(Operation.WRITE, file, result)
+
+    return finish
+
+
+def _changed_since(file: Reached, began: int) -> bool:
+    """Every change of an attribute moves ctime, but only as finely as the kernel's tick."""
+    now = lstat(file.path)
+    if not file.is_same(now):
+        try:
+            now = os.stat(file.handle)
+        except OSError:
+            return file.stat is not None and file.named is None
+    assert now is not None
+    return file.stat is not None and (now.st_ctime_ns != file.stat.st_ctime_ns or now.st_ctime_ns >= began)

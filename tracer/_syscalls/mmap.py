@@ -1,0 +1,100 @@
+"""Files mapped into memory, whose bytes then move with no system call."""
+
+import mmap
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tracewake.records import Operation
+from tracewake.tracer._fs.resolver import Reached
+from tracewake.tracer._kernel import procfs
+from tracewake.tracer._state.tasks import Finish, Stage
+from tracewake.tracer._syscalls.syscall import Call, succeeded
+
+_OF_A_FILE = re.compile(rb"^(\w+)-(\w+) (....) \w+ \S+ (\d+) +(/(?!SYSV).*)", re.MULTILINE)
+_MAP_FIXED = 0x10
+_MAP_READ = Operation.MAP_READ
+_ANY_ACCESS = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    readable: bool
+    """On both processors a page that can be written or run can also be read."""
+    writes_through: bool
+    path: bytes
+    inode: int
+
+    def file(self, call: Call) -> Reached:
+        # /proc/PID/maps writes a newline as \012, and leaves a real backslash as it is.
+        for path in (self.path, self.path.replace(b"\\012", b"\n")):
+            found = call.scene.view.as_listed(call.task, path)
+            if found.stat and found.stat.st_ino == self.inode:
+                return found
+        path = self.path.removesuffix(b" (deleted)")
+        return Reached(path[1:] if path.startswith(b"/memfd:") else path, None, path)
+
+
+def file_mappings(tid: int) -> Iterator[Mapping]:
+    for start, end, access, inode, path in _OF_A_FILE.findall(procfs.read(b"/proc/%d/maps" % tid)):
+        yield Mapping(
+            int(start, 16), int(end, 16), access[:3] != b"---", access[1::2] == b"ws", path, int(inode)
+        )
+
+
+def map_file(call: Call) -> Finish | None:
+    """mmap. The filter has already let anonymous mappings through."""
+    task, view = call.task, call.scene.view
+    # A loader's first piece of a library has an event, and the fixed pieces that follow have none.
+    if not call.arguments[3] & _MAP_FIXED:
+        task.let_in()
+    handle, text = view.link_of(task, call.arguments[4] & 0xFFFFFFFF)
+    protection, shared = call.arguments[2], call.arguments[3] & mmap.MAP_SHARED
+    writes_through = shared and protection & mmap.PROT_WRITE
+    if text == task.process.last_mapped and not writes_through:
+        return None
+    file = view.behind(task, handle, text)
+    if not file.path.startswith(b"/"):
+        return None
+    latent = not protection & _ANY_ACCESS or (shared and not writes_through)
+    if latent and not call.scene.is_runtime(file.path):
+        call.task.process.latent_mappings = True
+        task.process.needs(Stage.EVERYTHING)
+
+    def finish(result: int | None) -> None:
+        task.let_go()
+        if protection & _ANY_ACCESS:
+            call.report(_MAP_READ, file, result)
+            if succeeded(result) and call.scene.is_runtime(text):
+                task.process.last_mapped = text
+        if writes_through:
+            call.report(Operation.MAP_WRITE, file, result)
+
+    return finish
+
+
+def protect(call: Call) -> Finish | None:
+    """mprotect, which can make a mapping readable or writable that was not."""
+    if not call.task.process.latent_mappings:
+        return None
+    start, end, protection = call.arguments[0], call.arguments[0] + call.arguments[1], call.integer(2)
+    affected = [found for found in file_mappings(call.task.tid) if found.start < end and start < found.end]
+    if not affected:
+        return None
+
+    def finish(result: int | None) -> None:
+        if not succeeded(result):
+            return
+        writable = {
+            found.inode
+            for found in (file_mappings(call.task.tid) if protection & mmap.PROT_WRITE else ())
+            if found.writes_through and found.start < end and start < found.end
+        }
+        for found in affected:
+            if not found.readable:
+                call.report(Operation.MAP_READ, found.file(call), result)
+            if found.inode in writable and not found.writes_through:
+                call.report(Operation.MAP_WRITE, found.file(call), result)
+
+    return finish

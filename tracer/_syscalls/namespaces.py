@@ -1,0 +1,94 @@
+"""Calls by which a candidate starts threads, or builds a sandbox of its own. None gives an event."""
+
+import os
+from contextlib import suppress
+
+from tracewake.tracer._fs.membership import has_own_namespace
+from tracewake.tracer._fs.mountinfo import Mounts, own_table
+from tracewake.tracer._fs.resolver_nested import NestedView
+from tracewake.tracer._kernel import libc, ptrace
+from tracewake.tracer._kernel.seccomp import FLAG_NEW_LISTENER
+from tracewake.tracer._state.tasks import Finish, Stage
+from tracewake.tracer._syscalls.syscall import Call, Decoder, succeeded
+from tracewake.tracer._syscalls.unsupported import UNKNOWN_REQUEST, Refuse, Unsupported
+
+_untraced: Decoder = Refuse("a child made with CLONE_UNTRACED could not be followed")
+_sharing = Unsupported("the child shares descriptors and is no thread")
+_listening = Unsupported("a listener can answer for the kernel, or let a call pass the observer")
+_disguising = Unsupported("it changes what the kernel says of a process")
+_renaming = Unsupported("it changes a name that the whole system sees")
+
+
+def clone(call: Call) -> Finish | None:
+    flags = call.arguments[0]
+    if flags & libc.CLONE_UNTRACED:
+        return _untraced(call)
+    if flags & libc.CLONE_NEWNS:
+        _mounts(call)
+    if flags & libc.CLONE_THREAD or flags & (libc.CLONE_VM | libc.CLONE_VFORK) == libc.CLONE_VM:
+        _watch_closely(call)
+    return _sharing(call) if flags & (libc.CLONE_FILES | libc.CLONE_THREAD) == libc.CLONE_FILES else None
+
+
+def seccomp(call: Call) -> Finish | None:
+    """Both this and prctl have the filter in their third argument. Libraries probe with none."""
+    process = call.task.process
+    if call.arguments[2] and _watch_closely(call) and not process.filters_itself:
+        process.filters_itself = process.stepped = True
+        # The filter may be for every thread, and each is stepped only from its next stop.
+        for tid in map(int, os.listdir(f"/proc/{process.pid}/task")):
+            if tid != call.task.tid:
+                with suppress(ProcessLookupError):
+                    ptrace.interrupt(tid)
+    return _listening(call) if call.name == "seccomp" and call.arguments[1] & FLAG_NEW_LISTENER else None
+
+
+def prctl(call: Call) -> Finish | None:
+    option = call.integer(0)
+    if option == libc.PR_SET_SECCOMP:
+        return seccomp(call)
+    if option == libc.PR_SET_MM:
+        return _disguising(call)
+    if option != libc.PR_SET_DUMPABLE:
+        return UNKNOWN_REQUEST(call)
+    if not call.arguments[1] and call.scene.in_place and os.geteuid():
+        # An observer with no more rights than the candidate could no longer read its memory or descriptors.
+        ptrace.skip_call(call.task.tid, 0)
+    return None
+
+
+def rearrange(call: Call) -> Finish:
+    """Any call that changes which file a name leads to, by mounts or by a new root."""
+    call.exclusive = True
+    mounts, before = _mounts(call), own_table()
+    mounts.learn(call.task)
+
+    def finish(result: int | None) -> None:
+        if result is None or succeeded(result):
+            mounts.changed()
+            if own_table() != before:
+                call.gap(f"used {call.name} on the mounts that it shares with the observer")
+            elif kind := mounts.learn(call.task):
+                call.gap(f"mounted a file system of type {kind}, which reaches files with no open to observe")
+
+    return finish
+
+
+def name_host(call: Call) -> Finish | None:
+    return None if has_own_namespace(call.task, "uts") else _renaming(call)
+
+
+def _watch_closely(call: Call) -> bool:
+    """False if that takes a further filter, after which the call starts again."""
+    process = call.task.process
+    process.needs(Stage.EVERYTHING)
+    return process.stage is Stage.EVERYTHING
+
+
+def _mounts(call: Call) -> Mounts:
+    """From here on a name or a descriptor of any process may lead through mounts of the candidate's."""
+    scene = call.scene
+    if not isinstance(scene.view, NestedView):
+        scene.view = NestedView(scene.view)
+        scene.repeats.clear()
+    return scene.view.mounts

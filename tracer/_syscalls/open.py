@@ -1,0 +1,264 @@
+"""open and its relatives. The file's identity comes from the descriptor that the kernel returned."""
+
+import errno
+import os
+import re
+import struct
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from tracewake.records import Event, Operation
+from tracewake.records._format.model import FileState
+from tracewake.tracer._fs.resolver import DELETED, Last, Links, Reached, lstat
+from tracewake.tracer._state.tasks import Finish, Stage, Unreadable
+from tracewake.tracer._syscalls.close import ACCESS_FLAGS, Lookout, access_flags
+from tracewake.tracer._syscalls.syscall import Call, Name, Place
+
+_RESOLVE_IN_ROOT = 0x10
+_CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
+_MAX_REPEATS = 1 << 14
+_TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
+_OTHERS_MEMORY = re.compile(rb"/proc/\d+(/task/\d+)?/mem\Z")
+_READING, _WRITING = Stage.READING, Stage.WRITING
+_OPEN_READ = Operation.OPEN_READ
+_LOOKS = (Operation.METADATA,)
+_ACCESS = {
+    os.O_RDONLY: (Operation.OPEN_READ,),
+    os.O_WRONLY: (Operation.OPEN_WRITE,),
+    os.O_RDWR: (Operation.OPEN_READ, Operation.OPEN_WRITE),
+    os.O_ACCMODE: (Operation.OPEN_READ, Operation.OPEN_WRITE),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Open:
+    place: Place
+    flags: int | None = None
+    """The argument that holds them. With neither this nor `how`, the call is creat."""
+    how: int | None = None
+
+    def __call__(self, call: Call) -> Finish:
+        assert self.place.name is not None
+        task, root = call.task, b""
+        if self.flags is not None:
+            flags = call.arguments[self.flags] & 0x7FFFFFFF
+            if not (flags & _CHANGES or task.process.other_threads):
+                task.let_in()
+                text = task.read_string(call.arguments[self.place.name])
+                return partial(_finish_reading, self.place, call, text, flags)
+        elif self.how is None:
+            flags = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
+        else:
+            flags, _, resolve = struct.unpack("3Q", call.memory(call.arguments[self.how], 24))
+            if resolve & _RESOLVE_IN_ROOT:
+                root = call.scene.view.start_of(call.task, call.integer(0)).rstrip(b"/")
+        name = call.anchor(self.place, call.string(self.place.name))
+        return _Opening(call, name, root, flags, self.how is not None).finish
+
+
+def _finish_reading(place: Place, call: Call, text: bytes, flags: int, result: int | None) -> None:
+    """Most opens change nothing and have no other thread to fear, and most of those go no roundabout way."""
+    task, scene = call.task, call.scene
+    view, seen = scene.view, scene.repeats.get((text, flags))
+    handle, path = view.link_of(task, result) if result is not None and result >= 0 else (b"", None)
+    if seen and (result == -errno.ENOENT if seen.errno else path == seen.path):
+        # Every process opens the same system files. The kernel's answer is the same, and so is the event.
+        task.let_go()
+        scene.reporter.event(
+            task.process, call.name, seen.operation, seen.path, seen.errno, seen.named, None, None, seen.extra
+        )
+    elif result is not None and path and _is_direct(place, call, text, flags, path):
+        if not flags & os.O_DIRECTORY:
+            task.process.needs(_READING)
+        # In a sandbox only the candidate changes names, and no folder is closed to the observer.
+        found = os.stat(handle) if scene.in_place else None
+        task.let_go()
+        file = Reached(path, found or lstat(path), path, text)
+        (operation,) = _operations(file, flags)
+        call.report(operation, file, result)
+        if operation is _OPEN_READ:
+            task.process.recorded[result] = file, scene.changes
+            scene.keeper.opened(file)
+    else:
+        try:
+            name = call.anchor(place, text)
+        except (Unreadable, OSError) as error:
+            # An empty name, or a descriptor that is no folder, leads nowhere. A dead task made no call.
+            if result is None or (result < 0 and isinstance(error, Unreadable)):
+                return
+            raise
+        _Opening(call, name, b"", flags, False).finish(result)
+
+
+def _is_direct(place: Place, call: Call, text: bytes, flags: int, path: bytes) -> bool:
+    """Whether the name led to this path with no link, and the path will still lead to the file."""
+    if call.scene.view.is_nested or call.scene.is_runtime(path) or path.endswith(DELETED):
+        return False
+    if text.startswith(b"/"):
+        return path == text
+    if flags & os.O_NOFOLLOW and b"/" not in text and path.endswith(text):
+        return True
+    return path == b"/".join(call.anchor(place, text))
+
+
+class _Opening:
+    __slots__ = (
+        "before",
+        "call",
+        "flags",
+        "flags_in_memory",
+        "lookout",
+        "name",
+        "promised",
+        "root",
+        "version",
+    )
+
+    def __init__(self, call: Call, name: Name, root: bytes, flags: int, flags_in_memory: bool) -> None:
+        if flags & os.O_PATH:
+            flags &= os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY
+        self.call = call
+        self.name = name
+        self.root = root
+        self.flags = flags
+        self.flags_in_memory = flags_in_memory
+        self.before: Reached | None = None
+        self.version: FileState | None = None
+        self.lookout: Lookout | None = None
+        changes, threaded = flags & _CHANGES, call.task.process.other_threads
+        # Another thread could change where the name leads before the call has returned.
+        self.promised = self._resolve() if changes or threaded else None
+        if changes and (before := self.promised):
+            self.before = before
+            # Opening a FIFO or a device can wait for another task, so that must not hold the others.
+            call.exclusive = before.stat is None or before.is_file
+            keeper = call.scene.keeper
+            self.version = keeper.before_loss(before) if flags & os.O_TRUNC else keeper.before_writing(before)
+        if threaded:
+            self.lookout = Lookout()
+            call.task.process.lookouts.add(self.lookout)
+
+    def _resolve(self) -> Reached:
+        exclusive = self.flags & os.O_CREAT and self.flags & os.O_EXCL
+        last = Last.KEEP if self.flags & os.O_NOFOLLOW or exclusive else Last.FOLLOW
+        return self.call.scene.view.resolve(self.call.task, *self.name, last, self.root)
+
+    def finish(self, result: int | None) -> None:
+        call, text = self.call, self.name[1]
+        task, view = call.task, call.scene.view
+        if self.lookout:
+            task.process.lookouts.discard(self.lookout)
+        if result is None or result < 0:
+            if not self.flags & os.O_NOFOLLOW and view.is_remembered(text):
+                task.let_go()
+            event = self._attempted(self.promised or self._resolve(), result)
+            if result == -errno.ENOENT and view.is_remembered(text):
+                self._remember(event)
+            return
+        if self.lookout:
+            self._check_lookout(self.lookout, result)
+        handle, path = view.link_of(task, result)
+        file = view.behind(task, handle, path)
+        is_runtime, operations = call.scene.is_runtime(file.path), _operations(file, self.flags)
+        if is_runtime:
+            task.process.recorded.pop(result, None)
+        elif operations is not _LOOKS:
+            task.process.recorded[result] = file, call.scene.changes
+            task.process.needs(_WRITING if self.flags & os.O_ACCMODE or self.flags_in_memory else _READING)
+        if self.flags_in_memory:
+            call.confirm(access_flags(call, result) == self.flags & ACCESS_FLAGS)
+        file = Reached(file.path, file.stat, handle, text, self._route(file, is_runtime))
+        extra = self._changed(file, result) if self.before or self.flags & _TMPFILE else {}
+        for operation in operations:
+            event = call.report(operation, file, result, **extra)
+        if Operation.OPEN_READ in operations:
+            call.scene.keeper.opened(file)
+        if not is_runtime:
+            return
+        if _OTHERS_MEMORY.match(file.path):
+            call.gap("opened the memory of another process")
+        elif view.is_fixed(text) and view.is_fixed(file.path):
+            self._remember(event)
+
+    def _remember(self, event: Event) -> None:
+        repeats = self.call.scene.repeats
+        if not (self.promised or self.root or self.flags_in_memory) and len(repeats) < _MAX_REPEATS:
+            repeats[self.name[1], self.flags] = event
+
+    def _route(self, file: Reached, is_runtime: bool) -> Links:
+        """The symlinks on the way. This is the last thing for which the task has to stay stopped."""
+        call, (start, text) = self.call, self.name
+        spelt = text if text.startswith(b"/") else start + b"/" + text
+        # A pipe or a memory file has no path, so only the links on the way tell whose it is.
+        is_system_file = is_runtime and file.path.startswith(b"/")
+        if (
+            spelt == file.path
+            or (is_system_file and call.scene.is_runtime(spelt) and not call.task.process.other_threads)
+            or spelt.replace(b"/./", b"/") == file.path
+            or self.flags & _TMPFILE
+        ):
+            call.task.let_go()
+            return ()
+        named = self.promised or self._resolve()
+        call.task.let_go()
+        if named.path != file.path and not named.is_same(file.stat):
+            # Another thread changed the name, a link or the descriptor. Either file may be the one.
+            self._attempted(named, None)
+        return named.links
+
+    def _attempted(self, file: Reached, result: int | None) -> Event:
+        if self.flags & _TMPFILE:
+            file = replace(file, path=file.path.rstrip(b"/") + b"/#", stat=None)
+        if result == -errno.EEXIST and self.call.is_building_sandbox():
+            # That is how a sandbox makes sure of a file to mount over, and it could not have changed one.
+            return self.call.report(Operation.METADATA, file, result)
+        if result is None and self.flags & os.O_CREAT and file.stat is None:
+            self.call.report(Operation.CREATE, file, None, creating=True)
+        operations = _operations(file, self.flags)
+        if self.flags & (os.O_CREAT | os.O_TRUNC) and Operation.OPEN_WRITE not in operations:
+            operations = (*operations, Operation.OPEN_WRITE) if self._would_change(file) else operations
+        for operation in operations:
+            event = self.call.report(operation, file, result, creating=bool(self.flags & os.O_CREAT))
+        return event
+
+    def _would_change(self, file: Reached) -> bool:
+        return bool(self.flags & (os.O_CREAT if file.stat is None else os.O_TRUNC))
+
+    def _changed(self, file: Reached, result: int) -> dict[str, Any]:
+        """Reports that the file was created or truncated. Returns extra fields for the open's events."""
+        call, before, identities = self.call, self.before, self.call.scene.identities
+        assert file.stat is not None
+        if self.flags & _TMPFILE:
+            identities.made(file.stat)
+        elif before and before.stat is None and before.path == file.path:
+            identities.made(file.stat)
+            placeholder = call.mark_placeholder(file.stat)
+            call.report(Operation.CREATE, file, result, placeholder=placeholder)
+            return {"placeholder": placeholder}
+        elif before and file.is_file:
+            identity = identities.of(file)
+            identity.written = True
+            call.scene.keeper.record(self.version if before.is_same(file.stat) else None)
+            if self.flags & os.O_TRUNC:
+                identity.emptied = True
+                call.report(Operation.TRUNCATE, file, result)
+        return {}
+
+    def _check_lookout(self, lookout: Lookout, descriptor: int) -> None:
+        """A file that had this number during the call may be the one that was opened."""
+        if any(descriptor in numbers for numbers in lookout.unseen):
+            self.call.gap("closed a descriptor in one thread while another thread was opening it")
+        for (_, flags), file in lookout.displaced.get(descriptor, {}).items():
+            if (flags == self.flags & ACCESS_FLAGS or self.flags_in_memory) and file.path.startswith(b"/"):
+                for operation in _operations(file, flags):
+                    self.call.report(operation, file, None)
+
+
+def _operations(file: Reached, flags: int) -> tuple[Operation, ...]:
+    only_looks = flags & (os.O_PATH | os.O_DIRECTORY) or file.is_directory
+    if only_looks and not flags & os.O_ACCMODE:
+        return _LOOKS
+    return _ACCESS[flags & os.O_ACCMODE]

@@ -1,0 +1,110 @@
+"""Calls that move bytes through descriptors: reads, writes, copies within the kernel, and ioctls."""
+
+import errno
+import struct
+from dataclasses import dataclass
+
+from tracewake.records import Operation
+from tracewake.records._format.linux_requests import (
+    ATTRIBUTE_IOCTLS,
+    NAMESPACE_IOCTLS,
+    READ_ONLY_IOCTLS,
+    USERFAULTFD_IOC_NEW,
+)
+from tracewake.tracer._fs.resolver import Reached
+from tracewake.tracer._state.tasks import Finish, Stage
+from tracewake.tracer._syscalls.metadata import Restyle
+from tracewake.tracer._syscalls.syscall import Call, Place, succeeded
+from tracewake.tracer._syscalls.unsupported import USERFAULTFD
+
+_READ, _WRITE = Operation.READ, Operation.WRITE
+_WRITE_FAILURES = frozenset({-errno.ENOSPC, -errno.EDQUOT, -errno.EFBIG, -errno.EIO})
+
+_FICLONE = 0x40049409
+_FICLONERANGE = 0x4020940D
+_restyle = Restyle(Place(directory=0))
+
+
+@dataclass(frozen=True, slots=True)
+class Transfer:
+    """Each field is the argument that holds the descriptor."""
+
+    source: int | None = None
+    sink: int | None = None
+
+    def __call__(self, call: Call) -> Finish | None:
+        source = None if self.source is None else _worth_reporting(call, self.source)
+        sink = None if self.sink is None else _worth_reporting(call, self.sink)
+        if source is None and sink is None:
+            return None
+
+        def finish(result: int | None) -> None:
+            call.task.let_go()
+            # A transfer that fails is no new attempt: the open was the attempt, and was judged.
+            moved = result is not None and result > 0
+            if source and moved:
+                call.report(_READ, source, result, None, result)
+            if sink and (moved or result is None or result in _WRITE_FAILURES):
+                call.report(_WRITE, sink, result, None, result if moved else None)
+
+        return finish
+
+
+def _worth_reporting(call: Call, position: int) -> Reached | None:
+    scene, task, descriptor = call.scene, call.task, call.arguments[position] & 0xFFFFFFFF
+    recorded = task.process.recorded
+    if known := recorded.get(descriptor):
+        task.let_in()
+    handle, text = scene.view.link_of(task, descriptor)
+    if known and known[1] == scene.changes and known[0].path == text:
+        return known[0]
+    if not scene.is_runtime(text):
+        file = scene.view.behind(task, handle, text)
+        if file.path is text or not scene.is_runtime(file.path):
+            recorded[descriptor] = file, scene.changes
+            return file
+    recorded.pop(descriptor, None)
+    return None
+
+
+def receive(call: Call) -> None:
+    """recvmsg can bring any descriptor."""
+    call.task.process.needs(Stage.WRITING)
+
+
+def control(call: Call) -> Finish | None:
+    """ioctl. The filter has already let the terminal requests through."""
+    request = call.arguments[1] & 0xFFFFFFFF
+    if request in ATTRIBUTE_IOCTLS:
+        return _restyle(call)
+    if request in READ_ONLY_IOCTLS or request in NAMESPACE_IOCTLS:
+        return None
+    if request == USERFAULTFD_IOC_NEW:
+        return USERFAULTFD(call)
+    file = call.locate(Place(directory=0))
+    if request == _FICLONE:
+        return _clone(call, call.integer(2), file)
+    if request == _FICLONERANGE:
+        return _clone(call, struct.unpack("q", call.memory(call.arguments[2], 8))[0], file)
+    if not (file.is_file or file.is_directory) or not file.path.startswith(b"/"):
+        return None
+
+    def finish(result: int | None) -> None:
+        if result is None or succeeded(result):
+            call.gap(f"used the ioctl {request:#x} on a file, and the observer does not know what that does")
+
+    return finish
+
+
+def _clone(call: Call, descriptor: int, sink: Reached) -> Finish:
+    source = call.scene.view.descriptor(call.task, descriptor)
+    version = call.scene.keeper.before_loss(sink)
+    count = source.stat.st_size if source.stat and call.arguments[1] & 0xFFFFFFFF == _FICLONE else None
+
+    def finish(result: int | None) -> None:
+        if result is None or succeeded(result):
+            call.scene.keeper.record(version)
+            call.report(Operation.READ, source, result, count=count)
+            call.report(Operation.WRITE, sink, result, count=count)
+
+    return finish

@@ -1,0 +1,279 @@
+"""One system call in progress, and the ways in which a decoder reads it and reports on it."""
+
+import errno
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from tracewake.records import Event, Operation
+from tracewake.records._format.events import NO_EXTRA, SCRATCH, Extra
+from tracewake.records._format.linux_requests import O_EMPTYPATH
+from tracewake.records._format.model import Detail
+from tracewake.records._support.text import decode
+from tracewake.tracer._fs.inodes import Identities
+from tracewake.tracer._fs.membership import RunMembership, has_own_namespace
+from tracewake.tracer._fs.ps_options import is_ps_without_environments
+from tracewake.tracer._fs.resolver import Last, Reached, View, lstat
+from tracewake.tracer._fs.snapshots import Keeper
+from tracewake.tracer._kernel.libc import AT_FDCWD
+from tracewake.tracer._state.event_buffer import Reporter
+from tracewake.tracer._state.tasks import Finish, Process, Task, Unreadable
+
+AT_SYMLINK_NOFOLLOW = 0x100
+AT_SYMLINK_FOLLOW = 0x400
+AT_EMPTY_PATH = 0x1000
+
+INTERRUPTED = frozenset({-errno.EINTR, *range(-516, -511)})
+"""With the kernel's own codes for a call that it would restart."""
+_MISSING = (-errno.ENOENT, -errno.ENOTDIR)
+_BY_DESCRIPTOR = frozenset({Operation.READ, Operation.WRITE})
+_READS = frozenset({Operation.OPEN_READ, Operation.METADATA})
+_CONTENT_READS = frozenset({Operation.OPEN_READ, Operation.READ, Operation.MAP_READ})
+_PRIVATE_PROC_FILE = re.compile(rb"/(environ|mem|fd/.*|map_files/.*)\Z")
+
+
+@dataclass(slots=True)
+class Scene:
+    """What all the decoders of one run share."""
+
+    view: View
+    identities: Identities
+    keeper: Keeper
+    reporter: Reporter
+    runtime_prefixes: tuple[bytes, ...]
+    own_prefixes: tuple[bytes, ...]
+    """The candidate's own folders, which are not runtime even if they lie inside it."""
+    detail: Detail = Detail.IO
+    in_place: bool = False
+    """There is no sandbox: the observer has only the caller's rights, and other programs are at work."""
+    service_port: int | None = None
+    changes: int = 0
+    """Goes up with each call that may have made a path stand for another file."""
+    repeats: dict[tuple[bytes, int], Event] = field(default_factory=dict)
+    """The one event that opening a name in a read-only folder gave, by that name and the flags."""
+    service_clients: dict[int, Process] = field(default_factory=dict)
+    """Who connected to the service, by the client's port."""
+    membership: RunMembership = field(default_factory=RunMembership)
+
+    def is_runtime(self, path: bytes) -> bool:
+        """Bytes that move to or from these are not recorded. Opening one still is."""
+        if path.startswith(self.runtime_prefixes):
+            return not path.startswith(self.own_prefixes)
+        return not path.startswith(b"/")
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where among a call's arguments a file is given. Each number is the position of an argument."""
+
+    name: int | None = None
+    directory: int | None = None
+    """With no `name`, the descriptor of the file itself."""
+    last: Last = Last.FOLLOW
+    flags: int | None = None
+    """AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW and AT_EMPTY_PATH."""
+    name_is_optional: bool = False
+    """A null or empty name means the descriptor, even without AT_EMPTY_PATH."""
+
+
+Name = tuple[bytes, bytes]
+"""The folder that a name starts from, and the name as the program gave it."""
+
+
+def error_name(result: int) -> str:
+    return "EINTR" if result in INTERRUPTED else errno.errorcode.get(-result, f"E{-result}")
+
+
+def _as_probe(operation: Operation, file: Reached, creating: bool) -> int | None:
+    """The error that a call which was cut short was heading for, if it could only have been a probe."""
+    if operation is Operation.MKDIR:
+        return -errno.EEXIST if file.stat else None
+    return None if file.stat or creating or not file.path.startswith(b"/") else -errno.ENOENT
+
+
+class Call:
+    __slots__ = ("_seen", "arguments", "exclusive", "name", "scene", "task")
+
+    def __init__(self, scene: Scene, task: Task, name: str, arguments: tuple[int, ...]) -> None:
+        self.scene = scene
+        self.task = task
+        self.name = name
+        self.arguments = arguments
+        self.exclusive = False
+        """Set by a decoder to hold every other task at its next stop until this call returns."""
+        self._seen: tuple[tuple[int, bytes], ...] = ()
+
+    def integer(self, position: int) -> int:
+        """The kernel ignores the upper half of an `int` argument, so the observer must too."""
+        value = self.arguments[position] & 0xFFFFFFFF
+        return value - 0x100000000 if value & 0x80000000 else value
+
+    def string(self, position: int) -> bytes:
+        address = self.arguments[position]
+        text = self.task.read_string(address)
+        self._seen += ((address, text + b"\0"),)
+        return text
+
+    def memory(self, address: int, length: int) -> bytes:
+        data = self.task.read(address, length)
+        self._seen += ((address, data),)
+        return data
+
+    def locate(self, place: Place) -> Reached:
+        """The file that this place stands for, right now."""
+        flags = 0 if place.flags is None else self.integer(place.flags)
+        optional = place.name is None or place.name_is_optional or flags & AT_EMPTY_PATH
+        text = (
+            b""
+            if place.name is None or (optional and not self.arguments[place.name])
+            else self.string(place.name)
+        )
+        if optional and not text:
+            return self.scene.view.descriptor(self.task, self._directory(place))
+        last = (
+            Last.KEEP
+            if flags & AT_SYMLINK_NOFOLLOW
+            else Last.FOLLOW
+            if flags & AT_SYMLINK_FOLLOW
+            else place.last
+        )
+        return self.scene.view.resolve(self.task, *self.anchor(place, text), last)
+
+    def anchor(self, place: Place, text: bytes) -> Name:
+        if not text:
+            if not self._has_empty_path_flag():
+                raise Unreadable("a name is empty", errno.ENOENT)
+            # The trailing slash has the descriptor's link followed even with O_NOFOLLOW.
+            directory = self._directory(place)
+            return b"/", b"/proc/thread-self/" + (b"cwd/" if directory == AT_FDCWD else b"fd/%d/" % directory)
+        if text.startswith(b"/"):
+            return b"/", text
+        return self.scene.view.start_of(self.task, self._directory(place)), text
+
+    def _has_empty_path_flag(self) -> bool:
+        """With O_EMPTYPATH and an empty name, openat opens its descriptor's file again."""
+        if self.name == "openat2":
+            return bool(int.from_bytes(self.memory(self.arguments[2], 8), "little") & O_EMPTYPATH)
+        return self.name == "openat" and bool(self.arguments[2] & O_EMPTYPATH)
+
+    def _directory(self, place: Place) -> int:
+        if place.name is None and place.directory is not None and self.integer(place.directory) < 0:
+            raise Unreadable("a descriptor is negative")
+        return AT_FDCWD if place.directory is None else self.integer(place.directory)
+
+    def report(
+        self,
+        operation: Operation,
+        file: Reached,
+        result: int | None,
+        target: bytes | None = None,
+        count: int | None = None,
+        *,
+        by_name: bool = False,
+        creating: bool = False,
+        **extra: Any,
+    ) -> Event:
+        """Report on a file's content or attributes, or with `by_name` on the name alone."""
+        path = file.path
+        if not by_name and file.stat and (identity := self.scene.identities.find(file.stat)):
+            if identity.linked and identity.origins and path not in identity.origins:
+                extra["via"], path = path, identity.origins[0]
+            if not identity.made and (origins := tuple(name for name in identity.origins if name != path)):
+                extra["origins"] = origins
+            if identity.moved and operation in _BY_DESCRIPTOR:
+                extra["moved"] = True
+            if identity.placeholder and operation is Operation.OPEN_READ and not file.stat.st_size:
+                extra["placeholder"] = identity.placeholder
+            if identity.made and operation in _CONTENT_READS and self.scene.keeper.vault.is_credential(path):
+                extra["within_run"] = True
+        if file.links:
+            extra["links"] = file.links
+            if not path.startswith(b"/") and (link := self._link_of_other_process(file)):
+                extra["origins"] = (link,)
+        if path.startswith(b"/proc/"):
+            extra |= self._proc_facts(operation, file)
+        if result is None:
+            extra["unconfirmed"] = True
+            result = _as_probe(operation, file, creating)
+        elif result in _MISSING and (creating or file.stat is not None):
+            extra["no_probe"] = True
+        elif result in _MISSING and path.startswith(SCRATCH) and lstat(path.removeprefix(SCRATCH)):
+            extra["no_probe"] = extra["masked"] = True
+        named = file.named or file.path
+        return self.scene.reporter.event(
+            self.task.process,
+            self.name,
+            operation,
+            path,
+            None if result is None or result >= 0 else error_name(result),
+            None if named == path else named,
+            target,
+            count,
+            Extra(**extra) if extra else NO_EXTRA,
+        )
+
+    def _proc_facts(self, operation: Operation, file: Reached) -> dict[str, bool]:
+        # Anyone may read most files in /proc, so whose they are does not matter.
+        if operation in _READS and not _PRIVATE_PROC_FILE.search(file.path):
+            return {}
+        if self.scene.membership.owns_proc_file(self.task, file.path, file.stat):
+            return {"within_run": True}
+        return {"discarded": file.path.endswith(b"/environ") and is_ps_without_environments(self.task)}
+
+    def _link_of_other_process(self, file: Reached) -> bytes | None:
+        """A pipe or a memory file has no path, so one of a process outside the run is judged by its link."""
+        link = file.links[-1][0]
+        is_of_a_process = link.startswith(b"/proc/") and link[len(b"/proc/") :][:1].isdigit()
+        return (
+            link
+            if is_of_a_process and not self.scene.membership.owns_proc_file(self.task, link, None)
+            else None
+        )
+
+    def is_building_sandbox(self) -> bool:
+        """Whether the task may mount in a mount namespace of its own, as bubblewrap does before its exec."""
+        return self.scene.view.is_nested and has_own_namespace(self.task, "mnt") and self.task.may_mount()
+
+    def mark_placeholder(self, made: os.stat_result) -> int | None:
+        """If a sandbox may have made this as a mount point, notes so, and returns the next event's number."""
+        if not self.is_building_sandbox() or (identity := self.scene.identities.find(made)) is None:
+            return None
+        identity.placeholder = self.scene.reporter.next_seq
+        return identity.placeholder
+
+    def gap(self, what: str) -> None:
+        """`what` continues a sentence that starts with the program's name."""
+        process = self.task.process
+        self.scene.reporter.gap(f"{decode(process.program)} {what}", process, self.name)
+
+    def confirm(self, effect_is_there: bool = True) -> None:
+        """Another thread can rewrite an argument between the observer's reading and the kernel's."""
+        if not effect_is_there:
+            self.gap(f"called {self.name}, and its effect could not be confirmed where its arguments pointed")
+        elif not self._is_unchanged():
+            self.gap(f"changed the arguments of {self.name} while the call was in progress")
+
+    def let_go(self) -> None:
+        """Resume the task before `confirm`, if that has no more need of its memory."""
+        if self._is_unchanged():
+            self._seen = ()
+            self.task.let_go()
+
+    def _is_unchanged(self) -> bool:
+        try:
+            for address, data in self._seen:
+                if self.task.read(address, len(data)) != data:
+                    return False
+        except Unreadable:
+            pass
+        return True
+
+
+Decoder = Callable[[Call], Finish | None]
+
+
+def succeeded(result: int | None) -> bool:
+    """No address that a call returns on these processors looks negative."""
+    return result is not None and result >= 0
