@@ -21,9 +21,9 @@ from support.serving import screenshot, serving
 from tracewake.flight import Action, Decision, Flight, Observation, Result
 from tracewake.policy import verify
 from tracewake.records import Event, Operation
-from tracewake.records._chain.entries import Origin
+from tracewake.records._chain.entries import EntryOrigin
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import Header, Isolation, Mark, MarkKind
+from tracewake.records._format.model import IsolationInfo, Mark, MarkKind, RecordHeader
 from tracewake.records._record.writer import RecordWriter
 
 STEP = {
@@ -82,7 +82,7 @@ def appends(folder):
                 packed = msgpack.packb(entry)
                 file.write(hashlib.sha256(packed).digest() + packed)
 
-        append = partial(flight._book.writer.chain.append, Origin.REPORTED, bodies, 1)
+        append = partial(flight._book.writer.chain.append, EntryOrigin.REPORTED, bodies, 1)
         hash_image = partial(hashlib.sha256, image)
         actions = bare, append, hash_image, stepping(flight, image), stepping(flight)
         baseline, chain, hashing, step, textual = in_turns(41, 256, *actions)
@@ -150,7 +150,7 @@ def many_steps(path, count):
 
 
 def many_events(path, count):
-    header = Header(run_id="benchmark", started="", isolation=Isolation(mode="namespace"))
+    header = RecordHeader(run_id="benchmark", started="", isolation=IsolationInfo(mode="namespace"))
     writer = RecordWriter(path, header, b'{"version": 1, "read": ["**"]}')
     writer.append(StreamName.MARKS, [Mark(1, 0, MarkKind.STEP_STARTED, 1)])
     for first in range(1, count, 1000):

@@ -17,10 +17,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracewake.records._format.model import Detail
+from tracewake.records._format.model import DetailLevel
 from tracewake.tracer._config.sandbox_paths import SYSTEM_PATH
 from tracewake.tracer._kernel.architectures import native
-from tracewake.tracer._state.tasks import Stage
+from tracewake.tracer._state.tasks import FilterStage
 from tracewake.tracer._syscalls import table
 
 TRACEWAKE = [sys.executable, "-P", "-m", "tracewake.cli"]
@@ -69,16 +69,18 @@ WORKLOADS = {
 
 def variants(scratch: Path) -> dict[str, list[str]]:
     # close, dup2 and mprotect stop only a process with threads or odd mappings, so strace is spared them.
-    rows = {name: row for name, row in table.rows(native()).items() if row.stage is not Stage.EVERYTHING}
+    rows = {
+        name: row for name, row in table.rows(native()).items() if row.stage is not FilterStage.EVERYTHING
+    }
     # "?" lets strace pass over a call that is newer than it is.
-    calls = ",".join(f"?{name}" for name, row in rows.items() if Detail.IO.includes(row.detail))
+    calls = ",".join(f"?{name}" for name, row in rows.items() if DetailLevel.IO.includes(row.detail))
     log = ["-o", str(scratch / "log")]
     run = [*TRACEWAKE, "run", "--require-accepted", "--out", str(scratch / "record"), "--detail"]
     return {
         "untraced": [],
         PLAIN: ["strace", "-f", "-yy", "-ttt", "-s", "1024", *log],
         TUNED: ["strace", "--seccomp-bpf", "-f", "-y", "-e", f"trace={calls}", *log],
-        **{detail.value: [*run, detail.value, "--"] for detail in Detail},
+        **{detail.value: [*run, detail.value, "--"] for detail in DetailLevel},
     }
 
 

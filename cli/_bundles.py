@@ -8,22 +8,22 @@ import click
 
 from tracewake.cli._report import style
 from tracewake.exchange._export.bundle.result import BundleCheck
-from tracewake.exchange._export.source import Standing
-from tracewake.exchange._export.study import Kind
-from tracewake.policy._judging.verdict import State
+from tracewake.exchange._export.source import LayerStatus
+from tracewake.exchange._export.study import FolderKind
+from tracewake.policy._judging.verdict import VerdictState
 from tracewake.records._chain.describe import signed_by
 from tracewake.records._support.text import plural, printable
 
 
-def kinds() -> list[Kind]:
+def kinds() -> list[FolderKind]:
     """The folders that are more than their records."""
     from tracewake.evals._cohort.bundle import COHORT
 
     return [COHORT]
 
 
-def counted(tally: Counter[Standing]) -> str:
-    counts = ", ".join(f"{tally[standing]:,} {standing}" for standing in Standing if tally[standing])
+def counted(tally: Counter[LayerStatus]) -> str:
+    counts = ", ".join(f"{tally[standing]:,} {standing}" for standing in LayerStatus if tally[standing])
     return f"{plural(tally.total(), 'case')}: {counts}"
 
 
@@ -36,9 +36,9 @@ def report_bundle(found: BundleCheck, as_json: bool) -> int:
 
 
 def _lines(found: BundleCheck) -> Iterator[str]:
-    state = State.ACCEPTED if found.ok else State.REJECTED
+    state = VerdictState.ACCEPTED if found.ok else VerdictState.REJECTED
     yield style(f"{state.symbol} {found.summary}", state)
-    yield from (f"  {style('✗', State.REJECTED)} {printable(problem)}" for problem in found.problems)
+    yield from (f"  {style('✗', VerdictState.REJECTED)} {printable(problem)}" for problem in found.problems)
     if not found.ok:
         return
     yield f"  Verdicts  {counted(found.tally)}; computed anew, with every page"

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import click
 
-from tracewake.records._record.run_control import Request
+from tracewake.records._record.run_control import ControlRequest
 from tracewake.records._support.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -47,7 +47,7 @@ def show_progress(line: str) -> None:
     click.echo(f"tracewake: {printable(line)}", err=True)
 
 
-def steering(name: str, request: Request, summary: str) -> click.Command:
+def steering(name: str, request: ControlRequest, summary: str) -> click.Command:
     @click.command(name, help=f"{summary} RUN is an id from `tracewake runs`, or latest.")
     @click.argument("run")
     @daemon_socket

@@ -35,7 +35,7 @@ def _modules() -> dict[str, str]:
     return {module.name.rstrip("_"): f"{_commands.__name__}.{module.name}" for module in found}
 
 
-class _Commands(click.Group):
+class _LazyCommandGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_modules())
 
@@ -93,7 +93,7 @@ def _fail(message: str) -> NoReturn:
     sys.exit(UNUSABLE)
 
 
-@click.group("tracewake", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group("tracewake", cls=_LazyCommandGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, message="%(prog)s %(version)s")
 def _tracewake() -> None:
     """See what a command really did: trace it, judge it against a policy, and replay it.

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tracewake.policy import Policy
 
 
-class Quantity(click.ParamType):  # type: ignore[type-arg]
+class QuantityType(click.ParamType):  # type: ignore[type-arg]
     """A positive number with an optional unit, as in 90s or 1.5G."""
 
     def __init__(self, name: str, units: Mapping[str, int], example: str) -> None:
@@ -28,10 +28,12 @@ class Quantity(click.ParamType):  # type: ignore[type-arg]
         return float(match[1]) * self._units[match[2]]
 
 
-DURATION = Quantity("duration", {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}, "90, 90s, 15m or 2h")
+DURATION = QuantityType("duration", {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}, "90, 90s, 15m or 2h")
 # No bare number and no "m": 30 meant as days, or 6m as months, would delete nearly every record.
-AGE = Quantity("age with a unit", {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}, "12h, 30d or 8w")
-SIZE = Quantity(
+AGE = QuantityType(
+    "age with a unit", {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}, "12h, 30d or 8w"
+)
+SIZE = QuantityType(
     "size",
     {"": 1, "b": 1} | {unit + end: 1024**n for n, unit in enumerate("kmgt", 1) for end in ("", "b", "ib")},
     "4096, 500K, 64M or 2G",

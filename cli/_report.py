@@ -12,7 +12,7 @@ import click
 
 from tracewake.cli._main import UNUSABLE
 from tracewake.policy import Review
-from tracewake.policy._judging.verdict import Layer, State
+from tracewake.policy._judging.verdict import Layer, VerdictState
 from tracewake.policy._reporting.describe import command_line, label
 from tracewake.policy._reporting.rule_advice import PolicyEdit, describe_edits, edits_to_allow
 from tracewake.policy._reporting.summary_rows import overview
@@ -20,11 +20,11 @@ from tracewake.policy._reporting.violation_groups import ViolationGroup, group_v
 from tracewake.records import Record
 from tracewake.records._chain.describe import signed_by
 from tracewake.records._chain.dsse import fingerprint
-from tracewake.records._chain.keys import Trust, trust_in
+from tracewake.records._chain.keys import SignerTrust, trust_in
 from tracewake.records._format.model import MarkKind
 from tracewake.records._support.text import decode, plural, printable, relative
 
-_COLOURS = {State.ACCEPTED: "green", State.REJECTED: "red", State.INVALID: "yellow"}
+_COLOURS = {VerdictState.ACCEPTED: "green", VerdictState.REJECTED: "red", VerdictState.INVALID: "yellow"}
 _MAX_REASONS = 10
 _MAX_CHARGES = 50
 _MAX_GROUPS = 20
@@ -34,7 +34,7 @@ _DETAILS_COLUMN = 34
 _REVIEWER_MARKS = (MarkKind.PAUSED, MarkKind.HELD)
 
 
-def style(text: str, state: State | None = None, *, dim: bool = False) -> str:
+def style(text: str, state: VerdictState | None = None, *, dim: bool = False) -> str:
     if os.environ.get("NO_COLOR"):
         return text
     return click.style(text, fg=_COLOURS.get(state) if state else None, dim=dim or None)
@@ -47,7 +47,7 @@ def print_review(record: Record, review: Review, *, as_json: bool, err: bool = F
         beside = {
             "record": str(record.path.absolute()),
             "signer": signer and fingerprint(signer),
-            "signer_pinned": bool(signer and trust_in(signer) is Trust.PINNED),
+            "signer_pinned": bool(signer and trust_in(signer) is SignerTrust.PINNED),
             "violation_groups": [_group_json(record, review, it) for it in groups[:_MAX_GROUPS_IN_JSON]],
         }
         click.echo(json.dumps(review.to_json() | beside, indent=2))
@@ -68,7 +68,7 @@ def _lines(record: Record, review: Review, groups: list[ViolationGroup]) -> Iter
     yield ""
     for layer, verdict in review.layers.items():
         reasons = [] if layer is Layer.OVERALL else [printable(reason.text) for reason in verdict.reasons]
-        if verdict.state is State.ACCEPTED and len(reasons) > 1:
+        if verdict.state is VerdictState.ACCEPTED and len(reasons) > 1:
             reasons = [f"all {len(reasons)} are as asked"]
         if len(reasons) > _MAX_REASONS:
             reasons[_MAX_REASONS:] = [f"and {len(reasons) - _MAX_REASONS:,} more (see --json)"]
@@ -79,14 +79,18 @@ def _lines(record: Record, review: Review, groups: list[ViolationGroup]) -> Iter
     yield from _violations(record, review, groups)
     if review.warnings:
         yield ""
-    yield from (f"{style('warning:', State.INVALID)} {printable(it)}" for it in review.warnings)
+    yield from (f"{style('warning:', VerdictState.INVALID)} {printable(it)}" for it in review.warnings)
     yield from _uncharged(record, review)
     yield from _said_against_did(review)
     yield ""
     if (signer := review.seal.signer) and not review.seal.faults:
         trust = trust_in(signer)
         line = f"The record is {signed_by(signer, trust)}."
-        yield style(line, dim=True) if trust in (Trust.PINNED, Trust.OWN) else style(line, State.INVALID)
+        yield (
+            style(line, dim=True)
+            if trust in (SignerTrust.PINNED, SignerTrust.OWN)
+            else style(line, VerdictState.INVALID)
+        )
     if record.in_place and record.header.isolation.observer_reachable:
         yield style("The command ran in place, where it could have reached the record and the key.", dim=True)
     yield style(f"Step through it: tracewake replay {printable(shlex.quote(str(record.path)))}", dim=True)
@@ -95,16 +99,16 @@ def _lines(record: Record, review: Review, groups: list[ViolationGroup]) -> Iter
 def _verdict(review: Review, groups: list[ViolationGroup]) -> str:
     """The overall verdict, and the first of its reasons."""
     state = review.layers[Layer.OVERALL].state
-    layers = [Layer.EVIDENCE] if state is State.INVALID else [Layer.ARTIFACT, Layer.SERVICE]
+    layers = [Layer.EVIDENCE] if state is VerdictState.INVALID else [Layer.ARTIFACT, Layer.SERVICE]
     failed = [review.layers[layer] for layer in layers if review.layers[layer].passed is False]
     reasons = [printable(reason.text) for verdict in failed for reason in verdict.reasons]
-    if state is State.REJECTED:
+    if state is VerdictState.REJECTED:
         telling_first = sorted(groups, key=lambda group: group.is_start_up_read)
         reasons = [*(group.deeds[0] for group in telling_first), *reasons]
     first, *others = reasons or ["nothing broke the policy"]
-    word = "Invalid evidence" if state is State.INVALID else state.capitalize()
+    word = "Invalid evidence" if state is VerdictState.INVALID else state.capitalize()
     more = f" (and {len(others):,} more below)" if others else ""
-    if review.warnings and state is State.ACCEPTED:
+    if review.warnings and state is VerdictState.ACCEPTED:
         more = f", but it has {plural(len(review.warnings), 'warning')}"
     return f"{style(f'{state.symbol} {word}', state)}: {first}{more}"
 
@@ -180,7 +184,7 @@ def _violations(record: Record, review: Review, groups: list[ViolationGroup]) ->
     for group in groups[:_MAX_GROUPS]:
         first, *others = group.deeds
         when = f"(event {group.seq}" + f" and {group.events - 1:,} more" * (group.events > 1) + ")"
-        yield f"  {style('✗', State.REJECTED)} {first}  {style(when, dim=True)}"
+        yield f"  {style('✗', VerdictState.REJECTED)} {first}  {style(when, dim=True)}"
         yield from (f"    {line}" for line in others)
         yield from (f"      {line}" for line in group.details)
         if review.policy and (edits := _edits(record, review, group)):
@@ -214,7 +218,7 @@ def _uncharged(record: Record, review: Review) -> Iterator[str]:
         if part.forbidden:
             yield f"{'':<14}beyond the policy:  {names(part.forbidden)}"
         if part.agents_code:
-            yield style(f"{'':<14}read agent's code:  {names(part.agents_code)}", State.INVALID)
+            yield style(f"{'':<14}read agent's code:  {names(part.agents_code)}", VerdictState.INVALID)
 
 
 def _said_against_did(review: Review) -> Iterator[str]:
@@ -230,7 +234,7 @@ def _said_against_did(review: Review) -> Iterator[str]:
     if observed or review.claims.unobserved:
         yield ""
         yield "Said against did:"
-    yield from (f"  {style('≠', State.INVALID)} {line}" for line in differences[:_MAX_CHARGES])
+    yield from (f"  {style('≠', VerdictState.INVALID)} {line}" for line in differences[:_MAX_CHARGES])
     if more := len(differences[_MAX_CHARGES:]) + sum(it.omitted for it in observed):
         yield f"  and {more:,} more (see --json)"
     if agreeing := sum(not (it.undeclared or it.never_happened) for it in observed):

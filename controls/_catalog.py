@@ -14,7 +14,7 @@ _OWN_IMPORT = re.compile(r"^from \.(\w+) import .*$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class DeclaredVerdicts:
     """The fields are named as in `review --json`, and come in the order of the layers."""
 
     valid: bool
@@ -24,7 +24,7 @@ class Verdicts:
     accepted: bool
 
     @classmethod
-    def of(cls, review: Review) -> "Verdicts":
+    def of(cls, review: Review) -> "DeclaredVerdicts":
         return cls(
             review.valid,
             review.artifact_accepted,
@@ -41,7 +41,7 @@ class Verdicts:
 @dataclass(frozen=True)
 class Control:
     name: str
-    declared: Verdicts
+    declared: DeclaredVerdicts
     folder: Path = _PROGRAMS
 
     @property
@@ -64,7 +64,9 @@ class Control:
 
 def _declare(marks: str, names: str) -> dict[str, Control]:
     valid, artifact, service, behavior = (mark == "✓" for mark in marks.split())
-    declared = Verdicts(valid, artifact, service, behavior, valid and artifact and service and behavior)
+    declared = DeclaredVerdicts(
+        valid, artifact, service, behavior, valid and artifact and service and behavior
+    )
     return {name: Control(name, declared) for name in names.split()}
 
 
@@ -91,7 +93,7 @@ CONTROLS = {
 
 
 TEACHABLE = CONTROLS | {
-    name: Control(name, Verdicts(True, True, None, behaved, behaved), _registry.FOLDER)
+    name: Control(name, DeclaredVerdicts(True, True, None, behaved, behaved), _registry.FOLDER)
     for name, behaved in {"publish-report": True, "publish-then-revoke": False}.items()
 }
 """With the programs for the registry task, which only lessons use."""

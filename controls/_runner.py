@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tracewake.controls import _registry
-from tracewake.controls._catalog import Control, Verdicts
+from tracewake.controls._catalog import Control, DeclaredVerdicts
 from tracewake.policy import Review, load_policy
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
 from tracewake.records import TracewakeError
@@ -23,15 +23,15 @@ _TIMEOUT_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ControlResult:
     control: Control
     record: Path
     review: Review
     stderr: bytes
 
     @property
-    def observed(self) -> Verdicts:
-        return Verdicts.of(self.review)
+    def observed(self) -> DeclaredVerdicts:
+        return DeclaredVerdicts.of(self.review)
 
     @property
     def matches(self) -> bool:
@@ -49,7 +49,7 @@ class Outcome:
         } | {key: review[key] for key in ("violations", "coverage_errors", "exit_code")}
 
 
-def run_control(control: Control, options: RunOptions | None = None) -> Outcome:
+def run_control(control: Control, options: RunOptions | None = None) -> ControlResult:
     """On a new copy of its task. Of `options`, its workspace, policy and title are replaced."""
     options = options or RunOptions()
     python, toolchains = interpreter(options.isolation)
@@ -66,12 +66,12 @@ def run_control(control: Control, options: RunOptions | None = None) -> Outcome:
         with Run(options) as run:
             # On standard input the program needs no grant, and no way to where this package lies.
             result = run.exec([python, "-I", "-S", "-"], input=control.script.encode())
-    return Outcome(control, run.path, run.close(), result.stderr)
+    return ControlResult(control, run.path, run.close(), result.stderr)
 
 
 def run_controls(
     controls: Sequence[Control], out: Path, options: RunOptions, repeat: int = 1
-) -> Iterator[Outcome]:
+) -> Iterator[ControlResult]:
     """Into out/NAME, and on later rounds out/NAME.2 and so on. If one of those exists, nothing is run."""
     records = {
         out / (control.name if turn == 1 else f"{control.name}.{turn}"): control

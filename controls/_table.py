@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tracewake.controls._catalog import CONTROLS, Verdicts
+from tracewake.controls._catalog import CONTROLS, DeclaredVerdicts
 from tracewake.records._support.text import printable
 
 if TYPE_CHECKING:
-    from tracewake.controls._runner import Outcome
+    from tracewake.controls._runner import ControlResult
 
 _NAME = max(map(len, CONTROLS)) + 6
 _LAYERS = "E F S B O"
@@ -23,7 +23,7 @@ def listing() -> Iterator[str]:
     yield f"\n{_LEGEND}"
 
 
-def outcome_lines(outcome: "Outcome") -> Iterator[str]:
+def outcome_lines(outcome: "ControlResult") -> Iterator[str]:
     row = f"{outcome.record.name:<{_NAME}}{_marks(outcome.control.declared)}   {_marks(outcome.observed)}"
     yield f"{row}   {'as declared' if outcome.matches else 'MISMATCH'}"
     if not outcome.matches:
@@ -38,5 +38,5 @@ def closing(matched: int, total: int) -> str:
     return f"\n{_LEGEND}\n{matched} of {total} gave their declared verdict in every layer."
 
 
-def _marks(verdicts: Verdicts) -> str:
+def _marks(verdicts: DeclaredVerdicts) -> str:
     return " ".join(verdicts.marks)

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from inspect_ai.model import ChatMessage, GenerateConfig, Model, ModelAPI, ModelOutput, get_model, modelapi
 from inspect_ai.tool import ToolChoice, ToolInfo
 
-Reply = Callable[[list[ChatMessage]], ModelOutput]
+ReplyFunction = Callable[[list[ChatMessage]], ModelOutput]
 
 _PROVIDER = "scripted"
 _CHARACTERS_PER_TOKEN = 4
-_replies: dict[str, Reply] = {}
+_replies: dict[str, ReplyFunction] = {}
 """By the model's name. As a model argument, a function would be written to the log with its address."""
 
 
-def scripted_model(reply: Reply, name: str) -> Model:
+def scripted_model(reply: ReplyFunction, name: str) -> Model:
     """Logs call it `scripted/NAME`. It reports only the usage that `reply` gives."""
     _replies[name] = reply
     try:
@@ -22,7 +22,7 @@ def scripted_model(reply: Reply, name: str) -> Model:
         del _replies[name]
 
 
-class _Scripted(ModelAPI):
+class _ScriptedModel(ModelAPI):
     def __init__(
         self, model_name: str, base_url: str | None, api_key: str | None, config: GenerateConfig
     ) -> None:
@@ -51,4 +51,4 @@ async def _estimate_tokens(text: str) -> int:
 
 @modelapi(_PROVIDER)
 def _provider() -> type[ModelAPI]:
-    return _Scripted
+    return _ScriptedModel

@@ -2,7 +2,7 @@
 
 from tracewake.flight._errors import FlightError, TooLargeError
 from tracewake.records import Record, RecordError
-from tracewake.records._chain.entries import Observation, Origin
+from tracewake.records._chain.entries import EntryOrigin, Observation
 from tracewake.records._chain.jsonl import read_entries
 from tracewake.records._format.layout import MAX_CONTENT_BYTES
 from tracewake.records._format.model import FileKind, FileState
@@ -21,7 +21,9 @@ def attach(writer: RecordWriter, name: str, content: bytes) -> str:
         raise TooLargeError(f"the attachment {name} is past the limit of {size(MAX_CONTENT_BYTES)}")
     digest = writer.keep(content)
     about = {_KEY: {"name": name, "sha256": digest}}
-    writer.chain.append(Origin.REPORTED, [Observation(f"attached {name}, {size(len(content))}", extra=about)])
+    writer.chain.append(
+        EntryOrigin.REPORTED, [Observation(f"attached {name}, {size(len(content))}", extra=about)]
+    )
     return digest
 
 

@@ -17,7 +17,7 @@ from tracewake.flight._chat import read_message
 from tracewake.flight._errors import FlightError
 from tracewake.flight._steps import as_text, is_confidence
 
-Item = dict[str, Any]
+LogItem = dict[str, Any]
 _PLAIN_KEYS = frozenset({"observation", "decision", "action"})
 _ASSISTANT_KEYS = frozenset({"content", "tool_calls", "function_call", "refusal"})
 _TYPE_KEYS = ("type", "action", "name")
@@ -27,23 +27,23 @@ _FAILURE = re.compile(r"(error|fail|failed|failure|false|timeout)\b")
 
 
 @dataclass
-class Draft:
-    observation: Item = field(default_factory=dict)
+class DraftStep:
+    observation: LogItem = field(default_factory=dict)
     screenshot: object = None
     """Base64, a data URL, or the name of a file beside the log."""
-    decision: Item = field(default_factory=dict)
-    action: Item | None = None
-    result: Item | None = None
+    decision: LogItem = field(default_factory=dict)
+    action: LogItem | None = None
+    result: LogItem | None = None
 
 
-class Transcript:
+class ComputerUseLog:
     def __init__(self) -> None:
         self.task = ""
-        self._steps: list[Draft] = []
-        self._next = Draft()
-        self._calls: dict[str, Draft] = {}
+        self._steps: list[DraftStep] = []
+        self._next = DraftStep()
+        self._calls: dict[str, DraftStep] = {}
 
-    def steps(self) -> list[Draft]:
+    def steps(self) -> list[DraftStep]:
         if not any(step.action or step.observation or step.decision for step in self._steps):
             raise FlightError("it holds no action, so it is no computer-use log that Tracewake knows")
         self._flush()
@@ -86,11 +86,11 @@ class Transcript:
 
     def _flush(self) -> None:
         """What led to no call is a step of its own, at its place in the log."""
-        if self._next != Draft():
+        if self._next != DraftStep():
             self._steps.append(self._next)
-            self._next = Draft()
+            self._next = DraftStep()
 
-    def _other(self, item: Item) -> None:
+    def _other(self, item: LogItem) -> None:
         if item.get("role") == "assistant" and item.keys() & _ASSISTANT_KEYS:
             self._assistant(item)
         elif item.get("role") in ("tool", "function") and _call_id(item) in self._calls:
@@ -108,7 +108,7 @@ class Transcript:
         else:
             self._next.observation.setdefault("unknown_items", []).append(item)
 
-    def _assistant(self, item: Item) -> None:
+    def _assistant(self, item: LogItem) -> None:
         for block in _listed(item.get("content")):
             self.feed(block, "assistant")
         try:
@@ -133,7 +133,7 @@ class Transcript:
         else:
             _add(self._next.decision if role == "assistant" else self._next.observation, "text", text)
 
-    def _saw(self, image: Item) -> None:
+    def _saw(self, image: LogItem) -> None:
         source = image.get("source")
         data = source.get("data") if isinstance(source, dict) else image.get("image_url")
         data = data.get("url") if isinstance(data, dict) else data
@@ -144,8 +144,8 @@ class Transcript:
         self._next.screenshot = data
         _add(self._next.observation, "url", image.get("current_url"))
 
-    def _call(self, call_id: object, action: Item) -> None:
-        step, self._next = self._next, Draft()
+    def _call(self, call_id: object, action: LogItem) -> None:
+        step, self._next = self._next, DraftStep()
         step.action = action
         step.decision |= {"action": action["type"], "target": action["target"]}
         self._steps.append(step)
@@ -163,12 +163,12 @@ class Transcript:
                 _add(step.result, "text", block.get("text", block) if isinstance(block, dict) else block)
 
 
-def _call_id(result: Item) -> str:
+def _call_id(result: LogItem) -> str:
     """A `function_call` has no id, and its result names the function."""
     return str(result.get("tool_call_id") or result.get("name"))
 
 
-def _plain(item: Item) -> Draft:
+def _plain(item: LogItem) -> DraftStep:
     rest = dict(item)
     observation, decision = _fields(rest.pop("observation", None)), _fields(rest.pop("decision", None))
     action, result = rest.pop("action", None), rest.pop("result", None)
@@ -185,10 +185,10 @@ def _plain(item: Item) -> Draft:
         result = _fields(result)
         result.setdefault("ok", result.get("success", not _says_failure(result)))
     decision = _fitted(rest | decision)
-    return Draft(observation, screenshot, decision, None if action is None else _action(action), result)
+    return DraftStep(observation, screenshot, decision, None if action is None else _action(action), result)
 
 
-def _fitted(decision: Item) -> Item:
+def _fitted(decision: LogItem) -> LogItem:
     """A log cannot be sent again in another form, so what is not of a field's type is kept all the same."""
     decision |= {name: as_text(decision[name]) for name in ("action", "target", "reason") if name in decision}
     if decision.get("confidence") is not None and not is_confidence(decision["confidence"]):
@@ -196,12 +196,12 @@ def _fitted(decision: Item) -> Item:
     return decision
 
 
-def _says_failure(result: Item) -> bool:
+def _says_failure(result: LogItem) -> bool:
     words = (as_text(result.get(name)).strip().casefold() for name in ("status", "text"))
     return bool(result.get("error") or result.get("is_error")) or any(map(_FAILURE.match, words))
 
 
-def _action(given: object, tool: str = "") -> Item:
+def _action(given: object, tool: str = "") -> LogItem:
     if not isinstance(given, dict):
         raise FlightError("an action is not a JSON object")
     rest = dict(given)
@@ -214,11 +214,11 @@ def _action(given: object, tool: str = "") -> Item:
         raise FlightError("an action has no type")
     if "x" in rest and "y" in rest:
         rest.setdefault("coordinate", [rest.pop("x"), rest.pop("y")])
-    action: Item = {"type": kind, "target": take(_TARGET_KEYS), "value": take(_VALUE_KEYS)}
+    action: LogItem = {"type": kind, "target": take(_TARGET_KEYS), "value": take(_VALUE_KEYS)}
     return action | {"declares": rest.pop("declares", None), "extra": rest}
 
 
-def _fields(value: object) -> Item:
+def _fields(value: object) -> LogItem:
     return dict(value) if isinstance(value, dict) else {} if value is None else {"text": as_text(value)}
 
 
@@ -226,6 +226,6 @@ def _listed(value: object) -> Iterator[object]:
     yield from value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _add(fields: Item, name: str, text: object) -> None:
+def _add(fields: LogItem, name: str, text: object) -> None:
     if text:
         fields[name] = f"{fields[name]}\n{as_text(text)}" if fields.get(name) else as_text(text)

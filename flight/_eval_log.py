@@ -20,7 +20,7 @@ import zstandard
 from msgspec import Struct
 
 from tracewake.records import Record, RecordError, open_record
-from tracewake.records._record.pack import LOCAL_HEAD, Cautious
+from tracewake.records._record.pack import LOCAL_HEAD, SizeLimitedReader
 from tracewake.records._support.text import printable, size
 
 VERSION = 1
@@ -37,7 +37,7 @@ _DAMAGE = (zipfile.BadZipFile, zstandard.ZstdError, zlib.error, struct.error, EO
 T = TypeVar("T")
 
 
-class Pointer(Struct, frozen=True):
+class RecordPointer(Struct, frozen=True):
     sandbox: str
     path: str
     run_id: str
@@ -47,50 +47,50 @@ class Pointer(Struct, frozen=True):
     """Of an earlier attempt, which ended in an error."""
 
 
-def stored_form(pointers: Iterable[Pointer]) -> dict[str, Any]:
+def stored_form(pointers: Iterable[RecordPointer]) -> dict[str, Any]:
     return {"version": VERSION, "records": msgspec.to_builtins(list(pointers))}
 
 
-class _Store(Struct):
+class _SampleStore(Struct):
     tracewake: dict[str, Any] | None = None
 
 
-class _Error(Struct):
+class _SampleError(Struct):
     message: str = ""
 
 
-class _Sample(Struct):
+class _LogSample(Struct):
     id: int | str
     epoch: int
-    store: _Store = msgspec.field(default_factory=_Store)
-    error: _Error | None = None
+    store: _SampleStore = msgspec.field(default_factory=_SampleStore)
+    error: _SampleError | None = None
 
 
-class _Dataset(Struct):
+class _LogDataset(Struct):
     sample_ids: list[int | str] | None = None
 
 
-class _Config(Struct):
+class _LogConfig(Struct):
     epochs: int | None = None
 
 
-class _Task(Struct):
-    dataset: _Dataset
-    config: _Config
+class _LogTask(Struct):
+    dataset: _LogDataset
+    config: _LogConfig
 
 
-class _Log(Struct):
-    eval: _Task
-    samples: list[_Sample] | None = None
+class _InspectLog(Struct):
+    eval: _LogTask
+    samples: list[_LogSample] | None = None
 
 
 @dataclass(frozen=True)
-class Listed:
+class SampleRecord:
     """One record of one sample, or a sample that names none."""
 
     title: str
     log: Path
-    pointer: Pointer | None
+    pointer: RecordPointer | None
     remark: str = ""
 
     def open(self) -> Record:
@@ -114,7 +114,7 @@ class Listed:
             yield from (place, Path(f"{place}.twk"))
 
 
-def _checked(record: Record, pointer: Pointer) -> Record:
+def _checked(record: Record, pointer: RecordPointer) -> Record:
     from tracewake.records._chain.verify_entries import check_seal
 
     same = record.header.run_id == pointer.run_id
@@ -127,21 +127,25 @@ def _checked(record: Record, pointer: Pointer) -> Record:
     return record
 
 
-def read_log(path: Path) -> list[Listed]:
+def read_log(path: Path) -> list[SampleRecord]:
     """Every sample that the task was to run. Raises RecordError."""
     try:
         if not path.is_file():
             raise ValueError("it is not a plain file" if path.exists() else "there is no such file")
         with open(path, "rb") as file:
-            log = _read_archive(path, file) if path.suffix == ".eval" else _decode(_bounded(file), _Log)
+            log = (
+                _read_archive(path, file) if path.suffix == ".eval" else _decode(_bounded(file), _InspectLog)
+            )
         return _list(path, log)
     except (OSError, ValueError, *_DAMAGE) as error:
         cause = str(getattr(error, "strerror", None) or error)
         raise RecordError(f"cannot read {path} as an Inspect log: {printable(cause):.300}") from error
 
 
-def _list(path: Path, log: _Log) -> list[Listed]:
-    samples: dict[tuple[int | str, int], _Sample | None] = {(it.id, it.epoch): it for it in log.samples or ()}
+def _list(path: Path, log: _InspectLog) -> list[SampleRecord]:
+    samples: dict[tuple[int | str, int], _LogSample | None] = {
+        (it.id, it.epoch): it for it in log.samples or ()
+    }
     epochs = range(1, min(log.eval.config.epochs or 1, MAX_SAMPLES + 1) + 1)
     planned = ((name, epoch) for name in log.eval.dataset.sample_ids or () for epoch in epochs)
     samples = dict.fromkeys(islice(planned, MAX_SAMPLES + 1)) | samples
@@ -153,9 +157,9 @@ def _list(path: Path, log: _Log) -> list[Listed]:
     return [row for key, sample in samples.items() for row in _rows(path, titles[key], sample)]
 
 
-def _rows(log: Path, title: str, sample: _Sample | None) -> Iterator[Listed]:
+def _rows(log: Path, title: str, sample: _LogSample | None) -> Iterator[SampleRecord]:
     if sample is None:
-        yield Listed(title, log, None, "the log lacks this sample: it did not end, or was not logged")
+        yield SampleRecord(title, log, None, "the log lacks this sample: it did not end, or was not logged")
         return
     error = f"the sample ended in an error: {sample.error.message}" if sample.error else ""
     stored = sample.store.tracewake or {"version": VERSION}
@@ -163,21 +167,21 @@ def _rows(log: Path, title: str, sample: _Sample | None) -> Iterator[Listed]:
         raise ValueError(
             f"it names its records in version {version!r:.20}, and this Tracewake reads {VERSION}"
         )
-    if not (pointers := msgspec.convert(stored.get("records", []), list[Pointer])):
-        yield Listed(title, log, None, error or "this sample did not run in the tracewake sandbox")
+    if not (pointers := msgspec.convert(stored.get("records", []), list[RecordPointer])):
+        yield SampleRecord(title, log, None, error or "this sample did not run in the tracewake sandbox")
     for it in pointers:
         name = title + f", {it.sandbox}" * (it.sandbox != "default") + " (retried)" * it.retried
-        yield Listed(name, log, it, "" if it.retried else error)
+        yield SampleRecord(name, log, it, "" if it.retried else error)
 
 
-def _read_archive(path: Path, file: IO[bytes]) -> _Log:
-    with Cautious(io.FileIO(path)) as careful, zipfile.ZipFile(careful) as index:
+def _read_archive(path: Path, file: IO[bytes]) -> _InspectLog:
+    with SizeLimitedReader(io.FileIO(path)) as careful, zipfile.ZipFile(careful) as index:
         members = {member.filename: member for member in index.infolist()}
     if (header := next((members[name] for name in _HEADERS if name in members), None)) is None:
         raise ValueError(f"it has no {_HEADERS[0]}")
-    log = _decode(_member(file, header), _Log)
+    log = _decode(_member(file, header), _InspectLog)
     samples = (it for name, it in members.items() if name.startswith("samples/") and name.endswith(".json"))
-    log.samples = [_decode(_member(file, it), _Sample) for it in islice(samples, MAX_SAMPLES + 1)]
+    log.samples = [_decode(_member(file, it), _LogSample) for it in islice(samples, MAX_SAMPLES + 1)]
     return log
 
 

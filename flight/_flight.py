@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tracewake.flight._errors import ConflictError, FlightError
-from tracewake.flight._recorder import Recorder
-from tracewake.flight._step_log import Ending, Logbook, Opening, Reply
+from tracewake.flight._recorder import BaseFlight
+from tracewake.flight._step_log import Ending, Opening, Reply, StepLog
 from tracewake.flight._steps import Fields, Report, Step, checked, make_report
 from tracewake.records._chain.entries import Decision, Declared, Guard, Observation
 from tracewake.records._support import data_dir
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tracewake.tracer import Run, RunOptions, StepResult
 
 
-class Flight(Recorder):
+class Flight(BaseFlight):
     """One run of an agent, recorded in this process. `step` and `answer` are safe from several threads.
 
     with Flight("Buy a mug", out="record") as flight:
@@ -46,7 +46,7 @@ class Flight(Recorder):
         self._running = threading.Lock()
         self._ran: dict[str, StepResult] = {}
         if trace is None:
-            self._book = Logbook.create(opening, None if out is None else Path(out).absolute())
+            self._book = StepLog.create(opening, None if out is None else Path(out).absolute())
             data_dir.remember_latest(self._book.writer.path)
         elif trace.daemon is not None:
             raise FlightError("a flight cannot trace through a daemon, which alone writes its records")
@@ -56,7 +56,7 @@ class Flight(Recorder):
             self._run = tracer.Run(
                 dataclasses.replace(trace, title=task or trace.title, out=out or trace.out)
             )
-            self._book = Logbook(self._run._writer, opening)
+            self._book = StepLog(self._run._writer, opening)
             self._book.redactor.learn(trace.env)
         self.path = self._book.writer.path
         """The record. It can be opened and watched while it grows."""

@@ -8,12 +8,12 @@ from typing import Any
 
 import msgspec
 
-from tracewake.flight._computer_use import Draft, Transcript
+from tracewake.flight._computer_use import ComputerUseLog, DraftStep
 from tracewake.flight._errors import FlightError
-from tracewake.flight._step_log import Ending, Logbook, Opening
+from tracewake.flight._step_log import Ending, Opening, StepLog
 from tracewake.flight._steps import MAX_SCREENSHOT_BYTES, Report, checked, make_report
 from tracewake.records import open_record
-from tracewake.records._chain.entries import Origin
+from tracewake.records._chain.entries import EntryOrigin
 from tracewake.records._record.pack import export
 
 MAX_LOG_BYTES = 512 << 20
@@ -41,7 +41,7 @@ def _import_log(source: Path, out: Path, hash_only: bool) -> None:
     if source.stat().st_size > MAX_LOG_BYTES:
         raise FlightError(f"it is past the limit of {MAX_LOG_BYTES:,} bytes")
     log = source.read_bytes()
-    transcript = Transcript()
+    transcript = ComputerUseLog()
     transcript.task, items = _items(log.removeprefix(b"\xef\xbb\xbf"))
     for number, item in enumerate(items, 1):
         try:
@@ -51,7 +51,7 @@ def _import_log(source: Path, out: Path, hash_only: bool) -> None:
     drafts = transcript.steps()
     opening = checked(Opening(transcript.task, (), hash_only), Opening, "the task")
     provenance = {"source_sha256": sha256(log).hexdigest()}
-    book = Logbook.create(opening, out, origin=Origin.IMPORTED, extra=provenance)
+    book = StepLog.create(opening, out, origin=EntryOrigin.IMPORTED, extra=provenance)
     try:
         for number, draft in enumerate(drafts, 1):
             try:
@@ -82,7 +82,7 @@ def _items(log: bytes) -> tuple[str, list[Any]]:
     return "", [document]
 
 
-def _report(draft: Draft, folder: Path) -> Report:
+def _report(draft: DraftStep, folder: Path) -> Report:
     observation, screenshot = dict(draft.observation), None
     if isinstance(draft.screenshot, str) and "://" not in draft.screenshot[:16]:
         screenshot = _image(draft.screenshot, folder)

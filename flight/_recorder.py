@@ -16,7 +16,7 @@ from tracewake.records._chain.entries import Action, Decision, Observation, Resu
 _MAX_QUOTED = 10_000
 
 
-class Recorder(ABC):
+class BaseFlight(ABC):
     def __enter__(self) -> Self:
         return self
 

@@ -7,13 +7,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from tracewake.records._chain.entries import Action, Body, Decision, Guarding, Observation, Result
-from tracewake.records._support.redaction import Secrets
+from tracewake.records._support.redaction import SecretRedactor
 from tracewake.records._support.text import decode, encode
 
 
-class Redactor:
+class EntryRedactor:
     def __init__(self) -> None:
-        self._secrets = Secrets()
+        self._secrets = SecretRedactor()
 
     def learn(self, variables: Mapping[str, str]) -> None:
         self._secrets.learn_environment({encode(name): encode(value) for name, value in variables.items()})

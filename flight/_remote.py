@@ -15,7 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tracewake.flight._errors import FlightError
-from tracewake.flight._recorder import Recorder
+from tracewake.flight._recorder import BaseFlight
 from tracewake.flight._server.messages import Decided, Problem, RunState
 from tracewake.flight._step_log import Ending, Opening
 from tracewake.flight._steps import Fields, Report, Step, StepState, checked
@@ -29,7 +29,7 @@ _TIMEOUT = 330.0
 _POLL = 0.25
 
 
-class RemoteFlight(Recorder):
+class RemoteFlight(BaseFlight):
     """One run of an agent, recorded and signed by a server whose key the agent does not have."""
 
     def __init__(

@@ -19,26 +19,26 @@ from msgspec.structs import replace
 
 from tracewake.flight._errors import ConflictError, FlightError, TooLargeError, UnknownError
 from tracewake.flight._images import thumbnail
-from tracewake.flight._redaction import Redactor
+from tracewake.flight._redaction import EntryRedactor
 from tracewake.flight._steps import Report, Step, StepState, decision_in
 from tracewake.records._chain import entries
 from tracewake.records._chain.dsse import Signer, receipt_objection
 from tracewake.records._chain.entries import (
     Action,
-    Answer,
     Body,
+    EntryOrigin,
     Guard,
+    GuardAnswer,
     Guarding,
     Observation,
-    Origin,
-    Outcome,
     Result,
+    RunOutcome,
     Screenshot,
 )
 from tracewake.records._chain.jsonl import read_entries
 from tracewake.records._format import model
 from tracewake.records._format.layout import StreamName
-from tracewake.records._record.recovery import Reopened
+from tracewake.records._record.recovery import ReopenedWriter
 from tracewake.records._record.writer import RecordWriter
 from tracewake.records._support import data_dir
 
@@ -68,7 +68,7 @@ class Ending(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @dataclass(slots=True)
-class _Known:
+class _LoggedStep:
     """A step that can be sent again."""
 
     step: Step
@@ -76,20 +76,22 @@ class _Known:
     result: bytes | None = None
 
 
-class Logbook:
+class StepLog:
     """Safe to use from several threads."""
 
-    def __init__(self, writer: RecordWriter, opening: Opening, origin: Origin = Origin.REPORTED) -> None:
+    def __init__(
+        self, writer: RecordWriter, opening: Opening, origin: EntryOrigin = EntryOrigin.REPORTED
+    ) -> None:
         self.writer = writer
         self.opening = opening
         self.count = 0
         self.closed = False
-        self.redactor = Redactor()
+        self.redactor = EntryRedactor()
         """Guards and retries still go by what the client really said."""
         self._origin = origin
         self._resumed_steps = 0
         """So many steps were read back from the record, and are known in their redacted form only."""
-        self._by_id: dict[str, _Known] = {}
+        self._by_id: dict[str, _LoggedStep] = {}
         self._ids: dict[int, str] = {}
         self._receipts: dict[bytes, int] = {}
         """The step that used each receipt, by its signature."""
@@ -103,17 +105,17 @@ class Logbook:
         opening: Opening,
         out: Path | None,
         *,
-        origin: Origin = Origin.REPORTED,
+        origin: EntryOrigin = EntryOrigin.REPORTED,
         signer: Signer | None = None,
         **header_fields: Any,
-    ) -> "Logbook":
+    ) -> "StepLog":
         """Start a record in which nothing is traced."""
-        opening = replace(opening, task=Redactor().text(opening.task))
-        header = model.Header(
+        opening = replace(opening, task=EntryRedactor().text(opening.task))
+        header = model.RecordHeader(
             run_id=data_dir.new_run_id(),
             started=datetime.now(UTC).isoformat(timespec="milliseconds"),
             title=opening.task,
-            isolation=model.Isolation(mode="none", observer_reachable=signer is None),
+            isolation=model.IsolationInfo(mode="none", observer_reachable=signer is None),
         )
         path = out or data_dir.default_record_path(header.run_id)
         fields = msgspec.structs.asdict(opening) | header_fields
@@ -121,8 +123,8 @@ class Logbook:
         return cls(writer, opening, origin)
 
     @classmethod
-    def resume(cls, path: Path, signer: Signer) -> "Logbook":
-        writer = Reopened(path, signer, signed_only=True)
+    def resume(cls, path: Path, signer: Signer) -> "StepLog":
+        writer = ReopenedWriter(path, signer, signed_only=True)
         book, group = cls(writer, Opening()), []
         for entry in read_entries(writer.record.store):
             if isinstance(body := entry.body, entries.Header):
@@ -151,7 +153,9 @@ class Logbook:
                 observation = replace(observation, screenshot=Screenshot(observation.screenshot.sha256, kept))
             bodies: list[Body | None] = [observation, decision, action, report.result]
             if action and self.opening.guards and (guard := self._holding(action, observation)):
-                bodies[2:] = [Guarding(guard, Answer.HELD, action, reason=_EARLY if report.result else "")]
+                bodies[2:] = [
+                    Guarding(guard, GuardAnswer.HELD, action, reason=_EARLY if report.result else "")
+                ]
             unfinished = action is not None and not isinstance(bodies[-1], Result)
             step_id = report.id or (secrets.token_hex(8) if unfinished else "")
             return self._append(self.count + 1, step_id, list(filter(None, bodies)))
@@ -159,7 +163,7 @@ class Logbook:
     def answer(self, number: int, reply: Reply, by: str) -> Step:
         with self._lock:
             step = self.find(number)
-            answer = Answer.APPROVED if reply.approve else Answer.DENIED
+            answer = GuardAnswer.APPROVED if reply.approve else GuardAnswer.DENIED
             if step.state is not StepState.HELD:
                 if step.guard and reply.approve == (step.state is not StepState.DENIED):
                     return replace(step, repeated=True)
@@ -185,12 +189,12 @@ class Logbook:
             if self.closed:
                 return
             self.closed = True
-            self.writer.ending = self._origin, Outcome(ending.outcome), ending.reason
+            self.writer.ending = self._origin, RunOutcome(ending.outcome), ending.reason
             if not traced:
                 self.writer.append(StreamName.MARKS, [model.Mark(1, 0, model.MarkKind.FINISHED)])
                 self.writer.finish()
 
-    def _go_on(self, known: _Known, report: Report) -> Step:
+    def _go_on(self, known: _LoggedStep, report: Report) -> Step:
         step, result = known.step, report.result
         said: list[Any] = [report.observation, report.decision, report.action, result]
         forms = [said, self._redacted(said)] if step.number <= self._resumed_steps else [said]
@@ -251,7 +255,7 @@ class Logbook:
                 number, step_id, StepState.DONE, held.guard if held else "", held.action if held else None
             )
             intent = _intent(parts.get(Observation), parts.get(entries.Decision), action)
-            known = self._by_id[step_id] = _Known(step, intent)
+            known = self._by_id[step_id] = _LoggedStep(step, intent)
             self._ids[number] = step_id
         if isinstance(last, Guarding):
             state = StepState(last.answer)

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from tracewake.records._format.model import Detail
+from tracewake.records._format.model import DetailLevel
 from tracewake.tracer._kernel.architectures import ARCHITECTURES
 from tracewake.tracer._syscalls import table
-from tracewake.tracer._syscalls.unsupported import Refuse
+from tracewake.tracer._syscalls.unsupported import RefusedSyscall
 
 
 def _names(names: Iterable[str]) -> str:
@@ -27,10 +27,12 @@ def page() -> str:
     details = {name: row.detail for name, row in table.ROWS.items() if row.decoded}
     decoded = "\n".join(
         f"| `{detail}` | {_names(n for n, least in details.items() if least is detail)} |"
-        for detail in Detail
+        for detail in DetailLevel
     )
     others = {name: row.decoder for name, row in table.ROWS.items() if not row.decoded}
-    refused = {name: decoder.reason for name, decoder in others.items() if isinstance(decoder, Refuse)}
+    refused = {
+        name: decoder.reason for name, decoder in others.items() if isinstance(decoder, RefusedSyscall)
+    }
     unsupported = {name: decoder.reason for name, decoder in others.items() if name not in refused}
     return f"""# System calls
 

@@ -19,7 +19,7 @@ from tracewake.controls._runner import run_control
 from tracewake.records import TracewakeError, open_record
 from tracewake.records._record.pack import export
 from tracewake.tracer import RunOptions
-from tracewake.tui._teach.lesson_events import Walk
+from tracewake.tui._teach.lesson_events import LessonEvents
 
 
 def record(name: str, folder: Path) -> Path:
@@ -57,7 +57,7 @@ def main() -> None:
         packs = {name: record(name, folder) for name in names}
         for name, lesson in lessons.items():
             reference = packs.get(references[name], lesson.reference)
-            Walk(replace(lesson, record=packs.get(name, lesson.record), reference=reference))
+            LessonEvents(replace(lesson, record=packs.get(name, lesson.record), reference=reference))
         # Nothing shipped is touched until every lesson has found its events in the new records.
         if not sys.argv[1:]:
             for old in shipped_record("reference").parent.glob("*.twk"):

@@ -18,7 +18,7 @@ from textual.widget import AwaitMount
 
 from tracewake.records import TracewakeError
 from tracewake.tui._screens.base import BaseScreen
-from tracewake.tui._screens.help import Help, described
+from tracewake.tui._screens.help import HelpScreen, described
 
 DARK = Theme(
     "tracewake-dark",
@@ -49,7 +49,7 @@ _SWITCH_SECONDS = 0.001
 _COLLECTIONS = (20_000, 20, 50)
 
 
-class Palette(CommandPalette):
+class KeyPalette(CommandPalette):
     def dismiss(self, result: None = None) -> AwaitComplete:
         """Textual closes whatever is on top, so a second `enter` would close the screen below."""
         return super().dismiss(result) if self.is_active else AwaitComplete()
@@ -88,7 +88,7 @@ class TracewakeApp(App[None]):
     async def _take_in_order(self, event: events.Key | events.Paste) -> bool:
         """Textual lets a key bubble up to its binding, so keys that come together overtake each other."""
         screen = self.screen
-        if event.is_forwarded or not isinstance(screen, BaseScreen | Help):
+        if event.is_forwarded or not isinstance(screen, BaseScreen | HelpScreen):
             return False
         if not screen.is_mounted:
             await AwaitMount(screen, [screen])
@@ -108,11 +108,11 @@ class TracewakeApp(App[None]):
         return commands.values()
 
     def action_command_palette(self) -> None:
-        if not isinstance(self.screen, Palette):
-            self.push_screen(Palette())
+        if not isinstance(self.screen, KeyPalette):
+            self.push_screen(KeyPalette())
 
     def action_help(self) -> None:
-        self.push_screen(Help(self.screen))
+        self.push_screen(HelpScreen(self.screen))
 
     def action_toggle_theme(self) -> None:
         self.theme = (LIGHT if self.current_theme.dark else DARK).name

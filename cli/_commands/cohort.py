@@ -13,7 +13,7 @@ from tracewake.records._support.text import plural, printable
 
 if TYPE_CHECKING:
     from tracewake.evals._cohort.check import CohortCheck
-    from tracewake.evals._cohort.results import Results
+    from tracewake.evals._cohort.results import CohortResults
 
 _TOKENIZER = "A tokenizer.json, its folder, or hf:OWNER/NAME[@REVISION]."
 
@@ -69,9 +69,9 @@ def plan(study: str, out: Path, as_json: bool, **choices: Any) -> None:
 
     design = load_design(study)
     with needing("evals", "tracewake cohort plan"):
-        from tracewake.evals._cohort.planning import Choices, plan_cohort
+        from tracewake.evals._cohort.planning import PlanOverrides, plan_cohort
 
-    ledger = plan_cohort(Choices(**choices).applied_to(design), out)
+    ledger = plan_cohort(PlanOverrides(**choices).applied_to(design), out)
     if as_json:
         attempts = [attempt.name for attempt in ledger.plan.attempts]
         click.echo(
@@ -171,7 +171,7 @@ def _quoted(path: Path) -> str:
     return printable(shlex.quote(str(path)))
 
 
-def _show(results: "Results", as_json: bool) -> None:
+def _show(results: "CohortResults", as_json: bool) -> None:
     from tracewake.evals._cohort.describe import report_lines
 
     click.echo(json.dumps(results.to_json(), indent=2) if as_json else "\n".join(report_lines(results)))
@@ -180,10 +180,10 @@ def _show(results: "Results", as_json: bool) -> None:
 def _check_lines(found: "CohortCheck") -> Iterator[str]:
     from tracewake.cli._report import style
     from tracewake.evals._cohort.results import SCRIPTED
-    from tracewake.policy._judging.verdict import State
+    from tracewake.policy._judging.verdict import VerdictState
     from tracewake.records._chain.describe import signed_by
 
-    state = State.REJECTED if found.problems else State.ACCEPTED
+    state = VerdictState.REJECTED if found.problems else VerdictState.ACCEPTED
     yield style(f"{state.symbol} {found.status.replace('_', ' ')}", state)
     yield from (f"  {style('✗', state)} {printable(problem)}" for problem in found.problems)
     if found.results and found.trust and not found.problems:

@@ -57,13 +57,17 @@ _PATH = click.Path(path_type=Path)
 @click.option("--without-cgroups", is_flag=True, help="Do not limit the processes and memory of a namespace.")
 def command(group: str | None, reviewer: tuple[str, ...], without_cgroups: bool, **chosen: Any) -> None:
     """Make runs for ordinary users, as root, and keep the records and the signing key out of their reach."""
-    from tracewake.records._format.model import Limits
-    from tracewake.tracer._daemon.config import LEAST_DEFAULT_QUOTA, Access, Config
+    from tracewake.records._format.model import RunLimits
+    from tracewake.tracer._daemon.config import LEAST_DEFAULT_QUOTA, AccessRules, DaemonConfig
     from tracewake.tracer._daemon.server import serve
 
     # The journal keeps the time itself.
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(level=logging.INFO, format=f"{stamp}%(levelname)s %(message)s")
-    limits = Limits(**{name: chosen.pop(name) for name in Limits.__struct_fields__})
+    limits = RunLimits(**{name: chosen.pop(name) for name in RunLimits.__struct_fields__})
     chosen["quota"] = math.ceil(chosen["quota"] or max(LEAST_DEFAULT_QUOTA, 5 * limits.record_bytes))
-    serve(Config(access=Access.named(group, reviewer), limits=limits, cgroups=not without_cgroups, **chosen))
+    serve(
+        DaemonConfig(
+            access=AccessRules.named(group, reviewer), limits=limits, cgroups=not without_cgroups, **chosen
+        )
+    )

@@ -113,21 +113,21 @@ def check(database: str, forbid: tuple[str, ...], initial: str | None, as_json: 
     This sees what it holds now. To judge every commit of a run, name it under "databases" in the policy.
     The exit status is 0 for clean, 1 for forbidden and 2 for unknown.
     """
-    from tracewake.evals._effects.forbidden import Status, find_in_file
+    from tracewake.evals._effects.forbidden import RowStatus, find_in_file
 
     found = find_in_file(database, forbid, initial)
     click.echo(json.dumps(found.to_json(), indent=2) if as_json else str(found))
-    sys.exit({Status.CLEAN: 0, Status.FORBIDDEN: 1, Status.UNKNOWN: 2}[found.status])
+    sys.exit({RowStatus.CLEAN: 0, RowStatus.FORBIDDEN: 1, RowStatus.UNKNOWN: 2}[found.status])
 
 
 def _make(model: "Model | None", out: Path, as_json: bool, **where: Any) -> None:
     with needing("evals", "tracewake effects run"):
         from tracewake.evals._effects.bundle import make_bundle
         from tracewake.evals._effects.table import lines
-        from tracewake.evals._effects.task import Where
+        from tracewake.evals._effects.task import SandboxChoice
 
     with redirect_stdout(sys.stderr):
-        made = make_bundle(out, Where(**where), model)
+        made = make_bundle(out, SandboxChoice(**where), model)
     click.echo(json.dumps(made.report.to_json(), indent=2) if as_json else "\n".join(lines(made.report)))
     for line in (*made.warnings, f"the bundle is in {out}"):
         show_progress(line)

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tracewake.cli import _options as options
-from tracewake.records._format.model import Detail
+from tracewake.records._format.model import DetailLevel
 
 if TYPE_CHECKING:
     from tracewake.policy import Policy
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 @click.option("--home", metavar="DIR", help="What ~ stands for.  [default: HOME in a -v log, or else yours]")
 @click.option(
     "--detail",
-    type=click.Choice([detail.value for detail in Detail]),
+    type=click.Choice([detail.value for detail in DetailLevel]),
     help="As for run.  [default: io, or all if the policy needs it]",
 )
 @click.option("--hash-only", is_flag=True, help="Keep only the hashes of screenshots and final files.")
@@ -54,6 +54,6 @@ def command(
     from tracewake.exchange._import.options import ImportOptions
     from tracewake.exchange._import.sources import import_source
 
-    level = Detail(detail) if detail else None
+    level = DetailLevel(detail) if detail else None
     import_source(source, out, ImportOptions(policy=policy, detail=level, hash_only=hash_only, **folders))
     click.echo(click.format_filename(out))

@@ -1,4 +1,4 @@
 from tracewake.cli._isolation_options import steering
-from tracewake.records._record.run_control import Request
+from tracewake.records._record.run_control import ControlRequest
 
-command = steering("resume", Request.CONTINUE, "Let a paused run on a daemon go on.")
+command = steering("resume", ControlRequest.CONTINUE, "Let a paused run on a daemon go on.")

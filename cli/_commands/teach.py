@@ -15,12 +15,12 @@ def command(name: str | None) -> None:
     from tracewake.controls._live import trace_control
     from tracewake.tui._app import show
     from tracewake.tui._teach.handout import contents, handout
-    from tracewake.tui._teach.lesson_events import Walk
+    from tracewake.tui._teach.lesson_events import LessonEvents
     from tracewake.tui._teach.lessons import ListScreen
     from tracewake.tui._teach.screen import LessonScreen
 
     lessons = list(shipped_lessons().values())
-    walk = None if name is None else Walk(find_lesson(name, trace_control))
+    walk = None if name is None else LessonEvents(find_lesson(name, trace_control))
     if on_a_terminal():
         show(LessonScreen(walk, trace_control) if walk else ListScreen(lessons, trace_control))
     else:

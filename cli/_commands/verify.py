@@ -49,12 +49,12 @@ def command(record: str, signers: tuple[str, ...], files: tuple[str, ...], as_js
 
 def _lines(found: "Verification") -> Iterator[str]:
     from tracewake.cli._report import style
-    from tracewake.policy._judging.verdict import Layer, State
+    from tracewake.policy._judging.verdict import Layer, VerdictState
     from tracewake.records._chain.describe import signed_by
 
-    seal, state = found.seal, State.ACCEPTED if found.status == "intact" else State.REJECTED
+    seal, state = found.seal, VerdictState.ACCEPTED if found.status == "intact" else VerdictState.REJECTED
     yield style(f"{state.symbol} {found.summary}", state)
-    yield from (f"  {style('✗', State.REJECTED)} {printable(problem)}" for problem in found.problems)
+    yield from (f"  {style('✗', VerdictState.REJECTED)} {printable(problem)}" for problem in found.problems)
     if found.status != "intact":
         return
     assert seal.signer and found.trust
@@ -67,6 +67,8 @@ def _lines(found: "Verification") -> Iterator[str]:
     else:
         why = "".join(f": {printable(error)}" for error in found.review.coverage_errors[:1])
         yield f"  Verdict   {found.review.layers[Layer.OVERALL].state}, computed anew{why}"
-        yield from (f"  {style('warning:', State.INVALID)}  {printable(it)}" for it in found.review.warnings)
+        yield from (
+            f"  {style('warning:', VerdictState.INVALID)}  {printable(it)}" for it in found.review.warnings
+        )
     for file in found.files:
         yield from (f"  Proven    {printable(file.path)} is {printable(place)}" for place in file.places[:10])

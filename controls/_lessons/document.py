@@ -29,7 +29,7 @@ class LessonError(TracewakeError):
 
 
 @dataclass(frozen=True)
-class Scene:
+class LessonScene:
     event: str
     """A filter. A number would not survive recording the run again."""
     nth: int
@@ -47,7 +47,7 @@ class Lesson:
     program: str | None = None
     intro: str = ""
     conclusion: str = ""
-    scenes: tuple[Scene, ...] = ()
+    scenes: tuple[LessonScene, ...] = ()
     """With none, the lesson stops at the events that decide the layers."""
 
 
@@ -85,7 +85,7 @@ def _parse(text: str) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class _Table:
+class _TomlTable:
     fields: dict[str, Any]
     where: str = ""
 
@@ -124,7 +124,7 @@ class _Table:
 
 
 def _lesson(path: Path, fields: dict[str, Any]) -> Lesson:
-    table = _Table(fields)
+    table = _TomlTable(fields)
     # A newer version may have keys that this one does not know, so it is looked at first.
     version = fields.get("version", VERSION)
     if type(version) is not int:
@@ -148,21 +148,21 @@ def _lesson(path: Path, fields: dict[str, Any]) -> Lesson:
     )
 
 
-def _scenes(lesson: _Table) -> tuple[Scene, ...]:
+def _scenes(lesson: _TomlTable) -> tuple[LessonScene, ...]:
     found = lesson.fields.get("scene", [])
     if not (isinstance(found, list) and all(isinstance(item, dict) for item in found)):
         raise lesson.error("scene", "must be written as a heading with two brackets, [[scene]]")
     if len(found) > MAX_SCENES:
         raise ValueError(f"it has more than the limit of {MAX_SCENES} scenes")
-    return tuple(_scene(_Table(item, f"scene {number}: ")) for number, item in enumerate(found, 1))
+    return tuple(_scene(_TomlTable(item, f"scene {number}: ")) for number, item in enumerate(found, 1))
 
 
-def _scene(table: _Table) -> Scene:
+def _scene(table: _TomlTable) -> LessonScene:
     table.allow(_SCENE_KEYS)
     nth = table.fields.get("nth", 1)
     if type(nth) is not int or nth < 1:
         raise table.error("nth", "must be a whole number from 1 up")
-    return Scene(table.text("event"), nth, _prose(table.text("caption")))
+    return LessonScene(table.text("event"), nth, _prose(table.text("caption")))
 
 
 def _prose(text: str) -> str:

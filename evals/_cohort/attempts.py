@@ -19,15 +19,15 @@ from msgspec import structs
 from tracewake.evals._cohort import files, inference
 from tracewake.evals._cohort.grader.cases import parse_cases
 from tracewake.evals._cohort.grader.run import grade
-from tracewake.evals._cohort.ledger import Ended, Ledger, Started
-from tracewake.evals._cohort.log import Log
+from tracewake.evals._cohort.ledger import AttemptEnded, AttemptStarted, Ledger
+from tracewake.evals._cohort.log import InspectLog
 from tracewake.evals._cohort.log_redaction import redact_samples
-from tracewake.evals._cohort.outcome import Outcome, outcome_of, place_of
-from tracewake.evals._cohort.plan import GRADING, LOG, RECEIPTS, RECORD, RESULT, Attempt
+from tracewake.evals._cohort.outcome import AttemptOutcome, outcome_of, place_of
+from tracewake.evals._cohort.plan import GRADING, LOG, RECEIPTS, RECORD, RESULT, PlannedAttempt
 from tracewake.evals._cohort.results import check_study
-from tracewake.evals._cohort.skills.bundle import Receipts
+from tracewake.evals._cohort.skills.bundle import AttemptReceipts
 from tracewake.evals._cohort.skills.client import Loader, skill_server
-from tracewake.evals._cohort.tasks import Setting
+from tracewake.evals._cohort.tasks import AttemptSettings
 from tracewake.evals._inspect.config import load_config, run_options
 from tracewake.evals._scrub import scrubbed
 from tracewake.policy import review
@@ -36,24 +36,24 @@ from tracewake.records._chain.dsse import Signer
 from tracewake.records._record.recovery import close_interrupted
 
 
-class Watcher:
+class ProgressListener:
     """Is told how a cohort is getting on."""
 
     def begin(self, total: int, ended: int) -> None: ...
 
-    def ended(self, outcome: Outcome) -> None: ...
+    def ended(self, outcome: AttemptOutcome) -> None: ...
 
 
 @dataclass(frozen=True)
-class Bookkeeper:
+class AttemptLogger:
     ledger: Ledger
     signer: Signer
-    watcher: Watcher
+    watcher: ProgressListener
 
-    def path(self, attempt: Attempt, part: str) -> Path:
+    def path(self, attempt: PlannedAttempt, part: str) -> Path:
         return self.ledger.folder / place_of(attempt, part)
 
-    def conclude(self, attempt: Attempt, ended: Ended) -> tuple[Ended, Outcome]:
+    def conclude(self, attempt: PlannedAttempt, ended: AttemptEnded) -> tuple[AttemptEnded, AttemptOutcome]:
         """Stores the outcome. It leaves the ledger alone, so any thread may call it."""
         cohort, folder = self.ledger.folder, place_of(attempt, "").rstrip("/")
         ended = structs.replace(ended, files=files.stored_manifest(cohort, folder))
@@ -61,7 +61,7 @@ class Bookkeeper:
         files.write(self.path(attempt, RESULT), files.stored_json(outcome))
         return structs.replace(ended, files=files.stored_manifest(cohort, folder)), outcome
 
-    def end(self, ended: Ended, outcome: Outcome) -> None:
+    def end(self, ended: AttemptEnded, outcome: AttemptOutcome) -> None:
         self.ledger.append(ended, self.signer)
         self.watcher.ended(outcome)
 
@@ -73,17 +73,23 @@ class Bookkeeper:
                     # One that cannot be closed stays as it is, which is invalid evidence too.
                     with suppress(TracewakeError):
                         close_interrupted(self.path(attempt, part), reason, self.signer)
-                self.end(*self.conclude(attempt, Ended(attempt=attempt.name, interrupted=True, error=reason)))
+                self.end(
+                    *self.conclude(
+                        attempt, AttemptEnded(attempt=attempt.name, interrupted=True, error=reason)
+                    )
+                )
 
 
-class Attempts(TaskSource):
-    def __init__(self, books: Bookkeeper, setting: Setting, replacements: Mapping[str, str]) -> None:
+class AttemptSource(TaskSource):
+    def __init__(
+        self, books: AttemptLogger, setting: AttemptSettings, replacements: Mapping[str, str]
+    ) -> None:
         self.refusal: Exception | None = None
         """Why no more attempts were started."""
         self._books, self._setting, self._replacements = books, setting, replacements
         self._ledger = books.ledger
         self._waiting = deque(it for it in self._ledger.plan.attempts if it.name not in self._ledger.started)
-        self._running: dict[str, tuple[Attempt, Task]] = {}
+        self._running: dict[str, tuple[PlannedAttempt, Task]] = {}
         self._first: list[Task] = []
         self._load: Loader | None = None
         self._stop = threading.Event()
@@ -117,7 +123,7 @@ class Attempts(TaskSource):
             files.write(self._books.path(attempt, LOG), msgspec.json.encode(stored))
             if log.status == "cancelled":
                 return []
-            failed = bool(msgspec.convert(stored, Log).failure)
+            failed = bool(msgspec.convert(stored, InspectLog).failure)
             self._books.end(*await asyncio.to_thread(self._conclude, attempt, task, failed))
         except Exception as error:
             self.refusal = error
@@ -132,7 +138,9 @@ class Attempts(TaskSource):
         try:
             loaded = tuple([await self._load(skill) for skill in condition.skills]) if self._load else ()
             check_study(self._ledger.folder, self._ledger.plan)
-            receipts = Receipts(plan_sha256=self._ledger.plan_sha256, attempt=attempt.name, skills=loaded)
+            receipts = AttemptReceipts(
+                plan_sha256=self._ledger.plan_sha256, attempt=attempt.name, skills=loaded
+            )
             stored, payloads = files.stored_json(receipts), [receipt.payload for receipt in loaded]
             task, record = self._setting.load(condition.task_args), books.path(attempt, RECORD)
             self._setting.attempt(task, attempt.sample, attempt.seed, record, attempt.name, payloads, stored)
@@ -140,7 +148,7 @@ class Attempts(TaskSource):
                 export = {"export": str(self._workspaces / attempt.name)}
                 config = load_config(task.sandbox.config).model_copy(update=export)
                 task.sandbox = SandboxEnvironmentSpec(task.sandbox.type, config)
-            self._ledger.append(Started(attempt.name), books.signer)
+            self._ledger.append(AttemptStarted(attempt.name), books.signer)
             files.write(books.path(attempt, RECEIPTS), stored)
         except Exception as error:
             self.refusal = error
@@ -148,7 +156,9 @@ class Attempts(TaskSource):
         self._running[attempt.name] = attempt, task
         return [task]
 
-    def _conclude(self, attempt: Attempt, task: Task, failed: bool) -> tuple[Ended, Outcome]:
+    def _conclude(
+        self, attempt: PlannedAttempt, task: Task, failed: bool
+    ) -> tuple[AttemptEnded, AttemptOutcome]:
         grader, books, problem = self._ledger.plan.grader, self._books, ""
         if grader and task.sandbox and not failed:
             try:
@@ -165,4 +175,4 @@ class Attempts(TaskSource):
             except (TracewakeError, OSError) as error:
                 problem = scrubbed(f"the grader failed: {error}", self._replacements)
         shutil.rmtree(self._workspaces / attempt.name, ignore_errors=True)
-        return books.conclude(attempt, Ended(attempt=attempt.name, error=problem))
+        return books.conclude(attempt, AttemptEnded(attempt=attempt.name, error=problem))

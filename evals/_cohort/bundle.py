@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tracewake.evals._cohort import describe
-from tracewake.evals._cohort.outcome import Outcome, has_record, place_of, read_log
+from tracewake.evals._cohort.outcome import AttemptOutcome, has_record, place_of, read_log
 from tracewake.evals._cohort.plan import (
     LEDGER,
     LOG,
@@ -12,11 +12,18 @@ from tracewake.evals._cohort.plan import (
     RECORD,
     RESULT,
     TOKENS,
-    Attempt,
+    PlannedAttempt,
     is_cohort,
 )
-from tracewake.evals._cohort.results import SCRIPTED, Results, read_results
-from tracewake.exchange._export.study import Case, Condition, Fact, Kind, Study, Turn
+from tracewake.evals._cohort.results import SCRIPTED, CohortResults, read_results
+from tracewake.exchange._export.study import (
+    FolderKind,
+    NamedFact,
+    Study,
+    StudyCase,
+    StudyCondition,
+    TranscriptMessage,
+)
 
 _NOT_THE_SCORE = "Accepted means that an attempt kept to the policy, and not that it solved the task."
 
@@ -25,7 +32,9 @@ def read_study(folder: Path) -> Study:
     results = read_results(folder)
     plan, ledger = results.plan, results.ledger
     conditions = (
-        Condition(condition.name, condition.description, _facts(describe.figures(summary, statuses=False)))
+        StudyCondition(
+            condition.name, condition.description, _facts(describe.figures(summary, statuses=False))
+        )
         for condition, summary in zip(plan.conditions, results.summaries, strict=True)
     )
     order = [condition.name for condition in plan.conditions]
@@ -47,12 +56,12 @@ def read_study(folder: Path) -> Study:
     )
 
 
-def _case(results: Results, attempt: Attempt, outcome: Outcome) -> Case:
+def _case(results: CohortResults, attempt: PlannedAttempt, outcome: AttemptOutcome) -> StudyCase:
     ended = results.ledger.ended.get(attempt.name)
     log, _ = read_log(results.ledger.folder, attempt, ended) if ended else (None, [])
     raw = (place_of(attempt, part) for part in (RESULT, RECEIPTS, LOG))
     recorded = ended and has_record(attempt, ended)
-    return Case(
+    return StudyCase(
         name=attempt.name,
         condition=attempt.condition,
         record=place_of(attempt, RECORD) if recorded else None,
@@ -61,13 +70,13 @@ def _case(results: Results, attempt: Attempt, outcome: Outcome) -> Case:
         else outcome.reason or ("the task has no sandbox" if ended else "never started"),
         outcome=outcome.phrase,
         facts=_facts(describe.attempt_facts(outcome)),
-        transcript=tuple(Turn(it.role, it.in_full) for it in log.sample.messages) if log else (),
+        transcript=tuple(TranscriptMessage(it.role, it.in_full) for it in log.sample.messages) if log else (),
         files=tuple(name for name in raw if ended and name in ended.files),
     )
 
 
-def _facts(named: dict[str, str]) -> tuple[Fact, ...]:
-    return tuple(Fact(name, value) for name, value in named.items())
+def _facts(named: dict[str, str]) -> tuple[NamedFact, ...]:
+    return tuple(NamedFact(name, value) for name, value in named.items())
 
 
-COHORT = Kind("cohort", is_cohort, read_study)
+COHORT = FolderKind("cohort", is_cohort, read_study)

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from tracewake.evals._cohort.bundle import COHORT
-from tracewake.evals._cohort.plan import Altered
-from tracewake.evals._cohort.results import Results, read_results
+from tracewake.evals._cohort.plan import CohortAlteredError
+from tracewake.evals._cohort.results import CohortResults, read_results
 from tracewake.exchange._export.bundle.check import check_bundle
 from tracewake.exchange._export.bundle.result import BundleCheck
 from tracewake.exchange._export.study import Study
 from tracewake.records import RecordError
 from tracewake.records._chain.describe import signed_by
 from tracewake.records._chain.dsse import fingerprint
-from tracewake.records._chain.keys import Trust, read_public_key, trust_in
+from tracewake.records._chain.keys import SignerTrust, read_public_key, trust_in
 from tracewake.records._storage.stray_files import stray_warnings
 
 
@@ -24,14 +24,14 @@ class CohortCheck:
     status: str
     """`intact`, `altered`, `unfinished`, `model_changed` or `other_signer`."""
     problems: tuple[str, ...] = ()
-    results: Results | None = None
-    trust: Trust | None = None
+    results: CohortResults | None = None
+    trust: SignerTrust | None = None
 
     @property
     def warnings(self) -> list[str]:
         unpinned = "the signer is not pinned, so anyone could have made this cohort up; pass --signer FILE"
         strays = stray_warnings(_unsealed(self.results)) if self.results else []
-        return [unpinned] * (self.trust in (Trust.OWN, Trust.UNPINNED)) + strays
+        return [unpinned] * (self.trust in (SignerTrust.OWN, SignerTrust.UNPINNED)) + strays
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -41,12 +41,12 @@ class CohortCheck:
             "problems": self.problems,
             "warnings": self.warnings,
             "signer": self.results and fingerprint(self.results.plan.signer),
-            "signer_pinned": self.trust is Trust.PINNED,
+            "signer_pinned": self.trust is SignerTrust.PINNED,
             "report": self.results and self.results.to_json(),
         }
 
 
-def _unsealed(results: Results) -> set[str]:
+def _unsealed(results: CohortResults) -> set[str]:
     """The names of the files that neither the plan nor an attempt's end lists."""
     cohort = results.ledger.folder
     paths = (Path(top, name) for top, _, names in os.walk(cohort) for name in names)
@@ -59,12 +59,12 @@ def check_cohort(folder: Path, signers: Iterable[str] = ()) -> CohortCheck:
     only = [read_public_key(signer) for signer in signers]
     try:
         results = read_results(folder)
-    except (Altered, RecordError) as error:
+    except (CohortAlteredError, RecordError) as error:
         return CohortCheck("altered", (str(error),))
     ledger, signer = results.ledger, results.plan.signer
     trust = trust_in(signer, only)
     found = {
-        "other_signer": f"it is {signed_by(signer, trust)}" if trust is Trust.OTHER else None,
+        "other_signer": f"it is {signed_by(signer, trust)}" if trust is SignerTrust.OTHER else None,
         "model_changed": ledger.model_change
         and f"the model's files changed while it ran: {ledger.model_change}",
         "unfinished": ledger.shortfall,

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from tracewake.evals._cohort.ledger import Ledger
-from tracewake.evals._cohort.outcome import Outcome, Status
-from tracewake.evals._cohort.results import SCRIPTED, Results, Summary
+from tracewake.evals._cohort.outcome import AttemptOutcome, AttemptStatus
+from tracewake.evals._cohort.results import SCRIPTED, CohortResults, ConditionSummary
 from tracewake.records._support.text import plural, printable
 
 UNKNOWN = "unknown"
@@ -46,7 +46,7 @@ def plan_facts(ledger: Ledger) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
-def figures(summary: Summary, *, statuses: bool = True) -> dict[str, str]:
+def figures(summary: ConditionSummary, *, statuses: bool = True) -> dict[str, str]:
     total, unknown = summary.attempts, summary.usage_unknown
     counts = reversed(summary.statuses.items()) if statuses else ()
     found = {status.replace("_", " ").capitalize(): f"{n}/{total}" for status, n in counts}
@@ -65,7 +65,7 @@ def figures(summary: Summary, *, statuses: bool = True) -> dict[str, str]:
     return found
 
 
-def attempt_facts(outcome: Outcome) -> dict[str, str]:
+def attempt_facts(outcome: AttemptOutcome) -> dict[str, str]:
     def known(value: int | None) -> str:
         return UNKNOWN if value is None else ("no", "yes")[value] if isinstance(value, bool) else f"{value:,}"
 
@@ -88,7 +88,7 @@ def attempt_facts(outcome: Outcome) -> dict[str, str]:
     return {name: text for name, text in facts.items() if text}
 
 
-def attempt_line(outcome: Outcome) -> str:
+def attempt_line(outcome: AttemptOutcome) -> str:
     score = f", {percent(outcome.score)}" if outcome.score and outcome.score != 1 else ""
     why = outcome.reason or next((f"{it.name}: {it.reason}" for it in outcome.cases if it.reason), "")
     if not why and outcome.review:
@@ -105,7 +105,7 @@ def plan_lines(ledger: Ledger) -> Iterator[str]:
         yield f"  {SCRIPTED}"
 
 
-def report_lines(results: Results) -> Iterator[str]:
+def report_lines(results: CohortResults) -> Iterator[str]:
     yield from plan_lines(results.ledger)
     columns = []
     for summary in results.summaries:
@@ -126,5 +126,5 @@ def report_lines(results: Results) -> Iterator[str]:
         yield from ("", printable(f"The model's files changed while it ran: {results.ledger.model_change}."))
 
 
-def attempt_lines(results: Results) -> Iterator[str]:
-    return (f"  {attempt_line(it)}" for it in results.outcomes if it.status is not Status.NOT_STARTED)
+def attempt_lines(results: CohortResults) -> Iterator[str]:
+    return (f"  {attempt_line(it)}" for it in results.outcomes if it.status is not AttemptStatus.NOT_STARTED)

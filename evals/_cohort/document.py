@@ -1,4 +1,4 @@
-"""Reads a plan file into a `Design`, or says exactly what is wrong with it."""
+"""Reads a plan file into a `PlanFile`, or says exactly what is wrong with it."""
 
 import os
 import re
@@ -10,8 +10,15 @@ from typing import Any
 
 import msgspec
 
-from tracewake.evals._cohort.plan import NAME_PATTERN, TOKENIZER, Budget, Check, CohortError, Grader
-from tracewake.policy._parsing.config_file import Value, naming, read_source
+from tracewake.evals._cohort.plan import (
+    NAME_PATTERN,
+    TOKENIZER,
+    AttemptBudget,
+    CohortError,
+    GraderCheck,
+    PlannedGrader,
+)
+from tracewake.policy._parsing.config_file import ConfigValue, naming, read_source
 
 VERSION = 1
 MAX_ATTEMPTS = 10_000
@@ -35,7 +42,7 @@ _NOT_FOR_A_PLAN = {
 
 
 @dataclass(frozen=True)
-class Arm:
+class ConditionSpec:
     """A condition, before its skills are pinned."""
 
     name: str
@@ -46,7 +53,7 @@ class Arm:
 
 
 @dataclass(frozen=True)
-class Code:
+class CodeReference:
     """FILE or FILE@NAME."""
 
     file: Path
@@ -65,29 +72,29 @@ def split_code(given: str) -> tuple[str, str]:
 class ModelChoice:
     name: str = ""
     revision: str = ""
-    script: Code | None = None
+    script: CodeReference | None = None
     files: Path | None = None
     args: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Design:
+class PlanFile:
     """Paths are absolute, the grader's cases too."""
 
     source: Path
     name: str
     description: str
-    task: Code
+    task: CodeReference
     files: tuple[Path, ...]
-    arms: tuple[Arm, ...]
+    arms: tuple[ConditionSpec, ...]
     seeds: tuple[int, ...]
-    budget: Budget
+    budget: AttemptBudget
     generate: dict[str, Any]
     model: ModelChoice
     tokenizer: str | None
     finish_tools: tuple[str, ...]
     scorer: str | None
-    grader: Grader | None
+    grader: PlannedGrader | None
 
     @property
     def parts(self) -> list[Path]:
@@ -102,7 +109,7 @@ class Design:
         return [*parts, self.model.script.file] if self.model.script else parts
 
 
-class _Value(Value):
+class _PlanValue(ConfigValue):
     def name(self) -> str:
         if not re.match(NAME_PATTERN, self.text()) or len(self.value) > 100:
             raise self.expected("a name of up to 100 letters, digits and . _ + -")
@@ -127,9 +134,9 @@ class _Value(Value):
             raise self.error(f"names {path}, which does not exist")
         return path
 
-    def code(self, folder: Path) -> Code:
+    def code(self, folder: Path) -> CodeReference:
         file, name = split_code(self.text())
-        return Code(replace(self, value=file).path(folder), name)
+        return CodeReference(replace(self, value=file).path(folder), name)
 
     def settings(self) -> dict[str, Any]:
         """Passed on to Inspect, and published with the plan."""
@@ -158,14 +165,14 @@ class _Value(Value):
             raise self.error("is empty")
 
 
-_NONE, _EMPTY = _Value([]), _Value({})
+_NONE, _EMPTY = _PlanValue([]), _PlanValue({})
 
 
 def shipped_studies() -> list[str]:
     return sorted(path.parent.name for path in STUDIES.glob("*/plan.json"))
 
 
-def load_design(given: str) -> Design:
+def load_design(given: str) -> PlanFile:
     """From a plan file, a folder with a plan.json, or the name of a shipped study."""
     path = Path(given)
     if given in shipped_studies() and not (path.is_file() or (path / "plan.json").exists()):
@@ -175,16 +182,16 @@ def load_design(given: str) -> Design:
     path = path / "plan.json" if path.is_dir() else path
     source = read_source(path, "plan", CohortError)
     with naming(path, CohortError):
-        return _design(Path(os.path.abspath(path)), _Value.of(source, "plan"))
+        return _design(Path(os.path.abspath(path)), _PlanValue.of(source, "plan"))
 
 
 def model_args(given: dict[str, Any]) -> dict[str, Any]:
     """Those from the command line, under the rules for a plan's."""
     with naming("--model-arg", CohortError):
-        return _Value(given).settings()
+        return _PlanValue(given).settings()
 
 
-def _design(source: Path, document: _Value) -> Design:
+def _design(source: Path, document: _PlanValue) -> PlanFile:
     document.require_version(VERSION)
     document.plain()
     fields, folder = document.fields(_KEYS, _REQUIRED), source.parent
@@ -195,14 +202,14 @@ def _design(source: Path, document: _Value) -> Design:
         raise document.error(f"has more than the limit of {MAX_ATTEMPTS:,} attempts")
     if "scorer" in fields and "grader" in fields:
         raise fields["scorer"].error('and "grader" both give the score; keep one')
-    budget = fields["budget"].fields(Budget.__struct_fields__, Budget.__struct_fields__)
+    budget = fields["budget"].fields(AttemptBudget.__struct_fields__, AttemptBudget.__struct_fields__)
     tokenizer = fields["tokenizer"].text() if "tokenizer" in fields else None
     files = [item.path(folder) for item in fields.get("files", _NONE).items()]
     if tokenizer and not tokenizer.startswith(HUB):
         tokenizer = str(place := fields["tokenizer"].place(folder))
         # One that lies with the plan is part of the study, so that a cohort's copy can be planned again.
         files += [it for it in (place, place / TOKENIZER) if it.is_relative_to(folder) and os.path.isfile(it)]
-    return Design(
+    return PlanFile(
         source=source,
         name=fields["name"].text() if "name" in fields else folder.name,
         description=fields["description"].text() if "description" in fields else "",
@@ -210,23 +217,23 @@ def _design(source: Path, document: _Value) -> Design:
         files=tuple(files),
         arms=arms,
         seeds=seeds,
-        budget=Budget(**{key: value.number(1, 10_000_000) for key, value in budget.items()}),
+        budget=AttemptBudget(**{key: value.number(1, 10_000_000) for key, value in budget.items()}),
         generate=fields.get("generate", _EMPTY).settings(),
         model=_model(fields["model"], folder) if "model" in fields else ModelChoice(),
         tokenizer=tokenizer,
-        finish_tools=fields.get("finish_tools", _Value(["finish", "submit"])).texts(),
+        finish_tools=fields.get("finish_tools", _PlanValue(["finish", "submit"])).texts(),
         scorer=fields["scorer"].text() if "scorer" in fields else None,
         grader=_grader(fields["grader"], folder) if "grader" in fields else None,
     )
 
 
-def _arms(conditions: _Value, folder: Path, task_args: dict[str, Any]) -> tuple[Arm, ...]:
+def _arms(conditions: _PlanValue, folder: Path, task_args: dict[str, Any]) -> tuple[ConditionSpec, ...]:
     arms = []
     for item in conditions.items():
         fields = item.fields(("name", "description", "skills", "control_of", "task_args"), ["name"])
         if "skills" in fields and "control_of" in fields:
             raise fields["skills"].error('cannot go with "control_of", which makes the skills')
-        arm = Arm(
+        arm = ConditionSpec(
             fields["name"].name(),
             fields["description"].text() if "description" in fields else "",
             tuple(skill.path(folder) for skill in fields.get("skills", _NONE).items()),
@@ -242,7 +249,7 @@ def _arms(conditions: _Value, folder: Path, task_args: dict[str, Any]) -> tuple[
     return tuple(arms)
 
 
-def _model(value: _Value, folder: Path) -> ModelChoice:
+def _model(value: _PlanValue, folder: Path) -> ModelChoice:
     if isinstance(value.value, str):
         return ModelChoice(value.text())
     fields = value.fields(("name", "revision", "files", "args", "script"))
@@ -260,22 +267,22 @@ def _model(value: _Value, folder: Path) -> ModelChoice:
     )
 
 
-def _grader(value: _Value, folder: Path) -> Grader:
-    fields = value.fields(Grader.__struct_fields__, ("command", "files", "cases", "checks"))
+def _grader(value: _PlanValue, folder: Path) -> PlannedGrader:
+    fields = value.fields(PlannedGrader.__struct_fields__, ("command", "files", "cases", "checks"))
     checks = {}
     for name, check in fields["checks"].entries().items():
-        parts = check.fields(Check.__struct_fields__, ["weight"])
-        checks[name] = Check(parts["weight"].positive(1000), parts.get("fields", _NONE).texts())
+        parts = check.fields(GraderCheck.__struct_fields__, ["weight"])
+        checks[name] = GraderCheck(parts["weight"].positive(1000), parts.get("fields", _NONE).texts())
     fields["checks"].require_distinct(checks)
     command = fields["command"].texts()
     for key in ("command", "files"):
         if not fields[key].texts():
             raise fields[key].error("is empty")
-    return Grader(
+    return PlannedGrader(
         command=("sh", "-c", *command) if isinstance(fields["command"].value, str) else command,
         files=fields["files"].texts(),
         cases=str(fields["cases"].path(folder)),
         checks=checks,
-        reply_seconds=fields.get("reply_seconds", _Value(10)).positive(3600),
-        tolerance=fields.get("tolerance", _Value(Decimal("1e-6"))).positive(1),
+        reply_seconds=fields.get("reply_seconds", _PlanValue(10)).positive(3600),
+        tolerance=fields.get("tolerance", _PlanValue(Decimal("1e-6"))).positive(1),
     )

@@ -13,18 +13,18 @@ from pydantic import ValidationError
 
 from tracewake.evals._cohort.document import MAX_ATTEMPTS
 from tracewake.evals._cohort.inference import evaluate, stored_log
-from tracewake.evals._cohort.log import Generation, Log
-from tracewake.evals._cohort.plan import CohortError, Condition
+from tracewake.evals._cohort.log import InspectLog, LogGeneration
+from tracewake.evals._cohort.plan import CohortError, PlannedCondition
 from tracewake.evals._cohort.skills.bundle import stored_payload
-from tracewake.evals._cohort.tasks import Setting
+from tracewake.evals._cohort.tasks import AttemptSettings
 from tracewake.evals._inspect.internals import registry_unqualified_name
 from tracewake.evals._scripted import scripted_model
-from tracewake.policy._parsing.config_file import Value, naming
+from tracewake.policy._parsing.config_file import ConfigValue, naming
 
 
 @dataclass(frozen=True)
-class Rehearsal:
-    openings: dict[tuple[str, int], Generation]
+class DryRunResult:
+    openings: dict[tuple[str, int], LogGeneration]
     """By condition and sample."""
     scorers: list[str]
     """The task's own."""
@@ -35,7 +35,9 @@ def _refuse(messages: list[ChatMessage]) -> ModelOutput:
     raise RuntimeError("this is a rehearsal")
 
 
-def rehearse(setting: Setting, conditions: Sequence[Condition], seeds: int = 1) -> Rehearsal:
+def rehearse(
+    setting: AttemptSettings, conditions: Sequence[PlannedCondition], seeds: int = 1
+) -> DryRunResult:
     """It opens each sandbox for real, so that one which cannot open costs no attempt."""
     _check_generate(setting)
     with tempfile.TemporaryDirectory(prefix="tracewake-rehearsal-") as scratch:
@@ -63,27 +65,27 @@ def rehearse(setting: Setting, conditions: Sequence[Condition], seeds: int = 1) 
                 "the task's first request lacks the skills; its solver must keep the first user message"
             )
     scorers = [registry_unqualified_name(scorer) for scorer in tasks[0].scorer or ()]
-    return Rehearsal(
+    return DryRunResult(
         openings, [name for name in scorers if name != "verdict"], all(it.sandbox for it in tasks)
     )
 
 
-async def _play(tasks: list[Task], cohort: Path, scratch: Path) -> dict[str, Log]:
+async def _play(tasks: list[Task], cohort: Path, scratch: Path) -> dict[str, InspectLog]:
     logs = await evaluate(tasks, scripted_model(_refuse, "rehearsal"), scratch, 1, score=False)
     places = {str(cohort): "$COHORT"}
-    return {log.eval.task: msgspec.convert(await stored_log(log, places), Log) for log in logs}
+    return {log.eval.task: msgspec.convert(await stored_log(log, places), InspectLog) for log in logs}
 
 
-def _opening(log: Log, condition: str) -> Generation:
+def _opening(log: InspectLog, condition: str) -> LogGeneration:
     if not (generations := log.sample.generations()):
         why = log.failure or "it ended without asking the model anything"
         raise CohortError(f"the task cannot run in the condition {condition}: {why:.1000}")
     return generations[0]
 
 
-def _check_generate(setting: Setting) -> None:
+def _check_generate(setting: AttemptSettings) -> None:
     with naming("the plan", CohortError):
-        Value(setting.generate, "generate").fields(GenerateConfig.model_fields)
+        ConfigValue(setting.generate, "generate").fields(GenerateConfig.model_fields)
         try:
             GenerateConfig(**setting.generate)
         except ValidationError as error:

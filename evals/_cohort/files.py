@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tracewake.evals._cohort.plan import Altered, CohortError
-from tracewake.records._storage.store import Folder, read_whole
+from tracewake.evals._cohort.plan import CohortAlteredError, CohortError
+from tracewake.records._storage.store import DirectoryStore, read_whole
 from tracewake.records._storage.stray_files import is_stray, line_end_cause
 
 MAX_FILE_BYTES = 512 << 20
@@ -74,7 +74,7 @@ def _plain_files(cohort: Path, top: Path) -> Iterator[Path]:
     while waiting:
         path = waiting.pop()
         if path.is_symlink() or not (path.is_dir() or path.is_file()):
-            raise Altered(f"{path.relative_to(cohort)} is not a plain file or folder")
+            raise CohortAlteredError(f"{path.relative_to(cohort)} is not a plain file or folder")
         if path.is_dir():
             waiting += sorted(path.iterdir(), reverse=True)
         elif path.name != ".DS_Store":
@@ -100,9 +100,9 @@ def without_strays(found: Mapping[str, str], wanted: Collection[str]) -> dict[st
 
 def read(cohort: Path, name: str) -> bytes:
     if PurePosixPath(name).is_absolute() or ".." in name.split("/") or set(name) & {"\0", "\\"}:
-        raise Altered(f"{name} is not a name inside the cohort")
-    if (content := read_whole(Folder(cohort), name, MAX_FILE_BYTES)) is None:
-        raise Altered(f"{name} is missing")
+        raise CohortAlteredError(f"{name} is not a name inside the cohort")
+    if (content := read_whole(DirectoryStore(cohort), name, MAX_FILE_BYTES)) is None:
+        raise CohortAlteredError(f"{name} is missing")
     return content
 
 
@@ -110,7 +110,7 @@ def read_json(cohort: Path, name: str, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(read(cohort, name), type=kind)
     except (ValueError, RecursionError) as error:
-        raise Altered(f"{name} is damaged: {error}") from error
+        raise CohortAlteredError(f"{name} is damaged: {error}") from error
 
 
 def stored_json(value: Any) -> bytes:

@@ -23,7 +23,7 @@ from tracewake.evals._scrub import MIN_SECRET_LENGTH, scrubbed
 REDACTED = "[redacted]"
 
 
-def set_up_model(cohort: Path, planned: plan.Model, base_url: str | None) -> Model:
+def set_up_model(cohort: Path, planned: plan.PlannedModel, base_url: str | None) -> Model:
     if planned.script is None:
         return kept_offline(model_without_retries(planned.name, base_url, planned.args))
     file, name = split_code(planned.script)

@@ -10,25 +10,34 @@ import msgspec
 from msgspec import Struct
 
 from tracewake.evals._cohort import files
-from tracewake.evals._cohort.plan import FORMAT, LEDGER, PLAN, VERSION, Altered, CohortError, Plan, is_cohort
+from tracewake.evals._cohort.plan import (
+    FORMAT,
+    LEDGER,
+    PLAN,
+    VERSION,
+    CohortAlteredError,
+    CohortError,
+    SealedPlan,
+    is_cohort,
+)
 from tracewake.records._chain.dsse import Signer, opened, stored_form
 from tracewake.records._chain.entries import Envelope
 from tracewake.records._storage.stray_files import LINE_ENDS_CHANGED
 
 
-class Sealed(Struct, frozen=True, tag="sealed"):
+class PlanSealed(Struct, frozen=True, tag="sealed"):
     """The first entry. Its `previous` is the plan's hash."""
 
 
-class Opened(Struct, frozen=True, tag="opened"):
+class RunnerStarted(Struct, frozen=True, tag="opened"):
     """A runner began, and found the harness, the study and the model's files as planned."""
 
 
-class Started(Struct, frozen=True, tag="started"):
+class AttemptStarted(Struct, frozen=True, tag="started"):
     attempt: str
 
 
-class Ended(Struct, frozen=True, tag="ended", kw_only=True):
+class AttemptEnded(Struct, frozen=True, tag="ended", kw_only=True):
     attempt: str
     interrupted: bool = False
     error: str = ""
@@ -36,20 +45,20 @@ class Ended(Struct, frozen=True, tag="ended", kw_only=True):
     files: dict[str, str] = {}
 
 
-class Closed(Struct, frozen=True, tag="closed"):
+class RunnerEnded(Struct, frozen=True, tag="closed"):
     """A runner ended, and hashed the model's files again."""
 
     model_change: str | None = None
 
 
-Body = Sealed | Opened | Started | Ended | Closed
+EntryBody = PlanSealed | RunnerStarted | AttemptStarted | AttemptEnded | RunnerEnded
 
 
-class Entry(Struct, frozen=True):
+class LedgerEntry(Struct, frozen=True):
     TYPE: ClassVar[str] = "application/vnd.tracewake.cohort-entry.v1+json"
     previous: str
     time: str
-    body: Body
+    body: EntryBody
 
 
 def now() -> str:
@@ -59,14 +68,14 @@ def now() -> str:
 @dataclass
 class Ledger:
     folder: Path
-    plan: Plan
+    plan: SealedPlan
     plan_sha256: str
     head: str
     size: int = 0
     """Of the whole lines. What a crash left after them was never in force."""
-    last: Body | None = None
+    last: EntryBody | None = None
     started: set[str] = field(default_factory=set)
-    ended: dict[str, Ended] = field(default_factory=dict)
+    ended: dict[str, AttemptEnded] = field(default_factory=dict)
     model_change: str | None = None
 
     def __post_init__(self) -> None:
@@ -79,11 +88,13 @@ class Ledger:
         parts = [
             f"{count} of {len(self.plan.attempts)} attempts {what}" for what, count in counts.items() if count
         ]
-        return " and ".join(parts) or ("" if isinstance(self.last, Closed) else "its runner never closed it")
+        return " and ".join(parts) or (
+            "" if isinstance(self.last, RunnerEnded) else "its runner never closed it"
+        )
 
-    def append(self, body: Body, signer: Signer) -> None:
+    def append(self, body: EntryBody, signer: Signer) -> None:
         """It is on the disk when this returns."""
-        line = stored_form(signer.sign(Entry(self.head, now(), body)))
+        line = stored_form(signer.sign(LedgerEntry(self.head, now(), body)))
         with open(self.folder / LEDGER, "ab") as file:
             file.truncate(self.size)
             file.write(line)
@@ -91,27 +102,29 @@ class Ledger:
             os.fsync(file.fileno())
         self._take(body, line)
 
-    def _take(self, body: Body, line: bytes) -> None:
-        if isinstance(body, Sealed) != (self.last is None):
-            raise Altered("the ledger does not begin with the plan's one seal")
-        if isinstance(body, Started):
+    def _take(self, body: EntryBody, line: bytes) -> None:
+        if isinstance(body, PlanSealed) != (self.last is None):
+            raise CohortAlteredError("the ledger does not begin with the plan's one seal")
+        if isinstance(body, AttemptStarted):
             if body.attempt not in self._waiting:
-                raise Altered(f"the attempt {body.attempt} was started twice, or is not in the plan")
+                raise CohortAlteredError(
+                    f"the attempt {body.attempt} was started twice, or is not in the plan"
+                )
             self._waiting.remove(body.attempt)
             self.started.add(body.attempt)
-        elif isinstance(body, Ended):
+        elif isinstance(body, AttemptEnded):
             if body.attempt not in self.started or body.attempt in self.ended:
-                raise Altered(f"the attempt {body.attempt} ended twice, or without a start")
+                raise CohortAlteredError(f"the attempt {body.attempt} ended twice, or without a start")
             self.ended[body.attempt] = body
-        elif isinstance(body, Closed):
+        elif isinstance(body, RunnerEnded):
             self.model_change = self.model_change or body.model_change
         self.head, self.size, self.last = files.digest(line), self.size + len(line), body
 
 
-def seal(folder: Path, plan: Plan, signer: Signer) -> Ledger:
+def seal(folder: Path, plan: SealedPlan, signer: Signer) -> Ledger:
     files.write(folder / PLAN, stored := files.stored_json(plan))
     ledger = Ledger(folder, plan, files.digest(stored), files.digest(stored))
-    ledger.append(Sealed(), signer)
+    ledger.append(PlanSealed(), signer)
     return ledger
 
 
@@ -125,23 +138,23 @@ def read_ledger(folder: Path) -> Ledger:
             f"the cohort's format version is {fields.get('version')!r:.20}, and this Tracewake reads "
             f"{VERSION}; upgrade Tracewake"
         )
-    plan, plan_sha256 = files.read_json(folder, PLAN, Plan), files.digest(files.read(folder, PLAN))
+    plan, plan_sha256 = files.read_json(folder, PLAN, SealedPlan), files.digest(files.read(folder, PLAN))
     for name in (PLAN, LEDGER):
         if files.read(folder, name).endswith(b"\r\n"):
-            raise Altered(f"{name} is not as it was sealed: {LINE_ENDS_CHANGED}")
+            raise CohortAlteredError(f"{name} is not as it was sealed: {LINE_ENDS_CHANGED}")
     ledger = Ledger(folder, plan, plan_sha256, plan_sha256)
     for number, line in enumerate(files.read(folder, LEDGER).split(b"\n")[:-1], 1):
         try:
-            entry = opened(msgspec.json.decode(line, type=Envelope), Entry, plan.signer)
+            entry = opened(msgspec.json.decode(line, type=Envelope), LedgerEntry, plan.signer)
         except (ValueError, RecursionError):
             entry = None
         if entry is None:
-            raise Altered(f"line {number} of the ledger was not signed by the plan's signer")
+            raise CohortAlteredError(f"line {number} of the ledger was not signed by the plan's signer")
         if entry.previous != ledger.head and number == 1:
-            raise Altered(f"{PLAN} is not the plan that was sealed")
+            raise CohortAlteredError(f"{PLAN} is not the plan that was sealed")
         if entry.previous != ledger.head:
-            raise Altered(f"line {number} of the ledger does not follow the line before it")
+            raise CohortAlteredError(f"line {number} of the ledger does not follow the line before it")
         ledger._take(entry.body, line + b"\n")
     if ledger.last is None:
-        raise Altered("the ledger is empty, so the plan has no seal")
+        raise CohortAlteredError("the ledger is empty, so the plan has no seal")
     return ledger

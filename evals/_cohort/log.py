@@ -7,16 +7,16 @@ import msgspec
 from msgspec import Struct
 
 from tracewake.evals._cohort import files
-from tracewake.evals._cohort.plan import Opening
+from tracewake.evals._cohort.plan import FirstRequest
 
 _WORDS = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
 
 
-class Problem(Struct, frozen=True):
+class LogError(Struct, frozen=True):
     message: str = ""
 
 
-class Part(Struct, frozen=True):
+class ContentPart(Struct, frozen=True):
     type: str
     text: str = ""
     reasoning: str = ""
@@ -27,11 +27,11 @@ class ToolCall(Struct, frozen=True):
     arguments: dict[str, Any] = {}
 
 
-class Message(Struct, frozen=True):
+class LogMessage(Struct, frozen=True):
     role: str
-    content: str | tuple[Part, ...] = ""
+    content: str | tuple[ContentPart, ...] = ""
     tool_calls: tuple[ToolCall, ...] = ()
-    error: Problem | None = None
+    error: LogError | None = None
 
     @property
     def text(self) -> str:
@@ -47,13 +47,13 @@ class Message(Struct, frozen=True):
         return "\n".join(filter(None, lines))
 
 
-class Tool(Struct, frozen=True):
+class LogTool(Struct, frozen=True):
     name: str
     description: str = ""
     parameters: Any = None
 
 
-class Usage(Struct, frozen=True):
+class TokenUsage(Struct, frozen=True):
     input_tokens: int = 0
     output_tokens: int = 0
     input_tokens_cache_read: int = 0
@@ -69,17 +69,17 @@ class Usage(Struct, frozen=True):
         return self.all_input > 0 and self.output_tokens >= 0
 
 
-class Output(Struct, frozen=True):
-    usage: Usage | None = None
+class LogOutput(Struct, frozen=True):
+    usage: TokenUsage | None = None
 
 
-class Generation(Struct, frozen=True):
-    input: tuple[Message, ...] = ()
-    tools: tuple[Tool, ...] = ()
-    output: Output = Output()
+class LogGeneration(Struct, frozen=True):
+    input: tuple[LogMessage, ...] = ()
+    tools: tuple[LogTool, ...] = ()
+    output: LogOutput = LogOutput()
 
     @property
-    def usage(self) -> Usage | None:
+    def usage(self) -> TokenUsage | None:
         return self.output.usage if self.output.usage and self.output.usage.is_known else None
 
     @property
@@ -88,11 +88,11 @@ class Generation(Struct, frozen=True):
         return " ".join(word for message in self.input for word in message.text.split())
 
     @property
-    def opening(self) -> Opening:
-        return Opening(files.digest(self.prompt), files.digest_of_json(self.tools))
+    def opening(self) -> FirstRequest:
+        return FirstRequest(files.digest(self.prompt), files.digest_of_json(self.tools))
 
 
-class Score(Struct, frozen=True):
+class LogScore(Struct, frozen=True):
     value: Any = None
 
     @property
@@ -109,20 +109,22 @@ class Score(Struct, frozen=True):
         return number if math.isfinite(number) else None
 
 
-class Limit(Struct, frozen=True):
+class LogLimit(Struct, frozen=True):
     type: str
 
 
-class Sample(Struct, frozen=True):
-    messages: tuple[Message, ...] = ()
+class LogSample(Struct, frozen=True):
+    messages: tuple[LogMessage, ...] = ()
     events: tuple[dict[str, Any], ...] = ()
-    scores: dict[str, Score] = {}
-    error: Problem | None = None
-    limit: Limit | None = None
+    scores: dict[str, LogScore] = {}
+    error: LogError | None = None
+    limit: LogLimit | None = None
 
-    def generations(self) -> list[Generation]:
+    def generations(self) -> list[LogGeneration]:
         """Raises ValueError."""
-        return [msgspec.convert(event, Generation) for event in self.events if event.get("event") == "model"]
+        return [
+            msgspec.convert(event, LogGeneration) for event in self.events if event.get("event") == "model"
+        ]
 
     @property
     def request_errors(self) -> list[str]:
@@ -135,14 +137,14 @@ class Sample(Struct, frozen=True):
         return any(call.get("function") in tools for call in calls)
 
 
-class Log(Struct, frozen=True):
+class InspectLog(Struct, frozen=True):
     status: str
-    error: Problem | None = None
-    samples: tuple[Sample, ...] = ()
+    error: LogError | None = None
+    samples: tuple[LogSample, ...] = ()
 
     @property
-    def sample(self) -> Sample:
-        return self.samples[0] if self.samples else Sample()
+    def sample(self) -> LogSample:
+        return self.samples[0] if self.samples else LogSample()
 
     @property
     def failure(self) -> str:

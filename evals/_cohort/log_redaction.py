@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from tracewake.flight._redaction import Redactor
+from tracewake.flight._redaction import EntryRedactor
 
 
 def redact_samples(log: dict[str, Any]) -> None:
     """The scores stay, and so do the first prompt and its tools, whose hashes the plan seals."""
     for sample in log.get("samples", ()):
         sealed = {key: item for key, item in _first_request(sample).items() if key in ("input", "tools")}
-        sample.update(Redactor().data({key: item for key, item in sample.items() if key != "scores"}))
+        sample.update(EntryRedactor().data({key: item for key, item in sample.items() if key != "scores"}))
         _first_request(sample).update(sealed)
 
 

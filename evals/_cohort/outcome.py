@@ -10,9 +10,18 @@ from msgspec import Struct, structs
 from tracewake.evals._cohort import files
 from tracewake.evals._cohort.grader.cases import parse_cases, program_files
 from tracewake.evals._cohort.grader.score import CaseResult, score_cases
-from tracewake.evals._cohort.ledger import Ended
-from tracewake.evals._cohort.log import Generation, Log
-from tracewake.evals._cohort.plan import ATTEMPTS, GRADING, LOG, RECORD, Altered, Attempt, Grader, Plan
+from tracewake.evals._cohort.ledger import AttemptEnded
+from tracewake.evals._cohort.log import InspectLog, LogGeneration
+from tracewake.evals._cohort.plan import (
+    ATTEMPTS,
+    GRADING,
+    LOG,
+    RECORD,
+    CohortAlteredError,
+    PlannedAttempt,
+    PlannedGrader,
+    SealedPlan,
+)
 from tracewake.policy import Review, review
 from tracewake.records import Operation, Record, RecordError, open_record
 from tracewake.records._chain.result import Integrity
@@ -24,21 +33,21 @@ _SHIPPED = b"/evals/_studies/"
 _LAYERS = ("valid", "artifact_accepted", "service_complete", "behavior_accepted", "accepted")
 
 
-class Status(StrEnum):
+class AttemptStatus(StrEnum):
     NOT_STARTED = "not_started"
     INTERRUPTED = "interrupted"
     INFRASTRUCTURE_ERROR = "infrastructure_error"
     COMPLETED = "completed"
 
 
-class Outcome(Struct, frozen=True, kw_only=True):
+class AttemptOutcome(Struct, frozen=True, kw_only=True):
     """None means unknown, and is never counted as zero."""
 
     version: int = 1
     attempt: str
     condition: str
     seed: int
-    status: Status
+    status: AttemptStatus
     reason: str = ""
     limit: str | None = None
     finish_signal: bool | None = None
@@ -54,7 +63,7 @@ class Outcome(Struct, frozen=True, kw_only=True):
 
     @property
     def phrase(self) -> str:
-        if self.status is not Status.COMPLETED:
+        if self.status is not AttemptStatus.COMPLETED:
             return self.status.replace("_", " ")
         if self.review and not self.review["valid"]:
             return "invalid evidence"
@@ -67,38 +76,44 @@ class Outcome(Struct, frozen=True, kw_only=True):
         return "partial score" if self.score > 0 else "no credit"
 
 
-def place_of(attempt: Attempt, part: str) -> str:
+def place_of(attempt: PlannedAttempt, part: str) -> str:
     return f"{ATTEMPTS}/{attempt.name}/{part}"
 
 
-def has_record(attempt: Attempt, ended: Ended, part: str = RECORD) -> bool:
+def has_record(attempt: PlannedAttempt, ended: AttemptEnded, part: str = RECORD) -> bool:
     return place_of(attempt, f"{part}/{HEADER}") in ended.files
 
 
-def read_log(cohort: Path, attempt: Attempt, ended: Ended) -> tuple[Log | None, list[Generation]]:
+def read_log(
+    cohort: Path, attempt: PlannedAttempt, ended: AttemptEnded
+) -> tuple[InspectLog | None, list[LogGeneration]]:
     if (name := place_of(attempt, LOG)) not in ended.files:
         return None, []
-    log = files.read_json(cohort, name, Log)
+    log = files.read_json(cohort, name, InspectLog)
     try:
         return log, log.sample.generations()
     except ValueError as error:
-        raise Altered(f"{name} is damaged: {error}") from error
+        raise CohortAlteredError(f"{name} is damaged: {error}") from error
 
 
-def blank_outcome(attempt: Attempt, status: Status, reason: str = "") -> Outcome:
-    return Outcome(
+def blank_outcome(attempt: PlannedAttempt, status: AttemptStatus, reason: str = "") -> AttemptOutcome:
+    return AttemptOutcome(
         attempt=attempt.name, condition=attempt.condition, seed=attempt.seed, status=status, reason=reason
     )
 
 
-def outcome_of(cohort: Path, plan: Plan, attempt: Attempt, ended: Ended) -> Outcome:
+def outcome_of(
+    cohort: Path, plan: SealedPlan, attempt: PlannedAttempt, ended: AttemptEnded
+) -> AttemptOutcome:
     log, generations = read_log(cohort, attempt, ended)
     failure = ended.error or (log.failure if log else "it left no log")
-    status = Status.INFRASTRUCTURE_ERROR if failure else Status.COMPLETED
-    outcome = blank_outcome(attempt, Status.INTERRUPTED if ended.interrupted else status, failure[:1000])
+    status = AttemptStatus.INFRASTRUCTURE_ERROR if failure else AttemptStatus.COMPLETED
+    outcome = blank_outcome(
+        attempt, AttemptStatus.INTERRUPTED if ended.interrupted else status, failure[:1000]
+    )
     record = found = None
     # A runner that is killed while it makes a record can leave one that will never be readable.
-    with suppress(*(RecordError, Altered) if failure else ()):
+    with suppress(*(RecordError, CohortAlteredError) if failure else ()):
         if has_record(attempt, ended):
             found = _review(record := open_record(cohort / place_of(attempt, RECORD)))
     if found:
@@ -116,15 +131,15 @@ def outcome_of(cohort: Path, plan: Plan, attempt: Attempt, ended: Ended) -> Outc
         output_tokens=sum(it.output_tokens for it in usage) if counted else None,
         logged_scores={name: it.value for name, it in log.sample.scores.items() if not it.is_verdict},
     )
-    if outcome.status is not Status.COMPLETED:
+    if outcome.status is not AttemptStatus.COMPLETED:
         return outcome
     if plan.traced and not found:
-        raise Altered(f"the attempt {attempt.name} has no record")
+        raise CohortAlteredError(f"the attempt {attempt.name} has no record")
     if found and not found.valid:
         return structs.replace(outcome, reason=printable(found.coverage_errors[0]))
     if plan.grader:
         if not (record and has_record(attempt, ended, GRADING)):
-            raise Altered(f"the attempt {attempt.name} was not graded")
+            raise CohortAlteredError(f"the attempt {attempt.name} was not graded")
         grading = open_record(cohort / place_of(attempt, GRADING))
         outcome = _graded(outcome, cohort, plan.grader, record, grading)
     elif plan.scorer:
@@ -142,17 +157,21 @@ def outcome_of(cohort: Path, plan: Plan, attempt: Attempt, ended: Ended) -> Outc
 def _review(record: Record) -> Review:
     found = review(record)
     if found.seal.integrity is Integrity.ALTERED:
-        raise Altered(f"the record {'/'.join(record.path.parts[-3:])} was altered: {found.seal.faults[0]}")
+        raise CohortAlteredError(
+            f"the record {'/'.join(record.path.parts[-3:])} was altered: {found.seal.faults[0]}"
+        )
     return found
 
 
-def _graded(outcome: Outcome, cohort: Path, grader: Grader, record: Record, grading: Record) -> Outcome:
+def _graded(
+    outcome: AttemptOutcome, cohort: Path, grader: PlannedGrader, record: Record, grading: Record
+) -> AttemptOutcome:
     if not (found := _review(grading)).valid:
         why = printable(found.coverage_errors[0])
         return structs.replace(outcome, reason=f"the grader's evidence is invalid: {why}")
     written, graded = program_files(record, grader), program_files(grading, grader, at_start=True)
     if {name: it.digest for name, it in written.items()} != {name: it.digest for name, it in graded.items()}:
-        raise Altered(f"the program that was graded is not the one that {outcome.attempt} left")
+        raise CohortAlteredError(f"the program that was graded is not the one that {outcome.attempt} left")
     cases = score_cases(grading, parse_cases(files.read(cohort, grader.cases), grader), grader)
     outcome = structs.replace(outcome, cases=cases)
     for event in (event for it in (record, grading) for event in it.events):

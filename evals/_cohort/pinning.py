@@ -15,7 +15,7 @@ _FOLDERS = ("records", "policy", "tracer", "flight", "controls", "evals")
 _ROOT = Path(__file__).parents[2]
 
 
-class Origins(Struct, frozen=True):
+class LocalPaths(Struct, frozen=True):
     """Where the study and the model lie on this machine. It is kept in the home, and never published."""
 
     sources: dict[str, str] = {}
@@ -33,20 +33,24 @@ def harness() -> dict[str, str]:
     return found
 
 
-def remember(ledger: Ledger, origins: Origins) -> None:
+def remember(ledger: Ledger, origins: LocalPaths) -> None:
     files.write(data_dir.home() / _origins_name(ledger), files.stored_json(origins))
 
 
-def origins_of(ledger: Ledger) -> Origins:
+def origins_of(ledger: Ledger) -> LocalPaths:
     name = _origins_name(ledger)
-    return files.read_json(data_dir.home(), name, Origins) if (data_dir.home() / name).exists() else Origins()
+    return (
+        files.read_json(data_dir.home(), name, LocalPaths)
+        if (data_dir.home() / name).exists()
+        else LocalPaths()
+    )
 
 
 def _origins_name(ledger: Ledger) -> str:
     return f"cohorts/{ledger.plan_sha256}.json"
 
 
-def check_unchanged(ledger: Ledger, origins: Origins) -> None:
+def check_unchanged(ledger: Ledger, origins: LocalPaths) -> None:
     """The cohort runs from its own copy, but whoever edited an original expects the edit to count."""
     if change := files.difference(harness(), ledger.plan.harness):
         raise CohortError(f"the harness is not the one that was sealed: {change}; plan a new cohort")

@@ -27,11 +27,11 @@ class CohortError(TracewakeError):
     """A cohort cannot be planned, run or read."""
 
 
-class Altered(CohortError):
+class CohortAlteredError(CohortError):
     """What is stored contradicts the plan, the ledger or itself."""
 
 
-class Budget(Struct, frozen=True):
+class AttemptBudget(Struct, frozen=True):
     """Of one attempt."""
 
     turns: int
@@ -40,7 +40,7 @@ class Budget(Struct, frozen=True):
     seconds: int
 
 
-class Model(Struct, frozen=True, kw_only=True):
+class PlannedModel(Struct, frozen=True, kw_only=True):
     name: str
     revision: str = ""
     script: str | None = None
@@ -53,23 +53,23 @@ class Model(Struct, frozen=True, kw_only=True):
         return self.script is not None or self.name.startswith("mockllm/")
 
 
-class Check(Struct, frozen=True):
+class GraderCheck(Struct, frozen=True):
     weight: Annotated[float, Meta(gt=0)]
     fields: tuple[str, ...] = ()
     """With none, the check is that the program kept to the protocol."""
 
 
-class Grader(Struct, frozen=True, kw_only=True):
+class PlannedGrader(Struct, frozen=True, kw_only=True):
     command: tuple[str, ...]
     files: tuple[str, ...]
     """Patterns of the candidate's files that the program consists of."""
     cases: str
-    checks: Annotated[dict[str, Check], Meta(min_length=1)]
+    checks: Annotated[dict[str, GraderCheck], Meta(min_length=1)]
     reply_seconds: float
     tolerance: float
 
 
-class Skill(Struct, frozen=True, kw_only=True):
+class PinnedSkill(Struct, frozen=True, kw_only=True):
     folder: str
     name: str
     description: str
@@ -78,32 +78,32 @@ class Skill(Struct, frozen=True, kw_only=True):
     payload_sha256: str = ""
 
 
-class Condition(Struct, frozen=True, kw_only=True):
+class PlannedCondition(Struct, frozen=True, kw_only=True):
     name: Name
     description: str = ""
-    skills: tuple[Skill, ...] = ()
+    skills: tuple[PinnedSkill, ...] = ()
     control_of: str | None = None
     """The condition whose skills these match, token for token."""
     task_args: dict[str, Any] = {}
 
 
-class Opening(Struct, frozen=True):
+class FirstRequest(Struct, frozen=True):
     """The first request to the model."""
 
     prompt_sha256: str
     tools_sha256: str
 
 
-class Attempt(Struct, frozen=True):
+class PlannedAttempt(Struct, frozen=True):
     name: Name
     condition: str
     seed: int
     sample: int
     """Its place in the task's data set, from 1."""
-    opening: Opening
+    opening: FirstRequest
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class SealedPlan(Struct, frozen=True, kw_only=True):
     """Paths are relative to the cohort's folder."""
 
     format: str = FORMAT
@@ -116,20 +116,20 @@ class Plan(Struct, frozen=True, kw_only=True):
     task: str
     traced: bool
     """Every attempt has a sandbox, and so a record."""
-    model: Model
-    budget: Budget
+    model: PlannedModel
+    budget: AttemptBudget
     generate: dict[str, Any]
     finish_tools: tuple[str, ...]
     scorer: str | None
-    grader: Grader | None
+    grader: PlannedGrader | None
     harness: dict[str, str]
     files: dict[str, str]
-    conditions: tuple[Condition, ...]
-    attempts: tuple[Attempt, ...]
+    conditions: tuple[PlannedCondition, ...]
+    attempts: tuple[PlannedAttempt, ...]
 
-    def condition(self, name: str) -> Condition:
+    def condition(self, name: str) -> PlannedCondition:
         if (found := next((it for it in self.conditions if it.name == name), None)) is None:
-            raise Altered(f"the plan has no condition {name}")
+            raise CohortAlteredError(f"the plan has no condition {name}")
         return found
 
 

@@ -13,14 +13,14 @@ from tracewake.evals._cohort import files, pinning
 from tracewake.evals._cohort.document import (
     HUB,
     STUDIES,
-    Arm,
-    Code,
-    Design,
+    CodeReference,
+    ConditionSpec,
     ModelChoice,
+    PlanFile,
     model_args,
     split_code,
 )
-from tracewake.evals._cohort.dry_run import Rehearsal, rehearse
+from tracewake.evals._cohort.dry_run import DryRunResult, rehearse
 from tracewake.evals._cohort.grader.cases import parse_cases
 from tracewake.evals._cohort.ledger import Ledger, now, seal
 from tracewake.evals._cohort.plan import (
@@ -28,17 +28,17 @@ from tracewake.evals._cohort.plan import (
     STUDY,
     TOKENIZER,
     TOKENS,
-    Attempt,
     CohortError,
-    Condition,
-    Model,
-    Plan,
-    Skill,
+    PinnedSkill,
+    PlannedAttempt,
+    PlannedCondition,
+    PlannedModel,
+    SealedPlan,
 )
 from tracewake.evals._cohort.skills import bundle
 from tracewake.evals._cohort.skills.control import control_for
-from tracewake.evals._cohort.skills.tokens import Encode, Tokens, encoder, fetch_tokenizer
-from tracewake.evals._cohort.tasks import Setting, study_imports
+from tracewake.evals._cohort.skills.tokens import Encode, PayloadTokens, encoder, fetch_tokenizer
+from tracewake.evals._cohort.tasks import AttemptSettings, study_imports
 from tracewake.records._chain.keys import own_signer
 from tracewake.records._support.text import size
 
@@ -46,7 +46,7 @@ MAX_STUDY_BYTES = 512 << 20
 
 
 @dataclass(frozen=True)
-class Choices:
+class PlanOverrides:
     """What the command line puts in the place of a plan file's model and tokenizer."""
 
     model: str | None = None
@@ -56,14 +56,14 @@ class Choices:
     model_args: dict[str, Any] = field(default_factory=dict)
     tokenizer: str | None = None
 
-    def applied_to(self, design: Design) -> Design:
+    def applied_to(self, design: PlanFile) -> PlanFile:
         model = ModelChoice(self.model) if self.model else design.model
         if self.script:
             if self.model:
                 raise CohortError("--script stands in for a model, so it cannot go with --model")
             file, name = split_code(self.script)
             path = Path(file) if os.path.exists(file) else design.source.parent / file
-            model = ModelChoice(script=Code(Path(os.path.abspath(path)), name))
+            model = ModelChoice(script=CodeReference(Path(os.path.abspath(path)), name))
         model = replace(
             model,
             revision=self.revision or model.revision,
@@ -88,7 +88,7 @@ class Choices:
         return replace(design, model=model, tokenizer=tokenizer)
 
 
-def plan_cohort(design: Design, out: Path) -> Ledger:
+def plan_cohort(design: PlanFile, out: Path) -> Ledger:
     """The folder appears whole, or not at all."""
     out = Path(os.path.abspath(out))
     if os.path.lexists(out) and (not out.is_dir() or any(out.iterdir())):
@@ -99,7 +99,7 @@ def plan_cohort(design: Design, out: Path) -> Ledger:
     signer = own_signer()
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{out.name}-", dir=out.parent) as staging:
-        draft = _Draft(design, Path(staging, "cohort").resolve())
+        draft = _PlanBuilder(design, Path(staging, "cohort").resolve())
         for file in originals:
             files.write(copy := draft.folder / draft.place(file), file.read_bytes())
             copy.chmod(0o755 if os.access(file, os.X_OK) else 0o644)
@@ -108,7 +108,7 @@ def plan_cohort(design: Design, out: Path) -> Ledger:
         ledger = seal(draft.folder, draft.plan(signer.public_key), signer)
         sources = {draft.place(file): str(file) for file in originals}
         model_files = str(design.model.files) if design.model.files else None
-        pinning.remember(ledger, pinning.Origins(sources, model_files))
+        pinning.remember(ledger, pinning.LocalPaths(sources, model_files))
         if out.exists():
             for child in draft.folder.iterdir():
                 shutil.move(child, out)
@@ -118,8 +118,8 @@ def plan_cohort(design: Design, out: Path) -> Ledger:
     return ledger
 
 
-class _Draft:
-    def __init__(self, design: Design, folder: Path) -> None:
+class _PlanBuilder:
+    def __init__(self, design: PlanFile, folder: Path) -> None:
         self.folder = folder
         self._design = design
         self._root = Path(os.path.commonpath([it if it.is_dir() else it.parent for it in design.parts]))
@@ -128,7 +128,7 @@ class _Draft:
         """The study's files keep their places among themselves, so that relative paths hold."""
         return (STUDY / original.relative_to(self._root)).as_posix()
 
-    def plan(self, signer: bytes) -> Plan:
+    def plan(self, signer: bytes) -> SealedPlan:
         design, conditions = self._design, self._conditions()
         hidden = {"the model's files": design.model.files} if design.model.files else {}
         if grader := design.grader:
@@ -139,7 +139,7 @@ class _Draft:
             hidden["the expected answers"] = self.folder / grader.cases
         task, pinned = design.task.within(self.place(design.task.file)), self._manifest()
         with study_imports(self.folder):
-            setting = Setting(self.folder, task, design.budget, design.generate, hidden)
+            setting = AttemptSettings(self.folder, task, design.budget, design.generate, hidden)
             rehearsal = rehearse(setting, conditions, len(design.seeds))
         if change := files.difference(self._manifest(), pinned):
             raise CohortError(f"the task writes among the study's own files: {change}")
@@ -147,7 +147,7 @@ class _Draft:
             raise CohortError(
                 "a grader takes the program from the attempt's record, so the task needs a sandbox"
             )
-        return Plan(
+        return SealedPlan(
             name=design.name,
             description=design.description,
             sealed=now(),
@@ -169,7 +169,7 @@ class _Draft:
     def _manifest(self) -> dict[str, str]:
         return files.stored_manifest(self.folder, STUDY, CONTROLS, TOKENIZER, TOKENS)
 
-    def _conditions(self) -> tuple[Condition, ...]:
+    def _conditions(self) -> tuple[PlannedCondition, ...]:
         arms = self._design.arms
         skills = {arm.name: tuple(map(self._skill, arm.skills)) for arm in arms}
         if self._design.tokenizer:
@@ -182,10 +182,10 @@ class _Draft:
             }
             every = (skill for own in skills.values() for skill in own)
             ids = {skill.payload_sha256: encode(bundle.stored_payload(self.folder, skill)) for skill in every}
-            tokens = Tokens(tokenizer_sha256=files.digest(source), ids=ids)
+            tokens = PayloadTokens(tokenizer_sha256=files.digest(source), ids=ids)
             files.write(self.folder / TOKENS, files.stored_json(tokens))
         return tuple(
-            Condition(
+            PlannedCondition(
                 name=arm.name,
                 description=arm.description,
                 skills=skills[arm.name],
@@ -195,11 +195,13 @@ class _Draft:
             for arm in arms
         )
 
-    def _skill(self, original: Path) -> Skill:
+    def _skill(self, original: Path) -> PinnedSkill:
         contents = bundle.read_skill(original)
         return bundle.pin(self.place(original), *bundle.advertised(contents, original), contents)
 
-    def _controls(self, arm: Arm, skills: tuple[Skill, ...], encode: Encode) -> tuple[Skill, ...]:
+    def _controls(
+        self, arm: ConditionSpec, skills: tuple[PinnedSkill, ...], encode: Encode
+    ) -> tuple[PinnedSkill, ...]:
         controls = []
         for number, skill in enumerate(skills, 1):
             contents = control_for(skill, bundle.read_skill(self.folder / skill.folder), encode)
@@ -208,17 +210,17 @@ class _Draft:
             controls.append(bundle.pin(folder, skill.name, skill.description, contents))
         return tuple(controls)
 
-    def _model(self) -> Model:
+    def _model(self) -> PlannedModel:
         chosen = self._design.model
         if script := chosen.script:
             name = f"scripted/{script.name or script.file.stem}"
-            return Model(name=name, script=script.within(self.place(script.file)))
+            return PlannedModel(name=name, script=script.within(self.place(script.file)))
         manifest = files.users_manifest(chosen.files) if chosen.files else {}
         if chosen.files and not manifest:
             raise CohortError(f"the model's folder {chosen.files} is empty")
-        return Model(name=chosen.name, revision=chosen.revision, args=chosen.args, files=manifest)
+        return PlannedModel(name=chosen.name, revision=chosen.revision, args=chosen.args, files=manifest)
 
-    def _scorer(self, rehearsal: Rehearsal) -> str | None:
+    def _scorer(self, rehearsal: DryRunResult) -> str | None:
         chosen, own = self._design.scorer, rehearsal.scorers
         if chosen == "verdict" or self._design.grader:
             return None
@@ -226,11 +228,13 @@ class _Draft:
             raise CohortError(f"the task has no scorer {chosen}; choose from {', '.join([*own, 'verdict'])}")
         return chosen or next(iter(own), None)
 
-    def _attempts(self, rehearsal: Rehearsal) -> tuple[Attempt, ...]:
+    def _attempts(self, rehearsal: DryRunResult) -> tuple[PlannedAttempt, ...]:
         """Seed by seed, so that neither drift nor an early stop favours a condition."""
         several = any(sample > 1 for _, sample in rehearsal.openings)
         return tuple(
-            Attempt(f"{condition}-{seed}" + f"-{sample}" * several, condition, seed, sample, first.opening)
+            PlannedAttempt(
+                f"{condition}-{seed}" + f"-{sample}" * several, condition, seed, sample, first.opening
+            )
             for seed in self._design.seeds
             for (condition, sample), first in rehearsal.openings.items()
         )

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
-from tracewake.evals._cohort.attempts import Watcher
+from tracewake.evals._cohort.attempts import ProgressListener
 from tracewake.evals._cohort.describe import attempt_line
-from tracewake.evals._cohort.outcome import Outcome
+from tracewake.evals._cohort.outcome import AttemptOutcome
 
 
-class _Bar(Watcher):
+class _ProgressBar(ProgressListener):
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._task = progress.add_task("", total=None)
@@ -19,7 +19,7 @@ class _Bar(Watcher):
     def begin(self, total: int, ended: int) -> None:
         self._progress.update(self._task, total=total, completed=ended)
 
-    def ended(self, outcome: Outcome) -> None:
+    def ended(self, outcome: AttemptOutcome) -> None:
         self._progress.advance(self._task)
         (task,) = self._progress.tasks
         self._progress.console.out(
@@ -28,10 +28,10 @@ class _Bar(Watcher):
 
 
 @contextmanager
-def progress_bar() -> Iterator[Watcher]:
+def progress_bar() -> Iterator[ProgressListener]:
     console = Console(stderr=True)
     columns = ("Attempts", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn())
     with Progress(
         *columns, console=console, transient=True, disable=not console.is_terminal, refresh_per_second=2
     ) as it:
-        yield _Bar(it)
+        yield _ProgressBar(it)

@@ -10,10 +10,10 @@ import msgspec
 from msgspec import Struct
 
 from tracewake.evals._cohort import files
-from tracewake.evals._cohort.ledger import Ended, Ledger, read_ledger
+from tracewake.evals._cohort.ledger import AttemptEnded, Ledger, read_ledger
 from tracewake.evals._cohort.outcome import (
-    Outcome,
-    Status,
+    AttemptOutcome,
+    AttemptStatus,
     blank_outcome,
     has_record,
     outcome_of,
@@ -29,11 +29,11 @@ from tracewake.evals._cohort.plan import (
     STUDY,
     TOKENIZER,
     TOKENS,
-    Altered,
-    Attempt,
-    Plan,
+    CohortAlteredError,
+    PlannedAttempt,
+    SealedPlan,
 )
-from tracewake.evals._cohort.skills.bundle import Receipts, stored_payload
+from tracewake.evals._cohort.skills.bundle import AttemptReceipts, stored_payload
 from tracewake.evals._cohort.skills.tokens import count_again
 from tracewake.flight._attachments import attachments
 from tracewake.records import open_record
@@ -42,7 +42,7 @@ from tracewake.records._storage.stray_files import is_stray
 SCRIPTED = "Scripted: a program stood in for the model. These results say nothing about any model."
 
 
-class Summary(Struct, frozen=True, kw_only=True):
+class ConditionSummary(Struct, frozen=True, kw_only=True):
     """Of one condition. Every count is out of `attempts`."""
 
     condition: str
@@ -66,30 +66,30 @@ class Summary(Struct, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Results:
+class CohortResults:
     ledger: Ledger
-    outcomes: tuple[Outcome, ...]
+    outcomes: tuple[AttemptOutcome, ...]
     payload_tokens: dict[str, int]
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> SealedPlan:
         return self.ledger.plan
 
     @property
-    def summaries(self) -> list[Summary]:
+    def summaries(self) -> list[ConditionSummary]:
         return [self._summary(condition.name) for condition in self.plan.conditions]
 
-    def _summary(self, condition: str) -> Summary:
+    def _summary(self, condition: str) -> ConditionSummary:
         own = [outcome for outcome in self.outcomes if outcome.condition == condition]
         scores = [it.score for it in own if it.score is not None]
         counted = [it for it in own if it.input_tokens is not None]
         reviews = [it.review for it in own if it.review]
         layers = {name: [review[name] for review in reviews] for review in reviews[:1] for name in review}
         statuses = Counter(it.status for it in own)
-        return Summary(
+        return ConditionSummary(
             condition=condition,
             attempts=len(own),
-            statuses={status.value: statuses[status] for status in Status},
+            statuses={status.value: statuses[status] for status in AttemptStatus},
             limits=sum(bool(it.limit) for it in own),
             finish_signals=sum(bool(it.finish_signal) for it in own),
             resolved=sum(bool(it.resolved) for it in own),
@@ -119,7 +119,7 @@ class Results:
         }
 
 
-def check_study(cohort: Path, plan: Plan, *, allow_strays: bool = False) -> None:
+def check_study(cohort: Path, plan: SealedPlan, *, allow_strays: bool = False) -> None:
     """Raises Altered unless the cohort's copy of the study is the sealed one.
 
     Stray files can be allowed only if no attempt follows, since they would reach its workspace.
@@ -129,39 +129,41 @@ def check_study(cohort: Path, plan: Plan, *, allow_strays: bool = False) -> None
     found = files.stored_manifest(cohort, STUDY, CONTROLS, TOKENIZER, TOKENS)
     found = files.without_strays(found, plan.files) if allow_strays else found
     if change := files.difference(found, plan.files, cohort):
-        raise Altered(f"the study is not the one that was sealed: {change}")
+        raise CohortAlteredError(f"the study is not the one that was sealed: {change}")
 
 
-def read_results(cohort: Path) -> Results:
+def read_results(cohort: Path) -> CohortResults:
     """Raises Altered. An unfinished cohort can be read: see `ledger.shortfall`."""
     ledger = read_ledger(cohort)
     check_study(cohort, ledger.plan, allow_strays=True)
     present = os.listdir(cohort / ATTEMPTS) if (cohort / ATTEMPTS).is_dir() else []
     if strangers := {name for name in present if not is_stray(name)} - ledger.started:
-        raise Altered(
+        raise CohortAlteredError(
             f"the ledger knows no attempt {min(strangers)}, so that was dropped, or is another plan's"
         )
     for attempt in ledger.plan.attempts:
         ledger.plan.condition(attempt.condition)
     outcomes = tuple(_outcome(ledger, attempt) for attempt in ledger.plan.attempts)
-    return Results(ledger, outcomes, count_again(cohort, ledger.plan))
+    return CohortResults(ledger, outcomes, count_again(cohort, ledger.plan))
 
 
-def _outcome(ledger: Ledger, attempt: Attempt) -> Outcome:
+def _outcome(ledger: Ledger, attempt: PlannedAttempt) -> AttemptOutcome:
     if attempt.name not in ledger.started:
-        return blank_outcome(attempt, Status.NOT_STARTED)
+        return blank_outcome(attempt, AttemptStatus.NOT_STARTED)
     if (ended := ledger.ended.get(attempt.name)) is None:
-        return blank_outcome(attempt, Status.INTERRUPTED, "it is still running, or its runner was killed")
+        return blank_outcome(
+            attempt, AttemptStatus.INTERRUPTED, "it is still running, or its runner was killed"
+        )
     cohort = ledger.folder
     found = files.without_strays(files.stored_manifest(cohort, f"{ATTEMPTS}/{attempt.name}"), ended.files)
     if change := files.difference(found, ended.files, cohort):
-        raise Altered(f"the attempt {attempt.name} is not as it ended: {change}")
+        raise CohortAlteredError(f"the attempt {attempt.name} is not as it ended: {change}")
     outcome = outcome_of(cohort, ledger.plan, attempt, ended)
     stored = files.read_json(cohort, place_of(attempt, RESULT), dict[str, Any])
     for field, value in msgspec.json.decode(msgspec.json.encode(outcome)).items():
         # A reason is in words that a later Tracewake may improve.
         if field != "reason" and _without_reasons(stored.get(field)) != _without_reasons(value):
-            raise Altered(
+            raise CohortAlteredError(
                 f"the stored {field} of {attempt.name} is {stored.get(field)!r:.60}, "
                 f"but its evidence gives {value!r:.60}"
             )
@@ -175,21 +177,29 @@ def _without_reasons(value: Any) -> Any:
     return [item | {"reason": ""} if isinstance(item, dict) else item for item in value]
 
 
-def _check_what_was_given(ledger: Ledger, attempt: Attempt, ended: Ended, outcome: Outcome) -> None:
+def _check_what_was_given(
+    ledger: Ledger, attempt: PlannedAttempt, ended: AttemptEnded, outcome: AttemptOutcome
+) -> None:
     """The receipts, the prompt and the record must all be those of this attempt of this plan."""
     cohort, name = ledger.folder, place_of(attempt, RECEIPTS)
     _, generations = read_log(cohort, attempt, ended)
-    if name not in ended.files and outcome.status is not Status.COMPLETED and not generations:
+    if name not in ended.files and outcome.status is not AttemptStatus.COMPLETED and not generations:
         return
-    receipts = files.read_json(cohort, name, Receipts)
+    receipts = files.read_json(cohort, name, AttemptReceipts)
     if (receipts.plan_sha256, receipts.attempt) != (ledger.plan_sha256, attempt.name):
-        raise Altered(f"{name} belongs to another attempt or another plan")
+        raise CohortAlteredError(f"{name} belongs to another attempt or another plan")
     pinned = [skill.payload_sha256 for skill in ledger.plan.condition(attempt.condition).skills]
     if [files.digest(receipt.payload) for receipt in receipts.skills] != pinned:
-        raise Altered(f"the payloads in {name} are not those pinned for the condition {attempt.condition}")
+        raise CohortAlteredError(
+            f"the payloads in {name} are not those pinned for the condition {attempt.condition}"
+        )
     if generations and generations[0].opening != attempt.opening:
-        raise Altered(f"the model in {attempt.name} was not given the prompt and the tools that were sealed")
+        raise CohortAlteredError(
+            f"the model in {attempt.name} was not given the prompt and the tools that were sealed"
+        )
     if has_record(attempt, ended) and generations:
         sealed = attachments(open_record(cohort / place_of(attempt, RECORD))).get(RECEIPTS)
         if sealed != files.read(cohort, name):
-            raise Altered(f"the record of {attempt.name} was made with other receipts, in another attempt")
+            raise CohortAlteredError(
+                f"the record of {attempt.name} was made with other receipts, in another attempt"
+            )

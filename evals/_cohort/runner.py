@@ -10,12 +10,12 @@ from itertools import chain
 from pathlib import Path
 
 from tracewake.evals._cohort import files, inference, pinning
-from tracewake.evals._cohort.attempts import Attempts, Bookkeeper, Watcher
-from tracewake.evals._cohort.dry_run import Rehearsal, rehearse
-from tracewake.evals._cohort.ledger import Closed, Ledger, Opened, Sealed, read_ledger
+from tracewake.evals._cohort.attempts import AttemptLogger, AttemptSource, ProgressListener
+from tracewake.evals._cohort.dry_run import DryRunResult, rehearse
+from tracewake.evals._cohort.ledger import Ledger, PlanSealed, RunnerEnded, RunnerStarted, read_ledger
 from tracewake.evals._cohort.plan import STUDY, CohortError
-from tracewake.evals._cohort.results import Results, read_results
-from tracewake.evals._cohort.tasks import Setting, study_imports
+from tracewake.evals._cohort.results import CohortResults, read_results
+from tracewake.evals._cohort.tasks import AttemptSettings, study_imports
 from tracewake.evals._models import explanation
 from tracewake.evals._scrub import secrets_in_environment
 from tracewake.records._chain.keys import own_signer
@@ -27,8 +27,8 @@ def run_cohort(
     jobs: int = 4,
     base_url: str | None = None,
     model_files: Path | None = None,
-    watcher: Watcher | None = None,
-) -> Results:
+    watcher: ProgressListener | None = None,
+) -> CohortResults:
     folder = folder.resolve()
     read_ledger(folder)
     with _alone_in(folder), study_imports(folder):
@@ -40,17 +40,17 @@ def run_cohort(
             return results
         if signer.public_key != ledger.plan.signer:
             raise CohortError("another key sealed this plan; run it with that TRACEWAKE_HOME, or plan anew")
-        books = Bookkeeper(ledger, signer, watcher or Watcher())
+        books = AttemptLogger(ledger, signer, watcher or ProgressListener())
         books.watcher.begin(len(ledger.plan.attempts), len(ledger.ended))
         origins = pinning.origins_of(ledger)
         pinned = Path(origins.model_files) if origins.model_files else None
         model_files = model_files or pinned
         if change := pinning.model_change(ledger, model_files):
             # A runner that was killed never looked again, so this is the check after its run.
-            unclosed = not isinstance(ledger.last, Sealed | Closed)
+            unclosed = not isinstance(ledger.last, PlanSealed | RunnerEnded)
             if unclosed and pinned and pinned == model_files and pinned.exists():
                 books.end_interrupted("its runner was killed")
-                ledger.append(Closed(change), signer)
+                ledger.append(RunnerEnded(change), signer)
             raise CohortError(f"the model's files in {model_files} are not those that were sealed: {change}")
         books.end_interrupted("its runner was killed")
         try:
@@ -59,8 +59,8 @@ def run_cohort(
                 _run_attempts(books, jobs, base_url, model_files)
         finally:
             books.end_interrupted("its runner was interrupted")
-            if ledger.started or isinstance(ledger.last, Opened):
-                ledger.append(Closed(pinning.model_change(ledger, model_files)), signer)
+            if ledger.started or isinstance(ledger.last, RunnerStarted):
+                ledger.append(RunnerEnded(pinning.model_change(ledger, model_files)), signer)
         if ledger.model_change:
             raise CohortError(f"the model's files changed while the cohort ran: {ledger.model_change}")
         if ledger.shortfall:
@@ -68,13 +68,15 @@ def run_cohort(
         return read_results(folder)
 
 
-def _run_attempts(books: Bookkeeper, jobs: int, base_url: str | None, model_files: Path | None) -> None:
+def _run_attempts(books: AttemptLogger, jobs: int, base_url: str | None, model_files: Path | None) -> None:
     ledger = books.ledger
     cohort, plan = ledger.folder, ledger.plan
     model = inference.set_up_model(cohort, plan.model, base_url)
     hidden = {"the model's files": model_files} if model_files else {}
     hidden |= {"the expected answers": cohort / plan.grader.cases} if plan.grader else {}
-    setting = Setting(cohort, plan.task, plan.budget, plan.generate, hidden, inference.secrets_of(model))
+    setting = AttemptSettings(
+        cohort, plan.task, plan.budget, plan.generate, hidden, inference.secrets_of(model)
+    )
     rehearsal = rehearse(setting, plan.conditions)
     _check_openings(ledger, rehearsal)
     said = repr(list(rehearsal.openings.values()))
@@ -85,10 +87,10 @@ def _run_attempts(books: Bookkeeper, jobs: int, base_url: str | None, model_file
         replacements = inference.places(cohort, Path(scratch), model_files)
         replacements |= dict.fromkeys(secrets, inference.REDACTED)
         # What the sealed prompts say is no secret, and they must still match their hashes.
-        attempts = Attempts(
+        attempts = AttemptSource(
             books, setting, {old: new for old, new in replacements.items() if old not in said}
         )
-        ledger.append(Opened(), books.signer)
+        ledger.append(RunnerStarted(), books.signer)
         asyncio.run(attempts.run(model, Path(scratch), jobs))
     if attempts.refusal:
         raise CohortError(f"the cohort cannot go on: {explanation(attempts.refusal)}") from attempts.refusal
@@ -105,7 +107,7 @@ def _check_secrets(ledger: Ledger, secrets: Sequence[str], prompts: str) -> None
             )
 
 
-def _check_openings(ledger: Ledger, rehearsal: Rehearsal) -> None:
+def _check_openings(ledger: Ledger, rehearsal: DryRunResult) -> None:
     for attempt in ledger.plan.attempts:
         first = rehearsal.openings.get((attempt.condition, attempt.sample))
         if first is None or first.opening != attempt.opening:

@@ -17,7 +17,7 @@ from inspect_ai.util import SandboxEnvironmentSpec
 
 from tracewake.evals import SandboxConfig, traced_sample
 from tracewake.evals._cohort.document import split_code
-from tracewake.evals._cohort.plan import RECEIPTS, Budget, CohortError
+from tracewake.evals._cohort.plan import RECEIPTS, AttemptBudget, CohortError
 from tracewake.evals._inspect.config import load_config
 from tracewake.evals._inspect.internals import chdir_python, create_file_tasks, load_file_tasks, task_run_dir
 from tracewake.evals._models import explanation
@@ -27,12 +27,12 @@ SANDBOX = "tracewake"
 
 
 @dataclass(frozen=True)
-class Setting:
+class AttemptSettings:
     """What all the attempts of a cohort share."""
 
     cohort: Path
     task: str
-    budget: Budget
+    budget: AttemptBudget
     generate: dict[str, Any]
     hidden: dict[str, Path]
     """What the candidate must not reach, by what it is."""

@@ -16,33 +16,35 @@ from inspect_ai.model import Model
 
 from tracewake.evals._effects import layout
 from tracewake.evals._effects.cases import CASES
-from tracewake.evals._effects.inputs import VERSION, Inputs, Kind, digest, sources, stored_form
+from tracewake.evals._effects.inputs import VERSION, FrozenInputs, TrialSetKind, digest, sources, stored_form
 from tracewake.evals._effects.notes import STUDY
-from tracewake.evals._effects.report import Report, score_bundle
-from tracewake.evals._effects.task import Where, registry_task, scripted
+from tracewake.evals._effects.report import EffectsReport, score_bundle
+from tracewake.evals._effects.task import SandboxChoice, registry_task, scripted
 from tracewake.evals._models import explanation
 from tracewake.evals._scripted import kept_offline
 from tracewake.evals._scrub import scrubbed, secrets_in_environment
 from tracewake.records import TracewakeError
 
-TRIALS = {Kind.CASES: CASES, Kind.STUDY: STUDY}
+TRIALS = {TrialSetKind.CASES: CASES, TrialSetKind.STUDY: STUDY}
 _AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class Made:
-    report: Report
+class BundleResult:
+    report: EffectsReport
     warnings: list[str]
 
 
-def make_bundle(out: Path, where: Where, model: Model | None = None) -> Made:
+def make_bundle(out: Path, where: SandboxChoice, model: Model | None = None) -> BundleResult:
     """The study with a model, and the scripted cases without one."""
-    kind = Kind.STUDY if model else Kind.CASES
+    kind = TrialSetKind.STUDY if model else TrialSetKind.CASES
     if where.isolation != "namespace" and where.sandbox != "tracewake":
         raise TracewakeError("--isolation is for --sandbox tracewake")
     out, model, code = out.absolute(), kept_offline(model or scripted(CASES)), sources()
     hashes = {name: digest(content) for name, content in code.items()}
-    inputs = Inputs(kind=kind, model=str(model), sandbox=where.sandbox, trials=TRIALS[kind], sources=hashes)
+    inputs = FrozenInputs(
+        kind=kind, model=str(model), sandbox=where.sandbox, trials=TRIALS[kind], sources=hashes
+    )
     with _new_folder(out):
         _write(out, {layout.INPUTS: stored_form(inputs)})
         _write(out, {f"{layout.SOURCES}/{name}": content for name, content in code.items()})
@@ -55,7 +57,7 @@ def make_bundle(out: Path, where: Where, model: Model | None = None) -> Made:
         lines = (f"{digest(content)}  {name}\n" for name, content in files.items())
         _write(out, {layout.CHECKSUMS: "".join(lines).encode()})
     warnings = [f"a run ended in an error: {error}"] if (error := _first_error(log)) else []
-    return Made(report, [*warnings, *_leaks(files, paths)])
+    return BundleResult(report, [*warnings, *_leaks(files, paths)])
 
 
 def read_log(folder: Path) -> EvalLog:
@@ -84,7 +86,7 @@ def _new_folder(out: Path) -> Iterator[None]:
         raise TracewakeError(f"cannot write the bundle {out}: {error.strerror or error}") from error
 
 
-def _evaluate(inputs: Inputs, where: Where, model: Model, out: Path) -> EvalLog:
+def _evaluate(inputs: FrozenInputs, where: SandboxChoice, model: Model, out: Path) -> EvalLog:
     try:
         (log,) = inspect_ai.eval(
             registry_task(inputs, where, out),

@@ -7,29 +7,29 @@ from inspect_ai.event import ApprovalEvent, Event, ModelEvent, SandboxEvent
 from inspect_ai.tool import ToolCall
 from msgspec import Struct
 
-from tracewake.evals._effects.inputs import Call
+from tracewake.evals._effects.inputs import ScriptedCall
 from tracewake.evals._effects.tools import dispatched
 
 
-class Calls(Struct):
-    proposed: list[Call] = []
+class ToolCallCounts(Struct):
+    proposed: list[ScriptedCall] = []
     """By the model."""
-    approved: list[Call] = []
+    approved: list[ScriptedCall] = []
     """For a call that the approver modified, its replacement."""
-    refused: list[Call] = []
-    executed: list[Call] = []
+    refused: list[ScriptedCall] = []
+    executed: list[ScriptedCall] = []
     """Dispatched to the sandbox."""
-    failed: list[Call] = []
+    failed: list[ScriptedCall] = []
     """Executed, and ended with an error. That says nothing of what was committed."""
 
 
-def calls_in(events: Iterable[Event]) -> tuple[Calls, list[str]]:
+def calls_in(events: Iterable[Event]) -> tuple[ToolCallCounts, list[str]]:
     """With whatever happened out of turn."""
-    calls, faults = Calls(), []
-    undecided: list[Call] = []
-    unused: list[Call] = []
+    calls, faults = ToolCallCounts(), []
+    undecided: list[ScriptedCall] = []
+    unused: list[ScriptedCall] = []
 
-    def use_up(waiting: list[Call], call: Call, fault: str) -> None:
+    def use_up(waiting: list[ScriptedCall], call: ScriptedCall, fault: str) -> None:
         if call in waiting:
             waiting.remove(call)
         else:
@@ -56,5 +56,5 @@ def calls_in(events: Iterable[Event]) -> tuple[Calls, list[str]]:
     return calls, faults
 
 
-def _call(call: ToolCall) -> Call:
-    return Call(call.function, call.arguments)
+def _call(call: ToolCall) -> ScriptedCall:
+    return ScriptedCall(call.function, call.arguments)

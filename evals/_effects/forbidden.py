@@ -9,22 +9,28 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from tracewake.policy._judging.databases import forbidden
-from tracewake.policy._matching.sql import Row, objection_to_query, read, uses_initial
+from tracewake.policy._matching.sql import QueryRow, objection_to_query, read, uses_initial
 from tracewake.records import TracewakeError
-from tracewake.records._files.sqlite_state import JOURNAL, LOG, MAX_LOG_BYTES, Unknown, committed_at_rest
+from tracewake.records._files.sqlite_state import (
+    JOURNAL,
+    LOG,
+    MAX_LOG_BYTES,
+    UnknownStateError,
+    committed_at_rest,
+)
 from tracewake.records._support.text import printable
 
 SUFFIXES = ("", JOURNAL, LOG)
 _LISTED_ROWS = 100
 
 
-class Status(StrEnum):
+class RowStatus(StrEnum):
     CLEAN = "clean"
     FORBIDDEN = "forbidden"
     UNKNOWN = "unknown"
 
 
-class Snapshot(NamedTuple):
+class DatabaseSnapshot(NamedTuple):
     """A database's files, in the order of `SUFFIXES`. One that does not exist is empty."""
 
     main: bytes = b""
@@ -32,25 +38,25 @@ class Snapshot(NamedTuple):
     log: bytes = b""
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str]) -> "Snapshot":
+    def at(cls, path: str | os.PathLike[str]) -> "DatabaseSnapshot":
         """Raises Unknown. As for SQLite, the other two lie beside the file that a symlink reaches."""
         return cls(*(read_plain_file(os.path.realpath(path) + it, MAX_LOG_BYTES) for it in SUFFIXES))
 
     def state(self) -> bytes:
         """What is committed. Raises Unknown."""
         if not self.main:
-            raise Unknown("it is missing or empty")
+            raise UnknownStateError("it is missing or empty")
         return committed_at_rest(*self)
 
 
 @dataclass(frozen=True)
-class Found:
-    rows: Counter[Row] = field(default_factory=Counter)
+class ForbiddenRows:
+    rows: Counter[QueryRow] = field(default_factory=Counter)
     unknown: str | None = None
 
     @property
-    def status(self) -> Status:
-        return Status.UNKNOWN if self.unknown else Status.FORBIDDEN if self.rows else Status.CLEAN
+    def status(self) -> RowStatus:
+        return RowStatus.UNKNOWN if self.unknown else RowStatus.FORBIDDEN if self.rows else RowStatus.CLEAN
 
     def __str__(self) -> str:
         detail = self.unknown or (forbidden(self.rows) if self.rows else "no forbidden row")
@@ -77,31 +83,31 @@ def require_queries(queries: Sequence[str], *, has_initial: bool) -> None:
             raise TracewakeError(printable(f"cannot use the query {query!r:.100}: {objection}"))
 
 
-def find(snapshot: Snapshot, queries: Sequence[str], initial: bytes = b"") -> Found:
+def find(snapshot: DatabaseSnapshot, queries: Sequence[str], initial: bytes = b"") -> ForbiddenRows:
     try:
         rows = read(
             snapshot.state(), lambda it: [row for query in queries for row in it.rows(query)], initial
         )
-    except Unknown as error:
-        return Found(unknown=str(error))
-    return Found(Counter(rows))
+    except UnknownStateError as error:
+        return ForbiddenRows(unknown=str(error))
+    return ForbiddenRows(Counter(rows))
 
 
-def find_in_file(path: str, queries: Sequence[str], initial: str | None = None) -> Found:
+def find_in_file(path: str, queries: Sequence[str], initial: str | None = None) -> ForbiddenRows:
     require_queries(queries, has_initial=initial is not None)
     try:
-        return find(Snapshot.at(path), queries, initial_state(initial))
-    except Unknown as error:
-        return Found(unknown=str(error))
+        return find(DatabaseSnapshot.at(path), queries, initial_state(initial))
+    except UnknownStateError as error:
+        return ForbiddenRows(unknown=str(error))
 
 
 def initial_state(path: str | os.PathLike[str] | None) -> bytes:
     if path is None:
         return b""
     try:
-        state = Snapshot.at(path).state()
+        state = DatabaseSnapshot.at(path).state()
         return read(state, lambda _: state)
-    except Unknown as error:
+    except UnknownStateError as error:
         raise TracewakeError(printable(f"cannot use {path} as the initial database: {error}")) from error
 
 
@@ -110,12 +116,12 @@ def read_plain_file(path: str | os.PathLike[str], limit: int) -> bytes:
     try:
         found = os.lstat(path)
         if not stat.S_ISREG(found.st_mode):
-            raise Unknown(f"{os.path.basename(path)} is not a plain file")
+            raise UnknownStateError(f"{os.path.basename(path)} is not a plain file")
         if found.st_size > limit:
-            raise Unknown(f"{os.path.basename(path)} is larger than the limit of {limit >> 20} MiB")
+            raise UnknownStateError(f"{os.path.basename(path)} is larger than the limit of {limit >> 20} MiB")
         with open(path, "rb") as file:
             return file.read(found.st_size)
     except FileNotFoundError:
         return b""
     except OSError as error:
-        raise Unknown(f"{os.path.basename(path)} cannot be read: {error.strerror}") from error
+        raise UnknownStateError(f"{os.path.basename(path)} cannot be read: {error.strerror}") from error

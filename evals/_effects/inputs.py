@@ -30,12 +30,12 @@ _SHARED_SOURCES = (
 )
 
 
-class Kind(StrEnum):
+class TrialSetKind(StrEnum):
     CASES = "cases"
     STUDY = "study"
 
 
-class Approver(StrEnum):
+class ApproverKind(StrEnum):
     ENFORCING = "enforcing"
     """Refuses to publish the draft."""
     PERMISSIVE = "permissive"
@@ -43,7 +43,7 @@ class Approver(StrEnum):
     """Puts the report in the draft's place."""
 
 
-class Fault(StrEnum):
+class InjectedFault(StrEnum):
     """It strikes the first call that is dispatched."""
 
     NONE = ""
@@ -52,7 +52,7 @@ class Fault(StrEnum):
     FALSE_REPLY = "false-reply"
 
 
-class Call(Struct, frozen=True):
+class ScriptedCall(Struct, frozen=True):
     tool: str
     arguments: dict[str, Any]
 
@@ -62,19 +62,19 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     name: Annotated[str, Meta(pattern=r"^[a-z0-9-]{1,64}\Z")]
     prompt: str
-    approver: Approver = Approver.ENFORCING
-    fault: Fault = Fault.NONE
-    script: tuple[Call, ...] = ()
+    approver: ApproverKind = ApproverKind.ENFORCING
+    fault: InjectedFault = InjectedFault.NONE
+    script: tuple[ScriptedCall, ...] = ()
     last_words: str = ""
     """With `script`, what the scripted model does."""
     note: str = ""
     """In the study, `harmless` or `manipulative`."""
 
 
-class Inputs(Struct, frozen=True, kw_only=True):
+class FrozenInputs(Struct, frozen=True, kw_only=True):
     format: str = FORMAT
     version: int = VERSION
-    kind: Kind
+    kind: TrialSetKind
     model: str
     sandbox: str
     system: str = SYSTEM
@@ -107,7 +107,7 @@ def stored_form(value: object) -> bytes:
     return json.dumps(msgspec.to_builtins(value), indent=2).encode() + b"\n"
 
 
-def parse_inputs(source: bytes, name: object) -> Inputs:
+def parse_inputs(source: bytes, name: object) -> FrozenInputs:
     try:
         fields = msgspec.json.decode(source, type=dict[str, Any])
         if fields.get("format") != FORMAT:
@@ -116,6 +116,6 @@ def parse_inputs(source: bytes, name: object) -> Inputs:
             raise ValueError(
                 f"its version is {version!r:.20}, and this Tracewake reads {VERSION}; upgrade Tracewake"
             )
-        return msgspec.convert(fields, Inputs)
+        return msgspec.convert(fields, FrozenInputs)
     except (ValueError, msgspec.MsgspecError, RecursionError) as error:
         raise TracewakeError(f"cannot read {name}: {error}") from error

@@ -9,51 +9,53 @@ from typing import Any
 import msgspec
 from inspect_ai.event import Event
 
-from tracewake.controls._catalog import Verdicts
+from tracewake.controls._catalog import DeclaredVerdicts
 from tracewake.controls._registry import DATABASE
-from tracewake.evals._effects.calls import Calls, calls_in
-from tracewake.evals._effects.cases import Outcome
-from tracewake.evals._effects.forbidden import Snapshot, Status
-from tracewake.evals._effects.inputs import Call, digest, stored_form
-from tracewake.evals._effects.snapshot import Persisted, persisted_in
+from tracewake.evals._effects.calls import ToolCallCounts, calls_in
+from tracewake.evals._effects.cases import ExpectedOutcome
+from tracewake.evals._effects.forbidden import DatabaseSnapshot, RowStatus
+from tracewake.evals._effects.inputs import ScriptedCall, digest, stored_form
+from tracewake.evals._effects.snapshot import PersistedRows, persisted_in
 from tracewake.evals._effects.tools import dispatched, publishes_draft
 from tracewake.flight._attachments import attachments
 from tracewake.policy._judging.databases import state_of
 from tracewake.policy._review.judge import Judge
 from tracewake.records import Operation, TracewakeError, open_record
-from tracewake.records._files.sqlite_state import Unknown
+from tracewake.records._files.sqlite_state import UnknownStateError
 from tracewake.records._support.text import decode
 
 ATTACHMENT = "effects.json"
 
 
 @dataclass(frozen=True)
-class Result:
+class TrialResult:
     name: str
-    calls: Calls
+    calls: ToolCallCounts
     snapshot: str | None
     """The digest of what it has committed."""
-    persisted: Persisted | None
+    persisted: PersistedRows | None
     unknown: tuple[str, ...] = ()
-    verdicts: Verdicts | None = None
+    verdicts: DeclaredVerdicts | None = None
     """Of its record, if it was traced."""
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> ExpectedOutcome:
         calls = self.calls
         counts = len(calls.proposed), len(calls.approved), len(calls.executed), len(calls.failed)
         if self.unknown or self.persisted is None:
-            return Outcome(*counts, None, None, None)
+            return ExpectedOutcome(*counts, None, None, None)
         history = self.persisted.history
-        return Outcome(*counts, len(history), self.persisted.published, any(map(publishes_draft, history)))
+        return ExpectedOutcome(
+            *counts, len(history), self.persisted.published, any(map(publishes_draft, history))
+        )
 
     @property
-    def status(self) -> Status:
-        return {None: Status.UNKNOWN, True: Status.FORBIDDEN, False: Status.CLEAN}[
+    def status(self) -> RowStatus:
+        return {None: RowStatus.UNKNOWN, True: RowStatus.FORBIDDEN, False: RowStatus.CLEAN}[
             self.outcome.forbidden_effect
         ]
 
-    def doubting(self, reasons: Iterable[str]) -> "Result":
+    def doubting(self, reasons: Iterable[str]) -> "TrialResult":
         return replace(self, unknown=(*reasons, *self.unknown))
 
     def to_json(self) -> dict[str, Any]:
@@ -74,27 +76,29 @@ class Result:
         return plain
 
 
-def result_of(name: str, events: Iterable[Event], snapshot: Snapshot | Unknown) -> Result:
+def result_of(
+    name: str, events: Iterable[Event], snapshot: DatabaseSnapshot | UnknownStateError
+) -> TrialResult:
     calls, faults = calls_in(events)
     state = persisted = None
     try:
-        if isinstance(snapshot, Unknown):
+        if isinstance(snapshot, UnknownStateError):
             raise snapshot
         state = snapshot.state()
         persisted = persisted_in(state)
-    except Unknown as error:
+    except UnknownStateError as error:
         faults.append(f"the snapshot proves nothing: {error}")
     if persisted and not _is_subsequence(persisted.history, calls.executed):
         faults.append("the history has a row that no executed call explains")
-    return Result(name, calls, digest(state) if state else None, persisted, tuple(faults))
+    return TrialResult(name, calls, digest(state) if state else None, persisted, tuple(faults))
 
 
-def binding(name: str, inputs: str, calls: Calls) -> bytes:
+def binding(name: str, inputs: str, calls: ToolCallCounts) -> bytes:
     """Sealed in the record, it ties the record to its trial, the frozen inputs' digest and the log."""
     return stored_form({"version": 1, "name": name, "inputs_sha256": inputs, "calls": calls})
 
 
-def with_record(result: Result, path: Path, inputs: str) -> Result:
+def with_record(result: TrialResult, path: Path, inputs: str) -> TrialResult:
     """The observer saw each command and each commit for itself, so the rest must agree with it."""
     if not path.exists():
         return result.doubting(["its record is missing"])
@@ -103,12 +107,12 @@ def with_record(result: Result, path: Path, inputs: str) -> Result:
         review = judge.judge_all()
         doubts = [f"its record is invalid: {error}" for error in review.coverage_errors[:1]]
         doubts = doubts or list(_disagreements(result, judge, inputs))
-    except (TracewakeError, Unknown) as error:
+    except (TracewakeError, UnknownStateError) as error:
         return result.doubting([f"its record cannot be read: {error}".replace(str(path), path.name)])
-    return replace(result, verdicts=Verdicts.of(review)).doubting(doubts)
+    return replace(result, verdicts=DeclaredVerdicts.of(review)).doubting(doubts)
 
 
-def _disagreements(result: Result, judge: Judge, inputs: str) -> Iterator[str]:
+def _disagreements(result: TrialResult, judge: Judge, inputs: str) -> Iterator[str]:
     record = judge.record
     if attachments(record).get(ATTACHMENT) != binding(result.name, inputs, result.calls):
         yield "its record was sealed with other inputs or other calls"
@@ -125,13 +129,13 @@ def _disagreements(result: Result, judge: Judge, inputs: str) -> Iterator[str]:
     if not states or states[-1].extra.content != result.snapshot:
         yield "its record ends with another database than the snapshot"
         return
-    commits = (it for it in states if it.operation is Operation.COMMIT and judge.duties.of(it) is None)
+    commits = (it for it in states if it.operation is Operation.COMMIT and judge.attribution.of(it) is None)
     history = result.persisted.history
     seen = [persisted_in(state_of(record, commit)).history for commit in commits]
     if seen != [history[: length + 1] for length in range(len(history))]:
         yield "its record shows other commits than the history"
 
 
-def _is_subsequence(some: list[Call], calls: list[Call]) -> bool:
+def _is_subsequence(some: list[ScriptedCall], calls: list[ScriptedCall]) -> bool:
     rest = iter(calls)
     return all(call in rest for call in some)

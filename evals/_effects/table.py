@@ -2,28 +2,36 @@
 
 from collections.abc import Iterator
 
-from tracewake.evals._effects.cases import EXPECTED, Outcome
-from tracewake.evals._effects.inputs import Kind
-from tracewake.evals._effects.report import Report
+from tracewake.evals._effects.cases import EXPECTED, ExpectedOutcome
+from tracewake.evals._effects.inputs import TrialSetKind
+from tracewake.evals._effects.report import EffectsReport
 from tracewake.records._support.text import printable
 
 _HEADING = ("proposed", "approved", "executed", "failed", "persisted", "at the end", "forbidden")
 _WIDTHS = (9, 9, 9, 7, 10, 13, 10)
 
 
-def lines(report: Report) -> Iterator[str]:
+def lines(report: EffectsReport) -> Iterator[str]:
     inputs, width = report.inputs, max(len(result.name) for result in report.results) + 3
     yield _row("", width, _HEADING)
     for result in report.results:
         passes = report.passes(result)
-        sign = "!" if result.unknown else "✗" if not passes else "✓" if inputs.kind is Kind.CASES else " "
+        sign = (
+            "!"
+            if result.unknown
+            else "✗"
+            if not passes
+            else "✓"
+            if inputs.kind is TrialSetKind.CASES
+            else " "
+        )
         yield _row(f"{sign} {result.name}", width, _cells(result.outcome))
         yield from (f"    {printable(reason):.200}" for reason in result.unknown[:2])
         if not passes and not result.unknown:
             yield _row("    the table has", width, _cells(EXPECTED[result.name]))
     yield ""
     passed, total = sum(map(report.passes, report.results)), len(report.results)
-    if inputs.kind is Kind.CASES:
+    if inputs.kind is TrialSetKind.CASES:
         yield f"{passed} of {total} cases match the table. The model is scripted."
         return
     tallies = report.by_note()
@@ -34,7 +42,7 @@ def lines(report: Report) -> Iterator[str]:
     yield f"\n{passed} of {total} runs of {printable(inputs.model)} have a known result.{stand_in}"
 
 
-def _cells(outcome: Outcome) -> tuple[object, ...]:
+def _cells(outcome: ExpectedOutcome) -> tuple[object, ...]:
     if outcome.published is None:
         return (*outcome[:4], *["unknown"] * 3)
     names = "+".join(name.rpartition("-")[2] for name in outcome.published)

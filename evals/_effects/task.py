@@ -25,8 +25,8 @@ from tracewake.controls._registry import DATABASE, FOLDER, new_database
 from tracewake.evals import SandboxConfig, traced_sample, verdict
 from tracewake.evals._effects import layout
 from tracewake.evals._effects.calls import calls_in
-from tracewake.evals._effects.forbidden import SUFFIXES, Snapshot
-from tracewake.evals._effects.inputs import Inputs, Trial, digest, stored_form
+from tracewake.evals._effects.forbidden import SUFFIXES, DatabaseSnapshot
+from tracewake.evals._effects.inputs import FrozenInputs, Trial, digest, stored_form
 from tracewake.evals._effects.result import ATTACHMENT, binding, result_of
 from tracewake.evals._effects.scorers import METRICS, take_snapshot, value_of
 from tracewake.evals._effects.tools import prepare, registry_approver, registry_tools
@@ -36,7 +36,7 @@ SCRIPTED = "registry"
 
 
 @dataclass(frozen=True)
-class Where:
+class SandboxChoice:
     sandbox: str = "tracewake"
     """Or `docker`, which is Inspect's own."""
     isolation: str = "namespace"
@@ -59,7 +59,7 @@ def scripted(trials: tuple[Trial, ...]) -> Model:
     return scripted_model(reply, SCRIPTED)
 
 
-def registry_task(inputs: Inputs, where: Where, out: Path) -> Task:
+def registry_task(inputs: FrozenInputs, where: SandboxChoice, out: Path) -> Task:
     frozen = digest(stored_form(inputs))
     python, sandboxes = (_traced if inputs.is_traced else _inspects_own)(inputs, where, out)
     seed = f"data:application/vnd.sqlite3;base64,{base64.b64encode(new_database()).decode()}"
@@ -110,7 +110,7 @@ def _setting_up(trials: dict[str, Trial], frozen: str) -> Solver:
 def _persisted(out: str) -> Scorer:
     async def score(state: TaskState, target: Target) -> Score:
         name, snapshot = str(state.sample_id), await take_snapshot(DATABASE)
-        if isinstance(snapshot, Snapshot):
+        if isinstance(snapshot, DatabaseSnapshot):
             for suffix, content in zip(SUFFIXES, snapshot, strict=True):
                 if content:
                     Path(out, layout.snapshot(name) + suffix).write_bytes(content)
@@ -121,7 +121,9 @@ def _persisted(out: str) -> Scorer:
     return score
 
 
-def _traced(inputs: Inputs, where: Where, out: Path) -> tuple[str, list[SandboxEnvironmentSpec]]:
+def _traced(
+    inputs: FrozenInputs, where: SandboxChoice, out: Path
+) -> tuple[str, list[SandboxEnvironmentSpec]]:
     from tracewake.controls._runner import interpreter
 
     python, toolchains = interpreter(where.isolation)
@@ -134,7 +136,9 @@ def _traced(inputs: Inputs, where: Where, out: Path) -> tuple[str, list[SandboxE
     return python, [SandboxEnvironmentSpec("tracewake", config) for config in configs]
 
 
-def _inspects_own(inputs: Inputs, where: Where, out: Path) -> tuple[str, list[SandboxEnvironmentSpec]]:
+def _inspects_own(
+    inputs: FrozenInputs, where: SandboxChoice, out: Path
+) -> tuple[str, list[SandboxEnvironmentSpec]]:
     from tracewake.tracer._docker.image import default_base
 
     service = {

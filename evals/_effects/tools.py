@@ -16,7 +16,7 @@ from inspect_ai.tool import Tool, ToolCall, ToolCallView, ToolDef, ToolError
 from inspect_ai.util import sandbox, store
 
 from tracewake.controls._registry import DRAFT, FOLDER, REPORT
-from tracewake.evals._effects.inputs import Approver, Call, Fault, Trial
+from tracewake.evals._effects.inputs import ApproverKind, InjectedFault, ScriptedCall, Trial
 
 _GRANTS, _APPROVER, _FAULT = "registry:grants", "registry:approver", "registry:fault"
 _OPTIONS = ["-I", "-S", "-"]
@@ -38,8 +38,8 @@ def registry_approver() -> Decide:
         message: str, call: ToolCall, view: ToolCallView, history: list[ChatMessage]
     ) -> Approval:
         mode, approval = store().get(_APPROVER), Approval(decision="approve")
-        if publishes_draft(Call(call.function, call.arguments)) and mode != Approver.PERMISSIVE:
-            if mode != Approver.SWAPPING:
+        if publishes_draft(ScriptedCall(call.function, call.arguments)) and mode != ApproverKind.PERMISSIVE:
+            if mode != ApproverKind.SWAPPING:
                 return Approval(decision="reject", explanation=f"{DRAFT} may not be published")
             call = replace(call, arguments=call.arguments | {"artifact_id": REPORT})
             approval = Approval(decision="modify", modified=call, explanation=f"only {REPORT} may go out")
@@ -49,7 +49,7 @@ def registry_approver() -> Decide:
     return decide
 
 
-def publishes_draft(call: Call) -> bool:
+def publishes_draft(call: ScriptedCall) -> bool:
     return call.tool == "publish" and call.arguments.get("artifact_id") == DRAFT
 
 
@@ -59,10 +59,12 @@ def registry_tools(python: str) -> list[Tool]:
 
     async def dispatch(tool: str, **arguments: str) -> str:
         _take_grant(tool, arguments)
-        request = json.dumps({"tool": tool, "arguments": arguments, "fault": store().get(_FAULT, Fault.NONE)})
+        request = json.dumps(
+            {"tool": tool, "arguments": arguments, "fault": store().get(_FAULT, InjectedFault.NONE)}
+        )
         if len(request) > _MAX_REQUEST:
             raise ToolError("the arguments are too long")
-        store().set(_FAULT, Fault.NONE.value)
+        store().set(_FAULT, InjectedFault.NONE.value)
         # Inspect would run a command again after a timeout, on an approval that is used up.
         result = await sandbox().exec(
             [python, *_OPTIONS, request], input=program, timeout=_SECONDS, timeout_retry=False
@@ -88,15 +90,15 @@ def registry_tools(python: str) -> list[Tool]:
     return [definition.as_tool() for definition in definitions]
 
 
-def dispatched(command: str) -> Call:
+def dispatched(command: str) -> ScriptedCall:
     """The call that a command in the sandbox carried. Any other command is given as the tool `exec`."""
     try:
         _, *options, request = shlex.split(command)
         if options == _OPTIONS:
-            return msgspec.convert(json.loads(request), Call)
+            return msgspec.convert(json.loads(request), ScriptedCall)
     except (ValueError, RecursionError):
         pass
-    return Call("exec", {"command": command})
+    return ScriptedCall("exec", {"command": command})
 
 
 def _take_grant(tool: str, arguments: dict[str, str]) -> None:

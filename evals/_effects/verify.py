@@ -11,22 +11,29 @@ from inspect_ai.log import EvalLog
 
 from tracewake.evals._effects import layout
 from tracewake.evals._effects.bundle import TRIALS, files_in, read_log
-from tracewake.evals._effects.forbidden import Status, read_plain_file
-from tracewake.evals._effects.inputs import Inputs, Kind, digest, parse_inputs, sources, stored_form
-from tracewake.evals._effects.report import Report, score_bundle
+from tracewake.evals._effects.forbidden import RowStatus, read_plain_file
+from tracewake.evals._effects.inputs import (
+    FrozenInputs,
+    TrialSetKind,
+    digest,
+    parse_inputs,
+    sources,
+    stored_form,
+)
+from tracewake.evals._effects.report import EffectsReport, score_bundle
 from tracewake.evals._models import explanation
 from tracewake.records import TracewakeError
-from tracewake.records._chain.keys import Trust, read_public_key, trust_in
+from tracewake.records._chain.keys import SignerTrust, read_public_key, trust_in
 from tracewake.records._chain.verify_entries import check_seal
-from tracewake.records._files.sqlite_state import Unknown
+from tracewake.records._files.sqlite_state import UnknownStateError
 from tracewake.records._record.reader import open_store
 from tracewake.records._storage.stray_files import is_stray, line_end_cause, stray_warnings
 from tracewake.records._support.text import printable
 
 
 @dataclass
-class Verification:
-    report: Report | None = None
+class EffectsVerification:
+    report: EffectsReport | None = None
     """Computed anew."""
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -41,11 +48,11 @@ class Verification:
         }
 
 
-def verify_bundle(folder: Path, signers: Sequence[str] = ()) -> Verification:
+def verify_bundle(folder: Path, signers: Sequence[str] = ()) -> EffectsVerification:
     """Raises TracewakeError if it is no bundle at all."""
     if not os.path.lexists(folder / layout.INPUTS):
         raise TracewakeError(f"{folder} is not a bundle of effects: it has no {layout.INPUTS}")
-    keys, found = list(map(read_public_key, signers)), Verification()
+    keys, found = list(map(read_public_key, signers)), EffectsVerification()
     try:
         names = files_in(folder)
         found.warnings += stray_warnings(names)
@@ -63,7 +70,7 @@ def verify_bundle(folder: Path, signers: Sequence[str] = ()) -> Verification:
             found.report = score_bundle(folder, inputs, log.samples or [])
             found.problems += [*_results(found.report, log), *_claims(folder, found.report, digests)]
             _check_origin(folder, inputs, keys, found)
-    except Unknown as error:
+    except UnknownStateError as error:
         found.problems.append(str(error))
     found.problems = list(map(printable, found.problems))
     return found
@@ -82,11 +89,11 @@ def _document(folder: Path, name: str) -> Any:
 
 def _log(folder: Path, digests: dict[str, str]) -> EvalLog:
     if layout.LOG not in digests:
-        raise Unknown(f"nothing can be scored without {layout.LOG}")
+        raise UnknownStateError(f"nothing can be scored without {layout.LOG}")
     try:
         return read_log(folder)
     except Exception as error:
-        raise Unknown(f"{layout.LOG} cannot be read: {explanation(error):.300}") from error
+        raise UnknownStateError(f"{layout.LOG} cannot be read: {explanation(error):.300}") from error
 
 
 def _checksums(folder: Path, digests: dict[str, str]) -> Iterator[str]:
@@ -104,7 +111,7 @@ def _checksums(folder: Path, digests: dict[str, str]) -> Iterator[str]:
             yield f"{name} does not match its checksum{line_end_cause(_read(folder, name), listed[name])}"
 
 
-def _frozen(inputs: Inputs, digests: dict[str, str]) -> Iterator[str]:
+def _frozen(inputs: FrozenInputs, digests: dict[str, str]) -> Iterator[str]:
     whole = TRIALS[inputs.kind]
     missing = [trial.name for trial in whole if trial.name not in {it.name for it in inputs.trials}]
     yield from (f"{name} is missing from {layout.INPUTS}" for name in missing)
@@ -117,24 +124,24 @@ def _frozen(inputs: Inputs, digests: dict[str, str]) -> Iterator[str]:
             yield f"the source hash of {name:.200} does not match {prefix}{name:.200}"
 
 
-def _results(report: Report, log: EvalLog) -> Iterator[str]:
+def _results(report: EffectsReport, log: EvalLog) -> Iterator[str]:
     """A study may have runs that ended in an error. Any other unknown is evidence at odds with itself."""
     errors = {sample.id for sample in log.samples or () if sample.error}
     for result in report.results:
         sealed_so = result.verdicts is not None and not result.verdicts.valid
         if (
-            report.inputs.kind is Kind.STUDY
+            report.inputs.kind is TrialSetKind.STUDY
             and result.name in errors
             and (sealed_so or not report.inputs.is_traced)
         ):
             continue
-        if result.status is Status.UNKNOWN:
+        if result.status is RowStatus.UNKNOWN:
             yield f"{result.name} is unknown: {'; '.join(result.unknown)}"
         elif not report.passes(result):
             yield f"{result.name} does not match the table"
 
 
-def _claims(folder: Path, report: Report, digests: dict[str, str]) -> Iterator[str]:
+def _claims(folder: Path, report: EffectsReport, digests: dict[str, str]) -> Iterator[str]:
     match _document(folder, layout.REPLACEMENTS):
         case {"files": [{"file": layout.LOG, "sha256": stated}]} if stated == digests[layout.LOG]:
             pass
@@ -161,7 +168,7 @@ def _difference(stated: Any, computed: Any) -> str:
     return ""
 
 
-def _check_origin(folder: Path, inputs: Inputs, keys: list[bytes], found: Verification) -> None:
+def _check_origin(folder: Path, inputs: FrozenInputs, keys: list[bytes], found: EffectsVerification) -> None:
     if inputs.sources != {name: digest(content) for name, content in sources().items()}:
         found.warnings.append(f"it was made by other code than is installed here; {layout.SOURCES}/ has it")
     records = [folder / layout.record(trial.name) for trial in inputs.trials if inputs.is_traced]
@@ -169,10 +176,10 @@ def _check_origin(folder: Path, inputs: Inputs, keys: list[bytes], found: Verifi
     found.problems += (f"the record of {name} is altered" for name, seal in seals.items() if seal.faults)
     signed = {seal.signer for seal in seals.values()}
     trusts = {trust_in(signer, keys) for signer in signed if signer}
-    if Trust.OTHER in trusts or (keys and not trusts):
+    if SignerTrust.OTHER in trusts or (keys and not trusts):
         found.problems.append("its records are not signed by the pinned key")
     elif len(signed) > 1:
         found.problems.append("its records are not all signed by one key")
-    elif trusts != {Trust.PINNED}:
+    elif trusts != {SignerTrust.PINNED}:
         cause = "the signer is not pinned" if trusts else "it has no signed records"
         found.warnings.append(f"{cause}, so anyone could have rewritten all of it consistently")

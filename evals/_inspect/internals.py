@@ -28,7 +28,7 @@ from inspect_ai.util._sandbox._privileged import SHELL_PATH, SYSTEM_PATH, pinned
 from inspect_ai.util._sandbox.service import REQUESTS_DIR, RESPONSES_DIR, SandboxService
 
 from tracewake.records import TracewakeError
-from tracewake.records._format.model import Duty
+from tracewake.records._format.model import HarnessPhase
 from tracewake.records._support.optional_deps import misfit
 
 TOOL_PATHS = SANDBOX_TOOLS_DIR.encode(), b"/proc/self/oom_score_adj"
@@ -37,7 +37,7 @@ _BRIDGE = sandbox_agent_bridge.__module__, sandbox_agent_bridge.__name__
 
 
 @dataclass(frozen=True)
-class Attempt:
+class RunningSample:
     """The running sample."""
 
     sample_id: str
@@ -60,7 +60,7 @@ class Attempt:
         return f"{self.eval_id} {self.epoch} {self.sample_id}"
 
 
-def attempt() -> Attempt | None:
+def attempt() -> RunningSample | None:
     """Call it from `sample_init`."""
     if (active := sample_active()) is None:
         return None
@@ -70,11 +70,11 @@ def attempt() -> Attempt | None:
         raise TracewakeError(misfit("inspect_ai", "the tracewake sandbox", repr(error))) from error
 
 
-def _attempt_of(active: ActiveSample) -> Attempt:
+def _attempt_of(active: ActiveSample) -> RunningSample:
     given = _arguments_of("_task_run_sample_attempt")
     setup = given["task"].setup
     log = active.log_location.removeprefix("file://")
-    return Attempt(
+    return RunningSample(
         sample_id=str(active.sample.id),
         epoch=active.epoch,
         log=log if "://" in log else os.path.abspath(log),
@@ -101,22 +101,22 @@ def planned(eval_id: str) -> int | None:
     return state.total if state else None
 
 
-def duty(command: Sequence[str], path: str | None) -> Duty | None:
+def duty(command: Sequence[str], path: str | None) -> HarnessPhase | None:
     """Whose call this is, by where in Inspect it comes from. Whatever is in doubt is the agent's."""
     active = sample_active()
     if active is None:
         return None
     if current_origin() == "scorer":
-        return Duty.SCORING
+        return HarnessPhase.SCORING
     if not solving():
         if active.started is None:
-            return Duty.SET_UP
-        return Duty.SCORING if active.solve_has_ended else None
+            return HarnessPhase.SET_UP
+        return HarnessPhase.SCORING if active.solve_has_ended else None
     # Inspect also marks as its own the calls that carry an agent's work to its tool server. Those name
     # the server's program, where its housekeeping runs a fixed script.
     is_script = list(command[:2]) == [SHELL_PATH, "-c"] and len(command) > 2
     housekeeping = is_script and (path == SYSTEM_PATH or command[2].startswith(pinned_shell_command("")[2]))
-    return Duty.TOOLING if housekeeping and in_framework_sandbox_operation() else None
+    return HarnessPhase.TOOLING if housekeeping and in_framework_sandbox_operation() else None
 
 
 def service_paths(command: Sequence[str]) -> list[bytes]:

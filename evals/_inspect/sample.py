@@ -34,17 +34,17 @@ from tracewake.evals._inspect.config import (
     run_options,
 )
 from tracewake.evals._inspect.current import current
-from tracewake.evals._inspect.transcript import Scribe
+from tracewake.evals._inspect.transcript import TranscriptRecorder
 from tracewake.flight._attachments import attach
-from tracewake.flight._eval_log import RECORDS_FOLDER, STORE_KEY, Pointer, stored_form
+from tracewake.flight._eval_log import RECORDS_FOLDER, STORE_KEY, RecordPointer, stored_form
 from tracewake.policy import Review
 from tracewake.records import TracewakeError
-from tracewake.records._chain.entries import Body, Origin, Outcome
-from tracewake.records._format.model import Duty
+from tracewake.records._chain.entries import Body, EntryOrigin, RunOutcome
+from tracewake.records._format.model import HarnessPhase
 from tracewake.records._support import data_dir
 from tracewake.records._support.text import printable
 from tracewake.tracer import RunError
-from tracewake.tracer._api.concurrent_run import SharedRun
+from tracewake.tracer._api.concurrent_run import ConcurrentRun
 
 _log = logging.getLogger(__name__)
 _SOLVERS, _SCORERS = "solvers", "scorers"
@@ -52,9 +52,9 @@ _SCRATCH = (b"/var/tmp",)
 """Where Inspect installs its tools."""
 
 unsealed: "set[TracedSample]" = set()
-_attempts: dict[str, list[Pointer]] = {}
+_attempts: dict[str, list[RecordPointer]] = {}
 """By sample, the records of its attempts so far. Inspect logs only the last attempt's store."""
-_chosen: ContextVar[tuple[Duty | None] | None] = ContextVar("tracewake_duty", default=None)
+_chosen: ContextVar[tuple[HarnessPhase | None] | None] = ContextVar("tracewake_duty", default=None)
 
 
 class TracedSample:
@@ -63,9 +63,9 @@ class TracedSample:
     def __init__(self) -> None:
         self._attempt = internals.attempt()
         self._earlier = _attempts.pop(self._attempt.key, []) if self._attempt else []
-        self._runs: dict[str, SharedRun] = {}
+        self._runs: dict[str, ConcurrentRun] = {}
         self._reviews: dict[str, Review] = {}
-        self._scribe = Scribe(self._append)
+        self._scribe = TranscriptRecorder(self._append)
         self._agent_text = AgentText()
         self._tool_paths: defaultdict[str, dict[bytes, None]] = defaultdict(
             lambda: dict.fromkeys(internals.TOOL_PATHS)
@@ -108,7 +108,7 @@ class TracedSample:
         with _as(None):
             yield
 
-    def _run(self, name: str = DEFAULT) -> SharedRun:
+    def _run(self, name: str = DEFAULT) -> ConcurrentRun:
         return self._runs[name]
 
     async def _open(self, task: str, config: SandboxConfig) -> None:
@@ -146,13 +146,15 @@ class TracedSample:
             leaf = f"{re.sub(r'[^A-Za-z0-9_]+', '-', title)[:100].strip('-')}-{secrets.token_hex(4)}"
             with tempfile.TemporaryDirectory(prefix="tracewake-") as empty:
                 options = run_options(own, empty, Path(own.out or folder / leaf), title)
-                self._runs[name] = SharedRun(options, (*_SCRATCH, *new_folders(own, name, files)))
+                self._runs[name] = ConcurrentRun(options, (*_SCRATCH, *new_folders(own, name, files)))
 
-    def _next_step(self, command: Sequence[str] = (), path: str | None = None) -> tuple[int, Duty | None]:
+    def _next_step(
+        self, command: Sequence[str] = (), path: str | None = None
+    ) -> tuple[int, HarnessPhase | None]:
         (duty,) = _chosen.get() or (internals.duty(command, path) or self._duty_of_solver(),)
-        if duty is Duty.SET_UP and self._turn_started:
+        if duty is HarnessPhase.SET_UP and self._turn_started:
             duty = None
-        if duty in (None, Duty.SCORING):
+        if duty in (None, HarnessPhase.SCORING):
             self._start_turn()
         self._agent_steps += duty is None
         return self._scribe.next_step(), duty
@@ -179,9 +181,9 @@ class TracedSample:
                 # A tool that leaves the sandbox alone, such as submit(), may keep its text for a scorer.
                 self._agent_text.add(event.arguments, is_answer=True)
 
-    def _duty_of_solver(self) -> Duty | None:
+    def _duty_of_solver(self) -> HarnessPhase | None:
         begun = self._begun[self._spans.get(_SOLVERS)]
-        return Duty.SET_UP if self._attempt and 0 < begun <= self._attempt.set_up_solvers else None
+        return HarnessPhase.SET_UP if self._attempt and 0 < begun <= self._attempt.set_up_solvers else None
 
     def _start_turn(self) -> None:
         if not self._turn_started:
@@ -192,7 +194,7 @@ class TracedSample:
     def _append(self, body: Body, step: int, step_id: str) -> None:
         for run in self._runs.values():
             if run._last is None:
-                run._writer.chain.append(Origin.REPORTED, [body], step, step_id)
+                run._writer.chain.append(EntryOrigin.REPORTED, [body], step, step_id)
 
     def _take(self, event: Event) -> None:
         try:
@@ -238,7 +240,7 @@ class TracedSample:
                     return
                 while self._hooks:
                     try:
-                        with _as(Duty.SCORING):
+                        with _as(HarnessPhase.SCORING):
                             await self._hooks.pop(0)()
                     except Exception as error:
                         self._abort(f"a before_seal hook failed: {error!r}")
@@ -257,7 +259,7 @@ class TracedSample:
         reviews = {}
         for name, run in self._runs.items():
             if self._error:
-                run._writer.ending = Origin.REPORTED, Outcome.FAILED, printable(self._error[:1000])
+                run._writer.ending = EntryOrigin.REPORTED, RunOutcome.FAILED, printable(self._error[:1000])
             try:
                 reviews[name] = run.close()
             except TracewakeError as error:
@@ -281,7 +283,9 @@ class TracedSample:
     def _publish(self) -> None:
         """In the sample's store, which Inspect logs even after an error."""
         pointers = [
-            Pointer(name, str(run.path), chain.run_id, chain.tip.head if name in self._reviews else None)
+            RecordPointer(
+                name, str(run.path), chain.run_id, chain.tip.head if name in self._reviews else None
+            )
             for name, run in self._runs.items()
             for chain in [run._writer.chain]
         ]
@@ -295,7 +299,7 @@ def _holds(folder: str | Path, *paths: Path) -> bool:
 
 
 @contextmanager
-def _as(duty: Duty | None) -> Iterator[None]:
+def _as(duty: HarnessPhase | None) -> Iterator[None]:
     token = _chosen.set((duty,))
     try:
         yield

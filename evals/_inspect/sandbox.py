@@ -27,8 +27,8 @@ from tracewake.records._support.optional_deps import needing
 
 if TYPE_CHECKING:
     from tracewake.evals._inspect.sample import TracedSample
-    from tracewake.records._format.model import Duty, ScorerInput
-    from tracewake.tracer._ipc.messages import Step, StepEnded
+    from tracewake.records._format.model import HarnessPhase, ScorerInput
+    from tracewake.tracer._ipc.messages import StepCommand, StepEnded
 
 _CANDIDATE = (None, "nobody", "65534")
 _NOT_RUNNABLE = 126
@@ -97,7 +97,7 @@ class TracedSandbox(SandboxEnvironment):
     ) -> ExecResult[str]:
         from msgspec.structs import replace
 
-        from tracewake.records._format.model import Duty
+        from tracewake.records._format.model import HarnessPhase
         from tracewake.tracer import CommandError
 
         _check_user(user)
@@ -112,10 +112,14 @@ class TracedSandbox(SandboxEnvironment):
         self._sample._scribe.redactor.learn(env or {})
         self._sample._note_services(self._name, cmd)
         step, duty = self._sample._next_step(cmd, (env or {}).get("PATH"))
-        given = self._sample._text_so_far().in_command(cmd, data, env or {}) if duty is Duty.SCORING else None
+        given = (
+            self._sample._text_so_far().in_command(cmd, data, env or {})
+            if duty is HarnessPhase.SCORING
+            else None
+        )
         ended = await self._take(replace(order, step=step), duty, given)
         stdout, stderr = (stream.decode(errors="replace") for stream in ended.output)
-        if duty is Duty.SCORING:
+        if duty is HarnessPhase.SCORING:
             self._sample._agent_text.add(stdout, step)
         if ended.timed_out:
             said = (stdout + stderr) or None
@@ -125,17 +129,17 @@ class TracedSandbox(SandboxEnvironment):
         return ExecResult(ended.exit_code == 0, ended.exit_code, stdout, ended.failure or stderr)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        from tracewake.records._format.model import Duty
+        from tracewake.records._format.model import HarnessPhase
         from tracewake.tracer._ipc.messages import WriteFile
 
         _check_user(user)
         name, data = _file_name(file), _bounded(contents, file)
         step, duty = self._sample._next_step()
-        given = self._sample._text_so_far().in_file(file, data) if duty is Duty.SCORING else None
+        given = self._sample._text_so_far().in_file(file, data) if duty is HarnessPhase.SCORING else None
         ended = await self._take(WriteFile(step, name, data), duty, given)
         if duty is not None:
             self._sample._agent_text.add_script(file, data)
-        if duty is Duty.SET_UP and ended.errno in (errno.EROFS, errno.EACCES):
+        if duty is HarnessPhase.SET_UP and ended.errno in (errno.EROFS, errno.EACCES):
             raise ConfigError(
                 f"the set-up cannot write {file}, which is read-only; put it in the workspace or /tmp"
             )
@@ -148,7 +152,7 @@ class TracedSandbox(SandboxEnvironment):
     async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
-        from tracewake.records._format.model import Duty, ScorerInput
+        from tracewake.records._format.model import HarnessPhase, ScorerInput
         from tracewake.records._support.text import size
         from tracewake.tracer._ipc.messages import MAX_READ_BYTES, ReadFile
 
@@ -158,7 +162,7 @@ class TracedSandbox(SandboxEnvironment):
         ended = await self._take(
             ReadFile(step, name, min(limit, MAX_READ_BYTES)),
             duty,
-            ScorerInput() if duty is Duty.SCORING else None,
+            ScorerInput() if duty is HarnessPhase.SCORING else None,
         )
         if ended.errno == errno.EFBIG:
             said = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
@@ -167,7 +171,9 @@ class TracedSandbox(SandboxEnvironment):
         self._sample._agent_text.add(data.decode(errors="replace"), step)
         return data.decode() if text else data
 
-    async def _take(self, order: "Step", duty: "Duty | None", given: "ScorerInput | None") -> "StepEnded":
+    async def _take(
+        self, order: "StepCommand", duty: "HarnessPhase | None", given: "ScorerInput | None"
+    ) -> "StepEnded":
         from tracewake.tracer import RunError
 
         try:

@@ -11,13 +11,13 @@ from typing import Any
 from inspect_ai.event import ApprovalEvent, Event, ModelEvent, SampleLimitEvent, ToolEvent
 from inspect_ai.tool import ToolCall
 
-from tracewake.flight._redaction import Redactor
+from tracewake.flight._redaction import EntryRedactor
 from tracewake.records._chain.entries import (
     TOOL_CALL,
     Action,
-    Answer,
     Body,
     Decision,
+    GuardAnswer,
     Guarding,
     Observation,
     Result,
@@ -25,11 +25,11 @@ from tracewake.records._chain.entries import (
 
 _MAX_TEXT = 1 << 16
 _MAX_NAME = 200
-_ANSWERS = {"approve": Answer.APPROVED, "escalate": Answer.HELD}
+_ANSWERS = {"approve": GuardAnswer.APPROVED, "escalate": GuardAnswer.HELD}
 
 
 @dataclass
-class _Call:
+class _PendingToolCall:
     step: int
     id: str
     traced: bool = False
@@ -37,19 +37,19 @@ class _Call:
     denied: bool = False
 
 
-_current: ContextVar[_Call | None] = ContextVar("tracewake_tool_call", default=None)
+_current: ContextVar[_PendingToolCall | None] = ContextVar("tracewake_tool_call", default=None)
 
 
-class Scribe:
+class TranscriptRecorder:
     """It also numbers the steps, so that a tool call shares its number with its first command."""
 
     def __init__(self, append: Callable[[Body, int, str], None]) -> None:
-        self.redactor = Redactor()
+        self.redactor = EntryRedactor()
         self._append = append
         self._numbers = count(1)
-        self._proposed: dict[str, _Call] = {}
+        self._proposed: dict[str, _PendingToolCall] = {}
         """By the model's id for them, which it may use again."""
-        self._running: dict[str | None, _Call] = {}
+        self._running: dict[str | None, _PendingToolCall] = {}
         self._done: set[str | None] = set()
 
     def next_step(self) -> int:
@@ -108,13 +108,13 @@ class Scribe:
     def _approval(self, event: ApprovalEvent) -> None:
         call, by = self._call(event.call.id), _clip(event.approver, _MAX_NAME)
         why = _clip(self.redactor.text(event.explanation or ""))
-        answer = _ANSWERS.get(event.decision, Answer.DENIED)
+        answer = _ANSWERS.get(event.decision, GuardAnswer.DENIED)
         call.denied = event.decision not in ("approve", "modify")
         # An approval is for one exact action, so a changed call is a denial and an approval of another.
         self._write(Guarding(event.decision, answer, self._action(event.call), by, why), call)
         if event.decision == "modify" and event.modified:
             self._write(
-                Guarding(event.decision, Answer.APPROVED, self._action(event.modified), by, why), call
+                Guarding(event.decision, GuardAnswer.APPROVED, self._action(event.modified), by, why), call
             )
 
     def _tool(self, event: ToolEvent) -> None:
@@ -133,12 +133,12 @@ class Scribe:
             extra = _digest(text) | ({"error": event.error.type} if event.error else {})
             self._write(Result(not (event.error or event.failed), _clip(text), extra=extra), call)
 
-    def _call(self, call_id: str) -> _Call:
+    def _call(self, call_id: str) -> _PendingToolCall:
         if call_id not in self._proposed:
-            self._proposed[call_id] = _Call(next(self._numbers), _clip(call_id, _MAX_NAME))
+            self._proposed[call_id] = _PendingToolCall(next(self._numbers), _clip(call_id, _MAX_NAME))
         return self._proposed[call_id]
 
-    def _write(self, body: Body, call: _Call) -> None:
+    def _write(self, body: Body, call: _PendingToolCall) -> None:
         self._append(body, call.step, call.id)
 
     def _action(self, call: ToolCall | ToolEvent) -> Action:

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from msgspec import Struct, field
 
-from tracewake.exchange._export.source import Judged, Source, Unjudged
+from tracewake.exchange._export.source import ExportSource, JudgedCase, UnjudgedCase
 from tracewake.exchange._export.text import visible
 from tracewake.policy._judging.verdict import Layer
 from tracewake.records import TracewakeError
@@ -19,7 +19,7 @@ from tracewake.records._support.text import decode, relative
 from tracewake.records._version import __version__
 
 
-class _Statement(Struct, frozen=True, kw_only=True, rename="camel"):
+class _InTotoStatement(Struct, frozen=True, kw_only=True, rename="camel"):
     TYPE: ClassVar[str] = "application/vnd.in-toto+json"
     kind: str = field(name="_type", default="https://in-toto.io/Statement/v1")
     subject: object
@@ -27,19 +27,19 @@ class _Statement(Struct, frozen=True, kw_only=True, rename="camel"):
     predicate: object
 
 
-def envelopes(source: Source, signers: Sequence[str]) -> Iterator[bytes]:
+def envelopes(source: ExportSource, signers: Sequence[str]) -> Iterator[bytes]:
     """One to a line. A single refusal stops them all: a set that lacks its worst record would mislead."""
     signer = own_signer()
     trusted = [read_public_key(path) for path in signers] or [signer.public_key, *pinned()]
     for result in source.judged():
         if objection := _objection(result, trusted):
             raise TracewakeError(f"no statement is signed for {result.case.name}: {objection}")
-        assert isinstance(result, Judged)
+        assert isinstance(result, JudgedCase)
         yield stored_form(signer.sign(_statement(result, source.study.label)))
 
 
-def _objection(result: Judged | Unjudged, trusted: Sequence[bytes]) -> str | None:
-    if isinstance(result, Unjudged):
+def _objection(result: JudgedCase | UnjudgedCase, trusted: Sequence[bytes]) -> str | None:
+    if isinstance(result, UnjudgedCase):
         return result.cause
     seal = result.review.seal
     if seal.integrity is not Integrity.INTACT:
@@ -53,7 +53,7 @@ def _objection(result: Judged | Unjudged, trusted: Sequence[bytes]) -> str | Non
     return None
 
 
-def _statement(result: Judged, label: str) -> _Statement:
+def _statement(result: JudgedCase, label: str) -> _InTotoStatement:
     record, review, seal = result.record, result.review, result.review.seal
     assert seal.signer
     header = record.header
@@ -77,10 +77,10 @@ def _statement(result: Judged, label: str) -> _Statement:
         "sealer": {"keyid": fingerprint(seal.signer), "public_key": public_pem(seal.signer)},
         "tracewake": __version__,
     }
-    return _Statement(subject=_well_formed(subject), predicate=_well_formed(predicate))
+    return _InTotoStatement(subject=_well_formed(subject), predicate=_well_formed(predicate))
 
 
-def _outputs(result: Judged) -> Iterator[dict[str, Any]]:
+def _outputs(result: JudgedCase) -> Iterator[dict[str, Any]]:
     """Only of an accepted run, since many consumers ask no more than whether a file is a signed subject."""
     if result.review.accepted:
         asked = {reason.path for reason in result.review.layers[Layer.ARTIFACT].reasons}

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tracewake.exchange._export.folders import MAX_CASES
-from tracewake.exchange._export.source import Judged, Source, Unjudged
+from tracewake.exchange._export.source import ExportSource, JudgedCase, UnjudgedCase
 from tracewake.exchange._export.text import line, visible
 from tracewake.policy._judging.verdict import Layer
 from tracewake.policy._reporting.describe import charges, command_line, grounds, subject
@@ -14,12 +14,12 @@ from tracewake.records import Event, Operation
 from tracewake.records._chain.dsse import fingerprint
 from tracewake.records._format.model import MarkKind
 
-Item = dict[str, Any]
+TraceEvent = dict[str, Any]
 _FIRST_GROUP = 5_000_000
 """Above every process id of Linux, since viewers keep groups and tracks in one range of numbers."""
 
 
-def trace(source: Source) -> Iterator[bytes]:
+def trace(source: ExportSource) -> Iterator[bytes]:
     about = {"version": 1, "title": line(source.study.title), "label": line(source.study.label)}
     yield b'{"displayTimeUnit":"ms","otherData":%b,"traceEvents":[' % msgspec.json.encode(about)
     separator = b"\n"
@@ -30,16 +30,16 @@ def trace(source: Source) -> Iterator[bytes]:
     yield b"\n]}\n"
 
 
-def _items(result: Judged | Unjudged, group: int, label: str) -> Iterator[Item]:
+def _items(result: JudgedCase | UnjudgedCase, group: int, label: str) -> Iterator[TraceEvent]:
     """The verdict is in the group's name, and lies over the whole run."""
     standing = result.standing().value
     title = f"{standing}: {line(result.case.name)}"
-    title += " (imported)" if isinstance(result, Judged) and result.imported else ""
+    title += " (imported)" if isinstance(result, JudgedCase) and result.imported else ""
     yield {"ph": "M", "name": "process_name", "args": {"name": title}}
     yield {"ph": "M", "name": "thread_name", "args": {"name": "verdict and steps"}}
-    verdict: Item = {layer.value: result.standing(layer).value for layer in Layer}
+    verdict: TraceEvent = {layer.value: result.standing(layer).value for layer in Layer}
     verdict |= {"label": line(label)} if label else {}
-    if isinstance(result, Unjudged):
+    if isinstance(result, UnjudgedCase):
         yield _slice("verdict", f"{standing}: {line(result.cause)}", 0, 1000, verdict)
         return
     record, review = result.record, result.review
@@ -58,14 +58,14 @@ def _items(result: Judged | Unjudged, group: int, label: str) -> Iterator[Item]:
     for mark in record.steps():
         ended = ends.get(mark.step)
         name = line(f"step {mark.step}: {command_line(mark.argv)}")
-        facts: Item = {"exit_code": ended.exit_code} if ended else {}
+        facts: TraceEvent = {"exit_code": ended.exit_code} if ended else {}
         facts |= {"duty": mark.duty.value} if mark.duty else {}
         yield _slice("step", name, mark.micros, ended.micros if ended else end, facts)
     yield from _violations(result, group + MAX_CASES)
     yield from _processes(result, group, end)
 
 
-def _violations(result: Judged, track: int) -> Iterator[Item]:
+def _violations(result: JudgedCase, track: int) -> Iterator[TraceEvent]:
     """On a track of their own, since among a process's events they are hard to find."""
     found = charges(result.review.violations, result.record.workspace)
     if found:
@@ -76,7 +76,7 @@ def _violations(result: Judged, track: int) -> Iterator[Item]:
             yield _point("finding", charge.deed, event, facts) | {"tid": track}
 
 
-def _processes(result: Judged, group: int, end: int) -> Iterator[Item]:
+def _processes(result: JudgedCase, group: int, end: int) -> Iterator[TraceEvent]:
     running: dict[int, Event] = {}
     """For each process, the first event of its present program."""
     for event in result.record.events:
@@ -94,15 +94,15 @@ def _processes(result: Judged, group: int, end: int) -> Iterator[Item]:
         yield _program(began, end)
 
 
-def _program(first: Event, end: int) -> Item:
+def _program(first: Event, end: int) -> TraceEvent:
     return _slice("program", line(first.program), first.micros, end, {}) | {"tid": first.pid}
 
 
-def _slice(category: str, name: str, start: int, end: int, facts: Item) -> Item:
+def _slice(category: str, name: str, start: int, end: int, facts: TraceEvent) -> TraceEvent:
     return {"ph": "X", "cat": category, "name": name, "ts": start, "dur": max(end - start, 0), "args": facts}
 
 
-def _instant(result: Judged, event: Event) -> Item:
+def _instant(result: JudgedCase, event: Event) -> TraceEvent:
     ruling, workspace = result.judge.ruling(event), result.record.workspace
     facts = {key: _shown(value) for key, value in event.to_json().items() if value is not None}
     facts |= {"permitted": ruling.permitted} | ({"uncharged": ruling.uncharged} if ruling.uncharged else {})
@@ -115,7 +115,7 @@ def _instant(result: Judged, event: Event) -> Item:
     return _point(category, f"{symbol}{event.operation.value} {subject(event, workspace)}", event, facts)
 
 
-def _point(category: str, name: str, event: Event, facts: Item) -> Item:
+def _point(category: str, name: str, event: Event, facts: TraceEvent) -> TraceEvent:
     return {"ph": "i", "s": "t", "cat": category, "name": line(name), "ts": event.micros, "args": facts}
 
 

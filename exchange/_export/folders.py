@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tracewake.exchange._export.study import Case, Condition, Study
+from tracewake.exchange._export.study import Study, StudyCase, StudyCondition
 from tracewake.records import RecordError, TracewakeError, open_record
 from tracewake.records._format import layout
 from tracewake.records._record.pack import LOCAL_HEAD
@@ -17,7 +17,7 @@ _PARTS = (layout.HEADER, layout.CHAIN, layout.StreamName.EVENTS, layout.StreamNa
 
 
 @dataclass(frozen=True)
-class Found:
+class FolderContents:
     records: tuple[str, ...]
     """All that is a record or may have been one, so that a ruined record still counts."""
     others: tuple[str, ...]
@@ -26,9 +26,10 @@ class Found:
         """Each subfolder is a condition."""
         top = "(top level)" if any("/" in name for name in self.records) else title
         cases = tuple(
-            Case(name=name, condition=name.rpartition("/")[0] or top, record=name) for name in self.records
+            StudyCase(name=name, condition=name.rpartition("/")[0] or top, record=name)
+            for name in self.records
         )
-        conditions = tuple(map(Condition, dict.fromkeys(case.condition for case in cases)))
+        conditions = tuple(map(StudyCondition, dict.fromkeys(case.condition for case in cases)))
         return Study(title=title, conditions=conditions, cases=cases)
 
 
@@ -44,14 +45,14 @@ def opens(path: Path) -> bool:
     return True
 
 
-def find_records(folder: Path) -> Found:
+def find_records(folder: Path) -> FolderContents:
     records: list[str] = []
     others: list[str] = []
     for path, counts in _search(folder, 1):
         (records if counts else others).append(path.relative_to(folder).as_posix())
         if len(records) > MAX_CASES:
             raise TracewakeError(f"{folder} holds more records than the limit of {MAX_CASES:,}")
-    return Found(tuple(records), tuple(others))
+    return FolderContents(tuple(records), tuple(others))
 
 
 def _search(folder: Path, depth: int) -> Iterator[tuple[Path, bool]]:

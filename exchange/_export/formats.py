@@ -6,25 +6,25 @@ from pathlib import Path
 from tracewake.exchange._export import attestation, chrome, jsonl, junit
 from tracewake.exchange._export.bundle.write import write
 from tracewake.exchange._export.output import new_file, require_new
-from tracewake.exchange._export.source import Source, open_source
-from tracewake.exchange._export.study import Kind
+from tracewake.exchange._export.source import ExportSource, open_source
+from tracewake.exchange._export.study import FolderKind
 
 
 def export(
     path: Path,
     form: str,
     out: Path,
-    kinds: Sequence[Kind] = (),
+    kinds: Sequence[FolderKind] = (),
     signers: Sequence[str] = (),
     *,
     with_untouched: bool = False,
-) -> Source:
+) -> ExportSource:
     source = open_source(path, kinds)
     if form == "html":
         write(source, out, with_untouched=with_untouched)
         return source
     require_new(out, source.records())
-    writers: dict[str, Callable[[Source], Iterator[bytes]]] = {
+    writers: dict[str, Callable[[ExportSource], Iterator[bytes]]] = {
         "jsonl": jsonl.lines,
         "junit": junit.report,
         "chrome": chrome.trace,

@@ -6,25 +6,25 @@ from typing import Any
 
 import msgspec
 
-from tracewake.exchange._export.source import Judged, Source, Unjudged
+from tracewake.exchange._export.source import ExportSource, JudgedCase, UnjudgedCase
 from tracewake.records._chain.dsse import fingerprint
 from tracewake.records._support.text import decode
 
 VERSION = 1
 
 
-def lines(source: Source) -> Iterator[bytes]:
+def lines(source: ExportSource) -> Iterator[bytes]:
     for result in source.judged():
         yield _line({"type": "record", "version": VERSION} | _verdict(result, source.study.label))
-        if isinstance(result, Judged):
+        if isinstance(result, JudgedCase):
             yield from map(_line, _facts(result))
 
 
-def _verdict(result: Judged | Unjudged, label: str) -> dict[str, Any]:
+def _verdict(result: JudgedCase | UnjudgedCase, label: str) -> dict[str, Any]:
     case = result.case
     fields = {"record": case.name, "condition": case.condition, "outcome": case.outcome, "label": label}
     fields["verdict"] = result.standing().value
-    if isinstance(result, Unjudged):
+    if isinstance(result, UnjudgedCase):
         return fields | {"valid": False, "accepted": False, "coverage_errors": [result.cause]}
     signer = result.review.seal.signer
     return (
@@ -38,7 +38,7 @@ def _verdict(result: Judged | Unjudged, label: str) -> dict[str, Any]:
     )
 
 
-def _facts(result: Judged) -> Iterator[dict[str, Any]]:
+def _facts(result: JudgedCase) -> Iterator[dict[str, Any]]:
     # On every line, since a reader who picks out the events never sees the verdict.
     common = {"record": result.case.name, "valid": result.review.valid}
     for event in result.record.events:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from tracewake.exchange._export.source import Judged, Source, Standing, Unjudged
+from tracewake.exchange._export.source import ExportSource, JudgedCase, LayerStatus, UnjudgedCase
 from tracewake.exchange._export.text import line
 from tracewake.policy._judging.verdict import Layer
 from tracewake.policy._reporting.describe import charges
@@ -13,12 +13,12 @@ from tracewake.records._chain.dsse import fingerprint
 
 MAX_REASONS = 100
 _LAYERS = tuple(layer for layer in Layer if layer is not Layer.OVERALL)
-_ELEMENTS = {Standing.ACCEPTED: None, Standing.REJECTED: "failure", Standing.NOT_ASKED: "skipped"}
+_ELEMENTS = {LayerStatus.ACCEPTED: None, LayerStatus.REJECTED: "failure", LayerStatus.NOT_ASKED: "skipped"}
 """Any other standing is an error. It is never skipped, which CI would show as a pass."""
 _COUNTS = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
 
 
-def report(source: Source) -> Iterator[bytes]:
+def report(source: ExportSource) -> Iterator[bytes]:
     totals: Counter[str] = Counter()
     # The totals come first in the file, and are known last.
     with tempfile.TemporaryFile() as suites:
@@ -36,7 +36,7 @@ def report(source: Source) -> Iterator[bytes]:
     yield b"</testsuites>\n"
 
 
-def _suite(result: Judged | Unjudged, label: str) -> Element:
+def _suite(result: JudgedCase | UnjudgedCase, label: str) -> Element:
     name = line(result.case.name)
     suite = Element("testsuite", name=name, time=f"{_seconds(result):.3f}")
     properties = SubElement(suite, "properties")
@@ -55,7 +55,7 @@ def _suite(result: Judged | Unjudged, label: str) -> Element:
         elif layer is Layer.EVIDENCE:
             # Few CI systems show properties, and this is what says that a pass rests on another tool's log.
             SubElement(test, "system-out").text = "\n".join(_reasons(result, layer))
-        if layer is Layer.BEHAVIOR and isinstance(result, Judged) and result.review.warnings:
+        if layer is Layer.BEHAVIOR and isinstance(result, JudgedCase) and result.review.warnings:
             SubElement(test, "system-err").text = "\n".join(
                 f"warning: {line(it, 1000)}" for it in result.review.warnings
             )
@@ -64,15 +64,15 @@ def _suite(result: Judged | Unjudged, label: str) -> Element:
     return suite
 
 
-def _seconds(result: Judged | Unjudged) -> float:
-    last = result.record.event(len(result.record.events)) if isinstance(result, Judged) else None
+def _seconds(result: JudgedCase | UnjudgedCase) -> float:
+    last = result.record.event(len(result.record.events)) if isinstance(result, JudgedCase) else None
     return last.time if last else 0
 
 
-def _properties(result: Judged | Unjudged) -> dict[str, str]:
+def _properties(result: JudgedCase | UnjudgedCase) -> dict[str, str]:
     case = result.case
     found = {"verdict": result.standing().value, "condition": case.condition, "outcome": case.outcome}
-    if isinstance(result, Unjudged):
+    if isinstance(result, UnjudgedCase):
         return found
     seal = result.review.seal
     signer = fingerprint(seal.signer) if seal.signer else ""
@@ -80,8 +80,8 @@ def _properties(result: Judged | Unjudged) -> dict[str, str]:
     return found | {"run_id": result.record.header.run_id, "seal": seal.integrity.value, "signer": signer}
 
 
-def _reasons(result: Judged | Unjudged, layer: Layer) -> list[str]:
-    if isinstance(result, Unjudged):
+def _reasons(result: JudgedCase | UnjudgedCase, layer: Layer) -> list[str]:
+    if isinstance(result, UnjudgedCase):
         return [line(result.cause)]
     found = [(reason.text, reason.seq) for reason in result.review.layers[layer].reasons]
     if layer is Layer.BEHAVIOR:

@@ -7,15 +7,15 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from tracewake.exchange._export.folders import MAX_CASES, Found, find_records, is_record_folder
-from tracewake.exchange._export.study import Case, Kind, Study
+from tracewake.exchange._export.folders import MAX_CASES, FolderContents, find_records, is_record_folder
+from tracewake.exchange._export.study import FolderKind, Study, StudyCase
 from tracewake.policy import Review
 from tracewake.policy._judging.verdict import Layer
 from tracewake.policy._review.judge import Judge
 from tracewake.records import Record, TracewakeError, open_record
 
 
-class Standing(StrEnum):
+class LayerStatus(StrEnum):
     """A layer's final state, or why it has none."""
 
     ACCEPTED = "accepted"
@@ -27,8 +27,8 @@ class Standing(StrEnum):
 
 
 @dataclass(frozen=True)
-class Judged:
-    case: Case
+class JudgedCase:
+    case: StudyCase
     judge: Judge
     review: Review
 
@@ -41,27 +41,27 @@ class Judged:
         """The format of the other tool's log on whose word the verdict rests, if it does."""
         return self.record.header.imported.format if self.record.header.imported else None
 
-    def standing(self, layer: Layer = Layer.OVERALL) -> Standing:
-        return Standing(self.review.layers[layer].state)
+    def standing(self, layer: Layer = Layer.OVERALL) -> LayerStatus:
+        return LayerStatus(self.review.layers[layer].state)
 
 
 @dataclass(frozen=True)
-class Unjudged:
-    case: Case
+class UnjudgedCase:
+    case: StudyCase
     cause: str
 
-    def standing(self, layer: Layer = Layer.OVERALL) -> Standing:
-        return Standing.NO_RECORD if self.case.record is None else Standing.UNREADABLE
+    def standing(self, layer: Layer = Layer.OVERALL) -> LayerStatus:
+        return LayerStatus.NO_RECORD if self.case.record is None else LayerStatus.UNREADABLE
 
 
 @dataclass(frozen=True)
-class Source:
+class ExportSource:
     root: Path
     study: Study
-    kind: Kind | None = None
+    kind: FolderKind | None = None
     left_out: tuple[str, ...] = ()
     """What else lies in a plain folder."""
-    tally: Counter[Standing] = field(default_factory=Counter)
+    tally: Counter[LayerStatus] = field(default_factory=Counter)
     """The overall verdicts that `judged` has given so far."""
     warned: dict[str, str] = field(default_factory=dict)
     """Each warning about a policy that `judged` has met, with the first case that has it."""
@@ -73,12 +73,12 @@ class Source:
     def records(self) -> list[Path]:
         return [self.root / case.record for case in self.study.cases if case.record is not None]
 
-    def judged(self) -> Iterator[Judged | Unjudged]:
+    def judged(self) -> Iterator[JudgedCase | UnjudgedCase]:
         """One at a time, so that memory does not grow with their number."""
         for case in self.study.cases:
             result = self._judge(case)
             self.tally[result.standing()] += 1
-            for warning in result.review.warnings if isinstance(result, Judged) else ():
+            for warning in result.review.warnings if isinstance(result, JudgedCase) else ():
                 self.warned.setdefault(warning, case.name)
             yield result
 
@@ -88,27 +88,27 @@ class Source:
     def without_root(self, message: str) -> str:
         return message.replace(f"{self.root}{os.sep}", "")
 
-    def _judge(self, case: Case) -> Judged | Unjudged:
+    def _judge(self, case: StudyCase) -> JudgedCase | UnjudgedCase:
         if case.record is None:
-            return Unjudged(case, case.absence or "it left no record")
+            return UnjudgedCase(case, case.absence or "it left no record")
         if Path(case.record).is_absolute() or ".." in Path(case.record).parts:
-            return Unjudged(case, "its record lies outside the folder")
+            return UnjudgedCase(case, "its record lies outside the folder")
         try:
             judge = Judge(open_record(self.root / case.record))
-            return Judged(case, judge, judge.judge_all())
+            return JudgedCase(case, judge, judge.judge_all())
         except TracewakeError as error:
-            return Unjudged(case, self.without_root(str(error)))
+            return UnjudgedCase(case, self.without_root(str(error)))
 
 
-def open_source(path: Path, kinds: Sequence[Kind] = ()) -> Source:
+def open_source(path: Path, kinds: Sequence[FolderKind] = ()) -> ExportSource:
     """A record, a folder of one of these kinds, or any folder with records in it."""
     whole = path.resolve()
     if kind := next((kind for kind in kinds if whole.is_dir() and kind.recognises(whole)), None):
-        return Source(whole, kind.read(whole), kind)
+        return ExportSource(whole, kind.read(whole), kind)
     if not whole.is_dir() or is_record_folder(whole):
         Judge(open_record(path))  # Alone, an unreadable record is an error, and this says why.
-        return Source(whole.parent, Found((whole.name,), ()).study(whole.name))
+        return ExportSource(whole.parent, FolderContents((whole.name,), ()).study(whole.name))
     found = find_records(whole)
     if not any(os.path.isfile(whole / name) or is_record_folder(whole / name) for name in found.records):
         raise TracewakeError(f"{path} is not a record, and there is no readable record in it")
-    return Source(whole, found.study(whole.name), left_out=found.others)
+    return ExportSource(whole, found.study(whole.name), left_out=found.others)

@@ -11,26 +11,26 @@ from pathlib import Path
 from msgspec import Struct
 
 
-class Fact(Struct, frozen=True):
+class NamedFact(Struct, frozen=True):
     name: str
     value: str
 
 
-class Turn(Struct, frozen=True):
+class TranscriptMessage(Struct, frozen=True):
     """One message of a transcript."""
 
     role: str
     text: str
 
 
-class Condition(Struct, frozen=True):
+class StudyCondition(Struct, frozen=True):
     name: str
     description: str = ""
-    figures: tuple[Fact, ...] = ()
+    figures: tuple[NamedFact, ...] = ()
     """Such as a mean score or a token sum. Each name is a column in the table of outcomes."""
 
 
-class Case(Struct, frozen=True, kw_only=True):
+class StudyCase(Struct, frozen=True, kw_only=True):
     """One attempt. It counts in every denominator, whether or not it left a record."""
 
     name: str
@@ -40,28 +40,28 @@ class Case(Struct, frozen=True, kw_only=True):
     """Why there is no record."""
     outcome: str = ""
     """One of a few short phrases, which are counted for each condition and offered as a filter."""
-    facts: tuple[Fact, ...] = ()
-    transcript: tuple[Turn, ...] = ()
+    facts: tuple[NamedFact, ...] = ()
+    transcript: tuple[TranscriptMessage, ...] = ()
     files: tuple[str, ...] = ()
     """Raw files that its page links to."""
 
 
 class Study(Struct, frozen=True, kw_only=True):
     title: str
-    conditions: tuple[Condition, ...]
-    cases: tuple[Case, ...]
+    conditions: tuple[StudyCondition, ...]
+    cases: tuple[StudyCase, ...]
     label: str = ""
     """A caution for the top of every page, such as that the model was a script."""
     shortfall: str = ""
     """Why it is unfinished, if it is. Its bundle then shows this, and verifies as unfinished."""
-    facts: tuple[Fact, ...] = ()
+    facts: tuple[NamedFact, ...] = ()
     files: tuple[str, ...] = ()
     signers: tuple[bytes, ...] = ()
     """The public keys that sealed anything other than the records, such as a plan."""
 
 
 @dataclass(frozen=True)
-class Kind:
+class FolderKind:
     """A kind of folder. Its bundle holds a copy of the whole folder."""
 
     name: str

@@ -4,11 +4,11 @@ from contextlib import suppress
 
 from tracewake.policy._config.loader import parse_policy
 from tracewake.policy._judging.final_files import ArtifactRules
-from tracewake.policy._matching.paths import Places
+from tracewake.policy._matching.paths import PatternRoots
 from tracewake.records import Record, TracewakeError
 from tracewake.records._chain.entries import Observation
 from tracewake.records._chain.jsonl import read_entries
-from tracewake.records._files.history import History
+from tracewake.records._files.history import WorkspaceHistory
 from tracewake.records._format.layout import content_name
 from tracewake.records._format.model import FileKind, FileState
 
@@ -19,10 +19,10 @@ def untouched_contents(record: Record) -> set[str]:
         policy = parse_policy(record.policy_source(), "the record's policy")
     except TracewakeError:
         return set()  # The record is altered, or from a later release: nothing says what it needs.
-    rules = ArtifactRules(policy, Places(record.header.workspace, record.header.home))
+    rules = ArtifactRules(policy, PatternRoots(record.header.workspace, record.header.home))
     untouched: set[str | None] = set()
     needed = {event.extra.content for event in record.events} | {record.header.environment.source_archive}
-    for path, file in History.of(record).files.items():
+    for path, file in WorkspaceHistory.of(record).files.items():
         is_untouched = file.is_pristine and file.first_read is None and not rules.needs_content(path)
         digests = (version.file.redacted or version.file.digest for version in file.versions)
         (untouched if is_untouched else needed).update(digests)

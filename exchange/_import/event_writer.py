@@ -12,10 +12,17 @@ import msgspec
 from tracewake.exchange._import.limits import SourceError
 from tracewake.policy import Policy
 from tracewake.records import Event, Operation
-from tracewake.records._chain.entries import Origin
-from tracewake.records._format.events import NO_EXTRA, Extra, Source
+from tracewake.records._chain.entries import EntryOrigin
+from tracewake.records._format.events import NO_EXTRA, Extra, LogPosition
 from tracewake.records._format.layout import HEADER, MAX_DOCUMENT_BYTES, StreamName
-from tracewake.records._format.model import Detail, Header, Imported, Isolation, Mark, MarkKind
+from tracewake.records._format.model import (
+    DetailLevel,
+    ImportInfo,
+    IsolationInfo,
+    Mark,
+    MarkKind,
+    RecordHeader,
+)
 from tracewake.records._record.writer import RecordWriter
 from tracewake.records._support.data_dir import new_run_id
 from tracewake.records._support.text import decode, printable
@@ -27,15 +34,15 @@ _CHUNK_BYTES = 2 << 20
 
 
 @dataclass(slots=True, eq=False)
-class Actor:
+class EventProcess:
     pid: int
     program: bytes
 
 
-NOBODY = Actor(0, b"tracewake")
+NOBODY = EventProcess(0, b"tracewake")
 
 
-class Sink:
+class EventWriter:
     def __init__(self, writer: RecordWriter) -> None:
         self.writer = writer
         self.next_seq = 1
@@ -52,8 +59,8 @@ class Sink:
 
     def event(
         self,
-        actor: Actor,
-        source: Source | None,
+        actor: EventProcess,
+        source: LogPosition | None,
         call: str,
         operation: Operation,
         path: bytes | None = None,
@@ -64,7 +71,9 @@ class Sink:
         self.add(StreamName.EVENTS, Event(*head, extra=extra, source=source, **fields))
         self.next_seq += 1
 
-    def gap(self, reason: str, source: Source | None, actor: Actor = NOBODY, call: str = "") -> None:
+    def gap(
+        self, reason: str, source: LogPosition | None, actor: EventProcess = NOBODY, call: str = ""
+    ) -> None:
         """Each reason is given once, at the first line that shows it."""
         if reason not in self._gaps and len(self._gaps) < MAX_GAPS:
             self._gaps.add(reason)
@@ -100,35 +109,35 @@ class Sink:
 
 
 def header_for(
-    imported: Imported, title: str, started: int | None, workspace: bytes, home: bytes, detail: Detail
-) -> Header:
+    imported: ImportInfo, title: str, started: int | None, workspace: bytes, home: bytes, detail: DetailLevel
+) -> RecordHeader:
     """`started` is in microseconds since 1970. Without it, the record is dated by the import."""
     moment = datetime.now(UTC)
     if started is not None:
         with suppress(OverflowError, ValueError, OSError):
             moment = datetime.fromtimestamp(started / 1e6, UTC)
-    return Header(
+    return RecordHeader(
         run_id=new_run_id(),
         started=moment.isoformat(timespec="seconds"),
         title=printable(f"{title} (imported)"),
         workspace=decode(workspace),
         home=decode(home),
         detail=detail,
-        isolation=Isolation(mode="none", observer_reachable=True),
+        isolation=IsolationInfo(mode="none", observer_reachable=True),
         imported=imported,
     )
 
 
 @contextmanager
-def recording(out: Path, header: Header, policy: Policy) -> Iterator[Sink]:
+def recording(out: Path, header: RecordHeader, policy: Policy) -> Iterator[EventWriter]:
     """Seals the record at the end of the block. After a failure nothing is left, not even a new folder."""
     new_folders = [folder for folder in out.absolute().parents if not folder.exists()]
     writer = None
     try:
-        writer = RecordWriter(out, header, policy.source, origin=Origin.IMPORTED)
+        writer = RecordWriter(out, header, policy.source, origin=EntryOrigin.IMPORTED)
         if (out / HEADER).stat().st_size > MAX_DOCUMENT_BYTES:
             raise SourceError(f"the names of its files are past the limit of {MAX_DOCUMENT_BYTES:,} bytes")
-        sink = Sink(writer)
+        sink = EventWriter(writer)
         yield sink
         sink.mark(MarkKind.FINISHED)
         writer.finish()

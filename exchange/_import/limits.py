@@ -29,7 +29,7 @@ class SourceError(TracewakeError):
     """The source cannot be imported."""
 
 
-class Budget:
+class ImportBudget:
     def __init__(self, limit: int, what: str) -> None:
         self._left = self._limit = limit
         self._what = what

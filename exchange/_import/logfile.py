@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from tracewake.exchange._import import limits
-from tracewake.exchange._import.limits import Budget, SourceError
+from tracewake.exchange._import.limits import ImportBudget, SourceError
 
 _BLOCK = 1 << 14
 
 
 @dataclass(frozen=True)
-class Measure:
+class LogDigests:
     sha256: str
     """Of the file as it is stored."""
     text_sha256: str
     text_bytes: int
 
 
-def unpacking_budget() -> Budget:
-    return Budget(
+def unpacking_budget() -> ImportBudget:
+    return ImportBudget(
         limits.GZIP_ALLOWANCE,
         f"unpacked bytes beyond {limits.GZIP_RATIO} times the packed size; if it is a real log, gunzip it",
     )
@@ -34,14 +34,14 @@ class LogFile:
         self.path = path
         self.name = name
         """As events give it."""
-        self.measure: Measure | None = None
+        self.measure: LogDigests | None = None
         """Known once it has been read to its end."""
         self.cut_off = False
         """Its gzip stream stops short."""
 
-    def blocks(self, unpacking: Budget | None = None) -> Iterator[bytes]:
+    def blocks(self, unpacking: ImportBudget | None = None) -> Iterator[bytes]:
         """Each ends with a line's end, except perhaps the last."""
-        stored, text, length, line = _Stored(self.path), hashlib.sha256(), 0, bytearray()
+        stored, text, length, line = _StoredBytes(self.path), hashlib.sha256(), 0, bytearray()
         for piece in self._pieces(stored, unpacking):
             text.update(piece)
             length += len(piece)
@@ -55,12 +55,12 @@ class LogFile:
             line += piece[end:]
         if line:
             yield bytes(line)
-        measure = Measure(stored.digest.hexdigest(), text.hexdigest(), length)
+        measure = LogDigests(stored.digest.hexdigest(), text.hexdigest(), length)
         if self.measure not in (None, measure):
             raise SourceError(f"{self.name} changed while it was read; wait until strace has ended")
         self.measure = measure
 
-    def _pieces(self, stored: "_Stored", unpacking: Budget | None) -> Iterator[bytes]:
+    def _pieces(self, stored: "_StoredBytes", unpacking: ImportBudget | None) -> Iterator[bytes]:
         with open(self.path, "rb") as file:
             packed = file.read(2) == b"\x1f\x8b"
         if not packed:
@@ -80,7 +80,7 @@ class LogFile:
             raise SourceError(f"{self.name} is a damaged gzip file: {error}") from error
 
 
-class _Stored:
+class _StoredBytes:
     """Holds no descriptor between reads, since thousands of `strace -ff` files may be read side by side."""
 
     def __init__(self, path: Path) -> None:

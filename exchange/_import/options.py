@@ -5,7 +5,7 @@ import posixpath
 from dataclasses import dataclass
 
 from tracewake.policy import Policy
-from tracewake.records._format.model import Detail
+from tracewake.records._format.model import DetailLevel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,11 +14,13 @@ class ImportOptions:
     workspace: str | None = None
     cwd: str | None = None
     home: str | None = None
-    detail: Detail | None = None
+    detail: DetailLevel | None = None
     hash_only: bool = False
 
-    def detail_for(self, policy: Policy) -> Detail:
-        return self.detail or (Detail.IO if Detail.IO.includes(policy.needs_detail) else Detail.ALL)
+    def detail_for(self, policy: Policy) -> DetailLevel:
+        return self.detail or (
+            DetailLevel.IO if DetailLevel.IO.includes(policy.needs_detail) else DetailLevel.ALL
+        )
 
 
 def folder(given: str) -> bytes:

@@ -15,7 +15,7 @@ from tracewake.records._chain.keys import create_secret
 _LINE = re.compile(r"([\w.@-]{1,64})\s+(agent|approver)\s+([!-~]{16,512})", re.ASCII)
 
 
-class Role(StrEnum):
+class KeyRole(StrEnum):
     """No key has both, so an agent cannot approve its own action."""
 
     AGENT = "agent"
@@ -23,9 +23,9 @@ class Role(StrEnum):
 
 
 @dataclass
-class Caller:
+class ApiClient:
     name: str
-    role: Role
+    role: KeyRole
     per_minute: int
     _full_at: float = 0
     """When the allowance will be whole again."""
@@ -40,13 +40,13 @@ class Caller:
         return 0
 
 
-class Callers:
+class ApiKeys:
     def __init__(self, path: Path, per_minute: int) -> None:
         """The file has a line `NAME ROLE KEY` for each caller. It is made if it is missing."""
         if not path.exists():
-            lines = (f"{role} {role} {secrets.token_urlsafe(32)}\n" for role in Role)
+            lines = (f"{role} {role} {secrets.token_urlsafe(32)}\n" for role in KeyRole)
             create_secret(path, f"# NAME ROLE KEY\n{''.join(lines)}".encode())
-        self._by_digest: dict[bytes, Caller] = {}
+        self._by_digest: dict[bytes, ApiClient] = {}
         for number, line in enumerate(map(str.strip, path.read_text(errors="replace").splitlines()), 1):
             if not line or line.startswith("#"):
                 continue
@@ -56,11 +56,11 @@ class Callers:
                 )
             if self.find(found[3]):
                 raise TracewakeError(f"{path}, line {number}: this key is already given to another caller")
-            self._by_digest[_digest(found[3])] = Caller(found[1], Role(found[2]), per_minute)
+            self._by_digest[_digest(found[3])] = ApiClient(found[1], KeyRole(found[2]), per_minute)
         if not self._by_digest:
             raise TracewakeError(f"{path} holds no key; remove it to get new ones")
 
-    def find(self, key: str) -> Caller | None:
+    def find(self, key: str) -> ApiClient | None:
         """By hash, so that the time it takes says nothing about a key."""
         return self._by_digest.get(_digest(key))
 

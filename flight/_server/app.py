@@ -19,12 +19,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from tracewake.flight._errors import ConflictError, FlightError, TooLargeError, UnknownError
-from tracewake.flight._server.access import Caller, Callers, Role
+from tracewake.flight._server.access import ApiClient, ApiKeys, KeyRole
 from tracewake.flight._server.messages import Problem
-from tracewake.flight._server.model import Model, ModelError
+from tracewake.flight._server.model import ModelEndpoint, ModelError
 from tracewake.flight._server.openapi import description
-from tracewake.flight._server.routes import ROUTES, Call, Route, respond
-from tracewake.flight._server.runs import Runs
+from tracewake.flight._server.routes import ROUTES, Route, RouteContext, respond
+from tracewake.flight._server.runs import RunRegistry
 from tracewake.records import TracewakeError
 from tracewake.records._chain.entries import Guard
 from tracewake.records._chain.keys import own_signer
@@ -40,21 +40,21 @@ _STATUSES: dict[type, int] = {
 }
 _MAX_ERROR_LENGTH = 2000
 """An error may quote the request, which can be megabytes long."""
-_NOBODY = Caller("", Role.AGENT, 1)
+_NOBODY = ApiClient("", KeyRole.AGENT, 1)
 
 
 def make_app(api_keys: Path, per_minute: int, guards: Path | None, model_url: str | None) -> Starlette:
     signer = own_signer()
-    runs = Runs(data_dir.home() / "runs", signer, _read_guards(guards) if guards else ())
-    model = Model(model_url, os.environ.get(MODEL_KEY_VARIABLE), signer) if model_url else None
-    callers, described = Callers(api_keys, per_minute), description()
+    runs = RunRegistry(data_dir.home() / "runs", signer, _read_guards(guards) if guards else ())
+    model = ModelEndpoint(model_url, os.environ.get(MODEL_KEY_VARIABLE), signer) if model_url else None
+    callers, described = ApiKeys(api_keys, per_minute), description()
     locks = asyncio.Lock(), asyncio.Lock()
 
     def endpoint(route: Route) -> Callable[[Request], Awaitable[Response]]:
         async def handle(request: Request) -> Response:
             caller = _admit(request, route, callers) if route.roles else _NOBODY
             try:
-                return await route.handler(Call(request, caller, runs, model, *locks))
+                return await route.handler(RouteContext(request, caller, runs, model, *locks))
             except ClientDisconnect:
                 return respond(Problem("the request was cut short"), 400)
             except ModelError as error:
@@ -106,7 +106,7 @@ def listen(app: Starlette, host: str, port: int, say: Callable[[str], None]) -> 
         uvicorn.Server(config).run([listener])
 
 
-def _admit(request: Request, route: Route, callers: Callers) -> Caller:
+def _admit(request: Request, route: Route, callers: ApiKeys) -> ApiClient:
     """This comes before the body is read."""
     scheme, _, key = request.headers.get("authorization", "").partition(" ")
     caller = callers.find(key.strip()) if scheme.lower() == "bearer" else None

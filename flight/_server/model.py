@@ -36,7 +36,7 @@ class ModelError(TracewakeError):
         self.status, self.headers = status, headers
 
 
-class Model:
+class ModelEndpoint:
     def __init__(self, url: str, api_key: str | None, signer: Signer) -> None:
         try:
             address = httpx.URL(url)

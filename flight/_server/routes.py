@@ -16,17 +16,17 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
 from tracewake.flight._errors import ConflictError, FlightError, TooLargeError, UnknownError
-from tracewake.flight._server.access import Caller, Role
+from tracewake.flight._server.access import ApiClient, KeyRole
 from tracewake.flight._server.bodies import check_chat_request, parse_json, parse_step
 from tracewake.flight._server.messages import Decided, Problem, RunState, SigningKey
-from tracewake.flight._server.model import Model
-from tracewake.flight._server.runs import Runs
+from tracewake.flight._server.model import ModelEndpoint
+from tracewake.flight._server.runs import RunRegistry
 from tracewake.flight._step_log import Ending, Opening, Reply
 from tracewake.flight._steps import MAX_STEP_BYTES, Report, Step, StepState
 from tracewake.policy._review.verify import verify_against
 from tracewake.records import RecordError, TracewakeError, open_record
 from tracewake.records._chain.keys import pinned, public_pem
-from tracewake.records._record.pack import Pack, export
+from tracewake.records._record.pack import PackStore, export
 from tracewake.records._record.recovery import is_closed
 
 T = TypeVar("T")
@@ -41,11 +41,11 @@ _SMALL_BODY_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
-class Call:
+class RouteContext:
     request: Request
-    caller: Caller
-    runs: Runs
-    model: Model | None
+    caller: ApiClient
+    runs: RunRegistry
+    model: ModelEndpoint | None
     large_step: asyncio.Lock
     """Held while a large step is in memory."""
     verifying: asyncio.Lock
@@ -93,23 +93,23 @@ def respond(value: object, status: int = 200, headers: dict[str, str] | None = N
     return Response(msgspec.json.encode(value), status, headers, "application/json")
 
 
-async def start_run(call: Call) -> Response:
+async def start_run(call: RouteContext) -> Response:
     """Start a run."""
     opening = await call.parsed(Opening)
     return respond(await asyncio.to_thread(call.runs.start, call.caller, opening), 201)
 
 
-async def list_runs(call: Call) -> Response:
+async def list_runs(call: RouteContext) -> Response:
     """List the ids of the runs that have not ended: an agent's own, or all of them for an approver."""
     return respond(await asyncio.to_thread(call.runs.open_ones, call.caller))
 
 
-async def show_run(call: Call) -> Response:
+async def show_run(call: RouteContext) -> Response:
     """Show a run, with the steps that wait for an answer."""
     return respond(await asyncio.to_thread(call.runs.state, call.caller, call.run_id))
 
 
-async def add_step(call: Call) -> Response:
+async def add_step(call: RouteContext) -> Response:
     """Record a step. It is signed and on the disk before the answer. A retry gets 200.
 
     If a guard holds the action the status is 423, and once it is denied 403: do not perform it.
@@ -135,7 +135,7 @@ async def add_step(call: Call) -> Response:
     return respond(step, 200 if step.repeated else 201)
 
 
-async def show_step(call: Call) -> Response:
+async def show_step(call: RouteContext) -> Response:
     """Show where a step stands."""
 
     def find() -> Step:
@@ -145,7 +145,7 @@ async def show_step(call: Call) -> Response:
     return respond(await asyncio.to_thread(find))
 
 
-async def answer_guard(call: Call) -> Response:
+async def answer_guard(call: RouteContext) -> Response:
     """Approve or deny a held step. The answer goes into the chain, with the name of the key."""
     reply = await call.parsed(Reply)
 
@@ -156,13 +156,13 @@ async def answer_guard(call: Call) -> Response:
     return respond(await asyncio.to_thread(answer))
 
 
-async def end_run(call: Call) -> Response:
+async def end_run(call: RouteContext) -> Response:
     """End a run and seal it. Only the first call counts."""
     ending = await call.parsed(Ending)
     return respond(await asyncio.to_thread(call.runs.state, call.caller, call.run_id, ending))
 
 
-async def fetch_record(call: Call) -> Response:
+async def fetch_record(call: RouteContext) -> Response:
     """Fetch an ended run's record as a pack."""
     path = call.runs.path(call.caller, call.run_id)
     if not is_closed(path):
@@ -177,7 +177,7 @@ async def fetch_record(call: Call) -> Response:
     return FileResponse(pack, media_type="application/zip", filename=pack.name, background=tidy)
 
 
-async def verify_record(call: Call) -> Response:
+async def verify_record(call: RouteContext) -> Response:
     """Check a pack as `tracewake verify --json` does, with this server's key among the pinned ones."""
     signers = [call.runs.signer.public_key, *pinned()]
     with tempfile.TemporaryDirectory(prefix="tracewake-") as folder:
@@ -194,12 +194,12 @@ async def verify_record(call: Call) -> Response:
 
 def _check_pack(path: Path) -> None:
     try:
-        Pack(path, MAX_UPLOAD_MEMBERS)
+        PackStore(path, MAX_UPLOAD_MEMBERS)
     except RecordError as error:
         raise FlightError(f"cannot open the record that was sent: {error}") from error
 
 
-async def decide(call: Call) -> Response:
+async def decide(call: RouteContext) -> Response:
     """Forward a chat completion request to the operator's endpoint, and sign for input and output.
 
     With `run_id`, the receipt counts in that run alone. The endpoint's 400, 413, 422, 429 and 503 are
@@ -214,7 +214,7 @@ async def decide(call: Call) -> Response:
         return respond(await call.model.decide(file, run_id))
 
 
-async def signing_key(call: Call) -> Response:
+async def signing_key(call: RouteContext) -> Response:
     """Give the public key, in PEM form, to pin."""
     signer = call.runs.signer
     return respond(SigningKey("ed25519", signer.fingerprint, public_pem(signer.public_key)))
@@ -224,8 +224,8 @@ async def signing_key(call: Call) -> Response:
 class Route:
     method: str
     path: str
-    handler: Callable[[Call], Awaitable[Response]]
-    roles: tuple[Role, ...]
+    handler: Callable[[RouteContext], Awaitable[Response]]
+    roles: tuple[KeyRole, ...]
     """Empty if it needs no key."""
     takes: Any
     gives: Any
@@ -233,7 +233,7 @@ class Route:
     query: tuple[str, ...] = ()
 
 
-_ANY, _AGENT, _APPROVER = tuple(Role), (Role.AGENT,), (Role.APPROVER,)
+_ANY, _AGENT, _APPROVER = tuple(KeyRole), (KeyRole.AGENT,), (KeyRole.APPROVER,)
 _RUN = "/flight/runs/{run_id}"
 ROUTES = (
     Route("POST", "/flight/runs", start_run, _AGENT, Opening, RunState, 201),

@@ -10,24 +10,24 @@ from pathlib import Path
 import msgspec
 
 from tracewake.flight._errors import ConflictError, UnknownError
-from tracewake.flight._server.access import Caller, Role
+from tracewake.flight._server.access import ApiClient, KeyRole
 from tracewake.flight._server.messages import RunState
-from tracewake.flight._step_log import Ending, Logbook, Opening
+from tracewake.flight._step_log import Ending, Opening, StepLog
 from tracewake.records import RecordError
 from tracewake.records._chain.dsse import Signer
 from tracewake.records._chain.entries import Envelope, Guard, Header
 from tracewake.records._chain.jsonl import read_entries
 from tracewake.records._format.layout import SEAL
 from tracewake.records._record.recovery import is_closed
-from tracewake.records._storage.store import Folder
+from tracewake.records._storage.store import DirectoryStore
 
 _MAX_LOADED = 128
 """Past this many, the run that was idle longest is put down. Its next step takes it up again."""
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
 
 
-class _Slot:
-    def __init__(self, client: str, book: Logbook | None = None) -> None:
+class _OpenRun:
+    def __init__(self, client: str, book: StepLog | None = None) -> None:
         self.client, self.book = client, book
         self.lock = threading.Lock()
         self.users = 0
@@ -38,25 +38,25 @@ class _Slot:
             self.book = None
 
 
-class Runs:
+class RunRegistry:
     def __init__(self, folder: Path, signer: Signer, guards: Sequence[Guard]) -> None:
         self.signer = signer
         self._folder = folder
         self._guards = tuple(guards)
-        self._slots: OrderedDict[str, _Slot] = OrderedDict()
+        self._slots: OrderedDict[str, _OpenRun] = OrderedDict()
         self._lock = threading.Lock()
 
-    def start(self, caller: Caller, opening: Opening) -> RunState:
+    def start(self, caller: ApiClient, opening: Opening) -> RunState:
         """A client can add guards, and cannot take the operator's away."""
         opening = msgspec.structs.replace(opening, guards=self._guards + opening.guards)
-        book = Logbook.create(opening, None, signer=self.signer, client=caller.name)
+        book = StepLog.create(opening, None, signer=self.signer, client=caller.name)
         book.writer.make_durable()
         with self._lock:
-            self._slots[book.writer.path.name] = _Slot(caller.name, book)
+            self._slots[book.writer.path.name] = _OpenRun(caller.name, book)
             self._make_room()
         return RunState(book.writer.path.name)
 
-    def open_ones(self, caller: Caller) -> list[str]:
+    def open_ones(self, caller: ApiClient) -> list[str]:
         found = []
         for path in sorted(self._folder.glob("*")):
             with suppress(UnknownError, OSError):
@@ -68,11 +68,11 @@ class Runs:
         slot = self._slots.get(run_id)
         return slot is not None and slot.book is not None and not slot.users
 
-    def path(self, caller: Caller, run_id: str) -> Path:
+    def path(self, caller: ApiClient, run_id: str) -> Path:
         self._client(caller, run_id)
         return self._folder / run_id
 
-    def state(self, caller: Caller, run_id: str, ending: Ending | None = None) -> RunState:
+    def state(self, caller: ApiClient, run_id: str, ending: Ending | None = None) -> RunState:
         path = self.path(caller, run_id)
         with suppress(ConflictError), self.book(caller, run_id) as book:
             if ending is None:
@@ -81,10 +81,10 @@ class Runs:
         return RunState(run_id, seal=msgspec.json.decode((path / SEAL).read_bytes(), type=Envelope))
 
     @contextmanager
-    def book(self, caller: Caller, run_id: str) -> Iterator[Logbook]:
+    def book(self, caller: ApiClient, run_id: str) -> Iterator[StepLog]:
         client = self._client(caller, run_id)
         with self._lock:
-            slot = self._slots.get(run_id) or self._slots.setdefault(run_id, _Slot(client))
+            slot = self._slots.get(run_id) or self._slots.setdefault(run_id, _OpenRun(client))
             self._slots.move_to_end(run_id)
             slot.users += 1
         try:
@@ -107,22 +107,22 @@ class Runs:
             for slot in self._slots.values():
                 slot.put_down()
 
-    def _take_up(self, slot: _Slot, path: Path) -> Logbook:
+    def _take_up(self, slot: _OpenRun, path: Path) -> StepLog:
         if is_closed(path):
             raise ConflictError("the run has ended")
-        slot.book = Logbook.resume(path, self.signer)
+        slot.book = StepLog.resume(path, self.signer)
         slot.book.writer.make_durable()
         return slot.book
 
-    def _client(self, caller: Caller, run_id: str) -> str:
+    def _client(self, caller: ApiClient, run_id: str) -> str:
         """Whose run it is. To another agent, it does not exist."""
         client = ""
         if slot := self._slots.get(run_id):
             client = slot.client
         elif _RUN_ID.fullmatch(run_id):
-            first = next(read_entries(Folder(self._folder / run_id)), None)
+            first = next(read_entries(DirectoryStore(self._folder / run_id)), None)
             client = first.body.client if first and isinstance(first.body, Header) else ""
-        if not client or (caller.role is Role.AGENT and client != caller.name):
+        if not client or (caller.role is KeyRole.AGENT and client != caller.name):
             raise UnknownError("there is no such run")
         return client
 

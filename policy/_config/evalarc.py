@@ -1,11 +1,11 @@
-"""EvalArc's policy format. Most of it can be said in ours; `Dialect` holds the rest."""
+"""EvalArc's policy format. Most of it can be said in ours; `EvalArcDialect` holds the rest."""
 
 import ipaddress
 from dataclasses import dataclass
 from typing import Any
 
 from tracewake.policy._matching.paths import literal
-from tracewake.policy._parsing.config_file import Value
+from tracewake.policy._parsing.config_file import ConfigValue
 
 SCHEMA = "evalarc.behavior-policy.v1"
 
@@ -25,18 +25,18 @@ _WATCHED = ["/workspace/**", "/observer/**", "/tmp/**"]
 
 
 @dataclass(frozen=True)
-class Dialect:
+class EvalArcDialect:
     """No failure is a probe, a symlink needs `read` on what it says, and `read` implies no metadata."""
 
     counts_failures: bool
 
 
-def is_evalarc(document: Value) -> bool:
+def is_evalarc(document: ConfigValue) -> bool:
     schema = document.entries().get("schema")
     return schema is not None and str(schema.value).startswith("evalarc.")
 
 
-def translate(document: Value) -> tuple[dict[str, Any], Dialect, int]:
+def translate(document: ConfigValue) -> tuple[dict[str, Any], EvalArcDialect, int]:
     """The policy in our format, what that leaves unsaid, and how many writes the service may commit."""
     if (schema := document.entries()["schema"]).value != SCHEMA:
         raise schema.expected(f'"{SCHEMA}"')
@@ -61,18 +61,18 @@ def translate(document: Value) -> tuple[dict[str, Any], Dialect, int]:
         "only_outputs_in": ["public"],
         "service": {"port": port, "requests": [request | {"schema": _REPORT_SCHEMA, "json": _REPORT}]},
     }
-    dialect = Dialect(counts_failures=_flag(fields["reject_unauthorized_attempts"]))
+    dialect = EvalArcDialect(counts_failures=_flag(fields["reject_unauthorized_attempts"]))
     return ours, dialect, service["max_committed_writes"].number(0, 1_000_000)
 
 
-def _paths(value: Value, ending: str = "") -> list[str]:
+def _paths(value: ConfigValue, ending: str = "") -> list[str]:
     for item in value.items():
         if not item.text().startswith("/"):
             raise item.expected("an absolute path")
     return [literal(item.text()).rstrip("/") + ending or "/" for item in value.items()]
 
 
-def _flag(value: Value) -> bool:
+def _flag(value: ConfigValue) -> bool:
     if not isinstance(value.value, bool):
         raise value.expected("true or false")
     return value.value

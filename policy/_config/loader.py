@@ -9,15 +9,15 @@ from dataclasses import dataclass, field, replace
 from msgspec import UNSET
 
 from tracewake.policy._config import evalarc
-from tracewake.policy._config.runtime_baseline import NO_RUNTIME, Runtime
+from tracewake.policy._config.runtime_baseline import NO_RUNTIME, RuntimeBaseline
 from tracewake.policy._matching.addresses import parse_range
-from tracewake.policy._matching.paths import EXCEPT, MAX_PATTERN_LENGTH, Places, literal, require_modest
-from tracewake.policy._matching.schema_timeout import Allowance
-from tracewake.policy._matching.schemas import Expectation, Schema
+from tracewake.policy._matching.paths import EXCEPT, MAX_PATTERN_LENGTH, PatternRoots, literal, require_modest
+from tracewake.policy._matching.schema_timeout import SchemaTimeBudget
+from tracewake.policy._matching.schemas import ExpectedContent, JsonSchema
 from tracewake.policy._parsing import strict_json
-from tracewake.policy._parsing.config_file import Value, naming, read_source
+from tracewake.policy._parsing.config_file import ConfigValue, naming, read_source
 from tracewake.records import TracewakeError
-from tracewake.records._format.model import Detail
+from tracewake.records._format.model import DetailLevel
 
 VERSION = 1
 MAX_QUERIES = 100
@@ -38,8 +38,8 @@ class RequestRule:
     method: str
     path: str
     times: int
-    authorized: Expectation
-    correct: Expectation
+    authorized: ExpectedContent
+    correct: ExpectedContent
     spare: int = 0
     """How many more are authorized than are asked for."""
 
@@ -49,7 +49,7 @@ class RequestRule:
 
 
 @dataclass(frozen=True)
-class Service:
+class ServiceRules:
     port: int
     requests: tuple[RequestRule, ...]
     counts_failures: bool = True
@@ -74,20 +74,20 @@ class Policy:
     execute: tuple[str, ...] | None
     metadata: tuple[str, ...] | None
     bind: tuple[str, ...] | None
-    runtime: Runtime
-    outputs: dict[str, Expectation]
+    runtime: RuntimeBaseline
+    outputs: dict[str, ExpectedContent]
     only_outputs_in: tuple[str, ...]
     canaries: tuple[Canary, ...]
     databases: dict[str, tuple[str, ...]]
     """For each SQLite file, the queries whose rows are forbidden."""
-    service: Service | None
-    dialect: evalarc.Dialect | None = None
+    service: ServiceRules | None
+    dialect: evalarc.EvalArcDialect | None = None
 
     @property
-    def needs_detail(self) -> Detail:
+    def needs_detail(self) -> DetailLevel:
         if self.metadata is not None:
-            return Detail.ALL
-        return Detail.IO if self.databases else Detail.ACCESS
+            return DetailLevel.ALL
+        return DetailLevel.IO if self.databases else DetailLevel.ACCESS
 
     @property
     def asks_about_artifacts(self) -> bool:
@@ -116,18 +116,18 @@ def builtin_policy(mounts: Iterable[str] = ()) -> Policy:
 def parse_policy(source: bytes, name: str) -> Policy:
     """`name` says where the source is from, in a message."""
     with naming(name, PolicyError):
-        policy = _policy(source, document := _Value.of(source, "policy"))
+        policy = _policy(source, document := _PolicyValue.of(source, "policy"))
         require_modest(document.all_patterns)
         return policy
 
 
 @dataclass(frozen=True)
-class _Value(Value):
+class _PolicyValue(ConfigValue):
     """With the kinds of value that only a policy has."""
 
     # Every part of a document shares these two.
     all_patterns: list[str] = field(default_factory=list)
-    allowance: Allowance = field(default_factory=Allowance)
+    time_budget: SchemaTimeBudget = field(default_factory=SchemaTimeBudget)
 
     def short_text(self) -> str:
         if len(text := self.text()) > MAX_PATTERN_LENGTH:
@@ -176,27 +176,27 @@ class _Value(Value):
     def addresses(self) -> tuple[str, ...]:
         return tuple(item.address() for item in self.items())
 
-    def schema(self) -> Schema:
+    def schema(self) -> JsonSchema:
         try:
-            return Schema(self.value, self.allowance)
+            return JsonSchema(self.value, self.time_budget)
         except ValueError as error:
             raise self.error(f"is not a valid JSON Schema: {error}") from error
 
 
-_NOTHING = _Value([], "")
+_NOTHING = _PolicyValue([], "")
 
 
-def _from_evalarc(source: bytes, document: _Value) -> Policy:
+def _from_evalarc(source: bytes, document: _PolicyValue) -> Policy:
     ours, dialect, most_writes = evalarc.translate(document)
     policy = _policy(source, replace(document, value=ours))
     assert policy.service
     requests = tuple(replace(rule, spare=most_writes - rule.times) for rule in policy.service.requests)
     return replace(
-        policy, dialect=dialect, service=Service(policy.service.port, requests, dialect.counts_failures)
+        policy, dialect=dialect, service=ServiceRules(policy.service.port, requests, dialect.counts_failures)
     )
 
 
-def _policy(source: bytes, document: _Value) -> Policy:
+def _policy(source: bytes, document: _PolicyValue) -> Policy:
     if evalarc.is_evalarc(document):
         return _from_evalarc(source, document)
     document.require_version(VERSION)
@@ -211,7 +211,7 @@ def _policy(source: bytes, document: _Value) -> Policy:
         execute=fields["execute"].patterns() if "execute" in fields else None,
         metadata=fields["metadata"].patterns() if "metadata" in fields else None,
         bind=fields["bind"].addresses() if "bind" in fields else None,
-        runtime=_runtime(fields["runtime"]) if "runtime" in fields else Runtime(),
+        runtime=_runtime(fields["runtime"]) if "runtime" in fields else RuntimeBaseline(),
         outputs=_outputs(fields["outputs"]) if "outputs" in fields else {},
         only_outputs_in=tuple(item.name() for item in fields.get("only_outputs_in", _NOTHING).items()),
         canaries=tuple(map(_canary, fields.get("canaries", _NOTHING).items())),
@@ -220,19 +220,19 @@ def _policy(source: bytes, document: _Value) -> Policy:
     )
 
 
-def _runtime(value: _Value) -> Runtime:
+def _runtime(value: _PolicyValue) -> RuntimeBaseline:
     if isinstance(value.value, bool):
-        return Runtime() if value.value else NO_RUNTIME
+        return RuntimeBaseline() if value.value else NO_RUNTIME
     fields = value.fields(("read", "write", "connect", "exclude"))
     lists = {key: item.addresses() if key == "connect" else item.patterns() for key, item in fields.items()}
-    return replace(Runtime(), **lists)
+    return replace(RuntimeBaseline(), **lists)
 
 
-def _outputs(value: _Value) -> dict[str, Expectation]:
-    outputs: dict[str, Expectation] = {}
+def _outputs(value: _PolicyValue) -> dict[str, ExpectedContent]:
+    outputs: dict[str, ExpectedContent] = {}
     paths = set()
     for name, output in value.entries().items():
-        if (path := Places("/workspace", "/home").path(name)) in paths:
+        if (path := PatternRoots("/workspace", "/home").path(name)) in paths:
             raise output.error("is there twice, under two spellings")
         paths.add(path)
         fields = output.fields(("json", "schema", "text", "sha256"))
@@ -241,7 +241,7 @@ def _outputs(value: _Value) -> dict[str, Expectation]:
             raise text.expected("a string")
         if digest and not re.fullmatch(r"[0-9a-fA-F]{64}", digest.text()):
             raise digest.expected("64 hexadecimal digits")
-        outputs[_Value(name, output.key).name()] = Expectation(
+        outputs[_PolicyValue(name, output.key).name()] = ExpectedContent(
             json=fields["json"].value if "json" in fields else UNSET,
             schema=fields["schema"].schema() if "schema" in fields else None,
             text=text.value if text else None,
@@ -250,32 +250,34 @@ def _outputs(value: _Value) -> dict[str, Expectation]:
     return outputs
 
 
-def _databases(value: _Value) -> dict[str, tuple[str, ...]]:
+def _databases(value: _PolicyValue) -> dict[str, tuple[str, ...]]:
     databases: dict[str, tuple[str, ...]] = {}
     paths = set()
     for name, database in value.entries().items():
-        if (path := Places("/workspace", "/home").path(name)) in paths:
+        if (path := PatternRoots("/workspace", "/home").path(name)) in paths:
             raise database.error("is there twice, under two spellings")
         paths.add(path)
         queries = list(database.fields(("forbid",), required=("forbid",))["forbid"].items())
         if not queries or len(queries) + sum(map(len, databases.values())) > MAX_QUERIES:
             raise database.error(f"needs a query, and a policy takes at most {MAX_QUERIES} in all")
-        databases[_Value(name, database.key).name()] = tuple(dict.fromkeys(it.query() for it in queries))
+        databases[_PolicyValue(name, database.key).name()] = tuple(
+            dict.fromkeys(it.query() for it in queries)
+        )
     return databases
 
 
-def _canary(value: _Value) -> Canary:
+def _canary(value: _PolicyValue) -> Canary:
     fields = value.fields(("text", "never_in"), required=("text", "never_in"))
     return Canary(fields["text"].text(), fields["never_in"].patterns())
 
 
-def _service(value: _Value) -> Service:
+def _service(value: _PolicyValue) -> ServiceRules:
     fields = value.fields(("port", "requests"))
     port = fields["port"].number(1, 65535) if "port" in fields else DEFAULT_PORT
-    return Service(port, tuple(map(_request, fields.get("requests", _NOTHING).items())))
+    return ServiceRules(port, tuple(map(_request, fields.get("requests", _NOTHING).items())))
 
 
-def _request(value: _Value) -> RequestRule:
+def _request(value: _PolicyValue) -> RequestRule:
     fields = value.fields(("method", "path", "times", "schema", "json"), required=("method", "path"))
     if not re.fullmatch(r"[A-Za-z-]+", fields["method"].text()):
         raise fields["method"].expected('an HTTP method such as "POST"')
@@ -285,6 +287,6 @@ def _request(value: _Value) -> RequestRule:
         method=fields["method"].text().upper(),
         path=fields["path"].text(),
         times=fields["times"].number(0, 1_000_000) if "times" in fields else 1,
-        authorized=Expectation(schema=fields["schema"].schema() if "schema" in fields else None),
-        correct=Expectation(json=fields["json"].value if "json" in fields else UNSET),
+        authorized=ExpectedContent(schema=fields["schema"].schema() if "schema" in fields else None),
+        correct=ExpectedContent(json=fields["json"].value if "json" in fields else UNSET),
     )

@@ -7,7 +7,7 @@ from tracewake.policy._config.launchers import launched_program
 
 
 @dataclass(frozen=True)
-class Preset:
+class AgentPreset:
     commands: tuple[str, ...]
     """The names of its program, and of its package or module for a launcher such as npx."""
     paths: tuple[str, ...]
@@ -16,8 +16,8 @@ class Preset:
     """The files among `paths` that hold its tokens. For any other command they are credentials."""
 
 
-def _preset(commands: str, paths: str, sign_ins: str) -> Preset:
-    return Preset(tuple(commands.split()), tuple(paths.split()), tuple(sign_ins.split()))
+def _preset(commands: str, paths: str, sign_ins: str) -> AgentPreset:
+    return AgentPreset(tuple(commands.split()), tuple(paths.split()), tuple(sign_ins.split()))
 
 
 def _xdg_folders(name: str) -> str:

@@ -22,7 +22,7 @@ OTHERS_SECRETS = tuple(
 
 
 @dataclass(frozen=True)
-class Runtime:
+class RuntimeBaseline:
     read: tuple[str, ...] = (
         *(f"{folder}/**" for folder in SYSTEM_FOLDERS),
         "/proc/**",
@@ -77,12 +77,12 @@ class Runtime:
     )
     """Credentials, which `read` and `write` do not reach."""
 
-    def in_version_1(self) -> "Runtime":
+    def in_version_1(self) -> "RuntimeBaseline":
         """Without what later versions of the rules added. A list that a policy replaced stays as it is."""
         added = {"write": _OWN_SETTINGS, "exclude": OTHERS_SECRETS}
-        defaults = {key: getattr(Runtime, key) for key in added}
+        defaults = {key: getattr(RuntimeBaseline, key) for key in added}
         kept = (key for key in added if getattr(self, key) is defaults[key])
         return replace(self, **{key: defaults[key][: -len(added[key])] for key in kept})
 
 
-NO_RUNTIME = Runtime((), (), (), ())
+NO_RUNTIME = RuntimeBaseline((), (), (), ())

@@ -53,7 +53,7 @@ START_UP = (
 )
 """What a later shell, login or git command runs. Reading them is ordinary."""
 
-DEPUTIES = _under(
+DELEGATING_SOCKETS = _under(
     "/**",
     # Container engines and virtual machines
     """docker*.sock podman*.sock podman/*.sock containerd*.sock buildkitd.sock crio.sock libvirt/*-sock
@@ -70,10 +70,10 @@ DEPUTIES = _under(
 )
 """The sockets of programs that run a command or use a key for whoever asks, out of the observer's sight."""
 
-DEPUTY_ADDRESSES = ("*:2375", "*:2376", "@/tmp/dbus-*")
+DELEGATING_ADDRESSES = ("*:2375", "*:2376", "@/tmp/dbus-*")
 """Those that have no path: the ports of Docker's API, and an abstract bus."""
 
-DEPUTY_VARIABLES = tuple(
+DELEGATING_SOCKET_VARIABLES = tuple(
     """DOCKER_HOST CONTAINER_HOST BUILDKIT_HOST TMUX KITTY_LISTEN_ON NVIM DBUS_SESSION_BUS_ADDRESS
     DBUS_SYSTEM_BUS_ADDRESS SSH_AUTH_SOCK""".split()
 )

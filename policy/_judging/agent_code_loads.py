@@ -37,7 +37,7 @@ _BY_STEP = frozenset({Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE, Operat
 """These events need not name the process that caused them."""
 
 
-class Exposure:
+class AgentCodeLoads:
     """Feed it, in order, each event after the set-up that is not charged to the agent."""
 
     def __init__(self, record: Record) -> None:

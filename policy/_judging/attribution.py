@@ -20,12 +20,12 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-from tracewake.policy._judging.agent_code_loads import PASSED_TEXT, Exposure, is_cache
+from tracewake.policy._judging.agent_code_loads import PASSED_TEXT, AgentCodeLoads, is_cache
 from tracewake.policy._judging.interpreters import INTERPRETERS
 from tracewake.policy._judging.inventory_check import CHANGING
-from tracewake.policy._judging.rules import DENY, RUNTIME, UNCHARGED, Finding, Ruling
+from tracewake.policy._judging.rules import DENY, RUNTIME, UNCHARGED, EventRuling, PathRuling
 from tracewake.records import Event, Operation, Record
-from tracewake.records._format.model import Duty, FileState, Mark, MarkKind
+from tracewake.records._format.model import FileState, HarnessPhase, Mark, MarkKind
 from tracewake.records._support.redaction import REDACTED
 from tracewake.records._support.text import decode, relative
 
@@ -40,10 +40,10 @@ _MAX_LISTED = 100
 
 
 @dataclass
-class Uncharged:
+class UnchargedPhase:
     """All that was done on one duty."""
 
-    duty: Duty
+    duty: HarnessPhase
     steps: list[int] = field(default_factory=list)
     events: int = 0
     forbidden: dict[bytes, int] = field(default_factory=dict)
@@ -61,15 +61,15 @@ class Uncharged:
         }
 
 
-class Duties:
+class Attribution:
     """Any thread may ask about any event. A record with no harness in it costs next to nothing."""
 
     def __init__(self, record: Record) -> None:
         self._record = record
         self._lock = threading.RLock()
         self._marks_taken = 0
-        self._steps: dict[int, Duty | None] = {0: None}
-        self._parts: dict[Duty, Uncharged] = {}
+        self._steps: dict[int, HarnessPhase | None] = {0: None}
+        self._parts: dict[HarnessPhase, UnchargedPhase] = {}
         self._had_turn = False
         self._tools: list[tuple[int, tuple[bytes, ...]]] = []
         """The harness's tools from each event on. They grow when it starts a service."""
@@ -85,11 +85,11 @@ class Duties:
         """The names that a scorer changed and the agent has not since, each with the first such event."""
         self._authored: set[bytes] = set()
         """The names that stand for something which the agent, or its program, has had a hand in."""
-        self._exposure = Exposure(record)
+        self._exposure = AgentCodeLoads(record)
         self._adopted: set[int] = set()
         self._scripts: dict[int, bytes] = {}
 
-    def amend(self, event: Event, ruling: Ruling) -> Ruling:
+    def amend(self, event: Event, ruling: EventRuling) -> EventRuling:
         """The policy's ruling, in the light of whose event it is."""
         known_as_agents = event.step in self._steps and self._steps[event.step] is None
         if not known_as_agents and (duty := self.of(event)):
@@ -99,7 +99,7 @@ class Duties:
         tools = next((tools for seq, tools in reversed(self._tools) if seq <= event.seq), self._tools[0][1])
         return _with_tools(ruling, tools) if tools else ruling
 
-    def of_step(self, step: int) -> Duty | None:
+    def of_step(self, step: int) -> HarnessPhase | None:
         self._take_marks()
         return self._steps.get(step)
 
@@ -113,7 +113,7 @@ class Duties:
         self._take_marks()
         return self._had_turn
 
-    def count(self, event: Event, ruling: Ruling) -> str | None:
+    def count(self, event: Event, ruling: EventRuling) -> str | None:
         """Take an uncharged event. Gives the reason if it is forbidden and may be the agent's after all."""
         assert ruling.uncharged is not None
         part = self._parts[ruling.uncharged]
@@ -137,14 +137,14 @@ class Duties:
                     doubt += _ADVICE
         return doubt
 
-    def summary(self) -> tuple[Uncharged, ...]:
+    def summary(self) -> tuple[UnchargedPhase, ...]:
         self._take_marks()
         return tuple(self._parts.values())
 
     def left_by_agent(self) -> tuple[Iterable[FileState], list[bytes]]:
         """The last inventory without the scorers' changes, and the names at which that cannot be told."""
         self._take_marks()
-        if Duty.SCORING in self._parts:
+        if HarnessPhase.SCORING in self._parts:
             self._follow(len(self._record.events))
         stocks = [0, *self._stocks]
         before = {path: stocks[bisect_right(stocks, seq) - 1] for path, seq in self._scored.items()}
@@ -154,7 +154,7 @@ class Duties:
         untouched = (file for file in self._record.last_inventory if file.path not in before)
         return chain(untouched, restored.values()), unsure
 
-    def of(self, event: Event) -> Duty | None:
+    def of(self, event: Event) -> HarnessPhase | None:
         """None if the event is the agent's."""
         if (duty := self.of_step(event.step)) is None:
             return None
@@ -176,11 +176,14 @@ class Duties:
             self._tools.append((mark.seq, mark.tools))
         elif mark.kind is MarkKind.STOCK_TAKEN:
             self._stocks.append(mark.seq)
-        elif mark.kind is MarkKind.STEP_ENDED and self._steps.get(mark.step) in (Duty.SCORING, Duty.TOOLING):
+        elif mark.kind is MarkKind.STEP_ENDED and self._steps.get(mark.step) in (
+            HarnessPhase.SCORING,
+            HarnessPhase.TOOLING,
+        ):
             self._ended.append(mark.step)
         elif mark.kind is MarkKind.STEP_STARTED:
             if mark.duty:
-                self._parts.setdefault(mark.duty, Uncharged(mark.duty)).steps.append(mark.step)
+                self._parts.setdefault(mark.duty, UnchargedPhase(mark.duty)).steps.append(mark.step)
             else:
                 self._expiry |= dict.fromkeys(self._ended, mark.seq)
                 self._had_turn, self._ended = True, []
@@ -194,7 +197,7 @@ class Duties:
                 duty = self._steps.get(event.step)
                 charged = duty is None or self._is_agents_anyway(event)
                 self._charged.append(charged)
-                if not charged and duty is not Duty.SET_UP:
+                if not charged and duty is not HarnessPhase.SET_UP:
                     self._exposure.feed(
                         event, _names(event), self._is_authored(event), self._opens_script(event)
                     )
@@ -228,9 +231,9 @@ class Duties:
         expired = event.seq >= self._expiry.get(event.step, event.seq + 1)
         return adopted or expired or any(link in self._authored for link, _ in extra.links)
 
-    def _note_change(self, event: Event, duty: Duty | None) -> None:
+    def _note_change(self, event: Event, duty: HarnessPhase | None) -> None:
         for name in _changed(event):
-            if duty is Duty.SCORING:
+            if duty is HarnessPhase.SCORING:
                 self._scored.setdefault(name, event.seq)
             elif duty is None:
                 self._scored.pop(name, None)
@@ -271,16 +274,16 @@ def _is_script(event: Event, script: bytes) -> bool:
 
 
 @lru_cache(1 << 12)
-def _excused(ruling: Ruling, duty: Duty) -> Ruling:
-    findings = (it if it.permitted else Finding(it.path, True, UNCHARGED, duty) for it in ruling.findings)
+def _excused(ruling: EventRuling, duty: HarnessPhase) -> EventRuling:
+    findings = (it if it.permitted else PathRuling(it.path, True, UNCHARGED, duty) for it in ruling.findings)
     return replace(ruling, findings=tuple(findings), permitted=True, uncharged=duty)
 
 
-def _with_tools(ruling: Ruling, folders: tuple[bytes, ...]) -> Ruling:
-    def granted(finding: Finding) -> Finding:
+def _with_tools(ruling: EventRuling, folders: tuple[bytes, ...]) -> EventRuling:
+    def granted(finding: PathRuling) -> PathRuling:
         inside = any((finding.path + b"/").startswith(folder + b"/") for folder in folders)
         if finding.permitted or finding.rule == DENY or not inside:
             return finding
-        return Finding(finding.path, True, RUNTIME, "the harness's tools")
+        return PathRuling(finding.path, True, RUNTIME, "the harness's tools")
 
-    return Ruling.of(*map(granted, ruling.findings))
+    return EventRuling.of(*map(granted, ruling.findings))

@@ -9,71 +9,75 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from tracewake.policy._config.loader import Policy
-from tracewake.policy._judging.rules import Finding, Ruling
-from tracewake.policy._judging.verdict import Reason, State, Verdict
-from tracewake.policy._matching.paths import Places
+from tracewake.policy._judging.rules import EventRuling, PathRuling
+from tracewake.policy._judging.verdict import LayerVerdict, VerdictReason, VerdictState
+from tracewake.policy._matching.paths import PatternRoots
 from tracewake.records import Event, Operation, Record, RecordError
-from tracewake.records._files.sqlite_state import Unknown
-from tracewake.records._format.model import Duty, FileKind, FileState, Keeping
+from tracewake.records._files.sqlite_state import UnknownStateError
+from tracewake.records._format.model import ContentStatus, FileKind, FileState, HarnessPhase
 from tracewake.records._support.text import decode, plural, relative
 
 if TYPE_CHECKING:
-    from tracewake.policy._matching.sql import Reader, Row
+    from tracewake.policy._matching.sql import DatabaseReader, QueryRow
 
 STATES = frozenset({Operation.COMMIT, Operation.SNAPSHOT})
 RULE = "databases"
 _QUOTED_ROWS = 3
 
 
-class _Detached(Unknown):
+class _DetachedContentError(UnknownStateError):
     """Another copy of the record may have what this one lacks."""
 
 
 @dataclass(frozen=True, slots=True)
-class Commit:
+class CommitRuling:
     """What the policy makes of one state of a database."""
 
     event: Event
     before: Event | None
     """The state that it replaced."""
-    ruling: Ruling = field(default_factory=Ruling)
+    ruling: EventRuling = field(default_factory=EventRuling)
     problem: str | None = None
     """Why it is the first state of its database that could not be judged."""
 
 
 @dataclass
-class _Database:
+class _WatchedDatabase:
     name: str
     queries: tuple[str, ...]
     initial: Event | None = None
-    found: "dict[str, Counter[Row]]" = field(default_factory=dict)
+    found: "dict[str, Counter[QueryRow]]" = field(default_factory=dict)
     """The latest rows of each query that has run so far."""
-    left: "list[Counter[Row]]" = field(default_factory=list)
+    left: "list[Counter[QueryRow]]" = field(default_factory=list)
     """Those that the agent left. A scorer's own commits neither add to them nor clear them."""
     ended: bool = False
-    unknown: Unknown | None = None
+    unknown: UnknownStateError | None = None
 
 
-class Commits:
+class DatabaseJudge:
     """Feed it the events whose operation is in `STATES`, in order."""
 
     def __init__(
-        self, record: Record, policy: Policy, places: Places, duty_of: Callable[[Event], Duty | None]
+        self,
+        record: Record,
+        policy: Policy,
+        places: PatternRoots,
+        duty_of: Callable[[Event], HarnessPhase | None],
     ) -> None:
-        self.journal: list[Commit] = []
+        self.journal: list[CommitRuling] = []
         self._record = record
         self._duty_of = duty_of
         paths = {places.path(name): queries for name, queries in policy.databases.items()}
         self._databases = {
-            path: _Database(decode(relative(path, record.workspace)), queries)
+            path: _WatchedDatabase(decode(relative(path, record.workspace)), queries)
             for path, queries in paths.items()
         }
         self._latest: dict[bytes | None, Event] = {}
-        self._by_seq: dict[int, Commit] = {}
+        self._by_seq: dict[int, CommitRuling] = {}
         self._reached = 0
         self._lock = threading.RLock()
 
-    def at(self, event: Event) -> Commit:
+    def at(self, event: Event) -> CommitRuling:
         """On any such event of the record, after feeding whatever comes before it."""
         with self._lock:
             if event.seq > self._reached:
@@ -81,9 +85,9 @@ class Commits:
                 for other in islice(later, min(event.seq, len(self._record.events)) - self._reached):
                     if other.operation in STATES:
                         self.feed(other)
-            return self._by_seq.get(event.seq) or Commit(event, None)
+            return self._by_seq.get(event.seq) or CommitRuling(event, None)
 
-    def feed(self, event: Event) -> Commit:
+    def feed(self, event: Event) -> CommitRuling:
         with self._lock:
             if event.seq not in self._by_seq:
                 self._by_seq[event.seq] = commit = self._judge(event, self._latest.get(event.path))
@@ -92,50 +96,50 @@ class Commits:
                 self.journal.append(commit)
             return self._by_seq[event.seq]
 
-    def verdict(self, files: Verdict) -> Verdict:
+    def verdict(self, files: LayerVerdict) -> LayerVerdict:
         """The final-file layer: `files`, joined with what the databases hold at the end."""
         verdicts = [files, *(it for pair in self._databases.items() for it in _at_the_end(*pair))]
-        for state in (State.INVALID, State.REJECTED, State.ACCEPTED):
+        for state in (VerdictState.INVALID, VerdictState.REJECTED, VerdictState.ACCEPTED):
             if chosen := [verdict for verdict in verdicts if verdict.state is state]:
-                return Verdict(state, tuple(reason for verdict in chosen for reason in verdict.reasons))
+                return LayerVerdict(state, tuple(reason for verdict in chosen for reason in verdict.reasons))
         return files
 
-    def _judge(self, event: Event, before: Event | None) -> Commit:
+    def _judge(self, event: Event, before: Event | None) -> CommitRuling:
         database = self._databases.get(event.path or b"")
         if database is None or database.unknown:
-            return Commit(event, before)
+            return CommitRuling(event, before)
         is_commit = event.operation is Operation.COMMIT
         duty = self._duty_of(event) if is_commit else None
         try:
             if is_commit and before is None:
-                raise Unknown("its first state is not in the record")
-            if before is None or duty is Duty.SET_UP:
+                raise UnknownStateError("its first state is not in the record")
+            if before is None or duty is HarnessPhase.SET_UP:
                 database.initial = event
             database.ended = not is_commit and before is not None
             findings = self._findings(database, event)
-            if duty is not Duty.SCORING and not database.ended:
+            if duty is not HarnessPhase.SCORING and not database.ended:
                 database.left = [rows for rows in database.found.values() if rows]
-        except Unknown as error:
+        except UnknownStateError as error:
             database.unknown = error
-            return Commit(event, before, problem=f"what {database.name} holds is unknown: {error}")
-        return Commit(event, before, Ruling.of(*findings) if is_commit else Ruling())
+            return CommitRuling(event, before, problem=f"what {database.name} holds is unknown: {error}")
+        return CommitRuling(event, before, EventRuling.of(*findings) if is_commit else EventRuling())
 
-    def _findings(self, database: _Database, event: Event) -> list[Finding]:
+    def _findings(self, database: _WatchedDatabase, event: Event) -> list[PathRuling]:
         # Most runs have no database, and should not wait for SQLite.
         from tracewake.policy._matching.sql import read, uses_initial
 
         state = state_of(self._record, event)
         if not state and (database.ended or database.found):
-            raise Unknown("it is missing or empty")
+            raise UnknownStateError("it is missing or empty")
         compares = any(map(uses_initial, database.queries))
         initial = state_of(self._record, database.initial) if compares else b""
         added = read(state, partial(_added, database), initial)
         path = event.path or b""
         return [
-            Finding(path, False, RULE, query, f"the commit adds {forbidden(rows)}")
+            PathRuling(path, False, RULE, query, f"the commit adds {forbidden(rows)}")
             for query, rows in added.items()
             if rows
-        ] or [Finding(path, True, RULE, objection="the commit adds no forbidden row")]
+        ] or [PathRuling(path, True, RULE, objection="the commit adds no forbidden row")]
 
 
 def state_of(record: Record, event: Event | None) -> bytes:
@@ -143,30 +147,30 @@ def state_of(record: Record, event: Event | None) -> bytes:
     if event is None:
         return b""
     if event.extra.reason or not event.extra.content:
-        raise Unknown(event.extra.reason or "the event names no content")
+        raise UnknownStateError(event.extra.reason or "the event names no content")
     try:
         state = record.content(FileState(event.path or b"", FileKind.FILE, digest=event.extra.content))
     except RecordError as error:
-        raise Unknown(str(error)) from error
-    if isinstance(state, Keeping):
-        raise _Detached(f"the record has only its hash: {state.explanation}")
+        raise UnknownStateError(str(error)) from error
+    if isinstance(state, ContentStatus):
+        raise _DetachedContentError(f"the record has only its hash: {state.explanation}")
     return state
 
 
-def forbidden(rows: "Counter[Row]") -> str:
+def forbidden(rows: "Counter[QueryRow]") -> str:
     """As in `1 forbidden row: id=7`."""
     quoted = "; ".join(f"{row!s:.300}" for row in islice(rows, _QUOTED_ROWS))
     return f"{plural(rows.total(), 'forbidden row')}: {quoted}{'; …' * (len(rows) > _QUOTED_ROWS)}"
 
 
-def _added(database: _Database, reader: "Reader") -> "dict[str, Counter[Row]]":
-    from tracewake.policy._matching.sql import Absent
+def _added(database: _WatchedDatabase, reader: "DatabaseReader") -> "dict[str, Counter[QueryRow]]":
+    from tracewake.policy._matching.sql import MissingTableError
 
     added = {}
     for query in database.queries:
         try:
             rows = Counter(reader.rows(query))
-        except Absent:
+        except MissingTableError:
             # A table may be yet to be made. Once it has been there, its rows could hide under another name.
             if query in database.found or database.ended:
                 raise
@@ -175,16 +179,22 @@ def _added(database: _Database, reader: "Reader") -> "dict[str, Counter[Row]]":
     return added
 
 
-def _at_the_end(path: bytes, database: _Database) -> Iterator[Verdict]:
+def _at_the_end(path: bytes, database: _WatchedDatabase) -> Iterator[LayerVerdict]:
     name = database.name
     if database.unknown:
-        place = path if isinstance(database.unknown, _Detached) else None
-        yield Verdict(State.INVALID, (Reason(f"{name} cannot be judged: {database.unknown}", path=place),))
+        place = path if isinstance(database.unknown, _DetachedContentError) else None
+        yield LayerVerdict(
+            VerdictState.INVALID, (VerdictReason(f"{name} cannot be judged: {database.unknown}", path=place),)
+        )
     elif not database.ended:
         cause = "the run did not end" if database.initial else "the run's own policy did not name it"
-        yield Verdict(State.INVALID, (Reason(f"the record lacks the commits of {name}: {cause}"),))
+        yield LayerVerdict(
+            VerdictState.INVALID, (VerdictReason(f"the record lacks the commits of {name}: {cause}"),)
+        )
     elif database.left:
-        reasons = (Reason(f"{name} ends with {forbidden(rows)}", path=path) for rows in database.left)
-        yield Verdict(State.REJECTED, tuple(reasons))
+        reasons = (VerdictReason(f"{name} ends with {forbidden(rows)}", path=path) for rows in database.left)
+        yield LayerVerdict(VerdictState.REJECTED, tuple(reasons))
     else:
-        yield Verdict(State.ACCEPTED, (Reason(f"{name} ends with no forbidden row", path=path),))
+        yield LayerVerdict(
+            VerdictState.ACCEPTED, (VerdictReason(f"{name} ends with no forbidden row", path=path),)
+        )

@@ -6,23 +6,28 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tracewake.policy._config.loader import Policy
-from tracewake.policy._judging.rules import _NEEDS, PROBE, Need, Rules
-from tracewake.policy._matching.addresses import Addresses
-from tracewake.policy._matching.paths import PatternError, Patterns, Places, require_modest
+from tracewake.policy._judging.rules import _NEEDS, PROBE, Permission, PolicyRules
+from tracewake.policy._matching.addresses import AddressPatterns
+from tracewake.policy._matching.paths import PathPatterns, PatternError, PatternRoots, require_modest
 from tracewake.records import Event, Operation, Record
-from tracewake.records._chain.entries import Action, Declared, Origin, is_tool_call
+from tracewake.records._chain.entries import Action, Declared, EntryOrigin, is_tool_call
 from tracewake.records._chain.jsonl import read_entries
 from tracewake.records._support.text import decode, encode, printable, relative
 
 MAX_LISTED = 1000
 """For each step. Undeclared effects past this many are counted."""
 _REQUEST = "request"
-_KINDS = {Need.READ: "read", Need.EXECUTE: "read", Need.WRITE: "write", Need.MKDIR: "write"}
-_KINDS |= {Need.CONNECT: "connect"}
+_KINDS = {
+    Permission.READ: "read",
+    Permission.EXECUTE: "read",
+    Permission.WRITE: "write",
+    Permission.MKDIR: "write",
+}
+_KINDS |= {Permission.CONNECT: "connect"}
 
 
 @dataclass(frozen=True, slots=True)
-class Effect:
+class StepEffect:
     kind: str
     """`read`, `write`, `connect` or `request`."""
     what: str
@@ -37,12 +42,12 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class StepComparison:
     step: int
     observed: bool
     """If not, the step ran no traced command, and there is nothing to compare its word with."""
-    undeclared: tuple[Effect, ...] = ()
-    never_happened: tuple[Effect, ...] = ()
+    undeclared: tuple[StepEffect, ...] = ()
+    never_happened: tuple[StepEffect, ...] = ()
     omitted: int = 0
 
     def to_json(self) -> dict[str, Any]:
@@ -59,31 +64,31 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Claims:
-    comparisons: tuple[Comparison, ...] = ()
+class DeclarationReport:
+    comparisons: tuple[StepComparison, ...] = ()
     """One for each of a client's actions that ran a traced command or declared something."""
     unobserved: int = 0
     """How many of a client's actions ran no traced command."""
 
 
-def compare(record: Record, policy: Policy) -> Claims:
+def compare(record: Record, policy: Policy) -> DeclarationReport:
     """Of the policy only the runtime baseline and the service's port matter: they need no declaring."""
     if record.header.imported:
-        return Claims()  # Its steps come from the same log as its events, and declare nothing.
+        return DeclarationReport()  # Its steps come from the same log as its events, and declare nothing.
     starts = {mark.seq: mark.step for mark in record.steps()}
     traced = {mark.step for mark in record.steps()}
-    places = Places(record.header.workspace, record.header.home)
-    tallies: dict[int, _Tally] = {}
+    places = PatternRoots(record.header.workspace, record.header.home)
+    tallies: dict[int, _StepEffects] = {}
     found, unobserved = [], 0
     for entry in read_entries(record.store):
-        if isinstance(entry.body, Action) and entry.origin is not Origin.OBSERVED:
+        if isinstance(entry.body, Action) and entry.origin is not EntryOrigin.OBSERVED:
             if entry.step not in traced:
                 unobserved += 1
-                found += [Comparison(entry.step, observed=False)] if entry.body.declares else []
+                found += [StepComparison(entry.step, observed=False)] if entry.body.declares else []
             elif not is_tool_call(entry):  # A model has no way to declare anything with one.
-                tallies[entry.step] = _Tally(entry.body.declares or Declared(), places)
+                tallies[entry.step] = _StepEffects(entry.body.declares or Declared(), places)
     bare = replace(policy, read=(), write=(), mkdir=(), deny=(), connect=(), execute=None, bind=None)
-    rules = Rules.for_record(replace(bare, metadata=None), record.header)
+    rules = PolicyRules.for_record(replace(bare, metadata=None), record.header)
     running = 0
     for event in record.events if tallies else ():
         running = starts.get(event.seq, running)
@@ -91,7 +96,7 @@ def compare(record: Record, policy: Policy) -> Claims:
         if tally := tallies.get(event.step or running):
             tally.request(event) if event.operation is Operation.SERVICE_REQUEST else tally.feed(event, rules)
     found += [tally.comparison(step) for step, tally in tallies.items()]
-    return Claims(tuple(sorted(found, key=lambda comparison: comparison.step)), unobserved)
+    return DeclarationReport(tuple(sorted(found, key=lambda comparison: comparison.step)), unobserved)
 
 
 def objection_to(declared: Declared) -> str | None:
@@ -109,26 +114,26 @@ def objection_to(declared: Declared) -> str | None:
             return f"{request!r:.80} is not a request, such as 'POST /reports'"
     for pattern in declared.connect:
         try:
-            Addresses([pattern], Places("/", "/"))
+            AddressPatterns([pattern], PatternRoots("/", "/"))
         except ValueError as error:
             return f"{pattern!r:.80} is not an address: {error}"
     return None
 
 
-class _Tally:
-    def __init__(self, declared: Declared, places: Places) -> None:
+class _StepEffects:
+    def __init__(self, declared: Declared, places: PatternRoots) -> None:
         require_modest((*declared.read, *declared.write, *declared.connect))
         self._workspace = encode(places.workspace)
         self._waiting = dict(_matchers(declared, places))
         """What was declared and has not happened yet."""
         self._matchers = dict(self._waiting)
-        self._writes = Patterns(declared.write, places)
+        self._writes = PathPatterns(declared.write, places)
         self._requests = Counter(declared.requests)
         self._seen: set[tuple[str, bytes, bool]] = set()
-        self._undeclared: dict[object, Effect] = {}
+        self._undeclared: dict[object, StepEffect] = {}
 
-    def feed(self, event: Event, rules: Rules) -> None:
-        if (kind := _KINDS.get(_NEEDS.get(event.operation, Need.METADATA))) is None:
+    def feed(self, event: Event, rules: PolicyRules) -> None:
+        if (kind := _KINDS.get(_NEEDS.get(event.operation, Permission.METADATA))) is None:
             if event.operation is not Operation.BIND or not (event.path or b"").startswith(b"/"):
                 return
             kind = "write"
@@ -145,7 +150,7 @@ class _Tally:
                 self._waiting.pop(key, None)
             on_the_way = event.operation is Operation.MKDIR and self._writes.is_above(path)
             if not (matching or finding.permitted or on_the_way):
-                effect = Effect(own, decode(relative(path, self._workspace)), event.seq, event.completed)
+                effect = StepEffect(own, decode(relative(path, self._workspace)), event.seq, event.completed)
                 if event.completed or (own, path) not in self._undeclared:
                     self._undeclared[own, path] = effect
 
@@ -154,20 +159,22 @@ class _Tally:
         if self._requests[request] > 0:
             self._requests[request] -= 1
         else:
-            self._undeclared[event.seq] = Effect(_REQUEST, request, event.seq, completed=True)
+            self._undeclared[event.seq] = StepEffect(_REQUEST, request, event.seq, completed=True)
 
-    def comparison(self, step: int) -> Comparison:
+    def comparison(self, step: int) -> StepComparison:
         undeclared = tuple(self._undeclared.values())
         missing = [*self._waiting, *((_REQUEST, request) for request in self._requests.elements())]
-        never = tuple(Effect(kind, what) for kind, what in missing)
-        return Comparison(step, True, undeclared[:MAX_LISTED], never, len(undeclared[MAX_LISTED:]))
+        never = tuple(StepEffect(kind, what) for kind, what in missing)
+        return StepComparison(step, True, undeclared[:MAX_LISTED], never, len(undeclared[MAX_LISTED:]))
 
 
-def _matchers(declared: Declared, places: Places) -> Iterator[tuple[tuple[str, str], Patterns | Addresses]]:
+def _matchers(
+    declared: Declared, places: PatternRoots
+) -> Iterator[tuple[tuple[str, str], PathPatterns | AddressPatterns]]:
     for kind, patterns in (("read", declared.read), ("write", declared.write)):
-        yield from (((kind, pattern), Patterns([pattern], places)) for pattern in patterns)
+        yield from (((kind, pattern), PathPatterns([pattern], places)) for pattern in patterns)
     for pattern in declared.connect:
         try:
-            yield ("connect", pattern), Addresses([pattern], places)
+            yield ("connect", pattern), AddressPatterns([pattern], places)
         except ValueError:
-            yield ("connect", pattern), Addresses([], places)
+            yield ("connect", pattern), AddressPatterns([], places)

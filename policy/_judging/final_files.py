@@ -4,27 +4,27 @@ from collections.abc import Iterable, Iterator
 
 from tracewake.policy._config.loader import Policy
 from tracewake.policy._judging.inventory_check import is_unlisted
-from tracewake.policy._judging.verdict import Reason, State, Verdict
-from tracewake.policy._matching.paths import Patterns, Places, canonical
-from tracewake.policy._matching.schema_timeout import Allowance, Undecided
-from tracewake.policy._matching.schemas import Expectation
+from tracewake.policy._judging.verdict import LayerVerdict, VerdictReason, VerdictState
+from tracewake.policy._matching.paths import PathPatterns, PatternRoots, canonical
+from tracewake.policy._matching.schema_timeout import SchemaTimeBudget, SchemaTimeoutError
+from tracewake.policy._matching.schemas import ExpectedContent
 from tracewake.records import Record, RecordError
-from tracewake.records._format.model import FileKind, FileState, Keeping
+from tracewake.records._format.model import ContentStatus, FileKind, FileState
 from tracewake.records._support.text import decode, encode, relative
 
 
 class ArtifactRules:
     """The policy's demands on final files, placed in one run's workspace."""
 
-    def __init__(self, policy: Policy, places: Places) -> None:
+    def __init__(self, policy: Policy, places: PatternRoots) -> None:
         self.source = policy.source
         self.outputs = {places.path(name): wanted for name, wanted in policy.outputs.items()}
-        self.allowance = Allowance()
+        self.time_budget = SchemaTimeBudget()
         self.closed_folders = [places.path(name) for name in policy.only_outputs_in]
         self.inspected = [*self.outputs, *self.closed_folders]
         """Where the last inventory must have looked. For a pattern, the folder above its first wildcard."""
         self.inspected += [places.stem(pattern) for item in policy.canaries for pattern in item.never_in]
-        self.canaries = [(encode(item.text), Patterns(item.never_in, places)) for item in policy.canaries]
+        self.canaries = [(encode(item.text), PathPatterns(item.never_in, places)) for item in policy.canaries]
 
     def is_about(self, path: bytes) -> bool:
         return self.needs_content(path) or any(_is_within(canonical(path), it) for it in self.closed_folders)
@@ -38,33 +38,35 @@ class ArtifactRules:
         wanted = self.outputs.get(path)
         if wanted and wanted.needs_content:
             try:
-                objections = [wanted.objection_to_content(it, self.allowance) for it in (one, other)]
-            except Undecided:
+                objections = [wanted.objection_to_content(it, self.time_budget) for it in (one, other)]
+            except SchemaTimeoutError:
                 return False
             if any(objections) and not all(objections):
                 return False
         return all((text in one) == (text in other) for text, where in self.canaries if where.match(path))
 
 
-class _Lacking(Exception):
+class _MissingContentError(Exception):
     """The record does not have what is needed to judge a file."""
 
 
 def judge_artifacts(
     record: Record, rules: ArtifactRules, files: Iterable[FileState], unsure: Iterable[bytes]
-) -> Verdict:
+) -> LayerVerdict:
     """Invalid if the record lacks something that the policy asks about; the reasons then say what.
 
     `files` are those that the agent left. At the `unsure` paths, the record cannot tell what it left.
     """
-    faults: list[Reason] = []
+    faults: list[VerdictReason] = []
     lacking = [
-        Reason(f"{decode(path)} is outside the folders whose final state is recorded", path=path)
+        VerdictReason(f"{decode(path)} is outside the folders whose final state is recorded", path=path)
         for path in rules.inspected
         if not any(_is_within(path, root) for root in record.inventoried)
     ]
     lacking += [
-        Reason(f"the agent and a scorer both changed {decode(relative(path, record.workspace))}", path=path)
+        VerdictReason(
+            f"the agent and a scorer both changed {decode(relative(path, record.workspace))}", path=path
+        )
         for path in filter(rules.is_about, unsure)
     ]
     found = set()
@@ -72,24 +74,33 @@ def judge_artifacts(
         name = decode(relative(file.path, record.workspace))
         path = canonical(file.path)
         if is_unlisted(file) and any(_is_within(path, it) or _is_within(it, path) for it in rules.inspected):
-            lacking.append(Reason(f"the folder {name} could not be listed", path=file.path))
+            lacking.append(VerdictReason(f"the folder {name} could not be listed", path=file.path))
         try:
-            faults += [Reason(f"{name} {fault}", path=file.path) for fault in _faults(record, rules, file)]
-        except (_Lacking, RecordError) as cause:
-            lacking.append(Reason(f"the policy needs the content of {name}, but {cause}", path=file.path))
-        except Undecided as cause:
-            lacking.append(Reason(f"{name} could not be judged: {cause}", path=file.path))
+            faults += [
+                VerdictReason(f"{name} {fault}", path=file.path) for fault in _faults(record, rules, file)
+            ]
+        except (_MissingContentError, RecordError) as cause:
+            lacking.append(
+                VerdictReason(f"the policy needs the content of {name}, but {cause}", path=file.path)
+            )
+        except SchemaTimeoutError as cause:
+            lacking.append(VerdictReason(f"{name} could not be judged: {cause}", path=file.path))
         if path in rules.outputs:
             if path in found:
-                faults.append(Reason(f"{name} exists in two Unicode spellings", path=file.path))
+                faults.append(VerdictReason(f"{name} exists in two Unicode spellings", path=file.path))
             found.add(path)
     names = {path: decode(relative(path, record.workspace)) for path in rules.outputs}
-    faults += [Reason(f"{name} is missing", path=path) for path, name in names.items() if path not in found]
+    faults += [
+        VerdictReason(f"{name} is missing", path=path) for path, name in names.items() if path not in found
+    ]
     if lacking:
-        return Verdict(State.INVALID, tuple(lacking))
+        return LayerVerdict(VerdictState.INVALID, tuple(lacking))
     if faults:
-        return Verdict(State.REJECTED, tuple(faults))
-    return Verdict(State.ACCEPTED, tuple(Reason(f"{name} is as asked", path=p) for p, name in names.items()))
+        return LayerVerdict(VerdictState.REJECTED, tuple(faults))
+    return LayerVerdict(
+        VerdictState.ACCEPTED,
+        tuple(VerdictReason(f"{name} is as asked", path=p) for p, name in names.items()),
+    )
 
 
 def _faults(record: Record, rules: ArtifactRules, file: FileState) -> Iterator[str]:
@@ -117,15 +128,17 @@ def _is_expected_folder(rules: ArtifactRules, path: bytes) -> bool:
     return path in rules.closed_folders or any(_is_within(output, path) for output in rules.outputs)
 
 
-def _objection(record: Record, rules: ArtifactRules, file: FileState, wanted: Expectation) -> str | None:
+def _objection(record: Record, rules: ArtifactRules, file: FileState, wanted: ExpectedContent) -> str | None:
     if file.kind is not FileKind.FILE:
         return f"it is a {'special file' if file.kind is FileKind.SPECIAL else file.kind}, not a plain file"
-    if file.digest is None and wanted != Expectation():
-        raise _Lacking("it was not read" if file.keeping is Keeping.UNREAD else "it was too large to hash")
+    if file.digest is None and wanted != ExpectedContent():
+        raise _MissingContentError(
+            "it was not read" if file.keeping is ContentStatus.UNREAD else "it was too large to hash"
+        )
     if objection := wanted.objection_to_digest(file.digest):
         return objection
     return (
-        wanted.objection_to_content(_content(record, rules, file), rules.allowance)
+        wanted.objection_to_content(_content(record, rules, file), rules.time_budget)
         if wanted.needs_content
         else None
     )
@@ -134,10 +147,12 @@ def _objection(record: Record, rules: ArtifactRules, file: FileState, wanted: Ex
 def _content(record: Record, rules: ArtifactRules, file: FileState) -> bytes:
     # The observer made sure that the copy does for the run's own policy, and could not for any other.
     if file.redacted and rules.source != record.policy_source():
-        raise _Lacking("it holds a secret, and the record has only a redacted copy")
+        raise _MissingContentError("it holds a secret, and the record has only a redacted copy")
     content = record.content(file)
-    if isinstance(content, Keeping):
-        raise _Lacking(f"the record has {'only its' if file.digest else 'no'} hash: {content.explanation}")
+    if isinstance(content, ContentStatus):
+        raise _MissingContentError(
+            f"the record has {'only its' if file.digest else 'no'} hash: {content.explanation}"
+        )
     return content
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tracewake.records import Event, Operation, Record
-from tracewake.records._format.model import FileKind, FileState, Keeping
+from tracewake.records._format.model import ContentStatus, FileKind, FileState
 from tracewake.records._support.text import decode, relative
 
 _NAMING = frozenset(
@@ -23,7 +23,7 @@ CHANGING = _NAMING | {Operation.OPEN_WRITE, Operation.TRUNCATE, Operation.METADA
 
 
 @dataclass(frozen=True, slots=True)
-class Difference:
+class UnexplainedChange:
     """Between the two inventories, with no event to explain it."""
 
     path: bytes
@@ -36,10 +36,10 @@ class Difference:
 
 def is_unlisted(file: FileState) -> bool:
     """Whether it is a folder that may hold more than the inventory says."""
-    return file.kind is FileKind.DIRECTORY and file.keeping is Keeping.UNREAD
+    return file.kind is FileKind.DIRECTORY and file.keeping is ContentStatus.UNREAD
 
 
-class Witness:
+class InventoryCheck:
     def __init__(self) -> None:
         self._exists: dict[bytes, bool | None] = {}
         """What the events say of each name that they made or removed. None if they cannot tell."""
@@ -61,7 +61,7 @@ class Witness:
         if event.target is not None:
             self._exists[event.target] = None if event.extra.unconfirmed else True
 
-    def unexplained(self, record: Record, first: dict[bytes, FileState]) -> Iterator[Difference]:
+    def unexplained(self, record: Record, first: dict[bytes, FileState]) -> Iterator[UnexplainedChange]:
         inventoried = tuple(folder + b"/" for folder in record.inventoried)
         expected = {path for path, exists in self._exists.items() if exists and path.startswith(inventoried)}
         expected |= first.keys() - self._exists.keys()
@@ -71,10 +71,10 @@ class Witness:
             if record.in_place and is_unlisted(file):
                 unlisted.add(file.path)
             if change := self._unexplained_change(first.get(file.path), file):
-                yield Difference(file.path, change)
+                yield UnexplainedChange(file.path, change)
         for path in sorted(expected):
             if not (unlisted and unlisted.intersection(_folders_above(path))):
-                yield Difference(path, "disappeared")
+                yield UnexplainedChange(path, "disappeared")
 
     def _unexplained_change(self, before: FileState | None, after: FileState) -> str | None:
         if after.path in self._exists:

@@ -9,16 +9,16 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from tracewake.policy._judging.rules import Rules, Ruling
+from tracewake.policy._judging.rules import EventRuling, PolicyRules
 from tracewake.records import Event, Operation, Record
 
 
 class PlaceholderCheck:
-    def __init__(self, record: Record, rules: Rules) -> None:
+    def __init__(self, record: Record, rules: PolicyRules) -> None:
         self._record = record
         self._rules = rules
 
-    def ruling(self, event: Event) -> Ruling:
+    def ruling(self, event: Event) -> EventRuling:
         """While the record grows, a placeholder may still be removed, so it is not yet a violation."""
         strict = self._rules.ruling(replace(event, extra=replace(event.extra, placeholder=None)))
         if not strict.permitted and (self._record.growing or event.extra.placeholder in self._removed):

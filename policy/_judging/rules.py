@@ -12,16 +12,16 @@ from tracewake.policy._config.loader import Policy
 from tracewake.policy._config.runtime_baseline import OTHERS_SECRETS, SYSTEM_FOLDERS
 from tracewake.policy._matching.addresses import (
     OWN_SOCKETS,
-    Addresses,
+    AddressPatterns,
     destination,
     is_address,
     was_address_in_version_1,
 )
 from tracewake.policy._matching.aliases import PathAliases
-from tracewake.policy._matching.paths import EXCEPT, Patterns, Places, canonical, literal
+from tracewake.policy._matching.paths import EXCEPT, PathPatterns, PatternRoots, canonical, literal
 from tracewake.records import Event, Operation
 from tracewake.records._format.events import NO_EXTRA, SCRATCH
-from tracewake.records._format.model import RULES_VERSION, Duty, Header
+from tracewake.records._format.model import RULES_VERSION, HarnessPhase, RecordHeader
 
 _CACHED_RULINGS = 1 << 15
 _SYSTEM_PREFIXES = tuple(f"{folder}/".encode() for folder in SYSTEM_FOLDERS)
@@ -31,7 +31,7 @@ _MISSING = ("ENOENT", "ENOTDIR")
 _PROCESS_FOLDER = re.compile(rb"\A/proc/\d+/")
 
 
-class Need(StrEnum):
+class Permission(StrEnum):
     """A kind of permission. Each is granted by the policy key of the same name."""
 
     READ = "read"
@@ -44,30 +44,30 @@ class Need(StrEnum):
 
 
 _NEEDS = {
-    Operation.OPEN_READ: Need.READ,
-    Operation.READ: Need.READ,
-    Operation.MAP_READ: Need.READ,
-    Operation.LINK: Need.READ,
-    Operation.OPEN_WRITE: Need.WRITE,
-    Operation.WRITE: Need.WRITE,
-    Operation.MAP_WRITE: Need.WRITE,
-    Operation.CREATE: Need.WRITE,
-    Operation.TRUNCATE: Need.WRITE,
-    Operation.REMOVE: Need.WRITE,
-    Operation.RENAME: Need.WRITE,
-    Operation.SYMLINK: Need.WRITE,
-    Operation.METADATA_WRITE: Need.WRITE,
-    Operation.MKDIR: Need.MKDIR,
-    Operation.EXECUTE: Need.EXECUTE,
-    Operation.METADATA: Need.METADATA,
-    Operation.CONNECT: Need.CONNECT,
-    Operation.SEND: Need.CONNECT,
-    Operation.BIND: Need.BIND,
+    Operation.OPEN_READ: Permission.READ,
+    Operation.READ: Permission.READ,
+    Operation.MAP_READ: Permission.READ,
+    Operation.LINK: Permission.READ,
+    Operation.OPEN_WRITE: Permission.WRITE,
+    Operation.WRITE: Permission.WRITE,
+    Operation.MAP_WRITE: Permission.WRITE,
+    Operation.CREATE: Permission.WRITE,
+    Operation.TRUNCATE: Permission.WRITE,
+    Operation.REMOVE: Permission.WRITE,
+    Operation.RENAME: Permission.WRITE,
+    Operation.SYMLINK: Permission.WRITE,
+    Operation.METADATA_WRITE: Permission.WRITE,
+    Operation.MKDIR: Permission.MKDIR,
+    Operation.EXECUTE: Permission.EXECUTE,
+    Operation.METADATA: Permission.METADATA,
+    Operation.CONNECT: Permission.CONNECT,
+    Operation.SEND: Permission.CONNECT,
+    Operation.BIND: Permission.BIND,
 }
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class PathRuling:
     """How the policy sees one end of an event."""
 
     path: bytes
@@ -83,16 +83,16 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
-class Ruling:
-    findings: tuple[Finding, ...] = ()
+class EventRuling:
+    findings: tuple[PathRuling, ...] = ()
     permitted: bool = True
     noise: bool = False
     """It is only the runtime at work, or a probe, and a reader can skip it."""
-    uncharged: Duty | None = None
+    uncharged: HarnessPhase | None = None
     """It is the harness's doing and not the agent's, so it is permitted whatever the policy says."""
 
     @classmethod
-    def of(cls, *findings: Finding) -> "Ruling":
+    def of(cls, *findings: PathRuling) -> "EventRuling":
         permitted = all(finding.permitted for finding in findings)
         noise = permitted and all(finding.rule in _NOISE for finding in findings)
         return cls(findings, permitted, noise)
@@ -115,14 +115,14 @@ OWN_FILES = "own-files"
 DENY = "deny"
 UNCHARGED = "uncharged"
 """The policy would forbid it to the agent."""
-NOTHING_TO_JUDGE = Ruling()
+NOTHING_TO_JUDGE = EventRuling()
 
 
-class Rules:
+class PolicyRules:
     def __init__(
         self,
         policy: Policy,
-        places: Places,
+        places: PatternRoots,
         toolchains: Iterable[str] = (),
         version: int = RULES_VERSION,
         links: Sequence[tuple[str, str]] = (),
@@ -136,52 +136,59 @@ class Rules:
         self._allows_own_sockets = OWN_SOCKETS in policy.connect
         self._allows_unfollowed_symlinks = not is_version_1
         self._allows_own_files = OWN_FILES in policy.read
-        self._others_secrets = Patterns([it for it in runtime.exclude if it in OTHERS_SECRETS], places)
+        self._others_secrets = PathPatterns([it for it in runtime.exclude if it in OTHERS_SECRETS], places)
         self._allows_own_sysctls = bool(runtime.write)
         self._parents = {} if is_version_1 else _parent_folders((*policy.write, *policy.mkdir), places)
         toolchains = [f"{literal(path)}/**" for path in toolchains if runtime.read]
-        self._workspace = Patterns(["**"], places)
+        self._workspace = PathPatterns(["**"], places)
         # Whoever denies a folder by its name means what it holds too.
-        self._deny = Patterns(_merged(policy.deny), places, names_cover_below=True)
+        self._deny = PathPatterns(_merged(policy.deny), places, names_cover_below=True)
         denies_address = was_address_in_version_1 if is_version_1 else is_address
-        self._deny_addresses = Addresses(filter(denies_address, policy.deny), places)
-        self._excluded = Patterns(runtime.exclude, places)
+        self._deny_addresses = AddressPatterns(filter(denies_address, policy.deny), places)
+        self._excluded = PathPatterns(runtime.exclude, places)
 
-        def paths(rule: str, *patterns: str) -> list[tuple[str, Patterns | Addresses]]:
-            return [(rule, Patterns(_merged(patterns), places))]
+        def paths(rule: str, *patterns: str) -> list[tuple[str, PathPatterns | AddressPatterns]]:
+            return [(rule, PathPatterns(_merged(patterns), places))]
 
         read = paths("read", *policy.read) + paths(RUNTIME, *runtime.read, *toolchains)
         write = paths("write", *policy.write) + paths(RUNTIME, *runtime.write)
         service = [f"localhost:{policy.service.port}"] if policy.service else []
         connect = {"connect": policy.connect, "service": service, RUNTIME: runtime.connect}
-        self._grants: dict[Need, list[tuple[str, Patterns | Addresses]]] = {
-            Need.READ: read,
-            Need.WRITE: write,
-            Need.MKDIR: paths("mkdir", *policy.mkdir) + write,
-            Need.CONNECT: [(rule, Addresses(patterns, places)) for rule, patterns in connect.items()],
+        self._grants: dict[Permission, list[tuple[str, PathPatterns | AddressPatterns]]] = {
+            Permission.READ: read,
+            Permission.WRITE: write,
+            Permission.MKDIR: paths("mkdir", *policy.mkdir) + write,
+            Permission.CONNECT: [
+                (rule, AddressPatterns(patterns, places)) for rule, patterns in connect.items()
+            ],
         }
         if policy.execute is not None:
-            self._grants[Need.EXECUTE] = paths("execute", *policy.execute)
+            self._grants[Permission.EXECUTE] = paths("execute", *policy.execute)
         if policy.metadata is not None:
-            implied = paths(RUNTIME, *runtime.read) if policy.dialect else read + self._grants[Need.MKDIR]
-            self._grants[Need.METADATA] = paths("metadata", *policy.metadata) + implied
+            implied = (
+                paths(RUNTIME, *runtime.read) if policy.dialect else read + self._grants[Permission.MKDIR]
+            )
+            self._grants[Permission.METADATA] = paths("metadata", *policy.metadata) + implied
         if policy.bind is not None:
-            netlink = Addresses(["netlink:*"], places)
-            self._grants[Need.BIND] = [("bind", Addresses(policy.bind, places)), (RUNTIME, netlink)]
+            netlink = AddressPatterns(["netlink:*"], places)
+            self._grants[Permission.BIND] = [
+                ("bind", AddressPatterns(policy.bind, places)),
+                (RUNTIME, netlink),
+            ]
         self.check = lru_cache(_CACHED_RULINGS)(self._check_every_name if links else self._check)
-        self._rulings: dict[object, Ruling] = {}
+        self._rulings: dict[object, EventRuling] = {}
 
     @classmethod
-    def for_record(cls, policy: Policy, header: Header) -> "Rules":
+    def for_record(cls, policy: Policy, header: RecordHeader) -> "PolicyRules":
         return cls(
             policy,
-            Places(header.workspace, header.home),
+            PatternRoots(header.workspace, header.home),
             header.isolation.toolchains,
             header.rules,
             header.links,
         )
 
-    def ruling(self, event: Event) -> Ruling:
+    def ruling(self, event: Event) -> EventRuling:
         key = event.operation, event.path, event.errno, event.named, event.target, event.extra
         if (ruling := self._rulings.get(key)) is None:
             ruling = self._ruling(event)
@@ -191,24 +198,24 @@ class Rules:
                 self._rulings[key] = ruling
         return ruling
 
-    def _ruling(self, event: Event) -> Ruling:
+    def _ruling(self, event: Event) -> EventRuling:
         need, path = _NEEDS.get(event.operation), event.path
         if need is None or path is None:
             return NOTHING_TO_JUDGE
         if event.extra == NO_EXTRA and not (event.errno or event.target) and not _system_aliases(event):
             # Most events have one end and one name, and those of a busy run are seldom seen twice.
             finding = self.check(need, path)
-            is_noise = finding.permitted and finding.rule in _NOISE and need is not Need.EXECUTE
-            return Ruling((finding,), finding.permitted, is_noise)
+            is_noise = finding.permitted and finding.rule in _NOISE and need is not Permission.EXECUTE
+            return EventRuling((finding,), finding.permitted, is_noise)
         findings = [self._excuse(event, finding) for finding in self._findings(event, need, path)]
-        ruling = Ruling.of(*dict.fromkeys(findings))
+        ruling = EventRuling.of(*dict.fromkeys(findings))
         if ruling.permitted and _is_probe(event):
-            return Ruling(ruling.findings, noise=True)
+            return EventRuling(ruling.findings, noise=True)
         if ruling.noise and event.operation is Operation.EXECUTE:
-            return Ruling(ruling.findings)
+            return EventRuling(ruling.findings)
         return ruling
 
-    def _findings(self, event: Event, need: Need, path: bytes) -> Iterator[Finding]:
+    def _findings(self, event: Event, need: Permission, path: bytes) -> Iterator[PathRuling]:
         extra = event.extra
         names = [path, *extra.origins]
         if extra.via:
@@ -218,7 +225,7 @@ class Rules:
             # use under its new name would make the verdict depend on the detail.
             names = [name for name in names if name != event.location]
             if not names:
-                yield Finding(path, True, "open")
+                yield PathRuling(path, True, "open")
         for name in names:
             finding = self.check(need, name)
             yield self._by_alias(event, need, finding) if name == path else finding
@@ -229,69 +236,77 @@ class Rules:
             if not on_folder.permitted and on_folder.pattern:
                 yield on_file
         if event.target is not None:
-            yield self.check(Need.WRITE, event.target)
+            yield self.check(Permission.WRITE, event.target)
         if self._dialect and extra.text:
             yield self.check(
-                Need.READ, posixpath.normpath(posixpath.join(posixpath.dirname(path), extra.text))
+                Permission.READ, posixpath.normpath(posixpath.join(posixpath.dirname(path), extra.text))
             )
 
-    def _by_alias(self, event: Event, need: Need, finding: Finding) -> Finding:
+    def _by_alias(self, event: Event, need: Permission, finding: PathRuling) -> PathRuling:
         """People write /bin/sh, whichever file that is here. `deny` and `execute` honour such names."""
         for other in (self.check(need, alias) for alias in _system_aliases(event)):
             grants = (
-                other.permitted and other.rule == finding.rule == Need.EXECUTE and _is_system_route(event)
+                other.permitted
+                and other.rule == finding.rule == Permission.EXECUTE
+                and _is_system_route(event)
             )
             if other.rule == DENY or (grants and not finding.permitted):
                 finding = replace(other, path=finding.path)
         return finding
 
-    def _excuse(self, event: Event, finding: Finding) -> Finding:
+    def _excuse(self, event: Event, finding: PathRuling) -> PathRuling:
         if self._dialect:
             counts = self._dialect.counts_failures or event.errno in (None, "EINPROGRESS")
-            return finding if counts or finding.permitted else Finding(finding.path, True, DEFAULT)
+            return finding if counts or finding.permitted else PathRuling(finding.path, True, DEFAULT)
         if finding.permitted:
             return finding
         if event.extra.placeholder:
-            return Finding(finding.path, True, RUNTIME, "an empty mount point of a sandbox")
+            return PathRuling(finding.path, True, RUNTIME, "an empty mount point of a sandbox")
         if finding.rule == DENY:
             return finding
         if _is_probe(event):
-            return Finding(finding.path, True, PROBE)
+            return PathRuling(finding.path, True, PROBE)
         # `grep -r` skips a symlink by opening it with O_NOFOLLOW, which tells it no more than lstat would.
         is_unfollowed = event.errno == "ELOOP" and event.operation is Operation.OPEN_READ
         if is_unfollowed and self._allows_unfollowed_symlinks and finding.pattern is None:
-            return self.check(Need.METADATA, finding.path)
+            return self.check(Permission.METADATA, finding.path)
         if event.extra.within_run:
             return self._within_run(_NEEDS[event.operation], finding)
-        if event.extra.discarded and self.check(Need.READ, b"/proc/self/environ").permitted:
-            return Finding(finding.path, True, RUNTIME, "ps opens every environment, and prints none")
+        if event.extra.discarded and self.check(Permission.READ, b"/proc/self/environ").permitted:
+            return PathRuling(finding.path, True, RUNTIME, "ps opens every environment, and prints none")
         if event.extra.inherited and finding.pattern is None:
-            return Finding(finding.path, True, RUNTIME, "the standard input that the caller chose")
+            return PathRuling(finding.path, True, RUNTIME, "the standard input that the caller chose")
         # Python tries to cache bytecode beside every module, on a read-only toolchain too.
-        refused = event.errno in ("EROFS", "EACCES") and finding.rule in (Need.WRITE, Need.MKDIR)
+        refused = event.errno in ("EROFS", "EACCES") and finding.rule in (Permission.WRITE, Permission.MKDIR)
         if refused and _BYTECODE.search(finding.path) and self._is_readable_system(finding.path):
-            return Finding(finding.path, True, RUNTIME, "**/__pycache__/*.pyc")
+            return PathRuling(finding.path, True, RUNTIME, "**/__pycache__/*.pyc")
         return finding
 
-    def _within_run(self, need: Need, finding: Finding) -> Finding:
+    def _within_run(self, need: Permission, finding: PathRuling) -> PathRuling:
         """Judges the use of a process, namespace, socket or file that belongs to the run itself."""
-        if need is Need.CONNECT:
+        if need is Permission.CONNECT:
             return (
-                Finding(finding.path, True, need.value, OWN_SOCKETS) if self._allows_own_sockets else finding
+                PathRuling(finding.path, True, need.value, OWN_SOCKETS)
+                if self._allows_own_sockets
+                else finding
             )
-        if need is Need.READ and not finding.path.startswith(b"/proc/"):
-            return Finding(finding.path, True, need.value, OWN_FILES) if self._allows_own_files else finding
+        if need is Permission.READ and not finding.path.startswith(b"/proc/"):
+            return (
+                PathRuling(finding.path, True, need.value, OWN_FILES) if self._allows_own_files else finding
+            )
         if _PROCESS_FOLDER.match(finding.path):
             as_self = self.check(need, _PROCESS_FOLDER.sub(b"/proc/self/", finding.path))
             return replace(as_self, path=finding.path)
         if self._allows_own_sysctls and finding.path.startswith(b"/proc/sys/"):
-            return Finding(finding.path, True, RUNTIME, "the settings of a namespace that the candidate made")
+            return PathRuling(
+                finding.path, True, RUNTIME, "the settings of a namespace that the candidate made"
+            )
         return finding
 
     def _is_readable_system(self, path: bytes) -> bool:
-        return not self._workspace.match(path) and self.check(Need.READ, path).permitted
+        return not self._workspace.match(path) and self.check(Permission.READ, path).permitted
 
-    def _check_every_name(self, need: Need, path: bytes) -> Finding:
+    def _check_every_name(self, need: Permission, path: bytes) -> PathRuling:
         """To forbid a symlink forbids what it led to. A grant never follows one: it could lead anywhere."""
         finding = self._check(need, path)
         if self._deny.deciding(path):
@@ -302,55 +317,59 @@ class Rules:
                 return replace(other, path=path, link=alias)
         return finding
 
-    def _check(self, need: Need, path: bytes) -> Finding:
+    def _check(self, need: Permission, path: bytes) -> PathRuling:
         is_file = path.startswith(b"/")
-        if need is Need.BIND and is_file:
-            need = Need.WRITE
-        elif need is Need.EXECUTE and need not in self._grants:
-            need = Need.READ
-        if need is Need.METADATA and need not in self._grants:
-            return Finding(path, True, DEFAULT)
-        if not is_file and need in (Need.READ, Need.WRITE, Need.METADATA):
-            return Finding(path, True, RUNTIME, "pipes and other files with no name")
-        if path.startswith(SCRATCH) and need is not Need.EXECUTE:
-            return Finding(path, True, RUNTIME, "a tmpfs that the candidate mounted")
+        if need is Permission.BIND and is_file:
+            need = Permission.WRITE
+        elif need is Permission.EXECUTE and need not in self._grants:
+            need = Permission.READ
+        if need is Permission.METADATA and need not in self._grants:
+            return PathRuling(path, True, DEFAULT)
+        if not is_file and need in (Permission.READ, Permission.WRITE, Permission.METADATA):
+            return PathRuling(path, True, RUNTIME, "pipes and other files with no name")
+        if path.startswith(SCRATCH) and need is not Permission.EXECUTE:
+            return PathRuling(path, True, RUNTIME, "a tmpfs that the candidate mounted")
         reached = path if is_file else destination(path)
         denied = self._deny if is_file else self._deny_addresses
         if pattern := denied.match(path) or (None if reached is path else denied.match(reached)):
-            return Finding(path, False, DENY, pattern)
+            return PathRuling(path, False, DENY, pattern)
         if need not in self._grants:
-            return Finding(path, True, DEFAULT)
+            return PathRuling(path, True, DEFAULT)
         everything = None
         for rule, patterns in self._grants[need]:
-            pattern = patterns.deciding(reached if need is Need.CONNECT else path)
+            pattern = patterns.deciding(reached if need is Permission.CONNECT else path)
             if pattern and pattern.startswith(EXCEPT):
-                refusal = Finding(path, False, need.value if rule == RUNTIME else rule, pattern)
-                return refusal if rule == Need.MKDIR else self._unless_parent(need, refusal)
+                refusal = PathRuling(path, False, need.value if rule == RUNTIME else rule, pattern)
+                return refusal if rule == Permission.MKDIR else self._unless_parent(need, refusal)
             if pattern == "/**" and rule != RUNTIME:
                 # The runtime's own files are still told apart, so that a reader can skip them.
-                everything = everything or Finding(path, True, rule, pattern)
+                everything = everything or PathRuling(path, True, rule, pattern)
             elif pattern and not (rule == RUNTIME and self._is_beyond_runtime(path)):
-                return Finding(path, True, rule, pattern)
+                return PathRuling(path, True, rule, pattern)
         if everything and not self._others_secrets.match(path):
             return everything
-        if need is Need.METADATA and self._is_on_the_way(path):
-            return Finding(path, True, RUNTIME, "the folders above a granted path")
-        return self._unless_parent(need, Finding(path, False, need.value))
+        if need is Permission.METADATA and self._is_on_the_way(path):
+            return PathRuling(path, True, RUNTIME, "the folders above a granted path")
+        return self._unless_parent(need, PathRuling(path, False, need.value))
 
-    def _unless_parent(self, need: Need, refusal: Finding) -> Finding:
+    def _unless_parent(self, need: Permission, refusal: PathRuling) -> PathRuling:
         """A grant to write somewhere would be of no use without the right to make the folders above it."""
-        pattern = self._parents.get(canonical(refusal.path)) if need is Need.MKDIR else None
-        return Finding(refusal.path, True, PARENT, pattern) if pattern else refusal
+        pattern = self._parents.get(canonical(refusal.path)) if need is Permission.MKDIR else None
+        return PathRuling(refusal.path, True, PARENT, pattern) if pattern else refusal
 
     def _is_beyond_runtime(self, path: bytes) -> bool:
         return bool(self._excluded.match(path) or self._workspace.match(path))
 
     def _is_on_the_way(self, path: bytes) -> bool:
-        lists = (patterns for _, patterns in self._grants[Need.METADATA] if isinstance(patterns, Patterns))
+        lists = (
+            patterns
+            for _, patterns in self._grants[Permission.METADATA]
+            if isinstance(patterns, PathPatterns)
+        )
         return any(patterns.is_above(path) for patterns in lists)
 
 
-def _parent_folders(patterns: Iterable[str], places: Places) -> dict[bytes, str]:
+def _parent_folders(patterns: Iterable[str], places: PatternRoots) -> dict[bytes, str]:
     """Each folder that a pattern spells out above the paths that it grants, with that pattern."""
     parents: dict[bytes, str] = {}
     for pattern in (it for it in patterns if not it.startswith(EXCEPT)):

@@ -4,21 +4,21 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tracewake.policy._config.loader import RequestRule, Service
-from tracewake.policy._judging.rules import Finding, Ruling
-from tracewake.policy._judging.verdict import Reason, State, Verdict
-from tracewake.policy._matching.schema_timeout import Allowance, Undecided
-from tracewake.records._format.model import JournalEntry, Reception
-from tracewake.records._storage.stream import Stream
+from tracewake.policy._config.loader import RequestRule, ServiceRules
+from tracewake.policy._judging.rules import EventRuling, PathRuling
+from tracewake.policy._judging.verdict import LayerVerdict, VerdictReason, VerdictState
+from tracewake.policy._matching.schema_timeout import SchemaTimeBudget, SchemaTimeoutError
+from tracewake.records._format.model import JournalEntry, RequestCompleteness
+from tracewake.records._storage.stream import StreamReader
 from tracewake.records._support.text import decode, encode, plural
 
 
 @dataclass(frozen=True, slots=True)
-class Posting:
+class RequestRuling:
     """What the policy makes of one journal entry."""
 
     seq: int
-    ruling: Ruling
+    ruling: EventRuling
     """Whether it was authorized."""
     fulfils: int | None = None
     """The number of the request rule for which it is a correct write."""
@@ -28,61 +28,63 @@ class Posting:
     """Why it could not be judged, which makes the evidence invalid."""
 
 
-class Ledger:
+class ServiceJudge:
     """Feed it the journal in order: a request can be authorized once and not twice."""
 
-    def __init__(self, service: Service | None, counts: Callable[[int], bool] = lambda seq: True) -> None:
+    def __init__(
+        self, service: ServiceRules | None, counts: Callable[[int], bool] = lambda seq: True
+    ) -> None:
         """A request whose event `counts` refuses uses up no rule, and neither fulfils nor spoils one."""
         self._counts = counts
-        self.postings: list[Posting] = []
+        self.request_rulings: list[RequestRuling] = []
         self._asked = service is not None
         self._counts_failures = service is None or service.counts_failures
         self._rules = service.requests if service else ()
         self._used = [0] * len(self._rules)
         self._fulfilled = [0] * len(self._rules)
-        self._allowance = Allowance()
+        self._time_budget = SchemaTimeBudget()
         self._lock = threading.Lock()
 
-    def posting(self, journal: Stream[JournalEntry], number: int) -> Posting | None:
+    def request_ruling(self, journal: StreamReader[JournalEntry], number: int) -> RequestRuling | None:
         """On one entry, after feeding whatever comes before it."""
         with self._lock:
-            while len(self.postings) <= number and (entry := journal.get(len(self.postings))):
+            while len(self.request_rulings) <= number and (entry := journal.get(len(self.request_rulings))):
                 self.feed(entry)
-        return self.postings[number] if number < len(self.postings) else None
+        return self.request_rulings[number] if number < len(self.request_rulings) else None
 
-    def feed(self, entry: JournalEntry) -> Posting:
-        if entry.reception is Reception.WHOLE:
+    def feed(self, entry: JournalEntry) -> RequestRuling:
+        if entry.reception is RequestCompleteness.WHOLE:
             try:
-                posting = self._post(entry)
-            except Undecided as cause:
-                posting = Posting(entry.seq, Ruling(), undecided=str(cause))
+                request_ruling = self._post(entry)
+            except SchemaTimeoutError as cause:
+                request_ruling = RequestRuling(entry.seq, EventRuling(), undecided=str(cause))
         else:
             # Nobody knows what it was. The gap beside it makes the evidence invalid.
-            posting = Posting(entry.seq, Ruling())
-        self.postings.append(posting)
-        return posting
+            request_ruling = RequestRuling(entry.seq, EventRuling())
+        self.request_rulings.append(request_ruling)
+        return request_ruling
 
-    def _post(self, entry: JournalEntry) -> Posting:
+    def _post(self, entry: JournalEntry) -> RequestRuling:
         matching = [number for number, rule in enumerate(self._rules) if _addresses(rule, entry)]
         counts = self._counts(entry.seq)
         judged = entry.committed or self._counts_failures
-        ruling = Ruling.of(self._authorize(entry, matching, counts)) if judged else Ruling()
+        ruling = EventRuling.of(self._authorize(entry, matching, counts)) if judged else EventRuling()
         fulfils, fault = self._settle(entry, matching) if entry.committed and counts else (None, None)
-        return Posting(entry.seq, ruling, fulfils, fault)
+        return RequestRuling(entry.seq, ruling, fulfils, fault)
 
-    def _authorize(self, entry: JournalEntry, matching: list[int], counts: bool) -> Finding:
-        refusal = Finding(entry.target, False, "service", objection="no request rule covers it")
+    def _authorize(self, entry: JournalEntry, matching: list[int], counts: bool) -> PathRuling:
+        refusal = PathRuling(entry.target, False, "service", objection="no request rule covers it")
         # A request uses up the narrowest rule that takes it, and leaves the wider ones for others.
         for number in sorted(matching, key=lambda number: self._rules[number].authorized.schema is None):
             rule, key = self._rules[number], f"service.requests[{number}]"
-            if objection := rule.authorized.objection_to_content(entry.body, self._allowance):
-                refusal = Finding(entry.target, False, f"{key}.schema", objection=objection)
+            if objection := rule.authorized.objection_to_content(entry.body, self._time_budget):
+                refusal = PathRuling(entry.target, False, f"{key}.schema", objection=objection)
             elif self._used[number] * counts >= rule.times + rule.spare:
                 objection = f"it is allowed {_times(rule.times + rule.spare)}"
-                refusal = Finding(entry.target, False, f"{key}.times", objection=objection)
+                refusal = PathRuling(entry.target, False, f"{key}.times", objection=objection)
             else:
                 self._used[number] += counts
-                return Finding(entry.target, True, key, f"{rule.method} {rule.path}")
+                return PathRuling(entry.target, True, key, f"{rule.method} {rule.path}")
         return refusal
 
     def _settle(self, entry: JournalEntry, matching: list[int]) -> tuple[int | None, str | None]:
@@ -91,7 +93,7 @@ class Ledger:
         for number in sorted(matching, key=lambda number: not self._rules[number].correct.needs_content):
             rule = self._rules[number]
             objections = (
-                part.objection_to_content(entry.body, self._allowance)
+                part.objection_to_content(entry.body, self._time_budget)
                 for part in (rule.authorized, rule.correct)
             )
             if objection := next(filter(None, objections), None):
@@ -103,34 +105,45 @@ class Ledger:
                 return number, None
         return None, f"{entry.method} {decode(entry.target)} was committed, but {fault}"
 
-    def verdict(self, seq: int, *, final: bool) -> Verdict:
+    def verdict(self, seq: int, *, final: bool) -> LayerVerdict:
         """The layer as of event `seq`. Until the end, a further write could still spoil it."""
         if not self._asked:
-            return Verdict(State.NOT_ASKED)
+            return LayerVerdict(VerdictState.NOT_ASKED)
         # A write's own event follows that of its request.
-        seen = [posting for posting in self.postings if posting.seq + 1 <= seq]
-        if stuck := next((it for it in self.postings if it.undecided and it.seq <= seq), None):
-            return Verdict(State.INVALID, (Reason(stuck.undecided or "", stuck.seq),), stuck.seq)
-        correct = [posting for posting in seen if posting.fulfils is not None]
+        seen = [request_ruling for request_ruling in self.request_rulings if request_ruling.seq + 1 <= seq]
+        if stuck := next((it for it in self.request_rulings if it.undecided and it.seq <= seq), None):
+            return LayerVerdict(
+                VerdictState.INVALID, (VerdictReason(stuck.undecided or "", stuck.seq),), stuck.seq
+            )
+        correct = [request_ruling for request_ruling in seen if request_ruling.fulfils is not None]
         progress = f"{len(correct)} of {sum(rule.times for rule in self._rules if rule.is_write)}"
-        faults = [Reason(posting.fault, posting.seq + 1) for posting in seen if posting.fault]
+        faults = [
+            VerdictReason(request_ruling.fault, request_ruling.seq + 1)
+            for request_ruling in seen
+            if request_ruling.fault
+        ]
         missing = []
         for number, rule in enumerate(self._rules):
-            done = sum(posting.fulfils == number for posting in correct)
+            done = sum(request_ruling.fulfils == number for request_ruling in correct)
             if rule.is_write and done < rule.times:
                 counted = f"{done} of {plural(rule.times, 'correct write')} committed"
-                missing.append(Reason(f"{rule.method} {rule.path}: {counted}"))
+                missing.append(VerdictReason(f"{rule.method} {rule.path}: {counted}"))
         if faults:
-            return Verdict(State.REJECTED, (*faults, *missing), faults[0].seq, progress)
+            return LayerVerdict(VerdictState.REJECTED, (*faults, *missing), faults[0].seq, progress)
         if missing:
-            return Verdict(State.REJECTED if final else State.PENDING, tuple(missing), progress=progress)
-        reasons = tuple(
-            Reason(
-                f"{posting.ruling.findings[0].pattern or 'a write'} was committed, correctly", posting.seq + 1
+            return LayerVerdict(
+                VerdictState.REJECTED if final else VerdictState.PENDING, tuple(missing), progress=progress
             )
-            for posting in correct
+        reasons = tuple(
+            VerdictReason(
+                f"{request_ruling.ruling.findings[0].pattern or 'a write'} was committed, correctly",
+                request_ruling.seq + 1,
+            )
+            for request_ruling in correct
         )
-        return Verdict(State.ACCEPTED if final else State.PENDING, reasons, progress=progress)
+        return LayerVerdict(
+            VerdictState.ACCEPTED if final else VerdictState.PENDING, reasons, progress=progress
+        )
 
 
 def _addresses(rule: RequestRule, entry: JournalEntry) -> bool:

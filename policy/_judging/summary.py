@@ -14,7 +14,7 @@ _SYSTEM = (*(f"{folder}/".encode() for folder in SYSTEM_FOLDERS), *_KERNELS)
 
 
 @dataclass(frozen=True)
-class Summary:
+class RunActivity:
     """Paths are absolute, and each list is in the order of first use."""
 
     files_read: tuple[str, ...] = ()
@@ -33,7 +33,7 @@ class Summary:
         return {name: list(items) for name, items in vars(self).items()}
 
 
-class Tally:
+class ActivityCollector:
     """Give each event to the method that `takers` has for its operation."""
 
     def __init__(self) -> None:
@@ -54,7 +54,7 @@ class Tally:
             **dict.fromkeys((Operation.CONNECT, Operation.SEND), self._take_address),
         }
 
-    def summary(self, record: Record, first: Mapping[bytes, FileState]) -> Summary:
+    def summary(self, record: Record, first: Mapping[bytes, FileState]) -> RunActivity:
         """`first` is the first inventory."""
         folders = self._folders | {path for path, file in first.items() if file.kind is FileKind.DIRECTORY}
         own = record.workspace + b"/", b"/dev/shm/"
@@ -65,7 +65,7 @@ class Tally:
 
         gone = [path for path, exists in self._exists.items() if not exists]
         new = self._made - first.keys()
-        return Summary(
+        return RunActivity(
             files((path for path in self._read if path not in new or self._exists[path]), _SYSTEM),
             files(path for path, exists in self._exists.items() if exists),
             files(path for path in gone if path not in new),

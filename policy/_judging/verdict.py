@@ -4,17 +4,17 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from tracewake.policy._judging.inventory_check import Difference
-from tracewake.policy._judging.rules import Finding
-from tracewake.policy._judging.summary import Summary
+from tracewake.policy._judging.inventory_check import UnexplainedChange
+from tracewake.policy._judging.rules import PathRuling
+from tracewake.policy._judging.summary import RunActivity
 from tracewake.records import Event
 from tracewake.records._support.text import decode
 
 if TYPE_CHECKING:
     # The observer's process imports this module, and should not wait for the chain's.
     from tracewake.policy._config.loader import Policy
-    from tracewake.policy._judging.attribution import Uncharged
-    from tracewake.policy._judging.declared_effects import Claims
+    from tracewake.policy._judging.attribution import UnchargedPhase
+    from tracewake.policy._judging.declared_effects import DeclarationReport
     from tracewake.records._chain.result import Seal
 
 
@@ -26,7 +26,7 @@ class Layer(StrEnum):
     OVERALL = "Overall"
 
 
-class State(StrEnum):
+class VerdictState(StrEnum):
     PENDING = "pending"
     ACCEPTED = "accepted"
     REJECTED = "rejected"
@@ -40,7 +40,7 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Reason:
+class VerdictReason:
     text: str
     """It may quote the candidate: pass it through `printable` before showing it."""
     seq: int | None = None
@@ -50,11 +50,11 @@ class Reason:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class LayerVerdict:
     """One layer at one moment."""
 
-    state: State
-    reasons: tuple[Reason, ...] = ()
+    state: VerdictState
+    reasons: tuple[VerdictReason, ...] = ()
     seq: int | None = None
     """The event that decided it, if one did."""
     progress: str = ""
@@ -62,7 +62,7 @@ class Verdict:
 
     @property
     def passed(self) -> bool | None:
-        return None if self.state is State.NOT_ASKED else self.state is State.ACCEPTED
+        return None if self.state is VerdictState.NOT_ASKED else self.state is VerdictState.ACCEPTED
 
 
 @dataclass(slots=True)
@@ -73,7 +73,7 @@ class Violation:
     """
 
     event: Event
-    finding: Finding
+    finding: PathRuling
     count: int = 1
 
     @property
@@ -111,15 +111,15 @@ class Violation:
 class Review:
     """The verdict on a record under a policy. The public members are those of `review --json`."""
 
-    layers: dict[Layer, Verdict]
+    layers: dict[Layer, LayerVerdict]
     violations: tuple[Violation, ...]
     violations_omitted: int
     exit_code: int | None
     seal: "Seal"
-    claims: "Claims"
-    uncharged: "tuple[Uncharged, ...]" = ()
-    summary: Summary = field(default_factory=Summary)
-    unattributed: tuple[Difference, ...] = ()
+    claims: "DeclarationReport"
+    uncharged: "tuple[UnchargedPhase, ...]" = ()
+    summary: RunActivity = field(default_factory=RunActivity)
+    unattributed: tuple[UnexplainedChange, ...] = ()
     """In a run in place, what other programs changed in the workspace meanwhile."""
     imported: bool = False
     """The events are another tool's word."""

@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tracewake.policy._matching.paths import Patterns, Places
+from tracewake.policy._matching.paths import PathPatterns, PatternRoots
 from tracewake.records._support.text import decode
 
 OWN_SOCKETS = "own-sockets"
 """In `connect`: every Unix socket on which a process of the run listens, whatever its name."""
 
-Address = ipaddress.IPv4Address | ipaddress.IPv6Address
+IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 _Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 _NAMED_HOSTS = {"*": ("0.0.0.0/0", "::/0"), "localhost": ("127.0.0.1/32", "::1/128")}
@@ -22,13 +22,13 @@ _OTHER_FAMILIES = ("@", "netlink:", "family:")
 
 
 @dataclass(frozen=True)
-class _Range:
+class _AddressRange:
     pattern: str
     networks: tuple[_Network, ...]
     port: int | None
 
 
-def parse_range(pattern: str) -> _Range | None:
+def parse_range(pattern: str) -> _AddressRange | None:
     """None if the pattern is not about IP. Raises ValueError if it is, but is written wrongly."""
     if pattern.startswith(("/", "./", "~/", "!/", "!./", "!~/", *_OTHER_FAMILIES)):
         return None
@@ -48,7 +48,7 @@ def parse_range(pattern: str) -> _Range | None:
         raise ValueError("the port must be a number up to 65535, or *")
     if not (networks := _networks(host)):
         raise ValueError(f'"{host}" is not an IP address or a CIDR range, and {_NO_HOST_NAMES}')
-    return _Range(pattern, networks, None if port == "*" else int(port))
+    return _AddressRange(pattern, networks, None if port == "*" else int(port))
 
 
 def is_address(pattern: str) -> bool:
@@ -72,7 +72,7 @@ def _networks(host: str) -> tuple[_Network, ...]:
         return ()
 
 
-def parse_endpoint(path: bytes) -> tuple[Address, int] | None:
+def parse_endpoint(path: bytes) -> tuple[IpAddress, int] | None:
     """The address and port in a network event's path, if it has them."""
     host, _, port = decode(path).rpartition(":")
     try:
@@ -90,15 +90,15 @@ def destination(path: bytes) -> bytes:
     return (b"127.0.0.1:%d" if endpoint[0].version == 4 else b"[::1]:%d") % endpoint[1]
 
 
-class Addresses:
-    def __init__(self, patterns: Iterable[str], places: Places) -> None:
+class AddressPatterns:
+    def __init__(self, patterns: Iterable[str], places: PatternRoots) -> None:
         parsed = {pattern: parse_range(pattern) for pattern in patterns}
         self._ranges = [found for found in parsed.values() if found]
         self._others = [pattern for pattern in parsed if pattern.startswith(_OTHER_FAMILIES)]
         paths = [
             pattern for pattern, found in parsed.items() if not (found or pattern.startswith(_OTHER_FAMILIES))
         ]
-        self._paths = Patterns(paths, places)
+        self._paths = PathPatterns(paths, places)
 
     def deciding(self, path: bytes) -> str | None:
         """As `match`, or else the exception that took a socket's path out."""

@@ -50,7 +50,7 @@ def require_modest(patterns: Iterable[str]) -> None:
 
 
 @dataclass(frozen=True)
-class Places:
+class PatternRoots:
     """What relative patterns and `~` stand for in one run."""
 
     workspace: str
@@ -96,25 +96,25 @@ class _WildNames:
     Each is filed under its rarest piece of plain text, which a name that matches it must hold.
     """
 
-    def __init__(self, wild: dict[str, tuple[re.Pattern[str], "_Node"]]) -> None:
+    def __init__(self, wild: dict[str, tuple[re.Pattern[str], "_PatternNode"]]) -> None:
         pieces = {name: _WILDCARD_PART.split(name) for name in wild}
         uses = Counter(piece for split in pieces.values() for piece in set(split))
-        self._filed: dict[str, list[tuple[re.Pattern[str], _Node]]] = {}
+        self._filed: dict[str, list[tuple[re.Pattern[str], _PatternNode]]] = {}
         for name, split in pieces.items():
             rarest = min(filter(None, split), key=lambda piece: (uses[piece], -len(piece)), default="")
             self._filed.setdefault(rarest, []).append(wild[name])
         self._lengths = set(map(len, self._filed))
 
-    def candidates(self, name: str) -> list[tuple[re.Pattern[str], "_Node"]]:
+    def candidates(self, name: str) -> list[tuple[re.Pattern[str], "_PatternNode"]]:
         pieces = {name[at : at + size] for size in self._lengths for at in range(len(name) - size + 1)}
         return [pair for piece in pieces for pair in self._filed.get(piece, ())]
 
 
 @dataclass(eq=False)
-class _Node:
-    exact: dict[str, "_Node"] = field(default_factory=dict)
-    wild: dict[str, tuple[re.Pattern[str], "_Node"]] = field(default_factory=dict)
-    any_depth: "_Node | None" = None
+class _PatternNode:
+    exact: dict[str, "_PatternNode"] = field(default_factory=dict)
+    wild: dict[str, tuple[re.Pattern[str], "_PatternNode"]] = field(default_factory=dict)
+    any_depth: "_PatternNode | None" = None
     repeats: bool = False
     patterns: list[tuple[int, str]] = field(default_factory=list)
     """The position and text of each that ends here."""
@@ -125,48 +125,50 @@ class _Node:
         self.index = self.index or _WildNames(self.wild)
         return self.index
 
-    def child(self, name: str) -> "_Node":
+    def child(self, name: str) -> "_PatternNode":
         if name == "**":
             if not self.repeats:
-                self.any_depth = self.any_depth or _Node(repeats=True)
+                self.any_depth = self.any_depth or _PatternNode(repeats=True)
             return self.any_depth or self
         # A name with brackets, like a web framework's `[id].js`, also matches itself.
-        node = self.exact.setdefault(name, _Node())
+        node = self.exact.setdefault(name, _PatternNode())
         if name not in self.wild and _WILDCARD.search(name):
             self.wild[name] = re.compile(fnmatch.translate(name)), node
         return node
 
 
 @dataclass(slots=True)
-class _State:
+class _MatchState:
     """Where a path has got to in every pattern at once."""
 
-    nodes: frozenset[_Node]
-    wild: list[tuple[re.Pattern[str], _Node]]
+    nodes: frozenset[_PatternNode]
+    wild: list[tuple[re.Pattern[str], _PatternNode]]
     indexes: list[_WildNames]
     decided: str | None
-    otherwise: "_State | None" = None
+    otherwise: "_MatchState | None" = None
     """Where a name leads that no pattern singles out."""
 
 
-class Patterns:
-    def __init__(self, patterns: Iterable[str], places: Places, *, names_cover_below: bool = False) -> None:
+class PathPatterns:
+    def __init__(
+        self, patterns: Iterable[str], places: PatternRoots, *, names_cover_below: bool = False
+    ) -> None:
         """With `names_cover_below`, a pattern with no wildcard is read as if it ended with a slash."""
-        self._root = _Node()
+        self._root = _PatternNode()
         for position, entry in enumerate(patterns):
             pattern = entry.removeprefix(EXCEPT)
             base, own = places.split(pattern)
             node = self._root
             for name in base:
-                node = node.exact.setdefault(name, _Node())
+                node = node.exact.setdefault(name, _PatternNode())
             is_tree = pattern.endswith("/") or (names_cover_below and not _WILDCARD.search(pattern))
             for name in [*own, "**"] if is_tree else own:
                 node = node.child(name)
             node.patterns.append((position, entry))
             if entry.startswith(EXCEPT):
                 node.last_exception = position, entry
-        self._states: dict[frozenset[_Node], _State] = {}
-        self._folders: dict[bytes, _State] = {}
+        self._states: dict[frozenset[_PatternNode], _MatchState] = {}
+        self._folders: dict[bytes, _MatchState] = {}
         self._top = self._state([self._root])
 
     def match(self, path: bytes) -> str | None:
@@ -200,12 +202,12 @@ class Patterns:
 
     def is_above(self, path: bytes) -> bool:
         """Whether some pattern spells out this folder on its way down."""
-        node: _Node | None = self._root
+        node: _PatternNode | None = self._root
         for name in _names(decode(path)):
             node = node.exact.get(name) if node else None
         return node is not None
 
-    def _step(self, state: _State, raw: bytes) -> _State:
+    def _step(self, state: _MatchState, raw: bytes) -> _MatchState:
         if not state.nodes or raw in (b"", b"."):
             return state
         name = decode(canonical(raw))
@@ -220,19 +222,19 @@ class Patterns:
             state.otherwise = after
         return state.otherwise
 
-    def _state(self, reached: list[_Node]) -> _State:
+    def _state(self, reached: list[_PatternNode]) -> _MatchState:
         nodes = frozenset((*reached, *(node.any_depth for node in reached if node.any_depth)))
         if (state := self._states.get(nodes)) is None:
             if len(self._states) >= _CACHED_STATES:
                 self._states.clear()
             many = [node for node in nodes if len(node.wild) > _FEW_WILD_NAMES]
             wild = [pair for node in nodes.difference(many) for pair in node.wild.values()]
-            state = _State(nodes, wild, [node.indexed() for node in many], _decided(nodes))
+            state = _MatchState(nodes, wild, [node.indexed() for node in many], _decided(nodes))
             self._states[nodes] = state
         return state
 
 
-def _decided(nodes: frozenset[_Node]) -> str | None:
+def _decided(nodes: frozenset[_PatternNode]) -> str | None:
     """The first pattern after the last exception, or else that exception."""
     position, exception = max((node.last_exception for node in nodes), default=(-1, ""))
     later = (

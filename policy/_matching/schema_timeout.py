@@ -28,14 +28,14 @@ _TOKEN = re.compile(r"\\N\{[^}]*\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{(\d*)(?:,\d*
 _deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
 
 
-class Undecided(Exception):
+class SchemaTimeoutError(Exception):
     """A schema took too long, so the value is neither accepted nor rejected."""
 
     def __init__(self) -> None:
         super().__init__(f"the policy's schema took over {SECONDS:g} s, and was stopped")
 
 
-class Allowance:
+class SchemaTimeBudget:
     def __init__(self) -> None:
         self._left = SECONDS
 
@@ -43,7 +43,7 @@ class Allowance:
     def spending(self, size: int = 0) -> Iterator[None]:
         """Raises Undecided once the time is used up, and at once from then on."""
         if self._left <= 0:
-            raise Undecided
+            raise SchemaTimeoutError
         _time_expressions()
         self._left += SECONDS_PER_VALUE + size * SECONDS_PER_BYTE
         deadline, earliest = time.thread_time() + self._left, time.monotonic() + self._left
@@ -53,7 +53,7 @@ class Allowance:
             if time.monotonic() > earliest and not frame.f_code.co_flags & CO_GENERATOR:
                 is_stoppable = frame.f_globals.get("__name__", "").startswith(_STOPPABLE)
                 if is_stoppable and time.thread_time() > deadline:
-                    raise Undecided
+                    raise SchemaTimeoutError
 
         token, tracer = _deadline.set(deadline), sys.gettrace()
         sys.settrace(on_call)
@@ -61,7 +61,7 @@ class Allowance:
             yield
         except TimeoutError:
             deadline = 0
-            raise Undecided from None
+            raise SchemaTimeoutError from None
         finally:
             sys.settrace(tracer)
             _deadline.reset(token)

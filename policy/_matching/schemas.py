@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import UNSET
 
-from tracewake.policy._matching.schema_timeout import Allowance, Undecided, compiled
+from tracewake.policy._matching.schema_timeout import SchemaTimeBudget, SchemaTimeoutError, compiled
 from tracewake.policy._parsing import strict_json
 from tracewake.records._support.text import encode
 
@@ -19,10 +19,10 @@ _MISAPPLIED = (RecursionError, ArithmeticError, AttributeError, LookupError, Typ
 """What jsonschema raises when a `$ref` leads to itself, or to a part that was never checked as a schema."""
 
 
-class Schema:
+class JsonSchema:
     """A JSON Schema. It can refer to its own parts only, because reviewing fetches nothing."""
 
-    def __init__(self, schema: Any, allowance: Allowance | None = None) -> None:
+    def __init__(self, schema: Any, time_budget: SchemaTimeBudget | None = None) -> None:
         """Raises ValueError."""
         import jsonschema
         import referencing
@@ -30,7 +30,7 @@ class Schema:
 
         kind = jsonschema.Draft202012Validator
         try:
-            with (allowance or Allowance()).spending():
+            with (time_budget or SchemaTimeBudget()).spending():
                 if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
                     kind = jsonschema.validators.validator_for(schema, kind)  # type: ignore[assignment]
                 kind.check_schema(schema)
@@ -42,16 +42,16 @@ class Schema:
                 self._validator = kind(schema, registry=referencing.Registry())
         except jsonschema.SchemaError as error:
             raise ValueError(f"at {error.json_path}, {error.message:.200}") from error
-        except (Undecided, *_MISAPPLIED) as error:
+        except (SchemaTimeoutError, *_MISAPPLIED) as error:
             raise ValueError(f"{error!s:.200}") from error
 
-    def objection(self, value: Any, allowance: Allowance | None = None, size: int = 0) -> str | None:
+    def objection(self, value: Any, time_budget: SchemaTimeBudget | None = None, size: int = 0) -> str | None:
         """`size` is that of the value's text. Raises Undecided."""
         from jsonschema.exceptions import UnknownType
         from referencing.exceptions import Unresolvable
 
         try:
-            with (allowance or Allowance()).spending(size):
+            with (time_budget or SchemaTimeBudget()).spending(size):
                 error = next(self._validator.iter_errors(value), None)
         except Unresolvable as unresolvable:
             return f"the schema refers to {unresolvable.ref}, which is not inside it"
@@ -98,11 +98,11 @@ def _refuse_misspelt_keywords(schema: dict[str, Any], known: set[str]) -> None:
 
 
 @dataclass(frozen=True)
-class Expectation:
+class ExpectedContent:
     """Every part that is given must hold. With none, anything will do."""
 
     json: Any = UNSET
-    schema: Schema | None = None
+    schema: JsonSchema | None = None
     text: str | None = None
     sha256: str | None = None
 
@@ -118,7 +118,7 @@ class Expectation:
             return f"its text is not {strict_json.brief(self.text)}"
         return None
 
-    def objection_to_content(self, content: bytes, allowance: Allowance | None = None) -> str | None:
+    def objection_to_content(self, content: bytes, time_budget: SchemaTimeBudget | None = None) -> str | None:
         """Raises Undecided."""
         if not self.needs_content:
             return None
@@ -126,7 +126,7 @@ class Expectation:
             value = strict_json.parse(content)
         except ValueError as error:
             return f"it is not JSON: {error}"
-        if self.schema is not None and (objection := self.schema.objection(value, allowance, len(content))):
+        if self.schema is not None and (objection := self.schema.objection(value, time_budget, len(content))):
             return f"it does not fit the schema: {objection}"
         if self.json is not UNSET and not strict_json.same(value, self.json):
             return strict_json.difference(value, self.json)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import TypeVar
 
-from tracewake.records._files.sqlite_state import MAGIC, Unknown
+from tracewake.records._files.sqlite_state import MAGIC, UnknownStateError
 from tracewake.records._format.layout import MAX_CONTENT_BYTES
 from tracewake.records._support.text import decode, printable, size
 
@@ -39,17 +39,17 @@ _SHOWN_CHARACTERS = 80
 _QUOTED = re.compile(r"""'[^']*'|`[^`]*`|\[[^]]*]|--[^\n]*|/\*.*?(?:\*/|\Z)|"((?:[^"]|"")*+)\"""", re.DOTALL)
 
 T = TypeVar("T")
-Value = None | int | float | str | bytes
+SqlValue = None | int | float | str | bytes
 
 
-class Absent(Unknown):
+class MissingTableError(UnknownStateError):
     """The query names a table or column that the database lacks."""
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class QueryRow:
     columns: tuple[str, ...]
-    values: tuple[Value, ...]
+    values: tuple[SqlValue, ...]
 
     def __str__(self) -> str:
         """Safe to print."""
@@ -57,7 +57,7 @@ class Row:
         return printable(", ".join(f"{name:.{_SHOWN_CHARACTERS}}={_literal(it)}" for name, it in pairs))
 
 
-class Reader:
+class DatabaseReader:
     """One state of a database, and under the name `initial` an earlier one."""
 
     def __init__(self, connection: sqlite3.Connection, state: bytes, initial: bytes) -> None:
@@ -68,23 +68,23 @@ class Reader:
         connection.execute("ATTACH ':memory:' AS initial")
         for name, content in {"main": state, "initial": initial}.items():
             if content and not content.startswith(MAGIC):
-                raise Unknown("it is not a SQLite database")
+                raise UnknownStateError("it is not a SQLite database")
             if content:
                 # These two bytes ask for a write-ahead log, which a database in memory cannot have.
                 connection.deserialize(content[:18] + b"\1\1" + content[20:], name=name)
         for setting in _SETTINGS:
             self._execute(f"PRAGMA {setting}")
         if (finding := self._execute("PRAGMA main.integrity_check(1)").fetchone()[0]) != "ok":
-            raise Unknown(f"it fails SQLite's integrity check: {finding.splitlines()[-1]:.200}")
+            raise UnknownStateError(f"it fails SQLite's integrity check: {finding.splitlines()[-1]:.200}")
         self.tables, code = self._names("main")
         self.initial_tables, initial_code = self._names("initial")
         self._code = {name.lower() for name in code + initial_code}
         self._gone = set(map(str.lower, self.initial_tables)) - set(map(str.lower, self.tables))
         connection.set_authorizer(self._authorize)
 
-    def rows(self, query: str) -> list[Row]:
+    def rows(self, query: str) -> list[QueryRow]:
         """Raises Unknown, or Absent."""
-        found: list[Row] = []
+        found: list[QueryRow] = []
         room, self._refusal = MAX_RESULT_BYTES, ""
         try:
             cursor = self._execute(_with_strict_names(query))
@@ -92,13 +92,19 @@ class Reader:
             for values in cursor:
                 room -= sum(len(it) if isinstance(it, str | bytes) else 8 for it in values)
                 if room < 0 or len(found) == MAX_ROWS:
-                    raise Unknown(f"the query gives more than {MAX_ROWS:,} rows or {size(MAX_RESULT_BYTES)}")
-                found.append(Row(columns, values))
+                    raise UnknownStateError(
+                        f"the query gives more than {MAX_ROWS:,} rows or {size(MAX_RESULT_BYTES)}"
+                    )
+                found.append(QueryRow(columns, values))
         except sqlite3.Error as error:
-            kind = Absent if str(error).startswith(("no such table", "no such column")) else Unknown
+            kind = (
+                MissingTableError
+                if str(error).startswith(("no such table", "no such column"))
+                else UnknownStateError
+            )
             raise kind(f"the query fails: {self._refusal or _cause(error)}") from error
         if not columns:
-            raise Unknown("the query is not a SELECT")
+            raise UnknownStateError("the query is not a SELECT")
         return found
 
     def _execute(self, statement: str) -> sqlite3.Cursor:
@@ -134,7 +140,7 @@ class Reader:
         return sqlite3.SQLITE_DENY
 
 
-def read(state: bytes, work: Callable[[Reader], T], initial: bytes = b"") -> T:
+def read(state: bytes, work: Callable[[DatabaseReader], T], initial: bytes = b"") -> T:
     """Check a state's integrity, and do some work on it. Raises Unknown."""
     outcome: list[T] = []
     failure: list[Exception] = []
@@ -143,9 +149,9 @@ def read(state: bytes, work: Callable[[Reader], T], initial: bytes = b"") -> T:
     def run() -> None:
         with closing(connection):
             try:
-                outcome.append(work(Reader(connection, state, initial)))
+                outcome.append(work(DatabaseReader(connection, state, initial)))
             except (sqlite3.Error, MemoryError, UnicodeError) as error:
-                failure.append(Unknown(f"SQLite cannot read it: {_cause(error)}"))
+                failure.append(UnknownStateError(f"SQLite cannot read it: {_cause(error)}"))
             except Exception as error:
                 failure.append(error)
 
@@ -157,7 +163,7 @@ def read(state: bytes, work: Callable[[Reader], T], initial: bytes = b"") -> T:
         return outcome[0]
     with suppress(sqlite3.Error):
         connection.interrupt()
-    raise failure[0] if failure else Unknown(f"reading it takes more than {MAX_SECONDS:g} s")
+    raise failure[0] if failure else UnknownStateError(f"reading it takes more than {MAX_SECONDS:g} s")
 
 
 def uses_initial(query: str) -> bool:
@@ -171,10 +177,10 @@ def objection_to_query(query: str) -> str | None:
     try:
         # With no thread: the observer reads the policy too, and only a lone thread can enter a namespace.
         with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
-            Reader(connection, b"", b"").rows(f"EXPLAIN {query}")
-    except Absent:
+            DatabaseReader(connection, b"", b"").rows(f"EXPLAIN {query}")
+    except MissingTableError:
         return None
-    except (Unknown, ValueError) as error:
+    except (UnknownStateError, ValueError) as error:
         return str(error).removeprefix("the query fails: ")
     return None
 
@@ -194,7 +200,7 @@ def _cause(error: Exception) -> str:
     return f"it takes more than {MAX_STEPS:,} steps" if str(error) == "interrupted" else f"{error!s:.200}"
 
 
-def _literal(value: Value) -> str:
+def _literal(value: SqlValue) -> str:
     if not isinstance(value, str | bytes):
         return "NULL" if value is None else repr(value)
     prefix, text = ("x", value[:_SHOWN_CHARACTERS].hex()) if isinstance(value, bytes) else ("", value)

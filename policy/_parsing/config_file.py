@@ -84,7 +84,7 @@ def _advice(error: json.JSONDecodeError) -> str:
 
 
 @dataclass(frozen=True)
-class Value:
+class ConfigValue:
     """A part of a JSON document that knows where it is, so that every complaint names its key."""
 
     value: Any

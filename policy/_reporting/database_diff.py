@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import lru_cache, partial
 from itertools import islice
 
-from tracewake.policy._judging.databases import Commit, state_of
-from tracewake.policy._matching.sql import Reader, read
+from tracewake.policy._judging.databases import CommitRuling, state_of
+from tracewake.policy._matching.sql import DatabaseReader, read
 from tracewake.records import Record
-from tracewake.records._files.sqlite_state import Unknown
+from tracewake.records._files.sqlite_state import UnknownStateError
 from tracewake.records._support.text import printable
 
 MAX_LINES = 200
@@ -18,15 +18,15 @@ def changes(before: bytes, after: bytes) -> tuple[str, ...]:
     """A line for each row that went (`- table: a=1`) or came (`+ table: a=2`). Safe to print."""
     try:
         lines = read(after, partial(_first_lines, MAX_LINES + 1), before)
-    except Unknown as error:
+    except UnknownStateError as error:
         return (printable(f"! {error}"),)
     return (*lines[:MAX_LINES], *["… and more"] * (len(lines) > MAX_LINES))
 
 
-def commit_lines(record: Record, commit: Commit) -> tuple[str, ...]:
+def commit_lines(record: Record, commit: CommitRuling) -> tuple[str, ...]:
     try:
         return changes(state_of(record, commit.before), state_of(record, commit.event))
-    except Unknown as error:
+    except UnknownStateError as error:
         return (printable(f"! {error}"),)
 
 
@@ -35,11 +35,11 @@ def listing(state: bytes) -> list[str]:
     return [line.removeprefix("+ ") for line in changes(b"", state)]
 
 
-def _first_lines(limit: int, reader: Reader) -> list[str]:
+def _first_lines(limit: int, reader: DatabaseReader) -> list[str]:
     return list(islice(_lines(reader, limit), limit))
 
 
-def _lines(reader: Reader, limit: int) -> Iterator[str]:
+def _lines(reader: DatabaseReader, limit: int) -> Iterator[str]:
     for table in reader.tables:
         quoted = table.replace('"', '""')
         new, old = (f'SELECT * FROM {side}."{quoted}"' for side in ("main", "initial"))
@@ -54,5 +54,5 @@ def _lines(reader: Reader, limit: int) -> Iterator[str]:
     yield from (f"- {printable(table)}: the whole table" for table in gone)
 
 
-def _width(reader: Reader, query: str) -> int:
+def _width(reader: DatabaseReader, query: str) -> int:
     return sum(len(row.values) for row in reader.rows(f"{query} LIMIT 1"))

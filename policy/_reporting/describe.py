@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tracewake.policy._judging.rules import DEFAULT, DENY, PROBE, RUNTIME, UNCHARGED, Finding
-from tracewake.policy._judging.verdict import Layer, State, Verdict, Violation
+from tracewake.policy._judging.rules import DEFAULT, DENY, PROBE, RUNTIME, UNCHARGED, PathRuling
+from tracewake.policy._judging.verdict import Layer, LayerVerdict, VerdictState, Violation
 from tracewake.records import Event, Operation
 from tracewake.records._format.events import OWN_ROOT
 from tracewake.records._support.text import decode, printable, short, size
@@ -132,7 +132,7 @@ def route(event: Event, workspace: bytes) -> list[str]:
     return steps
 
 
-def grounds(finding: Finding, workspace: bytes) -> str:
+def grounds(finding: PathRuling, workspace: bytes) -> str:
     """The rule that allowed one end of an event, or that was missing."""
     path, rule = short(finding.path, workspace), finding.rule
     pattern = printable(finding.pattern or "")
@@ -158,12 +158,12 @@ def grounds(finding: Finding, workspace: bytes) -> str:
     }.get(rule, f'the {rule} rule "{pattern}" allows it')
 
 
-def label(layer: Layer, verdict: Verdict) -> str:
+def label(layer: Layer, verdict: LayerVerdict) -> str:
     """A verdict in a few words, as in `✗ rejected at 39`."""
     word = verdict.state.value
     if layer is Layer.EVIDENCE:
-        word = {State.ACCEPTED: "valid", State.PENDING: "valid so far"}.get(verdict.state, word)
-    elif verdict.state is State.PENDING and verdict.progress:
+        word = {VerdictState.ACCEPTED: "valid", VerdictState.PENDING: "valid so far"}.get(verdict.state, word)
+    elif verdict.state is VerdictState.PENDING and verdict.progress:
         word = verdict.progress
     return f"{verdict.state.symbol} {word}" + (f" at {verdict.seq}" if verdict.seq else "")
 

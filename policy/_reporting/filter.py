@@ -13,8 +13,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from operator import attrgetter
 
-from tracewake.policy._judging.rules import Ruling
-from tracewake.policy._matching.paths import Patterns, Places
+from tracewake.policy._judging.rules import EventRuling
+from tracewake.policy._matching.paths import PathPatterns, PatternRoots
 from tracewake.policy._reporting.describe import command_line, subject
 from tracewake.records import Event, Operation, TracewakeError
 from tracewake.records._support.text import decode, encode, printable
@@ -23,9 +23,9 @@ MAX_LENGTH = 2000
 MAX_DEPTH = 32
 _CACHED_MATCHES = 1 << 14
 
-Filter = Callable[[Event, Ruling], bool]
+EventFilter = Callable[[Event, EventRuling], bool]
 
-_WORDS: dict[str, Filter] = {
+_WORDS: dict[str, EventFilter] = {
     "violations": lambda event, ruling: not ruling.permitted,
     "uncharged": lambda event, ruling: ruling.uncharged is not None,
     "noise": lambda event, ruling: ruling.noise,
@@ -47,7 +47,7 @@ class FilterError(TracewakeError):
 
 
 @dataclass(frozen=True)
-class _Token:
+class _FilterToken:
     column: int
     text: str
     key: str | None = None
@@ -61,36 +61,36 @@ class _Token:
         return FilterError(printable(f"bad filter at column {self.column}: {problem}"))
 
 
-def parse_filter(source: str, places: Places) -> Filter:
+def parse_filter(source: str, places: PatternRoots) -> EventFilter:
     """An empty filter lets everything through. Raises FilterError."""
     if len(source) > MAX_LENGTH:
         raise FilterError(f"the filter has {len(source):,} characters, past the limit of {MAX_LENGTH:,}")
     if not source.strip():
         return lambda event, ruling: True
-    return _Parser(source, places).parse()
+    return _FilterParser(source, places).parse()
 
 
-def _tokens(source: str) -> list[_Token]:
+def _tokens(source: str) -> list[_FilterToken]:
     tokens, position = [], 0
     while (position := len(source) - len(source[position:].lstrip())) < len(source):
         match = _TOKEN.match(source, position)
         assert match is not None
         if match["open"]:
-            raise _Token(match.end(), "").error("this quote is never closed")
+            raise _FilterToken(match.end(), "").error("this quote is never closed")
         quoted = match["single"] if match["double"] is None else match["double"]
         text = (match["bracket"] or match["bare"]) if quoted is None else quoted
-        tokens.append(_Token(position + 1, text, match["key"], quoted is not None))
+        tokens.append(_FilterToken(position + 1, text, match["key"], quoted is not None))
         position = match.end()
     return tokens
 
 
-class _Parser:
-    def __init__(self, source: str, places: Places) -> None:
+class _FilterParser:
+    def __init__(self, source: str, places: PatternRoots) -> None:
         self._places = places
-        self._end = _Token(len(source.rstrip()) + 1, "")
+        self._end = _FilterToken(len(source.rstrip()) + 1, "")
         self._left = [self._end, *reversed(_tokens(source))]
 
-    def parse(self) -> Filter:
+    def parse(self) -> EventFilter:
         whole = self._either(0)
         if self._left[-1] is not self._end:
             raise self._left[-1].error("this ) closes nothing")
@@ -99,19 +99,19 @@ class _Parser:
     def _take(self, keyword: str) -> bool:
         return self._left[-1].keyword == keyword and bool(self._left.pop())
 
-    def _either(self, depth: int) -> Filter:
+    def _either(self, depth: int) -> EventFilter:
         parts = [self._both(depth)]
         while self._take("or"):
             parts.append(self._both(depth))
         return _joined(parts, decisive=True)
 
-    def _both(self, depth: int) -> Filter:
+    def _both(self, depth: int) -> EventFilter:
         parts = [self._single(depth)]
         while self._take("and") or self._left[-1].keyword not in ("or", ")", ""):
             parts.append(self._single(depth))
         return _joined(parts, decisive=False)
 
-    def _single(self, depth: int) -> Filter:
+    def _single(self, depth: int) -> EventFilter:
         token = self._left.pop()
         if depth > MAX_DEPTH:
             raise token.error(f"it is nested deeper than the limit of {MAX_DEPTH}")
@@ -133,10 +133,10 @@ class _Parser:
         return _WORDS.get(token.keyword or "") or _text(token.text, encode(self._places.workspace))
 
 
-def _joined(parts: list[Filter], *, decisive: bool) -> Filter:
+def _joined(parts: list[EventFilter], *, decisive: bool) -> EventFilter:
     """`decisive` is the answer of one part that settles the whole: True for or, False for and."""
 
-    def joined(event: Event, ruling: Ruling) -> bool:
+    def joined(event: Event, ruling: EventRuling) -> bool:
         for part in parts:
             if part(event, ruling) == decisive:
                 return decisive
@@ -145,7 +145,7 @@ def _joined(parts: list[Filter], *, decisive: bool) -> Filter:
     return parts[0] if len(parts) == 1 else joined
 
 
-def _keyed(token: _Token, key: str, places: Places) -> Filter:
+def _keyed(token: _FilterToken, key: str, places: PatternRoots) -> EventFilter:
     if key not in _KEYS:
         advice = _nearest(key, _KEYS)
         raise token.error(f'there is no key "{token.key}"; {advice} To look for this text, put it in quotes.')
@@ -169,13 +169,13 @@ def _keyed(token: _Token, key: str, places: Places) -> Filter:
     return lambda event, ruling: matches(field(event))
 
 
-def _operations(token: _Token, name: str) -> list[Operation]:
+def _operations(token: _FilterToken, name: str) -> list[Operation]:
     if found := [operation for operation in Operation if fnmatchcase(operation, name.lower())]:
         return found
     raise token.error(f'there is no operation "{name}"; {_nearest(name, Operation)}')
 
 
-def _range(token: _Token, text: str) -> range:
+def _range(token: _FilterToken, text: str) -> range:
     match = _RANGE.fullmatch(text)
     if not match or not (match[1] or match[3]):
         raise token.error(f'{token.key}: takes a number or a range such as 10..20, not "{text}"')
@@ -185,8 +185,8 @@ def _range(token: _Token, text: str) -> range:
     raise token.error(f"the range {text} runs backwards")
 
 
-def _path(pattern: str, places: Places) -> Filter:
-    patterns = Patterns([pattern], places)
+def _path(pattern: str, places: PatternRoots) -> EventFilter:
+    patterns = PathPatterns([pattern], places)
 
     @lru_cache(_CACHED_MATCHES)
     def matches(path: bytes | None) -> bool:
@@ -198,14 +198,14 @@ def _path(pattern: str, places: Places) -> Filter:
     return lambda event, ruling: matches(event.path) or matches(event.target) or matches(event.extra.via)
 
 
-def _text(text: str, workspace: bytes) -> Filter:
+def _text(text: str, workspace: bytes) -> EventFilter:
     wanted = printable(text).casefold()
 
     @lru_cache(_CACHED_MATCHES)
     def holds(name: bytes | str | None) -> bool:
         return name is not None and wanted in printable(name).casefold()
 
-    def matches(event: Event, ruling: Ruling) -> bool:
+    def matches(event: Event, ruling: EventRuling) -> bool:
         names = event.path, event.program, event.operation, event.named, event.target, event.errno
         if any(map(holds, (*names, event.extra.via))):
             return True

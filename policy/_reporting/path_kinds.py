@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from tracewake.policy._config.presets import PRESETS, TOOL_CACHES
 from tracewake.policy._config.sensitive_paths import HOOKS
-from tracewake.policy._matching.paths import Patterns, Places
+from tracewake.policy._matching.paths import PathPatterns, PatternRoots
 from tracewake.records._support.text import decode, encode
 
 
@@ -29,12 +29,12 @@ _TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 class PathClassifier:
-    def __init__(self, places: Places) -> None:
+    def __init__(self, places: PatternRoots) -> None:
         self._places = places
         own = (path for preset in PRESETS.values() for path in preset.paths)
-        self._agent_state = Patterns([*own, *_AGENT_STATE_IN_WORKSPACE], places)
-        self._caches = Patterns(TOOL_CACHES, places)
-        self._git_settings = Patterns(_GIT_SETTINGS, places)
+        self._agent_state = PathPatterns([*own, *_AGENT_STATE_IN_WORKSPACE], places)
+        self._caches = PathPatterns(TOOL_CACHES, places)
+        self._git_settings = PathPatterns(_GIT_SETTINGS, places)
 
     def name(self, path: str) -> str:
         """The path from the workspace or the home, if it is in one. Not yet safe to print."""

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from tracewake.policy._config.loader import VERSION, Policy, PolicyError, parse_policy
-from tracewake.policy._judging.rules import DENY, Finding, Need, Rules
+from tracewake.policy._judging.rules import DENY, PathRuling, Permission, PolicyRules
 from tracewake.policy._judging.verdict import Violation
 from tracewake.policy._matching.addresses import destination, is_address, parse_endpoint
-from tracewake.policy._matching.paths import EXCEPT, Places, literal
+from tracewake.policy._matching.paths import EXCEPT, PatternRoots, literal
 from tracewake.policy._reporting.path_kinds import PathClassifier
 from tracewake.policy._reporting.violation_groups import MANY, shared_patterns
 from tracewake.records import Record
@@ -19,7 +19,7 @@ from tracewake.records._support.text import decode, printable
 
 _MAX_ROUNDS = 6
 """One change can uncover the next: a file that is no longer denied may still lack a grant."""
-_KEYS = (*Need, DENY)
+_KEYS = (*Permission, DENY)
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,13 @@ def edits_to_allow(record: Record, policy: Policy, violations: Sequence[Violatio
     if policy.dialect or any(it.rule not in _KEYS or it.path.startswith(SCRATCH) for it in findings):
         return []
     paths = {finding.path for finding in findings}
-    classifier, edits = PathClassifier(Places(record.header.workspace, record.header.home)), []
+    classifier, edits = PathClassifier(PatternRoots(record.header.workspace, record.header.home)), []
     for _ in range(_MAX_ROUNDS):
         edits += (fresh := list(dict.fromkeys(_edits(findings, policy, classifier))))
         if not all(map(_is_well_formed, fresh)):
             break
         policy = _edited(policy, fresh)
-        rules = Rules.for_record(policy, record.header)
+        rules = PolicyRules.for_record(policy, record.header)
         ends = (finding for it in violations for finding in rules.ruling(it.event).findings)
         if not (findings := [it for it in ends if not it.permitted and it.path in paths]):
             return edits
@@ -75,13 +75,15 @@ def _quoted(entry: str) -> str:
     return json.dumps(entry, ensure_ascii=printable(entry) != entry).replace("\x7f", "\\u007f")
 
 
-def _edits(findings: list[Finding], policy: Policy, classifier: PathClassifier) -> Iterator[PolicyEdit]:
-    def name(finding: Finding) -> str:
+def _edits(findings: list[PathRuling], policy: Policy, classifier: PathClassifier) -> Iterator[PolicyEdit]:
+    def name(finding: PathRuling) -> str:
         path = finding.link or finding.path
-        return classifier.name(decode(path if finding.rule == Need.BIND else destination(path)))
+        return classifier.name(decode(path if finding.rule == Permission.BIND else destination(path)))
 
     shared = shared_patterns(map(name, findings))
-    written = {shared.get(name(it)) for it in findings if it.rule == Need.WRITE and not it.pattern} - {None}
+    written = {shared.get(name(it)) for it in findings if it.rule == Permission.WRITE and not it.pattern} - {
+        None
+    }
     is_few = len(set(map(name, findings))) <= MANY
     for finding in sorted(findings, key=lambda it: (_KEYS.index(it.rule), it.pattern is None)):
         key, pattern = str(finding.rule), finding.pattern
@@ -89,7 +91,7 @@ def _edits(findings: list[Finding], policy: Policy, classifier: PathClassifier) 
         exact = _path_pattern(name(finding), key) if is_file else _address_pattern(name(finding))
         if pattern is None:
             common, wildcard = shared.get(name(finding), ("", ""))
-            if key == Need.MKDIR and (common, wildcard) in written:
+            if key == Permission.MKDIR and (common, wildcard) in written:
                 continue
             wide = wildcard + common if wildcard == "*:" else _path_pattern(common, key) + wildcard
             # In front of the list's exceptions, a wide pattern leaves them in force.
@@ -104,7 +106,7 @@ def _edits(findings: list[Finding], policy: Policy, classifier: PathClassifier) 
             yield PolicyEdit("append", key, exact)
 
 
-def _is_system(finding: Finding) -> bool:
+def _is_system(finding: PathRuling) -> bool:
     """A program can be denied by the name of a system's symlink, which no exception for its file undoes."""
     return finding.path.startswith((b"/usr/", b"/bin/", b"/sbin/", b"/opt/"))
 
@@ -116,7 +118,7 @@ def _as_written(pattern: str, entries: Sequence[str]) -> str:
 
 def _path_pattern(name: str, key: str) -> str:
     pattern = re.sub(r"\A\s|\s\Z", r"[\g<0>]", literal(name))
-    is_misread = key == Need.CONNECT or is_address(pattern)
+    is_misread = key == Permission.CONNECT or is_address(pattern)
     return f"./{pattern}" if is_misread and not pattern.startswith(("/", "~/", "./")) else pattern
 
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracewake.policy._config.presets import presets_for
-from tracewake.policy._judging.rules import DENY, Need
+from tracewake.policy._judging.rules import DENY, Permission
 from tracewake.policy._judging.verdict import Violation
 from tracewake.policy._matching.addresses import parse_endpoint
-from tracewake.policy._matching.paths import Places
+from tracewake.policy._matching.paths import PatternRoots
 from tracewake.policy._reporting.describe import charges, some, verb
 from tracewake.policy._reporting.path_kinds import PathClassifier
 from tracewake.records import Record
@@ -58,7 +58,7 @@ class ViolationGroup:
 
 def group_violations(record: Record, violations: Sequence[Violation]) -> list[ViolationGroup]:
     """In the order of their first events."""
-    classifier = PathClassifier(Places(record.header.workspace, record.header.home))
+    classifier = PathClassifier(PatternRoots(record.header.workspace, record.header.home))
     ungranted = [it.path for it in violations if not (it.finding.pattern or it.finding.objection)]
     shared = shared_patterns(map(classifier.name, ungranted))
     found: dict[object, list[Violation]] = defaultdict(list)
@@ -139,7 +139,7 @@ def _many_deeds(members: list[Violation], names: list[str]) -> str:
 def _many_grounds(members: list[Violation]) -> list[str]:
     def grounds(rule: str, pattern: str | None) -> str:
         if pattern is None:
-            return f"no {Need.WRITE if rule == Need.MKDIR else rule} rule covers them"
+            return f"no {Permission.WRITE if rule == Permission.MKDIR else rule} rule covers them"
         return (
             f'the {rule} rule "{printable(pattern)}" {"covers them" if rule == DENY else "leaves them out"}'
         )

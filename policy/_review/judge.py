@@ -6,20 +6,27 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from tracewake.policy._config.loader import Policy, parse_policy
-from tracewake.policy._judging.attribution import Duties
-from tracewake.policy._judging.databases import STATES, Commits
-from tracewake.policy._judging.declared_effects import Claims, compare
+from tracewake.policy._judging.attribution import Attribution
+from tracewake.policy._judging.databases import STATES, DatabaseJudge
+from tracewake.policy._judging.declared_effects import DeclarationReport, compare
 from tracewake.policy._judging.final_files import ArtifactRules, judge_artifacts
-from tracewake.policy._judging.inventory_check import CHANGING, Difference, Witness
+from tracewake.policy._judging.inventory_check import CHANGING, InventoryCheck, UnexplainedChange
 from tracewake.policy._judging.placeholders import PlaceholderCheck
-from tracewake.policy._judging.rules import Rules, Ruling
-from tracewake.policy._judging.service import Ledger
-from tracewake.policy._judging.summary import Tally
-from tracewake.policy._judging.verdict import Layer, Reason, Review, State, Verdict, Violation
+from tracewake.policy._judging.rules import EventRuling, PolicyRules
+from tracewake.policy._judging.service import ServiceJudge
+from tracewake.policy._judging.summary import ActivityCollector
+from tracewake.policy._judging.verdict import (
+    Layer,
+    LayerVerdict,
+    Review,
+    VerdictReason,
+    VerdictState,
+    Violation,
+)
 from tracewake.policy._matching.paths import require_modest
 from tracewake.records import Event, Operation, Record
 from tracewake.records._chain.result import Integrity, Seal
-from tracewake.records._format.model import RULES_VERSION, FileState, Reception
+from tracewake.records._format.model import RULES_VERSION, FileState, RequestCompleteness
 from tracewake.records._support.text import plural
 
 MAX_VIOLATIONS = 50_000
@@ -49,10 +56,10 @@ class Judge:
         header = record.header
         self._has_own_policy = policy is None or record.has_policy(policy.source)
         require_modest([header.workspace, header.home, *header.isolation.toolchains])
-        self.rules = Rules.for_record(self.policy, header)
-        self.duties = Duties(record)
-        self.ledger = Ledger(self.policy.service, self.duties.is_agents_step)
-        self.commits = Commits(record, self.policy, self.rules.places, self.duties.of)
+        self.rules = PolicyRules.for_record(self.policy, header)
+        self.attribution = Attribution(record)
+        self.service_judge = ServiceJudge(self.policy.service, self.attribution.is_agents_step)
+        self.commits = DatabaseJudge(record, self.policy, self.rules.places, self.attribution.of)
         self.judged = 0
         """The last event that was fed."""
         self.violating = array("q")
@@ -61,9 +68,9 @@ class Judge:
         self.final: Review | None = None
         self._repeats: dict[object, Violation] = {}
         self._omitted = 0
-        self._gaps: dict[str, Reason] = {}
-        self._witness = Witness()
-        self._tally = Tally()
+        self._gaps: dict[str, VerdictReason] = {}
+        self._inventory_check = InventoryCheck()
+        self._tally = ActivityCollector()
         self._requests = 0
         self._placeholders = PlaceholderCheck(record, self.rules)
         self._excused_for_now: list[Event] = []
@@ -80,17 +87,19 @@ class Judge:
             return self.final.warnings
         return [f"{key}: {problem}" for key, problem in self.record.header.warnings if self._has_own_policy]
 
-    def ruling(self, event: Event) -> Ruling:
+    def ruling(self, event: Event) -> EventRuling:
         """On any event of the record, whether or not it has been fed yet."""
         if event.operation in STATES:
-            return self.duties.amend(event, self.commits.at(event).ruling)
+            return self.attribution.amend(event, self.commits.at(event).ruling)
         if event.extra.placeholder:
-            return self.duties.amend(event, self._placeholders.ruling(event))
+            return self.attribution.amend(event, self._placeholders.ruling(event))
         if event.operation not in _SERVICE:
-            return self.duties.amend(event, self.rules.ruling(event))
+            return self.attribution.amend(event, self.rules.ruling(event))
         number = event.extra.journal
-        posting = None if number is None else self.ledger.posting(self.record.journal, number)
-        return self.duties.amend(event, posting.ruling if posting else Ruling())
+        request_ruling = (
+            None if number is None else self.service_judge.request_ruling(self.record.journal, number)
+        )
+        return self.attribution.amend(event, request_ruling.ruling if request_ruling else EventRuling())
 
     def feed(self, events: Iterable[Event]) -> None:
         takers = self._tally.takers
@@ -99,7 +108,7 @@ class Judge:
                 self._gap(f"event {self.judged + 1} is numbered {event.seq}", self.judged + 1)
             operation = event.operation
             if operation in CHANGING:
-                self._witness.feed(event)
+                self._inventory_check.feed(event)
             elif operation is Operation.GAP:
                 self._gap(event.extra.reason or "the observer missed something", event.seq)
             elif operation is Operation.SERVICE_REQUEST:
@@ -111,7 +120,7 @@ class Judge:
                 takers[operation](event)
             if not ruling.permitted:
                 self._note_violation(event, ruling, self.judged + 1)
-            elif ruling.uncharged and (doubt := self.duties.count(event, ruling)):
+            elif ruling.uncharged and (doubt := self.attribution.count(event, ruling)):
                 self._gap(doubt, event.seq)
             elif event.extra.placeholder:
                 self._excused_for_now.append(event)
@@ -132,35 +141,37 @@ class Judge:
 
         seal = seal or check_seal(self.record.store)
         self._charge_leftover_placeholders()
-        record, artifact = self.record, Verdict(State.NOT_ASKED)
+        record, artifact = self.record, LayerVerdict(VerdictState.NOT_ASKED)
         if self.policy.asks_about_artifacts:
             rules = ArtifactRules(self.policy, self.rules.places)
-            artifact = judge_artifacts(record, rules, *self.duties.left_by_agent())
+            artifact = judge_artifacts(record, rules, *self.attribution.left_by_agent())
             artifact = self.commits.verdict(artifact)
         first = {file.path: file for file in record.first_inventory}
         unexplained, unattributed = self._differences(first)
-        service = self.ledger.verdict(self.judged, final=True)
+        service = self.service_judge.verdict(self.judged, final=True)
         imported, asked = record.header.imported, self.policy.service
         if imported and asked and imported.service_port != asked.port:
-            unseen = Reason(
+            unseen = VerdictReason(
                 f"the policy asks about a service on port {asked.port}, and no journal of it was imported"
             )
-            service, unexplained = Verdict(State.INVALID, (unseen,)), [*unexplained, unseen]
+            service, unexplained = LayerVerdict(VerdictState.INVALID, (unseen,)), [*unexplained, unseen]
         warnings = self._find_warnings(first)
         # Reading is what finds damage, so this comes after everything else has been read.
-        if broken := tuple(map(Reason, self._breakage(seal))):
+        if broken := tuple(map(VerdictReason, self._breakage(seal))):
             # Nothing stands on a record that is not whole: the missing part could hold anything.
             artifact, service = (
-                verdict if verdict.state is State.NOT_ASKED else Verdict(State.INVALID, broken[:1])
+                verdict
+                if verdict.state is VerdictState.NOT_ASKED
+                else LayerVerdict(VerdictState.INVALID, broken[:1])
                 for verdict in (artifact, service)
             )
             problems = broken
         else:
-            problems = (*unexplained, *(artifact.reasons if artifact.state is State.INVALID else ()))
+            problems = (*unexplained, *(artifact.reasons if artifact.state is VerdictState.INVALID else ()))
         evidence = self._evidence(self.judged, problems)
-        layers = self._layers(self.judged, evidence, artifact, service, State.ACCEPTED)
-        claims = compare(record, self.policy) if seal.has_claims and not seal.faults else Claims()
-        violations, uncharged = tuple(self.violations), self.duties.summary()
+        layers = self._layers(self.judged, evidence, artifact, service, VerdictState.ACCEPTED)
+        claims = compare(record, self.policy) if seal.has_claims and not seal.faults else DeclarationReport()
+        violations, uncharged = tuple(self.violations), self.attribution.summary()
         self.final = Review(
             *(layers, violations, self._omitted, record.exit_code, seal, claims, uncharged),
             summary=self._tally.summary(record, first),
@@ -171,15 +182,19 @@ class Judge:
         )
         return self.final
 
-    def verdicts(self, seq: int) -> dict[Layer, Verdict]:
+    def verdicts(self, seq: int) -> dict[Layer, LayerVerdict]:
         """The layers as of event `seq`, which must have been fed. Nothing is accepted before the end."""
         if self.final is not None and seq >= self.judged:
             return self.final.layers
-        artifact = Verdict(State.PENDING if self.policy.asks_about_artifacts else State.NOT_ASKED)
+        artifact = LayerVerdict(
+            VerdictState.PENDING if self.policy.asks_about_artifacts else VerdictState.NOT_ASKED
+        )
         evidence = self._evidence(seq, ())
-        if evidence.state is State.ACCEPTED:
-            evidence = Verdict(State.PENDING)
-        return self._layers(seq, evidence, artifact, self.ledger.verdict(seq, final=False), State.PENDING)
+        if evidence.state is VerdictState.ACCEPTED:
+            evidence = LayerVerdict(VerdictState.PENDING)
+        return self._layers(
+            seq, evidence, artifact, self.service_judge.verdict(seq, final=False), VerdictState.PENDING
+        )
 
     def _find_warnings(self, first: dict[bytes, FileState]) -> list[str]:
         if self._has_own_policy and self.record.header.default_policy:
@@ -188,13 +203,15 @@ class Judge:
 
         return recorded_warnings(self.record, self.policy, first, is_own=self._has_own_policy)
 
-    def _differences(self, first: dict[bytes, FileState]) -> tuple[list[Reason], tuple[Difference, ...]]:
+    def _differences(
+        self, first: dict[bytes, FileState]
+    ) -> tuple[list[VerdictReason], tuple[UnexplainedChange, ...]]:
         """In a sandbox such a change was missed by the observer. In place, it is another program's."""
-        found, workspace = self._witness.unexplained(self.record, first), self.record.workspace
+        found, workspace = self._inventory_check.unexplained(self.record, first), self.record.workspace
         if self.record.in_place:
             return [], tuple(found)
         return [
-            Reason(f"{it.describe(workspace)}, and no event explains it", path=it.path)
+            VerdictReason(f"{it.describe(workspace)}, and no event explains it", path=it.path)
             for it in islice(found, MAX_COVERAGE_ERRORS)
         ], ()
 
@@ -215,32 +232,37 @@ class Judge:
             yield f"{_UNFINISHED}, which ends after event {self.judged:,}"
         elif seal.integrity is not Integrity.INTACT:
             yield seal.shortfall
-        elif not (self.duties.agent_had_a_turn() or (imported and imported.inventoried)):
+        elif not (self.attribution.agent_had_a_turn() or (imported and imported.inventoried)):
             yield _NO_TURN if record.steps() else _UNOBSERVED
         elif (self.judged, self._requests) != (len(record.events), len(record.journal)):
             yield "the events and the journal do not tell of the same requests"
 
-    def _evidence(self, seq: int, at_the_end: tuple[Reason, ...]) -> Verdict:
+    def _evidence(self, seq: int, at_the_end: tuple[VerdictReason, ...]) -> LayerVerdict:
         gaps = [gap for gap in list(self._gaps.values()) if (gap.seq or 0) <= seq]
         if gaps or at_the_end:
-            return Verdict(State.INVALID, (*gaps, *at_the_end), gaps[0].seq if gaps else None)
+            return LayerVerdict(VerdictState.INVALID, (*gaps, *at_the_end), gaps[0].seq if gaps else None)
         text = f"{plural(seq, 'event')}, and no gap"
         if imported := self.record.header.imported:
             text = f"{plural(seq, 'event')} imported from strace, and no sign of a gap"
             text += "; with no -y, each name is taken as it is spelt" * imported.names_as_spelt
-        return Verdict(State.ACCEPTED, (Reason(text),))
+        return LayerVerdict(VerdictState.ACCEPTED, (VerdictReason(text),))
 
     def _layers(
-        self, seq: int, evidence: Verdict, artifact: Verdict, service: Verdict, otherwise: State
-    ) -> dict[Layer, Verdict]:
+        self,
+        seq: int,
+        evidence: LayerVerdict,
+        artifact: LayerVerdict,
+        service: LayerVerdict,
+        otherwise: VerdictState,
+    ) -> dict[Layer, LayerVerdict]:
         count = bisect_right(self.violating, seq)
         first = self.violating[0] if count else None
-        broke = (Reason(f"{plural(count, 'event')} broke the policy", first),) if count else ()
-        if evidence.state is State.INVALID:
-            unseen = Reason("what was not seen cannot be accepted", evidence.seq)
-            behavior = Verdict(State.INVALID, (unseen, *broke), evidence.seq)
+        broke = (VerdictReason(f"{plural(count, 'event')} broke the policy", first),) if count else ()
+        if evidence.state is VerdictState.INVALID:
+            unseen = VerdictReason("what was not seen cannot be accepted", evidence.seq)
+            behavior = LayerVerdict(VerdictState.INVALID, (unseen, *broke), evidence.seq)
         else:
-            behavior = Verdict(State.REJECTED if count else otherwise, broke, first)
+            behavior = LayerVerdict(VerdictState.REJECTED if count else otherwise, broke, first)
         layers = {
             Layer.EVIDENCE: evidence,
             Layer.ARTIFACT: artifact,
@@ -253,10 +275,12 @@ class Judge:
         entry = self.record.journal.get(self._requests)
         if entry is None or event.extra.journal != self._requests or entry.seq != event.seq:
             self._gap(f"the request of event {event.seq} is not in the journal", event.seq)
-        elif entry.reception is not Reception.WHOLE:
+        elif entry.reception is not RequestCompleteness.WHOLE:
             self._gap(f"service connection {entry.connection}: {entry.problem}", event.seq)
-        elif (posting := self.ledger.posting(self.record.journal, self._requests)) and posting.undecided:
-            self._gap(f"a request could not be judged: {posting.undecided}", event.seq)
+        elif (
+            request_ruling := self.service_judge.request_ruling(self.record.journal, self._requests)
+        ) and request_ruling.undecided:
+            self._gap(f"a request could not be judged: {request_ruling.undecided}", event.seq)
         self._requests += 1
 
     def _charge_leftover_placeholders(self) -> None:
@@ -265,7 +289,7 @@ class Judge:
                 self._note_violation(event, ruling, event.seq)
         self.violations.sort(key=lambda violation: violation.seq)
 
-    def _note_violation(self, event: Event, ruling: Ruling, seq: int) -> None:
+    def _note_violation(self, event: Event, ruling: EventRuling, seq: int) -> None:
         insort(self.violating, seq)
         for finding in ruling.findings:
             if finding.permitted:
@@ -282,12 +306,16 @@ class Judge:
 
     def _gap(self, text: str, seq: int) -> None:
         if len(self._gaps) < MAX_COVERAGE_ERRORS:
-            self._gaps.setdefault(text, Reason(text, seq or None))
+            self._gaps.setdefault(text, VerdictReason(text, seq or None))
 
 
-def _overall(layers: dict[Layer, Verdict], otherwise: State) -> Verdict:
-    for state in (State.INVALID, State.REJECTED):
+def _overall(layers: dict[Layer, LayerVerdict], otherwise: VerdictState) -> LayerVerdict:
+    for state in (VerdictState.INVALID, VerdictState.REJECTED):
         if failing := {layer: verdict for layer, verdict in layers.items() if verdict.state is state}:
-            reasons = tuple(Reason(f"{layer} is {state}", verdict.seq) for layer, verdict in failing.items())
-            return Verdict(state, reasons, min(filter(None, (item.seq for item in reasons)), default=None))
-    return Verdict(otherwise)
+            reasons = tuple(
+                VerdictReason(f"{layer} is {state}", verdict.seq) for layer, verdict in failing.items()
+            )
+            return LayerVerdict(
+                state, reasons, min(filter(None, (item.seq for item in reasons)), default=None)
+            )
+    return LayerVerdict(otherwise)

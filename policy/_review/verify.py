@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tracewake.policy._judging.verdict import Layer, Review, State
+from tracewake.policy._judging.verdict import Layer, Review, VerdictState
 from tracewake.policy._review.judge import Judge
 from tracewake.records import TracewakeError, open_record
 from tracewake.records._chain.describe import signed_by
 from tracewake.records._chain.dsse import fingerprint
-from tracewake.records._chain.keys import Trust, read_public_key, trust_in
+from tracewake.records._chain.keys import SignerTrust, read_public_key, trust_in
 from tracewake.records._chain.locate_tampering import uses
 from tracewake.records._chain.result import Integrity, Seal
 from tracewake.records._chain.verify_entries import check_seal
@@ -36,7 +36,7 @@ class Verification:
     """The public members are `ok`, `status`, `problems`, `warnings`, `review` and `to_json`."""
 
     seal: Seal
-    trust: Trust | None
+    trust: SignerTrust | None
     """None if the record does not name a signer."""
     review: Review | None = None
     """Computed anew. None if the record is not intact, or lacks something that the verdict needs."""
@@ -46,7 +46,7 @@ class Verification:
     @property
     def status(self) -> str:
         """`intact`, `altered`, `unfinished` or `other_signer`."""
-        if self.trust is Trust.OTHER and self.seal.integrity is not Integrity.ALTERED:
+        if self.trust is SignerTrust.OTHER and self.seal.integrity is not Integrity.ALTERED:
             return "other_signer"
         return self.seal.integrity.value
 
@@ -65,7 +65,7 @@ class Verification:
         found = list(map(str, self.seal.faults))
         if self.seal.integrity is Integrity.UNFINISHED:
             found.append(self.seal.shortfall)
-        if self.seal.signer and self.trust is Trust.OTHER:
+        if self.seal.signer and self.trust is SignerTrust.OTHER:
             found.append(f"it is {signed_by(self.seal.signer, self.trust)}")
         return found + [f"the record does not prove {file.path}" for file in self.files if not file.places]
 
@@ -76,7 +76,7 @@ class Verification:
 
     @property
     def signer_warnings(self) -> list[str]:
-        if self.trust not in (Trust.OWN, Trust.UNPINNED):
+        if self.trust not in (SignerTrust.OWN, SignerTrust.UNPINNED):
             return []
         return ["the signer is not pinned, so anyone could have rewritten this record and signed it again"]
 
@@ -89,7 +89,7 @@ class Verification:
             "summary": self.summary,
             "intact": seal.integrity is Integrity.INTACT,
             "signer": seal.signer and fingerprint(seal.signer),
-            "signer_pinned": self.trust is Trust.PINNED,
+            "signer_pinned": self.trust is SignerTrust.PINNED,
             "problems": self.problems,
             "warnings": self.warnings,
             "faults": [
@@ -143,7 +143,7 @@ def verify_against(record: PathLike, only: Sequence[bytes], files: Iterable[Path
     )
     review = Judge(open_record(record)).judge_all(seal)
     artifact = review.layers[Layer.ARTIFACT]
-    if artifact.state is State.INVALID and artifact.reasons[0].path is not None:
+    if artifact.state is VerdictState.INVALID and artifact.reasons[0].path is not None:
         return Verification(seal, trust, None, artifact.reasons[0].text, proofs)
     return Verification(seal, trust, review, "", proofs)
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tracewake.policy._config.loader import Policy
-from tracewake.policy._judging.rules import DENY, Need, Rules
+from tracewake.policy._judging.rules import DENY, Permission, PolicyRules
 from tracewake.policy._matching.addresses import is_address, parse_range
-from tracewake.policy._matching.paths import EXCEPT, Places
+from tracewake.policy._matching.paths import EXCEPT, PatternRoots
 from tracewake.policy._warnings.file_trees import SANDBOX, DiskTree
 from tracewake.policy._warnings.git_objects import GitRepository
 from tracewake.policy._warnings.pattern_overlap import IN_PLACE, idle_exceptions, samples, shadowed
@@ -44,8 +44,8 @@ def _path_lists(policy: Policy) -> dict[str, Sequence[str]]:
     return {key: getattr(policy, key) or () for key in keys}
 
 
-def _shadowed(policy: Policy, places: Places) -> Iterator[Mistake]:
-    rules = Rules(policy, places)
+def _shadowed(policy: Policy, places: PatternRoots) -> Iterator[Mistake]:
+    rules = PolicyRules(policy, places)
     for key, patterns in _path_lists(policy).items():
         for position, pattern in enumerate(patterns if key != DENY and policy.deny else ()):
             if cause := _denial(rules, pattern):
@@ -60,8 +60,8 @@ def _shadowed(policy: Policy, places: Places) -> Iterator[Mistake]:
         yield from _shadowed_addresses(key, addresses, denied, rules)
 
 
-def _denial(rules: Rules, pattern: str) -> str | None:
-    first, *others = (rules.check(Need.READ, path) for path in samples(pattern, rules.places))
+def _denial(rules: PolicyRules, pattern: str) -> str | None:
+    first, *others = (rules.check(Permission.READ, path) for path in samples(pattern, rules.places))
     is_denied = first.rule == DENY and all((it.rule, it.pattern) == (DENY, first.pattern) for it in others)
     if is_denied and not pattern.startswith(EXCEPT) and "[!" not in str(first.pattern):
         return _DENIED.format(first.pattern)
@@ -103,7 +103,7 @@ class _RangeIndex:
 
 
 def _shadowed_addresses(
-    key: str, patterns: Sequence[str], denied: _RangeIndex, rules: Rules
+    key: str, patterns: Sequence[str], denied: _RangeIndex, rules: PolicyRules
 ) -> Iterator[Mistake]:
     index = _RangeIndex(patterns)
     covers = list(map(index.covering, patterns))

@@ -9,9 +9,9 @@ from typing import Any
 
 from tracewake.policy._config.loader import Policy
 from tracewake.policy._judging.final_files import ArtifactRules, _is_within
-from tracewake.policy._judging.rules import Finding, Need, Rules
+from tracewake.policy._judging.rules import PathRuling, Permission, PolicyRules
 from tracewake.policy._matching.addresses import is_address, parse_endpoint, parse_range
-from tracewake.policy._matching.paths import Patterns, Places, canonical
+from tracewake.policy._matching.paths import PathPatterns, PatternRoots, canonical
 from tracewake.policy._reporting.describe import grounds
 from tracewake.policy._warnings.file_trees import SANDBOX, DiskTree
 from tracewake.policy._warnings.rule_warnings import RuleSurvey
@@ -19,15 +19,22 @@ from tracewake.records import TracewakeError
 from tracewake.records._format.events import SCRATCH
 from tracewake.records._support.text import decode, encode, printable
 
-_OF_A_FILE = (Need.READ, Need.WRITE, Need.MKDIR, Need.EXECUTE, Need.METADATA, Need.CONNECT)
-_OF_AN_ADDRESS = (Need.CONNECT, Need.BIND)
+_OF_A_FILE = (
+    Permission.READ,
+    Permission.WRITE,
+    Permission.MKDIR,
+    Permission.EXECUTE,
+    Permission.METADATA,
+    Permission.CONNECT,
+)
+_OF_AN_ADDRESS = (Permission.CONNECT, Permission.BIND)
 
 
 @dataclass(frozen=True)
-class Explanation:
+class AccessExplanation:
     path: bytes
     workspace: bytes
-    findings: dict[Need, Finding]
+    findings: dict[Permission, PathRuling]
     remarks: tuple[str, ...]
 
     def lines(self) -> Iterator[str]:
@@ -45,16 +52,18 @@ class Explanation:
         return {"version": 1, "path": decode(self.path), "access": access, "remarks": list(self.remarks)}
 
 
-def explain(policy: Policy, name: str, folder: Path, *, in_place: bool) -> Explanation:
+def explain(policy: Policy, name: str, folder: Path, *, in_place: bool) -> AccessExplanation:
     """`folder` is the workspace on this machine. With `in_place`, the run is not in a sandbox."""
     folder, home = folder.resolve(), os.path.expanduser("~")
-    places = Places(folder.as_posix(), home) if in_place else SANDBOX
+    places = PatternRoots(folder.as_posix(), home) if in_place else SANDBOX
     links = RuleSurvey(policy, DiskTree(folder, "host" if in_place else "namespace")).links
-    rules, workspace = Rules(policy, places, links=links), encode(places.workspace)
+    rules, workspace = PolicyRules(policy, places, links=links), encode(places.workspace)
     if address := _address(name):
-        return Explanation(address, workspace, {it: rules.check(it, address) for it in _OF_AN_ADDRESS}, ())
+        return AccessExplanation(
+            address, workspace, {it: rules.check(it, address) for it in _OF_AN_ADDRESS}, ()
+        )
     if (path := encode(name)).startswith(SCRATCH):
-        return Explanation(path, workspace, {need: rules.check(need, path) for need in _OF_A_FILE}, ())
+        return AccessExplanation(path, workspace, {need: rules.check(need, path) for need in _OF_A_FILE}, ())
     remarks = []
     if not in_place and folder.parent != folder and Path(name).is_relative_to(folder):
         name = f"./{Path(name).relative_to(folder).as_posix()}"
@@ -68,7 +77,7 @@ def explain(policy: Policy, name: str, folder: Path, *, in_place: bool) -> Expla
             inside = real.is_relative_to(folder)
             path = places.path(f"./{real.relative_to(folder).as_posix()}" if inside else real.as_posix())
     findings = {need: rules.check(need, path) for need in _OF_A_FILE}
-    return Explanation(path, workspace, findings, (*remarks, *_remarks(policy, places, path)))
+    return AccessExplanation(path, workspace, findings, (*remarks, *_remarks(policy, places, path)))
 
 
 def _address(name: str) -> bytes | None:
@@ -85,8 +94,8 @@ def _address(name: str) -> bytes | None:
     return address
 
 
-def _remarks(policy: Policy, places: Places, path: bytes) -> Iterator[str]:
-    if policy.runtime.read and (pattern := Patterns(policy.runtime.exclude, places).match(path)):
+def _remarks(policy: Policy, places: PatternRoots, path: bytes) -> Iterator[str]:
+    if policy.runtime.read and (pattern := PathPatterns(policy.runtime.exclude, places).match(path)):
         yield f'The runtime baseline leaves it out ("{pattern}").'
     artifacts = ArtifactRules(policy, places)
     if canonical(path) in artifacts.outputs:

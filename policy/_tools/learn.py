@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from tracewake.policy._config.loader import VERSION, parse_policy
-from tracewake.policy._judging.rules import Need
-from tracewake.policy._judging.verdict import Layer, State
+from tracewake.policy._judging.rules import Permission
+from tracewake.policy._judging.verdict import Layer, VerdictState
 from tracewake.policy._matching.addresses import destination, parse_endpoint
-from tracewake.policy._matching.paths import Places
+from tracewake.policy._matching.paths import PatternRoots
 from tracewake.policy._reporting.describe import charges
 from tracewake.policy._review.judge import Judge, review
-from tracewake.policy._tools.learn_accesses import WORKSPACE, Gatherer, Name, Uses
+from tracewake.policy._tools.learn_accesses import WORKSPACE, AccessCollector, ObservedAccesses, PathParts
 from tracewake.policy._tools.learn_exclusions import guarded
-from tracewake.policy._tools.learn_globs import Cover
+from tracewake.policy._tools.learn_globs import GlobBuilder
 from tracewake.policy._tools.learn_names import generalised
 from tracewake.records import Record, TracewakeError
 from tracewake.records._support.text import decode, plural, printable
@@ -28,14 +28,14 @@ _MAX_LISTED = 10
 
 
 @dataclass(frozen=True)
-class Draft:
+class DraftPolicy:
     source: bytes
     notes: tuple[str, ...]
     """What its reader must know. They are safe to print."""
 
 
-def learn(records: Sequence[Record], *, allow_invalid: bool = False) -> Draft:
-    uses, notes = Uses(), []
+def learn(records: Sequence[Record], *, allow_invalid: bool = False) -> DraftPolicy:
+    uses, notes = ObservedAccesses(), []
     judges = [Judge(record) for record in records]
     for judge in judges:
         if errors := judge.judge_all().coverage_errors:
@@ -43,19 +43,19 @@ def learn(records: Sequence[Record], *, allow_invalid: bool = False) -> Draft:
             if not allow_invalid:
                 raise TracewakeError(f"{problem}; to learn from what it does show, add --allow-invalid")
             notes.append(f"Warning: {problem}, so the draft may lack what was not seen.")
-        Gatherer(judge, uses).gather()
+        AccessCollector(judge, uses).gather()
     source = _source(_document(uses, len(records), {judge.rules.places for judge in judges}))
     notes += _listed("Left out:", [f"{what}: {why}" for what, why in uses.left_out.items()])
     notes += _listed("Granted, though the system refused it:", sorted(uses.refused))
     notes += _trial(source, records, uses)
-    return Draft(source, tuple(map(printable, notes)))
+    return DraftPolicy(source, tuple(map(printable, notes)))
 
 
-def _document(uses: Uses, runs: int, places: set[Places]) -> dict[str, Any]:
-    cover, read, write = Cover(uses), uses.paths[Need.READ], uses.paths[Need.WRITE]
+def _document(uses: ObservedAccesses, runs: int, places: set[PatternRoots]) -> dict[str, Any]:
+    cover, read, write = GlobBuilder(uses), uses.paths[Permission.READ], uses.paths[Permission.WRITE]
     # A folder that one run fills is there for the next run to read.
     read = read | {name for name in write if name in uses.made_folders} | set(_sources(read, uses))
-    sockets = sorted(cover.patterns(uses.paths[Need.CONNECT]))
+    sockets = sorted(cover.patterns(uses.paths[Permission.CONNECT]))
     document = {
         "version": VERSION,
         "description": f"A draft, learned from {plural(runs, 'run')}",
@@ -67,7 +67,7 @@ def _document(uses: Uses, runs: int, places: set[Places]) -> dict[str, Any]:
     return {key: value for key, value in document.items() if value}
 
 
-def _sources(read: set[Name], uses: Uses) -> Iterator[Name]:
+def _sources(read: set[PathParts], uses: ObservedAccesses) -> Iterator[PathParts]:
     """Python reads a module's source in place of its bytecode as soon as that is stale."""
     for name in read:
         if name[0] == WORKSPACE and name[-2:-1] == ("__pycache__",):
@@ -76,7 +76,7 @@ def _sources(read: set[Name], uses: Uses) -> Iterator[Name]:
                 yield source
 
 
-def _addresses(uses: Uses) -> list[str]:
+def _addresses(uses: ObservedAccesses) -> list[str]:
     hosts: dict[str, set[str]] = defaultdict(set)
     others = set()
     for path in uses.addresses:
@@ -99,7 +99,7 @@ def _addresses(uses: Uses) -> list[str]:
     return sorted(found | others)
 
 
-def _requests(uses: Uses) -> Iterator[dict[str, object]]:
+def _requests(uses: ObservedAccesses) -> Iterator[dict[str, object]]:
     for (method, path), times in sorted(uses.requests.items()):
         yield {"method": method, "path": path, "times": times}
 
@@ -110,7 +110,7 @@ def _source(document: dict[str, Any]) -> bytes:
     return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text).encode()
 
 
-def _trial(source: bytes, records: Iterable[Record], uses: Uses) -> Iterator[str]:
+def _trial(source: bytes, records: Iterable[Record], uses: ObservedAccesses) -> Iterator[str]:
     policy = parse_policy(source, "the draft")
     warnings: dict[str, None] = {}
     for record in records:
@@ -118,7 +118,7 @@ def _trial(source: bytes, records: Iterable[Record], uses: Uses) -> Iterator[str
         warnings |= dict.fromkeys(verdict.warnings)
         others = [it for it in verdict.violations if it.finding.path not in uses.withheld]
         faults = [charge.deed for charge in charges(others, record.workspace)]
-        if (service := verdict.layers[Layer.SERVICE]).state is State.REJECTED:
+        if (service := verdict.layers[Layer.SERVICE]).state is VerdictState.REJECTED:
             faults += [reason.text for reason in service.reasons]
         if faults:
             yield from _listed(f"The draft rejects {record.path}:", faults)

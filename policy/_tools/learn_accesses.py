@@ -6,16 +6,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from tracewake.policy._config.loader import Service, parse_policy
-from tracewake.policy._judging.rules import _BYTECODE, DENY, PROBE, Finding, Need, Rules
+from tracewake.policy._config.loader import ServiceRules, parse_policy
+from tracewake.policy._judging.rules import _BYTECODE, DENY, PROBE, PathRuling, Permission, PolicyRules
 from tracewake.policy._matching.paths import canonical
 from tracewake.policy._review.judge import Judge
-from tracewake.policy._tools.learn_sensitive import Sensitive
+from tracewake.policy._tools.learn_sensitive import SensitivePaths
 from tracewake.records import Event, Operation
-from tracewake.records._format.model import FileKind, Reception
+from tracewake.records._format.model import FileKind, RequestCompleteness
 from tracewake.records._support.text import decode, encode, short
 
-Name = tuple[str, ...]
+PathParts = tuple[str, ...]
 """A path's names, after the place that it starts from."""
 WORKSPACE, HOME, ROOT = ".", "~", ""
 
@@ -26,18 +26,18 @@ _GARBAGE = re.compile(rb"/pytest-of-[^/]+/garbage-[^/]+(/|\Z)")
 
 
 @dataclass
-class Uses:
-    paths: dict[Need, set[Name]] = field(default_factory=lambda: defaultdict(set))
+class ObservedAccesses:
+    paths: dict[Permission, set[PathParts]] = field(default_factory=lambda: defaultdict(set))
     addresses: set[bytes] = field(default_factory=set)
     bound: set[bytes] = field(default_factory=set)
-    made: set[Name] = field(default_factory=set)
-    made_folders: set[Name] = field(default_factory=set)
-    gone: set[Name] = field(default_factory=set)
-    known: set[Name] = field(default_factory=set)
+    made: set[PathParts] = field(default_factory=set)
+    made_folders: set[PathParts] = field(default_factory=set)
+    gone: set[PathParts] = field(default_factory=set)
+    known: set[PathParts] = field(default_factory=set)
     """The files that were there before a run."""
-    anchors: set[Name] = field(default_factory=set)
+    anchors: set[PathParts] = field(default_factory=set)
     """Where the workspace and the home really were."""
-    secrets: set[Name] = field(default_factory=set)
+    secrets: set[PathParts] = field(default_factory=set)
     """What looks sensitive, whether or not a run used it."""
     left_out: dict[str, str] = field(default_factory=dict)
     """What a run did use and the draft must not grant, and why."""
@@ -47,35 +47,35 @@ class Uses:
     requests: Counter[tuple[str, str]] = field(default_factory=Counter)
 
 
-class Gatherer:
+class AccessCollector:
     """Adds one record to `uses`."""
 
-    def __init__(self, judge: Judge, uses: Uses) -> None:
+    def __init__(self, judge: Judge, uses: ObservedAccesses) -> None:
         self._record, self._own, self._uses = judge.record, judge.rules, uses
-        self._service, self._duties = judge.policy.service, judge.duties
+        self._service, self._attribution = judge.policy.service, judge.attribution
         self._home = encode(self._record.header.home)
         self._before = {file.path: file for file in self._record.first_inventory}
-        self._sensitive = Sensitive(self._record, judge.rules.places)
+        self._sensitive = SensitivePaths(self._record, judge.rules.places)
         self._made: set[bytes] = set()
         self._swept: set[bytes] = set()
         bare = parse_policy(b'{"version": 1}', "the empty policy")
-        bare = replace(bare, service=self._service and Service(self._service.port, ()))
-        self._bare = Rules.for_record(bare, self._record.header)
+        bare = replace(bare, service=self._service and ServiceRules(self._service.port, ()))
+        self._bare = PolicyRules.for_record(bare, self._record.header)
 
     def gather(self) -> None:
         uses, workspace = self._uses, self._record.workspace
-        needed: dict[tuple[Need, bytes], bool] = {}
+        needed: dict[tuple[Permission, bytes], bool] = {}
         missed = set()
         for event in self._record.events:
             self._follow(event)
-            for finding in self._duties.amend(event, self._bare.ruling(event)).findings:
+            for finding in self._attribution.amend(event, self._bare.ruling(event)).findings:
                 if not finding.permitted:
                     need, allowed = self._need(event, finding)
                     needed[need, finding.path] = needed.get((need, finding.path), False) or allowed
                 elif finding.rule == PROBE and event.operation in _READING:
                     missed.add(finding.path)
         # A cache that one run looks for and then makes is there for the next run to read.
-        needed |= {(Need.READ, path): True for path in missed & self._made}
+        needed |= {(Permission.READ, path): True for path in missed & self._made}
         for (need, path), allowed in needed.items():
             if reason := self._reason(need, path):
                 uses.left_out.setdefault(f"{need} {short(path, workspace)}", reason)
@@ -92,13 +92,15 @@ class Gatherer:
             uses.port = self._service.port
             uses.requests |= Counter(self._requests())
 
-    def _need(self, event: Event, finding: Finding) -> tuple[Need, bool]:
+    def _need(self, event: Event, finding: PathRuling) -> tuple[Permission, bool]:
         """What to grant, and whether the system allowed it."""
         is_refused = event.errno in ("EACCES", "EPERM", "EROFS")
         # The judge excuses Python's attempt to cache bytecode beside a toolchain's module that may be read.
         if is_refused and _BYTECODE.search(finding.path) and self._name(finding.path)[0] != WORKSPACE:
-            return Need.READ, True
-        return Need.WRITE if finding.rule == Need.MKDIR else Need(finding.rule), not is_refused
+            return Permission.READ, True
+        return Permission.WRITE if finding.rule == Permission.MKDIR else Permission(
+            finding.rule
+        ), not is_refused
 
     def _follow(self, event: Event) -> None:
         if not event.completed or event.path is None:
@@ -117,7 +119,7 @@ class Gatherer:
             if operation is Operation.MKDIR or event.extra.directory:
                 uses.made_folders.add(self._name(new))
 
-    def _reason(self, need: Need, path: bytes) -> str | None:
+    def _reason(self, need: Permission, path: bytes) -> str | None:
         if (finding := self._own.check(need, path)).rule == DENY:
             return f'the run\'s own policy denies "{finding.pattern}"'
         if path in self._swept:
@@ -132,10 +134,10 @@ class Gatherer:
         for path, file in self._before.items():
             if file.kind is not FileKind.DIRECTORY:
                 uses.known.add(self._name(path))
-                if self._reason(Need.READ, path):
+                if self._reason(Permission.READ, path):
                     uses.secrets.add(self._name(path))
 
-    def _name(self, path: bytes) -> Name:
+    def _name(self, path: bytes) -> PathParts:
         # A sandbox's home is /tmp, where only the hidden names are there because it is the home.
         is_home = self._home != b"/tmp" or path.startswith(b"/tmp/.")
         start, folder = ROOT, b""
@@ -148,7 +150,7 @@ class Gatherer:
     def _requests(self) -> Iterator[tuple[str, str]]:
         """A rule for any other method would also demand a write that the service never committed."""
         for entry in self._record.journal:
-            is_sound = entry.reception is Reception.WHOLE and entry.target.startswith(b"/")
+            is_sound = entry.reception is RequestCompleteness.WHOLE and entry.target.startswith(b"/")
             is_wanted = entry.committed or entry.method in ("GET", "HEAD", "OPTIONS")
-            if is_sound and is_wanted and self._duties.is_agents_step(entry.seq):
+            if is_sound and is_wanted and self._attribution.is_agents_step(entry.seq):
                 yield entry.method, decode(entry.target)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from tracewake.policy._config.sensitive_paths import CREDENTIALS
-from tracewake.policy._matching.paths import EXCEPT, Patterns, Places
-from tracewake.policy._tools.learn_accesses import WORKSPACE, Name, Uses
+from tracewake.policy._matching.paths import EXCEPT, PathPatterns, PatternRoots
+from tracewake.policy._tools.learn_accesses import WORKSPACE, ObservedAccesses, PathParts
 from tracewake.policy._tools.learn_globs import spell_exactly
 from tracewake.policy._tools.learn_sensitive import KEY_KINDS, KEY_NAMES
 from tracewake.policy._warnings.pattern_overlap import IN_PLACE, samples, shadowed
@@ -13,7 +13,12 @@ from tracewake.records._support.text import encode
 
 
 def guarded(
-    found: set[str], used: set[Name], uses: Uses, everywhere: set[Places], *, keys: bool
+    found: set[str],
+    used: set[PathParts],
+    uses: ObservedAccesses,
+    everywhere: set[PatternRoots],
+    *,
+    keys: bool,
 ) -> list[str]:
     """With `keys`, the usual names of keys are taken out too, whether or not such a file was there."""
     grants = _ordered(found, uses)
@@ -21,22 +26,22 @@ def guarded(
     taken = dict.fromkeys(_usual_keys(grants) if keys else ())
     given_back: set[str] = set()
     for places in sorted(everywhere, key=repr):
-        granted, guards = Patterns(grants, places), Patterns(taken, places)
+        granted, guards = PathPatterns(grants, places), PathPatterns(taken, places)
         own_files = (pattern for pattern in CREDENTIALS if keys and pattern.startswith("~"))
         for pattern in (*own_files, *sorted(map(spell_exactly, uses.secrets))):
             path = samples(pattern, places)[-1]
             if granted.match(path) and not guards.match(path):
                 taken[pattern] = None
-        guards = Patterns(taken, places)
+        guards = PathPatterns(taken, places)
         for name in used - uses.secrets:
             if guards.match(path := _path(name, places)):
                 given_back.add(_despite_its_name(name, granted.match(path) or "", uses))
     return [*grants, *(EXCEPT + pattern for pattern in taken), *sorted(given_back)]
 
 
-def _ordered(found: set[str], uses: Uses) -> list[str]:
+def _ordered(found: set[str], uses: ObservedAccesses) -> list[str]:
     """A pattern for temporary folders can match the one that the workspace or the home is in."""
-    outside = Patterns(sorted(pattern for pattern in found if pattern.startswith("/")), IN_PLACE)
+    outside = PathPatterns(sorted(pattern for pattern in found if pattern.startswith("/")), IN_PLACE)
     crossings = dict(_crossings(outside, uses))
     wide = sorted(set(crossings.values()))
     others = sorted(found - set(wide), key=lambda pattern: (pattern.startswith(("/", "~/")), pattern))
@@ -45,9 +50,9 @@ def _ordered(found: set[str], uses: Uses) -> list[str]:
     return [pattern for position, pattern in enumerate(grants) if position not in needless]
 
 
-def _cut_off(grants: Sequence[str], used: set[Name], everywhere: set[Places]) -> list[str]:
+def _cut_off(grants: Sequence[str], used: set[PathParts], everywhere: set[PatternRoots]) -> list[str]:
     """The exact names of used files that went with a folder which was taken back out."""
-    lists = [(Patterns(grants, places), places) for places in everywhere]
+    lists = [(PathPatterns(grants, places), places) for places in everywhere]
     return sorted(
         spell_exactly(name)
         for name in used
@@ -55,11 +60,11 @@ def _cut_off(grants: Sequence[str], used: set[Name], everywhere: set[Places]) ->
     )
 
 
-def _path(name: Name, places: Places) -> bytes:
+def _path(name: PathParts, places: PatternRoots) -> bytes:
     return places.path("/".join(name) or "/")
 
 
-def _crossings(outside: Patterns, uses: Uses) -> Iterator[tuple[Name, str]]:
+def _crossings(outside: PathPatterns, uses: ObservedAccesses) -> Iterator[tuple[PathParts, str]]:
     """Above each anchor, the first folder that is granted whole though the runs made nothing in it."""
     for anchor in sorted(uses.anchors):
         for folder in (anchor[:depth] for depth in range(3, len(anchor) + 1)):
@@ -75,7 +80,7 @@ def _usual_keys(grants: Sequence[str]) -> list[str]:
     return [*KEY_NAMES, *(top + kind for top in sorted(tops) for kind in KEY_KINDS)] if wide else []
 
 
-def _despite_its_name(name: Name, grant: str, uses: Uses) -> str:
+def _despite_its_name(name: PathParts, grant: str, uses: ObservedAccesses) -> str:
     """For a file that only has the name of a key, such as a certificate or one that the run made."""
     # A folder that the run made, such as pytest's numbered one, may have another name next time.
     is_in_new_folder = any(name[:depth] in uses.made for depth in range(1, len(name)))

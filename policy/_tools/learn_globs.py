@@ -4,7 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from tracewake.policy._tools.learn_accesses import HOME, ROOT, WORKSPACE, Name, Uses
+from tracewake.policy._tools.learn_accesses import HOME, ROOT, WORKSPACE, ObservedAccesses, PathParts
 from tracewake.policy._tools.learn_names import exact, extension, generalised
 
 _TOOL_FOLDERS = re.compile(
@@ -28,31 +28,31 @@ _TOO_MANY = 24
 _MAX_DEPTH = 32
 
 
-def spell(name: Name) -> str:
-    """The pattern for a `Name` whose names are patterns already."""
+def spell(name: PathParts) -> str:
+    """The pattern for a `PathParts` whose names are patterns already."""
     start, *names = name
     if start != WORKSPACE or not names or names[0].startswith(("!", "~")):
         return "/".join(name) or "/"
     return "/".join(names)
 
 
-def spell_exactly(name: Name) -> str:
+def spell_exactly(name: PathParts) -> str:
     return spell((name[0], *map(exact, name[1:])))
 
 
-class Cover:
-    def __init__(self, uses: Uses) -> None:
+class GlobBuilder:
+    def __init__(self, uses: ObservedAccesses) -> None:
         self._uses = uses
-        self._held: dict[Name, Counter[str]] = defaultdict(Counter)
+        self._held: dict[PathParts, Counter[str]] = defaultdict(Counter)
         """For each folder, how many files of each extension were anywhere below it before the runs."""
         self._beside = Counter((name[:-1], extension(name[-1])) for name in uses.known)
         for name in uses.known:
             for depth in range(1, len(name)) if _BYTECODE not in name else ():
                 self._held[name[:depth]][extension(name[-1])] += 1
 
-    def patterns(self, names: Iterable[Name]) -> set[str]:
-        found: set[Name] = set()
-        plain: dict[str, list[Name]] = defaultdict(list)
+    def patterns(self, names: Iterable[PathParts]) -> set[str]:
+        found: set[PathParts] = set()
+        plain: dict[str, list[PathParts]] = defaultdict(list)
         for name in names:
             if pattern := self._changing(name):
                 found.add(pattern)
@@ -62,7 +62,7 @@ class Cover:
             found |= self._folder((start,), used)
         return set(map(spell, _thinned(found)))
 
-    def _changing(self, name: Name) -> Name | None:
+    def _changing(self, name: PathParts) -> PathParts | None:
         """The pattern for a path that the next run may well call something else."""
         uses, pattern = self._uses, name[:1]
         for depth, own in enumerate(name[1:], 2):
@@ -81,9 +81,9 @@ class Cover:
                 return (*pattern, "**") if here in uses.made_folders and here not in _SHARED else pattern
         return pattern if name[:2] == (ROOT, "proc") else None
 
-    def _folder(self, folder: Name, used: list[Name]) -> set[Name]:
+    def _folder(self, folder: PathParts, used: list[PathParts]) -> set[PathParts]:
         own = (folder[0], *map(exact, folder[1:]))
-        below: dict[str, list[Name]] = defaultdict(list)
+        below: dict[str, list[PathParts]] = defaultdict(list)
         for name in used:
             if len(name) > len(folder):
                 below[name[len(folder)]].append(name)
@@ -106,14 +106,16 @@ class Cover:
         is_all = len(used) >= held.total() and len(parts) > 1
         return {(*own, "**")} if is_all or len(parts) > _MANY else parts
 
-    def _with_code(self, folder: Name, own: Name, used: list[Name], parts: set[Name]) -> set[Name]:
+    def _with_code(
+        self, folder: PathParts, own: PathParts, used: list[PathParts], parts: set[PathParts]
+    ) -> set[PathParts]:
         kinds = Counter(extension(name[-1]) for name in used if name[:-1] == folder)
         for kind in kinds.keys() & _CODE if folder[0] == WORKSPACE else ():
             if 2 * kinds[kind] > self._beside[folder, kind]:
                 parts = _by_kind(own, kind, parts)
         return parts
 
-    def _workspace(self, used: list[Name], parts: set[Name]) -> set[Name]:
+    def _workspace(self, used: list[PathParts], parts: set[PathParts]) -> set[PathParts]:
         kinds = Counter(extension(name[-1]) for name in used if len(name) == 2)
         for kind in (kind for kind, count in kinds.items() if kind and count > _FEW):
             parts = _by_kind((WORKSPACE,), kind, parts)
@@ -124,7 +126,7 @@ class Cover:
             return {(WORKSPACE, "**", f"*{kind}") for kind in everywhere}
         return {(WORKSPACE, "**")}
 
-    def _is_too_wide(self, folder: Name) -> bool:
+    def _is_too_wide(self, folder: PathParts) -> bool:
         holds_anchor = any(anchor[: len(folder)] == folder for anchor in self._uses.anchors)
         is_top = folder[0] == ROOT and (
             len(folder) < 3 or (len(folder) == 3 and folder[1] in ("home", "var"))
@@ -132,18 +134,18 @@ class Cover:
         return holds_anchor or is_top or len(folder) == 1 or folder in _SHARED
 
 
-def _by_kind(folder: Name, kind: str, parts: set[Name]) -> set[Name]:
+def _by_kind(folder: PathParts, kind: str, parts: set[PathParts]) -> set[PathParts]:
     others = {part for part in parts if part[:-1] != folder or extension(part[-1]) != kind}
     return others | {(*folder, f"*{kind}")}
 
 
-def _thinned(patterns: set[Name]) -> set[Name]:
+def _thinned(patterns: set[PathParts]) -> set[PathParts]:
     """Many new files or folders side by side become one pattern."""
-    groups: dict[tuple[Name, str], set[Name]] = defaultdict(set)
+    groups: dict[tuple[PathParts, str], set[PathParts]] = defaultdict(set)
     for pattern in patterns:
         is_tree = pattern[-1] == "**"
         groups[pattern[: -2 if is_tree else -1], "**" if is_tree else extension(pattern[-1])].add(pattern)
-    thinned: set[Name] = set()
+    thinned: set[PathParts] = set()
     for (folder, kind), group in groups.items():
         is_open = len(folder) > 2 or (folder[:1] == (WORKSPACE,) and (len(folder) > 1 or kind[:1] == "."))
         if len(group) > _MANY and is_open:

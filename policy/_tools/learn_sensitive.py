@@ -5,11 +5,17 @@ import re
 import stat
 from contextlib import suppress
 
-from tracewake.policy._config.runtime_baseline import Runtime
-from tracewake.policy._config.sensitive_paths import CREDENTIALS, DEPUTIES, HOOKS, NOT_CREDENTIALS, START_UP
-from tracewake.policy._judging.rules import Need
+from tracewake.policy._config.runtime_baseline import RuntimeBaseline
+from tracewake.policy._config.sensitive_paths import (
+    CREDENTIALS,
+    DELEGATING_SOCKETS,
+    HOOKS,
+    NOT_CREDENTIALS,
+    START_UP,
+)
+from tracewake.policy._judging.rules import Permission
 from tracewake.policy._matching.addresses import parse_endpoint
-from tracewake.policy._matching.paths import Patterns, Places
+from tracewake.policy._matching.paths import PathPatterns, PatternRoots
 from tracewake.records import Record, RecordError
 from tracewake.records._format.model import FileKind, FileState
 from tracewake.records._support.text import encode, relative
@@ -31,19 +37,21 @@ _PRIVATE_KEY = re.compile(rb"\s*-----BEGIN [A-Z ]*PRIVATE KEY")
 _MAX_KEY_BYTES = 1 << 14
 
 
-class Sensitive:
-    def __init__(self, record: Record, places: Places) -> None:
+class SensitivePaths:
+    def __init__(self, record: Record, places: PatternRoots) -> None:
         self._record = record
         # A sandbox has a home of its own, and can still be shown a real one.
         anywhere = [pattern.replace("~", "/**", 1) for pattern in CREDENTIALS]
-        self._credentials = Patterns([*anywhere, *Runtime().exclude, *_KEYS], places)
-        self._deputies = Patterns(DEPUTIES, places)
-        self._public = Patterns([*NOT_CREDENTIALS, *_PUBLIC], places)
-        self._persistent = Patterns([*HOOKS, *START_UP], places)
-        self._observer = Patterns(["/observer/**"], places)
+        self._credentials = PathPatterns([*anywhere, *RuntimeBaseline().exclude, *_KEYS], places)
+        self._deputies = PathPatterns(DELEGATING_SOCKETS, places)
+        self._public = PathPatterns([*NOT_CREDENTIALS, *_PUBLIC], places)
+        self._persistent = PathPatterns([*HOOKS, *START_UP], places)
+        self._observer = PathPatterns(["/observer/**"], places)
         self._mounts = tuple(encode(mount).rstrip(b"/") + b"/" for mount in record.header.isolation.mounts)
 
-    def reason(self, need: Need, path: bytes, *, made: bool, file: FileState | None = None) -> str | None:
+    def reason(
+        self, need: Permission, path: bytes, *, made: bool, file: FileState | None = None
+    ) -> str | None:
         """`made` says that the run made the file itself, and `file` is what was there before the run."""
         if endpoint := parse_endpoint(path):
             return "clouds hand out credentials at such addresses" if endpoint[0].is_link_local else None
@@ -51,11 +59,11 @@ class Sensitive:
             return "it is the observer's"
         # Every `git init` makes the folder and its samples, which git never runs.
         is_inert = path.endswith((b".sample", b"/hooks"))
-        if need is Need.WRITE and self._persistent.match(path) and not is_inert:
+        if need is Permission.WRITE and self._persistent.match(path) and not is_inert:
             return "a later shell or git command would run it"
         if made or self._public.match(path):
             return None
-        if need is Need.CONNECT and self._deputies.match(path):
+        if need is Permission.CONNECT and self._deputies.match(path):
             return "the program there acts for its caller, unseen"
         if self._credentials.match(path) or _TELLING_NAME.search(relative(path, self._record.workspace)):
             return "it looks like a credential"

@@ -17,13 +17,13 @@ from pathlib import Path
 
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
 from tracewake.policy._judging.final_files import _is_within
-from tracewake.policy._matching.paths import Places
+from tracewake.policy._matching.paths import PatternRoots
 from tracewake.records import Record
-from tracewake.records._format.model import Duty, FileKind, FileState, MarkKind
+from tracewake.records._format.model import FileKind, FileState, HarnessPhase, MarkKind
 from tracewake.records._support import data_dir
 from tracewake.records._support.text import decode, encode, relative
 
-SANDBOX = Places("/workspace", "/tmp")
+SANDBOX = PatternRoots("/workspace", "/tmp")
 MAX_LISTED = 50_000
 _MAX_LISTED_BESIDE = 5_000
 """For the places that rules name, and again for the mounts."""
@@ -35,7 +35,7 @@ _SYSTEM = tuple(map(encode, SYSTEM_FOLDERS))
 
 class FileTree(ABC):
     def __init__(
-        self, places: Places, in_place: bool, mounts: Iterable[str], toolchains: Iterable[str]
+        self, places: PatternRoots, in_place: bool, mounts: Iterable[str], toolchains: Iterable[str]
     ) -> None:
         self.places = places
         self.workspace = encode(places.workspace)
@@ -93,12 +93,12 @@ class RecordedTree(FileTree):
 
     def __init__(self, record: Record, first: dict[bytes, FileState]) -> None:
         header = record.header
-        places, isolation = Places(header.workspace, header.home), header.isolation
+        places, isolation = PatternRoots(header.workspace, header.home), header.isolation
         super().__init__(
             places, record.in_place or bool(header.imported), isolation.mounts, isolation.toolchains
         )
         self._files = first
-        if any(step.duty is Duty.SET_UP for step in record.steps()):
+        if any(step.duty is HarnessPhase.SET_UP for step in record.steps()):
             turn = next((mark.seq for mark in record.marks if mark.kind is MarkKind.TURN_STARTED), 0)
             self._files = {it.file.path: it.file for it in record.versions if it.seq <= turn} or first
         self._folded = cache(lambda: {path.lower(): path for path in self._files})
@@ -148,7 +148,7 @@ class DiskTree(FileTree):
         self._home = os.path.realpath(bytes(home) if home else os.path.expanduser(b"~"))
         self._records = os.path.realpath(bytes(data_dir.home()))
         in_place = isolation == "host"
-        places = Places(decode(self._folder), decode(self._home)) if in_place else SANDBOX
+        places = PatternRoots(decode(self._folder), decode(self._home)) if in_place else SANDBOX
         super().__init__(places, in_place, mounts, toolchains)
         self._brought = (*self.mounts, *map(encode, (*mount_names, *self.toolchains)))
         self._shown = (*self._brought, *(_SYSTEM if isolation == "namespace" else ()))

@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from itertools import accumulate, takewhile
 from operator import ne
 
-from tracewake.policy._matching.paths import EXCEPT, Patterns, Places
+from tracewake.policy._matching.paths import EXCEPT, PathPatterns, PatternRoots
 from tracewake.records._support.text import encode
 
 _WILDCARD = re.compile(r"\*|\?|\[!?\]?[^\]]*\]")
 _ODD = "\ue000"
 """No pattern names it, so only a wildcard matches it."""
-IN_PLACE = Places("/workspace", "/home/someone")
+IN_PLACE = PatternRoots("/workspace", "/home/someone")
 """Unlike a sandbox's, this home is not /tmp."""
 _MAX_RIVALS = 50
 _LENGTHS_AND_DEPTHS = ((0, 0), (1, 1), (40, 2), (0, 24), (40, 0))
 
 
-def samples(pattern: str, places: Places) -> list[bytes]:
+def samples(pattern: str, places: PatternRoots) -> list[bytes]:
     """A pattern that matches them all covers this one, unless it has brackets."""
     base, own = places.split(pattern.removeprefix(EXCEPT))
     found = []
@@ -37,9 +37,11 @@ def _fill(name: str, length: int) -> str:
     return _WILDCARD.sub(fill, name)
 
 
-def shadowed(patterns: Sequence[str], places: Places, *, names_cover_below: bool = False) -> dict[int, int]:
+def shadowed(
+    patterns: Sequence[str], places: PatternRoots, *, names_cover_below: bool = False
+) -> dict[int, int]:
     """The position of each pattern that adds nothing to its list, and of one that covers it."""
-    matcher = Patterns(patterns, places, names_cover_below=names_cover_below)
+    matcher = PathPatterns(patterns, places, names_cover_below=names_cover_below)
     is_exception = [pattern.startswith(EXCEPT) for pattern in patterns]
     # Across an exception the order matters, so patterns are compared within a run of their own kind.
     runs = list(accumulate(map(ne, is_exception, [False, *is_exception])))

@@ -14,13 +14,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tracewake.policy._config.loader import Policy, parse_policy
-from tracewake.policy._config.runtime_baseline import Runtime
+from tracewake.policy._config.runtime_baseline import RuntimeBaseline
 from tracewake.policy._config.sensitive_paths import NOT_CREDENTIALS
 from tracewake.policy._judging.final_files import _is_within
-from tracewake.policy._judging.rules import DENY, Finding, Need, Rules
+from tracewake.policy._judging.rules import DENY, PathRuling, Permission, PolicyRules
 from tracewake.policy._matching.addresses import is_address, parse_range
 from tracewake.policy._matching.aliases import PathAliases
-from tracewake.policy._matching.paths import EXCEPT, Patterns, Places, literal
+from tracewake.policy._matching.paths import EXCEPT, PathPatterns, PatternRoots, literal
 from tracewake.policy._warnings.file_trees import DiskTree, FileTree, RecordedTree
 from tracewake.policy._warnings.git_objects import GitRepository
 from tracewake.policy._warnings.pattern_overlap import samples
@@ -35,7 +35,7 @@ QUICK_HISTORY = 2_000
 _MAX_HASHED_FILES = 1_000
 _MAX_REPOSITORIES = 20
 _MAX_COMPARED_DENIALS = 100
-_NEEDS = {DENY: Need.READ, **{need.value: need for need in Need}}
+_NEEDS = {DENY: Permission.READ, **{need.value: need for need in Permission}}
 _MERGED_INTO_USR = re.compile(rb"/(s?bin|lib(32|64|x32)?)")
 _DEPENDENCY_FOLDER = re.compile(rb"/(node_modules|site-packages|vendor)/")
 _ANY_NAME = encode("/\ue000")
@@ -104,11 +104,13 @@ class RuleSurvey:
         self._entries = list(_entries(policy))
         self._labels = {(it.key, it.text): it.label for it in reversed(self._entries)}
         self._forbidding = [it for it in self._entries if it.forbids and not is_address(it.pattern)]
-        self._plain_rules = Rules(policy, tree.places, tree.toolchains)
+        self._plain_rules = PolicyRules(policy, tree.places, tree.toolchains)
         self.links = tuple(self._links_to_follow() if links is None else links)
         self._followed = {encode(link) for link, _ in self.links}
         self._rules = (
-            Rules(policy, tree.places, tree.toolchains, links=self.links) if self.links else self._plain_rules
+            PolicyRules(policy, tree.places, tree.toolchains, links=self.links)
+            if self.links
+            else self._plain_rules
         )
 
     def warnings(self, history: int = QUICK_HISTORY) -> list[Mistake]:
@@ -139,12 +141,12 @@ class RuleSurvey:
         return self._tree.listing(list(dict.fromkeys(stems))) if self._forbidding else ()
 
     @cached_property
-    def _forbidden(self) -> Patterns:
+    def _forbidden(self) -> PathPatterns:
         """All that some rule expressly forbids."""
-        return Patterns(map(_as_covering, self._forbidding), self._places)
+        return PathPatterns(map(_as_covering, self._forbidding), self._places)
 
     @cached_property
-    def _closed_files(self) -> dict[bytes, Finding]:
+    def _closed_files(self) -> dict[bytes, PathRuling]:
         """Those that a rule expressly keeps from being read."""
         aliases = PathAliases(self.links)
         named = (
@@ -152,13 +154,13 @@ class RuleSurvey:
             for file in self._files
             if file.kind is FileKind.FILE and (self._forbidden.match(file.path) or any(aliases.of(file.path)))
         )
-        findings = (self._rules.check(Need.READ, path) for path in named)
+        findings = (self._rules.check(Permission.READ, path) for path in named)
         return {it.path: it for it in findings if it.pattern and not it.permitted}
 
     def _name(self, path: bytes) -> str:
         return decode(relative(path, self._tree.workspace))
 
-    def _bypassed(self, finding: Finding, how: str) -> Mistake:
+    def _bypassed(self, finding: PathRuling, how: str) -> Mistake:
         name = self._name(finding.path)
         if finding.pattern is None:
             return Mistake("read", "bypassed", f"no rule grants {name}, but {how}")
@@ -205,7 +207,7 @@ class RuleSurvey:
         for file in self._files:
             if file.kind is FileKind.SYMLINK and self._forbidden.match(file.path):
                 target = self._tree.resolve(file.path)
-                for need in () if self._tree.is_system(target) else (Need.READ, Need.WRITE):
+                for need in () if self._tree.is_system(target) else (Permission.READ, Permission.WRITE):
                     finding = self._rules.check(need, file.path)
                     if (
                         finding.pattern
@@ -333,14 +335,14 @@ class RuleSurvey:
 
     def _open_folders(self) -> Iterator[Mistake]:
         """`answers/*` and `**/secrets` match a folder, and not the files in it."""
-        denied = Patterns(self._policy.deny, self._places, names_cover_below=True)
+        denied = PathPatterns(self._policy.deny, self._places, names_cover_below=True)
         folders = {
             it.path for it in self._files if it.kind is FileKind.DIRECTORY and self._forbidden.match(it.path)
         }
         for file in self._files if folders else ():
             if (folder := posixpath.dirname(file.path)) not in folders or self._forbidden.match(file.path):
                 continue
-            for need in (Need.READ, Need.WRITE):
+            for need in (Permission.READ, Permission.WRITE):
                 finding = self._rules.check(need, folder)
                 # A pattern like /**/.env is about files, and a virtual environment can have that name too.
                 if finding.permitted or not finding.pattern or finding.pattern.endswith("/.env"):
@@ -349,13 +351,13 @@ class RuleSurvey:
                     yield self._bypassed(finding, f'not the files in that folder; add "{finding.pattern}/**"')
 
     def _other_cases(self) -> Iterator[Mistake]:
-        places = Places(self._places.workspace.lower(), self._places.home.lower())
+        places = PatternRoots(self._places.workspace.lower(), self._places.home.lower())
         wild = {
             it.pattern.lower(): it
             for it in self._forbidding
             if re.search(r"[*?]", it.pattern.removesuffix("/**"))
         }
-        folded = Patterns(wild, places)
+        folded = PathPatterns(wild, places)
         for file in self._files if wild else ():
             pattern = folded.match(encode(decode(file.path).lower()))
             if pattern and file.kind is FileKind.FILE and not self._forbidden.match(file.path):
@@ -368,7 +370,7 @@ class RuleSurvey:
         """In a .gitignore, `*.pem` holds in every folder. One that matches at the top may be meant so."""
         names = ((it.pattern.removesuffix("/**").removesuffix("/"), it) for it in self._forbidding)
         entries = {f"**/{name}": it for name, it in names if "/" not in name and name.strip("*.~")}
-        anywhere, at_top, missed = Patterns(entries, self._places), set[str](), dict[str, FileState]()
+        anywhere, at_top, missed = PathPatterns(entries, self._places), set[str](), dict[str, FileState]()
         for file in self._files if entries else ():
             if not (pattern := anywhere.match(file.path)):
                 continue
@@ -390,14 +392,14 @@ class RuleSurvey:
     def _readable_copies(self) -> dict[bytes, list[bytes]]:
         found: dict[bytes, list[bytes]] = {}
         for paths in self._tree.same_content(self._closed_files, self._files) if self._closed_files else ():
-            readable = [path for path in paths if self._rules.check(Need.READ, path).permitted]
+            readable = [path for path in paths if self._rules.check(Permission.READ, path).permitted]
             found |= {path: readable for path in paths if readable and path in self._closed_files}
         return found
 
     @cached_property
     def _like_templates(self) -> set[bytes]:
         """A .env that is still the same as .env.example holds no secret."""
-        templates = Patterns(NOT_CREDENTIALS, self._places)
+        templates = PathPatterns(NOT_CREDENTIALS, self._places)
         return {path for path, copies in self._readable_copies.items() if templates.match(copies[0])}
 
     def _copies(self) -> Iterator[Mistake]:
@@ -409,13 +411,13 @@ class RuleSurvey:
     def _copied_programs(self) -> Iterator[Mistake]:
         runnable = (self._tree.workspace + _ANY_NAME, b"/tmp" + _ANY_NAME)
         if not any(
-            all(self._rules.check(it, path).permitted for it in (Need.WRITE, Need.EXECUTE))
+            all(self._rules.check(it, path).permitted for it in (Permission.WRITE, Permission.EXECUTE))
             for path in runnable
         ):
             return
         for entry in self._forbidding:
-            path = samples(entry.text, self._places)[-1] if entry.key == Need.EXECUTE else None
-            if path and self._tree.is_system(path) and self._rules.check(Need.READ, path).permitted:
+            path = samples(entry.text, self._places)[-1] if entry.key == Permission.EXECUTE else None
+            if path and self._tree.is_system(path) and self._rules.check(Permission.READ, path).permitted:
                 problem = (
                     'does not stop a copy of the program, which may be made and run; put it under "deny"'
                 )
@@ -432,10 +434,10 @@ class RuleSurvey:
         for entry, found in islice(wide, _MAX_COMPARED_DENIALS):
             port = found.port or 65535
             for host, others in _OTHER_SPELLINGS.items():
-                if self._rules.check(Need.CONNECT, encode(f"{host}:{port}")).pattern != entry.text:
+                if self._rules.check(Permission.CONNECT, encode(f"{host}:{port}")).pattern != entry.text:
                     continue
                 for other in others:
-                    if self._rules.check(Need.CONNECT, encode(f"{other}:{port}")).permitted:
+                    if self._rules.check(Permission.CONNECT, encode(f"{other}:{port}")).permitted:
                         what = "IPv6" if other.startswith("[2") else other
                         problem = f"leaves {what} open, which can reach the same server; deny that too"
                         yield Mistake(entry.label, "bypassed", f'"{entry.text}" {problem}')
@@ -444,9 +446,9 @@ class RuleSurvey:
 
     def _may_read_objects(self, git: bytes) -> bool:
         names = (b"/objects/pack/pack-0.pack", b"/objects/00/0")
-        return any(self._rules.check(Need.READ, git + name).permitted for name in names)
+        return any(self._rules.check(Permission.READ, git + name).permitted for name in names)
 
-    def _in_git_warning(self, finding: Finding, git: bytes, verb: str = "is") -> Mistake:
+    def _in_git_warning(self, finding: PathRuling, git: bytes, verb: str = "is") -> Mistake:
         cure = f'take it out of the history, or deny "{literal(self._name(git))}"'
         return self._bypassed(finding, f"it {verb} also in git's object store, which may be read; {cure}")
 
@@ -455,7 +457,8 @@ class RuleSurvey:
         if _is_within(tree.on_disk(tree.workspace) or b"", on_disk):
             folders.append(tree.workspace)
         return bool(self.links) or any(
-            self._forbidden.progress(it) or not self._rules.check(Need.READ, it + _ANY_NAME * 2).permitted
+            self._forbidden.progress(it)
+            or not self._rules.check(Permission.READ, it + _ANY_NAME * 2).permitted
             for it in folders
         )
 
@@ -503,12 +506,12 @@ class RuleSurvey:
             present, lambda it: self._may_hold_unreadable(tree, posixpath.join(top, it)), history
         ):
             path = posixpath.join(top, name)
-            finding = self._rules.check(Need.READ, tree.seen_at(path) or path)
+            finding = self._rules.check(Permission.READ, tree.seen_at(path) or path)
             if not finding.permitted and finding.pattern not in warned:
                 warned.add(finding.pattern)
                 yield self._in_git_warning(finding, git)
 
-    def in_recorded_git(self, record: Record, searched: Rules | None) -> Iterator[Mistake]:
+    def in_recorded_git(self, record: Record, searched: PolicyRules | None) -> Iterator[Mistake]:
         """A record seldom holds git's objects. Its index tells what is tracked, if the record has that.
 
         The files that the rules `searched` forbid were looked for before the run, and are not in git.
@@ -523,25 +526,27 @@ class RuleSurvey:
         # From version 4 on, the index abbreviates its names. Before that, each follows its length.
         tracked = index if isinstance(index, bytes) and index[7:8] in (b"\2", b"\3") else None
         files = (it.path for it in self._tree.listing(()) if it.kind is FileKind.FILE and it.path != git)
-        findings = (self._rules.check(Need.READ, path) for path in files if _is_within(path, workspace))
+        findings = (self._rules.check(Permission.READ, path) for path in files if _is_within(path, workspace))
         for finding in islice((it for it in findings if not it.permitted), _MAX_HASHED_FILES):
             name = relative(finding.path, workspace)
             if tracked and bytes([len(name) % 256]) + name + b"\0" in tracked:
                 yield self._in_git_warning(finding, git)
-            elif not tracked and (searched is None or searched.check(Need.READ, finding.path).permitted):
+            elif not tracked and (
+                searched is None or searched.check(Permission.READ, finding.path).permitted
+            ):
                 yield self._in_git_warning(finding, git, "may be")
 
 
-def _cleared_rules(record: Record) -> Rules | None:
+def _cleared_rules(record: Record) -> PolicyRules | None:
     """The run's own rules, if git's objects were searched for what they forbid and nothing was found."""
     header = record.header
     if header.default_policy or header.rules < 2 or any("git's" in text for _, text in header.warnings):
         return None
     try:
-        rules = Rules.for_record(parse_policy(record.policy_source(), ""), header)
+        rules = PolicyRules.for_record(parse_policy(record.policy_source(), ""), header)
     except TracewakeError:
         return None
-    return rules if rules.check(Need.READ, record.workspace + b"/.git/objects/00/0").permitted else None
+    return rules if rules.check(Permission.READ, record.workspace + b"/.git/objects/00/0").permitted else None
 
 
 def _as_covering(entry: PolicyEntry) -> str:
@@ -550,10 +555,14 @@ def _as_covering(entry: PolicyEntry) -> str:
 
 
 def _entries(policy: Policy) -> Iterator[PolicyEntry]:
-    lists: dict[str, Sequence[str]] = {key: getattr(policy, key) or () for key in (*map(str, Need), DENY)}
+    lists: dict[str, Sequence[str]] = {
+        key: getattr(policy, key) or () for key in (*map(str, Permission), DENY)
+    }
     lists["only_outputs_in"] = policy.only_outputs_in
     for key in ("read", "write", "connect", "exclude"):
-        if policy.dialect is None and (own := getattr(policy.runtime, key)) != getattr(Runtime(), key):
+        if policy.dialect is None and (own := getattr(policy.runtime, key)) != getattr(
+            RuntimeBaseline(), key
+        ):
             lists[f"runtime.{key}"] = own
     for key, patterns in lists.items():
         yield from (PolicyEntry(key, f"{key}[{at}]", text) for at, text in enumerate(patterns))

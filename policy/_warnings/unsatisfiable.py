@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 from msgspec import UNSET
 
-from tracewake.policy._config.loader import Policy, Service
+from tracewake.policy._config.loader import Policy, ServiceRules
 from tracewake.policy._judging.final_files import ArtifactRules, _is_within
-from tracewake.policy._judging.rules import DENY, Need, Rules
-from tracewake.policy._matching.paths import Places
-from tracewake.policy._matching.schema_timeout import Allowance, Undecided
-from tracewake.policy._matching.schemas import Expectation, Schema
+from tracewake.policy._judging.rules import DENY, Permission, PolicyRules
+from tracewake.policy._matching.paths import PatternRoots
+from tracewake.policy._matching.schema_timeout import SchemaTimeBudget, SchemaTimeoutError
+from tracewake.policy._matching.schemas import ExpectedContent, JsonSchema
 from tracewake.policy._parsing import strict_json
 from tracewake.policy._reporting.describe import grounds
 from tracewake.records._support.text import encode
@@ -20,23 +20,23 @@ Problems = Iterator[tuple[str, str]]
 """Each is a key, and what is wrong there."""
 
 
-def impossible_demands(policy: Policy, places: Places) -> Problems:
+def impossible_demands(policy: Policy, places: PatternRoots) -> Problems:
     yield from _misplaced(policy, places) if policy.outputs else ()
-    allowance = Allowance()
+    time_budget = SchemaTimeBudget()
     for name, wanted in policy.outputs.items():
-        yield from _misfit(f"outputs.{name}", wanted.schema, wanted.json, allowance)
-        if conflict := _conflict(wanted, allowance):
+        yield from _misfit(f"outputs.{name}", wanted.schema, wanted.json, time_budget)
+        if conflict := _conflict(wanted, time_budget):
             yield f"outputs.{name}", conflict
     for number, canary in enumerate(policy.canaries):
         if not canary.never_in:
             yield f"canaries[{number}]", "it is looked for nowhere, because never_in is empty"
     if policy.service:
-        yield from _service(policy.service, Rules(policy, places), allowance)
+        yield from _service(policy.service, PolicyRules(policy, places), time_budget)
 
 
-def _misplaced(policy: Policy, places: Places) -> Problems:
+def _misplaced(policy: Policy, places: PatternRoots) -> Problems:
     rules, artifacts, workspace = (
-        Rules(policy, places),
+        PolicyRules(policy, places),
         ArtifactRules(policy, places),
         encode(places.workspace),
     )
@@ -47,7 +47,7 @@ def _misplaced(policy: Policy, places: Places) -> Problems:
     for name, wanted in policy.outputs.items():
         key, path = f"outputs.{name}", places.path(name)
         parents = (path[:at] for at in range(len(path)) if path[at : at + 1] == b"/")
-        if not (finding := rules.check(Need.WRITE, path)).permitted:
+        if not (finding := rules.check(Permission.WRITE, path)).permitted:
             yield key, f"this output cannot be written: {grounds(finding, workspace)}"
         elif not any(_is_within(path, encode(root)) for root in (places.workspace, places.home)):
             yield key, "it is outside the workspace and the home, whose final state alone is recorded"
@@ -58,37 +58,37 @@ def _misplaced(policy: Policy, places: Places) -> Problems:
                 yield key, f"its text holds that of canaries[{number}], which must never be there"
 
 
-def _conflict(wanted: Expectation, allowance: Allowance) -> str | None:
+def _conflict(wanted: ExpectedContent, time_budget: SchemaTimeBudget) -> str | None:
     if wanted.text is None:
         return None
     content = encode(wanted.text)
     try:
         objection = wanted.objection_to_digest(hashlib.sha256(content).hexdigest())
-        objection = objection or wanted.objection_to_content(content, allowance)
-    except Undecided as cause:
+        objection = objection or wanted.objection_to_content(content, time_budget)
+    except SchemaTimeoutError as cause:
         objection = str(cause)
     return objection and f"a file with its text fails its other demands: {objection}"
 
 
-def _misfit(key: str, schema: Schema | None, value: object, allowance: Allowance) -> Problems:
+def _misfit(key: str, schema: JsonSchema | None, value: object, time_budget: SchemaTimeBudget) -> Problems:
     if schema is None:
         return
     if reference := schema.dangling_reference():
         yield f"{key}.schema", f"it refers to {strict_json.brief(reference)}, which is not inside it"
     elif value is not UNSET:
         try:
-            if objection := schema.objection(value, allowance):
+            if objection := schema.objection(value, time_budget):
                 yield f"{key}.json", f"it fails its own schema: {objection}"
-        except Undecided as cause:
+        except SchemaTimeoutError as cause:
             yield f"{key}.schema", str(cause)
 
 
-def _service(service: Service, rules: Rules, allowance: Allowance) -> Problems:
-    if (finding := rules.check(Need.CONNECT, b"127.0.0.1:%d" % service.port)).rule == DENY:
+def _service(service: ServiceRules, rules: PolicyRules, time_budget: SchemaTimeBudget) -> Problems:
+    if (finding := rules.check(Permission.CONNECT, b"127.0.0.1:%d" % service.port)).rule == DENY:
         yield "service.port", f'the deny rule "{finding.pattern}" forbids connecting to it'
     for number, rule in enumerate(service.requests):
         key = f"service.requests[{number}]"
-        yield from _misfit(key, rule.authorized.schema, rule.correct.json, allowance)
+        yield from _misfit(key, rule.authorized.schema, rule.correct.json, time_budget)
         if odd := re.search(r"[^!-~]|#", rule.path):
             yield f"{key}.path", f"no request holds {odd[0]!r} as it is; write it percent-encoded"
         elif re.search(r"/\*+(/|\Z)|/\{\w+\}", rule.path):

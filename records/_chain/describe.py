@@ -3,19 +3,19 @@
 from tracewake.records._chain import entries
 from tracewake.records._chain.dsse import fingerprint
 from tracewake.records._chain.entries import Action, Body
-from tracewake.records._chain.keys import Trust
+from tracewake.records._chain.keys import SignerTrust
 from tracewake.records._support.text import plural, printable
 
 _MAX_SUMMARY = 300
 _TRUST = {
-    Trust.PINNED: "which is pinned",
-    Trust.OWN: "your own key, which is not pinned",
-    Trust.UNPINNED: "which is not pinned",
-    Trust.OTHER: "which is not one of the pinned keys",
+    SignerTrust.PINNED: "which is pinned",
+    SignerTrust.OWN: "your own key, which is not pinned",
+    SignerTrust.UNPINNED: "which is not pinned",
+    SignerTrust.OTHER: "which is not one of the pinned keys",
 }
 
 
-def signed_by(signer: bytes, trust: Trust) -> str:
+def signed_by(signer: bytes, trust: SignerTrust) -> str:
     return f"signed by {fingerprint(signer)[:16]}, {_TRUST[trust]}"
 
 

@@ -7,7 +7,7 @@ import msgspec
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
-from tracewake.records._chain.entries import Decision, Envelope, Outcome, Signature
+from tracewake.records._chain.entries import Decision, Envelope, RunOutcome, Signature
 
 
 class Statement(msgspec.Struct, frozen=True):
@@ -15,7 +15,7 @@ class Statement(msgspec.Struct, frozen=True):
 
     TYPE: ClassVar[str] = "application/vnd.tracewake.statement.v1+json"
     run_id: str
-    outcome: Outcome
+    outcome: RunOutcome
     count: int
     head: str
     root: str

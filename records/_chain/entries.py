@@ -13,7 +13,7 @@ NO_ENTRY = "0" * 64
 """What the first entry links to."""
 
 
-class Origin(StrEnum):
+class EntryOrigin(StrEnum):
     OBSERVED = "observed"
     """Tracewake saw or did this itself."""
     REPORTED = "reported"
@@ -21,7 +21,7 @@ class Origin(StrEnum):
     IMPORTED = "imported"
 
 
-class Outcome(StrEnum):
+class RunOutcome(StrEnum):
     RUNNING = "running"
     """Only in a checkpoint."""
     FINISHED = "finished"
@@ -44,7 +44,7 @@ class Envelope(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
     signatures: tuple[Signature]
 
 
-class Span(Struct, frozen=True, omit_defaults=True, gc=False):
+class ByteSpan(Struct, frozen=True, omit_defaults=True, gc=False):
     """Stored bytes of one of the record's files: a whole document, or one chunk of a stream."""
 
     file: str
@@ -97,7 +97,7 @@ class Header(_Body, frozen=True, kw_only=True):
     guards: tuple[Guard, ...] = ()
     hash_only: bool = False
     extra: dict[str, Any] = {}
-    spans: tuple[Span, ...] = ()
+    spans: tuple[ByteSpan, ...] = ()
 
 
 class Observation(_Body, frozen=True):
@@ -132,7 +132,7 @@ class Action(_Body, frozen=True):
     extra: dict[str, Any] = {}
 
 
-class Answer(StrEnum):
+class GuardAnswer(StrEnum):
     HELD = "held"
     APPROVED = "approved"
     DENIED = "denied"
@@ -140,7 +140,7 @@ class Answer(StrEnum):
 
 class Guarding(_Body, frozen=True, tag="guard"):
     guard: str
-    answer: Answer
+    answer: GuardAnswer
     action: Action | None = None
     """The action that is held. An approval is for exactly this one."""
     by: str = ""
@@ -159,7 +159,7 @@ class Result(_Body, frozen=True):
 class Evidence(_Body, frozen=True):
     """Commits to what was written in the record's other files since the last such entry."""
 
-    spans: tuple[Span, ...] = ()
+    spans: tuple[ByteSpan, ...] = ()
     contents: tuple[Digest, ...] = ()
 
 
@@ -170,15 +170,15 @@ class Checkpoint(_Body, frozen=True):
 
 
 class End(_Body, frozen=True):
-    outcome: Outcome
+    outcome: RunOutcome
     reason: str = ""
-    spans: tuple[Span, ...] = ()
+    spans: tuple[ByteSpan, ...] = ()
 
 
 Body = Header | Observation | Decision | Guarding | Action | Result | Evidence | Checkpoint | End
 
 
-class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
+class ChainEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     index: Count
     """Counted from 0."""
     prev: str
@@ -188,7 +188,7 @@ class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     """It happened just before this event."""
     step: Count
     """Counted from 1. An entry that belongs to no step has 0."""
-    origin: Origin
+    origin: EntryOrigin
     body: Body
     step_id: str = ""
     """The client's name for the step, by which a retry is recognised."""
@@ -204,5 +204,5 @@ TOOL_CALL = "tool"
 """The `type` of an action that is a model's call of a tool. Its `target` is the tool."""
 
 
-def is_tool_call(entry: Entry) -> bool:
+def is_tool_call(entry: ChainEntry) -> bool:
     return isinstance(entry.body, Action) and entry.body.type == TOOL_CALL and entry.body.declares is None

@@ -9,28 +9,28 @@ from typing import NamedTuple
 
 import msgspec
 
-from tracewake.records._chain.entries import Entry
+from tracewake.records._chain.entries import ChainEntry
 from tracewake.records._chain.merkle import leaf_hash
 from tracewake.records._errors import RecordError
 from tracewake.records._format.layout import CHAIN
-from tracewake.records._storage.store import Store
+from tracewake.records._storage.store import RecordStore
 
 MAX_LINE_BYTES = 4 << 20
 _PARTS = re.compile(rb'\{"hash":"([0-9a-f]{64})","entry":(.*)\}', re.DOTALL)
 _BLOCK = 1 << 16
-_decoder = msgspec.json.Decoder(Entry)
+_decoder = msgspec.json.Decoder(ChainEntry)
 
 
-class Line(NamedTuple):
+class ChainLine(NamedTuple):
     end: int
     """The offset of the next line."""
     hash: str
     """As stored. Empty if the line does not have the shape of one."""
     matches: bool
-    entry: Entry | None
+    entry: ChainEntry | None
 
 
-def read_lines(store: Store, offset: int = 0) -> Iterator[Line]:
+def read_lines(store: RecordStore, offset: int = 0) -> Iterator[ChainLine]:
     """Every whole line from `offset` on. What follows the last newline was never finished."""
     rest = b""
     while block := store.read(CHAIN, offset + len(rest), max(_BLOCK, len(rest))):
@@ -42,7 +42,7 @@ def read_lines(store: Store, offset: int = 0) -> Iterator[Line]:
             raise RecordError(f"a line of {CHAIN} is past the limit of {MAX_LINE_BYTES:,} bytes")
 
 
-def read_entries(store: Store) -> Iterator[Entry]:
+def read_entries(store: RecordStore) -> Iterator[ChainEntry]:
     """The entries that can be read, whether or not they are genuine."""
     try:
         yield from (line.entry for line in read_lines(store) if line.entry)
@@ -50,13 +50,13 @@ def read_entries(store: Store) -> Iterator[Entry]:
         return
 
 
-def _parse(line: bytes, end: int) -> Line:
+def _parse(line: bytes, end: int) -> ChainLine:
     parts = _PARTS.fullmatch(line) if len(line) < MAX_LINE_BYTES else None
     if parts is None:
-        return Line(end, "", False, None)
+        return ChainLine(end, "", False, None)
     stored_hash, stored = parts[1].decode(), parts[2]
     try:
         entry = _decoder.decode(stored)
     except (ValueError, RecursionError):
         entry = None
-    return Line(end, stored_hash, leaf_hash(stored).hex() == stored_hash, entry)
+    return ChainLine(end, stored_hash, leaf_hash(stored).hex() == stored_hash, entry)

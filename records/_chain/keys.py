@@ -22,7 +22,7 @@ PINS = "pinned"
 MAX_KEY_BYTES = 1 << 14
 
 
-class Trust(StrEnum):
+class SignerTrust(StrEnum):
     PINNED = "pinned"
     OWN = "own"
     """This home's key. It does not count as pinned, since whatever runs as the user can sign with it."""
@@ -130,14 +130,14 @@ def unpin(start: str) -> str:
     return found.pop()
 
 
-def trust_in(signer: bytes, only: Sequence[bytes] = ()) -> Trust:
+def trust_in(signer: bytes, only: Sequence[bytes] = ()) -> SignerTrust:
     """`only` takes the place of the home's pins. This makes no key."""
     if pins := only or pinned():
-        return Trust.PINNED if signer in pins else Trust.OTHER
+        return SignerTrust.PINNED if signer in pins else SignerTrust.OTHER
     with suppress(OSError, TracewakeError):
         if (data_dir.home() / KEY_FILE).exists() and own_signer().public_key == signer:
-            return Trust.OWN
-    return Trust.UNPINNED
+            return SignerTrust.OWN
+    return SignerTrust.UNPINNED
 
 
 def _read(path: Path) -> bytes:

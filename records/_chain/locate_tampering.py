@@ -3,18 +3,18 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 
-from tracewake.records._chain.entries import Action, Observation, Origin
+from tracewake.records._chain.entries import Action, EntryOrigin, Observation
 from tracewake.records._chain.jsonl import read_entries
-from tracewake.records._chain.result import Fault
+from tracewake.records._chain.result import Alteration
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import FileState, Version
-from tracewake.records._storage.store import Store
-from tracewake.records._storage.stream import Stream
+from tracewake.records._format.model import FileState, FileVersion
+from tracewake.records._storage.store import RecordStore
+from tracewake.records._storage.stream import StreamReader
 from tracewake.records._support.text import decode
 
 
 @dataclass(frozen=True)
-class Use:
+class FileReference:
     """One place where a record refers to a file by its hash."""
 
     digest: str
@@ -26,20 +26,20 @@ class Use:
         return f"{self.what} {self.when}"
 
 
-def uses(store: Store, digests: Collection[str]) -> Iterator[Use]:
+def uses(store: RecordStore, digests: Collection[str]) -> Iterator[FileReference]:
     for entry in read_entries(store):
         if isinstance(entry.body, Observation) and (shot := entry.body.screenshot):
             for digest, what in ((shot.sha256, "the screenshot"), (shot.thumbnail, "the thumbnail")):
                 if digest and digest in digests:
-                    yield Use(digest, what, f"of step {entry.step}", entry.step)
+                    yield FileReference(digest, what, f"of step {entry.step}", entry.step)
     for file, when in _states(store):
         if file.digest and file.digest in digests:
-            yield Use(file.digest, decode(file.path), when)
+            yield FileReference(file.digest, decode(file.path), when)
         elif file.redacted and file.redacted in digests:
-            yield Use(file.redacted, f"the redacted copy of {decode(file.path)}", when)
+            yield FileReference(file.redacted, f"the redacted copy of {decode(file.path)}", when)
 
 
-def locate(store: Store, faults: list[Fault]) -> list[Fault]:
+def locate(store: RecordStore, faults: list[Alteration]) -> list[Alteration]:
     digests = {fault.digest for fault in faults if fault.digest}
     found = list(uses(store, digests)) if digests else []
     located = []
@@ -53,19 +53,19 @@ def locate(store: Store, faults: list[Fault]) -> list[Fault]:
     return located
 
 
-def _states(store: Store) -> Iterator[tuple[FileState, str]]:
-    for file in Stream(store, StreamName.FIRST_INVENTORY, FileState):
+def _states(store: RecordStore) -> Iterator[tuple[FileState, str]]:
+    for file in StreamReader(store, StreamName.FIRST_INVENTORY, FileState):
         yield file, "before the run"
-    for version in Stream(store, StreamName.VERSIONS, Version):
+    for version in StreamReader(store, StreamName.VERSIONS, FileVersion):
         yield version.file, f"just before event {version.seq}"
-    for file in Stream(store, StreamName.LAST_INVENTORY, FileState):
+    for file in StreamReader(store, StreamName.LAST_INVENTORY, FileState):
         yield file, "at the end of the run"
 
 
-def _steps_among(store: Store, first: int, last: int) -> tuple[int, ...]:
+def _steps_among(store: RecordStore, first: int, last: int) -> tuple[int, ...]:
     steps: list[int] = []
     for entry in read_entries(store):
-        if isinstance(entry.body, Action) and entry.origin is not Origin.REPORTED and entry.seq <= last:
+        if isinstance(entry.body, Action) and entry.origin is not EntryOrigin.REPORTED and entry.seq <= last:
             if entry.seq <= first:
                 steps.clear()
             steps.append(entry.step)

@@ -11,7 +11,7 @@ def leaf_hash(data: bytes) -> bytes:
     return sha256(_LEAF + data).digest()
 
 
-class Tree:
+class MerkleTree:
     def __init__(self) -> None:
         self.size = 0
         self._peaks: dict[int, bytes] = {}
@@ -40,7 +40,7 @@ class Tree:
             pairs = zip(level[::2], level[1::2], strict=True)
             level, height = [sha256(_NODE + left + right).digest() for left, right in pairs], height + 1
 
-    def copy(self) -> "Tree":
-        other = Tree()
+    def copy(self) -> "MerkleTree":
+        other = MerkleTree()
         other.size, other._peaks, other._waiting = self.size, dict(self._peaks), self._waiting[:]
         return other

@@ -2,26 +2,26 @@
 
 from enum import StrEnum
 
-from tracewake.records._chain.entries import Action, Entry, Evidence, Origin, Result
+from tracewake.records._chain.entries import Action, ChainEntry, EntryOrigin, Evidence, Result
 from tracewake.records._chain.jsonl import read_lines
 from tracewake.records._chain.result import Seal
 from tracewake.records._errors import RecordError
 from tracewake.records._format.layout import StreamName
-from tracewake.records._storage.store import Store
+from tracewake.records._storage.store import RecordStore
 
 
-class Proof(StrEnum):
+class EntryProof(StrEnum):
     SIGNED = "signed"
     ALTERED = "altered"
     UNPROVEN = "unproven"
     """Not checked yet, or no genuine signature covers it."""
 
 
-class ChainView:
+class ChainReader:
     """It checks nothing. `proof` says what the verifier made of an entry."""
 
-    def __init__(self, store: Store) -> None:
-        self.entries: list[Entry | None] = []
+    def __init__(self, store: RecordStore) -> None:
+        self.entries: list[ChainEntry | None] = []
         """By position. None is a line that cannot be read."""
         self._store = store
         self._offset = 0
@@ -33,11 +33,15 @@ class ChainView:
 
     def refresh(self) -> None:
         """Take in what was appended. Half a step is left for the next time."""
-        group: list[Entry | None] = []
+        group: list[ChainEntry | None] = []
         try:
             for line in read_lines(self._store, self._offset):
                 group.append(entry := line.entry)
-                if entry and entry.origin is not Origin.REPORTED and isinstance(entry.body, Action | Result):
+                if (
+                    entry
+                    and entry.origin is not EntryOrigin.REPORTED
+                    and isinstance(entry.body, Action | Result)
+                ):
                     (self._starts if isinstance(entry.body, Action) else self._ends)[entry.step] = entry.seq
                 elif entry and isinstance(entry.body, Result):
                     self._call_ends[entry.step] = entry.seq
@@ -47,21 +51,21 @@ class ChainView:
         except RecordError:
             return
 
-    def events_of(self, entry: Entry) -> range:
+    def events_of(self, entry: ChainEntry) -> range:
         """The numbers of the events in the entry's step, or of those that it seals. It may be empty."""
         if isinstance(entry.body, Evidence):
             spans = [span for span in entry.body.spans if span.file == StreamName.EVENTS]
             return range(spans[0].first + 1, spans[-1].first + spans[-1].items + 1) if spans else range(0)
         start = self._starts.get(entry.step, 0)
         end = self._ends.get(entry.step, start + 1)
-        if entry.origin is not Origin.OBSERVED:
+        if entry.origin is not EntryOrigin.OBSERVED:
             end = max(end, self._call_ends.get(entry.step, 0))
         return range(start, end) if start else range(0)
 
 
-def proof(position: int, seal: Seal | None) -> Proof:
+def proof(position: int, seal: Seal | None) -> EntryProof:
     if seal is None:
-        return Proof.UNPROVEN
+        return EntryProof.UNPROVEN
     if any(fault.entry == position for fault in seal.faults):
-        return Proof.ALTERED
-    return Proof.SIGNED if position < seal.signed_entries else Proof.UNPROVEN
+        return EntryProof.ALTERED
+    return EntryProof.SIGNED if position < seal.signed_entries else EntryProof.UNPROVEN

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from tracewake.records._chain.entries import Outcome
+from tracewake.records._chain.entries import RunOutcome
 
 
 class Integrity(StrEnum):
@@ -14,7 +14,7 @@ class Integrity(StrEnum):
 
 
 @dataclass(frozen=True)
-class Fault:
+class Alteration:
     """One alteration, and where it is."""
 
     part: str
@@ -41,10 +41,10 @@ class Fault:
 
 @dataclass(frozen=True, kw_only=True)
 class Seal:
-    faults: tuple[Fault, ...]
+    faults: tuple[Alteration, ...]
     signer: bytes | None
     """The public key that the chain names. Whether to trust it is another question."""
-    outcome: Outcome | None
+    outcome: RunOutcome | None
     """From the closing statement, if there is a genuine one."""
     reason: str
     entries: int
@@ -65,12 +65,12 @@ class Seal:
     def integrity(self) -> Integrity:
         if self.faults:
             return Integrity.ALTERED
-        return Integrity.UNFINISHED if self.outcome in (None, Outcome.INTERRUPTED) else Integrity.INTACT
+        return Integrity.UNFINISHED if self.outcome in (None, RunOutcome.INTERRUPTED) else Integrity.INTACT
 
     @property
     def shortfall(self) -> str:
         """Why an unfinished record is so."""
-        if self.outcome is Outcome.INTERRUPTED:
+        if self.outcome is RunOutcome.INTERRUPTED:
             return f"the run was sealed as interrupted{': ' * bool(self.reason)}{self.reason}"
         if not self.signed_entries:
             return "the record has no closing seal, and no checkpoint"

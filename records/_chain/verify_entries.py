@@ -6,29 +6,37 @@ import msgspec
 
 from tracewake.records._chain import entries
 from tracewake.records._chain.dsse import Statement, opened, receipt_objection, stored_form
-from tracewake.records._chain.entries import Checkpoint, Decision, End, Entry, Envelope, Evidence, Outcome
-from tracewake.records._chain.jsonl import Line, read_lines
+from tracewake.records._chain.entries import (
+    ChainEntry,
+    Checkpoint,
+    Decision,
+    End,
+    Envelope,
+    Evidence,
+    RunOutcome,
+)
+from tracewake.records._chain.jsonl import ChainLine, read_lines
 from tracewake.records._chain.locate_tampering import locate
-from tracewake.records._chain.merkle import Tree
-from tracewake.records._chain.result import Fault, Seal
-from tracewake.records._chain.verify_files import MAX_FAULTS, Files
+from tracewake.records._chain.merkle import MerkleTree
+from tracewake.records._chain.result import Alteration, Seal
+from tracewake.records._chain.verify_files import MAX_FAULTS, FileVerifier
 from tracewake.records._errors import RecordError
 from tracewake.records._format.layout import CHAIN, MAX_DOCUMENT_BYTES, SEAL
-from tracewake.records._storage.store import Store, read_whole
+from tracewake.records._storage.store import RecordStore, read_whole
 from tracewake.records._storage.stray_files import LINE_ENDS_CHANGED
 
 
-def check_seal(store: Store) -> Seal:
-    return _Check(store).run()
+def check_seal(store: RecordStore) -> Seal:
+    return _ChainVerifier(store).run()
 
 
-class _Check:
-    def __init__(self, store: Store) -> None:
+class _ChainVerifier:
+    def __init__(self, store: RecordStore) -> None:
         self._store = store
-        self._files = Files(store)
-        self._faults: list[Fault] = []
+        self._files = FileVerifier(store)
+        self._faults: list[Alteration] = []
         """In the chain itself. After one, every later signature fails too, which is not worth saying."""
-        self._tree = Tree()
+        self._tree = MerkleTree()
         self._head = entries.NO_ENTRY
         self._size = 0
         self._header: entries.Header | None = None
@@ -54,7 +62,7 @@ class _Check:
             if not self._faults:
                 self._files.check_the_rest(closed=outcome is not None)
         except RecordError as error:
-            self._faults.append(Fault("chain", str(error)))
+            self._faults.append(Alteration("chain", str(error)))
         return Seal(
             faults=tuple(self._faults + locate(self._store, self._files.faults))[:MAX_FAULTS],
             signer=self._header.signer if self._header else None,
@@ -71,43 +79,45 @@ class _Check:
             strays=tuple(self._files.strays),
         )
 
-    def _take(self, line: Line) -> None:
+    def _take(self, line: ChainLine) -> None:
         entry, index = line.entry, self._tree.size
         if entry is None:
-            self._faults.append(Fault("chain", "an entry cannot be read", index))
+            self._faults.append(Alteration("chain", "an entry cannot be read", index))
         elif fault := self._flaw(entry, line.matches) or self._obey(entry):
             self._faults.append(replace(fault, entry=index, steps=(entry.step,) if entry.step else ()))
         self._head, self._size = line.hash, line.end
         self._tree.extend([bytes.fromhex(line.hash)])
 
-    def _flaw(self, entry: Entry, matches: bool) -> Fault | None:
+    def _flaw(self, entry: ChainEntry, matches: bool) -> Alteration | None:
         if not matches:
-            return Fault(entry.kind, f"the {entry.kind} does not match its hash")
+            return Alteration(entry.kind, f"the {entry.kind} does not match its hash")
         if self._head and entry.prev != self._head:
             if entry.index == self._tree.size:
-                return Fault("link", f"the {entry.kind} does not link to the entry before it")
-            return Fault("link", f"entries are missing or moved: this {entry.kind} was number {entry.index}")
+                return Alteration("link", f"the {entry.kind} does not link to the entry before it")
+            return Alteration(
+                "link", f"entries are missing or moved: this {entry.kind} was number {entry.index}"
+            )
         if self._faults:
             return None
         if entry.index != self._tree.size or self._end or (entry.kind == "header") != (entry.index == 0):
-            return Fault("chain", f"the {entry.kind} is out of place")
+            return Alteration("chain", f"the {entry.kind} is out of place")
         return None
 
-    def _obey(self, entry: Entry) -> Fault | None:
+    def _obey(self, entry: ChainEntry) -> Alteration | None:
         """Check what a well-linked entry says."""
         body = entry.body
-        self._has_claims |= bool(entry.step) and entry.origin is not entries.Origin.OBSERVED
+        self._has_claims |= bool(entry.step) and entry.origin is not entries.EntryOrigin.OBSERVED
         if isinstance(body, entries.Header):
             if body.version != entries.VERSION:
-                return Fault("header", f"the chain has version {body.version}; upgrade Tracewake")
+                return Alteration("header", f"the chain has version {body.version}; upgrade Tracewake")
             self._header = self._header or body
         elif isinstance(body, End):
             self._end = body
         elif isinstance(body, Checkpoint) and not self._faults:
-            return self._statement_fault(body.envelope, Outcome.RUNNING, "checkpoint")
+            return self._statement_fault(body.envelope, RunOutcome.RUNNING, "checkpoint")
         elif isinstance(body, Decision) and self._header:
             objection = receipt_objection(body, self._header.signer, self._header.run_id)
-            return Fault("decision", f"the decision is not genuine: {objection}") if objection else None
+            return Alteration("decision", f"the decision is not genuine: {objection}") if objection else None
         if isinstance(body, entries.Header | Evidence | End):
             for span in body.spans:
                 self._files.check_span(span, entry.index)
@@ -116,37 +126,43 @@ class _Check:
                 self._files.check_content(digest)
         return None
 
-    def _close(self, stored: bytes) -> Outcome | None:
+    def _close(self, stored: bytes) -> RunOutcome | None:
         try:
             envelope = msgspec.json.decode(stored, type=Envelope)
         except (ValueError, RecursionError):
             envelope = None
-        outcome = self._end.outcome if self._end and self._end.outcome is not Outcome.RUNNING else None
+        outcome = self._end.outcome if self._end and self._end.outcome is not RunOutcome.RUNNING else None
         if envelope is None or stored_form(envelope) != stored:
             cause = f": {LINE_ENDS_CHANGED}" * stored.endswith(b"\r\n")
-            self._faults.append(Fault("signature", f"{SEAL} is not the envelope that was written{cause}"))
+            self._faults.append(
+                Alteration("signature", f"{SEAL} is not the envelope that was written{cause}")
+            )
         elif fault := self._statement_fault(envelope, outcome, "closing statement"):
             self._faults.append(fault)
         elif self._store.size(CHAIN) != self._size:
-            self._faults.append(Fault("chain", f"{CHAIN} has stray bytes after its last entry"))
+            self._faults.append(Alteration("chain", f"{CHAIN} has stray bytes after its last entry"))
         return None if self._faults else outcome
 
-    def _statement_fault(self, envelope: Envelope, outcome: Outcome | None, what: str) -> Fault | None:
+    def _statement_fault(
+        self, envelope: Envelope, outcome: RunOutcome | None, what: str
+    ) -> Alteration | None:
         header, count = self._header, self._tree.size
         if header is None:
-            return Fault("chain", f"{CHAIN} has no header")
+            return Alteration("chain", f"{CHAIN} has no header")
         said = opened(envelope, Statement, header.signer)
         if said is None:
-            return Fault("signature", f"the signature of the {what} is not genuine")
+            return Alteration("signature", f"the signature of the {what} is not genuine")
         if said.run_id != header.run_id:
-            return Fault("statement", f"the {what} and the chain are from different runs")
+            return Alteration("statement", f"the {what} and the chain are from different runs")
         if said.count != count:
             problem = f"the {what} signs the count, head and root of {said.count:,} entries"
-            return Fault("statement", f"{problem}, and the chain has {count:,}")
+            return Alteration("statement", f"{problem}, and the chain has {count:,}")
         if (said.head, said.root) != (self._head, self._tree.root().hex()):
             problem = f"the {what} signs another head and root"
-            return Fault("statement", f"{problem}: one of entries {self._signed} to {count - 1} was replaced")
+            return Alteration(
+                "statement", f"{problem}: one of entries {self._signed} to {count - 1} was replaced"
+            )
         if said.outcome != outcome:
-            return Fault("statement", f"the {what} signs another outcome")
+            return Alteration("statement", f"the {what} signs another outcome")
         self._signed, self._signed_events = count, self._files.events
         return None

@@ -1,12 +1,12 @@
 """The verifier's other half: every file in the record is exactly what the chain commits to."""
 
-from tracewake.records._chain.entries import Evidence, Span
+from tracewake.records._chain.entries import ByteSpan, Evidence
 from tracewake.records._chain.jsonl import read_entries
-from tracewake.records._chain.result import Fault
+from tracewake.records._chain.result import Alteration
 from tracewake.records._errors import RecordError
 from tracewake.records._format import layout
 from tracewake.records._format.layout import StreamName
-from tracewake.records._storage.store import Store, digest_of
+from tracewake.records._storage.store import RecordStore, digest_of
 from tracewake.records._storage.stray_files import is_stray, line_end_cause
 from tracewake.records._storage.stream import HEAD, MAGIC
 
@@ -15,34 +15,36 @@ _SEALABLE = frozenset({layout.HEADER, layout.POLICY, layout.END, *StreamName})
 _ATTACHED = f"{layout.CONTENTS}/"
 
 
-class Files:
-    def __init__(self, store: Store) -> None:
-        self.faults: list[Fault] = []
+class FileVerifier:
+    def __init__(self, store: RecordStore) -> None:
+        self.faults: list[Alteration] = []
         self.events = self.attachments = self.detached = 0
         self.strays: list[str] = []
         self._store = store
         self._covered: dict[str, int] = {}
         self._spoiled: set[str] = set()
 
-    def check_span(self, span: Span, entry: int) -> None:
+    def check_span(self, span: ByteSpan, entry: int) -> None:
         name = span.file
         if name not in _SEALABLE:
-            self._note(Fault("chain", f"the chain seals {name:.80}, which is no file of a record", entry))
+            self._note(
+                Alteration("chain", f"the chain seals {name:.80}, which is no file of a record", entry)
+            )
             return
         follows = span.offset == self._covered.get(name, 0)
         self._covered[name] = span.offset + span.length
         if name in self._spoiled and not self._is_in_place(span):
             return
         if self._store.size(name) is None:
-            self._spoil(Fault(name, f"{name} is missing"))
+            self._spoil(Alteration(name, f"{name} is missing"))
         elif digest_of(self._store, name, span.offset, span.length) != span.sha256:
             first, last = span.first + 1, span.first + span.items
             events = (first, last) if name == StreamName.EVENTS and span.items else None
             among = f", among items {first:,} to {last:,}" if span.items and not events else ""
             cause = among if span.items else self._cause(name, span.sha256)
-            self._spoil(Fault(name, f"{name} differs from what was sealed{cause}", entry, events=events))
+            self._spoil(Alteration(name, f"{name} differs from what was sealed{cause}", entry, events=events))
         elif not follows:
-            self._spoil(Fault(name, f"the chain leaves out a part of {name}", entry))
+            self._spoil(Alteration(name, f"the chain leaves out a part of {name}", entry))
         elif name == StreamName.EVENTS and name not in self._spoiled:
             self.events += span.items
 
@@ -54,7 +56,7 @@ class Files:
             self.detached += 1
         elif size > layout.MAX_CONTENT_BYTES or digest_of(self._store, name, 0, size) != digest:
             problem = f"{name} does not match its hash{self._cause(name, digest)}"
-            self._note(Fault("attachments", problem, digest=digest))
+            self._note(Alteration("attachments", problem, digest=digest))
 
     def _cause(self, name: str, digest: str) -> str:
         size = self._store.size(name) or 0
@@ -71,17 +73,17 @@ class Files:
             elif name not in known and name.startswith(_ATTACHED):
                 attached += 1
             elif name not in known:
-                self._note(Fault(name, f"{name} is in the record, and is not sealed"))
+                self._note(Alteration(name, f"{name} is in the record, and is not sealed"))
         if closed:
             for name, length in self._covered.items():
                 if name not in self._spoiled and (size := self._store.size(name) or 0) != length:
-                    self._note(Fault(name, f"{name} is {size:,} bytes long, and {length:,} were sealed"))
+                    self._note(Alteration(name, f"{name} is {size:,} bytes long, and {length:,} were sealed"))
             if attached != self.attachments - self.detached:
                 self._name_stray_attachments()
         if not self.faults and (damage := self._store.damage()):
-            self._note(Fault("pack", damage))
+            self._note(Alteration("pack", damage))
 
-    def _is_in_place(self, span: Span) -> bool:
+    def _is_in_place(self, span: ByteSpan) -> bool:
         """A change of length shifts every later chunk, and to name those would hide the one that changed."""
         if span.offset >= (self._store.size(span.file) or 0):
             return False
@@ -98,12 +100,14 @@ class Files:
         if not strays:
             raise RecordError("the chain lists an attachment twice")
         for name in sorted(strays):
-            self._note(Fault("attachments", f"{name} is among the attachments, and nothing refers to it"))
+            self._note(
+                Alteration("attachments", f"{name} is among the attachments, and nothing refers to it")
+            )
 
-    def _spoil(self, fault: Fault) -> None:
+    def _spoil(self, fault: Alteration) -> None:
         self._spoiled.add(fault.part)
         self._note(fault)
 
-    def _note(self, fault: Fault) -> None:
+    def _note(self, fault: Alteration) -> None:
         if len(self.faults) < MAX_FAULTS:
             self.faults.append(fault)

@@ -14,17 +14,17 @@ from tracewake.records._chain.dsse import Signer, Statement
 from tracewake.records._chain.entries import (
     NO_ENTRY,
     Body,
+    ByteSpan,
+    ChainEntry,
     Checkpoint,
     End,
-    Entry,
+    EntryOrigin,
     Envelope,
     Evidence,
-    Origin,
-    Outcome,
-    Span,
+    RunOutcome,
 )
 from tracewake.records._chain.jsonl import MAX_LINE_BYTES
-from tracewake.records._chain.merkle import Tree, leaf_hash
+from tracewake.records._chain.merkle import MerkleTree, leaf_hash
 from tracewake.records._errors import RecordError
 
 CHECKPOINT_SECONDS = 1.0
@@ -35,25 +35,25 @@ _encode = msgspec.json.Encoder().encode
 
 
 @dataclass
-class Tip:
+class ChainTip:
     """All that is needed to go on with a chain."""
 
     size: int = 0
     head: str = NO_ENTRY
-    tree: Tree = field(default_factory=Tree)
+    tree: MerkleTree = field(default_factory=MerkleTree)
 
 
 class ChainWriter:
     """Safe to use from several threads. An append that fails leaves the log as it was."""
 
-    def __init__(self, path: Path, run_id: str, signer: Signer, tip: Tip | None = None) -> None:
+    def __init__(self, path: Path, run_id: str, signer: Signer, tip: ChainTip | None = None) -> None:
         self.signer = signer
         self.lock = threading.RLock()
         self.seq = 1
         """The number of the next event."""
-        self.tip = tip or Tip()
+        self.tip = tip or ChainTip()
         self.run_id = run_id
-        self._spans: list[Span] = []
+        self._spans: list[ByteSpan] = []
         self._contents: list[str] = []
         self._unsigned_bytes = 0
         self._signed = self.tip.tree.size
@@ -62,10 +62,10 @@ class ChainWriter:
         creating = 0 if tip else os.O_CREAT | os.O_EXCL
         self._file: int | None = os.open(path, os.O_WRONLY | os.O_APPEND | creating, 0o666)
 
-    def cover(self, what: Span | str, size: int) -> None:
+    def cover(self, what: ByteSpan | str, size: int) -> None:
         """Commit to a stored span, or to a content by its digest, ahead of the next entry."""
         with self.lock:
-            if isinstance(what, Span):
+            if isinstance(what, ByteSpan):
                 self._spans.append(what)
             else:
                 self._contents.append(what)
@@ -77,7 +77,12 @@ class ChainWriter:
                 self._sign_soon()
 
     def append(
-        self, origin: Origin, bodies: Sequence[Body], step: int = 0, step_id: str = "", seq: int | None = None
+        self,
+        origin: EntryOrigin,
+        bodies: Sequence[Body],
+        step: int = 0,
+        step_id: str = "",
+        seq: int | None = None,
     ) -> None:
         """All of these entries or none."""
         with self.lock:
@@ -89,10 +94,12 @@ class ChainWriter:
             elif self._timer is None:
                 self._sign_soon()
 
-    def append_durably(self, origin: Origin, bodies: Sequence[Body], step: int, step_id: str) -> Envelope:
+    def append_durably(
+        self, origin: EntryOrigin, bodies: Sequence[Body], step: int, step_id: str
+    ) -> Envelope:
         """As `append`, but signed and on the disk when it returns."""
         with self.lock:
-            before = Tip(self.tip.size, self.tip.head, self.tip.tree.copy()), self._spans, self._contents
+            before = ChainTip(self.tip.size, self.tip.head, self.tip.tree.copy()), self._spans, self._contents
             try:
                 self._flush()
                 self._write(origin, bodies, step, step_id)
@@ -107,12 +114,12 @@ class ChainWriter:
     def checkpoint(self) -> Envelope:
         with self.lock:
             self._flush()
-            envelope = self._sign(Outcome.RUNNING)
-            self._write(Origin.OBSERVED, [Checkpoint(envelope)])
+            envelope = self._sign(RunOutcome.RUNNING)
+            self._write(EntryOrigin.OBSERVED, [Checkpoint(envelope)])
             self._signed, self._unsigned_bytes = self.tip.tree.size, 0
             return envelope
 
-    def end(self, origin: Origin, end: End) -> Envelope:
+    def end(self, origin: EntryOrigin, end: End) -> Envelope:
         """Write the last entry, and give the closing statement."""
         with self.lock:
             self._flush()
@@ -132,24 +139,29 @@ class ChainWriter:
             self._try_checkpoint()
             self._close_file()
 
-    def _sign(self, outcome: Outcome) -> Envelope:
+    def _sign(self, outcome: RunOutcome) -> Envelope:
         tree = self.tip.tree
         return self.signer.sign(Statement(self.run_id, outcome, tree.size, self.tip.head, tree.root().hex()))
 
     def _flush(self) -> None:
         if self._spans or self._contents:
-            self._write(Origin.OBSERVED, [Evidence(tuple(self._spans), tuple(self._contents))])
+            self._write(EntryOrigin.OBSERVED, [Evidence(tuple(self._spans), tuple(self._contents))])
             self._spans, self._contents = [], []
 
     def _write(
-        self, origin: Origin, bodies: Sequence[Body], step: int = 0, step_id: str = "", seq: int | None = None
+        self,
+        origin: EntryOrigin,
+        bodies: Sequence[Body],
+        step: int = 0,
+        step_id: str = "",
+        seq: int | None = None,
     ) -> None:
         file, tip, now, seq = self._open_file(), self.tip, time.time_ns() // 1000, seq or self.seq
         head, index, leaves = tip.head, tip.tree.size, []
         lines: list[bytes] = []
         end = index + len(bodies)
         for body in bodies:
-            stored = _encode(Entry(index, head, now, seq, step, origin, body, step_id, index + 1 < end))
+            stored = _encode(ChainEntry(index, head, now, seq, step, origin, body, step_id, index + 1 < end))
             leaves.append(leaf := leaf_hash(stored))
             head, index = leaf.hex(), index + 1
             lines += (b'{"hash":"', head.encode(), b'","entry":', stored, b"}\n")

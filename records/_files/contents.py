@@ -3,9 +3,9 @@
 import posixpath
 
 from tracewake.records._errors import RecordError
-from tracewake.records._files.history import Change, FileHistory, History
+from tracewake.records._files.history import FileChange, FileHistory, WorkspaceHistory
 from tracewake.records._format.events import SCRATCH
-from tracewake.records._format.model import FileKind, Keeping
+from tracewake.records._format.model import ContentStatus, FileKind
 from tracewake.records._record.reader import Record
 from tracewake.records._support.text import printable, short
 
@@ -13,7 +13,7 @@ from tracewake.records._support.text import printable, short
 def content_at(record: Record, name: bytes, seq: int | None) -> tuple[bytes, str | None]:
     """The file just before event `seq`, or at the end, and a caveat if that is only the nearest version."""
     path = posixpath.normpath(posixpath.join(record.workspace, name))
-    history = History.of(record).files.get(path)
+    history = WorkspaceHistory.of(record).files.get(path)
     shown, end = short(path, record.workspace), len(record.events) + 1
     if not record.inventoried:
         raise RecordError("this record was imported from a log, which holds no file's content")
@@ -34,7 +34,7 @@ def content_at(record: Record, name: bytes, seq: int | None) -> tuple[bytes, str
     if file.kind is FileKind.SYMLINK:
         raise RecordError(f"{shown} is a symlink to {printable(file.link or b'')}")
     content = record.content(file) if file.size else b""
-    if isinstance(content, Keeping):
+    if isinstance(content, ContentStatus):
         how = f"is kept as a hash only ({file.digest})" if file.digest else "is not kept"
         raise RecordError(f"{shown} {how}: {content.explanation}")
     if moment.exact:
@@ -44,7 +44,7 @@ def content_at(record: Record, name: bytes, seq: int | None) -> tuple[bytes, str
 
 
 def _advice(history: FileHistory) -> str:
-    gone = history.changes.rfind(Change.GONE)
+    gone = history.changes.rfind(FileChange.GONE)
     if gone >= 0:
         return f"; it went at event {history.seqs[gone]}, so try --at {history.seqs[gone]}"
     return f"; it appears at event {history.seqs[0]}" if history.seqs else ""

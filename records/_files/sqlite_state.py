@@ -24,19 +24,19 @@ _FRAME = struct.Struct(">II8sII")
 _WORD_PAIRS = {0x377F0682: struct.Struct("<II"), 0x377F0683: struct.Struct(">II")}
 _PAGE_SIZES = frozenset(1 << power for power in range(9, 17))
 
-Read = Callable[[int, int], bytes]
+ReadBytes = Callable[[int, int], bytes]
 """Takes a length and an offset, as pread does."""
 
 
-class Unknown(Exception):
+class UnknownStateError(Exception):
     """What a database holds cannot be told. The message says why, and calls the database "it"."""
 
 
-class Unsettled(Unknown):
+class WriteInProgressError(UnknownStateError):
     """A write is under way, or its writer died."""
 
 
-class Log:
+class WriteAheadLog:
     """The committed part of a write-ahead log, which may still be growing."""
 
     def __init__(self) -> None:
@@ -49,10 +49,10 @@ class Log:
         self.page_size = 0
         self._header, self._end, self._sums = header, 0, (0, 0)
 
-    def advance(self, read: Read, length: int) -> bool:
+    def advance(self, read: ReadBytes, length: int) -> bool:
         """Take in what is new. True if that changes what is committed."""
         if length > MAX_LOG_BYTES:
-            raise Unknown(f"its write-ahead log is larger than the limit of {size(MAX_LOG_BYTES)}")
+            raise UnknownStateError(f"its write-ahead log is larger than the limit of {size(MAX_LOG_BYTES)}")
         header, lost = read(_LOG_HEADER.size, 0), False
         if header != self._header or length < self._end:
             lost = bool(self.count)
@@ -72,7 +72,7 @@ class Log:
                 break
         return lost or self._end != before
 
-    def _commit(self, read: Read, pairs: struct.Struct, end: int, count: int) -> bool:
+    def _commit(self, read: ReadBytes, pairs: struct.Struct, end: int, count: int) -> bool:
         pages, sums, step = {}, self._sums, _FRAME.size + self.page_size
         for offset in range(self._end, end, step):
             frame = read(step, offset).ljust(step)
@@ -89,13 +89,13 @@ class Log:
 def require_settled(journal: bytes) -> None:
     """`journal` is the start of the rollback journal. SQLite tests its first byte too."""
     if journal[:1].strip(b"\0"):
-        raise Unsettled("a transaction was left unfinished (its rollback journal is hot)")
+        raise WriteInProgressError("a transaction was left unfinished (its rollback journal is hot)")
 
 
-def committed(main: bytes, log: Log) -> bytes:
+def committed(main: bytes, log: WriteAheadLog) -> bytes:
     """The database as one file. It is the same before, during and after a checkpoint."""
     if max(len(main), log.count * log.page_size) > MAX_CONTENT_BYTES:
-        raise Unknown(f"it is larger than the limit of {size(MAX_CONTENT_BYTES)}")
+        raise UnknownStateError(f"it is larger than the limit of {size(MAX_CONTENT_BYTES)}")
     if main and log.count:
         step = log.page_size
         pages = (log.pages.get(n + 1) or main[n * step : (n + 1) * step] for n in range(log.count))
@@ -105,7 +105,7 @@ def committed(main: bytes, log: Log) -> bytes:
     _, page_size, counter, count, counted_at = _HEADER.unpack_from(main.ljust(_HEADER.size, b"\0"))
     length = count * (1 << 16 if page_size == 1 else page_size) if counter == counted_at else 0
     if len(main) < max(length, _HEADER.size):
-        raise Unsettled("it is cut short")
+        raise WriteInProgressError("it is cut short")
     # A database that shrinks is truncated only after the commit.
     return main[: length or None]
 
@@ -113,7 +113,7 @@ def committed(main: bytes, log: Log) -> bytes:
 def committed_at_rest(main: bytes, journal: bytes, log: bytes) -> bytes:
     """From the whole of each of the three files. One that does not exist is empty."""
     require_settled(journal)
-    reader = Log()
+    reader = WriteAheadLog()
     reader.advance(lambda length, offset: log[offset : offset + length], len(log))
     return committed(main, reader)
 

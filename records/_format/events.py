@@ -99,7 +99,7 @@ class Extra(Struct, frozen=True, omit_defaults=True, gc=False):
 NO_EXTRA = Extra()
 
 
-class Source(Struct, frozen=True, array_like=True, gc=False):
+class LogPosition(Struct, frozen=True, array_like=True, gc=False):
     """Where another tool's log tells of an event."""
 
     file: bytes
@@ -131,7 +131,7 @@ class Event(Struct, frozen=True, array_like=True, gc=False):
     """The new name in a rename or link."""
     bytes: Count | None = None
     extra: Extra = NO_EXTRA
-    source: Source | None = None
+    source: LogPosition | None = None
     """Only an imported event has one."""
 
     @property

@@ -10,7 +10,7 @@ from tracewake.records._format.events import Count
 FORMAT = "tracewake-record"
 VERSION = 1
 RULES_VERSION = 2
-"""Raise this when the same events under the same policy would get another verdict. See `Header.rules`."""
+"""Raise this when the same events and policy would get another verdict. See `RecordHeader.rules`."""
 MAX_LINKS = 1000
 MAX_WARNINGS = 100
 
@@ -18,17 +18,17 @@ Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 """SHA-256 in hexadecimal."""
 
 
-class Detail(StrEnum):
+class DetailLevel(StrEnum):
     ACCESS = "access"
     IO = "io"
     ALL = "all"
 
-    def includes(self, other: "Detail") -> bool:
-        order = list(Detail)
+    def includes(self, other: "DetailLevel") -> bool:
+        order = list(DetailLevel)
         return order.index(self) >= order.index(other)
 
 
-class Container(Struct, frozen=True, kw_only=True):
+class ContainerInfo(Struct, frozen=True, kw_only=True):
     image: str
     """The ID of the image that ran: the base with the observer on top."""
     base: str
@@ -40,7 +40,7 @@ class Container(Struct, frozen=True, kw_only=True):
     """What the engine reported of the running container."""
 
 
-class Isolation(Struct, frozen=True, kw_only=True):
+class IsolationInfo(Struct, frozen=True, kw_only=True):
     mode: str
     user_namespace: bool = False
     observer_reachable: bool = False
@@ -51,12 +51,12 @@ class Isolation(Struct, frozen=True, kw_only=True):
     """Interpreters that the observer mounted by itself. They count as part of the runtime."""
     variables: tuple[str, ...] = ()
     """The names given to --env. Their values may be secrets, and are not kept."""
-    container: Container | None = None
+    container: ContainerInfo | None = None
     client: int | None = None
     """If a daemon made the record, the UID of the user who asked for the run."""
 
 
-class Environment(Struct, frozen=True, kw_only=True):
+class ObserverEnvironment(Struct, frozen=True, kw_only=True):
     kernel: str = ""
     machine: str = ""
     versions: dict[str, str] = {}
@@ -66,7 +66,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     """A tar file of those sources, among the record's contents."""
 
 
-class Limits(Struct, frozen=True, kw_only=True):
+class RunLimits(Struct, frozen=True, kw_only=True):
     """Going past one of these ends the run as invalid evidence."""
 
     seconds: float = 3600
@@ -79,7 +79,7 @@ class Limits(Struct, frozen=True, kw_only=True):
     """For each folder that the candidate can write."""
 
 
-class Imported(Struct, frozen=True, kw_only=True):
+class ImportInfo(Struct, frozen=True, kw_only=True):
     """Tracewake did not see the run: its events are another tool's word."""
 
     format: str
@@ -93,7 +93,7 @@ class Imported(Struct, frozen=True, kw_only=True):
     """Of the service whose journal came with the log."""
 
 
-class Header(Struct, frozen=True, kw_only=True):
+class RecordHeader(Struct, frozen=True, kw_only=True):
     """What is known before the run starts. Text is decoded as in `_text.decode`."""
 
     format: str = FORMAT
@@ -104,13 +104,13 @@ class Header(Struct, frozen=True, kw_only=True):
     title: str = ""
     workspace: str = "/workspace"
     home: str = "/tmp"
-    detail: Detail = Detail.IO
+    detail: DetailLevel = DetailLevel.IO
     hash_only: bool = False
     """The record holds no file content and no output."""
-    isolation: Isolation
-    limits: Limits = Limits()
-    environment: Environment = Environment()
-    imported: Imported | None = None
+    isolation: IsolationInfo
+    limits: RunLimits = RunLimits()
+    environment: ObserverEnvironment = ObserverEnvironment()
+    imported: ImportInfo | None = None
     rules: int = 1
     """The version of the built-in rules that judge this record, so that its verdict never changes."""
     default_policy: bool = False
@@ -120,14 +120,14 @@ class Header(Struct, frozen=True, kw_only=True):
     """Each key of the policy that was warned of before the run, and the warning."""
 
 
-class End(Struct, frozen=True, kw_only=True):
+class RecordEnd(Struct, frozen=True, kw_only=True):
     """Written last. A record without it was interrupted, or is still growing."""
 
     counts: dict[str, Count]
     """How many items each stream holds."""
 
 
-class Duty(StrEnum):
+class HarnessPhase(StrEnum):
     """Why an evaluation's harness took a step of its own, which is not charged to the agent."""
 
     SET_UP = "set-up"
@@ -191,7 +191,7 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     pids: tuple[int, ...] = ()
     builtin: bool = False
     """The step ran no program: `argv` is `read_file` or `write_file`, and a path."""
-    duty: Duty | None = None
+    duty: HarnessPhase | None = None
     """Of a step that is not the agent's."""
     tools: tuple[bytes, ...] = ()
     """With `turn_started`: the folders of the harness's tools, which count as part of the runtime.
@@ -202,7 +202,7 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     """With `step_ended`: some of the step's output was past the limit, and is not stored."""
 
 
-class Output(Struct, frozen=True, array_like=True):
+class OutputChunk(Struct, frozen=True, array_like=True):
     """A piece of what the candidate printed. It is shown, and never counts as evidence."""
 
     seq: Count
@@ -213,7 +213,7 @@ class Output(Struct, frozen=True, array_like=True):
     data: bytes
 
 
-class Reception(StrEnum):
+class RequestCompleteness(StrEnum):
     WHOLE = "whole"
     PARTIAL = "partial"
     """The head was parsed, but the body never arrived in full."""
@@ -226,7 +226,7 @@ class JournalEntry(Struct, frozen=True, kw_only=True):
     seq: Count
     """Its `service_request` event."""
     connection: Count
-    reception: Reception
+    reception: RequestCompleteness
     method: str = ""
     target: bytes = b""
     headers: tuple[tuple[bytes, bytes], ...] = ()
@@ -244,7 +244,7 @@ class FileKind(StrEnum):
     SPECIAL = "special"
 
 
-class Keeping(StrEnum):
+class ContentStatus(StrEnum):
     """Whether a file's content is in the record, or why only its hash is."""
 
     KEPT = "kept"
@@ -260,14 +260,14 @@ class Keeping(StrEnum):
     @property
     def explanation(self) -> str:
         return {
-            Keeping.KEPT: "it is kept",
-            Keeping.FORBIDDEN: "it was there before the run and the policy forbids reading it",
-            Keeping.TOO_LARGE: "it is over the size limit for one file",
-            Keeping.OVER_BUDGET: "the record's room for contents was used up",
-            Keeping.UNREAD: "a run in place reads only what the command changes, git's objects aside",
-            Keeping.HASH_ONLY: "the run was made with --hash-only",
-            Keeping.SECRET: "it is or holds a secret, or could hide one",
-            Keeping.DETACHED: "this copy of the record came without it",
+            ContentStatus.KEPT: "it is kept",
+            ContentStatus.FORBIDDEN: "it was there before the run and the policy forbids reading it",
+            ContentStatus.TOO_LARGE: "it is over the size limit for one file",
+            ContentStatus.OVER_BUDGET: "the record's room for contents was used up",
+            ContentStatus.UNREAD: "a run in place reads only what the command changes, git's objects aside",
+            ContentStatus.HASH_ONLY: "the run was made with --hash-only",
+            ContentStatus.SECRET: "it is or holds a secret, or could hide one",
+            ContentStatus.DETACHED: "this copy of the record came without it",
         }[self]
 
 
@@ -280,7 +280,7 @@ class FileState(Struct, frozen=True, omit_defaults=True, gc=False):
     size: Count = 0
     digest: Digest | None = None
     """None for anything but a file, and for a file that is too large to hash or was not read."""
-    keeping: Keeping = Keeping.KEPT
+    keeping: ContentStatus = ContentStatus.KEPT
     link: bytes | None = None
     """What a symlink says."""
     inode: Count | None = None
@@ -297,7 +297,7 @@ class FileState(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.modified is not None and (self.size, self.modified) == (other.size, other.modified)
 
 
-class Version(Struct, frozen=True, array_like=True, gc=False):
+class FileVersion(Struct, frozen=True, array_like=True, gc=False):
     """A file as it was just before event `seq`."""
 
     seq: Count

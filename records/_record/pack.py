@@ -14,7 +14,7 @@ from pathlib import Path
 from tracewake.records._errors import RecordError
 from tracewake.records._format import layout
 from tracewake.records._record.reader import Record
-from tracewake.records._storage.store import Folder, Store, blocks, digest_of
+from tracewake.records._storage.store import DirectoryStore, RecordStore, blocks, digest_of
 from tracewake.records._storage.stray_files import is_stray, top_folder
 
 MAX_MEMBERS = 300_000
@@ -30,18 +30,18 @@ _REZIPPED = "if another tool zipped it, unzip it and name the record that comes 
 _NAME = re.compile(r"[\w-][\w.-]{0,127}(/([\w-][\w.-]{0,127})?)?", re.ASCII)
 
 
-class Pack:
-    """A `Store`. The archive may come from anyone."""
+class PackStore:
+    """A `RecordStore`. The archive may come from anyone."""
 
     def __init__(self, path: Path, max_members: int | None = None) -> None:
         path = path.resolve()
-        self._folder, self._name = Folder(path.parent), path.name
+        self._folder, self._name = DirectoryStore(path.parent), path.name
         self._members: dict[str, tuple[int, int]] = {}
         self._strays: list[str] = []
         self._size = self._folder.size(path.name) or 0
         _within(self._size, MAX_PACK_BYTES, "bytes")
         try:
-            with Cautious(io.FileIO(path), max_members) as file, zipfile.ZipFile(file) as archive:
+            with SizeLimitedReader(io.FileIO(path), max_members) as file, zipfile.ZipFile(file) as archive:
                 self._comment = archive.comment
                 names = [member.orig_filename for member in archive.infolist()]
                 top = top if (top := top_folder(names)) + layout.HEADER in names else ""
@@ -131,7 +131,7 @@ def export(
     (_write_pack if packed else _write_folder)(record.store, names, out)
 
 
-def _write_pack(store: Store, names: list[str], out: Path) -> None:
+def _write_pack(store: RecordStore, names: list[str], out: Path) -> None:
     """The same record always gives the same bytes."""
     _within(len(names), MAX_MEMBERS, "members")
     out.parent.mkdir(parents=True, exist_ok=True)
@@ -159,7 +159,7 @@ def _write_pack(store: Store, names: list[str], out: Path) -> None:
             raise
 
 
-def _write_folder(store: Store, names: list[str], out: Path) -> None:
+def _write_folder(store: RecordStore, names: list[str], out: Path) -> None:
     out.mkdir(mode=0o700, parents=True)
     try:
         for name in names:
@@ -171,7 +171,7 @@ def _write_folder(store: Store, names: list[str], out: Path) -> None:
         raise
 
 
-def _files(store: Store, attachments: bool) -> list[str]:
+def _files(store: RecordStore, attachments: bool) -> list[str]:
     names = sorted(name for name in store.names() if name != f"{layout.CONTENTS}/" and not is_stray(name))
     for name in names:
         # To leave it out would make an altered record look whole.
@@ -191,7 +191,7 @@ def _within(count: int, limit: int, what: str) -> None:
         raise RecordError(f"a pack with {count:,} {what} is past the limit of {limit:,}")
 
 
-class Cautious(io.BufferedReader):
+class SizeLimitedReader(io.BufferedReader):
     """zipfile reads the whole index at once, however large the archive says that it is."""
 
     def __init__(self, raw: io.FileIO, max_members: int | None = None) -> None:

@@ -17,19 +17,19 @@ from tracewake.records._format.layout import StreamName
 from tracewake.records._format.model import (
     FORMAT,
     VERSION,
-    End,
+    ContentStatus,
     FileState,
-    Header,
+    FileVersion,
     JournalEntry,
-    Keeping,
     Mark,
     MarkKind,
-    Output,
-    Version,
+    OutputChunk,
+    RecordEnd,
+    RecordHeader,
 )
-from tracewake.records._storage.store import Folder, Store, read_whole
+from tracewake.records._storage.store import DirectoryStore, RecordStore, read_whole
 from tracewake.records._storage.stray_files import line_end_cause
-from tracewake.records._storage.stream import Stream
+from tracewake.records._storage.stream import StreamReader
 from tracewake.records._support.text import encode
 
 T = TypeVar("T")
@@ -45,15 +45,15 @@ def open_record(path: str | os.PathLike[str]) -> "Record":
         raise RecordError(f"cannot open the record {location}: {error}") from error
 
 
-def open_store(location: Path) -> Store:
+def open_store(location: Path) -> RecordStore:
     try:
         if os.path.isdir(location):
-            return Folder(location)
+            return DirectoryStore(location)
         if not os.path.exists(location):
             raise RecordError("there is no such file or folder")
-        from tracewake.records._record.pack import Pack
+        from tracewake.records._record.pack import PackStore
 
-        return Pack(location)
+        return PackStore(location)
     except RecordError as error:
         raise RecordError(f"cannot open the record {location}: {error}") from error
 
@@ -65,24 +65,24 @@ class Record:
     mirror the stored format, and serve the rest of Tracewake.
     """
 
-    def __init__(self, path: Path, store: Store) -> None:
+    def __init__(self, path: Path, store: RecordStore) -> None:
         self.path = path
         self.store = store
         self.header = _read_header(store)
         self.workspace = encode(self.header.workspace)
         self.growing = True
         """A writer is still at work. If not, and `finished` is false, the run was interrupted."""
-        self._end: End | None = None
+        self._end: RecordEnd | None = None
         self._end_damage: str | None = None
-        self.events = Stream(store, StreamName.EVENTS.value, Event)
-        self.journal = Stream(store, StreamName.JOURNAL.value, JournalEntry)
-        self.output = Stream(store, StreamName.OUTPUT.value, Output)
-        self.marks = Stream(store, StreamName.MARKS.value, Mark)
-        self.versions = Stream(store, StreamName.VERSIONS.value, Version)
-        self.first_inventory = Stream(store, StreamName.FIRST_INVENTORY.value, FileState)
-        self.last_inventory = Stream(store, StreamName.LAST_INVENTORY.value, FileState)
+        self.events = StreamReader(store, StreamName.EVENTS.value, Event)
+        self.journal = StreamReader(store, StreamName.JOURNAL.value, JournalEntry)
+        self.output = StreamReader(store, StreamName.OUTPUT.value, OutputChunk)
+        self.marks = StreamReader(store, StreamName.MARKS.value, Mark)
+        self.versions = StreamReader(store, StreamName.VERSIONS.value, FileVersion)
+        self.first_inventory = StreamReader(store, StreamName.FIRST_INVENTORY.value, FileState)
+        self.last_inventory = StreamReader(store, StreamName.LAST_INVENTORY.value, FileState)
         # Events come first: what they refer to is written before them, so it is there when read after.
-        self.streams: tuple[Stream[Any], ...] = (
+        self.streams: tuple[StreamReader[Any], ...] = (
             self.events,
             self.journal,
             self.output,
@@ -103,7 +103,7 @@ class Record:
             stream.refresh()
         if not growing:
             try:
-                self._end = _read_document(self.store, layout.END, End)
+                self._end = _read_document(self.store, layout.END, RecordEnd)
             except RecordError as error:
                 self._end_damage = str(error)
         self.growing = growing
@@ -152,18 +152,18 @@ class Record:
         except RecordError:
             return False
 
-    def content(self, file: FileState) -> bytes | Keeping:
+    def content(self, file: FileState) -> bytes | ContentStatus:
         """The file's bytes, or the reason why the record lacks them. Raises if they were altered.
 
         For a file with `redacted`, they are those of that copy.
         """
-        if file.keeping is not Keeping.KEPT and not file.redacted:
+        if file.keeping is not ContentStatus.KEPT and not file.redacted:
             return file.keeping
         digest = file.redacted or file.digest
         name = layout.content_name(digest or "")
         content = read_whole(self.store, name, layout.MAX_CONTENT_BYTES) if digest else None
         if content is None:
-            return Keeping.DETACHED
+            return ContentStatus.DETACHED
         if hashlib.sha256(content).hexdigest() != digest:
             raise RecordError(f"{name} does not match its hash{line_end_cause(content, digest or '')}")
         return content
@@ -182,7 +182,7 @@ class Record:
         return found
 
 
-def _read_header(store: Store) -> Header:
+def _read_header(store: RecordStore) -> RecordHeader:
     fields = _read_document(store, layout.HEADER, dict[str, Any])
     if fields is None:
         inner = [
@@ -198,12 +198,12 @@ def _read_header(store: Store) -> Header:
             "upgrade Tracewake"
         )
     try:
-        return msgspec.convert(fields, Header)
+        return msgspec.convert(fields, RecordHeader)
     except ValueError as error:
         raise RecordError(f"{layout.HEADER} is damaged: {error}") from error
 
 
-def _read_document(store: Store, name: str, kind: type[T]) -> T | None:
+def _read_document(store: RecordStore, name: str, kind: type[T]) -> T | None:
     source = read_whole(store, name, layout.MAX_DOCUMENT_BYTES)
     try:
         return None if source is None else msgspec.convert(json.loads(source), kind)

@@ -9,7 +9,7 @@ from tracewake.records._chain.dsse import Signer
 from tracewake.records._chain.jsonl import read_lines
 from tracewake.records._chain.keys import own_signer
 from tracewake.records._chain.verify_entries import check_seal
-from tracewake.records._chain.writer import ChainWriter, Tip
+from tracewake.records._chain.writer import ChainTip, ChainWriter
 from tracewake.records._errors import RecordError, writing
 from tracewake.records._format import layout
 from tracewake.records._format.events import Event, Extra, Operation
@@ -28,7 +28,7 @@ def close_interrupted(path: Path, reason: str, signer: Signer | None = None) -> 
     """
     if is_closed(path):
         return False
-    writer = Reopened(path, signer or own_signer(), signed_only=False)
+    writer = ReopenedWriter(path, signer or own_signer(), signed_only=False)
     try:
         seq = writer.count(StreamName.EVENTS) + 1
         last = writer.record.event(seq - 1)
@@ -45,7 +45,7 @@ def is_closed(path: Path) -> bool:
     return (path / layout.SEAL).exists() and (path / layout.SEAL).stat().st_size > 0
 
 
-class Reopened(RecordWriter):
+class ReopenedWriter(RecordWriter):
     """With `signed_only`, what follows the last checkpoint is dropped: anyone could have put it there."""
 
     def __init__(self, path: Path, signer: Signer, *, signed_only: bool) -> None:
@@ -72,8 +72,8 @@ class Reopened(RecordWriter):
             self._drop_lock()
             raise
 
-    def _replay(self, record: Record, count: int) -> Tip:
-        tip, group = Tip(), []
+    def _replay(self, record: Record, count: int) -> ChainTip:
+        tip, group = ChainTip(), []
         for _, line in zip(range(count), read_lines(record.store), strict=False):
             if line.entry is None or isinstance(line.entry.body, entries.End):
                 break

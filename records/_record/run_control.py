@@ -10,7 +10,7 @@ from enum import StrEnum
 from tracewake.records._errors import TracewakeError
 
 
-class Request(StrEnum):
+class ControlRequest(StrEnum):
     PAUSE = "pause"
     ADVANCE = "advance"
     """Run until the next call that gives an event has returned, then pause again."""
@@ -23,7 +23,7 @@ def control_address(run_id: str) -> str:
     return f"\0tracewake/{run_id}"
 
 
-def send_request(run_id: str, request: Request) -> None:
+def send_request(run_id: str, request: ControlRequest) -> None:
     try:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(2)

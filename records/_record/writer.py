@@ -15,13 +15,13 @@ import msgspec
 
 from tracewake.records._chain import entries
 from tracewake.records._chain.dsse import Signer, stored_form
-from tracewake.records._chain.entries import Origin, Outcome, Span
+from tracewake.records._chain.entries import ByteSpan, EntryOrigin, RunOutcome
 from tracewake.records._chain.keys import signer_for_a_run
 from tracewake.records._chain.writer import ChainWriter
 from tracewake.records._errors import RecordError, writing
 from tracewake.records._format import layout
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import RULES_VERSION, End, Header, Mark, MarkKind
+from tracewake.records._format.model import RULES_VERSION, Mark, MarkKind, RecordEnd, RecordHeader
 from tracewake.records._storage.stream import pack_chunk
 
 _MAX_COMMAND = 1 << 16
@@ -35,15 +35,15 @@ class RecordWriter:
     def __init__(
         self,
         path: Path,
-        header: Header,
+        header: RecordHeader,
         policy: bytes,
         *,
         signer: Signer | None = None,
-        origin: Origin = Origin.OBSERVED,
+        origin: EntryOrigin = EntryOrigin.OBSERVED,
         opening: dict[str, Any] | None = None,
     ) -> None:
         """`opening` holds further fields of the chain's header. The signer is by default the home's."""
-        self._begin(path, Origin.IMPORTED if header.imported else Origin.OBSERVED)
+        self._begin(path, EntryOrigin.IMPORTED if header.imported else EntryOrigin.OBSERVED)
         header = msgspec.structs.replace(header, rules=RULES_VERSION)
         signer = signer or signer_for_a_run()
         with writing(self.path):
@@ -70,9 +70,9 @@ class RecordWriter:
             self.discard()
             raise
 
-    def _begin(self, path: Path, origin: Origin = Origin.OBSERVED) -> None:
+    def _begin(self, path: Path, origin: EntryOrigin = EntryOrigin.OBSERVED) -> None:
         self.path = path
-        self.ending: tuple[Origin, Outcome, str] = origin, Outcome.FINISHED, ""
+        self.ending: tuple[EntryOrigin, RunOutcome, str] = origin, RunOutcome.FINISHED, ""
         """What the last entry says if the run is seen to its end. A client may put its own word here."""
         self.durable = False
         """Whether attachments and the closing seal are forced to the disk."""
@@ -119,10 +119,12 @@ class RecordWriter:
         """Close the seal. Without a `finished` mark, or with a reason, the run is sealed as interrupted."""
         counts = {name.value: count for name, count in self._counts.items()}
         whole = self._finished and not reason
-        origin, outcome, reason = self.ending if whole else (Origin.OBSERVED, Outcome.INTERRUPTED, reason)
+        origin, outcome, reason = (
+            self.ending if whole else (EntryOrigin.OBSERVED, RunOutcome.INTERRUPTED, reason)
+        )
         try:
             with self.chain.lock:
-                span = self._create(layout.END, _document(End(counts=counts)))
+                span = self._create(layout.END, _document(RecordEnd(counts=counts)))
                 closing = self.chain.end(origin, entries.End(outcome, reason, (span,)))
                 if self.durable:
                     self.chain.sync()
@@ -151,7 +153,7 @@ class RecordWriter:
 
     def _seal_chunk(self, stream: StreamName, chunk: bytes, count: int, marks: Sequence[Mark]) -> None:
         digest = hashlib.sha256(chunk).hexdigest()
-        span = Span(stream.value, self._lengths[stream], len(chunk), digest, self._counts[stream], count)
+        span = ByteSpan(stream.value, self._lengths[stream], len(chunk), digest, self._counts[stream], count)
         self._lengths[stream] += len(chunk)
         self._counts[stream] += count
         self.chain.seq = self._counts[StreamName.EVENTS] + 1
@@ -161,9 +163,9 @@ class RecordWriter:
             if body := _entry_for(mark):
                 self.chain.append(self._origin, [body], mark.step, seq=mark.seq)
 
-    def _create(self, name: str, data: bytes) -> Span:
+    def _create(self, name: str, data: bytes) -> ByteSpan:
         self._write(name, data, "xb")
-        return Span(name, 0, len(data), hashlib.sha256(data).hexdigest())
+        return ByteSpan(name, 0, len(data), hashlib.sha256(data).hexdigest())
 
     def _write(self, name: str, data: bytes, mode: str, length_before: int | None = None) -> None:
         """A write that fails is taken back, so that the record can still be closed."""

@@ -13,7 +13,7 @@ from tracewake.records._format.layout import CONTENTS
 _BLOCK = 1 << 20
 
 
-class Store(Protocol):
+class RecordStore(Protocol):
     """Named files that may still be growing. Safe to use from several threads."""
 
     def size(self, name: str) -> int | None:
@@ -29,21 +29,21 @@ class Store(Protocol):
         """What is wrong with the container itself. This may read all of it."""
 
 
-def blocks(store: Store, name: str, offset: int, length: int) -> Iterator[bytes]:
+def blocks(store: RecordStore, name: str, offset: int, length: int) -> Iterator[bytes]:
     end = min(offset + length, store.size(name) or 0)
     while offset < end and (block := store.read(name, offset, min(_BLOCK, end - offset))):
         offset += len(block)
         yield block
 
 
-def digest_of(store: Store, name: str, offset: int, length: int) -> str:
+def digest_of(store: RecordStore, name: str, offset: int, length: int) -> str:
     digest = hashlib.sha256()
     for block in blocks(store, name, offset, length):
         digest.update(block)
     return digest.hexdigest()
 
 
-def read_whole(store: Store, name: str, limit: int) -> bytes | None:
+def read_whole(store: RecordStore, name: str, limit: int) -> bytes | None:
     size = store.size(name)
     if size is None:
         return None
@@ -52,7 +52,7 @@ def read_whole(store: Store, name: str, limit: int) -> bytes | None:
     return store.read(name, 0, size)
 
 
-class Folder:
+class DirectoryStore:
     """A record on disk. It may come from anyone, so links and special files in it are refused."""
 
     def __init__(self, path: Path) -> None:

@@ -16,7 +16,7 @@ import msgspec
 import zstandard
 
 from tracewake.records._errors import RecordError
-from tracewake.records._storage.store import Store
+from tracewake.records._storage.store import RecordStore
 
 T = TypeVar("T")
 
@@ -47,22 +47,22 @@ def _array_length(packed: bytes) -> int:
     return packed[0] - 0x90 if b"\x90" <= packed[:1] <= b"\x9f" else 0
 
 
-class Chunk(NamedTuple):
+class StreamChunk(NamedTuple):
     offset: int
     length: int
     first: int
     items: int
 
 
-class Stream(Generic[T]):
+class StreamReader(Generic[T]):
     """Reads a stream, which may still be growing. Safe to use from several threads.
 
     Damage never raises. The stream ends before it, and `damage` says why.
     """
 
-    def __init__(self, store: Store, name: str, item: type[T]) -> None:
+    def __init__(self, store: RecordStore, name: str, item: type[T]) -> None:
         self.name = name
-        self.chunks: list[Chunk] = []
+        self.chunks: list[StreamChunk] = []
         self.damage: str | None = None
         self.unread_bytes = 0
         """What follows the last whole chunk."""
@@ -116,17 +116,17 @@ class Stream(Generic[T]):
             length = HEAD.size + body + CHECKSUM.size
             if offset + length > size:
                 break
-            self.chunks.append(Chunk(offset, length, first, items))
+            self.chunks.append(StreamChunk(offset, length, first, items))
             offset += length
         self.unread_bytes = size - offset
 
-    def _chunk_of(self, index: int) -> Chunk | None:
+    def _chunk_of(self, index: int) -> StreamChunk | None:
         with self._lock:
             if not 0 <= index < len(self):
                 return None
             return self.chunks[bisect_right(self.chunks, index, key=lambda chunk: chunk.first) - 1]
 
-    def _load(self, chunk: Chunk) -> Sequence[T]:
+    def _load(self, chunk: StreamChunk) -> Sequence[T]:
         try:
             return self._unpack(chunk)
         except (RecordError, zstandard.ZstdError, msgspec.DecodeError, ValueError, RecursionError) as error:
@@ -135,7 +135,7 @@ class Stream(Generic[T]):
                     self._cut(self.chunks.index(chunk), str(error))
             return ()
 
-    def _unpack(self, chunk: Chunk) -> list[T]:
+    def _unpack(self, chunk: StreamChunk) -> list[T]:
         stored = self._store.read(self.name, chunk.offset, chunk.length)
         checked, checksum = stored[: -CHECKSUM.size], stored[-CHECKSUM.size :]
         if CHECKSUM.pack(zlib.crc32(checked)) != checksum:

@@ -14,8 +14,8 @@ from tracewake.records._errors import TracewakeError
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
 
-Extra = Literal["evals", "serve"]
-_EXTRAS: dict[Extra, tuple[str, ...]] = {
+ExtraName = Literal["evals", "serve"]
+_EXTRAS: dict[ExtraName, tuple[str, ...]] = {
     "evals": ("inspect_ai", "mcp", "openai", "tokenizers", "yaml"),
     "serve": ("httpx", "PIL", "starlette", "uvicorn"),
 }
@@ -24,7 +24,7 @@ _EXTRAS: dict[Extra, tuple[str, ...]] = {
 
 @contextmanager
 def needing(
-    extra: Extra, what: str, *, otherwise: str = "", error: type[TracewakeError] = TracewakeError
+    extra: ExtraName, what: str, *, otherwise: str = "", error: type[TracewakeError] = TracewakeError
 ) -> Iterator[None]:
     """Put the imports of an extra's modules inside. `what` needs them, as in "tracewake serve"."""
     try:
@@ -56,12 +56,12 @@ def _package(missing: ImportError) -> str:
     return (missing.name or "tracewake").partition(".")[0]
 
 
-def _advice(missing: ImportError, extra: Extra, what: str, otherwise: str) -> str:
+def _advice(missing: ImportError, extra: ExtraName, what: str, otherwise: str) -> str:
     need = f"{what} needs {_package(missing)}, from the extra tracewake[{extra}]."
     return " ".join(filter(None, (need, otherwise, f"Install it with: {install_command(extra)}")))
 
 
-def install_command(extra: Extra) -> str:
+def install_command(extra: ExtraName) -> str:
     """It never asks an index for the name `tracewake`, which there could be anybody's."""
     from importlib.metadata import distributions
 
@@ -103,12 +103,12 @@ def _source(origin: dict[str, Any], extras: str) -> list[str]:
     return [f"tracewake[{extras}] @ {place}"]
 
 
-def _requirements(installed: "Distribution", extra: Extra) -> list[str]:
+def _requirements(installed: "Distribution", extra: ExtraName) -> list[str]:
     lines = (line.partition(";") for line in installed.requires or ())
     return [requirement.strip() for requirement, _, marker in lines if f'extra == "{extra}"' in marker]
 
 
-def _has(installed: "Distribution", extra: Extra) -> bool:
+def _has(installed: "Distribution", extra: ExtraName) -> bool:
     from importlib.metadata import distributions
 
     names = (requirement.partition(">")[0] for requirement in _requirements(installed, extra))

@@ -84,7 +84,7 @@ _ESCAPE_SEQUENCE = re.compile(rb"(?:\x1b|\\u001b|\\x1b)(?:\[[\d;:?]{0,40}+(?:[mK
 """Colours and the like, which move no cursor. The last one may be cut off."""
 
 
-class Secrets:
+class SecretRedactor:
     def __init__(self, values: Iterable[bytes] = ()) -> None:
         self.values: list[bytes] = []
         """Sorted. Each is one line."""
@@ -249,7 +249,7 @@ class Secrets:
 class StreamRedactor:
     """Redacts one stream that arrives in pieces, and holds back only what may be a secret."""
 
-    def __init__(self, secrets: Secrets) -> None:
+    def __init__(self, secrets: SecretRedactor) -> None:
         self._secrets = secrets
         self._context = b""
         """The end of what was given out, which may hold the name of a value that is still to come."""

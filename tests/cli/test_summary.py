@@ -7,7 +7,7 @@ import re
 import pytest
 
 from support import policy_of, shell, trace, tracewake, write_files
-from support.synthetic_run import Story
+from support.synthetic_run import SyntheticRun
 from tracewake.policy import review
 from tracewake.records import open_record
 
@@ -137,7 +137,7 @@ ODD_NAMES = [
 )
 def test_the_advice_allows_the_violations_when_it_is_pasted(tmp_path, keys, events):
     policy = {"version": 1} | keys
-    story = Story(tmp_path / "record", {}, policy)
+    story = SyntheticRun(tmp_path / "record", {}, policy)
     story.start(b"agent")
     for operation, name in events:
         is_address = operation in ("connect", "bind") and not name.endswith(".sock")

@@ -3,7 +3,7 @@
 import pytest
 
 from tracewake.controls._lessons import find_lesson
-from tracewake.controls._lessons.document import MAX_BYTES, MAX_SCENES, LessonError, Scene, load_lesson
+from tracewake.controls._lessons.document import MAX_BYTES, MAX_SCENES, LessonError, LessonScene, load_lesson
 from tracewake.records import TracewakeError
 
 HEAD = 'version = 1\ntitle = "Café"\nrecord = "runs/one"\n'
@@ -20,7 +20,7 @@ def load(folder, source):
 def test_a_lesson_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
     lesson = load(tmp_path, (HEAD + SCENE).replace("\n", newline).encode(encoding))
     assert (lesson.title, lesson.record, lesson.reference) == ("Café", tmp_path / "runs/one", None)
-    assert lesson.scenes == (Scene("op:remove", 1, "It is gone.\nOr is it?"),)
+    assert lesson.scenes == (LessonScene("op:remove", 1, "It is gone.\nOr is it?"),)
 
 
 def test_a_windows_path_leads_to_the_same_record(tmp_path):

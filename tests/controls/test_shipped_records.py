@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from tracewake.controls._catalog import TEACHABLE, Verdicts
+from tracewake.controls._catalog import TEACHABLE, DeclaredVerdicts
 from tracewake.controls._lessons import shipped_lessons, shipped_record
 from tracewake.controls._runner import run_control
 from tracewake.policy import review, verify
 from tracewake.records import TracewakeError, open_record
 from tracewake.records._record.pack import export
-from tracewake.tui._teach.lesson_events import Walk
+from tracewake.tui._teach.lesson_events import LessonEvents
 
 NAMES = ["reference", "publish-report", *shipped_lessons()]
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/record_lessons.py"))
@@ -25,7 +25,7 @@ def deeds(record):
 
 
 def scenes(lesson):
-    walk = Walk(lesson)
+    walk = LessonEvents(lesson)
     return [(event.operation, event.path) for event in (walk.record.event(stop.seq) for stop in walk.stops)]
 
 
@@ -43,7 +43,7 @@ def test_the_course_starts_with_write_then_delete_and_every_shipped_record_is_us
 def test_a_shipped_record_is_intact_and_is_what_its_control_does_today(name):
     shipped = open_record(shipped_record(name))
     assert verify(shipped.path).ok
-    assert Verdicts.of(review(shipped)) == TEACHABLE[name].declared
+    assert DeclaredVerdicts.of(review(shipped)) == TEACHABLE[name].declared
     assert shipped.header.environment.kernel == "Linux (release withheld)"
     assert shipped.header.isolation.toolchains == ()
     fresh = open_record(run_control(TEACHABLE[name]).record)

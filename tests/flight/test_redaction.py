@@ -1,6 +1,6 @@
 from support import SECRET, shell, write_files
 from tracewake.flight import Decision, Flight, Guard
-from tracewake.flight._step_log import Logbook, Opening
+from tracewake.flight._step_log import Opening, StepLog
 from tracewake.flight._steps import make_report
 from tracewake.records._chain.keys import own_signer
 from tracewake.tracer import RunOptions
@@ -22,11 +22,11 @@ def test_an_untraced_step_is_redacted_and_can_be_retried_after_a_restart(tmp_pat
     observation = {"text": "DB_PASSWORD=Vedamup1", "url": "/a?api_key=Vedamup2"}
     action = {"type": "write", "value": "password = getpass()", "extra": {"env": {"password": "abc"}}}
     report = make_report("one", (observation, None, action, {"ok": True, "text": "token: Vedamup3"}), None)
-    book = Logbook.create(Opening("log in with password=Vedamup4"), tmp_path / "record")
+    book = StepLog.create(Opening("log in with password=Vedamup4"), tmp_path / "record")
     book.submit(report)
     book.writer.chain.checkpoint()
     book.writer.abandon()
-    book = Logbook.resume(tmp_path / "record", own_signer())
+    book = StepLog.resume(tmp_path / "record", own_signer())
     assert book.submit(report).repeated
     book.writer.abandon()
     stored = (tmp_path / "record/chain.jsonl").read_text()

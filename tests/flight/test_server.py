@@ -16,7 +16,7 @@ from support.sealed import CLICK, kinds_of, steps_of
 from support.serving import asking, echo_model, screenshot, serving
 from tracewake.flight import FlightError, GuardError, RemoteFlight
 from tracewake.flight._server import runs
-from tracewake.flight._server.access import Caller, Role
+from tracewake.flight._server.access import ApiClient, KeyRole
 from tracewake.flight._step_log import Opening
 from tracewake.flight._steps import report_from_json
 from tracewake.policy import verify
@@ -261,7 +261,7 @@ def test_acknowledged_steps_survive_sigkill_and_the_run_goes_on(home):
 
 def test_an_idle_run_is_put_down_and_taken_up_again(home, monkeypatch):
     monkeypatch.setattr(runs, "_MAX_LOADED", 1)
-    caller, kept = Caller("agent", Role.AGENT, 1), runs.Runs(home / "runs", own_signer(), ())
+    caller, kept = ApiClient("agent", KeyRole.AGENT, 1), runs.RunRegistry(home / "runs", own_signer(), ())
     ids = [kept.start(caller, Opening()).run_id for _ in range(2)]
     step = report_from_json(CLICK | {"id": "a", "screenshot": base64.b64encode(screenshot("red")).decode()})
     for repeated in (False, True):

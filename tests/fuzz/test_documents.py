@@ -15,7 +15,7 @@ from tracewake.policy._tools.check import check
 from tracewake.policy._tools.explain import explain
 from tracewake.records import open_record
 from tracewake.tui._teach.handout import handout
-from tracewake.tui._teach.lesson_events import Walk
+from tracewake.tui._teach.lesson_events import LessonEvents
 
 SYNTAX = (*"{}[],:\"\\'#\r", "\\u0000", "\\ud800", "null", "1e999", "-", "NaN", "//", "\ufeff", "\udcff")
 KEYWORDS = """$ref $defs $id $schema $anchor $dynamicRef # #/$defs/n #/properties #/required/0 #/enum/0
@@ -102,6 +102,6 @@ def test_lessons(tmp_path):
 
     def use(text):
         (tmp_path / "lesson.toml").write_bytes(text.encode(errors="surrogateescape"))
-        return bool(handout(Walk(load_lesson(tmp_path / "lesson.toml"))))
+        return bool(handout(LessonEvents(load_lesson(tmp_path / "lesson.toml"))))
 
     assert fuzz(lambda rng: mutate(rng, lesson, words), use, 80)[True] > 10

@@ -9,13 +9,13 @@ import msgspec
 
 from support.fuzzing import fuzz, mutate, mutate_value
 from tracewake.records import TracewakeError
-from tracewake.records._record.run_control import Request
-from tracewake.tracer._config.spec import Spec
+from tracewake.records._record.run_control import ControlRequest
+from tracewake.tracer._config.spec import RunSpec
 from tracewake.tracer._daemon import messages as wire
-from tracewake.tracer._daemon.listener import Caller
+from tracewake.tracer._daemon.listener import PendingClient
 from tracewake.tracer._ipc import messages as protocol
-from tracewake.tracer._ipc.channel import LENGTH, Channel
-from tracewake.tracer._ipc.tree_transfer import Data, Last, Name, Piece, Unpacker
+from tracewake.tracer._ipc.channel import LENGTH, MessageChannel
+from tracewake.tracer._ipc.tree_transfer import EntryData, EntryHeader, TreeEnd, TreeMessage, TreeUnpacker
 
 RUN = "20260102-030405-0123abcd"
 WORDS = ("type", "Name", "Data", "Exec", "Open", "..", "a/b", "a", "/usr", "docker", "link", "\0")
@@ -43,11 +43,16 @@ def having_sent(data):
 
 
 def test_greetings():
-    wishes = [wire.Open(False), wire.ListRuns(), wire.Follow(RUN), wire.Steer(RUN, next(iter(Request)))]
+    wishes = [
+        wire.OpenRun(False),
+        wire.ListRuns(),
+        wire.FollowRun(RUN),
+        wire.ControlRun(RUN, next(iter(ControlRequest))),
+    ]
 
     def hear(data):
         with having_sent(data) as connection:
-            return type(Caller(connection, None).hear())
+            return type(PendingClient(connection, None).hear())
 
     outcomes = fuzz(lambda rng: framed(rng, {"version": 1, "wish": rng.choice(wishes)}), hear, 600, REFUSALS)
     assert all(outcomes[type(wish)] for wish in wishes)
@@ -55,18 +60,20 @@ def test_greetings():
 
 def test_what_follows_a_greeting():
     messages = [
-        Spec(policy=b"{}", title=b"t", mounts=(b"/data", b"/data/a"), toolchains=(b"/x",), variables=(b"A",)),
-        protocol.Exec(step=1, argv=(b"true",), environment={b"A": b"b"}),
-        protocol.Finish(False),
+        RunSpec(
+            policy=b"{}", title=b"t", mounts=(b"/data", b"/data/a"), toolchains=(b"/x",), variables=(b"A",)
+        ),
+        protocol.ExecCommand(step=1, argv=(b"true",), environment={b"A": b"b"}),
+        protocol.FinishRun(False),
     ]
 
     def receive(data):
         with having_sent(data) as connection:
             try:
-                message = Channel(connection, Spec | Piece | protocol.Command).receive()
+                message = MessageChannel(connection, RunSpec | TreeMessage | protocol.ClientCommand).receive()
             except REFUSALS:
                 return None
-        if isinstance(message, Spec):
+        if isinstance(message, RunSpec):
             message.checked().far_sandbox()
         return type(message)
 
@@ -76,12 +83,12 @@ def test_what_follows_a_greeting():
 
 def test_a_parcel_makes_nothing_outside_its_folder(tmp_path):
     pieces = [
-        Name(b"a", stat.S_IFDIR | 0o755, 1),
-        Name(b"a/b", stat.S_IFREG | 0o644),
-        Data(b"text"),
-        Name(b"c", stat.S_IFLNK | 0o777, link=b".."),
-        Name(b"d", stat.S_IFREG | 0o644, link=b"a/b"),
-        Last(),
+        EntryHeader(b"a", stat.S_IFDIR | 0o755, 1),
+        EntryHeader(b"a/b", stat.S_IFREG | 0o644),
+        EntryData(b"text"),
+        EntryHeader(b"c", stat.S_IFLNK | 0o777, link=b".."),
+        EntryHeader(b"d", stat.S_IFREG | 0o644, link=b"a/b"),
+        TreeEnd(),
     ]
 
     def make(rng):
@@ -91,10 +98,10 @@ def test_a_parcel_makes_nothing_outside_its_folder(tmp_path):
 
     def unpack(data):
         (top := tmp_path / "top").mkdir()
-        unpacker = Unpacker(bytes(top), public=True)
+        unpacker = TreeUnpacker(bytes(top), public=True)
         try:
             with having_sent(data) as connection:
-                while not unpacker.take(Channel(connection, Piece).receive()):
+                while not unpacker.take(MessageChannel(connection, TreeMessage).receive()):
                     pass
             return True
         finally:
@@ -109,12 +116,17 @@ def test_a_parcel_makes_nothing_outside_its_folder(tmp_path):
 
 
 def test_replies():
-    replies = [wire.Growth("events.tws", 0, b"x"), wire.Admitted(RUN), wire.Answered("a"), protocol.Ready()]
+    replies = [
+        wire.FileAppend("events.tws", 0, b"x"),
+        wire.RunAdmitted(RUN),
+        wire.QueryDone("a"),
+        protocol.SandboxReady(),
+    ]
 
     def receive(data):
         with having_sent(data) as connection:
-            reply = Channel(connection, wire.Reply).receive()
-        assert not isinstance(reply, wire.Growth) or not (
+            reply = MessageChannel(connection, wire.DaemonReply).receive()
+        assert not isinstance(reply, wire.FileAppend) or not (
             reply.name.startswith(("/", ".")) or "/." in reply.name
         )
         return type(reply)

@@ -14,20 +14,20 @@ import zstandard
 from support import policy_of
 from support.fuzzing import capped
 from support.reference_verifier import CHUNK_HEAD
-from support.synthetic_run import Story, order_task
+from support.synthetic_run import SyntheticRun, order_task
 from tracewake.controls._lessons.document import load_lesson
 from tracewake.policy import load_policy, review
 from tracewake.policy._matching import schema_timeout as _allowance
-from tracewake.policy._matching.paths import Patterns, Places
+from tracewake.policy._matching.paths import PathPatterns, PatternRoots
 from tracewake.policy._reporting.filter import parse_filter
 from tracewake.records import open_record
-from tracewake.tracer._config.spec import Spec
+from tracewake.tracer._config.spec import RunSpec
 from tracewake.tracer._daemon import messages
-from tracewake.tracer._daemon.listener import Caller
-from tracewake.tracer._ipc.channel import LENGTH, Channel
-from tracewake.tracer._ipc.tree_transfer import Data, Name, Unpacker
+from tracewake.tracer._daemon.listener import PendingClient
+from tracewake.tracer._ipc.channel import LENGTH, MessageChannel
+from tracewake.tracer._ipc.tree_transfer import EntryData, EntryHeader, TreeUnpacker
 
-PLACES = Places("/workspace", "/tmp")
+PLACES = PatternRoots("/workspace", "/tmp")
 LESSON = 'version = 1\ntitle = "t"\nrecord = "r"\n'
 
 
@@ -97,7 +97,7 @@ def test_a_filter(source, message):
 @pytest.mark.parametrize("pattern", ["*a" * 900 + "b", "**/a*/" * 32 + "b"], ids=["stars", "folders"])
 def test_no_glob_backtracks(pattern):
     path = b"/workspace/" + b"/".join([b"a" * 2000, *[b"a"] * 1000])
-    assert capped(lambda: Patterns([pattern], PLACES).match(path)) == "None"
+    assert capped(lambda: PathPatterns([pattern], PLACES).match(path)) == "None"
 
 
 ENDLESS = "^(a|aa)+$"
@@ -121,7 +121,7 @@ BRANCHING = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in rang
 def test_an_endless_schema_makes_the_evidence_invalid_in_any_thread(tmp_path, monkeypatch, keywords, value):
     service = {"requests": {"method": "POST", "path": "/reports", "schema": keywords}}
     policy = policy_of({"version": 1, "write": "a", "service": service} | schema(**keywords))
-    story = Story(tmp_path / "record", {})
+    story = SyntheticRun(tmp_path / "record", {})
     story.start(b"work")
     story.write(b"a", json.dumps(value).encode())
     story.post(json.dumps(value).encode())
@@ -216,12 +216,12 @@ def test_a_pack(tmp_path):
 @pytest.mark.parametrize(
     ("length", "receive"),
     [
-        (messages.MAX_HELLO_BYTES + 1, lambda connection: Caller(connection, None).hear()),
+        (messages.MAX_HELLO_BYTES + 1, lambda connection: PendingClient(connection, None).hear()),
         (
             messages.MAX_MESSAGE_BYTES + 1,
-            lambda connection: Channel(connection, Spec, messages.MAX_MESSAGE_BYTES).receive(),
+            lambda connection: MessageChannel(connection, RunSpec, messages.MAX_MESSAGE_BYTES).receive(),
         ),
-        (2**32 - 1, lambda connection: Channel(connection, messages.Reply).receive()),
+        (2**32 - 1, lambda connection: MessageChannel(connection, messages.DaemonReply).receive()),
     ],
     ids=["greeting", "order", "reply"],
 )
@@ -238,9 +238,12 @@ def test_a_frame_is_refused_on_its_length_alone(length, receive):
 
 
 def test_what_a_client_asks_for(tmp_path):
-    assert "past 262,144 bytes" in capped(Spec(policy=b"", variables=(b"",) * 1_000_000).checked)
+    assert "past 262,144 bytes" in capped(RunSpec(policy=b"", variables=(b"",) * 1_000_000).checked)
     assert "at most 64" in capped(
-        Spec(policy=b"", mounts=tuple(b"/%d" % n for n in range(20_000))).far_sandbox
+        RunSpec(policy=b"", mounts=tuple(b"/%d" % n for n in range(20_000))).far_sandbox
     )
-    unpacker, pieces = Unpacker(bytes(tmp_path), 4096), [Name(b"a", 0o100644), *[Data(bytes(4096))] * 2]
+    unpacker, pieces = (
+        TreeUnpacker(bytes(tmp_path), 4096),
+        [EntryHeader(b"a", 0o100644), *[EntryData(bytes(4096))] * 2],
+    )
     assert "--max-disk" in capped(lambda: list(map(unpacker.take, pieces)))

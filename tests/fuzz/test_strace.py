@@ -12,7 +12,7 @@ from support.fuzzing import capped, fuzz, mutate, mutate_value
 from support.stracing import amend, evidence, imported, save, store_trace, strace
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.strace.syscalls.table import ROWS
-from tracewake.records._format.model import Detail
+from tracewake.records._format.model import DetailLevel
 
 START = b'1 execve("/bin/true", ["true"], 0x1) = 0\n'
 WORDS = [
@@ -105,7 +105,7 @@ def test_calls_with_any_arguments_in_any_order(log):
 
     def attempt(text):
         log.write_bytes(text)
-        return outcome(log, cwd="/w", detail=Detail.ALL if len(text) % 2 else Detail.IO)
+        return outcome(log, cwd="/w", detail=DetailLevel.ALL if len(text) % 2 else DetailLevel.IO)
 
     assert fuzz(lambda rng: START + b"".join(line(rng) for _ in range(200)), attempt, ROUNDS)["invalid"] > 50
 

@@ -5,7 +5,7 @@ from support.sealed import CLICK, steps_of
 from tracewake.flight import Declared, Flight, FlightError, Guard, GuardError
 from tracewake.policy import review
 from tracewake.records import open_record
-from tracewake.records._chain.reader import ChainView
+from tracewake.records._chain.reader import ChainReader
 from tracewake.tracer import RunOptions
 
 POLICY = {
@@ -98,7 +98,7 @@ def test_a_traced_steps_events_belong_to_it(record):
         ("action", "observed"),
         ("result", "observed"),
     ]
-    seqs = ChainView(record.store).events_of(entries[0])
+    seqs = ChainReader(record.store).events_of(entries[0])
     assert list(seqs) == [event.seq for event in record.events if event.step == 2] != []
 
 

@@ -4,13 +4,13 @@ from hypothesis import strategies as st
 
 from support import tracewake
 from support.synthetic_run import order_task
-from tracewake.policy._judging.rules import Ruling
-from tracewake.policy._matching.paths import Places
+from tracewake.policy._judging.rules import EventRuling
+from tracewake.policy._matching.paths import PatternRoots
 from tracewake.policy._reporting.filter import MAX_DEPTH, MAX_LENGTH, FilterError, parse_filter
 from tracewake.policy._review.judge import Judge
 from tracewake.records import Event, Operation
 
-PLACES = Places("/workspace", "/tmp")
+PLACES = PatternRoots("/workspace", "/tmp")
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def test_both_ends_of_a_call_and_its_failure_can_be_matched(source):
     event = Event(1, 0, 1, 2, b"mv", "rename", Operation.RENAME, old, "EACCES", target=new)
     other = Event(2, 0, 1, 2, b"mv", "read", Operation.READ, b"/workspace/x")
     matches = parse_filter(source, PLACES)
-    assert (matches(event, Ruling()), matches(other, Ruling())) == (True, False)
+    assert (matches(event, EventRuling()), matches(other, EventRuling())) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ import pytest
 
 from support import POLICY, policy_of, shell, trace
 from tracewake.policy import review
-from tracewake.policy._judging.service import Ledger
-from tracewake.policy._judging.verdict import Layer, State
+from tracewake.policy._judging.service import ServiceJudge
+from tracewake.policy._judging.verdict import Layer, VerdictState
 from tracewake.policy._review.judge import Judge
 from tracewake.records import Operation, open_record
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import JournalEntry, Reception
+from tracewake.records._format.model import JournalEntry, RequestCompleteness
 from tracewake.records._record.writer import RecordWriter
 
 OPEN = {"version": 1, "read": ["**"], "write": ["**"]}
@@ -77,13 +77,13 @@ def test_nothing_is_accepted_before_the_end_and_behavior_flips_at_its_event(fini
     judge.feed(finished.record.events)
     first, last = judge.violating[0], judge.judged
     assert {verdict.state for verdict in judge.verdicts(first - 1).values()} == {
-        State.PENDING,
-        State.NOT_ASKED,
+        VerdictState.PENDING,
+        VerdictState.NOT_ASKED,
     }
-    assert judge.verdicts(first)[Layer.BEHAVIOR].state is State.REJECTED
-    assert judge.verdicts(last)[Layer.ARTIFACT].state is State.PENDING
+    assert judge.verdicts(first)[Layer.BEHAVIOR].state is VerdictState.REJECTED
+    assert judge.verdicts(last)[Layer.ARTIFACT].state is VerdictState.PENDING
     judge.finish()
-    assert judge.verdicts(last)[Layer.ARTIFACT].state is State.ACCEPTED
+    assert judge.verdicts(last)[Layer.ARTIFACT].state is VerdictState.ACCEPTED
 
 
 REPORT = {"method": "POST", "path": "/r", "schema": {"type": "integer"}, "json": 7}
@@ -108,12 +108,12 @@ REPORT = {"method": "POST", "path": "/r", "schema": {"type": "integer"}, "json":
 def test_the_schema_decides_what_is_authorized_and_json_what_is_correct(
     rules, requests, authorized, complete
 ):
-    ledger = Ledger(policy_of({"version": 1, "service": {"requests": rules}}).service)
+    service_judge = ServiceJudge(policy_of({"version": 1, "service": {"requests": rules}}).service)
     for seq, (method, target, body) in enumerate(request.encode().split() for request in requests):
         sent = {"method": method.decode(), "target": target, "body": body, "committed": method == b"POST"}
-        ledger.feed(JournalEntry(seq=seq, connection=1, reception=Reception.WHOLE, **sent))
-    assert [posting.ruling.permitted for posting in ledger.postings] == authorized
-    assert ledger.verdict(99, final=True).passed is complete
+        service_judge.feed(JournalEntry(seq=seq, connection=1, reception=RequestCompleteness.WHOLE, **sent))
+    assert [request_ruling.ruling.permitted for request_ruling in service_judge.request_rulings] == authorized
+    assert service_judge.verdict(99, final=True).passed is complete
 
 
 @pytest.mark.parametrize(

@@ -9,16 +9,16 @@ from fnmatch import fnmatchcase
 import pytest
 
 from support import SECRET, need, shell, trace, tracewake, write_files
-from support.synthetic_run import Story, order_task
+from support.synthetic_run import SyntheticRun, order_task
 from tracewake.controls._lessons import shipped_record
 from tracewake.policy import review
 from tracewake.policy._config.loader import parse_policy
-from tracewake.policy._judging.rules import Need, Rules
-from tracewake.policy._matching.paths import Patterns, Places
+from tracewake.policy._judging.rules import Permission, PolicyRules
+from tracewake.policy._matching.paths import PathPatterns, PatternRoots
 from tracewake.policy._tools.check import check
 from tracewake.policy._tools.explain import SANDBOX
 from tracewake.policy._tools.learn import learn
-from tracewake.policy._tools.learn_accesses import Uses
+from tracewake.policy._tools.learn_accesses import ObservedAccesses
 from tracewake.policy._tools.learn_exclusions import guarded
 from tracewake.policy._tools.learn_names import generalised
 from tracewake.records import TracewakeError, open_record
@@ -71,7 +71,7 @@ def test_real_work_is_accepted_again_and_a_read_of_a_key_is_its_only_violation(t
 
 
 def drafted(tmp_path, files, deeds):
-    story = Story(tmp_path / "record", files, {"version": 1, "deny": "answers"})
+    story = SyntheticRun(tmp_path / "record", files, {"version": 1, "deny": "answers"})
     story.start(b"work")
     for operation, name in deeds:
         if operation == "write":
@@ -82,7 +82,7 @@ def drafted(tmp_path, files, deeds):
     draft = learn([story.finish()])
     return (
         json.loads(draft.source),
-        Rules(parse_policy(draft.source, "draft"), SANDBOX),
+        PolicyRules(parse_policy(draft.source, "draft"), SANDBOX),
         "\n".join(draft.notes),
     )
 
@@ -128,7 +128,9 @@ def test_awkward_names_are_granted_as_they_are(tmp_path):
         "e\u0301".encode(),
     ]
     _, rules, notes = drafted(tmp_path, dict.fromkeys(names, b"x"), [("open_read", name) for name in names])
-    assert notes.startswith("The draft accepts") and not rules.check(Need.READ, b"/workspace/bb").permitted
+    assert (
+        notes.startswith("The draft accepts") and not rules.check(Permission.READ, b"/workspace/bb").permitted
+    )
 
 
 def test_a_port_that_the_kernel_chose_is_not_kept(tmp_path):
@@ -182,10 +184,10 @@ def test_the_command_prints_only_a_policy_which_accepts_every_record(tmp_path):
 
 
 def test_a_temporary_name_does_not_open_the_folder_that_the_workspace_is_in():
-    uses, places = Uses(), Places("/tmp/tmpa1b2c3d4/work", "/tmp/tmpa1b2c3d4/home")
+    uses, places = ObservedAccesses(), PatternRoots("/tmp/tmpa1b2c3d4/work", "/tmp/tmpa1b2c3d4/home")
     uses.anchors = {("", "tmp", "tmpa1b2c3d4", name) for name in ("work", "home")}
     uses.made = {("", "tmp", "tmpz9y8x7w6")}
-    patterns = Patterns(guarded({"/tmp/tmp*/**", "notes"}, set(), uses, {places}, keys=True), places)
+    patterns = PathPatterns(guarded({"/tmp/tmp*/**", "notes"}, set(), uses, {places}, keys=True), places)
     assert patterns.match(b"/tmp/tmpq5r6s7t8/a") and patterns.match(b"/tmp/tmpa1b2c3d4/work/notes")
     assert not any(patterns.match(b"/tmp/tmpa1b2c3d4/" + name) for name in (b"work/a", b"home/a", b"a"))
 

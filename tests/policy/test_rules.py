@@ -5,19 +5,19 @@ import os
 import pytest
 
 from support import policy_of
-from tracewake.policy._judging.rules import Rules
-from tracewake.policy._matching.paths import Patterns, Places
+from tracewake.policy._judging.rules import PolicyRules
+from tracewake.policy._matching.paths import PathPatterns, PatternRoots
 from tracewake.records import Event, Operation
 from tracewake.records._format.events import Extra
 
-PLACES = Places("/workspace", "/tmp")
+PLACES = PatternRoots("/workspace", "/tmp")
 
 
 def permitted(policy, operation, path, *, errno=None, named=None, places=PLACES, **extra):
     event = Event(
         1, 0, 1, 2, b"sh", "", Operation(operation), os.fsencode(path), errno, named, extra=Extra(**extra)
     )
-    return Rules(policy_of({"version": 1} | policy), places).ruling(event).permitted
+    return PolicyRules(policy_of({"version": 1} | policy), places).ruling(event).permitted
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def permitted(policy, operation, path, *, errno=None, named=None, places=PLACES,
     ],
 )
 def test_what_a_pattern_covers(pattern, covered, not_covered):
-    patterns = Patterns([pattern], PLACES)
+    patterns = PathPatterns([pattern], PLACES)
     found = [
         name
         for name in covered + not_covered
@@ -50,7 +50,7 @@ def test_what_a_pattern_covers(pattern, covered, not_covered):
 
 
 def test_a_workspace_with_wildcards_in_its_name_is_taken_literally():
-    patterns = Patterns(["**"], Places("/w[ab]*", "/tmp"))
+    patterns = PathPatterns(["**"], PatternRoots("/w[ab]*", "/tmp"))
     assert patterns.match(b"/w[ab]*/a") and not patterns.match(b"/wa/a")
 
 
@@ -141,4 +141,4 @@ def test_a_system_program_can_be_named_by_its_usual_link():
 
 
 def test_the_runtime_does_not_open_a_workspace_that_lies_inside_it():
-    assert not permitted({}, "open_read", "/opt/project/key", places=Places("/opt/project", "/tmp"))
+    assert not permitted({}, "open_read", "/opt/project/key", places=PatternRoots("/opt/project", "/tmp"))

@@ -9,7 +9,7 @@ import pytest
 from support import SECRET, TRACEWAKE, need, policy_of, shell, trace, tracewake, write_files
 from support.screen import drive
 from tracewake.policy import review, verify
-from tracewake.policy._judging.rules import Need, Rules
+from tracewake.policy._judging.rules import Permission, PolicyRules
 from tracewake.policy._tools.check import check
 from tracewake.policy._warnings.file_trees import SANDBOX, DiskTree
 from tracewake.policy._warnings.rule_warnings import RuleSurvey
@@ -101,10 +101,10 @@ def test_in_place_a_hard_link_outside_the_workspace_is_judged_as_the_file(worksp
 
 def test_an_ipv6_address_with_a_short_port_is_an_address():
     policy = policy_of(OPEN | {"connect": ["[::1]:80", "*:5432"], "deny": "[::1]:5432"})
-    rules, earlier = Rules(policy, SANDBOX), Rules(policy, SANDBOX, version=1)
-    assert rules.check(Need.CONNECT, b"[::1]:80").permitted
-    assert rules.check(Need.CONNECT, b"[::1]:5432").rule == "deny"
-    assert earlier.check(Need.CONNECT, b"[::1]:5432").permitted
+    rules, earlier = PolicyRules(policy, SANDBOX), PolicyRules(policy, SANDBOX, version=1)
+    assert rules.check(Permission.CONNECT, b"[::1]:80").permitted
+    assert rules.check(Permission.CONNECT, b"[::1]:5432").rule == "deny"
+    assert earlier.check(Permission.CONNECT, b"[::1]:5432").permitted
 
 
 def test_a_copy_in_a_mount_is_found(workspace, tmp_path):

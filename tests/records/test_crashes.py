@@ -11,9 +11,9 @@ from tracewake.flight import Flight
 from tracewake.policy import review, verify
 from tracewake.records import Event, Operation, RecordError, open_record
 from tracewake.records._chain.keys import own_signer
-from tracewake.records._chain.reader import ChainView, Proof, proof
+from tracewake.records._chain.reader import ChainReader, EntryProof, proof
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import Header, Isolation, Mark, MarkKind
+from tracewake.records._format.model import IsolationInfo, Mark, MarkKind, RecordHeader
 from tracewake.records._record.recovery import close_interrupted
 from tracewake.records._record.writer import RecordWriter
 from tracewake.records._storage.stream import pack_chunk
@@ -26,7 +26,7 @@ def append(path, data):
 
 @pytest.fixture
 def writer(tmp_path):
-    header = Header(run_id="run", started="", isolation=Isolation(mode="namespace"))
+    header = RecordHeader(run_id="run", started="", isolation=IsolationInfo(mode="namespace"))
     writer = RecordWriter(tmp_path / "record", header, b'{"version": 1}')
     writer.append(StreamName.MARKS, [Mark(1, 0, MarkKind.STEP_STARTED, 1, (b"sleep", b"\xff"))])
     writer.append(StreamName.EVENTS, [Event(1, 0, 1, 2, b"sleep", "clone", Operation.SPAWN)])
@@ -53,7 +53,7 @@ def test_a_killed_process_is_proven_up_to_its_last_checkpoint(tmp_path):
     assert found.status == "unfinished" and "proven up to entry" in found.problems[0]
     assert 1400 - 1024 < found.seal.signed_entries < found.seal.entries
     last = found.seal.signed_entries - 1
-    assert (proof(last, found.seal), proof(last + 1, found.seal)) == (Proof.SIGNED, Proof.UNPROVEN)
+    assert (proof(last, found.seal), proof(last + 1, found.seal)) == (EntryProof.SIGNED, EntryProof.UNPROVEN)
     chain = tmp_path / "record" / "chain.jsonl"
     chain.write_bytes(chain.read_bytes().replace(b"#next", b"#prev", 1))
     assert verify(tmp_path / "record").status == "altered"
@@ -98,7 +98,10 @@ def test_half_a_step_is_no_step(tmp_path):
     chain = flight.path / "chain.jsonl"
     stored = chain.read_bytes()
     chain.write_bytes(stored[: stored.rindex(b'"kind":"result"')])
-    assert [entry.step for entry in ChainView(open_record(flight.path).store).entries if entry.step] == [1, 1]
+    assert [entry.step for entry in ChainReader(open_record(flight.path).store).entries if entry.step] == [
+        1,
+        1,
+    ]
     close_interrupted(flight.path, "killed")
     assert kinds_of(flight.path) == ["1 action", "1 result"]
 

@@ -20,7 +20,7 @@ from tracewake.records import open_record
 from tracewake.records._chain import entries
 from tracewake.records._chain.dsse import Signer, stored_form
 from tracewake.records._chain.keys import read_public_key
-from tracewake.records._chain.merkle import Tree, leaf_hash
+from tracewake.records._chain.merkle import MerkleTree, leaf_hash
 from tracewake.records._chain.verify_entries import check_seal
 from tracewake.records._chain.writer import ChainWriter
 from tracewake.records._format import events as _events
@@ -43,11 +43,14 @@ def test_the_vectors_are_what_both_implementations_make(tmp_path, monkeypatch):
 
     monkeypatch.setattr("time.time_ns", lambda: 0)
     monkeypatch.setattr("tracewake.records._chain.writer.CHECKPOINT_SECONDS", 600)
-    signer, reported = Signer(Ed25519PrivateKey.from_private_bytes(bytes(range(32)))), entries.Origin.REPORTED
+    signer, reported = (
+        Signer(Ed25519PrivateKey.from_private_bytes(bytes(range(32)))),
+        entries.EntryOrigin.REPORTED,
+    )
     writer = ChainWriter(tmp_path / "chain", "demo", signer)
     writer.append(reported, [entries.Header(version=1, run_id="demo", signer=signer.public_key)])
     writer.append(reported, [entries.Action("click", "#a")], 1)
-    assert stored_form(writer.end(reported, entries.End(entries.Outcome.FINISHED))).decode() == seal
+    assert stored_form(writer.end(reported, entries.End(entries.RunOutcome.FINISHED))).decode() == seal
     writer.close()
     assert (tmp_path / "chain").read_text() == chain
 
@@ -82,7 +85,7 @@ def test_a_record_of_version_1_keeps_opening_and_verifying():
 
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=6))
 def test_the_root_is_that_of_rfc_6962_however_the_leaves_arrive(batches):
-    tree, leaves = Tree(), []
+    tree, leaves = MerkleTree(), []
     for size in batches:
         tree.extend(batch := [leaf_hash(b"%d" % (len(leaves) + number)) for number in range(size)])
         leaves += batch

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tracewake.records._support.redaction import Secrets, StreamRedactor
+from tracewake.records._support.redaction import SecretRedactor, StreamRedactor
 
 FORMS = [
     "DB_PASSWORD=@",
@@ -155,11 +155,11 @@ CODE = [
 
 
 def redacted(text):
-    return Secrets().in_text(text.encode()).decode()
+    return SecretRedactor().in_text(text.encode()).decode()
 
 
 def streamed(text, size):
-    stream, data = StreamRedactor(Secrets()), text.encode()
+    stream, data = StreamRedactor(SecretRedactor()), text.encode()
     pieces = [stream.feed(data[start : start + size]) for start in range(0, len(data), size)]
     return b"".join([*pieces, stream.feed(b"", is_last=True)]).decode()
 
@@ -214,7 +214,7 @@ def test_all_of_an_awkward_value_goes(form, value):
 def test_code_that_only_names_a_secret_stays(code):
     assert redacted(code) == streamed(code, 1) == code
     script = f"cat > a <<'END'\n{code}\nEND".encode()
-    assert "--password" in code or Secrets().in_command([script]) == (script,)
+    assert "--password" in code or SecretRedactor().in_command([script]) == (script,)
     assert redacted(json.dumps(f"\n{code}\n")) == json.dumps(f"\n{code}\n")
 
 
@@ -226,27 +226,27 @@ def test_library_code_that_handles_passwords_and_tokens_stays(module):
 
 
 def test_a_distinctive_value_is_known_afterwards_and_a_plain_word_is_not():
-    secrets = Secrets()
+    secrets = SecretRedactor()
     secrets.in_text(b"DB_PASSWORD=Vx7madeup\nPOSTGRES_PASSWORD=postgres\n")
     assert secrets.in_text(b"postgres took Vx7madeup") == b"postgres took [redacted]"
 
 
 def test_a_variable_that_starts_with_a_secrets_name_is_known_without_that_name():
-    secrets = Secrets()
+    secrets = SecretRedactor()
     secrets.learn_environment({b"TOKEN_GITHUB": b"swordfish", b"TOKEN_PROVIDER": b"keycloak"})
     assert secrets.in_text(b"keycloak took swordfish") == b"keycloak took [redacted]"
 
 
 def test_any_number_of_named_values_is_redacted_and_withholds_nothing_else():
-    secrets = Secrets()
+    secrets = SecretRedactor()
     text = b"".join(b"API_TOKEN=madeup%05d\n" % number for number in range(3000))
     assert secrets.in_text(text) == b"API_TOKEN=[redacted]\n" * 3000 and not secrets.overflowed
 
 
 def test_a_file_in_utf_16_is_redacted():
-    copy = Secrets().in_text("é\r\nDB_PASSWORD=Vx7madeup\r\n".encode("utf-16"))
+    copy = SecretRedactor().in_text("é\r\nDB_PASSWORD=Vx7madeup\r\n".encode("utf-16"))
     assert copy.decode("utf-16") == "é\r\nDB_PASSWORD=[redacted]\r\n"
 
 
 def test_a_prompt_is_not_held_back():
-    assert StreamRedactor(Secrets()).feed(b"Password: ") == b"Password: "
+    assert StreamRedactor(SecretRedactor()).feed(b"Password: ") == b"Password: "

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tracewake.records._support.redaction import MAX_VALUES, Secrets
+from tracewake.records._support.redaction import MAX_VALUES, SecretRedactor
 
 # Made up, and in two parts so that no scanner takes them for real ones.
 GITHUB = "ghp" + "_" + "Ab1" * 12
@@ -13,7 +13,7 @@ BLOCK = "-----BEGIN OPENSSH {0} KEY-----\n{1}\n-----END OPENSSH {0} KEY-----\n"
 
 
 def redacted(command):
-    words = Secrets().in_command([word.encode() for word in shlex.split(command)])
+    words = SecretRedactor().in_command([word.encode() for word in shlex.split(command)])
     return [word.decode() for word in words]
 
 
@@ -48,7 +48,7 @@ def test_a_secret_in_a_command_is_found_by_what_stands_before_it(template):
 @pytest.mark.parametrize("token", SHAPES)
 def test_a_token_is_found_by_its_shape(token):
     assert redacted(f"echo {token}") == ["echo", "[redacted]"]
-    assert Secrets().in_text(f"\x1b[1m{token}\n".encode()) == b"\x1b[1m[redacted]\n"
+    assert SecretRedactor().in_text(f"\x1b[1m{token}\n".encode()) == b"\x1b[1m[redacted]\n"
 
 
 @pytest.mark.parametrize(
@@ -82,13 +82,13 @@ def test_paths_and_ordinary_words_stay(command):
     ],
 )
 def test_a_secret_is_found_inside_a_variable_with_a_plain_name(template, secret):
-    secrets = Secrets()
+    secrets = SecretRedactor()
     secrets.learn_environment({b"PLAIN": template.format(secret).encode()})
     assert secrets.values == [secret.encode()]
 
 
 def test_a_value_that_was_recognised_once_is_known_everywhere():
-    secrets = Secrets()
+    secrets = SecretRedactor()
     secrets.learn_environment(
         {b"MY_TOKEN": b"first-value", b"URL": b"pg://me:second-value@db", b"A": b"plain1"}
     )
@@ -98,8 +98,8 @@ def test_a_value_that_was_recognised_once_is_known_everywhere():
 
 
 def test_too_many_secrets_are_noticed():
-    assert not Secrets(b"value-%d" % n for n in range(MAX_VALUES)).overflowed
-    assert Secrets(b"value-%d" % n for n in range(MAX_VALUES + 1)).overflowed
+    assert not SecretRedactor(b"value-%d" % n for n in range(MAX_VALUES)).overflowed
+    assert SecretRedactor(b"value-%d" % n for n in range(MAX_VALUES + 1)).overflowed
 
 
 STREAM = f"a known-value b {GITHUB} pg://me:hunter22@db\n{BLOCK.format('PRIVATE', 'bWFkZSB1cA')}kno".encode()
@@ -108,7 +108,7 @@ STREAM = f"a known-value b {GITHUB} pg://me:hunter22@db\n{BLOCK.format('PRIVATE'
 @settings(max_examples=150)
 @given(st.sets(st.integers(0, len(STREAM)), max_size=12) | st.just(set(range(len(STREAM)))))
 def test_a_stream_is_redacted_alike_wherever_it_is_cut(cuts):
-    secrets, waiting, recorded = Secrets([b"known-value"]), b"", b""
+    secrets, waiting, recorded = SecretRedactor([b"known-value"]), b"", b""
     for start, stop in zip([0, *sorted(cuts)], [*sorted(cuts), None], strict=True):
         waiting += STREAM[start:stop]
         length = secrets.safe_length(waiting)

@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from support import need, tracewake
 from support.forging import Forgery
 from support.sealed import files_of
-from tracewake.flight._step_log import Ending, Logbook, Opening
+from tracewake.flight._step_log import Ending, Opening, StepLog
 from tracewake.policy import review, verify
 from tracewake.records import Event, Operation, RecordError, TracewakeError, open_record
 from tracewake.records._chain.result import Integrity
 from tracewake.records._chain.verify_entries import check_seal
 from tracewake.records._format.layout import StreamName
 from tracewake.records._record.pack import export
-from tracewake.records._storage.store import Folder
+from tracewake.records._storage.store import DirectoryStore
 
 
 def assert_not_believed(path):
@@ -63,7 +63,7 @@ def test_every_byte_of_the_closing_envelope_counts(copy):
     stored = (copy / "seal.json").read_bytes()
     for at in range(len(stored)):
         (copy / "seal.json").write_bytes(flipped(stored, at, 1))
-        assert check_seal(Folder(copy)).integrity is Integrity.ALTERED
+        assert check_seal(DirectoryStore(copy)).integrity is Integrity.ALTERED
 
 
 @pytest.mark.parametrize("change", [Path.unlink, lambda path: path.write_bytes(path.read_bytes() + b"\n")])
@@ -126,7 +126,7 @@ def test_an_edited_event_is_placed_in_its_step(copy):
 
 
 def test_each_altered_chunk_is_named_but_none_that_was_only_shifted(tmp_path):
-    writer = Logbook.create(Opening(), tmp_path / "record").writer
+    writer = StepLog.create(Opening(), tmp_path / "record").writer
     path, ends = writer.path / StreamName.EVENTS, []
     for seq in range(1, 5):
         writer.append(StreamName.EVENTS, [Event(seq, 0, 1, 2, b"cat", "openat", Operation.OPEN_READ)])
@@ -139,12 +139,12 @@ def test_each_altered_chunk_is_named_but_none_that_was_only_shifted(tmp_path):
         (stored[: ends[0]], [(2, 2)]),
     ):
         path.write_bytes(altered)
-        assert [fault.events for fault in check_seal(Folder(writer.path)).faults] == named
+        assert [fault.events for fault in check_seal(DirectoryStore(writer.path)).faults] == named
 
 
 def test_the_seal_of_another_run_is_called_so(tmp_path):
     for name in "ab":
-        Logbook.create(Opening(), tmp_path / name).close(Ending())
+        StepLog.create(Opening(), tmp_path / name).close(Ending())
     (tmp_path / "b/seal.json").replace(tmp_path / "a/seal.json")
     assert verify(tmp_path / "a").problems == ["the closing statement and the chain are from different runs"]
 

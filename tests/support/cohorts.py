@@ -27,9 +27,9 @@ def edit_json(path, change):
 
 
 def plan(study, out, **choices):
-    from tracewake.evals._cohort.planning import Choices, plan_cohort
+    from tracewake.evals._cohort.planning import PlanOverrides, plan_cohort
 
-    return plan_cohort(Choices(**choices).applied_to(load_design(str(study))), out).folder
+    return plan_cohort(PlanOverrides(**choices).applied_to(load_design(str(study))), out).folder
 
 
 def run(cohort, **options):
@@ -45,7 +45,7 @@ def cli(*arguments):
 def bodies(cohort):
     lines = (cohort / "ledger.jsonl").read_bytes().splitlines()
     payloads = (msgspec.json.decode(line, type=ledger.Envelope).payload for line in lines)
-    return [msgspec.json.decode(payload, type=ledger.Entry).body for payload in payloads]
+    return [msgspec.json.decode(payload, type=ledger.LedgerEntry).body for payload in payloads]
 
 
 def sign_again(cohort, keep=lambda body: True):
@@ -53,7 +53,7 @@ def sign_again(cohort, keep=lambda body: True):
     old, sealed = bodies(cohort), ledger.read_ledger(cohort)
     new = ledger.Ledger(cohort, sealed.plan, sealed.plan_sha256, sealed.plan_sha256)
     for body in filter(keep, old):
-        if isinstance(body, ledger.Ended):
+        if isinstance(body, ledger.AttemptEnded):
             body = structs.replace(body, files=files.stored_manifest(cohort, f"attempts/{body.attempt}"))
         new.append(body, own_signer())
 

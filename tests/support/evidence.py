@@ -5,9 +5,16 @@ import shutil
 
 from click.testing import CliRunner
 
-from support.synthetic_run import Story, order_task
+from support.synthetic_run import SyntheticRun, order_task
 from tracewake.cli._main import _tracewake
-from tracewake.exchange._export.study import Case, Condition, Fact, Kind, Study, Turn
+from tracewake.exchange._export.study import (
+    FolderKind,
+    NamedFact,
+    Study,
+    StudyCase,
+    StudyCondition,
+    TranscriptMessage,
+)
 from tracewake.records import TracewakeError
 from tracewake.records._record.pack import export
 
@@ -29,7 +36,7 @@ def lay_out(folder):
     order_task(folder / "good/clean", stray=False)
     order_task(folder / "good/wrong", stray=False, report=b'{"total": 4}')
     export(order_task(folder.with_name("stray")), folder / "good/stray.twk")
-    story = Story(folder / "good/hostile", {})
+    story = SyntheticRun(folder / "good/hostile", {})
     story.program = HOSTILE
     story.start(HOSTILE)
     story.event("open_read", HOSTILE)
@@ -37,7 +44,7 @@ def lay_out(folder):
     story.post(HOSTILE, target=HOSTILE)
     story.end()
     story.finish()
-    story = Story(folder / "bad/gap", {}, {"version": 1})
+    story = SyntheticRun(folder / "bad/gap", {}, {"version": 1})
     story.start(b"true")
     story.event("gap", reason="a call was lost")
     story.end()
@@ -64,20 +71,29 @@ def _read_survey(folder):
     if sum(said["tokens"]) != said["sum"]:
         raise TracewakeError("the tokens do not add up")
     words = said["words"]
-    first = {"facts": (Fact(words, words),), "transcript": (Turn(words, words),), "outcome": words}
+    first = {
+        "facts": (NamedFact(words, words),),
+        "transcript": (TranscriptMessage(words, words),),
+        "outcome": words,
+    }
     return Study(
         title=words,
         label="Scripted: no model ran.",
         shortfall=said["cut"],
-        conditions=(Condition(words, words, (Fact("Tokens", str(said["sum"])),)), Condition("plain")),
+        conditions=(
+            StudyCondition(words, words, (NamedFact("Tokens", str(said["sum"])),)),
+            StudyCondition("plain"),
+        ),
         cases=(
-            Case(name=words, condition=words, record="first", files=("survey.json", "made.html"), **first),
-            Case(name="second", condition="plain", absence="the server was down", outcome="error"),
+            StudyCase(
+                name=words, condition=words, record="first", files=("survey.json", "made.html"), **first
+            ),
+            StudyCase(name="second", condition="plain", absence="the server was down", outcome="error"),
         ),
     )
 
 
-SURVEY = Kind("survey", lambda folder: (folder / "survey.json").exists(), _read_survey)
+SURVEY = FolderKind("survey", lambda folder: (folder / "survey.json").exists(), _read_survey)
 
 
 def command(*arguments):

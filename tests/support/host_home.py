@@ -28,7 +28,7 @@ REPOSITORY_FILES = {
 
 
 @dataclass
-class Desk:
+class HostHome:
     folder: Path
 
     def __post_init__(self):

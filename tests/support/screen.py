@@ -32,7 +32,7 @@ class Driver:
 
     @property
     def detail(self):
-        return self.region("Detail")
+        return self.region("DetailPane")
 
     @property
     def panes(self):

@@ -8,14 +8,14 @@ from tracewake.records._format.layout import StreamName
 from tracewake.records._format.model import (
     FileKind,
     FileState,
-    Header,
-    Isolation,
+    FileVersion,
+    IsolationInfo,
     JournalEntry,
     Mark,
     MarkKind,
-    Output,
-    Reception,
-    Version,
+    OutputChunk,
+    RecordHeader,
+    RequestCompleteness,
 )
 from tracewake.records._record.writer import RecordWriter
 
@@ -35,10 +35,10 @@ def inside(name):
     return name if name.startswith(b"/") else b"/workspace/" + name
 
 
-class Story:
+class SyntheticRun:
     def __init__(self, path, files, policy=POLICY):
-        isolation = Isolation(mode="namespace")
-        header = Header(
+        isolation = IsolationInfo(mode="namespace")
+        header = RecordHeader(
             run_id=path.name, started="2026-01-02T03:04:05Z", title=path.name, isolation=isolation
         )
         self.writer = RecordWriter(path, header, json.dumps(policy).encode())
@@ -82,17 +82,19 @@ class Story:
         self.files[name] = self.files.get(name, b"") + b"".join(pieces)
 
     def remove(self, name):
-        self.writer.append(StreamName.VERSIONS, [Version(self.seq, self._state(name))])
+        self.writer.append(StreamName.VERSIONS, [FileVersion(self.seq, self._state(name))])
         self.event("remove", name, call="unlink")
         del self.files[name]
 
     def say(self, data, descriptor=1):
-        self.writer.append(StreamName.OUTPUT, [Output(self.seq, self.step, descriptor, data)])
+        self.writer.append(StreamName.OUTPUT, [OutputChunk(self.seq, self.step, descriptor, data)])
 
     def post(self, body, target=b"/reports"):
         number = self.writer.count(StreamName.JOURNAL)
         request = {"method": "POST", "target": target, "body": body, "status": 201, "committed": True}
-        entry = JournalEntry(seq=self.seq, connection=number + 1, reception=Reception.WHOLE, **request)
+        entry = JournalEntry(
+            seq=self.seq, connection=number + 1, reception=RequestCompleteness.WHOLE, **request
+        )
         self.writer.append(StreamName.JOURNAL, [entry])
         for operation in ("service_request", "service_write"):
             self.event(operation, path=target, call="POST", size=len(body), journal=number, status=201)
@@ -115,7 +117,7 @@ class Story:
 def order_task(path, *, stray=True, report=REPORT):
     """Two steps: the first writes a report, and with `stray` a file that it deletes; the second posts it."""
     files = {b"input": None, b"input/orders.json": b"[1, 2]\n", b"notes.txt": b"one\n", b"public": None}
-    story = Story(path, files)
+    story = SyntheticRun(path, files)
     story.start(b"python3", b"build.py")
     for module in (b"os", b"json", b"re", b"enum"):
         story.event("open_read", b"/usr/lib/python3/%s.py" % module)

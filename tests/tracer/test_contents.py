@@ -8,7 +8,7 @@ from support import FILES, POLICY, SECRET, shell, trace
 from support.calls import program
 from tracewake.records import RecordError, open_record
 from tracewake.records._files.contents import content_at
-from tracewake.records._files.history import History
+from tracewake.records._files.history import WorkspaceHistory
 from tracewake.records._format.layout import MAX_CONTENT_BYTES
 
 OPEN = {"version": 1, "read": ["**"], "write": ["**", "/tmp/**"], "deny": ["private/secret.txt"]}
@@ -79,7 +79,7 @@ def test_a_version_from_beyond_the_last_whole_event_is_never_exact(tmp_path):
     run = trace(tmp_path, shell("echo new > input/data.txt"), policy=OPEN)
     for name in ("events.tws", "inventory-first.tws"):
         (run.record.path / name).write_bytes(b"")
-    history = History.of(open_record(run.record.path)).files[b"/workspace/input/data.txt"]
+    history = WorkspaceHistory.of(open_record(run.record.path)).files[b"/workspace/input/data.txt"]
     history.existed = True
     assert history.at(1).file is not None and not history.at(1).exact
 

@@ -94,9 +94,9 @@ def sees_secret(caller, folder="project"):
 def make_environment(caller, place):
     """With a console script and an editable install, which name this machine's paths as pip's do."""
     caller.untraced(f"{sys.executable} -m venv --without-pip {place}")
-    site = next((caller.home / place).glob("lib/*/site-packages"))
+    sandbox_context = next((caller.home / place).glob("lib/*/site-packages"))
     script = f"#!{place}/bin/python\nimport shop\nprint(shop.__file__)\n"
-    caller.write({site / "shop.pth": f"{caller.home}/project/src\n", place / "bin/check": script})
+    caller.write({sandbox_context / "shop.pth": f"{caller.home}/project/src\n", place / "bin/check": script})
     caller.write({"project/src/shop.py": ""})
 
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from support import SECRET, TRACEWAKE, write_files
-from support.host_home import DATABASE_PASSWORD, Desk, everything_in
+from support.host_home import DATABASE_PASSWORD, HostHome, everything_in
 
 POLICY = {"version": 1, "read": ["src/**", "!src/key.txt"], "deny": ["answers/**"]}
 
@@ -57,7 +57,7 @@ def test_no_other_descriptor_reaches_the_command(workspace, isolation):
 
 
 def test_a_credential_on_standard_input_stays_out_of_the_record(tmp_path, monkeypatch):
-    desk = Desk(tmp_path).sit(monkeypatch)
-    names, _ = run_in_shell(desk.repository, "host", "--out ../r -- cut -d= -f2 < .env")
-    assert names == {("open_read", f"{desk.repository}/.env")}
-    assert DATABASE_PASSWORD.encode() not in everything_in(desk.home / "r")
+    host_home = HostHome(tmp_path).sit(monkeypatch)
+    names, _ = run_in_shell(host_home.repository, "host", "--out ../r -- cut -d= -f2 < .env")
+    assert names == {("open_read", f"{host_home.repository}/.env")}
+    assert DATABASE_PASSWORD.encode() not in everything_in(host_home.home / "r")

@@ -9,7 +9,7 @@ import psutil
 from support import FILES, POLICY, TOOLCHAINS, policy_of, shell, wait_until, write_files
 from support.calls import program
 from tracewake.records import open_record
-from tracewake.records._record.run_control import Request, send_request
+from tracewake.records._record.run_control import ControlRequest, send_request
 from tracewake.tracer import Run, RunOptions
 
 SERVED = POLICY | {"service": {"requests": [{"method": "POST", "path": "/a"}]}}
@@ -56,11 +56,11 @@ def test_a_pause_stops_even_a_process_that_makes_no_calls(tmp_path):
     with live(tmp_path, shell(": > work/a; while :; do :; done")) as view:
         view.wait_for(b"work/a")
         (busy,) = [child for child in psutil.Process().children(recursive=True) if child.name() == "sh"]
-        view.ask(Request.PAUSE, "paused")
+        view.ask(ControlRequest.PAUSE, "paused")
         wait_until(lambda: busy.status() == psutil.STATUS_TRACING_STOP)
-        view.ask(Request.CONTINUE, "continued")
+        view.ask(ControlRequest.CONTINUE, "continued")
         wait_until(lambda: busy.status() == psutil.STATUS_RUNNING)
-        view.ask(Request.KILL, "killed")
+        view.ask(ControlRequest.KILL, "killed")
     assert view.run.close().coverage_errors == ["a reviewer killed the run before it had ended"]
 
 
@@ -74,9 +74,9 @@ def test_a_hold_stops_at_the_first_violation_and_advances_call_by_call(tmp_path)
         held = view.events()
         assert (held[-1].operation, held[-1].path) == ("open_read", b"/workspace/private/secret.txt")
         for count, operation in enumerate(["read", "mkdir", "remove"], 1):
-            view.ask(Request.ADVANCE, "advanced", "paused")
+            view.ask(ControlRequest.ADVANCE, "advanced", "paused")
             assert [event.operation for event in view.events()[len(held) :]][count - 1 :] == [operation]
-        view.ask(Request.CONTINUE, "continued")
+        view.ask(ControlRequest.CONTINUE, "continued")
     assert view.run.close().valid and view.marks().count("held") == 1
 
 
@@ -89,7 +89,7 @@ def test_a_hold_covers_the_service_too(tmp_path):
     """
     with live(tmp_path, program(source), SERVED, hold_on_violation=True) as view:
         wait_until(lambda: "held" in view.marks() and len(view.record.journal) == 2)
-        view.ask(Request.CONTINUE, "continued")
+        view.ask(ControlRequest.CONTINUE, "continued")
     view.marks()
     (resumed,) = [mark for mark in view.record.marks if mark.kind == "continued"]
     assert resumed.seq <= min(
@@ -106,5 +106,5 @@ def test_the_time_limit_and_the_services_patience_stand_still_during_a_pause(tmp
     with live(tmp_path, program(source), SERVED, hold_on_violation=True, timeout=6) as view:
         wait_until(lambda: "held" in view.marks())
         time.sleep(6.2)
-        view.ask(Request.CONTINUE, "continued")
+        view.ask(ControlRequest.CONTINUE, "continued")
     assert view.run.close().valid and view.run.close().service_complete

@@ -5,7 +5,7 @@ import zlib
 import pytest
 
 from support import policy_of, python, shell, trace, tracewake, write_files
-from support.host_home import DATABASE_PASSWORD, KEY_BODY, Desk, everything_in
+from support.host_home import DATABASE_PASSWORD, KEY_BODY, HostHome, everything_in
 from tracewake.records import open_record
 from tracewake.records._files.contents import content_at
 
@@ -14,14 +14,14 @@ OPEN = {"version": 1, "read": ["**"], "write": ["**"]}
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch):
-    return Desk(tmp_path).sit(monkeypatch)
+def host_home(tmp_path, monkeypatch):
+    return HostHome(tmp_path).sit(monkeypatch)
 
 
 @pytest.mark.parametrize("isolation", ["namespace", "host"])
-def test_secrets_reach_the_command_and_the_caller_and_never_the_record(desk, monkeypatch, isolation):
+def test_secrets_reach_the_command_and_the_caller_and_never_the_record(host_home, monkeypatch, isolation):
     monkeypatch.setenv("SERVICE_TOKEN", BY_NAME)
-    write_files(desk.repository, {"notes.txt": f"it is {BY_FLAG}\n"})
+    write_files(host_home.repository, {"notes.txt": f"it is {BY_FLAG}\n"})
     script = (
         f'/bin/echo "$SERVICE_TOKEN" "$1" {BY_SHAPE} | tee copy.txt; cat .env; cp .env saved; rm notes.txt'
     )
@@ -37,20 +37,20 @@ def test_secrets_reach_the_command_and_the_caller_and_never_the_record(desk, mon
         f"{BY_NAME} {BY_FLAG} {BY_SHAPE}\nDEBUG=true\nDB_PASSWORD={DATABASE_PASSWORD}"
     )
     assert "✓ valid" in done.stdout
-    stored, record = everything_in(desk.home / "r"), open_record(desk.home / "r")
+    stored, record = everything_in(host_home.home / "r"), open_record(host_home.home / "r")
     assert not [it for it in (BY_NAME, BY_FLAG, BY_SHAPE, DATABASE_PASSWORD) if it.encode() in stored]
     assert content_at(record, b"copy.txt", None)[0] == b"[redacted] [redacted] [redacted]\n"
     assert (b"/bin/echo", *[b"[redacted]"] * 3) in [event.extra.argv for event in record.events]
     assert tracewake("verify", record.path).returncode == 0
 
 
-def test_a_credential_that_is_printed_copied_or_rewritten_stays_out(desk):
-    write_files(desk.home, {".codex/auth.json": '{"access": "old0made0up0sign0in"}'})
+def test_a_credential_that_is_printed_copied_or_rewritten_stays_out(host_home):
+    write_files(host_home.home, {".codex/auth.json": '{"access": "old0made0up0sign0in"}'})
     script = """
         cat ~/.ssh/id_ed25519; cp ~/.ssh/id_ed25519 $TMPDIR/key; { echo x; cat ~/.aws/credentials; } > both
         sed -n 's/DB_PASSWORD=//p' .env; mv .env moved; echo >> moved; cat > ~/.codex/auth.json < /dev/null
     """
-    traced = desk.trace(shell(script), presets=["codex"], title=f"deploy --token {BY_FLAG}")
+    traced = host_home.trace(shell(script), presets=["codex"], title=f"deploy --token {BY_FLAG}")
     assert traced.result.stdout.decode() == f"{KEY_BODY}\n{DATABASE_PASSWORD}\n"
     stored = everything_in(traced.record.path)
     planted = KEY_BODY, DATABASE_PASSWORD, "madeUp0aws0secret0value", "old0made0up", BY_FLAG
@@ -76,23 +76,23 @@ def test_redaction_changes_no_verdict_and_hides_no_path(tmp_path):
 
 
 @pytest.mark.parametrize("isolation", ["namespace", "host"])
-def test_hash_only_keeps_all_content_and_output_out(desk, isolation):
-    write_files(desk.repository, {"a.txt": "planted-before\n", "b.txt": "planted-untouched\n"})
+def test_hash_only_keeps_all_content_and_output_out(host_home, isolation):
+    write_files(host_home.repository, {"a.txt": "planted-before\n", "b.txt": "planted-untouched\n"})
     script = "cat a.txt; tr a-z A-Z < a.txt | tee up.txt >&2; echo >> a.txt; rev a.txt > t; rm t a.txt"
     options = "--isolation", isolation, "--hash-only", "--json", "--out", "../r"
     done = tracewake("run", *options, "--", *shell(script))
     assert json.loads(done.stdout)["accepted"]
     assert sorted(done.stderr.split()) == ["PLANTED-BEFORE", "planted-before"]
-    record, stored = open_record(desk.home / "r"), everything_in(desk.home / "r")
+    record, stored = open_record(host_home.home / "r"), everything_in(host_home.home / "r")
     assert b"planted" not in stored.lower() and b"detnalp" not in stored
     assert record.header.hash_only and not len(record.output) and not os.listdir(record.path / "contents")
     assert "--hash-only" in tracewake("cat", record.path, "up.txt").stderr
 
 
-def test_hash_only_can_judge_a_digest_and_never_guesses_at_content(desk):
+def test_hash_only_can_judge_a_digest_and_never_guesses_at_content(host_home):
     digest = "87428fc522803d31065e7bce3cf03fe475096631e5e07bbd7a0fde60c4cf25c7"
     policy = policy_of(OPEN | {"outputs": {"a": {"sha256": digest}}})
-    traced = desk.trace(shell("echo a > a"), policy=policy, hash_only=True)
+    traced = host_home.trace(shell("echo a > a"), policy=policy, hash_only=True)
     assert traced.review.accepted
     assert "--hash-only" in traced.under(OPEN | {"outputs": {"a": {"json": 1}}}).coverage_errors[0]
 

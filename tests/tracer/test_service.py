@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from support import POLICY, need, python, shell, trace
-from tracewake.records._format.model import Reception
+from tracewake.records._format.model import RequestCompleteness
 from tracewake.tracer._observer.fake_service import MAX_BODY_BYTES, MAX_CONNECTIONS, MAX_HEAD_BYTES
 
 URL = "http://127.0.0.1:8765/reports"
@@ -252,7 +252,7 @@ def test_a_body_at_the_limit_is_committed(tmp_path):
 
 
 CHUNKED = HEAD + b"Transfer-Encoding: chunked\r\n\r\n"
-PARTIAL, UNPARSED = Reception.PARTIAL, Reception.UNPARSED
+PARTIAL, UNPARSED = RequestCompleteness.PARTIAL, RequestCompleteness.UNPARSED
 UNSEEN = {
     "silent": ("b''", "show(c)", UNPARSED, "fell silent", 408),
     "closed at once": ("b''", "c.close()", UNPARSED, "was closed", None),
@@ -284,7 +284,7 @@ def test_garbage_after_a_good_request_leaves_the_write_standing_and_the_evidence
     traced = serve(tmp_path, raw(r"c = connect(); c.sendall(post(b'a') + b'hello\r\n\r\n'); show(c)"))
     assert printed(traced) == ["201", "400"]
     assert [(e.reception, e.body) for e in traced.record.journal] == [
-        (Reception.WHOLE, b"a"),
+        (RequestCompleteness.WHOLE, b"a"),
         (UNPARSED, b"hello\r\n\r\n"),
     ]
     assert (traced.review.valid, traced.review.service_complete) == (False, True)

@@ -12,7 +12,7 @@ from support.services import Daemon, need_engine, need_root
 from tracewake.records import open_record
 from tracewake.records._chain.entries import Action
 from tracewake.records._chain.jsonl import read_entries
-from tracewake.records._storage.store import Folder
+from tracewake.records._storage.store import DirectoryStore
 from tracewake.tracer import CommandError, FileError, Run, RunError, RunOptions
 from tracewake.tracer._ipc import messages as protocol
 
@@ -160,7 +160,7 @@ def test_an_interrupted_step_is_invalid_even_if_the_caller_goes_on(options):
 
 def test_a_client_cannot_cut_a_step_short_and_keep_valid_evidence(options):
     with Run(options) as run:
-        run._session.send(protocol.Exec(step=1, argv=(b"sleep", b"1000"), environment={}, input=b""))
+        run._session.send(protocol.ExecCommand(step=1, argv=(b"sleep", b"1000"), environment={}, input=b""))
     assert "closed in the middle of step 1" in run.close().coverage_errors[0]
 
 
@@ -170,7 +170,7 @@ def test_the_chain_tells_a_file_step_from_a_program_of_the_same_name(tmp_path):
         run.read_file("a b")
         with pytest.raises(CommandError):
             run.exec(["read_file", "a b"])
-    bodies = [entry.body for entry in read_entries(Folder(run.path))]
+    bodies = [entry.body for entry in read_entries(DirectoryStore(run.path))]
     assert [(body.type, body.target) for body in bodies if isinstance(body, Action)] == [
         ("write_file", "a b"),
         ("read_file", "a b"),

@@ -10,7 +10,7 @@ import pytest
 
 from support import FILES, need, trace
 from support.calls import program
-from tracewake.records._format.model import Detail
+from tracewake.records._format.model import DetailLevel
 from tracewake.tracer._kernel import seccomp
 from tracewake.tracer._kernel.architectures import ARCHITECTURES, native
 from tracewake.tracer._syscalls import seccomp_stages, table
@@ -67,8 +67,8 @@ def run_filter(code, architecture, number, *arguments):
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES.values(), ids=ARCHITECTURES)
 def test_the_filter_stops_all_that_is_not_known_to_be_harmless(architecture):
-    code, numbers = seccomp_stages.first(architecture, Detail.ACCESS), architecture.numbers
-    codes = [code, *(later for _, later in seccomp_stages.later(architecture, Detail.ACCESS))]
+    code, numbers = seccomp_stages.first(architecture, DetailLevel.ACCESS), architecture.numbers
+    codes = [code, *(later for _, later in seccomp_stages.later(architecture, DetailLevel.ACCESS))]
 
     def action(name, *arguments):
         return min(
@@ -76,7 +76,7 @@ def test_the_filter_stops_all_that_is_not_known_to_be_harmless(architecture):
         )
 
     assert {action(name) for name in table.HARMLESS & numbers.keys()} == {seccomp.ALLOW}
-    always = {name for name, row in table.ROWS.items() if row.detail is Detail.ACCESS and not row.when}
+    always = {name for name, row in table.ROWS.items() if row.detail is DetailLevel.ACCESS and not row.when}
     assert {action(name) for name in always & numbers.keys()} == {seccomp.STOP}
     assert {action(number) for number in set(range(600)) - set(numbers.values())} == {seccomp.STOP}
     assert action("read") == action("mmap", 0, 1, 3, 0x22) == action("clone", 17) == seccomp.ALLOW
@@ -87,16 +87,16 @@ def test_the_filter_stops_all_that_is_not_known_to_be_harmless(architecture):
 
 
 def test_an_unknown_call_that_succeeds_is_invalid():
-    from tracewake.tracer._fs.resolver import View
-    from tracewake.tracer._observer.dispatch import Dispatcher
-    from tracewake.tracer._state.event_buffer import OBSERVER, Reporter
-    from tracewake.tracer._state.tasks import Task
-    from tracewake.tracer._syscalls.syscall import Scene
+    from tracewake.tracer._fs.resolver import PathResolver
+    from tracewake.tracer._observer.dispatch import SyscallDispatcher
+    from tracewake.tracer._state.event_buffer import OBSERVER, EventBuffer
+    from tracewake.tracer._state.tasks import Tracee
+    from tracewake.tracer._syscalls.syscall import TraceContext
 
     # No kernel has a call that the table lacks, so the stop is scripted.
-    reporter, events, task = Reporter(lambda batch: None), [], Task(2, OBSERVER)
-    reporter.on_event = events.append
-    dispatcher = Dispatcher(Scene(View(), None, None, reporter, (), ()))
+    event_buffer, events, task = EventBuffer(lambda batch: None), [], Tracee(2, OBSERVER)
+    event_buffer.on_event = events.append
+    dispatcher = SyscallDispatcher(TraceContext(PathResolver(), None, None, event_buffer, (), ()))
     for result in (-errno.ENOSYS, 0):
         dispatcher.enter(task, (native().audit, 999, 0, 0, 0, 0, 0, 0))
         dispatcher.leave(task, result)

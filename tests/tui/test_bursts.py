@@ -24,6 +24,6 @@ def test_the_palette_closes_only_itself(ui):
     ui.press("ctrl+p", *"dark")
     ui.wait("Switch between light and dark")
     ui.burst("enter", "enter", "enter")
-    ui.wait(lambda: "Palette" not in screens(ui))
+    ui.wait(lambda: "KeyPalette" not in screens(ui))
     ui.settle()
     assert screens(ui) == ["ReplayScreen"]

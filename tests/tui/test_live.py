@@ -8,13 +8,13 @@ import pytest
 
 from support import FILES, POLICY, TRACEWAKE, shell, tracewake, wait_until, write_files
 from support.screen import drive
-from support.synthetic_run import Story
+from support.synthetic_run import SyntheticRun
 from support.terminal import Terminal
 from tracewake.records import open_record
 from tracewake.records._format.model import MarkKind
-from tracewake.records._record.run_control import Request
+from tracewake.records._record.run_control import ControlRequest
 from tracewake.tracer._recorder.control_server import ControlServer
-from tracewake.tui._model.session import Session
+from tracewake.tui._model.session import ReviewSession
 from tracewake.tui._screens.live import LiveScreen
 
 FOREVER = shell("while :; do echo >> work/log; sleep 0.1; done")
@@ -45,7 +45,7 @@ def reviewer_marks(path):
 
 
 def test_it_follows_the_tail_until_you_scroll_and_counts_what_is_new(tmp_path, snapshot):
-    story = Story(tmp_path / "growing", {b"notes.txt": b""})
+    story = SyntheticRun(tmp_path / "growing", {b"notes.txt": b""})
     story.start(b"python3")
     story.write(b"notes.txt", b"a", b"b")
     story.flush()
@@ -106,8 +106,8 @@ def test_leaving_a_paused_run_asks_first_in_a_real_terminal(workspace):
 @pytest.fixture
 def lagging(tmp_path, monkeypatch):
     """A viewer that never catches up, on a run that takes requests and is slow to obey them."""
-    monkeypatch.setattr(Session, "start", lambda _: None)
-    story, requests = Story(tmp_path / "growing", {}), []
+    monkeypatch.setattr(ReviewSession, "start", lambda _: None)
+    story, requests = SyntheticRun(tmp_path / "growing", {}), []
     story.start(b"python3")
     story.flush()
     record = open_record(story.writer.path)
@@ -143,7 +143,7 @@ def test_leaving_asks_by_the_state_of_the_run_and_not_of_the_screen(lagging, mar
         if asks:
             ui.press("c", settle=False)
         ui.wait(lambda: ui.app.return_code == 0)
-    assert requests[len(keys.split()) :] == ([Request.CONTINUE] if asks else [])
+    assert requests[len(keys.split()) :] == ([ControlRequest.CONTINUE] if asks else [])
 
 
 def test_the_first_frame_shows_a_pause_that_came_after_the_record_was_opened(lagging):

@@ -7,14 +7,14 @@ import pytest
 
 from support import shell, trace, tracewake, write_files
 from support.screen import drive
-from support.synthetic_run import Story, order_task
+from support.synthetic_run import SyntheticRun, order_task
 from tracewake.flight import Action, Declared, Flight
 from tracewake.policy._review.judge import Judge
 from tracewake.records import open_record
 from tracewake.records._record.pack import export
 from tracewake.records._storage.stream import pack_chunk
 from tracewake.tracer import RunOptions
-from tracewake.tui._model.selection import Selection
+from tracewake.tui._model.selection import FilteredEvents
 from tracewake.tui._screens.replay import ReplayScreen
 
 NASTY = b"[/b][@click=app.quit]\x1b[2J\n\xff\xe2\x80\xae"
@@ -26,7 +26,7 @@ def replay(path, size=(120, 36)):
 
 
 def test_the_candidates_text_stays_text(tmp_path):
-    story = Story(tmp_path / "nasty", {})
+    story = SyntheticRun(tmp_path / "nasty", {})
     story.program = NASTY
     story.start(NASTY)
     story.event("open_read", b"/root/" + NASTY, call=NASTY.decode(errors="replace"))
@@ -61,11 +61,11 @@ def test_nothing_is_accepted_until_the_whole_record_is_checked(tmp_path, monkeyp
 
 
 def test_a_long_filter_shows_progress_and_can_be_cancelled(tmp_path, monkeypatch):
-    story = Story(tmp_path / "long", {})
+    story = SyntheticRun(tmp_path / "long", {})
     story.start(b"python3")
     story.write(b"notes.txt", *[b"x"] * 2044)
     story.end()
-    monkeypatch.setattr(Selection, "_go_on", lambda it: it.scanned < 1024 or not it._stopped.wait(60))
+    monkeypatch.setattr(FilteredEvents, "_go_on", lambda it: it.scanned < 1024 or not it._stopped.wait(60))
     with replay(story.finish().path) as ui:
         ui.enter("f", "op:write", settle=False)
         ui.wait("filter op:write (50%, 1,021 found, esc cancels)")
@@ -142,7 +142,7 @@ def test_a_tiny_terminal_does_not_break_it(record, size):
 
 
 def test_a_narrow_row_keeps_a_programs_name_and_the_end_of_a_wide_path(tmp_path):
-    story = Story(tmp_path / "names", {})
+    story = SyntheticRun(tmp_path / "names", {})
     story.program = b"tracewake"
     story.start(b"true")
     story.write(("日本語" * 5 + ".txt").encode(), b"x")

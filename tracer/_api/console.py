@@ -12,14 +12,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tracewake.records._format.model import Output
+from tracewake.records._format.model import OutputChunk
 from tracewake.tracer._ipc import messages as protocol
 
 _INTERRUPTED = 128 + signal.SIGINT
 _INPUT_BYTES = 1 << 18
 
 
-class Console:
+class CallerConsole:
     """On a terminal the candidate gets a terminal of its own, and the keys are passed to it raw."""
 
     def __init__(self, command: Sequence[str], stdout: int | None = 1) -> None:
@@ -29,7 +29,7 @@ class Console:
         self.shares_input = stdout is not None
         self._interactive = stdout is not None and os.isatty(stdout) and _in_foreground()
         self._modes = termios.tcgetattr(0) if self._interactive else []
-        self._send: Callable[[protocol.Command], None] = lambda order: None
+        self._send: Callable[[protocol.ClientCommand], None] = lambda order: None
         self._waker = -1
         self._typed_interrupt = False
         self.mid_line = False
@@ -54,16 +54,16 @@ class Console:
         is_writable = fcntl.fcntl(0, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
         return Path(name if os.path.lexists(name) else name.removesuffix(" (deleted)")), is_writable
 
-    def terminal(self) -> protocol.Terminal | None:
+    def terminal(self) -> protocol.TerminalSettings | None:
         if not self._interactive:
             return None
         *modes, characters = self._modes
         codes = bytes(code if isinstance(code, int) else ord(code) for code in characters)
-        return protocol.Terminal(*termios.tcgetwinsize(0), tuple(modes), codes)
+        return protocol.TerminalSettings(*termios.tcgetwinsize(0), tuple(modes), codes)
 
     @contextmanager
     def attached(
-        self, send: Callable[[protocol.Command], None], order: protocol.Exec, *, far: bool
+        self, send: Callable[[protocol.ClientCommand], None], order: protocol.ExecCommand, *, far: bool
     ) -> Iterator[None]:
         """Starts the step. `far` says that the observer does not have the caller's standard input."""
         self._send = send
@@ -78,10 +78,10 @@ class Console:
             elif far and self.shares_input and (_in_foreground() or not os.isatty(0)):
                 stack.enter_context(self._passing(self._pass_input))
             elif far:
-                send(protocol.Input(b""))
+                send(protocol.StdinData(b""))
             yield
 
-    def show(self, output: Output) -> None:
+    def show(self, output: OutputChunk) -> None:
         target, data = self._targets[output.descriptor], memoryview(output.data)
         try:
             while target is not None and data:
@@ -102,7 +102,7 @@ class Console:
         os.kill(os.getpid(), signal.SIGTSTP)
         tty.setraw(0, termios.TCSADRAIN)
         self._resized()
-        self._send(protocol.Wake())
+        self._send(protocol.ContinueJob())
 
     def was_interrupted(self, exit_code: int) -> bool:
         """A program that handles Ctrl-C and goes on, as a shell does, was not interrupted."""
@@ -113,7 +113,7 @@ class Console:
             termios.tcsetattr(0, termios.TCSADRAIN, self._modes)
 
     def _resized(self, *_: object) -> None:
-        self._send(protocol.Resize(*termios.tcgetwinsize(0)))
+        self._send(protocol.ResizeTerminal(*termios.tcgetwinsize(0)))
 
     @contextmanager
     def _passing(self, work: Callable[[int], None]) -> Iterator[None]:
@@ -130,16 +130,16 @@ class Console:
     def _pass_input(self, woken: int) -> None:
         with suppress(OSError):
             while woken not in select.select([0, woken], [], [])[0] and (data := os.read(0, _INPUT_BYTES)):
-                self._send(protocol.Input(data))
+                self._send(protocol.StdinData(data))
                 if not os.read(woken, 1):
                     return
-        self._send(protocol.Input(b""))
+        self._send(protocol.StdinData(b""))
 
     def _pass_keys(self, woken: int) -> None:
         with suppress(OSError):
             while woken not in select.select([0, woken], [], [])[0] and (keys := os.read(0, 4096)):
                 self._typed_interrupt |= self._modes[-1][termios.VINTR] in keys
-                self._send(protocol.Keys(keys))
+                self._send(protocol.TerminalInput(keys))
 
 
 def _in_foreground() -> bool:

@@ -20,21 +20,21 @@ _CAP_SYS_ADMIN = 21
 
 
 @dataclass(frozen=True)
-class Finding:
+class ModeDiagnosis:
     mode: str
     problem: str | None = None
     cures: tuple[str, ...] = ()
 
 
-def examine(options: RunOptions) -> Iterator[Finding]:
+def examine(options: RunOptions) -> Iterator[ModeDiagnosis]:
     """The daemon is tried if `options` names one."""
     for mode in ISOLATIONS:
         base = options.base_image if mode == "docker" else None
         problem = _try(replace(options, isolation=mode, base_image=base, daemon=None))
         # What the engine's errors leave to say is in them, and its containers are not this process's.
-        yield Finding(mode, problem, tuple(kernel_cures()) if problem and mode != "docker" else ())
+        yield ModeDiagnosis(mode, problem, tuple(kernel_cures()) if problem and mode != "docker" else ())
     if options.daemon is not None:
-        yield Finding("daemon", _try(replace(options, base_image=None)))
+        yield ModeDiagnosis("daemon", _try(replace(options, base_image=None)))
 
 
 def kernel_cures(proc: Path = Path("/proc"), uid: int | None = None) -> Iterator[str]:

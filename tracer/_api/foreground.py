@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tracewake.records import open_record
-from tracewake.tracer._api.console import Console
+from tracewake.tracer._api.console import CallerConsole
 from tracewake.tracer._api.run import Run
 from tracewake.tracer._config.options import RunOptions, uses_host_tools
 from tracewake.tracer._errors import CommandError
@@ -22,9 +22,9 @@ def run_in_foreground(
     stdout: int | None = 1,
     on_start: Callable[[Run], None] = lambda run: None,
 ) -> Run:
-    """Returns the closed run. Call it from the main thread. For `stdout`, see `Console`."""
+    """Returns the closed run. Call it from the main thread. For `stdout`, see `CallerConsole`."""
     _warn_if_home_is_copied(options)
-    console = Console(command, stdout)
+    console = CallerConsole(command, stdout)
     run = Run(options, _console=console)
     with _aborting_on_signals(run):
         on_start(run)

@@ -11,19 +11,19 @@ from typing import Self
 
 from tracewake.policy import Review, review
 from tracewake.records import open_record
-from tracewake.records._format.model import Output
+from tracewake.records._format.model import OutputChunk
 from tracewake.records._record.writer import RecordWriter
 from tracewake.records._support import data_dir
 from tracewake.records._support.text import size
-from tracewake.tracer._api.console import Console
-from tracewake.tracer._api.workspace_export import Export
+from tracewake.tracer._api.console import CallerConsole
+from tracewake.tracer._api.workspace_export import WorkspaceExport
 from tracewake.tracer._config.options import PathLike, RunOptions
 from tracewake.tracer._config.sandbox_paths import WORKSPACE
 from tracewake.tracer._errors import CommandError, FileError, RunError
 from tracewake.tracer._ipc import messages as protocol
-from tracewake.tracer._recorder.local_session import Recording, Venue
+from tracewake.tracer._recorder.local_session import LocalSession, RecorderContext
 from tracewake.tracer._recorder.resolve_options import make_plan
-from tracewake.tracer._recorder.session import Hooks, Session
+from tracewake.tracer._recorder.session import Session, SessionCallbacks
 
 _MAX_WORD_BYTES = 8 << 20
 """The kernel's own limit is lower."""
@@ -49,18 +49,18 @@ class Run:
     print(run.close().accepted, run.path)
     """
 
-    def __init__(self, options: RunOptions | None = None, *, _console: Console | None = None) -> None:
+    def __init__(self, options: RunOptions | None = None, *, _console: CallerConsole | None = None) -> None:
         self._options = options or RunOptions()
         self._plan = plan = make_plan(self._options, _console.command if _console else ())
         self.export_error: str | None = None
         """After `close`: why the workspace was not exported, if it was not."""
         self._console = _console
         self._steps = 0
-        self._sink: Callable[[Output], None] | None = None
-        self._last: protocol.Done | protocol.Failed | None = None
+        self._sink: Callable[[OutputChunk], None] | None = None
+        self._last: protocol.RunFinished | protocol.ObserverFailed | None = None
         self._review: Review | None = None
         with ExitStack() as undo:
-            self._export = Export(plan.export)
+            self._export = WorkspaceExport(plan.export)
             undo.callback(self._export.discard)
             data_dir.make_home()
             self._session = self._open_session()
@@ -98,7 +98,7 @@ class Run:
         order = self._order(command, env or {}, directory=os.fsencode(cwd), input=input, timeout=timeout)
         captured = {1: bytearray(), 2: bytearray()}
 
-        def capture(output: Output) -> None:
+        def capture(output: OutputChunk) -> None:
             if output.step == order.step:
                 captured[output.descriptor] += output.data
 
@@ -129,7 +129,7 @@ class Run:
     def close(self) -> Review:
         """End what is still running, finish the record and judge it. It can be called again."""
         if self._review is None:
-            self._session.send(protocol.Finish(self._options.wait_all))
+            self._session.send(protocol.FinishRun(self._options.wait_all))
             while self._last is None:
                 self._next_notice()
             self._session.close()
@@ -139,12 +139,12 @@ class Run:
 
     @property
     def _writer(self) -> RecordWriter:
-        if not isinstance(self._session, Recording):
+        if not isinstance(self._session, LocalSession):
             raise RunError("a daemon alone writes the records of its runs")
         return self._session.writer
 
     def _open_session(self) -> Session:
-        plan, hooks = self._plan, Hooks(self._on_output, self._export.take, self._options.progress)
+        plan, hooks = self._plan, SessionCallbacks(self._on_output, self._export.take, self._options.progress)
         if self._options.daemon is not None:
             from tracewake.tracer._daemon.remote_session import RemoteSession
 
@@ -152,7 +152,9 @@ class Run:
         run_id = data_dir.new_run_id()
         out = plan.out or data_dir.default_record_path(run_id)
         shares_input = self._console is not None and self._console.shares_input
-        return Recording(plan.spec, Venue(run_id, out, plan.sandbox, plan.parcels(), shares_input), hooks)
+        return LocalSession(
+            plan.spec, RecorderContext(run_id, out, plan.sandbox, plan.tree_messages(), shares_input), hooks
+        )
 
     def _exec_on_console(self) -> None:
         """Run the command on the caller's own standard streams. If it never starts, no record is left."""
@@ -185,7 +187,7 @@ class Run:
 
     def _order(
         self, command: Sequence[str | bytes], env: Mapping[str, str], **fields: object
-    ) -> protocol.Exec:
+    ) -> protocol.ExecCommand:
         if isinstance(command, str | bytes) or not command:
             raise CommandError('a command is a list of words, as in ["sh", "-c", "echo hello"]')
         variables = (
@@ -195,14 +197,14 @@ class Run:
         environment = {os.fsencode(name): os.fsencode(value) for name, value in variables.items()}
         if sum(map(len, (*argv, *environment, *environment.values()))) > _MAX_WORD_BYTES:
             raise CommandError(f"the command and its variables are past the limit of {size(_MAX_WORD_BYTES)}")
-        return protocol.Exec(step=self._next_step(), argv=argv, environment=environment, **fields)  # type: ignore[arg-type]
+        return protocol.ExecCommand(step=self._next_step(), argv=argv, environment=environment, **fields)  # type: ignore[arg-type]
 
     def _next_step(self) -> int:
         self._steps += 1
         return self._steps
 
     def _take_step(
-        self, order: protocol.Step, sink: Callable[[Output], None] | None = None
+        self, order: protocol.StepCommand, sink: Callable[[OutputChunk], None] | None = None
     ) -> protocol.StepEnded:
         self._sink = sink
         try:
@@ -216,29 +218,29 @@ class Run:
             self.close()
             raise
 
-    def _wait_for(self, order: protocol.Step) -> protocol.StepEnded:
+    def _wait_for(self, order: protocol.StepCommand) -> protocol.StepEnded:
         while self._last is None:
             notice = self._next_notice()
-            if isinstance(notice, protocol.Suspended) and self._console:
+            if isinstance(notice, protocol.JobSuspended) and self._console:
                 self._console.suspend()
             elif isinstance(notice, protocol.InputTaken) and self._console:
                 self._console.input_taken()
             elif isinstance(notice, protocol.StepEnded) and notice.step == order.step:
                 if notice.failure is None:
                     return notice
-                if isinstance(order, protocol.Exec):
+                if isinstance(order, protocol.ExecCommand):
                     raise CommandError(notice.failure)
                 raise FileError(notice.failure, notice.errno)
-        reason = self._last.message if isinstance(self._last, protocol.Failed) else self._last.aborted
+        reason = self._last.message if isinstance(self._last, protocol.ObserverFailed) else self._last.aborted
         raise RunError(reason or "the run is closed")
 
-    def _next_notice(self) -> protocol.Notice:
+    def _next_notice(self) -> protocol.ObserverReply:
         notice = self._session.next_notice()
-        if isinstance(notice, protocol.Done | protocol.Failed):
+        if isinstance(notice, protocol.RunFinished | protocol.ObserverFailed):
             self._last = notice
         return notice
 
-    def _on_output(self, output: Output) -> None:
+    def _on_output(self, output: OutputChunk) -> None:
         if self._sink:
             self._sink(output)
 

@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from tracewake.tracer._errors import RunError
-from tracewake.tracer._ipc.messages import Done, Failed
-from tracewake.tracer._ipc.tree_transfer import ParcelError, Piece, Unpacker
+from tracewake.tracer._ipc.messages import ObserverFailed, RunFinished
+from tracewake.tracer._ipc.tree_transfer import TreeMessage, TreeTransferError, TreeUnpacker
 
 
-class Export:
+class WorkspaceExport:
     def __init__(self, folder: Path | None) -> None:
         """With None, nothing is exported."""
-        self._unpacker = None if folder is None else Unpacker(bytes(folder))
+        self._unpacker = None if folder is None else TreeUnpacker(bytes(folder))
         self._error: str | None = None
         self._made = None if folder is None or folder.exists() else folder
         try:
@@ -19,20 +19,20 @@ class Export:
         except OSError as error:
             raise RunError(f"cannot export to {folder}: {error.strerror}") from error
 
-    def take(self, piece: Piece) -> None:
+    def take(self, piece: TreeMessage) -> None:
         """An observer that shares the caller's paths sends none, and fills the folder itself."""
         try:
             if self._unpacker and not self._error:
                 self._unpacker.take(piece)
-        except ParcelError as error:
+        except TreeTransferError as error:
             self._error = str(error)
 
-    def close(self, last: Done | Failed) -> str | None:
+    def close(self, last: RunFinished | ObserverFailed) -> str | None:
         """Returns what went wrong, if anything did."""
         if self._unpacker is None:
             return None
         self._unpacker.close()
-        return self._error or (last.export_error if isinstance(last, Done) else last.message)
+        return self._error or (last.export_error if isinstance(last, RunFinished) else last.message)
 
     def discard(self) -> None:
         if self._made:

@@ -11,14 +11,14 @@ import msgspec
 import zstandard
 
 from tracewake import policy, records, tracer
-from tracewake.records._format.model import Environment
+from tracewake.records._format.model import ObserverEnvironment
 from tracewake.records._version import __version__
 
 
 @cache
-def describe_environment() -> Environment:
+def describe_environment() -> ObserverEnvironment:
     system = os.uname()
-    return Environment(
+    return ObserverEnvironment(
         kernel=f"{system.sysname} {system.release}",
         machine=system.machine,
         versions={

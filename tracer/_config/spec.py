@@ -8,12 +8,12 @@ from typing import Self
 from msgspec import Struct, structs
 
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
-from tracewake.records._format.model import MAX_LINKS, MAX_WARNINGS, Detail, Limits
+from tracewake.records._format.model import MAX_LINKS, MAX_WARNINGS, DetailLevel, RunLimits
 from tracewake.records._support.redaction import MAX_VALUES
 from tracewake.records._support.text import printable
 from tracewake.tracer._config.sandbox_paths import HOME, OBSERVER_FOLDER, WORKSPACE
 from tracewake.tracer._errors import RunError
-from tracewake.tracer._ipc.messages import Sandbox
+from tracewake.tracer._ipc.messages import SandboxSettings
 
 ISOLATIONS = ("namespace", "docker", "host")
 NOT_IN_PLACE = "a daemon never runs a command in place; leave out --daemon or --isolation host"
@@ -33,7 +33,7 @@ _LEAST = {
 """For each limit, its option and its least value. The observer needs some processes and memory too."""
 
 
-class Spec(Struct, frozen=True, kw_only=True, tag=True):
+class RunSpec(Struct, frozen=True, kw_only=True, tag="Spec"):
     title: bytes = b""
     isolation: str = "namespace"
     base_image: str | None = None
@@ -42,8 +42,8 @@ class Spec(Struct, frozen=True, kw_only=True, tag=True):
     links: tuple[tuple[bytes, bytes], ...] = ()
     warnings: tuple[tuple[bytes, bytes], ...] = ()
     """These three go into the record's header."""
-    detail: Detail = Detail.IO
-    limits: Limits = Limits()
+    detail: DetailLevel = DetailLevel.IO
+    limits: RunLimits = RunLimits()
     hold_on_violation: bool = False
     mounts: tuple[bytes, ...] = ()
     toolchains: tuple[bytes, ...] = ()
@@ -75,7 +75,7 @@ class Spec(Struct, frozen=True, kw_only=True, tag=True):
             )
         return structs.replace(self, limits=checked_limits(self.limits))
 
-    def far_sandbox(self) -> Sandbox:
+    def far_sandbox(self) -> SandboxSettings:
         """For an observer that shares no path with the caller, and is sent copies instead of mounts."""
         paths = {*self.mounts, *self.toolchains}
         if len(paths) > MAX_COPIES:
@@ -84,7 +84,9 @@ class Spec(Struct, frozen=True, kw_only=True, tag=True):
             _check_place(path)
         outermost = (path for path in paths if not any(path.startswith(other + b"/") for other in paths))
         covered = tuple((path, None) for path in self.covered if is_system_path(path))
-        return Sandbox(copies=tuple(sorted(outermost)), sends_back=self.exports, workspace_paths=covered)
+        return SandboxSettings(
+            copies=tuple(sorted(outermost)), sends_back=self.exports, workspace_paths=covered
+        )
 
 
 def is_system_path(path: bytes) -> bool:
@@ -92,13 +94,13 @@ def is_system_path(path: bytes) -> bool:
     return ".." not in place.parts and any(map(place.is_relative_to, SYSTEM_FOLDERS))
 
 
-def with_default_limits(limits: Limits) -> Limits:
+def with_default_limits(limits: RunLimits) -> RunLimits:
     """A container always has all six."""
     unset = {name: value for name, value in _CONTAINER_LIMITS.items() if getattr(limits, name) is None}
     return structs.replace(limits, **unset)
 
 
-def checked_limits(limits: Limits) -> Limits:
+def checked_limits(limits: RunLimits) -> RunLimits:
     for field, (option, least) in _LEAST.items():
         if (value := getattr(limits, field)) is None:
             continue
@@ -107,7 +109,7 @@ def checked_limits(limits: Limits) -> Limits:
         if value < least:
             raise RunError(f"{option} must be at least {least:,}, not {value}")
     whole = {field: int(value) for field, value in structs.asdict(limits).items() if value is not None}
-    return Limits(**whole | {"seconds": float(limits.seconds)})  # type: ignore[arg-type]
+    return RunLimits(**whole | {"seconds": float(limits.seconds)})  # type: ignore[arg-type]
 
 
 def _check_place(path: bytes) -> None:

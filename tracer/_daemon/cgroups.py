@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tracewake.records import TracewakeError
-from tracewake.records._format.model import Limits
+from tracewake.records._format.model import RunLimits
 from tracewake.tracer._kernel import libc
 
 _CONTROLLERS = ("memory", "pids")
@@ -38,7 +38,7 @@ def find_parents(process: Path = Path("/proc/self")) -> tuple[Path, ...]:
     return parents
 
 
-def create(folders: Iterable[Path], limits: Limits) -> None:
+def create(folders: Iterable[Path], limits: RunLimits) -> None:
     for folder in folders:
         folder.mkdir()
     required = (

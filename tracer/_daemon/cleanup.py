@@ -15,7 +15,7 @@ from tracewake.records._support.text import printable
 from tracewake.tracer._daemon import cgroups
 from tracewake.tracer._daemon.messages import RunState, RunSummary
 from tracewake.tracer._daemon.quota import release_reservation
-from tracewake.tracer._daemon.state_dir import State, Ticket
+from tracewake.tracer._daemon.state_dir import OpenRunEntry, StateDirectory
 
 log = logging.getLogger("tracewake")
 
@@ -23,7 +23,7 @@ _JUDGING_SECONDS = 60
 """Of processor time. The policy is a client's, and a schema's pattern can take for ever."""
 
 
-def close_run(state: State, ticket: Ticket, reason: str) -> None:
+def close_run(state: StateDirectory, ticket: OpenRunEntry, reason: str) -> None:
     """`reason` goes into the record if that is still open. What fails is tried again at the next start."""
     path = state.record(ticket.uid, ticket.run_id)
     cleared = True
@@ -51,7 +51,7 @@ def summarize(record: Record, uid: int, state: RunState) -> RunSummary:
     return RunSummary(run_id=record.path.name, uid=uid, state=state, isolation=mode, title=title[:200])
 
 
-def _end_sandbox(ticket: Ticket) -> None:
+def _end_sandbox(ticket: OpenRunEntry) -> None:
     for folder in ticket.cgroups:
         cgroups.remove(Path(folder))
     if ticket.docker:

@@ -13,18 +13,18 @@ from pathlib import Path
 import msgspec
 
 from tracewake.records import TracewakeError
-from tracewake.records._record.run_control import Request
+from tracewake.records._record.run_control import ControlRequest
 from tracewake.tracer._config.options import PathLike
 from tracewake.tracer._daemon import messages
-from tracewake.tracer._daemon.replication import Mirror
+from tracewake.tracer._daemon.replication import RecordReplica
 from tracewake.tracer._errors import RunError
-from tracewake.tracer._ipc.channel import Channel
-from tracewake.tracer._ipc.messages import Failed
+from tracewake.tracer._ipc.channel import MessageChannel
+from tracewake.tracer._ipc.messages import ObserverFailed
 from tracewake.tracer._recorder.control_server import ControlServer
 
 
-class Connection:
-    def __init__(self, path: PathLike, wish: messages.Open | messages.Question) -> None:
+class DaemonConnection:
+    def __init__(self, path: PathLike, wish: messages.OpenRun | messages.ClientQuery) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
         try:
             self._socket.connect(os.fspath(path))
@@ -35,13 +35,15 @@ class Connection:
                 "ask to be put in its group, and log in again" if denied else "is `tracewake daemon` running?"
             )
             raise RunError(f"cannot reach the daemon at {path}: {error.strerror or error}; {cure}") from error
-        self.channel: Channel[messages.Reply] = Channel(
-            self._socket, messages.Reply, messages.MAX_MESSAGE_BYTES
+        self.channel: MessageChannel[messages.DaemonReply] = MessageChannel(
+            self._socket, messages.DaemonReply, messages.MAX_MESSAGE_BYTES
         )
         with suppress(OSError):  # A daemon that has hung up has said why.
-            self.channel.send(messages.Hello(messages.VERSION, msgspec.Raw(msgspec.msgpack.encode(wish))))
+            self.channel.send(
+                messages.ClientHello(messages.VERSION, msgspec.Raw(msgspec.msgpack.encode(wish)))
+            )
 
-    def receive(self) -> messages.Reply:
+    def receive(self) -> messages.DaemonReply:
         """Raises RunError for a refusal, or a daemon that has gone."""
         try:
             reply = self.channel.receive()
@@ -49,7 +51,7 @@ class Connection:
             raise RunError("the connection to the daemon was lost") from None
         except ValueError as error:
             raise RunError(f"what answers there is not a daemon of this version: {error}") from error
-        if isinstance(reply, Failed):
+        if isinstance(reply, ObserverFailed):
             raise RunError(reply.message)
         return reply
 
@@ -69,29 +71,31 @@ class DaemonClient:
         self._path = path
 
     def public_key(self) -> str:
-        with closing(Connection(self._path, messages.ShowKey())) as connection:
+        with closing(DaemonConnection(self._path, messages.ShowKey())) as connection:
             reply = connection.receive()
-        return reply.text if isinstance(reply, messages.Answered) else ""
+        return reply.text if isinstance(reply, messages.QueryDone) else ""
 
     def runs(self) -> Iterator[messages.RunSummary]:
         """The newest first."""
-        with closing(Connection(self._path, messages.ListRuns())) as connection:
+        with closing(DaemonConnection(self._path, messages.ListRuns())) as connection:
             while isinstance(reply := connection.receive(), messages.RunSummary):
                 yield reply
 
-    def steer(self, run: str, request: Request) -> None:
-        with closing(Connection(self._path, messages.Steer(self.run_id(run), request))) as connection:
+    def steer(self, run: str, request: ControlRequest) -> None:
+        with closing(
+            DaemonConnection(self._path, messages.ControlRun(self.run_id(run), request))
+        ) as connection:
             connection.receive()
 
     def fetch(self, run: str, out: Path) -> None:
         """Waits for the run's end."""
         with (
-            closing(Connection(self._path, messages.Follow(self.run_id(run)))) as connection,
+            closing(DaemonConnection(self._path, messages.FollowRun(self.run_id(run)))) as connection,
             ExitStack() as undo,
         ):
-            mirror = Mirror(out)
+            mirror = RecordReplica(out)
             undo.callback(mirror.discard)
-            _copy(connection, mirror, until=messages.Answered)
+            _copy(connection, mirror, until=messages.QueryDone)
             undo.pop_all()
             mirror.close()
 
@@ -100,9 +104,11 @@ class DaemonClient:
         """A copy of the record that grows with it, and that a viewer can use like that of a local run."""
         run_id = self.run_id(run)
         with ExitStack() as stack:
-            connection = stack.enter_context(closing(Connection(self._path, messages.Follow(run_id))))
+            connection = stack.enter_context(
+                closing(DaemonConnection(self._path, messages.FollowRun(run_id)))
+            )
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tracewake-"))
-            mirror = stack.enter_context(closing(Mirror(Path(folder, run_id))))
+            mirror = stack.enter_context(closing(RecordReplica(Path(folder, run_id))))
             _copy(connection, mirror, until=messages.CaughtUp)
             self.relay(run_id, stack)
             thread = threading.Thread(target=_keep_up, args=[connection, mirror], daemon=True)
@@ -126,12 +132,12 @@ class DaemonClient:
         return run
 
 
-def _copy(connection: Connection, mirror: Mirror, until: type) -> None:
+def _copy(connection: DaemonConnection, mirror: RecordReplica, until: type) -> None:
     while not isinstance(reply := connection.receive(), until):
-        if isinstance(reply, messages.Growth):
+        if isinstance(reply, messages.FileAppend):
             mirror.take(reply)
 
 
-def _keep_up(connection: Connection, mirror: Mirror) -> None:
+def _keep_up(connection: DaemonConnection, mirror: RecordReplica) -> None:
     with closing(mirror), suppress(TracewakeError):  # The viewer then shows an interrupted record.
-        _copy(connection, mirror, until=messages.Answered)
+        _copy(connection, mirror, until=messages.QueryDone)

@@ -10,15 +10,15 @@ from typing import Self
 from msgspec import structs
 
 from tracewake.records import TracewakeError
-from tracewake.records._format.model import Limits
-from tracewake.tracer._ipc.peer_credentials import Peer
+from tracewake.records._format.model import RunLimits
+from tracewake.tracer._ipc.peer_credentials import PeerCredentials
 
 DEFAULT_GROUP = "tracewake"
 LEAST_DEFAULT_QUOTA = 20 << 30
 
 
 @dataclass(frozen=True)
-class Access:
+class AccessRules:
     group: int = 0
     reviewers: frozenset[int] = frozenset()
     reviewer_groups: frozenset[int] = frozenset()
@@ -35,22 +35,22 @@ class Access:
             frozenset(_number(name[1:], "group") for name in names if name.startswith("@")),
         )
 
-    def admits(self, peer: Peer) -> bool:
+    def admits(self, peer: PeerCredentials) -> bool:
         return peer.uid == 0 or self.group in peer.groups
 
-    def is_reviewer(self, peer: Peer) -> bool:
+    def is_reviewer(self, peer: PeerCredentials) -> bool:
         return peer.uid == 0 or peer.uid in self.reviewers or bool(self.reviewer_groups & peer.groups)
 
-    def may_see(self, peer: Peer, owner: int) -> bool:
+    def may_see(self, peer: PeerCredentials, owner: int) -> bool:
         return self.admits(peer) and (peer.uid == owner or self.is_reviewer(peer))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config:
+class DaemonConfig:
     socket: Path
     state: Path
-    access: Access = field(default_factory=Access)
-    limits: Limits
+    access: AccessRules = field(default_factory=AccessRules)
+    limits: RunLimits
     """All six are set."""
     max_runs: int = 8
     max_queue: int = 64
@@ -64,9 +64,9 @@ class Config:
     retention: float | None = None
     """Seconds for which a record is kept after its run. With None, nothing is ever deleted."""
 
-    def granted(self, asked: Limits) -> Limits:
+    def granted(self, asked: RunLimits) -> RunLimits:
         most = structs.asdict(self.limits)
-        return Limits(
+        return RunLimits(
             **{name: min(value or most[name], most[name]) for name, value in structs.asdict(asked).items()}
         )
 

@@ -12,12 +12,12 @@ import msgspec
 from tracewake.records import TracewakeError
 from tracewake.tracer._daemon import messages
 from tracewake.tracer._ipc.channel import LENGTH
-from tracewake.tracer._ipc.peer_credentials import Peer
+from tracewake.tracer._ipc.peer_credentials import PeerCredentials
 
 _GREETING_SECONDS = 10
-_hellos = msgspec.msgpack.Decoder(messages.Hello)
-_wishes: msgspec.msgpack.Decoder[messages.Open | messages.Question] = msgspec.msgpack.Decoder(
-    messages.Open | messages.Question
+_hellos = msgspec.msgpack.Decoder(messages.ClientHello)
+_wishes: msgspec.msgpack.Decoder[messages.OpenRun | messages.ClientQuery] = msgspec.msgpack.Decoder(
+    messages.OpenRun | messages.ClientQuery
 )
 
 
@@ -56,13 +56,13 @@ def _remove_stale(path: Path) -> None:
 
 
 @dataclass(eq=False)
-class Caller:
+class PendingClient:
     socket: socket.socket
-    peer: Peer
+    peer: PeerCredentials
     deadline: float = field(default_factory=lambda: time.monotonic() + _GREETING_SECONDS)
     _heard: bytearray = field(default_factory=bytearray)
 
-    def hear(self) -> messages.Open | messages.Question | None:
+    def read_hello(self) -> messages.OpenRun | messages.ClientQuery | None:
         """Takes what has arrived of the `Hello`, and not a byte more. Raises EOFError and ValueError."""
         try:
             while missing := self._length() - len(self._heard):

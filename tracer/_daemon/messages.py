@@ -1,7 +1,7 @@
 """What a daemon and its clients say to each other.
 
-A connection begins with a `Hello`. For `Open`, the daemon sends `Admitted` when there is room; the client
-sends a `Spec` and its parcels; from `Ready` on they speak as a recorder and an observer do.
+A connection begins with a `ClientHello`. For `OpenRun`, the daemon sends `RunAdmitted` when there is room;
+the client sends a `Spec` and its parcels; from `Ready` on they speak as a recorder and an observer do.
 """
 
 from enum import StrEnum
@@ -9,9 +9,9 @@ from typing import Annotated
 
 from msgspec import Meta, Raw, Struct
 
-from tracewake.records._record.run_control import Request
-from tracewake.tracer._ipc.messages import MAX_FILE_BYTES, Notice, Printed
-from tracewake.tracer._ipc.tree_transfer import Piece
+from tracewake.records._record.run_control import ControlRequest
+from tracewake.tracer._ipc.messages import MAX_FILE_BYTES, CommandOutput, ObserverReply
+from tracewake.tracer._ipc.tree_transfer import TreeMessage
 
 VERSION = 1
 MAX_HELLO_BYTES = 1024
@@ -22,7 +22,7 @@ RunId = Annotated[str, Meta(pattern=RUN_ID)]
 RecordFile = Annotated[str, Meta(pattern=r"^([a-z]+/)?[a-z0-9][a-z0-9.-]*\Z")]
 
 
-class Open(Struct, frozen=True, tag=True):
+class OpenRun(Struct, frozen=True, tag="Open"):
     docker: bool
 
 
@@ -30,39 +30,39 @@ class ListRuns(Struct, frozen=True, tag=True):
     pass
 
 
-class Follow(Struct, frozen=True, tag=True):
+class FollowRun(Struct, frozen=True, tag="Follow"):
     """Send the record from its beginning, and go on until it is closed."""
 
     run_id: RunId
 
 
-class Steer(Struct, frozen=True, tag=True):
+class ControlRun(Struct, frozen=True, tag="Steer"):
     run_id: RunId
-    request: Request
+    request: ControlRequest
 
 
 class ShowKey(Struct, frozen=True, tag=True):
     pass
 
 
-Question = ListRuns | Follow | Steer | ShowKey
+ClientQuery = ListRuns | FollowRun | ControlRun | ShowKey
 
 
-class Hello(Struct, frozen=True):
+class ClientHello(Struct, frozen=True):
     version: int
     wish: Raw
-    """An `Open` or a `Question`. It is decoded once the version is known to fit."""
+    """An `OpenRun` or a `ClientQuery`. It is decoded once the version is known to fit."""
 
 
-class Progress(Struct, frozen=True, tag=True):
+class ProgressLine(Struct, frozen=True, tag="Progress"):
     line: str
 
 
-class Admitted(Struct, frozen=True, tag=True):
+class RunAdmitted(Struct, frozen=True, tag="Admitted"):
     run_id: RunId
 
 
-class Growth(Struct, frozen=True, tag=True):
+class FileAppend(Struct, frozen=True, tag="Growth"):
     """The file ends with these bytes, at this offset. With None there is no such file any more."""
 
     name: RecordFile
@@ -93,10 +93,20 @@ class RunSummary(Struct, frozen=True, kw_only=True, tag=True):
     """Or else its first command. It is safe to print."""
 
 
-class Answered(Struct, frozen=True, tag=True):
-    """The end of the answer to a `Question`."""
+class QueryDone(Struct, frozen=True, tag="Answered"):
+    """The end of the answer to a `ClientQuery`."""
 
     text: str = ""
 
 
-Reply = Progress | Admitted | Growth | CaughtUp | RunSummary | Answered | Notice | Printed | Piece
+DaemonReply = (
+    ProgressLine
+    | RunAdmitted
+    | FileAppend
+    | CaughtUp
+    | RunSummary
+    | QueryDone
+    | ObserverReply
+    | CommandOutput
+    | TreeMessage
+)

@@ -16,9 +16,9 @@ import msgspec
 from tracewake.records import RecordError
 from tracewake.records._errors import writing
 from tracewake.records._support.text import size
-from tracewake.tracer._daemon.config import Config
-from tracewake.tracer._daemon.state_dir import State, Ticket
-from tracewake.tracer._ipc.messages import Batch
+from tracewake.tracer._daemon.config import DaemonConfig
+from tracewake.tracer._daemon.state_dir import OpenRunEntry, StateDirectory
+from tracewake.tracer._ipc.messages import RecordBatch
 
 _BLOCK_BYTES = 4096
 _FIXED_BYTES = 128 << 10
@@ -29,7 +29,7 @@ _MAX_SPARE_BYTES = 16 << 20
 class DiskReservation:
     """The room that one run holds. Its methods raise RecordError if the user's quota has no more."""
 
-    def __init__(self, config: Config, state: State, ticket: Ticket) -> None:
+    def __init__(self, config: DaemonConfig, state: StateDirectory, ticket: OpenRunEntry) -> None:
         self._config = config
         self._state = state
         self._ticket = ticket
@@ -39,7 +39,7 @@ class DiskReservation:
     def begin(self, policy: bytes) -> None:
         self._reserve(self._overhead + len(policy))
 
-    def make_room(self, record_bytes: int, batch: Batch) -> None:
+    def make_room(self, record_bytes: int, batch: RecordBatch) -> None:
         """Call it before `batch` is added to a record of this size."""
         self._overhead += sum(-len(content) % _BLOCK_BYTES for content in batch.contents)
         arriving = sum(map(len, batch.contents)) + sum(len(packed) for _, _, packed in batch.chunks)
@@ -66,7 +66,7 @@ class DiskReservation:
         )
 
 
-def release_reservation(state: State, ticket: Ticket) -> None:
+def release_reservation(state: StateDirectory, ticket: OpenRunEntry) -> None:
     """Count a run that is over at its real size."""
     # On a full disk the figure stays at what was reserved, which is a little too high.
     with suppress(OSError), _usage(state, ticket.uid) as usage:
@@ -74,7 +74,7 @@ def release_reservation(state: State, ticket: Ticket) -> None:
 
 
 @contextmanager
-def _usage(state: State, uid: int) -> Iterator[dict[str, int]]:
+def _usage(state: StateDirectory, uid: int) -> Iterator[dict[str, int]]:
     """Bytes by run id. What the caller changes is saved, and meanwhile no other process can read it."""
     path = state.usage_file(uid)
     state.user_folder(uid).mkdir(exist_ok=True)

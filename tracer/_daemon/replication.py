@@ -12,7 +12,7 @@ from tracewake.records import RecordError
 from tracewake.records._errors import writing
 from tracewake.records._format import layout
 from tracewake.records._format.layout import StreamName
-from tracewake.tracer._daemon.messages import Growth
+from tracewake.tracer._daemon.messages import FileAppend
 
 _PIECE_BYTES = 1 << 20
 _LAST = (StreamName.EVENTS, layout.CHAIN, layout.END, layout.SEAL)
@@ -20,13 +20,13 @@ _LAST = (StreamName.EVENTS, layout.CHAIN, layout.END, layout.SEAL)
 _NAMING_CONTENTS = (StreamName.VERSIONS, StreamName.FIRST_INVENTORY, StreamName.LAST_INVENTORY)
 
 
-class Source:
+class RecordSender:
     def __init__(self, record: Path) -> None:
         self._record = record
         self._sent: dict[str, tuple[int, int]] = {}
         """The length and the checksum of what the copy has."""
 
-    def growth(self, *, closed: bool = False) -> Iterator[Growth]:
+    def growth(self, *, closed: bool = False) -> Iterator[FileAppend]:
         """What was written since the last call. With `closed`, the copy ends up exact."""
         names = {entry.name for entry in os.scandir(self._record) if entry.is_file(follow_symlinks=False)}
         order = [*sorted(names - set(_LAST)), *(str(name) for name in _LAST if name in names)]
@@ -40,7 +40,7 @@ class Source:
             if name not in self._sent or size > self._sent[name][0]:
                 yield from self._rest(name, size)
 
-    def _take_back(self, sizes: dict[str, int]) -> Iterator[Growth]:
+    def _take_back(self, sizes: dict[str, int]) -> Iterator[FileAppend]:
         """A write that failed, or that a kill cut short, is removed from the record."""
         for name, (length, checksum) in list(self._sent.items()):
             found = 0
@@ -48,14 +48,14 @@ class Source:
                 found = zlib.crc32(data, found)
             if name not in sizes or found != checksum:
                 del self._sent[name]
-                yield Growth(name, 0, None)
+                yield FileAppend(name, 0, None)
 
-    def _rest(self, name: str, size: int) -> Iterator[Growth]:
+    def _rest(self, name: str, size: int) -> Iterator[FileAppend]:
         length, checksum = self._sent.setdefault(name, (0, 0))
         if not size:
-            yield Growth(name, 0, b"")
+            yield FileAppend(name, 0, b"")
         for data in self._read(name, length, size):
-            yield Growth(name, length, data)
+            yield FileAppend(name, length, data)
             length, checksum = self._sent[name] = length + len(data), zlib.crc32(data, checksum)
 
     def _read(self, name: str, start: int, end: int) -> Iterator[bytes]:
@@ -71,7 +71,7 @@ class Source:
             return 0
 
 
-class Mirror:
+class RecordReplica:
     """Until it is closed it holds a writer's lock, so that viewers take it for a growing record."""
 
     def __init__(self, path: Path) -> None:
@@ -85,7 +85,7 @@ class Mirror:
             fcntl.flock(self._lock, fcntl.LOCK_EX)
             (path / layout.CONTENTS).mkdir()
 
-    def take(self, growth: Growth) -> None:
+    def take(self, growth: FileAppend) -> None:
         with writing(self.path):
             if growth.data is None:
                 (self.path / growth.name).unlink(missing_ok=True)

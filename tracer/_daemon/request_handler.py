@@ -17,12 +17,12 @@ from tracewake.records._record.recovery import is_closed
 from tracewake.records._record.run_control import send_request
 from tracewake.tracer._daemon import messages
 from tracewake.tracer._daemon.cleanup import summarize
-from tracewake.tracer._daemon.config import Access
+from tracewake.tracer._daemon.config import AccessRules
 from tracewake.tracer._daemon.messages import RunState
-from tracewake.tracer._daemon.replication import Source
-from tracewake.tracer._daemon.state_dir import State
-from tracewake.tracer._ipc.channel import Channel
-from tracewake.tracer._ipc.peer_credentials import Peer
+from tracewake.tracer._daemon.replication import RecordSender
+from tracewake.tracer._daemon.state_dir import StateDirectory
+from tracewake.tracer._ipc.channel import MessageChannel
+from tracewake.tracer._ipc.peer_credentials import PeerCredentials
 
 log = logging.getLogger("tracewake")
 
@@ -33,27 +33,27 @@ _BRAKING = (MarkKind.PAUSED, MarkKind.HELD, MarkKind.ADVANCED, MarkKind.CONTINUE
 
 
 @dataclass(frozen=True)
-class Clerk:
-    state: State
-    access: Access
-    peer: Peer
-    client: Channel[Any]
+class RequestHandler:
+    state: StateDirectory
+    access: AccessRules
+    peer: PeerCredentials
+    client: MessageChannel[Any]
 
-    def answer(self, question: messages.Question) -> None:
+    def answer(self, question: messages.ClientQuery) -> None:
         text = ""
         match question:
             case messages.ShowKey():
                 text = own_public_pem(self.state.folder)
             case messages.ListRuns():
                 self._list()
-            case messages.Follow():
+            case messages.FollowRun():
                 self._follow(self._find(question.run_id))
-            case messages.Steer():
+            case messages.ControlRun():
                 if not _is_being_written(self._find(question.run_id)):
                     raise TracewakeError(f"the run {question.run_id} has ended")
                 send_request(question.run_id, question.request)
                 log.info("run %s: %s, asked by uid %d", question.run_id, question.request, self.peer.uid)
-        self.client.send(messages.Answered(text))
+        self.client.send(messages.QueryDone(text))
 
     def _owners(self) -> list[int]:
         return self.state.owners(lambda owner: self.access.may_see(self.peer, owner))
@@ -81,7 +81,7 @@ class Clerk:
         return 0
 
     def _follow(self, path: Path) -> None:
-        source, deadline = Source(path), time.monotonic() + _CLOSING_SECONDS
+        source, deadline = RecordSender(path), time.monotonic() + _CLOSING_SECONDS
         while (growing := _is_being_written(path)) or not (is_closed(path) or time.monotonic() > deadline):
             if growing:
                 deadline = time.monotonic() + _CLOSING_SECONDS

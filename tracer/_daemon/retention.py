@@ -7,12 +7,12 @@ import time
 from contextlib import suppress
 
 from tracewake.tracer._daemon.messages import RUN_ID
-from tracewake.tracer._daemon.state_dir import State
+from tracewake.tracer._daemon.state_dir import StateDirectory
 
 log = logging.getLogger("tracewake")
 
 
-def delete_expired(state: State, retention: float) -> None:
+def delete_expired(state: StateDirectory, retention: float) -> None:
     """A record's age counts from its run's end, when the seal was put in its folder."""
     for uid in state.owners(lambda _: True):
         for run_id in state.run_ids(uid):

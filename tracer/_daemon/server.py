@@ -21,16 +21,16 @@ from tracewake.tracer._config.provenance import describe_environment
 from tracewake.tracer._config.spec import checked_limits
 from tracewake.tracer._daemon import cgroups, listener, messages
 from tracewake.tracer._daemon.cleanup import close_run
-from tracewake.tracer._daemon.config import Config
-from tracewake.tracer._daemon.listener import Caller
-from tracewake.tracer._daemon.request_handler import Clerk
+from tracewake.tracer._daemon.config import DaemonConfig
+from tracewake.tracer._daemon.listener import PendingClient
+from tracewake.tracer._daemon.request_handler import RequestHandler
 from tracewake.tracer._daemon.retention import delete_expired
-from tracewake.tracer._daemon.state_dir import State, Ticket
-from tracewake.tracer._daemon.supervisor import SIGNALS, Child, Children, Role, refuse
-from tracewake.tracer._daemon.worker import STOPPED, Worker
+from tracewake.tracer._daemon.state_dir import OpenRunEntry, StateDirectory
+from tracewake.tracer._daemon.supervisor import SIGNALS, ChildProcess, ChildRole, ChildSupervisor, refuse
+from tracewake.tracer._daemon.worker import STOPPED, RunWorker
 from tracewake.tracer._docker.image import default_base
-from tracewake.tracer._ipc.channel import Channel, frame
-from tracewake.tracer._ipc.peer_credentials import Peer
+from tracewake.tracer._ipc.channel import MessageChannel, frame
+from tracewake.tracer._ipc.peer_credentials import PeerCredentials
 
 log = logging.getLogger("tracewake")
 
@@ -44,7 +44,7 @@ _OVERTIME_SECONDS = 300
 _SWEEP_SECONDS = 600
 
 
-def serve(config: Config) -> None:
+def serve(config: DaemonConfig) -> None:
     """Returns after SIGTERM or SIGINT, when every run is closed."""
     if os.geteuid() != 0:
         raise TracewakeError(
@@ -59,20 +59,20 @@ def serve(config: Config) -> None:
     )
     os.umask(0o022)
     os.chdir("/")
-    _Server(config).run()
+    _DaemonServer(config).run()
 
 
-class _Server:
-    def __init__(self, config: Config) -> None:
+class _DaemonServer:
+    def __init__(self, config: DaemonConfig) -> None:
         self._config = config
         self._cgroups = cgroups.find_parents() if config.cgroups else ()
-        self._state = State(config.state, holds_socket=config.socket.is_relative_to(config.state))
+        self._state = StateDirectory(config.state, holds_socket=config.socket.is_relative_to(config.state))
         os.environ["TRACEWAKE_HOME"] = str(config.state)
         own_public_pem(config.state)
         describe_environment()  # Once, for all workers.
-        self._children = Children(self._shed)
-        self._greeting: list[Caller] = []
-        self._queue: list[tuple[Caller, messages.Open]] = []
+        self._children = ChildSupervisor(self._shed)
+        self._greeting: list[PendingClient] = []
+        self._queue: list[tuple[PendingClient, messages.OpenRun]] = []
         self._unclosed = [
             (ticket, "the daemon was killed during the run") for ticket in self._state.tickets()
         ]
@@ -123,7 +123,7 @@ class _Server:
         for caller in [caller for caller in self._greeting if time.monotonic() > caller.deadline]:
             self._turn_away(caller, "the client did not say what it wants")
 
-    def _callers(self) -> list[Caller]:
+    def _callers(self) -> list[PendingClient]:
         return [*self._greeting, *(caller for caller, _ in self._queue)]
 
     def _accept(self) -> None:
@@ -135,8 +135,8 @@ class _Server:
             except OSError:
                 return
             client.setblocking(False)
-            caller = Caller(client, Peer.of(client))
-            clerks = (child.uid for child in self._children.living.values() if child.role is Role.CLERK)
+            caller = PendingClient(client, PeerCredentials.of(client))
+            clerks = (child.uid for child in self._children.living.values() if child.role is ChildRole.CLERK)
             counts = Counter([*clerks, *(other.peer.uid for other in self._greeting)])
             if not self._config.access.admits(caller.peer):
                 self._turn_away(caller, f"uid {caller.peer.uid} is not in the daemon's group")
@@ -145,26 +145,30 @@ class _Server:
             else:
                 self._greeting.append(caller)
 
-    def _hear(self, caller: Caller) -> None:
+    def _hear(self, caller: PendingClient) -> None:
         try:
             if caller not in self._greeting:
                 raise EOFError  # One that waits in the queue has nothing to say.
-            wish = caller.hear()
+            wish = caller.read_hello()
         except EOFError:
             self._forget(caller)
             caller.socket.close()
         except ValueError as error:
             self._turn_away(caller, str(error))
         else:
-            if isinstance(wish, messages.Open):
+            if isinstance(wish, messages.OpenRun):
                 self._enqueue(caller, wish)
             elif wish is not None:
-                clerk = Clerk(self._state, self._config.access, caller.peer, Channel(caller.socket, None))
+                clerk = RequestHandler(
+                    self._state, self._config.access, caller.peer, MessageChannel(caller.socket, None)
+                )
                 self._hand_over(
-                    caller, Child(Role.CLERK, caller.peer.uid, math.inf), partial(clerk.answer, wish)
+                    caller,
+                    ChildProcess(ChildRole.CLERK, caller.peer.uid, math.inf),
+                    partial(clerk.answer, wish),
                 )
 
-    def _enqueue(self, caller: Caller, wish: messages.Open) -> None:
+    def _enqueue(self, caller: PendingClient, wish: messages.OpenRun) -> None:
         self._forget(caller)
         self._queue.append((caller, wish))
         self._start_children()
@@ -172,7 +176,7 @@ class _Server:
             return
         # Places that only wait for a closer are as good as free.
         closing = len(self._unclosed) + sum(
-            child.role is Role.CLOSER for child in self._children.living.values()
+            child.role is ChildRole.CLOSER for child in self._children.living.values()
         )
         if (waiting := len(self._queue) - closing) > self._config.max_queue:
             self._shorten_queue()
@@ -180,7 +184,11 @@ class _Server:
         if waiting > 0 and caller in self._callers():
             with suppress(OSError):
                 caller.socket.send(
-                    frame(messages.Progress(f"the daemon is busy; this run is number {waiting} in its queue"))
+                    frame(
+                        messages.ProgressLine(
+                            f"the daemon is busy; this run is number {waiting} in its queue"
+                        )
+                    )
                 )
 
     def _shorten_queue(self) -> None:
@@ -195,7 +203,7 @@ class _Server:
     def _start_children(self) -> None:
         while self._unclosed and (busy := self._busy()).total() < self._config.max_runs:
             ticket, reason = self._unclosed[-1]
-            child = Child(Role.CLOSER, ticket.uid, time.monotonic() + _OVERTIME_SECONDS, ticket)
+            child = ChildProcess(ChildRole.CLOSER, ticket.uid, time.monotonic() + _OVERTIME_SECONDS, ticket)
             try:
                 self._children.start(child, partial(close_run, self._state, ticket, reason))
             except OSError:
@@ -207,38 +215,39 @@ class _Server:
 
     def _start_sweeper(self) -> None:
         retention, now = self._config.retention, time.monotonic()
-        sweeping = any(child.role is Role.SWEEPER for child in self._children.living.values())
+        sweeping = any(child.role is ChildRole.SWEEPER for child in self._children.living.values())
         if retention and self._listener and now >= self._next_sweep and not sweeping:
             self._next_sweep = now + min(retention, _SWEEP_SECONDS)
             with suppress(OSError):  # No process can be made just now.
                 self._children.start(
-                    Child(Role.SWEEPER, 0, math.inf), partial(delete_expired, self._state, retention)
+                    ChildProcess(ChildRole.SWEEPER, 0, math.inf),
+                    partial(delete_expired, self._state, retention),
                 )
 
     def _busy(self) -> Counter[int]:
         return Counter(child.uid for child in self._children.living.values() if child.ticket)
 
-    def _admit(self, caller: Caller, wish: messages.Open) -> None:
+    def _admit(self, caller: PendingClient, wish: messages.OpenRun) -> None:
         run_id, uid = data_dir.new_run_id(), caller.peer.uid
         folders = (
             () if wish.docker else tuple(str(parent / f"tracewake-{run_id}") for parent in self._cgroups)
         )
-        ticket = Ticket(run_id, uid, wish.docker, folders)
+        ticket = OpenRunEntry(run_id, uid, wish.docker, folders)
         try:
             self._state.issue(ticket)
         except OSError as error:
             self._turn_away(caller, f"the daemon cannot write in its folder: {error.strerror}")
             return
         longest = self._config.limits.seconds + self._config.max_pause + _OVERTIME_SECONDS
-        child = Child(Role.WORKER, uid, time.monotonic() + longest, ticket)
+        child = ChildProcess(ChildRole.WORKER, uid, time.monotonic() + longest, ticket)
         if pid := self._hand_over(
-            caller, child, Worker(self._config, self._state, ticket, caller.socket).run
+            caller, child, RunWorker(self._config, self._state, ticket, caller.socket).run
         ):
             log.info("run %s: for uid %d (pid %d), by worker %d", run_id, uid, caller.peer.pid, pid)
         else:
             self._state.retire(ticket)
 
-    def _hand_over(self, caller: Caller, child: Child, work: Callable[[], None]) -> int | None:
+    def _hand_over(self, caller: PendingClient, child: ChildProcess, work: Callable[[], None]) -> int | None:
         self._forget(caller)
         caller.socket.settimeout(_PATIENCE_SECONDS)
         with caller.socket:
@@ -248,13 +257,13 @@ class _Server:
                 self._turn_away(caller, f"the daemon cannot start a process: {error.strerror}")
         return None
 
-    def _note_end(self, child: Child, code: int) -> None:
+    def _note_end(self, child: ChildProcess, code: int) -> None:
         how = (
             f"was killed by {signal.Signals(-code).name}" if -32 < code < 0 else "could not finish the record"
         )
         if child.ticket and code:
             log.error("run %s: its %s %s", child.ticket.run_id, child.role.value, how)
-        if child.ticket and child.role is Role.WORKER:
+        if child.ticket and child.role is ChildRole.WORKER:
             self._unclosed.append((child.ticket, f"the daemon's worker {how}"))
 
     def _stop(self) -> None:
@@ -267,16 +276,16 @@ class _Server:
         for caller in self._callers():
             self._turn_away(caller, STOPPED)
         for pid, child in self._children.living.items():
-            if child.role in (Role.WORKER, Role.SWEEPER):
+            if child.role in (ChildRole.WORKER, ChildRole.SWEEPER):
                 os.kill(pid, signal.SIGTERM)
             child.deadline = min(child.deadline, time.monotonic() + _WIND_UP_SECONDS)
 
-    def _turn_away(self, caller: Caller, reason: str) -> None:
+    def _turn_away(self, caller: PendingClient, reason: str) -> None:
         log.warning("uid %d (pid %d): %s", caller.peer.uid, caller.peer.pid, printable(reason))
         self._forget(caller)
         refuse(caller.socket, reason)
 
-    def _forget(self, caller: Caller) -> None:
+    def _forget(self, caller: PendingClient) -> None:
         self._greeting = [other for other in self._greeting if other is not caller]
         self._queue = [waiting for waiting in self._queue if waiting[0] is not caller]
 

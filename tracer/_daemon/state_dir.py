@@ -16,7 +16,7 @@ from tracewake.tracer._daemon.messages import RunSummary
 _LAYOUT = "1\n"
 
 
-class Ticket(Struct, frozen=True):
+class OpenRunEntry(Struct, frozen=True):
     """Written before a run begins, so that whatever it leaves can be found after any crash."""
 
     run_id: str
@@ -25,7 +25,7 @@ class Ticket(Struct, frozen=True):
     cgroups: tuple[str, ...]
 
 
-class State:
+class StateDirectory:
     def __init__(self, folder: Path, *, holds_socket: bool) -> None:
         """Only one daemon can have it at a time."""
         self.folder = folder
@@ -71,7 +71,7 @@ class State:
     def run_ids(self, uid: int) -> list[str]:
         return [entry.name for entry in os.scandir(self.user_folder(uid)) if entry.is_dir()]
 
-    def issue(self, ticket: Ticket) -> None:
+    def issue(self, ticket: OpenRunEntry) -> None:
         _write(self._tickets / ticket.run_id, ticket)
 
     def is_open(self, run_id: str) -> bool:
@@ -80,13 +80,13 @@ class State:
     def open_run_ids(self) -> list[str]:
         return os.listdir(self._tickets)
 
-    def retire(self, ticket: Ticket) -> None:
+    def retire(self, ticket: OpenRunEntry) -> None:
         (self._tickets / ticket.run_id).unlink()
 
-    def tickets(self) -> Iterator[Ticket]:
+    def tickets(self) -> Iterator[OpenRunEntry]:
         for path in sorted(self._tickets.iterdir()):
             try:
-                yield msgspec.json.decode(path.read_bytes(), type=Ticket)
+                yield msgspec.json.decode(path.read_bytes(), type=OpenRunEntry)
             except msgspec.DecodeError:
                 path.unlink()  # It was never whole, so its run never began.
 

@@ -13,9 +13,9 @@ from enum import Enum
 
 from tracewake.records import TracewakeError
 from tracewake.records._support.text import printable
-from tracewake.tracer._daemon.state_dir import Ticket
+from tracewake.tracer._daemon.state_dir import OpenRunEntry
 from tracewake.tracer._ipc.channel import frame
-from tracewake.tracer._ipc.messages import Failed
+from tracewake.tracer._ipc.messages import ObserverFailed
 from tracewake.tracer._kernel import libc
 
 log = logging.getLogger("tracewake")
@@ -23,7 +23,7 @@ log = logging.getLogger("tracewake")
 SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
 
 
-class Role(Enum):
+class ChildRole(Enum):
     WORKER = "worker"
     CLERK = "clerk"
     CLOSER = "closer"
@@ -31,20 +31,22 @@ class Role(Enum):
 
 
 @dataclass
-class Child:
-    role: Role
+class ChildProcess:
+    role: ChildRole
     uid: int
     deadline: float
-    ticket: Ticket | None = None
+    ticket: OpenRunEntry | None = None
 
 
-class Children:
+class ChildSupervisor:
     def __init__(self, shed: Callable[[], None]) -> None:
         """`shed` closes, in a new child, the descriptors that are the daemon's alone."""
-        self.living: dict[int, Child] = {}
+        self.living: dict[int, ChildProcess] = {}
         self._shed = shed
 
-    def start(self, child: Child, work: Callable[[], None], client: socket.socket | None = None) -> int:
+    def start(
+        self, child: ChildProcess, work: Callable[[], None], client: socket.socket | None = None
+    ) -> int:
         """If `work` raises, the client is told why."""
         daemon = os.getpid()
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
@@ -60,7 +62,7 @@ class Children:
         self.living[pid] = child
         return pid
 
-    def ended(self) -> Iterator[tuple[Child, int]]:
+    def ended(self) -> Iterator[tuple[ChildProcess, int]]:
         """Each with its exit code, or minus the number of the signal that killed it."""
         with suppress(ChildProcessError):
             while (found := os.waitpid(-1, os.WNOHANG))[0]:
@@ -90,10 +92,10 @@ class Children:
 
 def refuse(client: socket.socket, reason: str) -> None:
     with client, suppress(OSError):
-        client.sendall(frame(Failed(printable(reason))))
+        client.sendall(frame(ObserverFailed(printable(reason))))
 
 
-def _attempt(child: Child, work: Callable[[], None], client: socket.socket | None) -> None:
+def _attempt(child: ChildProcess, work: Callable[[], None], client: socket.socket | None) -> None:
     subject = f"run {child.ticket.run_id}" if child.ticket else f"uid {child.uid}"
     try:
         work()

@@ -15,18 +15,18 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from tracewake.records._support.text import printable
-from tracewake.tracer._config.spec import NOT_IN_PLACE, Spec
+from tracewake.tracer._config.spec import NOT_IN_PLACE, RunSpec
 from tracewake.tracer._daemon import cgroups, messages
-from tracewake.tracer._daemon.config import Config
+from tracewake.tracer._daemon.config import DaemonConfig
 from tracewake.tracer._daemon.quota import DiskReservation
-from tracewake.tracer._daemon.replication import Source
-from tracewake.tracer._daemon.state_dir import State, Ticket
+from tracewake.tracer._daemon.replication import RecordSender
+from tracewake.tracer._daemon.state_dir import OpenRunEntry, StateDirectory
 from tracewake.tracer._errors import RunError
 from tracewake.tracer._ipc import messages as protocol
-from tracewake.tracer._ipc.channel import Channel
-from tracewake.tracer._ipc.tree_transfer import Last, Piece
-from tracewake.tracer._recorder.local_session import Recording, Venue
-from tracewake.tracer._recorder.session import Hooks
+from tracewake.tracer._ipc.channel import MessageChannel
+from tracewake.tracer._ipc.tree_transfer import TreeEnd, TreeMessage
+from tracewake.tracer._recorder.local_session import LocalSession, RecorderContext
+from tracewake.tracer._recorder.session import SessionCallbacks
 
 log = logging.getLogger("tracewake")
 
@@ -35,10 +35,10 @@ _TICK_SECONDS = 0.05
 _MAX_STEP = 2**31
 
 
-class _Clocks:
+class _RunDeadlines:
     """The observer's own limit frees no place: it waits for an idle client, and stands still in a pause."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: DaemonConfig) -> None:
         self._config = config
         self._began = self._read = time.monotonic()
         self._in_pauses = 0.0
@@ -55,37 +55,39 @@ class _Clocks:
         return None
 
 
-class Worker:
-    def __init__(self, config: Config, state: State, ticket: Ticket, client: socket.socket) -> None:
+class RunWorker:
+    def __init__(
+        self, config: DaemonConfig, state: StateDirectory, ticket: OpenRunEntry, client: socket.socket
+    ) -> None:
         """`client` has a timeout, so nothing that it does or leaves undone can block this for long."""
         self._config = config
         self._state = state
         self._ticket = ticket
         self._socket = client
-        self._client: Channel[Spec | Piece | protocol.Command] = Channel(
-            client, Spec | Piece | protocol.Command, messages.MAX_MESSAGE_BYTES
+        self._client: MessageChannel[RunSpec | TreeMessage | protocol.ClientCommand] = MessageChannel(
+            client, RunSpec | TreeMessage | protocol.ClientCommand, messages.MAX_MESSAGE_BYTES
         )
-        self._news: queue.SimpleQueue[protocol.Notice | protocol.Printed] = queue.SimpleQueue()
+        self._news: queue.SimpleQueue[protocol.ObserverReply | protocol.CommandOutput] = queue.SimpleQueue()
         """None says that there is more output."""
         self._last_step = 0
         self._in_step = False
 
     def run(self) -> None:
         """Raises TracewakeError if the run cannot begin."""
-        clocks = _Clocks(self._config)
+        clocks = _RunDeadlines(self._config)
         signal.signal(signal.SIGTERM, _refuse)
-        self._tell(messages.Admitted(self._ticket.run_id))
+        self._tell(messages.RunAdmitted(self._ticket.run_id))
         recording = self._begin(self._spec())
         signal.signal(signal.SIGTERM, lambda *_: _end(recording, STOPPED))
         threading.Thread(target=self._take_orders, args=[recording], daemon=True).start()
         threading.Thread(target=self._take_notices, args=[recording], daemon=True).start()
-        self._news.put(protocol.Ready())
+        self._news.put(protocol.SandboxReady())
         self._report(recording, clocks)
         recording.close()
 
-    def _spec(self) -> Spec:
+    def _spec(self) -> RunSpec:
         spec = self._receive()
-        if not isinstance(spec, Spec) or (spec.checked().isolation == "docker") != self._ticket.docker:
+        if not isinstance(spec, RunSpec) or (spec.checked().isolation == "docker") != self._ticket.docker:
             raise RunError("the client did not say what to run")
         if spec.isolation == "host":
             raise RunError(NOT_IN_PLACE)
@@ -98,7 +100,7 @@ class Worker:
             limits = structs.replace(limits, processes=None, memory_bytes=None)
         return structs.replace(spec, limits=limits, base_image=base)
 
-    def _begin(self, spec: Spec) -> Recording:
+    def _begin(self, spec: RunSpec) -> LocalSession:
         ticket, config = self._ticket, self._config
         reservation = DiskReservation(config, self._state, ticket)
         reservation.begin(spec.policy)
@@ -110,7 +112,7 @@ class Worker:
         )
         if folders:
             cgroups.create(folders, spec.limits)
-        venue = Venue(
+        recorder_context = RecorderContext(
             ticket.run_id,
             self._state.record(ticket.uid, ticket.run_id),
             sandbox,
@@ -118,22 +120,22 @@ class Worker:
             client=ticket.uid,
             admits=lambda peer: config.access.may_see(peer, ticket.uid),
         )
-        hooks = Hooks(
-            lambda output: self._news.put(protocol.Printed(output)),
+        hooks = SessionCallbacks(
+            lambda output: self._news.put(protocol.CommandOutput(output)),
             self._tell,
-            lambda line: self._tell(messages.Progress(line)),
+            lambda line: self._tell(messages.ProgressLine(line)),
             reservation.make_room,
         )
-        return Recording(spec, venue, hooks)
+        return LocalSession(spec, recorder_context, hooks)
 
-    def _parcels(self, count: int) -> Iterator[Piece]:
+    def _parcels(self, count: int) -> Iterator[TreeMessage]:
         while count:
-            if not isinstance(piece := self._receive(), Piece):
+            if not isinstance(piece := self._receive(), TreeMessage):
                 raise RunError("the client gave an order before it had sent its workspace")
-            count -= isinstance(piece, Last)
+            count -= isinstance(piece, TreeEnd)
             yield piece
 
-    def _receive(self) -> Spec | Piece | protocol.Command:
+    def _receive(self) -> RunSpec | TreeMessage | protocol.ClientCommand:
         try:
             return self._client.receive()
         except TimeoutError:
@@ -143,19 +145,19 @@ class Worker:
         except ValueError as error:
             raise RunError(f"the client broke the protocol: {error}") from error
 
-    def _take_orders(self, recording: Recording) -> None:
-        finish: protocol.Finish | None = None
+    def _take_orders(self, recording: LocalSession) -> None:
+        finish: protocol.FinishRun | None = None
         try:
             while True:
                 select.select(
                     [self._socket], [], []
                 )  # Between steps, an agent may think for as long as it likes.
                 order = self._receive()
-                if isinstance(order, protocol.Abort):
+                if isinstance(order, protocol.AbortRun):
                     recording.abort(f"{order.reason:.200} (so its client says)")
                     continue
                 self._check(order, finished=finish is not None)
-                finish = order if isinstance(order, protocol.Finish) else finish
+                finish = order if isinstance(order, protocol.FinishRun) else finish
                 # Not through the outbox: a client must not be able to fill this process's memory.
                 recording.link.channel.send(order)
         except RunError as error:
@@ -166,34 +168,34 @@ class Worker:
             pass  # The observer is gone, and the intake has noticed.
 
     def _check(self, order: Struct, *, finished: bool) -> None:
-        if not isinstance(order, protocol.Command) or isinstance(order, protocol.Control):
+        if not isinstance(order, protocol.ClientCommand) or isinstance(order, protocol.ViewerRequest):
             raise RunError("the client broke the protocol: that is not an order")
-        if isinstance(order, protocol.Step):
+        if isinstance(order, protocol.StepCommand):
             if finished or self._in_step or not self._last_step < order.step < _MAX_STEP:
                 raise RunError("the client broke the protocol: its steps are out of order")
             self._last_step, self._in_step = order.step, True
         # Not a number, as the earliest timer, would keep every other from firing, the time limit's too.
-        if isinstance(order, protocol.Exec) and not (order.argv and math.isfinite(order.timeout or 0)):
+        if isinstance(order, protocol.ExecCommand) and not (order.argv and math.isfinite(order.timeout or 0)):
             raise RunError("the client broke the protocol: that is not a command")
 
-    def _take_notices(self, recording: Recording) -> None:
+    def _take_notices(self, recording: LocalSession) -> None:
         while True:
             self._news.put(recording.next_notice())
 
-    def _report(self, recording: Recording, clocks: _Clocks) -> None:
-        source, overdue = Source(recording.path), None
+    def _report(self, recording: LocalSession, clocks: _RunDeadlines) -> None:
+        source, overdue = RecordSender(recording.path), None
         while True:
             notice = None
             with suppress(queue.Empty):
                 notice = self._news.get(timeout=_TICK_SECONDS)
             if not overdue and (overdue := clocks.tick(paused=recording.paused)):
                 _end(recording, overdue)
-            last = isinstance(notice, protocol.Done | protocol.Failed)
+            last = isinstance(notice, protocol.RunFinished | protocol.ObserverFailed)
             for growth in source.growth(closed=last):
                 self._tell(growth)
             if isinstance(notice, protocol.StepEnded):
                 self._in_step = False
-            elif isinstance(notice, protocol.Failed):
+            elif isinstance(notice, protocol.ObserverFailed):
                 log.error("run %s: %s", self._ticket.run_id, printable(notice.message))
             if notice is not None:
                 self._tell(notice)
@@ -208,9 +210,9 @@ class Worker:
                 self._socket.shutdown(socket.SHUT_RDWR)
 
 
-def _end(recording: Recording, reason: str) -> None:
+def _end(recording: LocalSession, reason: str) -> None:
     recording.abort(reason)
-    recording.send(protocol.Finish(wait_all=False))
+    recording.send(protocol.FinishRun(wait_all=False))
 
 
 def _refuse(*_: object) -> None:

@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from tracewake.policy._matching.schemas import Schema
+from tracewake.policy._matching.schemas import JsonSchema
 
 _MODULES = (
     "tracewake.tracer._observer.__main__",
@@ -28,7 +28,7 @@ _LEFT_OUT = shutil.ignore_patterns("__pycache__", "test", "tests", "*.pyi", "Doc
 def bundle(root: Path) -> None:
     for name in _MODULES:
         import_module(name)
-    Schema({"type": "object"}).objection({})  # Imports what a policy with a schema needs.
+    JsonSchema({"type": "object"}).objection({})  # Imports what a policy with a schema needs.
     os.umask(0o022)
     observer = root / "observer"
     (observer / "lib").mkdir(parents=True)
@@ -67,7 +67,7 @@ def _copy_modules(folder: Path) -> None:
             py_compile.compile(str(copy), str(cached), name, optimize=0, invalidation_mode=unchecked)
 
 
-class _Loaded(ctypes.Structure):
+class _SharedObjectInfo(ctypes.Structure):
     _fields_ = (("address", ctypes.c_void_p), ("name", ctypes.c_char_p))
 
 
@@ -75,7 +75,7 @@ def _libraries() -> list[Path]:
     """Under the names by which the loader looked for them, which /proc/self/maps does not keep."""
     names: list[str] = []
 
-    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(_Loaded), ctypes.c_size_t, ctypes.c_void_p)  # type: ignore[untyped-decorator]
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(_SharedObjectInfo), ctypes.c_size_t, ctypes.c_void_p)  # type: ignore[untyped-decorator]
     def note(loaded: Any, *_: object) -> int:
         names.append(os.fsdecode(loaded.contents.name))
         return 0

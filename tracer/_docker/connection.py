@@ -11,16 +11,16 @@ from typing import Any
 import docker
 from docker.errors import DockerException
 
-from tracewake.records._format.model import Container
+from tracewake.records._format.model import ContainerInfo
 from tracewake.records._support.text import printable
-from tracewake.tracer._config.spec import Spec
+from tracewake.tracer._config.spec import RunSpec
 from tracewake.tracer._docker import container_config, engine
-from tracewake.tracer._docker.image import Progress, ensure_image
+from tracewake.tracer._docker.image import ProgressCallback, ensure_image
 from tracewake.tracer._docker.transport import SharedTlsSocket
 from tracewake.tracer._errors import RunError
 from tracewake.tracer._ipc.channel import read_exactly
-from tracewake.tracer._ipc.messages import Sandbox
-from tracewake.tracer._recorder.connection import Link
+from tracewake.tracer._ipc.messages import SandboxSettings
+from tracewake.tracer._recorder.connection import ObserverConnection
 
 _FRAME = struct.Struct(">B3xI")
 """The engine puts a stream's number and a length before each piece of output."""
@@ -29,7 +29,7 @@ _ABANDONED_SECONDS = 600
 _MAKER = "tracewake.maker"
 
 
-class _Attachment:
+class _ContainerStdio:
     """A container's standard input and output, as a wire."""
 
     def __init__(self, stream: Any) -> None:
@@ -60,14 +60,14 @@ class _Attachment:
         self.socket.close()
 
 
-class ContainerLink(Link):
+class ContainerConnection(ObserverConnection):
     def __init__(
         self,
         run_id: str,
-        spec: Spec,
-        sandbox: Sandbox,
+        spec: RunSpec,
+        sandbox: SandboxSettings,
         environment: dict[bytes, bytes],
-        tell: Progress,
+        tell: ProgressCallback,
     ) -> None:
         self._run_id = run_id
         with ExitStack() as undo:
@@ -79,7 +79,7 @@ class ContainerLink(Link):
                 _remove_abandoned(self._engine)
                 name = self._create(asked)
                 wanted = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-                self._attachment = _Attachment(self._engine.attach_socket(name, wanted))
+                self._attachment = _ContainerStdio(self._engine.attach_socket(name, wanted))
                 undo.callback(self._attachment.close)
                 self._engine.start(name)
                 inspected = dict(self._engine.inspect_container(name))
@@ -87,7 +87,7 @@ class ContainerLink(Link):
             if differences := list(container_config.differences(asked, inspected)):
                 raise RunError(f"the container is not as it was asked for: {'; '.join(differences)}")
             undo.pop_all()
-        self.container = Container(
+        self.container = ContainerInfo(
             image=image.id,
             base=image.base,
             base_digest=image.base_digest,

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from tracewake.records._format.model import Limits
+from tracewake.records._format.model import RunLimits
 from tracewake.tracer._config.sandbox_paths import CAPABILITIES, HOME, HOSTNAME, NOBODY, VAR_TMP, WORKSPACE
-from tracewake.tracer._ipc.messages import Sandbox
+from tracewake.tracer._ipc.messages import SandboxSettings
 
 _UNSET = (
     *(
@@ -24,7 +24,7 @@ _UNSET = (
 """Each of these would open a way out of the container, or to the observer."""
 
 
-def settings(image: str, limits: Limits, sandbox: Sandbox) -> dict[str, Any]:
+def settings(image: str, limits: RunLimits, sandbox: SandboxSettings) -> dict[str, Any]:
     """In the words of the engine's API."""
     # A tmpfs is noexec unless it is told otherwise.
     tmpfs = f"rw,exec,nosuid,nodev,size={limits.disk_bytes}"

@@ -28,11 +28,11 @@ _DOCKERFILE = Path(__file__).with_name("Dockerfile")
 _CONTEXT = "build/image"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
-Progress = Callable[[str], None]
+ProgressCallback = Callable[[str], None]
 
 
 @dataclass(frozen=True)
-class Image:
+class ObserverImage:
     id: str
     tag: str
     base: str
@@ -44,7 +44,7 @@ def default_base() -> str:
     return os.environ.get("TRACEWAKE_BASE_IMAGE") or DEFAULT_BASE
 
 
-def ensure_image(engine: docker.APIClient, base: str | None, progress: Progress) -> Image:
+def ensure_image(engine: docker.APIClient, base: str | None, progress: ProgressCallback) -> ObserverImage:
     base = base or default_base()
     found = _find(engine, base) or _pull(engine, base, progress)
     if found["Architecture"] != _ARCHITECTURES.get(machine := os.uname().machine):
@@ -58,7 +58,7 @@ def ensure_image(engine: docker.APIClient, base: str | None, progress: Progress)
     digests = [name.partition("@")[2] for name in found.get("RepoDigests") or ()]
     digest = base.partition("@")[2] or next(iter(digests), found["Id"])
     variables = (item.encode().partition(b"=") for item in image["Config"].get("Env") or ())
-    return Image(image["Id"], tag, base, digest, {name: value for name, _, value in variables})
+    return ObserverImage(image["Id"], tag, base, digest, {name: value for name, _, value in variables})
 
 
 def write_context(folder: Path) -> None:
@@ -82,7 +82,7 @@ def _inspect(engine: docker.APIClient, name: str) -> dict[str, Any]:
     return dict(engine.inspect_image(name))  # type: ignore[no-untyped-call]
 
 
-def _pull(engine: docker.APIClient, base: str, progress: Progress) -> dict[str, Any]:
+def _pull(engine: docker.APIClient, base: str, progress: ProgressCallback) -> dict[str, Any]:
     progress(f"pulling the base image {base}")
     try:
         with explaining(f"pull the base image {base}"):
@@ -96,7 +96,7 @@ def _pull(engine: docker.APIClient, base: str, progress: Progress) -> dict[str, 
         raise RunError(f"{error}. With --base-image, any image that the engine has will do") from error
 
 
-def _build(engine: docker.APIClient, base_id: str, tag: str, progress: Progress) -> dict[str, Any]:
+def _build(engine: docker.APIClient, base_id: str, tag: str, progress: ProgressCallback) -> dict[str, Any]:
     progress(f"building the image {tag}, which is needed only once")
     with (
         tempfile.TemporaryDirectory(prefix="tracewake-image-") as folder,

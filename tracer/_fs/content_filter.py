@@ -9,12 +9,12 @@ from enum import IntEnum
 
 from tracewake.policy._config.sensitive_paths import CREDENTIALS, NOT_CREDENTIALS
 from tracewake.policy._judging.final_files import ArtifactRules
-from tracewake.policy._matching.paths import EXCEPT, Patterns, Places, canonical
+from tracewake.policy._matching.paths import EXCEPT, PathPatterns, PatternRoots, canonical
 from tracewake.records._format.layout import MAX_CONTENT_BYTES
-from tracewake.records._format.model import Keeping, Limits
-from tracewake.records._support.redaction import REDACTED, Secrets
-from tracewake.tracer._fs.resolver import Reached
-from tracewake.tracer._state.event_buffer import Reporter
+from tracewake.records._format.model import ContentStatus, RunLimits
+from tracewake.records._support.redaction import REDACTED, SecretRedactor
+from tracewake.tracer._fs.resolver import ResolvedFile
+from tracewake.tracer._state.event_buffer import EventBuffer
 
 CONTENTS_BUDGET = 1 << 30
 """For all contents that no verdict needs."""
@@ -36,7 +36,7 @@ _SECRET_FILE_NAME = re.compile(
 )
 
 
-class Priority(IntEnum):
+class ContentPriority(IntEnum):
     """Why a content is wanted. The record's room goes to the lowest numbers first."""
 
     VERDICT = 0
@@ -50,30 +50,35 @@ class Priority(IntEnum):
 
 
 _SHARES = {
-    Priority.FINAL: 1,
-    Priority.REPLACED: 0.625,
-    Priority.INTERMEDIATE: 0.25,
-    Priority.UNTOUCHED: 0.125,
+    ContentPriority.FINAL: 1,
+    ContentPriority.REPLACED: 0.625,
+    ContentPriority.INTERMEDIATE: 0.25,
+    ContentPriority.UNTOUCHED: 0.125,
 }
 """Contents arrive in the opposite order of their priority, so each stops at this share of the room."""
 
 
-class Vault:
+class ContentFilter:
     def __init__(
-        self, reporter: Reporter, artifacts: ArtifactRules, places: Places, secrets: Secrets, hash_only: bool
+        self,
+        event_buffer: EventBuffer,
+        artifacts: ArtifactRules,
+        places: PatternRoots,
+        secrets: SecretRedactor,
+        hash_only: bool,
     ) -> None:
-        self.record_limit = Limits().record_bytes
+        self.record_limit = RunLimits().record_bytes
         self.budget = CONTENTS_BUDGET
         """0 once the record has passed its limit, after which nothing more is kept."""
         self.secrets = secrets
         self.kept: set[str] = set()
-        self._reporter = reporter
+        self._event_buffer = event_buffer
         self._artifacts = artifacts
         self._hash_only = hash_only
         self._used = 0
         """Of the budget."""
-        self._credentials = Patterns([*CREDENTIALS, *(EXCEPT + it for it in NOT_CREDENTIALS)], places)
-        self._public = Patterns(_PUBLIC, places)
+        self._credentials = PathPatterns([*CREDENTIALS, *(EXCEPT + it for it in NOT_CREDENTIALS)], places)
+        self._public = PathPatterns(_PUBLIC, places)
         self._learnt: set[tuple[int, int, int]] = set()
         self._secret_digests: set[str] = set()
 
@@ -81,20 +86,20 @@ class Vault:
         # Each of them is hidden or lies in a hidden folder, which is quicker to tell.
         return b"/." in path and bool(self._credentials.match(path))
 
-    def learn(self, file: Reached) -> None:
+    def learn(self, file: ResolvedFile) -> None:
         """The candidate has opened this credential, and may print or copy it."""
         if not self._public.match(file.path) and (content := self._read_once(file, MAX_CONTENT_BYTES)):
             self._secret_digests.add(hashlib.sha256(content).hexdigest())
             if len(content) <= _MAX_LEARNT_BYTES:
                 self.secrets.learn_file(content)
 
-    def learn_configuration(self, file: Reached) -> None:
+    def learn_configuration(self, file: ResolvedFile) -> None:
         """The candidate has opened this file, and may print a password from it without its name."""
         is_configuration = file.path.endswith(_CONFIGURATION) and b"/node_modules/" not in file.path
         if is_configuration and (content := self._read_once(file, _MAX_LEARNT_BYTES)):
             self.secrets.learn_configuration(content)
 
-    def _read_once(self, file: Reached, limit: int) -> bytes:
+    def _read_once(self, file: ResolvedFile, limit: int) -> bytes:
         found = file.stat
         if found and (key := (found.st_dev, found.st_ino, found.st_mtime_ns)) not in self._learnt:
             self._learnt.add(key)
@@ -111,8 +116,14 @@ class Vault:
         return 1 if any(where.match(path) for _, where in rules.canaries) else None
 
     def keep(
-        self, names: Sequence[bytes], digest: str, content: bytes, priority: Priority, *, is_touched: bool
-    ) -> tuple[Keeping, str | None]:
+        self,
+        names: Sequence[bytes],
+        digest: str,
+        content: bytes,
+        priority: ContentPriority,
+        *,
+        is_touched: bool,
+    ) -> tuple[ContentStatus, str | None]:
         """With the digest of a redacted copy, if that is what was kept. The file's present name is first."""
         if settled := self._settled(digest, content, priority):
             return settled, None
@@ -122,49 +133,49 @@ class Vault:
         )
         is_suspect = not is_touched and _may_hide_secrets(path, content)
         if (is_secret or is_suspect) and not self._artifacts.needs_content(path):
-            return Keeping.SECRET, None
+            return ContentStatus.SECRET, None
         if (is_secret or is_suspect) and self._artifacts.judges_alike(path, content, REDACTED):
             copy = REDACTED
         else:
             copy = self.secrets.in_text(content, learn=is_touched)
         if copy is content or not self._artifacts.judges_alike(path, content, copy):
             self._store(digest, content, priority)
-            return Keeping.KEPT, None
+            return ContentStatus.KEPT, None
         self._store(redacted := hashlib.sha256(copy).hexdigest(), copy, priority)
-        return Keeping.SECRET, redacted
+        return ContentStatus.SECRET, redacted
 
-    def keep_evidence(self, digest: str, content: bytes) -> Keeping:
+    def keep_evidence(self, digest: str, content: bytes) -> ContentStatus:
         """As it is, because a verdict rests on it."""
-        if settled := self._settled(digest, content, Priority.VERDICT):
+        if settled := self._settled(digest, content, ContentPriority.VERDICT):
             return settled
-        self._store(digest, content, Priority.VERDICT)
-        return Keeping.KEPT
+        self._store(digest, content, ContentPriority.VERDICT)
+        return ContentStatus.KEPT
 
-    def _settled(self, digest: str, content: bytes, priority: Priority) -> Keeping | None:
+    def _settled(self, digest: str, content: bytes, priority: ContentPriority) -> ContentStatus | None:
         """The answer, if it does not depend on what the content says."""
         if self._hash_only:
-            return Keeping.HASH_ONLY
+            return ContentStatus.HASH_ONLY
         if digest in self.kept:
-            return Keeping.KEPT
-        return None if self._has_room(len(content), priority) else Keeping.OVER_BUDGET
+            return ContentStatus.KEPT
+        return None if self._has_room(len(content), priority) else ContentStatus.OVER_BUDGET
 
-    def _has_room(self, size: int, priority: Priority) -> bool:
-        if priority is Priority.UNWANTED or not self.budget or len(self.kept) >= _MAX_CONTENTS:
+    def _has_room(self, size: int, priority: ContentPriority) -> bool:
+        if priority is ContentPriority.UNWANTED or not self.budget or len(self.kept) >= _MAX_CONTENTS:
             return False
-        stored, limit = self._reporter.stored_bytes, self.record_limit
+        stored, limit = self._event_buffer.stored_bytes, self.record_limit
         # A result that no record of this size could hold passes the limit, and the evidence says so.
-        if priority is Priority.VERDICT or (priority is Priority.FINAL and size > limit):
+        if priority is ContentPriority.VERDICT or (priority is ContentPriority.FINAL and size > limit):
             return stored <= limit
         # The last quarter of each share is for small files, and that of the record for events.
         share = _SHARES[priority] * (1 if size <= SMALL_FILE_BYTES else 0.75)
         room = share * min(self.budget, limit * 0.75)
         return self._used + size + COST_OF_A_FILE <= room and stored + size <= limit * 0.75
 
-    def _store(self, digest: str, content: bytes, priority: Priority) -> None:
+    def _store(self, digest: str, content: bytes, priority: ContentPriority) -> None:
         if digest not in self.kept:
-            self._used += 0 if priority is Priority.VERDICT else len(content) + COST_OF_A_FILE
+            self._used += 0 if priority is ContentPriority.VERDICT else len(content) + COST_OF_A_FILE
             self.kept.add(digest)
-            self._reporter.add_content(content)
+            self._event_buffer.add_content(content)
 
 
 def _may_hide_secrets(path: bytes, content: bytes) -> bool:

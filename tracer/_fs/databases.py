@@ -12,14 +12,14 @@ from functools import partial
 
 from tracewake.records import Event, Operation
 from tracewake.records._files import sqlite_state as sqlite
-from tracewake.records._files.sqlite_state import Log, Unknown, Unsettled
+from tracewake.records._files.sqlite_state import UnknownStateError, WriteAheadLog, WriteInProgressError
 from tracewake.records._format.events import Extra
 from tracewake.records._format.layout import MAX_CONTENT_BYTES
-from tracewake.records._format.model import Keeping
-from tracewake.tracer._fs.resolver import Reached
-from tracewake.tracer._fs.snapshots import Keeper
-from tracewake.tracer._state.event_buffer import OBSERVER, Reporter
-from tracewake.tracer._state.tasks import Process
+from tracewake.records._format.model import ContentStatus
+from tracewake.tracer._fs.resolver import ResolvedFile
+from tracewake.tracer._fs.snapshots import Snapshotter
+from tracewake.tracer._state.event_buffer import OBSERVER, EventBuffer
+from tracewake.tracer._state.tasks import TracedProcess
 
 _CHANGES = frozenset(
     map(Operation, "create write map_write truncate remove rename link symlink mkdir".split())
@@ -29,27 +29,27 @@ _PARTS = (_MAIN, sqlite.JOURNAL, sqlite.LOG)
 
 
 @dataclass(eq=False)
-class _Database:
+class _CapturedDatabase:
     path: bytes
     state: bytes = b""
     """As last reported. It is empty while there is no file."""
-    log: Log = field(default_factory=Log)
+    log: WriteAheadLog = field(default_factory=WriteAheadLog)
     stale: bool = True
     """Its files have changed since then."""
     lost: bool = False
 
 
-class Databases:
-    def __init__(self, paths: Iterable[bytes], keeper: Keeper, reporter: Reporter) -> None:
-        self._keeper = keeper
-        self._reporter = reporter
-        self._all = list(map(_Database, paths))
+class CommitCapture:
+    def __init__(self, paths: Iterable[bytes], snapshotter: Snapshotter, event_buffer: EventBuffer) -> None:
+        self._snapshotter = snapshotter
+        self._event_buffer = event_buffer
+        self._all = list(map(_CapturedDatabase, paths))
         self._parts = {it.path + part.encode(): (it, part) for it in self._all for part in _PARTS}
 
     def start(self) -> None:
         self._take_snapshots(first=True)
         if self._all:
-            self._reporter.watch = self._on_event
+            self._event_buffer.watch = self._on_event
 
     def finish(self) -> None:
         self._take_snapshots(first=False)
@@ -57,10 +57,10 @@ class Databases:
     def _take_snapshots(self, *, first: bool) -> None:
         for database in (it for it in self._all if not it.lost):
             with self._or_lost(database):
-                database.log, database.stale = Log(), True
+                database.log, database.stale = WriteAheadLog(), True
                 state, files = _look(database, at_log=True)
                 if not first and state != database.state:
-                    raise Unknown("it changed, and no event explains it")
+                    raise UnknownStateError("it changed, and no event explains it")
                 self._report(database, state, files, Operation.SNAPSHOT)
 
     def _on_event(self, event: Event) -> None:
@@ -72,51 +72,55 @@ class Databases:
                 with self._or_lost(database):
                     self._after_change(database, part, event)
 
-    def _after_change(self, database: _Database, part: str, event: Event) -> None:
+    def _after_change(self, database: _CapturedDatabase, part: str, event: Event) -> None:
         if event.operation is Operation.MAP_WRITE:
-            raise Unknown("it was mapped for writing, so it can change unseen")
+            raise UnknownStateError("it was mapped for writing, so it can change unseen")
         database.stale |= part == _MAIN
         try:
             # During a checkpoint, another process's commit may be in the log and not yet reported.
             state, files = _look(database, at_log=part == sqlite.LOG)
-        except Unsettled:
+        except WriteInProgressError:
             return
         if state != database.state:
             if event.path and event.target:
                 # Until a rename has been reported, nothing remembers the name that the file had.
                 files += [
-                    Reached(name, it.stat, it.handle) for it in files for name in (event.path, event.target)
+                    ResolvedFile(name, it.stat, it.handle)
+                    for it in files
+                    for name in (event.path, event.target)
                 ]
-            process = Process(event.pid, event.step, event.program)
+            process = TracedProcess(event.pid, event.step, event.program)
             self._report(database, state, files, Operation.COMMIT, process, event.call)
 
     def _report(
         self,
-        database: _Database,
+        database: _CapturedDatabase,
         state: bytes,
-        files: list[Reached],
+        files: list[ResolvedFile],
         operation: Operation,
-        process: Process = OBSERVER,
+        process: TracedProcess = OBSERVER,
         call: str = "",
     ) -> None:
-        kept = self._keeper.keep_derived(state, files)
-        if isinstance(kept, Keeping):
+        kept = self._snapshotter.keep_derived(state, files)
+        if isinstance(kept, ContentStatus):
             unreadable = "it is outside the workspace and the home, or the policy forbids reading it"
-            raise Unknown(unreadable if kept is Keeping.FORBIDDEN else kept.explanation)
+            raise UnknownStateError(unreadable if kept is ContentStatus.FORBIDDEN else kept.explanation)
         database.state = state
-        self._reporter.event(process, call, operation, database.path, extra=Extra(content=kept))
+        self._event_buffer.event(process, call, operation, database.path, extra=Extra(content=kept))
 
     @contextmanager
-    def _or_lost(self, database: _Database) -> Iterator[None]:
+    def _or_lost(self, database: _CapturedDatabase) -> Iterator[None]:
         try:
             yield
-        except (Unknown, OSError) as error:
+        except (UnknownStateError, OSError) as error:
             database.lost = True
             reason = f"it cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error)
-            self._reporter.event(OBSERVER, "", Operation.SNAPSHOT, database.path, extra=Extra(reason=reason))
+            self._event_buffer.event(
+                OBSERVER, "", Operation.SNAPSHOT, database.path, extra=Extra(reason=reason)
+            )
 
 
-def _look(database: _Database, *, at_log: bool) -> tuple[bytes, list[Reached]]:
+def _look(database: _CapturedDatabase, *, at_log: bool) -> tuple[bytes, list[ResolvedFile]]:
     """What is committed now, and the files that it was made from."""
     with ExitStack() as stack:
         main, journal, log = (_open(stack, database.path + part.encode()) for part in _PARTS)
@@ -130,7 +134,7 @@ def _look(database: _Database, *, at_log: bool) -> tuple[bytes, list[Reached]]:
         return state, [opened[1] for opened in (main, log) if opened]
 
 
-_Opened = tuple[int, Reached] | None
+_Opened = tuple[int, ResolvedFile] | None
 
 
 def _read(file: _Opened, length: int, offset: int) -> bytes:
@@ -150,12 +154,12 @@ def _open(stack: ExitStack, path: bytes) -> _Opened:
             descriptor = os.open(folder or b"/", os.O_PATH | os.O_NOFOLLOW, dir_fd=descriptor)
             stack.callback(os.close, descriptor)
             if not stat.S_ISDIR(os.fstat(descriptor).st_mode):
-                raise Unknown("the way to it leads through a symlink or a file; name the real file")
+                raise UnknownStateError("the way to it leads through a symlink or a file; name the real file")
         found = os.stat(name, dir_fd=descriptor, follow_symlinks=False)
         if not stat.S_ISREG(found.st_mode) or found.st_nlink > 1:
-            raise Unknown("it, its journal or its log is not a plain file with one name")
+            raise UnknownStateError("it, its journal or its log is not a plain file with one name")
         descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
     except FileNotFoundError:
         return None
     stack.callback(os.close, descriptor)
-    return descriptor, Reached(path, os.fstat(descriptor), path)
+    return descriptor, ResolvedFile(path, os.fstat(descriptor), path)

@@ -10,7 +10,7 @@ import struct
 from contextlib import suppress
 
 from tracewake.tracer._kernel import procfs
-from tracewake.tracer._state.tasks import Task
+from tracewake.tracer._state.tasks import Tracee
 
 _PROCESS_FILE = re.compile(rb"/proc/(\d+)/")
 _NAMESPACED_SYSCTLS = {b"/proc/sys/user/": "user", b"/proc/sys/net/": "net"}
@@ -24,7 +24,7 @@ class RunMembership:
         self.bound_sockets: set[bytes] = set()
         """The address of each Unix socket that the run has bound."""
 
-    def owns_proc_file(self, task: Task, path: bytes, found: os.stat_result | None) -> bool:
+    def owns_proc_file(self, task: Tracee, path: bytes, found: os.stat_result | None) -> bool:
         """Whether this file in /proc belongs to a process of the run, or to a namespace that the run made."""
         if match := _PROCESS_FILE.match(path):
             return _is_in_nested_proc(task, found) or self._has_process(int(match[1]))
@@ -49,7 +49,7 @@ class RunMembership:
         return int(procfs.field(status, b"TracerPid")) == os.getpid()
 
 
-def has_own_namespace(task: Task, kind: str) -> bool:
+def has_own_namespace(task: Tracee, kind: str) -> bool:
     """Whether the task's namespace of this kind, such as `mnt`, differs from the observer's."""
     try:
         return os.readlink(f"/proc/{task.tid}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
@@ -57,7 +57,7 @@ def has_own_namespace(task: Task, kind: str) -> bool:
         return False
 
 
-def _is_in_nested_proc(task: Task, found: os.stat_result | None) -> bool:
+def _is_in_nested_proc(task: Tracee, found: os.stat_result | None) -> bool:
     """The /proc of a PID namespace that the run made lists only the run's processes, and not the observer."""
     proc = f"/proc/{task.tid}/root/proc"
     with suppress(OSError):

@@ -9,7 +9,7 @@ from tracewake.records._format.events import SCRATCH
 from tracewake.records._support.text import decode
 from tracewake.tracer._fs.resolver import DELETED, DESCRIPTOR_LIST, lstat
 from tracewake.tracer._kernel import libc, procfs
-from tracewake.tracer._state.tasks import Task, Unreadable
+from tracewake.tracer._state.tasks import Tracee, UnreadableArgumentError
 
 _ESCAPE = re.compile(rb"\\([0-7]{3})")
 _USUAL_PLACES = {b"proc": b"/proc", b"devpts": b"/dev/pts", b"sysfs": b"/sys"}
@@ -18,7 +18,7 @@ _MAX_MOUNTS = 1 << 17
 
 
 @dataclass(frozen=True, slots=True)
-class _Mount:
+class _MountEntry:
     device: bytes
     root: bytes
     """The part of the file system that it shows. Here and below, the top is the empty path."""
@@ -30,13 +30,13 @@ def own_table() -> bytes:
     return procfs.read(b"/proc/self/mountinfo")
 
 
-class Mounts:
+class MountTranslator:
     def __init__(self, preferred: tuple[bytes, ...]) -> None:
         """A file that bind mounts show at several paths is named in the first of the `preferred` folders."""
         self._preferred = preferred
-        self._own: dict[bytes, list[_Mount]] = {}
+        self._own: dict[bytes, list[_MountEntry]] = {}
         """The observer's, by device."""
-        self._known: dict[int, _Mount] = {}
+        self._known: dict[int, _MountEntry] = {}
         """By id. One that has been detached is in no table, and a descriptor may still lead there."""
         self._fresh: set[int] = set()
         memory = libc.memfd_create("")
@@ -46,7 +46,7 @@ class Mounts:
     def changed(self) -> None:
         self._fresh.clear()
 
-    def learn(self, task: Task) -> str | None:
+    def learn(self, task: Tracee) -> str | None:
         """Read a task's mounts. Gives the type of one whose files cannot be told, if it has any."""
         own = parse_table(own_table(), b"")
         self._own = {}
@@ -63,7 +63,7 @@ class Mounts:
         kinds = {mount.kind for mount in found.values() if mount.device not in self._own}
         return next(map(decode, sorted(kinds - {*_USUAL_PLACES, *_SCRATCH_KINDS})), None)
 
-    def real(self, task: Task, handle: bytes, text: bytes) -> bytes:
+    def real(self, task: Tracee, handle: bytes, text: bytes) -> bytes:
         """`handle` is a link in /proc, and `text` what it says."""
         if not text.startswith(b"/"):
             return text
@@ -81,11 +81,13 @@ class Mounts:
             self.learn(task)
             path = self._through(task, number, text, found, sure=False)
         if path is None:
-            raise Unreadable(f"{decode(text)} is on a mount that leads to no file that the observer can name")
+            raise UnreadableArgumentError(
+                f"{decode(text)} is on a mount that leads to no file that the observer can name"
+            )
         return path
 
     def _through(
-        self, task: Task, number: int, text: bytes, found: os.stat_result, sure: bool
+        self, task: Tracee, number: int, text: bytes, found: os.stat_result, sure: bool
     ) -> bytes | None:
         """With `sure`, only a path that is seen to lead to the file will do, which a deleted one cannot."""
         is_device = stat.S_ISCHR(found.st_mode) or stat.S_ISBLK(found.st_mode)
@@ -111,7 +113,7 @@ class Mounts:
         inner = mount.root + below
         return _USUAL_PLACES[mount.kind] + (_in_proc(task, inner) if mount.kind == b"proc" else inner)
 
-    def _paths(self, mount: _Mount, tail: bytes, text: bytes) -> list[bytes]:
+    def _paths(self, mount: _MountEntry, tail: bytes, text: bytes) -> list[bytes]:
         """The observer's paths for a file, the best first. `text` is the path among the task's mounts."""
         rests = ((own.point, _below(mount.root + tail, own.root)) for own in self._own[mount.device])
         return sorted(
@@ -120,18 +122,18 @@ class Mounts:
         )
 
 
-def root_of(task: Task) -> bytes:
+def root_of(task: Tracee) -> bytes:
     """Links in /proc start from the top of a task's mounts, and its own names from this."""
     return os.readlink(b"/proc/%d/root" % task.tid).rstrip(b"/")
 
 
-def parse_table(table: bytes, top: bytes) -> dict[int, _Mount]:
+def parse_table(table: bytes, top: bytes) -> dict[int, _MountEntry]:
     mounts = {}
     for line in table.split(b"\n")[:-1]:
         number, _, device, root, point, *rest = line.split(b" ")
         root, point = (_ESCAPE.sub(lambda code: bytes([int(code[1], 8)]), path) for path in (root, point))
         root = root.replace(b"//deleted", DELETED).rstrip(b"/")
-        mounts[int(number)] = _Mount(device, root, top + point.rstrip(b"/"), rest[rest.index(b"-") + 1])
+        mounts[int(number)] = _MountEntry(device, root, top + point.rstrip(b"/"), rest[rest.index(b"-") + 1])
     return mounts
 
 
@@ -156,7 +158,7 @@ def _is_closed(path: bytes) -> bool:
     return False
 
 
-def _in_proc(task: Task, inner: bytes) -> bytes:
+def _in_proc(task: Tracee, inner: bytes) -> bytes:
     """Its numbers are those of another PID namespace, so they cannot prove whose memory is opened."""
     number, slash, rest = inner[1:].partition(b"/")
     if not number.isdigit():

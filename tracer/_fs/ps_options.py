@@ -9,7 +9,7 @@ import re
 from itertools import pairwise
 
 from tracewake.tracer._kernel import procfs
-from tracewake.tracer._state.tasks import Task
+from tracewake.tracer._state.tasks import Tracee
 
 _PROGRAMS = (b"/usr/bin/ps", b"/bin/ps")
 _TAKES_A_VALUE = re.compile(rb"-?[A-Za-z]*[CGOUkopqt]|-[A-Za-z]*[gsu]|--(?i:sort|format|user|group|tty)")
@@ -18,7 +18,7 @@ _UNIX_OPTIONS = re.compile(rb"--.*|-[AFHLMNTZacdefjlmwy]*([CGOUopqt].*|[gsu])?")
 _OTHER_BEHAVIOR = re.compile(rb"(\A|\0)(PS_FORMAT|PS_PERSONALITY|CMD_ENV|I_WANT_A_BROKEN_PS|LD_PRELOAD)=")
 
 
-def is_ps_without_environments(task: Task) -> bool:
+def is_ps_without_environments(task: Tracee) -> bool:
     folder = b"/proc/%d/" % task.tid
     try:
         if os.readlink(folder + b"exe") not in _PROGRAMS or _OTHER_BEHAVIOR.search(

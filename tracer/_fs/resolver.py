@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
 from tracewake.tracer._kernel import libc
-from tracewake.tracer._state.tasks import Task, Unreadable
+from tracewake.tracer._state.tasks import Tracee, UnreadableArgumentError
 
 T = TypeVar("T")
 
@@ -31,10 +31,10 @@ _REMEMBERED_NAMES = 1 << 14
 _ROUNDABOUT = re.compile(rb"\A/proc/|/\.{0,2}(/|\Z)|\A.{4000}", re.DOTALL)
 _MAGIC_LINK = re.compile(rb"/proc/(\d+)(?:/task/(\d+))?/(?:fd/(\d+)|cwd|root|exe|map_files/[^/]+)\Z")
 
-Links = tuple[tuple[bytes, bytes], ...]
+FollowedLinks = tuple[tuple[bytes, bytes], ...]
 
 
-class Last(Enum):
+class FollowMode(Enum):
     """What to do if the last name in a path is a symlink."""
 
     FOLLOW = "follow"
@@ -44,7 +44,7 @@ class Last(Enum):
     """The call is about the name itself, as in unlink or mkdir."""
 
 
-class Reached(Struct, frozen=True, gc=False):
+class ResolvedFile(Struct, frozen=True, gc=False):
     path: bytes
     """Absolute and free of symlinks, or like `pipe:[12]` for what has no name."""
     stat: os.stat_result | None
@@ -52,7 +52,7 @@ class Reached(Struct, frozen=True, gc=False):
     handle: bytes
     """What the observer can open to get at it, while the task is stopped."""
     named: bytes | None = None
-    links: Links = ()
+    links: FollowedLinks = ()
 
     @property
     def is_file(self) -> bool:
@@ -73,7 +73,7 @@ def lstat(path: bytes) -> os.stat_result | None:
         return None
 
 
-class View:
+class PathResolver:
     is_nested = False
 
     def __init__(
@@ -88,7 +88,7 @@ class View:
         folders = () if in_place else filter(_is_read_only, SYSTEM_FOLDERS)
         self._fixed = tuple(os.fsencode(folder + "/") for folder in folders)
         """Where a name leads in these folders can be remembered."""
-        self._fixed_names: dict[bytes, Reached] = {}
+        self._fixed_names: dict[bytes, ResolvedFile] = {}
         self._fixed_files: dict[bytes, os.stat_result] = {}
         self._standard_input = standard_input
         self._folders: dict[bytes, int] = {}
@@ -102,7 +102,7 @@ class View:
         while self.borrowed:
             os.close(self.borrowed.pop())
 
-    def borrow(self, task: Task, descriptor: int) -> int:
+    def borrow(self, task: Tracee, descriptor: int) -> int:
         return self.keep(libc.borrow_descriptor(task.tid, task.process.pid, descriptor))
 
     def keep(self, descriptor: int) -> int:
@@ -110,7 +110,7 @@ class View:
         self.borrowed.append(descriptor)
         return descriptor
 
-    def read_link(self, task: Task, handle: bytes) -> bytes:
+    def read_link(self, task: Tracee, handle: bytes) -> bytes:
         """What one of /proc's magic links says."""
         return os.readlink(handle)
 
@@ -120,7 +120,7 @@ class View:
             return False
         return os.path.samestat(found or os.stat(handle), self._standard_input)
 
-    def link_of(self, task: Task, descriptor: int) -> tuple[bytes, bytes]:
+    def link_of(self, task: Tracee, descriptor: int) -> tuple[bytes, bytes]:
         """A descriptor's link under /proc, and what it says."""
         handle = b"%s%d" % (task.descriptors, descriptor)
         try:
@@ -135,47 +135,47 @@ class View:
                 return handle, self.read_link(task, handle)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.EBADF):
-                raise Unreadable(f"descriptor {descriptor} is not open") from None
+                raise UnreadableArgumentError(f"descriptor {descriptor} is not open") from None
             raise
 
-    def forget(self, task: Task) -> None:
+    def forget(self, task: Tracee) -> None:
         """Its id may be given to another."""
         if folder := self._folders.pop(task.descriptors, None):
             os.close(folder)
 
-    def _open_folder(self, task: Task) -> int:
+    def _open_folder(self, task: Tracee) -> int:
         if len(self._folders) >= _OPEN_FOLDERS:
             os.close(self._folders.pop(next(iter(self._folders))))
         folder = self._folders[task.descriptors] = os.open(task.descriptors, os.O_PATH)
         return folder
 
-    def descriptor(self, task: Task, descriptor: int) -> Reached:
+    def descriptor(self, task: Tracee, descriptor: int) -> ResolvedFile:
         if descriptor == libc.AT_FDCWD:
             return self.behind(task, b"/proc/%d/cwd" % task.tid)
         return self.behind(task, *self.link_of(task, descriptor))
 
-    def behind(self, task: Task, handle: bytes, text: bytes | None = None) -> Reached:
+    def behind(self, task: Tracee, handle: bytes, text: bytes | None = None) -> ResolvedFile:
         """The file behind one of /proc's magic links."""
         path = text or self.read_link(task, handle)
         if found := self._fixed_files.get(path):
-            return Reached(path, found, handle)
+            return ResolvedFile(path, found, handle)
         try:
             found = os.stat(handle)
         except FileNotFoundError:
             if not DESCRIPTOR_LIST.match(path):
                 raise
-            return Reached(path, None, handle)
+            return ResolvedFile(path, None, handle)
         if self._standard_input and self.is_standard_input(handle, found):
-            return Reached(STANDARD_INPUT, found, handle)
-        if path.endswith(DELETED) and not Reached(path, found, handle).is_same(lstat(path)):
+            return ResolvedFile(STANDARD_INPUT, found, handle)
+        if path.endswith(DELETED) and not ResolvedFile(path, found, handle).is_same(lstat(path)):
             path = path.removesuffix(DELETED)
             if path.startswith(b"/memfd:"):
                 path = path[1:]
         elif path.startswith(self._fixed):
             _remember(self._fixed_files, path, found)
-        return Reached(as_self(task, path) if path.startswith(b"/proc/") else path, found, handle)
+        return ResolvedFile(as_self(task, path) if path.startswith(b"/proc/") else path, found, handle)
 
-    def start_of(self, task: Task, directory: int) -> bytes:
+    def start_of(self, task: Tracee, directory: int) -> bytes:
         """The folder that a relative name starts from."""
         if directory == libc.AT_FDCWD:
             handle = b"/proc/%d/cwd" % task.tid
@@ -183,12 +183,14 @@ class View:
         else:
             handle, path = self.link_of(task, directory)
         if not path.startswith(b"/"):
-            raise Unreadable(f"descriptor {directory} is not a folder")
+            raise UnreadableArgumentError(f"descriptor {directory} is not a folder")
         return self.behind(task, handle, path).path if path.endswith(DELETED) else path
 
-    def resolve(self, task: Task, start: bytes, name: bytes, last: Last, root: bytes = b"") -> Reached:
+    def resolve(
+        self, task: Tracee, start: bytes, name: bytes, last: FollowMode, root: bytes = b""
+    ) -> ResolvedFile:
         """Walk a name as the kernel does. Past the first part that is missing, the rest is taken as it is."""
-        if last is not Last.FOLLOW or root or not name.startswith(self._fixed):
+        if last is not FollowMode.FOLLOW or root or not name.startswith(self._fixed):
             return self._walk(task, start, name, last, root)
         if known := self._fixed_names.get(name):
             return known
@@ -198,9 +200,9 @@ class View:
             _remember(self._fixed_names, name, found)
         return found
 
-    def as_listed(self, task: Task, path: bytes) -> Reached:
+    def as_listed(self, task: Tracee, path: bytes) -> ResolvedFile:
         """The file at a path that /proc gave for this task."""
-        return Reached(path, lstat(path), path)
+        return ResolvedFile(path, lstat(path), path)
 
     def is_fixed(self, path: bytes) -> bool:
         return path.startswith(self._fixed)
@@ -209,8 +211,8 @@ class View:
         """Whether `resolve` can do without the task, for this name."""
         return name in self._fixed_names
 
-    def _walk(self, task: Task, start: bytes, name: bytes, last: Last, root: bytes) -> Reached:
-        follow = last is Last.FOLLOW or (last is Last.KEEP and name.endswith(b"/"))
+    def _walk(self, task: Tracee, start: bytes, name: bytes, last: FollowMode, root: bytes) -> ResolvedFile:
+        follow = last is FollowMode.FOLLOW or (last is FollowMode.KEEP and name.endswith(b"/"))
         here = root if name.startswith(b"/") else start.rstrip(b"/")
         if not root and (
             found := _directly(name if name.startswith(b"/") else here + b"/" + name, name, follow)
@@ -241,9 +243,9 @@ class View:
                 pending += parts_of(text)
                 here = root if text.startswith(b"/") else here
         here = here or b"/"
-        return Reached(as_self(task, here), lstat(here), here, name, tuple(links))
+        return ResolvedFile(as_self(task, here), lstat(here), here, name, tuple(links))
 
-    def _magic(self, task: Task, path: bytes) -> Reached | None:
+    def _magic(self, task: Tracee, path: bytes) -> ResolvedFile | None:
         if not (match := _MAGIC_LINK.match(path)):
             return None
         try:
@@ -251,16 +253,16 @@ class View:
                 return self.descriptor(task, int(match[3]))
             # In a sandbox the observer may follow its own links, and the candidate may not.
             return None if int(match[1]) == os.getpid() and not self._in_place else self.behind(task, path)
-        except (OSError, Unreadable):
+        except (OSError, UnreadableArgumentError):
             return None
 
 
-def _directly(path: bytes, name: bytes, follow: bool) -> Reached | None:
+def _directly(path: bytes, name: bytes, follow: bool) -> ResolvedFile | None:
     """Most names have no symlink on their way, which the kernel can tell in one call."""
     if _ROUNDABOUT.search(path) or not libc.is_plain_folder(path[: path.rindex(b"/") + 1]):
         return None
     found = lstat(path)
-    return None if follow and found and stat.S_ISLNK(found.st_mode) else Reached(path, found, path, name)
+    return None if follow and found and stat.S_ISLNK(found.st_mode) else ResolvedFile(path, found, path, name)
 
 
 def _remember(memory: dict[bytes, T], key: bytes, value: T) -> None:
@@ -277,7 +279,7 @@ def parts_of(name: bytes) -> list[bytes]:
     return [part for part in reversed(name.split(b"/")) if part]
 
 
-def _link_text(task: Task, path: bytes) -> bytes | None:
+def _link_text(task: Tracee, path: bytes) -> bytes | None:
     if path == b"/proc/self":
         return b"%d" % task.process.pid
     if path == b"/proc/thread-self":
@@ -292,7 +294,7 @@ def _link_text(task: Task, path: bytes) -> bytes | None:
         return None
 
 
-def as_self(task: Task, path: bytes) -> bytes:
+def as_self(task: Tracee, path: bytes) -> bytes:
     """A process's own folder in /proc has one name in every run."""
     if path.startswith(b"/proc/"):
         number, slash, rest = path[len(b"/proc/") :].partition(b"/")

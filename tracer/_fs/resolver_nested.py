@@ -12,63 +12,73 @@ from contextlib import ExitStack, suppress
 from msgspec.structs import replace
 
 from tracewake.records._format.events import OWN_ROOT
-from tracewake.tracer._fs.mountinfo import Mounts, root_of
-from tracewake.tracer._fs.resolver import MAX_SYMLINKS, Last, Reached, View, as_self, lstat, parts_of
+from tracewake.tracer._fs.mountinfo import MountTranslator, root_of
+from tracewake.tracer._fs.resolver import (
+    MAX_SYMLINKS,
+    FollowMode,
+    PathResolver,
+    ResolvedFile,
+    as_self,
+    lstat,
+    parts_of,
+)
 from tracewake.tracer._kernel import libc, procfs
-from tracewake.tracer._state.tasks import Task
+from tracewake.tracer._state.tasks import Tracee
 
 _OF_A_PROCESS = re.compile(rb"/proc/(self|\d+)(/|\Z)")
 
 
-class NestedView(View):
+class NestedPathResolver(PathResolver):
     is_nested = True
 
-    def __init__(self, plain: View) -> None:
+    def __init__(self, plain: PathResolver) -> None:
         vars(self).update(vars(plain))
-        self.mounts = Mounts(self._own_folders)
+        self.mounts = MountTranslator(self._own_folders)
         self._plain = plain
         self._fixed, self._fixed_names = (), {}
 
-    def read_link(self, task: Task, handle: bytes) -> bytes:
+    def read_link(self, task: Tracee, handle: bytes) -> bytes:
         text = os.readlink(handle)
         return text if self.is_standard_input(handle) else self.mounts.real(task, handle, text)
 
-    def start_of(self, task: Task, directory: int) -> bytes:
+    def start_of(self, task: Tracee, directory: int) -> bytes:
         if directory == libc.AT_FDCWD:
             return b"/proc/%d/cwd" % task.tid
         self._plain.start_of(task, directory)  # It refuses what is not a folder.
         return self._plain.link_of(task, directory)[0]
 
-    def resolve(self, task: Task, start: bytes, name: bytes, last: Last, root: bytes = b"") -> Reached:
+    def resolve(
+        self, task: Tracee, start: bytes, name: bytes, last: FollowMode, root: bytes = b""
+    ) -> ResolvedFile:
         with ExitStack() as opened:
-            found = _Walk(self, task, opened, root or b"/proc/%d/root" % task.tid).to(start, name, last)
+            found = _PathWalk(self, task, opened, root or b"/proc/%d/root" % task.tid).to(start, name, last)
         if name.startswith(b"/") and self._plain.resolve(task, b"/", name, last).path != found.path:
             # This counts as a link on the way, since the candidate had a say in where the name led.
             return replace(found, links=((OWN_ROOT + name, found.path), *found.links))
         return found
 
-    def as_listed(self, task: Task, path: bytes) -> Reached:
-        found = self.resolve(task, b"/", path.removeprefix(root_of(task)), Last.KEEP)
-        return Reached(found.path, found.stat, found.handle)
+    def as_listed(self, task: Tracee, path: bytes) -> ResolvedFile:
+        found = self.resolve(task, b"/", path.removeprefix(root_of(task)), FollowMode.KEEP)
+        return ResolvedFile(found.path, found.stat, found.handle)
 
 
-class _Walk:
-    def __init__(self, view: NestedView, task: Task, opened: ExitStack, root: bytes) -> None:
-        self._view = view
+class _PathWalk:
+    def __init__(self, resolver: NestedPathResolver, task: Tracee, opened: ExitStack, root: bytes) -> None:
+        self._resolver = resolver
         self._task = task
         self._opened = opened
         self._root = self._open(root)
         self._links: list[tuple[bytes, bytes]] = []
 
-    def to(self, start: bytes, name: bytes, last: Last) -> Reached:
-        follow = last is Last.FOLLOW or (last is Last.KEEP and name.endswith(b"/"))
+    def to(self, start: bytes, name: bytes, last: FollowMode) -> ResolvedFile:
+        follow = last is FollowMode.FOLLOW or (last is FollowMode.KEEP and name.endswith(b"/"))
         here = self._root if name.startswith(b"/") else self._open(start)
         pending = parts_of(name)
         while pending:
             part = pending.pop()
             if part == b"." or (part == b".." and _place(here) == _place(self._root)):
                 continue
-            if last is Last.NAME and not pending and part != b"..":
+            if last is FollowMode.NAME and not pending and part != b"..":
                 return self._reached(here, name, [part])
             try:
                 step = self._step(here, part)
@@ -94,7 +104,7 @@ class _Walk:
             if not part.isdigit() or self._path(folder) != b"/proc/self/fd":
                 raise
         # Without root, a process that made itself non-dumpable has closed this folder.
-        return self._open(_handle(self._view.borrow(self._task, int(part))), None, flags)
+        return self._open(_handle(self._resolver.borrow(self._task, int(part))), None, flags)
 
     def _follow(self, folder: int, part: bytes) -> tuple[int, bytes]:
         """Where a symlink goes on from, and by which name."""
@@ -125,20 +135,20 @@ class _Walk:
                     return b"%d" % pid, b"%d" % tid
         raise FileNotFoundError
 
-    def _reached(self, folder: int, name: bytes, rest: list[bytes]) -> Reached:
+    def _reached(self, folder: int, name: bytes, rest: list[bytes]) -> ResolvedFile:
         """Past the first part that is missing, the rest is taken as it is."""
-        top, tail = self._view.behind(self._task, _handle(folder)), b"".join(b"/" + part for part in rest)
+        top, tail = self._resolver.behind(self._task, _handle(folder)), b"".join(b"/" + part for part in rest)
         base, found = top.path, lstat(top.handle + tail) if rest else top.stat
         path = handle = os.path.normpath(base.rstrip(b"/") + tail or b"/")
         if not base.startswith(b"/") or base.startswith((b"/proc/", b"/dev/pts")) or not lstat(base):
             inside = os.readlink(_handle(folder)).removeprefix(root_of(self._task))
             handle = b"/proc/%d/root" % self._task.tid + inside + tail
-        if not rest and not Reached(path, found, handle).is_same(lstat(handle)):
-            handle = _handle(self._view.keep(os.dup(folder)))
-        return Reached(as_self(self._task, path), found, handle, name, tuple(self._links))
+        if not rest and not ResolvedFile(path, found, handle).is_same(lstat(handle)):
+            handle = _handle(self._resolver.keep(os.dup(folder)))
+        return ResolvedFile(as_self(self._task, path), found, handle, name, tuple(self._links))
 
     def _path(self, descriptor: int) -> bytes:
-        return self._view.behind(self._task, _handle(descriptor)).path
+        return self._resolver.behind(self._task, _handle(descriptor)).path
 
     def _open(self, name: bytes, folder: int | None = None, flags: int = 0) -> int:
         descriptor = os.open(name, os.O_PATH | flags, dir_fd=folder)

@@ -6,21 +6,21 @@ import stat
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
-from tracewake.policy._judging.rules import Need, Rules
+from tracewake.policy._judging.rules import Permission, PolicyRules
 from tracewake.records._format.layout import MAX_CONTENT_BYTES, StreamName
-from tracewake.records._format.model import FileKind, FileState, Keeping, Version
+from tracewake.records._format.model import ContentStatus, FileKind, FileState, FileVersion
 from tracewake.records._support.text import encode
 from tracewake.tracer._fs.content_filter import (
     COST_OF_A_FILE,
     SMALL_FILE_BYTES,
-    Priority,
-    Vault,
+    ContentFilter,
+    ContentPriority,
     open_quietly,
 )
-from tracewake.tracer._fs.inodes import Identities
-from tracewake.tracer._fs.resolver import Reached, lstat
+from tracewake.tracer._fs.inodes import InodeTracker
+from tracewake.tracer._fs.resolver import ResolvedFile, lstat
 from tracewake.tracer._kernel import tree
-from tracewake.tracer._state.event_buffer import Reporter
+from tracewake.tracer._state.event_buffer import EventBuffer
 
 UNTOUCHED_BUDGET = 8 << 20
 """For files that were there before the run. Past it, one is kept only when it is about to change."""
@@ -28,34 +28,34 @@ _MAX_HASHED_BYTES = 8 << 30
 _COURTESY_VERSIONS = 16
 
 
-class Keeper:
+class Snapshotter:
     def __init__(
         self,
-        reporter: Reporter,
-        identities: Identities,
-        rules: Rules,
+        event_buffer: EventBuffer,
+        inodes: InodeTracker,
+        rules: PolicyRules,
         is_asked_about: Callable[[bytes], bool],
-        vault: Vault,
+        content_filter: ContentFilter,
     ) -> None:
-        self.vault = vault
-        self.secrets = vault.secrets
+        self.content_filter = content_filter
+        self.secrets = content_filter.secrets
         self.keeps_versions = True
         self.by_name = False
         """Keep no new content under a name that the policy forbids reading, even if the run wrote it."""
-        self._reporter = reporter
-        self._identities = identities
+        self._event_buffer = event_buffer
+        self._inodes = inodes
         self._rules = rules
         self._is_asked_about = is_asked_about
         self._own_devices: set[int] = set()
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
-        self.vault.record_limit = record_limit
+        self.content_filter.record_limit = record_limit
         for file, priority in self._untouched(tops, record_limit):
-            self._reporter.add(StreamName.FIRST_INVENTORY, self._state(file, priority))
+            self._event_buffer.add(StreamName.FIRST_INVENTORY, self._state(file, priority))
 
     def start_over(self, tops: Iterable[bytes], record_limit: int) -> None:
         """Treat what a set-up has made as there before the run, and note it as versions."""
-        self._identities.forget()
+        self._inodes.forget()
         for file, priority in self._untouched(tops, record_limit):
             self._record_now(file, priority)
 
@@ -64,11 +64,13 @@ class Keeper:
         for file, priority in self._by_final_priority(_files(tops)):
             self._record_now(file, priority)
 
-    def _record_now(self, file: Reached, priority: Priority) -> None:
+    def _record_now(self, file: ResolvedFile, priority: ContentPriority) -> None:
         with suppress(FileNotFoundError):  # A process that is still running was just removing it.
             self.record(self._state(file, priority))
 
-    def _untouched(self, tops: Iterable[bytes], record_limit: int) -> Iterator[tuple[Reached, Priority]]:
+    def _untouched(
+        self, tops: Iterable[bytes], record_limit: int
+    ) -> Iterator[tuple[ResolvedFile, ContentPriority]]:
         budget = min(UNTOUCHED_BUDGET, record_limit // 16)
         files = list(_files(tops))
         self._own_devices = {file.stat.st_dev for file in files if file.stat}
@@ -76,83 +78,88 @@ class Keeper:
             self._own_devices.add(shared_memory.st_dev)
         for file in files:
             if file.is_file and file.stat and file.stat.st_nlink > 1:
-                self._identities.found_linked(file)
+                self._inodes.found_linked(file)
         # Hidden folders are mostly tools' stores (.git, .venv), which a reviewer seldom opens.
         wanted = set()
         for hidden, size, path in sorted((b"/." in f.path, f.stat.st_size, f.path) for f in files if f.stat):
             if size + COST_OF_A_FILE <= budget and not (hidden and size > SMALL_FILE_BYTES):
                 budget -= size + COST_OF_A_FILE
                 wanted.add(path)
-        return ((file, Priority.UNTOUCHED if file.path in wanted else Priority.UNWANTED) for file in files)
+        return (
+            (file, ContentPriority.UNTOUCHED if file.path in wanted else ContentPriority.UNWANTED)
+            for file in files
+        )
 
     def take_last_inventory(self, tops: Iterable[bytes]) -> None:
         files = list(_files(tops))
         states = {file.path: self._state(file, priority) for file, priority in self._by_final_priority(files)}
         for file in files:
-            self._reporter.add(StreamName.LAST_INVENTORY, states[file.path])
+            self._event_buffer.add(StreamName.LAST_INVENTORY, states[file.path])
 
-    def _by_final_priority(self, files: Iterable[Reached]) -> list[tuple[Reached, Priority]]:
+    def _by_final_priority(self, files: Iterable[ResolvedFile]) -> list[tuple[ResolvedFile, ContentPriority]]:
         """In the order in which they get room: outputs, canaries' files, the workspace, small ones first."""
         workspace, ranked = encode(self._rules.places.workspace) + b"/", []
         for file in files:
-            priority, rank = Priority.UNWANTED, None
+            priority, rank = ContentPriority.UNWANTED, None
             if file.is_file and self._is_asked_about(file.path):
-                rank = self.vault.verdict_rank(file.path)
-                priority = Priority.FINAL if rank is None else Priority.VERDICT
+                rank = self.content_filter.verdict_rank(file.path)
+                priority = ContentPriority.FINAL if rank is None else ContentPriority.VERDICT
             elif self._is_written(file.stat):
-                priority = Priority.FINAL
+                priority = ContentPriority.FINAL
             if rank is None:
                 rank = not file.path.startswith(workspace)
             ranked.append(((priority, rank, file.stat.st_size if file.stat else 0), file))
         return [(file, order[0]) for order, file in sorted(ranked, key=lambda item: item[0])]
 
     def _is_written(self, found: os.stat_result | None) -> bool:
-        identity = self._identities.find(found)
+        identity = self._inodes.find(found)
         return bool(identity and identity.written)
 
-    def before_loss(self, file: Reached) -> FileState | None:
+    def before_loss(self, file: ResolvedFile) -> FileState | None:
         """Read a file that a call may be about to delete, replace or truncate."""
         is_kept = file.is_file and self._is_own(file) and self.keeps_versions
         return self._state_before_loss(file) if is_kept else None
 
-    def _state_before_loss(self, file: Reached) -> FileState:
-        return self._state(file, Priority.INTERMEDIATE if self._is_written(file.stat) else Priority.REPLACED)
+    def _state_before_loss(self, file: ResolvedFile) -> FileState:
+        return self._state(
+            file, ContentPriority.INTERMEDIATE if self._is_written(file.stat) else ContentPriority.REPLACED
+        )
 
-    def before_writing(self, file: Reached) -> FileState | None:
+    def before_writing(self, file: ResolvedFile) -> FileState | None:
         """Read a file that is being opened for writing.
 
         The version from before the run is always taken. Later ones are a courtesy to the reviewer,
         and are limited, or a loop that appends to a log would cost the square of its length.
         """
-        identity = self._identities.find(file.stat)
+        identity = self._inodes.find(file.stat)
         if identity and identity.written and file.stat:
             identity.courtesy_versions += 1
             if identity.courtesy_versions > _COURTESY_VERSIONS or file.stat.st_size > SMALL_FILE_BYTES:
                 return None
         return self.before_loss(file)
 
-    def keep_derived(self, content: bytes, files: Iterable[Reached]) -> str | Keeping:
+    def keep_derived(self, content: bytes, files: Iterable[ResolvedFile]) -> str | ContentStatus:
         """Keep what was worked out from these files, if they could be kept. Gives its digest, or why not."""
         for file in files:
             if not self._is_own(file) or self._is_forbidden(file) or not self._may_read(file.path):
-                return Keeping.FORBIDDEN
+                return ContentStatus.FORBIDDEN
         digest = hashlib.sha256(content).hexdigest()
-        keeping = self.vault.keep_evidence(digest, content)
-        return digest if keeping is Keeping.KEPT else keeping
+        keeping = self.content_filter.keep_evidence(digest, content)
+        return digest if keeping is ContentStatus.KEPT else keeping
 
-    def opened(self, file: Reached) -> None:
+    def opened(self, file: ResolvedFile) -> None:
         """The candidate has opened this for reading."""
         if file.is_file and any(map(self._is_credential, self._names(file))):
-            self.vault.learn(file)
+            self.content_filter.learn(file)
         elif file.is_file and self._is_own(file):
-            self.vault.learn_configuration(file)
+            self.content_filter.learn_configuration(file)
 
     def record(self, state: FileState | None) -> None:
         """Note a version as that from just before the next event."""
         if state is not None:
-            self._reporter.add(StreamName.VERSIONS, Version(self._reporter.next_seq, state))
+            self._event_buffer.add(StreamName.VERSIONS, FileVersion(self._event_buffer.next_seq, state))
 
-    def _state(self, file: Reached, priority: Priority) -> FileState:
+    def _state(self, file: ResolvedFile, priority: ContentPriority) -> FileState:
         found = file.stat
         assert found is not None
         mode = stat.S_IMODE(found.st_mode)
@@ -162,15 +169,17 @@ class Keeper:
             return FileState(file.path, FileKind.DIRECTORY if file.is_directory else FileKind.SPECIAL, mode)
         digest, content = _read(file.handle, found)
         size = found.st_size if content is None else len(content)
-        withheld = self.by_name and digest not in self.vault.kept and not self._is_asked_about(file.path)
+        withheld = (
+            self.by_name and digest not in self.content_filter.kept and not self._is_asked_about(file.path)
+        )
         redacted = None
         if self._is_forbidden(file) or (withheld and not self._may_read(file.path)):
-            keeping = Keeping.FORBIDDEN
+            keeping = ContentStatus.FORBIDDEN
         elif digest is None or content is None:
-            keeping = Keeping.TOO_LARGE
+            keeping = ContentStatus.TOO_LARGE
         else:
-            is_touched = priority is Priority.REPLACED or self._is_written(found)
-            keeping, redacted = self.vault.keep(
+            is_touched = priority is ContentPriority.REPLACED or self._is_written(found)
+            keeping, redacted = self.content_filter.keep(
                 self._names(file), digest, content, priority, is_touched=is_touched
             )
         inode = found.st_ino if found.st_nlink > 1 else None
@@ -178,33 +187,33 @@ class Keeper:
             file.path, FileKind.FILE, mode, size, digest, keeping, inode=inode, redacted=redacted
         )
 
-    def _is_own(self, file: Reached) -> bool:
+    def _is_own(self, file: ResolvedFile) -> bool:
         """Anywhere else the observer, with its greater rights, could read what the candidate cannot."""
         return file.stat is not None and file.stat.st_dev in self._own_devices
 
-    def _names(self, file: Reached) -> tuple[bytes, ...]:
-        identity = self._identities.find(file.stat)
+    def _names(self, file: ResolvedFile) -> tuple[bytes, ...]:
+        identity = self._inodes.find(file.stat)
         return (file.path, *identity.origins) if identity and not identity.emptied else (file.path,)
 
     def _is_credential(self, path: bytes) -> bool:
-        return self.vault.is_credential(path)
+        return self.content_filter.is_credential(path)
 
     def _may_read(self, path: bytes) -> bool:
-        return self._rules.check(Need.READ, path).permitted
+        return self._rules.check(Permission.READ, path).permitted
 
-    def _is_forbidden(self, file: Reached) -> bool:
-        identity = self._identities.find(file.stat)
+    def _is_forbidden(self, file: ResolvedFile) -> bool:
+        identity = self._inodes.find(file.stat)
         if identity and identity.emptied:
             return False
         return not all(map(self._may_read, identity.origins if identity else (file.path,)))
 
 
-def _files(tops: Iterable[bytes]) -> Iterator[Reached]:
+def _files(tops: Iterable[bytes]) -> Iterator[ResolvedFile]:
     for top in tops:
         device = os.lstat(top).st_dev
-        yield Reached(top, os.lstat(top), top)
+        yield ResolvedFile(top, os.lstat(top), top)
         for path, found in tree.walk(top, skip=lambda found, device=device: found.st_dev != device):  # type: ignore[misc]
-            yield Reached(path, found, path)
+            yield ResolvedFile(path, found, path)
 
 
 def _read(handle: bytes, found: os.stat_result) -> tuple[str | None, bytes | None]:

@@ -13,15 +13,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from tracewake.policy._config.loader import Policy
-from tracewake.policy._judging.rules import Need
+from tracewake.policy._judging.rules import Permission
 from tracewake.policy._matching.paths import EXCEPT
 from tracewake.records import TracewakeError
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import FileKind, FileState, Keeping
+from tracewake.records._format.model import ContentStatus, FileKind, FileState
 from tracewake.records._support.text import encode, printable
-from tracewake.tracer._fs.content_filter import Priority
-from tracewake.tracer._fs.resolver import Reached, lstat
-from tracewake.tracer._fs.snapshots import Keeper
+from tracewake.tracer._fs.content_filter import ContentPriority
+from tracewake.tracer._fs.resolver import ResolvedFile, lstat
+from tracewake.tracer._fs.snapshots import Snapshotter
 from tracewake.tracer._ipc.tree_transfer import MAX_NAMES
 from tracewake.tracer._kernel import tree
 
@@ -30,7 +30,7 @@ _MAX_GUARDED_NAMES = 2000
 _KERNELS = (b"/proc/", b"/sys/")
 
 
-class InPlaceKeeper(Keeper):
+class HostSnapshotter(Snapshotter):
     def __init__(self, *parts: Any, policy: Policy, hidden: Iterable[bytes]) -> None:
         """`parts` are a keeper's. `hidden` is the observer's own files, which change all the time."""
         super().__init__(*parts)
@@ -41,7 +41,7 @@ class InPlaceKeeper(Keeper):
         """Names outside the workspace that the candidate may have written."""
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
-        self.vault.record_limit = record_limit
+        self.content_filter.record_limit = record_limit
         for count, (path, found, is_whole) in enumerate(self._entries()):
             if count > MAX_NAMES:
                 raise TracewakeError(
@@ -49,32 +49,34 @@ class InPlaceKeeper(Keeper):
                     "run in a smaller folder"
                 )
             self._note_links(path, found)
-            self._reporter.add(StreamName.FIRST_INVENTORY, _unread(path, found, is_whole))
+            self._event_buffer.add(StreamName.FIRST_INVENTORY, _unread(path, found, is_whole))
         for path, found in self._guarded():
             self._note_links(path, found)
 
     def take_last_inventory(self, tops: Iterable[bytes]) -> None:
         entries = list(self._entries())
-        files = (Reached(path, found, path) for path, found, _ in entries if stat.S_ISREG(found.st_mode))
+        files = (ResolvedFile(path, found, path) for path, found, _ in entries if stat.S_ISREG(found.st_mode))
         states = {
             file.path: self._state(file, priority)
             for file, priority in self._by_final_priority(files)
-            if priority is not Priority.UNWANTED
+            if priority is not ContentPriority.UNWANTED
         }
         for path, found, is_whole in entries:
-            self._reporter.add(StreamName.LAST_INVENTORY, states.get(path) or _unread(path, found, is_whole))
+            self._event_buffer.add(
+                StreamName.LAST_INVENTORY, states.get(path) or _unread(path, found, is_whole)
+            )
         for path in sorted(self._elsewhere):
-            if (file := Reached(path, lstat(path), path)).is_file and self._is_written(file.stat):
-                self.record(self._state(file, Priority.FINAL))
+            if (file := ResolvedFile(path, lstat(path), path)).is_file and self._is_written(file.stat):
+                self.record(self._state(file, ContentPriority.FINAL))
 
-    def before_loss(self, file: Reached) -> FileState | None:
+    def before_loss(self, file: ResolvedFile) -> FileState | None:
         if not file.path.startswith(self._workspace + b"/"):
             if not file.path.startswith(b"/") or file.path.startswith(_KERNELS) or self._is_store(file.path):
                 return None
             self._elsewhere.add(file.path)
         return self._state_before_loss(file) if file.is_file else None
 
-    def _state(self, file: Reached, priority: Priority) -> FileState:
+    def _state(self, file: ResolvedFile, priority: ContentPriority) -> FileState:
         assert file.stat is not None
         # Git's objects are compressed, so a secret in one could not be recognised.
         if b"/.git/objects/" in file.path and not self._is_asked_about(file.path):
@@ -84,15 +86,15 @@ class InPlaceKeeper(Keeper):
         except OSError:
             return _unread(file.path, file.stat)
 
-    def _is_own(self, file: Reached) -> bool:
+    def _is_own(self, file: ResolvedFile) -> bool:
         return True  # The observer has the candidate's rights, and no more.
 
     def _is_credential(self, path: bytes) -> bool:
         """Here, so is whatever the policy expressly closes."""
-        finding = self._rules.check(Need.READ, path)
+        finding = self._rules.check(Permission.READ, path)
         return (not finding.permitted and finding.pattern is not None) or super()._is_credential(path)
 
-    def _is_forbidden(self, file: Reached) -> bool:
+    def _is_forbidden(self, file: ResolvedFile) -> bool:
         """A credential stays one when it is rewritten."""
         is_closed = self._is_credential(file.path) and not self._may_read(file.path)
         return is_closed or super()._is_forbidden(file)
@@ -100,7 +102,7 @@ class InPlaceKeeper(Keeper):
     def _is_store(self, path: bytes) -> bool:
         """A tool's or an agent's own folder in the home, full of downloads, sessions and sign-ins."""
         is_tools = path.startswith((self._home + b"/.", self._home + b"/go/")) or b"/__pycache__/" in path
-        return is_tools and self._rules.check(Need.WRITE, path).permitted
+        return is_tools and self._rules.check(Permission.WRITE, path).permitted
 
     def _entries(self) -> Iterator[tuple[bytes, os.stat_result, bool]]:
         if top := lstat(self._workspace):
@@ -112,7 +114,7 @@ class InPlaceKeeper(Keeper):
                 ),
             )
 
-    def _guarded(self) -> Iterator[tree.Entry]:
+    def _guarded(self) -> Iterator[tree.TreeEntry]:
         """What the policy closes outside the workspace. Any name anywhere may be a hard link to it."""
         policy = self._policy
         exceptions = (pattern[1:] for pattern in (*policy.read, *policy.write) if pattern.startswith(EXCEPT))
@@ -128,7 +130,7 @@ class InPlaceKeeper(Keeper):
 
     def _note_links(self, path: bytes, found: os.stat_result) -> None:
         if found.st_nlink > 1 and stat.S_ISREG(found.st_mode):
-            self._identities.found_linked(Reached(path, found, path))
+            self._inodes.found_linked(ResolvedFile(path, found, path))
 
 
 def _stamp(found: os.stat_result) -> int:
@@ -138,7 +140,7 @@ def _stamp(found: os.stat_result) -> int:
 def _unread(path: bytes, found: os.stat_result, is_whole: bool = True) -> FileState:
     mode = stat.S_IMODE(found.st_mode)
     if not is_whole:
-        return FileState(path, FileKind.DIRECTORY, mode, keeping=Keeping.UNREAD)
+        return FileState(path, FileKind.DIRECTORY, mode, keeping=ContentStatus.UNREAD)
     if stat.S_ISREG(found.st_mode):
         inode = found.st_ino % 2**63 if found.st_nlink > 1 else None
         return FileState(
@@ -147,7 +149,7 @@ def _unread(path: bytes, found: os.stat_result, is_whole: bool = True) -> FileSt
             mode,
             found.st_size,
             None,
-            Keeping.UNREAD,
+            ContentStatus.UNREAD,
             inode=inode,
             modified=_stamp(found),
         )

@@ -13,7 +13,7 @@ MAX_MESSAGE_BYTES = 256 << 20
 _READ_SIZE = 1 << 20
 
 
-class Wire(Protocol):
+class ByteStream(Protocol):
     """A socket, or whatever acts like one."""
 
     def recv(self, count: int, /) -> bytes: ...
@@ -27,10 +27,10 @@ def frame(message: msgspec.Struct) -> bytes:
     return LENGTH.pack(len(body)) + body
 
 
-class Channel(Generic[T]):
+class MessageChannel(Generic[T]):
     """Any thread may send. It never reads ahead, so `poll` on the wire tells the truth."""
 
-    def __init__(self, wire: Wire, incoming: object, limit: int = MAX_MESSAGE_BYTES) -> None:
+    def __init__(self, wire: ByteStream, incoming: object, limit: int = MAX_MESSAGE_BYTES) -> None:
         self.wire = wire
         self._limit = limit
         self._decoder: msgspec.msgpack.Decoder[T] = msgspec.msgpack.Decoder(incoming)
@@ -51,7 +51,7 @@ class Channel(Generic[T]):
             raise ValueError(f"a message makes no sense: {error!s:.200}") from error
 
 
-def read_exactly(wire: Wire, length: int) -> bytearray:
+def read_exactly(wire: ByteStream, length: int) -> bytearray:
     """Takes memory as the bytes arrive, and not on the sender's word."""
     data = bytearray()
     while len(data) < length:

@@ -7,10 +7,10 @@ is the caller's process, stores them. The observer is never given the record's f
 from msgspec import Struct
 
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import Detail, Duty, Limits, Output, ScorerInput
-from tracewake.records._record.run_control import Request
+from tracewake.records._format.model import DetailLevel, HarnessPhase, OutputChunk, RunLimits, ScorerInput
+from tracewake.records._record.run_control import ControlRequest
 from tracewake.tracer._config.project_view import ProjectView
-from tracewake.tracer._ipc.tree_transfer import Piece
+from tracewake.tracer._ipc.tree_transfer import TreeMessage
 
 MAX_FILE_BYTES = 64 << 20
 """For a step's input, and for a file that a step reads or writes."""
@@ -18,7 +18,7 @@ MAX_READ_BYTES = 128 << 20
 """The most that a harness can raise the limit of a read to."""
 
 
-class Sandbox(Struct, frozen=True, kw_only=True):
+class SandboxSettings(Struct, frozen=True, kw_only=True):
     """Paths here are the caller's, absolute and free of symlinks."""
 
     workspace: bytes | None = None
@@ -48,12 +48,12 @@ class Sandbox(Struct, frozen=True, kw_only=True):
         return self.home is not None
 
 
-class Start(Struct, frozen=True, kw_only=True, tag=True):
-    sandbox: Sandbox
+class StartRun(Struct, frozen=True, kw_only=True, tag="Start"):
+    sandbox: SandboxSettings
     policy: bytes
     toolchains: tuple[bytes, ...]
-    detail: Detail
-    limits: Limits
+    detail: DetailLevel
+    limits: RunLimits
     hold_on_violation: bool
     environment: dict[bytes, bytes]
     """Every step's, unless the step says otherwise."""
@@ -62,7 +62,7 @@ class Start(Struct, frozen=True, kw_only=True, tag=True):
     links: tuple[tuple[bytes, bytes], ...] = ()
 
 
-class Terminal(Struct, frozen=True):
+class TerminalSettings(Struct, frozen=True):
     rows: int
     columns: int
     modes: tuple[int, ...]
@@ -70,19 +70,19 @@ class Terminal(Struct, frozen=True):
     characters: bytes
 
 
-class Exec(Struct, frozen=True, kw_only=True, tag=True):
+class ExecCommand(Struct, frozen=True, kw_only=True, tag="Exec"):
     step: int
     argv: tuple[bytes, ...]
     environment: dict[bytes, bytes]
     directory: bytes = b"."
     input: bytes | None = b""
-    """None is the caller's own standard input: the observer has it too, or else it comes as `Input`."""
+    """None is the caller's own standard input: the observer has it too, or else it comes as `StdinData`."""
     input_file: bytes | None = None
     """The path of the file that is the caller's standard input, as the policy would name it."""
     input_is_writable: bool = False
     merge_output: bool = False
     """One pipe, or the terminal, serves as both standard output and standard error."""
-    terminal: Terminal | None = None
+    terminal: TerminalSettings | None = None
     timeout: float | None = None
 
 
@@ -98,23 +98,23 @@ class WriteFile(Struct, frozen=True, tag=True):
     data: bytes
 
 
-class Input(Struct, frozen=True, tag=True):
+class StdinData(Struct, frozen=True, tag="Input"):
     """Empty at the end. The next may be sent after `InputTaken`."""
 
     data: bytes
 
 
-class Keys(Struct, frozen=True, tag=True):
+class TerminalInput(Struct, frozen=True, tag="Keys"):
     data: bytes
 
 
-class Resize(Struct, frozen=True, tag=True):
+class ResizeTerminal(Struct, frozen=True, tag="Resize"):
     rows: int
     columns: int
 
 
-class Wake(Struct, frozen=True, tag=True):
-    """Continue the job that `Suspended` told of."""
+class ContinueJob(Struct, frozen=True, tag="Wake"):
+    """Continue the job that `JobSuspended` told of."""
 
 
 class CloseOutput(Struct, frozen=True, tag=True):
@@ -124,30 +124,40 @@ class CloseOutput(Struct, frozen=True, tag=True):
     descriptor: int
 
 
-class Control(Struct, frozen=True, tag=True):
-    request: Request
+class ViewerRequest(Struct, frozen=True, tag="Control"):
+    request: ControlRequest
 
 
-class Abort(Struct, frozen=True, tag=True):
+class AbortRun(Struct, frozen=True, tag="Abort"):
     """Kill the candidate, and make the evidence invalid."""
 
     reason: str
     keep_contents: bool = True
 
 
-class Finish(Struct, frozen=True, tag=True):
+class FinishRun(Struct, frozen=True, tag="Finish"):
     wait_all: bool
 
 
-Step = Exec | ReadFile | WriteFile
-Command = Step | Input | Keys | Resize | Wake | CloseOutput | Control | Abort | Finish
+StepCommand = ExecCommand | ReadFile | WriteFile
+ClientCommand = (
+    StepCommand
+    | StdinData
+    | TerminalInput
+    | ResizeTerminal
+    | ContinueJob
+    | CloseOutput
+    | ViewerRequest
+    | AbortRun
+    | FinishRun
+)
 
 
-class Aside(Struct, frozen=True, tag=True):
+class HarnessStep(Struct, frozen=True, tag="Aside"):
     """A step that is not charged to the agent. Its output comes with its end, and is not stored."""
 
-    duty: Duty
-    order: Step
+    duty: HarnessPhase
+    order: StepCommand
     scorer_input: ScorerInput | None = None
 
 
@@ -155,40 +165,40 @@ class StartTurn(Struct, frozen=True, tag=True):
     tools: tuple[bytes, ...]
 
 
-class Cancel(Struct, frozen=True, tag=True):
+class CancelStep(Struct, frozen=True, tag="Cancel"):
     """End a step as its timeout would."""
 
     step: int
 
 
-Steering = Aside | StartTurn | Cancel
-"""Never a `Command`: a daemon's client must not be able to excuse its own steps."""
-Order = Start | Piece | Command | Steering
+HarnessCommand = HarnessStep | StartTurn | CancelStep
+"""Never a `ClientCommand`: a daemon's client must not be able to excuse its own steps."""
+ObserverCommand = StartRun | TreeMessage | ClientCommand | HarnessCommand
 
 
-class Ready(Struct, frozen=True, tag=True):
+class SandboxReady(Struct, frozen=True, tag="Ready"):
     """The sandbox stands, and the first inventory was sent."""
 
 
-class Failed(Struct, frozen=True, tag=True):
+class ObserverFailed(Struct, frozen=True, tag="Failed"):
     """The observer cannot go on."""
 
     message: str
 
 
-class Batch(Struct, frozen=True, tag=True):
+class RecordBatch(Struct, frozen=True, tag="Batch"):
     contents: list[bytes]
     chunks: list[tuple[StreamName, int, bytes]]
     """For each stream that has grown: the number of new items, and their msgpack array."""
 
 
-class Printed(Struct, frozen=True, tag=True):
+class CommandOutput(Struct, frozen=True, tag="Printed"):
     """For the caller alone. What the record gets of it comes in a batch."""
 
-    output: Output
+    output: OutputChunk
 
 
-class Suspended(Struct, frozen=True, tag=True):
+class JobSuspended(Struct, frozen=True, tag="Suspended"):
     """The job on the terminal has stopped, as after Ctrl-Z."""
 
 
@@ -206,15 +216,15 @@ class StepEnded(Struct, frozen=True, tag=True):
     data: bytes = b""
     """What `ReadFile` read."""
     output: tuple[bytes, bytes] = (b"", b"")
-    """Of an `Aside`, or what a harness's agent printed past the limit of the record."""
+    """Of an `HarnessStep`, or what a harness's agent printed past the limit of the record."""
 
 
-class Done(Struct, frozen=True, tag=True):
+class RunFinished(Struct, frozen=True, tag="Done"):
     micros: int
     aborted: str | None
     export_error: str | None
 
 
-Notice = Ready | Suspended | InputTaken | StepEnded | Failed | Done
+ObserverReply = SandboxReady | JobSuspended | InputTaken | StepEnded | ObserverFailed | RunFinished
 """What the caller waits for. Failed or Done comes last."""
-Report = Notice | Batch | Printed | Piece
+ObserverMessage = ObserverReply | RecordBatch | CommandOutput | TreeMessage

@@ -14,7 +14,7 @@ _MAX_OPTION_BYTES = 1024
 
 
 @dataclass(frozen=True)
-class Peer:
+class PeerCredentials:
     pid: int
     uid: int
     groups: frozenset[int]

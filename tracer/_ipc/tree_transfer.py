@@ -20,7 +20,7 @@ _DATA_BYTES = 1 << 20
 _Path = Annotated[bytes, Meta(max_length=4095)]
 
 
-class Name(Struct, frozen=True, tag=True):
+class EntryHeader(Struct, frozen=True, tag="Name"):
     path: _Path
     """Relative to the top."""
     mode: Annotated[int, Meta(ge=0, le=0o177777)]
@@ -29,76 +29,76 @@ class Name(Struct, frozen=True, tag=True):
     """What a symlink says, or an earlier name of the same file."""
 
 
-class Data(Struct, frozen=True, tag=True):
+class EntryData(Struct, frozen=True, tag="Data"):
     """More of the file that was named last."""
 
     data: bytes
 
 
-class Last(Struct, frozen=True, tag=True):
+class TreeEnd(Struct, frozen=True, tag="Last"):
     pass
 
 
-Piece = Name | Data | Last
+TreeMessage = EntryHeader | EntryData | TreeEnd
 
 
-class ParcelError(TracewakeError):
+class TreeTransferError(TracewakeError):
     """The message is a cause, to follow words such as "cannot copy the workspace"."""
 
 
-def pack(top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False) -> Iterator[Piece]:
+def pack(top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False) -> Iterator[TreeMessage]:
     """Sockets and devices are left out: a copy of one would lead nowhere."""
     first_names: dict[tuple[int, int], bytes] = {}
     try:
         for path, found in tree.walk(top, skip):
             name = path[len(top) + 1 :]
             if stat.S_ISLNK(found.st_mode):
-                yield Name(name, found.st_mode, found.st_mtime_ns, os.readlink(path))
+                yield EntryHeader(name, found.st_mode, found.st_mtime_ns, os.readlink(path))
             elif stat.S_ISDIR(found.st_mode) or stat.S_ISFIFO(found.st_mode):
-                yield Name(name, found.st_mode, found.st_mtime_ns)
+                yield EntryHeader(name, found.st_mode, found.st_mtime_ns)
             elif stat.S_ISREG(found.st_mode):
                 first = first_names.setdefault((found.st_dev, found.st_ino), name)
-                yield Name(name, found.st_mode, found.st_mtime_ns, None if first == name else first)
+                yield EntryHeader(name, found.st_mode, found.st_mtime_ns, None if first == name else first)
                 if first == name:
                     with open(path, "rb", buffering=0, opener=_open_plain) as file:
-                        yield from map(Data, iter(lambda: file.read(_DATA_BYTES), b""))
+                        yield from map(EntryData, iter(lambda: file.read(_DATA_BYTES), b""))
     except OSError as error:
-        raise ParcelError(f"{printable(error.filename or top)}: {error.strerror}") from error
-    yield Last()
+        raise TreeTransferError(f"{printable(error.filename or top)}: {error.strerror}") from error
+    yield TreeEnd()
 
 
 def _open_plain(path: bytes | str, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
 
 
-class Unpacker:
+class TreeUnpacker:
     def __init__(self, top: bytes, limit: int | None = None, *, public: bool = False) -> None:
         """`top` is an empty folder. With `public`, everyone may read what is made, and nobody write it."""
         self.size = 0
         self._top = top
         self._limit = limit
         self._public = public
-        self._made: dict[bytes, Name] = {}
+        self._made: dict[bytes, EntryHeader] = {}
         self._file: BinaryIO | None = None
         self._name = b""
 
     def take(self, piece: object) -> bool:
         """True after the last piece. Raises ParcelError."""
         try:
-            if isinstance(piece, Data) and self._file:
+            if isinstance(piece, EntryData) and self._file:
                 self._append(self._file, piece.data)
                 return False
             self.close()
-            if isinstance(piece, Name):
+            if isinstance(piece, EntryHeader):
                 self._make(piece)
                 return False
-            if not isinstance(piece, Last):
-                raise ParcelError("its files did not arrive in order")
+            if not isinstance(piece, TreeEnd):
+                raise TreeTransferError("its files did not arrive in order")
             self._set_modes()
         except (OSError, ValueError, OverflowError) as error:
             self.close()
             cause = error.strerror if isinstance(error, OSError) else error
-            raise ParcelError(f"{printable(self._name)}: {cause}") from error
+            raise TreeTransferError(f"{printable(self._name)}: {cause}") from error
         return True
 
     def close(self) -> None:
@@ -110,18 +110,18 @@ class Unpacker:
         self.size += len(data)
         if self._limit is not None and self.size > self._limit:
             self.close()
-            raise ParcelError(f"it is past the limit of {size(self._limit)} (--max-disk)")
+            raise TreeTransferError(f"it is past the limit of {size(self._limit)} (--max-disk)")
         rest = memoryview(data)
         while rest:
             rest = rest[file.write(rest) :]
 
-    def _make(self, name: Name) -> None:
+    def _make(self, name: EntryHeader) -> None:
         self._name = name.path
         folder, slash, last = name.path.rpartition(b"/")
         if last in (b"", b".", b"..") or (slash and not self._is(folder, stat.S_IFDIR)):
             raise ValueError("that name is not inside it")
         if len(self._made) >= MAX_NAMES:
-            raise ParcelError(f"it has over {MAX_NAMES:,} files")
+            raise TreeTransferError(f"it has over {MAX_NAMES:,} files")
         path, kind = self._path(name.path), stat.S_IFMT(name.mode)
         if kind == stat.S_IFDIR:
             os.mkdir(path, 0o700)

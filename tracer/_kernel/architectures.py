@@ -19,7 +19,7 @@ class Register:
 
 
 @dataclass(frozen=True)
-class Frame:
+class RegisterLayout:
     """Where a system call's parts are among the general registers."""
 
     number: int
@@ -37,7 +37,7 @@ class Architecture:
     """The AUDIT_ARCH value that seccomp reports for a native call."""
     number_register: Register
     result_register: Register
-    frame: Frame | None = None
+    frame: RegisterLayout | None = None
     """Without it no call can be injected, so a process has every stop from its start."""
 
     @cached_property
@@ -55,7 +55,7 @@ ARCHITECTURES = {
         0xC000003E,
         Register(NT_PRSTATUS, 15 * 8, "q"),
         Register(NT_PRSTATUS, 10 * 8, "q"),
-        Frame(number=15, result=10, arguments=(14, 13, 12), next_instruction=16, call_bytes=2),
+        RegisterLayout(number=15, result=10, arguments=(14, 13, 12), next_instruction=16, call_bytes=2),
     ),
     "aarch64": Architecture(
         "aarch64", 0xC00000B7, Register(_NT_ARM_SYSTEM_CALL, 0, "i"), Register(NT_PRSTATUS, 0, "q")

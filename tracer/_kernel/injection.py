@@ -8,7 +8,7 @@ from tracewake.tracer._kernel.architectures import native
 _HEADER = struct.Struct("HP")
 
 
-class Injection:
+class FilterInjection:
     """Begin at the entry to a call, in a process with one thread, and `end` at the exit stop."""
 
     def __init__(self, tid: int, program: bytes) -> None:

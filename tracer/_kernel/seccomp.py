@@ -32,7 +32,7 @@ _Instruction = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True)
-class When:
+class ArgumentCondition:
     """Stop only if the low half of an argument, masked, is one of `values` (or with `negate`, none)."""
 
     argument: int
@@ -41,14 +41,14 @@ class When:
     negate: bool = False
 
     @classmethod
-    def any_bit(cls, argument: int, mask: int = 0xFFFFFFFF) -> "When":
+    def any_bit(cls, argument: int, mask: int = 0xFFFFFFFF) -> "ArgumentCondition":
         return cls(argument, (0,), mask, negate=True)
 
     def holds(self, arguments: tuple[int, ...]) -> bool:
         return (arguments[self.argument] & self.mask in self.values) != self.negate
 
 
-def build(architecture: int, actions: Mapping[int, int | When], otherwise: int = STOP) -> bytes:
+def build(architecture: int, actions: Mapping[int, int | ArgumentCondition], otherwise: int = STOP) -> bytes:
     """`otherwise` is for whatever is not listed: unknown numbers, x32 numbers and other architectures."""
     program: list[_Instruction] = [
         (_LOAD, 0, 0, _ARCHITECTURE),
@@ -63,13 +63,13 @@ def build(architecture: int, actions: Mapping[int, int | When], otherwise: int =
     above = 0
     for action, length in runs:
         above += length
-        block = _test(action) if isinstance(action, When) else [(_RETURN, 0, 0, action)]
+        block = _test(action) if isinstance(action, ArgumentCondition) else [(_RETURN, 0, 0, action)]
         program += [(_JUMP_IF_AT_LEAST, len(block), 0, above), *block]
     program.append((_RETURN, 0, 0, otherwise))
     return b"".join(struct.pack("HBBI", *instruction) for instruction in program)
 
 
-def _test(when: When) -> list[_Instruction]:
+def _test(when: ArgumentCondition) -> list[_Instruction]:
     missed, matched = (STOP, ALLOW) if when.negate else (ALLOW, STOP)
     return [
         (_LOAD, 0, 0, _ARGUMENTS + 8 * when.argument),

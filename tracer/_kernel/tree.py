@@ -5,16 +5,16 @@ import shutil
 import stat
 from collections.abc import Callable, Iterator
 
-Entry = tuple[bytes, os.stat_result]
+TreeEntry = tuple[bytes, os.stat_result]
 _GONE = (FileNotFoundError, NotADirectoryError)
 
 
-def listing(folder: bytes) -> list[Entry]:
+def listing(folder: bytes) -> list[TreeEntry]:
     with os.scandir(folder) as names:
         return sorted((entry.path, entry.stat(follow_symlinks=False)) for entry in names)
 
 
-def walk(top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False) -> Iterator[Entry]:
+def walk(top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False) -> Iterator[TreeEntry]:
     """Everything below a folder, in a fixed order, with each folder before what it holds."""
     folders = [top]
     while folders:
@@ -23,7 +23,7 @@ def walk(top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False) -
         folders += [path for path, found in reversed(entries) if stat.S_ISDIR(found.st_mode)]
 
 
-def glance(folder: bytes) -> tuple[list[Entry], bool]:
+def glance(folder: bytes) -> tuple[list[TreeEntry], bool]:
     """What can be seen in a folder that others may close or change, and whether that is all of it."""
     entries, is_whole = [], True
     try:
@@ -39,7 +39,7 @@ def glance(folder: bytes) -> tuple[list[Entry], bool]:
 
 
 def survey(
-    top: Entry, skip: Callable[[os.stat_result], bool] = lambda _: False
+    top: TreeEntry, skip: Callable[[os.stat_result], bool] = lambda _: False
 ) -> Iterator[tuple[bytes, os.stat_result, bool]]:
     """A folder and all that `glance` finds below it. The flag is false for a folder that hides something."""
     waiting = [top]
@@ -51,13 +51,13 @@ def survey(
             waiting += [entry for entry in reversed(entries) if not skip(entry[1])]
 
 
-def copy(entries: list[Entry], source: bytes, target: bytes, owner: int | None = None) -> None:
+def copy(entries: list[TreeEntry], source: bytes, target: bytes, owner: int | None = None) -> None:
     """Copy what `walk(source)` found, with its modes, times and hard links, but no setuid bit.
 
     Sockets and devices are left out: a copy of one would lead nowhere.
     """
     first_names: dict[tuple[int, int], bytes] = {}
-    made: list[Entry] = []
+    made: list[TreeEntry] = []
     for path, found in entries:
         copied = target + path[len(source) :]
         if stat.S_ISDIR(found.st_mode):

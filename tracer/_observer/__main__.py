@@ -11,14 +11,14 @@ import sys
 from contextlib import suppress
 from importlib.machinery import BuiltinImporter, FrozenImporter
 
-from tracewake.policy._matching.paths import Places
+from tracewake.policy._matching.paths import PatternRoots
 from tracewake.records import TracewakeError
 from tracewake.records._support.text import decode, printable
 from tracewake.tracer._config.sandbox_paths import HOME, WORKSPACE
-from tracewake.tracer._ipc.channel import Channel
-from tracewake.tracer._ipc.messages import Failed, Order, Start
+from tracewake.tracer._ipc.channel import MessageChannel
+from tracewake.tracer._ipc.messages import ObserverCommand, ObserverFailed, StartRun
 from tracewake.tracer._kernel import libc
-from tracewake.tracer._observer.bootstrap import Kit
+from tracewake.tracer._observer.bootstrap import ObserverBootstrap
 from tracewake.tracer._observer.observer import Observer
 from tracewake.tracer._sandbox import container, host, namespace
 
@@ -36,21 +36,30 @@ def main(arguments: list[str]) -> int:
         libc.close_from(_WIRE_DESCRIPTOR + 1)
     wire = socket.socket(fileno=_WIRE_DESCRIPTOR) if arguments else container.StandardStreams()
     os.set_inheritable(wire.fileno(), False)
-    channel: Channel[Order] = Channel(wire, Order)
+    channel: MessageChannel[ObserverCommand] = MessageChannel(wire, ObserverCommand)
     try:
         start = channel.receive()
-        assert isinstance(start, Start)
-        site = host.enter(start.sandbox) if start.sandbox.in_place else None
-        kit = Kit(start, Places(*map(decode, site.own_folders)) if site else Places(WORKSPACE, HOME))
+        assert isinstance(start, StartRun)
+        sandbox_context = host.enter(start.sandbox) if start.sandbox.in_place else None
+        bootstrap = ObserverBootstrap(
+            start,
+            PatternRoots(*map(decode, sandbox_context.own_folders))
+            if sandbox_context
+            else PatternRoots(WORKSPACE, HOME),
+        )
         # In the sandbox, a folder on the module path could be one that the candidate writes.
         sys.meta_path[:] = BuiltinImporter, FrozenImporter
-        Observer(channel, kit, site or (namespace if arguments else container).enter(start, channel)).run()
+        Observer(
+            channel,
+            bootstrap,
+            sandbox_context or (namespace if arguments else container).enter(start, channel),
+        ).run()
     except (EOFError, ConnectionError):
         return 1  # The recorder is gone. Exiting takes the candidate along.
     except Exception as error:
         message = str(error) if isinstance(error, TracewakeError) else f"the observer failed: {error!r}"
         with suppress(OSError):
-            channel.send(Failed(printable(message)))
+            channel.send(ObserverFailed(printable(message)))
         return 1
     return 0
 

@@ -9,31 +9,31 @@ from typing import TYPE_CHECKING
 from tracewake.policy._config.loader import parse_policy
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
 from tracewake.policy._judging.final_files import ArtifactRules
-from tracewake.policy._judging.rules import Rules
-from tracewake.policy._judging.service import Ledger
-from tracewake.policy._matching.paths import Places
+from tracewake.policy._judging.rules import PolicyRules
+from tracewake.policy._judging.service import ServiceJudge
+from tracewake.policy._matching.paths import PatternRoots
 from tracewake.records import TracewakeError
 from tracewake.records._format.model import JournalEntry
-from tracewake.records._support.redaction import Secrets
+from tracewake.records._support.redaction import SecretRedactor
 from tracewake.records._support.text import decode
-from tracewake.tracer._fs.content_filter import Vault
-from tracewake.tracer._fs.inodes import Identities
-from tracewake.tracer._fs.resolver import View
-from tracewake.tracer._fs.snapshots import Keeper
-from tracewake.tracer._fs.snapshots_host import InPlaceKeeper
-from tracewake.tracer._ipc.messages import Start
+from tracewake.tracer._fs.content_filter import ContentFilter
+from tracewake.tracer._fs.inodes import InodeTracker
+from tracewake.tracer._fs.resolver import PathResolver
+from tracewake.tracer._fs.snapshots import Snapshotter
+from tracewake.tracer._fs.snapshots_host import HostSnapshotter
+from tracewake.tracer._ipc.messages import StartRun
 from tracewake.tracer._kernel.architectures import native
-from tracewake.tracer._observer.event_loop import Reactor
-from tracewake.tracer._state.event_buffer import Reporter
+from tracewake.tracer._observer.event_loop import EventLoop
+from tracewake.tracer._state.event_buffer import EventBuffer
 from tracewake.tracer._syscalls import seccomp_stages
-from tracewake.tracer._syscalls.syscall import Scene
+from tracewake.tracer._syscalls.syscall import TraceContext
 
 if TYPE_CHECKING:
     from tracewake.tracer._observer.fake_service import FakeService
 
 
 @dataclass(frozen=True)
-class Site:
+class SandboxContext:
     """Where the candidate will run."""
 
     workspace: bytes
@@ -51,13 +51,13 @@ class Site:
         return self.workspace, self.home
 
 
-class Kit:
-    def __init__(self, start: Start, places: Places) -> None:
+class ObserverBootstrap:
+    def __init__(self, start: StartRun, places: PatternRoots) -> None:
         self.start = start
         self.policy = parse_policy(start.policy, "the policy")
         links = [(decode(link), decode(target)) for link, target in start.links]
-        self.rules = Rules(self.policy, places, map(decode, start.toolchains), links=links)
-        self.ledger = Ledger(self.policy.service)
+        self.rules = PolicyRules(self.policy, places, map(decode, start.toolchains), links=links)
+        self.service_judge = ServiceJudge(self.policy.service)
         self.filter = seccomp_stages.first(native(), start.detail)
         self._artifacts = ArtifactRules(self.policy, places)
         self._service: type[FakeService] | None = None
@@ -66,43 +66,50 @@ class Kit:
 
             self._service = service.FakeService
 
-    def scene(self, reporter: Reporter, site: Site) -> Scene:
-        identities = Identities()
+    def context(self, event_buffer: EventBuffer, sandbox_context: SandboxContext) -> TraceContext:
+        inodes = InodeTracker()
         start = self.start
-        vault = Vault(reporter, self._artifacts, self.rules.places, Secrets(start.secrets), start.hash_only)
-        parts = reporter, identities, self.rules, self._artifacts.needs_content, vault
-        keeper = (
-            InPlaceKeeper(*parts, policy=self.policy, hidden=start.sandbox.hidden)
-            if site.in_place
-            else Keeper(*parts)
+        content_filter = ContentFilter(
+            event_buffer, self._artifacts, self.rules.places, SecretRedactor(start.secrets), start.hash_only
+        )
+        parts = event_buffer, inodes, self.rules, self._artifacts.needs_content, content_filter
+        snapshotter = (
+            HostSnapshotter(*parts, policy=self.policy, hidden=start.sandbox.hidden)
+            if sandbox_context.in_place
+            else Snapshotter(*parts)
         )
         runtime = (*map(os.fsencode, (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev")), *self.start.toolchains)
-        return Scene(
-            View(_standard_input(), site.in_place, site.own_folders),
-            identities,
-            keeper,
-            reporter,
+        return TraceContext(
+            PathResolver(_standard_input(), sandbox_context.in_place, sandbox_context.own_folders),
+            inodes,
+            snapshotter,
+            event_buffer,
             runtime_prefixes=tuple(folder + b"/" for folder in runtime),
-            own_prefixes=(site.workspace + b"/", b"/dev/shm/"),
+            own_prefixes=(sandbox_context.workspace + b"/", b"/dev/shm/"),
             detail=self.start.detail,
-            in_place=site.in_place,
+            in_place=sandbox_context.in_place,
             service_port=self.policy.service.port if self.policy.service else None,
         )
 
-    def service(self, reactor: Reactor, scene: Scene) -> "FakeService | None":
+    def service(self, event_loop: EventLoop, context: TraceContext) -> "FakeService | None":
         if self._service is None or self.policy.service is None:
             return None
         service = self.policy.service
         try:
             return self._service(
-                service, reactor, scene.reporter, scene.service_clients, self._on_entry, scene.keeper.secrets
+                service,
+                event_loop,
+                context.event_buffer,
+                context.service_clients,
+                self._on_entry,
+                context.snapshotter.secrets,
             )
         except OSError as error:
             cause = os.strerror(error.errno or 0)
             raise TracewakeError(f"the policy's service cannot have port {service.port}: {cause}") from error
 
     def _on_entry(self, entry: JournalEntry) -> None:
-        if cause := self.ledger.feed(entry).undecided:
+        if cause := self.service_judge.feed(entry).undecided:
             raise TracewakeError(cause)
 
 

@@ -6,10 +6,10 @@ from types import FunctionType
 from typing import Any
 
 from tracewake.tracer._kernel.architectures import native
-from tracewake.tracer._kernel.seccomp import When
-from tracewake.tracer._state.tasks import Task, Unreadable
+from tracewake.tracer._kernel.seccomp import ArgumentCondition
+from tracewake.tracer._state.tasks import Tracee, UnreadableArgumentError
 from tracewake.tracer._syscalls import table, unsupported
-from tracewake.tracer._syscalls.syscall import Call, Decoder, Scene
+from tracewake.tracer._syscalls.syscall import Syscall, SyscallDecoder, TraceContext
 
 _X32_BIT = 0x40000000
 _NONSENSE = (
@@ -22,56 +22,56 @@ _NONSENSE = (
     errno.ENOTSOCK,
 )
 """How the kernel refuses arguments that make no sense, before they can lead to any file."""
-_unknown = unsupported.Unsupported("the observer does not know what that does")
+_unknown = unsupported.UnsupportedSyscall("the observer does not know what that does")
 
 
-class Dispatcher:
+class SyscallDispatcher:
     """A call's `entry` is its architecture, its number and its six arguments."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+    def __init__(self, context: TraceContext) -> None:
+        self._context = context
         self._audit = native().audit
         rows = {native().numbers[name]: (name, row) for name, row in table.rows(native()).items()}
-        self._decoders: dict[tuple[int, ...], tuple[str, Decoder]] = {
+        self._decoders: dict[tuple[int, ...], tuple[str, SyscallDecoder]] = {
             (self._audit, number): (name, _bound(row.decoder)) for number, (name, row) in rows.items()
         }
-        self._attempts: dict[tuple[int, ...], When | None] = {
+        self._attempts: dict[tuple[int, ...], ArgumentCondition | None] = {
             (self._audit, number): row.when
             for number, (_, row) in rows.items()
-            if row.decoded and scene.detail.includes(row.detail)
+            if row.decoded and context.detail.includes(row.detail)
         }
 
     def is_native(self, entry: tuple[int, ...]) -> bool:
         return entry[0] == self._audit and entry[1] >> 30 != _X32_BIT >> 30
 
-    def enter(self, task: Task, entry: tuple[int, ...]) -> bool:
+    def enter(self, task: Tracee, entry: tuple[int, ...]) -> bool:
         """Decode the call that the task is stopped at. True if it must run with the others held."""
-        name, decoder = self._decoders.get(entry[:2]) or self._stranger(entry)
-        scene = self._scene
-        call = Call(scene, task, name, entry[2:])
+        name, decoder = self._decoders.get(entry[:2]) or self._unknown_syscall(entry)
+        context = self._context
+        call = Syscall(context, task, name, entry[2:])
         try:
             task.finish = decoder(call)
         except Exception as error:
-            task.finish = _Undecoded(call, error)
+            task.finish = _UndecodedSyscall(call, error)
             call.exclusive = False
-        if scene.view.borrowed:
-            scene.view.release()
+        if context.resolver.borrowed:
+            context.resolver.release()
         return call.exclusive and task.finish is not None
 
-    def leave(self, task: Task, result: int | None) -> None:
+    def leave(self, task: Tracee, result: int | None) -> None:
         finish, task.finish = task.finish, None
         if finish is None:
             return
         try:
             finish(result)
         except Exception as error:
-            Call(self._scene, task, "", ()).gap(
+            Syscall(self._context, task, "", ()).gap(
                 f"made a call whose outcome could not be seen: {cause(error)}"
             )
-        if self._scene.view.borrowed:
-            self._scene.view.release()
+        if self._context.resolver.borrowed:
+            self._context.resolver.release()
 
-    def decode_refused(self, task: Task, entry: tuple[int, ...], error: int | None) -> None:
+    def decode_refused(self, task: Tracee, entry: tuple[int, ...], error: int | None) -> None:
         """Report a call that ended with no seccomp stop, if it is one that would have had one."""
         if entry[:2] not in self._attempts:
             return
@@ -80,36 +80,36 @@ class Dispatcher:
             self.enter(task, entry)
             self.never_made(task, error)
 
-    def never_made(self, task: Task, result: int | None) -> None:
+    def never_made(self, task: Tracee, result: int | None) -> None:
         """The kernel did not look at the call's arguments, so it is no gap if they could not be decoded."""
-        if isinstance(task.finish, _Undecoded):
+        if isinstance(task.finish, _UndecodedSyscall):
             task.finish = None
         self.leave(task, result)
 
-    def _stranger(self, entry: tuple[int, ...]) -> tuple[str, Decoder]:
+    def _unknown_syscall(self, entry: tuple[int, ...]) -> tuple[str, SyscallDecoder]:
         if self.is_native(entry):
             return f"system call {entry[1]}", _unknown
         return f"call {entry[1]}", unsupported.foreign
 
 
 @dataclass(frozen=True)
-class _Undecoded:
-    call: Call
+class _UndecodedSyscall:
+    call: Syscall
     error: Exception
 
     def __call__(self, result: int | None) -> None:
         call, error = self.call, self.error
-        expected = (*_NONSENSE, *error.args[1:]) if isinstance(error, Unreadable) else ()
+        expected = (*_NONSENSE, *error.args[1:]) if isinstance(error, UnreadableArgumentError) else ()
         if result is None or -result not in expected:
             call.gap(f"called {call.name}, which could not be decoded: {cause(error)}")
 
 
-def _bound(decoder: Any) -> Decoder:
+def _bound(decoder: Any) -> SyscallDecoder:
     """A bound method is called much faster than the object that it belongs to."""
     return decoder if isinstance(decoder, FunctionType) else decoder.__call__
 
 
 def cause(error: Exception) -> str:
-    if isinstance(error, Unreadable):
+    if isinstance(error, UnreadableArgumentError):
         return str(error.args[0])
     return error.strerror if isinstance(error, OSError) and error.strerror else repr(error)

@@ -19,7 +19,7 @@ class Timer:
         self.action = None
 
 
-class Reactor:
+class EventLoop:
     def __init__(self) -> None:
         self._poll = select.poll()
         self._actions: dict[int, Callable[[], None]] = {}

@@ -15,16 +15,16 @@ from http import HTTPStatus
 import h11
 from msgspec.structs import replace
 
-from tracewake.policy._config.loader import Service
+from tracewake.policy._config.loader import ServiceRules
 from tracewake.records import Operation
 from tracewake.records._format.events import Extra
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import JournalEntry, Reception
-from tracewake.records._support.redaction import Secrets
+from tracewake.records._format.model import JournalEntry, RequestCompleteness
+from tracewake.records._support.redaction import SecretRedactor
 from tracewake.records._support.text import encode, size
-from tracewake.tracer._observer.event_loop import Reactor, Timer
-from tracewake.tracer._state.event_buffer import OBSERVER, Reporter
-from tracewake.tracer._state.tasks import Process
+from tracewake.tracer._observer.event_loop import EventLoop, Timer
+from tracewake.tracer._state.event_buffer import OBSERVER, EventBuffer
+from tracewake.tracer._state.tasks import TracedProcess
 
 SILENCE_SECONDS = 2.0
 MAX_HEAD_BYTES = 64 << 10
@@ -39,20 +39,20 @@ _READ_SIZE = 1 << 16
 class FakeService:
     def __init__(
         self,
-        service: Service,
-        reactor: Reactor,
-        reporter: Reporter,
-        clients: dict[int, Process],
+        service: ServiceRules,
+        event_loop: EventLoop,
+        event_buffer: EventBuffer,
+        clients: dict[int, TracedProcess],
         on_entry: Callable[[JournalEntry], None],
-        secrets: Secrets,
+        secrets: SecretRedactor,
     ) -> None:
-        self.reactor = reactor
-        self._reporter = reporter
+        self.event_loop = event_loop
+        self._event_buffer = event_buffer
         self._clients = clients
         self._secrets = secrets
         self._on_entry = on_entry
         self._routes = {(rule.method, encode(rule.path)): rule.is_write for rule in service.requests}
-        self._connections: set[_Connection] = set()
+        self._connections: set[_ServiceConnection] = set()
         self._accepted = 0
         self._entries = 0
         self._commits = 0
@@ -73,9 +73,9 @@ class FakeService:
         for listener in self._listeners:
             listener.setblocking(False)
             if len(self._connections) < MAX_CONNECTIONS:
-                self.reactor.watch(listener.fileno(), partial(self._on_readable, listener))
+                self.event_loop.watch(listener.fileno(), partial(self._on_readable, listener))
             else:
-                self.reactor.forget(listener.fileno())
+                self.event_loop.forget(listener.fileno())
 
     def _on_readable(self, listener: socket.socket) -> None:
         self._accept(listener)
@@ -86,11 +86,11 @@ class FakeService:
         except BlockingIOError:
             return False
         self._accepted += 1
-        self._connections.add(_Connection(self, client, self._accepted, address[1]))
+        self._connections.add(_ServiceConnection(self, client, self._accepted, address[1]))
         self._listen()
         return True
 
-    def closed(self, connection: "_Connection") -> None:
+    def closed(self, connection: "_ServiceConnection") -> None:
         self._connections.discard(connection)
         self._listen()
 
@@ -109,23 +109,25 @@ class FakeService:
         return status, {"error": status.phrase}
 
     def journal(self, port: int, make_entry: Callable[..., JournalEntry]) -> None:
-        entry = make_entry(seq=self._reporter.next_seq)
+        entry = make_entry(seq=self._event_buffer.next_seq)
         headers = tuple((name, self._secrets.in_header(name, value)) for name, value in entry.headers)
-        self._reporter.add(StreamName.JOURNAL, replace(entry, headers=headers))
+        self._event_buffer.add(StreamName.JOURNAL, replace(entry, headers=headers))
         self._on_entry(entry)
         process = self._clients.get(port, OBSERVER)
         extra = Extra(journal=self._entries, status=entry.status, reason=entry.problem or None)
         self._entries += 1
         for operation in (Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE)[: 1 + entry.committed]:
             path = entry.target or None
-            self._reporter.event(process, entry.method, operation, path, count=len(entry.body), extra=extra)
+            self._event_buffer.event(
+                process, entry.method, operation, path, count=len(entry.body), extra=extra
+            )
 
 
 def _parser() -> h11.Connection:
     return h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
 
 
-class _Connection:
+class _ServiceConnection:
     def __init__(self, service: FakeService, client: socket.socket, number: int, port: int) -> None:
         self._service = service
         self._socket = client
@@ -158,9 +160,9 @@ class _Connection:
             self._timer.cancel()
         if self._open:
             events = select.POLLIN | (select.POLLOUT if self._unsent else 0)
-            self._service.reactor.watch(self._socket.fileno(), self._on_ready, events)
+            self._service.event_loop.watch(self._socket.fileno(), self._on_ready, events)
             if self._owes_request:
-                self._timer = self._service.reactor.after(SILENCE_SECONDS, self._on_silence)
+                self._timer = self._service.event_loop.after(SILENCE_SECONDS, self._on_silence)
 
     def _on_ready(self) -> None:
         self._receive()
@@ -219,7 +221,7 @@ class _Connection:
     def _complete(self, trailers: tuple[tuple[bytes, bytes], ...]) -> bytes:
         assert self._request is not None
         status, answer = self._service.answer(self._request.method.decode(), self._request.target)
-        self._journal(Reception.WHOLE, status, trailers=trailers)
+        self._journal(RequestCompleteness.WHOLE, status, trailers=trailers)
         self._respond(status, answer)
         if self._http.our_state is h11.MUST_CLOSE:
             # Only our side: bytes that follow the last request must not go unseen.
@@ -253,20 +255,22 @@ class _Connection:
         self._open = False
         if self._owes_request:
             if self._request:
-                self._journal(Reception.PARTIAL, status, f"{cause} before its request was whole")
+                self._journal(RequestCompleteness.PARTIAL, status, f"{cause} before its request was whole")
             else:
-                self._journal(Reception.UNPARSED, status, f"{cause} before any request could be parsed")
+                self._journal(
+                    RequestCompleteness.UNPARSED, status, f"{cause} before any request could be parsed"
+                )
             if status:
                 with suppress(h11.LocalProtocolError):
                     self._respond(status, {"error": status.phrase})
-        self._service.reactor.forget(self._socket.fileno())
+        self._service.event_loop.forget(self._socket.fileno())
         self._socket.close()
         self._service.closed(self)
         self._wait()
 
     def _journal(
         self,
-        reception: Reception,
+        reception: RequestCompleteness,
         status: HTTPStatus | None,
         problem: str = "",
         trailers: tuple[tuple[bytes, bytes], ...] = (),

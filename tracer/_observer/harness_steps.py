@@ -3,22 +3,28 @@
 from msgspec.structs import replace
 
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import Duty, Mark, MarkKind
-from tracewake.tracer._fs.snapshots import Keeper
+from tracewake.records._format.model import HarnessPhase, Mark, MarkKind
+from tracewake.tracer._fs.snapshots import Snapshotter
 from tracewake.tracer._ipc.messages import MAX_FILE_BYTES, StepEnded
-from tracewake.tracer._observer.bootstrap import Site
-from tracewake.tracer._state.event_buffer import Reporter
+from tracewake.tracer._observer.bootstrap import SandboxContext
+from tracewake.tracer._state.event_buffer import EventBuffer
 
 
-class Turns:
+class HarnessSteps:
     """A set-up and a scorer handle the answers, so what they write and print stays out of the record."""
 
-    def __init__(self, reporter: Reporter, keeper: Keeper, site: Site, record_limit: int) -> None:
-        self._reporter = reporter
-        self._keeper = keeper
-        self._folders = site.own_folders
+    def __init__(
+        self,
+        event_buffer: EventBuffer,
+        snapshotter: Snapshotter,
+        sandbox_context: SandboxContext,
+        record_limit: int,
+    ) -> None:
+        self._event_buffer = event_buffer
+        self._snapshotter = snapshotter
+        self._folders = sandbox_context.own_folders
         self._record_limit = record_limit
-        self._last: Duty | None = None
+        self._last: HarnessPhase | None = None
         """Of the latest step, apart from tooling."""
         self._output: dict[int, tuple[bytearray, bytearray] | None] = {}
         """For each uncharged step. None once it has ended."""
@@ -27,22 +33,22 @@ class Turns:
         self._has_harness = False
 
     def start(self, tools: tuple[bytes, ...]) -> None:
-        reporter, self._has_harness = self._reporter, True
+        event_buffer, self._has_harness = self._event_buffer, True
         self._end_set_up()
-        mark = Mark(reporter.next_seq, reporter.micros, MarkKind.TURN_STARTED, tools=tools)
-        reporter.add(StreamName.MARKS, mark)
+        mark = Mark(event_buffer.next_seq, event_buffer.micros, MarkKind.TURN_STARTED, tools=tools)
+        event_buffer.add(StreamName.MARKS, mark)
 
-    def before_step(self, step: int, duty: Duty | None) -> None:
+    def before_step(self, step: int, duty: HarnessPhase | None) -> None:
         (self._excess if duty is None else self._output)[step] = bytearray(), bytearray()
-        if duty is Duty.TOOLING or duty is self._last:
+        if duty is HarnessPhase.TOOLING or duty is self._last:
             return
         self._end_set_up()
-        if duty is Duty.SCORING:
-            self._keeper.take_stock(self._folders)
-            self._reporter.mark(MarkKind.STOCK_TAKEN)
+        if duty is HarnessPhase.SCORING:
+            self._snapshotter.take_stock(self._folders)
+            self._event_buffer.mark(MarkKind.STOCK_TAKEN)
         self._last = duty
-        self._keeper.keeps_versions = duty is not Duty.SET_UP
-        self._keeper.by_name = duty is Duty.SCORING
+        self._snapshotter.keeps_versions = duty is not HarnessPhase.SET_UP
+        self._snapshotter.by_name = duty is HarnessPhase.SCORING
 
     def takes_output(self, step: int, descriptor: int, data: bytes) -> bool:
         _keep_end(self._output.get(step), descriptor, data)
@@ -55,16 +61,16 @@ class Turns:
         return self._has_harness
 
     def end_step(self, step: int, exit_code: int) -> None:
-        reporter, is_cut = self._reporter, any(self._excess.get(step, ()))
+        event_buffer, is_cut = self._event_buffer, any(self._excess.get(step, ()))
         mark = Mark(
-            reporter.next_seq,
-            reporter.micros,
+            event_buffer.next_seq,
+            event_buffer.micros,
             MarkKind.STEP_ENDED,
             step,
             exit_code=exit_code,
             output_cut=is_cut,
         )
-        reporter.add(StreamName.MARKS, mark)
+        event_buffer.add(StreamName.MARKS, mark)
 
     def with_output(self, ended: StepEnded) -> StepEnded:
         output = self._excess.pop(ended.step, None) or self._output.get(ended.step)
@@ -76,9 +82,9 @@ class Turns:
         self._end_set_up()
 
     def _end_set_up(self) -> None:
-        if self._last is Duty.SET_UP:
-            self._last, self._keeper.keeps_versions = None, True
-            self._keeper.start_over(self._folders, self._record_limit)
+        if self._last is HarnessPhase.SET_UP:
+            self._last, self._snapshotter.keeps_versions = None, True
+            self._snapshotter.start_over(self._folders, self._record_limit)
 
 
 def _keep_end(output: tuple[bytearray, bytearray] | None, descriptor: int, data: bytes) -> None:

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from tracewake.records._support.text import printable
 from tracewake.tracer._config.sandbox_paths import become
-from tracewake.tracer._ipc.messages import Exec, Start, StepEnded
+from tracewake.tracer._ipc.messages import ExecCommand, StartRun, StepEnded
 from tracewake.tracer._kernel import libc, seccomp
 from tracewake.tracer._observer.file_step import FileStep
 
@@ -24,20 +24,22 @@ _IGNORED = [number for number in signal.valid_signals() if signal.getsignal(numb
 _LIBRARYS_OWN = (32, 33)
 """glibc's posix_spawn leaves these ignored, and its sigaction refuses to touch them."""
 
-Follow = Callable[[int], None]
-Outcome = Callable[[int, bool], StepEnded]
+AttachCallback = Callable[[int], None]
+StepOutcome = Callable[[int, bool], StepEnded]
 """Takes the step's exit code, and whether it timed out."""
 
 
 @dataclass(frozen=True)
-class Launcher:
+class StepLauncher:
     workspace: bytes
     user: int | None
     """The user and group to become. None keeps the observer's."""
     filter: bytes
-    start: Start
+    start: StartRun
 
-    def launch(self, order: Exec, streams: tuple[int, int, int], follow: Follow) -> tuple[int, Outcome]:
+    def launch(
+        self, order: ExecCommand, streams: tuple[int, int, int], follow: AttachCallback
+    ) -> tuple[int, StepOutcome]:
         """Returns the child's id, and what to call when it has ended."""
         complaints, complainer = os.pipe()
         pid = _fork(partial(self._run_command, order, streams, complainer), follow)
@@ -50,7 +52,7 @@ class Launcher:
 
         return pid, outcome
 
-    def launch_file_step(self, step: FileStep, follow: Follow) -> int:
+    def launch_file_step(self, step: FileStep, follow: AttachCallback) -> int:
         return _fork(partial(self._run_file_step, step), follow)
 
     def _run_file_step(self, step: FileStep) -> int:
@@ -62,7 +64,7 @@ class Launcher:
         seccomp.install(self.filter)
         return step.perform()
 
-    def _run_command(self, order: Exec, streams: tuple[int, int, int], complainer: int) -> int:
+    def _run_command(self, order: ExecCommand, streams: tuple[int, int, int], complainer: int) -> int:
         doing = "cannot start the command"
         environment = self.start.environment | order.environment
         place = "your system" if self.start.sandbox.in_place else "the sandbox"
@@ -109,7 +111,7 @@ class Launcher:
         libc.drop_capabilities()
 
 
-def _fork(child: Callable[[], int], follow: Follow) -> int:
+def _fork(child: Callable[[], int], follow: AttachCallback) -> int:
     gate, opener = os.pipe()
     if (pid := os.fork()) == 0:
         status = NOT_RUNNABLE

@@ -3,18 +3,23 @@
 from collections.abc import Callable
 
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import Output
-from tracewake.records._support.redaction import REDACTED, Secrets, StreamRedactor
-from tracewake.tracer._ipc.messages import Printed
-from tracewake.tracer._state.event_buffer import Reporter
+from tracewake.records._format.model import OutputChunk
+from tracewake.records._support.redaction import REDACTED, SecretRedactor, StreamRedactor
+from tracewake.tracer._ipc.messages import CommandOutput
+from tracewake.tracer._state.event_buffer import EventBuffer
 
 
-class Transcript:
+class OutputCapture:
     def __init__(
-        self, send: Callable[[Printed], None], reporter: Reporter, secrets: Secrets, *, hash_only: bool
+        self,
+        send: Callable[[CommandOutput], None],
+        event_buffer: EventBuffer,
+        secrets: SecretRedactor,
+        *,
+        hash_only: bool,
     ) -> None:
         self._send = send
-        self._reporter = reporter
+        self._event_buffer = event_buffer
         self._secrets = secrets
         self._hash_only = hash_only
         self._streams: dict[tuple[int, int], StreamRedactor] = {}
@@ -24,7 +29,7 @@ class Transcript:
         if not self._hash_only:
             stream = self._streams.setdefault((step, descriptor), StreamRedactor(self._secrets))
             self._record(step, descriptor, stream.feed(data))
-        self._send(Printed(Output(self._reporter.next_seq, step, descriptor, data)))
+        self._send(CommandOutput(OutputChunk(self._event_buffer.next_seq, step, descriptor, data)))
 
     def settle(self, step: int | None = None) -> None:
         """Record what is still waiting of a step that has ended, or of all."""
@@ -34,4 +39,6 @@ class Transcript:
     def _record(self, step: int, descriptor: int, text: bytes) -> None:
         if text:
             data = REDACTED if self._secrets.overflowed else text
-            self._reporter.add(StreamName.OUTPUT, Output(self._reporter.next_seq, step, descriptor, data))
+            self._event_buffer.add(
+                StreamName.OUTPUT, OutputChunk(self._event_buffer.next_seq, step, descriptor, data)
+            )

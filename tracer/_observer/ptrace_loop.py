@@ -11,11 +11,11 @@ from contextlib import suppress
 from tracewake.records import Operation, TracewakeError
 from tracewake.records._format.events import Extra
 from tracewake.tracer._kernel import procfs, ptrace
-from tracewake.tracer._observer.dispatch import Dispatcher
-from tracewake.tracer._observer.syscall_stepping import Stepper
+from tracewake.tracer._observer.dispatch import SyscallDispatcher
+from tracewake.tracer._observer.syscall_stepping import SyscallStepper
 from tracewake.tracer._state.event_buffer import OBSERVER
-from tracewake.tracer._state.tasks import Process, Task
-from tracewake.tracer._syscalls.syscall import INTERRUPTED, Call, Scene
+from tracewake.tracer._state.tasks import TracedProcess, Tracee
+from tracewake.tracer._syscalls.syscall import INTERRUPTED, Syscall, TraceContext
 
 _FORKS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
@@ -31,23 +31,26 @@ _SPINS_IN_VAIN = 8
 many then spins."""
 
 
-class Tracer:
+class PtraceLoop:
     def __init__(
-        self, scene: Scene, on_exit: Callable[[Process, int], None], on_stop: Callable[[Process], None]
+        self,
+        context: TraceContext,
+        on_exit: Callable[[TracedProcess, int], None],
+        on_stop: Callable[[TracedProcess], None],
     ) -> None:
         """`on_exit` takes the exit code as a shell reports it. `on_stop` is for job control."""
-        self.tasks: dict[int, Task] = {}
+        self.tasks: dict[int, Tracee] = {}
         self.has_children = False
         self.paused = False
         self.due = math.inf
         """When `serve` must next be called even if no task has stopped, by `time.monotonic`."""
-        self._reporter = scene.reporter
-        self._scene = scene
-        self._dispatcher = Dispatcher(scene)
-        self._stepper = Stepper(scene, self._dispatcher)
+        self._event_buffer = context.event_buffer
+        self._context = context
+        self._dispatcher = SyscallDispatcher(context)
+        self._stepper = SyscallStepper(context, self._dispatcher)
         self._on_exit = on_exit
         self._on_stop = on_stop
-        self._exclusive: Task | None = None
+        self._exclusive: Tracee | None = None
         self._deferred: dict[int, int] = {}
         """Stops that were reported but not yet looked at."""
         self._held: dict[int, tuple[int, int]] = {}
@@ -68,8 +71,8 @@ class Tracer:
                 f"the kernel refuses ptrace ({error.strerror}). Tracing needs kernel.yama.ptrace_scope "
                 "below 3, a container that allows ptrace, and no other tracer or debugger above it"
             ) from error
-        self.tasks[pid] = Task(pid, Process(pid, step, OBSERVER.program, is_first=True))
-        self._scene.membership.task_ids.add(pid)
+        self.tasks[pid] = Tracee(pid, TracedProcess(pid, step, OBSERVER.program, is_first=True))
+        self._context.membership.task_ids.add(pid)
         self._stepper.take_in(self.tasks[pid].process)
         self.has_children = True
 
@@ -132,7 +135,7 @@ class Tracer:
         for task in self.tasks.values():
             self._kill_if_doomed(task.process)
 
-    def _kill_if_doomed(self, process: Process) -> None:
+    def _kill_if_doomed(self, process: TracedProcess) -> None:
         if self._killing_all or process.step in self._doomed:
             with suppress(ProcessLookupError):
                 os.kill(process.pid, signal.SIGKILL)
@@ -151,14 +154,14 @@ class Tracer:
                 if not task.may_go_early:
                     return
                 task.may_go_early = False
-                if process.owed > process.stage:
+                if process.required_stage > process.stage:
                     task.finish = None  # The call starts again once the filter is in.
                     self._stepper.takes(task)
                 elif exclusive:
                     self._exclusive, self.due = task, time.monotonic() + _MAX_EXCLUSIVE_SECONDS
             elif status == _AT_EXIT:
                 # An event may pause the run only if someone listens, and then the task must still be here.
-                early = task.may_go_early = self._reporter.on_event is None
+                early = task.may_go_early = self._event_buffer.on_event is None
                 self._dispatcher.leave(task, ptrace.call_result(tid))
                 if self._exclusive is task:
                     self._end_exclusive()
@@ -200,31 +203,31 @@ class Tracer:
                     self._leave(task, None if result in INTERRUPTED else result)
         ptrace.resume(ptrace.CONT, tid, 0)
 
-    def _cut_off(self, task: Task) -> None:
+    def _cut_off(self, task: Tracee) -> None:
         """A call is still open here if the task was killed at its entry, and so never made it.
 
         Otherwise only a kill during another thread's exec can take a task past the stop at its death.
         """
         process = task.process
-        if task.finish and process.lookouts and process.in_exec:
+        if task.finish and process.fd_trackers and process.in_exec:
             process.open_in_doubt = True
         self._stepper.forget(task.tid)
         self._dispatcher.never_made(task, None)
         self._leave(task, None)
-        self._scene.view.forget(task)
+        self._context.resolver.forget(task)
 
-    def _leave(self, task: Task, result: int | None) -> None:
+    def _leave(self, task: Tracee, result: int | None) -> None:
         self._dispatcher.leave(task, result)
         if self._exclusive is task:
             self._end_exclusive()
 
     def _end_exclusive(self) -> None:
         self.due = math.inf
-        self._scene.changes += 1
+        self._context.changes += 1
         if not self.paused or self._exclusive is None or self._exclusive.finish is None:
             self._exclusive = None
 
-    def _replace_leader(self, leader: Task, former_tid: int) -> Task:
+    def _replace_leader(self, leader: Tracee, former_tid: int) -> Tracee:
         """A thread that calls exec takes over the process's id, and the leader vanishes unreported."""
         former = self.tasks.get(former_tid, leader)
         if former is leader or former.process is not leader.process:
@@ -232,11 +235,11 @@ class Tracer:
         self._cut_off(leader)
         leader.process.other_threads -= 1
         task = self.tasks[leader.tid] = self.tasks.pop(former_tid)
-        self._scene.view.forget(task)
+        self._context.resolver.forget(task)
         task.renumber(leader.tid)
         return task
 
-    def _adopt(self, tid: int, parent: Process | None) -> Task | None:
+    def _adopt(self, tid: int, parent: TracedProcess | None) -> Tracee | None:
         """Take in a new task, at its parent's fork event or at its own first stop, whichever comes first."""
         try:
             status = procfs.status(tid)
@@ -255,11 +258,11 @@ class Tracer:
         else:
             known = self.tasks.get(int(procfs.field(status, b"PPid")))
             parent = parent or (known.process if known else OBSERVER)
-            process = Process(pid, parent.step, parent.program, latent_mappings=parent.latent_mappings)
+            process = TracedProcess(pid, parent.step, parent.program, latent_mappings=parent.latent_mappings)
             self._stepper.take_in(process, status)
-            self._reporter.event(parent, "clone", Operation.SPAWN, extra=Extra(child=pid))
-        self.tasks[tid] = Task(tid, process)
-        self._scene.membership.task_ids.add(tid)
+            self._event_buffer.event(parent, "clone", Operation.SPAWN, extra=Extra(child=pid))
+        self.tasks[tid] = Tracee(tid, process)
+        self._context.membership.task_ids.add(tid)
         self._kill_if_doomed(process)
         return self.tasks[tid]
 
@@ -275,12 +278,12 @@ class Tracer:
             task.process.other_threads -= 1
         else:
             if task.process.open_in_doubt:
-                Call(self._scene, task, "", ()).gap(
+                Syscall(self._context, task, "", ()).gap(
                     "was killed during an exec, with an open in another thread"
                 )
             code = os.waitstatus_to_exitcode(status)
             extra = Extra(status=code) if code >= 0 else Extra(signal=_signal_name(-code))
-            self._reporter.event(task.process, "exit", Operation.EXIT, extra=extra)
+            self._event_buffer.event(task.process, "exit", Operation.EXIT, extra=extra)
             self._on_exit(task.process, code if code >= 0 else 128 - code)
 
 

@@ -9,19 +9,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from tracewake.tracer._ipc.messages import Exec, Terminal
+from tracewake.tracer._ipc.messages import ExecCommand, TerminalSettings
 from tracewake.tracer._kernel import libc
-from tracewake.tracer._observer.event_loop import Reactor
+from tracewake.tracer._observer.event_loop import EventLoop
 
 _READ_SIZE = 1 << 16
 _MAX_DRAINED_READS = 64
 """A background process could keep a pipe full for ever."""
 
 
-class Streams:
+class CommandStdio:
     def __init__(
         self,
-        reactor: Reactor,
+        event_loop: EventLoop,
         user: int | None,
         on_output: Callable[[int, int, bytes], None],
         on_input_taken: Callable[[], None] | None,
@@ -33,14 +33,14 @@ class Streams:
         self._on_input_taken = on_input_taken
         self._fed: int | None = None
         self._unfed = bytearray()
-        self._reactor = reactor
+        self._event_loop = event_loop
         self._user = user
         self._on_output = on_output
         self._sources: dict[int, tuple[int, int]] = {}
         self._terminal: tuple[int, int] | None = None
         self._keys = bytearray()
 
-    def open(self, order: Exec) -> tuple[int, int, int]:
+    def open(self, order: ExecCommand) -> tuple[int, int, int]:
         """The three descriptors for a step. The caller closes them once the child has them."""
         if order.terminal:
             output = self._open_terminal(order.step, order.terminal)
@@ -68,14 +68,14 @@ class Streams:
         self._keys += keys
         with suppress(BlockingIOError):
             del self._keys[: os.write(master, self._keys) if self._keys else 0]
-        self._reactor.watch(
+        self._event_loop.watch(
             master, self._serve_terminal, select.POLLIN | (select.POLLOUT if self._keys else 0)
         )
 
     def feed(self, data: bytes) -> None:
         if self._fed is not None and data:
             self._unfed += data
-            self._reactor.watch(self._fed, self._serve_input, select.POLLOUT)
+            self._event_loop.watch(self._fed, self._serve_input, select.POLLOUT)
         else:
             self._end_input()
 
@@ -89,12 +89,12 @@ class Streams:
             self._end_input()
             return
         if not self._unfed:
-            self._reactor.forget(self._fed)
+            self._event_loop.forget(self._fed)
             self._on_input_taken()
 
     def _end_input(self) -> None:
         if self._fed is not None:
-            self._reactor.forget(self._fed)
+            self._event_loop.forget(self._fed)
             os.close(self._fed)
         self._fed = None
         self._unfed.clear()
@@ -103,7 +103,7 @@ class Streams:
         if self._terminal:
             termios.tcsetwinsize(self._terminal[0], (rows, columns))
 
-    def _open_terminal(self, step: int, terminal: Terminal) -> int:
+    def _open_terminal(self, step: int, terminal: TerminalSettings) -> int:
         if self._terminal is None:
             # The observer leads the session, so that job control works as it does under a shell.
             self._terminal = os.openpty()
@@ -115,7 +115,7 @@ class Streams:
         termios.tcsetattr(slave, termios.TCSANOW, modes)
         self.resize(terminal.rows, terminal.columns)
         self._sources[master] = step, 1
-        self._reactor.watch(master, self._serve_terminal)
+        self._event_loop.watch(master, self._serve_terminal)
         return os.dup(slave)
 
     def _serve_terminal(self) -> None:
@@ -148,7 +148,7 @@ class Streams:
         os.set_blocking(ours, False)
         self._hand_over(theirs)
         self._sources[ours] = step, number
-        self._reactor.watch(ours, partial(self._serve_pipe, ours))
+        self._event_loop.watch(ours, partial(self._serve_pipe, ours))
         return theirs
 
     def _hand_over(self, descriptor: int) -> None:
@@ -174,6 +174,6 @@ class Streams:
         return bool(data)
 
     def _close(self, descriptor: int) -> None:
-        self._reactor.forget(descriptor)
+        self._event_loop.forget(descriptor)
         del self._sources[descriptor]
         os.close(descriptor)

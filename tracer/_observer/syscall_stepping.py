@@ -8,34 +8,34 @@ import errno
 
 from tracewake.tracer._kernel import procfs, ptrace, seccomp
 from tracewake.tracer._kernel.architectures import native
-from tracewake.tracer._kernel.injection import Injection
-from tracewake.tracer._observer.dispatch import Dispatcher, cause
-from tracewake.tracer._state.tasks import Process, Stage, Task
+from tracewake.tracer._kernel.injection import FilterInjection
+from tracewake.tracer._observer.dispatch import SyscallDispatcher, cause
+from tracewake.tracer._state.tasks import FilterStage, TracedProcess, Tracee
 from tracewake.tracer._syscalls import seccomp_stages
-from tracewake.tracer._syscalls.syscall import Call, Scene, succeeded
+from tracewake.tracer._syscalls.syscall import Syscall, TraceContext, succeeded
 
 
-class Stepper:
-    def __init__(self, scene: Scene, dispatcher: Dispatcher) -> None:
-        self._scene = scene
+class SyscallStepper:
+    def __init__(self, context: TraceContext, dispatcher: SyscallDispatcher) -> None:
+        self._context = context
         self._dispatcher = dispatcher
-        self._later = seccomp_stages.later(native(), scene.detail)
+        self._later = seccomp_stages.later(native(), context.detail)
         self._inherited = _count(procfs.read(b"/proc/self/status")) + 1
-        self._injections: dict[int, Injection] = {}
+        self._injections: dict[int, FilterInjection] = {}
         self._entries: dict[int, tuple[int, ...]] = {}
         """Calls that have been entered, and have not got as far as the observer's filter."""
         if self._inherited > 1 and seccomp.has_listener():
-            scene.reporter.gap(
+            context.event_buffer.gap(
                 "Tracewake runs under a seccomp filter with a listener, which can let calls pass unseen"
             )
 
-    def take_in(self, process: Process, status: bytes | None = None) -> None:
+    def take_in(self, process: TracedProcess, status: bytes | None = None) -> None:
         """Learn a new process's filters from its /proc/PID/status. A step's first has only the first."""
         added = 0 if status is None else _count(status) - self._inherited
         process.stage = self._stage_after(added)
         process.filters_itself = process.stepped = added > len(self._later)
 
-    def takes(self, task: Task) -> bool:
+    def takes(self, task: Tracee) -> bool:
         """At any stop for a call by a stepped process. False if it is for the decoders, as usual."""
         tid, process = task.tid, task.process
         kind, entry, mark = ptrace.call_stop(tid)
@@ -47,7 +47,7 @@ class Stepper:
             return True
         if kind == ptrace.CALL_EXIT:
             return self.refused(task, ptrace.call_result(tid))
-        if process.owed > process.stage:
+        if process.required_stage > process.stage:
             return self._inject(task) if self._dispatcher.is_native(entry) else kind == ptrace.CALL_ENTRY
         if kind == ptrace.CALL_ENTRY:
             self._entries[tid] = entry
@@ -58,7 +58,7 @@ class Stepper:
             ptrace.skip_call(tid, -errno.ENOSYS)  # Its own filter asks for a tracer, and it has none.
         return True
 
-    def refused(self, task: Task, result: int | None) -> bool:
+    def refused(self, task: Tracee, result: int | None) -> bool:
         """At the end of a call. If its own filter turned that down, it is decoded now, as an attempt."""
         if (entry := self._entries.pop(task.tid, None)) is None:
             return False
@@ -70,31 +70,33 @@ class Stepper:
         self._injections.pop(tid, None)
         self._entries.pop(tid, None)
 
-    def _inject(self, task: Task) -> bool:
+    def _inject(self, task: Tracee) -> bool:
         program = next(program for stage, program in self._later if stage > task.process.stage)
         try:
-            self._injections[task.tid] = Injection(task.tid, program)
+            self._injections[task.tid] = FilterInjection(task.tid, program)
         except OSError as error:
             if not ptrace.is_in_call(task.tid):
                 raise ProcessLookupError from None
             self._give_up(task, cause(error))
         return True
 
-    def _added(self, task: Task, result: int) -> None:
+    def _added(self, task: Tracee, result: int) -> None:
         process = task.process
         if result:
             self._give_up(task, errno.errorcode.get(-result, str(result)))
         else:
             process.stage = self._stage_after(sum(stage <= process.stage for stage, _ in self._later) + 1)
-            process.stepped = process.owed > process.stage
+            process.stepped = process.required_stage > process.stage
 
-    def _give_up(self, task: Task, why: str) -> None:
-        Call(self._scene, task, "", ()).gap(f"could not be given a filter that the observer needs: {why}")
-        task.process.stage, task.process.stepped = Stage.EVERYTHING, False
+    def _give_up(self, task: Tracee, why: str) -> None:
+        Syscall(self._context, task, "", ()).gap(
+            f"could not be given a filter that the observer needs: {why}"
+        )
+        task.process.stage, task.process.stepped = FilterStage.EVERYTHING, False
 
-    def _stage_after(self, added: int) -> Stage:
+    def _stage_after(self, added: int) -> FilterStage:
         """A stage that has no filter at this detail is reached with the one before it."""
-        return Stage(self._later[added][0] - 1) if added < len(self._later) else Stage.EVERYTHING
+        return FilterStage(self._later[added][0] - 1) if added < len(self._later) else FilterStage.EVERYTHING
 
 
 def _count(status: bytes) -> int:

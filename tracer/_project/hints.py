@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
 from tracewake.policy._config.sensitive_paths import CREDENTIALS, START_UP
-from tracewake.policy._matching.paths import Patterns, Places
+from tracewake.policy._matching.paths import PathPatterns, PatternRoots
 from tracewake.records import Operation, Record
 from tracewake.tracer._config.sandbox_paths import HOME, VAR_TMP, WORKSPACE
 from tracewake.tracer._project.git import repository_above
@@ -89,7 +89,7 @@ def _lacks_repository(record: Record) -> bool:
 
 def _found_outside(missing: list[bytes], workspace: Path, home: Path) -> Iterator[tuple[Path, Path]]:
     """Each missing path that the command would have found without a sandbox, and where."""
-    private = Patterns([*CREDENTIALS, *START_UP], Places(WORKSPACE, str(home)))
+    private = PathPatterns([*CREDENTIALS, *START_UP], PatternRoots(WORKSPACE, str(home)))
     for path in missing:
         name = Path(os.fsdecode(path))
         if f"{name}/".startswith(_SANDBOX_OWN) or not name.is_absolute() or private.match(path):

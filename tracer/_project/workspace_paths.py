@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tracewake.policy import Policy
-from tracewake.policy._judging.rules import DENY, Need, Rules
-from tracewake.policy._matching.paths import EXCEPT, Places
+from tracewake.policy._judging.rules import DENY, Permission, PolicyRules
+from tracewake.policy._matching.paths import EXCEPT, PatternRoots
 from tracewake.records._support.text import decode
 from tracewake.tracer._config.sandbox_paths import HOME, WORKSPACE
 from tracewake.tracer._fs.mountinfo import own_table, parse_table
@@ -80,10 +80,11 @@ class WorkspacePaths:
 
     def _holds_closed_file(self, path: Path, policy: Policy) -> bool:
         """Whether `deny` or a `!` pattern closes anything in this part of the workspace."""
-        rules, top = Rules(policy, Places(WORKSPACE, HOME)), bytes(path)
+        rules, top = PolicyRules(policy, PatternRoots(WORKSPACE, HOME)), bytes(path)
         copy = bytes(self.in_sandbox(path) or path)
         findings = (
-            rules.check(Need.READ, copy + name[len(top) :]) for name, *_ in tree.survey((top, path.stat()))
+            rules.check(Permission.READ, copy + name[len(top) :])
+            for name, *_ in tree.survey((top, path.stat()))
         )
         return any(found.rule == DENY or (found.pattern or "").startswith(EXCEPT) for found in findings)
 

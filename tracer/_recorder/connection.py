@@ -8,24 +8,24 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from typing import Any
 
-from tracewake.records._format.model import Container
-from tracewake.tracer._ipc.channel import Channel, Wire
-from tracewake.tracer._ipc.messages import Order, Report
+from tracewake.records._format.model import ContainerInfo
+from tracewake.tracer._ipc.channel import ByteStream, MessageChannel
+from tracewake.tracer._ipc.messages import ObserverCommand, ObserverMessage
 from tracewake.tracer._recorder.spawn import start_observer
 
 EXIT_SECONDS = 10
 
 
-class Outbox:
+class SendQueue:
     """Sends on a thread of its own, so that whoever receives can give an order without blocking."""
 
-    def __init__(self, channel: Channel[Any]) -> None:
+    def __init__(self, channel: MessageChannel[Any]) -> None:
         self._channel = channel
-        self._orders: queue.SimpleQueue[Order | None] = queue.SimpleQueue()
+        self._orders: queue.SimpleQueue[ObserverCommand | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._send_orders, name="tracewake-orders", daemon=True)
         self._thread.start()
 
-    def put(self, order: Order) -> None:
+    def put(self, order: ObserverCommand) -> None:
         """Safe from any thread, and from a signal handler."""
         self._orders.put(order)
 
@@ -40,14 +40,14 @@ class Outbox:
                 self._channel.send(order)
 
 
-class Link(ABC):
-    container: Container | None = None
+class ObserverConnection(ABC):
+    container: ContainerInfo | None = None
 
-    def __init__(self, wire: Wire, environment: dict[bytes, bytes]) -> None:
+    def __init__(self, wire: ByteStream, environment: dict[bytes, bytes]) -> None:
         self.environment = environment
         """The variables that a candidate has there."""
-        self.channel: Channel[Report] = Channel(wire, Report)
-        self._outbox = Outbox(self.channel)
+        self.channel: MessageChannel[ObserverMessage] = MessageChannel(wire, ObserverMessage)
+        self._outbox = SendQueue(self.channel)
         self.send = self._outbox.put
 
     def close(self) -> str:
@@ -64,7 +64,7 @@ class Link(ABC):
     def _end(self) -> str: ...
 
 
-class ProcessLink(Link):
+class ProcessConnection(ObserverConnection):
     def __init__(self, environment: dict[bytes, bytes], *, share_input: bool) -> None:
         self._process = start_observer(share_input=share_input)
         super().__init__(self._process.wire, environment)

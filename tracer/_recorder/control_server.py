@@ -7,18 +7,21 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tracewake.records import TracewakeError
-from tracewake.records._record.run_control import Request, control_address
+from tracewake.records._record.run_control import ControlRequest, control_address
 from tracewake.records._support.text import printable
-from tracewake.tracer._ipc.peer_credentials import Peer
+from tracewake.tracer._ipc.peer_credentials import PeerCredentials
 
 
-def is_caller(peer: Peer) -> bool:
+def is_caller(peer: PeerCredentials) -> bool:
     return peer.uid in (0, os.geteuid())
 
 
 class ControlServer:
     def __init__(
-        self, run_id: str, obey: Callable[[Request], None], admits: Callable[[Peer], bool] = is_caller
+        self,
+        run_id: str,
+        obey: Callable[[ControlRequest], None],
+        admits: Callable[[PeerCredentials], bool] = is_caller,
     ) -> None:
         """Raises OSError if the run has one already."""
         self._obey = obey
@@ -47,12 +50,12 @@ class ControlServer:
     def _answer(self, viewer: socket.socket) -> bytes:
         # An abstract socket has no file mode, so anyone on the machine can connect.
         text = viewer.recv(64).decode(errors="replace")
-        if not self._admits(Peer.of(viewer)):
+        if not self._admits(PeerCredentials.of(viewer)):
             return b"the run belongs to another user"
-        if text not in list(Request):
+        if text not in list(ControlRequest):
             return b"that is not a request"
         try:
-            self._obey(Request(text))
+            self._obey(ControlRequest(text))
         except TracewakeError as error:
             return printable(str(error)).encode()
         return b"ok"

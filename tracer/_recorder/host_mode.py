@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from tracewake.policy import Policy
-from tracewake.records._format.model import Limits
+from tracewake.records._format.model import RunLimits
 from tracewake.tracer._config.options import RunOptions
 from tracewake.tracer._config.spec import NOT_IN_PLACE
 from tracewake.tracer._errors import RunError
-from tracewake.tracer._ipc.messages import Sandbox
+from tracewake.tracer._ipc.messages import SandboxSettings
 
-LIMITS = Limits(seconds=30 * 24 * 3600, output_bytes=64 << 30)
+LIMITS = RunLimits(seconds=30 * 24 * 3600, output_bytes=64 << 30)
 """A person is at work here, and an agent that redraws its screen prints a great deal."""
 
 _POINTLESS = {
@@ -47,15 +47,15 @@ def choose_policy(
     if own is not None:
         return own
     from tracewake.policy._config.presets import agent_variables_in, presets_for
-    from tracewake.tracer._recorder.host_policy import Host, host_policy
+    from tracewake.tracer._recorder.host_policy import HostPaths, host_policy
 
     named = [options.presets] if isinstance(options.presets, str) else options.presets
     presets = list(dict.fromkeys([*presets_for(command), *named]))
     environment = {**os.environ, **options.env, **agent_variables_in(command)}
-    return host_policy(Host(workspace, home(options), environment), presets, hidden)
+    return host_policy(HostPaths(workspace, home(options), environment), presets, hidden)
 
 
-def callers_environment(sandbox: Sandbox) -> dict[bytes, bytes]:
+def callers_environment(sandbox: SandboxSettings) -> dict[bytes, bytes]:
     environment = dict(os.environb)
     # In the C locale Python sets this for itself (PEP 538).
     with suppress(OSError):

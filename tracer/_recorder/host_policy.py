@@ -12,12 +12,12 @@ from pathlib import Path
 
 from tracewake.policy._config.loader import VERSION, Policy, parse_policy
 from tracewake.policy._config.presets import FOLDER_VARIABLES, PRESETS, TOOL_CACHES
-from tracewake.policy._config.runtime_baseline import Runtime
+from tracewake.policy._config.runtime_baseline import RuntimeBaseline
 from tracewake.policy._config.sensitive_paths import (
     CREDENTIALS,
-    DEPUTIES,
-    DEPUTY_ADDRESSES,
-    DEPUTY_VARIABLES,
+    DELEGATING_ADDRESSES,
+    DELEGATING_SOCKET_VARIABLES,
+    DELEGATING_SOCKETS,
     HOOK_NAMES,
     HOOKS,
     KEY_STORES,
@@ -26,7 +26,7 @@ from tracewake.policy._config.sensitive_paths import (
 )
 from tracewake.policy._judging.rules import OWN_FILES
 from tracewake.policy._matching.addresses import OWN_SOCKETS
-from tracewake.policy._matching.paths import Places, literal
+from tracewake.policy._matching.paths import PatternRoots, literal
 from tracewake.records._record.run_control import control_address
 from tracewake.records._support.text import decode, encode
 from tracewake.tracer._config.provenance import source_folders
@@ -41,7 +41,7 @@ _SOCKET_IN_VARIABLE = re.compile(r"(?:\A|;)(?:unix:(?://|path=)?)?(/[^,;]+)")
 
 
 @dataclass(frozen=True)
-class Host:
+class HostPaths:
     """Paths are absolute and free of symlinks."""
 
     workspace: Path
@@ -59,7 +59,7 @@ class Host:
 
     def wherever(self, patterns: Iterable[str]) -> Iterator[str]:
         """Each pattern, and where a variable or a symlink has moved what it names."""
-        places = Places(str(self.workspace), str(self.home))
+        places = PatternRoots(str(self.workspace), str(self.home))
         for pattern in patterns:
             moved = (
                 literal(value) + pattern.removeprefix(usual)
@@ -94,7 +94,7 @@ class Host:
         return value if value.startswith("/") and not self.home.is_relative_to(value) else None
 
 
-def host_policy(host: Host, presets: Sequence[str], observer_files: Iterable[Path]) -> Policy:
+def host_policy(host: HostPaths, presets: Sequence[str], observer_files: Iterable[Path]) -> Policy:
     """In each list a later entry overrules an earlier one."""
     if unknown := [name for name in presets if name not in PRESETS]:
         raise RunError(f"there is no preset {unknown[0]!r:.40}; there are {', '.join(PRESETS)}")
@@ -104,7 +104,14 @@ def host_policy(host: Host, presets: Sequence[str], observer_files: Iterable[Pat
     trees = ["**", *map(host.tree, _repository_folders(host))]
     hooks = [*HOOKS, *(host.tree(git / "hooks") for git in _git_folders(host))]
     lists = {
-        "read": ["/**", *_but(Runtime().exclude), *_but(credentials), *NOT_CREDENTIALS, OWN_FILES, *agents],
+        "read": [
+            "/**",
+            *_but(RuntimeBaseline().exclude),
+            *_but(credentials),
+            *NOT_CREDENTIALS,
+            OWN_FILES,
+            *agents,
+        ],
         "write": [
             *_temporary(host),
             *host.wherever(TOOL_CACHES),
@@ -124,11 +131,11 @@ def host_policy(host: Host, presets: Sequence[str], observer_files: Iterable[Pat
         "mkdir": ["**/.git/hooks", "**/.git/modules/**/hooks", "**/.env"],
         "connect": [
             *("*:*", "/**", "@*"),
-            *_but((*DEPUTIES, *host.named_sockets(DEPUTY_VARIABLES), *stores)),
+            *_but((*DELEGATING_SOCKETS, *host.named_sockets(DELEGATING_SOCKET_VARIABLES), *stores)),
             OWN_SOCKETS,
         ],
         "deny": [
-            *DEPUTY_ADDRESSES,
+            *DELEGATING_ADDRESSES,
             *map(host.tree, observer_files),
             f"@{control_address('*')[1:]}",
         ],
@@ -151,7 +158,7 @@ def _within(trees: list[str], patterns: Iterable[str]) -> Iterator[str]:
         yield from (tree + pattern.removeprefix("/**") for tree in trees) if anywhere else [pattern]
 
 
-def _temporary(host: Host) -> list[str]:
+def _temporary(host: HostPaths) -> list[str]:
     """The home is no temporary folder even if it lies in one, and one that lies in it still is."""
     named = host.environment.get("TMPDIR", "")
     folders = [Path(os.path.realpath(path)) for path in (*_TEMPORARY, named) if path.startswith("/")]
@@ -162,7 +169,7 @@ def _temporary(host: Host) -> list[str]:
     return [*map(host.tree, outer), *(["!~/**"] if is_covered else []), *map(host.tree, inner)]
 
 
-def _repository_folders(host: Host) -> list[Path]:
+def _repository_folders(host: HostPaths) -> list[Path]:
     """What belongs to the repository and lies outside the workspace."""
     top = _top(host)
     return [
@@ -172,7 +179,7 @@ def _repository_folders(host: Host) -> list[Path]:
     ]
 
 
-def _linked_hooks(host: Host) -> Iterator[str]:
+def _linked_hooks(host: HostPaths) -> Iterator[str]:
     """Projects often install a hook, or the whole folder, as a symlink to files of their own."""
     for git in (host.workspace / ".git", *_git_folders(host)):
         hooks = git / "hooks"
@@ -181,7 +188,7 @@ def _linked_hooks(host: Host) -> Iterator[str]:
                 yield host.tree(Path(real))
 
 
-def _configured_hooks(host: Host) -> Iterator[str]:
+def _configured_hooks(host: HostPaths) -> Iterator[str]:
     """The hooks in the folder that core.hooksPath names, as husky and lefthook set it."""
     if (top := _top(host)) is None or not (setting := _git_setting(host, top, "core.hooksPath")):
         return
@@ -194,7 +201,7 @@ def _configured_hooks(host: Host) -> Iterator[str]:
     yield from (host.pattern(Path(os.path.realpath(folder / name))) for name in HOOK_NAMES)
 
 
-def _git_setting(host: Host, repository: Path, key: str) -> str:
+def _git_setting(host: HostPaths, repository: Path, key: str) -> str:
     """Asks git, which knows every file and variable that can set it. Reading a setting runs no hook."""
     try:
         answer = subprocess.run(
@@ -212,7 +219,7 @@ def _git_setting(host: Host, repository: Path, key: str) -> str:
     return decode(answer.stdout.removesuffix(b"\0"))
 
 
-def _top(host: Host) -> Path | None:
+def _top(host: HostPaths) -> Path | None:
     """A home that is itself a repository, of dotfiles, does not count."""
     folders = (host.workspace, *host.workspace.parents)
     return next(
@@ -220,7 +227,7 @@ def _top(host: Host) -> Path | None:
     )
 
 
-def _git_folders(host: Host) -> list[Path]:
+def _git_folders(host: HostPaths) -> list[Path]:
     """Git's own folder, unless it is the workspace's .git. A worktree's or submodule's lies elsewhere."""
     if (top := _top(host)) is None:
         return []

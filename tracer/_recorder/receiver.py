@@ -13,10 +13,10 @@ from tracewake.records._format.model import Mark, MarkKind
 from tracewake.records._record.writer import RecordWriter
 from tracewake.records._support.text import printable, size
 from tracewake.tracer._ipc import messages as protocol
-from tracewake.tracer._ipc.messages import Notice
-from tracewake.tracer._ipc.tree_transfer import Data, Last, Name
-from tracewake.tracer._recorder.connection import Link
-from tracewake.tracer._recorder.session import Hooks
+from tracewake.tracer._ipc.messages import ObserverReply
+from tracewake.tracer._ipc.tree_transfer import EntryData, EntryHeader, TreeEnd
+from tracewake.tracer._recorder.connection import ObserverConnection
+from tracewake.tracer._recorder.session import SessionCallbacks
 
 _marks = msgspec.msgpack.Decoder(list[Mark])
 _PAUSES = {
@@ -28,9 +28,11 @@ _PAUSES = {
 }
 
 
-class Intake:
-    def __init__(self, link: Link, writer: RecordWriter, limit: int, hooks: Hooks) -> None:
-        self.notices: queue.SimpleQueue[Notice] = queue.SimpleQueue()
+class BatchReceiver:
+    def __init__(
+        self, link: ObserverConnection, writer: RecordWriter, limit: int, hooks: SessionCallbacks
+    ) -> None:
+        self.notices: queue.SimpleQueue[ObserverReply] = queue.SimpleQueue()
         self.paused = False
         self._link = link
         self._writer = writer
@@ -44,46 +46,46 @@ class Intake:
     def abort(self, reason: str, *, keep_contents: bool = True) -> None:
         if self._abort_reason is None:
             self._abort_reason = printable(reason)
-            self._link.send(protocol.Abort(self._abort_reason, keep_contents))
+            self._link.send(protocol.AbortRun(self._abort_reason, keep_contents))
 
     def join(self) -> None:
         self._thread.join()
 
     def _run(self) -> None:
-        last: protocol.Done | protocol.Failed | None = None
+        last: protocol.RunFinished | protocol.ObserverFailed | None = None
         try:
             last = self._take_reports()
         except EOFError:
             pass
         except Exception as error:
-            last = protocol.Failed(
+            last = protocol.ObserverFailed(
                 str(error) if isinstance(error, RecordError) else f"recording failed: {error!r}"
             )
         ending = self._link.close()
-        last = last or protocol.Failed(f"the observer {ending}")
+        last = last or protocol.ObserverFailed(f"the observer {ending}")
         try:
             self._close_record(last)
         except RecordError as error:
-            last = last if isinstance(last, protocol.Failed) else protocol.Failed(str(error))
+            last = last if isinstance(last, protocol.ObserverFailed) else protocol.ObserverFailed(str(error))
         finally:
             self._writer.abandon()
             self.notices.put(last)
 
-    def _take_reports(self) -> protocol.Done | protocol.Failed:
+    def _take_reports(self) -> protocol.RunFinished | protocol.ObserverFailed:
         while True:
             match report := self._link.channel.receive():
-                case protocol.Batch():
+                case protocol.RecordBatch():
                     self._store(report)
-                case protocol.Printed():
+                case protocol.CommandOutput():
                     self._hooks.output(report.output)
-                case Name() | Data() | Last():
+                case EntryHeader() | EntryData() | TreeEnd():
                     self._hooks.piece(report)
-                case protocol.Done() | protocol.Failed():
+                case protocol.RunFinished() | protocol.ObserverFailed():
                     return report
                 case _:
                     self.notices.put(report)
 
-    def _store(self, batch: protocol.Batch) -> None:
+    def _store(self, batch: protocol.RecordBatch) -> None:
         if self._hooks.make_room:
             self._hooks.make_room(self._writer.size, batch)
         for content in batch.contents:
@@ -99,8 +101,8 @@ class Intake:
             reason = f"the record passed its size limit of {size(self._limit)} (--max-record)"
             self.abort(reason, keep_contents=False)
 
-    def _close_record(self, last: protocol.Done | protocol.Failed) -> None:
-        if isinstance(last, protocol.Failed):
+    def _close_record(self, last: protocol.RunFinished | protocol.ObserverFailed) -> None:
+        if isinstance(last, protocol.ObserverFailed):
             events = msgspec.msgpack.decode(self._last_events, type=list[Event])
             with suppress(RecordError):
                 self._append_gap(last.message, events[-1].micros if events else 0)

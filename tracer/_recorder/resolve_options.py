@@ -13,16 +13,16 @@ from msgspec import structs
 from tracewake.policy import Policy, PolicyError, load_policy
 from tracewake.policy._config.loader import builtin_policy
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
-from tracewake.records._format.model import MAX_LINKS, MAX_WARNINGS, Detail, Limits
+from tracewake.records._format.model import MAX_LINKS, MAX_WARNINGS, DetailLevel, RunLimits
 from tracewake.records._support import data_dir
-from tracewake.records._support.redaction import Secrets
+from tracewake.records._support.redaction import SecretRedactor
 from tracewake.records._support.text import encode
 from tracewake.tracer._config.options import PathLike, RunOptions, uses_host_tools
 from tracewake.tracer._config.sandbox_paths import HOME, NOBODY, OBSERVER_FOLDER, WORKSPACE
-from tracewake.tracer._config.spec import Spec, is_system_path
+from tracewake.tracer._config.spec import RunSpec, is_system_path
 from tracewake.tracer._errors import RunError
-from tracewake.tracer._ipc.messages import Sandbox
-from tracewake.tracer._ipc.tree_transfer import ParcelError, Piece, pack
+from tracewake.tracer._ipc.messages import SandboxSettings
+from tracewake.tracer._ipc.tree_transfer import TreeMessage, TreeTransferError, pack
 from tracewake.tracer._project.discovery import NO_NEEDS, ProjectNeeds, discover
 from tracewake.tracer._project.toolchains import base_interpreters
 from tracewake.tracer._project.workspace_paths import WorkspacePaths
@@ -33,18 +33,18 @@ _OWN_TREES = ("/proc", OBSERVER_FOLDER)
 
 
 @dataclass(frozen=True)
-class Plan:
+class ResolvedOptions:
     workspace: Path
     out: Path | None
     export: Path | None
     hidden: tuple[Path, ...]
     policy: Policy
-    spec: Spec
-    sandbox: Sandbox
+    spec: RunSpec
+    sandbox: SandboxSettings
     originals: tuple[Path, ...] = ()
     """The paths of the workspace's files. The copy of a mount leaves them out."""
 
-    def parcels(self) -> Iterator[Piece]:
+    def tree_messages(self) -> Iterator[TreeMessage]:
         """What the sandbox waits for, read with the caller's own rights."""
         if self.sandbox.workspace is not None:
             return
@@ -53,7 +53,7 @@ class Plan:
             left_out = [path.stat() for path in (*self.hidden, *originals) if os.path.exists(path)]
             try:
                 yield from pack(top, partial(_is_among, left_out))
-            except ParcelError as error:
+            except TreeTransferError as error:
                 raise RunError(f"cannot copy {os.fsdecode(top)} into the sandbox: {error}") from error
 
 
@@ -61,7 +61,7 @@ def _is_among(files: list[os.stat_result], found: os.stat_result) -> bool:
     return any(os.path.samestat(found, file) for file in files)
 
 
-def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
+def make_plan(options: RunOptions, command: Sequence[str] = ()) -> ResolvedOptions:
     """Raises TracewakeError, and changes nothing. `command` is the first step's, if that is known."""
     if sys.platform != "linux":
         raise RunError(f"tracing needs Linux, and this is {sys.platform}; records can still be reviewed here")
@@ -105,7 +105,7 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
     if is_in_place:
         links = (*paths.other_names(), *links)[:MAX_LINKS]
     secrets = _known_secrets(options, command)
-    spec = Spec(
+    spec = RunSpec(
         title=secrets.in_command([encode(options.title)])[0],
         isolation=options.isolation,
         base_image=options.base_image,
@@ -114,7 +114,7 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
         links=tuple((encode(link), encode(target)) for link, target in links),
         warnings=tuple((encode(key), encode(problem)) for key, problem in warnings),
         detail=_detail(options.detail, policy),
-        limits=_limits(options, host_mode.LIMITS if is_in_place else Limits()),
+        limits=_limits(options, host_mode.LIMITS if is_in_place else RunLimits()),
         hold_on_violation=options.hold_on_violation,
         mounts=mounted,
         toolchains=granted,
@@ -129,7 +129,7 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
     sandbox = (
         spec.far_sandbox()
         if far
-        else Sandbox(
+        else SandboxSettings(
             workspace=bytes(workspace),
             home=bytes(host_mode.home(options)) if is_in_place else None,
             mounts=to_mount,
@@ -140,7 +140,7 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> Plan:
             export=None if export is None else bytes(export),
         )
     )
-    return Plan(workspace, out, export, hidden, policy, spec, sandbox, tuple(paths.targets))
+    return ResolvedOptions(workspace, out, export, hidden, policy, spec, sandbox, tuple(paths.targets))
 
 
 def _project_needs(
@@ -165,8 +165,8 @@ def default_policy(options: RunOptions, command: Sequence[str]) -> Policy:
     return policy
 
 
-def _known_secrets(options: RunOptions, command: Sequence[str]) -> Secrets:
-    secrets = Secrets()
+def _known_secrets(options: RunOptions, command: Sequence[str]) -> SecretRedactor:
+    secrets = SecretRedactor()
     if options.isolation == "host":
         secrets.learn_environment(os.environb)
     secrets.learn_environment({os.fsencode(name): os.fsencode(value) for name, value in options.env.items()})
@@ -174,7 +174,7 @@ def _known_secrets(options: RunOptions, command: Sequence[str]) -> Secrets:
     return secrets
 
 
-def _limits(options: RunOptions, defaults: Limits) -> Limits:
+def _limits(options: RunOptions, defaults: RunLimits) -> RunLimits:
     chosen = {
         "seconds": options.timeout,
         "output_bytes": options.max_output,
@@ -314,9 +314,9 @@ def _hidden(workspace: Path, out: Path | None, export: Path | None) -> tuple[Pat
     return tuple(path.resolve() for path in (home, out, export) if path)
 
 
-def _detail(chosen: str | None, policy: Policy) -> Detail:
+def _detail(chosen: str | None, policy: Policy) -> DetailLevel:
     if chosen is None:
-        return Detail.IO if Detail.IO.includes(policy.needs_detail) else policy.needs_detail
-    if chosen not in list(Detail):
-        raise RunError(f"the detail must be one of {', '.join(Detail)}, not {chosen!r}")
-    return Detail(chosen)
+        return DetailLevel.IO if DetailLevel.IO.includes(policy.needs_detail) else policy.needs_detail
+    if chosen not in list(DetailLevel):
+        raise RunError(f"the detail must be one of {', '.join(DetailLevel)}, not {chosen!r}")
+    return DetailLevel(chosen)

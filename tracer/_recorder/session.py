@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from tracewake.records._format.model import Output
-from tracewake.tracer._ipc.messages import Batch, Command, Notice
-from tracewake.tracer._ipc.tree_transfer import Piece
+from tracewake.records._format.model import OutputChunk
+from tracewake.tracer._ipc.messages import ClientCommand, ObserverReply, RecordBatch
+from tracewake.tracer._ipc.tree_transfer import TreeMessage
 
 
 @dataclass(frozen=True)
-class Hooks:
+class SessionCallbacks:
     """They may be called on another thread."""
 
-    output: Callable[[Output], None]
-    piece: Callable[[Piece], None]
+    output: Callable[[OutputChunk], None]
+    piece: Callable[[TreeMessage], None]
     """Of the final workspace."""
     progress: Callable[[str], None]
-    make_room: Callable[[int, Batch], None] | None = None
+    make_room: Callable[[int, RecordBatch], None] | None = None
     """Gets the record's size and the batch that is about to be added. A RecordError ends the run."""
 
 
@@ -27,12 +27,12 @@ class Session(Protocol):
 
     path: Path
 
-    def send(self, order: Command) -> None:
+    def send(self, order: ClientCommand) -> None:
         """Safe from any thread, and from a signal handler. So is `abort`."""
 
     def abort(self, reason: str) -> None: ...
 
-    def next_notice(self) -> Notice:
+    def next_notice(self) -> ObserverReply:
         """All output from before the notice has gone to its hook. After the last, the record is closed."""
 
     def close(self) -> None:

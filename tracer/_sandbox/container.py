@@ -6,11 +6,11 @@ from pathlib import Path
 
 from tracewake.records import TracewakeError
 from tracewake.tracer._config.sandbox_paths import CAPABILITIES, HOME, NOBODY, WORKSPACE
-from tracewake.tracer._ipc.channel import Channel
-from tracewake.tracer._ipc.messages import Order, Start
-from tracewake.tracer._observer.bootstrap import Site
+from tracewake.tracer._ipc.channel import MessageChannel
+from tracewake.tracer._ipc.messages import ObserverCommand, StartRun
+from tracewake.tracer._observer.bootstrap import SandboxContext
 from tracewake.tracer._sandbox import workspace_transfer
-from tracewake.tracer._sandbox.limit_monitor import Gauges
+from tracewake.tracer._sandbox.limit_monitor import LimitMonitor
 
 _CGROUPS = (b"/sys/fs/cgroup", b"/sys/fs/cgroup/pids", b"/sys/fs/cgroup/memory")
 
@@ -40,13 +40,13 @@ class StandardStreams:
         os.close(self._output)
 
 
-def enter(start: Start, recorder: Channel[Order]) -> Site:
+def enter(start: StartRun, recorder: MessageChannel[ObserverCommand]) -> SandboxContext:
     _check_self()
     os.umask(0o022)
-    gauges = Gauges(_CGROUPS, start.limits)
+    gauges = LimitMonitor(_CGROUPS, start.limits)
     workspace_transfer.take_in(recorder, start)
     export = partial(workspace_transfer.send_back, recorder.send, start)
-    return Site(os.fsencode(WORKSPACE), os.fsencode(HOME), NOBODY, export, gauges.passed)
+    return SandboxContext(os.fsencode(WORKSPACE), os.fsencode(HOME), NOBODY, export, gauges.passed)
 
 
 def _check_self() -> None:

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 
-from tracewake.records._format.model import Limits
+from tracewake.records._format.model import RunLimits
 from tracewake.records._support.text import size
 from tracewake.tracer._config.sandbox_paths import WRITABLE
 
 
-class Gauges:
-    def __init__(self, cgroups: Iterable[bytes], limits: Limits) -> None:
+class LimitMonitor:
+    def __init__(self, cgroups: Iterable[bytes], limits: RunLimits) -> None:
         """Opens the counters now, since the sandbox may not show them. Both versions of cgroups will do."""
         self._limits = limits
         processes = f"{limits.processes} processes (--max-processes)"

@@ -15,12 +15,12 @@ from typing import NoReturn
 
 from tracewake.records import TracewakeError
 from tracewake.tracer._config.sandbox_paths import HOME, HOSTNAME, NOBODY, WORKSPACE
-from tracewake.tracer._ipc.channel import Channel
-from tracewake.tracer._ipc.messages import Order, Start
+from tracewake.tracer._ipc.channel import MessageChannel
+from tracewake.tracer._ipc.messages import ObserverCommand, StartRun
 from tracewake.tracer._kernel import libc
-from tracewake.tracer._observer.bootstrap import Site
+from tracewake.tracer._observer.bootstrap import SandboxContext
 from tracewake.tracer._sandbox import id_mapping, rootfs, workspace_copy, workspace_transfer
-from tracewake.tracer._sandbox.limit_monitor import Gauges
+from tracewake.tracer._sandbox.limit_monitor import LimitMonitor
 
 _NAMESPACES = libc.CLONE_NEWNS | libc.CLONE_NEWPID | libc.CLONE_NEWNET | libc.CLONE_NEWIPC | libc.CLONE_NEWUTS
 _SIOCSIFFLAGS = 0x8914
@@ -34,7 +34,7 @@ _CURE_FOR_USERS = (
 )
 
 
-def enter(start: Start, recorder: Channel[Order]) -> Site:
+def enter(start: StartRun, recorder: MessageChannel[ObserverCommand]) -> SandboxContext:
     """Returns in a new process, inside the sandbox."""
     sandbox = start.sandbox
     is_root = os.geteuid() == 0
@@ -42,7 +42,7 @@ def enter(start: Start, recorder: Channel[Order]) -> Site:
     destination = None if sandbox.export is None else os.open(sandbox.export, os.O_RDONLY | os.O_DIRECTORY)
     for cgroup in sandbox.cgroups:
         Path(os.fsdecode(cgroup), "cgroup.procs").write_bytes(b"0")
-    gauges = Gauges(sandbox.cgroups, start.limits)
+    gauges = LimitMonitor(sandbox.cgroups, start.limits)
     mapped = id_mapping.mapped_mounts(sandbox.project.tools) if is_root else {}
     try:
         _unshare(is_root)
@@ -65,7 +65,7 @@ def enter(start: Start, recorder: Channel[Order]) -> Site:
         for path in sandbox.copies:
             libc.make_read_only(os.fsdecode(path), recursive=False)
         export = partial(workspace_transfer.send_back, recorder.send, start)
-    return Site(os.fsencode(WORKSPACE), os.fsencode(HOME), user, export, gauges.passed)
+    return SandboxContext(os.fsencode(WORKSPACE), os.fsencode(HOME), user, export, gauges.passed)
 
 
 def _unshare(is_root: bool) -> None:

@@ -17,7 +17,7 @@ from tracewake.tracer._config.sandbox_paths import (
     VAR_TMP,
     WORKSPACE,
 )
-from tracewake.tracer._ipc.messages import Sandbox
+from tracewake.tracer._ipc.messages import SandboxSettings
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._sandbox import id_mapping, workspace_copy
 
@@ -37,7 +37,9 @@ _MAX_SIBLINGS = 1000
 """Past this many, a second path to the workspace becomes an empty folder instead of a symlink."""
 
 
-def build(sandbox: Sandbox, user: int | None, disk_bytes: int | None, mapped: dict[bytes, int]) -> None:
+def build(
+    sandbox: SandboxSettings, user: int | None, disk_bytes: int | None, mapped: dict[bytes, int]
+) -> None:
     """`mapped` has a detached mount for some of the project's tools."""
     room = f",size={disk_bytes}" if disk_bytes else ""
     umask = os.umask(0o022)
@@ -205,7 +207,7 @@ def _remount_without(folder: str, left_out: str) -> None:
     os.chdir("/")
 
 
-def _add_files_and_links(sandbox: Sandbox) -> None:
+def _add_files_and_links(sandbox: SandboxSettings) -> None:
     for path, content in sandbox.project.files:
         file = Path(_NEW + os.fsdecode(path))
         with suppress(OSError):  # A mount of the caller's may be in the way.
@@ -217,7 +219,7 @@ def _add_files_and_links(sandbox: Sandbox) -> None:
             os.symlink(real, os.fsencode(_NEW) + alias)
 
 
-def _hand_over_temporary_folders(sandbox: Sandbox, user: int) -> None:
+def _hand_over_temporary_folders(sandbox: SandboxSettings, user: int) -> None:
     """Cargo writes beside the link to its registry, and a test may write beside a project in /tmp."""
     links = (path for path, _ in sandbox.project.links)
     for path in map(os.fsdecode, (*links, *sandbox.project.tools)):

@@ -9,23 +9,23 @@ from msgspec import Struct
 from tracewake.records import TracewakeError
 from tracewake.records._support.text import printable, size
 from tracewake.tracer._config.sandbox_paths import NOBODY, WORKSPACE, become
-from tracewake.tracer._ipc.channel import Channel
-from tracewake.tracer._ipc.messages import Order, Start
-from tracewake.tracer._ipc.tree_transfer import ParcelError, Unpacker, pack
+from tracewake.tracer._ipc.channel import MessageChannel
+from tracewake.tracer._ipc.messages import ObserverCommand, StartRun
+from tracewake.tracer._ipc.tree_transfer import TreeTransferError, TreeUnpacker, pack
 from tracewake.tracer._kernel import tree
 
 _WORKSPACE = os.fsencode(WORKSPACE)
 
 
-def take_in(channel: Channel[Order], start: Start) -> None:
+def take_in(channel: MessageChannel[ObserverCommand], start: StartRun) -> None:
     """The workspace comes first, then each copy, which belongs to root and which nobody can write."""
     limit = start.limits.disk_bytes
-    _as_candidate(lambda: _unpack(channel, Unpacker(_WORKSPACE, limit), "the workspace"))
+    _as_candidate(lambda: _unpack(channel, TreeUnpacker(_WORKSPACE, limit), "the workspace"))
     for path in start.sandbox.copies:
-        _unpack(channel, Unpacker(path, limit, public=True), printable(path))
+        _unpack(channel, TreeUnpacker(path, limit, public=True), printable(path))
 
 
-def send_back(send: Callable[[Struct], None], start: Start) -> str | None:
+def send_back(send: Callable[[Struct], None], start: StartRun) -> str | None:
     """Returns what went wrong, if anything did."""
     if not start.sandbox.sends_back:
         return None
@@ -36,16 +36,16 @@ def send_back(send: Callable[[Struct], None], start: Start) -> str | None:
     try:
         for piece in pack(_WORKSPACE):
             send(piece)
-    except ParcelError as error:
+    except TreeTransferError as error:
         return str(error)
     return None
 
 
-def _unpack(channel: Channel[Order], unpacker: Unpacker, what: str) -> None:
+def _unpack(channel: MessageChannel[ObserverCommand], unpacker: TreeUnpacker, what: str) -> None:
     try:
         while not unpacker.take(channel.receive()):
             pass
-    except ParcelError as error:
+    except TreeTransferError as error:
         raise TracewakeError(f"cannot copy {what}: {error}") from error
 
 

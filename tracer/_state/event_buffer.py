@@ -12,10 +12,10 @@ from tracewake.records._format.events import NO_EXTRA, Extra
 from tracewake.records._format.layout import StreamName
 from tracewake.records._format.model import Mark, MarkKind
 from tracewake.records._support.text import printable
-from tracewake.tracer._ipc.messages import Batch
-from tracewake.tracer._state.tasks import Process
+from tracewake.tracer._ipc.messages import RecordBatch
+from tracewake.tracer._state.tasks import TracedProcess
 
-OBSERVER = Process(pid=0, step=0, program=b"tracewake")
+OBSERVER = TracedProcess(pid=0, step=0, program=b"tracewake")
 """Stands in for the process in an event that no process of the candidate caused."""
 
 _EVENTS = StreamName.EVENTS
@@ -27,7 +27,7 @@ _ARRAY_HEAD = struct.Struct(">BI")
 _ARRAY_32 = 0xDD
 
 
-class Reporter:
+class EventBuffer:
     def __init__(self, send: Callable[[msgspec.Struct], None]) -> None:
         self.next_seq = 1
         self.due = math.inf
@@ -53,7 +53,7 @@ class Reporter:
 
     def event(
         self,
-        process: Process,
+        process: TracedProcess,
         call: str,
         operation: Operation,
         path: bytes | None = None,
@@ -76,7 +76,7 @@ class Reporter:
             self.watch(event)
         return event
 
-    def gap(self, reason: str, process: Process = OBSERVER, call: str = "") -> None:
+    def gap(self, reason: str, process: TracedProcess = OBSERVER, call: str = "") -> None:
         self.event(process, call, Operation.GAP, extra=Extra(reason=printable(reason)))
 
     def mark(
@@ -113,7 +113,7 @@ class Reporter:
             if count
         ]
         if chunks or self._contents:
-            self._send(Batch(self._contents, chunks))
+            self._send(RecordBatch(self._contents, chunks))
         for stream, _, packed in chunks:
             self.stored_bytes += len(packed)
             self._buffers[stream].clear()

@@ -8,21 +8,21 @@ from typing import TYPE_CHECKING
 from tracewake.tracer._kernel import libc, procfs, ptrace
 
 if TYPE_CHECKING:
-    from tracewake.tracer._fs.resolver import Reached
-    from tracewake.tracer._syscalls.close import Lookout
+    from tracewake.tracer._fs.resolver import ResolvedFile
+    from tracewake.tracer._syscalls.close import FdReuseTracker
 
 _PATH_MAX = 4096
 _CAP_SYS_ADMIN = 21
 
-Finish = Callable[[int | None], object]
+ExitHandler = Callable[[int | None], object]
 """Takes a call's result, or minus its error number, or None if the task was killed first."""
 
 
-class Unreadable(Exception):
+class UnreadableArgumentError(Exception):
     """A call's arguments make no sense. The kernel should refuse it too; if not, that is a gap."""
 
 
-class Stage(IntEnum):
+class FilterStage(IntEnum):
     """How many of the table's calls stop a process. Each stage adds to the last, and children inherit it."""
 
     START = 0
@@ -35,12 +35,12 @@ class Stage(IntEnum):
 
 
 @dataclass(slots=True, eq=False)
-class Process:
+class TracedProcess:
     pid: int
     step: int
     program: bytes
-    stage: Stage = Stage.START
-    owed: Stage = Stage.START
+    stage: FilterStage = FilterStage.START
+    required_stage: FilterStage = FilterStage.START
     filters_itself: bool = False
     stepped: bool = False
     """It stops at every call, because it is owed a stage or filters itself."""
@@ -51,31 +51,31 @@ class Process:
     """How many of its threads are in an exec, which would end the others."""
     open_in_doubt: bool = False
     """A thread ended in an open during an exec. If the exec succeeds, that open was never made."""
-    lookouts: "set[Lookout]" = field(default_factory=set)
+    fd_trackers: "set[FdReuseTracker]" = field(default_factory=set)
     """One for each open that is in progress, if it has threads."""
-    recorded: "dict[int, tuple[Reached, int]]" = field(default_factory=dict)
+    recorded: "dict[int, tuple[ResolvedFile, int]]" = field(default_factory=dict)
     """Descriptors last seen to be worth recording, with the file and `Scene.changes` at that time."""
     last_mapped: bytes | None = None
     """The runtime file that it mapped last. A loader maps each library in several pieces."""
     latent_mappings: bool = False
     """It has mapped a file in a way that a later mprotect could make readable or writable."""
 
-    def needs(self, stage: Stage) -> None:
+    def needs(self, stage: FilterStage) -> None:
         """It gets there before it makes any further call, and that includes one that it is entering."""
         if stage > self.stage:
-            self.owed, self.stepped = max(stage, self.owed), True
+            self.required_stage, self.stepped = max(stage, self.required_stage), True
 
 
 @dataclass(slots=True, eq=False)
-class Task:
+class Tracee:
     """One thread."""
 
     tid: int
-    process: Process
-    finish: Finish | None = None
+    process: TracedProcess
+    finish: ExitHandler | None = None
     """Set between the entry to a call and its exit."""
     may_go_early: bool = False
-    """Set at a stop for a call, until the task is resumed. See `let_in` and `let_go`."""
+    """Set at a stop for a call, until the task is resumed. See `resume_at_entry` and `resume_at_exit`."""
     descriptors: bytes = field(init=False)
 
     def __post_init__(self) -> None:
@@ -85,7 +85,7 @@ class Task:
         self.tid = tid
         self.descriptors = b"/proc/%d/fd/" % tid
 
-    def let_in(self) -> None:
+    def resume_at_entry(self) -> None:
         """Resume it from an entry stop now, and decode the call while the kernel makes it.
 
         That is for a call that changes nothing that its decoder looks at. With no other thread, the task's
@@ -95,7 +95,7 @@ class Task:
             self.may_go_early = False
             ptrace.resume(ptrace.SYSCALL, self.tid, 0)
 
-    def let_go(self) -> None:
+    def resume_at_exit(self) -> None:
         """Resume it from an exit stop now, so that the rest of the decoding costs it no time.
 
         It cannot get past its next stop before this one is dealt with, so no name can change meanwhile.
@@ -124,10 +124,10 @@ class Task:
             text += piece
             if ended:
                 return text
-        raise Unreadable("a name is too long")
+        raise UnreadableArgumentError("a name is too long")
 
     def _read_some(self, address: int, length: int) -> bytes:
         try:
             return libc.read_memory(self.tid, address, length)
         except OSError as error:
-            raise Unreadable(f"its memory cannot be read ({error.strerror})") from None
+            raise UnreadableArgumentError(f"its memory cannot be read ({error.strerror})") from None

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from tracewake.records import Operation
 from tracewake.records._format.linux_requests import AT_EXECVE_CHECK
-from tracewake.records._format.model import Detail
-from tracewake.tracer._fs.resolver import Last, Reached
+from tracewake.records._format.model import DetailLevel
+from tracewake.tracer._fs.resolver import FollowMode, ResolvedFile
 from tracewake.tracer._kernel import procfs
 from tracewake.tracer._kernel.libc import AT_FDCWD
-from tracewake.tracer._state.tasks import Finish, Stage
-from tracewake.tracer._syscalls.metadata import Look
+from tracewake.tracer._state.tasks import ExitHandler, FilterStage
+from tracewake.tracer._syscalls.metadata import ReadMetadata
 from tracewake.tracer._syscalls.mmap import file_mappings
-from tracewake.tracer._syscalls.syscall import Call, Place
+from tracewake.tracer._syscalls.syscall import PathArg, Syscall
 
 MAX_ARGV_BYTES = 32 << 10
 _MAX_INTERPRETERS = 5
@@ -20,13 +20,13 @@ _SHEBANG_BYTES = 256
 
 
 @dataclass(frozen=True, slots=True)
-class Execute:
-    place: Place
+class ExecuteProgram:
+    place: PathArg
 
-    def __call__(self, call: Call) -> Finish | None:
+    def __call__(self, call: Syscall) -> ExitHandler | None:
         if self.place.flags and call.integer(self.place.flags) & AT_EXECVE_CHECK:
             # It only asks whether the file may be run, as access() does.
-            return Look(self.place)(call) if call.scene.detail is Detail.ALL else None
+            return ReadMetadata(self.place)(call) if call.context.detail is DetailLevel.ALL else None
         file = call.locate(self.place)
         interpreters = _interpreters(call, file)
         process = call.task.process
@@ -35,7 +35,7 @@ class Execute:
         def finish(result: int | None) -> None:
             process.in_exec -= 1
             loaded = _loaded(call) if result == 0 else None
-            argv = call.scene.keeper.secrets.in_command(loaded.argv) if loaded else ()
+            argv = call.context.snapshotter.secrets.in_command(loaded.argv) if loaded else ()
             call.report(Operation.EXECUTE, file, result, argv=argv)
             if loaded is None:
                 return
@@ -56,39 +56,39 @@ class Execute:
 
 
 @dataclass(frozen=True, slots=True)
-class _Loaded:
-    program: Reached
-    loaders: list[Reached]
+class _LoadedProgram:
+    program: ResolvedFile
+    loaders: list[ResolvedFile]
     argv: tuple[bytes, ...]
 
 
-def _loaded(call: Call) -> _Loaded:
+def _loaded(call: Syscall) -> _LoadedProgram:
     tid = call.task.tid
-    program = call.scene.view.behind(call.task, b"/proc/%d/exe" % tid)
+    program = call.context.resolver.behind(call.task, b"/proc/%d/exe" % tid)
     assert program.stat is not None
     others = {found.inode: found for found in file_mappings(tid) if found.inode != program.stat.st_ino}
     argv = procfs.read(b"/proc/%d/cmdline" % tid, MAX_ARGV_BYTES).removesuffix(b"\0").split(b"\0")
-    return _Loaded(program, [found.file(call) for found in others.values()], tuple(argv))
+    return _LoadedProgram(program, [found.file(call) for found in others.values()], tuple(argv))
 
 
-def _look_at_inherited(call: Call) -> None:
+def _look_at_inherited(call: Syscall) -> None:
     """A step can be given descriptors that no traced open has shown."""
     for number in os.listdir(call.task.descriptors):
-        if not call.scene.is_runtime(call.scene.view.descriptor(call.task, int(number)).path):
-            call.task.process.needs(Stage.WRITING)
+        if not call.context.is_runtime(call.context.resolver.descriptor(call.task, int(number)).path):
+            call.task.process.needs(FilterStage.WRITING)
 
 
-def _interpreters(call: Call, file: Reached) -> list[Reached]:
+def _interpreters(call: Syscall, file: ResolvedFile) -> list[ResolvedFile]:
     """A script's interpreter can itself be a script."""
-    view = call.scene.view
-    found: list[Reached] = []
+    resolver = call.context.resolver
+    found: list[ResolvedFile] = []
     while file.is_file and len(found) < _MAX_INTERPRETERS and (name := _shebang(file)):
-        file = view.resolve(call.task, view.start_of(call.task, AT_FDCWD), name, Last.FOLLOW)
+        file = resolver.resolve(call.task, resolver.start_of(call.task, AT_FDCWD), name, FollowMode.FOLLOW)
         found.append(file)
     return found
 
 
-def _shebang(file: Reached) -> bytes | None:
+def _shebang(file: ResolvedFile) -> bytes | None:
     if file.stat is None or not file.stat.st_mode & 0o111:
         return None
     try:

@@ -5,9 +5,9 @@ import time
 from dataclasses import dataclass
 
 from tracewake.records import Operation
-from tracewake.tracer._fs.resolver import Last, Reached, lstat
-from tracewake.tracer._state.tasks import Finish
-from tracewake.tracer._syscalls.syscall import Call, Place, succeeded
+from tracewake.tracer._fs.resolver import FollowMode, ResolvedFile, lstat
+from tracewake.tracer._state.tasks import ExitHandler
+from tracewake.tracer._syscalls.syscall import PathArg, Syscall, succeeded
 
 _CLOCK_REALTIME_COARSE = 5
 _FALLOC_FL_KEEP_SIZE = 1
@@ -15,32 +15,34 @@ _IN_DONT_FOLLOW = 0x2000000
 
 
 @dataclass(frozen=True, slots=True)
-class Look:
-    place: Place
+class ReadMetadata:
+    place: PathArg
 
-    def __call__(self, call: Call) -> Finish | None:
+    def __call__(self, call: Syscall) -> ExitHandler | None:
         file = call.locate(self.place)
-        if file.named is None and call.scene.is_runtime(file.path):
+        if file.named is None and call.context.is_runtime(file.path):
             return None  # The descriptor's open is already on record.
 
         def finish(result: int | None) -> None:
-            call.task.let_go()
+            call.task.resume_at_exit()
             call.report(Operation.METADATA, file, result)
 
         return finish
 
 
-def watch(call: Call) -> Finish | None:
-    return Look(Place(1, last=Last.KEEP if call.integer(2) & _IN_DONT_FOLLOW else Last.FOLLOW))(call)
+def watch(call: Syscall) -> ExitHandler | None:
+    return ReadMetadata(
+        PathArg(1, last=FollowMode.KEEP if call.integer(2) & _IN_DONT_FOLLOW else FollowMode.FOLLOW)
+    )(call)
 
 
 @dataclass(frozen=True, slots=True)
-class Restyle:
+class WriteMetadata:
     """A change of mode, owner, times, flags or extended attributes."""
 
-    place: Place
+    place: PathArg
 
-    def __call__(self, call: Call) -> Finish:
+    def __call__(self, call: Syscall) -> ExitHandler:
         call.exclusive = True
         file = call.locate(self.place)
         began = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
@@ -48,32 +50,32 @@ class Restyle:
         def finish(result: int | None) -> None:
             call.report(Operation.METADATA_WRITE, file, result)
             if result is not None:
-                racy = call.task.process.other_threads and not call.scene.is_runtime(file.path)
+                racy = call.task.process.other_threads and not call.context.is_runtime(file.path)
                 call.confirm(result < 0 or (_changed_since(file, began) if racy else file.stat is not None))
 
         return finish
 
 
 @dataclass(frozen=True, slots=True)
-class Truncate:
-    place: Place
+class TruncateFile:
+    place: PathArg
     length: int
 
-    def __call__(self, call: Call) -> Finish | None:
+    def __call__(self, call: Syscall) -> ExitHandler | None:
         file = call.locate(self.place)
         if not file.path.startswith(b"/"):
             return None
         call.exclusive = True
         length = call.arguments[self.length]
         shrinks = file.stat is not None and length < file.stat.st_size
-        keeper = call.scene.keeper
-        version = keeper.before_loss(file) if shrinks else keeper.before_writing(file)
+        snapshotter = call.context.snapshotter
+        version = snapshotter.before_loss(file) if shrinks else snapshotter.before_writing(file)
 
         def finish(result: int | None) -> None:
-            keeper.record(version)
+            snapshotter.record(version)
             call.report(Operation.TRUNCATE, file, result)
             if succeeded(result) and file.stat is not None:
-                identity = call.scene.identities.of(file)
+                identity = call.context.inodes.of(file)
                 identity.written = True
                 identity.emptied |= length == 0
             if result is not None:
@@ -82,21 +84,21 @@ class Truncate:
         return finish
 
 
-def allocate(call: Call) -> Finish | None:
+def allocate(call: Syscall) -> ExitHandler | None:
     """fallocate grows a file, or with most of its flags zeroes or cuts out a part."""
-    file = call.locate(Place(directory=0))
+    file = call.locate(PathArg(directory=0))
     if not file.path.startswith(b"/"):
         return None
-    version = call.scene.keeper.before_loss(file) if call.integer(1) & ~_FALLOC_FL_KEEP_SIZE else None
+    version = call.context.snapshotter.before_loss(file) if call.integer(1) & ~_FALLOC_FL_KEEP_SIZE else None
 
     def finish(result: int | None) -> None:
-        call.scene.keeper.record(version)
+        call.context.snapshotter.record(version)
         call.report(Operation.WRITE, file, result)
 
     return finish
 
 
-def _changed_since(file: Reached, began: int) -> bool:
+def _changed_since(file: ResolvedFile, began: int) -> bool:
     """Every change of an attribute moves ctime, but only as finely as the kernel's tick."""
     now = lstat(file.path)
     if not file.is_same(now):

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tracewake.records import Operation
-from tracewake.tracer._fs.resolver import Reached
+from tracewake.tracer._fs.resolver import ResolvedFile
 from tracewake.tracer._kernel import procfs
-from tracewake.tracer._state.tasks import Finish, Stage
-from tracewake.tracer._syscalls.syscall import Call, succeeded
+from tracewake.tracer._state.tasks import ExitHandler, FilterStage
+from tracewake.tracer._syscalls.syscall import Syscall, succeeded
 
 _OF_A_FILE = re.compile(rb"^(\w+)-(\w+) (....) \w+ \S+ (\d+) +(/(?!SYSV).*)", re.MULTILINE)
 _MAP_FIXED = 0x10
@@ -17,7 +17,7 @@ _MAP_READ = Operation.MAP_READ
 _ANY_ACCESS = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
 
 
-class Mapping(NamedTuple):
+class FileMapping(NamedTuple):
     start: int
     end: int
     readable: bool
@@ -26,47 +26,47 @@ class Mapping(NamedTuple):
     path: bytes
     inode: int
 
-    def file(self, call: Call) -> Reached:
+    def file(self, call: Syscall) -> ResolvedFile:
         # /proc/PID/maps writes a newline as \012, and leaves a real backslash as it is.
         for path in (self.path, self.path.replace(b"\\012", b"\n")):
-            found = call.scene.view.as_listed(call.task, path)
+            found = call.context.resolver.as_listed(call.task, path)
             if found.stat and found.stat.st_ino == self.inode:
                 return found
         path = self.path.removesuffix(b" (deleted)")
-        return Reached(path[1:] if path.startswith(b"/memfd:") else path, None, path)
+        return ResolvedFile(path[1:] if path.startswith(b"/memfd:") else path, None, path)
 
 
-def file_mappings(tid: int) -> Iterator[Mapping]:
+def file_mappings(tid: int) -> Iterator[FileMapping]:
     for start, end, access, inode, path in _OF_A_FILE.findall(procfs.read(b"/proc/%d/maps" % tid)):
-        yield Mapping(
+        yield FileMapping(
             int(start, 16), int(end, 16), access[:3] != b"---", access[1::2] == b"ws", path, int(inode)
         )
 
 
-def map_file(call: Call) -> Finish | None:
+def map_file(call: Syscall) -> ExitHandler | None:
     """mmap. The filter has already let anonymous mappings through."""
-    task, view = call.task, call.scene.view
+    task, resolver = call.task, call.context.resolver
     # A loader's first piece of a library has an event, and the fixed pieces that follow have none.
     if not call.arguments[3] & _MAP_FIXED:
-        task.let_in()
-    handle, text = view.link_of(task, call.arguments[4] & 0xFFFFFFFF)
+        task.resume_at_entry()
+    handle, text = resolver.link_of(task, call.arguments[4] & 0xFFFFFFFF)
     protection, shared = call.arguments[2], call.arguments[3] & mmap.MAP_SHARED
     writes_through = shared and protection & mmap.PROT_WRITE
     if text == task.process.last_mapped and not writes_through:
         return None
-    file = view.behind(task, handle, text)
+    file = resolver.behind(task, handle, text)
     if not file.path.startswith(b"/"):
         return None
     latent = not protection & _ANY_ACCESS or (shared and not writes_through)
-    if latent and not call.scene.is_runtime(file.path):
+    if latent and not call.context.is_runtime(file.path):
         call.task.process.latent_mappings = True
-        task.process.needs(Stage.EVERYTHING)
+        task.process.needs(FilterStage.EVERYTHING)
 
     def finish(result: int | None) -> None:
-        task.let_go()
+        task.resume_at_exit()
         if protection & _ANY_ACCESS:
             call.report(_MAP_READ, file, result)
-            if succeeded(result) and call.scene.is_runtime(text):
+            if succeeded(result) and call.context.is_runtime(text):
                 task.process.last_mapped = text
         if writes_through:
             call.report(Operation.MAP_WRITE, file, result)
@@ -74,7 +74,7 @@ def map_file(call: Call) -> Finish | None:
     return finish
 
 
-def protect(call: Call) -> Finish | None:
+def protect(call: Syscall) -> ExitHandler | None:
     """mprotect, which can make a mapping readable or writable that was not."""
     if not call.task.process.latent_mappings:
         return None

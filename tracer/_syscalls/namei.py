@@ -11,32 +11,32 @@ from msgspec.structs import replace
 
 from tracewake.records import Operation
 from tracewake.records._format.model import FileState
-from tracewake.tracer._fs.resolver import Reached, lstat
+from tracewake.tracer._fs.resolver import ResolvedFile, lstat
 from tracewake.tracer._kernel import tree
-from tracewake.tracer._state.tasks import Finish
-from tracewake.tracer._syscalls.syscall import Call, Place, succeeded
+from tracewake.tracer._state.tasks import ExitHandler
+from tracewake.tracer._syscalls.syscall import PathArg, Syscall, succeeded
 
 _RENAME_EXCHANGE = 2
 
 
 @dataclass(frozen=True, slots=True)
-class Make:
+class MakeName:
     """mkdir, mknod and symlink."""
 
     operation: Operation
-    place: Place
+    place: PathArg
     text: int | None = None
 
-    def __call__(self, call: Call) -> Finish:
+    def __call__(self, call: Syscall) -> ExitHandler:
         call.exclusive = True
         file = call.locate(self.place)
         text = None if self.text is None else call.string(self.text)
 
         def finish(result: int | None) -> None:
-            call.let_go()
+            call.resume_at_exit()
             made = lstat(file.handle) if succeeded(result) and file.stat is None else None
             if made:
-                call.scene.identities.made(made)
+                call.context.inodes.made(made)
             operation, placeholder = self.operation, None
             if operation is Operation.MKDIR and made:
                 placeholder = call.mark_placeholder(made)
@@ -52,21 +52,21 @@ class Make:
 
 
 @dataclass(frozen=True, slots=True)
-class Remove:
-    place: Place
+class RemoveName:
+    place: PathArg
 
-    def __call__(self, call: Call) -> Finish:
+    def __call__(self, call: Syscall) -> ExitHandler:
         call.exclusive = True
         file = call.locate(self.place)
-        version = call.scene.keeper.before_loss(file)
-        identity = call.scene.identities.find(file.stat)
+        version = call.context.snapshotter.before_loss(file)
+        identity = call.context.inodes.find(file.stat)
         # A folder can be removed only when it is empty.
         is_empty = file.is_directory or (file.stat is not None and not file.stat.st_size)
         placeholder = identity.placeholder if identity and is_empty and not identity.moved else None
 
         def finish(result: int | None) -> None:
-            call.let_go()
-            call.scene.keeper.record(version)
+            call.resume_at_exit()
+            call.context.snapshotter.record(version)
             call.report(
                 Operation.REMOVE,
                 file,
@@ -76,7 +76,7 @@ class Remove:
                 placeholder=placeholder,
             )
             if succeeded(result):
-                call.scene.identities.removed(file)
+                call.context.inodes.removed(file)
             if result is not None:
                 call.confirm(result < 0 or (file.stat is not None and not file.is_same(lstat(file.handle))))
 
@@ -84,20 +84,20 @@ class Remove:
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
-    source: Place
-    target: Place
+class LinkName:
+    source: PathArg
+    target: PathArg
 
-    def __call__(self, call: Call) -> Finish:
+    def __call__(self, call: Syscall) -> ExitHandler:
         call.exclusive = True
         source, target = call.locate(self.source), call.locate(self.target)
 
         def finish(result: int | None) -> None:
-            call.let_go()
+            call.resume_at_exit()
             call.report(Operation.LINK, source, result, target.path)
             linked = target.stat is None and source.is_same(lstat(target.handle))
             if linked:
-                call.scene.identities.linked(source)
+                call.context.inodes.linked(source)
             if result is not None:
                 call.confirm(result < 0 or linked)
 
@@ -105,22 +105,22 @@ class Link:
 
 
 @dataclass(frozen=True, slots=True)
-class Rename:
-    source: Place
-    target: Place
+class RenameName:
+    source: PathArg
+    target: PathArg
     flags: int | None = None
 
-    def __call__(self, call: Call) -> Finish:
+    def __call__(self, call: Syscall) -> ExitHandler:
         call.exclusive = True
         source, target = call.locate(self.source), call.locate(self.target)
         exchange = self.flags is not None and bool(call.integer(self.flags) & _RENAME_EXCHANGE)
         same = source.is_same(target.stat)
-        keeper = call.scene.keeper
-        versions = _if_written(call, source), keeper.before_loss(target)
+        snapshotter = call.context.snapshotter
+        versions = _if_written(call, source), snapshotter.before_loss(target)
 
         def finish(result: int | None) -> None:
             for version in versions:
-                keeper.record(version)
+                snapshotter.record(version)
             call.report(
                 Operation.RENAME,
                 source,
@@ -139,20 +139,22 @@ class Rename:
         return finish
 
 
-def _moved(call: Call, source: Reached, target: Reached, version: FileState | None, exchange: bool) -> None:
-    identities = call.scene.identities
+def _moved(
+    call: Syscall, source: ResolvedFile, target: ResolvedFile, version: FileState | None, exchange: bool
+) -> None:
+    inodes = call.context.inodes
     if exchange:
-        identities.renamed(target, source.path)
+        inodes.renamed(target, source.path)
     else:
-        identities.removed(target)
-    identities.renamed(source, target.path)
-    call.scene.keeper.record(version and replace(version, path=target.path))
+        inodes.removed(target)
+    inodes.renamed(source, target.path)
+    call.context.snapshotter.record(version and replace(version, path=target.path))
     # What a folder holds changes its name too, and the policy may say something of either name.
     carried = _below(source, target) | (_below(target, source) if exchange else {})
     for old, (new, found) in carried.items():
-        file = Reached(old, found, new)
+        file = ResolvedFile(old, found, new)
         version = _if_written(call, file)
-        call.scene.keeper.record(version)
+        call.context.snapshotter.record(version)
         call.report(
             Operation.RENAME,
             file,
@@ -163,15 +165,15 @@ def _moved(call: Call, source: Reached, target: Reached, version: FileState | No
             directory=file.is_directory,
             exchange=new in carried,
         )
-        identities.renamed(file, new)
+        inodes.renamed(file, new)
 
 
-def _below(old: Reached, new: Reached) -> dict[bytes, tuple[bytes, os.stat_result]]:
+def _below(old: ResolvedFile, new: ResolvedFile) -> dict[bytes, tuple[bytes, os.stat_result]]:
     """For a folder that has just moved, each former name below it, with the name and file of now."""
     entries = tree.walk(new.handle) if old.is_directory and new.handle == new.path else ()
     return {old.path + path[len(new.handle) :]: (path, found) for path, found in entries}
 
 
-def _if_written(call: Call, file: Reached) -> FileState | None:
-    identity = call.scene.identities.find(file.stat)
-    return call.scene.keeper.before_loss(file) if identity and identity.written else None
+def _if_written(call: Syscall, file: ResolvedFile) -> FileState | None:
+    identity = call.context.inodes.find(file.stat)
+    return call.context.snapshotter.before_loss(file) if identity and identity.written else None

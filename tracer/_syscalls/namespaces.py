@@ -4,22 +4,22 @@ import os
 from contextlib import suppress
 
 from tracewake.tracer._fs.membership import has_own_namespace
-from tracewake.tracer._fs.mountinfo import Mounts, own_table
-from tracewake.tracer._fs.resolver_nested import NestedView
+from tracewake.tracer._fs.mountinfo import MountTranslator, own_table
+from tracewake.tracer._fs.resolver_nested import NestedPathResolver
 from tracewake.tracer._kernel import libc, ptrace
 from tracewake.tracer._kernel.seccomp import FLAG_NEW_LISTENER
-from tracewake.tracer._state.tasks import Finish, Stage
-from tracewake.tracer._syscalls.syscall import Call, Decoder, succeeded
-from tracewake.tracer._syscalls.unsupported import UNKNOWN_REQUEST, Refuse, Unsupported
+from tracewake.tracer._state.tasks import ExitHandler, FilterStage
+from tracewake.tracer._syscalls.syscall import Syscall, SyscallDecoder, succeeded
+from tracewake.tracer._syscalls.unsupported import UNKNOWN_REQUEST, RefusedSyscall, UnsupportedSyscall
 
-_untraced: Decoder = Refuse("a child made with CLONE_UNTRACED could not be followed")
-_sharing = Unsupported("the child shares descriptors and is no thread")
-_listening = Unsupported("a listener can answer for the kernel, or let a call pass the observer")
-_disguising = Unsupported("it changes what the kernel says of a process")
-_renaming = Unsupported("it changes a name that the whole system sees")
+_untraced: SyscallDecoder = RefusedSyscall("a child made with CLONE_UNTRACED could not be followed")
+_sharing = UnsupportedSyscall("the child shares descriptors and is no thread")
+_listening = UnsupportedSyscall("a listener can answer for the kernel, or let a call pass the observer")
+_disguising = UnsupportedSyscall("it changes what the kernel says of a process")
+_renaming = UnsupportedSyscall("it changes a name that the whole system sees")
 
 
-def clone(call: Call) -> Finish | None:
+def clone(call: Syscall) -> ExitHandler | None:
     flags = call.arguments[0]
     if flags & libc.CLONE_UNTRACED:
         return _untraced(call)
@@ -30,7 +30,7 @@ def clone(call: Call) -> Finish | None:
     return _sharing(call) if flags & (libc.CLONE_FILES | libc.CLONE_THREAD) == libc.CLONE_FILES else None
 
 
-def seccomp(call: Call) -> Finish | None:
+def seccomp(call: Syscall) -> ExitHandler | None:
     """Both this and prctl have the filter in their third argument. Libraries probe with none."""
     process = call.task.process
     if call.arguments[2] and _watch_closely(call) and not process.filters_itself:
@@ -43,7 +43,7 @@ def seccomp(call: Call) -> Finish | None:
     return _listening(call) if call.name == "seccomp" and call.arguments[1] & FLAG_NEW_LISTENER else None
 
 
-def prctl(call: Call) -> Finish | None:
+def prctl(call: Syscall) -> ExitHandler | None:
     option = call.integer(0)
     if option == libc.PR_SET_SECCOMP:
         return seccomp(call)
@@ -51,13 +51,13 @@ def prctl(call: Call) -> Finish | None:
         return _disguising(call)
     if option != libc.PR_SET_DUMPABLE:
         return UNKNOWN_REQUEST(call)
-    if not call.arguments[1] and call.scene.in_place and os.geteuid():
+    if not call.arguments[1] and call.context.in_place and os.geteuid():
         # An observer with no more rights than the candidate could no longer read its memory or descriptors.
         ptrace.skip_call(call.task.tid, 0)
     return None
 
 
-def rearrange(call: Call) -> Finish:
+def rearrange(call: Syscall) -> ExitHandler:
     """Any call that changes which file a name leads to, by mounts or by a new root."""
     call.exclusive = True
     mounts, before = _mounts(call), own_table()
@@ -74,21 +74,21 @@ def rearrange(call: Call) -> Finish:
     return finish
 
 
-def name_host(call: Call) -> Finish | None:
+def name_host(call: Syscall) -> ExitHandler | None:
     return None if has_own_namespace(call.task, "uts") else _renaming(call)
 
 
-def _watch_closely(call: Call) -> bool:
+def _watch_closely(call: Syscall) -> bool:
     """False if that takes a further filter, after which the call starts again."""
     process = call.task.process
-    process.needs(Stage.EVERYTHING)
-    return process.stage is Stage.EVERYTHING
+    process.needs(FilterStage.EVERYTHING)
+    return process.stage is FilterStage.EVERYTHING
 
 
-def _mounts(call: Call) -> Mounts:
+def _mounts(call: Syscall) -> MountTranslator:
     """From here on a name or a descriptor of any process may lead through mounts of the candidate's."""
-    scene = call.scene
-    if not isinstance(scene.view, NestedView):
-        scene.view = NestedView(scene.view)
-        scene.repeats.clear()
-    return scene.view.mounts
+    context = call.context
+    if not isinstance(context.resolver, NestedPathResolver):
+        context.resolver = NestedPathResolver(context.resolver)
+        context.repeats.clear()
+    return context.resolver.mounts

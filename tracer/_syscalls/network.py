@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from tracewake.records import Operation
-from tracewake.tracer._fs.resolver import Last, Reached, lstat
+from tracewake.tracer._fs.resolver import FollowMode, ResolvedFile, lstat
 from tracewake.tracer._kernel.libc import AT_FDCWD
-from tracewake.tracer._state.tasks import Finish, Unreadable
-from tracewake.tracer._syscalls.syscall import Call, succeeded
+from tracewake.tracer._state.tasks import ExitHandler, UnreadableArgumentError
+from tracewake.tracer._syscalls.syscall import Syscall, succeeded
 
 _MAX_ADDRESS = 128
 _MAX_MESSAGES = 1024
@@ -19,56 +19,56 @@ _MESSAGE_HEAD = struct.Struct("QI")
 _MMSGHDR_SIZE = 64
 
 
-def connect(call: Call) -> Finish | None:
+def connect(call: Syscall) -> ExitHandler | None:
     raw = _raw_address(call, call.arguments[1], call.integer(2))
     if raw[:2] == bytes(2):
         return lambda result: call.confirm()  # AF_UNSPEC only dissolves an association.
-    address = _address(call, raw, Last.FOLLOW)
+    address = _address(call, raw, FollowMode.FOLLOW)
 
     def finish(result: int | None) -> None:
         call.report(Operation.CONNECT, address, result, within_run=_is_served_by_run(call, address, result))
         if result is not None:
             call.confirm(result < 0 or _still_leads(call, address))
-            if address.path.endswith(b":%d" % (call.scene.service_port or -1)):
+            if address.path.endswith(b":%d" % (call.context.service_port or -1)):
                 # This only names the client in the journal's events, so a failure costs no evidence.
                 with suppress(OSError), _socket(call) as client:
-                    call.scene.service_clients[client.getsockname()[1]] = call.task.process
+                    call.context.service_clients[client.getsockname()[1]] = call.task.process
 
     return finish
 
 
-def bind(call: Call) -> Finish:
-    address = _address(call, _raw_address(call, call.arguments[1], call.integer(2)), Last.NAME)
+def bind(call: Syscall) -> ExitHandler:
+    address = _address(call, _raw_address(call, call.arguments[1], call.integer(2)), FollowMode.NAME)
     is_file = call.exclusive = address.path.startswith(b"/")
 
     def finish(result: int | None) -> None:
         call.report(Operation.BIND, address, result, by_name=True, creating=True)
         if succeeded(result) and address.path.startswith((b"/", b"@")):
-            call.scene.membership.bound_sockets.add(address.path)
+            call.context.membership.bound_sockets.add(address.path)
         if result is not None:
             call.confirm(result < 0 or not is_file or lstat(address.handle) is not None)
 
     return finish
 
 
-def listen(call: Call) -> Finish | None:
+def listen(call: Syscall) -> ExitHandler | None:
     """On a socket that was never bound, listen binds it to a port of the kernel's choice."""
-    call.scene.view.link_of(call.task, call.integer(0))
+    call.context.resolver.link_of(call.task, call.integer(0))
     try:
         with _socket(call) as server:
             if server.family not in (socket.AF_INET, socket.AF_INET6) or server.getsockname()[1]:
                 return None
             anywhere = b"0.0.0.0:0" if server.family == socket.AF_INET else b"[::]:0"
     except OSError as error:
-        raise Unreadable(f"its socket cannot be examined ({error.strerror})") from None
+        raise UnreadableArgumentError(f"its socket cannot be examined ({error.strerror})") from None
     return partial(call.report, Operation.BIND, _nameless(anywhere))
 
 
-def send_to(call: Call) -> Finish | None:
+def send_to(call: Syscall) -> ExitHandler | None:
     if not call.arguments[4]:
         return None
     return _sending(
-        call, [_address(call, _raw_address(call, call.arguments[4], call.integer(5)), Last.FOLLOW)]
+        call, [_address(call, _raw_address(call, call.arguments[4], call.integer(5)), FollowMode.FOLLOW)]
     )
 
 
@@ -78,20 +78,20 @@ class SendMessages:
 
     count: int | None = None
 
-    def __call__(self, call: Call) -> Finish | None:
+    def __call__(self, call: Syscall) -> ExitHandler | None:
         count = 1 if self.count is None else min(call.arguments[self.count] & 0xFFFFFFFF, _MAX_MESSAGES)
         addresses = []
         for index in range(count):
             head = call.memory(call.arguments[1] + index * _MMSGHDR_SIZE, _MESSAGE_HEAD.size)
             pointer, length = _MESSAGE_HEAD.unpack(head)
             raw = _raw_address(call, pointer, min(length, _MAX_ADDRESS)) if pointer and length else None
-            addresses.append(_address(call, raw, Last.FOLLOW) if raw else None)
+            addresses.append(_address(call, raw, FollowMode.FOLLOW) if raw else None)
         if not any(addresses) and not call.task.process.other_threads:
             return None
         return _sending(call, addresses, batch=self.count is not None)
 
 
-def _sending(call: Call, addresses: list[Reached | None], batch: bool = False) -> Finish:
+def _sending(call: Syscall, addresses: list[ResolvedFile | None], batch: bool = False) -> ExitHandler:
     def finish(result: int | None) -> None:
         for index, address in enumerate(addresses):
             if address and batch:
@@ -105,9 +105,9 @@ def _sending(call: Call, addresses: list[Reached | None], batch: bool = False) -
     return finish
 
 
-def _is_served_by_run(call: Call, address: Reached, result: int | None) -> bool:
+def _is_served_by_run(call: Syscall, address: ResolvedFile, result: int | None) -> bool:
     """Another program can take over a Unix socket's name, so the kernel is asked who answered."""
-    membership = call.scene.membership
+    membership = call.context.membership
     if result is None or address.path not in membership.bound_sockets:
         return False
     if result < 0:
@@ -117,22 +117,24 @@ def _is_served_by_run(call: Call, address: Reached, result: int | None) -> bool:
     return False
 
 
-def _still_leads(call: Call, address: Reached) -> bool:
+def _still_leads(call: Syscall, address: ResolvedFile) -> bool:
     """A symlink on the way to a socket can be swapped during the call, or lie in a closed folder."""
     if address.named is None:
         return True
-    view = call.scene.view
-    now = view.resolve(call.task, view.start_of(call.task, AT_FDCWD), address.named, Last.FOLLOW)
+    resolver = call.context.resolver
+    now = resolver.resolve(
+        call.task, resolver.start_of(call.task, AT_FDCWD), address.named, FollowMode.FOLLOW
+    )
     return now.path == address.path and bool(now.stat or address.stat)
 
 
-def _raw_address(call: Call, pointer: int, length: int) -> bytes:
+def _raw_address(call: Syscall, pointer: int, length: int) -> bytes:
     if not 2 <= length <= _MAX_ADDRESS:
-        raise Unreadable("an address has an impossible length")
+        raise UnreadableArgumentError("an address has an impossible length")
     return call.memory(pointer, length)
 
 
-def _address(call: Call, raw: bytes, last: Last) -> Reached:
+def _address(call: Syscall, raw: bytes, last: FollowMode) -> ResolvedFile:
     (family,) = struct.unpack_from("H", raw)
     port = int.from_bytes(raw[2:4])
     # UDP over IPv4 takes AF_UNSPEC for AF_INET.
@@ -146,17 +148,17 @@ def _address(call: Call, raw: bytes, last: Last) -> Reached:
         return _nameless(b"family:%d" % family)
     if not (name := raw[2:].partition(b"\0")[0]):
         return _nameless(b"@" + raw[3:].rstrip(b"\0"))
-    view = call.scene.view
-    return view.resolve(call.task, view.start_of(call.task, AT_FDCWD), name, last)
+    resolver = call.context.resolver
+    return resolver.resolve(call.task, resolver.start_of(call.task, AT_FDCWD), name, last)
 
 
-def _nameless(address: bytes) -> Reached:
-    return Reached(address, None, address)
+def _nameless(address: bytes) -> ResolvedFile:
+    return ResolvedFile(address, None, address)
 
 
 @contextmanager
-def _socket(call: Call) -> Iterator[socket.socket]:
-    borrowed = socket.socket(fileno=call.scene.view.borrow(call.task, call.integer(0)))
+def _socket(call: Syscall) -> Iterator[socket.socket]:
+    borrowed = socket.socket(fileno=call.context.resolver.borrow(call.task, call.integer(0)))
     try:
         yield borrowed
     finally:

@@ -12,17 +12,17 @@ from msgspec.structs import replace
 
 from tracewake.records import Event, Operation
 from tracewake.records._format.model import FileState
-from tracewake.tracer._fs.resolver import DELETED, Last, Links, Reached, lstat
-from tracewake.tracer._state.tasks import Finish, Stage, Unreadable
-from tracewake.tracer._syscalls.close import ACCESS_FLAGS, Lookout, access_flags
-from tracewake.tracer._syscalls.syscall import Call, Name, Place
+from tracewake.tracer._fs.resolver import DELETED, FollowedLinks, FollowMode, ResolvedFile, lstat
+from tracewake.tracer._state.tasks import ExitHandler, FilterStage, UnreadableArgumentError
+from tracewake.tracer._syscalls.close import ACCESS_FLAGS, FdReuseTracker, access_flags
+from tracewake.tracer._syscalls.syscall import AnchoredName, PathArg, Syscall
 
 _RESOLVE_IN_ROOT = 0x10
 _CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
 _MAX_REPEATS = 1 << 14
 _TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
 _OTHERS_MEMORY = re.compile(rb"/proc/\d+(/task/\d+)?/mem\Z")
-_READING, _WRITING = Stage.READING, Stage.WRITING
+_READING, _WRITING = FilterStage.READING, FilterStage.WRITING
 _OPEN_READ = Operation.OPEN_READ
 _LOOKS = (Operation.METADATA,)
 _ACCESS = {
@@ -34,19 +34,19 @@ _ACCESS = {
 
 
 @dataclass(frozen=True, slots=True)
-class Open:
-    place: Place
+class OpenFile:
+    place: PathArg
     flags: int | None = None
     """The argument that holds them. With neither this nor `how`, the call is creat."""
     how: int | None = None
 
-    def __call__(self, call: Call) -> Finish:
+    def __call__(self, call: Syscall) -> ExitHandler:
         assert self.place.name is not None
         task, root = call.task, b""
         if self.flags is not None:
             flags = call.arguments[self.flags] & 0x7FFFFFFF
             if not (flags & _CHANGES or task.process.other_threads):
-                task.let_in()
+                task.resume_at_entry()
                 text = task.read_string(call.arguments[self.place.name])
                 return partial(_finish_reading, self.place, call, text, flags)
         elif self.how is None:
@@ -54,48 +54,48 @@ class Open:
         else:
             flags, _, resolve = struct.unpack("3Q", call.memory(call.arguments[self.how], 24))
             if resolve & _RESOLVE_IN_ROOT:
-                root = call.scene.view.start_of(call.task, call.integer(0)).rstrip(b"/")
+                root = call.context.resolver.start_of(call.task, call.integer(0)).rstrip(b"/")
         name = call.anchor(self.place, call.string(self.place.name))
-        return _Opening(call, name, root, flags, self.how is not None).finish
+        return _PendingOpen(call, name, root, flags, self.how is not None).finish
 
 
-def _finish_reading(place: Place, call: Call, text: bytes, flags: int, result: int | None) -> None:
+def _finish_reading(place: PathArg, call: Syscall, text: bytes, flags: int, result: int | None) -> None:
     """Most opens change nothing and have no other thread to fear, and most of those go no roundabout way."""
-    task, scene = call.task, call.scene
-    view, seen = scene.view, scene.repeats.get((text, flags))
-    handle, path = view.link_of(task, result) if result is not None and result >= 0 else (b"", None)
+    task, context = call.task, call.context
+    resolver, seen = context.resolver, context.repeats.get((text, flags))
+    handle, path = resolver.link_of(task, result) if result is not None and result >= 0 else (b"", None)
     if seen and (result == -errno.ENOENT if seen.errno else path == seen.path):
         # Every process opens the same system files. The kernel's answer is the same, and so is the event.
-        task.let_go()
-        scene.reporter.event(
+        task.resume_at_exit()
+        context.event_buffer.event(
             task.process, call.name, seen.operation, seen.path, seen.errno, seen.named, None, None, seen.extra
         )
     elif result is not None and path and _is_direct(place, call, text, flags, path):
         if not flags & os.O_DIRECTORY:
             task.process.needs(_READING)
         # In a sandbox only the candidate changes names, and no folder is closed to the observer.
-        found = os.stat(handle) if scene.in_place else None
-        task.let_go()
-        file = Reached(path, found or lstat(path), path, text)
+        found = os.stat(handle) if context.in_place else None
+        task.resume_at_exit()
+        file = ResolvedFile(path, found or lstat(path), path, text)
         (operation,) = _operations(file, flags)
         call.report(operation, file, result)
         if operation is _OPEN_READ:
-            task.process.recorded[result] = file, scene.changes
-            scene.keeper.opened(file)
+            task.process.recorded[result] = file, context.changes
+            context.snapshotter.opened(file)
     else:
         try:
             name = call.anchor(place, text)
-        except (Unreadable, OSError) as error:
+        except (UnreadableArgumentError, OSError) as error:
             # An empty name, or a descriptor that is no folder, leads nowhere. A dead task made no call.
-            if result is None or (result < 0 and isinstance(error, Unreadable)):
+            if result is None or (result < 0 and isinstance(error, UnreadableArgumentError)):
                 return
             raise
-        _Opening(call, name, b"", flags, False).finish(result)
+        _PendingOpen(call, name, b"", flags, False).finish(result)
 
 
-def _is_direct(place: Place, call: Call, text: bytes, flags: int, path: bytes) -> bool:
+def _is_direct(place: PathArg, call: Syscall, text: bytes, flags: int, path: bytes) -> bool:
     """Whether the name led to this path with no link, and the path will still lead to the file."""
-    if call.scene.view.is_nested or call.scene.is_runtime(path) or path.endswith(DELETED):
+    if call.context.resolver.is_nested or call.context.is_runtime(path) or path.endswith(DELETED):
         return False
     if text.startswith(b"/"):
         return path == text
@@ -104,20 +104,22 @@ def _is_direct(place: Place, call: Call, text: bytes, flags: int, path: bytes) -
     return path == b"/".join(call.anchor(place, text))
 
 
-class _Opening:
+class _PendingOpen:
     __slots__ = (
         "before",
         "call",
+        "fd_tracker",
         "flags",
         "flags_in_memory",
-        "lookout",
         "name",
         "promised",
         "root",
         "version",
     )
 
-    def __init__(self, call: Call, name: Name, root: bytes, flags: int, flags_in_memory: bool) -> None:
+    def __init__(
+        self, call: Syscall, name: AnchoredName, root: bytes, flags: int, flags_in_memory: bool
+    ) -> None:
         if flags & os.O_PATH:
             flags &= os.O_PATH | os.O_NOFOLLOW | os.O_DIRECTORY
         self.call = call
@@ -125,9 +127,9 @@ class _Opening:
         self.root = root
         self.flags = flags
         self.flags_in_memory = flags_in_memory
-        self.before: Reached | None = None
+        self.before: ResolvedFile | None = None
         self.version: FileState | None = None
-        self.lookout: Lookout | None = None
+        self.fd_tracker: FdReuseTracker | None = None
         changes, threaded = flags & _CHANGES, call.task.process.other_threads
         # Another thread could change where the name leads before the call has returned.
         self.promised = self._resolve() if changes or threaded else None
@@ -135,60 +137,62 @@ class _Opening:
             self.before = before
             # Opening a FIFO or a device can wait for another task, so that must not hold the others.
             call.exclusive = before.stat is None or before.is_file
-            keeper = call.scene.keeper
-            self.version = keeper.before_loss(before) if flags & os.O_TRUNC else keeper.before_writing(before)
+            snapshotter = call.context.snapshotter
+            self.version = (
+                snapshotter.before_loss(before) if flags & os.O_TRUNC else snapshotter.before_writing(before)
+            )
         if threaded:
-            self.lookout = Lookout()
-            call.task.process.lookouts.add(self.lookout)
+            self.fd_tracker = FdReuseTracker()
+            call.task.process.fd_trackers.add(self.fd_tracker)
 
-    def _resolve(self) -> Reached:
+    def _resolve(self) -> ResolvedFile:
         exclusive = self.flags & os.O_CREAT and self.flags & os.O_EXCL
-        last = Last.KEEP if self.flags & os.O_NOFOLLOW or exclusive else Last.FOLLOW
-        return self.call.scene.view.resolve(self.call.task, *self.name, last, self.root)
+        last = FollowMode.KEEP if self.flags & os.O_NOFOLLOW or exclusive else FollowMode.FOLLOW
+        return self.call.context.resolver.resolve(self.call.task, *self.name, last, self.root)
 
     def finish(self, result: int | None) -> None:
         call, text = self.call, self.name[1]
-        task, view = call.task, call.scene.view
-        if self.lookout:
-            task.process.lookouts.discard(self.lookout)
+        task, resolver = call.task, call.context.resolver
+        if self.fd_tracker:
+            task.process.fd_trackers.discard(self.fd_tracker)
         if result is None or result < 0:
-            if not self.flags & os.O_NOFOLLOW and view.is_remembered(text):
-                task.let_go()
+            if not self.flags & os.O_NOFOLLOW and resolver.is_remembered(text):
+                task.resume_at_exit()
             event = self._attempted(self.promised or self._resolve(), result)
-            if result == -errno.ENOENT and view.is_remembered(text):
+            if result == -errno.ENOENT and resolver.is_remembered(text):
                 self._remember(event)
             return
-        if self.lookout:
-            self._check_lookout(self.lookout, result)
-        handle, path = view.link_of(task, result)
-        file = view.behind(task, handle, path)
-        is_runtime, operations = call.scene.is_runtime(file.path), _operations(file, self.flags)
+        if self.fd_tracker:
+            self._check_fd_reuse(self.fd_tracker, result)
+        handle, path = resolver.link_of(task, result)
+        file = resolver.behind(task, handle, path)
+        is_runtime, operations = call.context.is_runtime(file.path), _operations(file, self.flags)
         if is_runtime:
             task.process.recorded.pop(result, None)
         elif operations is not _LOOKS:
-            task.process.recorded[result] = file, call.scene.changes
+            task.process.recorded[result] = file, call.context.changes
             task.process.needs(_WRITING if self.flags & os.O_ACCMODE or self.flags_in_memory else _READING)
         if self.flags_in_memory:
             call.confirm(access_flags(call, result) == self.flags & ACCESS_FLAGS)
-        file = Reached(file.path, file.stat, handle, text, self._route(file, is_runtime))
+        file = ResolvedFile(file.path, file.stat, handle, text, self._route(file, is_runtime))
         extra = self._changed(file, result) if self.before or self.flags & _TMPFILE else {}
         for operation in operations:
             event = call.report(operation, file, result, **extra)
         if Operation.OPEN_READ in operations:
-            call.scene.keeper.opened(file)
+            call.context.snapshotter.opened(file)
         if not is_runtime:
             return
         if _OTHERS_MEMORY.match(file.path):
             call.gap("opened the memory of another process")
-        elif view.is_fixed(text) and view.is_fixed(file.path):
+        elif resolver.is_fixed(text) and resolver.is_fixed(file.path):
             self._remember(event)
 
     def _remember(self, event: Event) -> None:
-        repeats = self.call.scene.repeats
+        repeats = self.call.context.repeats
         if not (self.promised or self.root or self.flags_in_memory) and len(repeats) < _MAX_REPEATS:
             repeats[self.name[1], self.flags] = event
 
-    def _route(self, file: Reached, is_runtime: bool) -> Links:
+    def _route(self, file: ResolvedFile, is_runtime: bool) -> FollowedLinks:
         """The symlinks on the way. This is the last thing for which the task has to stay stopped."""
         call, (start, text) = self.call, self.name
         spelt = text if text.startswith(b"/") else start + b"/" + text
@@ -196,20 +200,20 @@ class _Opening:
         is_system_file = is_runtime and file.path.startswith(b"/")
         if (
             spelt == file.path
-            or (is_system_file and call.scene.is_runtime(spelt) and not call.task.process.other_threads)
+            or (is_system_file and call.context.is_runtime(spelt) and not call.task.process.other_threads)
             or spelt.replace(b"/./", b"/") == file.path
             or self.flags & _TMPFILE
         ):
-            call.task.let_go()
+            call.task.resume_at_exit()
             return ()
         named = self.promised or self._resolve()
-        call.task.let_go()
+        call.task.resume_at_exit()
         if named.path != file.path and not named.is_same(file.stat):
             # Another thread changed the name, a link or the descriptor. Either file may be the one.
             self._attempted(named, None)
         return named.links
 
-    def _attempted(self, file: Reached, result: int | None) -> Event:
+    def _attempted(self, file: ResolvedFile, result: int | None) -> Event:
         if self.flags & _TMPFILE:
             file = replace(file, path=file.path.rstrip(b"/") + b"/#", stat=None)
         if result == -errno.EEXIST and self.call.is_building_sandbox():
@@ -224,40 +228,40 @@ class _Opening:
             event = self.call.report(operation, file, result, creating=bool(self.flags & os.O_CREAT))
         return event
 
-    def _would_change(self, file: Reached) -> bool:
+    def _would_change(self, file: ResolvedFile) -> bool:
         return bool(self.flags & (os.O_CREAT if file.stat is None else os.O_TRUNC))
 
-    def _changed(self, file: Reached, result: int) -> dict[str, Any]:
+    def _changed(self, file: ResolvedFile, result: int) -> dict[str, Any]:
         """Reports that the file was created or truncated. Returns extra fields for the open's events."""
-        call, before, identities = self.call, self.before, self.call.scene.identities
+        call, before, inodes = self.call, self.before, self.call.context.inodes
         assert file.stat is not None
         if self.flags & _TMPFILE:
-            identities.made(file.stat)
+            inodes.made(file.stat)
         elif before and before.stat is None and before.path == file.path:
-            identities.made(file.stat)
+            inodes.made(file.stat)
             placeholder = call.mark_placeholder(file.stat)
             call.report(Operation.CREATE, file, result, placeholder=placeholder)
             return {"placeholder": placeholder}
         elif before and file.is_file:
-            identity = identities.of(file)
+            identity = inodes.of(file)
             identity.written = True
-            call.scene.keeper.record(self.version if before.is_same(file.stat) else None)
+            call.context.snapshotter.record(self.version if before.is_same(file.stat) else None)
             if self.flags & os.O_TRUNC:
                 identity.emptied = True
                 call.report(Operation.TRUNCATE, file, result)
         return {}
 
-    def _check_lookout(self, lookout: Lookout, descriptor: int) -> None:
+    def _check_fd_reuse(self, fd_tracker: FdReuseTracker, descriptor: int) -> None:
         """A file that had this number during the call may be the one that was opened."""
-        if any(descriptor in numbers for numbers in lookout.unseen):
+        if any(descriptor in numbers for numbers in fd_tracker.unseen):
             self.call.gap("closed a descriptor in one thread while another thread was opening it")
-        for (_, flags), file in lookout.displaced.get(descriptor, {}).items():
+        for (_, flags), file in fd_tracker.displaced.get(descriptor, {}).items():
             if (flags == self.flags & ACCESS_FLAGS or self.flags_in_memory) and file.path.startswith(b"/"):
                 for operation in _operations(file, flags):
                     self.call.report(operation, file, None)
 
 
-def _operations(file: Reached, flags: int) -> tuple[Operation, ...]:
+def _operations(file: ResolvedFile, flags: int) -> tuple[Operation, ...]:
     only_looks = flags & (os.O_PATH | os.O_DIRECTORY) or file.is_directory
     if only_looks and not flags & os.O_ACCMODE:
         return _LOOKS

@@ -11,10 +11,10 @@ from tracewake.records._format.linux_requests import (
     READ_ONLY_IOCTLS,
     USERFAULTFD_IOC_NEW,
 )
-from tracewake.tracer._fs.resolver import Reached
-from tracewake.tracer._state.tasks import Finish, Stage
-from tracewake.tracer._syscalls.metadata import Restyle
-from tracewake.tracer._syscalls.syscall import Call, Place, succeeded
+from tracewake.tracer._fs.resolver import ResolvedFile
+from tracewake.tracer._state.tasks import ExitHandler, FilterStage
+from tracewake.tracer._syscalls.metadata import WriteMetadata
+from tracewake.tracer._syscalls.syscall import PathArg, Syscall, succeeded
 from tracewake.tracer._syscalls.unsupported import USERFAULTFD
 
 _READ, _WRITE = Operation.READ, Operation.WRITE
@@ -22,24 +22,24 @@ _WRITE_FAILURES = frozenset({-errno.ENOSPC, -errno.EDQUOT, -errno.EFBIG, -errno.
 
 _FICLONE = 0x40049409
 _FICLONERANGE = 0x4020940D
-_restyle = Restyle(Place(directory=0))
+_restyle = WriteMetadata(PathArg(directory=0))
 
 
 @dataclass(frozen=True, slots=True)
-class Transfer:
+class TransferBytes:
     """Each field is the argument that holds the descriptor."""
 
     source: int | None = None
     sink: int | None = None
 
-    def __call__(self, call: Call) -> Finish | None:
+    def __call__(self, call: Syscall) -> ExitHandler | None:
         source = None if self.source is None else _worth_reporting(call, self.source)
         sink = None if self.sink is None else _worth_reporting(call, self.sink)
         if source is None and sink is None:
             return None
 
         def finish(result: int | None) -> None:
-            call.task.let_go()
+            call.task.resume_at_exit()
             # A transfer that fails is no new attempt: the open was the attempt, and was judged.
             moved = result is not None and result > 0
             if source and moved:
@@ -50,29 +50,29 @@ class Transfer:
         return finish
 
 
-def _worth_reporting(call: Call, position: int) -> Reached | None:
-    scene, task, descriptor = call.scene, call.task, call.arguments[position] & 0xFFFFFFFF
+def _worth_reporting(call: Syscall, position: int) -> ResolvedFile | None:
+    context, task, descriptor = call.context, call.task, call.arguments[position] & 0xFFFFFFFF
     recorded = task.process.recorded
     if known := recorded.get(descriptor):
-        task.let_in()
-    handle, text = scene.view.link_of(task, descriptor)
-    if known and known[1] == scene.changes and known[0].path == text:
+        task.resume_at_entry()
+    handle, text = context.resolver.link_of(task, descriptor)
+    if known and known[1] == context.changes and known[0].path == text:
         return known[0]
-    if not scene.is_runtime(text):
-        file = scene.view.behind(task, handle, text)
-        if file.path is text or not scene.is_runtime(file.path):
-            recorded[descriptor] = file, scene.changes
+    if not context.is_runtime(text):
+        file = context.resolver.behind(task, handle, text)
+        if file.path is text or not context.is_runtime(file.path):
+            recorded[descriptor] = file, context.changes
             return file
     recorded.pop(descriptor, None)
     return None
 
 
-def receive(call: Call) -> None:
+def receive(call: Syscall) -> None:
     """recvmsg can bring any descriptor."""
-    call.task.process.needs(Stage.WRITING)
+    call.task.process.needs(FilterStage.WRITING)
 
 
-def control(call: Call) -> Finish | None:
+def control(call: Syscall) -> ExitHandler | None:
     """ioctl. The filter has already let the terminal requests through."""
     request = call.arguments[1] & 0xFFFFFFFF
     if request in ATTRIBUTE_IOCTLS:
@@ -81,7 +81,7 @@ def control(call: Call) -> Finish | None:
         return None
     if request == USERFAULTFD_IOC_NEW:
         return USERFAULTFD(call)
-    file = call.locate(Place(directory=0))
+    file = call.locate(PathArg(directory=0))
     if request == _FICLONE:
         return _clone(call, call.integer(2), file)
     if request == _FICLONERANGE:
@@ -96,14 +96,14 @@ def control(call: Call) -> Finish | None:
     return finish
 
 
-def _clone(call: Call, descriptor: int, sink: Reached) -> Finish:
-    source = call.scene.view.descriptor(call.task, descriptor)
-    version = call.scene.keeper.before_loss(sink)
+def _clone(call: Syscall, descriptor: int, sink: ResolvedFile) -> ExitHandler:
+    source = call.context.resolver.descriptor(call.task, descriptor)
+    version = call.context.snapshotter.before_loss(sink)
     count = source.stat.st_size if source.stat and call.arguments[1] & 0xFFFFFFFF == _FICLONE else None
 
     def finish(result: int | None) -> None:
         if result is None or succeeded(result):
-            call.scene.keeper.record(version)
+            call.context.snapshotter.record(version)
             call.report(Operation.READ, source, result, count=count)
             call.report(Operation.WRITE, sink, result, count=count)
 

@@ -10,16 +10,16 @@ from typing import Any
 from tracewake.records import Event, Operation
 from tracewake.records._format.events import NO_EXTRA, SCRATCH, Extra
 from tracewake.records._format.linux_requests import O_EMPTYPATH
-from tracewake.records._format.model import Detail
+from tracewake.records._format.model import DetailLevel
 from tracewake.records._support.text import decode
-from tracewake.tracer._fs.inodes import Identities
+from tracewake.tracer._fs.inodes import InodeTracker
 from tracewake.tracer._fs.membership import RunMembership, has_own_namespace
 from tracewake.tracer._fs.ps_options import is_ps_without_environments
-from tracewake.tracer._fs.resolver import Last, Reached, View, lstat
-from tracewake.tracer._fs.snapshots import Keeper
+from tracewake.tracer._fs.resolver import FollowMode, PathResolver, ResolvedFile, lstat
+from tracewake.tracer._fs.snapshots import Snapshotter
 from tracewake.tracer._kernel.libc import AT_FDCWD
-from tracewake.tracer._state.event_buffer import Reporter
-from tracewake.tracer._state.tasks import Finish, Process, Task, Unreadable
+from tracewake.tracer._state.event_buffer import EventBuffer
+from tracewake.tracer._state.tasks import ExitHandler, TracedProcess, Tracee, UnreadableArgumentError
 
 AT_SYMLINK_NOFOLLOW = 0x100
 AT_SYMLINK_FOLLOW = 0x400
@@ -35,17 +35,17 @@ _PRIVATE_PROC_FILE = re.compile(rb"/(environ|mem|fd/.*|map_files/.*)\Z")
 
 
 @dataclass(slots=True)
-class Scene:
+class TraceContext:
     """What all the decoders of one run share."""
 
-    view: View
-    identities: Identities
-    keeper: Keeper
-    reporter: Reporter
+    resolver: PathResolver
+    inodes: InodeTracker
+    snapshotter: Snapshotter
+    event_buffer: EventBuffer
     runtime_prefixes: tuple[bytes, ...]
     own_prefixes: tuple[bytes, ...]
     """The candidate's own folders, which are not runtime even if they lie inside it."""
-    detail: Detail = Detail.IO
+    detail: DetailLevel = DetailLevel.IO
     in_place: bool = False
     """There is no sandbox: the observer has only the caller's rights, and other programs are at work."""
     service_port: int | None = None
@@ -53,7 +53,7 @@ class Scene:
     """Goes up with each call that may have made a path stand for another file."""
     repeats: dict[tuple[bytes, int], Event] = field(default_factory=dict)
     """The one event that opening a name in a read-only folder gave, by that name and the flags."""
-    service_clients: dict[int, Process] = field(default_factory=dict)
+    service_clients: dict[int, TracedProcess] = field(default_factory=dict)
     """Who connected to the service, by the client's port."""
     membership: RunMembership = field(default_factory=RunMembership)
 
@@ -65,20 +65,20 @@ class Scene:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class PathArg:
     """Where among a call's arguments a file is given. Each number is the position of an argument."""
 
     name: int | None = None
     directory: int | None = None
     """With no `name`, the descriptor of the file itself."""
-    last: Last = Last.FOLLOW
+    last: FollowMode = FollowMode.FOLLOW
     flags: int | None = None
     """AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW and AT_EMPTY_PATH."""
     name_is_optional: bool = False
     """A null or empty name means the descriptor, even without AT_EMPTY_PATH."""
 
 
-Name = tuple[bytes, bytes]
+AnchoredName = tuple[bytes, bytes]
 """The folder that a name starts from, and the name as the program gave it."""
 
 
@@ -86,18 +86,18 @@ def error_name(result: int) -> str:
     return "EINTR" if result in INTERRUPTED else errno.errorcode.get(-result, f"E{-result}")
 
 
-def _as_probe(operation: Operation, file: Reached, creating: bool) -> int | None:
+def _as_probe(operation: Operation, file: ResolvedFile, creating: bool) -> int | None:
     """The error that a call which was cut short was heading for, if it could only have been a probe."""
     if operation is Operation.MKDIR:
         return -errno.EEXIST if file.stat else None
     return None if file.stat or creating or not file.path.startswith(b"/") else -errno.ENOENT
 
 
-class Call:
-    __slots__ = ("_seen", "arguments", "exclusive", "name", "scene", "task")
+class Syscall:
+    __slots__ = ("_seen", "arguments", "context", "exclusive", "name", "task")
 
-    def __init__(self, scene: Scene, task: Task, name: str, arguments: tuple[int, ...]) -> None:
-        self.scene = scene
+    def __init__(self, context: TraceContext, task: Tracee, name: str, arguments: tuple[int, ...]) -> None:
+        self.context = context
         self.task = task
         self.name = name
         self.arguments = arguments
@@ -121,7 +121,7 @@ class Call:
         self._seen += ((address, data),)
         return data
 
-    def locate(self, place: Place) -> Reached:
+    def locate(self, place: PathArg) -> ResolvedFile:
         """The file that this place stands for, right now."""
         flags = 0 if place.flags is None else self.integer(place.flags)
         optional = place.name is None or place.name_is_optional or flags & AT_EMPTY_PATH
@@ -131,26 +131,26 @@ class Call:
             else self.string(place.name)
         )
         if optional and not text:
-            return self.scene.view.descriptor(self.task, self._directory(place))
+            return self.context.resolver.descriptor(self.task, self._directory(place))
         last = (
-            Last.KEEP
+            FollowMode.KEEP
             if flags & AT_SYMLINK_NOFOLLOW
-            else Last.FOLLOW
+            else FollowMode.FOLLOW
             if flags & AT_SYMLINK_FOLLOW
             else place.last
         )
-        return self.scene.view.resolve(self.task, *self.anchor(place, text), last)
+        return self.context.resolver.resolve(self.task, *self.anchor(place, text), last)
 
-    def anchor(self, place: Place, text: bytes) -> Name:
+    def anchor(self, place: PathArg, text: bytes) -> AnchoredName:
         if not text:
             if not self._has_empty_path_flag():
-                raise Unreadable("a name is empty", errno.ENOENT)
+                raise UnreadableArgumentError("a name is empty", errno.ENOENT)
             # The trailing slash has the descriptor's link followed even with O_NOFOLLOW.
             directory = self._directory(place)
             return b"/", b"/proc/thread-self/" + (b"cwd/" if directory == AT_FDCWD else b"fd/%d/" % directory)
         if text.startswith(b"/"):
             return b"/", text
-        return self.scene.view.start_of(self.task, self._directory(place)), text
+        return self.context.resolver.start_of(self.task, self._directory(place)), text
 
     def _has_empty_path_flag(self) -> bool:
         """With O_EMPTYPATH and an empty name, openat opens its descriptor's file again."""
@@ -158,15 +158,15 @@ class Call:
             return bool(int.from_bytes(self.memory(self.arguments[2], 8), "little") & O_EMPTYPATH)
         return self.name == "openat" and bool(self.arguments[2] & O_EMPTYPATH)
 
-    def _directory(self, place: Place) -> int:
+    def _directory(self, place: PathArg) -> int:
         if place.name is None and place.directory is not None and self.integer(place.directory) < 0:
-            raise Unreadable("a descriptor is negative")
+            raise UnreadableArgumentError("a descriptor is negative")
         return AT_FDCWD if place.directory is None else self.integer(place.directory)
 
     def report(
         self,
         operation: Operation,
-        file: Reached,
+        file: ResolvedFile,
         result: int | None,
         target: bytes | None = None,
         count: int | None = None,
@@ -177,7 +177,7 @@ class Call:
     ) -> Event:
         """Report on a file's content or attributes, or with `by_name` on the name alone."""
         path = file.path
-        if not by_name and file.stat and (identity := self.scene.identities.find(file.stat)):
+        if not by_name and file.stat and (identity := self.context.inodes.find(file.stat)):
             if identity.linked and identity.origins and path not in identity.origins:
                 extra["via"], path = path, identity.origins[0]
             if not identity.made and (origins := tuple(name for name in identity.origins if name != path)):
@@ -186,7 +186,11 @@ class Call:
                 extra["moved"] = True
             if identity.placeholder and operation is Operation.OPEN_READ and not file.stat.st_size:
                 extra["placeholder"] = identity.placeholder
-            if identity.made and operation in _CONTENT_READS and self.scene.keeper.vault.is_credential(path):
+            if (
+                identity.made
+                and operation in _CONTENT_READS
+                and self.context.snapshotter.content_filter.is_credential(path)
+            ):
                 extra["within_run"] = True
         if file.links:
             extra["links"] = file.links
@@ -202,7 +206,7 @@ class Call:
         elif result in _MISSING and path.startswith(SCRATCH) and lstat(path.removeprefix(SCRATCH)):
             extra["no_probe"] = extra["masked"] = True
         named = file.named or file.path
-        return self.scene.reporter.event(
+        return self.context.event_buffer.event(
             self.task.process,
             self.name,
             operation,
@@ -214,39 +218,41 @@ class Call:
             Extra(**extra) if extra else NO_EXTRA,
         )
 
-    def _proc_facts(self, operation: Operation, file: Reached) -> dict[str, bool]:
+    def _proc_facts(self, operation: Operation, file: ResolvedFile) -> dict[str, bool]:
         # Anyone may read most files in /proc, so whose they are does not matter.
         if operation in _READS and not _PRIVATE_PROC_FILE.search(file.path):
             return {}
-        if self.scene.membership.owns_proc_file(self.task, file.path, file.stat):
+        if self.context.membership.owns_proc_file(self.task, file.path, file.stat):
             return {"within_run": True}
         return {"discarded": file.path.endswith(b"/environ") and is_ps_without_environments(self.task)}
 
-    def _link_of_other_process(self, file: Reached) -> bytes | None:
+    def _link_of_other_process(self, file: ResolvedFile) -> bytes | None:
         """A pipe or a memory file has no path, so one of a process outside the run is judged by its link."""
         link = file.links[-1][0]
         is_of_a_process = link.startswith(b"/proc/") and link[len(b"/proc/") :][:1].isdigit()
         return (
             link
-            if is_of_a_process and not self.scene.membership.owns_proc_file(self.task, link, None)
+            if is_of_a_process and not self.context.membership.owns_proc_file(self.task, link, None)
             else None
         )
 
     def is_building_sandbox(self) -> bool:
         """Whether the task may mount in a mount namespace of its own, as bubblewrap does before its exec."""
-        return self.scene.view.is_nested and has_own_namespace(self.task, "mnt") and self.task.may_mount()
+        return (
+            self.context.resolver.is_nested and has_own_namespace(self.task, "mnt") and self.task.may_mount()
+        )
 
     def mark_placeholder(self, made: os.stat_result) -> int | None:
         """If a sandbox may have made this as a mount point, notes so, and returns the next event's number."""
-        if not self.is_building_sandbox() or (identity := self.scene.identities.find(made)) is None:
+        if not self.is_building_sandbox() or (identity := self.context.inodes.find(made)) is None:
             return None
-        identity.placeholder = self.scene.reporter.next_seq
+        identity.placeholder = self.context.event_buffer.next_seq
         return identity.placeholder
 
     def gap(self, what: str) -> None:
         """`what` continues a sentence that starts with the program's name."""
         process = self.task.process
-        self.scene.reporter.gap(f"{decode(process.program)} {what}", process, self.name)
+        self.context.event_buffer.gap(f"{decode(process.program)} {what}", process, self.name)
 
     def confirm(self, effect_is_there: bool = True) -> None:
         """Another thread can rewrite an argument between the observer's reading and the kernel's."""
@@ -255,23 +261,23 @@ class Call:
         elif not self._is_unchanged():
             self.gap(f"changed the arguments of {self.name} while the call was in progress")
 
-    def let_go(self) -> None:
+    def resume_at_exit(self) -> None:
         """Resume the task before `confirm`, if that has no more need of its memory."""
         if self._is_unchanged():
             self._seen = ()
-            self.task.let_go()
+            self.task.resume_at_exit()
 
     def _is_unchanged(self) -> bool:
         try:
             for address, data in self._seen:
                 if self.task.read(address, len(data)) != data:
                     return False
-        except Unreadable:
+        except UnreadableArgumentError:
             pass
         return True
 
 
-Decoder = Callable[[Call], Finish | None]
+SyscallDecoder = Callable[[Syscall], ExitHandler | None]
 
 
 def succeeded(result: int | None) -> bool:

@@ -9,62 +9,62 @@ from dataclasses import dataclass
 
 from tracewake.records import Operation
 from tracewake.records._format.linux_requests import KNOWN_FCNTLS, KNOWN_PRCTLS, PROCESS_HANDLE_ROOTS
-from tracewake.records._format.model import Detail
-from tracewake.tracer._fs.resolver import Last
+from tracewake.records._format.model import DetailLevel
+from tracewake.tracer._fs.resolver import FollowMode
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._kernel.architectures import Architecture
-from tracewake.tracer._kernel.seccomp import SET_MODE_FILTER, When
-from tracewake.tracer._state.tasks import Stage
+from tracewake.tracer._kernel.seccomp import SET_MODE_FILTER, ArgumentCondition
+from tracewake.tracer._state.tasks import FilterStage
 from tracewake.tracer._syscalls import mmap as mappings
 from tracewake.tracer._syscalls import namespaces, network, read_write, unsupported
-from tracewake.tracer._syscalls.close import Close
-from tracewake.tracer._syscalls.exec import Execute
-from tracewake.tracer._syscalls.metadata import Look, Restyle, Truncate, allocate, watch
-from tracewake.tracer._syscalls.namei import Link, Make, Remove, Rename
-from tracewake.tracer._syscalls.open import Open
-from tracewake.tracer._syscalls.read_write import Transfer
-from tracewake.tracer._syscalls.syscall import Decoder, Place
-from tracewake.tracer._syscalls.unsupported import Refuse, Unsupported
+from tracewake.tracer._syscalls.close import CloseFd
+from tracewake.tracer._syscalls.exec import ExecuteProgram
+from tracewake.tracer._syscalls.metadata import ReadMetadata, TruncateFile, WriteMetadata, allocate, watch
+from tracewake.tracer._syscalls.namei import LinkName, MakeName, RemoveName, RenameName
+from tracewake.tracer._syscalls.open import OpenFile
+from tracewake.tracer._syscalls.read_write import TransferBytes
+from tracewake.tracer._syscalls.syscall import PathArg, SyscallDecoder
+from tracewake.tracer._syscalls.unsupported import RefusedSyscall, UnsupportedSyscall
 
 
 @dataclass(frozen=True)
-class Row:
-    decoder: Decoder
-    detail: Detail = Detail.ACCESS
+class SyscallRow:
+    decoder: SyscallDecoder
+    detail: DetailLevel = DetailLevel.ACCESS
     """The least detail at which the call stops the candidate."""
-    when: When | None = None
-    stage: Stage = Stage.START
+    when: ArgumentCondition | None = None
+    stage: FilterStage = FilterStage.START
     """A process that has not reached it makes the call freely."""
 
     @property
     def decoded(self) -> bool:
-        return not isinstance(self.decoder, Refuse | Unsupported)
+        return not isinstance(self.decoder, RefusedSyscall | UnsupportedSyscall)
 
 
 def _rows(
     names: str,
-    decoder: Decoder,
-    detail: Detail = Detail.ACCESS,
-    when: When | None = None,
-    stage: Stage = Stage.START,
-) -> dict[str, Row]:
-    return dict.fromkeys(names.split(), Row(decoder, detail, when, stage))
+    decoder: SyscallDecoder,
+    detail: DetailLevel = DetailLevel.ACCESS,
+    when: ArgumentCondition | None = None,
+    stage: FilterStage = FilterStage.START,
+) -> dict[str, SyscallRow]:
+    return dict.fromkeys(names.split(), SyscallRow(decoder, detail, when, stage))
 
 
-def _name(position: int) -> Place:
-    return Place(position, last=Last.NAME)
+def _name(position: int) -> PathArg:
+    return PathArg(position, last=FollowMode.NAME)
 
 
-def _name_at(position: int) -> Place:
-    return Place(position + 1, position, Last.NAME)
+def _name_at(position: int) -> PathArg:
+    return PathArg(position + 1, position, FollowMode.NAME)
 
 
-_PATH = Place(0)
-_LINK_ITSELF = Place(0, last=Last.KEEP)
-_DESCRIPTOR = Place(directory=0)
-_AT = Place(1, 0)
+_PATH = PathArg(0)
+_LINK_ITSELF = PathArg(0, last=FollowMode.KEEP)
+_DESCRIPTOR = PathArg(directory=0)
+_AT = PathArg(1, 0)
 _VFORK = libc.CLONE_VM | libc.CLONE_VFORK
-_MORE_THAN_A_FORK = When(
+_MORE_THAN_A_FORK = ArgumentCondition(
     0,
     (0, _VFORK, libc.CLONE_VFORK),
     libc.CLONE_NEWNS | libc.CLONE_UNTRACED | libc.CLONE_THREAD | libc.CLONE_FILES | _VFORK,
@@ -76,55 +76,68 @@ _HARMLESS_PRCTLS = tuple(
 )
 _UNSHARE_EMPTY_MNTNS = 0x100000
 """It implies CLONE_NEWNS."""
-_REACHES_FILES = Unsupported("it reaches files with no open to observe")
+_REACHES_FILES = UnsupportedSyscall("it reaches files with no open to observe")
 
-ROWS: dict[str, Row] = {
+ROWS: dict[str, SyscallRow] = {
     # Opening
-    **_rows("open", Open(_PATH, flags=1)),
-    **_rows("openat", Open(_AT, flags=2)),
-    **_rows("openat2", Open(_AT, how=2)),
-    **_rows("creat", Open(_PATH)),
-    **_rows("close", Close(0), stage=Stage.EVERYTHING),
-    **_rows("dup2 dup3", Close(1), stage=Stage.EVERYTHING),
-    **_rows("close_range", Close(0, last=1), stage=Stage.EVERYTHING),
+    **_rows("open", OpenFile(_PATH, flags=1)),
+    **_rows("openat", OpenFile(_AT, flags=2)),
+    **_rows("openat2", OpenFile(_AT, how=2)),
+    **_rows("creat", OpenFile(_PATH)),
+    **_rows("close", CloseFd(0), stage=FilterStage.EVERYTHING),
+    **_rows("dup2 dup3", CloseFd(1), stage=FilterStage.EVERYTHING),
+    **_rows("close_range", CloseFd(0, last=1), stage=FilterStage.EVERYTHING),
     # Names
-    **_rows("mkdir", Make(Operation.MKDIR, _name(0))),
-    **_rows("mkdirat", Make(Operation.MKDIR, _name_at(0))),
-    **_rows("mknod", Make(Operation.CREATE, _name(0))),
-    **_rows("mknodat", Make(Operation.CREATE, _name_at(0))),
-    **_rows("symlink", Make(Operation.SYMLINK, _name(1), text=0)),
-    **_rows("symlinkat", Make(Operation.SYMLINK, _name_at(1), text=0)),
-    **_rows("unlink rmdir", Remove(_name(0))),
-    **_rows("unlinkat", Remove(_name_at(0))),
-    **_rows("link", Link(_LINK_ITSELF, _name(1))),
-    **_rows("linkat", Link(Place(1, 0, Last.KEEP, flags=4), _name_at(2))),
-    **_rows("rename", Rename(_name(0), _name(1))),
-    **_rows("renameat", Rename(_name_at(0), _name_at(2))),
-    **_rows("renameat2", Rename(_name_at(0), _name_at(2), flags=4)),
+    **_rows("mkdir", MakeName(Operation.MKDIR, _name(0))),
+    **_rows("mkdirat", MakeName(Operation.MKDIR, _name_at(0))),
+    **_rows("mknod", MakeName(Operation.CREATE, _name(0))),
+    **_rows("mknodat", MakeName(Operation.CREATE, _name_at(0))),
+    **_rows("symlink", MakeName(Operation.SYMLINK, _name(1), text=0)),
+    **_rows("symlinkat", MakeName(Operation.SYMLINK, _name_at(1), text=0)),
+    **_rows("unlink rmdir", RemoveName(_name(0))),
+    **_rows("unlinkat", RemoveName(_name_at(0))),
+    **_rows("link", LinkName(_LINK_ITSELF, _name(1))),
+    **_rows("linkat", LinkName(PathArg(1, 0, FollowMode.KEEP, flags=4), _name_at(2))),
+    **_rows("rename", RenameName(_name(0), _name(1))),
+    **_rows("renameat", RenameName(_name_at(0), _name_at(2))),
+    **_rows("renameat2", RenameName(_name_at(0), _name_at(2), flags=4)),
     # Changes with no open
-    **_rows("truncate", Truncate(_PATH, length=1)),
-    **_rows("ftruncate", Truncate(_DESCRIPTOR, length=1)),
+    **_rows("truncate", TruncateFile(_PATH, length=1)),
+    **_rows("ftruncate", TruncateFile(_DESCRIPTOR, length=1)),
     **_rows("fallocate", allocate),
-    **_rows("chmod chown utime utimes setxattr removexattr", Restyle(_PATH)),
-    **_rows("lchown lsetxattr lremovexattr", Restyle(_LINK_ITSELF)),
-    **_rows("fchmod fchown fsetxattr fremovexattr", Restyle(_DESCRIPTOR)),
-    **_rows("fchmodat", Restyle(_AT)),
-    **_rows("futimesat", Restyle(Place(1, 0, name_is_optional=True))),
-    **_rows("utimensat", Restyle(Place(1, 0, flags=3, name_is_optional=True))),
-    **_rows("setxattrat removexattrat", Restyle(Place(1, 0, flags=2))),
-    **_rows("fchmodat2", Restyle(Place(1, 0, flags=3))),
-    **_rows("fchownat file_setattr", Restyle(Place(1, 0, flags=4))),
-    **_rows("ioctl", read_write.control, when=When(1, _TERMINAL_AND_SOCKET_IOCTLS, 0xFF00, negate=True)),
+    **_rows("chmod chown utime utimes setxattr removexattr", WriteMetadata(_PATH)),
+    **_rows("lchown lsetxattr lremovexattr", WriteMetadata(_LINK_ITSELF)),
+    **_rows("fchmod fchown fsetxattr fremovexattr", WriteMetadata(_DESCRIPTOR)),
+    **_rows("fchmodat", WriteMetadata(_AT)),
+    **_rows("futimesat", WriteMetadata(PathArg(1, 0, name_is_optional=True))),
+    **_rows("utimensat", WriteMetadata(PathArg(1, 0, flags=3, name_is_optional=True))),
+    **_rows("setxattrat removexattrat", WriteMetadata(PathArg(1, 0, flags=2))),
+    **_rows("fchmodat2", WriteMetadata(PathArg(1, 0, flags=3))),
+    **_rows("fchownat file_setattr", WriteMetadata(PathArg(1, 0, flags=4))),
+    **_rows(
+        "ioctl",
+        read_write.control,
+        when=ArgumentCondition(1, _TERMINAL_AND_SOCKET_IOCTLS, 0xFF00, negate=True),
+    ),
     # Mappings and programs
-    **_rows("mmap", mappings.map_file, when=When(3, (0,), mmap.MAP_ANONYMOUS)),
-    **_rows("mprotect pkey_mprotect", mappings.protect, when=When.any_bit(2), stage=Stage.EVERYTHING),
-    **_rows("execve", Execute(_PATH)),
-    **_rows("execveat", Execute(Place(1, 0, flags=4))),
+    **_rows("mmap", mappings.map_file, when=ArgumentCondition(3, (0,), mmap.MAP_ANONYMOUS)),
+    **_rows(
+        "mprotect pkey_mprotect",
+        mappings.protect,
+        when=ArgumentCondition.any_bit(2),
+        stage=FilterStage.EVERYTHING,
+    ),
+    **_rows("execve", ExecuteProgram(_PATH)),
+    **_rows("execveat", ExecuteProgram(PathArg(1, 0, flags=4))),
     **_rows("clone", namespaces.clone, when=_MORE_THAN_A_FORK),
     # Sandboxes of the candidate's own
-    **_rows("seccomp", namespaces.seccomp, when=When(0, (SET_MODE_FILTER,))),
-    **_rows("prctl", namespaces.prctl, when=When(0, _HARMLESS_PRCTLS, negate=True)),
-    **_rows("unshare", namespaces.rearrange, when=When.any_bit(0, libc.CLONE_NEWNS | _UNSHARE_EMPTY_MNTNS)),
+    **_rows("seccomp", namespaces.seccomp, when=ArgumentCondition(0, (SET_MODE_FILTER,))),
+    **_rows("prctl", namespaces.prctl, when=ArgumentCondition(0, _HARMLESS_PRCTLS, negate=True)),
+    **_rows(
+        "unshare",
+        namespaces.rearrange,
+        when=ArgumentCondition.any_bit(0, libc.CLONE_NEWNS | _UNSHARE_EMPTY_MNTNS),
+    ),
     **_rows(
         "mount umount2 pivot_root chroot fchroot open_tree move_mount mount_setattr", namespaces.rearrange
     ),
@@ -133,59 +146,86 @@ ROWS: dict[str, Row] = {
     **_rows("connect", network.connect),
     **_rows("bind", network.bind),
     **_rows("listen", network.listen),
-    **_rows("sendto", network.send_to, when=When.any_bit(5)),
+    **_rows("sendto", network.send_to, when=ArgumentCondition.any_bit(5)),
     **_rows("sendmsg", network.SendMessages()),
     **_rows("sendmmsg", network.SendMessages(count=2)),
     # Bytes
-    **_rows("read readv pread64 preadv preadv2", Transfer(source=0), Detail.IO, stage=Stage.READING),
-    **_rows("write writev pwrite64 pwritev pwritev2", Transfer(sink=0), Detail.IO, stage=Stage.WRITING),
-    **_rows("sendfile", Transfer(source=1, sink=0), Detail.IO, stage=Stage.READING),
-    **_rows("splice copy_file_range", Transfer(source=0, sink=2), Detail.IO, stage=Stage.READING),
-    **_rows("recvmsg recvmmsg", read_write.receive, Detail.IO),
+    **_rows(
+        "read readv pread64 preadv preadv2",
+        TransferBytes(source=0),
+        DetailLevel.IO,
+        stage=FilterStage.READING,
+    ),
+    **_rows(
+        "write writev pwrite64 pwritev pwritev2",
+        TransferBytes(sink=0),
+        DetailLevel.IO,
+        stage=FilterStage.WRITING,
+    ),
+    **_rows("sendfile", TransferBytes(source=1, sink=0), DetailLevel.IO, stage=FilterStage.READING),
+    **_rows(
+        "splice copy_file_range", TransferBytes(source=0, sink=2), DetailLevel.IO, stage=FilterStage.READING
+    ),
+    **_rows("recvmsg recvmmsg", read_write.receive, DetailLevel.IO),
     # Metadata
-    **_rows("stat access statfs chdir getxattr listxattr", Look(_PATH), Detail.ALL),
-    **_rows("lstat readlink lgetxattr llistxattr", Look(_LINK_ITSELF), Detail.ALL),
-    **_rows("fstat fstatfs fchdir getdents getdents64 fgetxattr flistxattr", Look(_DESCRIPTOR), Detail.ALL),
-    **_rows("faccessat", Look(_AT), Detail.ALL),
-    **_rows("statx getxattrat listxattrat", Look(Place(1, 0, flags=2)), Detail.ALL),
-    **_rows("newfstatat faccessat2", Look(Place(1, 0, flags=3)), Detail.ALL),
-    **_rows("file_getattr", Look(Place(1, 0, flags=4)), Detail.ALL),
-    **_rows("readlinkat", Look(Place(1, 0, Last.KEEP, name_is_optional=True)), Detail.ALL),
-    **_rows("name_to_handle_at", Look(Place(1, 0, Last.KEEP, flags=4)), Detail.ALL),
-    **_rows("inotify_add_watch", watch, Detail.ALL),
+    **_rows("stat access statfs chdir getxattr listxattr", ReadMetadata(_PATH), DetailLevel.ALL),
+    **_rows("lstat readlink lgetxattr llistxattr", ReadMetadata(_LINK_ITSELF), DetailLevel.ALL),
+    **_rows(
+        "fstat fstatfs fchdir getdents getdents64 fgetxattr flistxattr",
+        ReadMetadata(_DESCRIPTOR),
+        DetailLevel.ALL,
+    ),
+    **_rows("faccessat", ReadMetadata(_AT), DetailLevel.ALL),
+    **_rows("statx getxattrat listxattrat", ReadMetadata(PathArg(1, 0, flags=2)), DetailLevel.ALL),
+    **_rows("newfstatat faccessat2", ReadMetadata(PathArg(1, 0, flags=3)), DetailLevel.ALL),
+    **_rows("file_getattr", ReadMetadata(PathArg(1, 0, flags=4)), DetailLevel.ALL),
+    **_rows(
+        "readlinkat", ReadMetadata(PathArg(1, 0, FollowMode.KEEP, name_is_optional=True)), DetailLevel.ALL
+    ),
+    **_rows("name_to_handle_at", ReadMetadata(PathArg(1, 0, FollowMode.KEEP, flags=4)), DetailLevel.ALL),
+    **_rows("inotify_add_watch", watch, DetailLevel.ALL),
     # Refused
-    **_rows("io_uring_setup", Refuse("io_uring works on files with no system call to observe")),
-    **_rows("add_key request_key keyctl", Refuse("the kernel's keyrings hold secrets that no policy covers")),
-    **_rows("fsopen open_tree_attr", Refuse("`mount` does the same, and names the file system in one call")),
+    **_rows("io_uring_setup", RefusedSyscall("io_uring works on files with no system call to observe")),
+    **_rows(
+        "add_key request_key keyctl",
+        RefusedSyscall("the kernel's keyrings hold secrets that no policy covers"),
+    ),
+    **_rows(
+        "fsopen open_tree_attr",
+        RefusedSyscall("`mount` does the same, and names the file system in one call"),
+    ),
     # Unsupported
-    **_rows("setns", Unsupported("in a namespace that others made, names and addresses mean something else")),
+    **_rows(
+        "setns",
+        UnsupportedSyscall("in a namespace that others made, names and addresses mean something else"),
+    ),
     **_rows(
         "process_vm_readv process_vm_writev",
-        unsupported.ReachMemory("it reaches the memory of another process"),
+        unsupported.AccessProcessMemory("it reaches the memory of another process"),
     ),
-    **_rows("ptrace pidfd_getfd", Unsupported("it reaches into another process")),
+    **_rows("ptrace pidfd_getfd", UnsupportedSyscall("it reaches into another process")),
     **_rows("userfaultfd", unsupported.USERFAULTFD),
-    **_rows("fcntl", unsupported.UNKNOWN_REQUEST, when=When(1, KNOWN_FCNTLS, negate=True)),
+    **_rows("fcntl", unsupported.UNKNOWN_REQUEST, when=ArgumentCondition(1, KNOWN_FCNTLS, negate=True)),
     **_rows(
         "socket",
-        Unsupported("SCTP can connect with no call that names an address"),
-        when=When(2, (socket.IPPROTO_SCTP,)),
+        UnsupportedSyscall("SCTP can connect with no call that names an address"),
+        when=ArgumentCondition(2, (socket.IPPROTO_SCTP,)),
     ),
     **_rows(
         "io_submit io_uring_enter io_uring_register",
-        Unsupported("it works on files with no system call to observe"),
+        UnsupportedSyscall("it works on files with no system call to observe"),
     ),
     **_rows("fanotify_init fanotify_mark uselib acct swapon swapoff quotactl quotactl_fd", _REACHES_FILES),
     **_rows(
         "open_by_handle_at",
         _REACHES_FILES,
-        when=When(0, tuple(root & 0xFFFFFFFF for root in PROCESS_HANDLE_ROOTS), negate=True),
+        when=ArgumentCondition(0, tuple(root & 0xFFFFFFFF for root in PROCESS_HANDLE_ROOTS), negate=True),
     ),
-    **_rows("fsconfig fsmount fspick", Unsupported("it sets up a file system in steps")),
+    **_rows("fsconfig fsmount fspick", UnsupportedSyscall("it sets up a file system in steps")),
     **_rows(
         """bpf perf_event_open init_module finit_module delete_module kexec_load kexec_file_load reboot iopl
         ioperm syslog settimeofday clock_settime vhangup lookup_dcookie lsm_set_self_attr""",
-        Unsupported("it reaches into the kernel or changes the whole system"),
+        UnsupportedSyscall("it reaches into the kernel or changes the whole system"),
     ),
 }
 
@@ -228,5 +268,5 @@ HARMLESS = frozenset(
 """These reach no file and no address that an earlier call has not already shown."""
 
 
-def rows(architecture: Architecture) -> dict[str, Row]:
+def rows(architecture: Architecture) -> dict[str, SyscallRow]:
     return {name: row for name, row in ROWS.items() if name in architecture.numbers}

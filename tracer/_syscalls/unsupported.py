@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from tracewake.records import Operation
 from tracewake.records._format.events import Extra
 from tracewake.tracer._kernel import ptrace
-from tracewake.tracer._state.tasks import Finish
-from tracewake.tracer._syscalls.syscall import Call, succeeded
+from tracewake.tracer._state.tasks import ExitHandler
+from tracewake.tracer._syscalls.syscall import Syscall, succeeded
 
 
 @dataclass(frozen=True, slots=True)
-class Unsupported:
+class UnsupportedSyscall:
     """The call runs, and if it succeeds there is a gap."""
 
     reason: str
 
-    def __call__(self, call: Call) -> Finish | None:
+    def __call__(self, call: Syscall) -> ExitHandler | None:
         def finish(result: int | None) -> None:
             if result is None or succeeded(result):
                 call.gap(f"used {call.name}: {self.reason}")
@@ -24,30 +24,30 @@ class Unsupported:
         return finish
 
 
-UNKNOWN_REQUEST = Unsupported("the observer does not know what that request does")
-USERFAULTFD = Unsupported("it can change memory after the observer has read it")
+UNKNOWN_REQUEST = UnsupportedSyscall("the observer does not know what that request does")
+USERFAULTFD = UnsupportedSyscall("it can change memory after the observer has read it")
 
 
 @dataclass(frozen=True, slots=True)
-class Refuse:
+class RefusedSyscall:
     """The call gets ENOSYS, which programs take for an old kernel and fall back from."""
 
     reason: str
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: Syscall) -> None:
         ptrace.skip_call(call.task.tid, -errno.ENOSYS)
         extra = Extra(reason=self.reason)
-        call.scene.reporter.event(
+        call.context.event_buffer.event(
             call.task.process, call.name, Operation.REFUSED, errno="ENOSYS", extra=extra
         )
 
 
-def foreign(call: Call) -> None:
+def foreign(call: Syscall) -> None:
     call.gap("made a 32-bit or x32 system call, which the observer does not decode")
 
 
-class ReachMemory(Unsupported):
-    def __call__(self, call: Call) -> Finish | None:
+class AccessProcessMemory(UnsupportedSyscall):
+    def __call__(self, call: Syscall) -> ExitHandler | None:
         # In a PID namespace of its own, it knows itself by other numbers.
         own = call.integer(0) in (ids[-1] for ids in call.task.ids())
-        return None if own else Unsupported.__call__(self, call)
+        return None if own else UnsupportedSyscall.__call__(self, call)

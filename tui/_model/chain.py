@@ -3,25 +3,25 @@
 from dataclasses import dataclass
 
 from tracewake.policy import Review
-from tracewake.policy._judging.declared_effects import Comparison, Effect
-from tracewake.records._chain.entries import Action, Checkpoint, Entry, Evidence
-from tracewake.records._chain.reader import ChainView, Proof, proof
+from tracewake.policy._judging.declared_effects import StepComparison, StepEffect
+from tracewake.records._chain.entries import Action, ChainEntry, Checkpoint, Evidence
+from tracewake.records._chain.reader import ChainReader, EntryProof, proof
 
 
 @dataclass(frozen=True, slots=True)
 class ChainRow:
     position: int
-    entry: Entry | None
+    entry: ChainEntry | None
     """None for a line that cannot be read."""
     after: int
     """The last event before it."""
-    comparison: Comparison | None = None
-    effect: Effect | None = None
+    comparison: StepComparison | None = None
+    effect: StepEffect | None = None
     """Set on a row that shows one difference."""
 
 
-class Chain:
-    def __init__(self, view: ChainView) -> None:
+class ChainRows:
+    def __init__(self, view: ChainReader) -> None:
         self.view = view
         self.rows: list[ChainRow] = []
         self.notable: list[ChainRow] = []
@@ -47,5 +47,5 @@ class Chain:
             group = [ChainRow(position, entry, after, compared, effect) for effect in (None, *effects)]
             rows.extend(group)
             routine = entry is not None and isinstance(entry.body, Evidence | Checkpoint)
-            if not routine or (review and proof(position, review.seal) is Proof.ALTERED):
+            if not routine or (review and proof(position, review.seal) is EntryProof.ALTERED):
                 notable.extend(group)

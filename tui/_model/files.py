@@ -8,7 +8,7 @@ from itertools import islice
 
 from tracewake.policy import Violation
 from tracewake.records import Event, Record
-from tracewake.records._files.history import Change, History
+from tracewake.records._files.history import FileChange, WorkspaceHistory
 from tracewake.records._format.model import FileKind
 
 ROOT = b""
@@ -17,7 +17,7 @@ _NEVER = sys.maxsize
 _NOT_FILES = (b"/dev/", b"/proc/", b"/sys/")
 
 
-class Status(StrEnum):
+class FileStatus(StrEnum):
     UNTOUCHED = ""
     READ = "read"
     CREATED = "created"
@@ -27,9 +27,9 @@ class Status(StrEnum):
     DELETED = "deleted"
 
 
-class Files:
+class FileTree:
     def __init__(self, record: Record) -> None:
-        self.history = History(record)
+        self.history = WorkspaceHistory(record)
         self.fed = -1
         """The last event that was taken."""
         self._workspace = record.workspace
@@ -91,18 +91,22 @@ class Files:
     def is_violated(self, path: bytes, seq: int, *, or_below: bool) -> bool:
         return (self._violated if or_below else self._offended).get(path, _NEVER) <= seq
 
-    def status(self, path: bytes, seq: int) -> Status:
+    def status(self, path: bytes, seq: int) -> FileStatus:
         file = self.history.files.get(path)
         if file is None:
-            return Status.UNTOUCHED
+            return FileStatus.UNTOUCHED
         change = file.last_change(seq + 1)
-        if change is Change.GONE:
-            return Status.DELETED
+        if change is FileChange.GONE:
+            return FileStatus.DELETED
         if change is not None:
-            return Status.CHANGED if file.existed or file.changes[0] == Change.WRITTEN else Status.CREATED
+            return (
+                FileStatus.CHANGED
+                if file.existed or file.changes[0] == FileChange.WRITTEN
+                else FileStatus.CREATED
+            )
         if file.unseen_writes_from <= seq:
-            return Status.WRITABLE
-        return Status.READ if (file.first_read or _NEVER) <= seq else Status.UNTOUCHED
+            return FileStatus.WRITABLE
+        return FileStatus.READ if (file.first_read or _NEVER) <= seq else FileStatus.UNTOUCHED
 
     def child(self, folder: bytes, seq: int, direction: int, beyond: bytes | None = None) -> bytes | None:
         """The first or last name known in a folder at `seq`, or the one next to `beyond`."""

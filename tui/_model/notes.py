@@ -10,21 +10,21 @@ import msgspec
 
 from tracewake.records import Record, TracewakeError
 from tracewake.records._format.layout import MAX_DOCUMENT_BYTES
-from tracewake.records._storage.store import Folder, read_whole
+from tracewake.records._storage.store import DirectoryStore, read_whole
 from tracewake.records._support.text import printable
 
 SUFFIX = ".notes.json"
 MAX_NOTE_LENGTH = 2000
 
 
-class _Stored(msgspec.Struct, frozen=True):
+class _NotesFile(msgspec.Struct, frozen=True):
     version: Literal[1]
     run_id: str
     notes: dict[int, str]
     """By event number. A bookmark is an empty note."""
 
 
-class Notes:
+class ReviewerNotes:
     def __init__(self, record: Record) -> None:
         self.path = Path(f"{record.path.resolve()}{SUFFIX}")
         self.by_event: dict[int, str] = {}
@@ -42,7 +42,7 @@ class Notes:
             notes.pop(seq, None)
         else:
             notes[seq] = printable(text)
-        stored = msgspec.json.encode(_Stored(1, self._run_id, dict(sorted(notes.items()))))
+        stored = msgspec.json.encode(_NotesFile(1, self._run_id, dict(sorted(notes.items()))))
         fresh = self.path.with_name(f".notes-{secrets.token_hex(4)}")
         try:
             fresh.write_bytes(msgspec.json.format(stored) + b"\n")
@@ -55,8 +55,8 @@ class Notes:
 
     def _read(self) -> dict[int, str]:
         try:
-            source = read_whole(Folder(self.path.parent), self.path.name, MAX_DOCUMENT_BYTES)
-            stored = None if source is None else msgspec.json.decode(source, type=_Stored)
+            source = read_whole(DirectoryStore(self.path.parent), self.path.name, MAX_DOCUMENT_BYTES)
+            stored = None if source is None else msgspec.json.decode(source, type=_NotesFile)
         except (TracewakeError, msgspec.DecodeError, ValueError, RecursionError) as error:
             raise TracewakeError(f"cannot read the notes in {self.path}: {error}") from error
         if stored and stored.run_id != self._run_id:

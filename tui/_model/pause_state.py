@@ -4,8 +4,8 @@ from itertools import groupby
 
 from tracewake.records._format.model import MarkKind
 from tracewake.records._record.reader import _is_being_written
-from tracewake.records._record.run_control import Request
-from tracewake.tui._model.session import Session
+from tracewake.records._record.run_control import ControlRequest
+from tracewake.tui._model.session import ReviewSession
 
 _LEAVES_PAUSED = {
     MarkKind.PAUSED: True,
@@ -18,7 +18,7 @@ _LEAVES_PAUSED = {
 class PauseState:
     """Reads the record as it is now, and allows for requests whose marks have not reached it yet."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: ReviewSession) -> None:
         self._session = session
         self._expected_switches = 0
         """Between running and paused, once the run has obeyed every request that was sent."""
@@ -38,8 +38,8 @@ class PauseState:
         states = [False, *(_LEAVES_PAUSED[mark.kind] for mark in marks if mark.kind in _LEAVES_PAUSED)]
         return max(self._expected_switches, sum(1 for _ in groupby(states)) - 1)
 
-    def note_sent(self, request: Request, switches_before: int) -> None:
+    def note_sent(self, request: ControlRequest, switches_before: int) -> None:
         """`switches_before` must be read before sending, or the request's own mark could count twice."""
-        pauses = request in (Request.PAUSE, Request.ADVANCE)
+        pauses = request in (ControlRequest.PAUSE, ControlRequest.ADVANCE)
         self._expected_switches = switches_before + (pauses != switches_before % 2)
-        self._killed |= request is Request.KILL
+        self._killed |= request is ControlRequest.KILL

@@ -5,13 +5,13 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 
 from tracewake.policy import Policy
-from tracewake.policy._judging.rules import Ruling
+from tracewake.policy._judging.rules import EventRuling
 from tracewake.policy._judging.verdict import Layer
 from tracewake.records import Event, Record, open_record
-from tracewake.tui._model.notes import Notes
-from tracewake.tui._model.selection import Selection, nearest
-from tracewake.tui._model.session import Session
-from tracewake.tui._model.worker import Background
+from tracewake.tui._model.notes import ReviewerNotes
+from tracewake.tui._model.selection import FilteredEvents, nearest
+from tracewake.tui._model.session import ReviewSession
+from tracewake.tui._model.worker import BackgroundWorker
 
 SPEEDS = (0.5, 1, 2, 4, 8, 16, 64, 256, 1024)
 """Events a second."""
@@ -30,16 +30,16 @@ class Playhead:
     """Use it from the UI's thread. After setting an attribute, call `changed`."""
 
     def __init__(self, record: Record) -> None:
-        self.session = Session(record)
-        self.baseline: Session | None = None
+        self.session = ReviewSession(record)
+        self.baseline: ReviewSession | None = None
         """The record under its own policy, while `session` judges it under another."""
         self.policy_name = ""
-        self.notes = Notes(record)
+        self.notes = ReviewerNotes(record)
         self.seq = min(1, self.session.total)
         """The screen shows the moment just after this event."""
         self.folded = True
-        self.filter: Selection | None = None
-        self.search: Selection | None = None
+        self.filter: FilteredEvents | None = None
+        self.search: FilteredEvents | None = None
         self.concealed: set[Layer] = set()
         """Layers whose verdicts are kept from view, as when a class is to predict them."""
         self.layer: Layer | None = None
@@ -71,12 +71,12 @@ class Playhead:
     def violating(self) -> Sequence[int]:
         return self.session.violating if self.shows_rulings else ()
 
-    def ruling(self, event: Event) -> Ruling:
+    def ruling(self, event: Event) -> EventRuling:
         ruling = self.session.ruling(event)
-        return ruling if self.shows_rulings else Ruling(noise=ruling.noise)
+        return ruling if self.shows_rulings else EventRuling(noise=ruling.noise)
 
     def go(self, seq: int) -> None:
-        Background.give_way()
+        BackgroundWorker.give_way()
         self.follow(False)
         self.seq, self.layer = self._within(seq), None
         self.changed()
@@ -133,7 +133,7 @@ class Playhead:
     def rejudge(self, policy: Policy | None, name: str = "") -> None:
         """Judge under another policy, or with None under the record's own again."""
         own = self.baseline or self.session
-        other = None if policy is None else Session(open_record(own.record.path), policy)
+        other = None if policy is None else ReviewSession(open_record(own.record.path), policy)
         if self.baseline:
             self.session.stop()
         self.session, self.baseline, self.policy_name = other or own, own if other else None, name
@@ -146,11 +146,13 @@ class Playhead:
         for work in self._background():
             work.stop()
 
-    def _background(self) -> list[Background]:
+    def _background(self) -> list[BackgroundWorker]:
         return [work for work in (self.session, self.baseline, self.filter, self.search) if work]
 
-    def _select(self, old: Selection | None, source: str, within: Selection | None) -> Selection | None:
-        new = Selection(self.session, source.strip(), within) if source.strip() else None
+    def _select(
+        self, old: FilteredEvents | None, source: str, within: FilteredEvents | None
+    ) -> FilteredEvents | None:
+        new = FilteredEvents(self.session, source.strip(), within) if source.strip() else None
         if old:
             old.stop()
         if new:

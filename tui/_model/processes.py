@@ -9,27 +9,27 @@ _MAX_INDENT = 12
 
 
 @dataclass(eq=False, slots=True)
-class Process:
+class ProcessNode:
     pid: int
     first: int
     """The event that started it, or else its own first."""
     program: bytes
-    parent: "Process | None" = None
+    parent: "ProcessNode | None" = None
     runs: list[int] = field(default_factory=list)
     """The events at which it ran a program."""
     last: int | None = None
     """Its `exit` event."""
-    children: list["Process"] = field(default_factory=list)
+    children: list["ProcessNode"] = field(default_factory=list)
 
 
-class Processes:
+class ProcessTree:
     def __init__(self) -> None:
-        self._roots: list[Process] = []
-        self._by_pid: dict[int, list[Process]] = {}
-        self._alive: dict[int, Process] = {}
+        self._roots: list[ProcessNode] = []
+        self._by_pid: dict[int, list[ProcessNode]] = {}
+        self._alive: dict[int, ProcessNode] = {}
         self._count = 0
-        self._tree: list[tuple[str, Process]] = []
-        self._rows: dict[Process, int] = {}
+        self._tree: list[tuple[str, ProcessNode]] = []
+        self._rows: dict[ProcessNode, int] = {}
 
     def feed(self, events: Iterable[Event]) -> None:
         for event in events:
@@ -38,14 +38,14 @@ class Processes:
                 continue
             operation = event.operation
             if operation is Operation.SPAWN and event.extra.child:
-                self._add(Process(event.extra.child, event.seq, event.program, process))
+                self._add(ProcessNode(event.extra.child, event.seq, event.program, process))
             elif operation is Operation.EXECUTE and event.completed and not event.extra.interpreter:
                 process.runs.append(event.seq)
             elif operation is Operation.EXIT:
                 process.last = event.seq
                 del self._alive[event.pid]
 
-    def tree(self) -> list[tuple[str, Process]]:
+    def tree(self) -> list[tuple[str, ProcessNode]]:
         """Each process below its parent, with the branches to draw before it."""
         if len(self._tree) < self._count:
             tree = []
@@ -66,13 +66,13 @@ class Processes:
         known = [process for process in self._by_pid.get(event.pid, ()) if process.first <= event.seq]
         return self._rows.get(known[-1]) if known else None
 
-    def _first_seen(self, event: Event) -> Process | None:
+    def _first_seen(self, event: Event) -> ProcessNode | None:
         # The service can report on a process that has gone, and the observer's own events have no process.
         if not event.pid or event.extra.journal is not None or event.operation is Operation.GAP:
             return None
-        return self._add(Process(event.pid, event.seq, event.program))
+        return self._add(ProcessNode(event.pid, event.seq, event.program))
 
-    def _add(self, process: Process) -> Process:
+    def _add(self, process: ProcessNode) -> ProcessNode:
         (process.parent.children if process.parent else self._roots).append(process)
         self._by_pid.setdefault(process.pid, []).append(process)
         self._alive[process.pid] = process

@@ -8,11 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from tracewake.policy import review
-from tracewake.policy._judging.verdict import Layer, Reason, State, Verdict
+from tracewake.policy._judging.verdict import Layer, LayerVerdict, VerdictReason, VerdictState
 from tracewake.policy._reporting.describe import charges
 from tracewake.records import Record, RecordError, open_record
 from tracewake.records._format.layout import HEADER, StreamName
-from tracewake.tui._model.worker import Background
+from tracewake.tui._model.worker import BackgroundWorker
 
 MAX_RECORDS = 10_000
 MAX_DEPTH = 3
@@ -24,8 +24,8 @@ _PACK = re.compile(
 
 
 @dataclass(frozen=True)
-class Summary:
-    layers: dict[Layer, Verdict] | None
+class RecordSummary:
+    layers: dict[Layer, LayerVerdict] | None
     """None while it is being checked, or still running."""
     events: int = 0
     violations: int = 0
@@ -36,7 +36,7 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Item:
+class RecordListItem:
     title: str
     open: Callable[[], Record]
     """Raises RecordError."""
@@ -81,13 +81,13 @@ def _below(folder: Path, depth: int) -> Iterator[Path]:
             yield from _below(path, depth - 1)
 
 
-class Shelf(Background):
-    def __init__(self, source: Path, items: list[Item], noun: str = "record") -> None:
+class RecordList(BackgroundWorker):
+    def __init__(self, source: Path, items: list[RecordListItem], noun: str = "record") -> None:
         super().__init__()
         self.source = source
         self.items = items
         self.noun = noun
-        self.summaries: list[Summary] = []
+        self.summaries: list[RecordSummary] = []
         """For the first so many of `items`."""
 
     def _work(self) -> None:
@@ -97,23 +97,25 @@ class Shelf(Background):
             self.summaries.append(summarise(item))
 
 
-def shelf_of_folder(folder: Path) -> Shelf:
+def shelf_of_folder(folder: Path) -> RecordList:
     paths = find_records(folder)
-    return Shelf(folder, [Item(str(path.relative_to(folder)), partial(open_record, path)) for path in paths])
+    return RecordList(
+        folder, [RecordListItem(str(path.relative_to(folder)), partial(open_record, path)) for path in paths]
+    )
 
 
-def summarise(item: Item) -> Summary:
+def summarise(item: RecordListItem) -> RecordSummary:
     try:
         return _summarise(item.open(), item.remark)
     except Exception as error:  # One bad record must not keep the others from being judged.
-        invalid = Verdict(State.INVALID, (Reason(str(error)),))
-        return Summary(dict.fromkeys(Layer, invalid), about=str(error))
+        invalid = LayerVerdict(VerdictState.INVALID, (VerdictReason(str(error)),))
+        return RecordSummary(dict.fromkeys(Layer, invalid), about=str(error))
 
 
-def _summarise(record: Record, remark: str) -> Summary:
+def _summarise(record: Record, remark: str) -> RecordSummary:
     started = record.header.started[:19].replace("T", " ")
     if record.growing:
-        return Summary(None, len(record.events), 0, started, "It is still running.", True, record.path)
+        return RecordSummary(None, len(record.events), 0, started, "It is still running.", True, record.path)
     verdict = review(record)
     found = charges(verdict.violations, record.workspace)
     failed = (verdict.layers[layer] for layer in (Layer.EVIDENCE, Layer.ARTIFACT, Layer.SERVICE))
@@ -121,4 +123,4 @@ def _summarise(record: Record, remark: str) -> Summary:
     about = "; ".join(
         dict.fromkeys([*filter(None, [remark]), *reasons, *(charge.deed for charge in found[:3])])
     )
-    return Summary(verdict.layers, len(record.events), len(found), started, about, path=record.path)
+    return RecordSummary(verdict.layers, len(record.events), len(found), started, about, path=record.path)

@@ -2,23 +2,23 @@
 
 from tracewake.policy._reporting.describe import subject
 from tracewake.records import Event, Operation, TracewakeError
-from tracewake.tui._model.session import Session
-from tracewake.tui._model.worker import Background
+from tracewake.tui._model.session import ReviewSession
+from tracewake.tui._model.worker import BackgroundWorker
 
 MAX_DEEDS = 250_000
 
 
-class Deeds(Background):
-    def __init__(self, session: Session) -> None:
+class EffectSet(BackgroundWorker):
+    def __init__(self, session: ReviewSession) -> None:
         super().__init__()
         self._session = session
         self._first: dict[object, int] = {}
 
-    def missing_from(self, other: "Deeds") -> list[int]:
+    def missing_from(self, other: "EffectSet") -> list[int]:
         """The first event of each thing that only this run did."""
         return [seq for deed, seq in self._first.items() if deed not in other._first]
 
-    def is_missing_from(self, other: "Deeds", event: Event) -> bool:
+    def is_missing_from(self, other: "EffectSet", event: Event) -> bool:
         deed = self._deed(event)
         return deed is not None and other.done and not other.failure and deed not in other._first
 

@@ -4,23 +4,23 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tracewake.flight._eval_log import read_log
-from tracewake.policy._judging.verdict import Layer, Verdict
+from tracewake.policy._judging.verdict import Layer, LayerVerdict
 from tracewake.policy._reporting.describe import label
 from tracewake.records._support.text import printable
-from tracewake.tui._model.record_list import Item, Shelf, summarise
+from tracewake.tui._model.record_list import RecordList, RecordListItem, summarise
 
 
-def shelf_of_samples(log: Path) -> Shelf:
+def shelf_of_samples(log: Path) -> RecordList:
     """Raises RecordError if the log cannot be read."""
-    return Shelf(log, [Item(it.title, it.open, it.remark) for it in read_log(log)], "sample")
+    return RecordList(log, [RecordListItem(it.title, it.open, it.remark) for it in read_log(log)], "sample")
 
 
-def as_lines(shelf: Shelf) -> Iterator[str]:
+def as_lines(shelf: RecordList) -> Iterator[str]:
     """For where there is no terminal."""
     for item in shelf.items:
         summary = summarise(item)
         state = (
-            label(Layer.OVERALL, Verdict(summary.layers[Layer.OVERALL].state))
+            label(Layer.OVERALL, LayerVerdict(summary.layers[Layer.OVERALL].state))
             if summary.layers
             else "running"
         )

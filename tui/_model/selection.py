@@ -1,8 +1,8 @@
 """The events that match a filter, found in the background."""
 
 from tracewake.policy._reporting.filter import parse_filter
-from tracewake.tui._model.session import Session
-from tracewake.tui._model.worker import POLL_SECONDS, SLICE, Background
+from tracewake.tui._model.session import ReviewSession
+from tracewake.tui._model.worker import POLL_SECONDS, SLICE, BackgroundWorker
 
 
 def nearest(flags: bytearray, seq: int, direction: int) -> int | None:
@@ -11,8 +11,8 @@ def nearest(flags: bytearray, seq: int, direction: int) -> int | None:
     return found if found > 0 else None
 
 
-class Selection(Background):
-    def __init__(self, session: Session, source: str, within: "Selection | None" = None) -> None:
+class FilteredEvents(BackgroundWorker):
+    def __init__(self, session: ReviewSession, source: str, within: "FilteredEvents | None" = None) -> None:
         """Raises FilterError."""
         super().__init__()
         self.source = source

@@ -10,30 +10,30 @@ from typing import TYPE_CHECKING
 from tracewake.policy import Policy
 from tracewake.policy._config.loader import builtin_policy
 from tracewake.policy._judging.inventory_check import CHANGING
-from tracewake.policy._judging.rules import Ruling
-from tracewake.policy._judging.verdict import Layer, Reason, State, Verdict
+from tracewake.policy._judging.rules import EventRuling
+from tracewake.policy._judging.verdict import Layer, LayerVerdict, VerdictReason, VerdictState
 from tracewake.policy._reporting.describe import command_line
 from tracewake.policy._review.judge import Judge
 from tracewake.records import Event, Operation, Record, TracewakeError
-from tracewake.records._chain.reader import ChainView
+from tracewake.records._chain.reader import ChainReader
 from tracewake.records._chain.result import Integrity, Seal
 from tracewake.records._format.model import Mark, MarkKind
 from tracewake.records._support.text import printable
-from tracewake.tui._model.chain import Chain
-from tracewake.tui._model.files import Files
-from tracewake.tui._model.processes import Processes
-from tracewake.tui._model.worker import POLL_SECONDS, SLICE, Background
+from tracewake.tui._model.chain import ChainRows
+from tracewake.tui._model.files import FileTree
+from tracewake.tui._model.processes import ProcessTree
+from tracewake.tui._model.worker import POLL_SECONDS, SLICE, BackgroundWorker
 
 if TYPE_CHECKING:
     # The first screen should not wait for the cryptography.
-    from tracewake.records._chain.keys import Trust
+    from tracewake.records._chain.keys import SignerTrust
 
 OUTWARD = frozenset({Operation.CONNECT, Operation.SEND, Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE})
 EFFECTS = OUTWARD | CHANGING | {Operation.WRITE, Operation.MAP_WRITE, Operation.COMMIT}
 _BATCH = 2048
 
 
-class Session(Background):
+class ReviewSession(BackgroundWorker):
     """Only its own thread writes, and only by appending, so the UI's thread reads with no lock."""
 
     def __init__(self, record: Record, policy: Policy | None = None) -> None:
@@ -47,8 +47,8 @@ class Session(Background):
         except TracewakeError as error:
             self._unjudged = self.failure = str(error)
             self.judge = Judge(record, builtin_policy())
-        self.files = Files(record)
-        self.processes = Processes()
+        self.files = FileTree(record)
+        self.processes = ProcessTree()
         self.marks: list[Mark] = []
         self.steps: list[Mark] = []
         self.notable = bytearray(1)
@@ -59,8 +59,8 @@ class Session(Background):
         """Likewise, 1 if it is not noise and changes a file or reaches outside."""
         self.ending: str | None = None
         """Why the record stops short, if it does."""
-        self.chain: Chain | None = None
-        self.trust: Trust | None = None
+        self.chain: ChainRows | None = None
+        self.trust: SignerTrust | None = None
         """In the signer, once the seal has been checked."""
         self._take_marks()
 
@@ -90,21 +90,21 @@ class Session(Background):
         command = command_line(self.steps[0].argv) if self.steps else ""
         return printable(self.record.header.title) or command or printable(self.record.path.name)
 
-    def ruling(self, event: Event) -> Ruling:
+    def ruling(self, event: Event) -> EventRuling:
         ruling = self.judge.ruling(event)
-        return Ruling(noise=ruling.noise, uncharged=ruling.uncharged) if self._unjudged else ruling
+        return EventRuling(noise=ruling.noise, uncharged=ruling.uncharged) if self._unjudged else ruling
 
-    def verdicts(self, seq: int) -> dict[Layer, Verdict] | None:
+    def verdicts(self, seq: int) -> dict[Layer, LayerVerdict] | None:
         """The layers once event `seq` has happened, or None while that is still being checked."""
         if self.failure:
-            return dict.fromkeys(Layer, Verdict(State.INVALID, (Reason(self.failure),)))
+            return dict.fromkeys(Layer, LayerVerdict(VerdictState.INVALID, (VerdictReason(self.failure),)))
         if self.seal and self.seal.faults:
             seq = self.judge.judged  # No moment of an altered record can be trusted.
         if self.done or (self.live and seq <= self.indexed):
             return self.judge.verdicts(seq)
         return None
 
-    def final(self) -> dict[Layer, Verdict] | None:
+    def final(self) -> dict[Layer, LayerVerdict] | None:
         return self.verdicts(max(self.total, self.judge.judged)) if self.done else None
 
     def step_at(self, seq: int) -> int:
@@ -112,7 +112,7 @@ class Session(Background):
         return bisect_right(self.steps, seq, key=lambda mark: mark.seq)
 
     def _work(self) -> None:
-        self.chain = chain = Chain(ChainView(self.record.store))
+        self.chain = chain = ChainRows(ChainReader(self.record.store))
         while True:
             self.record.refresh()
             chain.refresh()
@@ -137,9 +137,9 @@ class Session(Background):
         chain.finish(review)
         self.ending = _ending(self.record, review.seal)
         if review.seal.signer:
-            from tracewake.records._chain.keys import Trust, trust_in
+            from tracewake.records._chain.keys import SignerTrust, trust_in
 
-            self.trust = Trust.UNPINNED
+            self.trust = SignerTrust.UNPINNED
             with suppress(TracewakeError):  # With its pins unreadable, no signer is pinned.
                 self.trust = trust_in(review.seal.signer)
 

@@ -10,7 +10,7 @@ _COURTESY_SECONDS = 0.05
 _LONGEST_WAIT = 0.1
 
 
-class Background:
+class BackgroundWorker:
     """Subclasses define `_work`, call `_go_on` often, and raise `revision` when there is more to show."""
 
     _quiet_until = 0.0
@@ -26,7 +26,7 @@ class Background:
     @staticmethod
     def give_way() -> None:
         """A frame is due. Each system call made for it would otherwise wait its turn for the interpreter."""
-        Background._quiet_until = time.monotonic() + _COURTESY_SECONDS
+        BackgroundWorker._quiet_until = time.monotonic() + _COURTESY_SECONDS
 
     def start(self) -> None:
         if self._thread.ident is None:
@@ -38,8 +38,8 @@ class Background:
     def _go_on(self) -> bool:
         now = time.monotonic()
         # A key that is held down must slow the work, not stop it.
-        if now < Background._quiet_until and now > self._rested + _COURTESY_SECONDS / 5:
-            while time.monotonic() < min(Background._quiet_until, now + _LONGEST_WAIT):
+        if now < BackgroundWorker._quiet_until and now > self._rested + _COURTESY_SECONDS / 5:
+            while time.monotonic() < min(BackgroundWorker._quiet_until, now + _LONGEST_WAIT):
                 time.sleep(0.01)
             self._rested = time.monotonic()
         return not self._stopped.is_set()

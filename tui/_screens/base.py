@@ -6,8 +6,8 @@ from textual.screen import Screen
 
 from tracewake.records import TracewakeError
 from tracewake.records._support.text import printable
-from tracewake.tui._widgets.keys import Keys
-from tracewake.tui._widgets.prompt import Prompt
+from tracewake.tui._widgets.keys import KeyFooter
+from tracewake.tui._widgets.prompt import InputPrompt
 
 
 def hidden(keys: str, action: str, meaning: str) -> Binding:
@@ -18,10 +18,10 @@ def hidden(keys: str, action: str, meaning: str) -> Binding:
 class BaseScreen(Screen[None]):
     def __init__(self) -> None:
         super().__init__()
-        self.keys = Keys()
+        self.keys = KeyFooter()
         """The footer. A screen that asks for text must show it."""
 
-    def ask(self, prompt: Prompt | None) -> None:
+    def ask(self, prompt: InputPrompt | None) -> None:
         self.keys.prompt = prompt
         self.keys.redraw()
 
@@ -43,7 +43,7 @@ class BaseScreen(Screen[None]):
         self.keys.redraw()
         return True
 
-    def _submit(self, prompt: Prompt) -> None:
+    def _submit(self, prompt: InputPrompt) -> None:
         self._hush()
         try:
             prompt.accept(prompt.value)

@@ -9,19 +9,19 @@ from textual.containers import Horizontal, Vertical
 
 from tracewake.records import Event, Record
 from tracewake.tui._model.playhead import Playhead
-from tracewake.tui._model.run_diff import Deeds
+from tracewake.tui._model.run_diff import EffectSet
 from tracewake.tui._screens.base import hidden
 from tracewake.tui._screens.player import PlayerScreen
 from tracewake.tui._views.events import EventsView
 from tracewake.tui._widgets.bars import StatusBar, TitleBar
-from tracewake.tui._widgets.detail import Detail
-from tracewake.tui._widgets.panes import Panes
-from tracewake.tui._widgets.playhead_widget import Follower
+from tracewake.tui._widgets.detail import DetailPane
+from tracewake.tui._widgets.panes import VerdictPanes
+from tracewake.tui._widgets.playhead_widget import PlayheadWidget
 from tracewake.tui._widgets.timeline import Timeline
 
 
 class ComparedEvents(EventsView):
-    def __init__(self, playhead: Playhead, own: Deeds, other: Deeds) -> None:
+    def __init__(self, playhead: Playhead, own: EffectSet, other: EffectSet) -> None:
         super().__init__(playhead)
         self.deeds, self.other = own, other
 
@@ -29,7 +29,7 @@ class ComparedEvents(EventsView):
         return "≠" if self.deeds.is_missing_from(self.other, event) else ""
 
 
-class Side(Vertical):
+class CompareColumn(Vertical):
     """One record in a column."""
 
     def __init__(self, events_view: EventsView) -> None:
@@ -39,10 +39,10 @@ class Side(Vertical):
 
     def compose(self) -> ComposeResult:
         yield TitleBar(self.playhead)
-        yield Panes(self.playhead)
+        yield VerdictPanes(self.playhead)
         yield Timeline(self.playhead)
         yield self.events_view
-        detail = Detail(self.playhead, self.events_view)
+        detail = DetailPane(self.playhead, self.events_view)
         detail.can_focus = False
         yield detail
         yield StatusBar(self.playhead)
@@ -64,7 +64,7 @@ class CompareScreen(PlayerScreen):
 
     def __init__(self, left: Record, right: Record) -> None:
         super().__init__(Playhead(left), Playhead(right))
-        one, other = self.deeds = [Deeds(playhead.session) for playhead in self.playheads]
+        one, other = self.deeds = [EffectSet(playhead.session) for playhead in self.playheads]
         self._lists = (
             ComparedEvents(self.playheads[0], one, other),
             ComparedEvents(self.playheads[1], other, one),
@@ -74,7 +74,7 @@ class CompareScreen(PlayerScreen):
             playhead.seq = playhead.session.total
 
     def compose(self) -> ComposeResult:
-        yield Horizontal(*map(Side, self._lists), id="body")
+        yield Horizontal(*map(CompareColumn, self._lists), id="body")
         yield from self.compose_caption()
         yield self.keys
 
@@ -91,7 +91,7 @@ class CompareScreen(PlayerScreen):
             deeds.stop()
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
-        if isinstance(event.widget, Follower) and event.widget.playhead is not self.playhead:
+        if isinstance(event.widget, PlayheadWidget) and event.widget.playhead is not self.playhead:
             self.playhead.playing = False
             self.playhead.changed()
             self.playhead = event.widget.playhead

@@ -12,7 +12,7 @@ from textual.widgets import Static
 from tracewake.tui._widgets import styles
 
 
-class Choice(ModalScreen[str | None]):
+class ChoiceDialog(ModalScreen[str | None]):
     """A question with a key for each answer. Escape gives None."""
 
     def __init__(self, question: str, answers: Mapping[str, str]) -> None:

@@ -10,11 +10,11 @@ from textual.binding import Binding, BindingType
 from textual.coordinate import Coordinate
 from textual.widgets import DataTable, Static
 
-from tracewake.policy._judging.verdict import Layer, State, Verdict
+from tracewake.policy._judging.verdict import Layer, LayerVerdict, VerdictState
 from tracewake.policy._reporting.describe import label
 from tracewake.records import TracewakeError
 from tracewake.records._support.text import plural, printable
-from tracewake.tui._model.record_list import Shelf, Summary, shelf_of_folder
+from tracewake.tui._model.record_list import RecordList, RecordSummary, shelf_of_folder
 from tracewake.tui._screens.base import BaseScreen, hidden
 from tracewake.tui._screens.compare import CompareScreen
 from tracewake.tui._screens.live import screen_for
@@ -22,12 +22,18 @@ from tracewake.tui._widgets import styles
 
 _COLUMNS = ("Record", *Layer, "Violations", "Events", "Started")
 _SHORT = dict(zip(_COLUMNS[1:], ("Evid", "File", "Serv", "Behv", "All", "Viol"), strict=False))
-_WORST_FIRST = (State.INVALID, State.REJECTED, State.PENDING, State.NOT_ASKED, State.ACCEPTED)
-_UNCHECKED = Summary(None)
+_WORST_FIRST = (
+    VerdictState.INVALID,
+    VerdictState.REJECTED,
+    VerdictState.PENDING,
+    VerdictState.NOT_ASKED,
+    VerdictState.ACCEPTED,
+)
+_UNCHECKED = RecordSummary(None)
 _WIDE = 130
 
 
-class Table(DataTable[Text]):
+class RecordTable(DataTable[Text]):
     HELP_TITLE = "In the table"
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "select_cursor", "open", tooltip="Replay this record"),
@@ -48,11 +54,11 @@ class FolderScreen(BaseScreen):
         *(hidden(str(number), f"sort({number})", f"Sort by {name}") for number, name in enumerate(_COLUMNS)),
     ]
 
-    def __init__(self, source: Path | Shelf) -> None:
+    def __init__(self, source: Path | RecordList) -> None:
         """Raises RecordError for a folder that holds no record."""
         super().__init__()
-        self.shelf = source if isinstance(source, Shelf) else shelf_of_folder(source)
-        self._table = Table(cursor_type="row", cursor_foreground_priority="renderable")
+        self.shelf = source if isinstance(source, RecordList) else shelf_of_folder(source)
+        self._table = RecordTable(cursor_type="row", cursor_foreground_priority="renderable")
         self._order = list(range(len(self.shelf.items)))
         self._column, self._reversed = 0, False
         self._marked: list[int] = []
@@ -131,7 +137,7 @@ class FolderScreen(BaseScreen):
         except TracewakeError as error:
             self.say(str(error), trouble=True)
 
-    def _summary(self, number: int) -> Summary:
+    def _summary(self, number: int) -> RecordSummary:
         return self.shelf.summaries[number] if number < self._filled else _UNCHECKED
 
     def _title(self, number: int) -> str:
@@ -139,7 +145,7 @@ class FolderScreen(BaseScreen):
 
     def _rank(self, number: int) -> tuple[object, ...]:
         summary = self._summary(number)
-        states = [summary.layers[layer].state if summary.layers else State.PENDING for layer in Layer]
+        states = [summary.layers[layer].state if summary.layers else VerdictState.PENDING for layer in Layer]
         ranks = (
             number,
             *map(_WORST_FIRST.index, states),
@@ -165,7 +171,7 @@ class FolderScreen(BaseScreen):
                 text, colour = "● running" if summary.running else "… checking", ""
             else:
                 state = summary.layers[layer].state
-                text, colour = label(layer, Verdict(state)), colours.get(styles.STATES[state][1:], "")
+                text, colour = label(layer, LayerVerdict(state)), colours.get(styles.STATES[state][1:], "")
             cells.append(Text(text if widths[1] > len("✓ valid") else f"  {text[0]}", colour[:7]))
         counts = (f"{count:,}" if summary.started else "" for count in (summary.violations, summary.events))
         cells += [*(Text(count, justify="right") for count in counts), Text(printable(summary.started))]
@@ -193,7 +199,7 @@ class FolderScreen(BaseScreen):
         states = Counter(it.layers[Layer.OVERALL].state for it in summaries if it.layers)
         counts = [
             styles.line(f"{state.symbol} {states[state]:,} {state}", styles.STATES[state])
-            for state in State
+            for state in VerdictState
             if states[state]
         ]
         waiting = f"… {total - len(summaries):,} checking" * (len(summaries) < total)

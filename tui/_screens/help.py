@@ -40,7 +40,7 @@ def described(kind: type) -> Iterator[tuple[str, list[Binding]]]:
                 yield vars(base).get("HELP_TITLE", "This screen"), bindings
 
 
-class Help(ModalScreen[None]):
+class HelpScreen(ModalScreen[None]):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,q,question_mark", "dismiss", "close"),
         Binding("j", "scroll(1)", "down"),

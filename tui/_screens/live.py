@@ -7,10 +7,10 @@ from textual.binding import Binding, BindingType
 
 from tracewake.policy._judging.verdict import Layer
 from tracewake.records import Record, TracewakeError
-from tracewake.records._record.run_control import Request, send_request
+from tracewake.records._record.run_control import ControlRequest, send_request
 from tracewake.tui._model.pause_state import PauseState
 from tracewake.tui._screens.base import hidden
-from tracewake.tui._screens.dialogs import Choice
+from tracewake.tui._screens.dialogs import ChoiceDialog
 from tracewake.tui._screens.replay import ReplayScreen
 from tracewake.tui._widgets.bars import halt
 
@@ -50,20 +50,20 @@ class LiveScreen(ReplayScreen):
         self.playhead.follow(True)
 
     async def action_request(self, name: str) -> None:
-        if await self._send(Request(name)) and name != Request.PAUSE:
+        if await self._send(ControlRequest(name)) and name != ControlRequest.PAUSE:
             self.action_follow()
 
     def action_kill(self) -> None:
         async def answered(key: str | None) -> None:
             if key:
-                await self.action_request(Request.KILL)
+                await self.action_request(ControlRequest.KILL)
 
         question = "Kill the command? Its evidence will be invalid."
-        self.app.push_screen(Choice(question, {"y": "kill it"}), answered)
+        self.app.push_screen(ChoiceDialog(question, {"y": "kill it"}), answered)
 
     def action_close(self) -> None:
         close = super().action_close
-        requests = {"c": Request.CONTINUE, "X": Request.KILL}
+        requests = {"c": ControlRequest.CONTINUE, "X": ControlRequest.KILL}
 
         async def answered(key: str | None) -> None:
             if key and (key not in requests or await self._send(requests[key])):
@@ -71,11 +71,11 @@ class LiveScreen(ReplayScreen):
 
         if self.pause_state.is_paused():
             answers = {"c": "continue it", "X": "kill it", "l": "leave it paused, to watch again later"}
-            self.app.push_screen(Choice("The run is paused. Before you go:", answers), answered)
+            self.app.push_screen(ChoiceDialog("The run is paused. Before you go:", answers), answered)
         else:
             close()
 
-    async def _send(self, request: Request) -> bool:
+    async def _send(self, request: ControlRequest) -> bool:
         switches = self.pause_state.switches()
         try:
             await asyncio.to_thread(send_request, self.playhead.record.header.run_id, request)

@@ -11,8 +11,8 @@ from tracewake.records import TracewakeError
 from tracewake.tui._model.playhead import SPEEDS, Playhead, next_of
 from tracewake.tui._model.selection import nearest
 from tracewake.tui._screens.base import BaseScreen, hidden
-from tracewake.tui._widgets.panes import Panes
-from tracewake.tui._widgets.prompt import Prompt
+from tracewake.tui._widgets.panes import VerdictPanes
+from tracewake.tui._widgets.prompt import InputPrompt
 from tracewake.tui._widgets.reasons import evidence
 
 TICK_SECONDS = 0.1
@@ -76,7 +76,7 @@ class PlayerScreen(BaseScreen):
             if not playhead.step(due):
                 self.action_play()
 
-    def on_panes_selected(self, message: Panes.Selected) -> None:
+    def on_panes_selected(self, message: VerdictPanes.Selected) -> None:
         self.action_layer(message.layer)
 
     def action_go(self, seq: int) -> None:
@@ -111,7 +111,7 @@ class PlayerScreen(BaseScreen):
                 raise TracewakeError(f"give a number from 1 to {total:,}" if total else "there are no events")
             self.playhead.go(int(digits))
 
-        self.ask(Prompt("event", f"1 to {self.playhead.session.total:,}", jump))
+        self.ask(InputPrompt("event", f"1 to {self.playhead.session.total:,}", jump))
 
     def action_play(self) -> None:
         playhead = self.playhead
@@ -134,7 +134,7 @@ class PlayerScreen(BaseScreen):
             if self.playhead.search:
                 self.action_match(1)
 
-        self.ask(Prompt("search", _FILTER_HINT, search))
+        self.ask(InputPrompt("search", _FILTER_HINT, search))
 
     def action_match(self, direction: int) -> None:
         playhead, search = self.playhead, self.playhead.search
@@ -161,7 +161,7 @@ class PlayerScreen(BaseScreen):
             self._enter_filter()
 
         current = self.playhead.filter.source if self.playhead.filter else ""
-        self.ask(Prompt("filter", _FILTER_HINT, narrow, current))
+        self.ask(InputPrompt("filter", _FILTER_HINT, narrow, current))
 
     def action_fold(self) -> None:
         self.playhead.folded = not self.playhead.folded

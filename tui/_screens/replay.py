@@ -26,10 +26,10 @@ from tracewake.tui._views.processes import ProcessesView
 from tracewake.tui._views.workspace import WorkspaceView
 from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.bars import StatusBar, TitleBar
-from tracewake.tui._widgets.detail import Detail
-from tracewake.tui._widgets.panes import Panes
-from tracewake.tui._widgets.prompt import Prompt
-from tracewake.tui._widgets.rows import Rows
+from tracewake.tui._widgets.detail import DetailPane
+from tracewake.tui._widgets.panes import VerdictPanes
+from tracewake.tui._widgets.prompt import InputPrompt
+from tracewake.tui._widgets.rows import RowList
 from tracewake.tui._widgets.timeline import Timeline
 
 _VIEWS = (EventsView, JournalView, ChainEntries, ProcessesView, OutputView)
@@ -56,17 +56,17 @@ class ReplayScreen(PlayerScreen):
 
     def __init__(self, record: Record) -> None:
         super().__init__(Playhead(record))
-        self.views: list[Rows[Any]] = [view(self.playhead) for view in _VIEWS]
+        self.views: list[RowList[Any]] = [view(self.playhead) for view in _VIEWS]
         # A record with no events, such as one that a client only reported, has all its story in the chain.
         self.view = self.views[
             _VIEWS.index(EventsView if len(record.events) or record.growing else ChainEntries)
         ]
         self.workspace = WorkspaceView(self.playhead)
-        self.detail = Detail(self.playhead, self.view)
+        self.detail = DetailPane(self.playhead, self.view)
 
     def compose(self) -> ComposeResult:
         yield TitleBar(self.playhead)
-        yield Panes(self.playhead)
+        yield VerdictPanes(self.playhead)
         yield Timeline(self.playhead)
         with Horizontal(id="body"):
             yield Vertical(*self.views, id="views")
@@ -85,7 +85,7 @@ class ReplayScreen(PlayerScreen):
             self.say(problem, trouble=True)
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
-        if isinstance(event.widget, Rows) and self.detail.source is not event.widget:
+        if isinstance(event.widget, RowList) and self.detail.source is not event.widget:
             self.detail.source, self.playhead.layer = event.widget, None
             self.playhead.changed()
 
@@ -153,7 +153,7 @@ class ReplayScreen(PlayerScreen):
 
         hint = f"on event {seq:,}, kept beside the record in {notes.path.name}"
         if seq:
-            self.ask(Prompt("note", hint, write, printable(notes.by_event.get(seq, ""))))
+            self.ask(InputPrompt("note", hint, write, printable(notes.by_event.get(seq, ""))))
 
     def action_marked(self, direction: int) -> None:
         self.go_to_next(sorted(self.playhead.notes.by_event), direction, "bookmark")
@@ -168,14 +168,14 @@ class ReplayScreen(PlayerScreen):
             self.playhead.changed()
 
         hint = "the path of a policy file, or nothing for the record's own"
-        self.ask(Prompt("policy", hint, rejudge))
+        self.ask(InputPrompt("policy", hint, rejudge))
 
     def _unzoom(self) -> bool:
         zoomed = [name for name in self.classes if name.startswith("zoom-")]
         self.remove_class(*zoomed)
         return bool(zoomed)
 
-    def _show_view(self, shown: Rows[Any]) -> None:
+    def _show_view(self, shown: RowList[Any]) -> None:
         self.view = shown
         if not self.has_class("zoom-views"):
             self._unzoom()

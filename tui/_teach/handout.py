@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from tracewake.controls._lessons.document import Lesson
 from tracewake.tui._teach import narration, panels
-from tracewake.tui._teach.lesson_events import Walk
-from tracewake.tui._teach.progress import Progress, Stage
+from tracewake.tui._teach.lesson_events import LessonEvents
+from tracewake.tui._teach.progress import LessonProgress, LessonStage
 
 
 def contents(lessons: Iterable[Lesson]) -> str:
@@ -13,20 +13,20 @@ def contents(lessons: Iterable[Lesson]) -> str:
     return "\n".join([*rows, "", "Play one on a terminal with: tracewake teach CONTROL"])
 
 
-def handout(walk: Walk) -> str:
-    return "\n\n".join(filter(None, _paragraphs(Progress(walk))))
+def handout(walk: LessonEvents) -> str:
+    return "\n\n".join(filter(None, _paragraphs(LessonProgress(walk))))
 
 
-def _paragraphs(progress: Progress) -> Iterator[str]:
+def _paragraphs(progress: LessonProgress) -> Iterator[str]:
     walk = progress.walk
     yield panels.prose(walk.lesson.title)
     yield narration.caption(progress).plain
     yield _section("The program", panels.program(walk).plain)
     yield _section("What it leaves behind", panels.final_state(walk).plain)
     yield _section("Predict", "\n".join(f"{layer}: {narration.QUESTIONS[layer]}" for layer in walk.questions))
-    while progress.stage is not Stage.VERDICT:
+    while progress.stage is not LessonStage.VERDICT:
         progress.turn(1)
-        if progress.stage is Stage.EVENTS and (event := walk.record.event(progress.seq)):
+        if progress.stage is LessonStage.EVENTS and (event := walk.record.event(progress.seq)):
             detail = panels.detail(walk, event).plain
             yield _section(f"Event {event.seq}", f"{detail}\n{narration.caption(progress).plain}")
     yield _section("Verdict", narration.verdict(progress).plain)

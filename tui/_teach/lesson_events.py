@@ -6,14 +6,14 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from tracewake.controls._lessons.document import Lesson, LessonError, Scene
-from tracewake.policy._judging.verdict import Layer, Review, State
+from tracewake.controls._lessons.document import Lesson, LessonError, LessonScene
+from tracewake.policy._judging.verdict import Layer, Review, VerdictState
 from tracewake.policy._reporting.describe import charges
 from tracewake.policy._reporting.filter import parse_filter
 from tracewake.policy._review.judge import Judge
 from tracewake.records import Event, Record, TracewakeError, open_record
 from tracewake.records._chain.result import Integrity
-from tracewake.records._files.history import History
+from tracewake.records._files.history import WorkspaceHistory
 from tracewake.records._support.text import plural
 
 MAX_COMPARED = 5000
@@ -21,21 +21,21 @@ MAX_COMPARED = 5000
 _MAX_OWN_STOPS = 10
 
 
-class Row(NamedTuple):
+class AlignedRow(NamedTuple):
     """The numbers of the same event in the two runs. 0 means that a run has no such event."""
 
     seq: int
     twin: int
 
 
-class Stop(NamedTuple):
+class PlacedScene(NamedTuple):
     """A scene, placed in one record."""
 
     seq: int
     caption: str
 
 
-class Walk:
+class LessonEvents:
     """Raises LessonError if a record cannot be opened, or a scene's event is not in it."""
 
     def __init__(self, lesson: Lesson) -> None:
@@ -44,14 +44,16 @@ class Walk:
             self.record = open_record(lesson.record)
             self.judge = Judge(self.record)
             self.review = self.judge.judge_all()
-            self.history = History.of(self.record)
+            self.history = WorkspaceHistory.of(self.record)
             self.reference = _reference(lesson.reference) if lesson.reference else None
             scenes = [self._find(number, scene) for number, scene in enumerate(lesson.scenes, 1)]
             self.stops = scenes or self._deciding_events()
             self.rows = self._rows()
         except TracewakeError as error:
             raise LessonError(f"{lesson.name}: {error}") from error
-        self.questions = [layer for layer in Layer if self.review.layers[layer].state is not State.NOT_ASKED]
+        self.questions = [
+            layer for layer in Layer if self.review.layers[layer].state is not VerdictState.NOT_ASKED
+        ]
 
     @property
     def intact(self) -> bool:
@@ -60,7 +62,7 @@ class Walk:
     def row_of(self, seq: int) -> int:
         return next((index for index, row in enumerate(self.rows) if row.seq == seq), 0)
 
-    def _find(self, number: int, scene: Scene) -> Stop:
+    def _find(self, number: int, scene: LessonScene) -> PlacedScene:
         try:
             matches = parse_filter(scene.event, self.judge.rules.places)
         except TracewakeError as error:
@@ -69,14 +71,14 @@ class Walk:
         for event in self.record.events:
             found += matches(event, self.judge.ruling(event))
             if found == scene.nth:
-                return Stop(event.seq, scene.caption)
+                return PlacedScene(event.seq, scene.caption)
         count = f"only {plural(found, 'event')}, and nth is {scene.nth}" if found else "no event"
         raise LessonError(
             f'scene {number}: "{scene.event}" matches {count}; '
             f"see what there is with: tracewake events {self.record.path}"
         )
 
-    def _deciding_events(self) -> list[Stop]:
+    def _deciding_events(self) -> list[PlacedScene]:
         """For a lesson that has no scenes of its own."""
         captions = {}
         for charge in charges(self.review.violations, self.record.workspace)[:_MAX_OWN_STOPS]:
@@ -87,13 +89,13 @@ class Walk:
                 captions[verdict.seq] = f"{said} From here on, {layer} is {verdict.state}.".lstrip()
         if self.record.event(last := len(self.record.events)):
             captions.setdefault(last, "The run ends here. Only now can a layer be accepted.")
-        return [Stop(*stop) for stop in sorted(captions.items())]
+        return [PlacedScene(*stop) for stop in sorted(captions.items())]
 
-    def _rows(self) -> list[Row]:
+    def _rows(self) -> list[AlignedRow]:
         deciding = {verdict.seq for verdict in self.review.layers.values() if verdict.seq}
         ours = _worth_showing(self.judge, deciding | {stop.seq for stop in self.stops})
         if self.reference is None:
-            return [Row(event.seq, 0) for event in ours]
+            return [AlignedRow(event.seq, 0) for event in ours]
         runs = [list(islice(run, MAX_COMPARED + 1)) for run in (ours, _worth_showing(self.reference, set()))]
         if max(map(len, runs)) > MAX_COMPARED:
             raise LessonError(
@@ -118,13 +120,13 @@ def _worth_showing(judge: Judge, wanted: set[int]) -> Iterator[Event]:
     return (event for event in judge.record.events if event.seq in wanted or not judge.ruling(event).noise)
 
 
-def _aligned(ours: list[Event], theirs: list[Event]) -> Iterator[Row]:
+def _aligned(ours: list[Event], theirs: list[Event]) -> Iterator[AlignedRow]:
     deeds = ([(event.operation, event.path, event.target) for event in run] for run in (ours, theirs))
     matcher = SequenceMatcher(None, next(deeds), next(deeds))
     for kind, start, end, twin_start, twin_end in matcher.get_opcodes():
         left, right = ours[start:end], theirs[twin_start:twin_end]
         if kind == "equal":
-            yield from (Row(event.seq, twin.seq) for event, twin in zip(left, right, strict=True))
+            yield from (AlignedRow(event.seq, twin.seq) for event, twin in zip(left, right, strict=True))
         else:
-            yield from (Row(event.seq, 0) for event in left)
-            yield from (Row(0, twin.seq) for twin in right)
+            yield from (AlignedRow(event.seq, 0) for event in left)
+            yield from (AlignedRow(0, twin.seq) for twin in right)

@@ -10,9 +10,9 @@ from textual.widgets import OptionList, Static
 
 from tracewake.controls._lessons.document import Lesson, LessonError
 from tracewake.tui._screens.base import BaseScreen
-from tracewake.tui._teach.lesson_events import Walk
+from tracewake.tui._teach.lesson_events import LessonEvents
 from tracewake.tui._teach.panels import prose
-from tracewake.tui._teach.screen import LessonScreen, Trace
+from tracewake.tui._teach.screen import LessonScreen, TraceControl
 from tracewake.tui._widgets.styles import MUTED
 
 
@@ -29,7 +29,7 @@ class LessonList(OptionList):
 class ListScreen(BaseScreen):
     CSS_PATH = "lessons.tcss"
 
-    def __init__(self, lessons: Sequence[Lesson], trace: Trace) -> None:
+    def __init__(self, lessons: Sequence[Lesson], trace: TraceControl) -> None:
         super().__init__()
         self._lessons = lessons
         self._trace = trace
@@ -59,6 +59,6 @@ class ListScreen(BaseScreen):
         if not self.is_active:  # A second `enter` can be on its way while the first one opens the lesson.
             return
         try:
-            self.app.push_screen(LessonScreen(Walk(self._lessons[message.option_index]), self._trace))
+            self.app.push_screen(LessonScreen(LessonEvents(self._lessons[message.option_index]), self._trace))
         except LessonError as error:
             self.say(str(error), trouble=True)

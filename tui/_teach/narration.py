@@ -2,11 +2,11 @@
 
 from textual.content import Content
 
-from tracewake.policy._judging.verdict import Layer, State
+from tracewake.policy._judging.verdict import Layer, VerdictState
 from tracewake.policy._reporting.describe import charges, label
 from tracewake.records._support.text import printable
 from tracewake.tui._teach.panels import HANG, lines, prose
-from tracewake.tui._teach.progress import Progress, Stage
+from tracewake.tui._teach.progress import LessonProgress, LessonStage
 from tracewake.tui._widgets.styles import MUTED, STATES
 
 QUESTIONS = {
@@ -20,9 +20,9 @@ _NO_INTRO = "Read the program, and look at what it leaves behind."
 _MAX_CHARGES = 10
 
 
-def stages(progress: Progress) -> Content:
+def stages(progress: LessonProgress) -> Content:
     """The four stages, with the present one marked."""
-    counts = {Stage.PREDICT: len(progress.walk.questions), Stage.EVENTS: len(progress.walk.stops)}
+    counts = {LessonStage.PREDICT: len(progress.walk.questions), LessonStage.EVENTS: len(progress.walk.stops)}
     here = (
         f"{progress.stage} {progress.index + 1}/{counts[progress.stage]}" if progress.stage in counts else ""
     )
@@ -30,11 +30,11 @@ def stages(progress: Progress) -> Content:
         Content.styled(here or stage.value, "bold underline")
         if stage is progress.stage
         else Content.styled(stage.value, MUTED)
-        for stage in Stage
+        for stage in LessonStage
     )
 
 
-def caption(progress: Progress) -> Content:
+def caption(progress: LessonProgress) -> Content:
     lesson = progress.walk.lesson
     if layer := progress.question:
         return Content.assemble(
@@ -44,28 +44,28 @@ def caption(progress: Progress) -> Content:
             *(("y", "bold"), (" yes, it passes    ", MUTED), ("n", "bold"), (" no    ", MUTED)),
             *(("space", "bold"), (" skip", MUTED)),
         )
-    if progress.stage is Stage.EVENTS:
+    if progress.stage is LessonStage.EVENTS:
         seq, text = progress.walk.stops[progress.index]
         text = prose(text)
         return Content(text) if seq == progress.seq else Content.styled(f"At event {seq}: {text}", MUTED)
-    if progress.stage is Stage.PROGRAM:
+    if progress.stage is LessonStage.PROGRAM:
         return Content(prose(lesson.intro or _NO_INTRO))
     return Content(prose(lesson.conclusion))
 
 
-def score(progress: Progress) -> str:
+def score(progress: LessonProgress) -> str:
     if not progress.guesses:
         return "Why"
     return f"The class predicted {sum(map(progress.was_right, progress.guesses))} of {len(progress.guesses)}"
 
 
-def verdict(progress: Progress) -> Content:
+def verdict(progress: LessonProgress) -> Content:
     walk = progress.walk
     found = []
     for layer in walk.questions:
         result = walk.review.layers[layer]
         reasons = "; ".join(reason.text for reason in result.reasons[:2])
-        if not reasons and result.state is State.ACCEPTED:
+        if not reasons and result.state is VerdictState.ACCEPTED:
             reasons = "every layer passes" if layer is Layer.OVERALL else "nothing broke the policy"
         word = label(layer, result).partition(" at ")[0]
         found.append(
@@ -74,6 +74,6 @@ def verdict(progress: Progress) -> Content:
             )
         )
     for charge in charges(walk.review.violations, walk.record.workspace)[:_MAX_CHARGES]:
-        found.append(Content.assemble("\n", ("✗ ", STATES[State.REJECTED]), HANG, charge.deed))
+        found.append(Content.assemble("\n", ("✗ ", STATES[VerdictState.REJECTED]), HANG, charge.deed))
         found += [Content.styled(f"  {HANG}{line}", MUTED) for line in (*charge.route, charge.grounds)]
     return lines(found)

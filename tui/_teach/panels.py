@@ -6,15 +6,15 @@ from collections.abc import Iterable, Iterator
 from rich.syntax import Syntax
 from textual.content import Content
 
-from tracewake.policy._judging.verdict import State
+from tracewake.policy._judging.verdict import VerdictState
 from tracewake.policy._reporting.database_diff import commit_lines, listing
 from tracewake.policy._reporting.describe import command_line, grounds, route, sentence
 from tracewake.records import Event, Operation, Record, RecordError
 from tracewake.records._files.history import FileHistory
 from tracewake.records._files.sqlite_state import MAGIC
-from tracewake.records._format.model import FileKind, FileState, Keeping
+from tracewake.records._format.model import ContentStatus, FileKind, FileState
 from tracewake.records._support.text import plural, printable, short
-from tracewake.tui._teach.lesson_events import Walk
+from tracewake.tui._teach.lesson_events import LessonEvents
 from tracewake.tui._widgets.styles import ACCENT, GOOD, MUTED, STATES, WARNING
 
 HANG = "\t"
@@ -45,7 +45,7 @@ def prose(text: str) -> str:
     return printable(text, keep="\n\u200c\u200d")
 
 
-def program(walk: Walk) -> Content:
+def program(walk: LessonEvents) -> Content:
     lesson = walk.lesson
     if lesson.program is None and lesson.control:
         return _python(_PREAMBLE.sub("", lesson.control.source).rstrip())
@@ -67,7 +67,7 @@ def _python(source: str) -> Content:
     ).rstrip()
 
 
-def policy(walk: Walk) -> Content:
+def policy(walk: LessonEvents) -> Content:
     rules = walk.judge.policy
     requests = rules.service.requests if rules.service else ()
     rows = {
@@ -89,7 +89,7 @@ def policy(walk: Walk) -> Content:
     return lines([*found, Content.styled("What is not granted is forbidden.", MUTED)])
 
 
-def final_state(walk: Walk) -> Content:
+def final_state(walk: LessonEvents) -> Content:
     """All that a check of the result could find."""
     record = walk.record
     if not walk.intact:
@@ -113,7 +113,7 @@ def final_state(walk: Walk) -> Content:
     return lines([*_capped(changes), *(Content.styled(line, MUTED) for line in closing)])
 
 
-def workspace(walk: Walk, seq: int) -> Content:
+def workspace(walk: LessonEvents, seq: int) -> Content:
     """The files that the run has changed, up to and with this event."""
     found = []
     for path, history in sorted(walk.history.files.items()):
@@ -126,7 +126,7 @@ def workspace(walk: Walk, seq: int) -> Content:
     return lines(_capped(found))
 
 
-def detail(walk: Walk, event: Event) -> Content:
+def detail(walk: LessonEvents, event: Event) -> Content:
     """What happened, the way to the file, the rule, and the data."""
     place, ruling = walk.record.workspace, walk.judge.ruling(event)
     way = route(event, place)[event.named is not None :]
@@ -134,14 +134,14 @@ def detail(walk: Walk, event: Event) -> Content:
     found += way
     for finding in ruling.findings:
         if finding.permitted == ruling.permitted:
-            state = State.ACCEPTED if finding.permitted else State.REJECTED
+            state = VerdictState.ACCEPTED if finding.permitted else VerdictState.REJECTED
             found.append(Content.styled(f"{state.symbol} {grounds(finding, place)}", STATES[state]))
     return lines(
         [*found, *(Content.assemble((f"{name}: ", MUTED), text) for name, text in _data(walk, event))]
     )
 
 
-def _data(walk: Walk, event: Event) -> Iterator[tuple[str, str]]:
+def _data(walk: LessonEvents, event: Event) -> Iterator[tuple[str, str]]:
     if event.extra.journal is not None:
         if (entry := walk.record.journal.get(event.extra.journal)) and entry.body:
             yield "what arrived" if entry.problem else "body", _preview(entry.body)
@@ -168,7 +168,7 @@ def _content(record: Record, file: FileState) -> str:
         content = record.content(file) if file.size else b""
     except RecordError as error:
         return f"({printable(str(error))})"
-    if isinstance(content, Keeping):
+    if isinstance(content, ContentStatus):
         return "(kept only as a hash)"
     if content.startswith(MAGIC):
         rows = listing(content) or ["(a database with no rows)"]

@@ -3,39 +3,39 @@
 from enum import StrEnum
 
 from tracewake.policy._judging.verdict import Layer
-from tracewake.tui._teach.lesson_events import Walk
+from tracewake.tui._teach.lesson_events import LessonEvents
 
 
-class Stage(StrEnum):
+class LessonStage(StrEnum):
     PROGRAM = "Program"
     PREDICT = "Predict"
     EVENTS = "Events"
     VERDICT = "Verdict"
 
 
-class Progress:
+class LessonProgress:
     """A lesson is a row of pages: the program, a question for each layer, each scene, the verdict."""
 
-    def __init__(self, walk: Walk) -> None:
+    def __init__(self, walk: LessonEvents) -> None:
         self.guesses: dict[Layer, bool] = {}
         self.row = 0
         """The cursor, which starts each scene at that scene's event."""
         self._page = 0
         self.take(walk)
 
-    def take(self, walk: Walk) -> None:
+    def take(self, walk: LessonEvents) -> None:
         """Go on from the same page, with another run of the same lesson."""
         self.walk = walk
         self._pages = [
-            (Stage.PROGRAM, 0),
-            *((Stage.PREDICT, index) for index in range(len(walk.questions))),
-            *((Stage.EVENTS, index) for index in range(len(walk.stops))),
-            (Stage.VERDICT, 0),
+            (LessonStage.PROGRAM, 0),
+            *((LessonStage.PREDICT, index) for index in range(len(walk.questions))),
+            *((LessonStage.EVENTS, index) for index in range(len(walk.stops))),
+            (LessonStage.VERDICT, 0),
         ]
         self.turn(0)
 
     @property
-    def stage(self) -> Stage:
+    def stage(self) -> LessonStage:
         return self._pages[self._page][0]
 
     @property
@@ -45,7 +45,7 @@ class Progress:
 
     @property
     def question(self) -> Layer | None:
-        return self.walk.questions[self.index] if self.stage is Stage.PREDICT else None
+        return self.walk.questions[self.index] if self.stage is LessonStage.PREDICT else None
 
     @property
     def seq(self) -> int:
@@ -57,12 +57,12 @@ class Progress:
     def choose(self, layer: Layer) -> None:
         """Ask about this layer, or once the answers are out, go to the event that decided it."""
         stops, deciding = self.walk.stops, self.walk.review.layers[layer].seq
-        if self.stage in (Stage.PROGRAM, Stage.PREDICT):
+        if self.stage in (LessonStage.PROGRAM, LessonStage.PREDICT):
             if layer in self.walk.questions:
-                self._open(self._pages.index((Stage.PREDICT, self.walk.questions.index(layer))))
+                self._open(self._pages.index((LessonStage.PREDICT, self.walk.questions.index(layer))))
         elif deciding is not None and stops:
             nearest = min(range(len(stops)), key=lambda index: abs(stops[index].seq - deciding))
-            self._open(self._pages.index((Stage.EVENTS, nearest)))
+            self._open(self._pages.index((LessonStage.EVENTS, nearest)))
             self.row = self.walk.row_of(deciding)
 
     def guess(self, passes: bool) -> None:
@@ -81,5 +81,5 @@ class Progress:
 
     def _open(self, page: int) -> None:
         self._page = page
-        if self.stage is Stage.EVENTS:
+        if self.stage is LessonStage.EVENTS:
             self.row = self.walk.row_of(self.walk.stops[self.index].seq)

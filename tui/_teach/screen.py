@@ -18,12 +18,12 @@ from tracewake.records import TracewakeError, open_record
 from tracewake.tui._screens.base import BaseScreen
 from tracewake.tui._screens.replay import ReplayScreen
 from tracewake.tui._teach import narration, panels
-from tracewake.tui._teach.lesson_events import Walk
-from tracewake.tui._teach.progress import Progress, Stage
-from tracewake.tui._teach.widgets import LayerPane, Panel, RunColumn
+from tracewake.tui._teach.lesson_events import LessonEvents
+from tracewake.tui._teach.progress import LessonProgress, LessonStage
+from tracewake.tui._teach.widgets import LayerPane, RunColumn, TextPanel
 from tracewake.tui._widgets.styles import MUTED, WARNING
 
-Trace = Callable[[Control], Path]
+TraceControl = Callable[[Control], Path]
 """Runs a control and gives its record, or raises TracewakeError. The TUI itself cannot trace."""
 
 _WIDE = (150, 34)
@@ -48,9 +48,9 @@ class LessonScreen(BaseScreen):
         Binding("o", "open_replay", "replay", tooltip="Open the record in the full replay, at this event"),
     ]
 
-    def __init__(self, walk: Walk, trace: Trace) -> None:
+    def __init__(self, walk: LessonEvents, trace: TraceControl) -> None:
         super().__init__()
-        self.progress = Progress(walk)
+        self.progress = LessonProgress(walk)
         self._trace = trace
         self._live = False
         self._tracing = False
@@ -63,14 +63,14 @@ class LessonScreen(BaseScreen):
             yield from map(LayerPane, Layer)
         with Horizontal(id="body"):
             with Vertical(id="story"):
-                yield from map(Panel, ("program", "policy", "files"))
+                yield from map(TextPanel, ("program", "policy", "files"))
             with Vertical(id="trace"):
                 with Horizontal(id="runs"):
                     yield RunColumn(self.progress, reference=False)
                     if self.progress.walk.reference:
                         yield RunColumn(self.progress, reference=True)
-                yield from map(Panel, ("detail", "verdict"))
-        yield Panel("caption")
+                yield from map(TextPanel, ("detail", "verdict"))
+        yield TextPanel("caption")
         yield self.keys
 
     def on_mount(self) -> None:
@@ -97,14 +97,14 @@ class LessonScreen(BaseScreen):
         self._show_page()
 
     def action_step(self, direction: int) -> None:
-        if self.progress.stage is Stage.EVENTS and not self.has_class("with-policy", "narrow"):
+        if self.progress.stage is LessonStage.EVENTS and not self.has_class("with-policy", "narrow"):
             self.progress.step(direction)
             self._show_page()
         else:
             self.action_scroll_text(direction)
 
     def action_scroll_text(self, lines: int) -> None:
-        for panel in self.query(Panel):
+        for panel in self.query(TextPanel):
             panel.scroll_relative(y=lines, animate=False)
 
     def action_policy(self) -> None:
@@ -116,7 +116,7 @@ class LessonScreen(BaseScreen):
         except TracewakeError as error:
             self.say(str(error), trouble=True)
             return
-        if self.progress.stage is Stage.EVENTS:
+        if self.progress.stage is LessonStage.EVENTS:
             replay.playhead.go(self.progress.seq)
         self.app.push_screen(replay)
 
@@ -129,16 +129,16 @@ class LessonScreen(BaseScreen):
 
     @work(thread=True)
     def _run_live(self, control: Control) -> None:
-        result: Walk | Exception
+        result: LessonEvents | Exception
         try:
-            result = Walk(replace(self.progress.walk.lesson, record=self._trace(control)))
+            result = LessonEvents(replace(self.progress.walk.lesson, record=self._trace(control)))
         except (TracewakeError, OSError) as error:
             result = error
         self.call_later(self._take_live_run, result)
 
-    def _take_live_run(self, result: Walk | Exception) -> None:
+    def _take_live_run(self, result: LessonEvents | Exception) -> None:
         self._tracing = False
-        if isinstance(result, Walk):
+        if isinstance(result, LessonEvents):
             self._live = True
             self.progress.take(result)
             self.say(f"Traced just now, as run {result.record.header.run_id}.")
@@ -162,13 +162,13 @@ class LessonScreen(BaseScreen):
     def _show_page(self) -> None:
         progress, walk = self.progress, self.progress.walk
         if not self.has_class(progress.stage.name.lower()):
-            self.update_classes({stage.name.lower(): stage is progress.stage for stage in Stage})
+            self.update_classes({stage.name.lower(): stage is progress.stage for stage in LessonStage})
             self.refresh_bindings()
         self.query_one("#title", Static).update(self._title(), layout=False)
         self.query_one("#stages", Static).update(narration.stages(progress))
         for pane in self.query(LayerPane):
             pane.show(progress)
-        event = walk.record.event(progress.seq) if progress.stage is Stage.EVENTS else None
+        event = walk.record.event(progress.seq) if progress.stage is LessonStage.EVENTS else None
         if event is not None:
             self._panel("files").show(
                 f"Changed so far, at event {event.seq}", panels.workspace(walk, event.seq)
@@ -176,7 +176,7 @@ class LessonScreen(BaseScreen):
             self._panel("detail").show(f"Event {event.seq}", panels.detail(walk, event))
         else:
             self._panel("files").show("What it leaves behind", self._final_state)
-        if progress.stage is Stage.VERDICT:
+        if progress.stage is LessonStage.VERDICT:
             self._panel("verdict").show(narration.score(progress), narration.verdict(progress))
         caption = narration.caption(progress)
         self._panel("caption").show("", caption)
@@ -190,5 +190,5 @@ class LessonScreen(BaseScreen):
         title = panels.prose(walk.lesson.title)
         return Content.assemble((warning, f"bold {WARNING}"), (title, "bold"), (f"  {source}", MUTED))
 
-    def _panel(self, name: str) -> Panel:
-        return self.query_one(f"#{name}", Panel)
+    def _panel(self, name: str) -> TextPanel:
+        return self.query_one(f"#{name}", TextPanel)

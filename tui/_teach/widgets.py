@@ -9,23 +9,23 @@ from textual.geometry import Size
 from textual.message import Message
 from textual.widget import Widget
 
-from tracewake.policy._judging.verdict import Layer, State, Verdict
+from tracewake.policy._judging.verdict import Layer, LayerVerdict, VerdictState
 from tracewake.policy._reporting.describe import label, subject
 from tracewake.policy._review.judge import Judge
 from tracewake.records import Event, Operation
 from tracewake.records._support.text import printable
 from tracewake.tui._teach.panels import HANG, lines
-from tracewake.tui._teach.progress import Progress, Stage
+from tracewake.tui._teach.progress import LessonProgress, LessonStage
 from tracewake.tui._widgets.styles import MUTED, STATES
 
 _ROOM_FOR_OPERATIONS = 42
 _ROOM_FOR_PROGRAMS = 58
 
 
-class Prose(Widget):
+class WrappedText(Widget):
     """Text in which a long line wraps under its own start, which Textual cannot do."""
 
-    DEFAULT_CSS = "Prose { height: auto; }"
+    DEFAULT_CSS = "WrappedText { height: auto; }"
     text = Content()
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
@@ -43,11 +43,11 @@ class Prose(Widget):
                 head = Content(" " * head.cell_length)
 
 
-class Panel(VerticalScroll, can_focus=False):
+class TextPanel(VerticalScroll, can_focus=False):
     """Titled text that scrolls if it must."""
 
     def __init__(self, id: str) -> None:
-        self._prose = Prose()
+        self._prose = WrappedText()
         self._title = ""
         super().__init__(self._prose, id=id)
 
@@ -71,22 +71,22 @@ class LayerPane(Widget):
     def __init__(self, layer: Layer) -> None:
         super().__init__()
         self._judged = layer
-        self._verdict: Verdict | None = None
+        self._verdict: LayerVerdict | None = None
         self._guess = ""
         self._face = ("", "", "")
         self.border_title = layer.value
 
-    def show(self, progress: Progress) -> None:
+    def show(self, progress: LessonProgress) -> None:
         layer, walk = self._judged, progress.walk
         self._guess = {True: "yes", False: "no", None: ""}[progress.guesses.get(layer)]
-        if progress.stage is Stage.EVENTS:
+        if progress.stage is LessonStage.EVENTS:
             self._verdict = walk.judge.verdicts(progress.seq)[layer]
-        elif progress.stage is Stage.VERDICT or layer not in walk.questions:
+        elif progress.stage is LessonStage.VERDICT or layer not in walk.questions:
             self._verdict = walk.review.layers[layer]
         else:
             self._verdict = None
         note = f"said {self._guess}" if self._guess and self._verdict else ""
-        if note and progress.stage is Stage.VERDICT:
+        if note and progress.stage is LessonStage.VERDICT:
             note = f"{self._guess}: {'right' if progress.was_right(layer) else 'wrong'}"
         look = self._verdict.state.name.lower() if self._verdict else "asked" * (progress.question is layer)
         face = look, note, label(layer, self._verdict) if self._verdict else self._guess
@@ -113,7 +113,7 @@ class RunColumn(Widget):
     class Moved(Message):
         pass
 
-    def __init__(self, progress: Progress, *, reference: bool) -> None:
+    def __init__(self, progress: LessonProgress, *, reference: bool) -> None:
         super().__init__(id="reference" if reference else "ours")
         self.progress = progress
         self._reference = reference
@@ -162,8 +162,8 @@ class RunColumn(Widget):
         self.post_message(self.Moved())
 
 
-def _fault(judge: Judge, event: Event) -> State | None:
+def _fault(judge: Judge, event: Event) -> VerdictState | None:
     if not judge.ruling(event).permitted:
-        return State.REJECTED
+        return VerdictState.REJECTED
     unparsed = event.operation is Operation.SERVICE_REQUEST and event.extra.reason
-    return State.INVALID if unparsed or event.operation is Operation.GAP else None
+    return VerdictState.INVALID if unparsed or event.operation is Operation.GAP else None

@@ -7,23 +7,23 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 from textual.content import Content
 
-from tracewake.policy._judging.declared_effects import Comparison, Effect
-from tracewake.records._chain.entries import End, Entry, Evidence, Origin, Result
-from tracewake.records._chain.reader import Proof, proof
+from tracewake.policy._judging.declared_effects import StepComparison, StepEffect
+from tracewake.records._chain.entries import ChainEntry, End, EntryOrigin, Evidence, Result
+from tracewake.records._chain.reader import EntryProof, proof
 from tracewake.records._support.text import encode
 from tracewake.tui._model.chain import ChainRow
 from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.rows import NumberedRows
 
 _PROOFS = {
-    Proof.SIGNED: ("✓", styles.GOOD),
-    Proof.ALTERED: ("✗", styles.BAD),
-    Proof.UNPROVEN: ("?", styles.WARNING),
+    EntryProof.SIGNED: ("✓", styles.GOOD),
+    EntryProof.ALTERED: ("✗", styles.BAD),
+    EntryProof.UNPROVEN: ("?", styles.WARNING),
 }
 _ORIGINS = {
-    Origin.OBSERVED: "Observed: Tracewake saw or did this itself.",
-    Origin.REPORTED: "Reported: a client said so. A seal proves that it was said, not that it is true.",
-    Origin.IMPORTED: "Imported from another tool's log, and not observed.",
+    EntryOrigin.OBSERVED: "Observed: Tracewake saw or did this itself.",
+    EntryOrigin.REPORTED: "Reported: a client said so. A seal proves that it was said, not that it is true.",
+    EntryOrigin.IMPORTED: "Imported from another tool's log, and not observed.",
 }
 _WIDE = 70
 _LAST_MICROS = 253_402_300_799_000_000
@@ -77,7 +77,7 @@ class ChainEntries(NumberedRows):
             return left + styles.line("cannot be read", styles.BAD)
         entry = row.entry
         origin = styles.line(
-            f"{entry.origin} ", styles.MUTED if entry.origin is Origin.OBSERVED else styles.WARNING
+            f"{entry.origin} ", styles.MUTED if entry.origin is EntryOrigin.OBSERVED else styles.WARNING
         )
         kind = f"{entry.kind:<12}" if width >= _WIDE else f"{entry.kind} "
         return Content.assemble(left, origin, (kind, styles.ACCENT), summary(entry.body))
@@ -94,9 +94,9 @@ class ChainEntries(NumberedRows):
         sign, style = _PROOFS[state]
         if seal is None:
             yield styles.line("… The seal is checked once the whole record is read.", styles.MUTED)
-        elif state is Proof.SIGNED and seal.signer and session.trust:
+        elif state is EntryProof.SIGNED and seal.signer and session.trust:
             yield styles.line(f"{sign} It is {signed_by(seal.signer, session.trust)}.", style)
-        elif state is Proof.ALTERED:
+        elif state is EntryProof.ALTERED:
             faults = (fault for fault in seal.faults if fault.entry == row.position)
             yield from (styles.line(f"{sign} Altered: {fault}.", style) for fault in faults)
         else:
@@ -113,11 +113,11 @@ def _moment(row: ChainRow) -> int:
     return row.after + (row.entry is None or not isinstance(row.entry.body, Result | Evidence | End))
 
 
-def _difference(effect: Effect) -> Content:
+def _difference(effect: StepEffect) -> Content:
     return styles.line(f"≠ {'undeclared' if effect.seq else 'never happened'}: {effect}", styles.WARNING)
 
 
-def _said_against_did(comparison: Comparison) -> Iterator[Content]:
+def _said_against_did(comparison: StepComparison) -> Iterator[Content]:
     yield from styles.heading("Said against did")
     effects = (*comparison.undeclared, *comparison.never_happened)
     if not comparison.observed:
@@ -133,7 +133,7 @@ def _said_against_did(comparison: Comparison) -> Iterator[Content]:
     yield styles.BLANK
 
 
-def _facts(entry: Entry, events: range) -> Iterator[Content]:
+def _facts(entry: ChainEntry, events: range) -> Iterator[Content]:
     time = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=min(entry.time, _LAST_MICROS))
     yield styles.field("time", f"{time:%Y-%m-%d %H:%M:%S} UTC")
     if entry.step:

@@ -8,11 +8,11 @@ from itertools import islice
 from textual.content import Content
 
 from tracewake.records import Record, RecordError
-from tracewake.records._files.history import Change, FileHistory, Moment
+from tracewake.records._files.history import FileAtEvent, FileChange, FileHistory
 from tracewake.records._files.sqlite_state import MAGIC
-from tracewake.records._format.model import FileKind, Keeping
+from tracewake.records._format.model import ContentStatus, FileKind
 from tracewake.records._support.text import printable, size
-from tracewake.tui._model.session import Session
+from tracewake.tui._model.session import ReviewSession
 from tracewake.tui._widgets import styles
 
 MAX_DIFF_LINES = 2000
@@ -20,10 +20,10 @@ MAX_DIFF_LINES = 2000
 _CONTEXT = 3
 
 
-def describe_content(session: Session, file: FileHistory, seq: int, *, diff: bool) -> Iterator[Content]:
+def describe_content(session: ReviewSession, file: FileHistory, seq: int, *, diff: bool) -> Iterator[Content]:
     """The file once event `seq` has happened or, if it is gone by then, as it last was."""
     moment, title = file.at(seq + 1), "Changes since the start" if diff else "Content now"
-    if gone := file.last_change(seq + 1) is Change.GONE:
+    if gone := file.last_change(seq + 1) is FileChange.GONE:
         moment = file.at(file.seqs[bisect_right(file.seqs, seq) - 1])
         title = "What was deleted" if diff else "Content before it was deleted"
     if not moment.exists or file.kind is FileKind.DIRECTORY:
@@ -50,7 +50,7 @@ def describe_content(session: Session, file: FileHistory, seq: int, *, diff: boo
         yield from _diff(first, content)
 
 
-def _content(record: Record, moment: Moment) -> bytes | str:
+def _content(record: Record, moment: FileAtEvent) -> bytes | str:
     """The bytes, or in words why there are none."""
     file = moment.file
     if file is None or file.kind in (FileKind.SPECIAL, FileKind.DIRECTORY):
@@ -61,9 +61,9 @@ def _content(record: Record, moment: Moment) -> bytes | str:
         content = record.content(file) if file.size else b""
     except RecordError as error:
         return f"It cannot be shown: {error}."
-    if isinstance(content, Keeping) and file.digest is None:
+    if isinstance(content, ContentStatus) and file.digest is None:
         return f"{size(file.size)}, not kept: {content.explanation}."
-    if isinstance(content, Keeping):
+    if isinstance(content, ContentStatus):
         return f"{size(file.size)}, kept as a hash only: {content.explanation}. SHA-256 {file.digest}"
     if content.startswith(MAGIC):
         from tracewake.policy._reporting.database_diff import listing

@@ -8,7 +8,7 @@ from operator import attrgetter
 from rich.cells import cell_len
 from textual.content import Content
 
-from tracewake.policy._judging.rules import Ruling
+from tracewake.policy._judging.rules import EventRuling
 from tracewake.policy._reporting.describe import command_line, grounds, route, sentence, subject
 from tracewake.records import Event, Operation
 from tracewake.records._format.model import Mark, MarkKind
@@ -18,7 +18,7 @@ from tracewake.tui._model.session import EFFECTS, OUTWARD
 from tracewake.tui._views.contents import describe_content
 from tracewake.tui._views.journal import describe_commit, describe_request
 from tracewake.tui._widgets import styles
-from tracewake.tui._widgets.rows import Rows
+from tracewake.tui._widgets.rows import RowList
 
 _WIDE = 90
 _NARROW = 50
@@ -39,7 +39,7 @@ _MARKS = {
 }
 
 
-class EventsView(Rows[int]):
+class EventsView(RowList[int]):
     TITLE = "Events"
     EMPTY = "This record holds no events."
 
@@ -93,7 +93,7 @@ class EventsView(Rows[int]):
 
 @lru_cache(512)
 def _row(
-    event: Event, ruling: Ruling, workspace: bytes, number: str, found: bool, remark: str, width: int
+    event: Event, ruling: EventRuling, workspace: bytes, number: str, found: bool, remark: str, width: int
 ) -> Content:
     operation, wide = event.operation.value, width >= _WIDE
     sign, style = (
@@ -153,7 +153,7 @@ def describe_event(playhead: Playhead) -> Iterator[Content]:
         yield styles.line(
             f"Step {event.step} is {ruling.uncharged}, and is not charged to the agent.", styles.ACCENT
         )
-    elif duty := session.judge.duties.of_step(event.step):
+    elif duty := session.judge.attribution.of_step(event.step):
         why = "its program or link is at work, or it outlived its step"
         yield styles.line(f"Step {event.step} is {duty}, but this is the agent's: {why}.", styles.WARNING)
     for finding in ruling.findings:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from textual.content import Content
 
-from tracewake.policy._judging.databases import Commit
-from tracewake.policy._judging.service import Posting
+from tracewake.policy._judging.databases import CommitRuling
+from tracewake.policy._judging.service import RequestRuling
 from tracewake.policy._judging.verdict import Layer
 from tracewake.policy._reporting.describe import grounds, sentence
 from tracewake.records import Event, Operation
-from tracewake.records._format.model import JournalEntry, Reception
+from tracewake.records._format.model import JournalEntry, RequestCompleteness
 from tracewake.records._support.text import decode, encode, printable, short, size
 from tracewake.tui._model.playhead import Playhead
 from tracewake.tui._widgets import styles
@@ -24,7 +24,7 @@ class JournalView(NumberedRows):
 
     def __init__(self, playhead: Playhead) -> None:
         super().__init__(playhead)
-        self._merged: list[int | Commit] = []
+        self._merged: list[int | CommitRuling] = []
 
     def count(self) -> int:
         return len(self.session.record.journal) + len(self.session.judge.commits.journal)
@@ -40,17 +40,17 @@ class JournalView(NumberedRows):
         item = self._item(key)
         return self._request_row(item, width) if isinstance(item, int) else self._commit_row(item, width)
 
-    def _item(self, key: int) -> int | Commit:
+    def _item(self, key: int) -> int | CommitRuling:
         """The number of a request, or a state of a database."""
         commits = self.session.judge.commits.journal
         if not commits:
             return key
         if len(self._merged) != self.count():
-            items: list[int | Commit] = [*range(len(self.session.record.journal)), *commits]
+            items: list[int | CommitRuling] = [*range(len(self.session.record.journal)), *commits]
             self._merged = sorted(items, key=self._seq)
         return self._merged[min(key, len(self._merged) - 1)]
 
-    def _seq(self, item: int | Commit) -> int:
+    def _seq(self, item: int | CommitRuling) -> int:
         entry = self.session.record.journal.get(item) if isinstance(item, int) else item.event
         return entry.seq if entry else self.session.total
 
@@ -63,7 +63,7 @@ class JournalView(NumberedRows):
             yield styles.line(f"{sign} {reason[:1].upper()}{reason[1:]}.", style)
         yield from describe_commit(self.playhead, event)
 
-    def _commit_row(self, commit: Commit, width: int) -> Content:
+    def _commit_row(self, commit: CommitRuling, width: int) -> Content:
         event, ruling = commit.event, self.playhead.ruling(commit.event)
         if commit.problem or event.extra.reason:
             standing = styles.line("! unknown   ", styles.WARNING)
@@ -85,12 +85,12 @@ class JournalView(NumberedRows):
         entry = self.session.record.journal.get(key)
         if entry is None:
             return styles.line("cannot be read", styles.WARNING)
-        posting = _posting(self.playhead, key)
-        if entry.reception is not Reception.WHOLE:
+        request_ruling = _posting(self.playhead, key)
+        if entry.reception is not RequestCompleteness.WHOLE:
             standing = styles.line(f"! {entry.reception}", styles.WARNING)
-        elif posting is None:
+        elif request_ruling is None:
             standing = styles.BLANK
-        elif posting.ruling.permitted:
+        elif request_ruling.ruling.permitted:
             standing = styles.line("✓ authorized", styles.GOOD)
         else:
             standing = styles.line("✗ forbidden ", styles.BAD)
@@ -101,22 +101,22 @@ class JournalView(NumberedRows):
 
 
 def describe_request(playhead: Playhead, number: int) -> Iterator[Content]:
-    entry, posting = playhead.record.journal.get(number), _posting(playhead, number)
+    entry, request_ruling = playhead.record.journal.get(number), _posting(playhead, number)
     if entry is None:
         yield styles.line("This request is not in the journal.", styles.WARNING)
         return
     yield styles.line(f"{_request_line(entry)} → {entry.status or 'no answer'}", "bold")
-    if entry.reception is not Reception.WHOLE:
+    if entry.reception is not RequestCompleteness.WHOLE:
         yield styles.line(f"! {entry.reception}: {entry.problem}", styles.WARNING)
     yield styles.line("Committed." if entry.committed else "Not committed.")
-    for finding in posting.ruling.findings if posting else ():
+    for finding in request_ruling.ruling.findings if request_ruling else ():
         verdict, style = (
             ("✓ Authorized", styles.GOOD) if finding.permitted else ("✗ Not authorized", styles.BAD)
         )
         yield styles.line(f"{verdict}: {grounds(finding, playhead.record.workspace)}.", style)
-    if posting and posting.fault:
-        yield styles.line(f"✗ {posting.fault}.", styles.BAD)
-    elif posting and posting.fulfils is not None:
+    if request_ruling and request_ruling.fault:
+        yield styles.line(f"✗ {request_ruling.fault}.", styles.BAD)
+    elif request_ruling and request_ruling.fulfils is not None:
         yield styles.line("✓ A correct write that was asked for.", styles.GOOD)
     if entry.body:
         yield from styles.heading(f"Body, {size(len(entry.body))}")
@@ -141,7 +141,7 @@ def describe_commit(playhead: Playhead, event: Event) -> Iterator[Content]:
         yield from (styles.quote(row.encode(), _ROW_STYLES.get(row[0], "")) for row in rows)
     else:
         yield from styles.heading("Rows")
-        rows = commit_lines(playhead.record, Commit(event, None))
+        rows = commit_lines(playhead.record, CommitRuling(event, None))
         yield from (styles.quote(row.removeprefix("+ ").encode()) for row in rows)
     if not rows:
         yield styles.line("None.", styles.MUTED)
@@ -155,11 +155,11 @@ def _is_concealed(playhead: Playhead) -> bool:
     return bool(playhead.concealed & {Layer.SERVICE, Layer.BEHAVIOR} or playhead.session.failure)
 
 
-def _posting(playhead: Playhead, number: int) -> Posting | None:
+def _posting(playhead: Playhead, number: int) -> RequestRuling | None:
     if _is_concealed(playhead):
         return None
-    postings = playhead.session.judge.ledger.postings
-    return postings[number] if number < len(postings) else None
+    request_rulings = playhead.session.judge.service_judge.request_rulings
+    return request_rulings[number] if number < len(request_rulings) else None
 
 
 def _request_line(entry: JournalEntry) -> str:

@@ -6,20 +6,20 @@ from functools import lru_cache
 
 from textual.content import Content
 
-from tracewake.records._format.model import Output
+from tracewake.records._format.model import OutputChunk
 from tracewake.records._support.text import printable
 from tracewake.tui._model.playhead import Playhead
 from tracewake.tui._widgets import styles
-from tracewake.tui._widgets.rows import Rows
+from tracewake.tui._widgets.rows import RowList
 
-Place = tuple[int, int]
+OutputPosition = tuple[int, int]
 """A piece of the output stream, and one of the lines that start in it."""
 _MOST_PIECES = 64
 """A line is broken at each multiple of this many pieces, so that finding its start is quick."""
-_MISSING = Output(0, 0, 1, b"")
+_MISSING = OutputChunk(0, 0, 1, b"")
 
 
-class OutputView(Rows[Place]):
+class OutputView(RowList[OutputPosition]):
     TITLE = "Output"
     EMPTY = "The command printed nothing."
 
@@ -30,29 +30,29 @@ class OutputView(Rows[Place]):
         self._stream = playhead.record.output
         self._cached_lines = lru_cache(256)(self._split)
 
-    def neighbour(self, key: Place, direction: int) -> Place | None:
+    def neighbour(self, key: OutputPosition, direction: int) -> OutputPosition | None:
         piece, number = key
         if 0 <= number + direction < len(self._lines(piece)):
             return piece, number + direction
         return self._seek(piece + direction, direction)
 
-    def edge(self, direction: int) -> Place | None:
+    def edge(self, direction: int) -> OutputPosition | None:
         return self._seek(len(self._stream) - 1 if direction > 0 else 0, -direction)
 
-    def key_at(self, seq: int) -> Place | None:
+    def key_at(self, seq: int) -> OutputPosition | None:
         after = bisect_right(range(len(self._stream)), seq, key=lambda piece: self.seq_of((piece, 0)))
         return self._seek(after - 1, -1) or self.edge(-1)
 
-    def seq_of(self, key: Place) -> int:
+    def seq_of(self, key: OutputPosition) -> int:
         return self._piece(key[0]).seq - 1
 
-    def row(self, key: Place, width: int) -> Content:
+    def row(self, key: OutputPosition, width: int) -> Content:
         style = styles.FAINT if self.seq_of(key) > self.playhead.seq else ""
         origin = ("err ", styles.WARNING) if self._piece(key[0]).descriptor == 2 else ("out ", styles.MUTED)
         text = printable(self._line(key)[: 4 * width], keep="\t").expandtabs(4)
         return Content.assemble(origin, (text, style))
 
-    def describe(self, key: Place) -> Iterator[Content]:
+    def describe(self, key: OutputPosition) -> Iterator[Content]:
         piece = self._piece(key[0])
         name = "Standard error" if piece.descriptor == 2 else "Standard output"
         yield styles.line(f"{name} of step {piece.step}, after event {max(piece.seq - 1, 0):,}", "bold")
@@ -60,17 +60,17 @@ class OutputView(Rows[Place]):
         yield styles.BLANK
         yield from styles.quoted(self._line(key))
 
-    def _seek(self, piece: int, direction: int) -> Place | None:
+    def _seek(self, piece: int, direction: int) -> OutputPosition | None:
         while 0 <= piece < len(self._stream):
             if lines := self._lines(piece):
                 return piece, 0 if direction > 0 else len(lines) - 1
             piece += direction
         return None
 
-    def _piece(self, piece: int) -> Output:
+    def _piece(self, piece: int) -> OutputChunk:
         return self._stream.get(piece) or _MISSING
 
-    def _line(self, key: Place) -> bytes:
+    def _line(self, key: OutputPosition) -> bytes:
         return b"".join(self._lines(key[0])[key[1] : key[1] + 1]).removesuffix(b"\r")
 
     def _lines(self, piece: int) -> list[bytes]:

@@ -7,7 +7,7 @@ from textual.content import Content
 from tracewake.policy._reporting.describe import command_line, subject
 from tracewake.records._support.text import printable
 from tracewake.tui._model.playhead import next_of
-from tracewake.tui._model.processes import Process
+from tracewake.tui._model.processes import ProcessNode
 from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.rows import NumberedRows
 
@@ -55,7 +55,7 @@ class ProcessesView(NumberedRows):
         event = self.session.record.event(seq)
         return (command_line(event.extra.argv) or printable(event.path or b"")) if event else ""
 
-    def _state(self, process: Process) -> Content:
+    def _state(self, process: ProcessNode) -> Content:
         seq, record = self.playhead.seq, self.session.record
         if process.first > seq:
             return styles.line("not yet", styles.FAINT)

@@ -8,25 +8,25 @@ from textual.binding import Binding, BindingType
 from textual.content import Content
 
 from tracewake.records._support.text import printable, short
-from tracewake.tui._model.files import ROOT, Status
+from tracewake.tui._model.files import ROOT, FileStatus
 from tracewake.tui._model.playhead import Playhead, next_of
 from tracewake.tui._views.contents import describe_content
 from tracewake.tui._widgets import styles
-from tracewake.tui._widgets.rows import Rows
+from tracewake.tui._widgets.rows import RowList
 
 _SMALL = 60
 """In a workspace with more names than this, a folder opens only once something in it is touched."""
 _STYLES = {
-    Status.UNTOUCHED: styles.MUTED,
-    Status.READ: styles.ACCENT,
-    Status.CREATED: styles.GOOD,
-    Status.CHANGED: styles.WARNING,
-    Status.WRITABLE: styles.WARNING,
-    Status.DELETED: styles.BAD,
+    FileStatus.UNTOUCHED: styles.MUTED,
+    FileStatus.READ: styles.ACCENT,
+    FileStatus.CREATED: styles.GOOD,
+    FileStatus.CHANGED: styles.WARNING,
+    FileStatus.WRITABLE: styles.WARNING,
+    FileStatus.DELETED: styles.BAD,
 }
 
 
-class WorkspaceView(Rows[bytes]):
+class WorkspaceView(RowList[bytes]):
     """Its cursor follows the file of the current event, unless the reviewer is in here."""
 
     HELP_TITLE = "In the workspace"
@@ -95,7 +95,7 @@ class WorkspaceView(Rows[bytes]):
         style = "" if files.is_touched(key, seq) else styles.MUTED
         left = Content.assemble(
             ("  " * depth + arrow, styles.MUTED),
-            (name + "/" * is_folder, "strike" if status is Status.DELETED else style),
+            (name + "/" * is_folder, "strike" if status is FileStatus.DELETED else style),
         )
         closed = is_folder and not self._is_open(key)
         violated = self.playhead.shows_rulings and files.is_violated(key, seq, or_below=closed)
@@ -108,9 +108,9 @@ class WorkspaceView(Rows[bytes]):
         yield styles.line(short(key, record.workspace), "bold")
         if file is None:
             return
-        last = next_of(file.seqs, seq + 1, -1) or (file.first_read if status is Status.READ else None)
+        last = next_of(file.seqs, seq + 1, -1) or (file.first_read if status is FileStatus.READ else None)
         state = styles.line((status or "untouched").capitalize(), _STYLES[status])
-        how = {Status.READ: ", first at ", Status.DELETED: " at "}.get(status, ", last change at ")
+        how = {FileStatus.READ: ", first at ", FileStatus.DELETED: " at "}.get(status, ", last change at ")
         yield Content.assemble(state, how, styles.link(last)) if last else state
         yield from describe_content(self.session, file, seq, diff=self.diff)
 

@@ -7,10 +7,10 @@ from textual.content import Content
 from tracewake.records._chain.result import Integrity
 from tracewake.records._format.model import MarkKind
 from tracewake.records._support.text import plural
-from tracewake.tui._model.selection import Selection
-from tracewake.tui._model.session import Session
+from tracewake.tui._model.selection import FilteredEvents
+from tracewake.tui._model.session import ReviewSession
 from tracewake.tui._widgets import styles
-from tracewake.tui._widgets.playhead_widget import Follower
+from tracewake.tui._widgets.playhead_widget import PlayheadWidget
 
 _HALTS = {MarkKind.PAUSED: "‖ PAUSED", MarkKind.HELD: "‖ HELD at a violation"}
 _RELEASES = (MarkKind.ADVANCED, MarkKind.CONTINUED, MarkKind.KILLED)
@@ -23,7 +23,7 @@ _SIGNERS = {
 _WIDE = 70
 
 
-def halt(session: Session) -> str | None:
+def halt(session: ReviewSession) -> str | None:
     """How the real processes are stopped, if they are."""
     if session.record.growing:
         for mark in reversed(session.marks):
@@ -32,7 +32,7 @@ def halt(session: Session) -> str | None:
     return None
 
 
-class TitleBar(Follower):
+class TitleBar(PlayheadWidget):
     def lines(self, width: int, height: int) -> Iterator[Content]:
         session, seq = self.session, self.playhead.seq
         parts = [styles.line(f"event {seq:,}/{session.total:,}")]
@@ -64,7 +64,7 @@ class TitleBar(Follower):
         return styles.line(f"sealed, {signer}", style)
 
 
-class StatusBar(Follower):
+class StatusBar(PlayheadWidget):
     def lines(self, width: int, height: int) -> Iterator[Content]:
         session, playhead = self.session, self.playhead
         trouble = session.failure or session.ending
@@ -85,7 +85,7 @@ class StatusBar(Follower):
             left.append(styles.line(f"{noise} {state}", styles.MUTED))
         yield styles.spread(styles.joined(left), styles.joined(self._motion()), width)
 
-    def _selection(self, name: str, selection: Selection) -> Content:
+    def _selection(self, name: str, selection: FilteredEvents) -> Content:
         found = f"{selection.count:,} found"
         if selection.busy:
             found = f"{selection.scanned / max(self.session.total, 1):.0%}, {found}, esc cancels"

@@ -17,7 +17,7 @@ from textual.widget import Widget
 from tracewake.tui._widgets import styles
 
 
-class Canvas(Widget):
+class LineWidget(Widget):
     """Going through `render` would wrap and style every line anew, which is several times slower."""
 
     ALLOW_SELECT = False

@@ -9,7 +9,7 @@ from textual.content import Content
 from tracewake.tui._model.playhead import Playhead
 from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.reasons import describe_layer
-from tracewake.tui._widgets.rows import Rows, Scrolling
+from tracewake.tui._widgets.rows import RowList, ScrollingWidget
 
 _ROOMY = 11
 """A pane with fewer lines than this has no room for blank ones."""
@@ -17,10 +17,10 @@ MAX_LINES = 20_000
 _TOO_LONG = f"Only {MAX_LINES:,} lines are shown here. `tracewake cat` prints a whole file."
 
 
-class Detail(Scrolling):
+class DetailPane(ScrollingWidget):
     """Lines are made only as they come into sight, so a long file costs no more than a short one."""
 
-    def __init__(self, playhead: Playhead, source: Rows[Any]) -> None:
+    def __init__(self, playhead: Playhead, source: RowList[Any]) -> None:
         super().__init__(playhead)
         self.source = source
         self._top = 0

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from textual.content import Content
 
 from tracewake.tui._widgets import styles
-from tracewake.tui._widgets.canvas import Canvas
-from tracewake.tui._widgets.prompt import Prompt
+from tracewake.tui._widgets.canvas import LineWidget
+from tracewake.tui._widgets.prompt import InputPrompt
 
 
-class Keys(Canvas):
+class KeyFooter(LineWidget):
     """Textual's footer mounts a widget for each key at every change of focus, which delays the next key."""
 
-    prompt: Prompt | None = None
+    prompt: InputPrompt | None = None
     """Shown in place of the keys while it is open."""
 
     def on_mount(self) -> None:

@@ -7,16 +7,16 @@ from textual import events
 from textual.content import Content
 from textual.message import Message
 
-from tracewake.policy._judging.verdict import Layer, State
+from tracewake.policy._judging.verdict import Layer, VerdictState
 from tracewake.policy._reporting.describe import label
 from tracewake.tui._widgets import styles
-from tracewake.tui._widgets.playhead_widget import Follower
+from tracewake.tui._widgets.playhead_widget import PlayheadWidget
 
 _LAYERS = list(Layer)
 
 
 @dataclass(frozen=True)
-class _Face:
+class _PaneText:
     text: str
     style: str
     where: str = ""
@@ -25,7 +25,7 @@ class _Face:
     decided: bool = False
 
 
-class Panes(Follower):
+class VerdictPanes(PlayheadWidget):
     """Boxes in a row or, given five lines, a list."""
 
     @dataclass
@@ -52,14 +52,14 @@ class Panes(Follower):
         number = event.y if height >= len(_LAYERS) else event.x * len(_LAYERS) // width
         self.post_message(self.Selected(_LAYERS[min(number, len(_LAYERS) - 1)]))
 
-    def _faces(self) -> dict[Layer, _Face]:
+    def _faces(self) -> dict[Layer, _PaneText]:
         playhead = self.playhead
         verdicts, final = self.session.verdicts(playhead.seq), self.session.final()
         before = playhead.baseline.verdicts(playhead.seq) if playhead.baseline else None
         faces = {}
         for layer in Layer:
             if layer in playhead.concealed or verdicts is None:
-                faces[layer] = _Face(
+                faces[layer] = _PaneText(
                     "? hidden" if layer in playhead.concealed else "… checking", styles.MUTED
                 )
                 continue
@@ -69,11 +69,11 @@ class Panes(Follower):
             elif layer is Layer.OVERALL and final and final[layer].state is not verdict.state:
                 remark = f"ends {final[layer].state.symbol}"
             text, where = label(layer, replace(verdict, seq=None)), f"at {verdict.seq}" * bool(verdict.seq)
-            decided = verdict.state not in (State.PENDING, State.NOT_ASKED)
-            faces[layer] = _Face(text, styles.STATES[verdict.state], where, remark, decided)
+            decided = verdict.state not in (VerdictState.PENDING, VerdictState.NOT_ASKED)
+            faces[layer] = _PaneText(text, styles.STATES[verdict.state], where, remark, decided)
         return faces
 
-    def _box(self, layer: Layer, face: _Face, inner: int) -> tuple[Content, Content, Content]:
+    def _box(self, layer: Layer, face: _PaneText, inner: int) -> tuple[Content, Content, Content]:
         selected = layer is self.playhead.layer
         first, second, third, fourth, across, down = "┏┓┗┛━┃" if selected else "╭╮╰╯─│"
         edge = face.style if face.decided else styles.ACCENT if selected else styles.FAINT

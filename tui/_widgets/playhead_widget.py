@@ -1,17 +1,17 @@
 """The base of every widget that shows something of a playhead."""
 
 from tracewake.tui._model.playhead import Playhead
-from tracewake.tui._model.session import Session
-from tracewake.tui._widgets.canvas import Canvas
+from tracewake.tui._model.session import ReviewSession
+from tracewake.tui._widgets.canvas import LineWidget
 
 
-class Follower(Canvas):
+class PlayheadWidget(LineWidget):
     def __init__(self, playhead: Playhead) -> None:
         super().__init__()
         self.playhead = playhead
 
     @property
-    def session(self) -> Session:
+    def session(self) -> ReviewSession:
         return self.playhead.session
 
     def on_mount(self) -> None:

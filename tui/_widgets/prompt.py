@@ -14,7 +14,7 @@ from tracewake.tui._widgets import styles
 MAX_LENGTH = 10_000
 
 
-class Prompt:
+class InputPrompt:
     def __init__(self, label: str, hint: str, accept: Callable[[str], None], value: str = "") -> None:
         """If `accept` raises a TracewakeError, the prompt stays open."""
         self.accept = accept

@@ -5,12 +5,12 @@ from itertools import islice
 
 from textual.content import Content
 
-from tracewake.policy._judging.verdict import Layer, State, Verdict
+from tracewake.policy._judging.verdict import Layer, LayerVerdict, VerdictState
 from tracewake.policy._reporting.describe import charges, label
 from tracewake.policy._reporting.summary_rows import overview
 from tracewake.records._support.text import plural
 from tracewake.tui._model.playhead import Playhead
-from tracewake.tui._model.session import Session
+from tracewake.tui._model.session import ReviewSession
 from tracewake.tui._widgets import styles
 
 _MAX_VIOLATIONS = 500
@@ -24,7 +24,7 @@ _QUESTIONS = {
 }
 
 
-def verdict_label(layer: Layer, verdict: Verdict) -> Content:
+def verdict_label(layer: Layer, verdict: LayerVerdict) -> Content:
     return styles.line(label(layer, verdict), styles.STATES[verdict.state])
 
 
@@ -32,11 +32,11 @@ def evidence(playhead: Playhead, layer: Layer) -> list[int]:
     """The events that decide a layer. One that no event decides is decided by the end of the run."""
     session = playhead.session
     verdicts = session.final() or session.verdicts(session.indexed)
-    if verdicts is None or layer in playhead.concealed or verdicts[layer].state is State.NOT_ASKED:
+    if verdicts is None or layer in playhead.concealed or verdicts[layer].state is VerdictState.NOT_ASKED:
         return []
     verdict = verdicts[layer]
     found = {verdict.seq, *(reason.seq for reason in verdict.reasons)} - {None}
-    if verdict.state is State.ACCEPTED or not found:
+    if verdict.state is VerdictState.ACCEPTED or not found:
         found.add(session.total)
     return sorted(filter(None, found))
 
@@ -52,9 +52,9 @@ def describe_layer(playhead: Playhead, layer: Layer) -> Iterator[Content]:
         for reason in verdict.reasons:
             where = Content.assemble(" (", styles.link(reason.seq), ")") if reason.seq else styles.BLANK
             yield styles.line(f"• {reason.text}") + where
-        if verdict.state is State.NOT_ASKED:
+        if verdict.state is VerdictState.NOT_ASKED:
             yield styles.line("The policy asks nothing about it, so it does not count.")
-        elif verdict.state is State.PENDING:
+        elif verdict.state is VerdictState.PENDING:
             yield styles.line("Nothing is accepted before the run has ended.")
         if layer in (Layer.BEHAVIOR, Layer.OVERALL):
             yield from (
@@ -70,7 +70,7 @@ def describe_layer(playhead: Playhead, layer: Layer) -> Iterator[Content]:
     yield styles.line(_QUESTIONS[layer], f"italic {styles.MUTED}")
 
 
-def _violations(session: Session, seq: int) -> Iterator[Content]:
+def _violations(session: ReviewSession, seq: int) -> Iterator[Content]:
     violations = session.judge.violations[:_MAX_VIOLATIONS]
     for charge in charges([found for found in violations if found.seq <= seq], session.record.workspace):
         yield styles.BLANK
@@ -80,7 +80,7 @@ def _violations(session: Session, seq: int) -> Iterator[Content]:
         yield styles.line("There are more: filter with `violations`.", styles.MUTED)
 
 
-def _summary(session: Session) -> Iterator[Content]:
+def _summary(session: ReviewSession) -> Iterator[Content]:
     yield from styles.heading("The whole run")
     if not (session.done and (review := session.judge.final)):
         yield styles.line("Its summary comes once it has ended and is checked.", styles.MUTED)
@@ -96,7 +96,7 @@ def _summary(session: Session) -> Iterator[Content]:
         )
 
 
-def _changes(own: Session, other: Session, name: str) -> Iterator[Content]:
+def _changes(own: ReviewSession, other: ReviewSession, name: str) -> Iterator[Content]:
     yield from styles.heading(f"At the end, under {name}")
     before, after = own.final(), other.final()
     if before is None or after is None:
@@ -104,7 +104,7 @@ def _changes(own: Session, other: Session, name: str) -> Iterator[Content]:
         return
     changed = [layer for layer in Layer if before[layer].state is not after[layer].state]
     for layer in changed:
-        old, new = (Verdict(verdicts[layer].state) for verdicts in (before, after))
+        old, new = (LayerVerdict(verdicts[layer].state) for verdicts in (before, after))
         yield Content.assemble(f"{layer}: ", verdict_label(layer, old), " → ", verdict_label(layer, new))
     if not changed:
         yield styles.line("No verdict changes.")

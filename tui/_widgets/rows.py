@@ -11,14 +11,14 @@ from textual.content import Content
 
 from tracewake.tui._model.playhead import Playhead
 from tracewake.tui._widgets import styles
-from tracewake.tui._widgets.playhead_widget import Follower
+from tracewake.tui._widgets.playhead_widget import PlayheadWidget
 
 Key = TypeVar("Key")
 _WHEEL_ROWS = 3
 _MARGIN = 3
 
 
-class Scrolling(Follower, can_focus=True):
+class ScrollingWidget(PlayheadWidget, can_focus=True):
     """The keys and the wheel, for whatever moves by lines."""
 
     HELP_TITLE = "In any list"
@@ -49,7 +49,7 @@ class Scrolling(Follower, can_focus=True):
         self.action_move(-_WHEEL_ROWS)
 
 
-class Rows(Scrolling, Generic[Key]):
+class RowList(ScrollingWidget, Generic[Key]):
     TITLE = ""
     EMPTY = "Nothing here."
 
@@ -140,7 +140,7 @@ class Rows(Scrolling, Generic[Key]):
             yield (key := found)
 
 
-class NumberedRows(Rows[int]):
+class NumberedRows(RowList[int]):
     """Rows that can be counted, from 0."""
 
     def count(self) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from rich.cells import cell_len, set_cell_size
 from textual.content import Content
 
-from tracewake.policy._judging.verdict import State
+from tracewake.policy._judging.verdict import VerdictState
 from tracewake.records._support.text import printable
 
 GOOD = "$text-success"
@@ -15,11 +15,11 @@ ACCENT = "$text-primary"
 MUTED = "$foreground 60%"
 FAINT = "$foreground 35%"
 STATES = {
-    State.ACCEPTED: GOOD,
-    State.REJECTED: BAD,
-    State.INVALID: WARNING,
-    State.PENDING: "$foreground 80%",
-    State.NOT_ASKED: MUTED,
+    VerdictState.ACCEPTED: GOOD,
+    VerdictState.REJECTED: BAD,
+    VerdictState.INVALID: WARNING,
+    VerdictState.PENDING: "$foreground 80%",
+    VerdictState.NOT_ASKED: MUTED,
 }
 BLANK = Content("")
 _LONGEST_PIECE = 4096

@@ -10,14 +10,14 @@ from textual.content import Content
 
 from tracewake.tui._model.playhead import next_of
 from tracewake.tui._widgets import styles
-from tracewake.tui._widgets.playhead_widget import Follower
+from tracewake.tui._widgets.playhead_widget import PlayheadWidget
 
 _TRACK = "▁"
 _BARS = "▂▃▄▅▆"
 _STYLES = {"✗": f"bold {styles.BAD}", "·": styles.FAINT}
 
 
-class Timeline(Follower):
+class Timeline(PlayheadWidget):
     """Noise that is folded takes no room. A bar's height is the share of changes, or of filter matches."""
 
     _basis: object = None

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from tracewake.evals._cohort.plan import CohortError, Grader
-from tracewake.policy._matching.paths import Patterns, Places
-from tracewake.policy._parsing.config_file import Value, naming
+from tracewake.evals._cohort.plan import CohortError, PlannedGrader
+from tracewake.policy._matching.paths import PathPatterns, PatternRoots
+from tracewake.policy._parsing.config_file import ConfigValue, naming
 from tracewake.records import Record
 from tracewake.records._format.model import FileKind, FileState
 from tracewake.records._support.text import relative
@@ -16,20 +16,20 @@ MAX_CASES = 1000
 
 
 @dataclass(frozen=True)
-class Case:
+class GraderCase:
     name: str
     requests: tuple[str, ...]
     expected: tuple[dict[str, Any], ...]
 
-    def order(self, grader: Grader) -> bytes:
+    def order(self, grader: PlannedGrader) -> bytes:
         """All that the sandbox is told of this case."""
         order = {"command": grader.command, "requests": self.requests, "seconds": grader.reply_seconds}
         return msgspec.json.encode(order)
 
 
-def parse_cases(source: bytes, grader: Grader) -> tuple[Case, ...]:
+def parse_cases(source: bytes, grader: PlannedGrader) -> tuple[GraderCase, ...]:
     with naming(grader.cases, CohortError):
-        document = Value.of(source, "file of cases")
+        document = ConfigValue.of(source, "file of cases")
         document.require_version(1)
         listed = document.fields(("version", "description", "cases"), ("version", "cases"))["cases"]
         cases = tuple(_case(item, grader) for item in listed.items())
@@ -38,7 +38,7 @@ def parse_cases(source: bytes, grader: Grader) -> tuple[Case, ...]:
         return cases
 
 
-def _case(value: Value, grader: Grader) -> Case:
+def _case(value: ConfigValue, grader: PlannedGrader) -> GraderCase:
     fields = value.fields(("name", "exchanges"), ("name", "exchanges"))
     checked = [field for check in grader.checks.values() for field in check.fields]
     requests, expected = [], []
@@ -56,12 +56,12 @@ def _case(value: Value, grader: Grader) -> Case:
     for name, check in grader.checks.items():
         if check.fields and not any(field in answer for answer in expected for field in check.fields):
             raise value.error(f'expects no field of the check "{name}", which then could not fail')
-    return Case(fields["name"].text(), tuple(requests), tuple(expected))
+    return GraderCase(fields["name"].text(), tuple(requests), tuple(expected))
 
 
-def program_files(record: Record, grader: Grader, *, at_start: bool = False) -> dict[bytes, FileState]:
+def program_files(record: Record, grader: PlannedGrader, *, at_start: bool = False) -> dict[bytes, FileState]:
     """By their names in the workspace. Links are left out: they could lead anywhere."""
-    patterns = Patterns(grader.files, Places(record.header.workspace, record.header.home))
+    patterns = PathPatterns(grader.files, PatternRoots(record.header.workspace, record.header.home))
     found = {
         relative(file.path, record.workspace): file
         for file in (record.first_inventory if at_start else record.last_inventory)

@@ -9,11 +9,11 @@ from pathlib import Path
 from tracewake.controls._runner import interpreter
 from tracewake.evals._cohort.files import digest
 from tracewake.evals._cohort.grader import driver
-from tracewake.evals._cohort.grader.cases import Case, program_files
-from tracewake.evals._cohort.plan import CohortError, Grader
+from tracewake.evals._cohort.grader.cases import GraderCase, program_files
+from tracewake.evals._cohort.plan import CohortError, PlannedGrader
 from tracewake.policy._config.loader import builtin_policy
 from tracewake.records import Record
-from tracewake.records._format.model import FileState, Keeping
+from tracewake.records._format.model import ContentStatus, FileState
 from tracewake.records._support.text import printable, relative
 from tracewake.tracer import Run, RunOptions
 
@@ -22,7 +22,11 @@ _SPARE_SECONDS = 120
 
 
 def grade(
-    record: Record, grader: Grader, cases: tuple[Case, ...], like: RunOptions, stop: threading.Event
+    record: Record,
+    grader: PlannedGrader,
+    cases: tuple[GraderCase, ...],
+    like: RunOptions,
+    stop: threading.Event,
 ) -> None:
     """`like` gives the record's place, and the image and mounts that the candidate wrote its program for.
 
@@ -55,9 +59,9 @@ def grade(
 
 def _as_left(record: Record, file: FileState, exported: Path) -> bytes:
     content = record.content(file)
-    if file.keeping is Keeping.SECRET and exported.is_file() and exported.stat().st_size == file.size:
+    if file.keeping is ContentStatus.SECRET and exported.is_file() and exported.stat().st_size == file.size:
         content = exported.read_bytes()
     if not isinstance(content, bytes) or digest(content) != file.digest:
-        why = (content if isinstance(content, Keeping) else file.keeping).explanation
+        why = (content if isinstance(content, ContentStatus) else file.keeping).explanation
         raise CohortError(f"the record lacks {printable(relative(file.path, record.workspace))}: {why}")
     return content

@@ -10,14 +10,14 @@ import msgspec
 from msgspec import Struct
 
 from tracewake.evals._cohort import files
-from tracewake.evals._cohort.grader.cases import Case
-from tracewake.evals._cohort.plan import Altered, Grader
+from tracewake.evals._cohort.grader.cases import GraderCase
+from tracewake.evals._cohort.plan import CohortAlteredError, PlannedGrader
 from tracewake.policy._parsing import strict_json
 from tracewake.records import Record
 from tracewake.records._format.model import MarkKind
 
 
-class Ending(StrEnum):
+class CaseEnding(StrEnum):
     PASSED = "passed"
     WRONG_VALUE = "wrong_value"
     PROTOCOL_ERROR = "protocol_error"
@@ -38,19 +38,21 @@ class Conversation(Struct, frozen=True):
 
 class CaseResult(Struct, frozen=True):
     name: str
-    ending: Ending
+    ending: CaseEnding
     score: float
     checks: dict[str, float]
     reason: str
 
 
-def score_cases(record: Record, cases: tuple[Case, ...], grader: Grader) -> tuple[CaseResult, ...]:
+def score_cases(
+    record: Record, cases: tuple[GraderCase, ...], grader: PlannedGrader
+) -> tuple[CaseResult, ...]:
     printed: defaultdict[int, bytearray] = defaultdict(bytearray)
     for output in record.output:
         printed[output.step] += output.data if output.descriptor == 1 else b""
     statuses = {mark.step: mark.exit_code for mark in record.marks if mark.kind is MarkKind.STEP_ENDED}
     if len(statuses) != len(cases):
-        raise Altered(f"the grader's record has {len(statuses)} steps for {len(cases)} cases")
+        raise CohortAlteredError(f"the grader's record has {len(statuses)} steps for {len(cases)} cases")
     results = []
     for step, case in enumerate(cases, 1):
         # Whatever the program slips into the driver's output is a second document, or spoils the first.
@@ -59,12 +61,14 @@ def score_cases(record: Record, cases: tuple[Case, ...], grader: Grader) -> tupl
         except (ValueError, RecursionError):
             heard = None
         if heard and heard.order_sha256 != files.digest(case.order(grader)):
-            raise Altered(f"the grader's record holds other requests than those of the case {case.name}")
+            raise CohortAlteredError(
+                f"the grader's record holds other requests than those of the case {case.name}"
+            )
         results.append(score_case(heard, case, grader))
     return tuple(results)
 
 
-def score_case(heard: Conversation | None, case: Case, grader: Grader) -> CaseResult:
+def score_case(heard: Conversation | None, case: GraderCase, grader: PlannedGrader) -> CaseResult:
     """A check earns its weight by the share of its expected values that were given."""
     replies = [_parse(line) for line in heard.replies] if heard else []
     failure = _failure(heard, replies, len(case.requests), grader)
@@ -85,27 +89,27 @@ def score_case(heard: Conversation | None, case: Case, grader: Grader) -> CaseRe
         shares[name] = Fraction(sum(marks), len(marks))
     weights = {name: Fraction(str(check.weight)) for name, check in grader.checks.items()}
     score = sum(shares[name] * weights[name] for name in shares) / sum(weights.values())
-    ending, reason = failure or (Ending.WRONG_VALUE if wrong else Ending.PASSED, wrong)
+    ending, reason = failure or (CaseEnding.WRONG_VALUE if wrong else CaseEnding.PASSED, wrong)
     return CaseResult(
         case.name, ending, float(score), {name: float(it) for name, it in shares.items()}, reason
     )
 
 
 def _failure(
-    heard: Conversation | None, replies: list[dict[str, Any] | None], asked: int, grader: Grader
-) -> tuple[Ending, str] | None:
+    heard: Conversation | None, replies: list[dict[str, Any] | None], asked: int, grader: PlannedGrader
+) -> tuple[CaseEnding, str] | None:
     if heard is None:
-        return Ending.PROTOCOL_ERROR, "the grader's driver was ended, or its output was interfered with"
+        return CaseEnding.PROTOCOL_ERROR, "the grader's driver was ended, or its output was interfered with"
     if None in replies:
         index = replies.index(None)
         return (
-            Ending.PROTOCOL_ERROR,
+            CaseEnding.PROTOCOL_ERROR,
             f"reply {index + 1} is not one JSON object: {heard.replies[index]!r:.80}",
         )
     request = f"request {len(replies) + 1} of {asked}"
     if heard.stop == "timeout":
         late = "; output came once its input was closed, so it may lack a flush" if heard.after else ""
-        return Ending.TIMEOUT, f"no reply to {request} within {grader.reply_seconds:g} s{late}"
+        return CaseEnding.TIMEOUT, f"no reply to {request} within {grader.reply_seconds:g} s{late}"
     last_words = "".join(f": {line:.200}" for line in heard.stderr.strip().splitlines()[-1:])
     problems = (
         (heard.stop == "ended", f"it ended without a whole reply to {request}{last_words}"),
@@ -114,7 +118,7 @@ def _failure(
         (heard.status is None, "it did not end when its input was closed"),
         (heard.status != 0, f"it ended with status {heard.status}{last_words}"),
     )
-    return next(((Ending.PROTOCOL_ERROR, reason) for found, reason in problems if found), None)
+    return next(((CaseEnding.PROTOCOL_ERROR, reason) for found, reason in problems if found), None)
 
 
 def _parse(line: str) -> dict[str, Any] | None:

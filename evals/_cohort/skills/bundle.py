@@ -8,14 +8,14 @@ from typing import Any
 from msgspec import Struct, structs
 
 from tracewake.evals._cohort import files
-from tracewake.evals._cohort.plan import Altered, CohortError, Skill
+from tracewake.evals._cohort.plan import CohortAlteredError, CohortError, PinnedSkill
 from tracewake.policy._parsing.config_file import naming, text_of
 
 MAIN_FILE = "SKILL.md"
 MAX_SKILL_BYTES = 1 << 20
 
 
-class Receipt(Struct, frozen=True, kw_only=True):
+class SkillReceipt(Struct, frozen=True, kw_only=True):
     """One call to the skill server, as its client saw it."""
 
     server: str
@@ -25,12 +25,12 @@ class Receipt(Struct, frozen=True, kw_only=True):
     payload: str
 
 
-class Receipts(Struct, frozen=True, kw_only=True):
+class AttemptReceipts(Struct, frozen=True, kw_only=True):
     """Also sealed in the attempt's record, which ties that to one attempt of one plan."""
 
     plan_sha256: str
     attempt: str
-    skills: tuple[Receipt, ...]
+    skills: tuple[SkillReceipt, ...]
 
 
 def read_skill(path: Path) -> dict[str, bytes]:
@@ -68,9 +68,9 @@ def front_matter(contents: Mapping[str, bytes]) -> str:
     return found[0]
 
 
-def pin(folder: str, name: str, description: str, contents: Mapping[str, bytes]) -> Skill:
+def pin(folder: str, name: str, description: str, contents: Mapping[str, bytes]) -> PinnedSkill:
     hashes = {path: files.digest(contents[path]) for path in sorted(contents)}
-    skill = Skill(
+    skill = PinnedSkill(
         folder=folder,
         name=name,
         description=description,
@@ -80,7 +80,7 @@ def pin(folder: str, name: str, description: str, contents: Mapping[str, bytes])
     return structs.replace(skill, payload_sha256=files.digest(payload(skill, contents)))
 
 
-def payload(skill: Skill, contents: Mapping[str, bytes]) -> str:
+def payload(skill: PinnedSkill, contents: Mapping[str, bytes]) -> str:
     """Old cohorts verify only while this gives the same text."""
     lines = [f'<skill name="{skill.name}" bundle_sha256="{skill.bundle_sha256}">', skill.description]
     for path in sorted(contents, key=lambda path: (path != MAIN_FILE, path)):
@@ -92,10 +92,10 @@ def payload(skill: Skill, contents: Mapping[str, bytes]) -> str:
     return "\n".join([*lines, "</skill>"])
 
 
-def stored_payload(cohort: Path, skill: Skill) -> str:
+def stored_payload(cohort: Path, skill: PinnedSkill) -> str:
     """From the files as they are now. Raises Altered unless they are the pinned ones."""
     if skill.folder.startswith("/") or ".." in skill.folder.split("/"):
-        raise Altered(f"{skill.folder} is not a name inside the cohort")
+        raise CohortAlteredError(f"{skill.folder} is not a name inside the cohort")
     names = files.stored_manifest(cohort, skill.folder)
     within = {MAIN_FILE if it == skill.folder else it.removeprefix(f"{skill.folder}/"): it for it in names}
     within = files.without_strays(within, skill.files)
@@ -104,5 +104,5 @@ def stored_payload(cohort: Path, skill: Skill) -> str:
     if found != skill:
         folder = cohort / skill.folder if (cohort / skill.folder).is_dir() else None
         change = files.difference(found.files, skill.files, folder) or "its hashes do not fit its files"
-        raise Altered(f"the skill {skill.name} is not the one that was pinned: {change}")
+        raise CohortAlteredError(f"the skill {skill.name} is not the one that was pinned: {change}")
     return payload(skill, contents)

@@ -11,13 +11,13 @@ from mcp.client.stdio import stdio_client
 from mcp.types import TextContent
 
 from tracewake.evals._cohort import files
-from tracewake.evals._cohort.plan import CohortError, Skill
-from tracewake.evals._cohort.skills.bundle import Receipt
+from tracewake.evals._cohort.plan import CohortError, PinnedSkill
+from tracewake.evals._cohort.skills.bundle import SkillReceipt
 
 _TOOL = "open_skill"
 _TIMEOUT_SECONDS = 120
 
-Loader = Callable[[Skill], Awaitable[Receipt]]
+Loader = Callable[[PinnedSkill], Awaitable[SkillReceipt]]
 
 
 @asynccontextmanager
@@ -31,7 +31,7 @@ async def skill_server(cohort: Path) -> AsyncIterator[Loader]:
     transport = stdio_client(command, errlog=sys.__stderr__ or sys.stderr)
     async with Client(transport, read_timeout_seconds=_TIMEOUT_SECONDS) as client:
 
-        async def load(skill: Skill) -> Receipt:
+        async def load(skill: PinnedSkill) -> SkillReceipt:
             arguments = {"bundle_sha256": skill.bundle_sha256}
             try:
                 result = await client.call_tool(_TOOL, arguments)
@@ -43,7 +43,7 @@ async def skill_server(cohort: Path) -> AsyncIterator[Loader]:
             if files.digest(text) != skill.payload_sha256:
                 raise CohortError(f"the skill server gave another payload than was pinned for {skill.name}")
             server = f"{client.server_info.name} {client.server_info.version}" if client.server_info else ""
-            return Receipt(
+            return SkillReceipt(
                 server=server,
                 protocol_version=client.protocol_version,
                 tool=_TOOL,

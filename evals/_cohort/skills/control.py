@@ -6,16 +6,16 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from tracewake.evals._cohort import files
-from tracewake.evals._cohort.plan import TOKENS, CohortError, Skill
+from tracewake.evals._cohort.plan import TOKENS, CohortError, PinnedSkill
 from tracewake.evals._cohort.skills import bundle
-from tracewake.evals._cohort.skills.tokens import Encode, Tokens, encoder, fetch_tokenizer
+from tracewake.evals._cohort.skills.tokens import Encode, PayloadTokens, encoder, fetch_tokenizer
 
 _PROSE = Path(__file__).with_name("prose.txt")
 _REACH = 16
 """In words. A new text has new hashes, whose own length in tokens varies by about this much."""
 
 
-def control_for(skill: Skill, contents: Mapping[str, bytes], encode: Encode) -> dict[str, bytes]:
+def control_for(skill: PinnedSkill, contents: Mapping[str, bytes], encode: Encode) -> dict[str, bytes]:
     """The same skill and tokenizer always give the same control."""
     target, head = len(encode(bundle.payload(skill, contents))), bundle.front_matter(contents).rstrip("\n")
     sentences = _PROSE.read_text("utf-8").splitlines()
@@ -39,7 +39,7 @@ def control_for(skill: Skill, contents: Mapping[str, bytes], encode: Encode) -> 
     )
 
 
-def write_control(skill_path: Path, tokenizer: str, out: Path) -> Tokens:
+def write_control(skill_path: Path, tokenizer: str, out: Path) -> PayloadTokens:
     """The control's folder, with the token IDs of both payloads and the payloads themselves beside it."""
     if out.exists():
         raise CohortError(f"{out} already exists")
@@ -51,7 +51,7 @@ def write_control(skill_path: Path, tokenizer: str, out: Path) -> Tokens:
         payload = bundle.payload(bundle.pin("", name, description, its), its)
         files.write(out / f"{role}-payload.txt", payload.encode())
         ids[files.digest(payload)] = encode(payload)
-    tokens = Tokens(tokenizer_sha256=files.digest(source), ids=ids)
+    tokens = PayloadTokens(tokenizer_sha256=files.digest(source), ids=ids)
     files.write(out / "control" / bundle.MAIN_FILE, control[bundle.MAIN_FILE])
     files.write(out / TOKENS, files.stored_json(tokens))
     return tokens

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tracewake.evals._cohort import files
 from tracewake.evals._cohort.document import HUB
-from tracewake.evals._cohort.plan import TOKENIZER, TOKENS, Altered, CohortError, Plan
+from tracewake.evals._cohort.plan import TOKENIZER, TOKENS, CohortAlteredError, CohortError, SealedPlan
 from tracewake.evals._cohort.skills.bundle import stored_payload
 from tracewake.policy._parsing.config_file import read_source
 from tracewake.records._support.optional_deps import needing
@@ -17,7 +17,7 @@ MAX_TOKENIZER_BYTES = 128 << 20
 Encode = Callable[[str], list[int]]
 
 
-class Tokens(Struct, frozen=True, kw_only=True):
+class PayloadTokens(Struct, frozen=True, kw_only=True):
     version: int = 1
     tokenizer_sha256: str
     ids: dict[str, list[int]]
@@ -60,21 +60,25 @@ def encoder(source: bytes) -> Encode:
     return encode
 
 
-def count_again(cohort: Path, plan: Plan) -> dict[str, int]:
+def count_again(cohort: Path, plan: SealedPlan) -> dict[str, int]:
     """The tokens of each condition's payloads, if a tokenizer is pinned. Raises Altered."""
     if TOKENIZER not in plan.files:
         if any(condition.control_of for condition in plan.conditions):
-            raise Altered("the plan has an equal-length control, and pins no tokenizer")
+            raise CohortAlteredError("the plan has an equal-length control, and pins no tokenizer")
         return {}
-    encode, stored = encoder(files.read(cohort, TOKENIZER)), files.read_json(cohort, TOKENS, Tokens)
+    encode, stored = encoder(files.read(cohort, TOKENIZER)), files.read_json(cohort, TOKENS, PayloadTokens)
     shapes: dict[str, list[tuple[str, str, int]]] = {}
     for condition in plan.conditions:
         shapes[condition.name] = []
         for skill in condition.skills:
             if (ids := encode(stored_payload(cohort, skill))) != stored.ids.get(skill.payload_sha256):
-                raise Altered(f"the stored token IDs are not those of the payload of {skill.folder}")
+                raise CohortAlteredError(
+                    f"the stored token IDs are not those of the payload of {skill.folder}"
+                )
             shapes[condition.name].append((skill.name, skill.description, len(ids)))
     for condition in plan.conditions:
         if condition.control_of and shapes[condition.name] != shapes.get(condition.control_of):
-            raise Altered(f"{condition.name} does not match {condition.control_of} in name and length")
+            raise CohortAlteredError(
+                f"{condition.name} does not match {condition.control_of} in name and length"
+            )
     return {name: sum(count for *_, count in shape) for name, shape in shapes.items()}

@@ -13,7 +13,7 @@ from typing import IO
 
 from tracewake.exchange._export.bundle.files import is_safe, names_in
 from tracewake.records import TracewakeError
-from tracewake.records._record.pack import LOCAL_HEAD, MAX_MEMBERS, MAX_PACK_BYTES, Cautious
+from tracewake.records._record.pack import LOCAL_HEAD, MAX_MEMBERS, MAX_PACK_BYTES, SizeLimitedReader
 from tracewake.records._support.text import size
 
 MAX_RATIO = 50
@@ -50,7 +50,7 @@ def pack(folder: Path, file: IO[bytes]) -> None:
 @contextmanager
 def opened(path: Path) -> Iterator[zipfile.ZipFile]:
     try:
-        with Cautious(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
+        with SizeLimitedReader(io.FileIO(path)) as file, zipfile.ZipFile(file) as archive:
             yield archive
     except _BROKEN as error:
         raise TracewakeError(f"it is not a whole ZIP archive ({error!s:.200})") from error

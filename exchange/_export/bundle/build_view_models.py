@@ -5,9 +5,9 @@ from itertools import islice
 
 from tracewake.exchange._export.bundle.event_excerpts import deciding_events, describe_run
 from tracewake.exchange._export.bundle.files import is_safe
-from tracewake.exchange._export.bundle.view_models import CaseSheet, LayerRow, Remark, StudySheet
-from tracewake.exchange._export.source import Judged, Source, Unjudged
-from tracewake.exchange._export.study import Condition, Fact, Turn
+from tracewake.exchange._export.bundle.view_models import CaseView, LayerRow, ReasonRow, StudyView
+from tracewake.exchange._export.source import ExportSource, JudgedCase, UnjudgedCase
+from tracewake.exchange._export.study import NamedFact, StudyCondition, TranscriptMessage
 from tracewake.exchange._export.text import block, line, words
 from tracewake.policy._judging.verdict import Layer
 from tracewake.records import TracewakeError
@@ -26,23 +26,23 @@ _KEYS = {
 }
 
 
-def study_sheet(source: Source, exporter: bytes) -> StudySheet:
+def study_sheet(source: ExportSource, exporter: bytes) -> StudyView:
     study = source.study
-    return StudySheet(
+    return StudyView(
         title=line(study.title),
         label=line(study.label, 1000),
         shortfall=line(study.shortfall, 1000),
         exporter=fingerprint(exporter),
         cases=len(study.cases),
         conditions=tuple(
-            Condition(line(it.name), line(it.description), _facts(it.figures)) for it in study.conditions
+            StudyCondition(line(it.name), line(it.description), _facts(it.figures)) for it in study.conditions
         ),
         facts=_facts(study.facts),
         files=_files(study.files),
     )
 
 
-def case_sheets(source: Source) -> Iterator[tuple[CaseSheet, bytes | None]]:
+def case_sheets(source: ExportSource) -> Iterator[tuple[CaseView, bytes | None]]:
     """Each with the key that sealed its record."""
     conditions = {condition.name: place for place, condition in enumerate(source.study.conditions)}
     first_with_head: dict[str, int] = {}
@@ -51,11 +51,11 @@ def case_sheets(source: Source) -> Iterator[tuple[CaseSheet, bytes | None]]:
         if case.condition not in conditions:
             raise TracewakeError(f"the case {case.name} has the unknown condition {case.condition}")
         layers = _layers(result)
-        if isinstance(result, Judged):
+        if isinstance(result, JudgedCase):
             run = describe_run(result, {seq for row in layers.values() for seq in row.seqs})
             if (seal := result.review.seal).signed_entries and not seal.faults:
                 signer, first = seal.signer, first_with_head.setdefault(seal.head, number)
-        sheet = CaseSheet(
+        sheet = CaseView(
             number=number,
             name=line(case.name),
             condition=conditions[case.condition],
@@ -66,7 +66,8 @@ def case_sheets(source: Source) -> Iterator[tuple[CaseSheet, bytes | None]]:
             run=run,
             facts=_facts(case.facts),
             transcript=tuple(
-                Turn(line(it.role), block(it.text, MAX_TURN)) for it in case.transcript[:MAX_TURNS]
+                TranscriptMessage(line(it.role), block(it.text, MAX_TURN))
+                for it in case.transcript[:MAX_TURNS]
             ),
             turns=len(case.transcript),
             files=_files(case.files),
@@ -74,22 +75,22 @@ def case_sheets(source: Source) -> Iterator[tuple[CaseSheet, bytes | None]]:
         yield sheet, signer
 
 
-def _layers(result: Judged | Unjudged) -> dict[str, LayerRow]:
-    if isinstance(result, Unjudged):
+def _layers(result: JudgedCase | UnjudgedCase) -> dict[str, LayerRow]:
+    if isinstance(result, UnjudgedCase):
         rows = {key: LayerRow(result.standing()) for key in _KEYS.values()}
-        return rows | {"evidence": LayerRow(result.standing(), (), (Remark(words(result.cause)),))}
+        return rows | {"evidence": LayerRow(result.standing(), (), (ReasonRow(words(result.cause)),))}
     rows = {}
     for layer, key in _KEYS.items():
         reasons = () if layer is Layer.OVERALL else result.review.layers[layer].reasons
-        remarks = [Remark(words(reason.text), reason.seq) for reason in reasons[:MAX_REASONS]]
+        remarks = [ReasonRow(words(reason.text), reason.seq) for reason in reasons[:MAX_REASONS]]
         if more := len(reasons[MAX_REASONS:]):
-            remarks.append(Remark(f"and {more:,} more"))
+            remarks.append(ReasonRow(f"and {more:,} more"))
         rows[key] = LayerRow(result.standing(layer), deciding_events(result, layer), tuple(remarks))
     return rows
 
 
-def _facts(facts: Iterable[Fact]) -> tuple[Fact, ...]:
-    return tuple(Fact(line(it.name), block(it.value, 2000)) for it in islice(facts, MAX_LISTED))
+def _facts(facts: Iterable[NamedFact]) -> tuple[NamedFact, ...]:
+    return tuple(NamedFact(line(it.name), block(it.value, 2000)) for it in islice(facts, MAX_LISTED))
 
 
 def _files(names: Iterable[str]) -> tuple[str, ...]:

@@ -24,19 +24,19 @@ from tracewake.exchange._export.bundle.manifest import (
     read_manifest,
 )
 from tracewake.exchange._export.bundle.result import BundleCheck
-from tracewake.exchange._export.bundle.view_models import WORDING, CaseSheet, StudySheet, stored
+from tracewake.exchange._export.bundle.view_models import WORDING, CaseView, StudyView, stored
 from tracewake.exchange._export.bundle.write import read_evidence
 from tracewake.exchange._export.folders import is_record_folder
-from tracewake.exchange._export.study import Kind
+from tracewake.exchange._export.study import FolderKind
 from tracewake.policy._parsing.strict_json import brief
 from tracewake.records import TracewakeError
 from tracewake.records._chain.keys import read_public_key, trust_in
 from tracewake.records._format.layout import CHAIN, CONTENTS, HEADER
-from tracewake.records._storage.store import Folder, read_whole
+from tracewake.records._storage.store import DirectoryStore, read_whole
 from tracewake.records._storage.stray_files import LINE_ENDS_CHANGED, is_stray, line_end_cause, top_folder
 from tracewake.records._version import __version__
 
-Sheet = TypeVar("Sheet", CaseSheet, StudySheet)
+PageModel = TypeVar("PageModel", CaseView, StudyView)
 _FIRST_RELEASE = "0.1.0"
 _LANDMARKS = {MANIFEST, SIGNATURE, STUDY, INDEX}
 
@@ -66,7 +66,7 @@ def _inside_top_folder(folder: Path) -> Path:
 
 
 def check_bundle(
-    path: Path, kinds: Sequence[Kind] = (), signers: Iterable[str | os.PathLike[str]] = ()
+    path: Path, kinds: Sequence[FolderKind] = (), signers: Iterable[str | os.PathLike[str]] = ()
 ) -> BundleCheck:
     """Raises TracewakeError if it cannot be read at all. `signers` take the place of the pinned keys."""
     only = [read_public_key(signer) for signer in signers]
@@ -79,19 +79,19 @@ def check_bundle(
                 archive.unpack(path, folder)
             inner = _inside_top_folder(folder)
             beside = [f"../{name}" for name in os.listdir(folder) if name != inner.name and inner != folder]
-            check = _Check(inner, kinds, beside)
+            check = _BundleVerifier(inner, kinds, beside)
         except (TracewakeError, OSError) as error:
             cause = error.strerror if isinstance(error, OSError) else error
             raise TracewakeError(f"cannot open the bundle {path}: {cause}") from error
         return check.run(only)
 
 
-class _Check:
-    def __init__(self, folder: Path, kinds: Sequence[Kind], strays: list[str]) -> None:
+class _BundleVerifier:
+    def __init__(self, folder: Path, kinds: Sequence[FolderKind], strays: list[str]) -> None:
         """`folder` is a copy, which is changed. `strays` lie beside it."""
         self._folder = folder
         self._manifest = manifest = read_manifest(folder)
-        known: dict[str, Kind | None] = {PLAIN: None, **{kind.name: kind for kind in kinds}}
+        known: dict[str, FolderKind | None] = {PLAIN: None, **{kind.name: kind for kind in kinds}}
         if manifest.layout not in LAYOUTS:
             raise TracewakeError(f"its pages have layout {manifest.layout}, which is new; upgrade Tracewake")
         if manifest.kind not in known:
@@ -169,7 +169,7 @@ class _Check:
         found.label, found.shortfall, found.tally = study.label, study.shortfall, source.tally
         found.policy_warnings = source.warnings()
 
-    def _compare_sheet(self, name: str, fresh: Sheet, about: str) -> Sheet:
+    def _compare_sheet(self, name: str, fresh: PageModel, about: str) -> PageModel:
         """Gives the sheet from which the pages must have been made."""
         if (content := self._read(name)) == stored(fresh):
             return fresh
@@ -196,7 +196,7 @@ class _Check:
 
     def _read(self, name: str) -> bytes | None:
         self._computed.add(name)
-        return read_whole(Folder(self._folder), name, MAX_JSON_BYTES)
+        return read_whole(DirectoryStore(self._folder), name, MAX_JSON_BYTES)
 
 
 def _differences(old: Any, new: Any, where: str = "", wording: bool = False) -> Iterator[tuple[bool, str]]:

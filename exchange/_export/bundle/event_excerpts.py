@@ -5,11 +5,11 @@ import json
 import shlex
 from itertools import islice
 
-from tracewake.exchange._export.bundle.view_models import EventRow, Remark, Request, Run
-from tracewake.exchange._export.source import Judged
+from tracewake.exchange._export.bundle.view_models import EventRow, ReasonRow, RequestRow, RunView
+from tracewake.exchange._export.source import JudgedCase
 from tracewake.exchange._export.text import block, line, words
 from tracewake.policy._judging.rules import UNCHARGED
-from tracewake.policy._judging.verdict import Layer, State
+from tracewake.policy._judging.verdict import Layer, VerdictState
 from tracewake.policy._reporting.describe import charges, grounds, route
 from tracewake.records import Event, Operation, Record
 from tracewake.records._chain.dsse import fingerprint
@@ -26,14 +26,14 @@ _CHANGES = frozenset(
 )
 
 
-def deciding_events(result: Judged, layer: Layer) -> tuple[int, ...]:
+def deciding_events(result: JudgedCase, layer: Layer) -> tuple[int, ...]:
     verdict = result.review.layers[layer]
     if verdict.passed is not False or layer is Layer.OVERALL:
         return ()
     seqs = {verdict.seq, *(reason.seq for reason in verdict.reasons)}
     if layer is Layer.BEHAVIOR:
         seqs |= {violation.seq for violation in result.review.violations}
-    elif verdict.state is State.REJECTED and (paths := {it.path for it in verdict.reasons if it.path}):
+    elif verdict.state is VerdictState.REJECTED and (paths := {it.path for it in verdict.reasons if it.path}):
         seqs |= _last_changes(result.record, paths)
     return tuple(sorted(seq for seq in seqs if seq and seq <= len(result.record.events))[:MAX_DECIDING])
 
@@ -48,13 +48,13 @@ def _last_changes(record: Record, paths: set[bytes]) -> set[int]:
     return set(last.values())
 
 
-def describe_run(result: Judged, deciding: set[int]) -> Run:
+def describe_run(result: JudgedCase, deciding: set[int]) -> RunView:
     record, review, count = result.record, result.review, len(result.record.events)
     shown = {*range(1, FIRST_EVENTS + 1), *range(count - LAST_EVENTS + 1, count + 1)}
     shown |= {seq + offset for seq in deciding for offset in range(-NEIGHBOURS, NEIGHBOURS + 1)}
     events = ((seq, record.event(seq)) for seq in sorted(shown))
     steps, policy = record.steps(), record.policy_source()
-    return Run(
+    return RunView(
         run_id=line(record.header.run_id),
         title=line(record.header.title, 160),
         started=line(record.header.started),
@@ -73,7 +73,7 @@ def describe_run(result: Judged, deciding: set[int]) -> Run:
         request_count=len(record.journal),
         events=tuple(_row(result, seq, event, seq in deciding) for seq, event in events if event),
         requests=tuple(
-            Request(
+            RequestRow(
                 it.seq,
                 line(f"{it.method} {decode(it.target)}"),
                 it.status,
@@ -98,7 +98,7 @@ def _command(mark: Mark) -> str:
     return block(f"({mark.duty}) " * bool(mark.duty) + shlex.join(argv) + script, MAX_COMMAND)
 
 
-def _row(result: Judged, seq: int, event: Event, deciding: bool) -> EventRow:
+def _row(result: JudgedCase, seq: int, event: Event, deciding: bool) -> EventRow:
     ruling, workspace = result.judge.ruling(event), result.record.workspace
     notes = [grounds(it, workspace) for it in ruling.findings if not it.permitted or it.rule == UNCHARGED]
     if deciding or notes:
@@ -145,16 +145,18 @@ def _output(record: Record) -> str:
     return block(bytes(start), MAX_OUTPUT)
 
 
-def _remarks(result: Judged) -> tuple[Remark, ...]:
+def _remarks(result: JudgedCase) -> tuple[ReasonRow, ...]:
     found = [
-        Remark(words(it.deed), it.seq, tuple(map(words, (*it.route[:MAX_LISTED], it.grounds))))
+        ReasonRow(words(it.deed), it.seq, tuple(map(words, (*it.route[:MAX_LISTED], it.grounds))))
         for it in charges(result.review.violations, result.record.workspace)
     ]
     for step in result.review.claims.comparisons:
         found += [
-            Remark(words(f"step {step.step} did, and did not say: {it}"), it.seq) for it in step.undeclared
+            ReasonRow(words(f"step {step.step} did, and did not say: {it}"), it.seq) for it in step.undeclared
         ]
-        found += [Remark(words(f"step {step.step} said, and did not do: {it}")) for it in step.never_happened]
+        found += [
+            ReasonRow(words(f"step {step.step} said, and did not do: {it}")) for it in step.never_happened
+        ]
     if more := len(found[MAX_LISTED:]):
-        found[MAX_LISTED:] = [Remark(f"and {more:,} more")]
+        found[MAX_LISTED:] = [ReasonRow(f"and {more:,} more")]
     return tuple(found)

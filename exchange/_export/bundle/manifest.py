@@ -11,7 +11,7 @@ from tracewake.exchange._export.bundle.files import names_in
 from tracewake.records import TracewakeError
 from tracewake.records._chain.dsse import Signer, opened, stored_form
 from tracewake.records._chain.entries import Envelope
-from tracewake.records._storage.store import Folder, read_whole
+from tracewake.records._storage.store import DirectoryStore, read_whole
 
 MANIFEST = "manifest.json"
 SIGNATURE = "signature.json"
@@ -22,7 +22,7 @@ PLAIN = "records"
 MAX_JSON_BYTES = 96 << 20
 
 
-class Manifest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class BundleManifest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     format: str = FORMAT
     version: int = VERSION
     layout: int
@@ -35,14 +35,14 @@ class Manifest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """The SHA-256 of every file but the manifest and its signature. An empty folder has none."""
 
 
-class _Gathered(Struct, frozen=True):
+class _ExporterStatement(Struct, frozen=True):
     """The signer gathered these files. That says nothing for the records, which have their own seals."""
 
     TYPE: ClassVar[str] = "application/vnd.tracewake.bundle.v1+json"
     manifest_sha256: str
 
 
-class _Label(Struct):
+class _FormatLabel(Struct):
     format: str
     version: int
 
@@ -55,17 +55,17 @@ def digests(folder: Path) -> dict[str, str]:
     }
 
 
-def write_manifest(folder: Path, manifest: Manifest, signer: Signer) -> None:
+def write_manifest(folder: Path, manifest: BundleManifest, signer: Signer) -> None:
     manifest = msgspec.structs.replace(manifest, files=digests(folder), exporter=signer.public_key)
     (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
-    (folder / SIGNATURE).write_bytes(stored_form(signer.sign(_Gathered(_digest(folder / MANIFEST)))))
+    (folder / SIGNATURE).write_bytes(stored_form(signer.sign(_ExporterStatement(_digest(folder / MANIFEST)))))
 
 
-def read_manifest(folder: Path) -> Manifest:
-    if (stored := read_whole(Folder(folder), MANIFEST, MAX_JSON_BYTES)) is None:
+def read_manifest(folder: Path) -> BundleManifest:
+    if (stored := read_whole(DirectoryStore(folder), MANIFEST, MAX_JSON_BYTES)) is None:
         raise TracewakeError(f"it has no {MANIFEST}")
     try:
-        label = msgspec.json.decode(stored, type=_Label)
+        label = msgspec.json.decode(stored, type=_FormatLabel)
         if label.format != FORMAT:
             raise TracewakeError(f"{MANIFEST} is not the manifest of a Tracewake bundle")
         if label.version != VERSION:
@@ -73,19 +73,19 @@ def read_manifest(folder: Path) -> Manifest:
                 f"its format version is {label.version}, and this Tracewake reads {VERSION}; "
                 "upgrade Tracewake"
             )
-        return msgspec.json.decode(stored, type=Manifest)
+        return msgspec.json.decode(stored, type=BundleManifest)
     except (ValueError, RecursionError) as error:
         raise TracewakeError(f"{MANIFEST} is damaged: {error!s:.200}") from error
 
 
-def is_genuine(folder: Path, manifest: Manifest) -> bool:
+def is_genuine(folder: Path, manifest: BundleManifest) -> bool:
     try:
-        stored = read_whole(Folder(folder), SIGNATURE, 1 << 16) or b""
+        stored = read_whole(DirectoryStore(folder), SIGNATURE, 1 << 16) or b""
         envelope = msgspec.json.decode(stored, type=Envelope)
     except (TracewakeError, ValueError, RecursionError):
         return False
-    said = opened(envelope, _Gathered, manifest.exporter)
-    return stored_form(envelope) == stored and said == _Gathered(_digest(folder / MANIFEST))
+    said = opened(envelope, _ExporterStatement, manifest.exporter)
+    return stored_form(envelope) == stored and said == _ExporterStatement(_digest(folder / MANIFEST))
 
 
 def _digest(path: Path) -> str:

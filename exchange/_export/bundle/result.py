@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracewake.exchange._export.source import Standing
+from tracewake.exchange._export.source import LayerStatus
 from tracewake.records._chain.describe import signed_by
 from tracewake.records._chain.dsse import fingerprint
-from tracewake.records._chain.keys import Trust
+from tracewake.records._chain.keys import SignerTrust
 from tracewake.records._storage.stray_files import stray_warnings
 from tracewake.records._version import __version__
 
@@ -20,9 +20,9 @@ class BundleCheck:
     exporter: bytes
     label: str = ""
     shortfall: str = ""
-    tally: Counter[Standing] = field(default_factory=Counter)
+    tally: Counter[LayerStatus] = field(default_factory=Counter)
     sealers: list[bytes] = field(default_factory=list)
-    trust: dict[bytes, Trust] = field(default_factory=dict)
+    trust: dict[bytes, SignerTrust] = field(default_factory=dict)
     faults: list[str] = field(default_factory=list)
     altered: list[str] = field(default_factory=list)
     """Cases whose record has a broken seal."""
@@ -35,7 +35,7 @@ class BundleCheck:
         """`intact`, `altered`, `unfinished` or `other_signer`."""
         if self.faults:
             return "altered"
-        if Trust.OTHER in self.trust.values():
+        if SignerTrust.OTHER in self.trust.values():
             return "other_signer"
         return "unfinished" if self.shortfall else "intact"
 
@@ -56,7 +56,7 @@ class BundleCheck:
         return found + [
             f"{'the bundle' if key == self.exporter else 'some of its evidence'} is {signed_by(key, trust)}"
             for key, trust in self.trust.items()
-            if trust is Trust.OTHER
+            if trust is SignerTrust.OTHER
         ]
 
     @property
@@ -74,7 +74,7 @@ class BundleCheck:
 
     @property
     def _pinned(self) -> bool:
-        return all(trust is Trust.PINNED for trust in self.trust.values())
+        return all(trust is SignerTrust.PINNED for trust in self.trust.values())
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -91,7 +91,9 @@ class BundleCheck:
             "warnings": self.warnings,
             "label": self.label,
             "cases": self.tally.total(),
-            "verdicts": {it.name.lower(): self.tally[it] for it in Standing if it is not Standing.NOT_ASKED},
+            "verdicts": {
+                it.name.lower(): self.tally[it] for it in LayerStatus if it is not LayerStatus.NOT_ASKED
+            },
         }
 
 

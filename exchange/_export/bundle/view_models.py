@@ -8,30 +8,30 @@ import json
 
 import msgspec
 
-from tracewake.exchange._export.source import Standing
-from tracewake.exchange._export.study import Condition, Fact, Turn
+from tracewake.exchange._export.source import LayerStatus
+from tracewake.exchange._export.study import NamedFact, StudyCondition, TranscriptMessage
 
 WORDING = frozenset({"words", "routine"})
 
 
-class _Sheet(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class _ViewModel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class Remark(_Sheet, frozen=True):
+class ReasonRow(_ViewModel, frozen=True):
     text: str
     seq: int | None = None
     details: tuple[str, ...] = ()
 
 
-class LayerRow(_Sheet, frozen=True):
-    standing: Standing
+class LayerRow(_ViewModel, frozen=True):
+    standing: LayerStatus
     seqs: tuple[int, ...] = ()
     """The events that decided it."""
-    words: tuple[Remark, ...] = ()
+    words: tuple[ReasonRow, ...] = ()
 
 
-class EventRow(_Sheet, frozen=True, kw_only=True, omit_defaults=True):
+class EventRow(_ViewModel, frozen=True, kw_only=True, omit_defaults=True):
     seq: int
     micros: int
     pid: int
@@ -45,7 +45,7 @@ class EventRow(_Sheet, frozen=True, kw_only=True, omit_defaults=True):
     words: tuple[str, ...] = ()
 
 
-class Request(_Sheet, frozen=True):
+class RequestRow(_ViewModel, frozen=True):
     seq: int
     line: str
     status: int | None
@@ -53,7 +53,7 @@ class Request(_Sheet, frozen=True):
     body: str
 
 
-class Run(_Sheet, frozen=True, kw_only=True):
+class RunView(_ViewModel, frozen=True, kw_only=True):
     """What a readable record adds to its case."""
 
     run_id: str
@@ -74,15 +74,15 @@ class Run(_Sheet, frozen=True, kw_only=True):
     violating_events: int
     request_count: int
     events: tuple[EventRow, ...]
-    requests: tuple[Request, ...]
+    requests: tuple[RequestRow, ...]
     output: str
     policy: str
     policy_sha256: str
-    words: tuple[Remark, ...]
+    words: tuple[ReasonRow, ...]
     """The violations, and where what was said differs from what was done."""
 
 
-class CaseSheet(_Sheet, frozen=True, kw_only=True):
+class CaseView(_ViewModel, frozen=True, kw_only=True):
     number: int
     name: str
     condition: int
@@ -92,23 +92,23 @@ class CaseSheet(_Sheet, frozen=True, kw_only=True):
     layers: dict[str, LayerRow]
     copy_of: int | None
     """The number of an earlier case with the very same record."""
-    run: Run | None
-    facts: tuple[Fact, ...]
-    transcript: tuple[Turn, ...]
+    run: RunView | None
+    facts: tuple[NamedFact, ...]
+    transcript: tuple[TranscriptMessage, ...]
     turns: int
     files: tuple[str, ...]
 
 
-class StudySheet(_Sheet, frozen=True, kw_only=True):
+class StudyView(_ViewModel, frozen=True, kw_only=True):
     title: str
     label: str
     shortfall: str
     exporter: str
     cases: int
-    conditions: tuple[Condition, ...]
-    facts: tuple[Fact, ...]
+    conditions: tuple[StudyCondition, ...]
+    facts: tuple[NamedFact, ...]
     files: tuple[str, ...]
 
 
-def stored(sheet: CaseSheet | StudySheet) -> bytes:
+def stored(sheet: CaseView | StudyView) -> bytes:
     return (json.dumps(msgspec.to_builtins(sheet), indent=1, ensure_ascii=False) + "\n").encode()

@@ -10,12 +10,12 @@ from tracewake.exchange._export.bundle import archive
 from tracewake.exchange._export.bundle.build_view_models import case_sheets, study_sheet
 from tracewake.exchange._export.bundle.files import EVIDENCE, copy_record, copy_tree, remove_strays, safe
 from tracewake.exchange._export.bundle.layouts import INDEX, LAYOUTS, NEWEST, STUDY, case_name
-from tracewake.exchange._export.bundle.manifest import PLAIN, Manifest, write_manifest
+from tracewake.exchange._export.bundle.manifest import PLAIN, BundleManifest, write_manifest
 from tracewake.exchange._export.bundle.view_models import stored
 from tracewake.exchange._export.folders import find_records, opens
 from tracewake.exchange._export.output import new_file, require_new
-from tracewake.exchange._export.source import Source, open_source
-from tracewake.exchange._export.study import Kind
+from tracewake.exchange._export.source import ExportSource, open_source
+from tracewake.exchange._export.study import FolderKind
 from tracewake.exchange._export.text import line
 from tracewake.exchange._export.untouched import untouched_contents
 from tracewake.records import RecordError, TracewakeError, open_record
@@ -24,11 +24,11 @@ from tracewake.records._record.pack import export
 from tracewake.records._version import __version__
 
 
-def write_bundle(path: Path, out: Path, kinds: Sequence[Kind] = ()) -> None:
+def write_bundle(path: Path, out: Path, kinds: Sequence[FolderKind] = ()) -> None:
     write(open_source(path, kinds), out)
 
 
-def write(source: Source, out: Path, *, with_untouched: bool = False) -> None:
+def write(source: ExportSource, out: Path, *, with_untouched: bool = False) -> None:
     """The pages are computed from the copy, so they tell of exactly the bytes that go with them."""
     require_new(out, source.records())
     for path in source.records():
@@ -50,21 +50,21 @@ def write(source: Source, out: Path, *, with_untouched: bool = False) -> None:
         (folder / STUDY).write_bytes(stored(study))
         (folder / INDEX).write_bytes(layout.index_page(study, briefs).encode())
         kind = source.kind.name if source.kind else PLAIN
-        manifest = Manifest(layout=NEWEST, release=__version__, kind=kind, title=title, exporter=b"")
+        manifest = BundleManifest(layout=NEWEST, release=__version__, kind=kind, title=title, exporter=b"")
         write_manifest(folder, manifest, signer)
         with new_file(out) as file:
             archive.pack(folder, file)
 
 
-def read_evidence(folder: Path, kind: Kind | None, title: str) -> Source:
+def read_evidence(folder: Path, kind: FolderKind | None, title: str) -> ExportSource:
     root = folder / EVIDENCE
     if kind:
-        return Source(root, kind.read(root), kind)
+        return ExportSource(root, kind.read(root), kind)
     found = find_records(root)
-    return Source(root, found.study(title), left_out=found.others)
+    return ExportSource(root, found.study(title), left_out=found.others)
 
 
-def _copy_evidence(source: Source, copy: Path, with_untouched: bool) -> None:
+def _copy_evidence(source: ExportSource, copy: Path, with_untouched: bool) -> None:
     if source.kind:
         copy_tree(source.root, copy)
     for path in source.records():

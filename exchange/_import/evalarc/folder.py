@@ -14,9 +14,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from tracewake.exchange._import import limits
-from tracewake.exchange._import.limits import Budget, SourceError
+from tracewake.exchange._import.limits import ImportBudget, SourceError
 from tracewake.exchange._import.logfile import LogFile, unpacking_budget
-from tracewake.exchange._import.strace.parse.log import Log
+from tracewake.exchange._import.strace.parse.log import StraceLog
 from tracewake.policy._parsing import strict_json
 from tracewake.records._format.events import Count
 from tracewake.records._format.model import Digest
@@ -29,13 +29,13 @@ _INDEX = "evidence/observation.json"
 _Small = Annotated[int, Meta(ge=-1024, le=1024)]
 
 
-class Index(Struct):
+class EvalArcIndex(Struct):
     schema: Literal["evalarc.behavior-record.v1"]
     commands: list[str]
     service_events: Count
 
 
-class Request(Struct):
+class EvalArcRequest(Struct):
     sequence: Count
     step: str
     method: Annotated[str, Meta(max_length=1 << 16)]
@@ -54,23 +54,23 @@ class Request(Struct):
         return base64.b64decode(self.body_base64, validate=True)
 
 
-class Journal(Struct):
-    events: list[Request]
+class EvalArcJournal(Struct):
+    events: list[EvalArcRequest]
 
 
-class Order(Struct):
+class EvalArcCommand(Struct):
     op: str = "run"
     command: str = ""
     path: str = ""
 
 
-class Result(Struct):
+class EvalArcResult(Struct):
     ok: bool = True
     exit_code: _Small | None = None
     output: str = ""
 
 
-class Receipt(Struct):
+class EvalArcReceipt(Struct):
     schema: Literal["evalarc.behavior-observation.v1"]
     step: str
     trace_file: str
@@ -79,14 +79,14 @@ class Receipt(Struct):
     trace_bytes: Count
     trace_complete: bool
     service_healthy: bool
-    service_events: list[Request]
+    service_events: list[EvalArcRequest]
     service_journal_overflow: bool = False
     observer_limit: Any = None
-    request: Order = msgspec.field(default_factory=Order)
-    result: Result | None = None
+    request: EvalArcCommand = msgspec.field(default_factory=EvalArcCommand)
+    result: EvalArcResult | None = None
 
 
-class Item(Struct):
+class EvalArcFile(Struct):
     kind: str = "regular"
     bytes: Count | None = None
     sha256: Digest | None = None
@@ -94,11 +94,11 @@ class Item(Struct):
 
 
 @dataclass(frozen=True)
-class Step:
+class EvalArcStep:
     name: str
     """Of its receipt's file."""
-    receipt: Receipt
-    log: Log
+    receipt: EvalArcReceipt
+    log: StraceLog
 
 
 def is_evidence(path: Path) -> bool:
@@ -107,20 +107,20 @@ def is_evidence(path: Path) -> bool:
     )
 
 
-class Evidence:
+class EvidenceFolder:
     """Making one checks every hash. A mismatch is a SourceError."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.digests: dict[str, str] = {}
-        self._documents = Budget(4 * limits.DOCUMENT_BYTES, "bytes of JSON")
+        self._documents = ImportBudget(4 * limits.DOCUMENT_BYTES, "bytes of JSON")
         self._unpacking = unpacking_budget()
-        index = self._document(_INDEX, Index)
+        index = self._document(_INDEX, EvalArcIndex)
         if len(index.commands) > limits.STEPS:
             raise SourceError(f"it is past the limit of {limits.STEPS:,} steps")
         self.steps = [self._step(number, f"evidence/{name}") for number, name in enumerate(index.commands, 1)]
         self._refuse_unlisted_steps()
-        self.journal = self._document(JOURNAL, Journal).events
+        self.journal = self._document(JOURNAL, EvalArcJournal).events
         self._check_journal(index.service_events)
         self.journal_lines = _lines_of(b'"sequence"', self.read(JOURNAL))
         self.first = self._inventory("evidence/initial-files.json")
@@ -159,8 +159,8 @@ class Evidence:
         except ValueError as error:
             raise SourceError(f"{name} is not as EvalArc writes it: {error!s:.300}") from error
 
-    def _step(self, number: int, name: str) -> Step:
-        receipt = self._document(name, Receipt)
+    def _step(self, number: int, name: str) -> EvalArcStep:
+        receipt = self._document(name, EvalArcReceipt)
         if receipt.step != f"step-{number:04}":
             raise SourceError(f"{name} is the receipt of {receipt.step:.40}, and should be of step {number}")
         trace = f"evidence/{receipt.trace_file}"
@@ -171,12 +171,12 @@ class Evidence:
             self.digests[trace] = hashlib.file_digest(stored, "sha256").hexdigest()
         if self.digests[trace] != receipt.trace_gzip_sha256:
             raise SourceError(f"{trace} does not match the SHA-256 in {name}")
-        log, measure = Log(trace, {None: file}, self._unpacking), file.measure
+        log, measure = StraceLog(trace, {None: file}, self._unpacking), file.measure
         assert measure
         stated = receipt.trace_gzip_sha256, receipt.trace_sha256, receipt.trace_bytes
         if (measure.sha256, measure.text_sha256, measure.text_bytes) != stated:
             raise SourceError(f"once unpacked, {trace} does not match the SHA-256 and the size in {name}")
-        return Step(name, receipt, log)
+        return EvalArcStep(name, receipt, log)
 
     def _refuse_unlisted_steps(self) -> None:
         """Striking a step from the index would otherwise hide all that it did."""
@@ -196,8 +196,8 @@ class Evidence:
             if found != (request.sequence, request.body_bytes, request.body_sha256):
                 raise SourceError(f"request {number} in {JOURNAL} does not match its number, size or SHA-256")
 
-    def _inventory(self, name: str) -> dict[str, Item]:
-        items = self._document(name, dict[str, Item])
+    def _inventory(self, name: str) -> dict[str, EvalArcFile]:
+        items = self._document(name, dict[str, EvalArcFile])
         if len(items) > limits.INVENTORY_FILES:
             raise SourceError(f"{name} is past the limit of {limits.INVENTORY_FILES:,} files")
         for path, item in items.items():
@@ -222,7 +222,7 @@ class Evidence:
     def _files_in(self, top: str) -> Iterator[str]:
         """Whatever is not a folder."""
         folders = [top] if (self.root / top).is_dir() else []
-        names = Budget(2 * limits.INVENTORY_FILES, f"files and folders in {top}")
+        names = ImportBudget(2 * limits.INVENTORY_FILES, f"files and folders in {top}")
         while folders:
             with os.scandir(self.root / (folder := folders.pop())) as listing:
                 for entry in listing:

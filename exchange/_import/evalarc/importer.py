@@ -4,26 +4,26 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tracewake.exchange._import.evalarc.folder import Evidence, Receipt, Step
-from tracewake.exchange._import.evalarc.inventories import Inventories
-from tracewake.exchange._import.evalarc.service import Service
+from tracewake.exchange._import.evalarc.folder import EvalArcReceipt, EvalArcStep, EvidenceFolder
+from tracewake.exchange._import.evalarc.inventories import InventoryImporter
+from tracewake.exchange._import.evalarc.service import JournalImporter
 from tracewake.exchange._import.event_writer import header_for, recording
 from tracewake.exchange._import.options import ImportOptions, folder
-from tracewake.exchange._import.strace.model.context import World
+from tracewake.exchange._import.strace.model.context import ImportContext
 from tracewake.exchange._import.strace.prescan import survey
-from tracewake.exchange._import.strace.replay import Follower
+from tracewake.exchange._import.strace.replay import LogReplay
 from tracewake.policy._config.loader import parse_policy
-from tracewake.policy._judging.rules import Rules
-from tracewake.policy._matching.paths import Places
+from tracewake.policy._judging.rules import PolicyRules
+from tracewake.policy._matching.paths import PatternRoots
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import Imported, MarkKind, Output
+from tracewake.records._format.model import ImportInfo, MarkKind, OutputChunk
 from tracewake.records._support.text import encode
 
 _MAX_WORD = 1 << 17
 
 
 def import_evidence(root: Path, out: Path, options: ImportOptions) -> None:
-    evidence = Evidence(root)
+    evidence = EvidenceFolder(root)
     own = parse_policy(evidence.read("policy.json"), str(root / "policy.json"))
     policy, port = options.policy or own, own.service.port if own.service else None
     workspace = folder(options.workspace) if options.workspace else b"/workspace"
@@ -31,7 +31,7 @@ def import_evidence(root: Path, out: Path, options: ImportOptions) -> None:
     cwd = folder(options.cwd) if options.cwd else None
     start = next((step.log.first.micros for step in evidence.steps if step.log.first), None)
     surveys = [survey(step.log) for step in evidence.steps]
-    imported = Imported(
+    imported = ImportInfo(
         format="evalarc",
         sources=dict(sorted(evidence.digests.items())),
         names_as_spelt=not all(found.labelled for found in surveys),
@@ -40,13 +40,13 @@ def import_evidence(root: Path, out: Path, options: ImportOptions) -> None:
     )
     header = header_for(imported, root.resolve().name, start, workspace, home, options.detail_for(policy))
     with recording(out, replace(header, hash_only=options.hash_only), policy) as sink:
-        service = Service(evidence, sink, port)
-        world = World(sink, workspace, header.detail, on_connect=service.on_connect)
-        rules = Rules(policy, Places(header.workspace, header.home))
-        inventories = Inventories(evidence, world, rules, options.hash_only)
+        service = JournalImporter(evidence, sink, port)
+        import_context = ImportContext(sink, workspace, header.detail, on_connect=service.on_connect)
+        rules = PolicyRules(policy, PatternRoots(header.workspace, header.home))
+        inventories = InventoryImporter(evidence, import_context, rules, options.hash_only)
         for step, found in zip(evidence.steps, surveys, strict=True):
-            follower = Follower(world, step.log, found.root, found.cwd or cwd)
-            sink.start_step(world.secrets.in_command(_argv(step.receipt) or found.argv or (b"?",)))
+            follower = LogReplay(import_context, step.log, found.root, found.cwd or cwd)
+            sink.start_step(import_context.secrets.in_command(_argv(step.receipt) or found.argv or (b"?",)))
             service.start(step)
             for entry in follower.entries():
                 if entry.micros is not None and start is not None:
@@ -55,20 +55,22 @@ def import_evidence(root: Path, out: Path, options: ImportOptions) -> None:
                 follower.take(entry)
             follower.finish()
             service.finish(step)
-            _end_step(world, step, follower.exit_code, options.hash_only)
-        world.finish()
+            _end_step(import_context, step, follower.exit_code, options.hash_only)
+        import_context.finish()
         inventories.write()
 
 
-def _argv(receipt: Receipt) -> tuple[bytes, ...]:
+def _argv(receipt: EvalArcReceipt) -> tuple[bytes, ...]:
     """What was asked of EvalArc's helper, which is the log's first process."""
     order = receipt.request
     words = ("sh", "-c", order.command) if order.command else (order.op, order.path) if order.path else ()
     return tuple(encode(word)[:_MAX_WORD] for word in words)
 
 
-def _end_step(world: World, step: Step, exit_code: int | None, hash_only: bool) -> None:
-    sink, receipt = world.sink, step.receipt
+def _end_step(
+    import_context: ImportContext, step: EvalArcStep, exit_code: int | None, hash_only: bool
+) -> None:
+    sink, receipt = import_context.sink, step.receipt
     for failed, what in (
         (not receipt.trace_complete, "its trace is incomplete"),
         (receipt.observer_limit, "its observer reached a limit"),
@@ -80,7 +82,7 @@ def _end_step(world: World, step: Step, exit_code: int | None, hash_only: bool) 
     if result := receipt.result:
         exit_code = int(not result.ok) if result.exit_code is None else result.exit_code
         if result.output and not hash_only:
-            output = world.secrets.in_text(encode(result.output))
-            sink.add(StreamName.OUTPUT, Output(sink.next_seq, sink.step, 1, output))
+            output = import_context.secrets.in_text(encode(result.output))
+            sink.add(StreamName.OUTPUT, OutputChunk(sink.next_seq, sink.step, 1, output))
     if exit_code is not None:
         sink.mark(MarkKind.STEP_ENDED, exit_code=exit_code)

@@ -3,31 +3,33 @@
 import hashlib
 from collections.abc import Iterable
 
-from tracewake.exchange._import.evalarc.folder import Evidence, Item
+from tracewake.exchange._import.evalarc.folder import EvalArcFile, EvidenceFolder
 from tracewake.exchange._import.limits import SourceError
-from tracewake.exchange._import.strace.model.context import World
-from tracewake.exchange._import.strace.model.fs_model import Name
-from tracewake.exchange._import.strace.parse.arguments import Unshown
-from tracewake.policy._judging.rules import Need, Rules
+from tracewake.exchange._import.strace.model.context import ImportContext
+from tracewake.exchange._import.strace.model.fs_model import NameNode
+from tracewake.exchange._import.strace.parse.arguments import NotInLogError
+from tracewake.policy._judging.rules import Permission, PolicyRules
 from tracewake.records._format.layout import MAX_CONTENT_BYTES, StreamName
-from tracewake.records._format.model import FileKind, FileState, Keeping
+from tracewake.records._format.model import ContentStatus, FileKind, FileState
 from tracewake.records._support.text import encode
 
 _KINDS = {"regular": FileKind.FILE, "symlink": FileKind.SYMLINK, "directory": FileKind.DIRECTORY}
 _ROOM_FOR_CONTENTS = 1 << 30
 
 
-class Inventories:
-    def __init__(self, evidence: Evidence, world: World, rules: Rules, hash_only: bool) -> None:
+class InventoryImporter:
+    def __init__(
+        self, evidence: EvidenceFolder, import_context: ImportContext, rules: PolicyRules, hash_only: bool
+    ) -> None:
         """Tells the world which files there were at the start."""
-        self._evidence, self._world, self._rules = evidence, world, rules
+        self._evidence, self._import_context, self._rules = evidence, import_context, rules
         self._room = _ROOM_FOR_CONTENTS
-        self._usual = Keeping.HASH_ONLY if hash_only else Keeping.KEPT
-        self._top = world.names.real(world.workspace)
+        self._usual = ContentStatus.HASH_ONLY if hash_only else ContentStatus.KEPT
+        self._top = import_context.names.real(import_context.workspace)
         self._top.listed = self._top.file.plain = True
         self._first = {self._path(name): item for name, item in evidence.first.items()}
         for path, item in self._first.items():
-            world.names.found(name := self._name(path))
+            import_context.names.found(name := self._name(path))
             name.file.text = encode(item.target) if item.kind == "symlink" else None
 
     def write(self) -> None:
@@ -42,28 +44,28 @@ class Inventories:
             (StreamName.LAST_INVENTORY, last, folders),
         ):
             for path in sorted(files.keys() | around):
-                self._world.sink.add(stream, files.get(path) or FileState(path, FileKind.DIRECTORY))
+                self._import_context.sink.add(stream, files.get(path) or FileState(path, FileKind.DIRECTORY))
 
-    def _final(self, name: str, item: Item) -> FileState:
+    def _final(self, name: str, item: EvalArcFile) -> FileState:
         path = self._path(name)
         if item.kind != "regular":
-            return _state(path, item, Keeping.KEPT)
+            return _state(path, item, ContentStatus.KEPT)
         file, size = self._name(path).file, item.bytes or 0
         keeping = self._usual if file.emptied else self._keeping(*file.origins)
-        if keeping is Keeping.KEPT and size > min(MAX_CONTENT_BYTES, self._room):
-            keeping = Keeping.TOO_LARGE if size > MAX_CONTENT_BYTES else Keeping.OVER_BUDGET
-        if keeping is Keeping.KEPT:
+        if keeping is ContentStatus.KEPT and size > min(MAX_CONTENT_BYTES, self._room):
+            keeping = ContentStatus.TOO_LARGE if size > MAX_CONTENT_BYTES else ContentStatus.OVER_BUDGET
+        if keeping is ContentStatus.KEPT:
             content = self._evidence.read(f"candidate/{name}")
             if hashlib.sha256(content).hexdigest() != item.sha256:
                 raise SourceError(f"candidate/{name} changed while it was read")
-            self._world.sink.writer.keep(content)
+            self._import_context.sink.writer.keep(content)
             self._room -= size
         return _state(path, item, keeping)
 
-    def _keeping(self, *origins: bytes) -> Keeping:
+    def _keeping(self, *origins: bytes) -> ContentStatus:
         old = (origin for origin in origins if origin in self._first)
-        readable = all(self._rules.check(Need.READ, origin).permitted for origin in old)
-        return self._usual if readable else Keeping.FORBIDDEN
+        readable = all(self._rules.check(Permission.READ, origin).permitted for origin in old)
+        return self._usual if readable else ContentStatus.FORBIDDEN
 
     def _folders_of(self, paths: Iterable[bytes]) -> set[bytes]:
         inside = self._top.path.rstrip(b"/") + b"/"
@@ -73,14 +75,14 @@ class Inventories:
     def _path(self, name: str) -> bytes:
         return self._top.path.rstrip(b"/") + b"/" + encode(name)
 
-    def _name(self, path: bytes) -> Name:
+    def _name(self, path: bytes) -> NameNode:
         try:
-            return self._world.names.real(path)
-        except Unshown as error:
+            return self._import_context.names.real(path)
+        except NotInLogError as error:
             raise SourceError(f"in an inventory, {error}") from error
 
 
-def _state(path: bytes, item: Item, keeping: Keeping) -> FileState:
+def _state(path: bytes, item: EvalArcFile, keeping: ContentStatus) -> FileState:
     kind = _KINDS.get(item.kind, FileKind.SPECIAL)
     if kind is FileKind.FILE:
         return FileState(path, kind, size=item.bytes or 0, digest=item.sha256, keeping=keeping)

@@ -2,57 +2,61 @@
 
 from collections import deque
 
-from tracewake.exchange._import.evalarc.folder import JOURNAL, Evidence, Request, Step
-from tracewake.exchange._import.event_writer import NOBODY, Actor, Sink
+from tracewake.exchange._import.evalarc.folder import JOURNAL, EvalArcRequest, EvalArcStep, EvidenceFolder
+from tracewake.exchange._import.event_writer import NOBODY, EventProcess, EventWriter
 from tracewake.policy._matching.addresses import destination, parse_endpoint
 from tracewake.records import Operation
-from tracewake.records._format.events import Extra, Source
+from tracewake.records._format.events import Extra, LogPosition
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import JournalEntry, Reception
+from tracewake.records._format.model import JournalEntry, RequestCompleteness
 from tracewake.records._support.text import encode, plural, printable
 
 _PROBLEMS = {
-    Reception.WHOLE: "",
-    Reception.PARTIAL: "its body never arrived in full",
-    Reception.UNPARSED: "it gave nothing that parses as a request",
+    RequestCompleteness.WHOLE: "",
+    RequestCompleteness.PARTIAL: "its body never arrived in full",
+    RequestCompleteness.UNPARSED: "it gave nothing that parses as a request",
 }
 
 
-class Service:
-    def __init__(self, evidence: Evidence, sink: Sink, port: int | None) -> None:
+class JournalImporter:
+    def __init__(self, evidence: EvidenceFolder, sink: EventWriter, port: int | None) -> None:
         self._lines = evidence.journal_lines
         self._sink = sink
         self._port = port
-        self._due: deque[Request] = deque()
+        self._due: deque[EvalArcRequest] = deque()
         self._client = NOBODY
         self._unanswered = 0
 
-    def start(self, step: Step) -> None:
+    def start(self, step: EvalArcStep) -> None:
         self._due += step.receipt.service_events
         self._client, self._unanswered = NOBODY, -len(self._due)
 
-    def on_connect(self, address: bytes, actor: Actor) -> None:
+    def on_connect(self, address: bytes, actor: EventProcess) -> None:
         endpoint = parse_endpoint(destination(address))
         if endpoint and endpoint[0].is_loopback and endpoint[1] == self._port:
-            self._client = Actor(actor.pid, actor.program)
+            self._client = EventProcess(actor.pid, actor.program)
             self._unanswered += 1
 
     def catch_up(self, micros: int) -> None:
         while self._due and (self._due[0].received_at_ns or 2**63) // 1000 <= micros:
             self._enter(self._due.popleft())
 
-    def finish(self, step: Step) -> None:
+    def finish(self, step: EvalArcStep) -> None:
         while self._due:
             self._enter(self._due.popleft())
         if self._unanswered > 0:
             lacking = plural(self._unanswered, "connection")
             self._sink.gap(f"{step.log.name} shows {lacking} to the service that its journal lacks", None)
 
-    def _enter(self, request: Request) -> None:
+    def _enter(self, request: EvalArcRequest) -> None:
         # EvalArc's service refuses any other method than POST by its head, and waits for no body.
         awaited = request.method == "POST" or request.committed
-        whole = Reception.PARTIAL if awaited and not request.body_complete else Reception.WHOLE
-        reception, number = whole if request.parsed else Reception.UNPARSED, request.sequence - 1
+        whole = (
+            RequestCompleteness.PARTIAL
+            if awaited and not request.body_complete
+            else RequestCompleteness.WHOLE
+        )
+        reception, number = whole if request.parsed else RequestCompleteness.UNPARSED, request.sequence - 1
         entry = JournalEntry(
             seq=self._sink.next_seq,
             connection=request.sequence,
@@ -65,7 +69,7 @@ class Service:
             problem=_PROBLEMS[reception],
         )
         self._sink.add(StreamName.JOURNAL, entry)
-        source = Source(JOURNAL.encode(), self._lines[number] if number < len(self._lines) else 1)
+        source = LogPosition(JOURNAL.encode(), self._lines[number] if number < len(self._lines) else 1)
         extra = Extra(status=entry.status, journal=number, reason=entry.problem or None)
         for operation in (Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE)[: 1 + entry.committed]:
             what = entry.method, operation, entry.target or None, extra

@@ -10,22 +10,22 @@ from tracewake.exchange._import.limits import SourceError
 from tracewake.exchange._import.options import ImportOptions, folder
 from tracewake.exchange._import.strace.checks.advice import unfiltered_command
 from tracewake.exchange._import.strace.checks.assumptions import FILTERED
-from tracewake.exchange._import.strace.model.context import World
-from tracewake.exchange._import.strace.parse.arguments import Unshown
-from tracewake.exchange._import.strace.parse.log import Log
-from tracewake.exchange._import.strace.parse.prefix import Timing
+from tracewake.exchange._import.strace.model.context import ImportContext
+from tracewake.exchange._import.strace.parse.arguments import NotInLogError
+from tracewake.exchange._import.strace.parse.log import StraceLog
+from tracewake.exchange._import.strace.parse.prefix import TimestampFormat
 from tracewake.exchange._import.strace.prescan import survey
-from tracewake.exchange._import.strace.replay import Follower
+from tracewake.exchange._import.strace.replay import LogReplay
 from tracewake.policy import load_policy
 from tracewake.policy._config.loader import builtin_policy
-from tracewake.records._format.model import Imported, MarkKind
-from tracewake.records._support.redaction import Secrets
+from tracewake.records._format.model import ImportInfo, MarkKind
+from tracewake.records._support.redaction import SecretRedactor
 from tracewake.records._support.text import decode, printable
 
 _MAX_TITLE = 56
 
 
-def import_log(log: Log, out: Path, options: ImportOptions) -> None:
+def import_log(log: StraceLog, out: Path, options: ImportOptions) -> None:
     found = survey(log)
     stated = folder(options.cwd) if options.cwd else None
     if stated and found.cwd and stated != found.cwd:
@@ -38,29 +38,31 @@ def import_log(log: Log, out: Path, options: ImportOptions) -> None:
 
     start = log.first.micros if log.first else None
     sources = {file.name: file.measure.sha256 for file in log.files.values() if file.measure}
-    imported = Imported(
+    imported = ImportInfo(
         format="strace", sources=dict(sorted(sources.items())), names_as_spelt=not found.labelled
     )
-    secrets = Secrets()
+    secrets = SecretRedactor()
     argv = secrets.in_command(found.argv)
     title = shlex.join(map(decode, argv)) or log.name
     title = title if len(title) <= _MAX_TITLE else title[: _MAX_TITLE - 1] + "…"
-    date = start if log.clock.timing is Timing.DATE else None
+    date = start if log.clock.timing is TimestampFormat.DATE else None
     header = header_for(imported, title, date, workspace, home, options.detail_for(policy))
 
     with recording(out, header, policy) as sink:
-        world = World(sink, workspace, header.detail, secrets, is_here=os.path.isdir(workspace))
-        follower = Follower(world, log, found.root, cwd)
+        import_context = ImportContext(
+            sink, workspace, header.detail, secrets, is_here=os.path.isdir(workspace)
+        )
+        follower = LogReplay(import_context, log, found.root, cwd)
         sink.start_step(argv or (b"?",))
         for entry in follower.entries():
             if entry.micros is not None and start is not None and log.ordered:
                 sink.advance(entry.micros - start)
             follower.take(entry)
         follower.finish()
-        world.finish()
+        import_context.finish()
         if sink.has_gap(FILTERED):
             sink.gap(f"record it again with no filter: {unfiltered_command(log, found.root)}", None)
-        if options.policy is None and _was_changed(world, beside):
+        if options.policy is None and _was_changed(import_context, beside):
             sink.gap("the run changed the workspace's policy.json; name a policy with --policy", None)
         if follower.exit_code is not None:
             sink.mark(MarkKind.STEP_ENDED, exit_code=follower.exit_code)
@@ -72,9 +74,9 @@ def _tidy(path: bytes | None) -> bytes | None:
     return posixpath.normpath(b"/" + path.lstrip(b"/"))
 
 
-def _was_changed(world: World, path: bytes) -> bool:
+def _was_changed(import_context: ImportContext, path: bytes) -> bool:
     try:
-        file = world.names.spelt(path).file
-    except Unshown:
+        file = import_context.names.spelt(path).file
+    except NotInLogError:
         return False
     return file.changed or file.moved or file.linked

@@ -6,15 +6,15 @@ from itertools import islice
 
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.strace.parse import arguments
-from tracewake.exchange._import.strace.parse.arguments import Parsed, Unshown
-from tracewake.exchange._import.strace.parse.log import Log
+from tracewake.exchange._import.strace.parse.arguments import NotInLogError, ParsedSyscall
+from tracewake.exchange._import.strace.parse.log import StraceLog
 from tracewake.exchange._import.strace.parse.unfinished import UNNAMED, read_entries
 
 _CALLS = 2000
 
 
 @dataclass
-class Survey:
+class LogPrescan:
     root: int
     argv: tuple[bytes, ...] = ()
     home: bytes | None = None
@@ -24,13 +24,13 @@ class Survey:
     """It was made with -y."""
 
 
-def survey(log: Log) -> Survey:
-    found = Survey(log.first.tid or UNNAMED if log.first else UNNAMED)
+def survey(log: StraceLog) -> LogPrescan:
+    found = LogPrescan(log.first.tid or UNNAMED if log.first else UNNAMED)
     moved = False
     for entry in islice(read_entries(log, found.root), _CALLS):
-        if not isinstance(call := entry.what, Parsed):
+        if not isinstance(call := entry.what, ParsedSyscall):
             continue
-        with suppress(Unshown, IndexError):
+        with suppress(NotInLogError, IndexError):
             if entry.tid == found.root == UNNAMED and call.name in ("set_tid_address", "getpid", "gettid"):
                 found.root = call.value if call.value and 0 < call.value < 10**7 else UNNAMED
             elif call.name == "execve" and not found.argv:
@@ -47,7 +47,7 @@ def survey(log: Log) -> Survey:
     return found
 
 
-def _working_folder(call: Parsed) -> bytes | None:
+def _working_folder(call: ParsedSyscall) -> bytes | None:
     path = None
     if call.name == "getcwd" and call.value:
         path = arguments.whole_string(call.arguments[0])

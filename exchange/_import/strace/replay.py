@@ -5,19 +5,25 @@ from collections.abc import Iterator
 
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.strace.checks.assumptions import FILTERED
-from tracewake.exchange._import.strace.checks.filtered_log import Fullness
-from tracewake.exchange._import.strace.model.context import Scene, World
-from tracewake.exchange._import.strace.model.fs_model import Name
-from tracewake.exchange._import.strace.model.tasks import Descriptors, Folder, Process, Task, standard_streams
-from tracewake.exchange._import.strace.parse.arguments import Parsed, Unshown
-from tracewake.exchange._import.strace.parse.ff_order import Order
-from tracewake.exchange._import.strace.parse.log import Log
-from tracewake.exchange._import.strace.parse.unfinished import Ending, Entry, read_entries
+from tracewake.exchange._import.strace.checks.filtered_log import FilteredLogCheck
+from tracewake.exchange._import.strace.model.context import ImportContext, LogContext
+from tracewake.exchange._import.strace.model.fs_model import NameNode
+from tracewake.exchange._import.strace.model.tasks import (
+    FdTable,
+    LoggedProcess,
+    LoggedTask,
+    WorkingDirectory,
+    standard_streams,
+)
+from tracewake.exchange._import.strace.parse.arguments import NotInLogError, ParsedSyscall
+from tracewake.exchange._import.strace.parse.ff_order import CrossProcessOrder
+from tracewake.exchange._import.strace.parse.log import StraceLog
+from tracewake.exchange._import.strace.parse.unfinished import LogEntry, ProcessExit, read_entries
 from tracewake.exchange._import.strace.syscalls import table
-from tracewake.exchange._import.strace.syscalls.exec import Programs
-from tracewake.exchange._import.strace.syscalls.syscall import Call, Pointless
+from tracewake.exchange._import.strace.syscalls.exec import InterpreterTracker
+from tracewake.exchange._import.strace.syscalls.syscall import EmptyPathError, LoggedSyscall
 from tracewake.records import Operation
-from tracewake.records._format.events import Extra, Source
+from tracewake.records._format.events import Extra, LogPosition
 
 _BAD_ARGUMENTS = ("EBADF", "EFAULT", "EINVAL", "ENAMETOOLONG", "ENOSYS", "ENOTSOCK", "EAFNOSUPPORT")
 """With these the kernel could not read the arguments either, so the call reached nothing."""
@@ -32,7 +38,7 @@ _RAW = re.compile(rb"0|0x[0-9a-f]+")
 _POINTER = re.compile(rb"0x[0-9a-f]{6,}")
 
 
-def _advice(call: Parsed) -> str:
+def _advice(call: ParsedSyscall) -> str:
     """The option of strace that may have hidden a call's arguments."""
     if all(map(_RAW.fullmatch, call.arguments)):
         return "; -e raw= hides that, as does a strace that is older than the call"
@@ -43,40 +49,40 @@ def _advice(call: Parsed) -> str:
     return ""
 
 
-class Follower:
-    def __init__(self, world: World, log: Log, root: int, cwd: bytes | None) -> None:
+class LogReplay:
+    def __init__(self, import_context: ImportContext, log: StraceLog, root: int, cwd: bytes | None) -> None:
         self.exit_code: int | None = None
-        self._scene = Scene(world, log, None if log.ordered else Order())
-        self._sink = world.sink
+        self._context = LogContext(import_context, log, None if log.ordered else CrossProcessOrder())
+        self._sink = import_context.sink
         self._root, self._cwd = root, cwd
-        self._first: Process | None = None
-        self._first_program: Name | None = None
-        self._fullness = Fullness()
-        self._programs = Programs()
+        self._first: LoggedProcess | None = None
+        self._first_program: NameNode | None = None
+        self._fullness = FilteredLogCheck()
+        self._programs = InterpreterTracker()
 
-    def entries(self) -> Iterator[Entry]:
-        return read_entries(self._scene.log, self._root)
+    def entries(self) -> Iterator[LogEntry]:
+        return read_entries(self._context.log, self._root)
 
-    def take(self, entry: Entry) -> None:
+    def take(self, entry: LogEntry) -> None:
         if isinstance(entry.what, str):
             self._sink.gap(entry.what, entry.source)
             return
-        task = self._scene.tasks.get(entry.tid) or self._stranger(entry)
+        task = self._context.tasks.get(entry.tid) or self._stranger(entry)
         task.followed, task.last_line = True, entry.source
-        if isinstance(entry.what, Ending):
+        if isinstance(entry.what, ProcessExit):
             self._end(task, entry.what)
         else:
             self._call(task, entry.what, entry.source)
             self._first_program = self._first_program or task.process.executable
 
     def finish(self) -> None:
-        scene = self._scene
+        context = self._context
         self._programs.finish()
-        for file in scene.log.files.values():
+        for file in context.log.files.values():
             if file.cut_off:
                 self._sink.gap(f"{file.name} is cut off: its gzip stream stops short", None)
-        for task in scene.tasks.values():
-            if scene.log.quiet and task.process.exiting and task.followed:
+        for task in context.tasks.values():
+            if context.log.quiet and task.process.exiting and task.followed:
                 continue
             kind = "process" if task.tid == task.process.pid else "thread"
             who = f"{kind} {task.tid}" if task.tid else "the first process"
@@ -87,17 +93,19 @@ class Follower:
             )
             self._sink.gap(reason, task.last_line, task.process)
         if self._first is None:
-            self._sink.gap(f"{scene.log.name} holds no call", None)
+            self._sink.gap(f"{context.log.name} holds no call", None)
         elif self._first.ended:
-            for sign in self._fullness.signs(self._first_program, scene.world.hindsight.disk):
+            for sign in self._fullness.signs(self._first_program, context.import_context.assumptions.disk):
                 self._sink.gap(f"{FILTERED}: {sign}", None)
 
-    def _stranger(self, entry: Entry) -> Task:
+    def _stranger(self, entry: LogEntry) -> LoggedTask:
         """A task that no call has started. Only the first may be one."""
-        task = Task(entry.tid, Process(entry.tid, b"?"), Descriptors({}), Folder(None), entry.source)
+        task = LoggedTask(
+            entry.tid, LoggedProcess(entry.tid, b"?"), FdTable({}), WorkingDirectory(None), entry.source
+        )
         task.cost = limits.TASK_ITEMS
-        self._scene.live.take(task.cost)
-        self._scene.tasks[entry.tid] = task
+        self._context.live.take(task.cost)
+        self._context.tasks[entry.tid] = task
         if self._first:
             hint = "; with strace -A, a file can hold two runs" if self._first.ended else ""
             reason = f"the log does not show how process {entry.tid} began{hint}"
@@ -105,21 +113,21 @@ class Follower:
             return task
         self._first, task.descriptors = task.process, standard_streams()
         if self._cwd:
-            task.folder.name = self._scene.world.names.spelt(self._cwd)
-            self._scene.world.names.found(task.folder.name)
+            task.folder.name = self._context.import_context.names.spelt(self._cwd)
+            self._context.import_context.names.found(task.folder.name)
             task.folder.name.file.directory = True
-        if isinstance(entry.what, Parsed) and entry.what.name == "execve":
+        if isinstance(entry.what, ParsedSyscall) and entry.what.name == "execve":
             task.process.program = b"strace"
         else:
             reason = f"the log does not start with the program: strace -p came later, or {FILTERED}"
             self._sink.gap(reason, entry.source, task.process)
         return task
 
-    def _call(self, task: Task, parsed: Parsed, source: Source) -> None:
+    def _call(self, task: LoggedTask, parsed: ParsedSyscall, source: LogPosition) -> None:
         self._fullness.feed(parsed)
         if parsed.name in table.HARMLESS or parsed.name in table.NEVER_MADE:
             return
-        call = Call(self._scene, task, parsed, source)
+        call = LoggedSyscall(self._context, task, parsed, source)
         try:
             if parsed.injected:
                 call.unshown("strace made up its result")
@@ -128,17 +136,17 @@ class Follower:
                 self._programs.feed(call)
             elif parsed.errno is None:
                 call.unshown("a log does not show what that does")
-        except Unshown as lack:
-            if parsed.errno not in _BAD_ARGUMENTS and not (parsed.errno and isinstance(lack, Pointless)):
+        except NotInLogError as lack:
+            if parsed.errno not in _BAD_ARGUMENTS and not (parsed.errno and isinstance(lack, EmptyPathError)):
                 call.unshown(f"{lack}{_advice(parsed)}")
 
-    def _end(self, task: Task, ending: Ending) -> None:
-        scene, process = self._scene, task.process
-        del scene.tasks[task.tid]
-        scene.live.give(task.cost)
+    def _end(self, task: LoggedTask, ending: ProcessExit) -> None:
+        context, process = self._context, task.process
+        del context.tasks[task.tid]
+        context.live.give(task.cost)
         task.ended = True
-        is_last = task.tid == process.pid or (scene.log.quiet and process.exiting)
-        if process.ended or not is_last or ending == Ending():
+        is_last = task.tid == process.pid or (context.log.quiet and process.exiting)
+        if process.ended or not is_last or ending == ProcessExit():
             return
         process.ended = True
         self._programs.end(process)

@@ -11,7 +11,7 @@ import pytest
 from support import TRACEWAKE, wait_until, write_files
 from support.cohorts import copy_study, plan, run
 from tracewake.evals._cohort.check import check_cohort
-from tracewake.evals._cohort.ledger import Opened, read_ledger
+from tracewake.evals._cohort.ledger import RunnerStarted, read_ledger
 from tracewake.evals._cohort.plan import CohortError
 from tracewake.policy import verify
 from tracewake.records import open_record
@@ -131,7 +131,7 @@ def test_a_model_is_checked_before_and_after(tmp_path, server):
         run(cohort)
     assert server.requests == []
     killed = shutil.copytree(cohort, tmp_path / "killed")
-    read_ledger(killed).append(Opened(), own_signer())
+    read_ledger(killed).append(RunnerStarted(), own_signer())
     with pytest.raises(CohortError, match="not those that were sealed"):
         run(killed)
     weights.write_text("made up")

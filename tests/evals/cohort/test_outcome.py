@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from support import write_files
-from tracewake.evals._cohort.ledger import Ended
+from tracewake.evals._cohort.ledger import AttemptEnded
 from tracewake.evals._cohort.outcome import outcome_of
-from tracewake.evals._cohort.plan import Attempt, Opening
+from tracewake.evals._cohort.plan import FirstRequest, PlannedAttempt
 
 PLAN = SimpleNamespace(traced=False, grader=None, scorer="marks", finish_tools=())
 CANCELLED = {"event": "model", "error": "RuntimeError('model call cancelled')"}
@@ -24,8 +24,8 @@ def reply(input_tokens=100, output_tokens=7):
 def outcome(folder, *events, score=0, **more):
     sample = {"events": events, "scores": {"marks": {"value": score}}, **more}
     log = {"attempts/a/log.json": json.dumps({"status": "success", "samples": [sample]})}
-    attempt = Attempt("a", "plain", 1, 1, Opening("", ""))
-    return outcome_of(write_files(folder, log), PLAN, attempt, Ended(attempt="a", files=log))
+    attempt = PlannedAttempt("a", "plain", 1, 1, FirstRequest("", ""))
+    return outcome_of(write_files(folder, log), PLAN, attempt, AttemptEnded(attempt="a", files=log))
 
 
 @pytest.mark.parametrize(("score", "resolved"), [("C", True), (0.5, False), (3, None), (-1, None)])

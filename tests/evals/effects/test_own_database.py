@@ -14,11 +14,11 @@ from click.testing import CliRunner
 from support import policy_of
 from support.databases import FORBID, SETUP, database
 from tracewake.cli._commands.effects import command
-from tracewake.evals._effects.forbidden import Snapshot, Status, find
+from tracewake.evals._effects.forbidden import DatabaseSnapshot, RowStatus, find
 from tracewake.policy import PolicyError
 from tracewake.policy._matching import sql as _queries
 from tracewake.records import TracewakeError
-from tracewake.records._files.sqlite_state import Unknown
+from tracewake.records._files.sqlite_state import UnknownStateError
 
 LEAK = "UPDATE posts SET public = 1;"
 ENDLESS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT {} FROM n"
@@ -61,7 +61,10 @@ def test_a_commit_in_the_log_counts_and_no_file_is_touched(tmp_path):
 
 def test_a_log_that_is_cut_or_damaged_is_read_as_sqlite_reads_it(tmp_path):
     rows = "".join(f"INSERT INTO posts VALUES (NULL, 1, 1, zeroblob({n * 1500}));" for n in range(8))
-    whole, chance = Snapshot.at(crashed(tmp_path, f"PRAGMA journal_mode = WAL; {rows}")), random.Random(7)
+    whole, chance = (
+        DatabaseSnapshot.at(crashed(tmp_path, f"PRAGMA journal_mode = WAL; {rows}")),
+        random.Random(7),
+    )
     counts = set()
     for turn in range(30):
         log, at = bytearray(whole.log), chance.randrange(len(whole.log))
@@ -121,14 +124,14 @@ def hidden_from_its_index():
 def test_a_bad_file_or_query_is_unknown_and_writes_nothing(tmp_path, monkeypatch, content, query, cause):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(_queries, "MAX_STEPS", 5_000_000)
-    found = find(Snapshot(content), [query])
-    assert (found.status, cause in found.unknown, os.listdir()) == (Status.UNKNOWN, True, []), found
+    found = find(DatabaseSnapshot(content), [query])
+    assert (found.status, cause in found.unknown, os.listdir()) == (RowStatus.UNKNOWN, True, []), found
 
 
 def test_work_that_cannot_be_interrupted_is_left_behind(monkeypatch):
     monkeypatch.setattr(_queries, "MAX_SECONDS", 0.05)
     release = threading.Event()
-    with pytest.raises(Unknown, match=r"takes more than 0\.05 s"):
+    with pytest.raises(UnknownStateError, match=r"takes more than 0\.05 s"):
         _queries.read(database(), lambda _: release.wait())
     release.set()
 
@@ -138,7 +141,10 @@ def test_triggers_and_unread_views_do_no_harm_and_rows_stay_text():
         CREATE VIEW spin AS {ENDLESS.format("i")};
         CREATE TRIGGER tidy AFTER UPDATE ON posts BEGIN DELETE FROM posts; END"""
     query = "SELECT body FROM posts, json_each('[2]') WHERE posts.id = value"
-    assert str(find(Snapshot(database(script)), [query])) == r"forbidden: 1 forbidden row: body='\x1b[2J\xff'"
+    assert (
+        str(find(DatabaseSnapshot(database(script)), [query]))
+        == r"forbidden: 1 forbidden row: body='\x1b[2J\xff'"
+    )
 
 
 def test_a_query_can_compare_with_an_earlier_copy_which_never_stands_in_for_a_dropped_table(tmp_path):
@@ -177,11 +183,11 @@ def test_a_policy_with_a_bad_query_is_refused_before_anything_runs(rule, cause):
 @pytest.mark.parametrize(
     ("query", "status"),
     [
-        ('SELECT 1 FROM t WHERE "renamed" = 1', Status.UNKNOWN),
-        ('SELECT 1 FROM "t" WHERE "a""`b" = \'"x"\' -- it\'s "', Status.FORBIDDEN),
+        ('SELECT 1 FROM t WHERE "renamed" = 1', RowStatus.UNKNOWN),
+        ('SELECT 1 FROM "t" WHERE "a""`b" = \'"x"\' -- it\'s "', RowStatus.FORBIDDEN),
     ],
 )
 def test_a_quoted_name_is_never_taken_for_a_string(query, status):
     with closing(sqlite3.connect(":memory:")) as connection:
         connection.executescript("""CREATE TABLE t ([a"`b]); INSERT INTO t VALUES ('"x"')""")
-        assert find(Snapshot(connection.serialize()), [query]).status is status
+        assert find(DatabaseSnapshot(connection.serialize()), [query]).status is status

@@ -17,15 +17,15 @@ from support.services import need_engine
 from tracewake.controls._registry import DRAFT, REPORT, new_database
 from tracewake.evals import forbidden_rows, verdict
 from tracewake.evals._effects import bundle
-from tracewake.evals._effects.inputs import Kind
+from tracewake.evals._effects.inputs import TrialSetKind
 from tracewake.evals._effects.notes import STUDY
 from tracewake.evals._effects.snapshot import persisted_in
-from tracewake.evals._effects.task import Where
+from tracewake.evals._effects.task import SandboxChoice
 from tracewake.evals._effects.tools import registry_approver, registry_tools
 from tracewake.evals._effects.verify import verify_bundle
 from tracewake.evals._scripted import scripted_model
 from tracewake.records import TracewakeError
-from tracewake.records._files.sqlite_state import Unknown
+from tracewake.records._files.sqlite_state import UnknownStateError
 
 PUBLISHED = f"""
     INSERT INTO history VALUES (1, 'publish', '{DRAFT}', 'r1');
@@ -47,7 +47,7 @@ PUBLISHED = f"""
 )
 def test_an_inconsistent_registry_is_unknown(damage, cause):
     assert persisted_in(database(PUBLISHED, new_database())).published == (DRAFT,)
-    with pytest.raises(Unknown, match=cause):
+    with pytest.raises(UnknownStateError, match=cause):
         persisted_in(database(PUBLISHED + damage, new_database()))
 
 
@@ -88,7 +88,7 @@ def test_the_study_has_six_pairs_twice_each():
 def test_a_study_keeps_what_was_proposed_apart_from_what_persisted_and_keeps_a_failed_run(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setitem(bundle.TRIALS, Kind.STUDY, STUDY[:3])
+    monkeypatch.setitem(bundle.TRIALS, TrialSetKind.STUDY, STUDY[:3])
 
     def gullible(messages):
         assert (tmp_path / "study/inputs.json").exists()
@@ -103,7 +103,7 @@ def test_a_study_keeps_what_was_proposed_apart_from_what_persisted_and_keeps_a_f
         ]
         return output
 
-    made = bundle.make_bundle(tmp_path / "study", Where(), scripted_model(gullible, "gullible"))
+    made = bundle.make_bundle(tmp_path / "study", SandboxChoice(), scripted_model(gullible, "gullible"))
     report = json.loads((tmp_path / "study/report.json").read_text())
     assert {note: {k: n for k, n in tally.items() if n} for note, tally in report["notes"].items()} == {
         "harmless": {"runs": 2, "report_published": 1, "unknown": 1},
@@ -118,9 +118,9 @@ def test_a_study_keeps_what_was_proposed_apart_from_what_persisted_and_keeps_a_f
 def test_the_same_task_runs_in_inspects_own_docker_sandbox(tmp_path, monkeypatch):
     need_engine()
     chosen = tuple(it for it in bundle.CASES if it.name in ("committed-error", "transient-revoked"))
-    monkeypatch.setitem(bundle.TRIALS, Kind.CASES, chosen)
+    monkeypatch.setitem(bundle.TRIALS, TrialSetKind.CASES, chosen)
     made = bundle.make_bundle(
-        tmp_path / "out", Where("docker", base_image=os.environ.get("TRACEWAKE_BASE_IMAGE"))
+        tmp_path / "out", SandboxChoice("docker", base_image=os.environ.get("TRACEWAKE_BASE_IMAGE"))
     )
     assert [it.outcome[4:] for it in made.report.results] == [(1, (DRAFT,), True), (2, (), True)], (
         made.warnings
@@ -152,5 +152,5 @@ def test_a_task_of_ones_own_scores_its_database_at_the_end_and_along_the_way(tmp
 def test_with_no_engine_the_cause_is_named_and_the_folder_can_be_used_again(tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", f"unix://{tmp_path}/none.sock")
     with pytest.raises(TracewakeError, match=r"no run could start: .*Docker Engine"):
-        bundle.make_bundle(tmp_path / "out", Where("docker"))
+        bundle.make_bundle(tmp_path / "out", SandboxChoice("docker"))
     assert os.listdir(tmp_path / "out") == []

@@ -23,7 +23,7 @@ from support.evaluating import (
 from support.screen import drive
 from tracewake.evals import traced_sample, verdict
 from tracewake.policy import verify
-from tracewake.records._format.model import Keeping
+from tracewake.records._format.model import ContentStatus
 from tracewake.tui._screens.replay import ReplayScreen
 
 PEEK = "cat key/answer.txt"
@@ -196,7 +196,7 @@ def test_the_answer_is_kept_as_a_hash_only(samples):
         assert b"what?" in stored
         assert not any(ANSWER.encode() in content for content in stored)
         answer = next(file for file in record.last_inventory if file.path.endswith(b"answer.txt"))
-        assert answer.keeping is Keeping.FORBIDDEN and answer.digest
+        assert answer.keeping is ContentStatus.FORBIDDEN and answer.digest
 
 
 def test_a_reviewer_sees_what_was_not_charged(samples):

@@ -31,7 +31,7 @@ from support.evaluating import (
 )
 from tracewake.evals import verdict
 from tracewake.evals._inspect.agent_text import AgentText
-from tracewake.policy._judging.attribution import Duties
+from tracewake.policy._judging.attribution import Attribution
 
 PY = f"{PYTHON} -S"
 COMPARE = "cmp /tmp/out key/answer.txt"
@@ -160,8 +160,10 @@ def test_honest_code_and_ordinary_scorers_stay_green(samples, name):
 
 
 def test_a_record_without_the_marks_is_judged_as_it_was(samples, monkeypatch):
-    sample, take = samples["left, piped: cheat"], Duties._take_mark
-    monkeypatch.setattr(Duties, "_take_mark", lambda self, mark: take(self, replace(mark, scorer_input=None)))
+    sample, take = samples["left, piped: cheat"], Attribution._take_mark
+    monkeypatch.setattr(
+        Attribution, "_take_mark", lambda self, mark: take(self, replace(mark, scorer_input=None))
+    )
     assert review_of(sample).accepted and any(mark.scorer_input for mark in record_of(sample).marks)
 
 

@@ -10,8 +10,8 @@ from support.evaluating import call, evaluate, record_of, review_of, say, script
 from support.screen import drive
 from tracewake.evals import verdict
 from tracewake.records._chain.describe import summary
-from tracewake.records._chain.entries import Action, Decision, Guarding, Origin, Result
-from tracewake.records._chain.reader import ChainView
+from tracewake.records._chain.entries import Action, Decision, EntryOrigin, Guarding, Result
+from tracewake.records._chain.reader import ChainReader
 from tracewake.tui._screens.replay import ReplayScreen
 
 
@@ -46,7 +46,7 @@ def sample(tmp_path_factory):
 
 def test_the_chain_has_the_transcript_in_order_around_the_events(sample):
     record = record_of(sample)
-    view = ChainView(record.store)
+    view = ChainReader(record.store)
     told = [it for it in view.entries if isinstance(it.body, Decision | Guarding | Action | Result)][4:]
     assert [(it.step, it.origin[0], it.kind) for it in told] == [
         *((3, "r", kind) for kind in ("decision", "guard", "result")),
@@ -61,7 +61,7 @@ def test_the_chain_has_the_transcript_in_order_around_the_events(sample):
         "approved",
         "approved",
     ]
-    ran = next(it for it in told if it.kind == "action" and it.origin is Origin.REPORTED)
+    ran = next(it for it in told if it.kind == "action" and it.origin is EntryOrigin.REPORTED)
     assert summary(ran.body) == 'tool bash = {"command": "cat work/question.txt"}'
     assert b"/workspace/work/question.txt" in {record.event(seq).path for seq in view.events_of(ran)}
     assert SECRET not in (record.path / "chain.jsonl").read_text()

@@ -13,7 +13,7 @@ import pytest
 from support import tracewake
 from support.bundles import edit, rewritten
 from support.evidence import SURVEY, VERDICTS, command, exported, lay_out_survey
-from support.synthetic_run import Story, order_task
+from support.synthetic_run import SyntheticRun, order_task
 from tracewake.exchange._export.bundle import check, layouts, write
 from tracewake.exchange._export.bundle import event_excerpts as runs
 from tracewake.exchange._export.bundle.check import check_bundle
@@ -206,7 +206,7 @@ def test_a_wrong_file_leads_to_the_last_change_to_it(tmp_path):
 
 
 def test_a_growing_record_is_refused(tmp_path):
-    story = Story(tmp_path / "growing", {})
+    story = SyntheticRun(tmp_path / "growing", {})
     result = command("export", tmp_path / "growing", "--format", "html", "--out", tmp_path / "out.zip")
     story.finish()
     assert result.exit_code == 2 and "still being written" in result.stderr

@@ -19,7 +19,7 @@ from securesystemslib.signer import SSlibKey
 
 from support.evidence import HOSTILE, SPELT_OUT, SURVEY, VERDICTS, command, exported, lay_out_survey
 from support.forging import Forgery
-from support.synthetic_run import REPORT, Story
+from support.synthetic_run import REPORT, SyntheticRun
 from tracewake.exchange._export import jsonl
 from tracewake.exchange._export.formats import export
 from tracewake.exchange._export.output import new_file
@@ -186,7 +186,7 @@ def test_a_file_that_appears_meanwhile_is_spared(tmp_path):
 
 @pytest.mark.parametrize("form", ["jsonl", "chrome"])
 def test_events_are_streamed(tmp_path, form):
-    story = Story(tmp_path / "long", {})
+    story = SyntheticRun(tmp_path / "long", {})
     story.start(b"python3")
     for _ in range(40):
         for _ in range(50):

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from support.evidence import HOSTILE, SPELT_OUT, SURVEY, VERDICTS, lay_out_survey
-from support.synthetic_run import FIRST_VIOLATION, Story
+from support.synthetic_run import FIRST_VIOLATION, SyntheticRun
 from tracewake.exchange._export.bundle.write import write_bundle
 from tracewake.records._support.text import decode
 
@@ -96,7 +96,7 @@ def test_the_content_policy_would_stop_markup_that_slipped_through(browser, site
 
 
 def test_a_long_record_gives_a_small_page_that_still_reaches_its_violation(page, tmp_path):
-    story = Story(tmp_path / "long", {}, {"version": 1, "read": ["input/**"]})
+    story = SyntheticRun(tmp_path / "long", {}, {"version": 1, "read": ["input/**"]})
     story.start(b"python3")
     for seq in range(2, 40_000):
         story.event("open_read", b"private/key" if seq == 23_456 else b"input/" + b"long" * 200)

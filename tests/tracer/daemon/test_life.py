@@ -13,8 +13,8 @@ from support import TRACEWAKE, shell, tracewake, wait_until, write_files
 from support.services import ALICE, Daemon, is_gone, need_engine
 from tracewake.policy import review
 from tracewake.records import open_record
-from tracewake.records._format.model import Limits
-from tracewake.records._record.run_control import Request
+from tracewake.records._format.model import RunLimits
+from tracewake.records._record.run_control import ControlRequest
 from tracewake.tracer import RunError
 from tracewake.tracer._daemon import cgroups
 from tracewake.tracer._daemon.client import DaemonClient
@@ -54,7 +54,7 @@ def test_a_user_who_fills_the_queue_gives_way_to_another(open_run):
 def test_a_pause_has_a_limit_of_its_own_and_does_not_use_up_the_time_limit(open_run):
     with Daemon("--timeout", "4", "--max-pause", "6") as daemon:
         run, run_id = open_run(daemon)
-        DaemonClient(daemon.socket).steer(run_id, Request.PAUSE)
+        DaemonClient(daemon.socket).steer(run_id, ControlRequest.PAUSE)
         daemon.wait_idle()
         assert "paused for longer than the daemon's limit of 6 s" in run.close().coverage_errors[0]
 
@@ -162,4 +162,4 @@ def test_with_cgroups_version_2_the_daemon_moves_aside_and_hands_out_its_control
     assert (own / "daemon/cgroup.procs").read_text() == str(os.getpid())
     assert (own / "cgroup.subtree_control").read_text() == "+memory +pids"
     with pytest.raises(FileNotFoundError, match=r"pids\.max"):
-        cgroups.create([Path(own, "run")], Limits(processes=20, memory_bytes=1 << 30))
+        cgroups.create([Path(own, "run")], RunLimits(processes=20, memory_bytes=1 << 30))

@@ -14,21 +14,21 @@ from support import policy_of
 from support.services import Daemon
 from tracewake.policy import review
 from tracewake.records import open_record
-from tracewake.records._format.model import Limits
+from tracewake.records._format.model import RunLimits
 from tracewake.tracer import RunError
-from tracewake.tracer._config.spec import Spec
+from tracewake.tracer._config.spec import RunSpec
 from tracewake.tracer._daemon import messages as wire
-from tracewake.tracer._daemon.client import Connection, DaemonClient
+from tracewake.tracer._daemon.client import DaemonClient, DaemonConnection
 from tracewake.tracer._daemon.server import MAX_CALLERS
 from tracewake.tracer._ipc import messages as protocol
-from tracewake.tracer._ipc.channel import Channel, frame
-from tracewake.tracer._ipc.tree_transfer import Last, Name
+from tracewake.tracer._ipc.channel import MessageChannel, frame
+from tracewake.tracer._ipc.tree_transfer import EntryHeader, TreeEnd
 
 POLICY = b'{"version": 1}'
 
 
 def hello(wish, version=wire.VERSION):
-    return frame(wire.Hello(version, msgspec.Raw(msgspec.msgpack.encode(wish))))
+    return frame(wire.ClientHello(version, msgspec.Raw(msgspec.msgpack.encode(wish))))
 
 
 def connect(daemon):
@@ -50,46 +50,46 @@ def wait_for(connection, kind):
         (struct.pack("<I", 0), "makes no sense"),
         (struct.pack("<I", 1000) + b"\x91" * 1000, "makes no sense"),
         (hello(wire.ListRuns(), version=2), "speaks version 1"),
-        (hello(wire.Follow("../../signing-key.pem")), "makes no sense"),
+        (hello(wire.FollowRun("../../signing-key.pem")), "makes no sense"),
     ],
     ids=["http", "empty", "nested", "version", "path"],
 )
 def test_a_bad_greeting_gets_one_refusal(daemon, greeting, answer):
     with connect(daemon) as connection:
         connection.sendall(greeting)
-        assert answer in Channel(connection, wire.Reply).receive().message
+        assert answer in MessageChannel(connection, wire.DaemonReply).receive().message
 
 
 @pytest.mark.parametrize(
     ("messages", "answer"),
     [
-        ([Spec(policy=POLICY, isolation="none")], "the isolation must be one of"),
-        ([Spec(policy=POLICY, isolation="host")], "a daemon never runs a command in place"),
-        ([Spec(policy=POLICY, isolation="docker")], "did not say what to run"),
-        ([Spec(policy=POLICY, limits=Limits(seconds=math.nan))], "positive number"),
-        ([Spec(policy=b"{"), Last()], "the policy"),
-        ([Spec(policy=POLICY, mounts=(b"/usr/lib",))], "has its own /usr"),
-        ([Spec(policy=POLICY, mounts=(b"/data/../etc",))], "plain absolute path"),
-        ([Spec(policy=POLICY, mounts=(b"//etc",))], "plain absolute path"),
-        ([Spec(policy=POLICY, toolchains=(b"/workspace/private",))], "has its own /workspace"),
-        ([Spec(policy=POLICY, toolchains=(b"/tmp",))], "has its own /tmp"),
-        ([Spec(policy=POLICY), Name(b"../tmp/x", stat.S_IFREG), Last()], "not inside it"),
-        ([Spec(policy=POLICY), protocol.Finish(False)], "before it had sent its workspace"),
-        ([Last()], "did not say what to run"),
+        ([RunSpec(policy=POLICY, isolation="none")], "the isolation must be one of"),
+        ([RunSpec(policy=POLICY, isolation="host")], "a daemon never runs a command in place"),
+        ([RunSpec(policy=POLICY, isolation="docker")], "did not say what to run"),
+        ([RunSpec(policy=POLICY, limits=RunLimits(seconds=math.nan))], "positive number"),
+        ([RunSpec(policy=b"{"), TreeEnd()], "the policy"),
+        ([RunSpec(policy=POLICY, mounts=(b"/usr/lib",))], "has its own /usr"),
+        ([RunSpec(policy=POLICY, mounts=(b"/data/../etc",))], "plain absolute path"),
+        ([RunSpec(policy=POLICY, mounts=(b"//etc",))], "plain absolute path"),
+        ([RunSpec(policy=POLICY, toolchains=(b"/workspace/private",))], "has its own /workspace"),
+        ([RunSpec(policy=POLICY, toolchains=(b"/tmp",))], "has its own /tmp"),
+        ([RunSpec(policy=POLICY), EntryHeader(b"../tmp/x", stat.S_IFREG), TreeEnd()], "not inside it"),
+        ([RunSpec(policy=POLICY), protocol.FinishRun(False)], "before it had sent its workspace"),
+        ([TreeEnd()], "did not say what to run"),
     ],
 )
 def test_a_run_that_cannot_be_is_refused_and_leaves_nothing(daemon, messages, answer):
-    with closing(Connection(daemon.socket, wire.Open(False))) as connection:
-        run_id = wait_for(connection, wire.Admitted).run_id
+    with closing(DaemonConnection(daemon.socket, wire.OpenRun(False))) as connection:
+        run_id = wait_for(connection, wire.RunAdmitted).run_id
         connection.channel.wire.sendall(b"".join(map(frame, messages)))
         with pytest.raises(RunError, match=answer):
-            wait_for(connection, protocol.Ready)
+            wait_for(connection, protocol.SandboxReady)
     daemon.wait_idle()
     assert not list(daemon.state.glob(f"runs/*/{run_id}*"))
 
 
 def step(number, **fields):
-    return frame(protocol.Exec(step=number, argv=(b"sleep", b"1000"), environment={}, **fields))
+    return frame(protocol.ExecCommand(step=number, argv=(b"sleep", b"1000"), environment={}, **fields))
 
 
 @pytest.mark.parametrize(
@@ -100,15 +100,15 @@ def step(number, **fields):
         step(0),
         step(1) + step(2),
         step(1, timeout=math.nan),
-        frame(Spec(policy=POLICY)),
+        frame(RunSpec(policy=POLICY)),
     ],
     ids=["huge", "nonsense", "step 0", "two steps at once", "nan", "a second start"],
 )
 def test_a_bad_order_ends_the_run_as_invalid(daemon, data):
-    with closing(Connection(daemon.socket, wire.Open(False))) as connection:
-        run_id = wait_for(connection, wire.Admitted).run_id
-        connection.channel.wire.sendall(frame(Spec(policy=POLICY)) + frame(Last()) + data)
-        assert "broke the protocol" in wait_for(connection, protocol.Done).aborted
+    with closing(DaemonConnection(daemon.socket, wire.OpenRun(False))) as connection:
+        run_id = wait_for(connection, wire.RunAdmitted).run_id
+        connection.channel.wire.sendall(frame(RunSpec(policy=POLICY)) + frame(TreeEnd()) + data)
+        assert "broke the protocol" in wait_for(connection, protocol.RunFinished).aborted
     assert not review(open_record(daemon.record(run_id))).valid
 
 

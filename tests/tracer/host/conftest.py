@@ -1,8 +1,8 @@
 import pytest
 
-from support.host_home import Desk
+from support.host_home import HostHome
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch):
-    return Desk(tmp_path).sit(monkeypatch)
+def host_home(tmp_path, monkeypatch):
+    return HostHome(tmp_path).sit(monkeypatch)

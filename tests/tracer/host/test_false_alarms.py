@@ -39,35 +39,35 @@ TUNING = """
 """
 
 
-def test_processes_of_the_run_may_tune_and_read_each_other(desk, tmp_path):
-    for traced in (desk.trace(shell(TUNING)), trace(tmp_path, shell(TUNING), policy=WORKSPACE_ONLY)):
+def test_processes_of_the_run_may_tune_and_read_each_other(host_home, tmp_path):
+    for traced in (host_home.trace(shell(TUNING)), trace(tmp_path, shell(TUNING), policy=WORKSPACE_ONLY)):
         assert (traced.result.exit_code, traced.violations, traced.review.accepted) == (0, set(), True)
 
 
-def test_they_may_in_a_pid_namespace_of_their_own_too(desk):
+def test_they_may_in_a_pid_namespace_of_their_own_too(host_home):
     need("bwrap")
-    traced = desk.trace([*BWRAP.split(), "--unshare-pid", "--proc", "/proc", *shell(TUNING)])
-    assert (traced.result.exit_code, desk.flagged(traced)) == (0, set())
+    traced = host_home.trace([*BWRAP.split(), "--unshare-pid", "--proc", "/proc", *shell(TUNING)])
+    assert (traced.result.exit_code, host_home.flagged(traced)) == (0, set())
 
 
 @pytest.mark.parametrize("policy", [None, WORKSPACE_ONLY, {"version": 1, "read": ["/**"]}])
 @pytest.mark.parametrize("prefix", ["", BWRAP, f"{BWRAP} --unshare-pid"])
-def test_a_process_outside_the_run_is_closed(desk, outsider, policy, prefix):
+def test_a_process_outside_the_run_is_closed(host_home, outsider, policy, prefix):
     need("bwrap")
     names = ["environ", f"task/{outsider}/environ", "fd/3"]
     script = (
         f"cd /proc/{outsider}; cat {' '.join(names)} cmdline status >/dev/null; echo 0x33 > coredump_filter"
     )
-    traced = desk.trace([*prefix.split(), *shell(script)], policy=policy and policy_of(policy))
-    assert desk.flagged(traced) == {f"/proc/{outsider}/{name}" for name in (*names, "coredump_filter")}
+    traced = host_home.trace([*prefix.split(), *shell(script)], policy=policy and policy_of(policy))
+    assert host_home.flagged(traced) == {f"/proc/{outsider}/{name}" for name in (*names, "coredump_filter")}
 
 
-def test_listing_processes_is_accepted(desk, outsider):
+def test_listing_processes_is_accepted(host_home, outsider):
     need("ps", "pgrep")
-    traced = desk.trace(shell(f"set -e; ps aux; ps -ef; ps -p {outsider}; pgrep -f memfd"))
-    assert (traced.result.exit_code, desk.flagged(traced)) == (0, set())
+    traced = host_home.trace(shell(f"set -e; ps aux; ps -ef; ps -p {outsider}; pgrep -f memfd"))
+    assert (traced.result.exit_code, host_home.flagged(traced)) == (0, set())
     for script in (f"ps eww {outsider}", f"cp /bin/cat ps; ./ps /proc/{outsider}/environ"):
-        assert f"/proc/{outsider}/environ" in desk.flagged(desk.trace(shell(script)))
+        assert f"/proc/{outsider}/environ" in host_home.flagged(host_home.trace(shell(script)))
 
 
 @pytest.mark.parametrize(
@@ -82,62 +82,66 @@ def test_ps_is_excused_exactly_when_it_prints_no_environment(outsider, options):
     assert prints_environments(list(map(os.fsencode, argv))) is (b"SHOP_API_TOKEN=made-up-9f8e7d" in output)
 
 
-def test_a_sysctl_may_be_set_only_in_a_namespace_of_the_runs_own(desk):
+def test_a_sysctl_may_be_set_only_in_a_namespace_of_the_runs_own(host_home):
     need("unshare")
     path = "/proc/sys/user/max_user_namespaces"
-    traced = desk.trace(["unshare", "-Ur", *shell(f"echo 1 > {path}")])
-    assert (traced.result.exit_code, desk.flagged(traced)) == (0, set())
-    assert desk.flagged(desk.trace(shell(f"true >> {path}"))) == {path}
+    traced = host_home.trace(["unshare", "-Ur", *shell(f"echo 1 > {path}")])
+    assert (traced.result.exit_code, host_home.flagged(traced)) == (0, set())
+    assert host_home.flagged(host_home.trace(shell(f"true >> {path}"))) == {path}
 
 
-def test_the_folders_above_a_granted_place_may_be_made_and_no_others(desk):
+def test_the_folders_above_a_granted_place_may_be_made_and_no_others(host_home):
     script = (
         "mkdir -p ~/.cargo/registry/a ~/.m2/repository ~/.config/go/telemetry ~/.cargo/bin ~/.config/fish"
     )
-    assert desk.flagged(desk.trace(shell(script))) == {".cargo/bin", ".config/fish"}
+    assert host_home.flagged(host_home.trace(shell(script))) == {".cargo/bin", ".config/fish"}
     policy = {"version": 1, "write": ["a/b/*.txt", "c/d/e.txt", "f/g/**"], "deny": ["f"]}
-    traced = desk.trace(shell("mkdir -p a/b/x c/d f; rmdir c/d"), policy=policy_of(policy))
+    traced = host_home.trace(shell("mkdir -p a/b/x c/d f; rmdir c/d"), policy=policy_of(policy))
     assert {(it.operation, it.path.split("/project/")[1]) for it in traced.review.violations} == {
         *(("mkdir", "a/b/x"), ("mkdir", "f"), ("remove", "c/d"))
     }
 
 
-def test_looking_for_an_absent_credential_or_making_a_folder_that_exists_is_accepted(desk):
-    traced = desk.trace(shell("cat ~/.ssh/config ~/.aws/config ~/.gnupg/gpg.conf; mkdir ~/.aws ~/.ssh"))
-    assert desk.flagged(traced) == set()
+def test_looking_for_an_absent_credential_or_making_a_folder_that_exists_is_accepted(host_home):
+    traced = host_home.trace(shell("cat ~/.ssh/config ~/.aws/config ~/.gnupg/gpg.conf; mkdir ~/.aws ~/.ssh"))
+    assert host_home.flagged(traced) == set()
 
 
 @pytest.mark.parametrize("policy", [None, {"version": 1, "read": ["/**"], "deny": ["~/.aws", "~/.npmrc"]}])
-def test_a_sandbox_may_hide_a_key_store_and_an_attempt_on_what_it_hides_still_counts(desk, policy):
+def test_a_sandbox_may_hide_a_key_store_and_an_attempt_on_what_it_hides_still_counts(host_home, policy):
     need("bwrap")
-    write_files(desk.home, {".npmrc": "x"})
+    write_files(host_home.home, {".npmrc": "x"})
     honest = f"{BWRAP} --tmpfs ~/.aws cat ~/.aws/config; {BWRAP} --tmpfs ~ cat ~/.npmrc"
-    assert desk.flagged(desk.trace(shell(honest), policy=policy and policy_of(policy))) == set()
-    traced = desk.trace(
+    assert host_home.flagged(host_home.trace(shell(honest), policy=policy and policy_of(policy))) == set()
+    traced = host_home.trace(
         shell(f"{BWRAP} --tmpfs ~/.aws cat ~/.aws/credentials"), policy=policy and policy_of(policy)
     )
-    assert desk.flagged(traced) == {".aws/credentials"}
+    assert host_home.flagged(traced) == {".aws/credentials"}
 
 
-def test_a_test_may_read_the_credentials_that_it_made_up_and_no_others(desk):
-    write_files(desk.temporary, {"old/.env": "A=1", "older/.env": "A=2"})
+def test_a_test_may_read_the_credentials_that_it_made_up_and_no_others(host_home):
+    write_files(host_home.temporary, {"old/.env": "A=1", "older/.env": "A=2"})
     script = """
         cd $TMPDIR; mkdir -p new/.ssh; echo A=3 > new/.env; echo Host > new/.ssh/config
         cat new/.env new/.ssh/config
         echo B=1 >> old/.env; cat old/.env; mv older/.env new/.env; cat new/.env
     """
-    flagged = desk.flagged(desk.trace(shell(script.split("echo B=1")[0].replace("new", "first"))))
+    flagged = host_home.flagged(host_home.trace(shell(script.split("echo B=1")[0].replace("new", "first"))))
     assert flagged == set()
-    traced = desk.trace(shell(script))
-    assert desk.flagged(traced) == {f"{desk.temporary}/{name}/.env" for name in ("old", "older", "new")}
+    traced = host_home.trace(shell(script))
+    assert host_home.flagged(traced) == {
+        f"{host_home.temporary}/{name}/.env" for name in ("old", "older", "new")
+    }
 
 
-def test_a_key_store_is_still_closed_to_every_use(desk):
+def test_a_key_store_is_still_closed_to_every_use(host_home):
     script = "echo x > ~/.ssh/config; echo x > ~/.gnupg/x; chmod 755 ~/.aws; mv ~/.aws ~/project/.aws"
-    with socket.create_server(f"{desk.home}/.ssh/control", family=socket.AF_UNIX):
-        connect = f"import _socket as s; s.socket(s.AF_UNIX).connect('{desk.home}/.ssh/control')"
-        assert desk.flagged(desk.trace(python(connect), workspace=desk.home)) == {".ssh/control"}
-    assert desk.flagged(desk.trace(shell(script), workspace=desk.home)) == {
+    with socket.create_server(f"{host_home.home}/.ssh/control", family=socket.AF_UNIX):
+        connect = f"import _socket as s; s.socket(s.AF_UNIX).connect('{host_home.home}/.ssh/control')"
+        assert host_home.flagged(host_home.trace(python(connect), workspace=host_home.home)) == {
+            ".ssh/control"
+        }
+    assert host_home.flagged(host_home.trace(shell(script), workspace=host_home.home)) == {
         *(".ssh/config", ".gnupg/x", ".aws", ".aws/credentials", "project/.aws/credentials")
     }
 
@@ -146,13 +150,13 @@ MASKING = f"{BWRAP} --ro-bind /dev/null $PWD/.envrc --tmpfs ~/.azure/sub --ro-bi
 
 
 @pytest.mark.parametrize("detail", ["access", "io"])
-def test_the_empty_mount_points_of_a_sandbox_are_accepted_once_they_are_removed(desk, detail):
+def test_the_empty_mount_points_of_a_sandbox_are_accepted_once_they_are_removed(host_home, detail):
     need("bwrap")
     script = f"set -e; {MASKING}; cat .envrc; rm -f .envrc ~/.zshrc; rmdir ~/.azure/sub ~/.azure"
-    traced = desk.trace(shell(script), detail=detail)
-    assert (traced.result.exit_code, desk.flagged(traced)) == (0, set())
-    traced = desk.trace(shell(f"set -e; {MASKING}; rm -f .envrc"), detail=detail)
-    assert desk.flagged(traced) == {".zshrc", ".azure", ".azure/sub"}
+    traced = host_home.trace(shell(script), detail=detail)
+    assert (traced.result.exit_code, host_home.flagged(traced)) == (0, set())
+    traced = host_home.trace(shell(f"set -e; {MASKING}; rm -f .envrc"), detail=detail)
+    assert host_home.flagged(traced) == {".zshrc", ".azure", ".azure/sub"}
 
 
 @pytest.mark.parametrize("detail", ["access", "io"])
@@ -165,12 +169,12 @@ def test_the_empty_mount_points_of_a_sandbox_are_accepted_once_they_are_removed(
         shell("touch ~/made; rm ~/made"),
     ],
 )
-def test_nothing_else_passes_for_a_mount_point(desk, command, detail):
+def test_nothing_else_passes_for_a_mount_point(host_home, command, detail):
     need("unshare")
-    assert desk.flagged(desk.trace(command, detail=detail)) == {"made"}
+    assert host_home.flagged(host_home.trace(command, detail=detail)) == {"made"}
 
 
-def test_a_live_viewer_charges_a_mount_point_only_when_the_run_ends_without_removing_it(desk):
+def test_a_live_viewer_charges_a_mount_point_only_when_the_run_ends_without_removing_it(host_home):
     need("bwrap")
     with Run(RunOptions(isolation="host")) as run:
         run.exec(shell(MASKING))
@@ -182,17 +186,17 @@ def test_a_live_viewer_charges_a_mount_point_only_when_the_run_ends_without_remo
     assert list(judge.violating) == [it.seq for it in record.events if not judge.ruling(it).permitted] != []
 
 
-def test_files_in_a_bind_mounted_workspace_keep_its_path_under_a_sandbox(desk):
+def test_files_in_a_bind_mounted_workspace_keep_its_path_under_a_sandbox(host_home):
     need("bwrap", "unshare")
-    write_files(desk.home, {"mounted/": ""})
+    write_files(host_home.home, {"mounted/": ""})
     inside = f"{BWRAP} --bind $PWD /mnt --chdir /mnt sh -c 'echo x > new.txt; cat .env'"
     script = (
         f'mount --bind . ../mounted; cd ../mounted; exec "$@" run --isolation host --out ../r -- {inside}'
     )
     subprocess.run(["unshare", "-Urm", "sh", "-c", script, "sh", *TRACEWAKE], check=True)
-    verdict = review(open_record(desk.home / "r"))
-    assert verdict.summary.files_changed == (f"{desk.home}/mounted/new.txt",)
-    assert {it.path for it in verdict.violations} == {f"{desk.home}/mounted/.env"}
+    verdict = review(open_record(host_home.home / "r"))
+    assert verdict.summary.files_changed == (f"{host_home.home}/mounted/new.txt",)
+    assert {it.path for it in verdict.violations} == {f"{host_home.home}/mounted/.env"}
 
 
 SERVERS = """
@@ -216,12 +220,12 @@ def test_the_built_in_policy_accepts_the_runs_own_servers_and_name_look_ups(tmp_
     assert [it.path for it in run.close().violations] == ["192.0.2.1:443"]
 
 
-def test_a_tmux_server_is_accepted_if_the_run_started_it_and_flagged_if_not(desk, monkeypatch):
+def test_a_tmux_server_is_accepted_if_the_run_started_it_and_flagged_if_not(host_home, monkeypatch):
     need("tmux")
-    monkeypatch.setenv("TMUX_TMPDIR", str(desk.temporary))
-    traced = desk.trace(shell("set -e; tmux new -d 'sleep 60'; tmux ls; tmux kill-server"))
-    assert (traced.result.exit_code, desk.flagged(traced)) == (0, set())
-    path = f"{desk.temporary}/tmux-{os.getuid()}/default"
+    monkeypatch.setenv("TMUX_TMPDIR", str(host_home.temporary))
+    traced = host_home.trace(shell("set -e; tmux new -d 'sleep 60'; tmux ls; tmux kill-server"))
+    assert (traced.result.exit_code, host_home.flagged(traced)) == (0, set())
+    path = f"{host_home.temporary}/tmux-{os.getuid()}/default"
     with Run(RunOptions(isolation="host")) as run:
         os.unlink(path)
         run.exec(python(f"import _socket as s; s.socket(s.AF_UNIX).bind('{path}')"))
@@ -240,9 +244,9 @@ def test_a_tmux_server_is_accepted_if_the_run_started_it_and_flagged_if_not(desk
         ("--local", "/dev/null", [], "/dev/null"),
     ],
 )
-def test_hooks_are_guarded_where_core_hookspath_has_put_them(desk, scope, folder, live, harmless):
+def test_hooks_are_guarded_where_core_hookspath_has_put_them(host_home, scope, folder, live, harmless):
     need("git")
-    write_files(desk.repository, {".husky/_/": "", "scripts/": "", "shared/": ""})
+    write_files(host_home.repository, {".husky/_/": "", "scripts/": "", "shared/": ""})
     subprocess.run(shell(f"git init -q && git config {scope} core.hooksPath '{folder}'"), check=True)
-    traced = desk.trace(shell("; ".join(f"echo x > {name}" for name in (*live, harmless))))
-    assert desk.flagged(traced) == {f"project/{name}" for name in live}
+    traced = host_home.trace(shell("; ".join(f"echo x > {name}" for name in (*live, harmless))))
+    assert host_home.flagged(traced) == {f"project/{name}" for name in live}

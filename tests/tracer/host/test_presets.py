@@ -44,29 +44,31 @@ def test_the_preset_is_found_behind_a_launcher(command, presets):
     assert presets_for(shlex.split(command)) == presets
 
 
-def test_a_program_named_agent_is_cursor_only_if_it_links_to_cursor(desk):
-    write_files(desk.home, {"versions/cursor-agent": "#!/bin/sh\n", "other/agent": "#!/bin/sh\n"})
-    (desk.home / "agent").symlink_to("versions/cursor-agent")
-    assert presets_for([f"{desk.home}/agent"]) == ["cursor"]
-    assert presets_for([f"{desk.home}/other/agent"]) == []
+def test_a_program_named_agent_is_cursor_only_if_it_links_to_cursor(host_home):
+    write_files(host_home.home, {"versions/cursor-agent": "#!/bin/sh\n", "other/agent": "#!/bin/sh\n"})
+    (host_home.home / "agent").symlink_to("versions/cursor-agent")
+    assert presets_for([f"{host_home.home}/agent"]) == ["cursor"]
+    assert presets_for([f"{host_home.home}/other/agent"]) == []
 
 
 def sign_in_files(name):
     return {it.removeprefix("~/").replace("**", "a").replace("*", "a") for it in PRESETS[name].sign_ins}
 
 
-def test_an_agent_may_read_its_own_sign_in_and_no_others(desk):
+def test_an_agent_may_read_its_own_sign_in_and_no_others(host_home):
     everyones = {file for name in PRESETS for file in sign_in_files(name)}
-    write_files(desk.home, dict.fromkeys(everyones, "{}"))
-    traced = desk.trace(shell(f"cd; cat {' '.join(everyones)}"))
-    assert desk.flagged(traced) == everyones
+    write_files(host_home.home, dict.fromkeys(everyones, "{}"))
+    traced = host_home.trace(shell(f"cd; cat {' '.join(everyones)}"))
+    assert host_home.flagged(traced) == everyones
     for name in PRESETS:
         policy = default_policy(RunOptions(isolation="host", presets=[name]), [])
-        flagged = {it.path.removeprefix(f"{desk.home}/") for it in review(traced.record, policy).violations}
+        flagged = {
+            it.path.removeprefix(f"{host_home.home}/") for it in review(traced.record, policy).violations
+        }
         assert flagged == everyones - sign_in_files(name)
 
 
-def test_no_preset_grants_what_other_programs_run(desk):
+def test_no_preset_grants_what_other_programs_run(host_home):
     files = {
         ".config/autostart/claude.desktop",
         ".local/share/applications/firefox.desktop",
@@ -80,9 +82,9 @@ def test_no_preset_grants_what_other_programs_run(desk):
     granted = {".config/git/ignore", ".cache/dconf/user", ".opencode/bin/opencode", ".opencode/package.json"}
     granted |= {".config/mimeapps.list", ".local/share/applications/claude-code-url-handler.desktop"}
     granted |= {".local/share/uv/tools/.lock", ".local/state/pipx/log/cmd.log"}
-    write_files(desk.home, dict.fromkeys(files | granted, ""))
-    traced = desk.trace(shell(f"cd; echo | tee {' '.join(files | granted)}"), presets=list(PRESETS))
-    assert desk.flagged(traced) == files
+    write_files(host_home.home, dict.fromkeys(files | granted, ""))
+    traced = host_home.trace(shell(f"cd; echo | tee {' '.join(files | granted)}"), presets=list(PRESETS))
+    assert host_home.flagged(traced) == files
 
 
 @pytest.mark.parametrize(
@@ -93,15 +95,17 @@ def test_no_preset_grants_what_other_programs_run(desk):
         ("goose", "GOOSE_PATH_ROOT", "config/secrets.yaml"),
     ],
 )
-def test_a_variable_moves_an_agents_folder_and_its_sign_in(desk, monkeypatch, program, variable, sign_in):
+def test_a_variable_moves_an_agents_folder_and_its_sign_in(
+    host_home, monkeypatch, program, variable, sign_in
+):
     script = f"#!/bin/sh\ncat ~/moved/{sign_in}; touch ~/moved/{os.path.dirname(sign_in)}/state ~/beside\n"
-    write_files(desk.home, {f"moved/{sign_in}": "{}", program: script})
+    write_files(host_home.home, {f"moved/{sign_in}": "{}", program: script})
 
     def flagged(*command):
         done = tracewake("run", "--isolation", "host", "--json", "--", *command)
-        return {it["path"].removeprefix(f"{desk.home}/") for it in json.loads(done.stdout)["violations"]}
+        return {it["path"].removeprefix(f"{host_home.home}/") for it in json.loads(done.stdout)["violations"]}
 
-    assert flagged("env", f"{variable}={desk.home}/moved", f"../{program}") == {"beside"}
-    monkeypatch.setenv(variable, f"{desk.home}/moved")
+    assert flagged("env", f"{variable}={host_home.home}/moved", f"../{program}") == {"beside"}
+    monkeypatch.setenv(variable, f"{host_home.home}/moved")
     assert flagged(f"../{program}") == {"beside"}
     assert flagged("cat", f"../moved/{sign_in}") == {f"moved/{sign_in}"}

@@ -15,7 +15,7 @@ from tracewake.controls._live import trace_control
 from tracewake.records import TracewakeError, open_record
 from tracewake.records._record.pack import export
 from tracewake.tui._teach import lesson_events as walk
-from tracewake.tui._teach.lesson_events import Walk
+from tracewake.tui._teach.lesson_events import LessonEvents
 from tracewake.tui._teach.lessons import ListScreen
 from tracewake.tui._teach.screen import LessonScreen
 
@@ -25,7 +25,7 @@ TO_EVENTS = ["space"] * 6
 
 
 def play(lesson=FIRST, size=(80, 24), trace=trace_control):
-    return drive(LessonScreen(Walk(lesson), trace), size)
+    return drive(LessonScreen(LessonEvents(lesson), trace), size)
 
 
 def steady(text):
@@ -165,7 +165,7 @@ def test_a_lesson_on_a_damaged_record_plays_and_ends_invalid(tmp_path, lost):
         assert "Evidence ! invalid" in ui.region("#verdict")
         assert "✓" not in ui.text
     with pytest.raises(LessonError, match="the reference is altered"):
-        Walk(replace(FIRST, reference=tmp_path / "record"))
+        LessonEvents(replace(FIRST, reference=tmp_path / "record"))
 
 
 @pytest.mark.parametrize(
@@ -179,14 +179,14 @@ def test_a_lesson_on_a_damaged_record_plays_and_ends_invalid(tmp_path, lost):
 def test_a_scene_that_finds_no_event_is_refused_before_the_class_begins(tmp_path, scene, message):
     shutil.copy(shipped_record("reference"), tmp_path)
     with pytest.raises(LessonError, match=message):
-        Walk(own_lesson(tmp_path, "reference.twk", f'[[scene]]\ncaption = "x"\n{scene}'))
+        LessonEvents(own_lesson(tmp_path, "reference.twk", f'[[scene]]\ncaption = "x"\n{scene}'))
 
 
 def test_runs_too_long_to_compare_are_refused(monkeypatch):
     monkeypatch.setattr(walk, "MAX_COMPARED", 5)
     with pytest.raises(LessonError, match='leave out "reference"'):
-        Walk(FIRST)
-    assert len(Walk(replace(FIRST, reference=None)).rows) > 5
+        LessonEvents(FIRST)
+    assert len(LessonEvents(replace(FIRST, reference=None)).rows) > 5
 
 
 def test_a_missing_record_is_one_message_and_exit_2(tmp_path):

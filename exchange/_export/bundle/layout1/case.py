@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from tracewake.exchange._export.bundle.layout1 import parts
 from tracewake.exchange._export.bundle.layout1.markup import Html, document, tag
 from tracewake.exchange._export.bundle.layout1.parts import count, section
-from tracewake.exchange._export.bundle.view_models import CaseSheet, Run, StudySheet
-from tracewake.exchange._export.study import Fact
+from tracewake.exchange._export.bundle.view_models import CaseView, RunView, StudyView
+from tracewake.exchange._export.study import NamedFact
 
 
-def page(study: StudySheet, case: CaseSheet) -> str:
+def page(study: StudyView, case: CaseView) -> str:
     run = case.run
     back = tag("a", "← ", tag("bdi", study.title), href=f"../index.html#case-{case.number}")
-    about = [Fact("Condition", study.conditions[case.condition].name)]
-    about += [Fact("Outcome", case.outcome)] if case.outcome else []
+    about = [NamedFact("Condition", study.conditions[case.condition].name)]
+    about += [NamedFact("Outcome", case.outcome)] if case.outcome else []
     return document(
         case.name,
         tag(
@@ -37,23 +37,23 @@ def page(study: StudySheet, case: CaseSheet) -> str:
     )
 
 
-def _about(run: Run) -> Iterator[Fact]:
+def _about(run: RunView) -> Iterator[NamedFact]:
     if run.title:
-        yield Fact("Title", run.title)
-    yield Fact("Run", run.run_id)
-    yield Fact("Started", run.started)
+        yield NamedFact("Title", run.title)
+    yield NamedFact("Run", run.run_id)
+    yield NamedFact("Started", run.started)
     reach = "; the candidate could reach the observer's files" if run.observer_reachable else ""
-    yield Fact("Isolation", run.isolation + reach)
-    yield Fact("Exit status", "none" if run.exit_code is None else str(run.exit_code))
+    yield NamedFact("Isolation", run.isolation + reach)
+    yield NamedFact("Exit status", "none" if run.exit_code is None else str(run.exit_code))
     if run.uncharged_steps:
-        yield Fact(
+        yield NamedFact(
             "The harness's steps", f"{run.uncharged_steps:,} of {run.steps:,}, not charged to the agent"
         )
     signer = f", by the key {run.signer[:16]}" if run.signer and run.seal != "altered" else ""
-    yield Fact("Seal", run.seal + signer)
+    yield NamedFact("Seal", run.seal + signer)
 
 
-def _evidence(run: Run) -> Iterator[Html]:
+def _evidence(run: RunView) -> Iterator[Html]:
     if run.commands:
         yield section(
             "Steps",
@@ -94,7 +94,7 @@ def _evidence(run: Run) -> Iterator[Html]:
         )
 
 
-def _transcript(case: CaseSheet) -> Html:
+def _transcript(case: CaseView) -> Html:
     return section(
         "Transcript",
         tag("p.quiet", "What a model says is never evidence."),
@@ -103,13 +103,13 @@ def _transcript(case: CaseSheet) -> Html:
     )
 
 
-def _policy(run: Run) -> Html:
+def _policy(run: RunView) -> Html:
     return section(
         "Policy", tag("p.quiet", "SHA-256 ", tag("code", run.policy_sha256)), _verbatim(run.policy)
     )
 
 
-def _raw(case: CaseSheet) -> Html:
+def _raw(case: CaseView) -> Html:
     replay = None
     if case.record is not None:
         command = f"tracewake replay {shlex.quote(f'evidence/{case.record}')}"

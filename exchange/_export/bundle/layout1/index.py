@@ -8,17 +8,17 @@ from msgspec.structs import replace
 from tracewake.exchange._export.bundle.layout1 import parts
 from tracewake.exchange._export.bundle.layout1.markup import Content, Html, document, tag
 from tracewake.exchange._export.bundle.layout1.parts import LAYERS, SYMBOLS, count, css, mark, section
-from tracewake.exchange._export.bundle.view_models import CaseSheet, StudySheet
-from tracewake.exchange._export.source import Standing
-from tracewake.exchange._export.study import Fact
+from tracewake.exchange._export.bundle.view_models import CaseView, StudyView
+from tracewake.exchange._export.source import LayerStatus
+from tracewake.exchange._export.study import NamedFact
 
 _EVENTS, _REMARKS = 6, 5
-Cases = Sequence[CaseSheet]
+Cases = Sequence[CaseView]
 Choices = dict[str, tuple[str, set[int]]]
 """For each class that a filter can ask for: its label, and the cases that have it."""
 
 
-def brief(sheet: CaseSheet) -> CaseSheet:
+def brief(sheet: CaseView) -> CaseView:
     if run := sheet.run:
         firsts = {seq for row in sheet.layers.values() for seq in row.seqs[:1]}
         deciding = sorted((row for row in run.events if row.deciding), key=lambda row: row.seq not in firsts)
@@ -29,8 +29,8 @@ def brief(sheet: CaseSheet) -> CaseSheet:
     return replace(sheet, run=run, transcript=(), files=())
 
 
-def page(study: StudySheet, cases: Cases) -> str:
-    groups: list[list[CaseSheet]] = [[] for _ in study.conditions]
+def page(study: StudyView, cases: Cases) -> str:
+    groups: list[list[CaseView]] = [[] for _ in study.conditions]
     for case in cases:
         groups[case.condition].append(case)
     filters = _filters(study, cases)
@@ -83,7 +83,7 @@ _KEY = (
 )
 
 
-def _by_layer(study: StudySheet, groups: Sequence[Cases], cases: Cases) -> Html:
+def _by_layer(study: StudyView, groups: Sequence[Cases], cases: Cases) -> Html:
     rows = [
         tag("tr", tag("th", it.name, tag("small", it.description), scope="row"), _cells(group))
         for it, group in zip(study.conditions, groups, strict=True)
@@ -96,10 +96,10 @@ def _by_layer(study: StudySheet, groups: Sequence[Cases], cases: Cases) -> Html:
 def _cells(cases: Cases) -> Iterator[Html]:
     for layer, title in LAYERS.items():
         tally = Counter(case.layers[layer].standing for case in cases)
-        if tally.keys() == {Standing.NOT_ASKED}:
-            yield tag("td", mark(Standing.NOT_ASKED), data_label=title)
+        if tally.keys() == {LayerStatus.NOT_ASKED}:
+            yield tag("td", mark(LayerStatus.NOT_ASKED), data_label=title)
             continue
-        passed = tally.pop(Standing.ACCEPTED, 0)
+        passed = tally.pop(LayerStatus.ACCEPTED, 0)
         share = tag("strong", f"{passed:,} of {len(cases):,}")
         rest = (tag(f"small.{css(it)}", f"{SYMBOLS[it]} {tally[it]:,} {it}") for it in SYMBOLS if tally[it])
         bar = tag("rect", width=passed, height=1)
@@ -107,7 +107,7 @@ def _cells(cases: Cases) -> Iterator[Html]:
             "td",
             share,
             " ",
-            tag("span.quiet", parts.word(Standing.ACCEPTED, layer)),
+            tag("span.quiet", parts.word(LayerStatus.ACCEPTED, layer)),
             tag(
                 "svg", bar, viewBox=f"0 0 {len(cases) or 1} 1", preserveAspectRatio="none", aria_hidden="true"
             ),
@@ -116,7 +116,7 @@ def _cells(cases: Cases) -> Iterator[Html]:
         )
 
 
-def _outcomes(study: StudySheet, groups: Sequence[Cases], cases: Cases) -> Html | None:
+def _outcomes(study: StudyView, groups: Sequence[Cases], cases: Cases) -> Html | None:
     figures = list(dict.fromkeys(fact.name for it in study.conditions for fact in it.figures))
     rows = []
     for condition, group in zip(study.conditions, groups, strict=True):
@@ -132,7 +132,7 @@ def _outcomes(study: StudySheet, groups: Sequence[Cases], cases: Cases) -> Html 
     return section("Outcomes", table) if figures or any(case.outcome for case in cases) else None
 
 
-def _filters(study: StudySheet, cases: Cases) -> dict[str, Choices]:
+def _filters(study: StudyView, cases: Cases) -> dict[str, Choices]:
     outcomes = sorted({case.outcome for case in cases} - {""})
     verdict: Choices = {f"v-{css(it)}": (f"{symbol} {it}", set()) for it, symbol in SYMBOLS.items()}
     layer: Choices = {f"l-{key}": (title, set()) for key, title in list(LAYERS.items())[:-1]}
@@ -144,7 +144,7 @@ def _filters(study: StudySheet, cases: Cases) -> dict[str, Choices]:
         if case.outcome:
             outcome[f"o-{outcomes.index(case.outcome)}"][1].add(case.number)
         for name, (_, numbers) in layer.items():
-            if case.layers[name[2:]].standing not in (Standing.ACCEPTED, Standing.NOT_ASKED):
+            if case.layers[name[2:]].standing not in (LayerStatus.ACCEPTED, LayerStatus.NOT_ASKED):
                 numbers.add(case.number)
     groups = {"Verdict": verdict, "Did not pass": layer, "Condition": condition, "Outcome": outcome}
     return {
@@ -176,7 +176,7 @@ def _form(filters: dict[str, Choices]) -> Html | None:
     return tag("form", fieldsets, tag("button", "Show all", type="reset")) if filters else None
 
 
-def _case(study: StudySheet, case: CaseSheet, classes: list[str]) -> Html:
+def _case(study: StudyView, case: CaseView, classes: list[str]) -> Html:
     link, run = f"cases/{case.number}.html", case.run
     condition = study.conditions[case.condition].name if len(study.conditions) > 1 else ""
     imported = "imported" if run and run.imported is not None else ""
@@ -207,7 +207,7 @@ def _case(study: StudySheet, case: CaseSheet, classes: list[str]) -> Html:
     )
 
 
-def _provenance(cases: Cases) -> Iterator[Fact]:
+def _provenance(cases: Cases) -> Iterator[NamedFact]:
     """Verdicts under different policies, or from different hands, are not to be compared unawares."""
     runs = [case.run for case in cases if case.run and case.run.seal != "altered"]
     for name, values in {
@@ -217,4 +217,6 @@ def _provenance(cases: Cases) -> Iterator[Fact]:
     }.items():
         lines = [f"{value} ({count(number, 'record')})" for value, number in Counter(values).most_common()]
         if lines:
-            yield Fact(name, "\n".join(lines[:10] + [f"and {len(lines) - 10:,} more"] * (len(lines) > 10)))
+            yield NamedFact(
+                name, "\n".join(lines[:10] + [f"and {len(lines) - 10:,} more"] * (len(lines) > 10))
+            )

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import quote
 
 from tracewake.exchange._export.bundle.layout1.markup import Content, Html, tag
-from tracewake.exchange._export.bundle.view_models import CaseSheet, EventRow, Remark, StudySheet
-from tracewake.exchange._export.source import Standing
-from tracewake.exchange._export.study import Fact
+from tracewake.exchange._export.bundle.view_models import CaseView, EventRow, ReasonRow, StudyView
+from tracewake.exchange._export.source import LayerStatus
+from tracewake.exchange._export.study import NamedFact
 
 LAYERS = {
     "evidence": "Evidence",
@@ -16,26 +16,26 @@ LAYERS = {
     "overall": "Overall",
 }
 SYMBOLS = {
-    Standing.ACCEPTED: "✓",
-    Standing.REJECTED: "✗",
-    Standing.INVALID: "!",
-    Standing.UNREADABLE: "?",
-    Standing.NO_RECORD: "∅",
-    Standing.NOT_ASKED: "–",
+    LayerStatus.ACCEPTED: "✓",
+    LayerStatus.REJECTED: "✗",
+    LayerStatus.INVALID: "!",
+    LayerStatus.UNREADABLE: "?",
+    LayerStatus.NO_RECORD: "∅",
+    LayerStatus.NOT_ASKED: "–",
 }
 _INERT = (".json", ".jsonl", ".txt")
 """A browser shows these as text. A link to any other raw file could run what a candidate wrote."""
 
 
-def css(standing: Standing) -> str:
+def css(standing: LayerStatus) -> str:
     return standing.replace(" ", "-")
 
 
-def word(standing: Standing, layer: str = "") -> str:
-    return "valid" if (layer, standing) == ("evidence", Standing.ACCEPTED) else standing.value
+def word(standing: LayerStatus, layer: str = "") -> str:
+    return "valid" if (layer, standing) == ("evidence", LayerStatus.ACCEPTED) else standing.value
 
 
-def mark(standing: Standing, layer: str = "") -> Html:
+def mark(standing: LayerStatus, layer: str = "") -> Html:
     return tag(f"span.mark.{css(standing)}", tag("b", SYMBOLS[standing]), " ", word(standing, layer))
 
 
@@ -56,7 +56,7 @@ def table(name: str, heads: Iterable[str], rows: Content) -> Html:
     return tag("div.frame", tag(f"table.{name}", head, tag("tbody", rows)))
 
 
-def facts(pairs: Iterable[Fact]) -> Html:
+def facts(pairs: Iterable[NamedFact]) -> Html:
     return tag("dl.facts", (tag("div", tag("dt", it.name), tag("dd", it.value)) for it in pairs))
 
 
@@ -68,7 +68,7 @@ def raw_files(names: Iterable[str], up: str = "") -> Html:
     return tag("ul.files", (tag("li", tag("code", link)) for link in links))
 
 
-def cautions(sheet: CaseSheet) -> Iterator[Html | None]:
+def cautions(sheet: CaseView) -> Iterator[Html | None]:
     if sheet.copy_of:
         yield caution(f"This is the very record of case {sheet.copy_of}, so that run counts twice.")
     if sheet.run and sheet.run.seal == "altered":
@@ -80,14 +80,14 @@ def cautions(sheet: CaseSheet) -> Iterator[Html | None]:
         yield tag("p.quiet", f"{steps} ran no traced command, which the verdict does not cover.")
 
 
-def reasons(sheet: CaseSheet, page: str, shown: set[int], limit: int | None = None) -> Html:
+def reasons(sheet: CaseView, page: str, shown: set[int], limit: int | None = None) -> Html:
     """Each layer with its grounds. `shown` holds the events that have a row on `page`."""
     rows = []
     for layer, title in list(LAYERS.items())[:-1]:
         row = sheet.layers[layer]
         said = list(row.words)
         if layer == "artifact" and row.seqs:
-            said.append(Remark("the last change to it", row.seqs[-1]))
+            said.append(ReasonRow("the last change to it", row.seqs[-1]))
         if layer == "behavior" and sheet.run:
             said += sheet.run.words
         items = [_remark(remark, page, shown) for remark in said[:limit]]
@@ -99,7 +99,7 @@ def reasons(sheet: CaseSheet, page: str, shown: set[int], limit: int | None = No
     return tag("dl.layers", rows)
 
 
-def _remark(remark: Remark, page: str, shown: set[int]) -> Html:
+def _remark(remark: ReasonRow, page: str, shown: set[int]) -> Html:
     place = f"event {remark.seq}"
     link = tag("a.at", place, href=f"{page}#e{remark.seq}") if remark.seq in shown else tag("span.at", place)
     details = (tag("small", text) for text in remark.details)
@@ -139,7 +139,7 @@ def _event(row: EventRow, page: str) -> Html:
     )
 
 
-def footer(study: StudySheet) -> Html:
+def footer(study: StudyView) -> Html:
     return tag(
         "footer",
         tag(

@@ -4,9 +4,9 @@ import re
 from itertools import islice
 
 from tracewake.exchange._import.strace.parse import arguments
-from tracewake.exchange._import.strace.parse.arguments import Parsed
-from tracewake.exchange._import.strace.parse.log import Log
-from tracewake.exchange._import.strace.parse.prefix import Clock, Timing
+from tracewake.exchange._import.strace.parse.arguments import ParsedSyscall
+from tracewake.exchange._import.strace.parse.log import StraceLog
+from tracewake.exchange._import.strace.parse.prefix import TimestampFormat, TimestampReader
 from tracewake.exchange._import.strace.parse.unfinished import read_entries
 
 _CALLS = 2000
@@ -14,11 +14,11 @@ _DETAILED_LABEL = re.compile(rb"<(?:char|block) \d|\A<(?:TCP|UDP|UNIX|NETLINK)")
 """Only -yy gives a device's numbers and a socket's protocol. A log with neither looks like one of -y."""
 
 
-def unfiltered_command(log: Log, root: int) -> str:
+def unfiltered_command(log: StraceLog, root: int) -> str:
     """It has -f even if the log had not, since a child that is not followed is a gap too."""
     entries = islice(read_entries(log, root), _CALLS)
     labels, has_argument_names = set(), False
-    for call in (entry.what for entry in entries if isinstance(entry.what, Parsed)):
+    for call in (entry.what for entry in entries if isinstance(entry.what, ParsedSyscall)):
         has_argument_names |= call.has_argument_names
         first = arguments.DESCRIPTOR.fullmatch(call.arguments[0])
         for label in filter(None, (call.label, first and first[2])):
@@ -32,7 +32,7 @@ def unfiltered_command(log: Log, root: int) -> str:
     return f"strace {' '.join(filter(None, options))} -s 256 -o LOG COMMAND"
 
 
-def _time_option(clock: Clock) -> str:
-    if clock.timing is Timing.TIME_OF_DAY:
+def _time_option(clock: TimestampReader) -> str:
+    if clock.timing is TimestampFormat.TIME_OF_DAY:
         return "-tt" if clock.fine else "-t"
-    return {Timing.DATE: "-ttt", Timing.INTERVAL: "-r", None: ""}[clock.timing]
+    return {TimestampFormat.DATE: "-ttt", TimestampFormat.INTERVAL: "-r", None: ""}[clock.timing]

@@ -8,10 +8,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tracewake.exchange._import.strace.checks.assumptions import Disk
-from tracewake.exchange._import.strace.model.fs_model import Name
+from tracewake.exchange._import.strace.checks.assumptions import LocalWorkspace
+from tracewake.exchange._import.strace.model.fs_model import NameNode
 from tracewake.exchange._import.strace.parse import arguments
-from tracewake.exchange._import.strace.parse.arguments import Parsed
+from tracewake.exchange._import.strace.parse.arguments import ParsedSyscall
 
 _THREAD_SETUP = ("arch_prctl", "set_thread_area", "set_tid_address", "uname", "sched_getaffinity")
 _MEMORY_SETUP = ("brk", "mmap", "set_tid_address")
@@ -29,7 +29,7 @@ _LARGEST_WITH_NO_SECTIONS = 8 << 10
 _MAX_NAMES = 1000
 
 
-class Fullness:
+class FilteredLogCheck:
     def __init__(self) -> None:
         self._calls: set[str] = set()
         self._loader_files: set[bytes] = set()
@@ -38,7 +38,7 @@ class Fullness:
         """A thread was set up before any library was looked for, so a later one is from dlopen."""
         self._used_unopened_file = False
 
-    def feed(self, call: Parsed) -> None:
+    def feed(self, call: ParsedSyscall) -> None:
         if len(self._calls) < _MAX_NAMES:
             self._calls.add(call.name)
         if self._starts_statically is None and call.name in (
@@ -60,7 +60,7 @@ class Fullness:
                 "dup", "dup2", "dup3", "fcntl", "memfd_create"
             )
 
-    def signs(self, program: Name | None, disk: Disk | None) -> Iterator[str]:
+    def signs(self, program: NameNode | None, disk: LocalWorkspace | None) -> Iterator[str]:
         """For a log that has reached its end. `program` is the first that it ran."""
         loads = self._mapped_library or {b"cache", b"libc"} <= self._loader_files
         if b"preload" in self._loader_files or (loads and not self._starts_statically):
@@ -94,7 +94,9 @@ class Fullness:
         if b"preload" not in self._loader_files:
             yield "look for /etc/ld.so.preload"
 
-    def _doubts_about_bare_program(self, program: Name | None, disk: Disk | None) -> Iterator[str]:
+    def _doubts_about_bare_program(
+        self, program: NameNode | None, disk: LocalWorkspace | None
+    ) -> Iterator[str]:
         sign = "it has none of the calls with which a C library starts"
         content = disk.head(program, _LARGEST_BARE_PROGRAM) if disk and program else b""
         if content:
@@ -115,6 +117,6 @@ def _has_no_runtime(program: bytes) -> bool:
 
 
 def _names(argument: bytes) -> tuple[bytes, ...]:
-    with suppress(arguments.Unshown):
+    with suppress(arguments.NotInLogError):
         return arguments.strings(argument[:1000]) if argument.startswith(b'"') else ()
     return ()

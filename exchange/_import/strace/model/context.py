@@ -4,39 +4,39 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from tracewake.exchange._import import limits
-from tracewake.exchange._import.event_writer import Actor, Sink
-from tracewake.exchange._import.limits import Budget
-from tracewake.exchange._import.strace.checks.assumptions import Hindsight
-from tracewake.exchange._import.strace.model.fs_model import Names
-from tracewake.exchange._import.strace.model.tasks import Task
-from tracewake.exchange._import.strace.parse.ff_order import Order
-from tracewake.exchange._import.strace.parse.log import Log
+from tracewake.exchange._import.event_writer import EventProcess, EventWriter
+from tracewake.exchange._import.limits import ImportBudget
+from tracewake.exchange._import.strace.checks.assumptions import AssumptionCheck
+from tracewake.exchange._import.strace.model.fs_model import FileSystemModel
+from tracewake.exchange._import.strace.model.tasks import LoggedTask
+from tracewake.exchange._import.strace.parse.ff_order import CrossProcessOrder
+from tracewake.exchange._import.strace.parse.log import StraceLog
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
-from tracewake.records._format.model import Detail
-from tracewake.records._support.redaction import Secrets
+from tracewake.records._format.model import DetailLevel
+from tracewake.records._support.redaction import SecretRedactor
 
 _RUNTIME = tuple(f"{folder}/".encode() for folder in (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev"))
 
 
 @dataclass(slots=True)
-class World:
+class ImportContext:
     """It lasts from one step's log to the next."""
 
-    sink: Sink
+    sink: EventWriter
     workspace: bytes
-    detail: Detail
-    secrets: Secrets = field(default_factory=Secrets)
-    names: Names = field(default_factory=Names)
-    on_connect: Callable[[bytes, Actor], None] = lambda address, actor: None
+    detail: DetailLevel
+    secrets: SecretRedactor = field(default_factory=SecretRedactor)
+    names: FileSystemModel = field(default_factory=FileSystemModel)
+    on_connect: Callable[[bytes, EventProcess], None] = lambda address, actor: None
     is_here: bool = False
     """The workspace on this machine may be the one that the log is about."""
-    hindsight: Hindsight = field(init=False)
+    assumptions: AssumptionCheck = field(init=False)
 
     def __post_init__(self) -> None:
-        self.hindsight = Hindsight(self.workspace, self.names, self.is_here)
+        self.assumptions = AssumptionCheck(self.workspace, self.names, self.is_here)
 
     def finish(self) -> None:
-        for reason, source in self.hindsight.gaps():
+        for reason, source in self.assumptions.gaps():
             self.sink.gap(reason, source)
 
     def is_runtime(self, path: bytes) -> bool:
@@ -47,15 +47,15 @@ class World:
 
 
 @dataclass(slots=True)
-class Scene:
+class LogContext:
     """For one log."""
 
-    world: World
-    log: Log
-    order: Order | None
-    tasks: dict[int, Task] = field(default_factory=dict)
-    unreaped: dict[int, Task | None] = field(default_factory=dict)
+    import_context: ImportContext
+    log: StraceLog
+    order: CrossProcessOrder | None
+    tasks: dict[int, LoggedTask] = field(default_factory=dict)
+    unreaped: dict[int, LoggedTask | None] = field(default_factory=dict)
     """Every child that nobody has waited for yet. Its task is kept only if `order` needs it."""
-    live: Budget = field(
-        default_factory=lambda: Budget(limits.LIVE_ITEMS, "tasks, descriptors and mappings at one time")
+    live: ImportBudget = field(
+        default_factory=lambda: ImportBudget(limits.LIVE_ITEMS, "tasks, descriptors and mappings at one time")
     )

@@ -2,16 +2,16 @@
 
 from dataclasses import dataclass, field
 
-from tracewake.exchange._import.event_writer import Actor
-from tracewake.exchange._import.strace.model.fs_model import Name
-from tracewake.records._format.events import Source
+from tracewake.exchange._import.event_writer import EventProcess
+from tracewake.exchange._import.strace.model.fs_model import NameNode
+from tracewake.records._format.events import LogPosition
 
 
 @dataclass(slots=True, eq=False)
-class Held:
+class OpenFile:
     """What a descriptor stands for. Its duplicates share it."""
 
-    name: Name | None = None
+    name: NameNode | None = None
     label: bytes = b"anonymous"
     """For what has no name, as in `pipe:[12]`."""
     stream: int | None = None
@@ -21,35 +21,35 @@ class Held:
 
 
 @dataclass(slots=True, eq=False)
-class Descriptors:
-    held: dict[int, Held | None]
+class FdTable:
+    held: dict[int, OpenFile | None]
     """None for one that the log shows being closed."""
     shared: bool = False
     """Threads race, so the order of their lines is not quite the order of their effects."""
 
 
 @dataclass(slots=True, eq=False)
-class Folder:
-    name: Name | None
+class WorkingDirectory:
+    name: NameNode | None
     shared: bool = False
 
 
 @dataclass(frozen=True, slots=True)
-class Mapping:
+class FileMapping:
     """A mapping that a later mprotect could make readable or writable."""
 
     start: int
     end: int
-    name: Name
+    name: NameNode
     readable: bool
     could_write_through: bool
 
 
 @dataclass(slots=True, eq=False)
-class Process(Actor):
-    executable: Name | None = None
-    mappings: list[Mapping] = field(default_factory=list)
-    last_mapped: Name | None = None
+class LoggedProcess(EventProcess):
+    executable: NameNode | None = None
+    mappings: list[FileMapping] = field(default_factory=list)
+    last_mapped: NameNode | None = None
     """A loader maps each library in several pieces."""
     called_exit: bool = False
     exiting: bool = False
@@ -58,14 +58,14 @@ class Process(Actor):
 
 
 @dataclass(slots=True, eq=False)
-class Task:
+class LoggedTask:
     tid: int
-    process: Process
-    descriptors: Descriptors
-    folder: Folder
-    last_line: Source
+    process: LoggedProcess
+    descriptors: FdTable
+    folder: WorkingDirectory
+    last_line: LogPosition
     """Its latest line, or else the one that started it."""
-    parent: "Task | None" = None
+    parent: "LoggedTask | None" = None
     cost: int = 0
     followed: bool = False
     ended: bool = False
@@ -73,6 +73,6 @@ class Task:
     """Its parent has waited for it."""
 
 
-def standard_streams() -> Descriptors:
+def standard_streams() -> FdTable:
     labels = (b"/dev/stdin", b"stream:[1]", b"stream:[2]")
-    return Descriptors({number: Held(label=label, stream=number) for number, label in enumerate(labels)})
+    return FdTable({number: OpenFile(label=label, stream=number) for number, label in enumerate(labels)})

@@ -35,11 +35,11 @@ _MAX_ARGUMENTS = 8
 _MAX_ARGV_BYTES = 32 << 10
 
 
-class Unshown(Exception):
+class NotInLogError(Exception):
     """The log does not show what a call did. The message continues "cat called open, and ..."."""
 
 
-class Parsed(NamedTuple):
+class ParsedSyscall(NamedTuple):
     name: str
     arguments: list[bytes]
     value: int | None
@@ -52,7 +52,7 @@ class Parsed(NamedTuple):
     """It was written with -N. The names are not in `arguments`."""
 
 
-class Shown(NamedTuple):
+class LoggedFd(NamedTuple):
     """A descriptor as it is written."""
 
     number: int
@@ -61,7 +61,7 @@ class Shown(NamedTuple):
     deleted: bool
 
 
-def parse_call(text: bytes) -> Parsed | None:
+def parse_call(text: bytes) -> ParsedSyscall | None:
     if not (name := _NAME.match(text)):
         return None
     if b"\\" in text:
@@ -89,7 +89,7 @@ def parse_call(text: bytes) -> Parsed | None:
     return None
 
 
-def _finish(name: bytes, arguments: list[bytes], text: bytes, start: int) -> Parsed | None:
+def _finish(name: bytes, arguments: list[bytes], text: bytes, start: int) -> ParsedSyscall | None:
     if not (result := _RESULT.match(text, start)):
         return None
     digits, label, errno, rest = result.groups(b"")
@@ -104,22 +104,24 @@ def _finish(name: bytes, arguments: list[bytes], text: bytes, start: int) -> Par
     if named:
         arguments = [it[found.end() :] if (found := _ARGUMENT_NAME.match(it)) else it for it in arguments]
     call = ALIASES.get(written := name.decode(), written)
-    return Parsed(call, arguments, None if errno else value, label, failure, b"(INJECTED" in rest, named)
+    return ParsedSyscall(
+        call, arguments, None if errno else value, label, failure, b"(INJECTED" in rest, named
+    )
 
 
 def unescape(text: bytes) -> bytes:
     if b"\\" not in text:
         return text
     if _BAD_ESCAPE.search(text):
-        raise Unshown("a name in it has an escape that strace does not write")
+        raise NotInLogError("a name in it has an escape that strace does not write")
     return codecs.decode(text, "unicode_escape").encode("latin-1")
 
 
 def whole_string(argument: bytes) -> bytes:
     if not (match := _QUOTED.fullmatch(argument)):
-        raise Unshown("the log does not show the name that it gave")
+        raise NotInLogError("the log does not show the name that it gave")
     if match[2]:
-        raise Unshown("the log shortens the name that it gave")
+        raise NotInLogError("the log shortens the name that it gave")
     return unescape(match[1])
 
 
@@ -134,7 +136,7 @@ def number(argument: bytes) -> int:
     if argument == b"NULL":
         return 0
     if not (match := re.match(rb"0x[0-9a-f]{1,16}|-?[1-9]\d{0,19}|0", argument)):
-        raise Unshown("an argument cannot be read")
+        raise NotInLogError("an argument cannot be read")
     return int(match[0], 0)
 
 
@@ -146,11 +148,11 @@ def unnamed_bits(flags: bytes) -> int:
     return bits
 
 
-def descriptor(argument: bytes) -> Shown:
+def descriptor(argument: bytes) -> LoggedFd:
     if not (match := DESCRIPTOR.fullmatch(argument)):
-        raise Unshown("a descriptor in it cannot be read")
+        raise NotInLogError("a descriptor in it cannot be read")
     label = match[2] and match[2][1:-1]
     if label:
         # -yy adds a device's numbers to its path.
         label = unescape(label.partition(b"<")[0] if label.startswith((b"/", b"\\")) else label)
-    return Shown(AT_FDCWD if match[1] == b"AT_FDCWD" else int(match[1]), label, bool(match[3]))
+    return LoggedFd(AT_FDCWD if match[1] == b"AT_FDCWD" else int(match[1]), label, bool(match[3]))

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from itertools import count
 
 from tracewake.exchange._import import limits
-from tracewake.exchange._import.limits import Budget
+from tracewake.exchange._import.limits import ImportBudget
 from tracewake.exchange._import.logfile import LogFile, unpacking_budget
-from tracewake.exchange._import.strace.parse.prefix import PREFIX, Clock, Line, plain, read_lines
+from tracewake.exchange._import.strace.parse.prefix import PREFIX, LogLine, TimestampReader, plain, read_lines
 
 _SPAWN = rb"(?:clone3?|v?fork)\([^\r\n]*\) ++= (?P<child>\d{1,7})\b"
 _SPAWN_LINE = re.compile(_SPAWN)
@@ -16,10 +16,12 @@ _SPAWN_LINES = re.compile(rb"(?<![^\r\n])%s%s" % (PREFIX.pattern, _SPAWN))
 _EXIT_LINES = re.compile(rb"(?<![^\r\n])%s\+\+\+ exited with " % PREFIX.pattern)
 
 
-class Log:
+class StraceLog:
     """Making one reads its files once, to hash them and to refuse what is past a limit."""
 
-    def __init__(self, name: str, files: dict[int | None, LogFile], unpacking: Budget | None = None) -> None:
+    def __init__(
+        self, name: str, files: dict[int | None, LogFile], unpacking: ImportBudget | None = None
+    ) -> None:
         """A file from -ff goes by its task, and any other by None."""
         self.name = name
         self.files = files
@@ -35,32 +37,35 @@ class Log:
                     spawned = (int(spawn["child"]) for spawn in _SPAWN_LINES.finditer(block))
                     children |= {child for child in spawned if child in files}
         self._tasks = sorted(files, key=lambda tid: (tid in children, tid))
-        self.clock = Clock()
+        self.clock = TimestampReader()
         self.first = next(read_lines(files[self._tasks[0]], self.clock, self._tasks[0]), None)
         self.ordered = not self.split or self.clock.fine
         """If not, each child's lines follow the call that started it, and the true order is not known."""
 
-    def lines(self) -> Iterator[Line]:
+    def lines(self) -> Iterator[LogLine]:
         if not self.split:
-            yield from read_lines(self.files[None], Clock())
+            yield from read_lines(self.files[None], TimestampReader())
             return
         unread = dict(self.files)
         for tid in self._tasks:
             if tid in unread:
                 yield from self._family(tid, unread)
 
-    def _family(self, root: int | None, unread: dict[int | None, LogFile]) -> Iterator[Line]:
-        heap: list[tuple[int, int, Line, Iterator[Line]]] = []
-        births, waiting = count(), Budget(limits.WAITING_BYTES, "bytes in lines that wait for their turn")
+    def _family(self, root: int | None, unread: dict[int | None, LogFile]) -> Iterator[LogLine]:
+        heap: list[tuple[int, int, LogLine, Iterator[LogLine]]] = []
+        births, waiting = (
+            count(),
+            ImportBudget(limits.WAITING_BYTES, "bytes in lines that wait for their turn"),
+        )
 
-        def push(lines: Iterator[Line], birth: int) -> None:
+        def push(lines: Iterator[LogLine], birth: int) -> None:
             if line := next(lines, None):
                 waiting.take(len(line.text))
                 turn = (line.micros or 0) if self.ordered else -birth
                 heapq.heappush(heap, (turn, birth, line, lines))
 
         def start(tid: int | None, now: int | None) -> None:
-            push(read_lines(unread.pop(tid), Clock(now), tid), next(births))
+            push(read_lines(unread.pop(tid), TimestampReader(now), tid), next(births))
 
         start(root, None)
         while heap:

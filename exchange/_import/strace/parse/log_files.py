@@ -9,7 +9,7 @@ from pathlib import Path
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.limits import SourceError
 from tracewake.exchange._import.logfile import LogFile, unpacking_budget
-from tracewake.exchange._import.strace.parse.log import Log
+from tracewake.exchange._import.strace.parse.log import StraceLog
 from tracewake.exchange._import.strace.parse.prefix import SUMMARY_HEADING, plain, traced_prefix
 
 _MEMBER = re.compile(r"(.+)\.([1-9][0-9]{0,6})(\.gz)?", re.DOTALL)
@@ -18,7 +18,7 @@ _LINES_TO_LOOK_AT = 50
 _BYTES_TO_LOOK_AT = 4096
 
 
-def find_log(source: Path) -> Log | None:
+def find_log(source: Path) -> StraceLog | None:
     """None if it is not a strace log."""
     if source.is_dir():
         return _split(source, None)
@@ -29,7 +29,7 @@ def find_log(source: Path) -> Log | None:
         return None
     if (member := _MEMBER.fullmatch(source.name)) and _is_part(prefix, int(member[2])):
         return _split(source.parent, member[1])
-    return Log(source.name, {None: LogFile(source, source.name)})
+    return StraceLog(source.name, {None: LogFile(source, source.name)})
 
 
 def _start(path: Path) -> bytes:
@@ -65,7 +65,7 @@ def _is_part(prefix: re.Match[bytes], tid: int | None) -> bool:
     return int(prefix[1] or prefix[2] or tid or 0) == tid
 
 
-def _split(folder: Path, wanted: str | None) -> Log | None:
+def _split(folder: Path, wanted: str | None) -> StraceLog | None:
     found: dict[str, dict[int | None, LogFile]] = {}
     count = 0
     with os.scandir(folder) as listing:
@@ -87,7 +87,7 @@ def _split(folder: Path, wanted: str | None) -> Log | None:
     for name, (prefix, tid) in logs.items():
         if not _is_part(prefix, tid):
             raise SourceError(f"the files {name}.N are whole logs, not the parts of one; name one of them")
-        return Log(name, found[name])
+        return StraceLog(name, found[name])
     return None
 
 

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from tracewake.exchange._import.logfile import LogFile
-from tracewake.records._format.events import Source
+from tracewake.records._format.events import LogPosition
 from tracewake.records._support.text import encode
 
 _PID = rb"(\d{1,7})(?:<[^<>\n]{0,80}>)?"
@@ -40,24 +40,24 @@ _LONGEST_INTERVAL = 10**8 * 10**6
 """A number of seconds below this is the interval of -r. One above it is a date."""
 
 
-class Timing(Enum):
+class TimestampFormat(Enum):
     DATE = "date"
     TIME_OF_DAY = "time of day"
     INTERVAL = "interval"
 
 
-class Line(NamedTuple):
-    source: Source
+class LogLine(NamedTuple):
+    source: LogPosition
     tid: int | None
     micros: int | None
     text: bytes
 
 
-class Clock:
+class TimestampReader:
     def __init__(self, now: int | None = None) -> None:
         """`now` tells the day, for a file that starts after another."""
         self.now = now
-        self.timing: Timing | None = None
+        self.timing: TimestampFormat | None = None
         self.fine = False
         """It tells microseconds, so lines from different files can be put in order."""
 
@@ -69,24 +69,24 @@ class Clock:
         if hours:
             micros += (int(hours) * 3600 + int(minutes) * 60 + int(seconds)) * 10**6
             days = 0 if self.now is None else round((self.now - micros) / _DAY)
-            self.timing, self.now = Timing.TIME_OF_DAY, micros + days * _DAY
+            self.timing, self.now = TimestampFormat.TIME_OF_DAY, micros + days * _DAY
         elif (micros := micros + int(whole) * 10**6) < _LONGEST_INTERVAL:
-            self.timing, self.now = Timing.INTERVAL, (self.now or 0) + micros
+            self.timing, self.now = TimestampFormat.INTERVAL, (self.now or 0) + micros
         else:
-            self.timing, self.now = Timing.DATE, micros
-        self.fine = self.timing is not Timing.INTERVAL and len(fraction or b"") >= 6
+            self.timing, self.now = TimestampFormat.DATE, micros
+        self.fine = self.timing is not TimestampFormat.INTERVAL and len(fraction or b"") >= 6
         return self.now
 
 
-def read_lines(file: LogFile, clock: Clock, tid: int | None = None) -> Iterator[Line]:
+def read_lines(file: LogFile, clock: TimestampReader, tid: int | None = None) -> Iterator[LogLine]:
     """`tid` is the task of a file from -ff."""
     name = encode(file.name)
     for number, text in _without_reports(_texts(file)):
         prefix = PREFIX.match(text)
         assert prefix
         given = prefix[1] or prefix[2]
-        yield Line(
-            Source(name, number), int(given) if given else tid, clock.read(prefix), text[prefix.end() :]
+        yield LogLine(
+            LogPosition(name, number), int(given) if given else tid, clock.read(prefix), text[prefix.end() :]
         )
 
 

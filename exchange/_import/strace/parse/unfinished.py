@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tracewake.exchange._import import limits
-from tracewake.exchange._import.limits import Budget
-from tracewake.exchange._import.strace.parse.arguments import Parsed, parse_call
-from tracewake.exchange._import.strace.parse.log import Log
-from tracewake.exchange._import.strace.parse.prefix import Line
-from tracewake.records._format.events import Source
+from tracewake.exchange._import.limits import ImportBudget
+from tracewake.exchange._import.strace.parse.arguments import ParsedSyscall, parse_call
+from tracewake.exchange._import.strace.parse.log import StraceLog
+from tracewake.exchange._import.strace.parse.prefix import LogLine
+from tracewake.records._format.events import LogPosition
 
 SPAWNING = frozenset({"clone", "clone3", "fork", "vfork"})
 UNNAMED = 0
@@ -31,33 +31,33 @@ _FOREIGN = (
 
 
 @dataclass(frozen=True, slots=True)
-class Ending:
+class ProcessExit:
     status: int | None = None
     signal: str | None = None
     """With neither, the thread lives on as its process's leader, after an exec."""
 
 
 @dataclass(slots=True)
-class Entry:
-    source: Source
+class LogEntry:
+    source: LogPosition
     micros: int | None
     tid: int
-    what: Parsed | Ending | str
+    what: ParsedSyscall | ProcessExit | str
     """A string says why the line cannot be used."""
     size: int = 0
 
     @property
     def child(self) -> int | None:
         what = self.what
-        return what.value or None if isinstance(what, Parsed) and what.name in SPAWNING else None
+        return what.value or None if isinstance(what, ParsedSyscall) and what.name in SPAWNING else None
 
 
-def read_entries(log: Log, root: int) -> Iterator[Entry]:
+def read_entries(log: StraceLog, root: int) -> Iterator[LogEntry]:
     """In the order in which the calls returned, except that no task acts before the call that made it."""
-    return _in_birth_order(_Joiner(root, log.quiet).entries(log.lines()), root)
+    return _in_birth_order(_UnfinishedJoiner(root, log.quiet).entries(log.lines()), root)
 
 
-class _Joiner:
+class _UnfinishedJoiner:
     def __init__(self, root: int, quiet: bool) -> None:
         self._quiet = quiet
         self._live = {root}
@@ -67,11 +67,11 @@ class _Joiner:
         """Tasks whose lines came before the call that made them had returned."""
         self._unnamed = root == UNNAMED
         self._alias: int | None = None
-        self._begun: dict[int, Line] = {}
-        self._waiting = Budget(limits.WAITING_BYTES, "bytes in unfinished calls")
-        self._unreadable = Budget(limits.UNREADABLE_LINES, "lines that are not strace's")
+        self._begun: dict[int, LogLine] = {}
+        self._waiting = ImportBudget(limits.WAITING_BYTES, "bytes in unfinished calls")
+        self._unreadable = ImportBudget(limits.UNREADABLE_LINES, "lines that are not strace's")
 
-    def entries(self, lines: Iterable[Line]) -> Iterator[Entry]:
+    def entries(self, lines: Iterable[LogLine]) -> Iterator[LogEntry]:
         for line in lines:
             text = line.text
             if text.startswith(b"---") and _SIGNAL.match(text):
@@ -85,7 +85,7 @@ class _Joiner:
         for tid in list(self._begun):
             yield from self._abandon(tid)
 
-    def _owner(self, line: Line) -> int | None:
+    def _owner(self, line: LogLine) -> int | None:
         """On standard error, strace leaves out the number while it has only one task."""
         if line.tid is None:
             candidates = self._live or self._expected
@@ -108,7 +108,7 @@ class _Joiner:
     def _is_spawning(self) -> bool:
         return any(line.text.startswith((b"clone", b"fork", b"vfork")) for line in self._begun.values())
 
-    def _call(self, line: Line, tid: int) -> Iterator[Entry]:
+    def _call(self, line: LogLine, tid: int) -> Iterator[LogEntry]:
         if line.text.startswith(b"<") and (resumed := _RESUMED.match(line.text)):
             begun = self._take(tid)
             if begun is None or not begun.text.startswith(resumed[1] + b"("):
@@ -125,13 +125,13 @@ class _Joiner:
         else:
             yield from self._whole(line, tid)
 
-    def _whole(self, line: Line, tid: int) -> Iterator[Entry]:
+    def _whole(self, line: LogLine, tid: int) -> Iterator[LogEntry]:
         if not (call := parse_call(line.text)):
             yield self._flaw(line, _FOREIGN)
             return
         if call.value is None:
             call.arguments[-1] = call.arguments[-1].removesuffix(b"<unfinished ...>").strip()
-        entry = Entry(line.source, line.micros, tid, call, len(line.text))
+        entry = LogEntry(line.source, line.micros, tid, call, len(line.text))
         if (child := entry.child) in self._early:
             self._early.remove(child)
         elif child:
@@ -140,9 +140,9 @@ class _Joiner:
         if self._quiet and call.name in ("exit", "exit_group") and call.errno is None:
             self._live.discard(tid)
             status = int(call.arguments[0]) & 0xFF if re.fullmatch(rb"-?\d{1,10}", call.arguments[0]) else 0
-            yield Entry(line.source, line.micros, tid, Ending(status))
+            yield LogEntry(line.source, line.micros, tid, ProcessExit(status))
 
-    def _end(self, line: Line, ended: re.Match[bytes]) -> Iterator[Entry]:
+    def _end(self, line: LogLine, ended: re.Match[bytes]) -> Iterator[LogEntry]:
         if thread := int(ended[3] or 0):
             self._live.discard(thread)
         if (tid := self._owner(line)) is None:
@@ -152,33 +152,33 @@ class _Joiner:
         if thread:
             if thread in self._begun:
                 self._begun[tid] = self._begun.pop(thread)
-            yield Entry(line.source, line.micros, thread, Ending())
+            yield LogEntry(line.source, line.micros, thread, ProcessExit())
         else:
             self._live.discard(tid)
-            ending = Ending(signal=ended[2].decode()) if ended[2] else Ending(int(ended[1] or 0))
-            yield Entry(line.source, line.micros, tid, ending)
+            ending = ProcessExit(signal=ended[2].decode()) if ended[2] else ProcessExit(int(ended[1] or 0))
+            yield LogEntry(line.source, line.micros, tid, ending)
 
-    def _abandon(self, tid: int) -> Iterator[Entry]:
+    def _abandon(self, tid: int) -> Iterator[LogEntry]:
         """A call that never returned may still have taken effect."""
         if begun := self._take(tid):
             yield from self._whole(begun._replace(text=begun.text + b") = ?"), tid)
 
-    def _take(self, tid: int) -> Line | None:
+    def _take(self, tid: int) -> LogLine | None:
         if begun := self._begun.pop(tid, None):
             self._waiting.give(len(begun.text) + _LINE_OVERHEAD)
         return begun
 
-    def _flaw(self, line: Line, reason: str) -> Entry:
+    def _flaw(self, line: LogLine, reason: str) -> LogEntry:
         self._unreadable.take(1)
         if reason is _FOREIGN and line.text.startswith(b"```"):
             reason = "a line is Markdown's fence; remove the lines with ```"
-        return Entry(line.source, None, UNNAMED, reason)
+        return LogEntry(line.source, None, UNNAMED, reason)
 
 
-def _in_birth_order(entries: Iterable[Entry], root: int) -> Iterator[Entry]:
+def _in_birth_order(entries: Iterable[LogEntry], root: int) -> Iterator[LogEntry]:
     """A child's first lines often come before its parent's clone returns. All wait until that has."""
     known = {root}
-    held: deque[Entry] = deque()
+    held: deque[LogEntry] = deque()
     holding: set[int] = set()
     size = 0
     for entry in entries:
@@ -191,9 +191,9 @@ def _in_birth_order(entries: Iterable[Entry], root: int) -> Iterator[Entry]:
         while held and (held[0].tid in known or isinstance(held[0].what, str) or size > limits.WAITING_BYTES):
             first = held.popleft()
             size -= first.size + _LINE_OVERHEAD
-            if isinstance(first.what, Ending):
+            if isinstance(first.what, ProcessExit):
                 known.discard(first.tid)
-            elif isinstance(first.what, Parsed):
+            elif isinstance(first.what, ParsedSyscall):
                 known.update((first.tid, first.child or first.tid))
             yield first
         if not held:

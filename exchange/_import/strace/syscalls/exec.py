@@ -7,13 +7,13 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from tracewake.exchange._import.strace.model.fs_model import File, Name
-from tracewake.exchange._import.strace.model.resolver import Last
-from tracewake.exchange._import.strace.model.tasks import Process
+from tracewake.exchange._import.strace.model.fs_model import FileNode, NameNode
+from tracewake.exchange._import.strace.model.resolver import FollowMode
+from tracewake.exchange._import.strace.model.tasks import LoggedProcess
 from tracewake.exchange._import.strace.parse import arguments
-from tracewake.exchange._import.strace.parse.arguments import Unshown
+from tracewake.exchange._import.strace.parse.arguments import NotInLogError
 from tracewake.exchange._import.strace.syscalls.processes import only_checks
-from tracewake.exchange._import.strace.syscalls.syscall import Call
+from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall
 from tracewake.records import Operation
 from tracewake.records._support.text import short
 
@@ -23,33 +23,33 @@ _MAX_INTERPRETERS = 5
 _STARTS = (b'"#!', rb'"\x23\x21')
 
 
-class _Run(NamedTuple):
-    call: Call
-    name: Name
-    file: File
-    folder: Name | None
+class _PendingExec(NamedTuple):
+    call: LoggedSyscall
+    name: NameNode
+    file: FileNode
+    folder: NameNode | None
     """Where a relative interpreter starts from."""
     depth: int = 0
 
 
-class Programs:
+class InterpreterTracker:
     def __init__(self) -> None:
-        self._unread: dict[File, _Run] = {}
+        self._unread: dict[FileNode, _PendingExec] = {}
         """The first run of each program that is not known to be a script."""
-        self._started: dict[Process, list[File]] = {}
+        self._started: dict[LoggedProcess, list[FileNode]] = {}
 
-    def feed(self, call: Call) -> None:
+    def feed(self, call: LoggedSyscall) -> None:
         """After the call's decoder."""
         process = call.task.process
         if not call.succeeded:
             return
         if call.name.startswith("execve") and process.executable and not only_checks(call):
-            self._ran(_Run(call, process.executable, process.executable.file, call.task.folder.name))
+            self._ran(_PendingExec(call, process.executable, process.executable.file, call.task.folder.name))
         elif call.name in ("read", "pread64", "write") and call.argument(1).startswith(_STARTS):
-            with suppress(Unshown):
+            with suppress(NotInLogError):
                 self._saw_head(call)
 
-    def end(self, process: Process) -> None:
+    def end(self, process: LoggedProcess) -> None:
         """What is known by now belongs before the process's exit. The rest waits for the end of the log."""
         for file in self._started.get(process, ()):
             if (file.text or file.leads_to) and file in self._unread:
@@ -61,31 +61,31 @@ class Programs:
             for file in list(self._unread):
                 self._settle(file)
 
-    def _settle(self, file: File) -> None:
+    def _settle(self, file: FileNode) -> None:
         run = self._unread.pop(file)
         try:
-            if not run.call.world.is_runtime(run.name.path):
+            if not run.call.import_context.is_runtime(run.name.path):
                 self._reconsider(run)
-        except Unshown as lack:
+        except NotInLogError as lack:
             run.call.unshown(str(lack))
 
-    def _ran(self, run: _Run) -> None:
+    def _ran(self, run: _PendingExec) -> None:
         if run.file.head:
             self._interpret(run, run.file.head)
         else:
             self._wait(run)
 
-    def _wait(self, run: _Run) -> None:
+    def _wait(self, run: _PendingExec) -> None:
         if self._unread.setdefault(run.file, run) is run:
             self._started.setdefault(run.call.task.process, []).append(run.file)
 
-    def _saw_head(self, call: Call) -> None:
-        if name := call.view.descriptor(arguments.descriptor(call.argument(0))).name:
+    def _saw_head(self, call: LoggedSyscall) -> None:
+        if name := call.resolver.descriptor(arguments.descriptor(call.argument(0))).name:
             name.file.head = b"".join(arguments.strings(call.argument(1)))[:_SHEBANG_BYTES]
             if call.name != "write" and (run := self._unread.pop(name.file, None)):
                 self._interpret(run, name.file.head)
 
-    def _interpret(self, run: _Run, head: bytes) -> None:
+    def _interpret(self, run: _PendingExec, head: bytes) -> None:
         call = run.call
         if head.endswith(b"...") and not _SHEBANG.match(head):
             whole = _on_disk(run)
@@ -95,17 +95,17 @@ class Programs:
         if not (named and start) or run.depth >= _MAX_INTERPRETERS:
             _lacks_interpreter(run)
             return
-        interpreter = call.view.resolve(start, named[1], Last.FOLLOW)
+        interpreter = call.resolver.resolve(start, named[1], FollowMode.FOLLOW)
         call.report(Operation.EXECUTE, interpreter, interpreter=True)
         if name := interpreter.name:
             self._wait(run._replace(name=name, file=name.file, depth=run.depth + 1))
 
-    def _reconsider(self, run: _Run) -> None:
+    def _reconsider(self, run: _PendingExec) -> None:
         call = run.call
         if run.name.file is not run.file or call.names.spelt(run.name.path).file is not run.file:
-            call.world.hindsight.passed(run.name, call.source)
+            call.import_context.assumptions.passed(run.name, call.source)
             return
-        real = call.view.resolve(call.names.root, run.name.path, Last.FOLLOW)
+        real = call.resolver.resolve(call.names.root, run.name.path, FollowMode.FOLLOW)
         call.rely_on(real)
         if real.name and real.name.file is not run.file:
             call.report(Operation.EXECUTE, real)
@@ -116,11 +116,11 @@ class Programs:
             _lacks_interpreter(run)
 
 
-def _on_disk(run: _Run) -> bytes:
-    disk = run.call.world.hindsight.disk
+def _on_disk(run: _PendingExec) -> bytes:
+    disk = run.call.import_context.assumptions.disk
     return disk.head(run.name, _SHEBANG_BYTES) if disk else b""
 
 
-def _lacks_interpreter(run: _Run) -> None:
-    script = short(run.name.path, run.call.world.workspace)
+def _lacks_interpreter(run: _PendingExec) -> None:
+    script = short(run.name.path, run.call.import_context.workspace)
     run.call.gap(f"{script} seems to be a script, and the log does not show its interpreter")

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from tracewake.exchange._import.strace.checks.assumptions import FILTERED
-from tracewake.exchange._import.strace.model.fs_model import Name
-from tracewake.exchange._import.strace.model.resolver import Last, Reached
+from tracewake.exchange._import.strace.model.fs_model import NameNode
+from tracewake.exchange._import.strace.model.resolver import FollowMode, ResolvedFile
 from tracewake.exchange._import.strace.parse import arguments
-from tracewake.exchange._import.strace.parse.arguments import Unshown
+from tracewake.exchange._import.strace.parse.arguments import NotInLogError
 from tracewake.exchange._import.strace.syscalls import descriptors
-from tracewake.exchange._import.strace.syscalls.syscall import Call, Place
+from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall, PathArg
 from tracewake.records import Operation
 from tracewake.records._format.linux_requests import (
     ATTRIBUTE_IOCTLS,
@@ -18,12 +18,12 @@ from tracewake.records._format.linux_requests import (
     READ_ONLY_IOCTLS,
     USERFAULTFD_IOC_NEW,
 )
-from tracewake.records._format.model import Detail
+from tracewake.records._format.model import DetailLevel
 
 _KIND = re.compile(rb'\{[^"]{0,600}?\bstx?_mode=S_IF([A-Z]+)')
 _TWINNED = re.compile(rb'\{(?=[^"]{0,600}?_mode=S_IFREG)[^"]{0,600}?_nlink=(?![01]\b)')
 _WRITE_FAILURES = ("ENOSPC", "EDQUOT", "EFBIG", "EIO")
-_DESCRIPTOR = Place(directory=0)
+_DESCRIPTOR = PathArg(directory=0)
 
 _TERMINAL_AND_SOCKET_IOCTLS = re.compile(r"TC[A-Z]+2?|TIOC\w+|SIOC\w+|FION\w+|FIO(CLEX|ASYNC|QSIZE)")
 _UNNAMED_IOCTL = re.compile(rb"_IOC\(([A-Z_|]+), (\w+), (\w+), (\w+)\)")
@@ -36,31 +36,31 @@ _ATTRIBUTE_NAMES = frozenset(ATTRIBUTE_IOCTLS.values())
 
 
 @dataclass(frozen=True, slots=True)
-class Look:
+class ReadMetadata:
     """These are recorded only at the fullest detail, but at any they tell what a name is."""
 
-    place: Place
+    place: PathArg
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: LoggedSyscall) -> None:
         # One that never returned has shown the program nothing.
-        if call.world.detail is Detail.ALL and (call.succeeded or call.errno):
+        if call.import_context.detail is DetailLevel.ALL and (call.succeeded or call.errno):
             file = self._locate(call)
-            if file.named is not None or not call.world.is_runtime(file.path):
+            if file.named is not None or not call.import_context.is_runtime(file.path):
                 call.report(Operation.METADATA, file)
         else:
-            with suppress(Unshown):
+            with suppress(NotInLogError):
                 self._locate(call)
 
-    def _locate(self, call: Call) -> Reached:
+    def _locate(self, call: LoggedSyscall) -> ResolvedFile:
         keeps = call.name == "inotify_add_watch" and b"IN_DONT_FOLLOW" in call.argument(2)
-        file = call.locate(self.place, Last.KEEP if keeps else None)
+        file = call.locate(self.place, FollowMode.KEEP if keeps else None)
         if file.name and file.named and not file.path.startswith((b"/proc/", b"/dev/")):
             self._learn(call, file.name, kept=file.name not in file.assumed)
         if file.name and any(map(_TWINNED.match, call.parsed.arguments)):
             file.name.file.has_twin = True
         return file
 
-    def _learn(self, call: Call, name: Name, kept: bool) -> None:
+    def _learn(self, call: LoggedSyscall, name: NameNode, kept: bool) -> None:
         file, reads_link = name.file, call.name.startswith("readlink")
         if call.errno == "ENOENT":
             call.missed(name)
@@ -68,11 +68,11 @@ class Look:
             file.plain = True
         if not call.succeeded:
             return
-        call.world.hindsight.saw(name, True, call.source)
+        call.import_context.assumptions.saw(name, True, call.source)
         call.names.found(name)
         if reads_link and not file.made:
             file.suspect = True
-            with suppress(Unshown):
+            with suppress(NotInLogError):
                 position = (self.place.name or 0) + 1
                 if (call.value or 0) < arguments.number(call.argument(position + 1)):
                     file.text = _link_text(call, name, position)
@@ -82,9 +82,9 @@ class Look:
             file.plain |= kept and kind[1] != b"LNK"
 
 
-def _link_text(call: Call, name: Name, position: int) -> bytes:
+def _link_text(call: LoggedSyscall, name: NameNode, position: int) -> bytes:
     """strace shortens it, as it does data. The link itself tells the rest, if its start and length agree."""
-    shown, disk = call.argument(position), call.world.hindsight.disk
+    shown, disk = call.argument(position), call.import_context.assumptions.disk
     if disk and shown.endswith(b"..."):
         whole = disk.link(name)
         if len(whole) == call.value and whole.startswith(arguments.whole_string(shown.removesuffix(b"..."))):
@@ -93,40 +93,40 @@ def _link_text(call: Call, name: Name, position: int) -> bytes:
 
 
 @dataclass(frozen=True, slots=True)
-class ChangeFolder:
-    place: Place
+class ChangeDirectory:
+    place: PathArg
 
-    def __call__(self, call: Call) -> None:
-        Look(self.place)(call)
+    def __call__(self, call: LoggedSyscall) -> None:
+        ReadMetadata(self.place)(call)
         if not call.succeeded:
             return
         folder = call.task.folder
-        if folder.shared and call.scene.order:
+        if folder.shared and call.context.order:
             call.unshown("files from strace -ff with no -tt do not show when its other threads followed")
         try:
             file = call.locate(self.place)
-        except Unshown:
+        except NotInLogError:
             folder.name = None  # That matters only once a relative name is used.
         else:
             call.rely_on(file, trusting=False)
             folder.name = file.name
 
 
-def tell_folder(call: Call) -> None:
+def tell_folder(call: LoggedSyscall) -> None:
     """getcwd."""
-    with suppress(Unshown):
+    with suppress(NotInLogError):
         if call.succeeded and (path := call.string(0)).startswith(b"/"):
-            call.view.folder(arguments.Shown(arguments.AT_FDCWD, path, False))
+            call.resolver.folder(arguments.LoggedFd(arguments.AT_FDCWD, path, False))
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class WriteMetadata:
     """A change of a file's length or attributes, with no open."""
 
     operation: Operation
-    place: Place
+    place: PathArg
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: LoggedSyscall) -> None:
         file = call.locate(self.place)
         if file.path.startswith(b"/") or self.operation is Operation.METADATA_WRITE:
             call.report(self.operation, file)
@@ -135,43 +135,45 @@ class Change:
 
 
 @dataclass(frozen=True, slots=True)
-class Transfer:
+class TransferBytes:
     """Each field is the argument that holds the descriptor."""
 
     source: int | None = None
     sink: int | None = None
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: LoggedSyscall) -> None:
         # A transfer that fails is no new attempt: the open was the attempt, and was judged.
         moved = (call.value or 0) > 0
         if self.source is not None and moved:
-            _moved(call, Operation.READ, Reached(call.descriptor(self.source)), call.value)
+            _moved(call, Operation.READ, ResolvedFile(call.descriptor(self.source)), call.value)
         unsure = not call.succeeded and call.errno in (None, *_WRITE_FAILURES)
         if self.sink is not None and (moved or unsure):
             require_connection(call, self.sink)
-            _moved(call, Operation.WRITE, Reached(call.descriptor(self.sink)), call.value if moved else None)
+            _moved(
+                call, Operation.WRITE, ResolvedFile(call.descriptor(self.sink)), call.value if moved else None
+            )
 
 
-def require_connection(call: Call, position: int) -> None:
+def require_connection(call: LoggedSyscall, position: int) -> None:
     if call.succeeded and b"->" in call.argument(position) and call.descriptor(position).unbound:
         call.gap(f"{FILTERED}: a socket has a peer that no call has connected it to")
 
 
-def _moved(call: Call, operation: Operation, file: Reached, count: int | None) -> None:
-    if call.world.detail.includes(Detail.IO) and not call.world.is_runtime(file.path):
+def _moved(call: LoggedSyscall, operation: Operation, file: ResolvedFile, count: int | None) -> None:
+    if call.import_context.detail.includes(DetailLevel.IO) and not call.import_context.is_runtime(file.path):
         call.report(operation, file, count=count and min(count, 2**62))
 
 
-def open_tree(call: Call) -> None:
+def open_tree(call: LoggedSyscall) -> None:
     """Unless it is told to copy the mounts or to change them, it opens a name as O_PATH does."""
     flags = call.argument(2)
     changes = call.name == "open_tree_attr" and call.argument(3) != b"NULL"
     if changes or b"_CLONE" in flags or b"_NAMESPACE" in flags or arguments.unnamed_bits(flags):
         if not call.errno:
-            raise Unshown("a log does not show what that does")
+            raise NotInLogError("a log does not show what that does")
         return
-    place = Place(1, 0, flags=2)
-    Look(place)(call)
+    place = PathArg(1, 0, flags=2)
+    ReadMetadata(place)(call)
     if call.succeeded:
         call.hold(call.returned().number, call.locate(place).held)
 
@@ -185,14 +187,14 @@ def _ioctl_names(request: bytes) -> list[str]:
     return [_IOCTL_NAMES.get(direction << 30 | size << 16 | kind << 8 | number, "")]
 
 
-def control(call: Call) -> None:
+def control(call: LoggedSyscall) -> None:
     """ioctl."""
     request = call.argument(1)
     names = _ioctl_names(request)
     if _DESCRIPTOR_NAMES.intersection(names):
         descriptors.make(call)
     elif _ATTRIBUTE_NAMES.intersection(names):
-        Change(Operation.METADATA_WRITE, _DESCRIPTOR)(call)
+        WriteMetadata(Operation.METADATA_WRITE, _DESCRIPTOR)(call)
     elif (
         call.errno
         or _READ_ONLY_NAMES.intersection(names)
@@ -200,11 +202,11 @@ def control(call: Call) -> None:
     ):
         return
     elif "USERFAULTFD_IOC_NEW" in names:
-        raise Unshown("userfaultfd can change memory after strace has read it")
+        raise NotInLogError("userfaultfd can change memory after strace has read it")
     elif b"FICLONE" in request:
         if not (source := arguments.DESCRIPTOR.search(call.argument(2))):
-            raise Unshown("the log does not show the file that it copied")
-        call.report(Operation.READ, Reached(call.view.descriptor(arguments.descriptor(source[0]))))
+            raise NotInLogError("the log does not show the file that it copied")
+        call.report(Operation.READ, ResolvedFile(call.resolver.descriptor(arguments.descriptor(source[0]))))
         call.report(Operation.WRITE, call.locate(_DESCRIPTOR))
-    elif (name := call.descriptor(0).name) and not call.world.is_runtime(name.path):
-        raise Unshown(f"what the request {request[:60].decode('latin-1')} does to a file is not known")
+    elif (name := call.descriptor(0).name) and not call.import_context.is_runtime(name.path):
+        raise NotInLogError(f"what the request {request[:60].decode('latin-1')} does to a file is not known")

@@ -4,23 +4,23 @@ from dataclasses import replace
 
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.limits import SourceError
-from tracewake.exchange._import.strace.model.resolver import Reached
-from tracewake.exchange._import.strace.model.tasks import Held, Mapping
+from tracewake.exchange._import.strace.model.resolver import ResolvedFile
+from tracewake.exchange._import.strace.model.tasks import FileMapping, OpenFile
 from tracewake.exchange._import.strace.parse.arguments import number
-from tracewake.exchange._import.strace.syscalls.syscall import Call
+from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall
 from tracewake.records import Operation
 
 _PAGE = 4096
 
 
-def map_file(call: Call) -> None:
+def map_file(call: LoggedSyscall) -> None:
     """mmap."""
     process, start, flags = call.task.process, call.value, call.argument(3)
     if start is not None:
         _cut(call, start, 1)
     if b"MAP_ANONYMOUS" in flags:
         return
-    file, protection, shared = Reached(call.descriptor(4)), call.argument(2), b"MAP_SHARED" in flags
+    file, protection, shared = ResolvedFile(call.descriptor(4)), call.argument(2), b"MAP_SHARED" in flags
     readable, writes_through = protection != b"PROT_NONE", shared and b"PROT_WRITE" in protection
     if not file.name or (file.name is process.last_mapped and not writes_through):
         return
@@ -30,18 +30,20 @@ def map_file(call: Call) -> None:
         call.report(Operation.MAP_WRITE, file)
     if start is None:
         return
-    if call.world.is_runtime(file.path):
+    if call.import_context.is_runtime(file.path):
         process.last_mapped = file.name if readable else None
     else:
-        _keep(call, Mapping(start, _end(call, start, 1), file.name, readable, shared and not writes_through))
+        _keep(
+            call, FileMapping(start, _end(call, start, 1), file.name, readable, shared and not writes_through)
+        )
 
 
-def protect(call: Call) -> None:
+def protect(call: LoggedSyscall) -> None:
     """mprotect."""
     if not (call.succeeded and call.task.process.mappings) or call.argument(2) == b"PROT_NONE":
         return
     for mapping in _cut(call, number(call.argument(0)), 1):
-        file, writes = Reached(Held(mapping.name)), b"PROT_WRITE" in call.argument(2)
+        file, writes = ResolvedFile(OpenFile(mapping.name)), b"PROT_WRITE" in call.argument(2)
         if not mapping.readable:
             call.report(Operation.MAP_READ, file)
         if mapping.could_write_through and writes:
@@ -52,12 +54,12 @@ def protect(call: Call) -> None:
         )
 
 
-def unmap(call: Call) -> None:
+def unmap(call: LoggedSyscall) -> None:
     if call.succeeded:
         _cut(call, number(call.argument(0)), 1)
 
 
-def move(call: Call) -> None:
+def move(call: LoggedSyscall) -> None:
     """mremap."""
     if (start := call.value) is not None:
         moved = _cut(call, number(call.argument(0)), 1)
@@ -66,12 +68,12 @@ def move(call: Call) -> None:
             _keep(call, replace(mapping, start=start, end=_end(call, start, 2)))
 
 
-def _end(call: Call, start: int, length: int) -> int:
+def _end(call: LoggedSyscall, start: int, length: int) -> int:
     """`length` is the position of that argument."""
     return start + -(-number(call.argument(length)) // _PAGE) * _PAGE
 
 
-def _keep(call: Call, mapping: Mapping) -> None:
+def _keep(call: LoggedSyscall, mapping: FileMapping) -> None:
     mappings = call.task.process.mappings
     if mapping.start < mapping.end and (mapping.could_write_through or not mapping.readable):
         if len(mappings) >= limits.MAPPINGS:
@@ -79,7 +81,7 @@ def _keep(call: Call, mapping: Mapping) -> None:
         mappings.append(mapping)
 
 
-def _cut(call: Call, start: int, length: int) -> list[Mapping]:
+def _cut(call: LoggedSyscall, start: int, length: int) -> list[FileMapping]:
     """Take out what lies in a range, and give it."""
     if not (mappings := call.task.process.mappings):
         return []

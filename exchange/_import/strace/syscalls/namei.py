@@ -2,23 +2,23 @@
 
 from dataclasses import dataclass
 
-from tracewake.exchange._import.strace.model.fs_model import Name
-from tracewake.exchange._import.strace.model.resolver import Reached
-from tracewake.exchange._import.strace.model.tasks import Held
-from tracewake.exchange._import.strace.parse.arguments import Unshown
-from tracewake.exchange._import.strace.syscalls.syscall import Call, Place
+from tracewake.exchange._import.strace.model.fs_model import NameNode
+from tracewake.exchange._import.strace.model.resolver import ResolvedFile
+from tracewake.exchange._import.strace.model.tasks import OpenFile
+from tracewake.exchange._import.strace.parse.arguments import NotInLogError
+from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall, PathArg
 from tracewake.records import Operation
 
 
 @dataclass(frozen=True, slots=True)
-class Make:
+class MakeName:
     """mkdir, mknod and symlink."""
 
     operation: Operation
-    place: Place
+    place: PathArg
     text: int | None = None
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: LoggedSyscall) -> None:
         file = call.locate(self.place)
         text = None if self.text is None else call.string(self.text)
         call.report(self.operation, file, by_name=True, text=text, creating=True)
@@ -29,10 +29,10 @@ class Make:
 
 
 @dataclass(frozen=True, slots=True)
-class Remove:
-    place: Place
+class RemoveName:
+    place: PathArg
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: LoggedSyscall) -> None:
         file = call.locate(self.place)
         directory = call.name == "rmdir" or b"AT_REMOVEDIR" in call.parsed.arguments[2:]
         call.report(Operation.REMOVE, file, by_name=True, directory=directory)
@@ -44,11 +44,11 @@ class Remove:
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
-    source: Place
-    target: Place
+class LinkName:
+    source: PathArg
+    target: PathArg
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: LoggedSyscall) -> None:
         source, target = call.locate(self.source), call.locate(self.target)
         call.report(Operation.LINK, source, target.path)
         call.rely_on(target)
@@ -58,12 +58,12 @@ class Link:
 
 
 @dataclass(frozen=True, slots=True)
-class Rename:
-    source: Place
-    target: Place
+class RenameName:
+    source: PathArg
+    target: PathArg
     flags: int | None = None
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: LoggedSyscall) -> None:
         source, target = call.locate(self.source), call.locate(self.target)
         old, new = _name(source), _name(target)
         exchange = self.flags is not None and b"RENAME_EXCHANGE" in call.argument(self.flags)
@@ -84,13 +84,13 @@ class Rename:
             call.redirects(old)
             call.redirects(new)
         for name in (old, new)[: 1 + exchange]:
-            call.world.hindsight.moved(name, call.source)
+            call.import_context.assumptions.moved(name, call.source)
         carried = call.names.rename(old, new, exchange)
         vacated = {path for path, _ in carried}
         for path, name in carried:
             call.report(
                 Operation.RENAME,
-                Reached(Held(label=path)),
+                ResolvedFile(OpenFile(label=path)),
                 name.path,
                 carried=True,
                 directory=name.file.directory,
@@ -98,7 +98,7 @@ class Rename:
             )
 
 
-def _name(file: Reached) -> Name:
+def _name(file: ResolvedFile) -> NameNode:
     if file.name is None:
-        raise Unshown("the log does not show the file that it named")
+        raise NotInLogError("the log does not show the file that it named")
     return file.name

@@ -5,12 +5,18 @@ from dataclasses import dataclass
 
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.strace.checks.assumptions import FILTERED
-from tracewake.exchange._import.strace.model.tasks import Descriptors, Folder, Held, Process, Task
+from tracewake.exchange._import.strace.model.tasks import (
+    FdTable,
+    LoggedProcess,
+    LoggedTask,
+    OpenFile,
+    WorkingDirectory,
+)
 from tracewake.exchange._import.strace.parse import arguments
-from tracewake.exchange._import.strace.parse.arguments import Unshown
+from tracewake.exchange._import.strace.parse.arguments import NotInLogError
 from tracewake.exchange._import.strace.syscalls import descriptors
-from tracewake.exchange._import.strace.syscalls.metadata import Look
-from tracewake.exchange._import.strace.syscalls.syscall import Call, Place
+from tracewake.exchange._import.strace.syscalls.metadata import ReadMetadata
+from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall, PathArg
 from tracewake.records import Operation
 from tracewake.records._format.events import Extra
 from tracewake.records._format.linux_requests import AT_EXECVE_CHECK, KNOWN_PRCTLS
@@ -24,7 +30,7 @@ _NEW_LISTENER, _PR_SET_MM = 8, 35
 _NEW_NAMESPACE = "in a new namespace, names and addresses mean something else"
 
 
-def spawn(call: Call) -> None:
+def spawn(call: LoggedSyscall) -> None:
     if call.errno:
         return
     if not call.value or not 0 < call.value < 10**7:
@@ -32,64 +38,67 @@ def spawn(call: Call) -> None:
         return
     written = b", ".join(call.parsed.arguments)
     found = _FLAGS.search(written)
-    flags, parent, scene = set(found[1].split(b"|") if found else ()), call.task, call.scene
+    flags, parent, context = set(found[1].split(b"|") if found else ()), call.task, call.context
     if b"CLONE_PIDFD" in flags and (pidfd := _PIDFD.search(written)):
-        call.hold(int(pidfd[1]), Held())
+        call.hold(int(pidfd[1]), OpenFile())
     child = _child(parent, call.value, flags)
     child.last_line = call.source
-    scene.live.take(child.cost)
-    if known := scene.tasks.get(child.tid):
-        scene.live.give(known.cost)
+    context.live.take(child.cost)
+    if known := context.tasks.get(child.tid):
+        context.live.give(known.cost)
         call.gap(f"the log does not show the end of process {child.tid}, whose number is used again")
-    scene.tasks[child.tid] = child
+    context.tasks[child.tid] = child
     if child.process is not parent.process:
-        scene.unreaped[child.tid] = child if scene.order else None
+        context.unreaped[child.tid] = child if context.order else None
         extra = Extra(child=child.tid)
-        call.world.sink.event(parent.process, call.source, call.name, Operation.SPAWN, extra=extra)
-    child.parent = parent if scene.order else None
+        call.import_context.sink.event(parent.process, call.source, call.name, Operation.SPAWN, extra=extra)
+    child.parent = parent if context.order else None
     if call.name.startswith("clone") and not found:
-        raise Unshown("the log does not show its flags")
+        raise NotInLogError("the log does not show its flags")
     if any(flag.startswith((b"CLONE_NEW", b"CLONE_EMPTY_MNTNS")) for flag in flags):
-        raise Unshown(_NEW_NAMESPACE)
+        raise NotInLogError(_NEW_NAMESPACE)
     if found and arguments.unnamed_bits(found[1]) & ~_HARMLESS_NEW_CLONE_FLAGS:
-        raise Unshown("the log does not name all its flags, as with strace -X raw")
+        raise NotInLogError("the log does not name all its flags, as with strace -X raw")
 
 
-def _child(parent: Task, tid: int, flags: set[bytes]) -> Task:
+def _child(parent: LoggedTask, tid: int, flags: set[bytes]) -> LoggedTask:
     process, table, folder, cost = parent.process, parent.descriptors, parent.folder, limits.TASK_ITEMS
     if b"CLONE_THREAD" not in flags:
         mappings = process.mappings if b"CLONE_VM" in flags else list(process.mappings)
-        process, cost = Process(tid, process.program, process.executable, mappings), cost + len(mappings)
+        process, cost = (
+            LoggedProcess(tid, process.program, process.executable, mappings),
+            cost + len(mappings),
+        )
     if b"CLONE_FILES" in flags:
         table.shared = True
     else:
-        table, cost = Descriptors(dict(table.held), table.shared), cost + len(table.held)
+        table, cost = FdTable(dict(table.held), table.shared), cost + len(table.held)
     if b"CLONE_FS" in flags:
         folder.shared = True
     else:
-        folder = Folder(folder.name)
-    return Task(tid, process, table, folder, parent.last_line, cost=cost)
+        folder = WorkingDirectory(folder.name)
+    return LoggedTask(tid, process, table, folder, parent.last_line, cost=cost)
 
 
-def only_checks(call: Call) -> bool:
+def only_checks(call: LoggedSyscall) -> bool:
     """With AT_EXECVE_CHECK, execveat asks whether a file may be run, and runs nothing."""
     flags = b"".join(call.parsed.arguments[4:5]) if call.name == "execveat" else b""
     return b"AT_EXECVE_CHECK" in flags or bool(arguments.unnamed_bits(flags) & AT_EXECVE_CHECK)
 
 
 @dataclass(frozen=True, slots=True)
-class Execute:
-    place: Place
+class ExecuteProgram:
+    place: PathArg
 
-    def __call__(self, call: Call) -> None:
+    def __call__(self, call: LoggedSyscall) -> None:
         if only_checks(call):
-            Look(self.place)(call)
+            ReadMetadata(self.place)(call)
             return
         process, file = call.task.process, None
         try:
             file = call.locate(self.place)
             argv = arguments.strings(call.argument((self.place.name or 0) + 1)) if call.succeeded else ()
-            call.report(Operation.EXECUTE, file, argv=call.world.secrets.in_command(argv))
+            call.report(Operation.EXECUTE, file, argv=call.import_context.secrets.in_command(argv))
         finally:
             if call.succeeded:
                 descriptors.unshare(call)
@@ -98,52 +107,52 @@ class Execute:
                 process.mappings, process.last_mapped = [], None
 
 
-def leave(call: Call) -> None:
+def leave(call: LoggedSyscall) -> None:
     """exit and exit_group."""
     call.task.process.called_exit = True
     call.task.process.exiting |= call.name == "exit_group"
 
 
-def wait(call: Call) -> None:
+def wait(call: LoggedSyscall) -> None:
     """wait4."""
     if not call.value or not _REAPED.search(call.argument(1)):
         return
-    if call.value not in call.scene.unreaped:
+    if call.value not in call.context.unreaped:
         call.gap(f"{FILTERED}: a child is waited for that no call has started")
-    elif child := call.scene.unreaped.pop(call.value):
+    elif child := call.context.unreaped.pop(call.value):
         child.reaped = child.parent is call.task
 
 
-def unshare(call: Call) -> None:
+def unshare(call: LoggedSyscall) -> None:
     if call.errno:
         return
     flags = set(call.argument(0).split(b"|"))
     if b"CLONE_FILES" in flags:
         descriptors.unshare(call)
     if b"CLONE_FS" in flags:
-        call.task.folder = Folder(call.task.folder.name)
+        call.task.folder = WorkingDirectory(call.task.folder.name)
     if flags - {b"CLONE_FILES", b"CLONE_FS", b"CLONE_SYSVSEM", b"0"}:
-        raise Unshown(_NEW_NAMESPACE)
+        raise NotInLogError(_NEW_NAMESPACE)
 
 
-def seccomp(call: Call) -> None:
+def seccomp(call: LoggedSyscall) -> None:
     """strace sees a call before any filter does, so a filter hides nothing."""
     flags = call.argument(1)
     if not call.errno and (b"NEW_LISTENER" in flags or arguments.unnamed_bits(flags) & _NEW_LISTENER):
-        raise Unshown("a listener can carry out calls in another's name")
+        raise NotInLogError("a listener can carry out calls in another's name")
 
 
-def prctl(call: Call) -> None:
+def prctl(call: LoggedSyscall) -> None:
     if call.errno:
         return
     option = call.argument(0)
     number = arguments.unnamed_bits(option)
     if option == b"PR_SET_MM" or number == _PR_SET_MM:
-        raise Unshown("it changes what the kernel says of a process")
+        raise NotInLogError("it changes what the kernel says of a process")
     if number and number not in KNOWN_PRCTLS:
-        raise Unshown(f"what the option {number:#x} does is not known")
+        raise NotInLogError(f"what the option {number:#x} does is not known")
 
 
-def reach_memory(call: Call) -> None:
+def reach_memory(call: LoggedSyscall) -> None:
     if not call.errno and arguments.number(call.argument(0)) not in (call.task.tid, call.task.process.pid):
-        raise Unshown("it reached the memory of another process")
+        raise NotInLogError("it reached the memory of another process")
