@@ -1,6 +1,6 @@
 """Alters fresh copies of genuine records in every way listed, and sees what `verify` makes of each.
 
-It prints the table of docs/seal.md, and exits with 1 unless every genuine record verifies, every
+It prints the table of docs/guides/seal.md, and exits with 1 unless every genuine record verifies, every
 altered copy is caught and located with the signer pinned, and only re-signing gets through without.
 """
 

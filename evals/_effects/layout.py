@@ -1,4 +1,4 @@
-"""The names in a bundle. docs/effects.md describes each file."""
+"""The names in a bundle. docs/guides/effects.md describes each file."""
 
 INPUTS = "inputs.json"
 SOURCES = "sources"

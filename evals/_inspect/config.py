@@ -45,7 +45,7 @@ _Count = Annotated[int, Field(strict=True, gt=0)]
 
 
 class SandboxConfig(BaseModel):
-    """docs/inspect.md explains each field. A relative path is made absolute at once."""
+    """docs/guides/inspect.md explains each field. A relative path is made absolute at once."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -1,4 +1,4 @@
-"""How much an import takes. docs/import.md states these."""
+"""How much an import takes. docs/guides/import.md states these."""
 
 from tracewake.records import TracewakeError
 

@@ -1,4 +1,4 @@
-"""What a chain's entries say. docs/record-format.md describes each field."""
+"""What a chain's entries say. docs/reference/record-format.md describes each field."""
 
 from enum import StrEnum
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""Everything that a record holds besides its events. docs/record-format.md describes the files."""
+"""Everything that a record holds besides its events. docs/reference/record-format.md describes the files."""
 
 from enum import StrEnum
 from typing import Annotated, Any

@@ -6,7 +6,7 @@ from pathlib import Path
 from support import tracewake, write_files
 from tracewake.policy import verify
 
-PAGE = (Path(__file__).parents[2] / "docs" / "sdk.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/guides/sdk.md").read_text()
 
 
 def test_the_examples_in_the_manual_run_and_print_what_it_shows(tmp_path):

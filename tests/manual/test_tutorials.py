@@ -80,7 +80,7 @@ def start_in_background(line, home, stack):
 
 @pytest.mark.parametrize("name", ["watch", "replay", "teach"])
 def test_a_tutorial_gives_what_it_says(name, home):
-    page = (ROOT / f"docs/tutorial-{name}.md").read_text()
+    page = (ROOT / f"docs/tutorials/{name}.md").read_text()
     steps, background = list(STEP.finditer(page)), []
     assert sum(bool(it["printed"] or it["rows"]) for it in steps) == len(
         re.findall(r"```text|\| Press", page)

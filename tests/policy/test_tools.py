@@ -18,7 +18,7 @@ from tracewake.policy import PolicyError, load_policy
 from tracewake.policy._config.loader import _KEYS, builtin_policy
 from tracewake.policy._tools.check import check
 
-MANUAL = (Path(__file__).parents[2] / "docs/policy.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/policy.md").read_text()
 
 
 def command(*arguments):

@@ -1,4 +1,4 @@
-"""docs/record-format.md is true, and enough to write another verifier."""
+"""docs/reference/record-format.md is true, and enough to write another verifier."""
 
 import base64
 import json
@@ -27,7 +27,7 @@ from tracewake.records._format import events as _events
 from tracewake.records._format import model as _model
 from tracewake.records._format.layout import StreamName
 
-PAGE = (Path(__file__).parents[2] / "docs" / "record-format.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/record-format.md").read_text()
 FIXTURE = Path(__file__).with_name("fixtures") / "version-1.twk"
 
 

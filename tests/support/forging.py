@@ -1,4 +1,4 @@
-"""A forger's tools. They follow docs/record-format.md, and use none of Tracewake's code."""
+"""A forger's tools. They follow docs/reference/record-format.md, and use none of Tracewake's code."""
 
 import base64
 import hashlib

@@ -1,4 +1,4 @@
-"""A second reader and verifier, written from docs/record-format.md with none of Tracewake's code."""
+"""A second reader and verifier, written from the record format's page with none of Tracewake's code."""
 
 import base64
 import json

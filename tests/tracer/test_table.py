@@ -45,7 +45,7 @@ def test_the_numbers_are_those_of_the_kernels_headers(name):
 
 def test_the_coverage_page_is_generated_from_the_table():
     page = runpy.run_path(ROOT / "scripts/coverage_page.py")["page"]()
-    assert (ROOT / "docs/system-calls.md").read_text() == page, "run: make docs"
+    assert (ROOT / "docs/reference/system-calls.md").read_text() == page, "run: make docs"
 
 
 def run_filter(code, architecture, number, *arguments):

@@ -18,7 +18,7 @@ from tracewake.evals._cohort.plan import CohortError
 from tracewake.evals._cohort.skills.client import skill_server
 from tracewake.records._chain.keys import own_public_pem
 
-PAGE = (Path(__file__).parents[3] / "docs/cohorts.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/guides/cohorts.md").read_text()
 MANUAL = dict(re.findall(r"`([\w./]+)`:\n\n```\w+\n(.*?)```", PAGE, re.DOTALL))
 SCRIPT = """
 from inspect_ai.model import ModelOutput

@@ -15,7 +15,7 @@ from tracewake.evals._inspect.sandbox import TracedSandbox
 from tracewake.policy import review
 from tracewake.records import open_record
 
-PAGE = (Path(__file__).parents[3] / "docs/inspect.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/guides/inspect.md").read_text()
 
 
 async def run_checks(config):
