@@ -2,8 +2,6 @@
 
 import os
 import stat
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tracewake.policy._config.loader import parse_policy
@@ -24,31 +22,13 @@ from tracewake.tracer._fs.snapshots_host import HostSnapshotter
 from tracewake.tracer._ipc.messages import StartRun
 from tracewake.tracer._kernel.architectures import native
 from tracewake.tracer._observer.event_loop import EventLoop
+from tracewake.tracer._sandbox.context import SandboxContext
 from tracewake.tracer._state.event_buffer import EventBuffer
 from tracewake.tracer._syscalls import seccomp_stages
 from tracewake.tracer._syscalls.syscall import TraceContext
 
 if TYPE_CHECKING:
     from tracewake.tracer._observer.fake_service import FakeService
-
-
-@dataclass(frozen=True)
-class SandboxContext:
-    """Where the candidate will run."""
-
-    workspace: bytes
-    home: bytes
-    user: int | None
-    """The user and group that it must become. None keeps the observer's."""
-    export: Callable[[], str | None]
-    """Brings the final workspace out, and returns what went wrong, if anything did."""
-    passed_limit: Callable[[], str | None]
-    """Says so if the candidate has run into a limit on processes, memory or disk."""
-    in_place: bool = False
-
-    @property
-    def own_folders(self) -> tuple[bytes, ...]:
-        return self.workspace, self.home
 
 
 class ObserverBootstrap:

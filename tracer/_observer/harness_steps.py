@@ -6,7 +6,7 @@ from tracewake.records._format.layout import StreamName
 from tracewake.records._format.model import HarnessPhase, Mark, MarkKind
 from tracewake.tracer._fs.snapshots import Snapshotter
 from tracewake.tracer._ipc.messages import MAX_FILE_BYTES, StepEnded
-from tracewake.tracer._observer.bootstrap import SandboxContext
+from tracewake.tracer._sandbox.context import SandboxContext
 from tracewake.tracer._state.event_buffer import EventBuffer
 
 

@@ -16,7 +16,7 @@ from tracewake.tracer._ipc import messages as protocol
 from tracewake.tracer._ipc.channel import MessageChannel
 from tracewake.tracer._ipc.messages import ObserverCommand
 from tracewake.tracer._kernel import libc
-from tracewake.tracer._observer.bootstrap import ObserverBootstrap, SandboxContext
+from tracewake.tracer._observer.bootstrap import ObserverBootstrap
 from tracewake.tracer._observer.event_loop import EventLoop, Timer
 from tracewake.tracer._observer.file_step import FileStep
 from tracewake.tracer._observer.harness_steps import HarnessSteps
@@ -25,6 +25,7 @@ from tracewake.tracer._observer.output_capture import OutputCapture
 from tracewake.tracer._observer.pause import PauseController
 from tracewake.tracer._observer.ptrace_loop import PtraceLoop
 from tracewake.tracer._observer.stdio import CommandStdio
+from tracewake.tracer._sandbox.context import SandboxContext
 from tracewake.tracer._state.event_buffer import EventBuffer
 from tracewake.tracer._state.tasks import TracedProcess
 from tracewake.tracer._syscalls.inherited import report_inherited

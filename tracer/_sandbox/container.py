@@ -8,8 +8,8 @@ from tracewake.records import TracewakeError
 from tracewake.tracer._config.sandbox_paths import CAPABILITIES, HOME, NOBODY, WORKSPACE
 from tracewake.tracer._ipc.channel import MessageChannel
 from tracewake.tracer._ipc.messages import ObserverCommand, StartRun
-from tracewake.tracer._observer.bootstrap import SandboxContext
 from tracewake.tracer._sandbox import workspace_transfer
+from tracewake.tracer._sandbox.context import SandboxContext
 from tracewake.tracer._sandbox.limit_monitor import LimitMonitor
 
 _CGROUPS = (b"/sys/fs/cgroup", b"/sys/fs/cgroup/pids", b"/sys/fs/cgroup/memory")

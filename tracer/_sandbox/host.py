@@ -5,7 +5,7 @@ traces them with EXITKILL, the kernel ends them all when it ends, orphans includ
 """
 
 from tracewake.tracer._ipc.messages import SandboxSettings
-from tracewake.tracer._observer.bootstrap import SandboxContext
+from tracewake.tracer._sandbox.context import SandboxContext
 
 
 def enter(sandbox: SandboxSettings) -> SandboxContext:

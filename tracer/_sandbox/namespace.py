@@ -18,8 +18,8 @@ from tracewake.tracer._config.sandbox_paths import HOME, HOSTNAME, NOBODY, WORKS
 from tracewake.tracer._ipc.channel import MessageChannel
 from tracewake.tracer._ipc.messages import ObserverCommand, StartRun
 from tracewake.tracer._kernel import libc
-from tracewake.tracer._observer.bootstrap import SandboxContext
 from tracewake.tracer._sandbox import id_mapping, rootfs, workspace_copy, workspace_transfer
+from tracewake.tracer._sandbox.context import SandboxContext
 from tracewake.tracer._sandbox.limit_monitor import LimitMonitor
 
 _NAMESPACES = libc.CLONE_NEWNS | libc.CLONE_NEWPID | libc.CLONE_NEWNET | libc.CLONE_NEWIPC | libc.CLONE_NEWUTS
