@@ -12,6 +12,7 @@ from tracewake.flight._errors import FlightError, GuardError
 from tracewake.flight._step_log import Ending
 from tracewake.flight._steps import Fields, Report, Step, StepState, checked, make_report
 from tracewake.records._chain.entries import Action, Decision, Observation, Result
+from tracewake.records._support.text import truncate
 
 _MAX_QUOTED = 10_000
 
@@ -97,5 +98,4 @@ def _quote(error: object) -> str:
 
 def _clip(text: str) -> str:
     """The action has happened by now, so its result is cut to fit and never refused."""
-    text = text if len(text) <= _MAX_QUOTED else text[: _MAX_QUOTED - 1] + "…"
-    return text.encode(errors="replace").decode()
+    return truncate(text, _MAX_QUOTED).encode(errors="replace").decode()

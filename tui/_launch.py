@@ -18,8 +18,8 @@ _NICENESS = 5
 
 def replay(name: str, other: str | None = None) -> None:
     _hurry()
+    from tracewake.records._record.discovery import is_record_folder
     from tracewake.tui._app import require_terminal, show
-    from tracewake.tui._model.record_list import is_record
     from tracewake.tui._screens.base import BaseScreen
     from tracewake.tui._screens.live import screen_for
 
@@ -29,7 +29,7 @@ def replay(name: str, other: str | None = None) -> None:
         from tracewake.tui._screens.compare import CompareScreen
 
         screen = CompareScreen(open_record(path), open_record(find_run(other)))
-    elif os.path.isdir(path) and not is_record(path):
+    elif os.path.isdir(path) and not is_record_folder(path):
         from tracewake.tui._screens.folder import FolderScreen
 
         screen = FolderScreen(path)

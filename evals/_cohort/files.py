@@ -11,6 +11,7 @@ import msgspec
 from tracewake.evals._cohort.plan import CohortAlteredError, CohortError
 from tracewake.records._storage.store import DirectoryStore, read_whole
 from tracewake.records._storage.stray_files import is_stray, line_end_cause
+from tracewake.records._support.hashing import file_sha256
 
 MAX_FILE_BYTES = 512 << 20
 MAX_FILES = 100_000
@@ -26,11 +27,6 @@ def digest(content: bytes | str) -> str:
 
 def digest_of_json(value: Any) -> str:
     return digest(msgspec.json.encode(value, order="sorted"))
-
-
-def digest_of_file(path: Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def users_files(top: Path) -> list[Path]:
@@ -60,13 +56,13 @@ def users_folders(top: Path) -> Iterator[Path]:
 
 def users_manifest(top: Path) -> dict[str, str]:
     base = top if top.is_dir() else top.parent
-    return {path.relative_to(base).as_posix(): digest_of_file(path) for path in users_files(top)}
+    return {path.relative_to(base).as_posix(): file_sha256(path) for path in users_files(top)}
 
 
 def stored_manifest(cohort: Path, *names: str) -> dict[str, str]:
     """Of these files and folders in a cohort, as far as they exist."""
     paths = (path for name in names for path in _plain_files(cohort, cohort / name))
-    return {path.relative_to(cohort).as_posix(): digest_of_file(path) for path in paths}
+    return {path.relative_to(cohort).as_posix(): file_sha256(path) for path in paths}
 
 
 def _plain_files(cohort: Path, top: Path) -> Iterator[Path]:

@@ -9,6 +9,7 @@ from tracewake.evals._cohort import files
 from tracewake.evals._cohort.ledger import Ledger
 from tracewake.evals._cohort.plan import CohortError
 from tracewake.records._support import data_dir
+from tracewake.records._support.hashing import file_sha256
 
 _PACKAGES = ("tracewake", "inspect-ai", "mcp", "tokenizers")
 _FOLDERS = ("records", "policy", "tracer", "flight", "controls", "evals")
@@ -28,7 +29,7 @@ def harness() -> dict[str, str]:
     found = {name: version(name) for name in _PACKAGES}
     for folder in _FOLDERS:
         sources = (path for path in (_ROOT / folder).rglob("*.py") if "_studies" not in path.parts)
-        hashes = {path.relative_to(_ROOT).as_posix(): files.digest_of_file(path) for path in sources}
+        hashes = {path.relative_to(_ROOT).as_posix(): file_sha256(path) for path in sources}
         found[f"tracewake.{folder}"] = files.digest_of_json(hashes)
     return found
 
@@ -55,7 +56,7 @@ def check_unchanged(ledger: Ledger, origins: LocalPaths) -> None:
     if change := files.difference(harness(), ledger.plan.harness):
         raise CohortError(f"the harness is not the one that was sealed: {change}; plan a new cohort")
     for name, source in origins.sources.items():
-        if Path(source).is_file() and files.digest_of_file(Path(source)) != ledger.plan.files[name]:
+        if Path(source).is_file() and file_sha256(Path(source)) != ledger.plan.files[name]:
             raise CohortError(
                 f"{source} has changed since the plan was sealed; restore it, or plan a new cohort"
             )

@@ -22,6 +22,7 @@ from tracewake.records._chain.entries import (
     Observation,
     Result,
 )
+from tracewake.records._support.text import truncate
 
 _MAX_TEXT = 1 << 16
 _MAX_NAME = 200
@@ -158,8 +159,7 @@ def _json(value: object) -> str:
 
 
 def _clip(text: str, limit: int = _MAX_TEXT) -> str:
-    text = text if len(text) <= limit else text[: limit - 1] + "…"
-    return text.encode(errors="backslashreplace").decode()
+    return truncate(text, limit).encode(errors="backslashreplace").decode()
 
 
 def _digest(text: str) -> dict[str, str]:

@@ -5,7 +5,6 @@ from typing import Any
 
 import msgspec
 
-from tracewake.exchange._export.folders import MAX_CASES
 from tracewake.exchange._export.source import ExportSource, JudgedCase, UnjudgedCase
 from tracewake.exchange._export.text import line, visible
 from tracewake.policy._judging.verdict import Layer
@@ -13,6 +12,7 @@ from tracewake.policy._reporting.describe import charges, command_line, grounds,
 from tracewake.records import Event, Operation
 from tracewake.records._chain.dsse import fingerprint
 from tracewake.records._format.model import MarkKind
+from tracewake.records._record.discovery import MAX_RECORDS
 
 TraceEvent = dict[str, Any]
 _FIRST_GROUP = 5_000_000
@@ -61,7 +61,7 @@ def _items(result: JudgedCase | UnjudgedCase, group: int, label: str) -> Iterato
         facts: TraceEvent = {"exit_code": ended.exit_code} if ended else {}
         facts |= {"duty": mark.duty.value} if mark.duty else {}
         yield _slice("step", name, mark.micros, ended.micros if ended else end, facts)
-    yield from _violations(result, group + MAX_CASES)
+    yield from _violations(result, group + MAX_RECORDS)
     yield from _processes(result, group, end)
 
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from tracewake.exchange._export.folders import MAX_CASES, FolderContents, find_records, is_record_folder
+from tracewake.exchange._export.folders import study_of_folder
 from tracewake.exchange._export.study import FolderKind, Study, StudyCase
 from tracewake.policy import Review
 from tracewake.policy._judging.verdict import Layer
 from tracewake.policy._review.judge import Judge
 from tracewake.records import Record, TracewakeError, open_record
+from tracewake.records._record.discovery import MAX_RECORDS, find_records, is_record_folder
 
 
 class LayerStatus(StrEnum):
@@ -67,8 +68,8 @@ class ExportSource:
     """Each warning about a policy that `judged` has met, with the first case that has it."""
 
     def __post_init__(self) -> None:
-        if len(self.study.cases) > MAX_CASES:
-            raise TracewakeError(f"{len(self.study.cases):,} cases are past the limit of {MAX_CASES:,}")
+        if len(self.study.cases) > MAX_RECORDS:
+            raise TracewakeError(f"{len(self.study.cases):,} cases are past the limit of {MAX_RECORDS:,}")
 
     def records(self) -> list[Path]:
         return [self.root / case.record for case in self.study.cases if case.record is not None]
@@ -107,8 +108,8 @@ def open_source(path: Path, kinds: Sequence[FolderKind] = ()) -> ExportSource:
         return ExportSource(whole, kind.read(whole), kind)
     if not whole.is_dir() or is_record_folder(whole):
         Judge(open_record(path))  # Alone, an unreadable record is an error, and this says why.
-        return ExportSource(whole.parent, FolderContents((whole.name,), ()).study(whole.name))
+        return ExportSource(whole.parent, study_of_folder([whole.name], whole.name))
     found = find_records(whole)
-    if not any(os.path.isfile(whole / name) or is_record_folder(whole / name) for name in found.records):
+    if not found.has_readable_record(whole):
         raise TracewakeError(f"{path} is not a record, and there is no readable record in it")
-    return ExportSource(whole, found.study(whole.name), left_out=found.others)
+    return ExportSource(whole, study_of_folder(found.records, whole.name), left_out=found.others)

@@ -4,6 +4,8 @@ import json
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
+from tracewake.records._support.text import truncate
+
 MAX_DEPTH = 64
 
 
@@ -44,7 +46,7 @@ def difference(found: Any, wanted: Any, where: str = "") -> str:
 
 def brief(value: Any) -> str:
     text = str(value) if isinstance(value, Decimal) else json.dumps(value, default=float, ensure_ascii=False)
-    return text if len(text) <= 60 else text[:59] + "…"
+    return truncate(text, 60)
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """`tracewake verify`: is the record as it was sealed, who sealed it, and what is its verdict now?"""
 
-import hashlib
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from tracewake.records._chain.result import Integrity, Seal
 from tracewake.records._chain.verify_entries import check_seal
 from tracewake.records._record.reader import open_store
 from tracewake.records._storage.stray_files import stray_warnings
+from tracewake.records._support.hashing import file_sha256
 
 PathLike = str | os.PathLike[str]
 
@@ -150,7 +150,6 @@ def verify_against(record: PathLike, only: Sequence[bytes], files: Iterable[Path
 
 def _digest(path: PathLike) -> str:
     try:
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return file_sha256(path)
     except OSError as error:
         raise TracewakeError(f"cannot read {os.fspath(path)}: {error.strerror}") from error

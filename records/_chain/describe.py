@@ -4,7 +4,7 @@ from tracewake.records._chain import entries
 from tracewake.records._chain.dsse import fingerprint
 from tracewake.records._chain.entries import Action, Body
 from tracewake.records._chain.keys import SignerTrust
-from tracewake.records._support.text import plural, printable
+from tracewake.records._support.text import plural, printable, truncate
 
 _MAX_SUMMARY = 300
 _TRUST = {
@@ -22,7 +22,7 @@ def signed_by(signer: bytes, trust: SignerTrust) -> str:
 def summary(body: Body) -> str:
     """One line."""
     text = " ".join(filter(None, _parts(body)))
-    return printable(text if len(text) <= _MAX_SUMMARY else text[: _MAX_SUMMARY - 1] + "…")
+    return printable(truncate(text, _MAX_SUMMARY))
 
 
 def _parts(body: Body) -> list[str]:

@@ -5,9 +5,21 @@ to a request is the mark that appears in the record.
 """
 
 import socket
+from collections.abc import Sequence
 from enum import StrEnum
 
 from tracewake.records._errors import TracewakeError
+from tracewake.records._format.model import Mark, MarkKind
+
+PAUSED_AFTER = {
+    MarkKind.PAUSED: True,
+    MarkKind.HELD: True,
+    MarkKind.ADVANCED: True,
+    MarkKind.CONTINUED: False,
+}
+"""Whether a reviewer sees the run as paused after each mark. An advanced run pauses at its next event."""
+STOPPED_AFTER = PAUSED_AFTER | {MarkKind.ADVANCED: False, MarkKind.KILLED: False}
+"""Whether the run's processes are really stopped after each mark."""
 
 
 class ControlRequest(StrEnum):
@@ -16,6 +28,13 @@ class ControlRequest(StrEnum):
     """Run until the next call that gives an event has returned, then pause again."""
     CONTINUE = "continue"
     KILL = "kill"
+
+
+def is_paused(
+    marks: Sequence[Mark], after: dict[MarkKind, bool] = STOPPED_AFTER, *, before: bool = False
+) -> bool:
+    """Whether these marks leave the run paused. `before` is the answer if none of them changes it."""
+    return next((after[mark.kind] for mark in reversed(marks) if mark.kind in after), before)
 
 
 def control_address(run_id: str) -> str:

@@ -34,6 +34,11 @@ def _escape(character: str) -> str:
     return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
 
 
+def truncate(text: str, limit: int) -> str:
+    """Cut text to at most `limit` characters. If any were cut, the last one is "…"."""
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
 def relative(path: bytes, workspace: bytes) -> bytes:
     """Drop the workspace from the front of a path inside it."""
     if path == workspace:

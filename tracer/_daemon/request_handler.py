@@ -11,10 +11,9 @@ from typing import Any
 from tracewake.records import RecordError, TracewakeError, open_record
 from tracewake.records._chain.keys import own_public_pem
 from tracewake.records._format.layout import HEADER
-from tracewake.records._format.model import MarkKind
 from tracewake.records._record.reader import _is_being_written
 from tracewake.records._record.recovery import is_closed
-from tracewake.records._record.run_control import send_request
+from tracewake.records._record.run_control import PAUSED_AFTER, is_paused, send_request
 from tracewake.tracer._daemon import messages
 from tracewake.tracer._daemon.cleanup import summarize
 from tracewake.tracer._daemon.config import AccessRules
@@ -29,7 +28,6 @@ log = logging.getLogger("tracewake")
 _TICK_SECONDS = 0.05
 _CLOSING_SECONDS = 10.0
 """How long to wait for the closer of a run whose worker has ended."""
-_BRAKING = (MarkKind.PAUSED, MarkKind.HELD, MarkKind.ADVANCED, MarkKind.CONTINUED)
 
 
 @dataclass(frozen=True)
@@ -99,9 +97,8 @@ class RequestHandler:
 
 def _unjudged(path: Path, owner: int) -> messages.RunSummary:
     record = open_record(path)
-    brakes = [mark.kind for mark in record.marks if mark.kind in _BRAKING]
     if not record.growing:
         state = RunState.ENDED if record.finished else RunState.INVALID
     else:
-        state = RunState.PAUSED if brakes and brakes[-1] is not MarkKind.CONTINUED else RunState.RUNNING
+        state = RunState.PAUSED if is_paused(list(record.marks), PAUSED_AFTER) else RunState.RUNNING
     return summarize(record, owner, state)

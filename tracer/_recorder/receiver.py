@@ -10,6 +10,7 @@ from tracewake.records import Event, Operation, RecordError
 from tracewake.records._format.events import Extra
 from tracewake.records._format.layout import StreamName
 from tracewake.records._format.model import Mark, MarkKind
+from tracewake.records._record.run_control import is_paused
 from tracewake.records._record.writer import RecordWriter
 from tracewake.records._support.text import printable, size
 from tracewake.tracer._ipc import messages as protocol
@@ -19,13 +20,6 @@ from tracewake.tracer._recorder.connection import ObserverConnection
 from tracewake.tracer._recorder.session import SessionCallbacks
 
 _marks = msgspec.msgpack.Decoder(list[Mark])
-_PAUSES = {
-    MarkKind.PAUSED: True,
-    MarkKind.HELD: True,
-    MarkKind.ADVANCED: False,
-    MarkKind.CONTINUED: False,
-    MarkKind.KILLED: False,
-}
 
 
 class BatchReceiver:
@@ -95,8 +89,7 @@ class BatchReceiver:
             if stream is StreamName.EVENTS:
                 self._last_events = packed
             elif stream is StreamName.MARKS:
-                for mark in _marks.decode(packed):
-                    self.paused = _PAUSES.get(mark.kind, self.paused)
+                self.paused = is_paused(_marks.decode(packed), before=self.paused)
         if self._writer.size > self._limit:
             reason = f"the record passed its size limit of {size(self._limit)} (--max-record)"
             self.abort(reason, keep_contents=False)

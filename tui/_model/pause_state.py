@@ -2,17 +2,9 @@
 
 from itertools import groupby
 
-from tracewake.records._format.model import MarkKind
 from tracewake.records._record.reader import _is_being_written
-from tracewake.records._record.run_control import ControlRequest
+from tracewake.records._record.run_control import PAUSED_AFTER, ControlRequest
 from tracewake.tui._model.session import ReviewSession
-
-_LEAVES_PAUSED = {
-    MarkKind.PAUSED: True,
-    MarkKind.HELD: True,
-    MarkKind.ADVANCED: True,  # The run pauses again at its next event.
-    MarkKind.CONTINUED: False,
-}
 
 
 class PauseState:
@@ -35,7 +27,7 @@ class PauseState:
         stream, marks = self._session.record.marks, list(self._session.marks)
         stream.refresh()
         marks += [mark for batch in stream.batches(len(marks)) for mark in batch]
-        states = [False, *(_LEAVES_PAUSED[mark.kind] for mark in marks if mark.kind in _LEAVES_PAUSED)]
+        states = [False, *(PAUSED_AFTER[mark.kind] for mark in marks if mark.kind in PAUSED_AFTER)]
         return max(self._expected_switches, sum(1 for _ in groupby(states)) - 1)
 
     def note_sent(self, request: ControlRequest, switches_before: int) -> None:

@@ -6,6 +6,7 @@ from textual.content import Content
 
 from tracewake.records._chain.result import Integrity
 from tracewake.records._format.model import MarkKind
+from tracewake.records._record.run_control import is_paused
 from tracewake.records._support.text import plural
 from tracewake.tui._model.selection import FilteredEvents
 from tracewake.tui._model.session import ReviewSession
@@ -13,7 +14,6 @@ from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.playhead_widget import PlayheadWidget
 
 _HALTS = {MarkKind.PAUSED: "‖ PAUSED", MarkKind.HELD: "‖ HELD at a violation"}
-_RELEASES = (MarkKind.ADVANCED, MarkKind.CONTINUED, MarkKind.KILLED)
 _SIGNERS = {
     "pinned": ("signer pinned", styles.GOOD),
     "own": ("signer not pinned", styles.MUTED),
@@ -25,10 +25,8 @@ _WIDE = 70
 
 def halt(session: ReviewSession) -> str | None:
     """How the real processes are stopped, if they are."""
-    if session.record.growing:
-        for mark in reversed(session.marks):
-            if mark.kind in _HALTS or mark.kind in _RELEASES:
-                return _HALTS.get(mark.kind)
+    if session.record.growing and is_paused(session.marks):
+        return next(_HALTS[mark.kind] for mark in reversed(session.marks) if mark.kind in _HALTS)
     return None
 
 

@@ -26,12 +26,12 @@ from tracewake.exchange._export.bundle.manifest import (
 from tracewake.exchange._export.bundle.result import BundleCheck
 from tracewake.exchange._export.bundle.view_models import WORDING, CaseView, StudyView, stored
 from tracewake.exchange._export.bundle.write import read_evidence
-from tracewake.exchange._export.folders import is_record_folder
 from tracewake.exchange._export.study import FolderKind
 from tracewake.policy._parsing.strict_json import brief
 from tracewake.records import TracewakeError
 from tracewake.records._chain.keys import read_public_key, trust_in
 from tracewake.records._format.layout import CHAIN, CONTENTS, HEADER
+from tracewake.records._record.discovery import is_record_folder
 from tracewake.records._storage.store import DirectoryStore, read_whole
 from tracewake.records._storage.stray_files import LINE_ENDS_CHANGED, is_stray, line_end_cause, top_folder
 from tracewake.records._version import __version__

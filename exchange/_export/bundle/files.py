@@ -7,9 +7,9 @@ import stat
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from tracewake.exchange._export.folders import MAX_DEPTH, opens
 from tracewake.records import TracewakeError
 from tracewake.records._format.layout import CHAIN
+from tracewake.records._record.discovery import MAX_DEPTH, can_open
 from tracewake.records._record.pack import MAX_PACK_BYTES
 from tracewake.records._storage.stray_files import is_stray
 from tracewake.records._support.text import encode
@@ -49,7 +49,7 @@ def names_in(folder: Path, prefix: str = "") -> Iterator[str]:
 def copy_record(path: Path, copy: Path) -> None:
     """A link is followed only to a record: it could lead to any file of the user's."""
     copy.parent.mkdir(parents=True, exist_ok=True)
-    if opens(path):
+    if can_open(path):
         copy_tree(path.resolve(), copy)
     elif stat.S_IFMT(_mode(path)) in (stat.S_IFDIR, stat.S_IFREG):
         copy_tree(path, copy)

@@ -1,6 +1,5 @@
 """The list of a bundle's files, and the signature of whoever gathered them."""
 
-import hashlib
 from pathlib import Path
 from typing import ClassVar
 
@@ -12,6 +11,7 @@ from tracewake.records import TracewakeError
 from tracewake.records._chain.dsse import Signer, opened, stored_form
 from tracewake.records._chain.entries import Envelope
 from tracewake.records._storage.store import DirectoryStore, read_whole
+from tracewake.records._support.hashing import file_sha256
 
 MANIFEST = "manifest.json"
 SIGNATURE = "signature.json"
@@ -49,7 +49,7 @@ class _FormatLabel(Struct):
 
 def digests(folder: Path) -> dict[str, str]:
     return {
-        name: "" if name.endswith("/") else _digest(folder / name)
+        name: "" if name.endswith("/") else file_sha256(folder / name)
         for name in names_in(folder)
         if name not in (MANIFEST, SIGNATURE)
     }
@@ -58,7 +58,9 @@ def digests(folder: Path) -> dict[str, str]:
 def write_manifest(folder: Path, manifest: BundleManifest, signer: Signer) -> None:
     manifest = msgspec.structs.replace(manifest, files=digests(folder), exporter=signer.public_key)
     (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
-    (folder / SIGNATURE).write_bytes(stored_form(signer.sign(_ExporterStatement(_digest(folder / MANIFEST)))))
+    (folder / SIGNATURE).write_bytes(
+        stored_form(signer.sign(_ExporterStatement(file_sha256(folder / MANIFEST))))
+    )
 
 
 def read_manifest(folder: Path) -> BundleManifest:
@@ -85,9 +87,4 @@ def is_genuine(folder: Path, manifest: BundleManifest) -> bool:
     except (TracewakeError, ValueError, RecursionError):
         return False
     said = opened(envelope, _ExporterStatement, manifest.exporter)
-    return stored_form(envelope) == stored and said == _ExporterStatement(_digest(folder / MANIFEST))
-
-
-def _digest(path: Path) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return stored_form(envelope) == stored and said == _ExporterStatement(file_sha256(folder / MANIFEST))

@@ -12,7 +12,7 @@ from tracewake.exchange._export.bundle.files import EVIDENCE, copy_record, copy_
 from tracewake.exchange._export.bundle.layouts import INDEX, LAYOUTS, NEWEST, STUDY, case_name
 from tracewake.exchange._export.bundle.manifest import PLAIN, BundleManifest, write_manifest
 from tracewake.exchange._export.bundle.view_models import stored
-from tracewake.exchange._export.folders import find_records, opens
+from tracewake.exchange._export.folders import study_of_folder
 from tracewake.exchange._export.output import new_file, require_new
 from tracewake.exchange._export.source import ExportSource, open_source
 from tracewake.exchange._export.study import FolderKind
@@ -20,6 +20,7 @@ from tracewake.exchange._export.text import line
 from tracewake.exchange._export.untouched import untouched_contents
 from tracewake.records import RecordError, TracewakeError, open_record
 from tracewake.records._chain.keys import own_signer
+from tracewake.records._record.discovery import can_open, find_records
 from tracewake.records._record.pack import export
 from tracewake.records._version import __version__
 
@@ -32,7 +33,7 @@ def write(source: ExportSource, out: Path, *, with_untouched: bool = False) -> N
     """The pages are computed from the copy, so they tell of exactly the bytes that go with them."""
     require_new(out, source.records())
     for path in source.records():
-        if opens(path) and open_record(path).growing:
+        if can_open(path) and open_record(path).growing:
             raise TracewakeError(f"the record {path} is still being written")
     signer, layout, title = own_signer(), LAYOUTS[NEWEST], line(source.study.title, 200)
     with tempfile.TemporaryDirectory(prefix="tracewake-bundle-") as scratch:
@@ -61,7 +62,7 @@ def read_evidence(folder: Path, kind: FolderKind | None, title: str) -> ExportSo
     if kind:
         return ExportSource(root, kind.read(root), kind)
     found = find_records(root)
-    return ExportSource(root, found.study(title), left_out=found.others)
+    return ExportSource(root, study_of_folder(found.records, title), left_out=found.others)
 
 
 def _copy_evidence(source: ExportSource, copy: Path, with_untouched: bool) -> None:
@@ -74,7 +75,7 @@ def _copy_evidence(source: ExportSource, copy: Path, with_untouched: bool) -> No
         if target.is_dir() and target.resolve().is_relative_to(copy):
             remove_strays(target)
         # A cohort's ledger seals each of its files, and its study holds the whole workspace anyway.
-        if not (source.kind or with_untouched) and opens(target):
+        if not (source.kind or with_untouched) and can_open(target):
             _remove_untouched(target)
 
 

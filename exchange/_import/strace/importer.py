@@ -20,7 +20,7 @@ from tracewake.policy import load_policy
 from tracewake.policy._config.loader import builtin_policy
 from tracewake.records._format.model import ImportInfo, MarkKind
 from tracewake.records._support.redaction import SecretRedactor
-from tracewake.records._support.text import decode, printable
+from tracewake.records._support.text import decode, printable, truncate
 
 _MAX_TITLE = 56
 
@@ -43,8 +43,7 @@ def import_log(log: StraceLog, out: Path, options: ImportOptions) -> None:
     )
     secrets = SecretRedactor()
     argv = secrets.in_command(found.argv)
-    title = shlex.join(map(decode, argv)) or log.name
-    title = title if len(title) <= _MAX_TITLE else title[: _MAX_TITLE - 1] + "…"
+    title = truncate(shlex.join(map(decode, argv)) or log.name, _MAX_TITLE)
     date = start if log.clock.timing is TimestampFormat.DATE else None
     header = header_for(imported, title, date, workspace, home, options.detail_for(policy))
 
