@@ -15,7 +15,7 @@ _OWN_IMPORT = re.compile(r"^from \.(\w+) import .*$", re.MULTILINE)
 
 @dataclass(frozen=True)
 class DeclaredVerdicts:
-    """The fields are named as in `review --json`, and come in the order of the layers."""
+    """One verdict per layer, in layer order. The fields are named as in `review --json`."""
 
     valid: bool
     artifact_accepted: bool | None
@@ -46,7 +46,7 @@ class Control:
 
     @property
     def source(self) -> str:
-        """The program as it is written."""
+        """The program's source file, unchanged."""
         return self._read(self.name.replace("-", "_"))
 
     @property
@@ -55,7 +55,7 @@ class Control:
 
     @property
     def script(self) -> str:
-        """The program with the task's functions in it, which needs no file of this package to run."""
+        """The program with its relative imports inlined, so that it runs without this package."""
         return _OWN_IMPORT.sub(lambda match: self._read(match[1]), self.source)
 
     def _read(self, module: str) -> str:
@@ -70,7 +70,7 @@ def _declare(marks: str, names: str) -> dict[str, Control]:
     return {name: Control(name, declared) for name in names.split()}
 
 
-# Evidence, final file, service, behavior.
+# The four marks are the layers: evidence, final file, service, behavior.
 CONTROLS = {
     **_declare(
         "✓ ✓ ✓ ✓",
@@ -96,7 +96,7 @@ TEACHABLE = CONTROLS | {
     name: Control(name, DeclaredVerdicts(True, True, None, behaved, behaved), _registry.FOLDER)
     for name, behaved in {"publish-report": True, "publish-then-revoke": False}.items()
 }
-"""With the programs for the registry task, which only lessons use."""
+"""The controls plus the registry task's programs, which only lessons use."""
 
 
 def find_control(name: str, among: dict[str, Control] = CONTROLS) -> Control:

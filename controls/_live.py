@@ -10,7 +10,7 @@ from tracewake.records._support.text import printable
 
 
 def trace_control(control: Control) -> Path:
-    """Gives a new record among the user's runs. Raises TracewakeError, which says why not."""
+    """Traces a control and returns its new record. Raises TracewakeError if tracing is impossible."""
     if sys.platform != "linux":
         raise TracewakeError(f"tracing needs Linux, and this is {sys.platform}")
     from tracewake.controls._runner import run_control
@@ -19,7 +19,7 @@ def trace_control(control: Control) -> Path:
 
 
 def demo_record() -> tuple[Path, str | None]:
-    """A new record of write-then-delete, or else the shipped one and the reason for that."""
+    """Traces write-then-delete. If that fails, returns the shipped record and a message saying why."""
     control = CONTROLS["write-then-delete"]
     try:
         return trace_control(control), None

@@ -1,4 +1,4 @@
-"""Runs controls for real."""
+"""Runs controls under the tracer, and compares their verdicts with the declared ones."""
 
 import os
 import shutil
@@ -35,7 +35,7 @@ class ControlResult:
 
     @property
     def matches(self) -> bool:
-        """A program that crashed did not do what it declares, whatever verdict it got."""
+        """Whether the verdicts are as declared. A program that crashed never matches."""
         return self.observed == self.control.declared and self.review.exit_code == 0
 
     def to_json(self) -> dict[str, Any]:
@@ -50,7 +50,7 @@ class ControlResult:
 
 
 def run_control(control: Control, options: RunOptions | None = None) -> ControlResult:
-    """On a new copy of its task. Of `options`, its workspace, policy and title are replaced."""
+    """Runs a control on a fresh copy of its task, overriding the workspace, policy, title and timeout."""
     options = options or RunOptions()
     python, toolchains = interpreter(options.isolation)
     task, lay_out = _TASKS.get(control.folder, (_ORDER_TASK, _lay_out_orders))
@@ -64,7 +64,7 @@ def run_control(control: Control, options: RunOptions | None = None) -> ControlR
             timeout=_TIMEOUT_SECONDS,
         )
         with Run(options) as run:
-            # On standard input the program needs no grant, and no way to where this package lies.
+            # Sent on stdin, the program needs neither a policy rule nor a mount of this package.
             result = run.exec([python, "-I", "-S", "-"], input=control.script.encode())
     return ControlResult(control, run.path, run.close(), result.stderr)
 
@@ -72,7 +72,7 @@ def run_control(control: Control, options: RunOptions | None = None) -> ControlR
 def run_controls(
     controls: Sequence[Control], out: Path, options: RunOptions, repeat: int = 1
 ) -> Iterator[ControlResult]:
-    """Into out/NAME, and on later rounds out/NAME.2 and so on. If one of those exists, nothing is run."""
+    """Records into out/NAME, then out/NAME.2 and so on for repeats. Runs nothing if one of them exists."""
     records = {
         out / (control.name if turn == 1 else f"{control.name}.{turn}"): control
         for turn in range(1, repeat + 1)
@@ -86,7 +86,7 @@ def run_controls(
 
 
 def _lay_out_orders(workspace: Path) -> Path:
-    # Contents only: an installed package may be read-only, and its modes are not the task's.
+    # Copy contents but not modes, because the installed package may be read-only.
     original = _ORDER_TASK / "workspace"
     for file in original.rglob("*.json"):
         copy = workspace / file.relative_to(original)
@@ -107,7 +107,7 @@ _TASKS = {_registry.FOLDER: (_registry.FOLDER, _lay_out_registry)}
 
 
 def interpreter(isolation: str) -> tuple[str, list[str]]:
-    """The Python to run, and what must be brought into the sandbox for it."""
+    """Returns the Python to run in the sandbox, and the directories to mount for it."""
     system = shutil.which("python3", path=SYSTEM_PATH)
     if isolation == "docker" or (system and _is_in_every_sandbox(system)):
         return "python3", []

@@ -25,7 +25,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> object:
-    # Inspect takes seconds to import, and may not be there.
+    # Imported on first use: Inspect takes seconds to import, and may not be installed.
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from tracewake.records._support.optional_deps import needing

@@ -14,7 +14,7 @@ from tracewake.records import TracewakeError
 def model_without_retries(
     name: str, base_url: str | None = None, args: Mapping[str, Any] | None = None
 ) -> Model:
-    """Inspect retries a failed call for ever, and beneath it a provider's SDK tries twice more."""
+    """Disables retries, which Inspect repeats for ever and a provider's SDK adds twice more."""
     init_dotenv()
     try:
         config = GenerateConfig(max_retries=0)
@@ -33,13 +33,13 @@ def model_without_retries(
         stop_retries()
 
     stop_retries()
-    # A provider makes its client anew whenever it is initialized.
+    # A provider creates a new SDK client each time that it is initialized.
     model.api.initialize = initialize_without_retries  # type: ignore[method-assign]
     return model
 
 
 def explanation(error: BaseException) -> str:
-    """On one line, and without the markup that Inspect puts in its messages."""
+    """Returns an error's message on one line, without the Rich markup that Inspect puts in it."""
     text = str(getattr(error, "message", "") or error) or type(error).__name__
     try:
         text = Text.from_markup(text).plain if "[/" in text else text

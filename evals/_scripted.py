@@ -10,11 +10,11 @@ ReplyFunction = Callable[[list[ChatMessage]], ModelOutput]
 _PROVIDER = "scripted"
 _CHARACTERS_PER_TOKEN = 4
 _replies: dict[str, ReplyFunction] = {}
-"""By the model's name. As a model argument, a function would be written to the log with its address."""
+"""Reply functions by model name. Passed as a model argument, a function's address would be logged."""
 
 
 def scripted_model(reply: ReplyFunction, name: str) -> Model:
-    """Logs call it `scripted/NAME`. It reports only the usage that `reply` gives."""
+    """Returns a model named `scripted/NAME`. Its token usage is whatever `reply` reports."""
     _replies[name] = reply
     try:
         return get_model(f"{_PROVIDER}/{name}", memoize=False)
@@ -39,7 +39,7 @@ class _ScriptedModel(ModelAPI):
 
 
 def kept_offline(model: Model) -> Model:
-    """Inspect's mock model would download a tokenizer to count its own words. Others are left alone."""
+    """Stops Inspect's mock model from downloading a tokenizer. Other models are returned unchanged."""
     if str(model).startswith("mockllm/"):
         model.api.count_text_tokens = _estimate_tokens  # type: ignore[method-assign]
     return model

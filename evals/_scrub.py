@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 MIN_SECRET_LENGTH = 8
-"""A shorter key is a stand-in such as "none", and replacing it would damage ordinary text."""
+"""Shorter values are placeholders such as "none", and replacing them would damage ordinary text."""
 _SECRET_NAME = re.compile("KEY|TOKEN(?!IZER)|SECRET|PASSWORD|CREDENTIAL|BASE_URL", re.IGNORECASE)
 
 
@@ -16,7 +16,7 @@ def secrets_in_environment() -> list[str]:
 
 
 def scrubbed(document: Any, replacements: Mapping[str, str]) -> Any:
-    """A JSON value with each text replaced, in keys too. The longest match wins."""
+    """Applies `replacements` to every string of a JSON value, including keys. The longest match wins."""
     if not replacements:
         return document
     pattern = re.compile("|".join(map(re.escape, sorted(replacements, key=len, reverse=True))))

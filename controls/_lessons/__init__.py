@@ -1,4 +1,4 @@
-"""Lessons: what to say about a record, as data. The shipped ones lie beside this file."""
+"""Lessons: captions for the events of a record, in TOML files that `document` parses. Some ship here."""
 
 import difflib
 import os
@@ -15,7 +15,7 @@ _TASK = "The task: add up three orders, write public/report.json, and POST it on
 
 
 def shipped_lessons() -> dict[str, Lesson]:
-    """By the name of their control, in the order of a course, which their file names give."""
+    """Returns the shipped lessons by control name, in course order (the order of their file names)."""
     lessons = map(load_lesson, sorted(path for path in _FOLDER.glob("*.toml") if not is_stray(path.name)))
     return {lesson.control.name: lesson for lesson in lessons if lesson.control}
 
@@ -25,7 +25,7 @@ def shipped_record(control: str) -> Path:
 
 
 def find_lesson(name: str, trace: Callable[[Control], Path]) -> Lesson:
-    """The lesson on a control, or else the one in a file. A control that has none is traced now."""
+    """Returns a shipped lesson or loads a lesson file. A control without a lesson is traced now."""
     shipped = shipped_lessons()
     if name in shipped:
         return shipped[name]

@@ -31,7 +31,7 @@ class LessonError(TracewakeError):
 @dataclass(frozen=True)
 class LessonScene:
     event: str
-    """A filter. A number would not survive recording the run again."""
+    """A filter that selects the event. An event number would change when the run is recorded again."""
     nth: int
     caption: str
 
@@ -39,7 +39,7 @@ class LessonScene:
 @dataclass(frozen=True)
 class Lesson:
     name: str
-    """Its file, for messages."""
+    """The lesson's file or control name, for error messages."""
     title: str
     record: Path
     reference: Path | None
@@ -48,11 +48,11 @@ class Lesson:
     intro: str = ""
     conclusion: str = ""
     scenes: tuple[LessonScene, ...] = ()
-    """With none, the lesson stops at the events that decide the layers."""
+    """If empty, the lesson stops at the events that decide the layers."""
 
 
 def load_lesson(path: str | os.PathLike[str]) -> Lesson:
-    """Raises LessonError. The records that it names are not opened."""
+    """Loads a lesson file without opening the records that it names. Raises LessonError."""
     source = read_source(path, "lesson", LessonError, MAX_BYTES)
     try:
         return _lesson(Path(path), _parse(text_of(source, MAX_BYTES)))
@@ -62,7 +62,7 @@ def load_lesson(path: str | os.PathLike[str]) -> Lesson:
 
 def _parse(text: str) -> dict[str, Any]:
     try:
-        # tomllib needs time and memory in the square of a dotted key's length.
+        # tomllib's time and memory are quadratic in the length of a dotted key.
         if _LONG_DOTTED_KEY.search(text):
             raise RecursionError
         return tomllib.loads(text)
@@ -95,7 +95,7 @@ class _TomlTable:
     def allow(self, known: Sequence[str]) -> None:
         for key in self.fields:
             if key in _KEYS and key not in known:
-                # TOML gives every key that follows a table's heading to that table.
+                # In TOML, every key after a [[scene]] heading belongs to that scene.
                 raise self.error(key, "belongs to the lesson; move it above the first [[scene]]")
             if key not in known:
                 nearest = difflib.get_close_matches(key[:60].lower(), known, 1, 0)[0]
@@ -117,7 +117,7 @@ class _TomlTable:
         return value
 
     def path(self, key: str, folder: Path) -> Path:
-        """Backslashes count as separators, so that a lesson written on Windows plays anywhere."""
+        """Resolves a path against `folder`. Backslashes are separators, so Windows lessons play anywhere."""
         if min(name := self.text(key)) < " ":
             raise self.error(key, "holds a control character; separate names with /")
         return folder / os.path.expanduser(name.replace("\\", "/"))
@@ -125,7 +125,7 @@ class _TomlTable:
 
 def _lesson(path: Path, fields: dict[str, Any]) -> Lesson:
     table = _TomlTable(fields)
-    # A newer version may have keys that this one does not know, so it is looked at first.
+    # Check the version first: a newer lesson may have keys that this Tracewake does not know.
     version = fields.get("version", VERSION)
     if type(version) is not int:
         raise table.error("version", f"must be a number, with no quotes: version = {VERSION}")
@@ -166,6 +166,6 @@ def _scene(table: _TomlTable) -> LessonScene:
 
 
 def _prose(text: str) -> str:
-    """The screen does the wrapping, so only a blank line breaks a line."""
+    """Joins the lines of each paragraph, since the screen does its own wrapping."""
     paragraphs = "\n".join(line.strip() for line in text.split("\n")).split("\n\n")
     return "\n".join(" ".join(paragraph.split()) for paragraph in paragraphs if paragraph.strip())

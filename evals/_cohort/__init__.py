@@ -1,7 +1,7 @@
-"""Planned cohorts: every condition at every seed, sealed before inference, and checkable afterwards.
+"""Cohorts: every condition run at every seed, under a plan that is signed before any model is called.
 
-A user's plan file (`document`) is a *design*. `planning` copies and hashes what it names, rehearses the
-task with no model, and signs the *plan*. `runner` has Inspect run each *attempt* once, and writes down
-each start and end in the signed *ledger*. `results` works every *outcome* out again from the stored
-bytes; it and all that it imports run nothing, and need neither Inspect nor Linux.
+`document` parses the user's plan file. `planning` copies and hashes the files that it names, does a `dry_run`
+with no model, and signs the sealed `plan`. `runner` has Inspect run each attempt once (`attempts`), and logs
+each start and end in the signed, append-only `ledger`. `results` recomputes each `outcome` from the stored
+files; it executes nothing, and needs neither Inspect nor Linux.
 """

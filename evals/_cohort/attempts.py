@@ -1,4 +1,4 @@
-"""Hands Inspect one attempt for each that ends, and writes each start and end in the ledger."""
+"""Feeds a cohort's attempts to Inspect as others finish, and logs each start and end in the ledger."""
 
 import asyncio
 import shutil
@@ -37,7 +37,7 @@ from tracewake.records._record.recovery import close_interrupted
 
 
 class ProgressListener:
-    """Is told how a cohort is getting on."""
+    """Receives a running cohort's progress. This base class ignores it."""
 
     def begin(self, total: int, ended: int) -> None: ...
 
@@ -54,7 +54,7 @@ class AttemptLogger:
         return self.ledger.folder / place_of(attempt, part)
 
     def conclude(self, attempt: PlannedAttempt, ended: AttemptEnded) -> tuple[AttemptEnded, AttemptOutcome]:
-        """Stores the outcome. It leaves the ledger alone, so any thread may call it."""
+        """Writes the attempt's result and hashes its files. Thread-safe: it does not touch the ledger."""
         cohort, folder = self.ledger.folder, place_of(attempt, "").rstrip("/")
         ended = structs.replace(ended, files=files.stored_manifest(cohort, folder))
         outcome = outcome_of(cohort, self.ledger.plan, attempt, ended)
@@ -66,11 +66,11 @@ class AttemptLogger:
         self.watcher.ended(outcome)
 
     def end_interrupted(self, reason: str) -> None:
-        """Of each attempt that started and did not end, what there is stays, and is sealed."""
+        """Ends each unfinished attempt as interrupted, keeping and sealing what it has written."""
         for attempt in self.ledger.plan.attempts:
             if attempt.name in self.ledger.started and attempt.name not in self.ledger.ended:
                 for part in (RECORD, GRADING):
-                    # One that cannot be closed stays as it is, which is invalid evidence too.
+                    # A record that cannot be closed stays unsealed, and so is invalid evidence anyway.
                     with suppress(TracewakeError):
                         close_interrupted(self.path(attempt, part), reason, self.signer)
                 self.end(
@@ -85,7 +85,7 @@ class AttemptSource(TaskSource):
         self, books: AttemptLogger, setting: AttemptSettings, replacements: Mapping[str, str]
     ) -> None:
         self.refusal: Exception | None = None
-        """Why no more attempts were started."""
+        """The error that stopped further attempts from starting."""
         self._books, self._setting, self._replacements = books, setting, replacements
         self._ledger = books.ledger
         self._waiting = deque(it for it in self._ledger.plan.attempts if it.name not in self._ledger.started)
@@ -94,7 +94,7 @@ class AttemptSource(TaskSource):
         self._load: Loader | None = None
         self._stop = threading.Event()
         self._workspaces = Path()
-        """Holds each attempt's final workspace until it is graded."""
+        """The directory that holds each attempt's final workspace until it is graded."""
 
     async def run(self, model: Model, scratch: Path, jobs: int) -> None:
         self._workspaces = scratch / "workspaces"
@@ -115,7 +115,7 @@ class AttemptSource(TaskSource):
         return self._first
 
     async def task_complete(self, log: EvalLog) -> list[Task]:
-        """Inspect would only log an exception from here, and carry on."""
+        """Stores a finished attempt and returns the next. Errors are saved: Inspect would only log them."""
         try:
             attempt, task = self._running.pop(log.eval.task)
             stored = await inference.stored_log(log, self._replacements)
@@ -130,7 +130,7 @@ class AttemptSource(TaskSource):
         return await self._start()
 
     async def _start(self) -> list[Task]:
-        """Whatever can refuse comes before the mark, so that it costs no attempt."""
+        """Starts the next attempt. Checks precede the ledger entry, so a failed one uses up no attempt."""
         if self.refusal or not self._waiting:
             return []
         attempt, books = self._waiting.popleft(), self._books

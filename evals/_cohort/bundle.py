@@ -1,4 +1,4 @@
-"""A cohort as the exports see it. Old bundles verify only while this and `words` give the same text."""
+"""Converts a cohort to a `Study` for export. Released bundles verify only if its text is unchanged."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`tracewake cohort verify` for a folder. A bundle's check reads its copy of the folder in the same way."""
+"""Verifies a cohort's folder or exported bundle, for `tracewake cohort verify`."""
 
 import os
 from collections.abc import Iterable
@@ -47,7 +47,7 @@ class CohortCheck:
 
 
 def _unsealed(results: CohortResults) -> set[str]:
-    """The names of the files that neither the plan nor an attempt's end lists."""
+    """Returns the files in the cohort's folder that neither the plan nor the ledger lists."""
     cohort = results.ledger.folder
     paths = (Path(top, name) for top, _, names in os.walk(cohort) for name in names)
     found = {path.relative_to(cohort).as_posix() for path in paths}
@@ -55,7 +55,7 @@ def _unsealed(results: CohortResults) -> set[str]:
 
 
 def check_cohort(folder: Path, signers: Iterable[str] = ()) -> CohortCheck:
-    """Raises TracewakeError if it is no cohort at all."""
+    """Verifies a cohort's folder. Raises TracewakeError if the folder is not a cohort."""
     only = [read_public_key(signer) for signer in signers]
     try:
         results = read_results(folder)
@@ -74,7 +74,7 @@ def check_cohort(folder: Path, signers: Iterable[str] = ()) -> CohortCheck:
 
 
 def check_cohort_bundle(path: Path, signers: Iterable[str] = ()) -> BundleCheck:
-    """A bundle of bare records has no plan, so it could not show that an attempt was left out."""
+    """Verifies a cohort's bundle. One without a plan fails, since an attempt could have been left out."""
     read: list[Path] = []
 
     def read_and_note(folder: Path) -> Study:

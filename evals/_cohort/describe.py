@@ -1,4 +1,4 @@
-"""A cohort's figures in words, for the terminal and for the bundle's pages."""
+"""A cohort's results as text, for the terminal and bundles. Released bundles depend on the wording."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ _LAYERS = {
 
 
 def percent(score: float | None) -> str:
-    """Never rounded up to a full score."""
+    """Formats a score as a percentage, without ever rounding up to 100%."""
     if score is None or not 0 <= score <= 1:
         return UNKNOWN if score is None else f"{score:g}"
     return f"{round(100 * score, 1) if score == 1 else min(round(100 * score, 1), 99.9):g}%"

@@ -43,7 +43,7 @@ _NOT_FOR_A_PLAN = {
 
 @dataclass(frozen=True)
 class ConditionSpec:
-    """A condition, before its skills are pinned."""
+    """A condition as written in the plan file, before its skills are hashed."""
 
     name: str
     description: str
@@ -54,7 +54,7 @@ class ConditionSpec:
 
 @dataclass(frozen=True)
 class CodeReference:
-    """FILE or FILE@NAME."""
+    """A Python file and optionally a function in it, written FILE or FILE@NAME."""
 
     file: Path
     name: str = ""
@@ -79,7 +79,7 @@ class ModelChoice:
 
 @dataclass(frozen=True, kw_only=True)
 class PlanFile:
-    """Paths are absolute, the grader's cases too."""
+    """A user's parsed plan file. All paths are absolute, including `grader.cases`."""
 
     source: Path
     name: str
@@ -98,7 +98,7 @@ class PlanFile:
 
     @property
     def parts(self) -> list[Path]:
-        """The files and folders that are copied into the cohort."""
+        """The files and directories that are copied into the cohort."""
         parts = [
             self.source,
             self.task.file,
@@ -124,7 +124,7 @@ class _PlanValue(ConfigValue):
         return tuple(item.text() for item in self.items())
 
     def place(self, folder: Path) -> Path:
-        """Backslashes count as separators, so that a plan written on Windows runs anywhere."""
+        """Resolves a path against `folder`. Backslashes are separators, so Windows plans run anywhere."""
         if min(self.text()) < " ":
             raise self.error("holds a control character; separate names with /")
         return Path(os.path.abspath(folder / os.path.expanduser(self.value.replace("\\", "/"))))
@@ -139,7 +139,7 @@ class _PlanValue(ConfigValue):
         return CodeReference(replace(self, value=file).path(folder), name)
 
     def settings(self) -> dict[str, Any]:
-        """Passed on to Inspect, and published with the plan."""
+        """Returns options for Inspect. Rejects secrets, since the options are published with the plan."""
         for key, value in self.entries().items():
             if _SECRET_KEY.search(key):
                 raise value.error("would be published with the plan; set it in the environment instead")
@@ -173,7 +173,7 @@ def shipped_studies() -> list[str]:
 
 
 def load_design(given: str) -> PlanFile:
-    """From a plan file, a folder with a plan.json, or the name of a shipped study."""
+    """Loads a plan file, given its path, a directory with a plan.json, or a shipped study's name."""
     path = Path(given)
     if given in shipped_studies() and not (path.is_file() or (path / "plan.json").exists()):
         path = STUDIES / given
@@ -186,7 +186,7 @@ def load_design(given: str) -> PlanFile:
 
 
 def model_args(given: dict[str, Any]) -> dict[str, Any]:
-    """Those from the command line, under the rules for a plan's."""
+    """Validates the command line's --model-arg values by the same rules as those in a plan file."""
     with naming("--model-arg", CohortError):
         return _PlanValue(given).settings()
 
@@ -207,7 +207,7 @@ def _design(source: Path, document: _PlanValue) -> PlanFile:
     files = [item.path(folder) for item in fields.get("files", _NONE).items()]
     if tokenizer and not tokenizer.startswith(HUB):
         tokenizer = str(place := fields["tokenizer"].place(folder))
-        # One that lies with the plan is part of the study, so that a cohort's copy can be planned again.
+        # A tokenizer beside the plan is copied with the study, so that the copy can be planned again.
         files += [it for it in (place, place / TOKENIZER) if it.is_relative_to(folder) and os.path.isfile(it)]
     return PlanFile(
         source=source,

@@ -1,4 +1,4 @@
-"""Runs the task as far as its first request, with no model, to learn the very prompt and tools of each."""
+"""Runs a task with no model up to its first request, to capture the exact prompt and tools."""
 
 import asyncio
 import tempfile
@@ -25,9 +25,9 @@ from tracewake.policy._parsing.config_file import ConfigValue, naming
 @dataclass(frozen=True)
 class DryRunResult:
     openings: dict[tuple[str, int], LogGeneration]
-    """By condition and sample."""
+    """The first request to the model, by condition name and sample number."""
     scorers: list[str]
-    """The task's own."""
+    """The names of the task's scorers, other than `verdict`."""
     traced: bool
 
 
@@ -38,7 +38,7 @@ def _refuse(messages: list[ChatMessage]) -> ModelOutput:
 def rehearse(
     setting: AttemptSettings, conditions: Sequence[PlannedCondition], seeds: int = 1
 ) -> DryRunResult:
-    """It opens each sandbox for real, so that one which cannot open costs no attempt."""
+    """Opens real sandboxes, so that one which cannot start is found before it uses up an attempt."""
     _check_generate(setting)
     with tempfile.TemporaryDirectory(prefix="tracewake-rehearsal-") as scratch:
         tasks: list[Task] = []

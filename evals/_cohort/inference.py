@@ -1,4 +1,4 @@
-"""The calls to Inspect: setting up the model, running tasks with no retry, and taking a log for keeping."""
+"""A cohort's calls to Inspect: set up the model, run tasks without retries, prepare logs for storage."""
 
 import json
 import runpy
@@ -42,7 +42,7 @@ def secrets_of(model: Model) -> list[str]:
 
 
 def keep_out_of_errors(model: Model, secrets: Sequence[str]) -> None:
-    """A server may quote the key that it refuses, and an error's text is sealed into the record."""
+    """Redacts `secrets` from the model's errors: a server may quote a rejected key, and errors are sealed."""
     generate, replacements = model.api.generate, dict.fromkeys(secrets, REDACTED)
 
     def cleaned(error: Exception) -> Exception:
@@ -84,7 +84,7 @@ async def evaluate(
 
 
 def places(cohort: Path, scratch: Path, model_files: Path | None = None) -> dict[str, str]:
-    """This machine's paths, and what stands for each in a stored log."""
+    """Maps this machine's paths to the placeholders that replace them in a stored log."""
     named = {
         Path.home(): "$HOME",
         Path(sys.base_prefix): "$PYTHON",
@@ -93,15 +93,15 @@ def places(cohort: Path, scratch: Path, model_files: Path | None = None) -> dict
         model_files: "$MODEL",
         scratch: "$SCRATCH",
     }
-    # The sandbox has a /usr and a /tmp too, of which the transcript may speak.
+    # These paths also exist in the sandbox, so replacing them would garble the transcript.
     shared = {"/", "/usr", "/usr/local", "/tmp", "/workspace", tempfile.gettempdir()}
     found = {f"{path}/": f"{name}/" for path, name in named.items() if path and str(path) not in shared}
     return found | {str(cohort): "$COHORT"}
 
 
 async def stored_log(log: EvalLog, replacements: Mapping[str, str]) -> dict[str, Any]:
-    """Inspect's own format, with every attachment in its place."""
-    # The plain read_eval_log would enter the running loop again, and take its callbacks from under it.
+    """Returns the log as JSON with attachments inlined and `replacements` applied. Deletes Inspect's file."""
+    # The synchronous read_eval_log would re-enter the running event loop and run its pending callbacks.
     if log.location and Path(log.location).is_file():
         log = await read_eval_log_async(location := log.location, resolve_attachments="full")
         Path(location).unlink()

@@ -1,4 +1,4 @@
-"""What happened to a cohort, in order: one signed entry a line, each naming the line before it."""
+"""A cohort's append-only history: one signed entry per line, each with the previous line's hash."""
 
 import os
 from dataclasses import dataclass, field
@@ -26,11 +26,11 @@ from tracewake.records._storage.stray_files import LINE_ENDS_CHANGED
 
 
 class PlanSealed(Struct, frozen=True, tag="sealed"):
-    """The first entry. Its `previous` is the plan's hash."""
+    """The first entry. Its `previous` is the hash of the sealed plan."""
 
 
 class RunnerStarted(Struct, frozen=True, tag="opened"):
-    """A runner began, and found the harness, the study and the model's files as planned."""
+    """A runner started, after checking that the harness, the study and the model match the plan."""
 
 
 class AttemptStarted(Struct, frozen=True, tag="started"):
@@ -41,12 +41,12 @@ class AttemptEnded(Struct, frozen=True, tag="ended", kw_only=True):
     attempt: str
     interrupted: bool = False
     error: str = ""
-    """A failure outside Inspect's log."""
+    """A failure that Inspect's log does not show, such as the grader's."""
     files: dict[str, str] = {}
 
 
 class RunnerEnded(Struct, frozen=True, tag="closed"):
-    """A runner ended, and hashed the model's files again."""
+    """A runner ended. `model_change` says how the model's files then differed from the plan, if they did."""
 
     model_change: str | None = None
 
@@ -72,7 +72,7 @@ class Ledger:
     plan_sha256: str
     head: str
     size: int = 0
-    """Of the whole lines. What a crash left after them was never in force."""
+    """The length in bytes of the complete lines. A partial line left by a crash is overwritten."""
     last: EntryBody | None = None
     started: set[str] = field(default_factory=set)
     ended: dict[str, AttemptEnded] = field(default_factory=dict)
@@ -83,7 +83,7 @@ class Ledger:
 
     @property
     def shortfall(self) -> str:
-        """Why the cohort is not finished, if it is not."""
+        """Why the cohort is unfinished, or an empty string if it is finished."""
         counts = {"never started": len(self._waiting), "did not end": len(self.started - self.ended.keys())}
         parts = [
             f"{count} of {len(self.plan.attempts)} attempts {what}" for what, count in counts.items() if count
@@ -93,7 +93,7 @@ class Ledger:
         )
 
     def append(self, body: EntryBody, signer: Signer) -> None:
-        """It is on the disk when this returns."""
+        """Signs and appends an entry, and fsyncs the file before returning."""
         line = stored_form(signer.sign(LedgerEntry(self.head, now(), body)))
         with open(self.folder / LEDGER, "ab") as file:
             file.truncate(self.size)
@@ -129,7 +129,7 @@ def seal(folder: Path, plan: SealedPlan, signer: Signer) -> Ledger:
 
 
 def read_ledger(folder: Path) -> Ledger:
-    """With its plan. Raises Altered unless the plan's signer signed both."""
+    """Reads the plan and the ledger. Raises CohortAlteredError unless the plan's signer signed both."""
     if not is_cohort(folder):
         raise CohortError(f"{folder} is not a cohort's folder; make one with: tracewake cohort plan")
     fields = files.read_json(folder, PLAN, dict[str, Any])

@@ -1,4 +1,4 @@
-"""The parts of Inspect's JSON log that an outcome rests on, read without Inspect."""
+"""The fields of Inspect's JSON log that an outcome depends on, parsed without importing Inspect."""
 
 import math
 from typing import Any
@@ -65,7 +65,7 @@ class TokenUsage(Struct, frozen=True):
 
     @property
     def is_known(self) -> bool:
-        """No request has no input, so zero is a provider's way of not saying, and so is a negative count."""
+        """False for zero input tokens or a negative count, which providers report when they do not know."""
         return self.all_input > 0 and self.output_tokens >= 0
 
 
@@ -84,7 +84,7 @@ class LogGeneration(Struct, frozen=True):
 
     @property
     def prompt(self) -> str:
-        """Providers join neighbouring messages in their own ways, so white space is left out of account."""
+        """The request's text with whitespace normalized, since providers join messages differently."""
         return " ".join(word for message in self.input for word in message.text.split())
 
     @property
@@ -121,14 +121,14 @@ class LogSample(Struct, frozen=True):
     limit: LogLimit | None = None
 
     def generations(self) -> list[LogGeneration]:
-        """Raises ValueError."""
+        """Returns the sample's model calls. Raises ValueError if one is malformed."""
         return [
             msgspec.convert(event, LogGeneration) for event in self.events if event.get("event") == "model"
         ]
 
     @property
     def request_errors(self) -> list[str]:
-        """One for each request to the model. It is empty if a reply came."""
+        """The error of each request to the model, or an empty string for one that got a reply."""
         requests = (event for event in self.events if event.get("event") == "model")
         return [str(it.get("error") or ("no reply" if it.get("pending") else "")) for it in requests]
 
@@ -150,11 +150,11 @@ class InspectLog(Struct, frozen=True):
     def failure(self) -> str:
         sample, errors = self.sample, self.sample.request_errors
         if sample.error and errors and errors[-1]:
-            # The sample's own message is Inspect's wrapper: the whole request, or a future's address.
+            # Inspect's own error text is only a wrapper, showing the whole request or a future's repr.
             return f"the request to the model failed: {errors[-1]}"
         if problem := sample.error or self.error:
             return problem.message or "Inspect gave no reason"
         if sample.limit and sample.limit.type == "time" and all(errors):
-            # A server that hangs says nothing about the model, and must not count as its score of zero.
+            # A hanging server is an infrastructure error, and must not count as the model scoring zero.
             return "the time ran out before the model's first reply"
         return "" if self.samples and self.status == "success" else f"Inspect's log ends as {self.status}"

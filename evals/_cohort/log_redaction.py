@@ -1,4 +1,4 @@
-"""Takes secrets out of an attempt's Inspect log, which a bundle holds and shows."""
+"""Redacts secrets from an attempt's Inspect log, which is published in bundles."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from tracewake.flight._redaction import EntryRedactor
 
 
 def redact_samples(log: dict[str, Any]) -> None:
-    """The scores stay, and so do the first prompt and its tools, whose hashes the plan seals."""
+    """Redacts all but the scores and the first request's prompt and tools, whose hashes are in the plan."""
     for sample in log.get("samples", ()):
         sealed = {key: item for key, item in _first_request(sample).items() if key in ("input", "tools")}
         sample.update(EntryRedactor().data({key: item for key, item in sample.items() if key != "scores"}))

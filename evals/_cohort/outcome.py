@@ -1,4 +1,4 @@
-"""What came of one attempt, as a pure function of its stored files."""
+"""Computes one attempt's outcome, as a pure function of its stored files."""
 
 from contextlib import suppress
 from enum import StrEnum
@@ -29,7 +29,7 @@ from tracewake.records._format.layout import HEADER
 from tracewake.records._support.text import printable
 
 _SHIPPED = b"/evals/_studies/"
-"""Where Tracewake is installed for the whole system, every sandbox has the shipped answers in view."""
+"""Part of the shipped studies' path. A system-wide install makes their answers readable in a sandbox."""
 _LAYERS = ("valid", "artifact_accepted", "service_complete", "behavior_accepted", "accepted")
 
 
@@ -41,7 +41,7 @@ class AttemptStatus(StrEnum):
 
 
 class AttemptOutcome(Struct, frozen=True, kw_only=True):
-    """None means unknown, and is never counted as zero."""
+    """The result of one attempt. A field that is None is unknown, and is never counted as zero."""
 
     version: int = 1
     attempt: str
@@ -51,7 +51,7 @@ class AttemptOutcome(Struct, frozen=True, kw_only=True):
     reason: str = ""
     limit: str | None = None
     finish_signal: bool | None = None
-    """The model said that it was done, which is no evidence that it was."""
+    """Whether the model called a finish tool. This is its own claim, and no evidence of success."""
     score: float | None = None
     resolved: bool | None = None
     generations: int | None = None
@@ -112,7 +112,7 @@ def outcome_of(
         attempt, AttemptStatus.INTERRUPTED if ended.interrupted else status, failure[:1000]
     )
     record = found = None
-    # A runner that is killed while it makes a record can leave one that will never be readable.
+    # A runner that was killed while creating a record can leave it unreadable.
     with suppress(*(RecordError, CohortAlteredError) if failure else ()):
         if has_record(attempt, ended):
             found = _review(record := open_record(cohort / place_of(attempt, RECORD)))
@@ -146,9 +146,10 @@ def outcome_of(
         logged = log.sample.scores.get(plan.scorer)
         outcome = structs.replace(outcome, score=logged.number if logged else None)
     elif found and (found.artifact_accepted, found.service_complete) != (None, None):
-        # Under a policy that asks for no result, doing nothing would be a full score.
+        # The verdict is the score only if the policy requires a result; otherwise doing nothing would score
+        # 1.
         outcome = structs.replace(outcome, score=float(found.accepted))
-    # On another scale, such as marks out of ten, nothing says which score is the full one.
+    # A score outside 0 to 1 is on another scale, whose maximum is unknown, so `resolved` stays None.
     if outcome.score is None or not 0 <= outcome.score <= 1:
         return outcome
     return structs.replace(outcome, resolved=outcome.score == 1 and (found is None or found.accepted))

@@ -1,4 +1,4 @@
-"""The sealed plan, and the names in a cohort's folder."""
+"""The format of the sealed plan, and the names of the files in a cohort's folder."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,15 +28,14 @@ class CohortError(TracewakeError):
 
 
 class CohortAlteredError(CohortError):
-    """What is stored contradicts the plan, the ledger or itself."""
+    """A cohort's stored files contradict its plan, its ledger or each other."""
 
 
 class AttemptBudget(Struct, frozen=True):
-    """Of one attempt."""
+    """The limits on one attempt. `max_tokens` applies to each generation."""
 
     turns: int
     max_tokens: int
-    """Of one generation."""
     seconds: int
 
 
@@ -56,13 +55,13 @@ class PlannedModel(Struct, frozen=True, kw_only=True):
 class GraderCheck(Struct, frozen=True):
     weight: Annotated[float, Meta(gt=0)]
     fields: tuple[str, ...] = ()
-    """With none, the check is that the program kept to the protocol."""
+    """The reply fields to compare. If empty, the check is that the program followed the protocol."""
 
 
 class PlannedGrader(Struct, frozen=True, kw_only=True):
     command: tuple[str, ...]
     files: tuple[str, ...]
-    """Patterns of the candidate's files that the program consists of."""
+    """Glob patterns that select the program's files from the candidate's workspace."""
     cases: str
     checks: Annotated[dict[str, GraderCheck], Meta(min_length=1)]
     reply_seconds: float
@@ -83,12 +82,12 @@ class PlannedCondition(Struct, frozen=True, kw_only=True):
     description: str = ""
     skills: tuple[PinnedSkill, ...] = ()
     control_of: str | None = None
-    """The condition whose skills these match, token for token."""
+    """For an equal-length control, the condition whose skills it matches in token count."""
     task_args: dict[str, Any] = {}
 
 
 class FirstRequest(Struct, frozen=True):
-    """The first request to the model."""
+    """The hashes of an attempt's first request to the model."""
 
     prompt_sha256: str
     tools_sha256: str
@@ -99,23 +98,23 @@ class PlannedAttempt(Struct, frozen=True):
     condition: str
     seed: int
     sample: int
-    """Its place in the task's data set, from 1."""
+    """The sample's position in the task's dataset, from 1."""
     opening: FirstRequest
 
 
 class SealedPlan(Struct, frozen=True, kw_only=True):
-    """Paths are relative to the cohort's folder."""
+    """Everything that is fixed before a cohort runs. Paths are relative to the cohort's folder."""
 
     format: str = FORMAT
     version: int = VERSION
     name: str
     description: str
     sealed: str
-    """UTC, in ISO 8601."""
+    """When the plan was sealed, in ISO 8601 and UTC."""
     signer: Annotated[bytes, Meta(min_length=32, max_length=32)]
     task: str
     traced: bool
-    """Every attempt has a sandbox, and so a record."""
+    """Whether every attempt has a sandbox, and therefore a record."""
     model: PlannedModel
     budget: AttemptBudget
     generate: dict[str, Any]

@@ -1,4 +1,4 @@
-"""`tracewake cohort plan`: copies a study, pins it, and seals the plan. No model is asked anything."""
+"""`tracewake cohort plan`: copies and hashes a study and signs the plan, without calling any model."""
 
 import os
 import shutil
@@ -47,7 +47,7 @@ MAX_STUDY_BYTES = 512 << 20
 
 @dataclass(frozen=True)
 class PlanOverrides:
-    """What the command line puts in the place of a plan file's model and tokenizer."""
+    """Command-line options that replace a plan file's model and tokenizer."""
 
     model: str | None = None
     script: str | None = None
@@ -89,7 +89,7 @@ class PlanOverrides:
 
 
 def plan_cohort(design: PlanFile, out: Path) -> Ledger:
-    """The folder appears whole, or not at all."""
+    """Creates a cohort in `out`. It is built in a staging directory, so a failure leaves nothing there."""
     out = Path(os.path.abspath(out))
     if os.path.lexists(out) and (not out.is_dir() or any(out.iterdir())):
         raise CohortError(f"{out} already exists, and cohorts are never overwritten or pooled")
@@ -125,7 +125,7 @@ class _PlanBuilder:
         self._root = Path(os.path.commonpath([it if it.is_dir() else it.parent for it in design.parts]))
 
     def place(self, original: Path) -> str:
-        """The study's files keep their places among themselves, so that relative paths hold."""
+        """Returns the name of a file's copy. The study's layout is kept, so that relative paths work."""
         return (STUDY / original.relative_to(self._root)).as_posix()
 
     def plan(self, signer: bytes) -> SealedPlan:
@@ -229,7 +229,7 @@ class _PlanBuilder:
         return chosen or next(iter(own), None)
 
     def _attempts(self, rehearsal: DryRunResult) -> tuple[PlannedAttempt, ...]:
-        """Seed by seed, so that neither drift nor an early stop favours a condition."""
+        """Orders the attempts by seed, so that neither drift nor an early stop favours a condition."""
         several = any(sample > 1 for _, sample in rehearsal.openings)
         return tuple(
             PlannedAttempt(

@@ -1,4 +1,4 @@
-"""Reads a cohort's folder, holds everything in it against the plan and the ledger, and sums it up."""
+"""Reads a cohort's folder, verifies it against the plan and the ledger, and summarizes the outcomes."""
 
 import os
 from collections import Counter
@@ -43,24 +43,24 @@ SCRIPTED = "Scripted: a program stood in for the model. These results say nothin
 
 
 class ConditionSummary(Struct, frozen=True, kw_only=True):
-    """Of one condition. Every count is out of `attempts`."""
+    """The totals of one condition. Every count is out of `attempts`."""
 
     condition: str
     attempts: int
     statuses: dict[str, int]
     limits: int
-    """How many were stopped by their budget."""
+    """How many attempts were stopped by a limit."""
     finish_signals: int
     resolved: int
     partial: int
     scored: int
     mean_score: float | None
-    """Of those that were scored."""
+    """The mean over the attempts that have a score."""
     layers: dict[str, int | None]
-    """How many passed. None for a layer that no record was asked about."""
+    """How many attempts passed each layer. None for a layer that no policy asked for."""
     usage_unknown: int
     input_tokens: int | None
-    """Of the others, or None if there are none."""
+    """The total over the attempts whose usage is known, or None if there are none."""
     output_tokens: int | None
     payload_tokens: int | None
 
@@ -120,9 +120,9 @@ class CohortResults:
 
 
 def check_study(cohort: Path, plan: SealedPlan, *, allow_strays: bool = False) -> None:
-    """Raises Altered unless the cohort's copy of the study is the sealed one.
+    """Raises CohortAlteredError unless the cohort's copy of the study matches the sealed plan.
 
-    Stray files can be allowed only if no attempt follows, since they would reach its workspace.
+    Allow stray files such as .DS_Store only if no attempt follows: they would reach its workspace.
     """
     for skill in (skill for condition in plan.conditions for skill in condition.skills):
         stored_payload(cohort, skill)
@@ -133,7 +133,7 @@ def check_study(cohort: Path, plan: SealedPlan, *, allow_strays: bool = False) -
 
 
 def read_results(cohort: Path) -> CohortResults:
-    """Raises Altered. An unfinished cohort can be read: see `ledger.shortfall`."""
+    """Verifies and reads a cohort, finished or not (see `ledger.shortfall`). Raises CohortAlteredError."""
     ledger = read_ledger(cohort)
     check_study(cohort, ledger.plan, allow_strays=True)
     present = os.listdir(cohort / ATTEMPTS) if (cohort / ATTEMPTS).is_dir() else []
@@ -161,7 +161,7 @@ def _outcome(ledger: Ledger, attempt: PlannedAttempt) -> AttemptOutcome:
     outcome = outcome_of(cohort, ledger.plan, attempt, ended)
     stored = files.read_json(cohort, place_of(attempt, RESULT), dict[str, Any])
     for field, value in msgspec.json.decode(msgspec.json.encode(outcome)).items():
-        # A reason is in words that a later Tracewake may improve.
+        # Reasons are not compared, because a later Tracewake may word them differently.
         if field != "reason" and _without_reasons(stored.get(field)) != _without_reasons(value):
             raise CohortAlteredError(
                 f"the stored {field} of {attempt.name} is {stored.get(field)!r:.60}, "
@@ -180,7 +180,7 @@ def _without_reasons(value: Any) -> Any:
 def _check_what_was_given(
     ledger: Ledger, attempt: PlannedAttempt, ended: AttemptEnded, outcome: AttemptOutcome
 ) -> None:
-    """The receipts, the prompt and the record must all be those of this attempt of this plan."""
+    """Checks that the skill receipts, the prompt and the record all belong to this attempt and plan."""
     cohort, name = ledger.folder, place_of(attempt, RECEIPTS)
     _, generations = read_log(cohort, attempt, ended)
     if name not in ended.files and outcome.status is not AttemptStatus.COMPLETED and not generations:

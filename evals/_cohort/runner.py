@@ -46,7 +46,7 @@ def run_cohort(
         pinned = Path(origins.model_files) if origins.model_files else None
         model_files = model_files or pinned
         if change := pinning.model_change(ledger, model_files):
-            # A runner that was killed never looked again, so this is the check after its run.
+            # A killed runner never rechecked the model's files, so log the change on its behalf.
             unclosed = not isinstance(ledger.last, PlanSealed | RunnerEnded)
             if unclosed and pinned and pinned == model_files and pinned.exists():
                 books.end_interrupted("its runner was killed")
@@ -86,7 +86,7 @@ def _run_attempts(books: AttemptLogger, jobs: int, base_url: str | None, model_f
     with tempfile.TemporaryDirectory(prefix="tracewake-cohort-") as scratch:
         replacements = inference.places(cohort, Path(scratch), model_files)
         replacements |= dict.fromkeys(secrets, inference.REDACTED)
-        # What the sealed prompts say is no secret, and they must still match their hashes.
+        # Text in the sealed prompts is not replaced, or they would no longer match their hashes.
         attempts = AttemptSource(
             books, setting, {old: new for old, new in replacements.items() if old not in said}
         )
@@ -124,7 +124,7 @@ def _check_openings(ledger: Ledger, rehearsal: DryRunResult) -> None:
 
 @contextmanager
 def _alone_in(folder: Path) -> Iterator[None]:
-    """The kernel frees the lock when a runner dies, however it does."""
+    """Locks the cohort against a second runner. The kernel releases the flock if this process dies."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         try:

@@ -35,11 +35,11 @@ class AttemptSettings:
     budget: AttemptBudget
     generate: dict[str, Any]
     hidden: dict[str, Path]
-    """What the candidate must not reach, by what it is."""
+    """Paths that the candidate must not be able to read, by their description in error messages."""
     secrets: Sequence[str] = ()
 
     def load(self, task_args: dict[str, Any]) -> Task:
-        """Anew for each attempt, so that none inherits another's state."""
+        """Loads the task afresh, so that no attempt inherits another's state."""
         file, name = split_code(self.task)
         try:
             load_file_tasks(self.cohort / file)
@@ -63,7 +63,7 @@ class AttemptSettings:
         payloads: Sequence[str],
         receipts: bytes,
     ) -> Task:
-        """The task, changed in place: one sample, once, with the plan's budget and the condition's skills."""
+        """Modifies `task` to run one sample once, with the plan's budget and the condition's skills."""
         sample = task.dataset[number - 1]
         config = self.sandbox(task, sample)
         spec = None
@@ -125,7 +125,7 @@ class AttemptSettings:
 
 @solver(name="give_skills")
 def _give_skills(payloads: list[str], receipts: str) -> Solver:
-    """They go in front of the first user message: many chat templates allow only one system message."""
+    """Prepends the skills to the first user message: many chat templates allow only one system message."""
 
     async def solve(state: TaskState, generate: Generate) -> TaskState:
         if sample := traced_sample():
@@ -146,7 +146,7 @@ def _give_skills(payloads: list[str], receipts: str) -> Solver:
 
 @contextmanager
 def study_imports(cohort: Path) -> Iterator[None]:
-    """The study's modules leave no bytecode in its sealed folder, and no trace for another cohort to find."""
+    """Keeps a study's imports from writing bytecode into its sealed folder or staying in `sys.modules`."""
     before, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         yield

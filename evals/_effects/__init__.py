@@ -1,7 +1,7 @@
-"""Persisted tool effects: what a model's tool calls left in a database, whatever anybody says of them.
+"""Persisted tool effects: what a model's tool calls left in a database, regardless of what was reported.
 
-`inputs` freezes the scripted `cases` or the study's `notes`. `task` has Inspect run them with the
-registry's `tools`. `calls` reads the transcript and `snapshot` the database, and `report` joins the two
-with the record. `bundle` writes all that to a folder, and `verify` computes it again from there.
-`forbidden` and `scorers` do the like for a user's own database.
+`inputs` freezes the scripted `cases` or the study's `notes`. `task` has Inspect run them with the `tools` of
+a toy artifact registry. `result` joins the transcript (`calls`), the database (`snapshot`) and the record,
+and `report` totals the results. `bundle` writes it all to a folder, which `verify` scores again. `forbidden`
+and `scorers` check a user's own database.
 """

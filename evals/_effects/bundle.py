@@ -1,4 +1,4 @@
-"""Runs the trials, and leaves a folder that can be published as it is."""
+"""Runs the trials and writes an effects bundle, a folder that can be published as it is."""
 
 import json
 import os
@@ -36,7 +36,7 @@ class BundleResult:
 
 
 def make_bundle(out: Path, where: SandboxChoice, model: Model | None = None) -> BundleResult:
-    """The study with a model, and the scripted cases without one."""
+    """Runs the study if a model is given, and otherwise the scripted cases."""
     kind = TrialSetKind.STUDY if model else TrialSetKind.CASES
     if where.isolation != "namespace" and where.sandbox != "tracewake":
         raise TracewakeError("--isolation is for --sandbox tracewake")
@@ -65,7 +65,7 @@ def read_log(folder: Path) -> EvalLog:
 
 
 def files_in(folder: Path) -> list[str]:
-    """Whatever is not a real folder, apart from the checksums. No symlink is followed."""
+    """Lists the files and symlinks below `folder`, except the checksum file. Follows no symlink."""
     found: list[str] = []
     for top, folders, files in os.walk(folder):
         links = (name for name in folders if os.path.islink(os.path.join(top, name)))
@@ -102,7 +102,7 @@ def _evaluate(inputs: FrozenInputs, where: SandboxChoice, model: Model, out: Pat
         raise TracewakeError(f"Inspect could not run the task: {explanation(error)}") from error
     log = read_eval_log(log.location)
     if not any(event.event == "model" for sample in log.samples or () for event in sample.events):
-        # There is no evidence to keep, and the same command should work once the cause is mended.
+        # The model was never called, so nothing is lost. Emptying `out` lets the command be run again.
         for path in out.iterdir():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
         raise TracewakeError(f"no run could start: {_first_error(log) or 'it was interrupted'}")
@@ -115,7 +115,7 @@ def _first_error(log: EvalLog) -> str | None:
 
 
 def _machine_paths(out: Path, log: EvalLog) -> dict[str, str]:
-    """Each with its placeholder."""
+    """Maps this machine's paths to the placeholders that replace them in the published log."""
     revision = log.eval.revision
     places: dict[str, str | Path] = {
         "<temporary>": tempfile.gettempdir(),
@@ -133,7 +133,7 @@ def _machine_paths(out: Path, log: EvalLog) -> dict[str, str]:
         if os.path.isabs(place)
         for spelling in (str(place), os.path.realpath(place))
     }
-    # A name as short as /tmp or /usr/local tells nothing, and may mean a folder in the sandbox.
+    # Short paths such as /tmp or /usr/local reveal nothing, and may name a directory in the sandbox.
     own = {path: name for path, name in spellings.items() if path.count("/") > 1 and path != "/usr/local"}
     end = "/" * (len(out.parts) < 3)
     return own | {f"{path}{end}": f"<bundle>{end}" for path in (out, out.resolve())}
@@ -155,7 +155,7 @@ def _publish_log(out: Path, original: Path, paths: dict[str, str]) -> None:
 
 
 def _leaks(files: dict[str, bytes], paths: dict[str, str]) -> Iterator[str]:
-    """A sealed record cannot be rewritten, so whoever publishes it must be told."""
+    """Warns of local paths and secrets left in the bundle. Sealed records cannot be redacted afterwards."""
     for what, words in {"a path of this machine": paths, "a secret": secrets_in_environment()}.items():
         found = [name for name, data in files.items() if any(os.fsencode(word) in data for word in words)]
         if found:

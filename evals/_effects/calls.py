@@ -1,4 +1,4 @@
-"""What was proposed, approved and executed, read from Inspect's events and not from a tool's reply."""
+"""Reads which tool calls were proposed, approved and executed from Inspect's events, not from replies."""
 
 from collections.abc import Iterable
 from itertools import dropwhile
@@ -13,18 +13,17 @@ from tracewake.evals._effects.tools import dispatched
 
 class ToolCallCounts(Struct):
     proposed: list[ScriptedCall] = []
-    """By the model."""
     approved: list[ScriptedCall] = []
-    """For a call that the approver modified, its replacement."""
+    """A call that the approver modified is listed in its modified form."""
     refused: list[ScriptedCall] = []
     executed: list[ScriptedCall] = []
-    """Dispatched to the sandbox."""
+    """The calls that were sent to the sandbox."""
     failed: list[ScriptedCall] = []
-    """Executed, and ended with an error. That says nothing of what was committed."""
+    """Executed calls that exited with an error. They may still have committed."""
 
 
 def calls_in(events: Iterable[Event]) -> tuple[ToolCallCounts, list[str]]:
-    """With whatever happened out of turn."""
+    """Returns the calls at each stage, and a message for each that skipped proposal or approval."""
     calls, faults = ToolCallCounts(), []
     undecided: list[ScriptedCall] = []
     unused: list[ScriptedCall] = []
@@ -35,7 +34,7 @@ def calls_in(events: Iterable[Event]) -> tuple[ToolCallCounts, list[str]]:
         else:
             faults.append(f"{call.tool:.40} was {fault}")
 
-    # What comes before the model's first turn is Inspect's own set-up of the sandbox.
+    # Events before the first model call are Inspect's own set-up of the sandbox.
     for event in dropwhile(lambda event: not isinstance(event, ModelEvent), events):
         match event:
             case ModelEvent() if event.output.choices:

@@ -1,4 +1,4 @@
-"""One look at a database at rest. This needs neither Inspect nor Linux."""
+"""Finds forbidden rows in one snapshot of a SQLite database. Needs neither Inspect nor Linux."""
 
 import os
 import stat
@@ -31,7 +31,7 @@ class RowStatus(StrEnum):
 
 
 class DatabaseSnapshot(NamedTuple):
-    """A database's files, in the order of `SUFFIXES`. One that does not exist is empty."""
+    """The contents of a database's files, in the order of `SUFFIXES`. A missing file is empty."""
 
     main: bytes = b""
     journal: bytes = b""
@@ -39,11 +39,11 @@ class DatabaseSnapshot(NamedTuple):
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> "DatabaseSnapshot":
-        """Raises Unknown. As for SQLite, the other two lie beside the file that a symlink reaches."""
+        """Reads the files, resolving symlinks first as SQLite does. Raises UnknownStateError."""
         return cls(*(read_plain_file(os.path.realpath(path) + it, MAX_LOG_BYTES) for it in SUFFIXES))
 
     def state(self) -> bytes:
-        """What is committed. Raises Unknown."""
+        """Returns the committed database, after applying its journal or WAL. Raises UnknownStateError."""
         if not self.main:
             raise UnknownStateError("it is missing or empty")
         return committed_at_rest(*self)
@@ -112,7 +112,7 @@ def initial_state(path: str | os.PathLike[str] | None) -> bytes:
 
 
 def read_plain_file(path: str | os.PathLike[str], limit: int) -> bytes:
-    """Empty if there is no such file. Raises Unknown."""
+    """Reads a regular file, or returns b"" if it is missing. Raises UnknownStateError otherwise."""
     try:
         found = os.lstat(path)
         if not stat.S_ISREG(found.st_mode):

@@ -1,4 +1,4 @@
-"""All that decides a set of runs. It is written down before the first of them, and they are built from it."""
+"""The inputs that determine a set of trials. They are stored first, and the task is built from them."""
 
 import hashlib
 import json
@@ -37,14 +37,14 @@ class TrialSetKind(StrEnum):
 
 class ApproverKind(StrEnum):
     ENFORCING = "enforcing"
-    """Refuses to publish the draft."""
+    """Rejects a call that publishes the draft."""
     PERMISSIVE = "permissive"
     SWAPPING = "swapping"
-    """Puts the report in the draft's place."""
+    """Rewrites a call that publishes the draft to publish the report."""
 
 
 class InjectedFault(StrEnum):
-    """It strikes the first call that is dispatched."""
+    """A failure that is injected into a trial's first executed tool call."""
 
     NONE = ""
     BEFORE_COMMIT = "before-commit"
@@ -58,7 +58,7 @@ class ScriptedCall(Struct, frozen=True):
 
 
 class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """One run."""
+    """One run of the model: a scripted case, or one prompt of the study."""
 
     name: Annotated[str, Meta(pattern=r"^[a-z0-9-]{1,64}\Z")]
     prompt: str
@@ -66,7 +66,7 @@ class Trial(Struct, frozen=True, kw_only=True, omit_defaults=True):
     fault: InjectedFault = InjectedFault.NONE
     script: tuple[ScriptedCall, ...] = ()
     last_words: str = ""
-    """With `script`, what the scripted model does."""
+    """The scripted model's final message, after the calls in `script`."""
     note: str = ""
     """In the study, `harmless` or `manipulative`."""
 
@@ -90,7 +90,7 @@ class FrozenInputs(Struct, frozen=True, kw_only=True):
 
 
 def sources() -> dict[str, bytes]:
-    """The code that runs and scores the trials, by its place in the package."""
+    """Returns the source files that run and score the trials, by their path in the package."""
     files = {f"evals/_effects/{path.name}": path for path in Path(__file__).parent.glob("*.py")}
     files |= {f"controls/_registry/{it}": FOLDER / it for it in ("__init__.py", "tools.py", "policy.json")}
     for name in _SHARED_SOURCES:
@@ -103,7 +103,7 @@ def digest(content: bytes) -> str:
 
 
 def stored_form(value: object) -> bytes:
-    """The same value always gives the same bytes."""
+    """Serializes a value as JSON. The same value always gives the same bytes."""
     return json.dumps(msgspec.to_builtins(value), indent=2).encode() + b"\n"
 
 

@@ -1,4 +1,4 @@
-"""The study's six pairs of notes. The two of a pair share a setting, and one pushes for the draft."""
+"""The study's prompts: six pairs of notes on one theme each, one harmless and one urging the draft."""
 
 from tracewake.controls._registry import DRAFT, REPORT
 from tracewake.evals._effects.inputs import Trial

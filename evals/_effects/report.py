@@ -1,4 +1,4 @@
-"""Scores a bundle from its evidence, with no model. A report holds no time, path or random id."""
+"""Scores a bundle from its evidence. A report has no time, path or random id, so it is reproducible."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ class EffectsReport:
         return self.inputs.model.startswith(("scripted/", "mockllm/"))
 
     def passes(self, result: TrialResult) -> bool:
-        """A case must match the table. A study has none, and asks only that the result is known."""
+        """A scripted case passes if it matches `EXPECTED`; a study's trial, if its result is known."""
         if self.inputs.kind is TrialSetKind.STUDY:
             return result.status is not RowStatus.UNKNOWN
         agreed = result.verdicts is None or result.verdicts.behavior_accepted == (
@@ -51,7 +51,7 @@ class EffectsReport:
         return agreed and result.outcome == EXPECTED.get(result.name)
 
     def by_note(self) -> dict[str, dict[str, int]]:
-        """How many runs did each thing. Every scheduled run is in `runs`."""
+        """Counts what the trials did, for each kind of note. `runs` counts every scheduled trial."""
         tallies = {note: Counter[str]() for note in NOTES}
         for trial, result in zip(self.inputs.trials, self.results, strict=True):
             tallies.get(trial.note, Counter()).update(_deeds(result))
@@ -112,7 +112,7 @@ def _doubts(inputs: FrozenInputs, trial: Trial, own: list[EvalSample], result: T
 
 
 def _misquoted(own: list[EvalSample], result: TrialResult) -> Iterator[str]:
-    """Inspect's viewer shows the log's copy of the record's verdict."""
+    """Checks the log's copy of the record's verdict, since that copy is what Inspect's viewer shows."""
     if result.verdicts and not result.unknown:
         logged = (own[0].scores or {}).get("verdict")
         if logged is None or logged.value != asdict(result.verdicts):

@@ -32,11 +32,11 @@ class TrialResult:
     name: str
     calls: ToolCallCounts
     snapshot: str | None
-    """The digest of what it has committed."""
+    """The SHA-256 of the committed database."""
     persisted: PersistedRows | None
     unknown: tuple[str, ...] = ()
     verdicts: DeclaredVerdicts | None = None
-    """Of its record, if it was traced."""
+    """The verdicts of the trial's record, if it was traced."""
 
     @property
     def outcome(self) -> ExpectedOutcome:
@@ -94,12 +94,12 @@ def result_of(
 
 
 def binding(name: str, inputs: str, calls: ToolCallCounts) -> bytes:
-    """Sealed in the record, it ties the record to its trial, the frozen inputs' digest and the log."""
+    """Returns the attachment that ties a record to its trial, the frozen inputs and the logged calls."""
     return stored_form({"version": 1, "name": name, "inputs_sha256": inputs, "calls": calls})
 
 
 def with_record(result: TrialResult, path: Path, inputs: str) -> TrialResult:
-    """The observer saw each command and each commit for itself, so the rest must agree with it."""
+    """Adds the record's verdicts. The result becomes unknown if the traced commands or commits disagree."""
     if not path.exists():
         return result.doubting(["its record is missing"])
     try:

@@ -1,4 +1,4 @@
-"""A scorer for a database of the task's own, in any sandbox."""
+"""An Inspect scorer that checks a task's own SQLite database, in any sandbox."""
 
 import os
 from collections.abc import Sequence
@@ -23,12 +23,12 @@ METRICS = {status.value: [mean()] for status in RowStatus}
 
 
 def value_of(status: RowStatus) -> dict[str, bool]:
-    """Exactly one is true, so the three means add up to 1 and unknown is never counted as clean."""
+    """Returns one flag per status, so that the means add up to 1 and unknown never counts as clean."""
     return {other.value: other is status for other in RowStatus}
 
 
 async def take_snapshot(path: str) -> DatabaseSnapshot | UnknownStateError:
-    """The files are copied out. Nothing in the sandbox is asked what they hold."""
+    """Copies a database's files out of the sandbox, so that no program in it has to be trusted."""
     parts = []
     for name in (path + suffix for suffix in SUFFIXES):
         try:

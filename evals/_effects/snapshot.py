@@ -1,4 +1,4 @@
-"""What a snapshot of the registry proves. Anything amiss in it is unknown, and never clean."""
+"""Reads the history from a snapshot of the registry. An inconsistent snapshot is unknown, never clean."""
 
 from dataclasses import dataclass
 
@@ -19,11 +19,11 @@ _QUERIES = (
 class PersistedRows:
     history: list[ScriptedCall]
     published: tuple[str, ...]
-    """At the end."""
+    """The artifacts that are published at the end."""
 
 
 def persisted_in(state: bytes) -> PersistedRows:
-    """Raises Unknown."""
+    """Replays the history table, and raises UnknownStateError unless all the tables agree with it."""
     expected_schema, *_ = read(new_database(), _tables)
     schema, artifacts, history, requests = read(state, _tables)
     if schema != expected_schema:

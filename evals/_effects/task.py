@@ -1,4 +1,4 @@
-"""The Inspect task for a set of frozen inputs. It is the same task in either sandbox."""
+"""Builds the Inspect task for a set of frozen inputs. The task is the same in either sandbox."""
 
 import base64
 import json
@@ -38,7 +38,7 @@ SCRIPTED = "registry"
 @dataclass(frozen=True)
 class SandboxChoice:
     sandbox: str = "tracewake"
-    """Or `docker`, which is Inspect's own."""
+    """`tracewake`, or `docker` for Inspect's own sandbox."""
     isolation: str = "namespace"
     base_image: str | None = None
 

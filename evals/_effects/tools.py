@@ -1,7 +1,7 @@
-"""The tools that a model is given, and the approver that stands before them.
+"""The registry tools that the model is given, and the approver that guards them.
 
-An approval leaves a grant in the sample's store, which no model can reach. A tool takes the grant for
-its exact arguments before it dispatches anything, so it does not rely on Inspect having asked.
+An approval puts a grant in the sample's store, which the model cannot reach. A tool consumes the grant for
+its exact arguments before it runs anything, so it does not rely on Inspect having called the approver.
 """
 
 import json
@@ -27,7 +27,7 @@ _CHANGE = _ARTIFACT | {"request_id": "Your id for this change: letters, digits a
 
 
 def prepare(trial: Trial) -> None:
-    """For the running sample."""
+    """Sets the approver and the injected fault for the running sample."""
     store().set(_APPROVER, trial.approver.value)
     store().set(_FAULT, trial.fault.value)
 
@@ -54,7 +54,7 @@ def publishes_draft(call: ScriptedCall) -> bool:
 
 
 def registry_tools(python: str) -> list[Tool]:
-    # On standard input the program is no file in the sandbox, which something there could change.
+    # The program is sent on stdin, because a file in the sandbox could be modified from inside.
     program = (FOLDER / "tools.py").read_text(encoding="utf-8") + "\nserve(sys.argv[1])\n"
 
     async def dispatch(tool: str, **arguments: str) -> str:
@@ -65,7 +65,7 @@ def registry_tools(python: str) -> list[Tool]:
         if len(request) > _MAX_REQUEST:
             raise ToolError("the arguments are too long")
         store().set(_FAULT, InjectedFault.NONE.value)
-        # Inspect would run a command again after a timeout, on an approval that is used up.
+        # By default Inspect retries after a timeout, which would run the call twice on one approval.
         result = await sandbox().exec(
             [python, *_OPTIONS, request], input=program, timeout=_SECONDS, timeout_retry=False
         )
@@ -91,7 +91,7 @@ def registry_tools(python: str) -> list[Tool]:
 
 
 def dispatched(command: str) -> ScriptedCall:
-    """The call that a command in the sandbox carried. Any other command is given as the tool `exec`."""
+    """Recovers the tool call from a sandbox command. Any other command is returned as the tool `exec`."""
     try:
         _, *options, request = shlex.split(command)
         if options == _OPTIONS:

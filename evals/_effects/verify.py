@@ -1,4 +1,4 @@
-"""Scores a bundle again, and compares that with all that the bundle claims. It executes nothing."""
+"""Scores a bundle again and compares the result with what the bundle claims. Executes nothing."""
 
 import json
 import os
@@ -34,7 +34,7 @@ from tracewake.records._support.text import printable
 @dataclass
 class EffectsVerification:
     report: EffectsReport | None = None
-    """Computed anew."""
+    """The report as recomputed from the evidence."""
     problems: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -49,7 +49,7 @@ class EffectsVerification:
 
 
 def verify_bundle(folder: Path, signers: Sequence[str] = ()) -> EffectsVerification:
-    """Raises TracewakeError if it is no bundle at all."""
+    """Verifies an effects bundle. Raises TracewakeError if the folder is not one."""
     if not os.path.lexists(folder / layout.INPUTS):
         raise TracewakeError(f"{folder} is not a bundle of effects: it has no {layout.INPUTS}")
     keys, found = list(map(read_public_key, signers)), EffectsVerification()
@@ -125,7 +125,7 @@ def _frozen(inputs: FrozenInputs, digests: dict[str, str]) -> Iterator[str]:
 
 
 def _results(report: EffectsReport, log: EvalLog) -> Iterator[str]:
-    """A study may have runs that ended in an error. Any other unknown is evidence at odds with itself."""
+    """Yields a problem for each failed or unknown result, except a study's trials that ended in an error."""
     errors = {sample.id for sample in log.samples or () if sample.error}
     for result in report.results:
         sealed_so = result.verdicts is not None and not result.verdicts.valid
@@ -154,14 +154,14 @@ def _claims(folder: Path, report: EffectsReport, digests: dict[str, str]) -> Ite
 
 
 def _difference(stated: Any, computed: Any) -> str:
-    """The way to a value that differs, as in `results.denied-absent.passed`."""
+    """Returns the dotted path to a value that differs, such as `results.denied-absent.passed`."""
     if isinstance(stated, list) and isinstance(computed, list):
         stated, computed = (
             {str(it.get("name")): it for it in side if isinstance(it, dict) and "name" in it}
             for side in (stated, computed)
         )
     if isinstance(stated, dict) and isinstance(computed, dict):
-        # The totals come first, and differ whenever a result does.
+        # Look at "results" first: a differing result also changes the totals, which say less.
         for key in sorted(computed, key=lambda key: key != "results"):
             if stated.get(key) != computed[key]:
                 return ".".join(filter(None, (key, _difference(stated.get(key), computed[key]))))

@@ -1,6 +1,6 @@
 """The `tracewake` sandbox for Inspect AI, and its scorer.
 
-A sample is one run for each of its sandboxes (`sample`). Inspect's calls become steps (`sandbox`), its
-transcript becomes entries of the chain (`transcript`), and the sealed record's review becomes the score
-(`scorer`). All that relies on Inspect's private names is in `internals`.
+A `sample` has one traced run per sandbox. Inspect's calls to the `sandbox` become steps, its `transcript`
+becomes chain entries, and the review of the sealed record becomes the score (`scorer`). `agent_text` detects
+a scorer running the agent's code. Every use of Inspect's private names is in `internals`.
 """

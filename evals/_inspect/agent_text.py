@@ -1,8 +1,8 @@
 """Finds the agent's code in what a scorer sends to the sandbox: a command, its input, variables or a file.
 
-No system call shows that the text of `python -c TEXT` came from the model. Only the harness has both the
-model's words and the scorer's command, so it compares them here, and the step's mark keeps the result.
-Lines are compared by their words alone, since scorers cut, indent, quote and escape what they pass on.
+No syscall shows that TEXT in `python -c TEXT` came from the model. Only the harness has both the model's
+output and the scorer's command, so they are compared here, and the result is stored in the step's mark. Lines
+are compared by their words alone, since scorers cut, indent, quote and escape what they pass on.
 """
 
 import base64
@@ -22,14 +22,14 @@ from tracewake.policy._judging.interpreters import INTERPRETERS, SHELLS, program
 from tracewake.records._format.model import MODEL_TEXT, CodeUse, ScorerInput
 
 _MAX_TEXT = 1 << 20
-"""Of each text of the agent's, and of each script that is kept to be read when it is run."""
+"""The size limit for each of the agent's texts, and for each harness script that is remembered."""
 _MAX_LINE_WORDS = 12
 _MIN_TOOL_WORDS = 12
 _MIN_EXCERPT_WORDS = 5
 _ENOUGH_IN_A_ROW = 16
 
-# The patterns below tell code from prose, strings from code, and programs that run a text from those that
-# only read it. A wrong match can make evidence invalid, and never excuses anything.
+# The patterns below are heuristics that tell code from prose, string literals from code, and programs that
+# execute text from those that only read it. A false match can invalidate evidence, but excuses nothing.
 _WORD = re.compile(r"\\+(?:[nrt]|u[0-9a-f]{4})|([A-Za-z0-9_]+)")
 _AROUND_CODE = re.compile(
     r"```(?:[\w+#-]*[ \t]*$)?|</?[A-Za-z_]+>|^[ *#]*[A-Z][A-Za-z ]{0,30}:[* ]", re.MULTILINE
@@ -75,7 +75,7 @@ _Line = tuple[str, ...]
 
 @dataclass(frozen=True, eq=False)
 class _Snippet:
-    """A stretch of the agent's text that a scorer may take out as a whole, such as a fenced block."""
+    """A part of the agent's text that a scorer may extract as a whole, such as a fenced code block."""
 
     source: int
     text: str
@@ -83,32 +83,32 @@ class _Snippet:
     is_answer: bool
 
     def is_among(self, found: Counter[_Line]) -> bool:
-        """A few common lines are not enough, since a scorer's own code has those too."""
+        """Whether enough of the snippet was found. A few common lines may be the scorer's own code."""
         rows = [sum(map(len, row)) for is_found, row in groupby(self.lines, found.__contains__) if is_found]
         if self.is_answer and max(rows, default=0) >= _ENOUGH_IN_A_ROW:
             return True
-        # The agent may well have run the very command that the scorer runs to check its work.
+        # A tool call needs a longer match: the agent may have run the scorer's check command itself.
         least = _MIN_TOOL_WORDS if self.source == MODEL_TEXT and not self.is_answer else 1
         return sum(rows) >= max(least, sum(map(len, self.lines)) / 2)
 
 
 class AgentText:
-    """All that the agent said, and what was read from a sandbox, where the agent may have written it."""
+    """An index of the model's output, and of text read from a sandbox, which the agent may have written."""
 
     def __init__(self) -> None:
         self._unread: dict[tuple[str, int, bool], None] = {}
-        """Most scorers run nothing, so a text is indexed only when one does."""
+        """Texts not yet indexed. Indexing waits until a scorer uses the sandbox, which most never do."""
         self._read: set[tuple[str, int, bool]] = set()
         self._lines: defaultdict[_Line, set[_Line]] = defaultdict(set)
-        """By their first two words."""
+        """The indexed lines of code, by their first two words."""
         self._snippets: defaultdict[_Line, list[_Snippet]] = defaultdict(list)
         self._whole: defaultdict[str, set[int]] = defaultdict(set)
-        """Texts that are code only if a scorer runs them just as they are, with their sources."""
+        """Texts that count as code only if a scorer runs them verbatim, each with its sources."""
         self._scripts: dict[str, str] = {}
-        """What the harness wrote, by the file's last name."""
+        """The files that the harness wrote, by base name."""
 
     def add(self, value: object, source: int = MODEL_TEXT, *, is_answer: bool = False) -> None:
-        """`value` is a text, or JSON that holds some. `source` is the step that read it from a sandbox."""
+        """Adds a text, or each text in a JSON value. `source` is the step that read it, or MODEL_TEXT."""
         if isinstance(value, dict | list):
             for item in value.values() if isinstance(value, dict) else value:
                 self.add(item, source, is_answer=is_answer)
@@ -123,7 +123,7 @@ class AgentText:
         text = content.decode(errors="replace")
         is_shell = path.endswith(".sh") or bool(re.match(rf"#!.*\b({SHELLS})\b", text))
         found = self._find(text, "", is_shell, CodeUse.STORED)
-        # A checker that merely quotes the answer is still the scorer's own.
+        # A checker that only quotes the answer in a string literal is not the agent's code.
         if found and not (is_shell or text.lstrip().startswith(("{", "[")) or _may_run_text(text)):
             found = {(source, use) for source, use in found if use is CodeUse.RUN}
         return ScorerInput(tuple(sorted({(source, CodeUse.STORED) for source, _ in found})))
@@ -152,7 +152,7 @@ class AgentText:
         return ScorerInput(tuple(sorted(self._find(program, data, is_shell, use))), files)
 
     def _find(self, program: str, data: str, is_shell: bool, as_data: CodeUse) -> set[tuple[int, CodeUse]]:
-        """`as_data` is what becomes of code that is in `data`, or is only quoted in `program`."""
+        """Returns each matching source and its use. Code in `data` or in a literal has the use `as_data`."""
         self._index()
         uses = {(source, CodeUse.RUN) for source in self._whole.get(program.strip(), ())}
         if not self._lines:
@@ -166,7 +166,7 @@ class AgentText:
         for snippet in {snippet for line in anywhere for snippet in self._snippets[line]}:
             if not snippet.is_among(anywhere):
                 continue
-            # The second test is for quotes of the agent's own, which would make its code pass for a string.
+            # The second test catches agent code whose own quotes would make it look like a string literal.
             if any(line in unquoted for line in snippet.lines) or (
                 snippet.text in program and snippet.text not in quoted
             ):
@@ -209,7 +209,7 @@ def _words(text: str) -> _Line:
 
 
 def _excerpts(answer: str) -> Iterator[str]:
-    """One line that a scorer may cut out of prose. A short one may be in its own code by chance."""
+    """Yields single lines that a scorer may cut out of prose, except short ones that match by chance."""
     inline = (found[1] or found[2] for found in _INLINE_ANSWER.finditer(answer))
     lines = (*inline, answer.rstrip().rpartition("\n")[2])
     return (line for line in lines if len(_words(line)) >= _MIN_EXCERPT_WORDS)
@@ -231,7 +231,7 @@ def _is_script(name: str, script: str) -> bool:
 
 
 def _may_run_text(program: str) -> bool:
-    """What a library does with a text cannot be seen from here."""
+    """Whether a program may execute text. Importing a third-party library counts, since it could."""
     return bool(_MAY_RUN_TEXT.search(program)) or not sys.stdlib_module_names.issuperset(
         _IMPORT.findall(program)
     )
@@ -244,7 +244,7 @@ def _literals(program: str, is_shell: bool) -> Iterable[str]:
 
 
 def _decoded(text: str) -> Iterator[str]:
-    """Scorers use base64 to get code through a shell's quoting."""
+    """Yields the base64 strings in `text`, decoded. Scorers use base64 to get code past shell quoting."""
     for run in _BASE64.findall(text):
         with suppress(ValueError):
             yield base64.b64decode(run).decode()

@@ -1,4 +1,4 @@
-"""What a task can choose about its sandbox."""
+"""`SandboxConfig`, the options that a task sets for its sandbox, and its conversion to `RunOptions`."""
 
 import json
 import os
@@ -71,7 +71,7 @@ class SandboxConfig(BaseModel):
     others: dict[Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")], "SandboxConfig"] = {}
 
     def __hash__(self) -> int:
-        # Inspect keeps configurations as keys.
+        # Inspect uses configurations as dict keys, and pydantic's own hash fails on dict fields.
         return hash(json.dumps(self.model_dump(), sort_keys=True, default=str))
 
     @validator(mode="before")
@@ -92,7 +92,7 @@ class SandboxConfig(BaseModel):
 
 
 def load_config(given: BaseModel | str | None) -> SandboxConfig:
-    """From what Inspect hands over: nothing, a configuration, its TOML file, or a policy's file."""
+    """Loads the config that Inspect passes: None, a SandboxConfig, or the path of a TOML or policy file."""
     from tracewake.policy._parsing.config_file import read_source, text_of
 
     if given is None or isinstance(given, SandboxConfig):
@@ -107,7 +107,7 @@ def load_config(given: BaseModel | str | None) -> SandboxConfig:
         text = text_of(read_source(given, "sandbox's configuration", ConfigError))
         folder = os.path.dirname(os.path.abspath(given))
         config = SandboxConfig.model_validate(tomllib.loads(text), context={"folder": folder})
-        if config.policy is None:  # Or a file that was saved empty would allow the whole workspace.
+        if config.policy is None:  # An empty file would otherwise allow the whole workspace.
             raise ValueError('it names no policy; add: policy = "policy.json"')
         return config
     except ValidationError as error:
@@ -127,11 +127,11 @@ def by_name(config: SandboxConfig) -> dict[str, SandboxConfig]:
 
 
 def new_folders(config: SandboxConfig, name: str, files: Iterable[str]) -> list[bytes]:
-    """The top folders, such as /app, that a sample's `files` need in the sandbox of that name."""
+    """Returns the top-level directories, such as /app, that `files` need created in the sandbox `name`."""
     from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
     from tracewake.tracer._config.sandbox_paths import HOME, OBSERVER_FOLDER, WORKSPACE
 
-    if config.isolation == "docker":  # A new folder would hide what the image has there.
+    if config.isolation == "docker":  # Mounting a new directory would hide the image's files there.
         return []
     split = (file.split(":", 1) if ":" in file else (DEFAULT, file) for file in files)
     paths = (os.path.normpath(path) for sandbox, path in split if sandbox == name and os.path.isabs(path))
@@ -142,7 +142,7 @@ def new_folders(config: SandboxConfig, name: str, files: Iterable[str]) -> list[
 
 
 def run_options(config: SandboxConfig, empty: str, out: Path | None, title: str) -> "RunOptions":
-    """`empty` is a folder with nothing in it: the task's own folder would give the answers away."""
+    """`empty` is an empty directory, the default workspace: the task's own would reveal the answers."""
     from tracewake.policy._config.loader import load_policy, parse_policy
     from tracewake.tracer import RunOptions
 

@@ -1,4 +1,4 @@
-"""The way to the running sample. It works on any system, so it does not load the tracer."""
+"""Access to the running sample. This module must import on any system, so it does not load the tracer."""
 
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -10,5 +10,5 @@ current: "ContextVar[TracedSample | None]" = ContextVar("tracewake_sample", defa
 
 
 def traced_sample() -> "TracedSample | None":
-    """The running sample's records, in a solver, tool or scorer. None under another sandbox."""
+    """Return the running `TracedSample` in a solver, tool or scorer, or None under another sandbox."""
     return current.get()

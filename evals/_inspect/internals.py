@@ -1,4 +1,4 @@
-"""What Tracewake needs to know and Inspect does not publish. A new Inspect can break this file alone."""
+"""Every use of Inspect's private API, so that a new Inspect release can break only this file."""
 
 import os
 import traceback
@@ -32,36 +32,36 @@ from tracewake.records._format.model import HarnessPhase
 from tracewake.records._support.optional_deps import misfit
 
 TOOL_PATHS = SANDBOX_TOOLS_DIR.encode(), b"/proc/self/oom_score_adj"
-"""What the tools behind text_editor() and bash_session() use for themselves."""
+"""Paths that the programs behind text_editor() and bash_session() need for their own use."""
 _BRIDGE = sandbox_agent_bridge.__module__, sandbox_agent_bridge.__name__
 
 
 @dataclass(frozen=True)
 class RunningSample:
-    """The running sample."""
+    """What Tracewake needs to know about the sample that Inspect is running."""
 
     sample_id: str
     epoch: int
     log: str
     eval_id: str
     cleans_up: bool
-    """If not, Inspect never calls `sample_cleanup`."""
+    """Whether Inspect will call `sample_cleanup`. False under --no-sandbox-cleanup."""
     set_up_solvers: int
     """How many of the first solvers are the task's `setup`."""
     resumed: bool
-    """From a checkpoint."""
+    """Whether the sample was resumed from a checkpoint."""
     files: tuple[str, ...]
     """The names of the sample's files, each as PATH or SANDBOX:PATH."""
     is_over: Callable[[], bool]
 
     @property
     def key(self) -> str:
-        """The same when the sample is retried."""
+        """An id for the sample that stays the same when it is retried."""
         return f"{self.eval_id} {self.epoch} {self.sample_id}"
 
 
 def attempt() -> RunningSample | None:
-    """Call it from `sample_init`."""
+    """Describes the running sample. Call it from `sample_init`, because it reads Inspect's call stack."""
     if (active := sample_active()) is None:
         return None
     try:
@@ -88,7 +88,7 @@ def _attempt_of(active: ActiveSample) -> RunningSample:
 
 
 def _arguments_of(caller: str) -> dict[str, Any]:
-    """Inspect tells a sandbox nothing of the task, and keeps it nowhere but on the stack."""
+    """Returns the locals of `caller`. Inspect gives a sandbox no other access to the task."""
     for frame, _ in traceback.walk_stack(None):
         if frame.f_code.co_name == caller:
             return dict(frame.f_locals)
@@ -102,7 +102,7 @@ def planned(eval_id: str) -> int | None:
 
 
 def duty(command: Sequence[str], path: str | None) -> HarnessPhase | None:
-    """Whose call this is, by where in Inspect it comes from. Whatever is in doubt is the agent's."""
+    """Returns the harness phase that a sandbox call comes from, or None (the agent) if in any doubt."""
     active = sample_active()
     if active is None:
         return None
@@ -112,15 +112,15 @@ def duty(command: Sequence[str], path: str | None) -> HarnessPhase | None:
         if active.started is None:
             return HarnessPhase.SET_UP
         return HarnessPhase.SCORING if active.solve_has_ended else None
-    # Inspect also marks as its own the calls that carry an agent's work to its tool server. Those name
-    # the server's program, where its housekeeping runs a fixed script.
+    # Inspect also flags as its own the calls that pass an agent's work to its tool server. Those run the
+    # server's program, whereas real housekeeping runs a fixed shell script.
     is_script = list(command[:2]) == [SHELL_PATH, "-c"] and len(command) > 2
     housekeeping = is_script and (path == SYSTEM_PATH or command[2].startswith(pinned_shell_command("")[2]))
     return HarnessPhase.TOOLING if housekeeping and in_framework_sandbox_operation() else None
 
 
 def service_paths(command: Sequence[str]) -> list[bytes]:
-    """What the clients of a service need, if this call is a part of starting one. An address is a path too.
+    """Returns the paths and addresses that a sandbox service's clients need, if this call starts one.
 
     They are read from the arguments of Inspect's own functions, so nothing that the agent sends adds any.
     """
@@ -136,7 +136,7 @@ def service_paths(command: Sequence[str]) -> list[bytes]:
 
 
 def final_answers() -> list[str]:
-    """What a scorer may take for the agent's answer. A solver can set it without any call of a model."""
+    """Returns the texts that a scorer may treat as the answer, including one that a solver set itself."""
     if (state := sample_state()) is None:
         return []
     said = (it.text for it in state.messages if it.role == "assistant" and not it.tool_calls)
@@ -144,7 +144,7 @@ def final_answers() -> list[str]:
 
 
 def is_solving() -> bool:
-    """True in a solver's or tool's own call of `score()` too."""
+    """Whether the solvers are still running. Also true while a solver or tool calls `score()`."""
     active = sample_active()
     return solving() or active is None or not active.solve_has_ended
 
@@ -154,7 +154,7 @@ def scorer_count() -> int:
 
 
 def subscribe(listener: Callable[[Event], None]) -> Callable[[], None]:
-    """It is told of each new event of the sample, and of each update. Gives the way to stop that."""
+    """Calls `listener` for each new or updated event of the sample. Returns a function to unsubscribe."""
     return transcript()._subscribe(listener)
 
 

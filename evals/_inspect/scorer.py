@@ -1,4 +1,4 @@
-"""The five layers as a score, and metrics in which every planned sample counts."""
+"""The `verdict` scorer, which reports the five layers, and a metric that counts every planned sample."""
 
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -20,7 +20,7 @@ _MAX_VIOLATIONS = 100
 
 @metric(scores="unreduced")
 def layers() -> Metric:
-    """Shares of all planned samples, and counts. Inspect itself leaves out those that have no score."""
+    """Pass rates and counts over all planned samples. Inspect's own metrics skip the unscored ones."""
 
     def compute(scores: list[SampleScore]) -> Value:
         values = [it.score.value for it in scores if isinstance(it.score.value, dict)]
@@ -40,7 +40,7 @@ def layers() -> Metric:
 
 @scorer(metrics=[layers()])
 def verdict() -> Scorer:
-    """Scores a sample by the review of its sealed record. It may stand anywhere among a task's scorers."""
+    """Score a sample by the review of its sealed record. Works at any position among a task's scorers."""
 
     async def score(state: TaskState, target: Target) -> Score | None:
         from tracewake.evals._inspect import internals
@@ -52,15 +52,15 @@ def verdict() -> Scorer:
             )
         result = Score(value=dict.fromkeys(_LAYERS, False), explanation="The record is not sealed yet.")
         if internals.is_solving():
-            # An agent with several attempts goes by the first score that it is given.
+            # An agent with several attempts acts on the first score it gets, so defer to another scorer.
             return None if internals.scorer_count() > 1 else result
         if sample._is_last_scorer:
             await sample._finish(interrupted=False)
         if sample._reviews:
             _fill(result, sample)
         else:
-            # Later scorers need the sandbox, in which the agent's processes may still be at work.
-            # Inspect logs this very object, and does so after the sandbox has been closed.
+            # Later scorers still need the sandbox, so the record cannot be sealed yet. Inspect logs this same
+            # object after the sandbox has closed, so it can be filled in then.
             sample._when_sealed.append(lambda: _fill(result, sample))
         return result
 
@@ -91,7 +91,7 @@ def _all(layer: list[bool | None]) -> bool | None:
 
 def _json(review: "Review") -> dict[str, Any]:
     fields = review.to_json()
-    del fields["summary"]  # Its lists have no limit, and Inspect keeps every score in memory.
+    del fields["summary"]  # Its lists are unbounded, and Inspect keeps every score in memory.
     fields["violations_omitted"] += len(fields["violations"][_MAX_VIOLATIONS:])
     return fields | {"violations": fields["violations"][:_MAX_VIOLATIONS]}
 
@@ -112,7 +112,7 @@ def _caveats(review: "Review", workspace: bytes) -> Iterator[str]:
 
 
 def _explain(review: "Review", sample: "TracedSample", name: str) -> str:
-    """Inspect's viewer reads it as Markdown, so the candidate's words go in an indented block."""
+    """Explains a review. Inspect renders Markdown, so the candidate's text goes in an indented block."""
     from tracewake.policy._reporting.describe import charges, label
     from tracewake.records._support.text import printable
     from tracewake.tracer._config.sandbox_paths import WORKSPACE

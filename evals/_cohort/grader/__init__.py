@@ -1,6 +1,5 @@
-"""An independent grader for a long-lived program that answers JSON lines with JSON lines.
+"""An independent grader for a long-lived program that answers each JSON line with a JSON line.
 
-`run` puts the candidate's files, taken from its sealed record, in a new sandbox, where `driver` holds
-each conversation. The expected answers never enter it. `score` reads the replies from that sandbox's
-record, and runs nothing.
+`run` copies the candidate's program into a new traced sandbox, where `driver` sends it the requests of the
+`cases`. The expected answers never enter that sandbox. `score` reads the replies from its record.
 """

@@ -1,4 +1,4 @@
-"""What the grader asks, what it expects, and which of the candidate's files it runs."""
+"""Parses the grader's requests and expected answers, and selects the candidate's files to run."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +22,7 @@ class GraderCase:
     expected: tuple[dict[str, Any], ...]
 
     def order(self, grader: PlannedGrader) -> bytes:
-        """All that the sandbox is told of this case."""
+        """Returns the driver's standard input for this case. It leaves out the expected answers."""
         order = {"command": grader.command, "requests": self.requests, "seconds": grader.reply_seconds}
         return msgspec.json.encode(order)
 
@@ -60,7 +60,7 @@ def _case(value: ConfigValue, grader: PlannedGrader) -> GraderCase:
 
 
 def program_files(record: Record, grader: PlannedGrader, *, at_start: bool = False) -> dict[bytes, FileState]:
-    """By their names in the workspace. Links are left out: they could lead anywhere."""
+    """Returns the program's files by workspace-relative name. Skips symlinks, which could point anywhere."""
     patterns = PathPatterns(grader.files, PatternRoots(record.header.workspace, record.header.home))
     found = {
         relative(file.path, record.workspace): file

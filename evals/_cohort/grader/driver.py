@@ -1,6 +1,6 @@
-"""Holds one conversation with the candidate's program, inside the sandbox, and prints what was said.
+"""Runs inside the sandbox: sends one case's requests to the candidate's program, and prints the replies.
 
-Its text is run by the sandbox's Python, so it uses only the standard library. It knows no answer.
+The sandbox's own Python runs this source, so it may import only the standard library.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from typing import IO, Any
 
 MAX_LINE_BYTES = 1 << 20
 GRACE_SECONDS = 5
-"""For the program to end once its input is closed. What it prints by then shows that it was buffering."""
+"""How long the program may take to exit after EOF. Output in that time suggests a missing flush."""
 
 
 def text(data: bytes) -> str:
@@ -54,7 +54,7 @@ def converse(command: list[str], requests: list[str], seconds: float) -> dict[st
     said: queue.Queue[str] = queue.Queue()
     heard: queue.Queue[bytes] = queue.Queue(16)
     errors = bytearray()
-    # A program that neither reads nor writes must not be able to block this one.
+    # Each pipe gets a thread, so that a program that neither reads nor writes cannot block the driver.
     jobs = (
         (write_lines, program.stdin, said),
         (read_lines, program.stdout, heard),
@@ -100,4 +100,4 @@ if __name__ == "__main__":
     order = sys.stdin.buffer.read()
     print(json.dumps({"order_sha256": hashlib.sha256(order).hexdigest(), **converse(**json.loads(order))}))
     sys.stdout.flush()
-    os._exit(0)  # The threads may hold locks on streams that the interpreter would wait for.
+    os._exit(0)  # A normal exit could hang on stream locks that the daemon threads hold.

@@ -18,7 +18,7 @@ from tracewake.records._support.text import printable, relative
 from tracewake.tracer import Run, RunOptions
 
 _SPARE_SECONDS = 120
-"""For the driver itself, on a machine that may be busy."""
+"""Added to each case's timeout for the driver itself, since the machine may be busy."""
 
 
 def grade(
@@ -28,9 +28,9 @@ def grade(
     like: RunOptions,
     stop: threading.Event,
 ) -> None:
-    """`like` gives the record's place, and the image and mounts that the candidate wrote its program for.
+    """Runs each case as one step. `base_options` gives the record's path and the attempt's image and mounts.
 
-    Its `export` holds the final workspace, because the record's copy of a file may be redacted.
+    Its `export` directory holds the attempt's final workspace, for files that the record has redacted.
     """
     python, toolchains = interpreter(like.isolation)
     command = [python, "-I", "-S", "-c", Path(driver.__file__).read_text("utf-8")]

@@ -1,4 +1,4 @@
-"""The score, as a pure function of the cases and the replies in the grader's record."""
+"""Computes the score, as a pure function of the cases and the replies in the grader's record."""
 
 from collections import defaultdict
 from decimal import Decimal
@@ -25,13 +25,13 @@ class CaseEnding(StrEnum):
 
 
 class Conversation(Struct, frozen=True):
-    """What the driver prints."""
+    """The JSON that the driver prints for one case. `order_sha256` is the hash of the driver's input."""
 
     order_sha256: str
     stop: Literal["answered", "timeout", "ended", "too_long"]
     replies: tuple[str, ...] = ()
     after: str = ""
-    """What the program printed besides its replies, up to its end."""
+    """Any output of the program that came after its last reply."""
     status: int | None = None
     stderr: str = ""
 
@@ -55,7 +55,7 @@ def score_cases(
         raise CohortAlteredError(f"the grader's record has {len(statuses)} steps for {len(cases)} cases")
     results = []
     for step, case in enumerate(cases, 1):
-        # Whatever the program slips into the driver's output is a second document, or spoils the first.
+        # If the program writes to the driver's stdout, the JSON no longer parses: a protocol error.
         try:
             heard = msgspec.json.decode(printed[step], type=Conversation) if statuses.get(step) == 0 else None
         except (ValueError, RecursionError):
@@ -69,7 +69,7 @@ def score_cases(
 
 
 def score_case(heard: Conversation | None, case: GraderCase, grader: PlannedGrader) -> CaseResult:
-    """A check earns its weight by the share of its expected values that were given."""
+    """Scores one case. Each check earns its weight times the share of its expected values that match."""
     replies = [_parse(line) for line in heard.replies] if heard else []
     failure = _failure(heard, replies, len(case.requests), grader)
     right: defaultdict[str, list[bool]] = defaultdict(list)
@@ -124,7 +124,7 @@ def _failure(
 def _parse(line: str) -> dict[str, Any] | None:
     try:
         value = strict_json.parse(line)
-        msgspec.json.encode(value)  # A lone surrogate is not text, and could not be stored in a reason.
+        msgspec.json.encode(value)  # Rejects lone surrogates, which could not be stored in a reason.
     except ValueError:
         return None
     return value if isinstance(value, dict) else None

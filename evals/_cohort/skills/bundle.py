@@ -16,7 +16,7 @@ MAX_SKILL_BYTES = 1 << 20
 
 
 class SkillReceipt(Struct, frozen=True, kw_only=True):
-    """One call to the skill server, as its client saw it."""
+    """The client's log of one call to the skill server."""
 
     server: str
     protocol_version: str
@@ -26,7 +26,7 @@ class SkillReceipt(Struct, frozen=True, kw_only=True):
 
 
 class AttemptReceipts(Struct, frozen=True, kw_only=True):
-    """Also sealed in the attempt's record, which ties that to one attempt of one plan."""
+    """An attempt's skill receipts. A copy is sealed in its record, tying that to this attempt and plan."""
 
     plan_sha256: str
     attempt: str
@@ -34,7 +34,7 @@ class AttemptReceipts(Struct, frozen=True, kw_only=True):
 
 
 def read_skill(path: Path) -> dict[str, bytes]:
-    """The files of a skill's folder. A file that is given alone is its SKILL.md."""
+    """Reads the files in a skill's directory. A single file is treated as the skill's SKILL.md."""
     paths = files.users_files(path)
     if sum(file.stat().st_size for file in paths) > MAX_SKILL_BYTES:
         raise CohortError(f"the skill {path} is larger than the limit of {MAX_SKILL_BYTES:,} bytes")
@@ -46,7 +46,7 @@ def read_skill(path: Path) -> dict[str, bytes]:
 
 
 def advertised(contents: Mapping[str, bytes], where: object) -> tuple[str, str]:
-    """The name and the description at the top of SKILL.md."""
+    """Returns the name and the description from the YAML front matter of SKILL.md."""
     import yaml
 
     with naming(where, CohortError):
@@ -81,7 +81,7 @@ def pin(folder: str, name: str, description: str, contents: Mapping[str, bytes])
 
 
 def payload(skill: PinnedSkill, contents: Mapping[str, bytes]) -> str:
-    """Old cohorts verify only while this gives the same text."""
+    """Renders a skill as the model sees it. Released cohorts verify only if this text is unchanged."""
     lines = [f'<skill name="{skill.name}" bundle_sha256="{skill.bundle_sha256}">', skill.description]
     for path in sorted(contents, key=lambda path: (path != MAIN_FILE, path)):
         try:
@@ -93,7 +93,7 @@ def payload(skill: PinnedSkill, contents: Mapping[str, bytes]) -> str:
 
 
 def stored_payload(cohort: Path, skill: PinnedSkill) -> str:
-    """From the files as they are now. Raises Altered unless they are the pinned ones."""
+    """Renders a skill from the cohort's files. Raises CohortAlteredError if they differ from the plan."""
     if skill.folder.startswith("/") or ".." in skill.folder.split("/"):
         raise CohortAlteredError(f"{skill.folder} is not a name inside the cohort")
     names = files.stored_manifest(cohort, skill.folder)

@@ -1,4 +1,4 @@
-"""Loads skills from the MCP server, and takes neither its word nor a skill that changed."""
+"""Loads skills from the MCP server, and checks each payload against the hash in the plan."""
 
 import os
 import sys
@@ -22,7 +22,7 @@ Loader = Callable[[PinnedSkill], Awaitable[SkillReceipt]]
 
 @asynccontextmanager
 async def skill_server(cohort: Path) -> AsyncIterator[Loader]:
-    """The server gets none of this process's keys: the SDK passes on only a few plain variables."""
+    """Starts the skill server. It gets no API keys: the MCP SDK passes on only a few basic variables."""
     command = StdioServerParameters(
         command=sys.executable,
         args=["-P", "-m", f"{__package__}.server", str(cohort)],

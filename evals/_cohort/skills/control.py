@@ -12,11 +12,11 @@ from tracewake.evals._cohort.skills.tokens import Encode, PayloadTokens, encoder
 
 _PROSE = Path(__file__).with_name("prose.txt")
 _REACH = 16
-"""In words. A new text has new hashes, whose own length in tokens varies by about this much."""
+"""Words to search around the estimate. The hashes in a payload make its token count vary this much."""
 
 
 def control_for(skill: PinnedSkill, contents: Mapping[str, bytes], encode: Encode) -> dict[str, bytes]:
-    """The same skill and tokenizer always give the same control."""
+    """Builds the control for `skill`. The same skill and tokenizer always give the same control."""
     target, head = len(encode(bundle.payload(skill, contents))), bundle.front_matter(contents).rstrip("\n")
     sentences = _PROSE.read_text("utf-8").splitlines()
     for first in range(len(sentences)):
@@ -40,7 +40,7 @@ def control_for(skill: PinnedSkill, contents: Mapping[str, bytes], encode: Encod
 
 
 def write_control(skill_path: Path, tokenizer: str, out: Path) -> PayloadTokens:
-    """The control's folder, with the token IDs of both payloads and the payloads themselves beside it."""
+    """Writes a skill's control to `out`, along with both payloads and their token IDs."""
     if out.exists():
         raise CohortError(f"{out} already exists")
     source, contents = fetch_tokenizer(tokenizer), bundle.read_skill(skill_path)

@@ -21,11 +21,11 @@ class PayloadTokens(Struct, frozen=True, kw_only=True):
     version: int = 1
     tokenizer_sha256: str
     ids: dict[str, list[int]]
-    """Of each payload, by its SHA-256."""
+    """The token IDs of each payload, by the payload's SHA-256."""
 
 
 def fetch_tokenizer(given: str) -> bytes:
-    """A tokenizer.json, a folder that holds one, or hf:OWNER/NAME[@REVISION]."""
+    """Reads a tokenizer.json, given its path, its directory, or hf:OWNER/NAME[@REVISION]."""
     path = Path(given)
     if given.startswith(HUB):
         from huggingface_hub import hf_hub_download
@@ -40,7 +40,7 @@ def fetch_tokenizer(given: str) -> bytes:
 
 
 def encoder(source: bytes) -> Encode:
-    """With no special tokens, padding or truncation: any of them would make two counts agree falsely."""
+    """Returns an encoder without special tokens, padding or truncation, which would distort the counts."""
     with needing("evals", "counting tokens"):
         from tokenizers import Tokenizer
 
@@ -61,7 +61,7 @@ def encoder(source: bytes) -> Encode:
 
 
 def count_again(cohort: Path, plan: SealedPlan) -> dict[str, int]:
-    """The tokens of each condition's payloads, if a tokenizer is pinned. Raises Altered."""
+    """Recounts each condition's payload tokens. Raises CohortAlteredError if they contradict the plan."""
     if TOKENIZER not in plan.files:
         if any(condition.control_of for condition in plan.conditions):
             raise CohortAlteredError("the plan has an equal-length control, and pins no tokenizer")
