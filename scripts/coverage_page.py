@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tracewake.records._format.model import DetailLevel
+from tracewake.records._format.syscalls import HARMLESS
 from tracewake.tracer._kernel.architectures import ARCHITECTURES
 from tracewake.tracer._syscalls import table
 from tracewake.tracer._syscalls.unsupported import RefusedSyscall
@@ -80,7 +81,7 @@ These run, and if one succeeds the evidence is invalid.
 
 These reach no file and no address that an earlier call has not already shown, and never stop the candidate.
 
-{_names(table.HARMLESS)}
+{_names(HARMLESS)}
 """  # noqa: E501
 
 

@@ -11,6 +11,7 @@ import pytest
 from support import FILES, need, trace
 from support.calls import program
 from tracewake.records._format.model import DetailLevel
+from tracewake.records._format.syscalls import HARMLESS
 from tracewake.tracer._kernel import seccomp
 from tracewake.tracer._kernel.architectures import ARCHITECTURES, native
 from tracewake.tracer._syscalls import seccomp_stages, table
@@ -24,7 +25,7 @@ HEADERS = {
 
 def test_every_call_has_exactly_one_class():
     names = {name for architecture in ARCHITECTURES.values() for name in architecture.numbers}
-    assert sorted([*table.ROWS, *table.ABSENT, *table.HARMLESS]) == sorted(names)
+    assert sorted([*table.ROWS, *table.ABSENT, *HARMLESS]) == sorted(names)
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -75,7 +76,7 @@ def test_the_filter_stops_all_that_is_not_known_to_be_harmless(architecture):
             run_filter(each, architecture.audit, numbers.get(name, name), *arguments) for each in codes
         )
 
-    assert {action(name) for name in table.HARMLESS & numbers.keys()} == {seccomp.ALLOW}
+    assert {action(name) for name in HARMLESS & numbers.keys()} == {seccomp.ALLOW}
     always = {name for name, row in table.ROWS.items() if row.detail is DetailLevel.ACCESS and not row.when}
     assert {action(name) for name in always & numbers.keys()} == {seccomp.STOP}
     assert {action(number) for number in set(range(600)) - set(numbers.values())} == {seccomp.STOP}

@@ -8,13 +8,13 @@ import errno
 import os
 import re
 import stat
-from enum import Enum
 from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
+from tracewake.records._format.syscalls import FollowMode
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._state.tasks import Tracee, UnreadableArgumentError
 
@@ -32,16 +32,6 @@ _ROUNDABOUT = re.compile(rb"\A/proc/|/\.{0,2}(/|\Z)|\A.{4000}", re.DOTALL)
 _MAGIC_LINK = re.compile(rb"/proc/(\d+)(?:/task/(\d+))?/(?:fd/(\d+)|cwd|root|exe|map_files/[^/]+)\Z")
 
 FollowedLinks = tuple[tuple[bytes, bytes], ...]
-
-
-class FollowMode(Enum):
-    """What to do if the last name in a path is a symlink."""
-
-    FOLLOW = "follow"
-    KEEP = "keep"
-    """As O_NOFOLLOW does: a trailing slash still follows it."""
-    NAME = "name"
-    """The call is about the name itself, as in unlink or mkdir."""
 
 
 class ResolvedFile(Struct, frozen=True, gc=False):

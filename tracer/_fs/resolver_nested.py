@@ -12,16 +12,9 @@ from contextlib import ExitStack, suppress
 from msgspec.structs import replace
 
 from tracewake.records._format.events import OWN_ROOT
+from tracewake.records._format.syscalls import FollowMode
 from tracewake.tracer._fs.mountinfo import MountTranslator, root_of
-from tracewake.tracer._fs.resolver import (
-    MAX_SYMLINKS,
-    FollowMode,
-    PathResolver,
-    ResolvedFile,
-    as_self,
-    lstat,
-    parts_of,
-)
+from tracewake.tracer._fs.resolver import MAX_SYMLINKS, PathResolver, ResolvedFile, as_self, lstat, parts_of
 from tracewake.tracer._kernel import libc, procfs
 from tracewake.tracer._state.tasks import Tracee
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from tracewake.records import Operation
 from tracewake.records._format.linux_requests import AT_EXECVE_CHECK
 from tracewake.records._format.model import DetailLevel
-from tracewake.tracer._fs.resolver import FollowMode, ResolvedFile
+from tracewake.records._format.syscalls import FollowMode, PathArg
+from tracewake.tracer._fs.resolver import ResolvedFile
 from tracewake.tracer._kernel import procfs
 from tracewake.tracer._kernel.libc import AT_FDCWD
 from tracewake.tracer._state.tasks import ExitHandler, FilterStage
 from tracewake.tracer._syscalls.metadata import ReadMetadata
 from tracewake.tracer._syscalls.mmap import file_mappings
-from tracewake.tracer._syscalls.syscall import PathArg, Syscall
+from tracewake.tracer._syscalls.syscall import Syscall
 
 MAX_ARGV_BYTES = 32 << 10
 _MAX_INTERPRETERS = 5

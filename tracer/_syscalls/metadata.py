@@ -5,9 +5,10 @@ import time
 from dataclasses import dataclass
 
 from tracewake.records import Operation
-from tracewake.tracer._fs.resolver import FollowMode, ResolvedFile, lstat
+from tracewake.records._format.syscalls import FollowMode, PathArg
+from tracewake.tracer._fs.resolver import ResolvedFile, lstat
 from tracewake.tracer._state.tasks import ExitHandler
-from tracewake.tracer._syscalls.syscall import PathArg, Syscall, succeeded
+from tracewake.tracer._syscalls.syscall import Syscall, succeeded
 
 _CLOCK_REALTIME_COARSE = 5
 _FALLOC_FL_KEEP_SIZE = 1

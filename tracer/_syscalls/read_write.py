@@ -11,10 +11,11 @@ from tracewake.records._format.linux_requests import (
     READ_ONLY_IOCTLS,
     USERFAULTFD_IOC_NEW,
 )
+from tracewake.records._format.syscalls import PathArg
 from tracewake.tracer._fs.resolver import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, FilterStage
 from tracewake.tracer._syscalls.metadata import WriteMetadata
-from tracewake.tracer._syscalls.syscall import PathArg, Syscall, succeeded
+from tracewake.tracer._syscalls.syscall import Syscall, succeeded
 from tracewake.tracer._syscalls.unsupported import USERFAULTFD
 
 _READ, _WRITE = Operation.READ, Operation.WRITE

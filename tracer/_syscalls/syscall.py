@@ -11,11 +11,12 @@ from tracewake.records import Event, Operation
 from tracewake.records._format.events import NO_EXTRA, SCRATCH, Extra
 from tracewake.records._format.linux_requests import O_EMPTYPATH
 from tracewake.records._format.model import DetailLevel
+from tracewake.records._format.syscalls import FollowMode, PathArg, apply_name_history
 from tracewake.records._support.text import decode
 from tracewake.tracer._fs.inodes import InodeTracker
 from tracewake.tracer._fs.membership import RunMembership, has_own_namespace
 from tracewake.tracer._fs.ps_options import is_ps_without_environments
-from tracewake.tracer._fs.resolver import FollowMode, PathResolver, ResolvedFile, lstat
+from tracewake.tracer._fs.resolver import PathResolver, ResolvedFile, lstat
 from tracewake.tracer._fs.snapshots import Snapshotter
 from tracewake.tracer._kernel.libc import AT_FDCWD
 from tracewake.tracer._state.event_buffer import EventBuffer
@@ -28,7 +29,6 @@ AT_EMPTY_PATH = 0x1000
 INTERRUPTED = frozenset({-errno.EINTR, *range(-516, -511)})
 """With the kernel's own codes for a call that it would restart."""
 _MISSING = (-errno.ENOENT, -errno.ENOTDIR)
-_BY_DESCRIPTOR = frozenset({Operation.READ, Operation.WRITE})
 _READS = frozenset({Operation.OPEN_READ, Operation.METADATA})
 _CONTENT_READS = frozenset({Operation.OPEN_READ, Operation.READ, Operation.MAP_READ})
 _PRIVATE_PROC_FILE = re.compile(rb"/(environ|mem|fd/.*|map_files/.*)\Z")
@@ -62,20 +62,6 @@ class TraceContext:
         if path.startswith(self.runtime_prefixes):
             return not path.startswith(self.own_prefixes)
         return not path.startswith(b"/")
-
-
-@dataclass(frozen=True, slots=True)
-class PathArg:
-    """Where among a call's arguments a file is given. Each number is the position of an argument."""
-
-    name: int | None = None
-    directory: int | None = None
-    """With no `name`, the descriptor of the file itself."""
-    last: FollowMode = FollowMode.FOLLOW
-    flags: int | None = None
-    """AT_SYMLINK_NOFOLLOW, AT_SYMLINK_FOLLOW and AT_EMPTY_PATH."""
-    name_is_optional: bool = False
-    """A null or empty name means the descriptor, even without AT_EMPTY_PATH."""
 
 
 AnchoredName = tuple[bytes, bytes]
@@ -178,12 +164,9 @@ class Syscall:
         """Report on a file's content or attributes, or with `by_name` on the name alone."""
         path = file.path
         if not by_name and file.stat and (identity := self.context.inodes.find(file.stat)):
-            if identity.linked and identity.origins and path not in identity.origins:
-                extra["via"], path = path, identity.origins[0]
-            if not identity.made and (origins := tuple(name for name in identity.origins if name != path)):
-                extra["origins"] = origins
-            if identity.moved and operation in _BY_DESCRIPTOR:
-                extra["moved"] = True
+            if identity.linked or identity.moved or not identity.made:
+                path, facts = apply_name_history(identity, path, operation)
+                extra |= facts
             if identity.placeholder and operation is Operation.OPEN_READ and not file.stat.st_size:
                 extra["placeholder"] = identity.placeholder
             if (

@@ -1,16 +1,17 @@
 """Every system call of x86-64 and aarch64, and what the observer does about it.
 
-A number that is not here stops the candidate, and is a gap if the call succeeds.
+The harmless ones, and the argument positions that the strace importer also needs, are in
+`records/_format/syscalls.py`. A number that is in neither place stops the tracee, and is a gap if the
+syscall succeeds.
 """
 
 import mmap
 import socket
 from dataclasses import dataclass
 
-from tracewake.records import Operation
+from tracewake.records._format import syscalls
 from tracewake.records._format.linux_requests import KNOWN_FCNTLS, KNOWN_PRCTLS, PROCESS_HANDLE_ROOTS
 from tracewake.records._format.model import DetailLevel
-from tracewake.tracer._fs.resolver import FollowMode
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._kernel.architectures import Architecture
 from tracewake.tracer._kernel.seccomp import SET_MODE_FILTER, ArgumentCondition
@@ -23,7 +24,7 @@ from tracewake.tracer._syscalls.metadata import ReadMetadata, TruncateFile, Writ
 from tracewake.tracer._syscalls.namei import LinkName, MakeName, RemoveName, RenameName
 from tracewake.tracer._syscalls.open import OpenFile
 from tracewake.tracer._syscalls.read_write import TransferBytes
-from tracewake.tracer._syscalls.syscall import PathArg, SyscallDecoder
+from tracewake.tracer._syscalls.syscall import SyscallDecoder
 from tracewake.tracer._syscalls.unsupported import RefusedSyscall, UnsupportedSyscall
 
 
@@ -51,18 +52,11 @@ def _rows(
     return dict.fromkeys(names.split(), SyscallRow(decoder, detail, when, stage))
 
 
-def _name(position: int) -> PathArg:
-    return PathArg(position, last=FollowMode.NAME)
+def _transfer_row(source: int | None, sink: int | None) -> SyscallRow:
+    stage = FilterStage.WRITING if source is None else FilterStage.READING
+    return SyscallRow(TransferBytes(source, sink), DetailLevel.IO, stage=stage)
 
 
-def _name_at(position: int) -> PathArg:
-    return PathArg(position + 1, position, FollowMode.NAME)
-
-
-_PATH = PathArg(0)
-_LINK_ITSELF = PathArg(0, last=FollowMode.KEEP)
-_DESCRIPTOR = PathArg(directory=0)
-_AT = PathArg(1, 0)
 _VFORK = libc.CLONE_VM | libc.CLONE_VFORK
 _MORE_THAN_A_FORK = ArgumentCondition(
     0,
@@ -80,40 +74,20 @@ _REACHES_FILES = UnsupportedSyscall("it reaches files with no open to observe")
 
 ROWS: dict[str, SyscallRow] = {
     # Opening
-    **_rows("open", OpenFile(_PATH, flags=1)),
-    **_rows("openat", OpenFile(_AT, flags=2)),
-    **_rows("openat2", OpenFile(_AT, how=2)),
-    **_rows("creat", OpenFile(_PATH)),
+    **{name: SyscallRow(OpenFile(*args)) for name, args in syscalls.OPEN.items()},
+    **_rows("openat2", OpenFile(syscalls.AT_PATH, how=2)),
     **_rows("close", CloseFd(0), stage=FilterStage.EVERYTHING),
     **_rows("dup2 dup3", CloseFd(1), stage=FilterStage.EVERYTHING),
     **_rows("close_range", CloseFd(0, last=1), stage=FilterStage.EVERYTHING),
     # Names
-    **_rows("mkdir", MakeName(Operation.MKDIR, _name(0))),
-    **_rows("mkdirat", MakeName(Operation.MKDIR, _name_at(0))),
-    **_rows("mknod", MakeName(Operation.CREATE, _name(0))),
-    **_rows("mknodat", MakeName(Operation.CREATE, _name_at(0))),
-    **_rows("symlink", MakeName(Operation.SYMLINK, _name(1), text=0)),
-    **_rows("symlinkat", MakeName(Operation.SYMLINK, _name_at(1), text=0)),
-    **_rows("unlink rmdir", RemoveName(_name(0))),
-    **_rows("unlinkat", RemoveName(_name_at(0))),
-    **_rows("link", LinkName(_LINK_ITSELF, _name(1))),
-    **_rows("linkat", LinkName(PathArg(1, 0, FollowMode.KEEP, flags=4), _name_at(2))),
-    **_rows("rename", RenameName(_name(0), _name(1))),
-    **_rows("renameat", RenameName(_name_at(0), _name_at(2))),
-    **_rows("renameat2", RenameName(_name_at(0), _name_at(2), flags=4)),
+    **{name: SyscallRow(MakeName(*args)) for name, args in syscalls.MAKE_NAME.items()},
+    **{name: SyscallRow(RemoveName(arg)) for name, arg in syscalls.REMOVE_NAME.items()},
+    **{name: SyscallRow(LinkName(*args)) for name, args in syscalls.LINK.items()},
+    **{name: SyscallRow(RenameName(*args)) for name, args in syscalls.RENAME.items()},
     # Changes with no open
-    **_rows("truncate", TruncateFile(_PATH, length=1)),
-    **_rows("ftruncate", TruncateFile(_DESCRIPTOR, length=1)),
+    **{name: SyscallRow(TruncateFile(arg, length=1)) for name, arg in syscalls.TRUNCATE.items()},
     **_rows("fallocate", allocate),
-    **_rows("chmod chown utime utimes setxattr removexattr", WriteMetadata(_PATH)),
-    **_rows("lchown lsetxattr lremovexattr", WriteMetadata(_LINK_ITSELF)),
-    **_rows("fchmod fchown fsetxattr fremovexattr", WriteMetadata(_DESCRIPTOR)),
-    **_rows("fchmodat", WriteMetadata(_AT)),
-    **_rows("futimesat", WriteMetadata(PathArg(1, 0, name_is_optional=True))),
-    **_rows("utimensat", WriteMetadata(PathArg(1, 0, flags=3, name_is_optional=True))),
-    **_rows("setxattrat removexattrat", WriteMetadata(PathArg(1, 0, flags=2))),
-    **_rows("fchmodat2", WriteMetadata(PathArg(1, 0, flags=3))),
-    **_rows("fchownat file_setattr", WriteMetadata(PathArg(1, 0, flags=4))),
+    **{name: SyscallRow(WriteMetadata(arg)) for name, arg in syscalls.WRITE_METADATA.items()},
     **_rows(
         "ioctl",
         read_write.control,
@@ -127,8 +101,7 @@ ROWS: dict[str, SyscallRow] = {
         when=ArgumentCondition.any_bit(2),
         stage=FilterStage.EVERYTHING,
     ),
-    **_rows("execve", ExecuteProgram(_PATH)),
-    **_rows("execveat", ExecuteProgram(PathArg(1, 0, flags=4))),
+    **{name: SyscallRow(ExecuteProgram(arg)) for name, arg in syscalls.EXECUTE.items()},
     **_rows("clone", namespaces.clone, when=_MORE_THAN_A_FORK),
     # Sandboxes of the candidate's own
     **_rows("seccomp", namespaces.seccomp, when=ArgumentCondition(0, (SET_MODE_FILTER,))),
@@ -150,39 +123,13 @@ ROWS: dict[str, SyscallRow] = {
     **_rows("sendmsg", network.SendMessages()),
     **_rows("sendmmsg", network.SendMessages(count=2)),
     # Bytes
-    **_rows(
-        "read readv pread64 preadv preadv2",
-        TransferBytes(source=0),
-        DetailLevel.IO,
-        stage=FilterStage.READING,
-    ),
-    **_rows(
-        "write writev pwrite64 pwritev pwritev2",
-        TransferBytes(sink=0),
-        DetailLevel.IO,
-        stage=FilterStage.WRITING,
-    ),
-    **_rows("sendfile", TransferBytes(source=1, sink=0), DetailLevel.IO, stage=FilterStage.READING),
-    **_rows(
-        "splice copy_file_range", TransferBytes(source=0, sink=2), DetailLevel.IO, stage=FilterStage.READING
-    ),
+    **{name: _transfer_row(*fds) for name, fds in syscalls.TRANSFER.items()},
     **_rows("recvmsg recvmmsg", read_write.receive, DetailLevel.IO),
     # Metadata
-    **_rows("stat access statfs chdir getxattr listxattr", ReadMetadata(_PATH), DetailLevel.ALL),
-    **_rows("lstat readlink lgetxattr llistxattr", ReadMetadata(_LINK_ITSELF), DetailLevel.ALL),
-    **_rows(
-        "fstat fstatfs fchdir getdents getdents64 fgetxattr flistxattr",
-        ReadMetadata(_DESCRIPTOR),
-        DetailLevel.ALL,
-    ),
-    **_rows("faccessat", ReadMetadata(_AT), DetailLevel.ALL),
-    **_rows("statx getxattrat listxattrat", ReadMetadata(PathArg(1, 0, flags=2)), DetailLevel.ALL),
-    **_rows("newfstatat faccessat2", ReadMetadata(PathArg(1, 0, flags=3)), DetailLevel.ALL),
-    **_rows("file_getattr", ReadMetadata(PathArg(1, 0, flags=4)), DetailLevel.ALL),
-    **_rows(
-        "readlinkat", ReadMetadata(PathArg(1, 0, FollowMode.KEEP, name_is_optional=True)), DetailLevel.ALL
-    ),
-    **_rows("name_to_handle_at", ReadMetadata(PathArg(1, 0, FollowMode.KEEP, flags=4)), DetailLevel.ALL),
+    **{
+        name: SyscallRow(ReadMetadata(where), DetailLevel.ALL)
+        for name, where in syscalls.READ_METADATA.items()
+    },
     **_rows("inotify_add_watch", watch, DetailLevel.ALL),
     # Refused
     **_rows("io_uring_setup", RefusedSyscall("io_uring works on files with no system call to observe")),
@@ -236,36 +183,6 @@ ABSENT = frozenset(
     tuxcall security vserver epoll_ctl_old epoll_wait_old""".split()
 )
 """These get ENOSYS from the filter, with no stop and no event."""
-
-HARMLESS = frozenset(
-    """
-    accept accept4 adjtimex alarm arch_prctl brk cachestat capget capset clock_adjtime clock_getres
-    clock_gettime clock_nanosleep dup epoll_create epoll_create1 epoll_ctl
-    epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 exit exit_group fadvise64 fdatasync flock fork
-    fsync futex futex_requeue futex_wait futex_waitv futex_wake get_mempolicy get_robust_list get_thread_area
-    getcpu getcwd getegid geteuid getgid getgroups getitimer getpeername getpgid getpgrp getpid getppid
-    getpriority getrandom getresgid getresuid getrlimit getrusage getsid getsockname getsockopt gettid
-    gettimeofday getuid inotify_init inotify_init1 inotify_rm_watch io_cancel io_destroy io_getevents
-    io_pgetevents io_setup ioprio_get ioprio_set kcmp kill landlock_add_rule landlock_create_ruleset
-    landlock_restrict_self listmount listns lseek lsm_get_self_attr lsm_list_modules madvise map_shadow_stack
-    mbind membarrier memfd_create memfd_secret migrate_pages mincore mlock mlock2 mlockall modify_ldt
-    move_pages mq_getsetattr mq_notify mq_open mq_timedreceive mq_timedsend mq_unlink mremap mseal msgctl
-    msgget msgrcv msgsnd msync munlock munlockall munmap nanosleep pause personality pidfd_open
-    pidfd_send_signal pipe pipe2 pkey_alloc pkey_free poll ppoll prlimit64 process_madvise process_mrelease
-    pselect6 readahead recvfrom remap_file_pages restart_syscall rseq rseq_slice_yield
-    rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn rt_sigsuspend rt_sigtimedwait
-    rt_tgsigqueueinfo sched_get_priority_max sched_get_priority_min sched_getaffinity sched_getattr
-    sched_getparam sched_getscheduler sched_rr_get_interval sched_setaffinity sched_setattr sched_setparam
-    sched_setscheduler sched_yield select semctl semget semop semtimedop set_mempolicy set_mempolicy_home_node
-    set_robust_list set_thread_area set_tid_address setfsgid setfsuid setgid setgroups setitimer setpgid
-    setpriority setregid setresgid setresuid setreuid setrlimit setsid setsockopt setuid shmat shmctl shmdt
-    shmget shutdown sigaltstack signalfd signalfd4 socketpair statmount sync sync_file_range syncfs sysfs
-    sysinfo tee tgkill time timer_create timer_delete timer_getoverrun timer_gettime timer_settime
-    timerfd_create timerfd_gettime timerfd_settime times tkill umask uname uprobe uretprobe ustat vfork
-    vmsplice wait4 waitid
-    """.split()
-)
-"""These reach no file and no address that an earlier call has not already shown."""
 
 
 def rows(architecture: Architecture) -> dict[str, SyscallRow]:

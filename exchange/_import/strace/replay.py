@@ -125,7 +125,7 @@ class LogReplay:
 
     def _call(self, task: LoggedTask, parsed: ParsedSyscall, source: LogPosition) -> None:
         self._fullness.feed(parsed)
-        if parsed.name in table.HARMLESS or parsed.name in table.NEVER_MADE:
+        if parsed.name in table.IGNORED or parsed.name in table.NEVER_MADE:
             return
         call = LoggedSyscall(self._context, task, parsed, source)
         try:

@@ -1,26 +1,17 @@
 """Finds what a name or a descriptor leads to, in one task's view."""
 
 import re
-from enum import Enum
 from typing import NamedTuple
 
 from tracewake.exchange._import.strace.model.context import LogContext
 from tracewake.exchange._import.strace.model.fs_model import NameNode
 from tracewake.exchange._import.strace.model.tasks import LoggedTask, OpenFile
 from tracewake.exchange._import.strace.parse.arguments import AT_FDCWD, LoggedFd, NotInLogError
+from tracewake.records._format.syscalls import FollowMode
 
 _DELETED = b" (deleted)"
 _MAX_SYMLINKS = 40
 _MAGIC_LINK = re.compile(rb"/proc/(\d{1,7})(?:/task/\d+)?/(?:fd/(\d{1,10})|(cwd|root|exe)|map_files/[^/]+)\Z")
-
-
-class FollowMode(Enum):
-    """What to do if the last name in a path is a symlink."""
-
-    FOLLOW = "follow"
-    KEEP = "keep"
-    """A trailing slash still follows it."""
-    NAME = "name"
 
 
 class ResolvedFile(NamedTuple):

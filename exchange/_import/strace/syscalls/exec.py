@@ -8,13 +8,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from tracewake.exchange._import.strace.model.fs_model import FileNode, NameNode
-from tracewake.exchange._import.strace.model.resolver import FollowMode
 from tracewake.exchange._import.strace.model.tasks import LoggedProcess
 from tracewake.exchange._import.strace.parse import arguments
 from tracewake.exchange._import.strace.parse.arguments import NotInLogError
 from tracewake.exchange._import.strace.syscalls.processes import only_checks
 from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall
 from tracewake.records import Operation
+from tracewake.records._format.syscalls import FollowMode
 from tracewake.records._support.text import short
 
 _SHEBANG = re.compile(rb"#![ \t]*([^ \t\n\0]+)[ \t\n\0]")

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from tracewake.exchange._import.strace.checks.assumptions import FILTERED
 from tracewake.exchange._import.strace.model.fs_model import NameNode
-from tracewake.exchange._import.strace.model.resolver import FollowMode, ResolvedFile
+from tracewake.exchange._import.strace.model.resolver import ResolvedFile
 from tracewake.exchange._import.strace.parse import arguments
 from tracewake.exchange._import.strace.parse.arguments import NotInLogError
 from tracewake.exchange._import.strace.syscalls import descriptors
-from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall, PathArg
+from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall
 from tracewake.records import Operation
 from tracewake.records._format.linux_requests import (
     ATTRIBUTE_IOCTLS,
@@ -19,11 +19,11 @@ from tracewake.records._format.linux_requests import (
     USERFAULTFD_IOC_NEW,
 )
 from tracewake.records._format.model import DetailLevel
+from tracewake.records._format.syscalls import FD, FollowMode, PathArg
 
 _KIND = re.compile(rb'\{[^"]{0,600}?\bstx?_mode=S_IF([A-Z]+)')
 _TWINNED = re.compile(rb'\{(?=[^"]{0,600}?_mode=S_IFREG)[^"]{0,600}?_nlink=(?![01]\b)')
 _WRITE_FAILURES = ("ENOSPC", "EDQUOT", "EFBIG", "EIO")
-_DESCRIPTOR = PathArg(directory=0)
 
 _TERMINAL_AND_SOCKET_IOCTLS = re.compile(r"TC[A-Z]+2?|TIOC\w+|SIOC\w+|FION\w+|FIO(CLEX|ASYNC|QSIZE)")
 _UNNAMED_IOCTL = re.compile(rb"_IOC\(([A-Z_|]+), (\w+), (\w+), (\w+)\)")
@@ -194,7 +194,7 @@ def control(call: LoggedSyscall) -> None:
     if _DESCRIPTOR_NAMES.intersection(names):
         descriptors.make(call)
     elif _ATTRIBUTE_NAMES.intersection(names):
-        WriteMetadata(Operation.METADATA_WRITE, _DESCRIPTOR)(call)
+        WriteMetadata(Operation.METADATA_WRITE, FD)(call)
     elif (
         call.errno
         or _READ_ONLY_NAMES.intersection(names)
@@ -207,6 +207,6 @@ def control(call: LoggedSyscall) -> None:
         if not (source := arguments.DESCRIPTOR.search(call.argument(2))):
             raise NotInLogError("the log does not show the file that it copied")
         call.report(Operation.READ, ResolvedFile(call.resolver.descriptor(arguments.descriptor(source[0]))))
-        call.report(Operation.WRITE, call.locate(_DESCRIPTOR))
+        call.report(Operation.WRITE, call.locate(FD))
     elif (name := call.descriptor(0).name) and not call.import_context.is_runtime(name.path):
         raise NotInLogError(f"what the request {request[:60].decode('latin-1')} does to a file is not known")

@@ -6,8 +6,9 @@ from tracewake.exchange._import.strace.model.fs_model import NameNode
 from tracewake.exchange._import.strace.model.resolver import ResolvedFile
 from tracewake.exchange._import.strace.model.tasks import OpenFile
 from tracewake.exchange._import.strace.parse.arguments import NotInLogError
-from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall, PathArg
+from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall
 from tracewake.records import Operation
+from tracewake.records._format.syscalls import PathArg
 
 
 @dataclass(frozen=True, slots=True)

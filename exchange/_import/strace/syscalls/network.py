@@ -3,13 +3,14 @@
 import ipaddress
 import re
 
-from tracewake.exchange._import.strace.model.resolver import FollowMode, ResolvedFile
+from tracewake.exchange._import.strace.model.resolver import ResolvedFile
 from tracewake.exchange._import.strace.model.tasks import OpenFile
 from tracewake.exchange._import.strace.parse import arguments
 from tracewake.exchange._import.strace.parse.arguments import NotInLogError
 from tracewake.exchange._import.strace.syscalls.metadata import require_connection
 from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall
 from tracewake.records import Operation
+from tracewake.records._format.syscalls import FollowMode
 from tracewake.records._support.text import decode
 
 _STRUCT = rb'\{(?:"[^"]*"|[^{}"]){1,600}\}'

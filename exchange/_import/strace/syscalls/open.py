@@ -4,12 +4,13 @@ import re
 from dataclasses import dataclass
 
 from tracewake.exchange._import.strace.model.fs_model import FileNode, NameNode
-from tracewake.exchange._import.strace.model.resolver import FollowMode, ResolvedFile
+from tracewake.exchange._import.strace.model.resolver import ResolvedFile
 from tracewake.exchange._import.strace.model.tasks import OpenFile
 from tracewake.exchange._import.strace.parse.arguments import NotInLogError, unnamed_bits
-from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall, PathArg
+from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall
 from tracewake.records import Operation
 from tracewake.records._format.linux_requests import O_EMPTYPATH
+from tracewake.records._format.syscalls import FollowMode, PathArg
 
 _FLAG = re.compile(rb"(?:O|RESOLVE)_[A-Z_]+")
 _OTHERS_MEMORY = re.compile(rb"/proc/\d+(/task/\d+)?/mem\Z")

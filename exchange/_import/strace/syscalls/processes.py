@@ -16,10 +16,11 @@ from tracewake.exchange._import.strace.parse import arguments
 from tracewake.exchange._import.strace.parse.arguments import NotInLogError
 from tracewake.exchange._import.strace.syscalls import descriptors
 from tracewake.exchange._import.strace.syscalls.metadata import ReadMetadata
-from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall, PathArg
+from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall
 from tracewake.records import Operation
 from tracewake.records._format.events import Extra
 from tracewake.records._format.linux_requests import AT_EXECVE_CHECK, KNOWN_PRCTLS
+from tracewake.records._format.syscalls import PathArg
 
 _FLAGS = re.compile(rb"\bflags=([\w|]+)")
 _HARMLESS_NEW_CLONE_FLAGS = 0b11111 << 32

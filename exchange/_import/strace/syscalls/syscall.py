@@ -1,42 +1,29 @@
 """One logged call, and the ways in which a decoder reads it and reports on it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.strace.checks.assumptions import FILTERED
 from tracewake.exchange._import.strace.model.context import LogContext
 from tracewake.exchange._import.strace.model.fs_model import NameNode
-from tracewake.exchange._import.strace.model.resolver import FollowMode, PathResolver, ResolvedFile
+from tracewake.exchange._import.strace.model.resolver import PathResolver, ResolvedFile
 from tracewake.exchange._import.strace.model.tasks import LoggedTask, OpenFile
 from tracewake.exchange._import.strace.parse import arguments
 from tracewake.exchange._import.strace.parse.arguments import LoggedFd, NotInLogError, ParsedSyscall
 from tracewake.records import Operation
 from tracewake.records._format.events import NO_EXTRA, Extra, LogPosition
+from tracewake.records._format.syscalls import FollowMode, PathArg, apply_name_history
 from tracewake.records._support.text import decode
 
 MISSING = ("ENOENT", "ENOTDIR")
 _UNORDERED = (
     "files from strace -ff with no -tt do not show whether a name was changed before another task used it"
 )
-_BY_DESCRIPTOR = frozenset({Operation.READ, Operation.WRITE})
 
 
 class EmptyPathError(NotInLogError):
     """The arguments name nothing, so a failure reached nothing."""
-
-
-@dataclass(frozen=True, slots=True)
-class PathArg:
-    """Where among a call's arguments a file is given. Each number is the position of an argument."""
-
-    name: int | None = None
-    directory: int | None = None
-    """With no `name`, the descriptor of the file itself."""
-    last: FollowMode = FollowMode.FOLLOW
-    flags: int | None = None
-    name_is_optional: bool = False
 
 
 class LoggedSyscall:
@@ -135,12 +122,8 @@ class LoggedSyscall:
         """Report on a file's content or attributes, or with `by_name` on the name alone."""
         path = reached = self.resolver.as_self(file.path) if file.path.startswith(b"/proc/") else file.path
         if file.name and not by_name and ((known := file.name.file).linked or known.moved):
-            if known.linked and known.origins and path not in known.origins:
-                extra["via"], path = path, known.origins[0]
-            if not known.made and (origins := tuple(name for name in known.origins if name != path)):
-                extra["origins"] = origins
-            if known.moved and operation in _BY_DESCRIPTOR:
-                extra["moved"] = True
+            path, facts = apply_name_history(known, path, operation)
+            extra |= facts
         if file.links:
             extra["links"] = file.links
         if self.errno is None and not self.succeeded:
