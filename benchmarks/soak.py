@@ -63,7 +63,7 @@ def drive(daemon: Daemon, number: int, user: int, junk: bytes | None = None) -> 
     run.write_file("in", str(number))
     run.exec(["sh", "-c", "cp in out; sleep 0.2; (sleep 0.1; cp in late) &"])
     if junk:
-        run._session._connection.channel.wire.sendall(struct.pack("<I", len(junk)) + junk)
+        run._executor.session._connection.channel.wire.sendall(struct.pack("<I", len(junk)) + junk)
     assert run.read_file("out") == str(number).encode()
     (home / f"{number}.closing").touch()
     if run.close().accepted:

@@ -56,7 +56,7 @@ class Flight(BaseFlight):
             self._run = tracer.Run(
                 dataclasses.replace(trace, title=task or trace.title, out=out or trace.out)
             )
-            self._book = StepLog(self._run._writer, opening)
+            self._book = StepLog(self._run._executor.writer, opening)
             self._book.redactor.learn(trace.env)
         self.path = self._book.writer.path
         """The record. It can be opened and watched while it grows."""
@@ -94,7 +94,7 @@ class Flight(BaseFlight):
                 if step.id not in self._ran:
                     raise ConflictError(f"step {step.number} was tried and gave no result; use a new id")
                 return self._ran[step.id]
-            self._run._steps = step.number - 1
+            self._run._executor.set_next_number(step.number)
             try:
                 result = self._run.exec(command, input=input, cwd=cwd, env=env, timeout=timeout)
             except KeyboardInterrupt:

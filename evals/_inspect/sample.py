@@ -94,7 +94,7 @@ class TracedSample:
         """Put evidence of your own into the default sandbox's record. Gives its SHA-256."""
         if self._reviews:
             raise RunError(f"cannot attach {name}: the record is sealed; use before_seal")
-        return attach(self._run()._writer, name, content)
+        return attach(self._run().executor.writer, name, content)
 
     def before_seal(self, hook: Callable[[], Awaitable[object]]) -> None:
         """Await `hook` before sealing, even after an error. If it raises, the evidence is invalid."""
@@ -164,7 +164,7 @@ class TracedSample:
         if new := [path for path in internals.service_paths(command) if path not in known]:
             known |= dict.fromkeys(new)
             if self._turn_started:
-                self._runs[name].start_turn(tuple(known))
+                self._runs[name].executor.start_turn(tuple(known))
 
     def _text_so_far(self) -> AgentText:
         self._agent_text.add(internals.final_answers(), is_answer=True)
@@ -189,12 +189,11 @@ class TracedSample:
         if not self._turn_started:
             self._turn_started = True
             for name, run in self._runs.items():
-                run.start_turn(tuple(self._tool_paths[name]))
+                run.executor.start_turn(tuple(self._tool_paths[name]))
 
     def _append(self, body: Body, step: int, step_id: str) -> None:
         for run in self._runs.values():
-            if run._last is None:
-                run._writer.chain.append(EntryOrigin.REPORTED, [body], step, step_id)
+            run.executor.append_reported(body, step, step_id)
 
     def _take(self, event: Event) -> None:
         try:
@@ -259,7 +258,11 @@ class TracedSample:
         reviews = {}
         for name, run in self._runs.items():
             if self._error:
-                run._writer.ending = EntryOrigin.REPORTED, RunOutcome.FAILED, printable(self._error[:1000])
+                run.executor.writer.ending = (
+                    EntryOrigin.REPORTED,
+                    RunOutcome.FAILED,
+                    printable(self._error[:1000]),
+                )
             try:
                 reviews[name] = run.close()
             except TracewakeError as error:
@@ -287,7 +290,7 @@ class TracedSample:
                 name, str(run.path), chain.run_id, chain.tip.head if name in self._reviews else None
             )
             for name, run in self._runs.items()
-            for chain in [run._writer.chain]
+            for chain in [run.executor.writer.chain]
         ]
         store().set(STORE_KEY, stored_form([*pointers, *self._earlier]))
         if self._attempt and self._reviews:

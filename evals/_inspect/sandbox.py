@@ -40,7 +40,7 @@ class TracedSandbox(SandboxEnvironment):
         super().__init__()
         self._sample = sample
         self._name = name
-        self._run = sample._run(name)
+        self._executor = sample._run(name).executor
         self._waiters = anyio.CapacityLimiter(math.inf)
 
     @classmethod
@@ -104,7 +104,7 @@ class TracedSandbox(SandboxEnvironment):
         data = _bounded(input or b"", "the input")
         seconds = None if timeout is None else float(max(timeout, 0))
         try:
-            order = self._run._order(
+            order = self._executor.build_command(
                 cmd, env or {}, directory=os.fsencode(cwd or "."), input=data, timeout=seconds
             )
         except (CommandError, UnicodeError) as error:
@@ -177,12 +177,12 @@ class TracedSandbox(SandboxEnvironment):
         from tracewake.tracer import RunError
 
         try:
-            ended = self._run.submit(order, duty, given, SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE)
+            ended = self._executor.submit(order, duty, given, SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE)
             return await anyio.to_thread.run_sync(ended.result, abandon_on_cancel=True, limiter=self._waiters)
         except RunError as error:
             raise SandboxUnavailableError(f"the traced sandbox has ended: {error}") from error
         except BaseException:
-            self._run.cancel(order.step)
+            self._executor.cancel(order.step)
             raise
 
 

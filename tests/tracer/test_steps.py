@@ -146,11 +146,11 @@ def test_passing_a_limit_is_invalid_evidence_that_names_it(options, name):
 
 def test_an_interrupted_step_is_invalid_even_if_the_caller_goes_on(options):
     def interrupt():
-        del run._next_notice
+        del run._executor.session.next_notice
         raise KeyboardInterrupt
 
     with Run(options) as run:
-        run._next_notice = interrupt
+        run._executor.session.next_notice = interrupt
         with pytest.raises(KeyboardInterrupt):
             run.exec(["sleep", "1000"])
         with pytest.raises(RunError, match="step 1 was interrupted by KeyboardInterrupt"):
@@ -160,7 +160,9 @@ def test_an_interrupted_step_is_invalid_even_if_the_caller_goes_on(options):
 
 def test_a_client_cannot_cut_a_step_short_and_keep_valid_evidence(options):
     with Run(options) as run:
-        run._session.send(protocol.ExecCommand(step=1, argv=(b"sleep", b"1000"), environment={}, input=b""))
+        run._executor.session.send(
+            protocol.ExecCommand(step=1, argv=(b"sleep", b"1000"), environment={}, input=b"")
+        )
     assert "closed in the middle of step 1" in run.close().coverage_errors[0]
 
 

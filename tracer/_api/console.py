@@ -13,31 +13,32 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from tracewake.records._format.model import OutputChunk
-from tracewake.tracer._ipc import messages as protocol
+from tracewake.tracer._api.step_executor import StepExecutor
+from tracewake.tracer._ipc import messages
 
 _INTERRUPTED = 128 + signal.SIGINT
 _INPUT_BYTES = 1 << 18
 
 
 class CallerConsole:
-    """On a terminal the candidate gets a terminal of its own, and the keys are passed to it raw."""
+    """The caller's stdin, stdout and stderr. On a terminal, the candidate gets a pty and raw keystrokes."""
 
     def __init__(self, command: Sequence[str], stdout: int | None = 1) -> None:
-        """`stdout` is where the candidate's goes. With None it gets no input, and its output is not shown."""
+        """`stdout` is the fd for the candidate's stdout. With None it gets no input and shows no output."""
         self.command = command
         self._targets = {1: stdout, 2: None if stdout is None else 2}
         self.shares_input = stdout is not None
         self._interactive = stdout is not None and os.isatty(stdout) and _in_foreground()
         self._modes = termios.tcgetattr(0) if self._interactive else []
-        self._send: Callable[[protocol.ClientCommand], None] = lambda order: None
-        self._waker = -1
+        self._send: Callable[[messages.ClientCommand], None] = lambda command: None
+        self._wake_fd = -1
         self._typed_interrupt = False
         self.mid_line = False
-        """The last thing shown did not end with a newline."""
+        """Whether the last output that was shown lacks a final newline."""
 
     @property
     def merged(self) -> bool:
-        """Two pipes would lose the order of what is written to one place."""
+        """Whether stdout and stderr go to one place, where two pipes would lose the order of the writes."""
         if self._targets == {1: 2, 2: 2}:
             return self._interactive
         return self._targets == {1: 1, 2: 2} and os.path.samestat(os.fstat(1), os.fstat(2))
@@ -54,32 +55,31 @@ class CallerConsole:
         is_writable = fcntl.fcntl(0, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY
         return Path(name if os.path.lexists(name) else name.removesuffix(" (deleted)")), is_writable
 
-    def terminal(self) -> protocol.TerminalSettings | None:
+    def terminal(self) -> messages.TerminalSettings | None:
         if not self._interactive:
             return None
         *modes, characters = self._modes
         codes = bytes(code if isinstance(code, int) else ord(code) for code in characters)
-        return protocol.TerminalSettings(*termios.tcgetwinsize(0), tuple(modes), codes)
+        return messages.TerminalSettings(*termios.tcgetwinsize(0), tuple(modes), codes)
 
-    @contextmanager
-    def attached(
-        self, send: Callable[[protocol.ClientCommand], None], order: protocol.ExecCommand, *, far: bool
-    ) -> Iterator[None]:
-        """Starts the step. `far` says that the observer does not have the caller's standard input."""
-        self._send = send
+    def run_step(
+        self, executor: StepExecutor, step: messages.ExecCommand, *, forwards_stdin: bool
+    ) -> messages.StepEnded:
+        """Run `step` and wait for it. Set `forwards_stdin` if the observer has not inherited our stdin."""
+        self._send = executor.session.send
         with ExitStack() as stack:
             if self._interactive:
                 stack.callback(self._restore)
                 tty.setraw(0, termios.TCSADRAIN)
                 stack.callback(signal.signal, signal.SIGWINCH, signal.signal(signal.SIGWINCH, self._resized))
-            send(order)  # Before any input, which would find no step to go to.
+            result = executor.submit(step)  # Input that is sent before the step starts would be lost.
             if self._interactive:
-                stack.enter_context(self._passing(self._pass_keys))
-            elif far and self.shares_input and (_in_foreground() or not os.isatty(0)):
-                stack.enter_context(self._passing(self._pass_input))
-            elif far:
-                send(protocol.StdinData(b""))
-            yield
+                stack.enter_context(self._input_thread(self._forward_keys))
+            elif forwards_stdin and self.shares_input and (_in_foreground() or not os.isatty(0)):
+                stack.enter_context(self._input_thread(self._forward_stdin))
+            elif forwards_stdin:
+                self._send(messages.StdinData(b""))
+            return executor.wait(result, self._on_reply)
 
     def show(self, output: OutputChunk) -> None:
         target, data = self._targets[output.descriptor], memoryview(output.data)
@@ -91,21 +91,24 @@ class CallerConsole:
                 self.mid_line = not output.data.endswith(b"\n")
         except OSError:
             self._targets[output.descriptor] = None
-            self._send(protocol.CloseOutput(output.step, output.descriptor))
+            self._send(messages.CloseOutput(output.step, output.descriptor))
 
-    def input_taken(self) -> None:
-        os.write(self._waker, b"!")
+    def _on_reply(self, reply: messages.ObserverReply) -> None:
+        if isinstance(reply, messages.InputTaken):
+            os.write(self._wake_fd, b"!")
+        elif isinstance(reply, messages.JobSuspended):
+            self._suspend()
 
-    def suspend(self) -> None:
-        """The candidate has stopped, so the caller's shell should see this job stop too."""
+    def _suspend(self) -> None:
+        """Stop this process as the candidate has stopped, so that the caller's shell sees a stopped job."""
         self._restore()
         os.kill(os.getpid(), signal.SIGTSTP)
         tty.setraw(0, termios.TCSADRAIN)
         self._resized()
-        self._send(protocol.ContinueJob())
+        self._send(messages.ContinueJob())
 
     def was_interrupted(self, exit_code: int) -> bool:
-        """A program that handles Ctrl-C and goes on, as a shell does, was not interrupted."""
+        """Whether a typed Ctrl-C ended the command. False if it handled the signal, as a shell does."""
         return self._typed_interrupt and exit_code == _INTERRUPTED
 
     def _restore(self) -> None:
@@ -113,33 +116,33 @@ class CallerConsole:
             termios.tcsetattr(0, termios.TCSADRAIN, self._modes)
 
     def _resized(self, *_: object) -> None:
-        self._send(protocol.ResizeTerminal(*termios.tcgetwinsize(0)))
+        self._send(messages.ResizeTerminal(*termios.tcgetwinsize(0)))
 
     @contextmanager
-    def _passing(self, work: Callable[[int], None]) -> Iterator[None]:
-        woken, self._waker = os.pipe()
-        thread = threading.Thread(target=work, args=[woken], name="tracewake-input", daemon=True)
+    def _input_thread(self, work: Callable[[int], None]) -> Iterator[None]:
+        wakeup, self._wake_fd = os.pipe()
+        thread = threading.Thread(target=work, args=[wakeup], name="tracewake-input", daemon=True)
         thread.start()
         try:
             yield
         finally:
-            os.close(self._waker)
+            os.close(self._wake_fd)
             thread.join()
-            os.close(woken)
+            os.close(wakeup)
 
-    def _pass_input(self, woken: int) -> None:
+    def _forward_stdin(self, wakeup: int) -> None:
         with suppress(OSError):
-            while woken not in select.select([0, woken], [], [])[0] and (data := os.read(0, _INPUT_BYTES)):
-                self._send(protocol.StdinData(data))
-                if not os.read(woken, 1):
+            while wakeup not in select.select([0, wakeup], [], [])[0] and (data := os.read(0, _INPUT_BYTES)):
+                self._send(messages.StdinData(data))
+                if not os.read(wakeup, 1):
                     return
-        self._send(protocol.StdinData(b""))
+        self._send(messages.StdinData(b""))
 
-    def _pass_keys(self, woken: int) -> None:
+    def _forward_keys(self, wakeup: int) -> None:
         with suppress(OSError):
-            while woken not in select.select([0, woken], [], [])[0] and (keys := os.read(0, 4096)):
+            while wakeup not in select.select([0, wakeup], [], [])[0] and (keys := os.read(0, 4096)):
                 self._typed_interrupt |= self._modes[-1][termios.VINTR] in keys
-                self._send(protocol.TerminalInput(keys))
+                self._send(messages.TerminalInput(keys))
 
 
 def _in_foreground() -> bool:

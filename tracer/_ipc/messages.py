@@ -225,6 +225,7 @@ class RunFinished(Struct, frozen=True, tag="Done"):
     export_error: str | None
 
 
-ObserverReply = SandboxReady | JobSuspended | InputTaken | StepEnded | ObserverFailed | RunFinished
-"""What the caller waits for. Failed or Done comes last."""
+FinalReply = ObserverFailed | RunFinished
+ObserverReply = SandboxReady | JobSuspended | InputTaken | StepEnded | FinalReply
+"""The messages that the caller waits for. A run ends with exactly one `FinalReply`."""
 ObserverMessage = ObserverReply | RecordBatch | CommandOutput | TreeMessage

@@ -73,7 +73,7 @@ class LocalSession:
     def paused(self) -> bool:
         return self._receiver.paused
 
-    def send(self, order: protocol.ClientCommand) -> None:
+    def send(self, order: protocol.ClientCommand | protocol.HarnessCommand) -> None:
         self.link.send(order)
 
     def abort(self, reason: str) -> None:
