@@ -22,7 +22,7 @@ from tracewake.flight._images import thumbnail
 from tracewake.flight._redaction import EntryRedactor
 from tracewake.flight._steps import Report, Step, StepState, decision_in
 from tracewake.records._chain import entries
-from tracewake.records._chain.dsse import Signer, receipt_objection
+from tracewake.records._chain.dsse import Signer, receipt_problem
 from tracewake.records._chain.entries import (
     Action,
     Body,
@@ -209,7 +209,7 @@ class StepLog:
 
     def _check_receipt(self, decision: entries.Decision, receipt: entries.Envelope) -> None:
         chain = self.writer.chain
-        if objection := receipt_objection(decision, chain.signer.public_key, chain.run_id):
+        if objection := receipt_problem(decision, chain.signer.public_key, chain.run_id):
             raise FlightError(f"the decision cannot be recorded: {objection}")
         if used := self._receipts.get(receipt.signatures[0].sig):
             raise ConflictError(f"the decision cannot be recorded: its receipt is that of step {used}")

@@ -20,7 +20,7 @@ from tracewake.evals._cohort.plan import (
     SealedPlan,
     is_cohort,
 )
-from tracewake.records._chain.dsse import Signer, opened, stored_form
+from tracewake.records._chain.dsse import Signer, stored_form, verified_payload
 from tracewake.records._chain.entries import Envelope
 from tracewake.records._storage.stray_files import LINE_ENDS_CHANGED
 
@@ -145,7 +145,7 @@ def read_ledger(folder: Path) -> Ledger:
     ledger = Ledger(folder, plan, plan_sha256, plan_sha256)
     for number, line in enumerate(files.read(folder, LEDGER).split(b"\n")[:-1], 1):
         try:
-            entry = opened(msgspec.json.decode(line, type=Envelope), LedgerEntry, plan.signer)
+            entry = verified_payload(msgspec.json.decode(line, type=Envelope), LedgerEntry, plan.signer)
         except (ValueError, RecursionError):
             entry = None
         if entry is None:

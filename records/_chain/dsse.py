@@ -60,7 +60,7 @@ class Signer:
         return Envelope(payload.TYPE, stored, (Signature(self.fingerprint, signature),))
 
 
-def opened(envelope: Envelope, kind: type[Payload], public_key: bytes) -> Payload | None:
+def verified_payload(envelope: Envelope, kind: type[Payload], public_key: bytes) -> Payload | None:
     """The payload, if this key signed it as that kind."""
     (signature,) = envelope.signatures
     if envelope.payload_type != kind.TYPE or signature.keyid != fingerprint(public_key):
@@ -73,10 +73,10 @@ def opened(envelope: Envelope, kind: type[Payload], public_key: bytes) -> Payloa
         return None
 
 
-def receipt_objection(decision: Decision, public_key: bytes, run_id: str) -> str | None:
+def receipt_problem(decision: Decision, public_key: bytes, run_id: str) -> str | None:
     if decision.receipt is None:
         return None
-    receipt = opened(decision.receipt, Receipt, public_key)
+    receipt = verified_payload(decision.receipt, Receipt, public_key)
     if receipt is None:
         return "its receipt was not signed by the record's signer"
     if receipt.text_sha256 != sha256(decision.text.encode()).hexdigest():

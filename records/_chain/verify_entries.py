@@ -5,7 +5,7 @@ from dataclasses import replace
 import msgspec
 
 from tracewake.records._chain import entries
-from tracewake.records._chain.dsse import Statement, opened, receipt_objection, stored_form
+from tracewake.records._chain.dsse import Statement, receipt_problem, stored_form, verified_payload
 from tracewake.records._chain.entries import (
     ChainEntry,
     Checkpoint,
@@ -116,7 +116,7 @@ class _ChainVerifier:
         elif isinstance(body, Checkpoint) and not self._faults:
             return self._statement_fault(body.envelope, RunOutcome.RUNNING, "checkpoint")
         elif isinstance(body, Decision) and self._header:
-            objection = receipt_objection(body, self._header.signer, self._header.run_id)
+            objection = receipt_problem(body, self._header.signer, self._header.run_id)
             return Alteration("decision", f"the decision is not genuine: {objection}") if objection else None
         if isinstance(body, entries.Header | Evidence | End):
             for span in body.spans:
@@ -149,7 +149,7 @@ class _ChainVerifier:
         header, count = self._header, self._tree.size
         if header is None:
             return Alteration("chain", f"{CHAIN} has no header")
-        said = opened(envelope, Statement, header.signer)
+        said = verified_payload(envelope, Statement, header.signer)
         if said is None:
             return Alteration("signature", f"the signature of the {what} is not genuine")
         if said.run_id != header.run_id:

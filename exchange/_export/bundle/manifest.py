@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from tracewake.exchange._export.bundle.files import names_in
 from tracewake.records import TracewakeError
-from tracewake.records._chain.dsse import Signer, opened, stored_form
+from tracewake.records._chain.dsse import Signer, stored_form, verified_payload
 from tracewake.records._chain.entries import Envelope
 from tracewake.records._storage.store import DirectoryStore, read_whole
 from tracewake.records._support.hashing import file_sha256
@@ -86,5 +86,5 @@ def is_genuine(folder: Path, manifest: BundleManifest) -> bool:
         envelope = msgspec.json.decode(stored, type=Envelope)
     except (TracewakeError, ValueError, RecursionError):
         return False
-    said = opened(envelope, _ExporterStatement, manifest.exporter)
+    said = verified_payload(envelope, _ExporterStatement, manifest.exporter)
     return stored_form(envelope) == stored and said == _ExporterStatement(file_sha256(folder / MANIFEST))
