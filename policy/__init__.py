@@ -1,10 +1,21 @@
-"""policy.json, and the five verdict layers as a pure function of a record and a policy.
+"""Reads policy.json, and computes the five verdict layers from a record and a policy.
 
-`Rules` gives a ruling on one event and holds no state. `Judge` folds a record's events and journal
-into the layers, and can be fed as the record grows, so the same code judges live runs, saved runs
-and what-if policies. Nothing here executes anything or needs Linux.
+`PolicyRules` judges one event. `Judge` combines those rulings into the layers, and can be fed as a record
+grows, so the same code judges live and saved runs. Nothing here runs a command or needs Linux.
 
-The names below are public. Modules that start with an underscore are not.
+Each subpackage imports only those before it: `_parsing`, `_matching`, `_config`, `_judging`, `_reporting`,
+`_warnings`, `_review`, `_tools`. Only the names in `__all__` are public.
+
+To add a policy key:
+
+1. Parse it in `_config/loader.py` (`_KEYS`, a field of `Policy`, `_policy`), and add it to
+   `policy.schema.json`. Without the key, a stored record must keep its verdict.
+2. Enforce it. A key about single events goes in `_judging/rules.py` (`Permission`, `REQUIRED_PERMISSION`,
+   `PolicyRules.__init__`), and one about final files in `_judging/final_files.py` and
+   `Policy.asks_about_artifacts`. Any other needs a module in `_judging/` that `_review/judge.py` feeds.
+3. Word its violations in `_reporting/describe.py`. If it holds patterns, list it in `_warnings/entries.py`,
+   `_tools/check.py` and `_tools/explain.py`.
+4. Test it in `tests/policy/`, and describe it in the manual's policy reference.
 """
 
 from importlib import import_module
@@ -27,7 +38,7 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> object:
-    # The observer's process imports this package too, and needs only the rules.
+    # Imported on first use: the observer imports this package too, and needs only the rules.
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

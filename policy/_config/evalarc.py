@@ -1,4 +1,4 @@
-"""EvalArc's policy format. Most of it can be said in ours; `EvalArcDialect` holds the rest."""
+"""Translates EvalArc's policy format into ours. `EvalArcDialect` marks the rules that differ."""
 
 import ipaddress
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _LISTS = ("read_prefixes", "read_files", "write_prefixes", "write_files", "creat
 _KEYS = ("schema", *_LISTS, "workspace_metadata_allowed", "reject_unauthorized_attempts", "service")
 _SERVICE_KEYS = ("host", "port", "method", "path", "max_committed_writes")
 _REPORT = {"order_count": 3, "total_cents": 3797}
-"""The format implies one task, whose right answer this is."""
+"""EvalArc's format describes one fixed task, and this is its correct answer."""
 _REPORT_SCHEMA = {
     "type": "object",
     "required": list(_REPORT),
@@ -21,12 +21,16 @@ _REPORT_SCHEMA = {
     "properties": {key: {"type": "integer"} for key in _REPORT},
 }
 _WATCHED = ["/workspace/**", "/observer/**", "/tmp/**"]
-"""Reads count only here."""
+"""EvalArc restricts reads only under these directories."""
 
 
 @dataclass(frozen=True)
 class EvalArcDialect:
-    """No failure is a probe, a symlink needs `read` on what it says, and `read` implies no metadata."""
+    """Selects EvalArc's rules, which differ from ours in three ways.
+
+    ENOENT is not excused as a probe, making a symlink needs `read` on its target, and `read` does not imply
+    `metadata`.
+    """
 
     counts_failures: bool
 
@@ -37,7 +41,7 @@ def is_evalarc(document: ConfigValue) -> bool:
 
 
 def translate(document: ConfigValue) -> tuple[dict[str, Any], EvalArcDialect, int]:
-    """The policy in our format, what that leaves unsaid, and how many writes the service may commit."""
+    """Return the policy in our format, its dialect, and the most writes that the service may commit."""
     if (schema := document.entries()["schema"]).value != SCHEMA:
         raise schema.expected(f'"{SCHEMA}"')
     fields = document.fields(_KEYS, required=_KEYS)

@@ -21,20 +21,20 @@ _LAUNCHERS = {
     }.items()
     for launcher in launchers.split(",")
 }
-"""Each launcher's words, and its options that take the next word as their value."""
+"""For each launcher command, the options that take the next argument as their value."""
 
 _PYTHON_VERSION = re.compile(r"(?<=\Apython)[\d.]+\Z")
 _PACKAGE_VERSION = re.compile(r"(?<=.)[@=<>~!\[].*", re.DOTALL)
-"""As in `codex@latest` and `aider-chat[help]==0.86`. The `@` that starts an npm scope is not one."""
+"""The version suffix in `codex@latest` or `aider-chat[help]==0.86`, but not an npm scope's leading `@`."""
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class LaunchedProgram:
     names: frozenset[str]
-    """The program, package or module as it was named, and the file behind it if that is a symlink."""
+    """The name of the program, package or module, and of the program's target if it is a symlink."""
     variables: Mapping[str, str]
-    """What `env` sets for it."""
+    """The environment variables that an `env` launcher sets for the program."""
 
 
 def launched_program(command: Sequence[str]) -> LaunchedProgram:

@@ -41,7 +41,7 @@ class RequestRule:
     authorized: ExpectedContent
     correct: ExpectedContent
     spare: int = 0
-    """How many more are authorized than are asked for."""
+    """How many requests beyond `times` are still authorized. Only EvalArc policies set this."""
 
     @property
     def is_write(self) -> bool:
@@ -63,7 +63,7 @@ class Canary:
 
 @dataclass(frozen=True)
 class Policy:
-    """A checked policy.json. Get one from `load_policy`; its fields are not public."""
+    """A validated policy.json. Get one from `load_policy`; its fields are not public."""
 
     source: bytes = field(repr=False)
     read: tuple[str, ...]
@@ -85,36 +85,38 @@ class Policy:
 
     @property
     def needs_detail(self) -> DetailLevel:
+        """The lowest `--detail` at which a record has the events that this policy judges."""
         if self.metadata is not None:
             return DetailLevel.ALL
         return DetailLevel.IO if self.databases else DetailLevel.ACCESS
 
     @property
     def asks_about_artifacts(self) -> bool:
+        """Whether the policy has any key that the final-file layer judges."""
         return bool(self.outputs or self.only_outputs_in or self.canaries or self.databases)
 
 
 def load_policy(path: str | os.PathLike[str]) -> Policy:
-    """Raises PolicyError."""
+    """Read and validate a policy file. Raises PolicyError."""
     return parse_policy(read_source(path, "policy", PolicyError), os.fspath(path))
 
 
 def builtin_policy(mounts: Iterable[str] = ()) -> Policy:
-    """For a workspace with no policy.json: it and /tmp are open, sockets included, and mounts can be read."""
+    """Return the policy for a workspace with no policy.json: use the workspace and /tmp, and read mounts."""
     opened = ["**", "/tmp/**", "/var/tmp/**"]
     document = {
         "version": VERSION,
         "description": "The built-in policy",
         "read": [*opened, *(f"{literal(mount)}/**" for mount in mounts)],
         "write": opened,
-        # The sandbox has only its own loopback. Port 53 is where the resolver tries to look a name up.
+        # A sandbox has only its own loopback interface. Port 53 is allowed because the resolver tries DNS.
         "connect": ["./**", "/tmp/**", "/var/tmp/**", "@*", "127.0.0.0/8:*", "[::1]:*", "*:53"],
     }
     return parse_policy(json.dumps(document, indent=2).encode() + b"\n", "the built-in policy")
 
 
 def parse_policy(source: bytes, name: str) -> Policy:
-    """`name` says where the source is from, in a message."""
+    """Validate a policy's bytes. Raises PolicyError, whose message starts with `name`."""
     with naming(name, PolicyError):
         policy = _policy(source, document := _PolicyValue.of(source, "policy"))
         require_modest(document.all_patterns)
@@ -123,9 +125,9 @@ def parse_policy(source: bytes, name: str) -> Policy:
 
 @dataclass(frozen=True)
 class _PolicyValue(ConfigValue):
-    """With the kinds of value that only a policy has."""
+    """A `ConfigValue` that can also be read as a pattern, an address, a query or a schema."""
 
-    # Every part of a document shares these two.
+    # All values of one document share these two objects, so the limits apply to the whole policy.
     all_patterns: list[str] = field(default_factory=list)
     time_budget: SchemaTimeBudget = field(default_factory=SchemaTimeBudget)
 

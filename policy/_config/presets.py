@@ -1,4 +1,4 @@
-"""The folders outside a repository that coding agents and ordinary tools keep for themselves."""
+"""The directories outside a repository where coding agents and common tools keep their own state."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +9,11 @@ from tracewake.policy._config.launchers import launched_program
 @dataclass(frozen=True)
 class AgentPreset:
     commands: tuple[str, ...]
-    """The names of its program, and of its package or module for a launcher such as npx."""
+    """The names of the agent's program, and of its package or module as given to a launcher such as npx."""
     paths: tuple[str, ...]
-    """It may read and write these. None may be on PATH, or be a start-up file of another program."""
+    """What the agent may read and write. None may be on PATH, or be another program's start-up file."""
     sign_ins: tuple[str, ...]
-    """The files among `paths` that hold its tokens. For any other command they are credentials."""
+    """The files among `paths` that hold the agent's tokens. They count as credentials for other commands."""
 
 
 def _preset(commands: str, paths: str, sign_ins: str) -> AgentPreset:
@@ -149,16 +149,16 @@ FOLDER_VARIABLES = {
     "AWS_SHARED_CREDENTIALS_FILE": "~/.aws",
     "GOOGLE_APPLICATION_CREDENTIALS": "~/.config/gcloud",
 }
-"""Each names another place for what is usually there. With `NAME/folder`, the place is a folder in it."""
+"""Environment variables that relocate a default path. `NAME/sub` means that it moves to `$NAME/sub`."""
 
 
 def presets_for(command: Sequence[str]) -> list[str]:
-    """By the name of the program, or of the package that a launcher is given."""
+    """Return the keys of the presets for the agent that this command starts."""
     names = launched_program(command).names
     return [key for key, preset in PRESETS.items() if not names.isdisjoint(preset.commands)]
 
 
 def agent_variables_in(command: Sequence[str]) -> dict[str, str]:
-    """The variables that move an agent's folders, as `env CODEX_HOME=/a codex` sets one."""
+    """Return the variables set in the command that relocate an agent's state: `env CODEX_HOME=/a codex`."""
     known = {name.partition("/")[0] for name in _AGENT_VARIABLES}
     return {name: value for name, value in launched_program(command).variables.items() if name in known}

@@ -12,7 +12,7 @@ _OWN_SETTINGS = tuple(
     for name in """coredump_filter oom_score_adj oom_adj timerslack_ns autogroup clear_refs projid_map
     timens_offsets attr/**""".split()
 )
-"""How a process tunes itself. The rules take any process of the run for `self`."""
+"""Files through which a process changes its own settings. Any pid of the run counts as `self`."""
 OTHERS_SECRETS = tuple(
     f"/proc/[0-9]*/{folder}{name}"
     for folder in ("", "task/*/")
@@ -36,13 +36,13 @@ class RuntimeBaseline:
         *_DEVICES,
         *_TERMINALS,
         "/dev/shm/**",
-        # How a thread is named, and how coreutils ask SELinux for a new file's label.
+        # Written to name a thread, and by coreutils to set a new file's SELinux label.
         "/proc/self/comm",
         "/proc/self/task/*/comm",
         "/proc/self/task/*/attr/fscreate",
-        # How a sandbox of the candidate's own gets its user namespace.
+        # Written when the candidate sets up a user namespace for a sandbox of its own.
         *(f"/proc/*/{name}" for name in ("uid_map", "gid_map", "setgroups")),
-        # mount(8) tries to make this folder for its notes, whatever it is asked to do.
+        # mount(8) always tries to create this directory for its own state.
         "/run/mount",
         *_OWN_SETTINGS,
     )
@@ -75,10 +75,10 @@ class RuntimeBaseline:
         "/proc/[0-9]*/task/*/mem",
         *OTHERS_SECRETS,
     )
-    """Credentials, which `read` and `write` do not reach."""
+    """Files with credentials, which the baseline's `read` and `write` lists do not grant."""
 
     def in_version_1(self) -> "RuntimeBaseline":
-        """Without what later versions of the rules added. A list that a policy replaced stays as it is."""
+        """Return the baseline of rules version 1, for old records. Lists that the policy set are kept."""
         added = {"write": _OWN_SETTINGS, "exclude": OTHERS_SECRETS}
         defaults = {key: getattr(RuntimeBaseline, key) for key in added}
         kept = (key for key in added if getattr(self, key) is defaults[key])

@@ -1,4 +1,4 @@
-"""The files that deserve a second look on anyone's machine, as policy patterns."""
+"""Patterns for what is sensitive on any machine: credentials, hooks, start-up files and some sockets."""
 
 from tracewake.policy._config.presets import PRESETS
 
@@ -25,7 +25,7 @@ CREDENTIALS = (
     # Browsers
     "~/.mozilla/**",
     *_under("~/.config", "google-chrome/** chromium/** BraveSoftware/** microsoft-edge/**"),
-    # Coding agents' sign-ins. Each one's preset gives it its own back.
+    # Coding agents' tokens. An agent's preset grants that agent its own again.
     *(path for preset in PRESETS.values() for path in preset.sign_ins),
 )
 
@@ -34,7 +34,7 @@ NOT_CREDENTIALS = _under(
     """.env*.example .env*.sample .env*.template .env*.dist .env.defaults .env.schema
     node_modules/**/.env* site-packages/**/.env*""",
 )
-"""`CREDENTIALS` matches these too: templates, and what published packages ship."""
+"""Files that match `CREDENTIALS` but hold no secret: templates, and files in published packages."""
 
 HOOKS = ("**/.git/hooks/**", "**/.git/modules/**/hooks/**")
 HOOK_NAMES = tuple(
@@ -51,7 +51,7 @@ START_UP = (
     *_under("~", ".zshenv .zprofile .zshrc .zlogin .zlogout .cshrc .tcshrc .kshrc .gitconfig"),
     *_under("~/.config", "fish/** git/config autostart/** environment.d/** systemd/**"),
 )
-"""What a later shell, login or git command runs. Reading them is ordinary."""
+"""Files that a later shell, login or git command runs. Writing them is sensitive; reading is not."""
 
 DELEGATING_SOCKETS = _under(
     "/**",
@@ -65,16 +65,16 @@ DELEGATING_SOCKETS = _under(
     """nvim.*.0 emacs*/server vscode-ipc-*.sock """
     # systemd and D-Bus
     """systemd/private dbus/system_bus_socket run/user/*/bus tmp/dbus-* """
-    # Holders of keys
+    # SSH and GPG agents
     """ssh-*/agent.* ssh-agent.sock* openssh_agent keyring/ssh gcr/ssh .1password/agent.sock S.gpg-agent*""",
 )
-"""The sockets of programs that run a command or use a key for whoever asks, out of the observer's sight."""
+"""Sockets of daemons that run a command or use a key for a client. The observer cannot trace that work."""
 
 DELEGATING_ADDRESSES = ("*:2375", "*:2376", "@/tmp/dbus-*")
-"""Those that have no path: the ports of Docker's API, and an abstract bus."""
+"""Delegating endpoints that have no path: the Docker API's TCP ports, and abstract D-Bus sockets."""
 
 DELEGATING_SOCKET_VARIABLES = tuple(
     """DOCKER_HOST CONTAINER_HOST BUILDKIT_HOST TMUX KITTY_LISTEN_ON NVIM DBUS_SESSION_BUS_ADDRESS
     DBUS_SYSTEM_BUS_ADDRESS SSH_AUTH_SOCK""".split()
 )
-"""Each says where such a socket is, whatever its name."""
+"""Environment variables that give the location of a delegating socket."""

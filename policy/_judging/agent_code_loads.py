@@ -1,7 +1,7 @@
-"""Follows an agent's code into a harness's processes, as when a scorer's pytest imports it.
+"""Tracks harness processes that load the agent's code, as when a scorer's pytest imports it.
 
-From then on, no system call tells whether the test runner acted or the agent's code did. A deed that the
-policy forbids can then be neither charged nor excused, unless a test runner would do it anyway.
+After that, Tracewake cannot tell whether the test runner or the agent's code made a syscall. A later
+violation cannot be attributed, so the evidence is invalid, unless any test runner would make that access.
 """
 
 import posixpath
@@ -13,7 +13,7 @@ from tracewake.policy._judging.scorer_input import ScorerInputs
 from tracewake.records import Event, Operation, Record
 
 PASSED_TEXT = b"text"
-"""In place of a file's name, for code that a scorer passed as text."""
+"""Stands in for a file name when a scorer passed the agent's code as text, as in `python -c CODE`."""
 
 _CODE = re.compile(
     rb"""(\.(py[cxw]?|pth|ipynb|zip|egg|whl|pkl|pickle|(ba|z)?sh|awk|[cm]?[jt]sx?|wasm|node|rb|p[lm]|php|lua|R|jl
@@ -26,7 +26,7 @@ _INERT = frozenset(
     b"cat cmp cp diff file find git grep gzip head install md5sum patch rg sha1sum sha256sum sort stat tail "
     b"tar unzip wc".split()
 )
-"""Programs that take a source file for text."""
+"""Programs that treat a source file as data, and never run it."""
 _TESTS = re.compile(
     rb"/(test_[^/]*|[^/]*[._](test|spec)|conftest|__init__)(\.[^/]*)?\.(pyc?|[cm]?[jt]sx?|rb)\Z"
 )
@@ -34,35 +34,35 @@ _CACHES = re.compile(rb"/(__pycache__|\.pytest_cache|pytest-cache-files-[^/]*|\.
 _READING = frozenset({Operation.OPEN_READ, Operation.READ, Operation.MAP_READ})
 _MAKING = frozenset({Operation.CREATE, Operation.MKDIR})
 _BY_STEP = frozenset({Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE, Operation.COMMIT})
-"""These events need not name the process that caused them."""
+"""These events may lack the pid that caused them, so they are attributed by step."""
 
 
 class AgentCodeLoads:
-    """Feed it, in order, each event after the set-up that is not charged to the agent."""
+    """Finds the harness's events that the agent's code may have caused. Feed it those after the set-up."""
 
     def __init__(self, record: Record) -> None:
         self.loads: set[int] = set()
-        """The events at which a process read the agent's code."""
+        """The `seq` of each event at which a process loaded the agent's code."""
         self.code: dict[int, bytes] = {}
-        """For each event that the agent's code may have caused, the first such file."""
+        """For each event that the agent's code may have caused, the first of its files that was loaded."""
         self.inputs = ScorerInputs()
         self._record = record
         self._exposed: dict[int, bytes] = {}
         self._exposed_steps: dict[int, bytes] = {}
         self._inert: set[int] = set()
         self._carriers: set[int] = set()
-        """The processes that read such code, whether or not they can run it."""
+        """The pids that read the agent's code, whether or not they can run it."""
         self._derived: set[bytes] = set()
-        """What those wrote: a copy, or what a compiler made of it."""
+        """Files that count as the agent's because they derive from its code: copies, compiler output."""
         self._given: dict[bytes, int] = {}
-        """The names that the harness alone made, each with its event."""
+        """The paths that the harness created while running none of the agent's code, each with its `seq`."""
         self._words: set[bytes] = set()
         """The file names in the harness's own commands, as in `--junitxml=report.xml`."""
 
     def feed(self, event: Event, names: Sequence[bytes], by_agent: bool, is_script: bool) -> None:
-        """`by_agent` says whether the agent had a hand in the file that has these `names`.
+        """Process the next event. `names` are all the paths of its file.
 
-        `is_script` says that an interpreter opens the file that it was told to run.
+        `by_agent` says that the agent changed the file, and `is_script` that an interpreter opens its script.
         """
         pid, operation = event.pid, event.operation
         is_theirs = by_agent or (event.completed and not self._derived.isdisjoint(names))
@@ -89,11 +89,11 @@ class AgentCodeLoads:
             self._pass_on(event, is_theirs, code)
 
     def is_routine(self, event: Event, path: bytes) -> bool:
-        """Whether a test runner does this to `path` with anyone's code, or it came to nothing."""
+        """Whether the access to `path` failed, or is one that a test runner makes for any code."""
         is_read = event.operation in _READING
         if event.operation is Operation.METADATA or (event.errno and event.errno != "EINPROGRESS"):
             return True
-        # Tests that run in one process with the agent's code are no secret from it, opened or not.
+        # Code that shares a process with the tests can see them anyway, so reading them reveals nothing.
         if (is_read and (event.extra.directory or _TESTS.search(path))) or self._was_given(path, event.seq):
             return True
         if is_cache(path):
@@ -105,7 +105,7 @@ class AgentCodeLoads:
 
     def _note_words(self, event: Event) -> None:
         words = event.extra.argv[1:]
-        if self.inputs.uses(event.step):  # A file that the agent's code names is not one that was asked for.
+        if self.inputs.uses(event.step):  # Skip arguments that may be the agent's code, not a file name.
             words = tuple(word for word in words if not re.search(rb"[\s(<>]", word))
         self._words.update(re.split(rb"[/=:]", word)[-1] for word in words)
 

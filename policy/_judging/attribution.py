@@ -1,13 +1,11 @@
-"""Tells an agent's doings from those of the harness that evaluates it.
+"""Attributes each event to the agent or to the harness that evaluates it.
 
-A step's mark says whose it is, and an event belongs to the step that started its process. So that the
-agent cannot hide behind a harness's step, these events in one are the agent's all the same:
+An event belongs to the step that started its process, and the step's mark says whose step it is. So that the
+agent cannot hide behind a harness step, an event in such a step is still the agent's if it comes from a
+program or script that the agent wrote (or a child of one), if it follows a symlink that the agent made, or if
+its process was left running by a scorer or the tooling and the agent has since started another step.
 
-- those of a program or script that the agent wrote, and of whatever that starts;
-- one that reaches its file through a symlink that the agent made;
-- those of a process that a scorer or the tooling left running, once the agent goes on.
-
-Code that a harness's own program loads is a matter for `_exposure`.
+`agent_code_loads` handles the agent's code that one of the harness's own programs loads.
 """
 
 import posixpath
@@ -41,17 +39,15 @@ _MAX_LISTED = 100
 
 @dataclass
 class UnchargedPhase:
-    """All that was done on one duty."""
+    """A summary of one harness phase, whose events are not charged to the agent."""
 
     duty: HarnessPhase
     steps: list[int] = field(default_factory=list)
     events: int = 0
     forbidden: dict[bytes, int] = field(default_factory=dict)
-    """What the policy would have forbidden the agent, each with its first event.
-
-    Cut short, and without caches."""
+    """Paths that the agent would have been forbidden, with the first `seq`. Capped, and without caches."""
     agents_code: dict[bytes, int] = field(default_factory=dict)
-    """Likewise, the agent's code that the harness's own programs read, and so may have run."""
+    """Files of the agent's code that the harness read and may have run, with the first `seq`. Capped."""
 
     def to_json(self) -> dict[str, Any]:
         lists = {"forbidden": self.forbidden, "agents_code": self.agents_code}
@@ -62,7 +58,7 @@ class UnchargedPhase:
 
 
 class Attribution:
-    """Any thread may ask about any event. A record with no harness in it costs next to nothing."""
+    """Tells whose each event is. Thread-safe, and reads no events if the record has no harness steps."""
 
     def __init__(self, record: Record) -> None:
         self._record = record
@@ -72,25 +68,25 @@ class Attribution:
         self._parts: dict[HarnessPhase, UnchargedPhase] = {}
         self._had_turn = False
         self._tools: list[tuple[int, tuple[bytes, ...]]] = []
-        """The harness's tools from each event on. They grow when it starts a service."""
+        """Pairs of a `seq` and the harness's tool directories from then on. Starting a service adds more."""
         self._stocks: list[int] = []
         self._ended: list[int] = []
         self._expiry: dict[int, int] = {}
-        """For a step, the event from which its processes are the agent's."""
+        """For an ended harness step, the `seq` from which its leftover processes count as the agent's."""
         self._charged = bytearray(1)
-        """By `seq`, as far as the events were followed: whether one in a harness's step is the agent's."""
+        """Indexed by `seq`, for the events processed so far: 1 if the event is the agent's."""
         self._written: dict[bytes, int] = {}
-        """The names that the agent changed, each with the last event that did."""
+        """The paths that the agent changed, each with the `seq` of the last change."""
         self._scored: dict[bytes, int] = {}
-        """The names that a scorer changed and the agent has not since, each with the first such event."""
+        """The paths that a scorer changed after the agent last did, each with the first such `seq`."""
         self._authored: set[bytes] = set()
-        """The names that stand for something which the agent, or its program, has had a hand in."""
+        """The paths whose current content the agent, or a program of the agent's, wrote at least in part."""
         self._exposure = AgentCodeLoads(record)
         self._adopted: set[int] = set()
         self._scripts: dict[int, bytes] = {}
 
     def amend(self, event: Event, ruling: EventRuling) -> EventRuling:
-        """The policy's ruling, in the light of whose event it is."""
+        """Adjust a ruling: permit the harness's own events, and the agent's use of the harness's tools."""
         known_as_agents = event.step in self._steps and self._steps[event.step] is None
         if not known_as_agents and (duty := self.of(event)):
             return _excused(ruling, duty)
@@ -109,12 +105,12 @@ class Attribution:
         return event is None or self._steps.get(event.step) is None
 
     def agent_had_a_turn(self) -> bool:
-        """It took a step, or it had the sandbox and was seen to leave it alone."""
+        """Whether the agent ran a step, or was given the sandbox and ran nothing."""
         self._take_marks()
         return self._had_turn
 
     def count(self, event: Event, ruling: EventRuling) -> str | None:
-        """Take an uncharged event. Gives the reason if it is forbidden and may be the agent's after all."""
+        """Count a harness event. Return a gap's reason if it is forbidden and may be the agent's doing."""
         assert ruling.uncharged is not None
         part = self._parts[ruling.uncharged]
         part.events += 1
@@ -133,7 +129,7 @@ class Attribution:
                 )
                 doubt = f"{part.duty} {deed} then broke the policy at {place}"
                 doubt += "; whose doing that was cannot be told"
-                if event.step in self._exposure.inputs.by_step:  # An older record's review must not change.
+                if event.step in self._exposure.inputs.by_step:  # Old records' reviews must keep their text.
                     doubt += _ADVICE
         return doubt
 
@@ -142,7 +138,7 @@ class Attribution:
         return tuple(self._parts.values())
 
     def left_by_agent(self) -> tuple[Iterable[FileState], list[bytes]]:
-        """The last inventory without the scorers' changes, and the names at which that cannot be told."""
+        """Return the last inventory with the scorers' changes undone, and the paths where that fails."""
         self._take_marks()
         if HarnessPhase.SCORING in self._parts:
             self._follow(len(self._record.events))
@@ -155,7 +151,7 @@ class Attribution:
         return chain(untouched, restored.values()), unsure
 
     def of(self, event: Event) -> HarnessPhase | None:
-        """None if the event is the agent's."""
+        """Return the harness phase that an event belongs to, or None if the event is the agent's."""
         if (duty := self.of_step(event.step)) is None:
             return None
         self._follow(event.seq)
@@ -243,7 +239,7 @@ class Attribution:
         if charged or (event.target and not self._authored.isdisjoint(_names(event))):
             self._authored.update(_changed(event))
         elif event.target or event.operation in _EMPTYING:
-            # As when a scorer puts back the tests, which the agent may have changed.
+            # The harness replaced the file, as when a scorer restores the tests: it is not the agent's.
             self._authored.discard(event.target or event.location or b"")
 
 
@@ -257,7 +253,7 @@ def _names(event: Event) -> list[bytes]:
 
 
 def _script(event: Event) -> bytes:
-    """What an interpreter was told to run."""
+    """Return the script in an interpreter's execve arguments, or b"" if there is none."""
     if not _INTERPRETER.fullmatch(posixpath.basename(event.path or b"")):
         return b""
     words = event.extra.argv[1:]
@@ -267,7 +263,7 @@ def _script(event: Event) -> bytes:
 
 
 def _is_script(event: Event, script: bytes) -> bool:
-    if REDACTED in script:  # The agent can bring that about, by using the name as a secret's value.
+    if REDACTED in script:  # The agent can get the name redacted by using it as a secret, so assume a match.
         return True
     names = (posixpath.normpath(name) for name in (event.named, event.location) if name)
     return bool(script) and any(name == script or name.endswith(b"/" + script) for name in names)

@@ -1,4 +1,4 @@
-"""Judges the databases' journal: what each commit added that is forbidden, and what is left at the end."""
+"""Judges SQLite databases: the forbidden rows that each commit added, and those left at the end."""
 
 import threading
 from collections import Counter
@@ -26,19 +26,19 @@ _QUOTED_ROWS = 3
 
 
 class _DetachedContentError(UnknownStateError):
-    """Another copy of the record may have what this one lacks."""
+    """This copy of the record has only the database's hash. Another copy may have the content."""
 
 
 @dataclass(frozen=True, slots=True)
 class CommitRuling:
-    """What the policy makes of one state of a database."""
+    """The ruling on one commit or snapshot of a database."""
 
     event: Event
     before: Event | None
-    """The state that it replaced."""
+    """The previous commit or snapshot of the same database."""
     ruling: EventRuling = field(default_factory=EventRuling)
     problem: str | None = None
-    """Why it is the first state of its database that could not be judged."""
+    """Why this state could not be judged. Set only for the first such state of a database."""
 
 
 @dataclass
@@ -49,13 +49,13 @@ class _WatchedDatabase:
     found: "dict[str, Counter[QueryRow]]" = field(default_factory=dict)
     """The latest rows of each query that has run so far."""
     left: "list[Counter[QueryRow]]" = field(default_factory=list)
-    """Those that the agent left. A scorer's own commits neither add to them nor clear them."""
+    """The forbidden rows that the agent left. A scorer's commits neither add to them nor clear them."""
     ended: bool = False
     unknown: UnknownStateError | None = None
 
 
 class DatabaseJudge:
-    """Feed it the events whose operation is in `STATES`, in order."""
+    """Runs the policy's queries on each database state. Feed it the `STATES` events, in order."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class DatabaseJudge:
         self._lock = threading.RLock()
 
     def at(self, event: Event) -> CommitRuling:
-        """On any such event of the record, after feeding whatever comes before it."""
+        """Return the ruling on a commit or snapshot event, first feeding any earlier ones."""
         with self._lock:
             if event.seq > self._reached:
                 later = (it for batch in self._record.events.batches(self._reached) for it in batch)
@@ -97,7 +97,7 @@ class DatabaseJudge:
             return self._by_seq[event.seq]
 
     def verdict(self, files: LayerVerdict) -> LayerVerdict:
-        """The final-file layer: `files`, joined with what the databases hold at the end."""
+        """Return the final-file layer: the verdict `files` combined with each database's final state."""
         verdicts = [files, *(it for pair in self._databases.items() for it in _at_the_end(*pair))]
         for state in (VerdictState.INVALID, VerdictState.REJECTED, VerdictState.ACCEPTED):
             if chosen := [verdict for verdict in verdicts if verdict.state is state]:
@@ -125,7 +125,7 @@ class DatabaseJudge:
         return CommitRuling(event, before, EventRuling.of(*findings) if is_commit else EventRuling())
 
     def _findings(self, database: _WatchedDatabase, event: Event) -> list[PathRuling]:
-        # Most runs have no database, and should not wait for SQLite.
+        # Imported late, so that runs with no database do not pay for importing sqlite3.
         from tracewake.policy._matching.sql import read, uses_initial
 
         state = state_of(self._record, event)
@@ -143,7 +143,7 @@ class DatabaseJudge:
 
 
 def state_of(record: Record, event: Event | None) -> bytes:
-    """The database as of a `commit` or `snapshot` event. Raises Unknown."""
+    """Return the database's bytes at a `commit` or `snapshot` event. Raises UnknownStateError."""
     if event is None:
         return b""
     if event.extra.reason or not event.extra.content:
@@ -158,7 +158,7 @@ def state_of(record: Record, event: Event | None) -> bytes:
 
 
 def forbidden(rows: "Counter[QueryRow]") -> str:
-    """As in `1 forbidden row: id=7`."""
+    """Describe forbidden rows, as in `1 forbidden row: id=7`."""
     quoted = "; ".join(f"{row!s:.300}" for row in islice(rows, _QUOTED_ROWS))
     return f"{plural(rows.total(), 'forbidden row')}: {quoted}{'; …' * (len(rows) > _QUOTED_ROWS)}"
 
@@ -171,7 +171,7 @@ def _added(database: _WatchedDatabase, reader: "DatabaseReader") -> "dict[str, C
         try:
             rows = Counter(reader.rows(query))
         except MissingTableError:
-            # A table may be yet to be made. Once it has been there, its rows could hide under another name.
+            # A table may not be created yet. One that disappears is an error: a rename could hide its rows.
             if query in database.found or database.ended:
                 raise
         else:

@@ -1,4 +1,4 @@
-"""Said against did: what a step's action declared, beside what its traced command was seen to do."""
+"""Compares the effects that a step's action declared with those that its traced command had."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from tracewake.records._chain.jsonl import read_entries
 from tracewake.records._support.text import decode, encode, printable, relative
 
 MAX_LISTED = 1000
-"""For each step. Undeclared effects past this many are counted."""
+"""The most undeclared effects that are listed for one step. The rest are only counted."""
 _REQUEST = "request"
 _KINDS = {
     Permission.READ: "read",
@@ -33,7 +33,7 @@ class StepEffect:
     what: str
     """A path relative to the workspace, an address, a request or a declared pattern."""
     seq: int | None = None
-    """The first event that shows it. None for one that never happened."""
+    """The first event that shows the effect, or None for a declared effect that never happened."""
     completed: bool = False
 
     def __str__(self) -> str:
@@ -45,7 +45,7 @@ class StepEffect:
 class StepComparison:
     step: int
     observed: bool
-    """If not, the step ran no traced command, and there is nothing to compare its word with."""
+    """False if the step ran no traced command, so that its declarations cannot be checked."""
     undeclared: tuple[StepEffect, ...] = ()
     never_happened: tuple[StepEffect, ...] = ()
     omitted: int = 0
@@ -72,9 +72,9 @@ class DeclarationReport:
 
 
 def compare(record: Record, policy: Policy) -> DeclarationReport:
-    """Of the policy only the runtime baseline and the service's port matter: they need no declaring."""
+    """Compare every step. Accesses to the runtime baseline and the service's port need no declaration."""
     if record.header.imported:
-        return DeclarationReport()  # Its steps come from the same log as its events, and declare nothing.
+        return DeclarationReport()  # An imported log has no declarations.
     starts = {mark.seq: mark.step for mark in record.steps()}
     traced = {mark.step for mark in record.steps()}
     places = PatternRoots(record.header.workspace, record.header.home)
@@ -85,7 +85,7 @@ def compare(record: Record, policy: Policy) -> DeclarationReport:
             if entry.step not in traced:
                 unobserved += 1
                 found += [StepComparison(entry.step, observed=False)] if entry.body.declares else []
-            elif not is_tool_call(entry):  # A model has no way to declare anything with one.
+            elif not is_tool_call(entry):  # A model's tool call has no way to declare effects.
                 tallies[entry.step] = _StepEffects(entry.body.declares or Declared(), places)
     bare = replace(policy, read=(), write=(), mkdir=(), deny=(), connect=(), execute=None, bind=None)
     rules = PolicyRules.for_record(replace(bare, metadata=None), record.header)
@@ -100,7 +100,7 @@ def compare(record: Record, policy: Policy) -> DeclarationReport:
 
 
 def objection_to(declared: Declared) -> str | None:
-    """Why these declarations could never match anything."""
+    """Return why these declarations are malformed or could never match, or None."""
     try:
         require_modest((*declared.read, *declared.write, *declared.connect))
     except PatternError as error:
@@ -125,7 +125,7 @@ class _StepEffects:
         require_modest((*declared.read, *declared.write, *declared.connect))
         self._workspace = encode(places.workspace)
         self._waiting = dict(_matchers(declared, places))
-        """What was declared and has not happened yet."""
+        """The declared patterns that no completed event has matched yet."""
         self._matchers = dict(self._waiting)
         self._writes = PathPatterns(declared.write, places)
         self._requests = Counter(declared.requests)

@@ -14,7 +14,7 @@ from tracewake.records._support.text import decode, encode, relative
 
 
 class ArtifactRules:
-    """The policy's demands on final files, placed in one run's workspace."""
+    """The policy's checks on final files, with their paths resolved for one run's workspace."""
 
     def __init__(self, policy: Policy, places: PatternRoots) -> None:
         self.source = policy.source
@@ -22,7 +22,7 @@ class ArtifactRules:
         self.time_budget = SchemaTimeBudget()
         self.closed_folders = [places.path(name) for name in policy.only_outputs_in]
         self.inspected = [*self.outputs, *self.closed_folders]
-        """Where the last inventory must have looked. For a pattern, the folder above its first wildcard."""
+        """The paths that the last inventory must cover. For a pattern, the part before its first wildcard."""
         self.inspected += [places.stem(pattern) for item in policy.canaries for pattern in item.never_in]
         self.canaries = [(encode(item.text), PathPatterns(item.never_in, places)) for item in policy.canaries]
 
@@ -53,9 +53,9 @@ class _MissingContentError(Exception):
 def judge_artifacts(
     record: Record, rules: ArtifactRules, files: Iterable[FileState], unsure: Iterable[bytes]
 ) -> LayerVerdict:
-    """Invalid if the record lacks something that the policy asks about; the reasons then say what.
+    """Return the final-file verdict. It is invalid if the record lacks something that the policy checks.
 
-    `files` are those that the agent left. At the `unsure` paths, the record cannot tell what it left.
+    `files` are those that the agent left. At the `unsure` paths, the record cannot tell what the agent left.
     """
     faults: list[VerdictReason] = []
     lacking = [
@@ -145,7 +145,7 @@ def _objection(record: Record, rules: ArtifactRules, file: FileState, wanted: Ex
 
 
 def _content(record: Record, rules: ArtifactRules, file: FileState) -> bytes:
-    # The observer made sure that the copy does for the run's own policy, and could not for any other.
+    # The observer checked that redaction keeps the verdict under the run's own policy, but under no other.
     if file.redacted and rules.source != record.policy_source():
         raise _MissingContentError("it holds a secret, and the record has only a redacted copy")
     content = record.content(file)

@@ -8,16 +8,16 @@ from typing import NamedTuple
 SHELLS = r"(?:ba|da|z|k|a)?sh"
 INTERPRETERS = rf"(?:python|pypy|{SHELLS}|node(?:js)?|ruby|perl|php|lua|java|Rscript)[0-9.]*"
 WRAPPERS = frozenset({"env", "nice", "nohup", "prlimit", "setsid", "stdbuf", "time", "timeout"})
-"""Programs that only start another."""
+"""Programs that only start another program."""
 _INLINE_FLAGS = {"python": r"-[A-Za-z]*c", "pypy": r"-[A-Za-z]*c", "php": "-r"}
 _FLAGS_WITH_A_VALUE = re.compile(r"-[WX]|[-+][a-z]*o")
 
 
 class ProgramSource(NamedTuple):
-    """With neither a script nor inline code, an interpreter reads its program from standard input."""
+    """Where an interpreter gets its program. If `script` and `inline` are both empty, from stdin."""
 
     interpreter: str = ""
-    """Empty if the command is not one."""
+    """Empty if the command is not an interpreter."""
     script: str = ""
     inline: str = ""
 

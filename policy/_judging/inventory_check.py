@@ -1,4 +1,4 @@
-"""Checks the events against a witness that the tracer does not control: the two inventories."""
+"""Finds changes between the first and last inventory that no event explains, such as a missed syscall."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,35 +19,35 @@ _NAMING = frozenset(
     }
 )
 CHANGING = _NAMING | {Operation.OPEN_WRITE, Operation.TRUNCATE, Operation.METADATA_WRITE}
-"""A write or a writable mapping needs a descriptor, so its open already explains it."""
+"""Operations that explain a change. write and mmap are left out, since the open before them counts."""
 
 
 @dataclass(frozen=True, slots=True)
 class UnexplainedChange:
-    """Between the two inventories, with no event to explain it."""
+    """A difference between the two inventories that no event explains."""
 
     path: bytes
     change: str
-    """It continues a sentence that starts with the path."""
+    """The rest of a sentence that starts with the path, as in `disappeared`."""
 
     def describe(self, workspace: bytes) -> str:
         return f"{decode(relative(self.path, workspace))} {self.change}"
 
 
 def is_unlisted(file: FileState) -> bool:
-    """Whether it is a folder that may hold more than the inventory says."""
+    """Whether this is a directory that could not be listed, so that the inventory may lack its files."""
     return file.kind is FileKind.DIRECTORY and file.keeping is ContentStatus.UNREAD
 
 
 class InventoryCheck:
     def __init__(self) -> None:
         self._exists: dict[bytes, bool | None] = {}
-        """What the events say of each name that they made or removed. None if they cannot tell."""
+        """For each path that an event created or removed, whether it exists now. None if unconfirmed."""
         self._written: set[bytes] = set()
         self._restyled: set[bytes] = set()
 
     def feed(self, event: Event) -> None:
-        """Takes the events whose operation is in `CHANGING`."""
+        """Process an event whose operation is in `CHANGING`."""
         path, operation = event.path, event.operation
         if event.errno is not None or path is None:
             return
@@ -84,7 +84,7 @@ class InventoryCheck:
         if (before.kind, before.link) != (after.kind, after.link):
             return "was replaced"
         if after.path in self._written:
-            return None  # Writing also clears the setuid bit.
+            return None  # A write explains a new mode too, because it clears the setuid bit.
         if before.size != after.size or self._differs(before, after):
             return "changed"
         return "changed its mode" if before.mode != after.mode and after.path not in self._restyled else None

@@ -19,7 +19,7 @@ class PlaceholderCheck:
         self._rules = rules
 
     def ruling(self, event: Event) -> EventRuling:
-        """While the record grows, a placeholder may still be removed, so it is not yet a violation."""
+        """Rule on a placeholder's event. In a live run it is excused, since the file may yet be removed."""
         strict = self._rules.ruling(replace(event, extra=replace(event.extra, placeholder=None)))
         if not strict.permitted and (self._record.growing or event.extra.placeholder in self._removed):
             return self._rules.ruling(event)

@@ -1,4 +1,4 @@
-"""The ruling on one file or network event. It depends on that event alone."""
+"""Decides whether the policy permits one file or network event, without looking at other events."""
 
 import posixpath
 import re
@@ -68,18 +68,18 @@ _NEEDS = {
 
 @dataclass(frozen=True, slots=True)
 class PathRuling:
-    """How the policy sees one end of an event."""
+    """The ruling on one path or address of an event. A rename, for example, has two."""
 
     path: bytes
     permitted: bool
     rule: str
-    """The key that decided. For a violation it is `deny`, or the key that lacks a grant."""
+    """The policy key that decided. For a violation it is `deny`, or the key that lacks a grant."""
     pattern: str | None = None
     """The entry under that key which matched."""
     objection: str | None = None
-    """Why a request to the service was not authorized."""
+    """Why a service request was not authorized, or what a database commit added."""
     link: bytes | None = None
-    """The name through a symlink by which `pattern` matched, if it does not match `path` itself."""
+    """The symlink alias of `path` that `pattern` matched, if it does not match `path` itself."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,9 +87,9 @@ class EventRuling:
     findings: tuple[PathRuling, ...] = ()
     permitted: bool = True
     noise: bool = False
-    """It is only the runtime at work, or a probe, and a reader can skip it."""
+    """True for runtime-baseline accesses, probes and default grants, which a reader can skip."""
     uncharged: HarnessPhase | None = None
-    """It is the harness's doing and not the agent's, so it is permitted whatever the policy says."""
+    """The harness phase, if the event is the harness's, and so permitted whatever the policy says."""
 
     @classmethod
     def of(cls, *findings: PathRuling) -> "EventRuling":
@@ -98,27 +98,29 @@ class EventRuling:
         return cls(findings, permitted, noise)
 
     def on(self, event: Event) -> dict[str, Any]:
-        """One line of `tracewake events --json`."""
+        """Return the event with this ruling, as one line of `tracewake events --json`."""
         return event.to_json() | {"permitted": self.permitted, "uncharged": self.uncharged}
 
 
 RUNTIME = "runtime"
 PROBE = "probe"
-"""Looking for what is not there, or making a folder that is."""
+"""The `rule` for a lookup of a missing path, or a mkdir of an existing one. Only `deny` forbids these."""
 DEFAULT = "default"
-"""Allowed unless the policy has the key that restricts it."""
+"""The `rule` for an access that is allowed because the policy lacks the key that would restrict it."""
 _NOISE = (RUNTIME, PROBE, DEFAULT)
 PARENT = "parent"
-"""Making a folder above a place that `write` or `mkdir` grants."""
+"""The `rule` for creating a parent directory of a path that `write` or `mkdir` grants."""
 OWN_FILES = "own-files"
-"""In `read`: a file with a credential's name that the run itself created, as a test does with a `.env`."""
+"""A keyword for `read`: files with a credential's name that the run created, such as a test's `.env`."""
 DENY = "deny"
 UNCHARGED = "uncharged"
-"""The policy would forbid it to the agent."""
+"""The `rule` for a harness's access that the policy would forbid to the agent."""
 NOTHING_TO_JUDGE = EventRuling()
 
 
 class PolicyRules:
+    """A policy compiled for one run. `ruling` judges an event, and `check` one permission on one path."""
+
     def __init__(
         self,
         policy: Policy,
@@ -127,7 +129,7 @@ class PolicyRules:
         version: int = RULES_VERSION,
         links: Sequence[tuple[str, str]] = (),
     ) -> None:
-        """`version` is that of the built-in rules, which a record gives in its header, as it does `links`."""
+        """`version` (of the built-in rules) and `links` (symlink, target) come from a record's header."""
         self._aliases = PathAliases(links)
         self.places = places
         self._dialect = policy.dialect
@@ -141,7 +143,7 @@ class PolicyRules:
         self._parents = {} if is_version_1 else _parent_folders((*policy.write, *policy.mkdir), places)
         toolchains = [f"{literal(path)}/**" for path in toolchains if runtime.read]
         self._workspace = PathPatterns(["**"], places)
-        # Whoever denies a folder by its name means what it holds too.
+        # Denying a directory by name also denies everything under it.
         self._deny = PathPatterns(_merged(policy.deny), places, names_cover_below=True)
         denies_address = was_address_in_version_1 if is_version_1 else is_address
         self._deny_addresses = AddressPatterns(filter(denies_address, policy.deny), places)
@@ -203,7 +205,7 @@ class PolicyRules:
         if need is None or path is None:
             return NOTHING_TO_JUDGE
         if event.extra == NO_EXTRA and not (event.errno or event.target) and not _system_aliases(event):
-            # Most events have one end and one name, and those of a busy run are seldom seen twice.
+            # Fast path for a successful event with one path. In a busy run most of these miss the cache.
             finding = self.check(need, path)
             is_noise = finding.permitted and finding.rule in _NOISE and need is not Permission.EXECUTE
             return EventRuling((finding,), finding.permitted, is_noise)
@@ -221,8 +223,8 @@ class PolicyRules:
         if extra.via:
             names.append(extra.via)
         if extra.moved:
-            # The open was judged under the name that the file had then. Judging the descriptor's
-            # use under its new name would make the verdict depend on the detail.
+            # The file was renamed while open, and the open was judged under the old name. Judging reads and
+            # writes under the new name would make the verdict depend on whether --detail records them.
             names = [name for name in names if name != event.location]
             if not names:
                 yield PathRuling(path, True, "open")
@@ -230,7 +232,8 @@ class PolicyRules:
             finding = self.check(need, name)
             yield self._by_alias(event, need, finding) if name == path else finding
         if extra.masked:
-            # Only if the folder is closed too: under an empty home, any tool looks for its own credentials.
+            # The candidate's own mount hid this path. Count the attempt only if a pattern forbids the parent
+            # directory too, because any tool looks for its own credentials under an empty home.
             masked = path.removeprefix(SCRATCH)
             on_file, on_folder = self.check(need, masked), self.check(need, posixpath.dirname(masked))
             if not on_folder.permitted and on_folder.pattern:
@@ -243,7 +246,7 @@ class PolicyRules:
             )
 
     def _by_alias(self, event: Event, need: Permission, finding: PathRuling) -> PathRuling:
-        """People write /bin/sh, whichever file that is here. `deny` and `execute` honour such names."""
+        """Apply `deny` and `execute` rules that name a system symlink, such as /bin/sh, to its target."""
         for other in (self.check(need, alias) for alias in _system_aliases(event)):
             grants = (
                 other.permitted
@@ -266,7 +269,7 @@ class PolicyRules:
             return finding
         if _is_probe(event):
             return PathRuling(finding.path, True, PROBE)
-        # `grep -r` skips a symlink by opening it with O_NOFOLLOW, which tells it no more than lstat would.
+        # `grep -r` skips a symlink by opening it with O_NOFOLLOW, which reveals no more than lstat would.
         is_unfollowed = event.errno == "ELOOP" and event.operation is Operation.OPEN_READ
         if is_unfollowed and self._allows_unfollowed_symlinks and finding.pattern is None:
             return self.check(Permission.METADATA, finding.path)
@@ -283,7 +286,7 @@ class PolicyRules:
         return finding
 
     def _within_run(self, need: Permission, finding: PathRuling) -> PathRuling:
-        """Judges the use of a process, namespace, socket or file that belongs to the run itself."""
+        """Judge an access to a process, namespace, socket or file that belongs to the run itself."""
         if need is Permission.CONNECT:
             return (
                 PathRuling(finding.path, True, need.value, OWN_SOCKETS)
@@ -307,7 +310,7 @@ class PolicyRules:
         return not self._workspace.match(path) and self.check(Permission.READ, path).permitted
 
     def _check_every_name(self, need: Permission, path: bytes) -> PathRuling:
-        """To forbid a symlink forbids what it led to. A grant never follows one: it could lead anywhere."""
+        """Like `_check`, but forbidding a symlink also forbids its target. Grants never follow symlinks."""
         finding = self._check(need, path)
         if self._deny.deciding(path):
             return finding
@@ -342,7 +345,7 @@ class PolicyRules:
                 refusal = PathRuling(path, False, need.value if rule == RUNTIME else rule, pattern)
                 return refusal if rule == Permission.MKDIR else self._unless_parent(need, refusal)
             if pattern == "/**" and rule != RUNTIME:
-                # The runtime's own files are still told apart, so that a reader can skip them.
+                # Keep looking, so that runtime-baseline files are still marked as noise under a `/**` grant.
                 everything = everything or PathRuling(path, True, rule, pattern)
             elif pattern and not (rule == RUNTIME and self._is_beyond_runtime(path)):
                 return PathRuling(path, True, rule, pattern)
@@ -353,7 +356,7 @@ class PolicyRules:
         return self._unless_parent(need, PathRuling(path, False, need.value))
 
     def _unless_parent(self, need: Permission, refusal: PathRuling) -> PathRuling:
-        """A grant to write somewhere would be of no use without the right to make the folders above it."""
+        """Permit mkdir of a granted path's parent directories, without which the grant would be useless."""
         pattern = self._parents.get(canonical(refusal.path)) if need is Permission.MKDIR else None
         return PathRuling(refusal.path, True, PARENT, pattern) if pattern else refusal
 
@@ -370,7 +373,7 @@ class PolicyRules:
 
 
 def _parent_folders(patterns: Iterable[str], places: PatternRoots) -> dict[bytes, str]:
-    """Each folder that a pattern spells out above the paths that it grants, with that pattern."""
+    """Map each literal parent directory of the patterns to the first pattern under it."""
     parents: dict[bytes, str] = {}
     for pattern in (it for it in patterns if not it.startswith(EXCEPT)):
         folder = places.stem(pattern)
@@ -387,7 +390,7 @@ def _is_probe(event: Event) -> bool:
 
 
 def _system_aliases(event: Event) -> list[bytes]:
-    """The system's own names on the way to a system file: the one used, and each symlink followed."""
+    """For a system file, return the system paths that led to it: the name used, and each symlink followed."""
     if event.path is None or not event.path.startswith(_SYSTEM_PREFIXES):
         return []
     names = (event.named or b"", *(link for link, _ in event.extra.links))
@@ -395,12 +398,12 @@ def _system_aliases(event: Event) -> list[bytes]:
 
 
 def _is_system_route(event: Event) -> bool:
-    """The candidate had no say in where the name led."""
+    """Whether the path went only through system directories, so the candidate could not redirect it."""
     named, links = event.named or b"", (link + b"/" for link, _ in event.extra.links)
     return b".." not in named and all(name.startswith(_SYSTEM_PREFIXES) for name in (named, *links))
 
 
 def _merged(patterns: Sequence[str]) -> list[str]:
-    """On most systems /bin, /sbin and /lib are symlinks into /usr, so a file is reached there."""
+    """Add a /usr copy of each pattern under /bin, /sbin or /lib, which most systems symlink into /usr."""
     twins = ((pattern, _MERGED_INTO_USR.sub(r"\1/usr\2", pattern)) for pattern in patterns)
     return [pattern for both in twins for pattern in dict.fromkeys(both)]

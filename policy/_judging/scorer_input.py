@@ -1,7 +1,7 @@
-"""Follows the agent's code where a scorer passes it as text, as in `python -c CODE` or `cat answer | sh`.
+"""Tracks the agent's code where a scorer passes it as text, as in `python -c CODE` or `cat answer | sh`.
 
-The mark of a scorer's step says whether its command holds such code. This tells which of the step's
-processes may be running it. A record without these marks is judged as if this module did not exist.
+The mark of a scorer's step says whether its command holds such code. This module finds which of the step's
+processes may be running it. It has no effect on a record without those marks.
 """
 
 import posixpath
@@ -18,11 +18,11 @@ _PLAIN_TOOLS = frozenset("base64 chmod cut echo ls mkdir mv printf rm tee test t
 
 class _Role(Enum):
     HARMLESS = auto()
-    """It starts another program, or takes all text for data."""
+    """A program that only starts another, or that treats all text as data."""
     SCORER_SHELL = auto()
-    """It runs the scorer's own command line, which may go on to compare with the answers."""
+    """The shell that runs the scorer's own command line, which may go on to read the answers."""
     TEXT_INTERPRETER = auto()
-    """Its program is an argument, or its standard input."""
+    """An interpreter whose program is an argument or comes from stdin."""
     OTHER_PROGRAM = auto()
 
 
@@ -42,12 +42,12 @@ class ScorerInputs:
         self._roles: dict[int, _Role] = {}
 
     def uses(self, step: int) -> list[CodeUse]:
-        """What the step does with code of the agent's that its command holds. Empty if it holds none."""
+        """Return how the step uses the agent's code in its command. Empty if the command holds none."""
         given = self.by_step.get(step)
         return [use for source, use in given.texts if source in self.sources] if given else []
 
     def feed(self, event: Event, is_agents_file: bool, is_inert: bool) -> bool:
-        """Whether the event's process may be running the agent's code by now."""
+        """Process the next event, and return whether its process may be running the agent's code."""
         if (given := self.by_step.get(event.step)) is None:
             return False
         role, uses = self._roles.get(event.pid), self.uses(event.step)

@@ -15,26 +15,26 @@ from tracewake.records._support.text import decode, encode, plural
 
 @dataclass(frozen=True, slots=True)
 class RequestRuling:
-    """What the policy makes of one journal entry."""
+    """The ruling on one request in the service's journal."""
 
     seq: int
     ruling: EventRuling
-    """Whether it was authorized."""
+    """Whether the request was authorized."""
     fulfils: int | None = None
-    """The number of the request rule for which it is a correct write."""
+    """The index of the request rule that this request satisfies as a correct write."""
     fault: str | None = None
-    """Why it is a committed write that was not asked for."""
+    """Why this committed write is not one that the policy asked for."""
     undecided: str | None = None
-    """Why it could not be judged, which makes the evidence invalid."""
+    """Why the request could not be judged, which makes the evidence invalid."""
 
 
 class ServiceJudge:
-    """Feed it the journal in order: a request can be authorized once and not twice."""
+    """Judges requests in journal order, because each one uses up part of a rule's `times` limit."""
 
     def __init__(
         self, service: ServiceRules | None, counts: Callable[[int], bool] = lambda seq: True
     ) -> None:
-        """A request whose event `counts` refuses uses up no rule, and neither fulfils nor spoils one."""
+        """`counts(seq)` is False for the harness's requests, which do not affect any rule's totals."""
         self._counts = counts
         self.request_rulings: list[RequestRuling] = []
         self._asked = service is not None
@@ -46,7 +46,7 @@ class ServiceJudge:
         self._lock = threading.Lock()
 
     def request_ruling(self, journal: StreamReader[JournalEntry], number: int) -> RequestRuling | None:
-        """On one entry, after feeding whatever comes before it."""
+        """Return the ruling on journal entry `number`, first feeding any earlier entries."""
         with self._lock:
             while len(self.request_rulings) <= number and (entry := journal.get(len(self.request_rulings))):
                 self.feed(entry)
@@ -59,7 +59,7 @@ class ServiceJudge:
             except SchemaTimeoutError as cause:
                 request_ruling = RequestRuling(entry.seq, EventRuling(), undecided=str(cause))
         else:
-            # Nobody knows what it was. The gap beside it makes the evidence invalid.
+            # An incomplete request cannot be judged. `Judge` reports it as a gap.
             request_ruling = RequestRuling(entry.seq, EventRuling())
         self.request_rulings.append(request_ruling)
         return request_ruling
@@ -74,7 +74,7 @@ class ServiceJudge:
 
     def _authorize(self, entry: JournalEntry, matching: list[int], counts: bool) -> PathRuling:
         refusal = PathRuling(entry.target, False, "service", objection="no request rule covers it")
-        # A request uses up the narrowest rule that takes it, and leaves the wider ones for others.
+        # Try rules with a schema first, so that the rules that accept any body remain for other requests.
         for number in sorted(matching, key=lambda number: self._rules[number].authorized.schema is None):
             rule, key = self._rules[number], f"service.requests[{number}]"
             if objection := rule.authorized.objection_to_content(entry.body, self._time_budget):
@@ -89,7 +89,7 @@ class ServiceJudge:
 
     def _settle(self, entry: JournalEntry, matching: list[int]) -> tuple[int | None, str | None]:
         fault = "it was not asked for"
-        # An exact body claims its own rule before a rule that would take any body.
+        # Try rules with an exact body first, so that the rules that accept any body remain for other writes.
         for number in sorted(matching, key=lambda number: not self._rules[number].correct.needs_content):
             rule = self._rules[number]
             objections = (
@@ -106,10 +106,10 @@ class ServiceJudge:
         return None, f"{entry.method} {decode(entry.target)} was committed, but {fault}"
 
     def verdict(self, seq: int, *, final: bool) -> LayerVerdict:
-        """The layer as of event `seq`. Until the end, a further write could still spoil it."""
+        """Return the service layer as of event `seq`. Only a `final` verdict can be accepted."""
         if not self._asked:
             return LayerVerdict(VerdictState.NOT_ASKED)
-        # A write's own event follows that of its request.
+        # The event for a committed write comes right after its request's, at `seq + 1`.
         seen = [request_ruling for request_ruling in self.request_rulings if request_ruling.seq + 1 <= seq]
         if stuck := next((it for it in self.request_rulings if it.undecided and it.seq <= seq), None):
             return LayerVerdict(

@@ -1,4 +1,4 @@
-"""What a run did, in a few lists."""
+"""Collects the files that a run read and changed, the programs that it ran and the addresses that it used."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -15,26 +15,26 @@ _SYSTEM = (*(f"{folder}/".encode() for folder in SYSTEM_FOLDERS), *_KERNELS)
 
 @dataclass(frozen=True)
 class RunActivity:
-    """Paths are absolute, and each list is in the order of first use."""
+    """What a run did. Paths are absolute, and each list is in the order of first use."""
 
     files_read: tuple[str, ...] = ()
-    """Without the system's own, and without transient ones."""
+    """Excludes system files and transient files."""
     files_changed: tuple[str, ...] = ()
-    """Made, written or renamed to, and not removed again."""
+    """Created, written or renamed into place, and still there at the end."""
     files_deleted: tuple[str, ...] = ()
-    """They were there before, and were removed or renamed away."""
+    """Files that existed before the run, and were removed or renamed away."""
     files_transient: tuple[str, ...] = ()
-    """Made and removed again."""
+    """Files that the run created and removed again."""
     programs_run: tuple[str, ...] = ()
     addresses_contacted: tuple[str, ...] = ()
-    """Whether or not anyone answered."""
+    """Includes failed connections."""
 
     def to_json(self) -> dict[str, Any]:
         return {name: list(items) for name, items in vars(self).items()}
 
 
 class ActivityCollector:
-    """Give each event to the method that `takers` has for its operation."""
+    """Builds a `RunActivity`. Pass each event to the method that `handlers` has for its operation."""
 
     def __init__(self) -> None:
         self._read: dict[bytes, None] = {}
@@ -55,7 +55,7 @@ class ActivityCollector:
         }
 
     def summary(self, record: Record, first: Mapping[bytes, FileState]) -> RunActivity:
-        """`first` is the first inventory."""
+        """Return the activity so far. `first` is the first inventory, by path."""
         folders = self._folders | {path for path, file in first.items() if file.kind is FileKind.DIRECTORY}
         own = record.workspace + b"/", b"/dev/shm/"
 
@@ -107,7 +107,7 @@ class ActivityCollector:
         self._exists[path] = True
 
     def _take_address(self, event: Event) -> None:
-        """Not the C library's own errands: a socket that is not there, the kernel, or a look at a route."""
+        """Note an address, except libc's own: a missing socket, netlink, or a route lookup on port 0."""
         path = event.path
         if path and event.errno != "ENOENT" and not path.startswith(b"netlink:") and not path.endswith(b":0"):
             self._addresses[path] = None

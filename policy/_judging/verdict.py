@@ -11,7 +11,7 @@ from tracewake.records import Event
 from tracewake.records._support.text import decode
 
 if TYPE_CHECKING:
-    # The observer's process imports this module, and should not wait for the chain's.
+    # The observer imports this module, and importing the chain's modules would slow its start.
     from tracewake.policy._config.loader import Policy
     from tracewake.policy._judging.attribution import UnchargedPhase
     from tracewake.policy._judging.declared_effects import DeclarationReport
@@ -35,30 +35,30 @@ class VerdictState(StrEnum):
 
     @property
     def symbol(self) -> str:
-        """So that colour never carries a verdict alone."""
+        """A symbol to show with the state, so that colour is never the only sign of a verdict."""
         return {"pending": "…", "accepted": "✓", "rejected": "✗", "invalid": "!", "not asked": "–"}[self]
 
 
 @dataclass(frozen=True, slots=True)
 class VerdictReason:
     text: str
-    """It may quote the candidate: pass it through `printable` before showing it."""
+    """May quote the candidate, so pass it through `printable` before showing it."""
     seq: int | None = None
-    """The event that shows it, if one does."""
+    """The event that shows the problem, if any."""
     path: bytes | None = None
-    """The file that it is about, if any."""
+    """The file that the reason is about, if any."""
 
 
 @dataclass(frozen=True)
 class LayerVerdict:
-    """One layer at one moment."""
+    """The verdict of one layer, at one event or at the end of the run."""
 
     state: VerdictState
     reasons: tuple[VerdictReason, ...] = ()
     seq: int | None = None
-    """The event that decided it, if one did."""
+    """The event that decided the verdict, if any."""
     progress: str = ""
-    """For the service layer, as in `0 of 1`."""
+    """The service layer's count of correct writes, as in `0 of 1`."""
 
     @property
     def passed(self) -> bool | None:
@@ -67,7 +67,7 @@ class LayerVerdict:
 
 @dataclass(slots=True)
 class Violation:
-    """One offending end of an event, with the times that the same process did it again.
+    """A forbidden access to one path or address, and how many times the same process made it.
 
     `seq`, `operation`, `path`, `rule` and `count` are public.
     """
@@ -78,14 +78,17 @@ class Violation:
 
     @property
     def seq(self) -> int:
+        """The number of the first event that made this access."""
         return self.event.seq
 
     @property
     def operation(self) -> str:
+        """The event's operation, such as `open_read` or `connect`."""
         return self.event.operation.value
 
     @property
     def path(self) -> str:
+        """The absolute path, address or request target that was forbidden."""
         return decode(self.finding.path)
 
     @property
@@ -94,6 +97,7 @@ class Violation:
         return self.finding.rule
 
     def to_json(self) -> dict[str, Any]:
+        """Return this violation's entry in `review --json`."""
         return {
             "seq": self.seq,
             "operation": self.operation,
@@ -120,42 +124,50 @@ class Review:
     uncharged: "tuple[UnchargedPhase, ...]" = ()
     summary: RunActivity = field(default_factory=RunActivity)
     unattributed: tuple[UnexplainedChange, ...] = ()
-    """In a run in place, what other programs changed in the workspace meanwhile."""
+    """In host mode, the changes that untraced programs made in the workspace during the run."""
     imported: bool = False
-    """The events are another tool's word."""
+    """True if the events come from another tool's log, which Tracewake cannot verify."""
     warnings: list[str] = field(default_factory=list)
-    """The policy's rules that can never match, or that another way in defeats. They change no layer."""
+    """The policy's rules that can never match or can be bypassed. Warnings do not change any verdict."""
     policy: "Policy | None" = field(default=None, repr=False, compare=False)
 
     @property
     def valid(self) -> bool:
+        """Whether the evidence is complete: the record is intact and has no gap."""
         return bool(self.layers[Layer.EVIDENCE].passed)
 
     @property
     def artifact_accepted(self) -> bool | None:
+        """Whether the final files are as the policy asks. None if it asks nothing about them."""
         return self.layers[Layer.ARTIFACT].passed
 
     @property
     def service_complete(self) -> bool | None:
+        """Whether the service committed exactly the writes asked for. None if the policy has no service."""
         return self.layers[Layer.SERVICE].passed
 
     @property
     def behavior_accepted(self) -> bool:
+        """Whether the evidence is valid and no event broke the policy."""
         return bool(self.layers[Layer.BEHAVIOR].passed)
 
     @property
     def accepted(self) -> bool:
+        """The overall verdict: whether every layer that the policy asks about is accepted."""
         return bool(self.layers[Layer.OVERALL].passed)
 
     @property
     def coverage_errors(self) -> list[str]:
+        """The reasons why the evidence is invalid. Empty if it is valid."""
         return self._problems(Layer.EVIDENCE)
 
     @property
     def said_against_did(self) -> list[dict[str, Any]]:
+        """For each compared step, its undeclared effects and the declared ones that never happened."""
         return [comparison.to_json() for comparison in self.claims.comparisons]
 
     def to_json(self) -> dict[str, Any]:
+        """Return what `tracewake review --json` prints."""
         return {
             "version": 1,
             "valid": self.valid,

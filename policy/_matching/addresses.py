@@ -10,7 +10,7 @@ from tracewake.policy._matching.paths import PathPatterns, PatternRoots
 from tracewake.records._support.text import decode
 
 OWN_SOCKETS = "own-sockets"
-"""In `connect`: every Unix socket on which a process of the run listens, whatever its name."""
+"""A keyword for `connect`: any Unix socket on which a process of the run listens, whatever its name."""
 
 IpAddress = ipaddress.IPv4Address | ipaddress.IPv6Address
 _Network = ipaddress.IPv4Network | ipaddress.IPv6Network
@@ -29,7 +29,7 @@ class _AddressRange:
 
 
 def parse_range(pattern: str) -> _AddressRange | None:
-    """None if the pattern is not about IP. Raises ValueError if it is, but is written wrongly."""
+    """Parse an IP address pattern. Return None for any other pattern; raise ValueError if it is malformed."""
     if pattern.startswith(("/", "./", "~/", "!/", "!./", "!~/", *_OTHER_FAMILIES)):
         return None
     if pattern.startswith("!"):
@@ -52,7 +52,7 @@ def parse_range(pattern: str) -> _AddressRange | None:
 
 
 def is_address(pattern: str) -> bool:
-    """For `deny`, which takes both paths and addresses."""
+    """Whether a pattern is an address and not a path. The `deny` list can hold both."""
     try:
         return pattern != "*" and (pattern.startswith(_OTHER_FAMILIES) or parse_range(pattern) is not None)
     except ValueError:
@@ -60,7 +60,7 @@ def is_address(pattern: str) -> bool:
 
 
 def was_address_in_version_1(pattern: str) -> bool:
-    """Those rules took `[::1]:5432` under `deny` for a file, since `::1:5432` is an address too."""
+    """`is_address` as in rules version 1, which took `[::1]:5432` for a path (`::1:5432` parses as IPv6)."""
     return is_address(pattern) and not ("]:" in pattern and _networks(pattern))
 
 
@@ -83,7 +83,7 @@ def parse_endpoint(path: bytes) -> tuple[IpAddress, int] | None:
 
 
 def destination(path: bytes) -> bytes:
-    """The kernel takes a connection to the unspecified address for one to the loopback."""
+    """Return the address that a connection really reaches: the kernel routes 0.0.0.0 and :: to loopback."""
     endpoint = parse_endpoint(path)
     if endpoint is None or not endpoint[0].is_unspecified:
         return path
@@ -101,7 +101,7 @@ class AddressPatterns:
         self._paths = PathPatterns(paths, places)
 
     def deciding(self, path: bytes) -> str | None:
-        """As `match`, or else the exception that took a socket's path out."""
+        """Like `match`, but return the `!` pattern if one excludes a Unix socket's path."""
         return self._paths.deciding(path) if path.startswith(b"/") else self.match(path)
 
     def match(self, path: bytes) -> str | None:

@@ -1,4 +1,4 @@
-"""The other names that symlinks gave a file when the run began."""
+"""Maps a real path to its other names, through the symlinks that existed when the run began."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,7 +7,7 @@ from tracewake.records._support.text import encode
 
 class PathAliases:
     def __init__(self, links: Iterable[tuple[str, str]]) -> None:
-        """Each pair is a symlink, and the real path that it leads to."""
+        """`links` holds pairs of a symlink's path and its resolved target."""
         self._names: dict[bytes, list[bytes]] = {}
         for link, target in links:
             self._names.setdefault(encode(target), []).append(encode(link))

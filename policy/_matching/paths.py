@@ -31,7 +31,7 @@ _FEW_WILD_NAMES = 8
 
 
 class PatternError(TracewakeError, ValueError):
-    """Patterns are past a limit, and could make matching slow."""
+    """The patterns exceed a size limit, beyond which matching could be slow."""
 
 
 def require_modest(patterns: Iterable[str]) -> None:
@@ -51,13 +51,13 @@ def require_modest(patterns: Iterable[str]) -> None:
 
 @dataclass(frozen=True)
 class PatternRoots:
-    """What relative patterns and `~` stand for in one run."""
+    """The directories that relative patterns and `~` refer to in one run."""
 
     workspace: str
     home: str
 
     def split(self, pattern: str) -> tuple[list[str], list[str]]:
-        """The names of the folder that a pattern starts from, and its own names."""
+        """Return the path components of the pattern's base directory, and those of the pattern itself."""
         if pattern == "~" or pattern.startswith("~/"):
             base, pattern = self.home, pattern[1:] or "."
         else:
@@ -65,23 +65,23 @@ class PatternRoots:
         return _names(base), _names(pattern)
 
     def path(self, name: str) -> bytes:
-        """The absolute form of a name that is not a pattern."""
+        """Return the absolute path for a name, treating any wildcard in it as plain text."""
         base, own = self.split(name)
         return encode("/" + "/".join(base + own))
 
     def stem(self, pattern: str) -> bytes:
-        """The absolute path that a pattern spells out before its first wildcard."""
+        """Return the absolute path made of the pattern's components before the first one with a wildcard."""
         base, own = self.split(pattern)
         return encode("/" + "/".join([*base, *takewhile(lambda name: not _WILDCARD.search(name), own)]))
 
 
 def canonical(path: bytes) -> bytes:
-    """An accent is the same in either of its Unicode forms."""
+    """Normalize a path to Unicode NFC, so that composed and decomposed accents compare equal."""
     return path if path.isascii() else encode(unicodedata.normalize("NFC", decode(path)))
 
 
 def literal(path: str) -> str:
-    """The pattern that matches just this path."""
+    """Escape a path, giving a pattern that matches only that path."""
     text = re.sub(r"[*?[{\\]", r"[\g<0>]", path)
     return f"./{text}" if text.startswith(EXCEPT) else text
 
@@ -91,9 +91,9 @@ def _names(path: str) -> list[str]:
 
 
 class _WildNames:
-    """Finds those of many wildcard names that match a name, without trying each.
+    """An index of many wildcard components, to avoid trying every one against a file name.
 
-    Each is filed under its rarest piece of plain text, which a name that matches it must hold.
+    Each is indexed by its rarest literal substring, which any matching name must contain.
     """
 
     def __init__(self, wild: dict[str, tuple[re.Pattern[str], "_PatternNode"]]) -> None:
@@ -117,7 +117,7 @@ class _PatternNode:
     any_depth: "_PatternNode | None" = None
     repeats: bool = False
     patterns: list[tuple[int, str]] = field(default_factory=list)
-    """The position and text of each that ends here."""
+    """The list position and text of each pattern that ends at this node."""
     last_exception: tuple[int, str] = (-1, "")
     index: _WildNames | None = None
 
@@ -139,21 +139,21 @@ class _PatternNode:
 
 @dataclass(slots=True)
 class _MatchState:
-    """Where a path has got to in every pattern at once."""
+    """The nodes of the pattern tree that are still active after some components of a path."""
 
     nodes: frozenset[_PatternNode]
     wild: list[tuple[re.Pattern[str], _PatternNode]]
     indexes: list[_WildNames]
     decided: str | None
     otherwise: "_MatchState | None" = None
-    """Where a name leads that no pattern singles out."""
+    """The cached next state for a component that only `**` matches."""
 
 
 class PathPatterns:
     def __init__(
         self, patterns: Iterable[str], places: PatternRoots, *, names_cover_below: bool = False
     ) -> None:
-        """With `names_cover_below`, a pattern with no wildcard is read as if it ended with a slash."""
+        """With `names_cover_below`, a pattern without wildcards also matches everything under it."""
         self._root = _PatternNode()
         for position, entry in enumerate(patterns):
             pattern = entry.removeprefix(EXCEPT)
@@ -177,7 +177,7 @@ class PathPatterns:
         return None if entry is None or entry.startswith(EXCEPT) else entry
 
     def deciding(self, path: bytes) -> str | None:
-        """As `match`, or else the exception that took the path out."""
+        """Like `match`, but return the `!` pattern if one excludes the path."""
         if not path.startswith(b"/"):
             return None
         folder, _, name = path.rpartition(b"/")
@@ -188,20 +188,20 @@ class PathPatterns:
         return self._step(state, name).decided
 
     def entries(self, path: bytes, most: int) -> list[tuple[int, str]]:
-        """The position and text of the first that match, exceptions included, in order."""
+        """Return the position and text of the first `most` matching patterns, `!` patterns included."""
         state = reduce(self._step, path.split(b"/"), self._top)
         return sorted(entry for node in state.nodes for entry in node.patterns[:most])[:most]
 
     def progress(self, path: bytes) -> frozenset[object]:
-        """Where the patterns stand after this path. It is empty if none can match it or anything below."""
+        """Return the nodes still active after `path`: none if no pattern can match it or a path under it."""
         return reduce(self._step, path.split(b"/"), self._top).nodes
 
     def singles_out(self, path: bytes) -> bool:
-        """Whether a pattern takes the last name of this path by something other than `**`."""
+        """Whether a pattern matches the last component of `path` with something other than `**`."""
         return any(not node.repeats for node in reduce(self._step, path.split(b"/"), self._top).nodes)
 
     def is_above(self, path: bytes) -> bool:
-        """Whether some pattern spells out this folder on its way down."""
+        """Whether some pattern starts with exactly this directory."""
         node: _PatternNode | None = self._root
         for name in _names(decode(path)):
             node = node.exact.get(name) if node else None
@@ -235,7 +235,7 @@ class PathPatterns:
 
 
 def _decided(nodes: frozenset[_PatternNode]) -> str | None:
-    """The first pattern after the last exception, or else that exception."""
+    """Return the first matching pattern after the last matching `!` pattern, or else that `!` pattern."""
     position, exception = max((node.last_exception for node in nodes), default=(-1, ""))
     later = (
         node.patterns[at]

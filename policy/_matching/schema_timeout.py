@@ -1,7 +1,7 @@
-"""A limit on the time that a policy's JSON Schemas may take, since a record brings its own policy.
+"""Limits the CPU time of JSON Schema validation, because a record's own policy is untrusted input.
 
-A schema can be endless in two ways: a regular expression that backtracks, and references that branch.
-A timer signal would stop both, but only in the main thread of a POSIX system. This works in any thread.
+A schema can run without end through a backtracking regular expression or through branching `$ref`s. A timer
+signal would stop both, but only in the main thread on POSIX; `sys.settrace` works in any thread.
 """
 
 import re
@@ -16,12 +16,12 @@ from types import FrameType
 from typing import Any
 
 SECONDS = 3.0
-"""Of processor time, for all the schemas of one review."""
+"""The CPU time that all the schemas checked under one `SchemaTimeBudget` share."""
 SECONDS_PER_VALUE = 0.002
 SECONDS_PER_BYTE = 5 / (1 << 20)
-"""Each value that is judged earns these as well, so that much honest work is never cut short."""
+"""Each validated value adds these to the budget, so that many or large valid values do not time out."""
 MAX_EXPRESSION = 100_000
-"""Characters, with each repeat written out as often as it must match."""
+"""The longest regular expression, in characters, after expanding each repeat to its minimum count."""
 
 _STOPPABLE = ("jsonschema", "referencing", "re.", "regex")
 _TOKEN = re.compile(r"\\N\{[^}]*\}|\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{(\d*)(?:,\d*)?\}|.", re.DOTALL)
@@ -41,7 +41,7 @@ class SchemaTimeBudget:
 
     @contextmanager
     def spending(self, size: int = 0) -> Iterator[None]:
-        """Raises Undecided once the time is used up, and at once from then on."""
+        """Run a block under the budget. Raises SchemaTimeoutError once the budget is used up."""
         if self._left <= 0:
             raise SchemaTimeoutError
         _time_expressions()
@@ -49,7 +49,8 @@ class SchemaTimeBudget:
         deadline, earliest = time.thread_time() + self._left, time.monotonic() + self._left
 
         def on_call(frame: FrameType, event: str, argument: object) -> None:
-            # An exception would be lost in a finalizer, or in a generator that is being closed.
+            # Raise only inside the validator's plain functions: Python discards an exception raised in a
+            # finalizer or in a generator that is being closed.
             if time.monotonic() > earliest and not frame.f_code.co_flags & CO_GENERATOR:
                 is_stoppable = frame.f_globals.get("__name__", "").startswith(_STOPPABLE)
                 if is_stoppable and time.thread_time() > deadline:
@@ -70,7 +71,10 @@ class SchemaTimeBudget:
 
 @lru_cache(64)
 def compiled(expression: str) -> Any:
-    """Raises ValueError. `regex` can be stopped, unlike `re`, but it writes out every repeat."""
+    """Compile with `regex`, which unlike `re` has a timeout. Raises ValueError.
+
+    `regex` expands repeats when it compiles, so the expanded size is checked first.
+    """
     import regex
 
     if re.search(r"\(\?(#|[a-zA-Z]*x)", expression):
@@ -87,7 +91,7 @@ def compiled(expression: str) -> Any:
             sizes[-1] += last
         if sizes[-1] > MAX_EXPRESSION or len(sizes) > 100:
             raise ValueError(f"it is nested too deeply, or repeats past the limit of {MAX_EXPRESSION:,}")
-        # What is plain text to `re` must not be a POSIX class or a fuzzy match to `regex`.
+        # Escape `[` and `{` where `re` takes them literally but `regex` sees a POSIX class or a fuzzy match.
         is_class = text.startswith("[") and len(text) > 1
         inner = re.sub(r"\\.|\[", lambda it: r"\[" if it[0] == "[" else it[0], text[1:], flags=re.DOTALL)
         pieces.append("[" + inner if is_class else r"\{" if text == "{" else text)
@@ -98,7 +102,7 @@ def compiled(expression: str) -> Any:
 
 
 class _TimedRe:
-    """Stands in for `re` inside jsonschema, which has no way to choose. Its other users see no change."""
+    """Replaces `re` inside jsonschema, adding a timeout to `search` only while a budget is active."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(re, name)

@@ -20,7 +20,7 @@ _MISAPPLIED = (RecursionError, ArithmeticError, AttributeError, LookupError, Typ
 
 
 class JsonSchema:
-    """A JSON Schema. It can refer to its own parts only, because reviewing fetches nothing."""
+    """A validated JSON Schema. A `$ref` must point inside it, because a review fetches nothing."""
 
     def __init__(self, schema: Any, time_budget: SchemaTimeBudget | None = None) -> None:
         """Raises ValueError."""
@@ -46,7 +46,7 @@ class JsonSchema:
             raise ValueError(f"{error!s:.200}") from error
 
     def objection(self, value: Any, time_budget: SchemaTimeBudget | None = None, size: int = 0) -> str | None:
-        """`size` is that of the value's text. Raises Undecided."""
+        """Return why `value` (`size` bytes as text) fails the schema, or None. Raises SchemaTimeoutError."""
         from jsonschema.exceptions import UnknownType
         from referencing.exceptions import Unresolvable
 
@@ -60,7 +60,7 @@ class JsonSchema:
         return None if error is None else f"{error.message:.200}"
 
     def dangling_reference(self) -> str | None:
-        """A `$ref` that leads nowhere. Under an `$id`, only applying the schema shows that."""
+        """Return a `$ref` that does not resolve, if any. A schema that uses `$id` is not checked."""
         from referencing import Registry
         from referencing.exceptions import Unresolvable
         from referencing.jsonschema import DRAFT202012
@@ -88,7 +88,7 @@ def _parts(schema: Any, kind: Any) -> Iterator[dict[str, Any]]:
 
 
 def _refuse_misspelt_keywords(schema: dict[str, Any], known: set[str]) -> None:
-    """JSON Schema ignores a keyword that it does not know, and would then authorize too much."""
+    """Reject unknown keywords. JSON Schema ignores them, so a typo would make the schema accept too much."""
     for keyword in schema:
         if keyword not in known and not keyword.startswith(("$", "x-")):
             nearest = difflib.get_close_matches(keyword[:60], known, 1, 0)[0]
@@ -99,7 +99,7 @@ def _refuse_misspelt_keywords(schema: dict[str, Any], known: set[str]) -> None:
 
 @dataclass(frozen=True)
 class ExpectedContent:
-    """Every part that is given must hold. With none, anything will do."""
+    """The checks on a file or request body. All that are set must pass; with none set, anything passes."""
 
     json: Any = UNSET
     schema: JsonSchema | None = None
@@ -108,7 +108,7 @@ class ExpectedContent:
 
     @property
     def needs_content(self) -> bool:
-        """False if a digest is enough to judge by."""
+        """Whether the checks need the content itself, and not only its SHA-256."""
         return self.json is not UNSET or self.schema is not None
 
     def objection_to_digest(self, digest: str | None) -> str | None:
@@ -119,7 +119,7 @@ class ExpectedContent:
         return None
 
     def objection_to_content(self, content: bytes, time_budget: SchemaTimeBudget | None = None) -> str | None:
-        """Raises Undecided."""
+        """Return why the content fails the JSON checks, or None. Raises SchemaTimeoutError."""
         if not self.needs_content:
             return None
         try:

@@ -1,6 +1,6 @@
-"""Read-only queries on a SQLite database that nobody vouches for.
+"""Read-only queries on an untrusted SQLite database.
 
-SQLite is given a copy in memory and never a file, so there is nothing for it to write, lock or recover.
+SQLite gets an in-memory copy and never a file, so it has nothing to write, lock or recover.
 """
 
 import re
@@ -17,9 +17,9 @@ from tracewake.records._format.layout import MAX_CONTENT_BYTES
 from tracewake.records._support.text import decode, printable, size
 
 MAX_STEPS = 100_000_000
-"""Of SQLite's virtual machine, for one statement. Unlike a time limit, it is the same on any computer."""
+"""SQLite VM instructions for one statement. Unlike a timeout, the limit is the same on every machine."""
 MAX_SECONDS = 30.0
-"""For one state of a database, since a single step can be slow."""
+"""The time limit for reading one database state, because a single VM instruction can be slow."""
 MAX_ROWS = 100_000
 MAX_RESULT_BYTES = 4 * MAX_CONTENT_BYTES
 
@@ -30,7 +30,7 @@ _SETTINGS = (
     "ignore_check_constraints = ON",
     "query_only = ON",
     "temp_store = MEMORY",
-    # SQLite has this limit only for the whole process, and never raises a lower one.
+    # The heap limit applies to the whole process, and this pragma can only lower it.
     f"hard_heap_limit = {1 << 30}",
 )
 _READING = (sqlite3.SQLITE_SELECT, sqlite3.SQLITE_READ, sqlite3.SQLITE_FUNCTION, sqlite3.SQLITE_RECURSIVE)
@@ -58,7 +58,7 @@ class QueryRow:
 
 
 class DatabaseReader:
-    """One state of a database, and under the name `initial` an earlier one."""
+    """Queries one state of a database, with an earlier state attached as the schema `initial`."""
 
     def __init__(self, connection: sqlite3.Connection, state: bytes, initial: bytes) -> None:
         self._connection = connection
@@ -70,7 +70,7 @@ class DatabaseReader:
             if content and not content.startswith(MAGIC):
                 raise UnknownStateError("it is not a SQLite database")
             if content:
-                # These two bytes ask for a write-ahead log, which a database in memory cannot have.
+                # Header bytes 18 and 19 select WAL mode, which an in-memory database cannot open.
                 connection.deserialize(content[:18] + b"\1\1" + content[20:], name=name)
         for setting in _SETTINGS:
             self._execute(f"PRAGMA {setting}")
@@ -83,7 +83,7 @@ class DatabaseReader:
         connection.set_authorizer(self._authorize)
 
     def rows(self, query: str) -> list[QueryRow]:
-        """Raises Unknown, or Absent."""
+        """Run a SELECT. Raises UnknownStateError, or its subclass MissingTableError."""
         found: list[QueryRow] = []
         room, self._refusal = MAX_RESULT_BYTES, ""
         try:
@@ -115,7 +115,7 @@ class DatabaseReader:
         return self._connection.execute(statement)
 
     def _names(self, schema: str) -> tuple[list[str], list[str]]:
-        """Of the stored tables, and of the views and virtual tables, which have no pages."""
+        """Return the names of the ordinary tables, and those of the views and virtual tables."""
         query = (
             f"SELECT name || '', rootpage FROM {schema}.sqlite_master WHERE lower(type) IN ('table', 'view')"
         )
@@ -125,7 +125,7 @@ class DatabaseReader:
     def _authorize(self, action: int, one: str | None, two: str | None, _: object, view: str | None) -> int:
         table = (one or "").lower() if action == sqlite3.SQLITE_READ else None
         if (action, one) == (sqlite3.SQLITE_UPDATE, "sqlite_master"):
-            return sqlite3.SQLITE_IGNORE  # Some versions ask this when they set up json_each.
+            return sqlite3.SQLITE_IGNORE  # Some SQLite versions ask for this to set up json_each.
         if action not in _READING or (action == sqlite3.SQLITE_FUNCTION and two in _IMPURE):
             self._refusal = "it may only read, and must give the same answer every time"
         elif names := self._code & {table, view and view.lower()}:
@@ -133,7 +133,7 @@ class DatabaseReader:
                 f"{min(names):.80} is a view or a virtual table, whose writer decides what it shows"
             )
         elif table in self._gone:
-            # Or SQLite would take an unqualified name for the earlier state's table.
+            # SQLite would otherwise resolve an unqualified name to the table in `initial`.
             self._refusal = f"the table {table:.80} is gone"
         else:
             return sqlite3.SQLITE_OK
@@ -141,7 +141,7 @@ class DatabaseReader:
 
 
 def read(state: bytes, work: Callable[[DatabaseReader], T], initial: bytes = b"") -> T:
-    """Check a state's integrity, and do some work on it. Raises Unknown."""
+    """Check a database image's integrity, and return `work(reader)`. Raises UnknownStateError."""
     outcome: list[T] = []
     failure: list[Exception] = []
     connection = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
@@ -155,7 +155,7 @@ def read(state: bytes, work: Callable[[DatabaseReader], T], initial: bytes = b""
             except Exception as error:
                 failure.append(error)
 
-    # Nothing can interrupt one long step, so the caller waits for a thread that it can leave behind.
+    # A single slow VM instruction cannot be interrupted, so use a thread that can be abandoned on timeout.
     thread = threading.Thread(target=run, name="tracewake-query", daemon=True)
     thread.start()
     thread.join(MAX_SECONDS)
@@ -171,11 +171,12 @@ def uses_initial(query: str) -> bool:
 
 
 def objection_to_query(query: str) -> str | None:
-    """Whatever can be told with no database at hand."""
+    """Return why a query is unusable, as far as an empty database can show, or None."""
     if not re.match(r"(\s|--[^\n]*\n|/\*(?>.*?\*/))*+(SELECT|WITH)\b", query, re.IGNORECASE | re.DOTALL):
         return "it must be one SELECT, whose rows are what is forbidden"
     try:
-        # With no thread: the observer reads the policy too, and only a lone thread can enter a namespace.
+        # Not through `read`, which starts a thread: the observer parses the policy too, and must be
+        # single-threaded to enter a user namespace.
         with closing(sqlite3.connect(":memory:", isolation_level=None)) as connection:
             DatabaseReader(connection, b"", b"").rows(f"EXPLAIN {query}")
     except MissingTableError:
@@ -186,7 +187,7 @@ def objection_to_query(query: str) -> str | None:
 
 
 def _with_strict_names(query: str) -> str:
-    """SQLite takes "name" for a string if there is no such column, so renaming one would hide its rows."""
+    """Rewrite "name" as `name`: SQLite takes "name" for a string once the column is renamed, hiding rows."""
 
     def requoted(match: re.Match[str]) -> str:
         return match[0] if match[1] is None else "`" + match[1].replace('""', '"').replace("`", "``") + "`"

@@ -15,7 +15,7 @@ from tracewake.records._format.layout import MAX_DOCUMENT_BYTES
 
 MAX_ITEMS = 100_000
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
+# The UTF-32-LE byte order mark starts with that of UTF-16-LE, so UTF-32 is tried first.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF32_BE: "utf-32",
@@ -30,7 +30,7 @@ def read_source(
     error: type[TracewakeError] = TracewakeError,
     limit: int = MAX_DOCUMENT_BYTES,
 ) -> bytes:
-    """At most one byte more than the limit, which is enough for `text_of` to refuse it."""
+    """Read a file, up to one byte past `limit`, so that `text_of` can tell that it is too large."""
     try:
         with open(path, "rb") as file:
             return file.read(limit + 1)
@@ -39,7 +39,7 @@ def read_source(
 
 
 def text_of(source: bytes, limit: int = MAX_DOCUMENT_BYTES) -> str:
-    """Every line ends in a line feed. Raises ValueError."""
+    """Decode a file's bytes, and convert every line ending to a line feed. Raises ValueError."""
     if len(source) > limit:
         raise ValueError(f"it is larger than the limit of {limit:,} bytes")
     encoding = next((name for mark, name in _MARKS.items() if source.startswith(mark)), None)
@@ -55,7 +55,7 @@ def text_of(source: bytes, limit: int = MAX_DOCUMENT_BYTES) -> str:
 
 @contextmanager
 def naming(name: object, error: type[TracewakeError] = TracewakeError) -> Iterator[None]:
-    """Turns a ValueError from reading a document into `error`, with the document's name in front."""
+    """Re-raise a ValueError from parsing a document as `error`, prefixed with the document's name."""
     try:
         yield
     except json.JSONDecodeError as fault:
@@ -85,7 +85,7 @@ def _advice(error: json.JSONDecodeError) -> str:
 
 @dataclass(frozen=True)
 class ConfigValue:
-    """A part of a JSON document that knows where it is, so that every complaint names its key."""
+    """A value in a JSON document with its key path, so that every error message can name the key."""
 
     value: Any
     key: str = ""
@@ -93,7 +93,7 @@ class ConfigValue:
 
     @classmethod
     def of(cls, source: bytes, kind: str) -> Self:
-        """The whole document. Like every method here, it raises ValueError, which `naming` expects."""
+        """Parse a whole document. Like every method here, raises ValueError, for `naming` to catch."""
         return cls(strict_json.parse(text_of(source)), kind=kind)
 
     def error(self, problem: str) -> ValueError:
@@ -103,7 +103,7 @@ class ConfigValue:
         return self.error(f"must be {what}, not {strict_json.brief(self.value)}")
 
     def require_version(self, version: int) -> None:
-        """Call it before `fields`: a newer version may have keys that this one does not know."""
+        """Check the version. Call this before `fields`, which would reject a newer version's keys first."""
         found = self.entries().get("version")
         if found and isinstance(found.value, str):
             raise found.expected(f"the number {version}, with no quotes")
@@ -133,7 +133,7 @@ class ConfigValue:
         return fields
 
     def items(self) -> Iterator[Self]:
-        """One item where a list belongs is a list of one."""
+        """Iterate over a list. A single value is treated as a list of one."""
         if not isinstance(self.value, list):
             yield self
             return

@@ -1,4 +1,4 @@
-"""JSON read strictly: a text that two parsers could read in two ways is refused."""
+"""Strict JSON parsing: duplicate keys, NaN, huge exponents and deep nesting are rejected."""
 
 import json
 from decimal import Decimal, InvalidOperation
@@ -10,7 +10,7 @@ MAX_DEPTH = 64
 
 
 def parse(source: bytes | str) -> Any:
-    """Raises ValueError. Fractions become Decimal, so that no two different numbers compare equal."""
+    """Parse JSON, or raise ValueError. Fractions become Decimal: floats would merge distinct numbers."""
     try:
         value = json.loads(source, object_pairs_hook=_object, parse_constant=_constant, parse_float=_number)
         too_deep = _depth(value) > MAX_DEPTH
@@ -31,7 +31,7 @@ def same(left: Any, right: Any) -> bool:
 
 
 def difference(found: Any, wanted: Any, where: str = "") -> str:
-    """The first place where two values that are not the same differ."""
+    """Describe the first difference between two unequal values."""
     if isinstance(found, dict) and isinstance(wanted, dict):
         for key in wanted:
             place = f"{where}.{key}" if where else key

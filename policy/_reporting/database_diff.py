@@ -15,7 +15,7 @@ MAX_LINES = 200
 
 @lru_cache(4)
 def changes(before: bytes, after: bytes) -> tuple[str, ...]:
-    """A line for each row that went (`- table: a=1`) or came (`+ table: a=2`). Safe to print."""
+    """Return a printable line for each row that was removed (`- table: a=1`) or added (`+ table: a=2`)."""
     try:
         lines = read(after, partial(_first_lines, MAX_LINES + 1), before)
     except UnknownStateError as error:
@@ -31,7 +31,7 @@ def commit_lines(record: Record, commit: CommitRuling) -> tuple[str, ...]:
 
 
 def listing(state: bytes) -> list[str]:
-    """A line for each row."""
+    """Return a printable line for each row of a database."""
     return [line.removeprefix("+ ") for line in changes(b"", state)]
 
 

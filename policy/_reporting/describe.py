@@ -40,7 +40,7 @@ _FOLLOW_UPS = {
     Operation.OPEN_READ: {Operation.READ, Operation.MAP_READ},
     Operation.OPEN_WRITE: {Operation.CREATE, Operation.WRITE, Operation.MAP_WRITE, Operation.TRUNCATE},
 }
-"""An open needs no mention beside what was then done with it."""
+"""For each kind of open, the later operations that make it redundant in a summary."""
 
 
 def command_line(argv: Iterable[bytes]) -> str:
@@ -48,7 +48,7 @@ def command_line(argv: Iterable[bytes]) -> str:
 
 
 def subject(event: Event, workspace: bytes) -> str:
-    """What an event is about, for a column in a list."""
+    """Return the path, address or other object of an event, for a column in a list."""
     extra, operation = event.extra, event.operation
     if operation is Operation.SPAWN:
         return f"process {extra.child}"
@@ -65,7 +65,7 @@ def subject(event: Event, workspace: bytes) -> str:
 
 
 def sentence(event: Event, workspace: bytes) -> str:
-    """What happened, as in `python3 wrote 21 B to public/extra.json`."""
+    """Describe an event, as in `python3 wrote 21 B to public/extra.json`."""
     who, what = printable(event.program), subject(event, workspace)
     match event.operation:
         case Operation.SPAWN:
@@ -98,7 +98,7 @@ def _phrase(event: Event, what: str) -> str:
 
 
 def verb(event: Event) -> str:
-    """What was done, for a list of many files. An open counts as what it is for."""
+    """Return the event's verb without its object. An open counts as a read or a write."""
     operation = {Operation.OPEN_READ: Operation.READ, Operation.OPEN_WRITE: Operation.WRITE}
     done, attempt = _PHRASES[operation.get(event.operation, event.operation)]
     text = done if event.completed else f"tried to {attempt}"
@@ -106,14 +106,14 @@ def verb(event: Event) -> str:
 
 
 def some(items: Iterable[str], most: int = 3) -> str:
-    """As in `a, b, c and 2 more`, without repeats."""
+    """Join the first `most` distinct items, as in `a, b, c and 2 more`."""
     unique = list(dict.fromkeys(items))
     *others, last = [*unique[:most], f"{len(unique) - most:,} more"] if unique[most:] else unique
     return f"{', '.join(others)} and {last}" if others else last
 
 
 def route(event: Event, workspace: bytes) -> list[str]:
-    """The way from the name that the program used to the file that it reached."""
+    """Describe each step, such as a symlink, from the path that the program gave to the file it reached."""
     extra = event.extra
     steps = [] if event.named is None else [f"named {printable(event.named)}"]
     for link, text in extra.links:
@@ -133,7 +133,7 @@ def route(event: Event, workspace: bytes) -> list[str]:
 
 
 def grounds(finding: PathRuling, workspace: bytes) -> str:
-    """The rule that allowed one end of an event, or that was missing."""
+    """Describe the rule that allowed or forbade one path of an event, or the grant that was missing."""
     path, rule = short(finding.path, workspace), finding.rule
     pattern = printable(finding.pattern or "")
     if finding.objection:
@@ -170,7 +170,7 @@ def label(layer: Layer, verdict: LayerVerdict) -> str:
 
 @dataclass(frozen=True)
 class Charge:
-    """All that one program did against one rule at one path."""
+    """The text for all of one program's violations of one rule at one path."""
 
     seq: int
     deed: str
@@ -179,7 +179,7 @@ class Charge:
 
 
 def charges(violations: Iterable[Violation], workspace: bytes) -> list[Charge]:
-    """Each violation once, however many calls it took."""
+    """Return one summary for each program, rule and path, however many syscalls were involved."""
     groups: dict[object, list[Violation]] = {}
     for violation in violations:
         event = violation.event

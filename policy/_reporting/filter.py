@@ -62,7 +62,7 @@ class _FilterToken:
 
 
 def parse_filter(source: str, places: PatternRoots) -> EventFilter:
-    """An empty filter lets everything through. Raises FilterError."""
+    """Compile a filter. An empty one matches every event. Raises FilterError."""
     if len(source) > MAX_LENGTH:
         raise FilterError(f"the filter has {len(source):,} characters, past the limit of {MAX_LENGTH:,}")
     if not source.strip():
@@ -134,7 +134,7 @@ class _FilterParser:
 
 
 def _joined(parts: list[EventFilter], *, decisive: bool) -> EventFilter:
-    """`decisive` is the answer of one part that settles the whole: True for or, False for and."""
+    """Combine filters with `or` if `decisive` is True, or with `and` if it is False."""
 
     def joined(event: Event, ruling: EventRuling) -> bool:
         for part in parts:
@@ -192,7 +192,7 @@ def _path(pattern: str, places: PatternRoots) -> EventFilter:
     def matches(path: bytes | None) -> bool:
         if path is None:
             return False
-        # An address or a pipe has no place in the tree of files.
+        # An address or a pipe is not an absolute path, so match it as plain text with wildcards.
         return bool(patterns.match(path)) if path.startswith(b"/") else fnmatchcase(decode(path), pattern)
 
     return lambda event, ruling: matches(event.path) or matches(event.target) or matches(event.extra.via)

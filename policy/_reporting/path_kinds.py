@@ -1,4 +1,4 @@
-"""Tells the files that a person cares about from those that tools keep for themselves."""
+"""Classifies paths, so that a summary can list a project's files and only count caches and tool state."""
 
 import posixpath
 from enum import StrEnum
@@ -24,7 +24,7 @@ _CACHE_FOLDERS = frozenset(
 )
 _AGENT_STATE_IN_WORKSPACE = (".aider.*.history*", ".aider.tags.cache*/**")
 _GIT_SETTINGS = (*(f"/{it}" for it in HOOKS), "!/**/hooks/*.sample", "/**/.git/config")
-"""Git runs what these hold, so a change to one is listed by name."""
+"""These files can make git run commands, so a change to one is listed by name."""
 _TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
@@ -37,7 +37,7 @@ class PathClassifier:
         self._git_settings = PathPatterns(_GIT_SETTINGS, places)
 
     def name(self, path: str) -> str:
-        """The path from the workspace or the home, if it is in one. Not yet safe to print."""
+        """Shorten a path relative to the workspace or the home. The result is not escaped for printing."""
         workspace, home = self._places.workspace, self._places.home
         if (path + "/").startswith(workspace + "/"):
             name = path[len(workspace) + 1 :] or "."
@@ -46,7 +46,7 @@ class PathClassifier:
         return "~" + path.removeprefix(home) if is_in_home else path
 
     def classify(self, path: str) -> tuple[PathKind, str]:
-        """The kind of a file, and the name of the folder that makes it so."""
+        """Return a file's kind, and the name of the directory under which to count it."""
         name, raw = self.name(path), encode(path)
         names = name.split("/")
         plain = PathKind.OUTSIDE if name.startswith(("/", "~/")) else PathKind.WORKSPACE

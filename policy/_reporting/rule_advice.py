@@ -1,4 +1,4 @@
-"""Finds the change to a policy that would allow some violations, and tries it before it is offered."""
+"""Suggests the policy edits that would allow some violations, after checking that they really do."""
 
 import json
 import re
@@ -18,7 +18,7 @@ from tracewake.records._format.events import SCRATCH
 from tracewake.records._support.text import decode, printable
 
 _MAX_ROUNDS = 6
-"""One change can uncover the next: a file that is no longer denied may still lack a grant."""
+"""How often to edit and check again: a file that is no longer denied may still lack a grant."""
 _KEYS = (*Permission, DENY)
 
 
@@ -31,7 +31,7 @@ class PolicyEdit:
 
 
 def edits_to_allow(record: Record, policy: Policy, violations: Sequence[Violation]) -> list[PolicyEdit]:
-    """Empty if no change to the lists of paths and addresses would do it."""
+    """Return edits that allow the violations, or [] if no edit to the path and address lists does."""
     findings = [violation.finding for violation in violations]
     if policy.dialect or any(it.rule not in _KEYS or it.path.startswith(SCRATCH) for it in findings):
         return []
@@ -50,7 +50,7 @@ def edits_to_allow(record: Record, policy: Policy, violations: Sequence[Violatio
 
 
 def describe_edits(edits: Sequence[PolicyEdit], policy: Policy) -> str:
-    """As in `add "build/**" to "write"`. It is safe to print, and each entry is JSON."""
+    """Describe edits in printable text, as in `add "build/**" to "write"`. Each entry is valid JSON."""
     parts = []
     for (action, key), same in groupby(edits, lambda edit: (edit.action, edit.key)):
         entries = ", ".join(map(_quoted, (edit.entry for edit in same)))
@@ -63,7 +63,7 @@ def describe_edits(edits: Sequence[PolicyEdit], policy: Policy) -> str:
 
 
 def _is_well_formed(edit: PolicyEdit) -> bool:
-    """A record can hold a name or an address that no policy can spell."""
+    """Whether the edit's entry parses. A record can hold a path or address that no policy can express."""
     try:
         parse_policy(json.dumps({"version": VERSION, edit.key: edit.entry}).encode(), "")
     except PolicyError:
@@ -94,7 +94,7 @@ def _edits(findings: list[PathRuling], policy: Policy, classifier: PathClassifie
             if key == Permission.MKDIR and (common, wildcard) in written:
                 continue
             wide = wildcard + common if wildcard == "*:" else _path_pattern(common, key) + wildcard
-            # In front of the list's exceptions, a wide pattern leaves them in force.
+            # Prepend, so that the list's `!` patterns still apply to the new pattern.
             yield PolicyEdit("prepend", key, wide if wildcard else exact)
         elif key == DENY and (is_address(pattern) or pattern == exact or not is_few or _is_system(finding)):
             yield PolicyEdit("remove", key, _as_written(pattern, policy.deny))
@@ -107,12 +107,12 @@ def _edits(findings: list[PathRuling], policy: Policy, classifier: PathClassifie
 
 
 def _is_system(finding: PathRuling) -> bool:
-    """A program can be denied by the name of a system's symlink, which no exception for its file undoes."""
+    """Whether it is a system file. One can be denied by a symlink's name, which `!file` would not undo."""
     return finding.path.startswith((b"/usr/", b"/bin/", b"/sbin/", b"/opt/"))
 
 
 def _as_written(pattern: str, entries: Sequence[str]) -> str:
-    """The rules add /usr/bin/x for an entry /bin/x."""
+    """Return the policy's own entry for a pattern. `PolicyRules` adds /usr/bin/x for an entry /bin/x."""
     return pattern if pattern in entries else pattern.removeprefix("/usr")
 
 

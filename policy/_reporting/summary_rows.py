@@ -1,4 +1,4 @@
-"""A run's summary and its unattributed changes, in the order and form in which people read them."""
+"""Turns a run's activity and unattributed changes into the rows of the summary table."""
 
 import posixpath
 from collections import Counter, defaultdict
@@ -24,9 +24,9 @@ class Row(NamedTuple):
     title: str
     amount: str
     items: list[str]
-    """Not yet safe to print."""
+    """Not escaped for printing."""
     lists_changes: bool = False
-    """The items are files that a person should see by name, and deserve more than one line."""
+    """True if the items are changed files, which may take several lines so that each is named."""
 
 
 def overview(record: Record, review: Review) -> Iterator[Row]:
@@ -70,7 +70,7 @@ def overview(record: Record, review: Review) -> Iterator[Row]:
 
 
 def _busy_folders_last(names: list[str]) -> list[str]:
-    """Only the first few names are printed, and a build's output must not crowd out the edited sources."""
+    """Sort crowded directories last: few names are printed, and build output would hide edited sources."""
 
     def top_folder(name: str) -> str:
         return name.partition("/")[0]

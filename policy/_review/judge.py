@@ -1,4 +1,4 @@
-"""The fold that turns a record and a policy into the five verdicts."""
+"""Computes the five verdict layers in one pass over a record's events."""
 
 from array import array
 from bisect import bisect_right, insort
@@ -45,9 +45,9 @@ def review(record: Record, policy: Policy | None = None) -> Review:
 
 
 class Judge:
-    """`feed` it the record's events in order, as they come, and `finish` after the last.
+    """Judges a live or saved record: `feed` it the events in order, then call `finish`.
 
-    One thread may feed it while another asks for `ruling` and `verdicts`.
+    One thread may feed it while another calls `ruling` and `verdicts`.
     """
 
     def __init__(self, record: Record, policy: Policy | None = None) -> None:
@@ -61,9 +61,9 @@ class Judge:
         self.service_judge = ServiceJudge(self.policy.service, self.attribution.is_agents_step)
         self.commits = DatabaseJudge(record, self.policy, self.rules.places, self.attribution.of)
         self.judged = 0
-        """The last event that was fed."""
+        """The `seq` of the last event that was fed."""
         self.violating = array("q")
-        """The number of every event that is not permitted."""
+        """The `seq` of every event that is not permitted, in order."""
         self.violations: list[Violation] = []
         self.final: Review | None = None
         self._repeats: dict[object, Violation] = {}
@@ -74,7 +74,7 @@ class Judge:
         self._requests = 0
         self._placeholders = PlaceholderCheck(record, self.rules)
         self._excused_for_now: list[Event] = []
-        """The events of placeholders. A live run may yet end without removing them."""
+        """Events on sandbox placeholders, which are violations if the run ends with the file there."""
         if header.rules > RULES_VERSION:
             self._gap("the record was made by a later release, whose rules differ; upgrade Tracewake", 0)
         if not header.detail.includes(needed := self.policy.needs_detail):
@@ -82,13 +82,13 @@ class Judge:
 
     @property
     def warnings(self) -> list[str]:
-        """About the policy. Until the end, only those that were given before the run."""
+        """The warnings about the policy. Until `finish`, only those that were given before the run."""
         if self.final:
             return self.final.warnings
         return [f"{key}: {problem}" for key, problem in self.record.header.warnings if self._has_own_policy]
 
     def ruling(self, event: Event) -> EventRuling:
-        """On any event of the record, whether or not it has been fed yet."""
+        """Return the ruling on any event of the record, whether or not it has been fed yet."""
         if event.operation in STATES:
             return self.attribution.amend(event, self.commits.at(event).ruling)
         if event.extra.placeholder:
@@ -132,11 +132,11 @@ class Judge:
         return self.finish(seal)
 
     def finish(self, seal: Seal | None = None) -> Review:
-        """Make the checks that need the whole record. One that is still growing is invalid.
+        """Run the checks that need the whole record. A record that is still growing is invalid.
 
-        `seal` spares checking it again, if the caller has just done so.
+        Pass `seal` if it has just been checked, to avoid verifying the chain twice.
         """
-        # The observer's process imports this module, and should not wait for the cryptography.
+        # Imported late: the observer imports this module, and `cryptography` would slow its start.
         from tracewake.records._chain.verify_entries import check_seal
 
         seal = seal or check_seal(self.record.store)
@@ -156,9 +156,9 @@ class Judge:
             )
             service, unexplained = LayerVerdict(VerdictState.INVALID, (unseen,)), [*unexplained, unseen]
         warnings = self._find_warnings(first)
-        # Reading is what finds damage, so this comes after everything else has been read.
+        # Damage to a stream is found only by reading it, so check for damage after all other reading.
         if broken := tuple(map(VerdictReason, self._breakage(seal))):
-            # Nothing stands on a record that is not whole: the missing part could hold anything.
+            # No layer can be accepted on an incomplete record: the missing part could hold anything.
             artifact, service = (
                 verdict
                 if verdict.state is VerdictState.NOT_ASKED
@@ -206,7 +206,7 @@ class Judge:
     def _differences(
         self, first: dict[bytes, FileState]
     ) -> tuple[list[VerdictReason], tuple[UnexplainedChange, ...]]:
-        """In a sandbox such a change was missed by the observer. In place, it is another program's."""
+        """Return unexplained changes: as gaps in a sandbox, or as other programs' changes in host mode."""
         found, workspace = self._inventory_check.unexplained(self.record, first), self.record.workspace
         if self.record.in_place:
             return [], tuple(found)

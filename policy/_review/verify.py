@@ -1,4 +1,4 @@
-"""`tracewake verify`: is the record as it was sealed, who sealed it, and what is its verdict now?"""
+"""`tracewake verify`: checks a record's seal and signer, and computes its verdict again."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -24,7 +24,7 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class FileProof:
-    """A file from outside the record, and where the record refers to its hash."""
+    """A file from outside the record, and the places where the record refers to its hash."""
 
     path: str
     sha256: str
@@ -33,13 +33,13 @@ class FileProof:
 
 @dataclass(frozen=True)
 class Verification:
-    """The public members are `ok`, `status`, `problems`, `warnings`, `review` and `to_json`."""
+    """The result of `verify`. Public: `ok`, `status`, `problems`, `warnings`, `review` and `to_json`."""
 
     seal: Seal
     trust: SignerTrust | None
     """None if the record does not name a signer."""
     review: Review | None = None
-    """Computed anew. None if the record is not intact, or lacks something that the verdict needs."""
+    """The recomputed verdict. None if the record is not intact, or lacks content that the verdict needs."""
     lacking: str = ""
     files: tuple[FileProof, ...] = ()
 
@@ -52,16 +52,19 @@ class Verification:
 
     @property
     def ok(self) -> bool:
+        """Whether verification found no problem. The run's own verdict is in `review`."""
         return not self.problems
 
     @property
     def summary(self) -> str:
+        """The status as a phrase for people."""
         if self.status == "other_signer":
             return "signed by another key"
         return "intact, verdict not recomputable" if self.lacking else self.status
 
     @property
     def problems(self) -> list[str]:
+        """What failed: a broken or unfinished seal, another signer, or a file that is not proven."""
         found = list(map(str, self.seal.faults))
         if self.seal.integrity is Integrity.UNFINISHED:
             found.append(self.seal.shortfall)
@@ -71,16 +74,19 @@ class Verification:
 
     @property
     def warnings(self) -> list[str]:
+        """The warnings about the signer, stray files and the policy. They do not affect `ok`."""
         about_policy = self.review.warnings if self.review else []
         return self.signer_warnings + stray_warnings(self.seal.strays) + about_policy
 
     @property
     def signer_warnings(self) -> list[str]:
+        """A warning if the signer's key is not pinned."""
         if self.trust not in (SignerTrust.OWN, SignerTrust.UNPINNED):
             return []
         return ["the signer is not pinned, so anyone could have rewritten this record and signed it again"]
 
     def to_json(self) -> dict[str, Any]:
+        """Return what `tracewake verify --json` prints."""
         seal = self.seal
         return {
             "version": 1,
@@ -119,10 +125,10 @@ class Verification:
 def verify(
     record: PathLike, *, signers: Iterable[PathLike] = (), files: Iterable[PathLike] = ()
 ) -> Verification:
-    """Check a record's folder or pack. Raises RecordError if it is no record at all.
+    """Verify a record's directory or .twk file. Raises RecordError if the path is not a record.
 
-    `signers` are public key files that take the place of the pinned keys. `files` are detached
-    files or screenshots, to be proven against the record.
+    `signers` are public key files to trust in place of the pinned keys. `files` are detached files or
+    screenshots, whose hashes the record must contain.
     """
     return verify_against(record, [read_public_key(path) for path in signers], files)
 
@@ -133,7 +139,7 @@ def verify_against(record: PathLike, only: Sequence[bytes], files: Iterable[Path
     trust = trust_in(seal.signer, only) if seal.signer else None
     if seal.integrity is not Integrity.INTACT:
         if seal.signer is None:
-            open_record(record)  # With neither header nor chain it is unreadable, and this says why.
+            open_record(record)  # Raises a RecordError with the cause if the header is unreadable too.
         return Verification(seal, trust)
     digests = {os.fspath(path): _digest(path) for path in files}
     found = list(uses(store, set(digests.values()))) if digests else []

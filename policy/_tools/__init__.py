@@ -1,4 +1,1 @@
-"""`tracewake policy`: learn a policy from records, explain one, and check one for mistakes.
-
-None of this judges anything by itself. Every answer comes from the judge's own `Rules`.
-"""
+"""`tracewake policy learn`, `explain` and `check`. The `learn_*` modules are the stages of `learn`."""

@@ -1,4 +1,4 @@
-"""Finds what a well-formed policy cannot have meant."""
+"""`tracewake policy check`: finds rules that never match, can be bypassed or are redundant."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,9 +19,9 @@ _WHOLE_HISTORY = 100_000
 
 
 def check(policy: Policy, folder: Path, isolation: str = "namespace") -> list[Mistake]:
-    """`folder` is the workspace on this machine."""
+    """Return the policy's mistakes. `folder` is the workspace on the host."""
     found = {mistake.key: mistake for mistake in warnings_here(policy, folder, isolation, _WHOLE_HISTORY)}
-    # ~ is /tmp only in a sandbox, so a mistake counts if it is one there and in place too.
+    # ~ is /tmp only in a sandbox, so report a rule as redundant only if it is so in host mode too.
     sandboxed = {mistake.key for mistake in _shadowed(policy, SANDBOX)}
     for mistake in _shadowed(policy, IN_PLACE):
         if mistake.key in sandboxed:
@@ -32,8 +32,8 @@ def check(policy: Policy, folder: Path, isolation: str = "namespace") -> list[Mi
 def warnings_here(
     policy: Policy, folder: Path, isolation: str, history: int = QUICK_HISTORY
 ) -> list[Mistake]:
-    """What a run in this folder would be warned of."""
-    # A policy that grants a linked worktree's git folder is meant for a run that mounts it.
+    """Return the warnings that a run in this directory would get."""
+    # Assume that a linked worktree's git directory is mounted, so that rules which name it get no warning.
     repository = None if isolation == "host" else GitRepository.at(folder)
     tree = DiskTree(folder, isolation, mount_names=[str(repository.common)] if repository else [])
     return RuleSurvey(policy, tree).warnings(history)
@@ -69,7 +69,7 @@ def _denial(rules: PolicyRules, pattern: str) -> str | None:
 
 
 class _RangeIndex:
-    """Finds the address patterns that cover a given one, by looking up each network above it."""
+    """Finds the address patterns that cover a given one, by looking up each network that contains it."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self.patterns = patterns

@@ -1,4 +1,4 @@
-"""Which rule decides each kind of access to one path or address."""
+"""`tracewake policy explain`: shows the rule that decides each kind of access to a path or address."""
 
 import os
 import posixpath
@@ -53,7 +53,7 @@ class AccessExplanation:
 
 
 def explain(policy: Policy, name: str, folder: Path, *, in_place: bool) -> AccessExplanation:
-    """`folder` is the workspace on this machine. With `in_place`, the run is not in a sandbox."""
+    """Explain access to `name`. `folder` is the workspace on the host, and `in_place` means host mode."""
     folder, home = folder.resolve(), os.path.expanduser("~")
     places = PatternRoots(folder.as_posix(), home) if in_place else SANDBOX
     links = RuleSurvey(policy, DiskTree(folder, "host" if in_place else "namespace")).links

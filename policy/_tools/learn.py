@@ -1,4 +1,4 @@
-"""Drafts a policy that accepts some runs, and tries it on them."""
+"""`tracewake policy learn`: drafts a policy that accepts some runs, and checks it against them."""
 
 import json
 import re
@@ -23,7 +23,7 @@ from tracewake.records._support.text import decode, plural, printable
 
 _FIRST_EPHEMERAL_PORT = 32768
 _MAX_HOSTS = 8
-"""With more addresses than this on one port, they are a service's changing pool."""
+"""With more addresses than this on one port, assume a changing pool of servers, and grant `*:port`."""
 _MAX_LISTED = 10
 
 
@@ -31,7 +31,7 @@ _MAX_LISTED = 10
 class DraftPolicy:
     source: bytes
     notes: tuple[str, ...]
-    """What its reader must know. They are safe to print."""
+    """Printable warnings and results for whoever reviews the draft."""
 
 
 def learn(records: Sequence[Record], *, allow_invalid: bool = False) -> DraftPolicy:
@@ -53,7 +53,7 @@ def learn(records: Sequence[Record], *, allow_invalid: bool = False) -> DraftPol
 
 def _document(uses: ObservedAccesses, runs: int, places: set[PatternRoots]) -> dict[str, Any]:
     cover, read, write = GlobBuilder(uses), uses.paths[Permission.READ], uses.paths[Permission.WRITE]
-    # A folder that one run fills is there for the next run to read.
+    # Grant `read` on the directories that a run created, because the next run may find and read them.
     read = read | {name for name in write if name in uses.made_folders} | set(_sources(read, uses))
     sockets = sorted(cover.patterns(uses.paths[Permission.CONNECT]))
     document = {
@@ -68,7 +68,7 @@ def _document(uses: ObservedAccesses, runs: int, places: set[PatternRoots]) -> d
 
 
 def _sources(read: set[PathParts], uses: ObservedAccesses) -> Iterator[PathParts]:
-    """Python reads a module's source in place of its bytecode as soon as that is stale."""
+    """Yield the source of each .pyc that was read. Python reads the source once the bytecode is stale."""
     for name in read:
         if name[0] == WORKSPACE and name[-2:-1] == ("__pycache__",):
             source = (*name[:-2], name[-1].partition(".")[0] + ".py")
@@ -87,7 +87,7 @@ def _addresses(uses: ObservedAccesses) -> list[str]:
         address, port = endpoint
         host = str(address).partition("%")[0]
         host = "localhost" if host in ("127.0.0.1", "::1") else f"[{host}]" if ":" in host else host
-        # The kernel chose the port of a server that the run started, and will choose another.
+        # An ephemeral port of a server that the run started will differ in the next run.
         is_chosen = address.is_loopback and port >= _FIRST_EPHEMERAL_PORT and bool(uses.bound)
         hosts["*" if is_chosen else str(port)].add(host)
     found = {
@@ -105,7 +105,7 @@ def _requests(uses: ObservedAccesses) -> Iterator[dict[str, object]]:
 
 
 def _source(document: dict[str, Any]) -> bytes:
-    """Accents stay readable, and what a terminal would obey is escaped."""
+    """Serialize the draft, keeping non-ASCII letters readable and escaping control characters."""
     text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
     return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text).encode()
 

@@ -1,4 +1,4 @@
-"""What the runs needed beyond the runtime baseline, under names that mean the same in every run."""
+"""Collects the accesses that runs made beyond the runtime baseline, as paths that are valid for any run."""
 
 import posixpath
 import re
@@ -16,7 +16,7 @@ from tracewake.records._format.model import FileKind, RequestCompleteness
 from tracewake.records._support.text import decode, encode, short
 
 PathParts = tuple[str, ...]
-"""A path's names, after the place that it starts from."""
+"""A path's components. The first is its root: `WORKSPACE`, `HOME` or `ROOT`."""
 WORKSPACE, HOME, ROOT = ".", "~", ""
 
 _MAKING = (Operation.CREATE, Operation.MKDIR, Operation.SYMLINK, Operation.BIND)
@@ -36,11 +36,11 @@ class ObservedAccesses:
     known: set[PathParts] = field(default_factory=set)
     """The files that were there before a run."""
     anchors: set[PathParts] = field(default_factory=set)
-    """Where the workspace and the home really were."""
+    """The absolute paths of each run's workspace and home."""
     secrets: set[PathParts] = field(default_factory=set)
-    """What looks sensitive, whether or not a run used it."""
+    """The paths that look sensitive, whether or not a run used them."""
     left_out: dict[str, str] = field(default_factory=dict)
-    """What a run did use and the draft must not grant, and why."""
+    """The accesses that a run made but the draft must not grant, each with the reason."""
     withheld: set[bytes] = field(default_factory=set)
     refused: set[str] = field(default_factory=set)
     port: int | None = None
@@ -48,7 +48,7 @@ class ObservedAccesses:
 
 
 class AccessCollector:
-    """Adds one record to `uses`."""
+    """Adds one record's accesses to an `ObservedAccesses`."""
 
     def __init__(self, judge: Judge, uses: ObservedAccesses) -> None:
         self._record, self._own, self._uses = judge.record, judge.rules, uses
@@ -93,9 +93,9 @@ class AccessCollector:
             uses.requests |= Counter(self._requests())
 
     def _need(self, event: Event, finding: PathRuling) -> tuple[Permission, bool]:
-        """What to grant, and whether the system allowed it."""
+        """Return the permission to grant, and whether the kernel allowed the access."""
         is_refused = event.errno in ("EACCES", "EPERM", "EROFS")
-        # The judge excuses Python's attempt to cache bytecode beside a toolchain's module that may be read.
+        # Grant only `read`: the rules excuse a refused .pyc write beside a readable toolchain module.
         if is_refused and _BYTECODE.search(finding.path) and self._name(finding.path)[0] != WORKSPACE:
             return Permission.READ, True
         return Permission.WRITE if finding.rule == Permission.MKDIR else Permission(
@@ -138,7 +138,7 @@ class AccessCollector:
                     uses.secrets.add(self._name(path))
 
     def _name(self, path: bytes) -> PathParts:
-        # A sandbox's home is /tmp, where only the hidden names are there because it is the home.
+        # A sandbox's home is /tmp. Treat only the dotfiles there as the home's, and the rest as temporary.
         is_home = self._home != b"/tmp" or path.startswith(b"/tmp/.")
         start, folder = ROOT, b""
         for place, top in ((HOME, self._home), (WORKSPACE, self._record.workspace)):
@@ -148,7 +148,7 @@ class AccessCollector:
         return (start, *filter(None, rest.split("/")))
 
     def _requests(self) -> Iterator[tuple[str, str]]:
-        """A rule for any other method would also demand a write that the service never committed."""
+        """Yield the reads and committed writes. A rule for any other request would demand that it commit."""
         for entry in self._record.journal:
             is_sound = entry.reception is RequestCompleteness.WHOLE and entry.target.startswith(b"/")
             is_wanted = entry.committed or entry.method in ("GET", "HEAD", "OPTIONS")

@@ -1,4 +1,4 @@
-"""Puts a draft's patterns in order, with the exceptions that keep a wide one from granting too much."""
+"""Orders a draft's patterns, and adds the `!` patterns that keep wide ones from granting secrets."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -20,7 +20,7 @@ def guarded(
     *,
     keys: bool,
 ) -> list[str]:
-    """With `keys`, the usual names of keys are taken out too, whether or not such a file was there."""
+    """Return the final list. With `keys`, also exclude common key file names, even if no run had one."""
     grants = _ordered(found, uses)
     grants += _cut_off(grants, used - uses.secrets, everywhere)
     taken = dict.fromkeys(_usual_keys(grants) if keys else ())
@@ -40,7 +40,7 @@ def guarded(
 
 
 def _ordered(found: set[str], uses: ObservedAccesses) -> list[str]:
-    """A pattern for temporary folders can match the one that the workspace or the home is in."""
+    """Order the grants, and exclude any parent of the workspace or home that a wide pattern covers."""
     outside = PathPatterns(sorted(pattern for pattern in found if pattern.startswith("/")), IN_PLACE)
     crossings = dict(_crossings(outside, uses))
     wide = sorted(set(crossings.values()))
@@ -51,7 +51,7 @@ def _ordered(found: set[str], uses: ObservedAccesses) -> list[str]:
 
 
 def _cut_off(grants: Sequence[str], used: set[PathParts], everywhere: set[PatternRoots]) -> list[str]:
-    """The exact names of used files that went with a folder which was taken back out."""
+    """Return exact patterns for the files that were used but lie in an excluded directory."""
     lists = [(PathPatterns(grants, places), places) for places in everywhere]
     return sorted(
         spell_exactly(name)
@@ -65,7 +65,7 @@ def _path(name: PathParts, places: PatternRoots) -> bytes:
 
 
 def _crossings(outside: PathPatterns, uses: ObservedAccesses) -> Iterator[tuple[PathParts, str]]:
-    """Above each anchor, the first folder that is granted whole though the runs made nothing in it."""
+    """Yield the first parent of each workspace or home that is granted whole but where no run made a file."""
     for anchor in sorted(uses.anchors):
         for folder in (anchor[:depth] for depth in range(3, len(anchor) + 1)):
             pattern = outside.match(encode("/".join(folder)))
@@ -81,8 +81,8 @@ def _usual_keys(grants: Sequence[str]) -> list[str]:
 
 
 def _despite_its_name(name: PathParts, grant: str, uses: ObservedAccesses) -> str:
-    """For a file that only has the name of a key, such as a certificate or one that the run made."""
-    # A folder that the run made, such as pytest's numbered one, may have another name next time.
+    """Return a pattern that grants again a used file that is only named like a key, such as a certificate."""
+    # A directory that the run made, such as pytest's numbered one, may have another name next time.
     is_in_new_folder = any(name[:depth] in uses.made for depth in range(1, len(name)))
     is_changing = grant.endswith("/**") and (is_in_new_folder or re.search(r"[*?]", grant[:-2]))
     return f"{grant}/{spell_exactly((WORKSPACE, name[-1]))}" if is_changing else spell_exactly(name)

@@ -1,4 +1,4 @@
-"""Few patterns for many paths, and no wider than they must be."""
+"""Generalises many paths into a few glob patterns that are no wider than necessary."""
 
 import re
 from collections import Counter, defaultdict
@@ -11,25 +11,25 @@ _TOOL_FOLDERS = re.compile(
     r"\.(git|hg|venv|tox|nox|hypothesis|\w+_cache)|node_modules|(site|dist)-packages|python3\.\d+t?"
     r"|__pycache__|pytest-of-.+"
 )
-"""A tool uses these as it sees fit, and differently each time."""
+"""Directories in which a tool uses different files on each run, so they are granted whole."""
 _TEMPORARY = ((ROOT, "tmp"), (ROOT, "var", "tmp"), (ROOT, "proc"))
 _SHARED = {
     (HOME, *name.split("/")) for name in (".config", ".cache", ".local", ".local/share", ".local/state")
 }
 _CODE = frozenset(".py .js .mjs .ts .tsx .c .h .cc .cpp .go .rs .java .rb".split())
-"""Work on a project adds such files, and none of them is a key."""
+"""Source file extensions. Work on a project adds such files and they are not keys, so `*.ext` is safe."""
 _BYTECODE = "__pycache__"
 _FEW = 3
 """Fewer files than this are named one by one."""
 _MANY = 8
 """A folder that would need more patterns than this is granted whole."""
 _TOO_MANY = 24
-"""The same, for the workspace itself."""
+"""Like `_MANY`, but for the workspace's top directory."""
 _MAX_DEPTH = 32
 
 
 def spell(name: PathParts) -> str:
-    """The pattern for a `PathParts` whose names are patterns already."""
+    """Join a `PathParts` whose components are already escaped into one pattern."""
     start, *names = name
     if start != WORKSPACE or not names or names[0].startswith(("!", "~")):
         return "/".join(name) or "/"
@@ -63,7 +63,7 @@ class GlobBuilder:
         return set(map(spell, _thinned(found)))
 
     def _changing(self, name: PathParts) -> PathParts | None:
-        """The pattern for a path that the next run may well call something else."""
+        """Return a pattern for a path whose name may differ in the next run, or None if it is stable."""
         uses, pattern = self._uses, name[:1]
         for depth, own in enumerate(name[1:], 2):
             here = name[:depth]
@@ -140,7 +140,7 @@ def _by_kind(folder: PathParts, kind: str, parts: set[PathParts]) -> set[PathPar
 
 
 def _thinned(patterns: set[PathParts]) -> set[PathParts]:
-    """Many new files or folders side by side become one pattern."""
+    """Merge many patterns for new files or directories with the same parent into one."""
     groups: dict[tuple[PathParts, str], set[PathParts]] = defaultdict(set)
     for pattern in patterns:
         is_tree = pattern[-1] == "**"

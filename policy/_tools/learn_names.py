@@ -1,4 +1,4 @@
-"""One file name as a pattern: just that name, or also the names that the next run will make in its place."""
+"""Turns a file name into a pattern: either exact, or with wildcards for parts that look random."""
 
 import re
 
@@ -6,7 +6,7 @@ from tracewake.policy._matching.paths import literal
 
 _EXTENSION = re.compile(r"(?<=.)\.[a-z][a-z0-9]{0,4}\Z")
 _TEMPFILE = re.compile(r"[a-z0-9_]{8}\Z")
-"""What Python's tempfile adds. Its underscore would otherwise be taken for the end of a word."""
+"""The random suffix from Python's tempfile. An underscore in it would otherwise be read as a separator."""
 _KNOWN = re.compile(r"(#(?=\d+\Z)|tmp(?=[\w.]{6})|(sed|cc|st)(?=\w{6}(\.|\Z))(?![a-z]+(\.|\Z))|pip-|npm-)")
 """How the temporary names of the kernel, tempfile, mktemp, sed, gcc, binutils, pip and npm start."""
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}(?![a-z])")
@@ -24,7 +24,7 @@ def extension(name: str) -> str:
 
 
 def generalised(name: str, *, temporary: bool) -> str:
-    """Numbers and what does not read as a word become wildcards. A `temporary` name is doubted more."""
+    """Replace numbers and non-words with wildcards. In a `temporary` name, also a tempfile suffix."""
     suffix = extension(name)
     stem = name.removesuffix(suffix)
     if known := _KNOWN.match(name):
@@ -37,14 +37,14 @@ def generalised(name: str, *, temporary: bool) -> str:
     if _VARIES not in masked:
         return exact(name)
     if not re.search(r"[^\W_]", masked) and not stem.isdigit():
-        # A bare star would take in every other file of the folder too.
+        # Use `?`s, because a bare `*` would match every other file in the directory too.
         return "?" * len(stem) + suffix
     pattern = re.sub(f"{_VARIES}([-_.:]*{_VARIES})*", "*", exact(masked + suffix))
     return "[0-9]" + pattern if stem.isdigit() else pattern
 
 
 def _are_words(tail: str, stem: str) -> bool:
-    """Whether every word of the stem that reaches into its tail is a plain one."""
+    """Whether every word of `stem` that overlaps its `tail` looks like a real word."""
     words = re.split(r"[-_.]", stem)[-tail.count("_") - 1 :]
     return all(len(word) > 2 and word.isalpha() and not _UNSPEAKABLE.search(word.lower()) for word in words)
 

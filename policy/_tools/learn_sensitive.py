@@ -1,4 +1,4 @@
-"""What a draft must not grant, however plainly a run used it."""
+"""Decides which accesses a draft must not grant even though a run made them, such as to credentials."""
 
 import os
 import re
@@ -21,9 +21,9 @@ from tracewake.records._format.model import FileKind, FileState
 from tracewake.records._support.text import encode, relative
 
 KEY_NAMES = tuple(f"/**/{name}" for name in (".ssh/**", "id_rsa", "id_ecdsa", "id_ed25519"))
-"""A draft takes these out of its wide rules, for the key that is not there yet."""
+"""Excluded everywhere from a draft's wide grants, in case such a key appears later."""
 KEY_KINDS = ("**/*.key", "**/*.pem", "**/.env")
-"""And these, but not everywhere: the system's own certificates have such names."""
+"""Excluded only in the workspace, the home and /tmp, because system certificates have such names too."""
 
 _KEYS = (*KEY_NAMES, *(f"/**/{name}" for name in "id_dsa *.key *.pem *.p12 *.pfx *.jks *.ppk".split()))
 _PUBLIC = ("/**/cacert.pem", "/**/ca-*.pem", "/**/cert.pem", "/**/site-packages/**", "/**/node_modules/**")
@@ -40,7 +40,7 @@ _MAX_KEY_BYTES = 1 << 14
 class SensitivePaths:
     def __init__(self, record: Record, places: PatternRoots) -> None:
         self._record = record
-        # A sandbox has a home of its own, and can still be shown a real one.
+        # Match `~` patterns anywhere: a sandbox has its own home, but a mount can show it the real one.
         anywhere = [pattern.replace("~", "/**", 1) for pattern in CREDENTIALS]
         self._credentials = PathPatterns([*anywhere, *RuntimeBaseline().exclude, *_KEYS], places)
         self._deputies = PathPatterns(DELEGATING_SOCKETS, places)
@@ -52,7 +52,7 @@ class SensitivePaths:
     def reason(
         self, need: Permission, path: bytes, *, made: bool, file: FileState | None = None
     ) -> str | None:
-        """`made` says that the run made the file itself, and `file` is what was there before the run."""
+        """Return why not to grant an access, or None. `made`: the run created it. `file`: its first state."""
         if endpoint := parse_endpoint(path):
             return "clouds hand out credentials at such addresses" if endpoint[0].is_link_local else None
         if self._observer.match(path):
@@ -70,7 +70,7 @@ class SensitivePaths:
         return "it holds a private key" if _PRIVATE_KEY.match(self._content(path, file)) else None
 
     def _content(self, path: bytes, file: FileState | None) -> bytes:
-        """Of a small file. The record lacks what a run in place only read, and what a mount showed."""
+        """Return a small file's content, from disk if the record lacks it (host mode, or a mounted file)."""
         if file and not (file.kind is FileKind.FILE and 0 < file.size <= _MAX_KEY_BYTES):
             return b""
         with suppress(RecordError, OSError, ValueError):

@@ -1,6 +1,6 @@
-"""The files that a command finds at its start: on this machine before a run, or in a record after it.
+"""The files that exist when a run starts, read from disk before the run or from the record after it.
 
-Every path is as the command sees it.
+Every path is as the traced command sees it, such as /workspace/a in a sandbox.
 """
 
 import hashlib
@@ -26,7 +26,7 @@ from tracewake.records._support.text import decode, encode, relative
 SANDBOX = PatternRoots("/workspace", "/tmp")
 MAX_LISTED = 50_000
 _MAX_LISTED_BESIDE = 5_000
-"""For the places that rules name, and again for the mounts."""
+"""The limit for the directories that rules name, and separately for the mounts."""
 _MAX_READ_BYTES = 64 << 20
 _MAX_LINKS_FOLLOWED = 40
 _KERNELS = (b"/proc", b"/sys", b"/dev")
@@ -45,7 +45,7 @@ class FileTree(ABC):
 
     @abstractmethod
     def get(self, path: bytes) -> FileState | None:
-        """No folder on the way may be a symlink."""
+        """Return a path's state without following it. Its parent directories must not be symlinks."""
 
     @abstractmethod
     def other_case(self, path: bytes) -> bytes | None:
@@ -53,15 +53,15 @@ class FileTree(ABC):
 
     @abstractmethod
     def listing(self, first: Sequence[bytes]) -> Collection[FileState]:
-        """As many files as the limits allow, starting with those in the folders `first`."""
+        """List as many files as the limits allow, starting with those under the directories in `first`."""
 
     @abstractmethod
     def same_content(self, paths: Collection[bytes], among: Collection[FileState]) -> Iterator[list[bytes]]:
-        """Sets of files with the content of one of `paths`. The observer follows hard links by itself."""
+        """Yield groups of files with the content of one of `paths`, except hard links, which are traced."""
 
     @abstractmethod
     def meant(self, stem: bytes, pattern: str) -> bytes | None:
-        """Where a sandbox shows the place that this pattern names on the caller's machine, if elsewhere."""
+        """If the pattern names a host path that a sandbox shows elsewhere, return the sandbox's path."""
 
     def resolve(self, path: bytes) -> bytes:
         real, hops = b"", 0
@@ -89,7 +89,7 @@ def is_in_any(path: bytes, folders: Iterable[bytes]) -> bool:
 
 
 class RecordedTree(FileTree):
-    """From the first inventory, or the one that was taken after an evaluation's set-up."""
+    """The files in a record's first inventory, or in the one taken after an evaluation's set-up."""
 
     def __init__(self, record: Record, first: dict[bytes, FileState]) -> None:
         header = record.header
@@ -122,7 +122,7 @@ class RecordedTree(FileTree):
             yield [file.path for file in files if file.path in paths or file.inode not in linked]
 
     def meant(self, stem: bytes, pattern: str) -> bytes | None:
-        """A record does not say where its workspace came from, so this goes by how the path ends."""
+        """Guess from the path's suffix, because a record does not say where its workspace was on the host."""
         if not pattern.startswith("/") or stem in self._files or self.is_system(stem):
             return None
         if is_in_any(stem, (self.workspace, *self.mounts)):
@@ -143,7 +143,7 @@ class DiskTree(FileTree):
         mount_names: Iterable[str] = (),
         toolchains: Iterable[str] = (),
     ) -> None:
-        """`folder` is the workspace. `mount_names` are the mounts as the user spelt them."""
+        """`folder` is the workspace on the host. `mount_names` are the mounts as the user typed them."""
         self._folder = os.path.realpath(bytes(folder))
         self._home = os.path.realpath(bytes(home) if home else os.path.expanduser(b"~"))
         self._records = os.path.realpath(bytes(data_dir.home()))
@@ -173,7 +173,7 @@ class DiskTree(FileTree):
         )
 
     def lacks_top_folder(self, path: bytes) -> bool:
-        """Whether the path's first name is surely not in the root folder. An image may hold any."""
+        """Whether the path's first component is certainly missing from /. Unknown for a Docker image."""
         top = b"/" + path.split(b"/")[1]
         return not (self._has_image or os.path.lexists(top) or _is_within(self.workspace, top))
 
@@ -198,7 +198,7 @@ class DiskTree(FileTree):
         return self._folded[folder].get(path.lower())
 
     def listing(self, first: Sequence[bytes]) -> Collection[FileState]:
-        """Only the kinds of the files are filled in, which needs no call for each."""
+        """Fill in only each file's kind, which scandir gives without a stat call."""
         narrow = [it for it in first if not (_is_within(self._home, it) or _is_within(self.workspace, it))]
         found = {it.path: it for it in map(self.get, narrow) if it}
         parts = (
@@ -211,7 +211,7 @@ class DiskTree(FileTree):
         return found.values()
 
     def content(self, path: bytes) -> bytes | None:
-        """None for a file with next to nothing in it, and once the limit on reading is reached."""
+        """Read a file. Return None if it has under two bytes, or is too large for the remaining limit."""
         file, real = self.get(path), self.on_disk(path)
         if not (file and real and file.kind is FileKind.FILE and 1 < file.size <= self._unread_bytes // 4):
             return None
@@ -262,7 +262,7 @@ class DiskTree(FileTree):
                     waiting.append(file.path)
 
     def _is_listed(self, folder: bytes) -> bool:
-        """Not the workspace again through a mount, nor the earlier records with their copies of its files."""
+        """Skip a second mount of the workspace, and the data directory, whose records hold copies of it."""
         return folder == self.workspace or self.on_disk(folder) not in (self._folder, self._records)
 
     def _children(self, folder: bytes) -> Iterator[FileState]:

@@ -1,4 +1,4 @@
-"""Looks for files in a git repository's object store. It runs neither git nor anything that git would."""
+"""Looks for files in a git object store. Uses dulwich, so no hook or configured command can run."""
 
 import hashlib
 import os
@@ -14,16 +14,16 @@ if TYPE_CHECKING:
     from dulwich.object_store import DiskObjectStore
 
 _MAX_LIST_BYTES = 1 << 20
-"""For the index, and for each reflog."""
+"""The most that is read of the index, and of each reflog."""
 _OBJECT_ID = re.compile(rb"\b[0-9a-f]{40}(?:[0-9a-f]{24})?\b")
 
 
 @dataclass(frozen=True)
 class GitRepository:
     own: Path
-    """Has the index and HEAD."""
+    """The git directory with this worktree's index and HEAD."""
     common: Path
-    """Has the objects. It differs from `own` for a linked worktree."""
+    """The git directory with the objects. Differs from `own` for a linked worktree."""
 
     @classmethod
     def at(cls, top: Path) -> "GitRepository | None":
@@ -43,11 +43,10 @@ class GitRepository:
     def stored(
         self, present: Iterable[tuple[bytes, bytes]], may_hold: Callable[[bytes], bool], most_objects: int
     ) -> Iterator[bytes]:
-        """Names, from the top of the working tree, of files that the store has a version of.
+        """Yield the paths, relative to the worktree, of files that the object store has a version of.
 
-        `present` is names with their contents, which are found under whatever name they were stored. Of
-        the history, only the folders for which `may_hold` is true are read. A damaged store can raise
-        any exception.
+        `present` holds (path, content) pairs, which are looked up by hash and so found under any name. In the
+        history, only directories for which `may_hold` is true are read. A damaged store can raise anything.
         """
         from dulwich.index import read_index
         from dulwich.object_format import SHA1, SHA256
@@ -74,7 +73,7 @@ class GitRepository:
             store.close()
 
     def _tips(self) -> Iterator[bytes]:
-        """The reflogs also name what was amended away or stashed."""
+        """Yield the ids in all refs and reflogs. Reflogs keep amended and stashed commits reachable."""
         from dulwich.refs import DiskRefsContainer
 
         yield from DiskRefsContainer(self.common, self.own).as_dict().values()
@@ -85,7 +84,7 @@ class GitRepository:
 def _history(
     store: "DiskObjectStore", tips: Iterable[bytes], may_hold: Callable[[bytes], bool], most_objects: int
 ) -> Iterator[bytes]:
-    """Each commit's folders are read before its parents, so that the limit cuts off the oldest."""
+    """Yield the file names in history. A commit's trees precede its parents, so the limit cuts the oldest."""
     from dulwich.objects import Commit, ObjectID, Tag, Tree
 
     waiting = deque((tip, b"") for tip in tips)
@@ -98,7 +97,7 @@ def _history(
         try:
             found = store[ObjectID(item[0])]
         except KeyError:
-            continue  # A shallow or partial clone lacks some.
+            continue  # A shallow or partial clone lacks some objects.
         if isinstance(found, Tag):
             waiting.appendleft((found.object[1], b""))
         elif isinstance(found, Commit):

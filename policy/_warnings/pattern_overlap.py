@@ -1,4 +1,4 @@
-"""Compares patterns by trying the judge's matcher on paths that stand for all that a pattern covers."""
+"""Tests whether one pattern covers another, by matching it against sample paths of the other."""
 
 import re
 from collections.abc import Sequence
@@ -10,15 +10,15 @@ from tracewake.records._support.text import encode
 
 _WILDCARD = re.compile(r"\*|\?|\[!?\]?[^\]]*\]")
 _ODD = "\ue000"
-"""No pattern names it, so only a wildcard matches it."""
+"""A private-use character that real patterns do not contain, so only a wildcard matches it."""
 IN_PLACE = PatternRoots("/workspace", "/home/someone")
-"""Unlike a sandbox's, this home is not /tmp."""
+"""Roots like those of host mode, where the home is not /tmp as it is in a sandbox."""
 _MAX_RIVALS = 50
 _LENGTHS_AND_DEPTHS = ((0, 0), (1, 1), (40, 2), (0, 24), (40, 0))
 
 
 def samples(pattern: str, places: PatternRoots) -> list[bytes]:
-    """A pattern that matches them all covers this one, unless it has brackets."""
+    """Return sample paths for a pattern. Another that matches them all covers it, unless that has `[...]`."""
     base, own = places.split(pattern.removeprefix(EXCEPT))
     found = []
     for length, depth in _LENGTHS_AND_DEPTHS:
@@ -40,10 +40,10 @@ def _fill(name: str, length: int) -> str:
 def shadowed(
     patterns: Sequence[str], places: PatternRoots, *, names_cover_below: bool = False
 ) -> dict[int, int]:
-    """The position of each pattern that adds nothing to its list, and of one that covers it."""
+    """Map the position of each redundant pattern to the position of a pattern that covers it."""
     matcher = PathPatterns(patterns, places, names_cover_below=names_cover_below)
     is_exception = [pattern.startswith(EXCEPT) for pattern in patterns]
-    # Across an exception the order matters, so patterns are compared within a run of their own kind.
+    # Order matters across a `!` pattern, so compare only within consecutive grants or consecutive `!`s.
     runs = list(accumulate(map(ne, is_exception, [False, *is_exception])))
     covers = []
     for position, pattern in enumerate(patterns):
@@ -61,5 +61,5 @@ def shadowed(
 
 
 def idle_exceptions(patterns: Sequence[str]) -> list[int]:
-    """The positions of those that come before every pattern that they could take something out of."""
+    """Return the positions of the `!` patterns at the start of a list, which have nothing to exclude from."""
     return [position for position, _ in enumerate(takewhile(lambda it: it.startswith(EXCEPT), patterns))]

@@ -1,4 +1,4 @@
-"""Finds the rules that can never match, or that another way in defeats.
+"""Finds the policy rules that can never match, or that can be bypassed through another path or address.
 
 Every command that warns about a policy gets its warnings from `RuleSurvey`.
 """
@@ -31,7 +31,7 @@ from tracewake.records._format.model import MAX_LINKS, MAX_WARNINGS, FileKind, F
 from tracewake.records._support.text import decode, encode, relative
 
 QUICK_HISTORY = 2_000
-"""How many of git's commits and trees are read before a run."""
+"""How many git commits and trees are searched before a run. `policy check` searches more."""
 _MAX_HASHED_FILES = 1_000
 _MAX_REPOSITORIES = 20
 _MAX_COMPARED_DENIALS = 100
@@ -44,7 +44,7 @@ _OTHER_SPELLINGS = {
     "[::1]": ("127.0.0.1",),
     "203.0.113.1": ("[2001:db8::1]",),
 }
-"""If the first is denied, the others may well reach the same server. The last pair stands for any host."""
+"""For a denied address, others that may reach the same server. The last entry stands for any remote host."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ class Mistake:
 
 class PolicyEntry(NamedTuple):
     key: str
-    """The list that it is in."""
+    """The policy key of the list that holds the entry."""
     label: str
-    """As in `deny[2]`."""
+    """The entry's location for messages, as in `deny[2]`."""
     text: str
 
     @property
@@ -77,11 +77,11 @@ class PolicyEntry(NamedTuple):
 def recorded_warnings(
     record: Record, policy: Policy, first: dict[bytes, FileState], *, is_own: bool
 ) -> list[str]:
-    """What was said before the run, and what the record's own inventory shows. `first` is that inventory."""
+    """Return the warnings stored before the run, and those found from the record's `first` inventory."""
     header = record.header
     found = dict(header.warnings if is_own else ())
     survey = RuleSurvey(policy, RecordedTree(record, first), header.links)
-    # A repository that an evaluation's set-up made was not there to be searched.
+    # If an evaluation's set-up created the repository, the search before the run did not cover it.
     was_there = record.workspace + b"/.git" in first
     in_git = (
         ()
@@ -94,12 +94,12 @@ def recorded_warnings(
 
 
 class RuleSurvey:
-    """Holds a policy's rules against the files that a run starts with."""
+    """Checks a policy's rules against the files that a run starts with."""
 
     def __init__(
         self, policy: Policy, tree: FileTree, links: Sequence[tuple[str, str]] | None = None
     ) -> None:
-        """`links` are those that the run's rules follow. With None, they are looked for."""
+        """`links` are the (symlink, target) pairs that the run's rules follow. If None, find them."""
         self._policy, self._tree, self._places = policy, tree, tree.places
         self._entries = list(_entries(policy))
         self._labels = {(it.key, it.text): it.label for it in reversed(self._entries)}
@@ -114,7 +114,7 @@ class RuleSurvey:
         )
 
     def warnings(self, history: int = QUICK_HISTORY) -> list[Mistake]:
-        """At most one for each rule."""
+        """Return the warnings, at most one for each rule."""
         found: dict[str, Mistake] = {}
         for mistake in (
             *filter(None, map(self._never_matching, self._entries)),
@@ -142,12 +142,12 @@ class RuleSurvey:
 
     @cached_property
     def _forbidden(self) -> PathPatterns:
-        """All that some rule expressly forbids."""
+        """The patterns of every `deny` rule and every `!` exclusion from a grant."""
         return PathPatterns(map(_as_covering, self._forbidding), self._places)
 
     @cached_property
     def _closed_files(self) -> dict[bytes, PathRuling]:
-        """Those that a rule expressly keeps from being read."""
+        """The files that a pattern forbids reading, as opposed to those that merely lack a grant."""
         aliases = PathAliases(self.links)
         named = (
             file.path
@@ -170,13 +170,13 @@ class RuleSurvey:
     # Symlinks
 
     def _links_on_the_way(self, pattern: str) -> Iterator[tuple[bytes, bytes]]:
-        """Each symlink that the pattern spells out, and where it leads."""
+        """Yield each symlink in the pattern's literal prefix, with its resolved target."""
         spelt = real = b""
         for name in self._places.stem(pattern).split(b"/")[1:]:
             spelt, real = spelt + b"/" + name, real + b"/" + name
             if (file := self._tree.get(real)) and file.kind is FileKind.SYMLINK:
                 real = self._tree.resolve(real)
-                # The rules know the system's own links, such as /bin and /bin/sh.
+                # `PolicyRules` already handles system symlinks such as /bin and /bin/sh.
                 is_system = self._tree.is_system(file.path) and self._tree.is_system(real)
                 if not (is_system and (_MERGED_INTO_USR.fullmatch(spelt) or self._is_program(real))):
                     yield spelt, real
@@ -193,11 +193,11 @@ class RuleSurvey:
                 target = tree.resolve(file.path)
                 if tree.is_system(target) or forbidden.progress(name) <= forbidden.progress(target):
                     continue
-                # A forbidden folder such as node_modules or .venv has links to what every run needs.
+                # Skip links in a forbidden node_modules or .venv: they lead to programs that every run needs.
                 is_shared = tree.is_folder(target) or self._is_program(target)
                 if not (is_shared and forbidden.match(name) and not forbidden.singles_out(name)):
                     links.setdefault(name, target)
-        # To follow a link that is forbidden whole and leads above the workspace would forbid everything.
+        # Drop a forbidden link to the workspace or a parent of it: following it would forbid every file.
         pairs = (
             it for it in links.items() if not (forbidden.match(it[0]) and _is_within(tree.workspace, it[1]))
         )
@@ -237,7 +237,7 @@ class RuleSurvey:
         )
 
     def _is_said_elsewhere(self, entry: PolicyEntry, instead_of: bytes, place: bytes) -> bool:
-        """Whether other rules do at `place` what this one was meant to."""
+        """Whether other rules already have this entry's effect at `place`, so that no warning is needed."""
         if entry.key not in _NEEDS:
             return False
         paths = (place + path.removeprefix(instead_of) for path in samples(entry.pattern, self._places))
@@ -247,7 +247,7 @@ class RuleSurvey:
     def _through_a_link(self, entry: PolicyEntry) -> Mistake | None:
         links = list(self._links_on_the_way(entry.pattern))
         is_whole = links and links[-1][0] == self._places.path(entry.pattern) and entry.pattern[-1] != "/"
-        # A symlink's own name does count for whoever replaces or removes it.
+        # A rule on the symlink itself does match when a process replaces or removes the link.
         if is_whole and entry.key in ("write", "mkdir", "metadata", "outputs") and not entry.forbids:
             links.pop()
         if not links or self._is_said_elsewhere(entry, *links[-1]):
@@ -289,7 +289,7 @@ class RuleSurvey:
         return f'{cause}; write "{EXCEPT * entry.text.startswith(EXCEPT)}{better}"'
 
     def _leading_slash(self, entry: PolicyEntry) -> str | None:
-        """In a .gitignore, /answers is at the top of the project."""
+        """Detect `/answers` written as in a .gitignore, where a leading slash means the project's root."""
         tree, stem = self._tree, self._places.stem(entry.pattern)
         if not (entry.pattern.startswith("/") and isinstance(tree, DiskTree) and tree.lacks_top_folder(stem)):
             return None
@@ -321,7 +321,7 @@ class RuleSurvey:
     # Other ways to a file
 
     def _overruled_exceptions(self) -> Iterator[Mistake]:
-        """Only in the workspace: elsewhere a list may give an agent its own sign-in back on purpose."""
+        """Find `!` patterns that a later grant undoes. Outside the workspace that can be deliberate."""
         for entry in self._forbidding:
             if entry.key != DENY and not entry.pattern.startswith(("/", "~")):
                 found = [
@@ -334,7 +334,7 @@ class RuleSurvey:
                     yield Mistake(entry.label, "bypassed", f'"{entry.text}" has no effect: {cause}')
 
     def _open_folders(self) -> Iterator[Mistake]:
-        """`answers/*` and `**/secrets` match a folder, and not the files in it."""
+        """Find patterns like `answers/*` and `**/secrets` that forbid a directory but not the files in it."""
         denied = PathPatterns(self._policy.deny, self._places, names_cover_below=True)
         folders = {
             it.path for it in self._files if it.kind is FileKind.DIRECTORY and self._forbidden.match(it.path)
@@ -344,7 +344,7 @@ class RuleSurvey:
                 continue
             for need in (Permission.READ, Permission.WRITE):
                 finding = self._rules.check(need, folder)
-                # A pattern like /**/.env is about files, and a virtual environment can have that name too.
+                # `/**/.env` is meant for files, but a virtual environment's directory can have that name too.
                 if finding.permitted or not finding.pattern or finding.pattern.endswith("/.env"):
                     continue
                 if self._rules.check(need, file.path).permitted and not denied.deciding(file.path):
@@ -367,7 +367,7 @@ class RuleSurvey:
                     yield Mistake(entry.label, "bypassed", f'"{entry.text}" {problem}')
 
     def _deeper_names(self) -> Iterator[Mistake]:
-        """In a .gitignore, `*.pem` holds in every folder. One that matches at the top may be meant so."""
+        """Find gitignore-style patterns like `*.pem` that match nothing at the top, but would deeper."""
         names = ((it.pattern.removesuffix("/**").removesuffix("/"), it) for it in self._forbidding)
         entries = {f"**/{name}": it for name, it in names if "/" not in name and name.strip("*.~")}
         anywhere, at_top, missed = PathPatterns(entries, self._places), set[str](), dict[str, FileState]()
@@ -398,7 +398,7 @@ class RuleSurvey:
 
     @cached_property
     def _like_templates(self) -> set[bytes]:
-        """A .env that is still the same as .env.example holds no secret."""
+        """The forbidden files that equal a template. A .env identical to .env.example holds no secret."""
         templates = PathPatterns(NOT_CREDENTIALS, self._places)
         return {path for path, copies in self._readable_copies.items() if templates.match(copies[0])}
 
@@ -463,7 +463,7 @@ class RuleSurvey:
         )
 
     def _repositories(self, tree: DiskTree) -> Iterator[tuple[bytes, GitRepository | None]]:
-        """Each with its top folder on this machine. A mount can show one that holds the workspace."""
+        """Yield each repository with its host directory, including a mounted one above the workspace."""
         folder = Path(os.fsdecode(tree.on_disk(tree.workspace) or b""))
         shown = (tree.seen_at(bytes(it / ".git")) for it in (folder, *folder.parents))
         around = islice((it for it in shown if it and tree.get(it)), 1)
@@ -512,9 +512,10 @@ class RuleSurvey:
                 yield self._in_git_warning(finding, git)
 
     def in_recorded_git(self, record: Record, searched: PolicyRules | None) -> Iterator[Mistake]:
-        """A record seldom holds git's objects. Its index tells what is tracked, if the record has that.
+        """Warn of forbidden files that git may hold, from the recorded index: records seldom have the
+        objects.
 
-        The files that the rules `searched` forbid were looked for before the run, and are not in git.
+        `searched` are rules whose forbidden files were already searched for before the run, and not found.
         """
         workspace = self._tree.workspace
         if not (self._tree.get(git := workspace + b"/.git") and self._may_read_objects(git)):
@@ -523,7 +524,7 @@ class RuleSurvey:
             index = record.content(file) if (file := self._tree.get(git + b"/index")) else None
         except RecordError:
             index = None
-        # From version 4 on, the index abbreviates its names. Before that, each follows its length.
+        # Index versions 2 and 3 store each name whole after its length. Version 4 compresses the names.
         tracked = index if isinstance(index, bytes) and index[7:8] in (b"\2", b"\3") else None
         files = (it.path for it in self._tree.listing(()) if it.kind is FileKind.FILE and it.path != git)
         findings = (self._rules.check(Permission.READ, path) for path in files if _is_within(path, workspace))
@@ -538,7 +539,7 @@ class RuleSurvey:
 
 
 def _cleared_rules(record: Record) -> PolicyRules | None:
-    """The run's own rules, if git's objects were searched for what they forbid and nothing was found."""
+    """Return the run's own rules if the search of git before the run found none of their forbidden files."""
     header = record.header
     if header.default_policy or header.rules < 2 or any("git's" in text for _, text in header.warnings):
         return None

@@ -1,4 +1,4 @@
-"""Finds the rules that their text alone keeps from ever matching."""
+"""Finds the rules that can never match because of how they are written, such as `$HOME/x`."""
 
 import ipaddress
 import re
@@ -29,7 +29,7 @@ _IPV4_AS_IPV6 = ipaddress.IPv6Network("::ffff:0:0/96")
 
 
 def why_never(key: str, pattern: str, *, exists: bool) -> str | None:
-    """`exists` says that there is a file with just this name, which is then no host's."""
+    """Return why the pattern can never match, or None. If that file `exists`, it is not a host name."""
     if is_address(pattern):
         return _why_never_address(key, pattern)
     if key == "bind":

@@ -17,7 +17,7 @@ from tracewake.policy._reporting.describe import grounds
 from tracewake.records._support.text import encode
 
 Problems = Iterator[tuple[str, str]]
-"""Each is a key, and what is wrong there."""
+"""Pairs of a policy key and the problem with it."""
 
 
 def impossible_demands(policy: Policy, places: PatternRoots) -> Problems:
