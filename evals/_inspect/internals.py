@@ -29,7 +29,7 @@ from inspect_ai.util._sandbox.service import REQUESTS_DIR, RESPONSES_DIR, Sandbo
 
 from tracewake.records import TracewakeError
 from tracewake.records._format.model import HarnessPhase
-from tracewake.records._support.optional_deps import misfit
+from tracewake.records._support.optional_deps import incompatible_version_message
 
 TOOL_PATHS = SANDBOX_TOOLS_DIR.encode(), b"/proc/self/oom_score_adj"
 """Paths that the programs behind text_editor() and bash_session() need for their own use."""
@@ -67,7 +67,9 @@ def attempt() -> RunningSample | None:
     try:
         return _attempt_of(active)
     except (AttributeError, LookupError, TypeError) as error:
-        raise TracewakeError(misfit("inspect_ai", "the tracewake sandbox", repr(error))) from error
+        raise TracewakeError(
+            incompatible_version_message("inspect_ai", "the tracewake sandbox", repr(error))
+        ) from error
 
 
 def _attempt_of(active: ActiveSample) -> RunningSample:

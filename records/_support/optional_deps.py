@@ -33,7 +33,7 @@ def needing(
         if _package(missing) == "tracewake":
             raise
         if sys.modules.get(_package(missing)):
-            raise error(misfit(_package(missing), what, missing)) from missing
+            raise error(incompatible_version_message(_package(missing), what, missing)) from missing
         if not isinstance(missing, ModuleNotFoundError):
             raise
         raise error(_advice(missing, extra, what, otherwise)) from missing
@@ -45,7 +45,7 @@ def advice_on(missing: ModuleNotFoundError, what: str) -> str | None:
     return extra and _advice(missing, extra, what, "")
 
 
-def misfit(package: str, what: str, cause: object) -> str:
+def incompatible_version_message(package: str, what: str, cause: object) -> str:
     """For a package that is installed, and lacks something that `what` relies on."""
     installed = f"{package} {getattr(sys.modules[package], '__version__', '')}".strip()
     advice = f"Upgrade Tracewake, or install the oldest {package} that it allows."
