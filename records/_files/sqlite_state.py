@@ -86,7 +86,7 @@ class WriteAheadLog:
         return True
 
 
-def require_settled(journal: bytes) -> None:
+def refuse_hot_journal(journal: bytes) -> None:
     """`journal` is the start of the rollback journal. SQLite tests its first byte too."""
     if journal[:1].strip(b"\0"):
         raise WriteInProgressError("a transaction was left unfinished (its rollback journal is hot)")
@@ -112,7 +112,7 @@ def committed(main: bytes, log: WriteAheadLog) -> bytes:
 
 def committed_at_rest(main: bytes, journal: bytes, log: bytes) -> bytes:
     """From the whole of each of the three files. One that does not exist is empty."""
-    require_settled(journal)
+    refuse_hot_journal(journal)
     reader = WriteAheadLog()
     reader.advance(lambda length, offset: log[offset : offset + length], len(log))
     return committed(main, reader)

@@ -128,7 +128,7 @@ def _look(database: _CapturedDatabase, *, at_log: bool) -> tuple[bytes, list[Res
             database.stale |= database.log.advance(partial(_read, log), _size(log))
         if not database.stale:
             return database.state, []
-        sqlite.require_settled(_read(journal, 1, 0))
+        sqlite.refuse_hot_journal(_read(journal, 1, 0))
         state = sqlite.committed(_read(main, min(_size(main), MAX_CONTENT_BYTES + 1), 0), database.log)
         database.stale = False
         return state, [opened[1] for opened in (main, log) if opened]
