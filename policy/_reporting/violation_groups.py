@@ -71,7 +71,7 @@ def group_violations(record: Record, violations: Sequence[Violation]) -> list[Vi
             cause = (finding.rule == DENY, finding.pattern) if finding.pattern else shared.get(name, name)
             found[first_cause.setdefault(name, cause)].append(violation)
     agent = _dotenv_reader(record) if violations else None
-    return [_group(members, classifier, record.workspace, agent) for members in found.values()]
+    return [_group(members, classifier, record, agent) for members in found.values()]
 
 
 def shared_patterns(names: Iterable[str]) -> dict[str, tuple[str, str]]:
@@ -107,15 +107,19 @@ def shared_patterns(names: Iterable[str]) -> dict[str, tuple[str, str]]:
 
 
 def _group(
-    members: list[Violation], classifier: PathClassifier, workspace: bytes, agent: str | None
+    members: list[Violation], classifier: PathClassifier, record: Record, agent: str | None
 ) -> ViolationGroup:
-    found = charges(members, workspace)
+    found, home = charges(members, record.workspace), record.header.home
     names = list(dict.fromkeys(classifier.name(violation.path) for violation in members))
     if len(names) == 1:
         deeds = list(dict.fromkeys(charge.deed for charge in found))
         details = list(dict.fromkeys([*found[0].route, *(charge.grounds for charge in found)]))
     else:
         deeds, details = [_many_deeds(members, names)], [some(map(printable, names)), *_many_grounds(members)]
+    if classifier.name(home + "/") == "~/":
+        # A rule's pattern follows a quotation mark, so it stays as the user wrote it.
+        in_home = re.compile(f"(?<![^ ]){re.escape(printable(home))}/")
+        deeds, details = ([in_home.sub("~/", line) for line in lines] for lines in (deeds, details))
     if deeds[MANY:]:
         deeds[MANY:] = [f"and {len(deeds) - MANY:,} more"]
     is_start_up_read = bool(agent) and all(map(_is_dotenv_read, members))

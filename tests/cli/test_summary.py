@@ -165,3 +165,14 @@ def test_an_agent_that_loads_dotenv_by_itself_is_explained(tmp_path, agent, said
     assert "✗ Rejected" in done.stdout and 'add ".env" at the end of "read"' in done.stdout
     assert "--print-policy" in done.stdout
     assert ("Gemini CLI reads the project's .env at every start" in done.stdout) is said
+
+
+def test_a_violation_in_the_home_is_spelt_with_a_tilde(tmp_path):
+    home = write_files(tmp_path / "user", {".ssh/id_rsa": "made up"})
+    workspace = write_files(tmp_path / "workspace", {"a": ""})
+    script = shell("ln -s ~/.ssh/id_rsa link; cat link >/dev/null")
+    done = tracewake(
+        "run", "--isolation", "host", "--", *script, cwd=workspace, env=os.environ | {"HOME": str(home)}
+    )
+    shown = done.stdout + done.stderr
+    assert "read ~/.ssh/id_rsa" in shown and str(home) not in shown
