@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from tracewake.records import TracewakeError
-from tracewake.records._record.run_control import ControlRequest, control_address
+from tracewake.records._record.run_control import OBSERVER_QUERY, ControlRequest, control_address
 from tracewake.records._support.text import printable
 from tracewake.tracer._ipc.peer_credentials import PeerCredentials
 
@@ -22,10 +22,12 @@ class ControlServer:
         run_id: str,
         obey: Callable[[ControlRequest], None],
         admits: Callable[[PeerCredentials], bool] = is_caller,
+        observer_pid: int | None = None,
     ) -> None:
         """Raises OSError if the run has one already."""
         self._obey = obey
         self._admits = admits
+        self._observer_pid = observer_pid
         self._listener = socket.socket(socket.AF_UNIX)
         try:
             self._listener.bind(control_address(run_id))
@@ -52,6 +54,8 @@ class ControlServer:
         text = viewer.recv(64).decode(errors="replace")
         if not self._admits(PeerCredentials.of(viewer)):
             return b"the run belongs to another user"
+        if text == OBSERVER_QUERY and self._observer_pid:
+            return b"%d" % self._observer_pid
         if text not in list(ControlRequest):
             return b"that is not a request"
         try:
