@@ -14,7 +14,7 @@ class ConflictError(FlightError):
     """It contradicts what is already in the chain."""
 
 
-class UnknownError(FlightError):
+class NotFoundError(FlightError):
     """There is no such run or step."""
 
 

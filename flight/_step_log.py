@@ -17,7 +17,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from tracewake.flight._errors import ConflictError, FlightError, TooLargeError, UnknownError
+from tracewake.flight._errors import ConflictError, FlightError, NotFoundError, TooLargeError
 from tracewake.flight._images import thumbnail
 from tracewake.flight._redaction import EntryRedactor
 from tracewake.flight._steps import Report, Step, StepState, decision_in
@@ -174,7 +174,7 @@ class StepLog:
 
     def find(self, number: int) -> Step:
         if not 0 < number <= self.count:
-            raise UnknownError(f"there is no step {number}")
+            raise NotFoundError(f"there is no step {number}")
         return (
             self._by_id[self._ids[number]].step if number in self._ids else Step(number, "", StepState.DONE)
         )

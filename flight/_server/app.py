@@ -18,7 +18,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
-from tracewake.flight._errors import ConflictError, FlightError, TooLargeError, UnknownError
+from tracewake.flight._errors import ConflictError, FlightError, NotFoundError, TooLargeError
 from tracewake.flight._server.access import ApiClient, ApiKeys, KeyRole
 from tracewake.flight._server.messages import Problem
 from tracewake.flight._server.model import ModelEndpoint, ModelError
@@ -33,7 +33,7 @@ from tracewake.records._support import data_dir
 API_KEYS = "api-keys"
 MODEL_KEY_VARIABLE = "TRACEWAKE_MODEL_KEY"
 _STATUSES: dict[type, int] = {
-    UnknownError: 404,
+    NotFoundError: 404,
     ConflictError: 409,
     TooLargeError: 413,
     FlightError: 400,

@@ -15,7 +15,7 @@ from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
 
-from tracewake.flight._errors import ConflictError, FlightError, TooLargeError, UnknownError
+from tracewake.flight._errors import ConflictError, FlightError, NotFoundError, TooLargeError
 from tracewake.flight._server.access import ApiClient, KeyRole
 from tracewake.flight._server.bodies import check_chat_request, parse_json, parse_step
 from tracewake.flight._server.messages import Decided, Problem, RunState, SigningKey
@@ -58,7 +58,7 @@ class RouteContext:
     def number(self) -> int:
         text = self.request.path_params["number"]
         if not re.fullmatch("[0-9]{1,18}", text):
-            raise UnknownError("there is no such step")
+            raise NotFoundError("there is no such step")
         return int(text)
 
     async def blocks(self, limit: int) -> AsyncIterator[bytes]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from tracewake.flight._errors import ConflictError, UnknownError
+from tracewake.flight._errors import ConflictError, NotFoundError
 from tracewake.flight._server.access import ApiClient, KeyRole
 from tracewake.flight._server.messages import RunState
 from tracewake.flight._step_log import Ending, Opening, StepLog
@@ -59,7 +59,7 @@ class RunRegistry:
     def open_ones(self, caller: ApiClient) -> list[str]:
         found = []
         for path in sorted(self._folder.glob("*")):
-            with suppress(UnknownError, OSError):
+            with suppress(NotFoundError, OSError):
                 if not is_closed(path):
                     found.append(self.path(caller, path.name).name)
         return found
@@ -123,7 +123,7 @@ class RunRegistry:
             first = next(read_entries(DirectoryStore(self._folder / run_id)), None)
             client = first.body.client if first and isinstance(first.body, Header) else ""
         if not client or (caller.role is KeyRole.AGENT and client != caller.name):
-            raise UnknownError("there is no such run")
+            raise NotFoundError("there is no such run")
         return client
 
     def _make_room(self) -> None:
