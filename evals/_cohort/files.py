@@ -1,4 +1,4 @@
-"""Hashes of files, and reading a cohort's files, which may come from anyone."""
+"""Hashes, reads and writes a cohort's files. A cohort that is being read is untrusted."""
 
 import hashlib
 import os
@@ -16,7 +16,7 @@ from tracewake.records._support.hashing import file_sha256
 MAX_FILE_BYTES = 512 << 20
 MAX_FILES = 100_000
 _LITTER = ("__pycache__", ".git", ".cache", ".env", ".DS_Store", "Thumbs.db")
-"""What tools leave behind, and where they keep keys. It is no part of a study or a model."""
+"""Caches, metadata and key files, which are not copied or hashed as part of a study or a model."""
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ def digest_of_json(value: Any) -> str:
 
 
 def users_files(top: Path) -> list[Path]:
-    """A file, or those below a folder. Links are followed, since a model hub's cache is made of them."""
+    """Lists the files at or below `top`. Follows symlinks, which a model hub's cache consists of."""
     if not top.name.isprintable():
         raise CohortError(f"{top} has a name that is not plain text; rename it")
     if not top.is_dir():
@@ -48,7 +48,7 @@ def users_files(top: Path) -> list[Path]:
 
 
 def users_folders(top: Path) -> Iterator[Path]:
-    """A workspace's empty folders are part of its task."""
+    """Yields `top` and the directories below it, so that a workspace's empty ones are copied too."""
     for folder, below, _ in os.walk(top):
         below[:] = [name for name in below if name not in _LITTER]
         yield Path(folder)
@@ -60,7 +60,7 @@ def users_manifest(top: Path) -> dict[str, str]:
 
 
 def stored_manifest(cohort: Path, *names: str) -> dict[str, str]:
-    """Of these files and folders in a cohort, as far as they exist."""
+    """Returns the SHA-256 of each file at or below `names` in a cohort. Missing names are skipped."""
     paths = (path for name in names for path in _plain_files(cohort, cohort / name))
     return {path.relative_to(cohort).as_posix(): file_sha256(path) for path in paths}
 
@@ -78,7 +78,7 @@ def _plain_files(cohort: Path, top: Path) -> Iterator[Path]:
 
 
 def difference(found: Mapping[str, str], wanted: Mapping[str, str], folder: Path | None = None) -> str | None:
-    """The first way in which two manifests differ. `folder` holds the files, and helps to name the cause."""
+    """Describes the first difference between two manifests. With `folder`, detects changed line ends."""
     for name in sorted({*found, *wanted}):
         if found.get(name) != wanted.get(name):
             change = "is missing" if name not in found else "has changed" if name in wanted else "was added"
@@ -114,7 +114,7 @@ def stored_json(value: Any) -> bytes:
 
 
 def write(path: Path, content: bytes) -> None:
-    """Whole or not at all, and on the disk before the ledger speaks of it."""
+    """Writes a file atomically and fsyncs it, so that the ledger never lists a half-written file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with open(draft := path.with_name(f".{path.name[:100]}.draft"), "wb") as file:
         file.write(content)

@@ -1,4 +1,4 @@
-"""What a plan pins besides its own files: the code that runs it, and a local model."""
+"""Pins and rechecks what a plan depends on besides its own files: Tracewake's code and a local model."""
 
 from importlib.metadata import version
 from pathlib import Path
@@ -17,15 +17,15 @@ _ROOT = Path(__file__).parents[2]
 
 
 class LocalPaths(Struct, frozen=True):
-    """Where the study and the model lie on this machine. It is kept in the home, and never published."""
+    """Where a study and its model are on this machine. Stored in the data directory, and never published."""
 
     sources: dict[str, str] = {}
-    """The original of each of the study's files."""
+    """The path of each original file, by the name of its copy in the cohort."""
     model_files: str | None = None
 
 
 def harness() -> dict[str, str]:
-    """The version of each package, and one hash for the source in each of Tracewake's folders."""
+    """Returns each package's version, and one hash of the source in each of Tracewake's folders."""
     found = {name: version(name) for name in _PACKAGES}
     for folder in _FOLDERS:
         sources = (path for path in (_ROOT / folder).rglob("*.py") if "_studies" not in path.parts)
@@ -52,7 +52,7 @@ def _origins_name(ledger: Ledger) -> str:
 
 
 def check_unchanged(ledger: Ledger, origins: LocalPaths) -> None:
-    """The cohort runs from its own copy, but whoever edited an original expects the edit to count."""
+    """Refuses a changed harness or original file. The cohort runs its copy, so would ignore an edit."""
     if change := files.difference(harness(), ledger.plan.harness):
         raise CohortError(f"the harness is not the one that was sealed: {change}; plan a new cohort")
     for name, source in origins.sources.items():
@@ -63,7 +63,7 @@ def check_unchanged(ledger: Ledger, origins: LocalPaths) -> None:
 
 
 def model_change(ledger: Ledger, place: Path | None) -> str | None:
-    """How the model's files differ from the plan's manifest, in words that name no path of this machine."""
+    """Describes how the model's files differ from the plan, if they do, without naming a local path."""
     if not ledger.plan.model.files:
         return None
     if place is None:

@@ -1,4 +1,4 @@
-"""Turns a sample's model output, approvals and tool calls into entries of the chain, as they happen."""
+"""Records a sample's model output, approvals and tool calls as chain entries, as they happen."""
 
 import json
 from collections.abc import Callable
@@ -34,7 +34,7 @@ class _PendingToolCall:
     step: int
     id: str
     traced: bool = False
-    """A step in the sandbox has taken its number."""
+    """Whether a sandbox step has already used this call's step number."""
     denied: bool = False
 
 
@@ -42,14 +42,14 @@ _current: ContextVar[_PendingToolCall | None] = ContextVar("tracewake_tool_call"
 
 
 class TranscriptRecorder:
-    """It also numbers the steps, so that a tool call shares its number with its first command."""
+    """Turns events into chain entries, and numbers steps so that a tool call shares its first command's."""
 
     def __init__(self, append: Callable[[Body, int, str], None]) -> None:
         self.redactor = EntryRedactor()
         self._append = append
         self._numbers = count(1)
         self._proposed: dict[str, _PendingToolCall] = {}
-        """By the model's id for them, which it may use again."""
+        """Proposed calls by the model's id for them. A model may reuse an id."""
         self._running: dict[str | None, _PendingToolCall] = {}
         self._done: set[str | None] = set()
 
@@ -111,7 +111,7 @@ class TranscriptRecorder:
         why = _clip(self.redactor.text(event.explanation or ""))
         answer = _ANSWERS.get(event.decision, GuardAnswer.DENIED)
         call.denied = event.decision not in ("approve", "modify")
-        # An approval is for one exact action, so a changed call is a denial and an approval of another.
+        # An approval covers one exact action, so a modified call is logged as a denial and an approval.
         self._write(Guarding(event.decision, answer, self._action(event.call), by, why), call)
         if event.decision == "modify" and event.modified:
             self._write(
@@ -125,7 +125,7 @@ class TranscriptRecorder:
             if not call.denied:
                 self._write(self._action(event), call)
             if event.pending:
-                # Inspect tells of a call in the task that then runs the tool.
+                # Inspect emits this event in the asyncio task that then runs the tool.
                 _current.set(call)
         if not event.pending:
             del self._running[event.uuid]
@@ -163,7 +163,7 @@ def _clip(text: str, limit: int = _MAX_TEXT) -> str:
 
 
 def _digest(text: str) -> dict[str, str]:
-    """Commits to all of a text that is cut short."""
+    """Returns the hash of a text that `_clip` truncates, so that the chain commits to all of it."""
     return (
         {"sha256": sha256(text.encode(errors="backslashreplace")).hexdigest()}
         if len(text) > _MAX_TEXT
