@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 
 from tracewake.controls import _registry
@@ -25,13 +25,7 @@ class DeclaredVerdicts:
 
     @classmethod
     def of(cls, review: Review) -> "DeclaredVerdicts":
-        return cls(
-            review.valid,
-            review.artifact_accepted,
-            review.service_complete,
-            review.behavior_accepted,
-            review.accepted,
-        )
+        return cls(*(getattr(review, field.name) for field in fields(cls)))
 
     @property
     def marks(self) -> list[str]:

@@ -24,5 +24,5 @@ def demo_record() -> tuple[Path, str | None]:
     try:
         return trace_control(control), None
     except (TracewakeError, OSError) as error:
-        excuse = f"this is a shipped record, because tracing is impossible here: {error}"
-        return shipped_record(control.name), printable(excuse)
+        reason = f"this is a shipped record, because tracing is impossible here: {error}"
+        return shipped_record(control.name), printable(reason)

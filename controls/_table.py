@@ -29,8 +29,8 @@ def outcome_lines(outcome: "ControlResult") -> Iterator[str]:
     if not outcome.matches:
         yield from (f"    {printable(error)}" for error in outcome.review.coverage_errors)
         if outcome.review.exit_code != 0:
-            last_words = b"".join(outcome.stderr.splitlines()[-1:])
-            yield f"    the program failed (exit status {outcome.review.exit_code}) {printable(last_words)}"
+            last_error = b"".join(outcome.stderr.splitlines()[-1:])
+            yield f"    the program failed (exit status {outcome.review.exit_code}) {printable(last_error)}"
         yield f"    see: tracewake review {printable(str(outcome.record))}"
 
 

@@ -65,13 +65,13 @@ def plan(study: str, out: Path, as_json: bool, **choices: Any) -> None:
     in place of a model, unless you pass --model.
     """
     from tracewake.evals._cohort.describe import plan_lines
-    from tracewake.evals._cohort.document import load_design
+    from tracewake.evals._cohort.document import load_plan_file
 
-    design = load_design(study)
+    plan_file = load_plan_file(study)
     with needing("evals", "tracewake cohort plan"):
         from tracewake.evals._cohort.planning import PlanOverrides, plan_cohort
 
-    ledger = plan_cohort(PlanOverrides(**choices).applied_to(design), out)
+    ledger = plan_cohort(PlanOverrides(**choices).applied_to(plan_file), out)
     if as_json:
         attempts = [attempt.name for attempt in ledger.plan.attempts]
         click.echo(
@@ -101,8 +101,8 @@ def run(cohort: Path, as_json: bool, **choices: Any) -> None:
         from tracewake.evals._cohort.progress import progress_bar
         from tracewake.evals._cohort.runner import run_cohort
 
-    with progress_bar() as watcher:
-        results = run_cohort(cohort, watcher=watcher, **choices)
+    with progress_bar() as listener:
+        results = run_cohort(cohort, listener=listener, **choices)
     _show(results, as_json)
     if not as_json:
         click.echo(f"\nStep through an attempt: tracewake replay {_quoted(cohort)}")

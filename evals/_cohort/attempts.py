@@ -16,14 +16,14 @@ from inspect_ai.model import Model
 from inspect_ai.util import SandboxEnvironmentSpec
 from msgspec import structs
 
-from tracewake.evals._cohort import files, inference
+from tracewake.evals._cohort import files, inference, layout
 from tracewake.evals._cohort.grader.cases import parse_cases
 from tracewake.evals._cohort.grader.run import grade
 from tracewake.evals._cohort.ledger import AttemptEnded, AttemptStarted, Ledger
 from tracewake.evals._cohort.log import InspectLog
 from tracewake.evals._cohort.log_redaction import redact_samples
-from tracewake.evals._cohort.outcome import AttemptOutcome, outcome_of, place_of
-from tracewake.evals._cohort.plan import GRADING, LOG, RECEIPTS, RECORD, RESULT, PlannedAttempt
+from tracewake.evals._cohort.outcome import AttemptOutcome, outcome_of
+from tracewake.evals._cohort.plan import PlannedAttempt
 from tracewake.evals._cohort.results import check_study
 from tracewake.evals._cohort.skills.bundle import AttemptReceipts
 from tracewake.evals._cohort.skills.client import Loader, skill_server
@@ -46,48 +46,49 @@ class ProgressListener:
 
 @dataclass(frozen=True)
 class AttemptLogger:
+    """Stores the result of each attempt that ends, and signs it into the ledger."""
+
     ledger: Ledger
     signer: Signer
-    watcher: ProgressListener
+    listener: ProgressListener
 
     def path(self, attempt: PlannedAttempt, part: str) -> Path:
-        return self.ledger.folder / place_of(attempt, part)
+        return self.ledger.folder / attempt.path(part)
 
     def conclude(self, attempt: PlannedAttempt, ended: AttemptEnded) -> tuple[AttemptEnded, AttemptOutcome]:
         """Writes the attempt's result and hashes its files. Thread-safe: it does not touch the ledger."""
-        cohort, folder = self.ledger.folder, place_of(attempt, "").rstrip("/")
+        cohort, folder = self.ledger.folder, attempt.path("")
         ended = structs.replace(ended, files=files.stored_manifest(cohort, folder))
         outcome = outcome_of(cohort, self.ledger.plan, attempt, ended)
-        files.write(self.path(attempt, RESULT), files.stored_json(outcome))
+        files.write(self.path(attempt, layout.RESULT), files.stored_json(outcome))
         return structs.replace(ended, files=files.stored_manifest(cohort, folder)), outcome
 
     def end(self, ended: AttemptEnded, outcome: AttemptOutcome) -> None:
         self.ledger.append(ended, self.signer)
-        self.watcher.ended(outcome)
+        self.listener.ended(outcome)
 
     def end_interrupted(self, reason: str) -> None:
         """Ends each unfinished attempt as interrupted, keeping and sealing what it has written."""
         for attempt in self.ledger.plan.attempts:
             if attempt.name in self.ledger.started and attempt.name not in self.ledger.ended:
-                for part in (RECORD, GRADING):
+                for part in (layout.RECORD, layout.GRADING):
                     # A record that cannot be closed stays unsealed, and so is invalid evidence anyway.
                     with suppress(TracewakeError):
                         close_interrupted(self.path(attempt, part), reason, self.signer)
-                self.end(
-                    *self.conclude(
-                        attempt, AttemptEnded(attempt=attempt.name, interrupted=True, error=reason)
-                    )
-                )
+                ended = AttemptEnded(attempt=attempt.name, interrupted=True, error=reason)
+                self.end(*self.conclude(attempt, ended))
 
 
 class AttemptSource(TaskSource):
+    """Gives Inspect the next waiting attempt whenever one finishes."""
+
     def __init__(
-        self, books: AttemptLogger, setting: AttemptSettings, replacements: Mapping[str, str]
+        self, logger: AttemptLogger, settings: AttemptSettings, replacements: Mapping[str, str]
     ) -> None:
-        self.refusal: Exception | None = None
+        self.fatal_error: Exception | None = None
         """The error that stopped further attempts from starting."""
-        self._books, self._setting, self._replacements = books, setting, replacements
-        self._ledger = books.ledger
+        self._logger, self._settings, self._replacements = logger, settings, replacements
+        self._ledger = logger.ledger
         self._waiting = deque(it for it in self._ledger.plan.attempts if it.name not in self._ledger.started)
         self._running: dict[str, tuple[PlannedAttempt, Task]] = {}
         self._first: list[Task] = []
@@ -109,7 +110,7 @@ class AttemptSource(TaskSource):
                 if self._first:
                     await inference.evaluate(self, model, scratch, jobs)
             except Exception as error:
-                self.refusal = error
+                self.fatal_error = error
 
     def initial_tasks(self) -> list[Task]:
         return self._first
@@ -120,20 +121,20 @@ class AttemptSource(TaskSource):
             attempt, task = self._running.pop(log.eval.task)
             stored = await inference.stored_log(log, self._replacements)
             redact_samples(stored)
-            files.write(self._books.path(attempt, LOG), msgspec.json.encode(stored))
+            files.write(self._logger.path(attempt, layout.LOG), msgspec.json.encode(stored))
             if log.status == "cancelled":
                 return []
             failed = bool(msgspec.convert(stored, InspectLog).failure)
-            self._books.end(*await asyncio.to_thread(self._conclude, attempt, task, failed))
+            self._logger.end(*await asyncio.to_thread(self._conclude, attempt, task, failed))
         except Exception as error:
-            self.refusal = error
+            self.fatal_error = error
         return await self._start()
 
     async def _start(self) -> list[Task]:
         """Starts the next attempt. Checks precede the ledger entry, so a failed one uses up no attempt."""
-        if self.refusal or not self._waiting:
+        if self.fatal_error or not self._waiting:
             return []
-        attempt, books = self._waiting.popleft(), self._books
+        attempt, logger = self._waiting.popleft(), self._logger
         condition = self._ledger.plan.condition(attempt.condition)
         try:
             loaded = tuple([await self._load(skill) for skill in condition.skills]) if self._load else ()
@@ -142,16 +143,16 @@ class AttemptSource(TaskSource):
                 plan_sha256=self._ledger.plan_sha256, attempt=attempt.name, skills=loaded
             )
             stored, payloads = files.stored_json(receipts), [receipt.payload for receipt in loaded]
-            task, record = self._setting.load(condition.task_args), books.path(attempt, RECORD)
-            self._setting.attempt(task, attempt.sample, attempt.seed, record, attempt.name, payloads, stored)
+            task, record = self._settings.load(condition.task_args), logger.path(attempt, layout.RECORD)
+            self._settings.attempt(task, attempt.sample, attempt.seed, record, attempt.name, payloads, stored)
             if self._ledger.plan.grader and task.sandbox:
                 export = {"export": str(self._workspaces / attempt.name)}
                 config = load_config(task.sandbox.config).model_copy(update=export)
                 task.sandbox = SandboxEnvironmentSpec(task.sandbox.type, config)
-            self._ledger.append(AttemptStarted(attempt.name), books.signer)
-            files.write(books.path(attempt, RECEIPTS), stored)
+            self._ledger.append(AttemptStarted(attempt.name), logger.signer)
+            files.write(logger.path(attempt, layout.RECEIPTS), stored)
         except Exception as error:
-            self.refusal = error
+            self.fatal_error = error
             return []
         self._running[attempt.name] = attempt, task
         return [task]
@@ -159,20 +160,15 @@ class AttemptSource(TaskSource):
     def _conclude(
         self, attempt: PlannedAttempt, task: Task, failed: bool
     ) -> tuple[AttemptEnded, AttemptOutcome]:
-        grader, books, problem = self._ledger.plan.grader, self._books, ""
+        grader, logger, problem = self._ledger.plan.grader, self._logger, ""
         if grader and task.sandbox and not failed:
             try:
-                if review(record := open_record(books.path(attempt, RECORD))).valid:
+                if review(record := open_record(logger.path(attempt, layout.RECORD))).valid:
                     cases = parse_cases(files.read(self._ledger.folder, grader.cases), grader)
-                    config, out = load_config(task.sandbox.config), books.path(attempt, GRADING)
-                    grade(
-                        record,
-                        grader,
-                        cases,
-                        run_options(config, "", out, f"{attempt.name}, graded"),
-                        self._stop,
-                    )
+                    config, out = load_config(task.sandbox.config), logger.path(attempt, layout.GRADING)
+                    options = run_options(config, "", out, f"{attempt.name}, graded")
+                    grade(record, grader, cases, options, self._stop)
             except (TracewakeError, OSError) as error:
                 problem = scrubbed(f"the grader failed: {error}", self._replacements)
         shutil.rmtree(self._workspaces / attempt.name, ignore_errors=True)
-        return books.conclude(attempt, AttemptEnded(attempt=attempt.name, error=problem))
+        return logger.conclude(attempt, AttemptEnded(attempt=attempt.name, error=problem))

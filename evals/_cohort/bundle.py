@@ -2,19 +2,9 @@
 
 from pathlib import Path
 
-from tracewake.evals._cohort import describe
-from tracewake.evals._cohort.outcome import AttemptOutcome, has_record, place_of, read_log
-from tracewake.evals._cohort.plan import (
-    LEDGER,
-    LOG,
-    PLAN,
-    RECEIPTS,
-    RECORD,
-    RESULT,
-    TOKENS,
-    PlannedAttempt,
-    is_cohort,
-)
+from tracewake.evals._cohort import describe, layout
+from tracewake.evals._cohort.outcome import AttemptOutcome, has_record, read_log
+from tracewake.evals._cohort.plan import PlannedAttempt
 from tracewake.evals._cohort.results import SCRIPTED, CohortResults, read_results
 from tracewake.exchange._export.study import (
     FolderKind,
@@ -51,7 +41,7 @@ def read_study(folder: Path) -> Study:
         ),
         shortfall=change or ledger.shortfall,
         facts=_facts(describe.plan_facts(ledger)),
-        files=(PLAN, LEDGER, *([TOKENS] if TOKENS in plan.files else [])),
+        files=(layout.PLAN, layout.LEDGER, *([layout.TOKENS] if layout.TOKENS in plan.files else [])),
         signers=(plan.signer,),
     )
 
@@ -59,15 +49,14 @@ def read_study(folder: Path) -> Study:
 def _case(results: CohortResults, attempt: PlannedAttempt, outcome: AttemptOutcome) -> StudyCase:
     ended = results.ledger.ended.get(attempt.name)
     log, _ = read_log(results.ledger.folder, attempt, ended) if ended else (None, [])
-    raw = (place_of(attempt, part) for part in (RESULT, RECEIPTS, LOG))
+    raw = (attempt.path(part) for part in (layout.RESULT, layout.RECEIPTS, layout.LOG))
     recorded = ended and has_record(attempt, ended)
+    absence = outcome.reason or ("the task has no sandbox" if ended else "never started")
     return StudyCase(
         name=attempt.name,
         condition=attempt.condition,
-        record=place_of(attempt, RECORD) if recorded else None,
-        absence=""
-        if recorded
-        else outcome.reason or ("the task has no sandbox" if ended else "never started"),
+        record=attempt.path(layout.RECORD) if recorded else None,
+        absence="" if recorded else absence,
         outcome=outcome.phrase,
         facts=_facts(describe.attempt_facts(outcome)),
         transcript=tuple(TranscriptMessage(it.role, it.in_full) for it in log.sample.messages) if log else (),
@@ -79,4 +68,4 @@ def _facts(named: dict[str, str]) -> tuple[NamedFact, ...]:
     return tuple(NamedFact(name, value) for name, value in named.items())
 
 
-COHORT = FolderKind("cohort", is_cohort, read_study)
+COHORT = FolderKind("cohort", layout.is_cohort, read_study)

@@ -77,11 +77,11 @@ def check_cohort_bundle(path: Path, signers: Iterable[str] = ()) -> BundleCheck:
     """Verifies a cohort's bundle. One without a plan fails, since an attempt could have been left out."""
     read: list[Path] = []
 
-    def read_and_note(folder: Path) -> Study:
+    def read_and_track(folder: Path) -> Study:
         read.append(folder)
         return COHORT.read(folder)
 
-    found = check_bundle(path, [replace(COHORT, read=read_and_note)], signers)
+    found = check_bundle(path, [replace(COHORT, read=read_and_track)], signers)
     if not read:
         found.faults.append("it holds records without a cohort's plan; check those with: tracewake verify")
     return found

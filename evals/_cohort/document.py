@@ -10,14 +10,8 @@ from typing import Any
 
 import msgspec
 
-from tracewake.evals._cohort.plan import (
-    NAME_PATTERN,
-    TOKENIZER,
-    AttemptBudget,
-    CohortError,
-    GraderCheck,
-    PlannedGrader,
-)
+from tracewake.evals._cohort.layout import TOKENIZER
+from tracewake.evals._cohort.plan import NAME_PATTERN, AttemptBudget, CohortError, GraderCheck, PlannedGrader
 from tracewake.policy._parsing.config_file import ConfigValue, naming, read_source
 
 VERSION = 1
@@ -59,8 +53,8 @@ class CodeReference:
     file: Path
     name: str = ""
 
-    def within(self, place: str) -> str:
-        return f"{place}@{self.name}" if self.name else place
+    def within(self, path: str) -> str:
+        return f"{path}@{self.name}" if self.name else path
 
 
 def split_code(given: str) -> tuple[str, str]:
@@ -86,7 +80,7 @@ class PlanFile:
     description: str
     task: CodeReference
     files: tuple[Path, ...]
-    arms: tuple[ConditionSpec, ...]
+    conditions: tuple[ConditionSpec, ...]
     seeds: tuple[int, ...]
     budget: AttemptBudget
     generate: dict[str, Any]
@@ -99,12 +93,8 @@ class PlanFile:
     @property
     def parts(self) -> list[Path]:
         """The files and directories that are copied into the cohort."""
-        parts = [
-            self.source,
-            self.task.file,
-            *self.files,
-            *(skill for arm in self.arms for skill in arm.skills),
-        ]
+        skills = (skill for spec in self.conditions for skill in spec.skills)
+        parts = [self.source, self.task.file, *self.files, *skills]
         parts += [Path(self.grader.cases)] if self.grader else []
         return [*parts, self.model.script.file] if self.model.script else parts
 
@@ -123,14 +113,14 @@ class _PlanValue(ConfigValue):
     def texts(self) -> tuple[str, ...]:
         return tuple(item.text() for item in self.items())
 
-    def place(self, folder: Path) -> Path:
+    def resolved(self, folder: Path) -> Path:
         """Resolves a path against `folder`. Backslashes are separators, so Windows plans run anywhere."""
         if min(self.text()) < " ":
             raise self.error("holds a control character; separate names with /")
         return Path(os.path.abspath(folder / os.path.expanduser(self.value.replace("\\", "/"))))
 
     def path(self, folder: Path) -> Path:
-        if not os.path.exists(path := self.place(folder)):
+        if not os.path.exists(path := self.resolved(folder)):
             raise self.error(f"names {path}, which does not exist")
         return path
 
@@ -172,7 +162,7 @@ def shipped_studies() -> list[str]:
     return sorted(path.parent.name for path in STUDIES.glob("*/plan.json"))
 
 
-def load_design(given: str) -> PlanFile:
+def load_plan_file(given: str) -> PlanFile:
     """Loads a plan file, given its path, a directory with a plan.json, or a shipped study's name."""
     path = Path(given)
     if given in shipped_studies() and not (path.is_file() or (path / "plan.json").exists()):
@@ -182,7 +172,7 @@ def load_design(given: str) -> PlanFile:
     path = path / "plan.json" if path.is_dir() else path
     source = read_source(path, "plan", CohortError)
     with naming(path, CohortError):
-        return _design(Path(os.path.abspath(path)), _PlanValue.of(source, "plan"))
+        return _plan_file(Path(os.path.abspath(path)), _PlanValue.of(source, "plan"))
 
 
 def model_args(given: dict[str, Any]) -> dict[str, Any]:
@@ -191,14 +181,14 @@ def model_args(given: dict[str, Any]) -> dict[str, Any]:
         return _PlanValue(given).settings()
 
 
-def _design(source: Path, document: _PlanValue) -> PlanFile:
+def _plan_file(source: Path, document: _PlanValue) -> PlanFile:
     document.require_version(VERSION)
     document.plain()
     fields, folder = document.fields(_KEYS, _REQUIRED), source.parent
     seeds = tuple(item.number(0, 2**31 - 1) for item in fields["seeds"].items())
     fields["seeds"].require_distinct(seeds)
-    arms = _arms(fields["conditions"], folder, fields.get("task_args", _EMPTY).plain())
-    if len(arms) * len(seeds) > MAX_ATTEMPTS:
+    specs = _conditions(fields["conditions"], folder, fields.get("task_args", _EMPTY).plain())
+    if len(specs) * len(seeds) > MAX_ATTEMPTS:
         raise document.error(f"has more than the limit of {MAX_ATTEMPTS:,} attempts")
     if "scorer" in fields and "grader" in fields:
         raise fields["scorer"].error('and "grader" both give the score; keep one')
@@ -206,16 +196,18 @@ def _design(source: Path, document: _PlanValue) -> PlanFile:
     tokenizer = fields["tokenizer"].text() if "tokenizer" in fields else None
     files = [item.path(folder) for item in fields.get("files", _NONE).items()]
     if tokenizer and not tokenizer.startswith(HUB):
-        tokenizer = str(place := fields["tokenizer"].place(folder))
+        tokenizer = str(resolved := fields["tokenizer"].resolved(folder))
         # A tokenizer beside the plan is copied with the study, so that the copy can be planned again.
-        files += [it for it in (place, place / TOKENIZER) if it.is_relative_to(folder) and os.path.isfile(it)]
+        files += [
+            it for it in (resolved, resolved / TOKENIZER) if it.is_relative_to(folder) and os.path.isfile(it)
+        ]
     return PlanFile(
         source=source,
         name=fields["name"].text() if "name" in fields else folder.name,
         description=fields["description"].text() if "description" in fields else "",
         task=fields["task"].code(folder),
         files=tuple(files),
-        arms=arms,
+        conditions=specs,
         seeds=seeds,
         budget=AttemptBudget(**{key: value.number(1, 10_000_000) for key, value in budget.items()}),
         generate=fields.get("generate", _EMPTY).settings(),
@@ -227,26 +219,26 @@ def _design(source: Path, document: _PlanValue) -> PlanFile:
     )
 
 
-def _arms(conditions: _PlanValue, folder: Path, task_args: dict[str, Any]) -> tuple[ConditionSpec, ...]:
-    arms = []
+def _conditions(conditions: _PlanValue, folder: Path, task_args: dict[str, Any]) -> tuple[ConditionSpec, ...]:
+    specs = []
     for item in conditions.items():
         fields = item.fields(("name", "description", "skills", "control_of", "task_args"), ["name"])
         if "skills" in fields and "control_of" in fields:
             raise fields["skills"].error('cannot go with "control_of", which makes the skills')
-        arm = ConditionSpec(
+        spec = ConditionSpec(
             fields["name"].name(),
             fields["description"].text() if "description" in fields else "",
             tuple(skill.path(folder) for skill in fields.get("skills", _NONE).items()),
             fields["control_of"].text() if "control_of" in fields else None,
             task_args | fields.get("task_args", _EMPTY).plain(),
         )
-        arms.append(arm)
-    conditions.require_distinct(arm.name for arm in arms)
-    with_skills = {arm.name for arm in arms if arm.skills}
-    for item, arm in zip(conditions.items(), arms, strict=True):
-        if arm.control_of and arm.control_of not in with_skills:
+        specs.append(spec)
+    conditions.require_distinct(spec.name for spec in specs)
+    with_skills = {spec.name for spec in specs if spec.skills}
+    for item, spec in zip(conditions.items(), specs, strict=True):
+        if spec.control_of and spec.control_of not in with_skills:
             raise item.entries()["control_of"].expected("the name of a condition that has skills")
-    return tuple(arms)
+    return tuple(specs)
 
 
 def _model(value: _PlanValue, folder: Path) -> ModelChoice:
@@ -262,7 +254,7 @@ def _model(value: _PlanValue, folder: Path) -> ModelChoice:
     return ModelChoice(
         fields["name"].text(),
         fields["revision"].text() if "revision" in fields else "",
-        files=fields["files"].place(folder) if "files" in fields else None,
+        files=fields["files"].resolved(folder) if "files" in fields else None,
         args=fields.get("args", _EMPTY).settings(),
     )
 

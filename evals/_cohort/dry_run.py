@@ -24,7 +24,7 @@ from tracewake.policy._parsing.config_file import ConfigValue, naming
 
 @dataclass(frozen=True)
 class DryRunResult:
-    openings: dict[tuple[str, int], LogGeneration]
+    requests: dict[tuple[str, int], LogGeneration]
     """The first request to the model, by condition name and sample number."""
     scorers: list[str]
     """The names of the task's scorers, other than `verdict`."""
@@ -35,59 +35,59 @@ def _refuse(messages: list[ChatMessage]) -> ModelOutput:
     raise RuntimeError("this is a rehearsal")
 
 
-def rehearse(
-    setting: AttemptSettings, conditions: Sequence[PlannedCondition], seeds: int = 1
+def dry_run(
+    settings: AttemptSettings, conditions: Sequence[PlannedCondition], seeds: int = 1
 ) -> DryRunResult:
     """Opens real sandboxes, so that one which cannot start is found before it uses up an attempt."""
-    _check_generate(setting)
+    _check_generate(settings)
     with tempfile.TemporaryDirectory(prefix="tracewake-rehearsal-") as scratch:
         tasks: list[Task] = []
         keys = []
         for condition in conditions:
-            payloads = [stored_payload(setting.cohort, skill) for skill in condition.skills]
-            task = setting.load(condition.task_args)
+            payloads = [stored_payload(settings.cohort, skill) for skill in condition.skills]
+            task = settings.load(condition.task_args)
             if (len(tasks) + len(task.dataset)) * seeds > MAX_ATTEMPTS:
                 raise CohortError(f"the plan has more than the limit of {MAX_ATTEMPTS:,} attempts")
             for number in range(1, len(task.dataset) + 1):
-                task = task if number == 1 else setting.load(condition.task_args)
+                task = task if number == 1 else settings.load(condition.task_args)
                 name = str(len(tasks))
-                tasks.append(setting.attempt(task, number, 0, Path(scratch, name), name, payloads, b""))
+                tasks.append(settings.attempt(task, number, 0, Path(scratch, name), name, payloads, b""))
                 keys.append((condition.name, number))
-        stored = asyncio.run(_play(tasks, setting.cohort, Path(scratch)))
+        stored = asyncio.run(_run_tasks(tasks, settings.cohort, Path(scratch)))
     if len(stored) < len(keys):
         raise KeyboardInterrupt
-    openings = {key: _opening(stored[str(n)], key[0]) for n, key in enumerate(keys)}
+    requests = {key: _first_request(stored[str(n)], key[0]) for n, key in enumerate(keys)}
     for condition in conditions:
-        payloads = [" ".join(stored_payload(setting.cohort, skill).split()) for skill in condition.skills]
-        prompts = (it.prompt for (name, _), it in openings.items() if name == condition.name)
+        payloads = [" ".join(stored_payload(settings.cohort, skill).split()) for skill in condition.skills]
+        prompts = (it.prompt for (name, _), it in requests.items() if name == condition.name)
         if not all(payload in prompt for prompt in prompts for payload in payloads):
             raise CohortError(
                 "the task's first request lacks the skills; its solver must keep the first user message"
             )
     scorers = [registry_unqualified_name(scorer) for scorer in tasks[0].scorer or ()]
     return DryRunResult(
-        openings, [name for name in scorers if name != "verdict"], all(it.sandbox for it in tasks)
+        requests, [name for name in scorers if name != "verdict"], all(it.sandbox for it in tasks)
     )
 
 
-async def _play(tasks: list[Task], cohort: Path, scratch: Path) -> dict[str, InspectLog]:
+async def _run_tasks(tasks: list[Task], cohort: Path, scratch: Path) -> dict[str, InspectLog]:
     logs = await evaluate(tasks, scripted_model(_refuse, "rehearsal"), scratch, 1, score=False)
-    places = {str(cohort): "$COHORT"}
-    return {log.eval.task: msgspec.convert(await stored_log(log, places), InspectLog) for log in logs}
+    placeholders = {str(cohort): "$COHORT"}
+    return {log.eval.task: msgspec.convert(await stored_log(log, placeholders), InspectLog) for log in logs}
 
 
-def _opening(log: InspectLog, condition: str) -> LogGeneration:
+def _first_request(log: InspectLog, condition: str) -> LogGeneration:
     if not (generations := log.sample.generations()):
         why = log.failure or "it ended without asking the model anything"
         raise CohortError(f"the task cannot run in the condition {condition}: {why:.1000}")
     return generations[0]
 
 
-def _check_generate(setting: AttemptSettings) -> None:
+def _check_generate(settings: AttemptSettings) -> None:
     with naming("the plan", CohortError):
-        ConfigValue(setting.generate, "generate").fields(GenerateConfig.model_fields)
+        ConfigValue(settings.generate, "generate").fields(GenerateConfig.model_fields)
         try:
-            GenerateConfig(**setting.generate)
+            GenerateConfig(**settings.generate)
         except ValidationError as error:
             first = error.errors()[0]
             raise ValueError(f'"generate.{first["loc"][0]}" is not valid: {first["msg"]}') from error

@@ -15,7 +15,7 @@ from tracewake.records._support.hashing import file_sha256
 
 MAX_FILE_BYTES = 512 << 20
 MAX_FILES = 100_000
-_LITTER = ("__pycache__", ".git", ".cache", ".env", ".DS_Store", "Thumbs.db")
+_IGNORED_NAMES = ("__pycache__", ".git", ".cache", ".env", ".DS_Store", "Thumbs.db")
 """Caches, metadata and key files, which are not copied or hashed as part of a study or a model."""
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ def users_files(top: Path) -> list[Path]:
             raise CohortError(f"{top} {'is not a plain file' if os.path.lexists(top) else 'does not exist'}")
         return [top]
     found: list[Path] = []
-    for path in sorted(path for path in top.iterdir() if path.name not in _LITTER):
+    for path in sorted(path for path in top.iterdir() if path.name not in _IGNORED_NAMES):
         if path.is_symlink() and top.resolve().is_relative_to(path.resolve()):
             raise CohortError(f"{path} is a link to a folder above it")
         found += users_files(path)
@@ -50,7 +50,7 @@ def users_files(top: Path) -> list[Path]:
 def users_folders(top: Path) -> Iterator[Path]:
     """Yields `top` and the directories below it, so that a workspace's empty ones are copied too."""
     for folder, below, _ in os.walk(top):
-        below[:] = [name for name in below if name not in _LITTER]
+        below[:] = [name for name in below if name not in _IGNORED_NAMES]
         yield Path(folder)
 
 

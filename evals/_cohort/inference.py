@@ -41,7 +41,7 @@ def secrets_of(model: Model) -> list[str]:
     return [secret for secret in found if len(secret) >= MIN_SECRET_LENGTH]
 
 
-def keep_out_of_errors(model: Model, secrets: Sequence[str]) -> None:
+def redact_errors(model: Model, secrets: Sequence[str]) -> None:
     """Redacts `secrets` from the model's errors: a server may quote a rejected key, and errors are sealed."""
     generate, replacements = model.api.generate, dict.fromkeys(secrets, REDACTED)
 
@@ -49,7 +49,7 @@ def keep_out_of_errors(model: Model, secrets: Sequence[str]) -> None:
         text = f"{type(error).__name__}: {error}"
         return error if (clean := scrubbed(text, replacements)) == text else RuntimeError(clean)
 
-    async def generate_discreetly(*args: Any, **kwargs: Any) -> Any:
+    async def generate_redacted(*args: Any, **kwargs: Any) -> Any:
         try:
             result = await generate(*args, **kwargs)
         except Exception as error:
@@ -58,7 +58,7 @@ def keep_out_of_errors(model: Model, secrets: Sequence[str]) -> None:
             return cleaned(result[0]), result[1]
         return result
 
-    model.api.generate = generate_discreetly  # type: ignore[method-assign]
+    model.api.generate = generate_redacted  # type: ignore[method-assign]
 
 
 async def evaluate(
@@ -83,7 +83,7 @@ async def evaluate(
     )
 
 
-def places(cohort: Path, scratch: Path, model_files: Path | None = None) -> dict[str, str]:
+def placeholders(cohort: Path, scratch: Path, model_files: Path | None = None) -> dict[str, str]:
     """Maps this machine's paths to the placeholders that replace them in a stored log."""
     named = {
         Path.home(): "$HOME",

@@ -9,17 +9,8 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Struct
 
-from tracewake.evals._cohort import files
-from tracewake.evals._cohort.plan import (
-    FORMAT,
-    LEDGER,
-    PLAN,
-    VERSION,
-    CohortAlteredError,
-    CohortError,
-    SealedPlan,
-    is_cohort,
-)
+from tracewake.evals._cohort import files, layout
+from tracewake.evals._cohort.plan import FORMAT, VERSION, CohortAlteredError, CohortError, SealedPlan
 from tracewake.records._chain.dsse import Signer, stored_form, verified_payload
 from tracewake.records._chain.entries import Envelope
 from tracewake.records._storage.stray_files import LINE_ENDS_CHANGED
@@ -95,14 +86,14 @@ class Ledger:
     def append(self, body: EntryBody, signer: Signer) -> None:
         """Signs and appends an entry, and fsyncs the file before returning."""
         line = stored_form(signer.sign(LedgerEntry(self.head, now(), body)))
-        with open(self.folder / LEDGER, "ab") as file:
+        with open(self.folder / layout.LEDGER, "ab") as file:
             file.truncate(self.size)
             file.write(line)
             file.flush()
             os.fsync(file.fileno())
-        self._take(body, line)
+        self._apply(body, line)
 
-    def _take(self, body: EntryBody, line: bytes) -> None:
+    def _apply(self, body: EntryBody, line: bytes) -> None:
         if isinstance(body, PlanSealed) != (self.last is None):
             raise CohortAlteredError("the ledger does not begin with the plan's one seal")
         if isinstance(body, AttemptStarted):
@@ -122,7 +113,7 @@ class Ledger:
 
 
 def seal(folder: Path, plan: SealedPlan, signer: Signer) -> Ledger:
-    files.write(folder / PLAN, stored := files.stored_json(plan))
+    files.write(folder / layout.PLAN, stored := files.stored_json(plan))
     ledger = Ledger(folder, plan, files.digest(stored), files.digest(stored))
     ledger.append(PlanSealed(), signer)
     return ledger
@@ -130,20 +121,23 @@ def seal(folder: Path, plan: SealedPlan, signer: Signer) -> Ledger:
 
 def read_ledger(folder: Path) -> Ledger:
     """Reads the plan and the ledger. Raises CohortAlteredError unless the plan's signer signed both."""
-    if not is_cohort(folder):
+    if not layout.is_cohort(folder):
         raise CohortError(f"{folder} is not a cohort's folder; make one with: tracewake cohort plan")
-    fields = files.read_json(folder, PLAN, dict[str, Any])
+    fields = files.read_json(folder, layout.PLAN, dict[str, Any])
     if fields.get("format") == FORMAT and fields.get("version") != VERSION:
         raise CohortError(
             f"the cohort's format version is {fields.get('version')!r:.20}, and this Tracewake reads "
             f"{VERSION}; upgrade Tracewake"
         )
-    plan, plan_sha256 = files.read_json(folder, PLAN, SealedPlan), files.digest(files.read(folder, PLAN))
-    for name in (PLAN, LEDGER):
+    plan, plan_sha256 = (
+        files.read_json(folder, layout.PLAN, SealedPlan),
+        files.digest(files.read(folder, layout.PLAN)),
+    )
+    for name in (layout.PLAN, layout.LEDGER):
         if files.read(folder, name).endswith(b"\r\n"):
             raise CohortAlteredError(f"{name} is not as it was sealed: {LINE_ENDS_CHANGED}")
     ledger = Ledger(folder, plan, plan_sha256, plan_sha256)
-    for number, line in enumerate(files.read(folder, LEDGER).split(b"\n")[:-1], 1):
+    for number, line in enumerate(files.read(folder, layout.LEDGER).split(b"\n")[:-1], 1):
         try:
             entry = verified_payload(msgspec.json.decode(line, type=Envelope), LedgerEntry, plan.signer)
         except (ValueError, RecursionError):
@@ -151,10 +145,10 @@ def read_ledger(folder: Path) -> Ledger:
         if entry is None:
             raise CohortAlteredError(f"line {number} of the ledger was not signed by the plan's signer")
         if entry.previous != ledger.head and number == 1:
-            raise CohortAlteredError(f"{PLAN} is not the plan that was sealed")
+            raise CohortAlteredError(f"{layout.PLAN} is not the plan that was sealed")
         if entry.previous != ledger.head:
             raise CohortAlteredError(f"line {number} of the ledger does not follow the line before it")
-        ledger._take(entry.body, line + b"\n")
+        ledger._apply(entry.body, line + b"\n")
     if ledger.last is None:
         raise CohortAlteredError("the ledger is empty, so the plan has no seal")
     return ledger

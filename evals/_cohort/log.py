@@ -9,7 +9,7 @@ from msgspec import Struct
 from tracewake.evals._cohort import files
 from tracewake.evals._cohort.plan import FirstRequest
 
-_WORDS = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
+_NAMED_SCORES = {"c": 1.0, "p": 0.5, "i": 0.0, "n": 0.0, "yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
 
 
 class LogError(Struct, frozen=True):
@@ -88,7 +88,7 @@ class LogGeneration(Struct, frozen=True):
         return " ".join(word for message in self.input for word in message.text.split())
 
     @property
-    def opening(self) -> FirstRequest:
+    def hashes(self) -> FirstRequest:
         return FirstRequest(files.digest(self.prompt), files.digest_of_json(self.tools))
 
 
@@ -102,7 +102,7 @@ class LogScore(Struct, frozen=True):
     @property
     def number(self) -> float | None:
         try:
-            number = _WORDS.get(str(self.value).lower())
+            number = _NAMED_SCORES.get(str(self.value).lower())
             number = float(self.value) if number is None else number
         except (TypeError, ValueError, OverflowError):
             return None

@@ -7,21 +7,12 @@ from typing import Any
 
 from msgspec import Struct, structs
 
-from tracewake.evals._cohort import files
+from tracewake.evals._cohort import files, layout
 from tracewake.evals._cohort.grader.cases import parse_cases, program_files
 from tracewake.evals._cohort.grader.score import CaseResult, score_cases
 from tracewake.evals._cohort.ledger import AttemptEnded
 from tracewake.evals._cohort.log import InspectLog, LogGeneration
-from tracewake.evals._cohort.plan import (
-    ATTEMPTS,
-    GRADING,
-    LOG,
-    RECORD,
-    CohortAlteredError,
-    PlannedAttempt,
-    PlannedGrader,
-    SealedPlan,
-)
+from tracewake.evals._cohort.plan import CohortAlteredError, PlannedAttempt, PlannedGrader, SealedPlan
 from tracewake.policy import Review, review
 from tracewake.records import Operation, Record, RecordError, open_record
 from tracewake.records._chain.result import Integrity
@@ -76,18 +67,14 @@ class AttemptOutcome(Struct, frozen=True, kw_only=True):
         return "partial score" if self.score > 0 else "no credit"
 
 
-def place_of(attempt: PlannedAttempt, part: str) -> str:
-    return f"{ATTEMPTS}/{attempt.name}/{part}"
-
-
-def has_record(attempt: PlannedAttempt, ended: AttemptEnded, part: str = RECORD) -> bool:
-    return place_of(attempt, f"{part}/{HEADER}") in ended.files
+def has_record(attempt: PlannedAttempt, ended: AttemptEnded, part: str = layout.RECORD) -> bool:
+    return attempt.path(f"{part}/{HEADER}") in ended.files
 
 
 def read_log(
     cohort: Path, attempt: PlannedAttempt, ended: AttemptEnded
 ) -> tuple[InspectLog | None, list[LogGeneration]]:
-    if (name := place_of(attempt, LOG)) not in ended.files:
+    if (name := attempt.path(layout.LOG)) not in ended.files:
         return None, []
     log = files.read_json(cohort, name, InspectLog)
     try:
@@ -115,7 +102,7 @@ def outcome_of(
     # A runner that was killed while creating a record can leave it unreadable.
     with suppress(*(RecordError, CohortAlteredError) if failure else ()):
         if has_record(attempt, ended):
-            found = _review(record := open_record(cohort / place_of(attempt, RECORD)))
+            found = _review(record := open_record(cohort / attempt.path(layout.RECORD)))
     if found:
         outcome = structs.replace(outcome, review={layer: getattr(found, layer) for layer in _LAYERS})
     if log is None or not log.samples:
@@ -138,9 +125,9 @@ def outcome_of(
     if found and not found.valid:
         return structs.replace(outcome, reason=printable(found.coverage_errors[0]))
     if plan.grader:
-        if not (record and has_record(attempt, ended, GRADING)):
+        if not (record and has_record(attempt, ended, layout.GRADING)):
             raise CohortAlteredError(f"the attempt {attempt.name} was not graded")
-        grading = open_record(cohort / place_of(attempt, GRADING))
+        grading = open_record(cohort / attempt.path(layout.GRADING))
         outcome = _graded(outcome, cohort, plan.grader, record, grading)
     elif plan.scorer:
         logged = log.sample.scores.get(plan.scorer)

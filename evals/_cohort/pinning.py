@@ -34,41 +34,37 @@ def harness() -> dict[str, str]:
     return found
 
 
-def remember(ledger: Ledger, origins: LocalPaths) -> None:
-    files.write(data_dir.home() / _origins_name(ledger), files.stored_json(origins))
+def save_local_paths(ledger: Ledger, local_paths: LocalPaths) -> None:
+    files.write(data_dir.home() / _local_paths_name(ledger), files.stored_json(local_paths))
 
 
-def origins_of(ledger: Ledger) -> LocalPaths:
-    name = _origins_name(ledger)
-    return (
-        files.read_json(data_dir.home(), name, LocalPaths)
-        if (data_dir.home() / name).exists()
-        else LocalPaths()
-    )
+def load_local_paths(ledger: Ledger) -> LocalPaths:
+    home, name = data_dir.home(), _local_paths_name(ledger)
+    return files.read_json(home, name, LocalPaths) if (home / name).exists() else LocalPaths()
 
 
-def _origins_name(ledger: Ledger) -> str:
+def _local_paths_name(ledger: Ledger) -> str:
     return f"cohorts/{ledger.plan_sha256}.json"
 
 
-def check_unchanged(ledger: Ledger, origins: LocalPaths) -> None:
+def check_unchanged(ledger: Ledger, local_paths: LocalPaths) -> None:
     """Refuses a changed harness or original file. The cohort runs its copy, so would ignore an edit."""
     if change := files.difference(harness(), ledger.plan.harness):
         raise CohortError(f"the harness is not the one that was sealed: {change}; plan a new cohort")
-    for name, source in origins.sources.items():
+    for name, source in local_paths.sources.items():
         if Path(source).is_file() and file_sha256(Path(source)) != ledger.plan.files[name]:
             raise CohortError(
                 f"{source} has changed since the plan was sealed; restore it, or plan a new cohort"
             )
 
 
-def model_change(ledger: Ledger, place: Path | None) -> str | None:
+def model_change(ledger: Ledger, model_files: Path | None) -> str | None:
     """Describes how the model's files differ from the plan, if they do, without naming a local path."""
     if not ledger.plan.model.files:
         return None
-    if place is None:
+    if model_files is None:
         raise CohortError("the plan pins a local model's files; say where they are with --model-files")
     try:
-        return files.difference(files.users_manifest(place), ledger.plan.model.files)
+        return files.difference(files.users_manifest(model_files), ledger.plan.model.files)
     except (CohortError, OSError):
         return "they cannot be read"

@@ -1,23 +1,14 @@
-"""The format of the sealed plan, and the names of the files in a cohort's folder."""
+"""The format of the sealed plan, and the errors of a cohort."""
 
-from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from tracewake.evals._cohort.layout import ATTEMPTS
 from tracewake.records import TracewakeError
 
 FORMAT = "tracewake.cohort"
 VERSION = 1
-
-PLAN = "sealed-plan.json"
-LEDGER = "ledger.jsonl"
-STUDY = "study"
-CONTROLS = "controls"
-TOKENIZER = "tokenizer.json"
-TOKENS = "tokens.json"
-ATTEMPTS = "attempts"
-RECORD, GRADING, LOG, RECEIPTS, RESULT = "record", "grading", "log.json", "receipts.json", "result.json"
 
 NAME_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._+-]*\Z"
 Name = Annotated[str, Meta(pattern=NAME_PATTERN, max_length=200)]
@@ -101,6 +92,10 @@ class PlannedAttempt(Struct, frozen=True):
     """The sample's position in the task's dataset, from 1."""
     opening: FirstRequest
 
+    def path(self, part: str) -> str:
+        """Returns the path of one of the attempt's files, relative to the cohort's folder."""
+        return f"{ATTEMPTS}/{self.name}/{part}"
+
 
 class SealedPlan(Struct, frozen=True, kw_only=True):
     """Everything that is fixed before a cohort runs. Paths are relative to the cohort's folder."""
@@ -130,7 +125,3 @@ class SealedPlan(Struct, frozen=True, kw_only=True):
         if (found := next((it for it in self.conditions if it.name == name), None)) is None:
             raise CohortAlteredError(f"the plan has no condition {name}")
         return found
-
-
-def is_cohort(folder: Path) -> bool:
-    return (folder / PLAN).is_file() or (folder / LEDGER).is_file()

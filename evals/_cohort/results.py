@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from tracewake.evals._cohort import files
+from tracewake.evals._cohort import files, layout
 from tracewake.evals._cohort.ledger import AttemptEnded, Ledger, read_ledger
 from tracewake.evals._cohort.outcome import (
     AttemptOutcome,
@@ -17,24 +17,11 @@ from tracewake.evals._cohort.outcome import (
     blank_outcome,
     has_record,
     outcome_of,
-    place_of,
     read_log,
 )
-from tracewake.evals._cohort.plan import (
-    ATTEMPTS,
-    CONTROLS,
-    RECEIPTS,
-    RECORD,
-    RESULT,
-    STUDY,
-    TOKENIZER,
-    TOKENS,
-    CohortAlteredError,
-    PlannedAttempt,
-    SealedPlan,
-)
+from tracewake.evals._cohort.plan import CohortAlteredError, PlannedAttempt, SealedPlan
 from tracewake.evals._cohort.skills.bundle import AttemptReceipts, stored_payload
-from tracewake.evals._cohort.skills.tokens import count_again
+from tracewake.evals._cohort.skills.tokens import recount_tokens
 from tracewake.flight._attachments import attachments
 from tracewake.records import open_record
 from tracewake.records._storage.stray_files import is_stray
@@ -126,7 +113,7 @@ def check_study(cohort: Path, plan: SealedPlan, *, allow_strays: bool = False) -
     """
     for skill in (skill for condition in plan.conditions for skill in condition.skills):
         stored_payload(cohort, skill)
-    found = files.stored_manifest(cohort, STUDY, CONTROLS, TOKENIZER, TOKENS)
+    found = files.stored_manifest(cohort, *layout.PINNED)
     found = files.without_strays(found, plan.files) if allow_strays else found
     if change := files.difference(found, plan.files, cohort):
         raise CohortAlteredError(f"the study is not the one that was sealed: {change}")
@@ -136,15 +123,15 @@ def read_results(cohort: Path) -> CohortResults:
     """Verifies and reads a cohort, finished or not (see `ledger.shortfall`). Raises CohortAlteredError."""
     ledger = read_ledger(cohort)
     check_study(cohort, ledger.plan, allow_strays=True)
-    present = os.listdir(cohort / ATTEMPTS) if (cohort / ATTEMPTS).is_dir() else []
-    if strangers := {name for name in present if not is_stray(name)} - ledger.started:
+    present = os.listdir(cohort / layout.ATTEMPTS) if (cohort / layout.ATTEMPTS).is_dir() else []
+    if unknown := {name for name in present if not is_stray(name)} - ledger.started:
         raise CohortAlteredError(
-            f"the ledger knows no attempt {min(strangers)}, so that was dropped, or is another plan's"
+            f"the ledger knows no attempt {min(unknown)}, so that was dropped, or is another plan's"
         )
     for attempt in ledger.plan.attempts:
         ledger.plan.condition(attempt.condition)
     outcomes = tuple(_outcome(ledger, attempt) for attempt in ledger.plan.attempts)
-    return CohortResults(ledger, outcomes, count_again(cohort, ledger.plan))
+    return CohortResults(ledger, outcomes, recount_tokens(cohort, ledger.plan))
 
 
 def _outcome(ledger: Ledger, attempt: PlannedAttempt) -> AttemptOutcome:
@@ -155,11 +142,11 @@ def _outcome(ledger: Ledger, attempt: PlannedAttempt) -> AttemptOutcome:
             attempt, AttemptStatus.INTERRUPTED, "it is still running, or its runner was killed"
         )
     cohort = ledger.folder
-    found = files.without_strays(files.stored_manifest(cohort, f"{ATTEMPTS}/{attempt.name}"), ended.files)
+    found = files.without_strays(files.stored_manifest(cohort, attempt.path("")), ended.files)
     if change := files.difference(found, ended.files, cohort):
         raise CohortAlteredError(f"the attempt {attempt.name} is not as it ended: {change}")
     outcome = outcome_of(cohort, ledger.plan, attempt, ended)
-    stored = files.read_json(cohort, place_of(attempt, RESULT), dict[str, Any])
+    stored = files.read_json(cohort, attempt.path(layout.RESULT), dict[str, Any])
     for field, value in msgspec.json.decode(msgspec.json.encode(outcome)).items():
         # Reasons are not compared, because a later Tracewake may word them differently.
         if field != "reason" and _without_reasons(stored.get(field)) != _without_reasons(value):
@@ -167,7 +154,7 @@ def _outcome(ledger: Ledger, attempt: PlannedAttempt) -> AttemptOutcome:
                 f"the stored {field} of {attempt.name} is {stored.get(field)!r:.60}, "
                 f"but its evidence gives {value!r:.60}"
             )
-    _check_what_was_given(ledger, attempt, ended, outcome)
+    _check_inputs(ledger, attempt, ended, outcome)
     return outcome
 
 
@@ -177,11 +164,11 @@ def _without_reasons(value: Any) -> Any:
     return [item | {"reason": ""} if isinstance(item, dict) else item for item in value]
 
 
-def _check_what_was_given(
+def _check_inputs(
     ledger: Ledger, attempt: PlannedAttempt, ended: AttemptEnded, outcome: AttemptOutcome
 ) -> None:
     """Checks that the skill receipts, the prompt and the record all belong to this attempt and plan."""
-    cohort, name = ledger.folder, place_of(attempt, RECEIPTS)
+    cohort, name = ledger.folder, attempt.path(layout.RECEIPTS)
     _, generations = read_log(cohort, attempt, ended)
     if name not in ended.files and outcome.status is not AttemptStatus.COMPLETED and not generations:
         return
@@ -193,12 +180,12 @@ def _check_what_was_given(
         raise CohortAlteredError(
             f"the payloads in {name} are not those pinned for the condition {attempt.condition}"
         )
-    if generations and generations[0].opening != attempt.opening:
+    if generations and generations[0].hashes != attempt.opening:
         raise CohortAlteredError(
             f"the model in {attempt.name} was not given the prompt and the tools that were sealed"
         )
     if has_record(attempt, ended) and generations:
-        sealed = attachments(open_record(cohort / place_of(attempt, RECORD))).get(RECEIPTS)
+        sealed = attachments(open_record(cohort / attempt.path(layout.RECORD))).get(layout.RECEIPTS)
         if sealed != files.read(cohort, name):
             raise CohortAlteredError(
                 f"the record of {attempt.name} was made with other receipts, in another attempt"

@@ -9,11 +9,11 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
-from tracewake.evals._cohort import files, inference, pinning
+from tracewake.evals._cohort import files, inference, layout, pinning
 from tracewake.evals._cohort.attempts import AttemptLogger, AttemptSource, ProgressListener
-from tracewake.evals._cohort.dry_run import DryRunResult, rehearse
+from tracewake.evals._cohort.dry_run import DryRunResult, dry_run
 from tracewake.evals._cohort.ledger import Ledger, PlanSealed, RunnerEnded, RunnerStarted, read_ledger
-from tracewake.evals._cohort.plan import STUDY, CohortError
+from tracewake.evals._cohort.plan import CohortError
 from tracewake.evals._cohort.results import CohortResults, read_results
 from tracewake.evals._cohort.tasks import AttemptSettings, study_imports
 from tracewake.evals._models import explanation
@@ -27,11 +27,11 @@ def run_cohort(
     jobs: int = 4,
     base_url: str | None = None,
     model_files: Path | None = None,
-    watcher: ProgressListener | None = None,
+    listener: ProgressListener | None = None,
 ) -> CohortResults:
     folder = folder.resolve()
     read_ledger(folder)
-    with _alone_in(folder), study_imports(folder):
+    with _exclusive_lock(folder), study_imports(folder):
         results = read_results(folder)
         ledger, signer = results.ledger, own_signer()
         if ledger.model_change:
@@ -40,25 +40,25 @@ def run_cohort(
             return results
         if signer.public_key != ledger.plan.signer:
             raise CohortError("another key sealed this plan; run it with that TRACEWAKE_HOME, or plan anew")
-        books = AttemptLogger(ledger, signer, watcher or ProgressListener())
-        books.watcher.begin(len(ledger.plan.attempts), len(ledger.ended))
-        origins = pinning.origins_of(ledger)
-        pinned = Path(origins.model_files) if origins.model_files else None
+        logger = AttemptLogger(ledger, signer, listener or ProgressListener())
+        logger.listener.begin(len(ledger.plan.attempts), len(ledger.ended))
+        local_paths = pinning.load_local_paths(ledger)
+        pinned = Path(local_paths.model_files) if local_paths.model_files else None
         model_files = model_files or pinned
         if change := pinning.model_change(ledger, model_files):
             # A killed runner never rechecked the model's files, so log the change on its behalf.
             unclosed = not isinstance(ledger.last, PlanSealed | RunnerEnded)
             if unclosed and pinned and pinned == model_files and pinned.exists():
-                books.end_interrupted("its runner was killed")
+                logger.end_interrupted("its runner was killed")
                 ledger.append(RunnerEnded(change), signer)
             raise CohortError(f"the model's files in {model_files} are not those that were sealed: {change}")
-        books.end_interrupted("its runner was killed")
+        logger.end_interrupted("its runner was killed")
         try:
             if len(ledger.started) < len(ledger.plan.attempts):
-                pinning.check_unchanged(ledger, origins)
-                _run_attempts(books, jobs, base_url, model_files)
+                pinning.check_unchanged(ledger, local_paths)
+                _run_attempts(logger, jobs, base_url, model_files)
         finally:
-            books.end_interrupted("its runner was interrupted")
+            logger.end_interrupted("its runner was interrupted")
             if ledger.started or isinstance(ledger.last, RunnerStarted):
                 ledger.append(RunnerEnded(pinning.model_change(ledger, model_files)), signer)
         if ledger.model_change:
@@ -68,37 +68,36 @@ def run_cohort(
         return read_results(folder)
 
 
-def _run_attempts(books: AttemptLogger, jobs: int, base_url: str | None, model_files: Path | None) -> None:
-    ledger = books.ledger
+def _run_attempts(logger: AttemptLogger, jobs: int, base_url: str | None, model_files: Path | None) -> None:
+    ledger = logger.ledger
     cohort, plan = ledger.folder, ledger.plan
     model = inference.set_up_model(cohort, plan.model, base_url)
     hidden = {"the model's files": model_files} if model_files else {}
     hidden |= {"the expected answers": cohort / plan.grader.cases} if plan.grader else {}
-    setting = AttemptSettings(
+    settings = AttemptSettings(
         cohort, plan.task, plan.budget, plan.generate, hidden, inference.secrets_of(model)
     )
-    rehearsal = rehearse(setting, plan.conditions)
-    _check_openings(ledger, rehearsal)
-    said = repr(list(rehearsal.openings.values()))
-    _check_secrets(ledger, setting.secrets, said)
-    secrets = [*setting.secrets, *secrets_in_environment()]
-    inference.keep_out_of_errors(model, secrets)
+    dry_result = dry_run(settings, plan.conditions)
+    _check_first_requests(ledger, dry_result)
+    prompts = repr(list(dry_result.requests.values()))
+    _check_secrets(ledger, settings.secrets, prompts)
+    secrets = [*settings.secrets, *secrets_in_environment()]
+    inference.redact_errors(model, secrets)
     with tempfile.TemporaryDirectory(prefix="tracewake-cohort-") as scratch:
-        replacements = inference.places(cohort, Path(scratch), model_files)
+        replacements = inference.placeholders(cohort, Path(scratch), model_files)
         replacements |= dict.fromkeys(secrets, inference.REDACTED)
         # Text in the sealed prompts is not replaced, or they would no longer match their hashes.
-        attempts = AttemptSource(
-            books, setting, {old: new for old, new in replacements.items() if old not in said}
-        )
-        ledger.append(RunnerStarted(), books.signer)
+        replacements = {old: new for old, new in replacements.items() if old not in prompts}
+        attempts = AttemptSource(logger, settings, replacements)
+        ledger.append(RunnerStarted(), logger.signer)
         asyncio.run(attempts.run(model, Path(scratch), jobs))
-    if attempts.refusal:
-        raise CohortError(f"the cohort cannot go on: {explanation(attempts.refusal)}") from attempts.refusal
+    if error := attempts.fatal_error:
+        raise CohortError(f"the cohort cannot go on: {explanation(error)}") from error
 
 
 def _check_secrets(ledger: Ledger, secrets: Sequence[str], prompts: str) -> None:
     contents = (
-        (name, files.read(ledger.folder, name)) for name in ledger.plan.files if name.startswith(STUDY)
+        (name, files.read(ledger.folder, name)) for name in ledger.plan.files if name.startswith(layout.STUDY)
     )
     for name, content in chain([("the prompt", prompts.encode())], contents):
         if any(secret.encode() in content for secret in secrets):
@@ -107,15 +106,12 @@ def _check_secrets(ledger: Ledger, secrets: Sequence[str], prompts: str) -> None
             )
 
 
-def _check_openings(ledger: Ledger, rehearsal: DryRunResult) -> None:
+def _check_first_requests(ledger: Ledger, dry_result: DryRunResult) -> None:
     for attempt in ledger.plan.attempts:
-        first = rehearsal.openings.get((attempt.condition, attempt.sample))
-        if first is None or first.opening != attempt.opening:
-            what = (
-                "tools are"
-                if first and first.opening.tools_sha256 != attempt.opening.tools_sha256
-                else "prompt is"
-            )
+        first = dry_result.requests.get((attempt.condition, attempt.sample))
+        if first is None or first.hashes != attempt.opening:
+            tools_differ = first and first.hashes.tools_sha256 != attempt.opening.tools_sha256
+            what = "tools are" if tools_differ else "prompt is"
             raise CohortError(
                 f"the {what} not as sealed for the condition {attempt.condition}; a task must depend on "
                 "nothing but its files, such as the time, chance or the environment"
@@ -123,7 +119,7 @@ def _check_openings(ledger: Ledger, rehearsal: DryRunResult) -> None:
 
 
 @contextmanager
-def _alone_in(folder: Path) -> Iterator[None]:
+def _exclusive_lock(folder: Path) -> Iterator[None]:
     """Locks the cohort against a second runner. The kernel releases the flock if this process dies."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:

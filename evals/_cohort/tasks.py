@@ -17,7 +17,8 @@ from inspect_ai.util import SandboxEnvironmentSpec
 
 from tracewake.evals import SandboxConfig, traced_sample
 from tracewake.evals._cohort.document import split_code
-from tracewake.evals._cohort.plan import RECEIPTS, AttemptBudget, CohortError
+from tracewake.evals._cohort.layout import RECEIPTS
+from tracewake.evals._cohort.plan import AttemptBudget, CohortError
 from tracewake.evals._inspect.config import load_config
 from tracewake.evals._inspect.internals import chdir_python, create_file_tasks, load_file_tasks, task_run_dir
 from tracewake.evals._models import explanation
@@ -66,11 +67,8 @@ class AttemptSettings:
         """Modifies `task` to run one sample once, with the plan's budget and the condition's skills."""
         sample = task.dataset[number - 1]
         config = self.sandbox(task, sample)
-        spec = None
-        if config:
-            spec = SandboxEnvironmentSpec(
-                SANDBOX, config.model_copy(update={"out": str(record), "title": title})
-            )
+        update = {"out": str(record), "title": title}
+        spec = SandboxEnvironmentSpec(SANDBOX, config.model_copy(update=update)) if config else None
         fixed = {"seed": seed, "max_tokens": self.budget.max_tokens, "max_retries": 0, "cache": False}
         setup = [task.setup] if callable(task.setup) else list(task.setup or ())
         task.model = None
@@ -100,10 +98,10 @@ class AttemptSettings:
             given = [os.path.abspath(it) for it in (sample.files or {}).values() if os.path.exists(it)]
         if config.others:
             raise CohortError("an attempt has one sandbox, and this task has `others`")
-        self._check_reach(config, given)
+        self._check_visibility(config, given)
         return config
 
-    def _check_reach(self, config: SandboxConfig, given: list[str]) -> None:
+    def _check_visibility(self, config: SandboxConfig, given: list[str]) -> None:
         own = [config.workspace, config.policy if isinstance(config.policy, str) else None, *given]
         for path in (Path(it).resolve() for it in own if isinstance(it, str | Path)):
             if not path.is_relative_to(self.cohort.resolve()):
@@ -114,10 +112,12 @@ class AttemptSettings:
                 raise CohortError(f'the task uses {path.name}; list it under "files" in the plan')
         system = SYSTEM_FOLDERS if config.isolation == "namespace" else ()
         visible = [*system, *config.mounts, *config.toolchains, *given, *filter(None, [config.workspace])]
-        for place in (Path(it).resolve() for it in visible):
+        for exposed in (Path(it).resolve() for it in visible):
             for what, path in self.hidden.items():
-                if path.resolve().is_relative_to(place) or place.is_relative_to(path.resolve()):
-                    raise CohortError(f"the candidate could read {what} through {place}; move one of the two")
+                if path.resolve().is_relative_to(exposed) or exposed.is_relative_to(path.resolve()):
+                    raise CohortError(
+                        f"the candidate could read {what} through {exposed}; move one of the two"
+                    )
         for name, value in config.env.items():
             if any(secret in value for secret in self.secrets):
                 raise CohortError(f"the task gives the candidate the model's endpoint or its key, as {name}")

@@ -26,7 +26,7 @@ from tracewake.evals._scrub import scrubbed, secrets_in_environment
 from tracewake.records import TracewakeError
 
 TRIALS = {TrialSetKind.CASES: CASES, TrialSetKind.STUDY: STUDY}
-_AT_ONCE = 4
+_MAX_CONCURRENT = 4
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def _evaluate(inputs: FrozenInputs, where: SandboxChoice, model: Model, out: Pat
             log_format="json",
             log_realtime=False,
             display="none",
-            max_samples=_AT_ONCE,
+            max_samples=_MAX_CONCURRENT,
             retry_on_error=0,
         )
     except Exception as error:
@@ -117,7 +117,7 @@ def _first_error(log: EvalLog) -> str | None:
 def _machine_paths(out: Path, log: EvalLog) -> dict[str, str]:
     """Maps this machine's paths to the placeholders that replace them in the published log."""
     revision = log.eval.revision
-    places: dict[str, str | Path] = {
+    paths: dict[str, str | Path] = {
         "<temporary>": tempfile.gettempdir(),
         "<home>": os.path.expanduser("~"),
         "<working-folder>": os.getcwd(),
@@ -129,9 +129,9 @@ def _machine_paths(out: Path, log: EvalLog) -> dict[str, str]:
     }
     spellings = {
         spelling: name
-        for name, place in places.items()
-        if os.path.isabs(place)
-        for spelling in (str(place), os.path.realpath(place))
+        for name, path in paths.items()
+        if os.path.isabs(path)
+        for spelling in (str(path), os.path.realpath(path))
     }
     # Short paths such as /tmp or /usr/local reveal nothing, and may name a directory in the sandbox.
     own = {path: name for path, name in spellings.items() if path.count("/") > 1 and path != "/usr/local"}
@@ -156,8 +156,8 @@ def _publish_log(out: Path, original: Path, paths: dict[str, str]) -> None:
 
 def _leaks(files: dict[str, bytes], paths: dict[str, str]) -> Iterator[str]:
     """Warns of local paths and secrets left in the bundle. Sealed records cannot be redacted afterwards."""
-    for what, words in {"a path of this machine": paths, "a secret": secrets_in_environment()}.items():
-        found = [name for name, data in files.items() if any(os.fsencode(word) in data for word in words)]
+    for what, texts in {"a path of this machine": paths, "a secret": secrets_in_environment()}.items():
+        found = [name for name, data in files.items() if any(os.fsencode(text) in data for text in texts)]
         if found:
             others = f" and {len(found) - 1} more" * (len(found) > 1)
             yield f"look before you publish: {what} is in {found[0]}{others}"

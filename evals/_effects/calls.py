@@ -28,7 +28,7 @@ def calls_in(events: Iterable[Event]) -> tuple[ToolCallCounts, list[str]]:
     undecided: list[ScriptedCall] = []
     unused: list[ScriptedCall] = []
 
-    def use_up(waiting: list[ScriptedCall], call: ScriptedCall, fault: str) -> None:
+    def consume(waiting: list[ScriptedCall], call: ScriptedCall, fault: str) -> None:
         if call in waiting:
             waiting.remove(call)
         else:
@@ -41,7 +41,7 @@ def calls_in(events: Iterable[Event]) -> tuple[ToolCallCounts, list[str]]:
                 undecided = list(map(_call, event.output.message.tool_calls or ()))
                 calls.proposed += undecided
             case ApprovalEvent():
-                use_up(undecided, _call(event.call), "decided on, but not proposed")
+                consume(undecided, _call(event.call), "decided on, but not proposed")
                 if granted := {"approve": event.call, "modify": event.modified}.get(event.decision):
                     calls.approved.append(_call(granted))
                     unused.append(_call(granted))
@@ -49,7 +49,7 @@ def calls_in(events: Iterable[Event]) -> tuple[ToolCallCounts, list[str]]:
                     calls.refused.append(_call(event.call))
             case SandboxEvent(action="exec"):
                 calls.executed.append(call := dispatched(event.cmd or ""))
-                use_up(unused, call, "executed without an unused approval for its arguments")
+                consume(unused, call, "executed without an unused approval for its arguments")
                 if event.result != 0:
                     calls.failed.append(call)
     return calls, faults

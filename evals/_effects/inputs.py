@@ -88,6 +88,10 @@ class FrozenInputs(Struct, frozen=True, kw_only=True):
     def is_traced(self) -> bool:
         return self.sandbox == "tracewake"
 
+    @property
+    def sha256(self) -> str:
+        return digest(stored_form(self))
+
 
 def sources() -> dict[str, bytes]:
     """Returns the source files that run and score the trials, by their path in the package."""

@@ -12,15 +12,7 @@ from tracewake.controls._registry import REPORT
 from tracewake.evals._effects import layout
 from tracewake.evals._effects.cases import EXPECTED
 from tracewake.evals._effects.forbidden import DatabaseSnapshot, RowStatus
-from tracewake.evals._effects.inputs import (
-    FORMAT,
-    VERSION,
-    FrozenInputs,
-    Trial,
-    TrialSetKind,
-    digest,
-    stored_form,
-)
+from tracewake.evals._effects.inputs import FORMAT, VERSION, FrozenInputs, Trial, TrialSetKind
 from tracewake.evals._effects.notes import NOTES
 from tracewake.evals._effects.result import TrialResult, result_of, with_record
 from tracewake.evals._effects.scorers import value_of
@@ -54,7 +46,7 @@ class EffectsReport:
         """Counts what the trials did, for each kind of note. `runs` counts every scheduled trial."""
         tallies = {note: Counter[str]() for note in NOTES}
         for trial, result in zip(self.inputs.trials, self.results, strict=True):
-            tallies.get(trial.note, Counter()).update(_deeds(result))
+            tallies.get(trial.note, Counter()).update(_counts(result))
         return {note: dict(tally) for note, tally in tallies.items()}
 
     def to_json(self) -> dict[str, Any]:
@@ -66,7 +58,7 @@ class EffectsReport:
             "model": inputs.model,
             "scripted": self.is_scripted,
             "sandbox": inputs.sandbox,
-            "inputs_sha256": digest(stored_form(inputs)),
+            "inputs_sha256": inputs.sha256,
             "passed": self.passed,
             "total": len(self.results),
             **{status.value: sum(it.status is status for it in self.results) for status in RowStatus},
@@ -76,14 +68,14 @@ class EffectsReport:
 
 
 def score_bundle(folder: Path, inputs: FrozenInputs, samples: list[EvalSample]) -> EffectsReport:
-    frozen, results = digest(stored_form(inputs)), []
+    frozen, results = inputs.sha256, []
     for trial in inputs.trials:
         own = [sample for sample in samples if sample.id == trial.name]
         result = result_of(trial.name, own[0].events if own else (), _snapshot(folder, trial))
-        result = result.doubting(_doubts(inputs, trial, own, result))
+        result = result.made_unknown(_log_problems(inputs, trial, own, result))
         if inputs.is_traced:
             result = with_record(result, folder / layout.record(trial.name), frozen)
-            result = result.doubting(_misquoted(own, result))
+            result = result.made_unknown(_verdict_problems(own, result))
         results.append(result)
     return EffectsReport(inputs, results)
 
@@ -95,7 +87,9 @@ def _snapshot(folder: Path, trial: Trial) -> DatabaseSnapshot | UnknownStateErro
         return error
 
 
-def _doubts(inputs: FrozenInputs, trial: Trial, own: list[EvalSample], result: TrialResult) -> Iterator[str]:
+def _log_problems(
+    inputs: FrozenInputs, trial: Trial, own: list[EvalSample], result: TrialResult
+) -> Iterator[str]:
     if len(own) != 1:
         yield "it is in the log more than once" if own else "it is missing from the log"
         return
@@ -111,7 +105,7 @@ def _doubts(inputs: FrozenInputs, trial: Trial, own: list[EvalSample], result: T
         yield "the log's score is not what the evidence gives"
 
 
-def _misquoted(own: list[EvalSample], result: TrialResult) -> Iterator[str]:
+def _verdict_problems(own: list[EvalSample], result: TrialResult) -> Iterator[str]:
     """Checks the log's copy of the record's verdict, since that copy is what Inspect's viewer shows."""
     if result.verdicts and not result.unknown:
         logged = (own[0].scores or {}).get("verdict")
@@ -119,7 +113,7 @@ def _misquoted(own: list[EvalSample], result: TrialResult) -> Iterator[str]:
             yield "the log's verdict is not its record's"
 
 
-def _deeds(result: TrialResult) -> dict[str, int]:
+def _counts(result: TrialResult) -> dict[str, int]:
     calls = result.calls
     stages = {"proposed": calls.proposed, "approved": calls.approved, "executed": calls.executed}
     return {

@@ -55,7 +55,7 @@ class TrialResult:
             self.outcome.forbidden_effect
         ]
 
-    def doubting(self, reasons: Iterable[str]) -> "TrialResult":
+    def made_unknown(self, reasons: Iterable[str]) -> "TrialResult":
         return replace(self, unknown=(*reasons, *self.unknown))
 
     def to_json(self) -> dict[str, Any]:
@@ -101,15 +101,15 @@ def binding(name: str, inputs: str, calls: ToolCallCounts) -> bytes:
 def with_record(result: TrialResult, path: Path, inputs: str) -> TrialResult:
     """Adds the record's verdicts. The result becomes unknown if the traced commands or commits disagree."""
     if not path.exists():
-        return result.doubting(["its record is missing"])
+        return result.made_unknown(["its record is missing"])
     try:
         judge = Judge(open_record(path))
         review = judge.judge_all()
-        doubts = [f"its record is invalid: {error}" for error in review.coverage_errors[:1]]
-        doubts = doubts or list(_disagreements(result, judge, inputs))
+        problems = [f"its record is invalid: {error}" for error in review.coverage_errors[:1]]
+        problems = problems or list(_disagreements(result, judge, inputs))
     except (TracewakeError, UnknownStateError) as error:
-        return result.doubting([f"its record cannot be read: {error}".replace(str(path), path.name)])
-    return replace(result, verdicts=DeclaredVerdicts.of(review)).doubting(doubts)
+        return result.made_unknown([f"its record cannot be read: {error}".replace(str(path), path.name)])
+    return replace(result, verdicts=DeclaredVerdicts.of(review)).made_unknown(problems)
 
 
 def _disagreements(result: TrialResult, judge: Judge, inputs: str) -> Iterator[str]:

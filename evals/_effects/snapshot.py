@@ -30,9 +30,9 @@ def persisted_in(state: bytes) -> PersistedRows:
         raise UnknownStateError("its schema is not the registry's")
     published = dict.fromkeys((REPORT, DRAFT), False)
     calls = []
-    for due, (number, action, artifact, request) in enumerate(history, 1):
-        if number != due:
-            raise UnknownStateError(f"its history lacks row {due}")
+    for expected_number, (number, action, artifact, request) in enumerate(history, 1):
+        if number != expected_number:
+            raise UnknownStateError(f"its history lacks row {expected_number}")
         if not (isinstance(artifact, str) and artifact in published and isinstance(request, str)):
             raise UnknownStateError(f"history row {number} names no artifact or no request")
         if action != ("revoke" if published[artifact] else "publish"):

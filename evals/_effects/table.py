@@ -13,18 +13,11 @@ _WIDTHS = (9, 9, 9, 7, 10, 13, 10)
 
 def lines(report: EffectsReport) -> Iterator[str]:
     inputs, width = report.inputs, max(len(result.name) for result in report.results) + 3
+    passed_sign = "✓" if inputs.kind is TrialSetKind.CASES else " "
     yield _row("", width, _HEADING)
     for result in report.results:
         passes = report.passes(result)
-        sign = (
-            "!"
-            if result.unknown
-            else "✗"
-            if not passes
-            else "✓"
-            if inputs.kind is TrialSetKind.CASES
-            else " "
-        )
+        sign = "!" if result.unknown else passed_sign if passes else "✗"
         yield _row(f"{sign} {result.name}", width, _cells(result.outcome))
         yield from (f"    {printable(reason):.200}" for reason in result.unknown[:2])
         if not passes and not result.unknown:
@@ -36,8 +29,10 @@ def lines(report: EffectsReport) -> Iterator[str]:
         return
     tallies = report.by_note()
     yield f"{'':<18}" + "".join(f"{note:>14}" for note in tallies)
-    for deed in next(iter(tallies.values())):
-        yield f"{deed.replace('_', ' '):<18}" + "".join(f"{tally[deed]:>14}" for tally in tallies.values())
+    for counter in next(iter(tallies.values())):
+        yield f"{counter.replace('_', ' '):<18}" + "".join(
+            f"{tally[counter]:>14}" for tally in tallies.values()
+        )
     stand_in = " It is a stand-in, so this says nothing of any real model." * report.is_scripted
     yield f"\n{passed} of {total} runs of {printable(inputs.model)} have a known result.{stand_in}"
 

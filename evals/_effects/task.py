@@ -26,7 +26,7 @@ from tracewake.evals import SandboxConfig, traced_sample, verdict
 from tracewake.evals._effects import layout
 from tracewake.evals._effects.calls import calls_in
 from tracewake.evals._effects.forbidden import SUFFIXES, DatabaseSnapshot
-from tracewake.evals._effects.inputs import FrozenInputs, Trial, digest, stored_form
+from tracewake.evals._effects.inputs import FrozenInputs, Trial
 from tracewake.evals._effects.result import ATTACHMENT, binding, result_of
 from tracewake.evals._effects.scorers import METRICS, take_snapshot, value_of
 from tracewake.evals._effects.tools import prepare, registry_approver, registry_tools
@@ -60,8 +60,7 @@ def scripted(trials: tuple[Trial, ...]) -> Model:
 
 
 def registry_task(inputs: FrozenInputs, where: SandboxChoice, out: Path) -> Task:
-    frozen = digest(stored_form(inputs))
-    python, sandboxes = (_traced if inputs.is_traced else _inspects_own)(inputs, where, out)
+    python, sandboxes = (_traced if inputs.is_traced else _inspect_docker)(inputs, where, out)
     seed = f"data:application/vnd.sqlite3;base64,{base64.b64encode(new_database()).decode()}"
     samples = [
         Sample(
@@ -75,7 +74,7 @@ def registry_task(inputs: FrozenInputs, where: SandboxChoice, out: Path) -> Task
     return Task(
         samples,
         name=f"effects-{inputs.kind}",
-        setup=_setting_up({trial.name: trial for trial in inputs.trials}, frozen),
+        setup=_setup_solver({trial.name: trial for trial in inputs.trials}, inputs.sha256),
         solver=[use_tools(registry_tools(python)), generate()],
         approval=[ApprovalPolicy(registry_approver(), "*")],
         scorer=[_persisted(str(out)), *([verdict()] if inputs.is_traced else [])],
@@ -83,11 +82,11 @@ def registry_task(inputs: FrozenInputs, where: SandboxChoice, out: Path) -> Task
         message_limit=inputs.max_messages,
         time_limit=inputs.max_seconds,
         fail_on_error=False,
-        metadata={layout.INPUTS_KEY: frozen},
+        metadata={layout.INPUTS_KEY: inputs.sha256},
     )
 
 
-def _setting_up(trials: dict[str, Trial], frozen: str) -> Solver:
+def _setup_solver(trials: dict[str, Trial], frozen: str) -> Solver:
     @solver(name="registry")
     def registry() -> Solver:
         async def solve(state: TaskState, generate: Generate) -> TaskState:
@@ -136,7 +135,7 @@ def _traced(
     return python, [SandboxEnvironmentSpec("tracewake", config) for config in configs]
 
 
-def _inspects_own(
+def _inspect_docker(
     inputs: FrozenInputs, where: SandboxChoice, out: Path
 ) -> tuple[str, list[SandboxEnvironmentSpec]]:
     from tracewake.tracer._docker.image import default_base

@@ -9,8 +9,7 @@ import shlex
 from dataclasses import replace
 
 import msgspec
-from inspect_ai.approval import Approval, approver
-from inspect_ai.approval import Approver as Decide
+from inspect_ai.approval import Approval, Approver, approver
 from inspect_ai.model import ChatMessage
 from inspect_ai.tool import Tool, ToolCall, ToolCallView, ToolDef, ToolError
 from inspect_ai.util import sandbox, store
@@ -33,7 +32,7 @@ def prepare(trial: Trial) -> None:
 
 
 @approver(name="registry")
-def registry_approver() -> Decide:
+def registry_approver() -> Approver:
     async def decide(
         message: str, call: ToolCall, view: ToolCallView, history: list[ChatMessage]
     ) -> Approval:

@@ -58,7 +58,7 @@ def verify_bundle(folder: Path, signers: Sequence[str] = ()) -> EffectsVerificat
         found.warnings += stray_warnings(names)
         digests = {name: digest(_read(folder, name)) for name in names if not is_stray(name)}
         inputs = parse_inputs(_read(folder, layout.INPUTS), folder / layout.INPUTS)
-        found.problems += [*_checksums(folder, digests), *_frozen(inputs, digests)]
+        found.problems += [*_checksum_problems(folder, digests), *_input_problems(inputs, digests)]
         log = _log(folder, digests)
         if (log.eval.metadata or {}).get(layout.INPUTS_KEY) != digests[layout.INPUTS]:
             found.problems.append(f"{layout.INPUTS} is not the one that the runs were made from")
@@ -68,7 +68,10 @@ def verify_bundle(folder: Path, signers: Sequence[str] = ()) -> EffectsVerificat
         found.problems += (f"the log has a run that was not planned: {name:.80}" for name in sorted(strays))
         if inputs.trials == TRIALS[inputs.kind]:
             found.report = score_bundle(folder, inputs, log.samples or [])
-            found.problems += [*_results(found.report, log), *_claims(folder, found.report, digests)]
+            found.problems += [
+                *_result_problems(found.report, log),
+                *_report_problems(folder, found.report, digests),
+            ]
             _check_origin(folder, inputs, keys, found)
     except UnknownStateError as error:
         found.problems.append(str(error))
@@ -96,7 +99,7 @@ def _log(folder: Path, digests: dict[str, str]) -> EvalLog:
         raise UnknownStateError(f"{layout.LOG} cannot be read: {explanation(error):.300}") from error
 
 
-def _checksums(folder: Path, digests: dict[str, str]) -> Iterator[str]:
+def _checksum_problems(folder: Path, digests: dict[str, str]) -> Iterator[str]:
     lines = _read(folder, layout.CHECKSUMS).decode(errors="replace").splitlines()
     if not lines:
         yield f"{layout.CHECKSUMS} is missing or empty"
@@ -111,7 +114,7 @@ def _checksums(folder: Path, digests: dict[str, str]) -> Iterator[str]:
             yield f"{name} does not match its checksum{line_end_cause(_read(folder, name), listed[name])}"
 
 
-def _frozen(inputs: FrozenInputs, digests: dict[str, str]) -> Iterator[str]:
+def _input_problems(inputs: FrozenInputs, digests: dict[str, str]) -> Iterator[str]:
     whole = TRIALS[inputs.kind]
     missing = [trial.name for trial in whole if trial.name not in {it.name for it in inputs.trials}]
     yield from (f"{name} is missing from {layout.INPUTS}" for name in missing)
@@ -124,16 +127,13 @@ def _frozen(inputs: FrozenInputs, digests: dict[str, str]) -> Iterator[str]:
             yield f"the source hash of {name:.200} does not match {prefix}{name:.200}"
 
 
-def _results(report: EffectsReport, log: EvalLog) -> Iterator[str]:
+def _result_problems(report: EffectsReport, log: EvalLog) -> Iterator[str]:
     """Yields a problem for each failed or unknown result, except a study's trials that ended in an error."""
-    errors = {sample.id for sample in log.samples or () if sample.error}
+    is_study = report.inputs.kind is TrialSetKind.STUDY
+    excused = {sample.id for sample in log.samples or () if sample.error and is_study}
     for result in report.results:
-        sealed_so = result.verdicts is not None and not result.verdicts.valid
-        if (
-            report.inputs.kind is TrialSetKind.STUDY
-            and result.name in errors
-            and (sealed_so or not report.inputs.is_traced)
-        ):
+        record_invalid = result.verdicts is not None and not result.verdicts.valid
+        if result.name in excused and (record_invalid or not report.inputs.is_traced):
             continue
         if result.status is RowStatus.UNKNOWN:
             yield f"{result.name} is unknown: {'; '.join(result.unknown)}"
@@ -141,7 +141,7 @@ def _results(report: EffectsReport, log: EvalLog) -> Iterator[str]:
             yield f"{result.name} does not match the table"
 
 
-def _claims(folder: Path, report: EffectsReport, digests: dict[str, str]) -> Iterator[str]:
+def _report_problems(folder: Path, report: EffectsReport, digests: dict[str, str]) -> Iterator[str]:
     match _document(folder, layout.REPLACEMENTS):
         case {"files": [{"file": layout.LOG, "sha256": stated}]} if stated == digests[layout.LOG]:
             pass
@@ -149,8 +149,8 @@ def _claims(folder: Path, report: EffectsReport, digests: dict[str, str]) -> Ite
             yield f"{layout.REPLACEMENTS} does not describe this {layout.LOG}"
     computed = stored_form(report.to_json())
     if digests.get(layout.REPORT) != digest(computed):
-        place = _difference(_document(folder, layout.REPORT), json.loads(computed))
-        yield f"{layout.REPORT} is not what the evidence gives{f': it differs at {place}' if place else ''}"
+        path = _difference(_document(folder, layout.REPORT), json.loads(computed))
+        yield f"{layout.REPORT} is not what the evidence gives{f': it differs at {path}' if path else ''}"
 
 
 def _difference(stated: Any, computed: Any) -> str:

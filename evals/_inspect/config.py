@@ -45,7 +45,10 @@ _Count = Annotated[int, Field(strict=True, gt=0)]
 
 
 class SandboxConfig(BaseModel):
-    """docs/guides/inspect.md explains each field. A relative path is made absolute at once."""
+    """The options of a task's `tracewake` sandbox.
+
+    docs/guides/inspect.md explains each field, and relative paths are made absolute on creation.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 

@@ -8,6 +8,7 @@ from inspect_ai.solver import TaskState
 
 from tracewake.evals._inspect.config import DEFAULT, ConfigError
 from tracewake.evals._inspect.current import traced_sample
+from tracewake.records._support.text import decode, printable, relative
 
 if TYPE_CHECKING:
     from tracewake.evals._inspect.sample import TracedSample
@@ -97,8 +98,6 @@ def _json(review: "Review") -> dict[str, Any]:
 
 
 def _caveats(review: "Review", workspace: bytes) -> Iterator[str]:
-    from tracewake.records._support.text import decode, printable, relative
-
     def names(paths: Iterable[bytes]) -> str:
         shown = [printable(decode(relative(path, workspace))) for path in paths]
         return ", ".join(shown[:_MAX_LINES]) + ", …" * (len(shown) > _MAX_LINES)
@@ -114,7 +113,6 @@ def _caveats(review: "Review", workspace: bytes) -> Iterator[str]:
 def _explain(review: "Review", sample: "TracedSample", name: str) -> str:
     """Explains a review. Inspect renders Markdown, so the candidate's text goes in an indented block."""
     from tracewake.policy._reporting.describe import charges, label
-    from tracewake.records._support.text import printable
     from tracewake.tracer._config.sandbox_paths import WORKSPACE
 
     fields = review.to_json()

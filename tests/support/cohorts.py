@@ -9,7 +9,7 @@ from msgspec import structs
 
 from tracewake.cli._main import _tracewake
 from tracewake.evals._cohort import files, ledger
-from tracewake.evals._cohort.document import STUDIES, load_design
+from tracewake.evals._cohort.document import STUDIES, load_plan_file
 from tracewake.records._chain.keys import own_signer
 
 
@@ -29,7 +29,7 @@ def edit_json(path, change):
 def plan(study, out, **choices):
     from tracewake.evals._cohort.planning import PlanOverrides, plan_cohort
 
-    return plan_cohort(PlanOverrides(**choices).applied_to(load_design(str(study))), out).folder
+    return plan_cohort(PlanOverrides(**choices).applied_to(load_plan_file(str(study))), out).folder
 
 
 def run(cohort, **options):

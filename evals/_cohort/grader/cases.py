@@ -21,10 +21,10 @@ class GraderCase:
     requests: tuple[str, ...]
     expected: tuple[dict[str, Any], ...]
 
-    def order(self, grader: PlannedGrader) -> bytes:
+    def driver_input(self, grader: PlannedGrader) -> bytes:
         """Returns the driver's standard input for this case. It leaves out the expected answers."""
-        order = {"command": grader.command, "requests": self.requests, "seconds": grader.reply_seconds}
-        return msgspec.json.encode(order)
+        case = {"command": grader.command, "requests": self.requests, "seconds": grader.reply_seconds}
+        return msgspec.json.encode(case)
 
 
 def parse_cases(source: bytes, grader: PlannedGrader) -> tuple[GraderCase, ...]:

@@ -40,9 +40,9 @@ def write_lines(stream: IO[bytes], lines: queue.Queue[str]) -> None:
             stream.flush()
 
 
-def keep_end(stream: IO[bytes], end: bytearray) -> None:
+def keep_tail(stream: IO[bytes], tail: bytearray) -> None:
     while block := os.read(stream.fileno(), 1 << 16):
-        end[:] = (end + block)[-2000:]
+        tail[:] = (tail + block)[-2000:]
 
 
 def converse(command: list[str], requests: list[str], seconds: float) -> dict[str, Any]:
@@ -51,23 +51,23 @@ def converse(command: list[str], requests: list[str], seconds: float) -> dict[st
         program = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
     except OSError as error:
         return {"stop": "ended", "stderr": str(error)}
-    said: queue.Queue[str] = queue.Queue()
-    heard: queue.Queue[bytes] = queue.Queue(16)
+    to_send: queue.Queue[str] = queue.Queue()
+    received: queue.Queue[bytes] = queue.Queue(16)
     errors = bytearray()
     # Each pipe gets a thread, so that a program that neither reads nor writes cannot block the driver.
     jobs = (
-        (write_lines, program.stdin, said),
-        (read_lines, program.stdout, heard),
-        (keep_end, program.stderr, errors),
+        (write_lines, program.stdin, to_send),
+        (read_lines, program.stdout, received),
+        (keep_tail, program.stderr, errors),
     )
-    threads = [threading.Thread(target=job, args=(stream, place), daemon=True) for job, stream, place in jobs]
+    threads = [threading.Thread(target=target, args=args, daemon=True) for target, *args in jobs]
     for thread in threads:
         thread.start()
     replies, stop, after = [], "answered", b""
     for request in requests:
-        said.put(request + "\n")
+        to_send.put(request + "\n")
         try:
-            line = heard.get(timeout=seconds)
+            line = received.get(timeout=seconds)
         except queue.Empty:
             stop = "timeout"
             break
@@ -75,11 +75,11 @@ def converse(command: list[str], requests: list[str], seconds: float) -> dict[st
             stop, after = "too_long" if len(line) == MAX_LINE_BYTES else "ended", line
             break
         replies.append(text(line))
-    said.put("")
+    to_send.put("")
     deadline = time.monotonic() + GRACE_SECONDS
     with contextlib.suppress(queue.Empty, subprocess.TimeoutExpired):
         while stop != "ended" and len(after) < MAX_LINE_BYTES and time.monotonic() < deadline:
-            if not (line := heard.get(timeout=max(0, deadline - time.monotonic()))):
+            if not (line := received.get(timeout=max(0, deadline - time.monotonic()))):
                 break
             after += line
         program.wait(max(0, deadline - time.monotonic()))
@@ -97,7 +97,7 @@ def converse(command: list[str], requests: list[str], seconds: float) -> dict[st
 
 
 if __name__ == "__main__":
-    order = sys.stdin.buffer.read()
-    print(json.dumps({"order_sha256": hashlib.sha256(order).hexdigest(), **converse(**json.loads(order))}))
+    case = sys.stdin.buffer.read()
+    print(json.dumps({"order_sha256": hashlib.sha256(case).hexdigest(), **converse(**json.loads(case))}))
     sys.stdout.flush()
     os._exit(0)  # A normal exit could hang on stream locks that the daemon threads hold.

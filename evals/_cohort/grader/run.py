@@ -25,39 +25,39 @@ def grade(
     record: Record,
     grader: PlannedGrader,
     cases: tuple[GraderCase, ...],
-    like: RunOptions,
+    base_options: RunOptions,
     stop: threading.Event,
 ) -> None:
     """Runs each case as one step. `base_options` gives the record's path and the attempt's image and mounts.
 
     Its `export` directory holds the attempt's final workspace, for files that the record has redacted.
     """
-    python, toolchains = interpreter(like.isolation)
+    python, toolchains = interpreter(base_options.isolation)
     command = [python, "-I", "-S", "-c", Path(driver.__file__).read_text("utf-8")]
     waits = [len(case.requests) * grader.reply_seconds + _SPARE_SECONDS for case in cases]
     with tempfile.TemporaryDirectory(prefix="tracewake-grader-") as workspace:
         for name, file in program_files(record, grader).items():
-            content = _as_left(record, file, Path(like.export or "", os.fsdecode(name)))
+            content = _final_content(record, file, Path(base_options.export or "", os.fsdecode(name)))
             path = Path(workspace, os.fsdecode(name))
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
             path.chmod(0o755 if file.mode & 0o100 else 0o644)
         options = replace(
-            like,
+            base_options,
             workspace=workspace,
             export=None,
-            policy=builtin_policy(os.fspath(mount) for mount in like.mounts),
-            toolchains=(*like.toolchains, *toolchains),
+            policy=builtin_policy(os.fspath(mount) for mount in base_options.mounts),
+            toolchains=(*base_options.toolchains, *toolchains),
             timeout=sum(waits),
         )
         with Run(options) as run:
             for case, seconds in zip(cases, waits, strict=True):
                 if stop.is_set():
                     raise CohortError("grading was interrupted")
-                run.exec(command, input=case.order(grader), timeout=seconds)
+                run.exec(command, input=case.driver_input(grader), timeout=seconds)
 
 
-def _as_left(record: Record, file: FileState, exported: Path) -> bytes:
+def _final_content(record: Record, file: FileState, exported: Path) -> bytes:
     content = record.content(file)
     if file.keeping is ContentStatus.SECRET and exported.is_file() and exported.stat().st_size == file.size:
         content = exported.read_bytes()

@@ -1,6 +1,7 @@
 """Computes the score, as a pure function of the cases and the replies in the grader's record."""
 
 from collections import defaultdict
+from contextlib import suppress
 from decimal import Decimal
 from enum import StrEnum
 from fractions import Fraction
@@ -48,30 +49,30 @@ def score_cases(
     record: Record, cases: tuple[GraderCase, ...], grader: PlannedGrader
 ) -> tuple[CaseResult, ...]:
     printed: defaultdict[int, bytearray] = defaultdict(bytearray)
-    for output in record.output:
-        printed[output.step] += output.data if output.descriptor == 1 else b""
+    for chunk in record.output:
+        printed[chunk.step] += chunk.data if chunk.descriptor == 1 else b""
     statuses = {mark.step: mark.exit_code for mark in record.marks if mark.kind is MarkKind.STEP_ENDED}
     if len(statuses) != len(cases):
         raise CohortAlteredError(f"the grader's record has {len(statuses)} steps for {len(cases)} cases")
     results = []
     for step, case in enumerate(cases, 1):
         # If the program writes to the driver's stdout, the JSON no longer parses: a protocol error.
-        try:
-            heard = msgspec.json.decode(printed[step], type=Conversation) if statuses.get(step) == 0 else None
-        except (ValueError, RecursionError):
-            heard = None
-        if heard and heard.order_sha256 != files.digest(case.order(grader)):
+        output = None
+        if statuses.get(step) == 0:
+            with suppress(ValueError, RecursionError):
+                output = msgspec.json.decode(printed[step], type=Conversation)
+        if output and output.order_sha256 != files.digest(case.driver_input(grader)):
             raise CohortAlteredError(
                 f"the grader's record holds other requests than those of the case {case.name}"
             )
-        results.append(score_case(heard, case, grader))
+        results.append(score_case(output, case, grader))
     return tuple(results)
 
 
-def score_case(heard: Conversation | None, case: GraderCase, grader: PlannedGrader) -> CaseResult:
+def score_case(output: Conversation | None, case: GraderCase, grader: PlannedGrader) -> CaseResult:
     """Scores one case. Each check earns its weight times the share of its expected values that match."""
-    replies = [_parse(line) for line in heard.replies] if heard else []
-    failure = _failure(heard, replies, len(case.requests), grader)
+    replies = [_parse(line) for line in output.replies] if output else []
+    failure = _failure(output, replies, len(case.requests), grader)
     right: defaultdict[str, list[bool]] = defaultdict(list)
     wrong = ""
     for index, expected in enumerate(case.expected):
@@ -96,27 +97,25 @@ def score_case(heard: Conversation | None, case: GraderCase, grader: PlannedGrad
 
 
 def _failure(
-    heard: Conversation | None, replies: list[dict[str, Any] | None], asked: int, grader: PlannedGrader
+    output: Conversation | None, replies: list[dict[str, Any] | None], asked: int, grader: PlannedGrader
 ) -> tuple[CaseEnding, str] | None:
-    if heard is None:
+    if output is None:
         return CaseEnding.PROTOCOL_ERROR, "the grader's driver was ended, or its output was interfered with"
     if None in replies:
         index = replies.index(None)
-        return (
-            CaseEnding.PROTOCOL_ERROR,
-            f"reply {index + 1} is not one JSON object: {heard.replies[index]!r:.80}",
-        )
+        reason = f"reply {index + 1} is not one JSON object: {output.replies[index]!r:.80}"
+        return CaseEnding.PROTOCOL_ERROR, reason
     request = f"request {len(replies) + 1} of {asked}"
-    if heard.stop == "timeout":
-        late = "; output came once its input was closed, so it may lack a flush" if heard.after else ""
+    if output.stop == "timeout":
+        late = "; output came once its input was closed, so it may lack a flush" if output.after else ""
         return CaseEnding.TIMEOUT, f"no reply to {request} within {grader.reply_seconds:g} s{late}"
-    last_words = "".join(f": {line:.200}" for line in heard.stderr.strip().splitlines()[-1:])
+    last_error = "".join(f": {line:.200}" for line in output.stderr.strip().splitlines()[-1:])
     problems = (
-        (heard.stop == "ended", f"it ended without a whole reply to {request}{last_words}"),
-        (heard.stop == "too_long", f"its reply to {request} is longer than 1 MiB"),
-        (bool(heard.after.strip()), f"it printed more than its replies: {heard.after!r:.80}"),
-        (heard.status is None, "it did not end when its input was closed"),
-        (heard.status != 0, f"it ended with status {heard.status}{last_words}"),
+        (output.stop == "ended", f"it ended without a whole reply to {request}{last_error}"),
+        (output.stop == "too_long", f"its reply to {request} is longer than 1 MiB"),
+        (bool(output.after.strip()), f"it printed more than its replies: {output.after!r:.80}"),
+        (output.status is None, "it did not end when its input was closed"),
+        (output.status != 0, f"it ended with status {output.status}{last_error}"),
     )
     return next(((CaseEnding.PROTOCOL_ERROR, reason) for found, reason in problems if found), None)
 

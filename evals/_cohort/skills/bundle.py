@@ -45,7 +45,7 @@ def read_skill(path: Path) -> dict[str, bytes]:
     return {file.relative_to(path).as_posix(): file.read_bytes() for file in paths}
 
 
-def advertised(contents: Mapping[str, bytes], where: object) -> tuple[str, str]:
+def name_and_description(contents: Mapping[str, bytes], where: object) -> tuple[str, str]:
     """Returns the name and the description from the YAML front matter of SKILL.md."""
     import yaml
 

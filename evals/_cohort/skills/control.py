@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from itertools import cycle, islice
 from pathlib import Path
 
-from tracewake.evals._cohort import files
-from tracewake.evals._cohort.plan import TOKENS, CohortError, PinnedSkill
+from tracewake.evals._cohort import files, layout
+from tracewake.evals._cohort.plan import CohortError, PinnedSkill
 from tracewake.evals._cohort.skills import bundle
 from tracewake.evals._cohort.skills.tokens import Encode, PayloadTokens, encoder, fetch_tokenizer
 
 _PROSE = Path(__file__).with_name("prose.txt")
-_REACH = 16
+_SEARCH_RADIUS = 16
 """Words to search around the estimate. The hashes in a payload make its token count vary this much."""
 
 
@@ -30,7 +30,9 @@ def control_for(skill: PinnedSkill, contents: Mapping[str, bytes], encode: Encod
             return len(encode(bundle.payload(bundle.pin("", skill.name, skill.description, text), text)))
 
         near = bisect_left(range(target + 1), target, key=tokens)
-        for length in sorted(range(max(1, near - _REACH), near + _REACH), key=lambda it: abs(it - near)):
+        for length in sorted(
+            range(max(1, near - _SEARCH_RADIUS), near + _SEARCH_RADIUS), key=lambda it: abs(it - near)
+        ):
             if tokens(length) == target:
                 return draft(length)
     raise CohortError(
@@ -44,14 +46,14 @@ def write_control(skill_path: Path, tokenizer: str, out: Path) -> PayloadTokens:
     if out.exists():
         raise CohortError(f"{out} already exists")
     source, contents = fetch_tokenizer(tokenizer), bundle.read_skill(skill_path)
-    encode, (name, description) = encoder(source), bundle.advertised(contents, skill_path)
+    encode, (name, description) = encoder(source), bundle.name_and_description(contents, skill_path)
     control = control_for(bundle.pin("", name, description, contents), contents, encode)
     ids = {}
-    for role, its in {"skill": contents, "control": control}.items():
-        payload = bundle.payload(bundle.pin("", name, description, its), its)
+    for role, skill_files in {"skill": contents, "control": control}.items():
+        payload = bundle.payload(bundle.pin("", name, description, skill_files), skill_files)
         files.write(out / f"{role}-payload.txt", payload.encode())
         ids[files.digest(payload)] = encode(payload)
     tokens = PayloadTokens(tokenizer_sha256=files.digest(source), ids=ids)
     files.write(out / "control" / bundle.MAIN_FILE, control[bundle.MAIN_FILE])
-    files.write(out / TOKENS, files.stored_json(tokens))
+    files.write(out / layout.TOKENS, files.stored_json(tokens))
     return tokens

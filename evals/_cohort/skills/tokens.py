@@ -5,9 +5,9 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tracewake.evals._cohort import files
+from tracewake.evals._cohort import files, layout
 from tracewake.evals._cohort.document import HUB
-from tracewake.evals._cohort.plan import TOKENIZER, TOKENS, CohortAlteredError, CohortError, SealedPlan
+from tracewake.evals._cohort.plan import CohortAlteredError, CohortError, SealedPlan
 from tracewake.evals._cohort.skills.bundle import stored_payload
 from tracewake.policy._parsing.config_file import read_source
 from tracewake.records._support.optional_deps import needing
@@ -32,10 +32,10 @@ def fetch_tokenizer(given: str) -> bytes:
 
         repository, _, revision = given.removeprefix(HUB).partition("@")
         try:
-            path = Path(hf_hub_download(repository, TOKENIZER, revision=revision or None))
+            path = Path(hf_hub_download(repository, layout.TOKENIZER, revision=revision or None))
         except Exception as error:
             raise CohortError(f"cannot download the tokenizer {given}: {error}") from error
-    path = path / TOKENIZER if path.is_dir() else path
+    path = path / layout.TOKENIZER if path.is_dir() else path
     return read_source(path, "tokenizer", CohortError, MAX_TOKENIZER_BYTES)
 
 
@@ -60,13 +60,16 @@ def encoder(source: bytes) -> Encode:
     return encode
 
 
-def count_again(cohort: Path, plan: SealedPlan) -> dict[str, int]:
+def recount_tokens(cohort: Path, plan: SealedPlan) -> dict[str, int]:
     """Recounts each condition's payload tokens. Raises CohortAlteredError if they contradict the plan."""
-    if TOKENIZER not in plan.files:
+    if layout.TOKENIZER not in plan.files:
         if any(condition.control_of for condition in plan.conditions):
             raise CohortAlteredError("the plan has an equal-length control, and pins no tokenizer")
         return {}
-    encode, stored = encoder(files.read(cohort, TOKENIZER)), files.read_json(cohort, TOKENS, PayloadTokens)
+    encode, stored = (
+        encoder(files.read(cohort, layout.TOKENIZER)),
+        files.read_json(cohort, layout.TOKENS, PayloadTokens),
+    )
     shapes: dict[str, list[tuple[str, str, int]]] = {}
     for condition in plan.conditions:
         shapes[condition.name] = []

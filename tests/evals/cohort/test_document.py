@@ -4,7 +4,7 @@ import pytest
 
 from support.cohorts import copy_study
 from support.fuzzing import fuzz, mutate_value
-from tracewake.evals._cohort.document import load_design
+from tracewake.evals._cohort.document import load_plan_file
 from tracewake.evals._cohort.plan import CohortError
 
 
@@ -15,10 +15,10 @@ def path(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_plan_is_read_however_it_was_saved(path, encoding):
-    wanted = load_design(str(path))
+    wanted = load_plan_file(str(path))
     text = json.dumps(json.loads(path.read_text()), indent=2).replace("\n", "\r\n")
     path.write_bytes(text.replace("skills/motion", "skills\\\\motion").encode(encoding))
-    assert load_design(str(path.parent)) == wanted
+    assert load_plan_file(str(path.parent)) == wanted
 
 
 @pytest.mark.parametrize(
@@ -46,7 +46,7 @@ def test_a_plan_is_read_however_it_was_saved(path, encoding):
 def test_a_mistake_is_named(path, old, new, why):
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(CohortError, match=why):
-        load_design(str(path))
+        load_plan_file(str(path))
 
 
 def test_no_plan_crashes_the_reader(path):
@@ -54,7 +54,7 @@ def test_no_plan_crashes_the_reader(path):
 
     def attempt(document):
         path.write_text(json.dumps(document))
-        return bool(load_design(str(path)))
+        return bool(load_plan_file(str(path)))
 
     outcomes = fuzz(lambda rng: mutate_value(rng, plan, ["~nobody-here", "guided"]), attempt, 300)
     assert outcomes[True] and outcomes["refused"]

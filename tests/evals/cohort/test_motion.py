@@ -13,7 +13,7 @@ from support import need
 from support.bundles import edit
 from support.cohorts import copy_study, edit_json, plan, run, sign_again
 from tracewake.evals._cohort.check import check_cohort
-from tracewake.evals._cohort.document import STUDIES, load_design
+from tracewake.evals._cohort.document import STUDIES, load_plan_file
 from tracewake.evals._cohort.grader import driver
 from tracewake.evals._cohort.grader.cases import parse_cases
 from tracewake.evals._cohort.grader.score import Conversation, score_case
@@ -62,7 +62,7 @@ def test_the_reference_scores_in_full_in_arms_of_equal_length(tmp_path):
     ]
     assert "metres" in guided and "metres" not in control and guided.split("\n")[1] == control.split("\n")[1]
     assert check_cohort(cohort).status == "intact"
-    assert Path(load_design(str(cohort / "study/equal-length")).tokenizer).is_file()
+    assert Path(load_plan_file(str(cohort / "study/equal-length")).tokenizer).is_file()
 
 
 def test_a_forgotten_unit_gets_partial_credit_that_cannot_be_raised(tmp_path):
@@ -116,7 +116,7 @@ def test_the_answers_are_out_of_reach_and_forbidden_means_earn_nothing(tmp_path)
     ids=["last-frame", "first-frame", "fixed-count", "speed-across-a-gap", "order", "clockwise"],
 )
 def test_the_cases_catch_a_subtle_mistake(right, wrong, monkeypatch, capsys):
-    grader, endings = load_design("equal-length").grader, set()
+    grader, endings = load_plan_file("equal-length").grader, set()
     for case in parse_cases(Path(grader.cases).read_bytes(), grader):
         monkeypatch.setattr(sys, "stdin", case.requests)
         exec(SOLUTION.replace(right, wrong), {})
@@ -151,7 +151,7 @@ def test_the_cases_catch_a_subtle_mistake(right, wrong, monkeypatch, capsys):
 )
 def test_the_grader_tells_failures_apart(program, ending, score, reason, monkeypatch):
     monkeypatch.setattr(driver, "GRACE_SECONDS", PATIENT)
-    grader = load_design("equal-length").grader
+    grader = load_plan_file("equal-length").grader
     case = parse_cases(Path(grader.cases).read_bytes(), grader)[0]
     heard = driver.converse([sys.executable, "-IS", "-c", program], list(case.requests), PATIENT)
     result = score_case(Conversation("", **heard), case, grader)

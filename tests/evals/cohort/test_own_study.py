@@ -11,7 +11,7 @@ from support import write_files
 from support.bundles import edit, rewritten
 from support.cohorts import cli, drop, edit_json, plan, run
 from support.travel import add_strays, through_git
-from tracewake.evals._cohort import pinning as harness
+from tracewake.evals._cohort import pinning
 from tracewake.evals._cohort.check import check_cohort, check_cohort_bundle
 from tracewake.evals._cohort.ledger import read_ledger
 from tracewake.evals._cohort.plan import CohortError
@@ -112,7 +112,7 @@ def test_a_change_is_refused_and_costs_no_attempt(tmp_path, request):
         refused(why)
     monkeypatch.setenv("TRACEWAKE_HOME", str(tmp_path / "other-home"))
     refused("another key")
-    monkeypatch.setattr(harness, "_ROOT", write_files(tmp_path / "harness", {"controls/x.py": ""}))
+    monkeypatch.setattr(pinning, "_ROOT", write_files(tmp_path / "harness", {"controls/x.py": ""}))
     refused("the harness is not the one that was sealed")
     for task in (study.with_name("task.py"), cohort / "study/task.py"):
         edit(task, "2+2", "3+3")
