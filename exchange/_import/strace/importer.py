@@ -9,7 +9,7 @@ from tracewake.exchange._import.event_writer import header_for, recording
 from tracewake.exchange._import.limits import SourceError
 from tracewake.exchange._import.options import ImportOptions, folder
 from tracewake.exchange._import.strace.checks.advice import unfiltered_command
-from tracewake.exchange._import.strace.checks.assumptions import FILTERED
+from tracewake.exchange._import.strace.model.assumptions import FILTERED
 from tracewake.exchange._import.strace.model.context import ImportContext
 from tracewake.exchange._import.strace.parse.arguments import NotInLogError
 from tracewake.exchange._import.strace.parse.log import StraceLog

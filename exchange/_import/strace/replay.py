@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 
 from tracewake.exchange._import import limits
-from tracewake.exchange._import.strace.checks.assumptions import FILTERED
 from tracewake.exchange._import.strace.checks.filtered_log import FilteredLogCheck
+from tracewake.exchange._import.strace.model.assumptions import FILTERED
 from tracewake.exchange._import.strace.model.context import ImportContext, LogContext
+from tracewake.exchange._import.strace.model.ff_order import CrossProcessOrder
 from tracewake.exchange._import.strace.model.fs_model import NameNode
 from tracewake.exchange._import.strace.model.tasks import (
     FdTable,
@@ -16,7 +17,6 @@ from tracewake.exchange._import.strace.model.tasks import (
     standard_streams,
 )
 from tracewake.exchange._import.strace.parse.arguments import NotInLogError, ParsedSyscall
-from tracewake.exchange._import.strace.parse.ff_order import CrossProcessOrder
 from tracewake.exchange._import.strace.parse.log import StraceLog
 from tracewake.exchange._import.strace.parse.unfinished import LogEntry, ProcessExit, read_entries
 from tracewake.exchange._import.strace.syscalls import table

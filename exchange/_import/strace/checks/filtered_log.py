@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from tracewake.exchange._import.strace.checks.assumptions import LocalWorkspace
+from tracewake.exchange._import.strace.model.assumptions import LocalWorkspace
 from tracewake.exchange._import.strace.model.fs_model import NameNode
 from tracewake.exchange._import.strace.parse import arguments
 from tracewake.exchange._import.strace.parse.arguments import ParsedSyscall

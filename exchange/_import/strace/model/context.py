@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.event_writer import EventProcess, EventWriter
 from tracewake.exchange._import.limits import ImportBudget
-from tracewake.exchange._import.strace.checks.assumptions import AssumptionCheck
+from tracewake.exchange._import.strace.model.assumptions import AssumptionCheck
+from tracewake.exchange._import.strace.model.ff_order import CrossProcessOrder
 from tracewake.exchange._import.strace.model.fs_model import FileSystemModel
 from tracewake.exchange._import.strace.model.tasks import LoggedTask
-from tracewake.exchange._import.strace.parse.ff_order import CrossProcessOrder
 from tracewake.exchange._import.strace.parse.log import StraceLog
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
 from tracewake.records._format.model import DetailLevel

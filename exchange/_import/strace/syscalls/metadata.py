@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
-from tracewake.exchange._import.strace.checks.assumptions import FILTERED
+from tracewake.exchange._import.strace.model.assumptions import FILTERED
 from tracewake.exchange._import.strace.model.fs_model import NameNode
 from tracewake.exchange._import.strace.model.resolver import ResolvedFile
 from tracewake.exchange._import.strace.parse import arguments

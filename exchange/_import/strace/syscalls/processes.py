@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tracewake.exchange._import import limits
-from tracewake.exchange._import.strace.checks.assumptions import FILTERED
+from tracewake.exchange._import.strace.model.assumptions import FILTERED
 from tracewake.exchange._import.strace.model.tasks import (
     FdTable,
     LoggedProcess,

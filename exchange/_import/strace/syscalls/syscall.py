@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tracewake.exchange._import import limits
-from tracewake.exchange._import.strace.checks.assumptions import FILTERED
+from tracewake.exchange._import.strace.model.assumptions import FILTERED
 from tracewake.exchange._import.strace.model.context import LogContext
 from tracewake.exchange._import.strace.model.fs_model import NameNode
 from tracewake.exchange._import.strace.model.resolver import PathResolver, ResolvedFile
