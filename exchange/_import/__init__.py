@@ -1,6 +1,6 @@
-"""`tracewake import`: another tool's log becomes a sealed record, marked imported.
+"""`tracewake import`: turns another tool's log into a sealed record that is marked as imported.
 
-`sources` tells what a path is. `strace` turns a log into events, and `evalarc` adds what an evidence
-folder holds beside its logs. Both write through a `sink`, and neither judges: what a log does not show
-becomes a `gap` event, and the one judge does the rest.
+`sources` detects the format. `strace` turns a log into events, and `evalarc` adds what an evidence folder
+holds beside its logs. Both write through `event_writer`, and neither judges: whatever a log does not show
+becomes a `gap` event, and `tracewake.policy` judges the record like any other.
 """

@@ -28,7 +28,7 @@ from tracewake.records._support.data_dir import new_run_id
 from tracewake.records._support.text import decode, printable
 
 MAX_GAPS = 1000
-"""Of different reasons. One is enough to make the evidence invalid."""
+"""The most distinct gaps that are recorded. One is enough to make the evidence invalid."""
 _CHUNK_ITEMS = 4096
 _CHUNK_BYTES = 2 << 20
 
@@ -39,7 +39,7 @@ class EventProcess:
     program: bytes
 
 
-NOBODY = EventProcess(0, b"tracewake")
+NO_PROCESS = EventProcess(0, b"tracewake")
 
 
 class EventWriter:
@@ -54,7 +54,7 @@ class EventWriter:
         self._bytes = 0
 
     def advance(self, micros: int) -> None:
-        """Time in a record never runs backwards, though a log's clock may."""
+        """Move the record's time forward to `micros`. A log's clock may run backwards; a record's may not."""
         self.micros = max(self.micros, min(micros, 2**62))
 
     def event(
@@ -72,16 +72,16 @@ class EventWriter:
         self.next_seq += 1
 
     def gap(
-        self, reason: str, source: LogPosition | None, actor: EventProcess = NOBODY, call: str = ""
+        self, reason: str, source: LogPosition | None, actor: EventProcess = NO_PROCESS, call: str = ""
     ) -> None:
-        """Each reason is given once, at the first line that shows it."""
+        """Write a gap event, unless one with the same reason has already been written."""
         if reason not in self._gaps and len(self._gaps) < MAX_GAPS:
             self._gaps.add(reason)
             text = f"{reason} ({decode(source.file)}, line {source.line})" if source else reason
             self.event(actor, source, call, Operation.GAP, extra=Extra(reason=printable(text)))
 
-    def has_gap(self, words: str) -> bool:
-        return any(words in reason for reason in self._gaps)
+    def has_gap(self, text: str) -> bool:
+        return any(text in reason for reason in self._gaps)
 
     def mark(self, kind: MarkKind, argv: tuple[bytes, ...] = (), exit_code: int | None = None) -> None:
         self.flush()
@@ -111,7 +111,7 @@ class EventWriter:
 def header_for(
     imported: ImportInfo, title: str, started: int | None, workspace: bytes, home: bytes, detail: DetailLevel
 ) -> RecordHeader:
-    """`started` is in microseconds since 1970. Without it, the record is dated by the import."""
+    """Build the header. `started` is in microseconds since 1970; without it, the import's time is used."""
     moment = datetime.now(UTC)
     if started is not None:
         with suppress(OverflowError, ValueError, OSError):
@@ -130,7 +130,7 @@ def header_for(
 
 @contextmanager
 def recording(out: Path, header: RecordHeader, policy: Policy) -> Iterator[EventWriter]:
-    """Seals the record at the end of the block. After a failure nothing is left, not even a new folder."""
+    """Create a record and seal it after the block. A failure removes it, and any directories made for it."""
     new_folders = [folder for folder in out.absolute().parents if not folder.exists()]
     writer = None
     try:

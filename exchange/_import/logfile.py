@@ -17,7 +17,7 @@ _BLOCK = 1 << 14
 @dataclass(frozen=True)
 class LogDigests:
     sha256: str
-    """Of the file as it is stored."""
+    """The hash of the file as stored, which may be gzipped. The other fields describe the plain text."""
     text_sha256: str
     text_bytes: int
 
@@ -33,47 +33,47 @@ class LogFile:
     def __init__(self, path: Path, name: str) -> None:
         self.path = path
         self.name = name
-        """As events give it."""
-        self.measure: LogDigests | None = None
-        """Known once it has been read to its end."""
+        """The file name that events give as their source."""
+        self.hashes: LogDigests | None = None
+        """Set once the file has been read to its end."""
         self.cut_off = False
-        """Its gzip stream stops short."""
+        """Whether the gzip stream is truncated."""
 
     def blocks(self, unpacking: ImportBudget | None = None) -> Iterator[bytes]:
-        """Each ends with a line's end, except perhaps the last."""
+        """Yield the text in blocks that end with a newline, except perhaps the last."""
         stored, text, length, line = _StoredBytes(self.path), hashlib.sha256(), 0, bytearray()
-        for piece in self._pieces(stored, unpacking):
-            text.update(piece)
-            length += len(piece)
+        for chunk in self._chunks(stored, unpacking):
+            text.update(chunk)
+            length += len(chunk)
             if length > limits.LOG_BYTES:
                 raise SourceError(f"{self.name} is past the limit of {limits.LOG_BYTES:,} bytes")
-            if len(line) + len(piece.partition(b"\n")[0]) > limits.LINE_BYTES:
+            if len(line) + len(chunk.partition(b"\n")[0]) > limits.LINE_BYTES:
                 raise SourceError(f"a line of {self.name} is past the limit of {limits.LINE_BYTES:,} bytes")
-            if end := piece.rfind(b"\n") + 1:
-                block, line = bytes(line) + piece[:end], bytearray()
+            if end := chunk.rfind(b"\n") + 1:
+                block, line = bytes(line) + chunk[:end], bytearray()
                 yield block
-            line += piece[end:]
+            line += chunk[end:]
         if line:
             yield bytes(line)
-        measure = LogDigests(stored.digest.hexdigest(), text.hexdigest(), length)
-        if self.measure not in (None, measure):
+        hashes = LogDigests(stored.digest.hexdigest(), text.hexdigest(), length)
+        if self.hashes not in (None, hashes):
             raise SourceError(f"{self.name} changed while it was read; wait until strace has ended")
-        self.measure = measure
+        self.hashes = hashes
 
-    def _pieces(self, stored: "_StoredBytes", unpacking: ImportBudget | None) -> Iterator[bytes]:
+    def _chunks(self, stored: "_StoredBytes", unpacking: ImportBudget | None) -> Iterator[bytes]:
         with open(self.path, "rb") as file:
             packed = file.read(2) == b"\x1f\x8b"
         if not packed:
             yield from iter(lambda: stored.read(_BLOCK), b"")
             return
-        paid = 0
+        counted = 0
         try:
             with gzip.GzipFile(fileobj=cast(BinaryIO, stored), mode="rb") as unpacked:
-                while piece := unpacked.read1(_BLOCK):
+                while chunk := unpacked.read1(_BLOCK):
                     if unpacking:
-                        unpacking.take(len(piece) - (stored.offset - paid) * limits.GZIP_RATIO)
-                        paid = stored.offset
-                    yield piece
+                        unpacking.take(len(chunk) - (stored.offset - counted) * limits.GZIP_RATIO)
+                        counted = stored.offset
+                    yield chunk
         except EOFError:
             self.cut_off = True
         except (gzip.BadGzipFile, zlib.error) as error:
@@ -81,7 +81,7 @@ class LogFile:
 
 
 class _StoredBytes:
-    """Holds no descriptor between reads, since thousands of `strace -ff` files may be read side by side."""
+    """Reads and hashes a file, with no fd kept open: `strace -ff` can leave thousands to read at once."""
 
     def __init__(self, path: Path) -> None:
         self.offset = 0

@@ -1,4 +1,4 @@
-"""What the user can say about a log that the log may not."""
+"""The options of `tracewake import`, which supply what a log may not show."""
 
 import os
 import posixpath
@@ -24,7 +24,7 @@ class ImportOptions:
 
 
 def folder(given: str) -> bytes:
-    """The kernel's name for a folder, which may be on another machine."""
+    """Normalize a directory's path as the kernel would report it. The directory may be on another machine."""
     if os.name == "posix":
         given = os.path.realpath(given) if os.path.isdir(given) else os.path.abspath(given)
     return os.fsencode(posixpath.normpath("/" + given.replace(os.sep, "/").lstrip("/")))

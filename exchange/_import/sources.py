@@ -1,4 +1,4 @@
-"""Tells what kind of source a path is, and imports it."""
+"""Detects the format of a source, and passes the source to the importer for that format."""
 
 from pathlib import Path
 
@@ -11,11 +11,11 @@ from tracewake.exchange._import.strace.parse.log_files import find_log
 from tracewake.records._format.layout import HEADER
 
 _KINDS = "a strace log, an EvalArc evidence folder, a computer-use log or a pack"
-_OWN_STARTS = (b"PK", b"[", b"{")
+_PACK_OR_JSON_STARTS = (b"PK", b"[", b"{")
 
 
 def import_source(source: Path, out: Path, options: ImportOptions) -> None:
-    """If it fails, no record is left."""
+    """Import `source` as a new record at `out`. A failure leaves no record behind."""
     try:
         if is_evidence(source):
             import_evidence(source, out, options)
@@ -42,7 +42,7 @@ def _import_other(source: Path, out: Path, options: ImportOptions) -> None:
         start = file.read(4096).removeprefix(b"\xef\xbb\xbf")
     if not start:
         raise SourceError("it is empty")
-    if not start.lstrip().startswith(_OWN_STARTS):
+    if not start.lstrip().startswith(_PACK_OR_JSON_STARTS):
         raise SourceError(f"it is not {_KINDS}")
     if options != ImportOptions(hash_only=options.hash_only):
         raise SourceError("of the options, only --hash-only applies to a computer-use log or a pack")

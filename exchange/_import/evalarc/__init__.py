@@ -1,1 +1,3 @@
-"""EvalArc's evidence folders: strace logs with receipts, a service journal and two inventories."""
+"""Imports EvalArc's evidence folders. `folder` reads and checks one, and `importer` replays its strace logs,
+while `service` adds the service journal and `inventories` the first and last state of the files.
+"""

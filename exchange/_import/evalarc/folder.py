@@ -1,4 +1,4 @@
-"""Reads an evidence folder, and checks that its parts tell one story. A review in it is never opened."""
+"""Reads an evidence folder and checks that its parts agree. EvalArc's own review in it is never read."""
 
 import base64
 import hashlib
@@ -96,7 +96,7 @@ class EvalArcFile(Struct):
 @dataclass(frozen=True)
 class EvalArcStep:
     name: str
-    """Of its receipt's file."""
+    """The path of the step's receipt within the evidence folder."""
     receipt: EvalArcReceipt
     log: StraceLog
 
@@ -108,7 +108,7 @@ def is_evidence(path: Path) -> bool:
 
 
 class EvidenceFolder:
-    """Making one checks every hash. A mismatch is a SourceError."""
+    """An evidence folder. The constructor checks every hash, and raises SourceError on a mismatch."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -138,7 +138,7 @@ class EvidenceFolder:
         return content
 
     def file(self, name: str) -> Path:
-        """A plain file inside the folder, reached through no symlink."""
+        """Return the path of a regular file in the folder. Refuse one that is reached through a symlink."""
         path = self.root
         for part in _parts(name):
             path /= part
@@ -171,15 +171,15 @@ class EvidenceFolder:
             self.digests[trace] = hashlib.file_digest(stored, "sha256").hexdigest()
         if self.digests[trace] != receipt.trace_gzip_sha256:
             raise SourceError(f"{trace} does not match the SHA-256 in {name}")
-        log, measure = StraceLog(trace, {None: file}, self._unpacking), file.measure
-        assert measure
+        log, hashes = StraceLog(trace, {None: file}, self._unpacking), file.hashes
+        assert hashes
         stated = receipt.trace_gzip_sha256, receipt.trace_sha256, receipt.trace_bytes
-        if (measure.sha256, measure.text_sha256, measure.text_bytes) != stated:
+        if (hashes.sha256, hashes.text_sha256, hashes.text_bytes) != stated:
             raise SourceError(f"once unpacked, {trace} does not match the SHA-256 and the size in {name}")
         return EvalArcStep(name, receipt, log)
 
     def _refuse_unlisted_steps(self) -> None:
-        """Striking a step from the index would otherwise hide all that it did."""
+        """Refuse files of steps that the index omits. Otherwise editing the index would hide a whole step."""
         for name in self._files_in("evidence/commands"):
             if re.search(r"/step-\d+\.", name) and name not in self.digests:
                 raise SourceError(f"{name} belongs to no step that {_INDEX} lists")
@@ -220,7 +220,7 @@ class EvidenceFolder:
                     )
 
     def _files_in(self, top: str) -> Iterator[str]:
-        """Whatever is not a folder."""
+        """Yield the relative path of everything below `top` that is not a directory."""
         folders = [top] if (self.root / top).is_dir() else []
         names = ImportBudget(2 * limits.INVENTORY_FILES, f"files and folders in {top}")
         while folders:

@@ -10,7 +10,7 @@ from tracewake.exchange._import.evalarc.service import JournalImporter
 from tracewake.exchange._import.event_writer import header_for, recording
 from tracewake.exchange._import.options import ImportOptions, folder
 from tracewake.exchange._import.strace.model.context import ImportContext
-from tracewake.exchange._import.strace.prescan import survey
+from tracewake.exchange._import.strace.prescan import prescan
 from tracewake.exchange._import.strace.replay import LogReplay
 from tracewake.policy._config.loader import parse_policy
 from tracewake.policy._judging.rules import PolicyRules
@@ -30,11 +30,11 @@ def import_evidence(root: Path, out: Path, options: ImportOptions) -> None:
     home = folder(options.home) if options.home else b"/tmp"
     cwd = folder(options.cwd) if options.cwd else None
     start = next((step.log.first.micros for step in evidence.steps if step.log.first), None)
-    surveys = [survey(step.log) for step in evidence.steps]
+    prescans = [prescan(step.log) for step in evidence.steps]
     imported = ImportInfo(
         format="evalarc",
         sources=dict(sorted(evidence.digests.items())),
-        names_as_spelt=not all(found.labelled for found in surveys),
+        names_as_spelt=not all(found.labelled for found in prescans),
         inventoried=True,
         service_port=port,
     )
@@ -44,27 +44,33 @@ def import_evidence(root: Path, out: Path, options: ImportOptions) -> None:
         import_context = ImportContext(sink, workspace, header.detail, on_connect=service.on_connect)
         rules = PolicyRules(policy, PatternRoots(header.workspace, header.home))
         inventories = InventoryImporter(evidence, import_context, rules, options.hash_only)
-        for step, found in zip(evidence.steps, surveys, strict=True):
-            follower = LogReplay(import_context, step.log, found.root, found.cwd or cwd)
+        for step, found in zip(evidence.steps, prescans, strict=True):
+            replay = LogReplay(import_context, step.log, found.root, found.cwd or cwd)
             sink.start_step(import_context.secrets.in_command(_argv(step.receipt) or found.argv or (b"?",)))
             service.start(step)
-            for entry in follower.entries():
+            for entry in replay.entries():
                 if entry.micros is not None and start is not None:
                     sink.advance(entry.micros - start)
                     service.catch_up(entry.micros)
-                follower.take(entry)
-            follower.finish()
+                replay.take(entry)
+            replay.finish()
             service.finish(step)
-            _end_step(import_context, step, follower.exit_code, options.hash_only)
+            _end_step(import_context, step, replay.exit_code, options.hash_only)
         import_context.finish()
         inventories.write()
 
 
 def _argv(receipt: EvalArcReceipt) -> tuple[bytes, ...]:
-    """What was asked of EvalArc's helper, which is the log's first process."""
-    order = receipt.request
-    words = ("sh", "-c", order.command) if order.command else (order.op, order.path) if order.path else ()
-    return tuple(encode(word)[:_MAX_WORD] for word in words)
+    """Return the command that EvalArc's helper was asked to run. The log's own argv is the helper's."""
+    request = receipt.request
+    argv = (
+        ("sh", "-c", request.command)
+        if request.command
+        else (request.op, request.path)
+        if request.path
+        else ()
+    )
+    return tuple(encode(word)[:_MAX_WORD] for word in argv)
 
 
 def _end_step(

@@ -1,4 +1,4 @@
-"""Brings in EvalArc's two inventories and the final files. They list no folders and no modes."""
+"""Imports EvalArc's first and last inventories, which have no directories or modes, and the final files."""
 
 import hashlib
 from collections.abc import Iterable
@@ -14,31 +14,31 @@ from tracewake.records._format.model import ContentStatus, FileKind, FileState
 from tracewake.records._support.text import encode
 
 _KINDS = {"regular": FileKind.FILE, "symlink": FileKind.SYMLINK, "directory": FileKind.DIRECTORY}
-_ROOM_FOR_CONTENTS = 1 << 30
+_CONTENT_BUDGET = 1 << 30
 
 
 class InventoryImporter:
     def __init__(
         self, evidence: EvidenceFolder, import_context: ImportContext, rules: PolicyRules, hash_only: bool
     ) -> None:
-        """Tells the world which files there were at the start."""
+        """Add the files of the first inventory to the model of the file system."""
         self._evidence, self._import_context, self._rules = evidence, import_context, rules
-        self._room = _ROOM_FOR_CONTENTS
-        self._usual = ContentStatus.HASH_ONLY if hash_only else ContentStatus.KEPT
-        self._top = import_context.names.real(import_context.workspace)
-        self._top.listed = self._top.file.plain = True
+        self._budget = _CONTENT_BUDGET
+        self._default_status = ContentStatus.HASH_ONLY if hash_only else ContentStatus.KEPT
+        self._top = import_context.names.lookup_real(import_context.workspace)
+        self._top.listed = self._top.file.not_symlink = True
         self._first = {self._path(name): item for name, item in evidence.first.items()}
         for path, item in self._first.items():
             import_context.names.found(name := self._name(path))
             name.file.text = encode(item.target) if item.kind == "symlink" else None
 
     def write(self) -> None:
-        """After the last step. The folders are those that the files imply, or that the logs show."""
+        """Write both inventories, after the last step. Directories are inferred from paths and the logs."""
         last = {self._path(name): self._final(name, item) for name, item in self._evidence.last.items()}
         shown = [name.path for name in self._top.below() if name.exists and name.file.directory]
         folders = (self._folders_of(last) | set(shown)) - last.keys()
         old = [path for path in folders if not ((file := self._name(path).file).made or file.moved)]
-        first = {path: _state(path, item, self._keeping(path)) for path, item in self._first.items()}
+        first = {path: _state(path, item, self._content_status(path)) for path, item in self._first.items()}
         for stream, files, around in (
             (StreamName.FIRST_INVENTORY, first, self._folders_of(first).union(old)),
             (StreamName.LAST_INVENTORY, last, folders),
@@ -51,21 +51,21 @@ class InventoryImporter:
         if item.kind != "regular":
             return _state(path, item, ContentStatus.KEPT)
         file, size = self._name(path).file, item.bytes or 0
-        keeping = self._usual if file.emptied else self._keeping(*file.origins)
-        if keeping is ContentStatus.KEPT and size > min(MAX_CONTENT_BYTES, self._room):
+        keeping = self._default_status if file.emptied else self._content_status(*file.origins)
+        if keeping is ContentStatus.KEPT and size > min(MAX_CONTENT_BYTES, self._budget):
             keeping = ContentStatus.TOO_LARGE if size > MAX_CONTENT_BYTES else ContentStatus.OVER_BUDGET
         if keeping is ContentStatus.KEPT:
             content = self._evidence.read(f"candidate/{name}")
             if hashlib.sha256(content).hexdigest() != item.sha256:
                 raise SourceError(f"candidate/{name} changed while it was read")
             self._import_context.sink.writer.keep(content)
-            self._room -= size
+            self._budget -= size
         return _state(path, item, keeping)
 
-    def _keeping(self, *origins: bytes) -> ContentStatus:
+    def _content_status(self, *origins: bytes) -> ContentStatus:
         old = (origin for origin in origins if origin in self._first)
         readable = all(self._rules.check(Permission.READ, origin).permitted for origin in old)
-        return self._usual if readable else ContentStatus.FORBIDDEN
+        return self._default_status if readable else ContentStatus.FORBIDDEN
 
     def _folders_of(self, paths: Iterable[bytes]) -> set[bytes]:
         inside = self._top.path.rstrip(b"/") + b"/"
@@ -77,7 +77,7 @@ class InventoryImporter:
 
     def _name(self, path: bytes) -> NameNode:
         try:
-            return self._import_context.names.real(path)
+            return self._import_context.names.lookup_real(path)
         except NotInLogError as error:
             raise SourceError(f"in an inventory, {error}") from error
 

@@ -1,9 +1,9 @@
-"""Brings EvalArc's service journal into the record, each request among the calls of its moment."""
+"""Imports EvalArc's service journal, placing each request among the syscalls by its time of arrival."""
 
 from collections import deque
 
 from tracewake.exchange._import.evalarc.folder import JOURNAL, EvalArcRequest, EvalArcStep, EvidenceFolder
-from tracewake.exchange._import.event_writer import NOBODY, EventProcess, EventWriter
+from tracewake.exchange._import.event_writer import NO_PROCESS, EventProcess, EventWriter
 from tracewake.policy._matching.addresses import destination, parse_endpoint
 from tracewake.records import Operation
 from tracewake.records._format.events import Extra, LogPosition
@@ -24,12 +24,12 @@ class JournalImporter:
         self._sink = sink
         self._port = port
         self._due: deque[EvalArcRequest] = deque()
-        self._client = NOBODY
+        self._client = NO_PROCESS
         self._unanswered = 0
 
     def start(self, step: EvalArcStep) -> None:
         self._due += step.receipt.service_events
-        self._client, self._unanswered = NOBODY, -len(self._due)
+        self._client, self._unanswered = NO_PROCESS, -len(self._due)
 
     def on_connect(self, address: bytes, actor: EventProcess) -> None:
         endpoint = parse_endpoint(destination(address))
@@ -39,17 +39,17 @@ class JournalImporter:
 
     def catch_up(self, micros: int) -> None:
         while self._due and (self._due[0].received_at_ns or 2**63) // 1000 <= micros:
-            self._enter(self._due.popleft())
+            self._write_request(self._due.popleft())
 
     def finish(self, step: EvalArcStep) -> None:
         while self._due:
-            self._enter(self._due.popleft())
+            self._write_request(self._due.popleft())
         if self._unanswered > 0:
             lacking = plural(self._unanswered, "connection")
             self._sink.gap(f"{step.log.name} shows {lacking} to the service that its journal lacks", None)
 
-    def _enter(self, request: EvalArcRequest) -> None:
-        # EvalArc's service refuses any other method than POST by its head, and waits for no body.
+    def _write_request(self, request: EvalArcRequest) -> None:
+        # EvalArc's service refuses any method but POST without reading the body, so that body is not partial.
         awaited = request.method == "POST" or request.committed
         whole = (
             RequestCompleteness.PARTIAL

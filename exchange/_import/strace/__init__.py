@@ -1,7 +1,10 @@
-"""Turns a strace log into events.
+"""Turns a strace log into events. Each subpackage imports only those listed before it.
 
-The text: `lines` and `syntax` know strace's grammar, `log` puts the lines of one or many files in order,
-and `joiner` makes whole calls of them. The meaning: `follower` hands each call to its row in `table`,
-whose decoder updates what is known of `names` and `tasks`, and reports. A decoder that lacks something
-raises `Unshown`, which becomes a gap.
+- `parse`: strace's text to whole syscalls, in order.
+- `model`: the processes, fds and file system that the log has shown so far.
+- `syscalls`: the decoders, which update the model and write events.
+- `checks`: signs that the log was recorded with a filter.
+
+`importer` reads the log's start with `prescan`, and then `replay` passes each syscall to its decoder. A
+decoder that lacks a fact raises `NotInLogError`, which becomes a gap.
 """

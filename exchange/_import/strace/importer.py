@@ -1,4 +1,4 @@
-"""Imports a strace log that stands alone."""
+"""Imports a strace log that is not part of an EvalArc evidence folder."""
 
 import os
 import posixpath
@@ -14,7 +14,7 @@ from tracewake.exchange._import.strace.model.context import ImportContext
 from tracewake.exchange._import.strace.parse.arguments import NotInLogError
 from tracewake.exchange._import.strace.parse.log import StraceLog
 from tracewake.exchange._import.strace.parse.prefix import TimestampFormat
-from tracewake.exchange._import.strace.prescan import survey
+from tracewake.exchange._import.strace.prescan import prescan
 from tracewake.exchange._import.strace.replay import LogReplay
 from tracewake.policy import load_policy
 from tracewake.policy._config.loader import builtin_policy
@@ -26,18 +26,20 @@ _MAX_TITLE = 56
 
 
 def import_log(log: StraceLog, out: Path, options: ImportOptions) -> None:
-    found = survey(log)
+    found = prescan(log)
     stated = folder(options.cwd) if options.cwd else None
     if stated and found.cwd and stated != found.cwd:
         raise SourceError(f"the log starts in {printable(found.cwd)}, not in the --cwd {printable(stated)}")
-    cwd = _tidy(found.cwd) or stated
+    cwd = _normalized(found.cwd) or stated
     workspace = folder(options.workspace) if options.workspace else cwd or folder(".")
-    home = folder(options.home) if options.home else _tidy(found.home) or folder(os.path.expanduser("~"))
+    home = (
+        folder(options.home) if options.home else _normalized(found.home) or folder(os.path.expanduser("~"))
+    )
     beside = workspace.rstrip(b"/") + b"/policy.json"
     policy = options.policy or (load_policy(decode(beside)) if os.path.isfile(beside) else builtin_policy())
 
     start = log.first.micros if log.first else None
-    sources = {file.name: file.measure.sha256 for file in log.files.values() if file.measure}
+    sources = {file.name: file.hashes.sha256 for file in log.files.values() if file.hashes}
     imported = ImportInfo(
         format="strace", sources=dict(sorted(sources.items())), names_as_spelt=not found.labelled
     )
@@ -49,25 +51,25 @@ def import_log(log: StraceLog, out: Path, options: ImportOptions) -> None:
 
     with recording(out, header, policy) as sink:
         import_context = ImportContext(
-            sink, workspace, header.detail, secrets, is_here=os.path.isdir(workspace)
+            sink, workspace, header.detail, secrets, is_local=os.path.isdir(workspace)
         )
-        follower = LogReplay(import_context, log, found.root, cwd)
+        replay = LogReplay(import_context, log, found.root, cwd)
         sink.start_step(argv or (b"?",))
-        for entry in follower.entries():
+        for entry in replay.entries():
             if entry.micros is not None and start is not None and log.ordered:
                 sink.advance(entry.micros - start)
-            follower.take(entry)
-        follower.finish()
+            replay.take(entry)
+        replay.finish()
         import_context.finish()
         if sink.has_gap(FILTERED):
             sink.gap(f"record it again with no filter: {unfiltered_command(log, found.root)}", None)
         if options.policy is None and _was_changed(import_context, beside):
             sink.gap("the run changed the workspace's policy.json; name a policy with --policy", None)
-        if follower.exit_code is not None:
-            sink.mark(MarkKind.STEP_ENDED, exit_code=follower.exit_code)
+        if replay.exit_code is not None:
+            sink.mark(MarkKind.STEP_ENDED, exit_code=replay.exit_code)
 
 
-def _tidy(path: bytes | None) -> bytes | None:
+def _normalized(path: bytes | None) -> bytes | None:
     if not path or not path.startswith(b"/") or b"\0" in path:
         return None
     return posixpath.normpath(b"/" + path.lstrip(b"/"))
@@ -75,7 +77,7 @@ def _tidy(path: bytes | None) -> bytes | None:
 
 def _was_changed(import_context: ImportContext, path: bytes) -> bool:
     try:
-        file = import_context.names.spelt(path).file
+        file = import_context.names.lookup(path).file
     except NotInLogError:
         return False
     return file.changed or file.moved or file.linked

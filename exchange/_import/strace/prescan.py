@@ -1,4 +1,4 @@
-"""What the start of a log tells of the whole run."""
+"""A first pass over the start of a log, to find what the record's header needs."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,13 +18,13 @@ class LogPrescan:
     root: int
     argv: tuple[bytes, ...] = ()
     home: bytes | None = None
-    """Only -v shows the environment."""
+    """The first program's $HOME. strace shows the environment only with -v."""
     cwd: bytes | None = None
     labelled: bool = False
-    """It was made with -y."""
+    """Whether the log was made with -y, which prints each fd's path."""
 
 
-def survey(log: StraceLog) -> LogPrescan:
+def prescan(log: StraceLog) -> LogPrescan:
     found = LogPrescan(log.first.tid or UNNAMED if log.first else UNNAMED)
     moved = False
     for entry in islice(read_entries(log, found.root), _CALLS):

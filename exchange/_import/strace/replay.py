@@ -1,4 +1,4 @@
-"""Follows one log from its first line to its last, and says what is missing from it."""
+"""The main pass over a log: passes each syscall to its decoder, and reports what is missing as gaps."""
 
 import re
 from collections.abc import Iterator
@@ -26,20 +26,20 @@ from tracewake.records import Operation
 from tracewake.records._format.events import Extra, LogPosition
 
 _BAD_ARGUMENTS = ("EBADF", "EFAULT", "EINVAL", "ENAMETOOLONG", "ENOSYS", "ENOTSOCK", "EAFNOSUPPORT")
-"""With these the kernel could not read the arguments either, so the call reached nothing."""
+"""Errors that mean the kernel rejected the arguments. The syscall reached nothing, so there is no gap."""
 _SIGNALS = (
     """HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM STKFLT CHLD CONT STOP TSTP
     TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS RTMIN""".split()
     + [f"RT_{n}" for n in range(1, 33)]
 )
 _SIGNAL_NUMBERS = {f"SIG{name}": number for number, name in enumerate(_SIGNALS, 1)}
-"""Linux's, whichever system this runs on."""
+"""Linux's signal numbers. The `signal` module would give those of the system that runs the import."""
 _RAW = re.compile(rb"0|0x[0-9a-f]+")
 _POINTER = re.compile(rb"0x[0-9a-f]{6,}")
 
 
 def _advice(call: ParsedSyscall) -> str:
-    """The option of strace that may have hidden a call's arguments."""
+    """Return a hint that names the strace option which may have hidden the syscall's arguments."""
     if all(map(_RAW.fullmatch, call.arguments)):
         return "; -e raw= hides that, as does a strace that is older than the call"
     if call.name.startswith(("clone3", "connect", "bind", "send")) and any(
@@ -57,7 +57,7 @@ class LogReplay:
         self._root, self._cwd = root, cwd
         self._first: LoggedProcess | None = None
         self._first_program: NameNode | None = None
-        self._fullness = FilteredLogCheck()
+        self._filter_check = FilteredLogCheck()
         self._programs = InterpreterTracker()
 
     def entries(self) -> Iterator[LogEntry]:
@@ -67,7 +67,7 @@ class LogReplay:
         if isinstance(entry.what, str):
             self._sink.gap(entry.what, entry.source)
             return
-        task = self._context.tasks.get(entry.tid) or self._stranger(entry)
+        task = self._context.tasks.get(entry.tid) or self._unknown_task(entry)
         task.followed, task.last_line = True, entry.source
         if isinstance(entry.what, ProcessExit):
             self._end(task, entry.what)
@@ -95,11 +95,13 @@ class LogReplay:
         if self._first is None:
             self._sink.gap(f"{context.log.name} holds no call", None)
         elif self._first.ended:
-            for sign in self._fullness.signs(self._first_program, context.import_context.assumptions.disk):
+            for sign in self._filter_check.signs(
+                self._first_program, context.import_context.assumptions.disk
+            ):
                 self._sink.gap(f"{FILTERED}: {sign}", None)
 
-    def _stranger(self, entry: LogEntry) -> LoggedTask:
-        """A task that no call has started. Only the first may be one."""
+    def _unknown_task(self, entry: LogEntry) -> LoggedTask:
+        """Add a task that no fork or clone has created. For any but the log's first task, this is a gap."""
         task = LoggedTask(
             entry.tid, LoggedProcess(entry.tid, b"?"), FdTable({}), WorkingDirectory(None), entry.source
         )
@@ -113,9 +115,9 @@ class LogReplay:
             return task
         self._first, task.descriptors = task.process, standard_streams()
         if self._cwd:
-            task.folder.name = self._context.import_context.names.spelt(self._cwd)
-            self._context.import_context.names.found(task.folder.name)
-            task.folder.name.file.directory = True
+            task.cwd.name = self._context.import_context.names.lookup(self._cwd)
+            self._context.import_context.names.found(task.cwd.name)
+            task.cwd.name.file.directory = True
         if isinstance(entry.what, ParsedSyscall) and entry.what.name == "execve":
             task.process.program = b"strace"
         else:
@@ -124,21 +126,23 @@ class LogReplay:
         return task
 
     def _call(self, task: LoggedTask, parsed: ParsedSyscall, source: LogPosition) -> None:
-        self._fullness.feed(parsed)
-        if parsed.name in table.IGNORED or parsed.name in table.NEVER_MADE:
+        self._filter_check.feed(parsed)
+        if parsed.name in table.IGNORED or parsed.name in table.UNREAD_SYSCALLS:
             return
         call = LoggedSyscall(self._context, task, parsed, source)
         try:
             if parsed.injected:
-                call.unshown("strace made up its result")
+                call.explain_gap("strace made up its result")
             elif decoder := table.ROWS.get(parsed.name):
                 decoder(call)
                 self._programs.feed(call)
             elif parsed.errno is None:
-                call.unshown("a log does not show what that does")
-        except NotInLogError as lack:
-            if parsed.errno not in _BAD_ARGUMENTS and not (parsed.errno and isinstance(lack, EmptyPathError)):
-                call.unshown(f"{lack}{_advice(parsed)}")
+                call.explain_gap("a log does not show what that does")
+        except NotInLogError as error:
+            if parsed.errno not in _BAD_ARGUMENTS and not (
+                parsed.errno and isinstance(error, EmptyPathError)
+            ):
+                call.explain_gap(f"{error}{_advice(parsed)}")
 
     def _end(self, task: LoggedTask, ending: ProcessExit) -> None:
         context, process = self._context, task.process

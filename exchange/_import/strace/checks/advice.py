@@ -1,4 +1,4 @@
-"""The strace command that records a filtered log again, whole and in the same form."""
+"""Builds the strace command that records a filtered log again, in the same format but with no filter."""
 
 import re
 from itertools import islice
@@ -11,11 +11,11 @@ from tracewake.exchange._import.strace.parse.unfinished import read_entries
 
 _CALLS = 2000
 _DETAILED_LABEL = re.compile(rb"<(?:char|block) \d|\A<(?:TCP|UDP|UNIX|NETLINK)")
-"""Only -yy gives a device's numbers and a socket's protocol. A log with neither looks like one of -y."""
+"""Matches a device's numbers or a socket's protocol, which only -yy prints. Otherwise -y is assumed."""
 
 
 def unfiltered_command(log: StraceLog, root: int) -> str:
-    """It has -f even if the log had not, since a child that is not followed is a gap too."""
+    """Return the command. It always follows children, because a child that is not followed is a gap too."""
     entries = islice(read_entries(log, root), _CALLS)
     labels, has_argument_names = set(), False
     for call in (entry.what for entry in entries if isinstance(entry.what, ParsedSyscall)):

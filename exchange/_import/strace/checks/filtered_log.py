@@ -1,6 +1,6 @@
-"""Signs that a log leaves calls out, as with -e trace=, -P or -z. No log says so itself.
+"""Detects that strace left syscalls out, as with -e trace=, -P or -z. A log does not record its options.
 
-A C library and Go's runtime make certain calls before a program's own code runs. A log that lacks them is
+A C library and Go's runtime make certain syscalls before a program's own code runs. A log that lacks them is
 filtered, unless its program has no such runtime.
 """
 
@@ -15,15 +15,15 @@ from tracewake.exchange._import.strace.parse.arguments import ParsedSyscall
 
 _THREAD_SETUP = ("arch_prctl", "set_thread_area", "set_tid_address", "uname", "sched_getaffinity")
 _MEMORY_SETUP = ("brk", "mmap", "set_tid_address")
-"""Every runtime makes a call of each group, and no class of -e trace= holds calls of both."""
+"""Every runtime makes a syscall from each of these two groups, and no -e trace= class covers both."""
 _OPENS = ("openat", "open", "openat2", "creat")
 _LOOKUPS = ("open", "openat", "access", "faccessat")
 _LOADER_FILE = re.compile(rb"/etc/ld[\w-]*\.so\.(preload|cache)\Z|/(libc)\.so\.6\Z")
-"""NixOS has ld-nix.so.preload."""
+"""Files that glibc's dynamic loader looks for. On NixOS the first is named ld-nix.so.preload."""
 _RUNTIME_MARK = re.compile(rb"\.(?:interp|init|init_array|tbss|tdata|gopclntab|gnu\.version)\0|/ld-")
-"""Sections that only a program with a runtime has, and the name of a loader."""
+"""ELF sections that only a program with a runtime has, and the path of a dynamic loader."""
 _CALL_INSTRUCTION = re.compile(rb"\x0f\x05|\xcd\x80|\x01\x00\x00\xd4")
-"""syscall, int 0x80, and aarch64's svc."""
+"""The machine code of `syscall`, `int 0x80` and aarch64's `svc`."""
 _LARGEST_BARE_PROGRAM = 4 << 20
 _LARGEST_WITH_NO_SECTIONS = 8 << 10
 _MAX_NAMES = 1000
@@ -35,7 +35,7 @@ class FilteredLogCheck:
         self._loader_files: set[bytes] = set()
         self._mapped_library = False
         self._starts_statically: bool | None = None
-        """A thread was set up before any library was looked for, so a later one is from dlopen."""
+        """Whether thread set-up came before any library lookup. If so, later libraries come from dlopen."""
         self._used_unopened_file = False
 
     def feed(self, call: ParsedSyscall) -> None:
@@ -54,20 +54,20 @@ class FilteredLogCheck:
         elif call.name == "mmap" and not self._mapped_library:
             self._mapped_library = any(b"MAP_DENYWRITE" in argument for argument in call.arguments)
         if not self._has(*_OPENS) and (shown := arguments.DESCRIPTOR.fullmatch(call.arguments[0])):
-            # A dup of a standard stream or a memfd has a path too, with no open.
+            # With -y, a memfd or a dup of a standard stream also shows a path, though nothing opened it.
             is_file = (shown[2] or b"").startswith((b"</", b"<\\x2f")) and shown[1] not in (b"0", b"1", b"2")
             self._used_unopened_file |= is_file and not self._has(
                 "dup", "dup2", "dup3", "fcntl", "memfd_create"
             )
 
     def signs(self, program: NameNode | None, disk: LocalWorkspace | None) -> Iterator[str]:
-        """For a log that has reached its end. `program` is the first that it ran."""
+        """Yield each sign of filtering, once the whole log has been read. `program` is the first one run."""
         loads = self._mapped_library or {b"cache", b"libc"} <= self._loader_files
         if b"preload" in self._loader_files or (loads and not self._starts_statically):
             if lacking := list(self._missing_from_loader()):
                 yield f"a program loads libraries with no {', '.join(lacking)}"
         elif not (self._has(*_THREAD_SETUP) and self._has(*_MEMORY_SETUP)):
-            yield from self._doubts_about_bare_program(program, disk)
+            yield from self._signs_without_runtime(program, disk)
         if self._has("munmap") and not self._has("mmap", "shmat"):
             yield "memory is unmapped, and no call maps any"
         if self._used_unopened_file and not self._has(*_OPENS):
@@ -77,7 +77,10 @@ class FilteredLogCheck:
         return not self._calls.isdisjoint(names)
 
     def _missing_from_loader(self) -> Iterator[str]:
-        """What every version of glibc's loader does. One that misses a library stops early, with a writev."""
+        """Yield the steps of glibc's dynamic loader that the log lacks.
+
+        A loader that cannot find a library prints an error with writev, and skips the later steps.
+        """
         gave_up = self._has("writev") and not self._has("munmap", "mprotect")
         needed: list[tuple[str, ...]] = [("brk",), ("mmap",)]
         if self._mapped_library or self._loader_files != {b"preload"} or not self._has("mprotect"):
@@ -86,7 +89,7 @@ class FilteredLogCheck:
             needed += [("read",)]
         if not gave_up:
             needed += [("mprotect",)]
-            # On aarch64, which has no access(), a thread's pointer is set with no call.
+            # aarch64, which has no access(), sets the thread pointer without a syscall.
             needed += [("arch_prctl", "set_thread_area")] if self._has("access") else []
         if self._has("set_robust_list", "rseq"):
             needed += [("set_tid_address",)]
@@ -94,13 +97,11 @@ class FilteredLogCheck:
         if b"preload" not in self._loader_files:
             yield "look for /etc/ld.so.preload"
 
-    def _doubts_about_bare_program(
-        self, program: NameNode | None, disk: LocalWorkspace | None
-    ) -> Iterator[str]:
+    def _signs_without_runtime(self, program: NameNode | None, disk: LocalWorkspace | None) -> Iterator[str]:
         sign = "it has none of the calls with which a C library starts"
         content = disk.head(program, _LARGEST_BARE_PROGRAM) if disk and program else b""
         if content:
-            # With only a start and an end in the log, the program must be unable to make another call.
+            # A log of only execve and exit is complete only if the program can make no other syscall.
             shows_work = bool(self._calls - {"execve", "exit", "exit_group"})
             if _has_no_runtime(content) and (shows_work or len(_CALL_INSTRUCTION.findall(content)) <= 1):
                 return

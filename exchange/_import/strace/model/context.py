@@ -20,7 +20,7 @@ _RUNTIME = tuple(f"{folder}/".encode() for folder in (*SYSTEM_FOLDERS, "/proc", 
 
 @dataclass(slots=True)
 class ImportContext:
-    """It lasts from one step's log to the next."""
+    """The state of a whole import, which lasts from one step's log to the next."""
 
     sink: EventWriter
     workspace: bytes
@@ -28,19 +28,19 @@ class ImportContext:
     secrets: SecretRedactor = field(default_factory=SecretRedactor)
     names: FileSystemModel = field(default_factory=FileSystemModel)
     on_connect: Callable[[bytes, EventProcess], None] = lambda address, actor: None
-    is_here: bool = False
-    """The workspace on this machine may be the one that the log is about."""
+    is_local: bool = False
+    """Whether the workspace's path exists on this machine, so that its files can be consulted."""
     assumptions: AssumptionCheck = field(init=False)
 
     def __post_init__(self) -> None:
-        self.assumptions = AssumptionCheck(self.workspace, self.names, self.is_here)
+        self.assumptions = AssumptionCheck(self.workspace, self.names, self.is_local)
 
     def finish(self) -> None:
         for reason, source in self.assumptions.gaps():
             self.sink.gap(reason, source)
 
     def is_runtime(self, path: bytes) -> bool:
-        """As in a traced run, bytes that move to or from these are not recorded."""
+        """Whether this is a system file or has no path. As in a traced run, its I/O is not recorded."""
         if (path + b"/").startswith(_RUNTIME):
             return not path.startswith((self.workspace + b"/", b"/dev/shm/"))
         return not path.startswith(b"/")
@@ -48,14 +48,14 @@ class ImportContext:
 
 @dataclass(slots=True)
 class LogContext:
-    """For one log."""
+    """The state of one log."""
 
     import_context: ImportContext
     log: StraceLog
     order: CrossProcessOrder | None
     tasks: dict[int, LoggedTask] = field(default_factory=dict)
     unreaped: dict[int, LoggedTask | None] = field(default_factory=dict)
-    """Every child that nobody has waited for yet. Its task is kept only if `order` needs it."""
+    """The children that no wait4 has reaped yet, by pid. The task is stored only if `order` needs it."""
     live: ImportBudget = field(
         default_factory=lambda: ImportBudget(limits.LIVE_ITEMS, "tasks, descriptors and mappings at one time")
     )

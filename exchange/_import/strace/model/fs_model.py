@@ -18,7 +18,7 @@ _SYSTEM_LINKS = {
 @dataclass(slots=True, eq=False)
 class FileNode:
     origins: tuple[bytes, ...]
-    """The name that it had before the run. For a file made during it, the name that it was linked from."""
+    """The file's path before the run. For a file made during the run, the path first linked from."""
     made: bool = False
     changed: bool = False
     emptied: bool = False
@@ -26,40 +26,39 @@ class FileNode:
     moved: bool = False
     directory: bool = False
     text: bytes | None = None
-    """What it says, if it is a symlink."""
+    """The symlink's target, if the file is known to be a symlink."""
     leads_to: bytes | None = None
-    """Where the kernel took this name, if that was elsewhere."""
-    plain: bool = False
-    """It is known not to be a symlink."""
-    suspect: bool = False
-    """It may well be a symlink from before the run."""
-    has_twin: bool = False
-    """The log shows that it has more than one name."""
+    """The real path that -y showed for this name, if the two differ."""
+    not_symlink: bool = False
+    maybe_symlink: bool = False
+    """The log suggests that this is a symlink from before the run."""
+    has_other_name: bool = False
+    """A stat in the log showed a link count above 1."""
     head: bytes | None = None
-    """As much of its start as the log shows, if that is `#!`."""
+    """The file's first bytes as far as the log shows them, if they start with `#!`."""
 
 
 @dataclass(slots=True, eq=False)
 class NameNode:
-    """Descriptors and working folders hold these, so they follow a rename and outlive a removal."""
+    """A directory entry. Fds and working directories refer to one, so they follow renames and removals."""
 
     path: bytes
     parent: "NameNode | None"
     file: FileNode
     exists: bool | None = None
     listed: bool = False
-    """An inventory has named every file that was below it at the start."""
+    """An inventory listed every file below this name at the start, so any other file there is new."""
     children: "dict[bytes, NameNode] | None" = None
 
     def upwards(self) -> "Iterator[NameNode]":
-        """Itself and the folders above it, without the root."""
+        """Yield this name and its ancestors, without the root."""
         name = self
         while name.parent:
             yield name
             name = name.parent
 
     def below(self) -> "Iterator[NameNode]":
-        """Each folder comes before what it holds."""
+        """Yield every descendant, each directory before its entries."""
         folders = [self]
         while folders:
             names = list((folders.pop().children or {}).values())
@@ -69,10 +68,10 @@ class NameNode:
 
 class FileSystemModel:
     def __init__(self) -> None:
-        self.root = NameNode(b"/", None, FileNode((b"/",), directory=True, plain=True), exists=True)
+        self.root = NameNode(b"/", None, FileNode((b"/",), directory=True, not_symlink=True), exists=True)
         self._budget = ImportBudget(limits.NAMES_BYTES, "bytes for the names of files")
         for path, text in _SYSTEM_LINKS.items():
-            self.spelt(path).file.text = text
+            self.lookup(path).file.text = text
 
     def child(self, parent: NameNode, part: bytes) -> NameNode:
         if parent.children is None:
@@ -86,8 +85,8 @@ class FileSystemModel:
             )
         return name
 
-    def spelt(self, path: bytes) -> NameNode:
-        """An absolute path that is free of symlinks."""
+    def lookup(self, path: bytes) -> NameNode:
+        """Return the node for an absolute path, without following symlinks."""
         name = self.root
         for part in path.split(b"/"):
             if part in (b".", b".."):
@@ -95,11 +94,11 @@ class FileSystemModel:
             name = self.child(name, part) if part else name
         return name
 
-    def real(self, path: bytes) -> NameNode:
-        """A path that the kernel gave."""
-        name = self.spelt(path)
+    def lookup_real(self, path: bytes) -> NameNode:
+        """Return the node for a path that the kernel reported, whose ancestors are thus real directories."""
+        name = self.lookup(path)
         for folder in name.parent.upwards() if name.parent else ():
-            folder.file.plain = folder.file.directory = True
+            folder.file.not_symlink = folder.file.directory = True
         return name
 
     def found(self, name: NameNode) -> None:
@@ -108,7 +107,7 @@ class FileSystemModel:
             folder.exists = folder.file.directory = True
 
     def make(self, name: NameNode, *, directory: bool = False, text: bytes | None = None) -> None:
-        name.file = FileNode((), True, True, True, directory=directory, text=text, plain=text is None)
+        name.file = FileNode((), True, True, True, directory=directory, text=text, not_symlink=text is None)
         name.children = None
         self.found(name)
 
@@ -126,7 +125,7 @@ class FileSystemModel:
         self.found(target)
 
     def rename(self, source: NameNode, target: NameNode, exchange: bool) -> list[tuple[bytes, NameNode]]:
-        """Gives the former path of each name that moved with a folder."""
+        """Apply a rename. Return the old path and the node of each entry that moved with a directory."""
         if source in target.upwards() or target in source.upwards() or not (source.parent and target.parent):
             raise NotInLogError("by what the log has shown, it cannot have succeeded")
         moves = [(source, target.parent, target.path), (target, source.parent, source.path)][: 1 + exchange]
@@ -136,7 +135,7 @@ class FileSystemModel:
             for name in top.below()
         ]
         for _, _, path in carried:
-            self._charge(path)
+            self._check_path_limits(path)
         if not exchange:
             self.remove(target)
             self._vacate(source)
@@ -165,10 +164,10 @@ class FileSystemModel:
             name.parent.children[name.path.rpartition(b"/")[2]] = name
 
     def _path(self, parent: NameNode, part: bytes) -> bytes:
-        self._charge(path := _join(parent.path, part))
+        self._check_path_limits(path := _join(parent.path, part))
         return path
 
-    def _charge(self, path: bytes) -> None:
+    def _check_path_limits(self, path: bytes) -> None:
         if len(path) > limits.PATH_BYTES:
             raise NotInLogError(f"a path is longer than {limits.PATH_BYTES:,} bytes")
         self._budget.take(len(path) + limits.NAME_OVERHEAD)

@@ -1,4 +1,4 @@
-"""Finds what a name or a descriptor leads to, in one task's view."""
+"""Resolves a path or an fd to a file, in the model of the file system and as one task sees it."""
 
 import re
 from typing import NamedTuple
@@ -15,19 +15,19 @@ _MAGIC_LINK = re.compile(rb"/proc/(\d{1,7})(?:/task/\d+)?/(?:fd/(\d{1,10})|(cwd|
 
 
 class ResolvedFile(NamedTuple):
-    held: OpenFile
+    opened: OpenFile
     named: bytes | None = None
     links: tuple[tuple[bytes, bytes], ...] = ()
     assumed: tuple[NameNode, ...] = ()
-    """The way to it is right if none of these, nor a folder above them, is an unknown symlink."""
+    """The result is correct only if none of these names, nor any ancestor, is an undiscovered symlink."""
 
     @property
     def name(self) -> NameNode | None:
-        return self.held.name
+        return self.opened.name
 
     @property
     def path(self) -> bytes:
-        return self.held.name.path if self.held.name else self.held.label
+        return self.opened.name.path if self.opened.name else self.opened.label
 
 
 class PathResolver:
@@ -38,25 +38,25 @@ class PathResolver:
         self.task = task
 
     def descriptor(self, shown: LoggedFd) -> OpenFile:
-        """What -y says is the kernel's word, and outranks what was tracked."""
+        """Return an fd's open file. A path from -y comes from the kernel, so it overrides the fd table."""
         if shown.number == AT_FDCWD:
-            return OpenFile(self.folder(shown))
+            return OpenFile(self.cwd(shown))
         table = self.task.descriptors
-        held = table.held.get(shown.number)
+        opened = table.files.get(shown.number)
         if shown.label is None:
-            if held is None:
+            if opened is None:
                 raise NotInLogError(f"the log does not show what descriptor {shown.number} is")
-            if table.shared and self.context.log.split and held.stream is None:
+            if table.shared and self.context.log.split and opened.stream is None:
                 raise NotInLogError("threads in separate files share its descriptor; use strace -y")
-            return held
-        if held and (held.stream is not None or self.agrees(held, shown.label)):
-            return held
+            return opened
+        if opened and (opened.stream is not None or self.agrees(opened, shown.label)):
+            return opened
         return self.labelled(shown)
 
-    def agrees(self, held: OpenFile, label: bytes) -> bool:
-        # Older versions of strace put the mark of a deleted file inside the label.
-        if held.name:
-            return label in (held.name.path, held.name.path + _DELETED)
+    def agrees(self, opened: OpenFile, label: bytes) -> bool:
+        # Older versions of strace put " (deleted)" inside the label.
+        if opened.name:
+            return label in (opened.name.path, opened.name.path + _DELETED)
         return not label.startswith(b"/")
 
     def labelled(self, shown: LoggedFd) -> OpenFile:
@@ -64,13 +64,13 @@ class PathResolver:
         if label.startswith(b"/memfd:") and (shown.deleted or label.endswith(_DELETED)):
             return OpenFile(label=label[1:].removesuffix(_DELETED))
         return (
-            OpenFile(self.context.import_context.names.real(label))
+            OpenFile(self.context.import_context.names.lookup_real(label))
             if label.startswith(b"/")
             else OpenFile(label=label)
         )
 
-    def folder(self, shown: LoggedFd | None = None) -> NameNode:
-        folder = self.task.folder
+    def cwd(self, shown: LoggedFd | None = None) -> NameNode:
+        folder = self.task.cwd
         if shown and shown.label and not (folder.name and self.agrees(OpenFile(folder.name), shown.label)):
             if not (real := self.labelled(shown).name):
                 raise NotInLogError("its working folder has no path")
@@ -81,24 +81,24 @@ class PathResolver:
             raise NotInLogError(
                 "the log does not show its working folder; use strace -y, or import with --cwd"
             )
-        if shown and shown.label and not folder.name.file.plain:
-            folder.name.file.plain = folder.name.file.directory = True
-            self.context.import_context.names.real(folder.name.path)
+        if shown and shown.label and not folder.name.file.not_symlink:
+            folder.name.file.not_symlink = folder.name.file.directory = True
+            self.context.import_context.names.lookup_real(folder.name.path)
         return folder.name
 
-    def learn(self, spelt: NameNode, real: NameNode) -> None:
-        """The kernel took a name elsewhere, so there is a symlink on its way."""
-        if spelt.file.plain or spelt.path.startswith((b"/proc/", b"/dev/")):
+    def learn(self, named: NameNode, real: NameNode) -> None:
+        """Note that the kernel resolved a name to another path, so one of its components is a symlink."""
+        if named.file.not_symlink or named.path.startswith((b"/proc/", b"/dev/")):
             return
-        spelt.file.leads_to = real.path
-        same_ending = spelt.path.rpartition(b"/")[2] == real.path.rpartition(b"/")[2]
-        for name in spelt.upwards() if same_ending else (spelt,):
-            name.file.suspect = True
+        named.file.leads_to = real.path
+        same_ending = named.path.rpartition(b"/")[2] == real.path.rpartition(b"/")[2]
+        for name in named.upwards() if same_ending else (named,):
+            name.file.maybe_symlink = True
 
     def resolve(
         self, start: NameNode, text: bytes, last: FollowMode, root: NameNode | None = None
     ) -> ResolvedFile:
-        """Walk a name as the kernel does, through the symlinks that are known."""
+        """Walk a path as the kernel does, following the symlinks that are known."""
         names = self.context.import_context.names
         root = root or names.root
         follow = last is FollowMode.FOLLOW or (last is FollowMode.KEEP and text.endswith(b"/"))
@@ -131,7 +131,7 @@ class PathResolver:
         return ResolvedFile(OpenFile(here), text, tuple(links), tuple(assumed))
 
     def as_self(self, path: bytes) -> bytes:
-        """A process's own folder in /proc has one name in every run."""
+        """Replace the process's own /proc/PID with /proc/self, so that the path is the same in every run."""
         own = b"/proc/%d/" % self.task.process.pid
         return (b"/proc/self/" + path[len(own) :]).rstrip(b"/") if (path + b"/").startswith(own) else path
 
@@ -148,12 +148,12 @@ class PathResolver:
         if match[3] == b"root":
             return OpenFile(self.context.import_context.names.root)
         owner = self.task if int(match[1]) == self.task.process.pid else self.context.tasks.get(int(match[1]))
-        if owner and match[2] and (held := owner.descriptors.held.get(int(match[2]))):
-            return held
+        if owner and match[2] and (opened := owner.descriptors.files.get(int(match[2]))):
+            return opened
         if (
             owner
             and match[3]
-            and (name := owner.folder.name if match[3] == b"cwd" else owner.process.executable)
+            and (name := owner.cwd.name if match[3] == b"cwd" else owner.process.executable)
         ):
             return OpenFile(name)
         raise NotInLogError("the log does not show where a link in /proc leads")

@@ -1,4 +1,4 @@
-"""The log's processes and threads, and what they hold."""
+"""The log's processes and threads, with their fds, working directories and mappings."""
 
 from dataclasses import dataclass, field
 
@@ -9,23 +9,23 @@ from tracewake.records._format.events import LogPosition
 
 @dataclass(slots=True, eq=False)
 class OpenFile:
-    """What a descriptor stands for. Its duplicates share it."""
+    """An open file description, which duplicates of an fd share."""
 
     name: NameNode | None = None
     label: bytes = b"anonymous"
-    """For what has no name, as in `pipe:[12]`."""
+    """The text that stands for a file with no path, such as `pipe:[12]`."""
     stream: int | None = None
-    """Which of the caller's standard streams it is."""
+    """0, 1 or 2 if this is a standard stream that the first process inherited."""
     unbound: bytes | None = None
     """For an IP socket with no address yet, the address that `listen` would give it."""
 
 
 @dataclass(slots=True, eq=False)
 class FdTable:
-    held: dict[int, OpenFile | None]
-    """None for one that the log shows being closed."""
+    files: dict[int, OpenFile | None]
+    """The open file of each fd, or None if the log shows the fd being closed."""
     shared: bool = False
-    """Threads race, so the order of their lines is not quite the order of their effects."""
+    """Whether several threads use this table. If so, their lines may not be in the order of their effects."""
 
 
 @dataclass(slots=True, eq=False)
@@ -50,10 +50,10 @@ class LoggedProcess(EventProcess):
     executable: NameNode | None = None
     mappings: list[FileMapping] = field(default_factory=list)
     last_mapped: NameNode | None = None
-    """A loader maps each library in several pieces."""
+    """The system file mapped last. A loader maps a library in several segments, which give one event."""
     called_exit: bool = False
     exiting: bool = False
-    """It called exit_group, which ends all its threads."""
+    """Whether the process has called exit_group, which ends all its threads."""
     ended: bool = False
 
 
@@ -62,15 +62,15 @@ class LoggedTask:
     tid: int
     process: LoggedProcess
     descriptors: FdTable
-    folder: WorkingDirectory
+    cwd: WorkingDirectory
     last_line: LogPosition
-    """Its latest line, or else the one that started it."""
+    """The task's latest line, or else the line that created the task."""
     parent: "LoggedTask | None" = None
     cost: int = 0
     followed: bool = False
     ended: bool = False
     reaped: bool = False
-    """Its parent has waited for it."""
+    """Whether the task's parent has waited for it."""
 
 
 def standard_streams() -> FdTable:

@@ -1,4 +1,4 @@
-"""The other names that a call can have in a log, and the name that the table knows it by."""
+"""Maps the other names that a syscall can have in a log to the name that the decoder table uses."""
 
 _NEW_CALLS = """cachestat fchmodat2 map_shadow_stack futex_wake futex_wait futex_requeue statmount listmount
 lsm_get_self_attr lsm_set_self_attr lsm_list_modules mseal setxattrat getxattrat listxattrat removexattrat
@@ -11,12 +11,12 @@ _WITH_TIME64 = """clock_getres clock_nanosleep futex ppoll pselect6 recvmmsg rt_
 utimensat""".split()
 
 ALIASES = {
-    # A strace that is older than a call gives its number. Those from 451 on came after Linux 6.0.
+    # strace prints the number of a syscall that is newer than itself. 451 and up came after Linux 6.0.
     **{f"syscall_{number:#x}": name for number, name in enumerate(_NEW_CALLS, 451)},
     "syscall_0x14e": "rseq",
     "syscall_0x14f": "uretprobe",
     "syscall_0x150": "uprobe",
-    # An old strace's own names
+    # Names that old versions of strace use
     "_exit": "exit",
     "pread": "pread64",
     "pwrite": "pwrite64",

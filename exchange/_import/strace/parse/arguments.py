@@ -1,4 +1,4 @@
-"""How strace writes a call: its arguments, strings, descriptors and result."""
+"""Parses strace's text for one syscall: its arguments, strings, fds and result."""
 
 import codecs
 import re
@@ -11,11 +11,11 @@ from tracewake.exchange._import.strace.parse.aliases import ALIASES
 AT_FDCWD = -100
 
 STRING = rb'"[^"]*"'
-# What -y puts after a descriptor. In a path, strace escapes < and >. A socket has -> and quoted names.
-# -Y puts a program's name after a process's number in the same way.
+# The label that -y prints after an fd, and -Y after a pid. In a path, strace escapes < and >. A socket's
+# label can hold -> and quoted names.
 _LABEL = rb'<(?:[/\\][^<>]*(?:<[^<>]*>)?|pid:\d+<[^<>]*>|[^<>"/\\](?:"[^"]*"|->|[^<>"]){0,600})>'
 DESCRIPTOR = re.compile(rb"(-?\d{1,10}|AT_FDCWD)(%s)?(\(deleted\))?" % _LABEL)
-# Each choice starts with a plain byte, which lets the engine skip all others quickly.
+# Each alternative starts with a literal byte, which lets the regex engine skip other bytes quickly.
 _TOKEN = re.compile(rb'%s|<(?<=[\dD]<)%s|,|\(|\)|\[|\]|\{|\}|"' % (STRING, _LABEL[1:]))
 _RESULT = re.compile(
     rb" *= (?:\?|(0x[0-9a-f]{1,16}|-?\d{1,20})((?:%s)?(?:\(deleted\))?))(?: (E[A-Z0-9_]{1,40}))?( .*)?\Z"
@@ -25,7 +25,7 @@ _NAME = re.compile(rb"([a-z_][a-z0-9_]{0,63}|\?{3,4})\(")
 _QUOTED = re.compile(rb'"([^"]*)"(\.\.\.)?')
 _BAD_ESCAPE = re.compile(rb"\\(?![fnrtv]|[0-3][0-7]{2}|[0-7]{1,2}(?![0-7])|x[0-9a-f]{2})")
 _ARGUMENT_NAME = re.compile(rb"[a-z_][a-z0-9_]{0,40}=")
-# -X verbose writes a constant as `0x2 /* AF_INET */`. Strings and paths are matched only to be passed over.
+# -X verbose prints a constant as `0x2 /* AF_INET */`. Strings and paths are matched so that they stay as is.
 _VERBOSE_CONSTANT = re.compile(
     rb"(?:%s|(?<![\w.])-?(?:0x[0-9a-f]{1,16}|\d{1,22}))"
     rb" /\* (?![A-Z_]+\?)((?:[A-Z_]|hton|inet_)[^*]{0,2000}) \*/"
@@ -45,19 +45,19 @@ class ParsedSyscall(NamedTuple):
     value: int | None
     """None if the call failed or never returned."""
     label: bytes
-    """What -y says of the descriptor that it returned."""
+    """The label that -y printed for the returned fd."""
     errno: str | None
     injected: bool
     has_argument_names: bool
-    """It was written with -N. The names are not in `arguments`."""
+    """Whether the line has the argument names of -N. They are stripped from `arguments`."""
 
 
 class LoggedFd(NamedTuple):
-    """A descriptor as it is written."""
+    """An fd as strace printed it."""
 
     number: int
     label: bytes | None
-    """A path, or like `pipe:[12]`."""
+    """What -y printed: a path, or text such as `pipe:[12]`."""
     deleted: bool
 
 
@@ -65,7 +65,7 @@ def parse_call(text: bytes) -> ParsedSyscall | None:
     if not (name := _NAME.match(text)):
         return None
     if b"\\" in text:
-        # With these two out of the way, every quote starts or ends a string.
+        # Rewrite escaped backslashes and quotes in octal, so that every quote left delimits a string.
         text = text.replace(b"\\\\", b"\\134").replace(b'\\"', b"\\042")
     if b" /* " in text:
         text = _VERBOSE_CONSTANT.sub(lambda match: match[1] or match[2], text)
@@ -126,10 +126,10 @@ def whole_string(argument: bytes) -> bytes:
 
 
 def strings(argument: bytes) -> tuple[bytes, ...]:
-    """An array such as argv. What strace has shortened ends with its three dots."""
+    """Parse an array of strings, such as argv. A string or array that strace shortened ends with "..."."""
     found = _QUOTED.finditer(argument[: 4 * _MAX_ARGV_BYTES])
-    words = [unescape(match[1]) + (match[2] or b"") for match in found]
-    return (*words, b"...") if argument.endswith(b"...]") else tuple(words)
+    items = [unescape(match[1]) + (match[2] or b"") for match in found]
+    return (*items, b"...") if argument.endswith(b"...]") else tuple(items)
 
 
 def number(argument: bytes) -> int:
@@ -141,7 +141,7 @@ def number(argument: bytes) -> int:
 
 
 def unnamed_bits(flags: bytes) -> int:
-    """The flags that are newer than the strace which wrote them, as in `AT_EMPTY_PATH|0x10000`."""
+    """Return the flags that strace had no name for, such as the last in `AT_EMPTY_PATH|0x10000`."""
     bits = 0
     for digits in re.findall(rb"(?:\A|[|=])(0x[0-9a-f]{1,16})", flags[:1000]):
         bits |= int(digits, 16)

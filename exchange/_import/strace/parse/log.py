@@ -1,4 +1,4 @@
-"""One log: a file, or the files of `strace -ff`, whose lines it puts in order."""
+"""Merges the lines of one log, which is a single file or the files of `strace -ff`."""
 
 import heapq
 import re
@@ -8,7 +8,13 @@ from itertools import count
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.limits import ImportBudget
 from tracewake.exchange._import.logfile import LogFile, unpacking_budget
-from tracewake.exchange._import.strace.parse.prefix import PREFIX, LogLine, TimestampReader, plain, read_lines
+from tracewake.exchange._import.strace.parse.prefix import (
+    PREFIX,
+    LogLine,
+    TimestampReader,
+    read_lines,
+    strip_formatting,
+)
 
 _SPAWN = rb"(?:clone3?|v?fork)\([^\r\n]*\) ++= (?P<child>\d{1,7})\b"
 _SPAWN_LINE = re.compile(_SPAWN)
@@ -17,20 +23,20 @@ _EXIT_LINES = re.compile(rb"(?<![^\r\n])%s\+\+\+ exited with " % PREFIX.pattern)
 
 
 class StraceLog:
-    """Making one reads its files once, to hash them and to refuse what is past a limit."""
+    """One log. The constructor reads every file once, to hash it and to enforce the size limits."""
 
     def __init__(
         self, name: str, files: dict[int | None, LogFile], unpacking: ImportBudget | None = None
     ) -> None:
-        """A file from -ff goes by its task, and any other by None."""
+        """`files` has a tid as the key of each file from -ff, or None as the key of a single file."""
         self.name = name
         self.files = files
         self.split = None not in files
         self.quiet = True
-        """As with -qq, no line says that a process has exited."""
+        """Whether the log has no "+++ exited" lines, as with -qq."""
         children, unpacking = set(), unpacking or unpacking_budget()
         for file in files.values():
-            for block in map(plain, file.blocks(unpacking)):
+            for block in map(strip_formatting, file.blocks(unpacking)):
                 if self.quiet and b"+++ exited" in block and _EXIT_LINES.search(block):
                     self.quiet = False
                 if self.split and (b"clone" in block or b"fork" in block):
@@ -40,7 +46,7 @@ class StraceLog:
         self.clock = TimestampReader()
         self.first = next(read_lines(files[self._tasks[0]], self.clock, self._tasks[0]), None)
         self.ordered = not self.split or self.clock.fine
-        """If not, each child's lines follow the call that started it, and the true order is not known."""
+        """Whether the true order of lines is known. If not, a child's lines are read right after its fork."""
 
     def lines(self) -> Iterator[LogLine]:
         if not self.split:
@@ -49,29 +55,29 @@ class StraceLog:
         unread = dict(self.files)
         for tid in self._tasks:
             if tid in unread:
-                yield from self._family(tid, unread)
+                yield from self._process_tree(tid, unread)
 
-    def _family(self, root: int | None, unread: dict[int | None, LogFile]) -> Iterator[LogLine]:
+    def _process_tree(self, root: int | None, unread: dict[int | None, LogFile]) -> Iterator[LogLine]:
         heap: list[tuple[int, int, LogLine, Iterator[LogLine]]] = []
-        births, waiting = (
+        start_order, waiting = (
             count(),
             ImportBudget(limits.WAITING_BYTES, "bytes in lines that wait for their turn"),
         )
 
-        def push(lines: Iterator[LogLine], birth: int) -> None:
+        def push(lines: Iterator[LogLine], started: int) -> None:
             if line := next(lines, None):
                 waiting.take(len(line.text))
-                turn = (line.micros or 0) if self.ordered else -birth
-                heapq.heappush(heap, (turn, birth, line, lines))
+                turn = (line.micros or 0) if self.ordered else -started
+                heapq.heappush(heap, (turn, started, line, lines))
 
         def start(tid: int | None, now: int | None) -> None:
-            push(read_lines(unread.pop(tid), TimestampReader(now), tid), next(births))
+            push(read_lines(unread.pop(tid), TimestampReader(now), tid), next(start_order))
 
         start(root, None)
         while heap:
-            _, birth, line, lines = heapq.heappop(heap)
+            _, started, line, lines = heapq.heappop(heap)
             waiting.give(len(line.text))
             yield line
-            push(lines, birth)
+            push(lines, started)
             if (spawn := _SPAWN_LINE.match(line.text)) and int(spawn["child"]) in unread:
                 start(int(spawn["child"]), line.micros)

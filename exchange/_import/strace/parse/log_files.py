@@ -1,4 +1,4 @@
-"""Finds the files of a log, from one file, or from the folder, the prefix or a file of `strace -ff`."""
+"""Finds a log's files, given a single file, or the directory, the prefix or one file of `strace -ff`."""
 
 import codecs
 import os
@@ -10,7 +10,7 @@ from tracewake.exchange._import import limits
 from tracewake.exchange._import.limits import SourceError
 from tracewake.exchange._import.logfile import LogFile, unpacking_budget
 from tracewake.exchange._import.strace.parse.log import StraceLog
-from tracewake.exchange._import.strace.parse.prefix import SUMMARY_HEADING, plain, traced_prefix
+from tracewake.exchange._import.strace.parse.prefix import SUMMARY_HEADING, strip_formatting, traced_prefix
 
 _MEMBER = re.compile(r"(.+)\.([1-9][0-9]{0,6})(\.gz)?", re.DOTALL)
 _CONTEXT = re.compile(rb"(?:\[pid +\d+\] |\d+ +)?\[[a-z][\w:.,!-]*\] [^(]*\w\(")
@@ -19,16 +19,16 @@ _BYTES_TO_LOOK_AT = 4096
 
 
 def find_log(source: Path) -> StraceLog | None:
-    """None if it is not a strace log."""
+    """Return the log at `source`, or None if `source` is not a strace log."""
     if source.is_dir():
-        return _split(source, None)
+        return _find_ff_log(source, None)
     if not source.exists():
-        return _split(source.parent, source.name) if source.parent.is_dir() else None
+        return _find_ff_log(source.parent, source.name) if source.parent.is_dir() else None
     if not (prefix := _first_prefix(source)):
         _refuse_unreadable_form(_start(source))
         return None
-    if (member := _MEMBER.fullmatch(source.name)) and _is_part(prefix, int(member[2])):
-        return _split(source.parent, member[1])
+    if (member := _MEMBER.fullmatch(source.name)) and _is_ff_line(prefix, int(member[2])):
+        return _find_ff_log(source.parent, member[1])
     return StraceLog(source.name, {None: LogFile(source, source.name)})
 
 
@@ -41,16 +41,16 @@ def _start(path: Path) -> bytes:
 
 
 def _first_lines(start: bytes) -> list[bytes]:
-    return plain(start[:_BYTES_TO_LOOK_AT]).splitlines()[:_LINES_TO_LOOK_AT]
+    return strip_formatting(start[:_BYTES_TO_LOOK_AT]).splitlines()[:_LINES_TO_LOOK_AT]
 
 
 def _first_prefix(path: Path) -> re.Match[bytes] | None:
-    """Of the first line that strace may have written."""
+    """Return the prefix of the file's first line that looks like strace's output."""
     return next(filter(None, map(traced_prefix, _first_lines(_start(path)))), None)
 
 
 def _refuse_unreadable_form(start: bytes) -> None:
-    """Says what is wrong with a file that strace wrote, in a form that cannot be imported."""
+    """Raise SourceError with advice, if this is strace's output in a form that cannot be imported."""
     lines = _first_lines(start)
     if any(SUMMARY_HEADING.match(line.rstrip()) for line in lines):
         raise SourceError("it holds only the table of strace -c; -C writes the calls too")
@@ -60,12 +60,12 @@ def _refuse_unreadable_form(start: bytes) -> None:
         raise SourceError("it is UTF-16, as from PowerShell's >; save it as UTF-8")
 
 
-def _is_part(prefix: re.Match[bytes], tid: int | None) -> bool:
-    """A line from -ff has no process number, or with --always-show-pid that of its file."""
+def _is_ff_line(prefix: re.Match[bytes], tid: int | None) -> bool:
+    """Whether a line can be from the -ff file of `tid`: it has no pid, or that one (--always-show-pid)."""
     return int(prefix[1] or prefix[2] or tid or 0) == tid
 
 
-def _split(folder: Path, wanted: str | None) -> StraceLog | None:
+def _find_ff_log(folder: Path, wanted: str | None) -> StraceLog | None:
     found: dict[str, dict[int | None, LogFile]] = {}
     count = 0
     with os.scandir(folder) as listing:
@@ -85,12 +85,12 @@ def _split(folder: Path, wanted: str | None) -> StraceLog | None:
         some = ", ".join(islice(logs, 5))
         raise SourceError(f"it holds several logs ({some}); name one, as in {folder / min(logs)}")
     for name, (prefix, tid) in logs.items():
-        if not _is_part(prefix, tid):
+        if not _is_ff_line(prefix, tid):
             raise SourceError(f"the files {name}.N are whole logs, not the parts of one; name one of them")
         return StraceLog(name, found[name])
     return None
 
 
 def _any_prefix(files: dict[int | None, LogFile]) -> tuple[re.Match[bytes], int | None] | None:
-    """With the task that its file is named for."""
+    """Return the first strace line prefix found in the files, with the tid in that file's name."""
     return next(((prefix, tid) for tid, file in files.items() if (prefix := _first_prefix(file.path))), None)

@@ -1,4 +1,4 @@
-"""What stands before the text of a line: a process, a time, a call's number, an instruction pointer."""
+"""Splits a log into lines, and parses each line's prefix: pid, time, syscall number, instruction pointer."""
 
 import re
 from collections.abc import Iterator
@@ -20,24 +20,24 @@ SUMMARY_HEADING = re.compile(
     rb"(?: *(?:% time|seconds|usecs/call|shortest|longest|calls|errors|syscall|wall-[a-z]{3,5})\b){1,12}\Z"
     rb"|System call usage summary for .{1,20} mode:\Z"
 )
-"""Of the table that -c and -C write, with any columns of -U."""
+"""Matches the heading of the summary table of -c and -C, with any choice of columns from -U."""
 _SUMMARY_ROW = re.compile(rb"[- ]+\Z|[\d., ]*+[a-z_][a-z0-9_]*+[\d., ]*+\Z")
 _TIP_START = b"  " + b"_" * 40
 _COLOUR = re.compile(rb"\x1b\[[\d;]{0,40}[mK]")
 _STRACE = rb"(?:\.{0,2}/[\w./-]*)?strace: "
 _ATTACHED = re.compile(_STRACE + rb"Process \d+ attached\Z")
-_NOTICE = re.compile(
+_STRACE_MESSAGE = re.compile(
     rb"(?:%s)?(?:Process \d+ (?:attached(?: with \d+ threads| - interrupt to quit)?"
     rb"|detached|resumed|suspended)"
     rb"|\[ Process PID=\d+ runs in \w+(?: bit)? mode\. \])\Z"
     rb"|%s(?:--seccomp-bpf (?:is not enabled|cannot be used)|-[\w/-]+ has no effect)[^(]*\Z"
     % (_STRACE, _STRACE)
 )
-_ASIDES = (b" > ", b" | ", b" * ", b" VCPU")
-"""The stack frames of -k, and the dumps of -e read=, -e write= and -e kvm=."""
+_DUMP_PREFIXES = (b" > ", b" | ", b" * ", b" VCPU")
+"""Lines to skip: the stack frames of -k, and the dumps of -e read=, -e write= and -e kvm=."""
 _DAY = 86_400_000_000
 _LONGEST_INTERVAL = 10**8 * 10**6
-"""A number of seconds below this is the interval of -r. One above it is a date."""
+"""A timestamp below this many microseconds is an interval from -r. A larger one is a date from -ttt."""
 
 
 class TimestampFormat(Enum):
@@ -55,11 +55,11 @@ class LogLine(NamedTuple):
 
 class TimestampReader:
     def __init__(self, now: int | None = None) -> None:
-        """`now` tells the day, for a file that starts after another."""
+        """`now` is when the file's task was created. Times from -t and -tt need it to tell the day."""
         self.now = now
         self.timing: TimestampFormat | None = None
         self.fine = False
-        """It tells microseconds, so lines from different files can be put in order."""
+        """Whether timestamps have microseconds, so that lines from different files can be put in order."""
 
     def read(self, prefix: re.Match[bytes]) -> int | None:
         hours, minutes, seconds, whole, fraction = prefix.group(3, 4, 5, 6, 7)
@@ -79,9 +79,9 @@ class TimestampReader:
 
 
 def read_lines(file: LogFile, clock: TimestampReader, tid: int | None = None) -> Iterator[LogLine]:
-    """`tid` is the task of a file from -ff."""
+    """Yield a file's lines. For a file from -ff, whose lines have no pid, `tid` is the file's task."""
     name = encode(file.name)
-    for number, text in _without_reports(_texts(file)):
+    for number, text in _without_messages(_texts(file)):
         prefix = PREFIX.match(text)
         assert prefix
         given = prefix[1] or prefix[2]
@@ -90,16 +90,16 @@ def read_lines(file: LogFile, clock: TimestampReader, tid: int | None = None) ->
         )
 
 
-def plain(block: bytes) -> bytes:
-    """Without the colours of --color, and with the spaces that a web page makes no-break ones.
+def strip_formatting(block: bytes) -> bytes:
+    """Remove the escape codes of --color, and undo the no-break spaces of a log copied from a web page.
 
-    strace escapes both inside a name, so no name is changed.
+    strace escapes both inside a path, so no path is changed.
     """
     return (_COLOUR.sub(b"", block) if b"\x1b" in block else block).replace(b"\xc2\xa0", b" ")
 
 
-def _without_reports(texts: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
-    """Drops strace's notices, the table of -C and the drawing of --tips."""
+def _without_messages(texts: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+    """Drop strace's own messages, the summary table of -C and the drawing of --tips."""
     in_summary = in_tip = False
     for number, text in texts:
         if b"(" in text and not in_tip:
@@ -109,13 +109,13 @@ def _without_reports(texts: Iterator[tuple[int, bytes]]) -> Iterator[tuple[int, 
             continue
         elif (
             in_tip := text.startswith(b" " if in_tip else _TIP_START) and not traced_prefix(text)
-        ) or _NOTICE.match(text):
+        ) or _STRACE_MESSAGE.match(text):
             continue
         yield number, text
 
 
 def traced_prefix(text: bytes) -> re.Match[bytes] | None:
-    """The prefix of a line that is about a process."""
+    """Return the line's prefix if a syscall, a signal or an exit follows it, and otherwise None."""
     prefix = PREFIX.match(text)
     return prefix if prefix and _LOOKS_TRACED.match(text, prefix.end()) else None
 
@@ -123,19 +123,19 @@ def traced_prefix(text: bytes) -> re.Match[bytes] | None:
 def _texts(file: LogFile) -> Iterator[tuple[int, bytes]]:
     number, interrupted = 0, None
     for block in file.blocks():
-        for text in plain(block).splitlines():
+        for text in strip_formatting(block).splitlines():
             number += 1
             text = (text if number > 1 else text.removeprefix(b"\xef\xbb\xbf")).rstrip()
             # On standard error, strace announces a new process in the middle of whatever line it is writing.
-            if text.endswith(b" attached") and (notice := _ATTACHED.search(text, max(0, len(text) - 300))):
-                if notice.start():
+            if text.endswith(b" attached") and (message := _ATTACHED.search(text, max(0, len(text) - 300))):
+                if message.start():
                     if interrupted:
                         yield interrupted
-                    interrupted = number, text[: notice.start()]
+                    interrupted = number, text[: message.start()]
             elif interrupted:
                 yield interrupted[0], interrupted[1] + text
                 interrupted = None
-            elif text and not text.startswith(_ASIDES):
+            elif text and not text.startswith(_DUMP_PREFIXES):
                 yield number, text
     if interrupted:
         yield interrupted

@@ -1,4 +1,4 @@
-"""Makes whole calls of a log's lines, and gives each its task."""
+"""Joins `<unfinished ...>` and `resumed` lines into whole syscalls, and assigns each to its task."""
 
 import re
 from collections import deque
@@ -14,9 +14,9 @@ from tracewake.records._format.events import LogPosition
 
 SPAWNING = frozenset({"clone", "clone3", "fork", "vfork"})
 UNNAMED = 0
-"""The first task, in a log that has not given its number."""
+"""The tid that stands for the first task, in a log that does not give its real one."""
 
-_LEFT_OFF = re.compile(rb" <(?:unfinished|detached|pid changed to \d+) \.\.\.>\Z")
+_UNFINISHED = re.compile(rb" <(?:unfinished|detached|pid changed to \d+) \.\.\.>\Z")
 _RESUMED = re.compile(rb"<\.\.\. (\S{1,64}) resumed>")
 _ENDED = re.compile(
     rb"\+\+\+ (?:exited with (\d{1,3})|killed by (SIG\w{1,16})(?: \(core dumped\))?"
@@ -24,8 +24,8 @@ _ENDED = re.compile(
 )
 _SIGNAL = re.compile(rb"--- (?:stopped by )?SIG\w+ (?:[{(].*[})] )?---\Z")
 _LINE_OVERHEAD = 1000
-_OWNERLESS = "a line does not say which process it is about, as when strace -A has put two runs in one file"
-_FOREIGN = (
+_NO_PID = "a line does not say which process it is about, as when strace -A has put two runs in one file"
+_NOT_STRACE = (
     "a line is cut off or wrapped, or is not strace's account of a call; strace -o keeps other output out"
 )
 
@@ -34,7 +34,7 @@ _FOREIGN = (
 class ProcessExit:
     status: int | None = None
     signal: str | None = None
-    """With neither, the thread lives on as its process's leader, after an exec."""
+    """Both are None for a thread that called exec, and so continues under its process's pid."""
 
 
 @dataclass(slots=True)
@@ -43,7 +43,7 @@ class LogEntry:
     micros: int | None
     tid: int
     what: ParsedSyscall | ProcessExit | str
-    """A string says why the line cannot be used."""
+    """A syscall, an exit, or the reason why the line cannot be used."""
     size: int = 0
 
     @property
@@ -53,8 +53,8 @@ class LogEntry:
 
 
 def read_entries(log: StraceLog, root: int) -> Iterator[LogEntry]:
-    """In the order in which the calls returned, except that no task acts before the call that made it."""
-    return _in_birth_order(_UnfinishedJoiner(root, log.quiet).entries(log.lines()), root)
+    """Yield entries in the order that syscalls returned, but never before the clone that made their task."""
+    return _in_spawn_order(_UnfinishedJoiner(root, log.quiet).entries(log.lines()), root)
 
 
 class _UnfinishedJoiner:
@@ -62,9 +62,9 @@ class _UnfinishedJoiner:
         self._quiet = quiet
         self._live = {root}
         self._expected: set[int] = set()
-        """Children that have no line yet."""
+        """Children that have been created but have no line yet."""
         self._early: set[int] = set()
-        """Tasks whose lines came before the call that made them had returned."""
+        """Tasks whose first line came before the clone that created them had returned."""
         self._unnamed = root == UNNAMED
         self._alias: int | None = None
         self._begun: dict[int, LogLine] = {}
@@ -79,14 +79,14 @@ class _UnfinishedJoiner:
             elif text.startswith(b"+++") and (ended := _ENDED.match(text)):
                 yield from self._end(line, ended)
             elif (tid := self._owner(line)) is None:
-                yield self._flaw(line, _OWNERLESS if parse_call(text) else _FOREIGN)
+                yield self._unusable(line, _NO_PID if parse_call(text) else _NOT_STRACE)
             else:
                 yield from self._call(line, tid)
         for tid in list(self._begun):
             yield from self._abandon(tid)
 
     def _owner(self, line: LogLine) -> int | None:
-        """On standard error, strace leaves out the number while it has only one task."""
+        """Return a line's task. On standard error, strace omits the pid while it traces only one task."""
         if line.tid is None:
             candidates = self._live or self._expected
             if len(candidates) != 1:
@@ -113,13 +113,15 @@ class _UnfinishedJoiner:
             begun = self._take(tid)
             if begun is None or not begun.text.startswith(resumed[1] + b"("):
                 hint = ", as with strace -qqq" if resumed[1].startswith(b"execve") else ""
-                yield self._flaw(line, f"a call is resumed whose start is not in the log{hint}")
+                yield self._unusable(line, f"a call is resumed whose start is not in the log{hint}")
                 return
             line = line._replace(source=begun.source, text=begun.text + line.text[resumed.end() :])
         elif tid in self._begun:
-            yield self._flaw(self._begun[tid], "a call is left unfinished, and its task goes on")
+            yield self._unusable(self._begun[tid], "a call is left unfinished, and its task goes on")
             yield from self._abandon(tid)
-        if line.text.endswith(b"...>") and (left := _LEFT_OFF.search(line.text, max(0, len(line.text) - 40))):
+        if line.text.endswith(b"...>") and (
+            left := _UNFINISHED.search(line.text, max(0, len(line.text) - 40))
+        ):
             self._waiting.take(left.start() + _LINE_OVERHEAD)
             self._begun[tid] = line._replace(text=line.text[: left.start()])
         else:
@@ -127,7 +129,7 @@ class _UnfinishedJoiner:
 
     def _whole(self, line: LogLine, tid: int) -> Iterator[LogEntry]:
         if not (call := parse_call(line.text)):
-            yield self._flaw(line, _FOREIGN)
+            yield self._unusable(line, _NOT_STRACE)
             return
         if call.value is None:
             call.arguments[-1] = call.arguments[-1].removesuffix(b"<unfinished ...>").strip()
@@ -146,7 +148,7 @@ class _UnfinishedJoiner:
         if thread := int(ended[3] or 0):
             self._live.discard(thread)
         if (tid := self._owner(line)) is None:
-            yield self._flaw(line, _OWNERLESS)
+            yield self._unusable(line, _NO_PID)
             return
         yield from self._abandon(tid)
         if thread:
@@ -159,7 +161,7 @@ class _UnfinishedJoiner:
             yield LogEntry(line.source, line.micros, tid, ending)
 
     def _abandon(self, tid: int) -> Iterator[LogEntry]:
-        """A call that never returned may still have taken effect."""
+        """Yield the task's unfinished syscall with an unknown result, since it may have taken effect."""
         if begun := self._take(tid):
             yield from self._whole(begun._replace(text=begun.text + b") = ?"), tid)
 
@@ -168,15 +170,15 @@ class _UnfinishedJoiner:
             self._waiting.give(len(begun.text) + _LINE_OVERHEAD)
         return begun
 
-    def _flaw(self, line: LogLine, reason: str) -> LogEntry:
+    def _unusable(self, line: LogLine, reason: str) -> LogEntry:
         self._unreadable.take(1)
-        if reason is _FOREIGN and line.text.startswith(b"```"):
+        if reason is _NOT_STRACE and line.text.startswith(b"```"):
             reason = "a line is Markdown's fence; remove the lines with ```"
         return LogEntry(line.source, None, UNNAMED, reason)
 
 
-def _in_birth_order(entries: Iterable[LogEntry], root: int) -> Iterator[LogEntry]:
-    """A child's first lines often come before its parent's clone returns. All wait until that has."""
+def _in_spawn_order(entries: Iterable[LogEntry], root: int) -> Iterator[LogEntry]:
+    """Delay entries until their task's clone has returned, which is often after the child's first lines."""
     known = {root}
     held: deque[LogEntry] = deque()
     holding: set[int] = set()

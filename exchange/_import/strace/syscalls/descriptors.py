@@ -1,7 +1,6 @@
-"""Calls that make, copy and free descriptors.
+"""Syscalls that create, duplicate and close fds.
 
-Close-on-exec needs no tracking: a call on a closed descriptor fails, and the next to get its number
-replaces it.
+Close-on-exec needs no tracking: a syscall on a closed fd fails, and the next fd with that number replaces it.
 """
 
 import re
@@ -19,9 +18,9 @@ _PASSED = re.compile(rb"%s|cmsg_type=SCM_(?:RIGHTS|PIDFD), cmsg_data=\[?" % argu
 
 
 def make(call: LoggedSyscall) -> None:
-    """The result is a descriptor of something that has no name."""
+    """Decode a syscall that returns an fd with no path, such as eventfd."""
     if call.succeeded:
-        call.hold(call.returned().number, OpenFile())
+        call.set_fd(call.returned().number, OpenFile())
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,11 +29,11 @@ class MakePair:
 
     def __call__(self, call: LoggedSyscall) -> None:
         for match in arguments.DESCRIPTOR.finditer(call.argument(self.position)) if call.succeeded else ():
-            call.hold(arguments.descriptor(match[0]).number, OpenFile())
+            call.set_fd(arguments.descriptor(match[0]).number, OpenFile())
 
 
 def control(call: LoggedSyscall) -> None:
-    """fcntl."""
+    """Decode fcntl."""
     if not call.succeeded:
         return
     command = call.argument(1)
@@ -46,10 +45,10 @@ def control(call: LoggedSyscall) -> None:
 
 
 def socket_option(call: LoggedSyscall) -> None:
-    """getsockopt, which with SO_PEERPIDFD gives a descriptor of the peer."""
+    """Decode getsockopt, which with SO_PEERPIDFD returns a pidfd of the peer."""
     asks = call.succeeded and call.argument(1) == b"SOL_SOCKET" and _PEER_PIDFD.match(call.argument(2))
     if asks and (given := re.match(rb"\[(\d{1,10})", call.argument(3))):
-        call.hold(int(given[1]), OpenFile())
+        call.set_fd(int(given[1]), OpenFile())
 
 
 def open_by_handle(call: LoggedSyscall) -> None:
@@ -66,18 +65,18 @@ def duplicate(call: LoggedSyscall) -> None:
         return
     number = call.returned().number
     try:
-        call.hold(number, call.descriptor(0))
+        call.set_fd(number, call.descriptor(0))
     except NotInLogError:
-        # A copy of an unknown descriptor is unknown, which matters only if it is used.
-        call.task.descriptors.held.pop(number, None)
+        # A duplicate of an unknown fd is unknown too. That is a gap only if the duplicate is used.
+        call.task.descriptors.files.pop(number, None)
 
 
 def close(call: LoggedSyscall) -> None:
-    # Another thread's line about the number's next use may come before this one.
+    # A shared table is left alone: another thread's reuse of the fd may be logged before this close.
     if call.succeeded and not call.task.descriptors.shared:
         with suppress(NotInLogError):
             call.descriptor(0)
-        call.hold(arguments.descriptor(call.argument(0)).number, None)
+        call.set_fd(arguments.descriptor(call.argument(0)).number, None)
 
 
 def close_range(call: LoggedSyscall) -> None:
@@ -88,24 +87,24 @@ def close_range(call: LoggedSyscall) -> None:
     table = call.task.descriptors
     if b"CLOEXEC" not in call.argument(2) and not table.shared:
         first, last = (arguments.number(call.argument(at)) & 0xFFFFFFFF for at in (0, 1))
-        table.held.update({number: None for number in table.held if first <= number <= last})
+        table.files.update({number: None for number in table.files if first <= number <= last})
 
 
 def unshare(call: LoggedSyscall) -> None:
     if (table := call.task.descriptors).shared:
-        call.context.live.take(len(table.held))
-        call.task.cost += len(table.held)
-        call.task.descriptors = FdTable(dict(table.held))
+        call.context.live.take(len(table.files))
+        call.task.cost += len(table.files)
+        call.task.descriptors = FdTable(dict(table.files))
 
 
 def receive(call: LoggedSyscall) -> None:
-    """recvmsg and recvmmsg, which can bring descriptors. Only -y says what those are."""
+    """Decode recvmsg and recvmmsg, which can receive fds. Only -y shows which files those refer to."""
     message = call.argument(1) if call.succeeded else b""
     for start in _PASSED.finditer(message) if b"SCM_" in message else ():
         at = start.end()
         while not start[0].startswith(b'"') and (match := arguments.DESCRIPTOR.match(message, at)):
             shown, at = arguments.descriptor(match[0]), match.end() + len(b", ")
             if shown.label:
-                call.hold(shown.number, call.resolver.labelled(shown))
+                call.set_fd(shown.number, call.resolver.labelled(shown))
             else:
-                call.task.descriptors.held.pop(shown.number, None)
+                call.task.descriptors.files.pop(shown.number, None)

@@ -1,6 +1,6 @@
-"""What the kernel runs unasked: the file behind a program's symlink, and a script's interpreter.
+"""Reports what an `execve` runs without naming it: the target of a symlink, and a script's interpreter.
 
-An `execve` names neither. Both are reported once a later line gives them away.
+Each is reported once a later line reveals it, such as the interpreter's read of the `#!` line.
 """
 
 import re
@@ -28,46 +28,46 @@ class _PendingExec(NamedTuple):
     name: NameNode
     file: FileNode
     folder: NameNode | None
-    """Where a relative interpreter starts from."""
+    """The working directory, which a relative interpreter path starts from."""
     depth: int = 0
 
 
 class InterpreterTracker:
     def __init__(self) -> None:
-        self._unread: dict[FileNode, _PendingExec] = {}
-        """The first run of each program that is not known to be a script."""
+        self._pending: dict[FileNode, _PendingExec] = {}
+        """The first exec of each program whose `#!` line, if it has one, the log has not shown yet."""
         self._started: dict[LoggedProcess, list[FileNode]] = {}
 
     def feed(self, call: LoggedSyscall) -> None:
-        """After the call's decoder."""
+        """Look for an exec, or for a `#!` line that is read or written. Runs after the syscall's decoder."""
         process = call.task.process
         if not call.succeeded:
             return
         if call.name.startswith("execve") and process.executable and not only_checks(call):
-            self._ran(_PendingExec(call, process.executable, process.executable.file, call.task.folder.name))
+            self._ran(_PendingExec(call, process.executable, process.executable.file, call.task.cwd.name))
         elif call.name in ("read", "pread64", "write") and call.argument(1).startswith(_STARTS):
             with suppress(NotInLogError):
                 self._saw_head(call)
 
     def end(self, process: LoggedProcess) -> None:
-        """What is known by now belongs before the process's exit. The rest waits for the end of the log."""
+        """Report the process's execs of known symlinks before its exit. The rest wait for the log's end."""
         for file in self._started.get(process, ()):
-            if (file.text or file.leads_to) and file in self._unread:
-                self._settle(file)
+            if (file.text or file.leads_to) and file in self._pending:
+                self._finish_exec(file)
         self._started.pop(process, None)
 
     def finish(self) -> None:
-        while self._unread:
-            for file in list(self._unread):
-                self._settle(file)
+        while self._pending:
+            for file in list(self._pending):
+                self._finish_exec(file)
 
-    def _settle(self, file: FileNode) -> None:
-        run = self._unread.pop(file)
+    def _finish_exec(self, file: FileNode) -> None:
+        run = self._pending.pop(file)
         try:
             if not run.call.import_context.is_runtime(run.name.path):
-                self._reconsider(run)
-        except NotInLogError as lack:
-            run.call.unshown(str(lack))
+                self._resolve_again(run)
+        except NotInLogError as error:
+            run.call.explain_gap(str(error))
 
     def _ran(self, run: _PendingExec) -> None:
         if run.file.head:
@@ -76,13 +76,13 @@ class InterpreterTracker:
             self._wait(run)
 
     def _wait(self, run: _PendingExec) -> None:
-        if self._unread.setdefault(run.file, run) is run:
+        if self._pending.setdefault(run.file, run) is run:
             self._started.setdefault(run.call.task.process, []).append(run.file)
 
     def _saw_head(self, call: LoggedSyscall) -> None:
         if name := call.resolver.descriptor(arguments.descriptor(call.argument(0))).name:
             name.file.head = b"".join(arguments.strings(call.argument(1)))[:_SHEBANG_BYTES]
-            if call.name != "write" and (run := self._unread.pop(name.file, None)):
+            if call.name != "write" and (run := self._pending.pop(name.file, None)):
                 self._interpret(run, name.file.head)
 
     def _interpret(self, run: _PendingExec, head: bytes) -> None:
@@ -100,13 +100,13 @@ class InterpreterTracker:
         if name := interpreter.name:
             self._wait(run._replace(name=name, file=name.file, depth=run.depth + 1))
 
-    def _reconsider(self, run: _PendingExec) -> None:
+    def _resolve_again(self, run: _PendingExec) -> None:
         call = run.call
-        if run.name.file is not run.file or call.names.spelt(run.name.path).file is not run.file:
-            call.import_context.assumptions.passed(run.name, call.source)
+        if run.name.file is not run.file or call.names.lookup(run.name.path).file is not run.file:
+            call.import_context.assumptions.assume_no_symlink(run.name, call.source)
             return
         real = call.resolver.resolve(call.names.root, run.name.path, FollowMode.FOLLOW)
-        call.rely_on(real)
+        call.note_resolution(real)
         if real.name and real.name.file is not run.file:
             call.report(Operation.EXECUTE, real)
             run = run._replace(name=real.name, file=real.name.file)

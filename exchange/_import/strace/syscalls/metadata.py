@@ -1,4 +1,4 @@
-"""Calls that look at a file, change its attributes, or move its bytes."""
+"""Syscalls that read or change a file's metadata, change directory, or transfer bytes; and ioctl."""
 
 import re
 from contextlib import suppress
@@ -22,7 +22,7 @@ from tracewake.records._format.model import DetailLevel
 from tracewake.records._format.syscalls import FD, FollowMode, PathArg
 
 _KIND = re.compile(rb'\{[^"]{0,600}?\bstx?_mode=S_IF([A-Z]+)')
-_TWINNED = re.compile(rb'\{(?=[^"]{0,600}?_mode=S_IFREG)[^"]{0,600}?_nlink=(?![01]\b)')
+_HARD_LINKED = re.compile(rb'\{(?=[^"]{0,600}?_mode=S_IFREG)[^"]{0,600}?_nlink=(?![01]\b)')
 _WRITE_FAILURES = ("ENOSPC", "EDQUOT", "EFBIG", "EIO")
 
 _TERMINAL_AND_SOCKET_IOCTLS = re.compile(r"TC[A-Z]+2?|TIOC\w+|SIOC\w+|FION\w+|FIO(CLEX|ASYNC|QSIZE)")
@@ -37,12 +37,12 @@ _ATTRIBUTE_NAMES = frozenset(ATTRIBUTE_IOCTLS.values())
 
 @dataclass(frozen=True, slots=True)
 class ReadMetadata:
-    """These are recorded only at the fullest detail, but at any they tell what a name is."""
+    """Decodes stat and its relatives. They always update the model, but give events only at detail `all`."""
 
-    place: PathArg
+    path_arg: PathArg
 
     def __call__(self, call: LoggedSyscall) -> None:
-        # One that never returned has shown the program nothing.
+        # A syscall that never returned has shown the program nothing, so it gives no event.
         if call.import_context.detail is DetailLevel.ALL and (call.succeeded or call.errno):
             file = self._locate(call)
             if file.named is not None or not call.import_context.is_runtime(file.path):
@@ -53,37 +53,37 @@ class ReadMetadata:
 
     def _locate(self, call: LoggedSyscall) -> ResolvedFile:
         keeps = call.name == "inotify_add_watch" and b"IN_DONT_FOLLOW" in call.argument(2)
-        file = call.locate(self.place, FollowMode.KEEP if keeps else None)
+        file = call.locate(self.path_arg, FollowMode.KEEP if keeps else None)
         if file.name and file.named and not file.path.startswith((b"/proc/", b"/dev/")):
             self._learn(call, file.name, kept=file.name not in file.assumed)
-        if file.name and any(map(_TWINNED.match, call.parsed.arguments)):
-            file.name.file.has_twin = True
+        if file.name and any(map(_HARD_LINKED.match, call.parsed.arguments)):
+            file.name.file.has_other_name = True
         return file
 
     def _learn(self, call: LoggedSyscall, name: NameNode, kept: bool) -> None:
         file, reads_link = name.file, call.name.startswith("readlink")
         if call.errno == "ENOENT":
-            call.missed(name)
+            call.note_missing(name)
         elif call.errno == "EINVAL" and reads_link:
-            file.plain = True
+            file.not_symlink = True
         if not call.succeeded:
             return
-        call.import_context.assumptions.saw(name, True, call.source)
+        call.import_context.assumptions.note_existence(name, True, call.source)
         call.names.found(name)
         if reads_link and not file.made:
-            file.suspect = True
+            file.maybe_symlink = True
             with suppress(NotInLogError):
-                position = (self.place.name or 0) + 1
+                position = (self.path_arg.name or 0) + 1
                 if (call.value or 0) < arguments.number(call.argument(position + 1)):
                     file.text = _link_text(call, name, position)
         elif kind := next(filter(None, map(_KIND.match, call.parsed.arguments)), None):
             file.directory = kind[1] == b"DIR"
-            file.suspect |= kind[1] == b"LNK"
-            file.plain |= kept and kind[1] != b"LNK"
+            file.maybe_symlink |= kind[1] == b"LNK"
+            file.not_symlink |= kept and kind[1] != b"LNK"
 
 
 def _link_text(call: LoggedSyscall, name: NameNode, position: int) -> bytes:
-    """strace shortens it, as it does data. The link itself tells the rest, if its start and length agree."""
+    """Return readlink's result. If strace shortened it, use the link on disk if prefix and length match."""
     shown, disk = call.argument(position), call.import_context.assumptions.disk
     if disk and shown.endswith(b"..."):
         whole = disk.link(name)
@@ -94,40 +94,40 @@ def _link_text(call: LoggedSyscall, name: NameNode, position: int) -> bytes:
 
 @dataclass(frozen=True, slots=True)
 class ChangeDirectory:
-    place: PathArg
+    path_arg: PathArg
 
     def __call__(self, call: LoggedSyscall) -> None:
-        ReadMetadata(self.place)(call)
+        ReadMetadata(self.path_arg)(call)
         if not call.succeeded:
             return
-        folder = call.task.folder
+        folder = call.task.cwd
         if folder.shared and call.context.order:
-            call.unshown("files from strace -ff with no -tt do not show when its other threads followed")
+            call.explain_gap("files from strace -ff with no -tt do not show when its other threads followed")
         try:
-            file = call.locate(self.place)
+            file = call.locate(self.path_arg)
         except NotInLogError:
-            folder.name = None  # That matters only once a relative name is used.
+            folder.name = None  # This is a gap only once a relative path is used.
         else:
-            call.rely_on(file, trusting=False)
+            call.note_resolution(file, trusting=False)
             folder.name = file.name
 
 
-def tell_folder(call: LoggedSyscall) -> None:
-    """getcwd."""
+def get_cwd(call: LoggedSyscall) -> None:
+    """Decode getcwd, which reveals the working directory."""
     with suppress(NotInLogError):
         if call.succeeded and (path := call.string(0)).startswith(b"/"):
-            call.resolver.folder(arguments.LoggedFd(arguments.AT_FDCWD, path, False))
+            call.resolver.cwd(arguments.LoggedFd(arguments.AT_FDCWD, path, False))
 
 
 @dataclass(frozen=True, slots=True)
 class WriteMetadata:
-    """A change of a file's length or attributes, with no open."""
+    """Decodes a change to a file's length or attributes that needs no open."""
 
     operation: Operation
-    place: PathArg
+    path_arg: PathArg
 
     def __call__(self, call: LoggedSyscall) -> None:
-        file = call.locate(self.place)
+        file = call.locate(self.path_arg)
         if file.path.startswith(b"/") or self.operation is Operation.METADATA_WRITE:
             call.report(self.operation, file)
         if file.name and call.succeeded and self.operation is not Operation.METADATA_WRITE:
@@ -136,13 +136,13 @@ class WriteMetadata:
 
 @dataclass(frozen=True, slots=True)
 class TransferBytes:
-    """Each field is the argument that holds the descriptor."""
+    """Decodes read, write and their relatives. Each field is the position of an fd argument."""
 
     source: int | None = None
     sink: int | None = None
 
     def __call__(self, call: LoggedSyscall) -> None:
-        # A transfer that fails is no new attempt: the open was the attempt, and was judged.
+        # A failed transfer is not reported as an attempt: the open was the attempt, and has been judged.
         moved = (call.value or 0) > 0
         if self.source is not None and moved:
             _moved(call, Operation.READ, ResolvedFile(call.descriptor(self.source)), call.value)
@@ -165,21 +165,21 @@ def _moved(call: LoggedSyscall, operation: Operation, file: ResolvedFile, count:
 
 
 def open_tree(call: LoggedSyscall) -> None:
-    """Unless it is told to copy the mounts or to change them, it opens a name as O_PATH does."""
+    """Decode open_tree, which is like an open with O_PATH unless it clones or changes mounts."""
     flags = call.argument(2)
     changes = call.name == "open_tree_attr" and call.argument(3) != b"NULL"
     if changes or b"_CLONE" in flags or b"_NAMESPACE" in flags or arguments.unnamed_bits(flags):
         if not call.errno:
             raise NotInLogError("a log does not show what that does")
         return
-    place = PathArg(1, 0, flags=2)
-    ReadMetadata(place)(call)
+    path_arg = PathArg(1, 0, flags=2)
+    ReadMetadata(path_arg)(call)
     if call.succeeded:
-        call.hold(call.returned().number, call.locate(place).held)
+        call.set_fd(call.returned().number, call.locate(path_arg).opened)
 
 
 def _ioctl_names(request: bytes) -> list[str]:
-    """strace gives all the names that share a number, and the parts of a number that is newer than itself."""
+    """Return a request's names. strace joins several with "or", and prints an unknown one as _IOC(...)."""
     if not (parts := _UNNAMED_IOCTL.fullmatch(request)):
         return request[:500].decode("latin-1").split(" or ")
     direction = 2 * (b"_IOC_READ" in parts[1]) + (b"_IOC_WRITE" in parts[1])
@@ -188,7 +188,7 @@ def _ioctl_names(request: bytes) -> list[str]:
 
 
 def control(call: LoggedSyscall) -> None:
-    """ioctl."""
+    """Decode ioctl."""
     request = call.argument(1)
     names = _ioctl_names(request)
     if _DESCRIPTOR_NAMES.intersection(names):

@@ -1,4 +1,4 @@
-"""Files mapped into memory, whose bytes then move with no system call."""
+"""Syscalls that map files into memory, where the program can read and write them with no syscall."""
 
 from dataclasses import replace
 
@@ -14,10 +14,10 @@ _PAGE = 4096
 
 
 def map_file(call: LoggedSyscall) -> None:
-    """mmap."""
+    """Decode mmap."""
     process, start, flags = call.task.process, call.value, call.argument(3)
     if start is not None:
-        _cut(call, start, 1)
+        _remove_range(call, start, 1)
     if b"MAP_ANONYMOUS" in flags:
         return
     file, protection, shared = ResolvedFile(call.descriptor(4)), call.argument(2), b"MAP_SHARED" in flags
@@ -33,22 +33,22 @@ def map_file(call: LoggedSyscall) -> None:
     if call.import_context.is_runtime(file.path):
         process.last_mapped = file.name if readable else None
     else:
-        _keep(
+        _track(
             call, FileMapping(start, _end(call, start, 1), file.name, readable, shared and not writes_through)
         )
 
 
 def protect(call: LoggedSyscall) -> None:
-    """mprotect."""
+    """Decode mprotect."""
     if not (call.succeeded and call.task.process.mappings) or call.argument(2) == b"PROT_NONE":
         return
-    for mapping in _cut(call, number(call.argument(0)), 1):
+    for mapping in _remove_range(call, number(call.argument(0)), 1):
         file, writes = ResolvedFile(OpenFile(mapping.name)), b"PROT_WRITE" in call.argument(2)
         if not mapping.readable:
             call.report(Operation.MAP_READ, file)
         if mapping.could_write_through and writes:
             call.report(Operation.MAP_WRITE, file)
-        _keep(
+        _track(
             call,
             replace(mapping, readable=True, could_write_through=mapping.could_write_through and not writes),
         )
@@ -56,24 +56,24 @@ def protect(call: LoggedSyscall) -> None:
 
 def unmap(call: LoggedSyscall) -> None:
     if call.succeeded:
-        _cut(call, number(call.argument(0)), 1)
+        _remove_range(call, number(call.argument(0)), 1)
 
 
 def move(call: LoggedSyscall) -> None:
-    """mremap."""
+    """Decode mremap."""
     if (start := call.value) is not None:
-        moved = _cut(call, number(call.argument(0)), 1)
-        _cut(call, start, 2)
+        moved = _remove_range(call, number(call.argument(0)), 1)
+        _remove_range(call, start, 2)
         for mapping in moved[:1]:
-            _keep(call, replace(mapping, start=start, end=_end(call, start, 2)))
+            _track(call, replace(mapping, start=start, end=_end(call, start, 2)))
 
 
 def _end(call: LoggedSyscall, start: int, length: int) -> int:
-    """`length` is the position of that argument."""
+    """Return a range's end, rounded up to a page. `length` is the position of the length argument."""
     return start + -(-number(call.argument(length)) // _PAGE) * _PAGE
 
 
-def _keep(call: LoggedSyscall, mapping: FileMapping) -> None:
+def _track(call: LoggedSyscall, mapping: FileMapping) -> None:
     mappings = call.task.process.mappings
     if mapping.start < mapping.end and (mapping.could_write_through or not mapping.readable):
         if len(mappings) >= limits.MAPPINGS:
@@ -81,14 +81,14 @@ def _keep(call: LoggedSyscall, mapping: FileMapping) -> None:
         mappings.append(mapping)
 
 
-def _cut(call: LoggedSyscall, start: int, length: int) -> list[FileMapping]:
-    """Take out what lies in a range, and give it."""
+def _remove_range(call: LoggedSyscall, start: int, length: int) -> list[FileMapping]:
+    """Remove an address range from the process's tracked mappings, and return the removed parts."""
     if not (mappings := call.task.process.mappings):
         return []
     end = _end(call, start, length)
     if hit := [it for it in mappings if it.start < end and start < it.end]:
         mappings[:] = [it for it in mappings if not (it.start < end and start < it.end)]
     for mapping in hit:
-        _keep(call, replace(mapping, end=start))
-        _keep(call, replace(mapping, start=end))
+        _track(call, replace(mapping, end=start))
+        _track(call, replace(mapping, start=end))
     return [replace(it, start=max(it.start, start), end=min(it.end, end)) for it in hit]

@@ -1,4 +1,4 @@
-"""Calls that make, remove or move names."""
+"""Syscalls that create, remove, link or rename directory entries."""
 
 from dataclasses import dataclass
 
@@ -13,35 +13,35 @@ from tracewake.records._format.syscalls import PathArg
 
 @dataclass(frozen=True, slots=True)
 class MakeName:
-    """mkdir, mknod and symlink."""
+    """Decodes mkdir, mknod and symlink. `text` is the position of a symlink's target."""
 
     operation: Operation
-    place: PathArg
+    path_arg: PathArg
     text: int | None = None
 
     def __call__(self, call: LoggedSyscall) -> None:
-        file = call.locate(self.place)
+        file = call.locate(self.path_arg)
         text = None if self.text is None else call.string(self.text)
         call.report(self.operation, file, by_name=True, text=text, creating=True)
         if call.succeeded:
             call.names.make(_name(file), directory=self.operation is Operation.MKDIR, text=text)
             if text:
-                call.redirects(_name(file))
+                call.note_redirect(_name(file))
 
 
 @dataclass(frozen=True, slots=True)
 class RemoveName:
-    place: PathArg
+    path_arg: PathArg
 
     def __call__(self, call: LoggedSyscall) -> None:
-        file = call.locate(self.place)
+        file = call.locate(self.path_arg)
         directory = call.name == "rmdir" or b"AT_REMOVEDIR" in call.parsed.arguments[2:]
         call.report(Operation.REMOVE, file, by_name=True, directory=directory)
         if call.succeeded:
             name = _name(file)
             call.names.remove(name)
             if name.file.text or name.file.linked or (name.file.moved and not name.file.made):
-                call.redirects(name)
+                call.note_redirect(name)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +52,10 @@ class LinkName:
     def __call__(self, call: LoggedSyscall) -> None:
         source, target = call.locate(self.source), call.locate(self.target)
         call.report(Operation.LINK, source, target.path)
-        call.rely_on(target)
+        call.note_resolution(target)
         if call.succeeded:
             call.names.link(_name(source), _name(target))
-            call.redirects(_name(target))
+            call.note_redirect(_name(target))
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,14 +78,14 @@ class RenameName:
             directory=directory,
             exchange=exchange or same,
         )
-        call.rely_on(target)
+        call.note_resolution(target)
         if not call.succeeded or same:
             return
-        if exchange or directory or not (old.file.made and old.file.plain):
-            call.redirects(old)
-            call.redirects(new)
+        if exchange or directory or not (old.file.made and old.file.not_symlink):
+            call.note_redirect(old)
+            call.note_redirect(new)
         for name in (old, new)[: 1 + exchange]:
-            call.import_context.assumptions.moved(name, call.source)
+            call.import_context.assumptions.assume_no_directory(name, call.source)
         carried = call.names.rename(old, new, exchange)
         vacated = {path for path, _ in carried}
         for path, name in carried:

@@ -1,4 +1,4 @@
-"""Calls that name a socket address."""
+"""Syscalls that take a socket address."""
 
 import ipaddress
 import re
@@ -25,14 +25,14 @@ _OTHER_FAMILIES = {b"PACKET": 17, b"CAN": 29, b"TIPC": 30, b"BLUETOOTH": 31, b"A
 
 def make_socket(call: LoggedSyscall) -> None:
     if call.succeeded:
-        call.hold(call.returned().number, OpenFile(unbound=_ANYWHERE.get(call.argument(0))))
+        call.set_fd(call.returned().number, OpenFile(unbound=_ANYWHERE.get(call.argument(0))))
         if call.argument(2) == b"IPPROTO_SCTP":
             raise NotInLogError("SCTP can connect with no call that names an address")
 
 
 def connect(call: LoggedSyscall) -> None:
     if call.argument(1).startswith(b"{sa_family=AF_UNSPEC"):
-        return  # That only dissolves an association.
+        return  # AF_UNSPEC only disconnects the socket.
     address = _address(call, call.argument(1), FollowMode.FOLLOW)
     _now_bound(call)
     call.report(Operation.CONNECT, address)
@@ -53,7 +53,7 @@ def listen(call: LoggedSyscall) -> None:
     """On a socket that was never bound, listen binds it to a port of the kernel's choice."""
     if call.succeeded and (anywhere := call.descriptor(0).unbound):
         _now_bound(call)
-        call.report(Operation.BIND, _nameless(anywhere))
+        call.report(Operation.BIND, _pathless(anywhere))
 
 
 def send_to(call: LoggedSyscall) -> None:
@@ -61,7 +61,7 @@ def send_to(call: LoggedSyscall) -> None:
 
 
 def send_messages(call: LoggedSyscall) -> None:
-    """sendmsg and sendmmsg."""
+    """Decode sendmsg and sendmmsg."""
     messages = call.argument(1)
     addresses = [match[1] for match in _MESSAGE_NAME.finditer(messages) if match[1]]
     if not addresses or messages.endswith(b"...]"):
@@ -80,18 +80,18 @@ def _send(call: LoggedSyscall, addresses: list[bytes]) -> None:
 
 
 def _now_bound(call: LoggedSyscall) -> None:
-    if held := call.task.descriptors.held.get(arguments.descriptor(call.argument(0)).number):
-        held.unbound = None
+    if opened := call.task.descriptors.files.get(arguments.descriptor(call.argument(0)).number):
+        opened.unbound = None
 
 
 def _address(call: LoggedSyscall, written: bytes, last: FollowMode) -> ResolvedFile:
     family = match[1] if (match := _FAMILY.match(written)) else None
     if family in (b"INET", b"INET6") and (match := _IP.search(written[:1000])):
-        return _nameless(_endpoint(decode(arguments.whole_string(match[2])), int(match[1])))
+        return _pathless(_endpoint(decode(arguments.whole_string(match[2])), int(match[1])))
     if family == b"NETLINK" and (match := _NETLINK.search(written)):
-        return _nameless(b"netlink:%d" % (int(match[1]) & 0xFFFFFFFF))
+        return _pathless(b"netlink:%d" % (int(match[1]) & 0xFFFFFFFF))
     if family in _OTHER_FAMILIES:
-        return _nameless(b"family:%d" % _OTHER_FAMILIES[family])
+        return _pathless(b"family:%d" % _OTHER_FAMILIES[family])
     if family not in (b"UNIX", b"LOCAL"):
         raise NotInLogError("the log does not show the address that it gave")
     match = _UNIX.search(written[:1000])
@@ -99,8 +99,8 @@ def _address(call: LoggedSyscall, written: bytes, last: FollowMode) -> ResolvedF
         raise NotInLogError("the log does not show the address that it gave")
     name = arguments.whole_string(match[2]) if match else b""
     if not match or match[1] or not name:
-        return _nameless(b"@" + name.rstrip(b"\0"))
-    start = call.names.root if name.startswith(b"/") else call.resolver.folder()
+        return _pathless(b"@" + name.rstrip(b"\0"))
+    start = call.names.root if name.startswith(b"/") else call.resolver.cwd()
     return call.resolver.resolve(start, name.partition(b"\0")[0], last)
 
 
@@ -112,5 +112,5 @@ def _endpoint(host: str, port: int) -> bytes:
     return (f"{host}:{port}" if version == 4 else f"[{host}]:{port}").encode(errors="replace")
 
 
-def _nameless(address: bytes) -> ResolvedFile:
+def _pathless(address: bytes) -> ResolvedFile:
     return ResolvedFile(OpenFile(label=address))

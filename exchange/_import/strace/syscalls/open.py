@@ -1,4 +1,4 @@
-"""open and its relatives. With -y the file is the one that the kernel names, whatever was asked for."""
+"""open and its relatives. With -y, events name the path that the kernel reported for the returned fd."""
 
 import re
 from dataclasses import dataclass
@@ -24,9 +24,9 @@ _ACCESS: dict[bytes, tuple[Operation, ...]] = {
 
 @dataclass(frozen=True, slots=True)
 class OpenPath:
-    place: PathArg
+    path_arg: PathArg
     flags: int | None = None
-    """The argument that holds them. Without one, the call is creat."""
+    """The position of the flags argument, or None for creat."""
 
     def __call__(self, call: LoggedSyscall) -> None:
         written = b"O_WRONLY|O_CREAT|O_TRUNC" if self.flags is None else call.argument(self.flags)
@@ -43,25 +43,25 @@ class OpenPath:
             _attempted(call, self._asked_for(call, flags), flags)
 
     def _asked_for(self, call: LoggedSyscall, flags: set[bytes]) -> ResolvedFile:
-        if b"O_EMPTYPATH" in flags and self.place.directory is not None and call.argument(1) == b'""':
-            return ResolvedFile(call.descriptor(self.place.directory))
+        if b"O_EMPTYPATH" in flags and self.path_arg.directory is not None and call.argument(1) == b'""':
+            return ResolvedFile(call.descriptor(self.path_arg.directory))
         last = (
             FollowMode.KEEP
             if b"O_NOFOLLOW" in flags or {b"O_CREAT", b"O_EXCL"} <= flags
             else FollowMode.FOLLOW
         )
         if b"RESOLVE_IN_ROOT" not in flags:
-            return call.locate(self.place, last)
-        root = call.start(self.place)
-        return call.resolver.resolve(root, call.string(self.place.name or 0), last, root)
+            return call.locate(self.path_arg, last)
+        root = call.start(self.path_arg)
+        return call.resolver.resolve(root, call.string(self.path_arg.name or 0), last, root)
 
     def _opened(self, call: LoggedSyscall, flags: set[bytes]) -> None:
         file = self._reached(call, flags)
-        call.hold(call.returned().number, file.held)
+        call.set_fd(call.returned().number, file.opened)
         if name := file.name:
             _note_changes(call, file, name, flags)
             if _OTHERS_MEMORY.match(call.resolver.as_self(name.path)):
-                call.unshown("it reached the memory of another process")
+                call.explain_gap("it reached the memory of another process")
         for operation in _operations(file, flags):
             call.report(operation, file)
 
@@ -73,7 +73,7 @@ class OpenPath:
             if shown.label is None:
                 raise
             return ResolvedFile(call.resolver.labelled(shown))
-        if (stream := asked.held.stream) is not None and (b"O_WRONLY" if stream else b"O_RDONLY") in flags:
+        if (stream := asked.opened.stream) is not None and (b"O_WRONLY" if stream else b"O_RDONLY") in flags:
             return asked
         if shown.label is None:
             if stream is not None:
@@ -81,23 +81,23 @@ class OpenPath:
             return _unnamed_in(asked, b"#") if b"O_TMPFILE" in flags else asked
         if b"O_TMPFILE" in flags:
             folder, _, part = shown.label.removesuffix(b" (deleted)").rpartition(b"/")
-            return _unnamed_in(ResolvedFile(OpenFile(call.names.real(folder)), asked.named), part)
-        same = asked.name and call.resolver.agrees(asked.held, shown.label)
-        held = asked.held if same else call.resolver.labelled(shown)
-        if held.name:
-            call.names.real(held.name.path)
-            held.name.file.plain |= not {b"O_PATH", b"O_NOFOLLOW"} <= flags
+            return _unnamed_in(ResolvedFile(OpenFile(call.names.lookup_real(folder)), asked.named), part)
+        same = asked.name and call.resolver.agrees(asked.opened, shown.label)
+        opened = asked.opened if same else call.resolver.labelled(shown)
+        if opened.name:
+            call.names.lookup_real(opened.name.path)
+            opened.name.file.not_symlink |= not {b"O_PATH", b"O_NOFOLLOW"} <= flags
             if asked.name and not same:
-                call.resolver.learn(asked.name, held.name)
-        return ResolvedFile(held, asked.named, asked.links)
+                call.resolver.learn(asked.name, opened.name)
+        return ResolvedFile(opened, asked.named, asked.links)
 
 
 def _unnamed_in(folder: ResolvedFile, part: bytes) -> ResolvedFile:
     if not folder.name:
         raise NotInLogError("the log does not show the folder of its temporary file")
-    file = FileNode((), made=True, emptied=True, plain=True)
+    file = FileNode((), made=True, emptied=True, not_symlink=True)
     return folder._replace(
-        held=OpenFile(NameNode(folder.path.rstrip(b"/") + b"/" + part, folder.name, file, False))
+        opened=OpenFile(NameNode(folder.path.rstrip(b"/") + b"/" + part, folder.name, file, False))
     )
 
 
@@ -107,13 +107,13 @@ def _note_changes(call: LoggedSyscall, file: ResolvedFile, name: NameNode, flags
     is_device = name.path.startswith((b"/dev/", b"/proc/", b"/sys/")) and call.import_context.is_runtime(
         name.path
     )
-    # Through a descriptor's link in /proc, a file can be opened that has lost its name.
+    # An unlinked file can be opened through /proc/PID/fd, so such an open does not show that a name exists.
     by_descriptor = (
         file.links[-1][0].startswith(b"/proc/") if file.links else b"O_EMPTYPATH" in flags and not file.named
     )
     absent = not by_descriptor and (name.exists is False or (name.exists is None and name.listed))
     if b"O_CREAT" in flags and not is_device and (absent or b"O_EXCL" in flags):
-        # Where the order is not known, another task may have put a file there, and it keeps its origin.
+        # If the order of tasks is unknown, another may have put a file here, whose origin must be kept.
         if b"O_EXCL" in flags or not call.context.order:
             call.names.make(name)
         call.report(Operation.CREATE, file)
@@ -126,7 +126,7 @@ def _note_changes(call: LoggedSyscall, file: ResolvedFile, name: NameNode, flags
     name.file.directory |= b"O_DIRECTORY" in flags
     if not by_descriptor:
         if b"O_CREAT" not in flags:
-            call.import_context.assumptions.saw(name, True, call.source)
+            call.import_context.assumptions.note_existence(name, True, call.source)
         call.names.found(name)
 
 
@@ -140,7 +140,7 @@ def _attempted(call: LoggedSyscall, file: ResolvedFile, flags: set[bytes]) -> No
     for operation in operations:
         call.report(operation, file, creating=b"O_CREAT" in flags)
     if call.errno == "ENOENT" and file.name:
-        call.missed(file.name)
+        call.note_missing(file.name)
 
 
 def _operations(file: ResolvedFile, flags: set[bytes]) -> tuple[Operation, ...]:

@@ -1,4 +1,4 @@
-"""Calls that start, change, end and wait for processes."""
+"""Syscalls that start, change, end and wait for processes."""
 
 import re
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ from tracewake.records._format.syscalls import PathArg
 
 _FLAGS = re.compile(rb"\bflags=([\w|]+)")
 _HARMLESS_NEW_CLONE_FLAGS = 0b11111 << 32
-"""From CLONE_CLEAR_SIGHAND to CLONE_PIDFD_AUTOKILL, which an older strace gives as a number."""
+"""CLONE_CLEAR_SIGHAND to CLONE_PIDFD_AUTOKILL, which an older strace prints as a number."""
 _PIDFD = re.compile(rb"\b(?:pidfd|parent_tid)=\[(\d{1,10})")
 _REAPED = re.compile(rb"WIFEXITED|WIFSIGNALED|\ANULL\Z")
 _NEW_LISTENER, _PR_SET_MM = 8, 35
@@ -35,13 +35,13 @@ def spawn(call: LoggedSyscall) -> None:
     if call.errno:
         return
     if not call.value or not 0 < call.value < 10**7:
-        # A process that is killed in fork has no child, unless that shows up by itself.
+        # The fork never returned a pid. If it made a child anyway, that child's first line is a gap.
         return
     written = b", ".join(call.parsed.arguments)
     found = _FLAGS.search(written)
     flags, parent, context = set(found[1].split(b"|") if found else ()), call.task, call.context
     if b"CLONE_PIDFD" in flags and (pidfd := _PIDFD.search(written)):
-        call.hold(int(pidfd[1]), OpenFile())
+        call.set_fd(int(pidfd[1]), OpenFile())
     child = _child(parent, call.value, flags)
     child.last_line = call.source
     context.live.take(child.cost)
@@ -63,7 +63,7 @@ def spawn(call: LoggedSyscall) -> None:
 
 
 def _child(parent: LoggedTask, tid: int, flags: set[bytes]) -> LoggedTask:
-    process, table, folder, cost = parent.process, parent.descriptors, parent.folder, limits.TASK_ITEMS
+    process, table, folder, cost = parent.process, parent.descriptors, parent.cwd, limits.TASK_ITEMS
     if b"CLONE_THREAD" not in flags:
         mappings = process.mappings if b"CLONE_VM" in flags else list(process.mappings)
         process, cost = (
@@ -73,7 +73,7 @@ def _child(parent: LoggedTask, tid: int, flags: set[bytes]) -> LoggedTask:
     if b"CLONE_FILES" in flags:
         table.shared = True
     else:
-        table, cost = FdTable(dict(table.held), table.shared), cost + len(table.held)
+        table, cost = FdTable(dict(table.files), table.shared), cost + len(table.files)
     if b"CLONE_FS" in flags:
         folder.shared = True
     else:
@@ -82,23 +82,23 @@ def _child(parent: LoggedTask, tid: int, flags: set[bytes]) -> LoggedTask:
 
 
 def only_checks(call: LoggedSyscall) -> bool:
-    """With AT_EXECVE_CHECK, execveat asks whether a file may be run, and runs nothing."""
+    """Whether this is execveat with AT_EXECVE_CHECK, which checks permission and runs nothing."""
     flags = b"".join(call.parsed.arguments[4:5]) if call.name == "execveat" else b""
     return b"AT_EXECVE_CHECK" in flags or bool(arguments.unnamed_bits(flags) & AT_EXECVE_CHECK)
 
 
 @dataclass(frozen=True, slots=True)
 class ExecuteProgram:
-    place: PathArg
+    path_arg: PathArg
 
     def __call__(self, call: LoggedSyscall) -> None:
         if only_checks(call):
-            ReadMetadata(self.place)(call)
+            ReadMetadata(self.path_arg)(call)
             return
         process, file = call.task.process, None
         try:
-            file = call.locate(self.place)
-            argv = arguments.strings(call.argument((self.place.name or 0) + 1)) if call.succeeded else ()
+            file = call.locate(self.path_arg)
+            argv = arguments.strings(call.argument((self.path_arg.name or 0) + 1)) if call.succeeded else ()
             call.report(Operation.EXECUTE, file, argv=call.import_context.secrets.in_command(argv))
         finally:
             if call.succeeded:
@@ -108,14 +108,14 @@ class ExecuteProgram:
                 process.mappings, process.last_mapped = [], None
 
 
-def leave(call: LoggedSyscall) -> None:
-    """exit and exit_group."""
+def exit_task(call: LoggedSyscall) -> None:
+    """Decode exit and exit_group."""
     call.task.process.called_exit = True
     call.task.process.exiting |= call.name == "exit_group"
 
 
 def wait(call: LoggedSyscall) -> None:
-    """wait4."""
+    """Decode wait4."""
     if not call.value or not _REAPED.search(call.argument(1)):
         return
     if call.value not in call.context.unreaped:
@@ -131,13 +131,13 @@ def unshare(call: LoggedSyscall) -> None:
     if b"CLONE_FILES" in flags:
         descriptors.unshare(call)
     if b"CLONE_FS" in flags:
-        call.task.folder = WorkingDirectory(call.task.folder.name)
+        call.task.cwd = WorkingDirectory(call.task.cwd.name)
     if flags - {b"CLONE_FILES", b"CLONE_FS", b"CLONE_SYSVSEM", b"0"}:
         raise NotInLogError(_NEW_NAMESPACE)
 
 
 def seccomp(call: LoggedSyscall) -> None:
-    """strace sees a call before any filter does, so a filter hides nothing."""
+    """Decode seccomp. strace sees a syscall before any filter does, so only a listener is a gap."""
     flags = call.argument(1)
     if not call.errno and (b"NEW_LISTENER" in flags or arguments.unnamed_bits(flags) & _NEW_LISTENER):
         raise NotInLogError("a listener can carry out calls in another's name")
@@ -154,6 +154,6 @@ def prctl(call: LoggedSyscall) -> None:
         raise NotInLogError(f"what the option {number:#x} does is not known")
 
 
-def reach_memory(call: LoggedSyscall) -> None:
+def access_memory(call: LoggedSyscall) -> None:
     if not call.errno and arguments.number(call.argument(0)) not in (call.task.tid, call.task.process.pid):
         raise NotInLogError("it reached the memory of another process")

@@ -1,4 +1,4 @@
-"""One logged call, and the ways in which a decoder reads it and reports on it."""
+"""One syscall from the log, with the methods that decoders use to read its arguments and report events."""
 
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +23,7 @@ _UNORDERED = (
 
 
 class EmptyPathError(NotInLogError):
-    """The arguments name nothing, so a failure reached nothing."""
+    """The arguments identify no file. If the syscall failed, it reached nothing and causes no gap."""
 
 
 class LoggedSyscall:
@@ -67,46 +67,46 @@ class LoggedSyscall:
         return text
 
     def returned(self) -> LoggedFd:
-        """The result, as a descriptor."""
+        """Parse the return value as an fd."""
         return arguments.descriptor(b"%d%s" % (self.value or 0, self.parsed.label))
 
-    def hold(self, number: int, held: OpenFile | None) -> None:
-        if number not in self.task.descriptors.held:
+    def set_fd(self, number: int, opened: OpenFile | None) -> None:
+        if number not in self.task.descriptors.files:
             self.context.live.take(1)
             self.task.cost += 1
-        self.task.descriptors.held[number] = held
+        self.task.descriptors.files[number] = opened
 
     def descriptor(self, position: int) -> OpenFile:
         shown, table = arguments.descriptor(self.argument(position)), self.task.descriptors
-        was_closed = shown.number in table.held and table.held[shown.number] is None and not table.shared
+        was_closed = shown.number in table.files and table.files[shown.number] is None and not table.shared
         if was_closed and (shown.label or b"").startswith((b"/", b"socket:", b"TCP", b"UDP", b"UNIX")):
             self.gap(f"{FILTERED}: a descriptor is used that no call has opened")
         return self.resolver.descriptor(shown)
 
-    def start(self, place: PathArg) -> NameNode:
-        """The folder that a relative name starts from."""
-        if place.directory is None:
-            return self.resolver.folder()
-        if not (name := self.descriptor(place.directory).name):
+    def start(self, path_arg: PathArg) -> NameNode:
+        """Return the directory that a relative path starts from."""
+        if path_arg.directory is None:
+            return self.resolver.cwd()
+        if not (name := self.descriptor(path_arg.directory).name):
             raise EmptyPathError("the log does not show the folder that its name starts from")
         return name
 
-    def locate(self, place: PathArg, last: FollowMode | None = None) -> ResolvedFile:
-        # strace writes a stat's flags when it returns, which it may never do.
-        flags = b"".join(self.parsed.arguments[place.flags :][:1]) if place.flags else b""
-        if place.name is None or (
-            (place.name_is_optional or b"AT_EMPTY_PATH" in flags)
-            and self.argument(place.name) in (b"NULL", b'""')
+    def locate(self, path_arg: PathArg, last: FollowMode | None = None) -> ResolvedFile:
+        # strace prints a stat's flags only when the syscall returns, so they may be missing.
+        flags = b"".join(self.parsed.arguments[path_arg.flags :][:1]) if path_arg.flags else b""
+        if path_arg.name is None or (
+            (path_arg.name_is_optional or b"AT_EMPTY_PATH" in flags)
+            and self.argument(path_arg.name) in (b"NULL", b'""')
         ):
-            return ResolvedFile(self.descriptor(place.directory or 0))
-        if not (text := self.string(place.name)):
+            return ResolvedFile(self.descriptor(path_arg.directory or 0))
+        if not (text := self.string(path_arg.name)):
             raise EmptyPathError("the name that it gave is empty")
         if b"AT_SYMLINK_" in flags:
             last = FollowMode.KEEP if b"AT_SYMLINK_NOFOLLOW" in flags else FollowMode.FOLLOW
-        # An absolute name needs no start, but -y may be telling the working folder in passing.
-        tells = place.directory is not None and self.argument(place.directory).startswith(b"AT_FDCWD<")
-        start = self.start(place) if tells or not text.startswith(b"/") else self.names.root
-        return self.resolver.resolve(start, text, last or place.last)
+        # An absolute path needs no start directory, but a label on AT_FDCWD reveals the working directory.
+        tells = path_arg.directory is not None and self.argument(path_arg.directory).startswith(b"AT_FDCWD<")
+        start = self.start(path_arg) if tells or not text.startswith(b"/") else self.names.root
+        return self.resolver.resolve(start, text, last or path_arg.last)
 
     def report(
         self,
@@ -119,7 +119,7 @@ class LoggedSyscall:
         creating: bool = False,
         **extra: Any,
     ) -> None:
-        """Report on a file's content or attributes, or with `by_name` on the name alone."""
+        """Write an event about a file's content or attributes, or with `by_name` about its name alone."""
         path = reached = self.resolver.as_self(file.path) if file.path.startswith(b"/proc/") else file.path
         if file.name and not by_name and ((known := file.name.file).linked or known.moved):
             path, facts = apply_name_history(known, path, operation)
@@ -131,9 +131,9 @@ class LoggedSyscall:
         elif self.errno in MISSING and (creating or (target and file.name and file.name.exists)):
             extra["no_probe"] = True
         if operation is not Operation.METADATA:
-            self.rely_on(file, trusting=operation is not Operation.EXECUTE)
+            self.note_resolution(file, trusting=operation is not Operation.EXECUTE)
             if file.name and not by_name:
-                self.import_context.assumptions.used(file.name, self.source)
+                self.import_context.assumptions.assume_one_name(file.name, self.source)
         named = file.named or reached
         self.import_context.sink.event(
             self.task.process,
@@ -148,33 +148,34 @@ class LoggedSyscall:
             bytes=count,
         )
 
-    def rely_on(self, file: ResolvedFile, *, trusting: bool = True) -> None:
-        """Note what the way to a file takes for granted."""
+    def note_resolution(self, file: ResolvedFile, *, trusting: bool = True) -> None:
+        """Note the assumptions behind a resolved path, and report a gap if another task may have raced it."""
         import_context, order = self.import_context, self.context.order
         if trusting and self.errno not in (*MISSING, "EEXIST"):
             for name in (name for start in file.assumed for name in start.upwards()):
-                if not (name.file.plain or import_context.is_runtime(name.path)):
-                    import_context.assumptions.passed(name, self.source)
+                if not (name.file.not_symlink or import_context.is_runtime(name.path)):
+                    import_context.assumptions.assume_no_symlink(name, self.source)
         if order and file.name and not import_context.is_runtime(file.path):
             paths = [*(name.path for name in file.name.upwards()), *(link for link, _ in file.links)]
             if not order.use(self.task, paths):
                 self.gap(_UNORDERED)
 
-    def missed(self, name: NameNode) -> None:
-        """The kernel found nothing there."""
-        self.import_context.assumptions.saw(name, False, self.source)
+    def note_missing(self, name: NameNode) -> None:
+        """Note that the kernel found no file under this name."""
+        self.import_context.assumptions.note_existence(name, False, self.source)
         if name.exists is None:
             name.exists = False
 
-    def redirects(self, name: NameNode) -> None:
-        """The name now leads to another file than a task that had not seen this call would think."""
+    def note_redirect(self, name: NameNode) -> None:
+        """Note that the name now leads to another file. Report a gap if another task may have raced that."""
         if self.context.order and not self.context.order.change(self.task, name.path):
             self.gap(_UNORDERED)
 
     def gap(self, reason: str) -> None:
         self.import_context.sink.gap(reason, self.source, self.task.process, self.name)
 
-    def unshown(self, what: str) -> None:
+    def explain_gap(self, what: str) -> None:
+        """Report a gap for this syscall. `what` continues "cat called open, and ..."."""
         self.gap(f"{decode(self.task.process.program)} called {self.name}, and {what}")
 
 

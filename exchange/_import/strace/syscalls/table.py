@@ -57,10 +57,10 @@ _GROUPS: dict[str, SyscallDecoder] = {
     # Processes
     "clone clone3 fork vfork": processes.spawn,
     **{name: ExecuteProgram(arg) for name, arg in syscalls.EXECUTE.items()},
-    "exit exit_group": processes.leave,
+    "exit exit_group": processes.exit_task,
     "wait4": processes.wait,
     "unshare": processes.unshare,
-    "process_vm_readv process_vm_writev": processes.reach_memory,
+    "process_vm_readv process_vm_writev": processes.access_memory,
     "seccomp": processes.seccomp,
     "prctl": processes.prctl,
     # The network
@@ -78,11 +78,11 @@ _GROUPS: dict[str, SyscallDecoder] = {
     # The working directory. The first two replace their entries from READ_METADATA.
     "chdir": ChangeDirectory(syscalls.PATH),
     "fchdir": ChangeDirectory(syscalls.FD),
-    "getcwd": metadata.tell_folder,
+    "getcwd": metadata.get_cwd,
 }
 ROWS = syscalls.by_syscall(_GROUPS)
 
 IGNORED = syscalls.HARMLESS - ROWS.keys()
 
-NEVER_MADE = ("???", "????")
-"""strace's names for a call whose task was killed before it could be read."""
+UNREAD_SYSCALLS = ("???", "????")
+"""What strace prints for a syscall whose task was killed before strace could read its number."""
