@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from tracewake.records import TracewakeError
+from tracewake.records._support.debug import debug_traceback
 from tracewake.records._support.text import printable
 from tracewake.tracer._daemon.state_dir import OpenRunEntry
 from tracewake.tracer._ipc.channel import frame
@@ -103,6 +104,7 @@ def _attempt(child: ChildProcess, work: Callable[[], None], client: socket.socke
     except (ConnectionError, TimeoutError):
         return
     except TracewakeError as error:
+        debug_traceback(error)
         reason = str(error)
         log.warning("%s: %s", subject, printable(reason))
     except Exception as error:

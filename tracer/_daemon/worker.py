@@ -14,6 +14,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from tracewake.records._support.debug import debug_traceback
 from tracewake.records._support.text import printable
 from tracewake.tracer._config.spec import NOT_IN_PLACE, RunSpec
 from tracewake.tracer._daemon import cgroups, messages
@@ -162,6 +163,7 @@ class RunWorker:
                 recording.link.channel.send(order)
         except RunError as error:
             if finish is None or finish.wait_all:
+                debug_traceback(error)
                 log.info("run %s: %s", self._ticket.run_id, printable(str(error)))
                 _end(recording, str(error))
         except OSError:

@@ -4,6 +4,7 @@ import os
 import socket
 import ssl
 import struct
+import sys
 import time
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -12,6 +13,7 @@ import docker
 from docker.errors import DockerException
 
 from tracewake.records._format.model import ContainerInfo
+from tracewake.records._support.debug import DEBUG_VARIABLE, is_debugging
 from tracewake.records._support.text import printable
 from tracewake.tracer._config.spec import RunSpec
 from tracewake.tracer._docker import container_config, engine
@@ -49,7 +51,10 @@ class _ContainerStdio:
             if number == _STDOUT:
                 self._left = length
             else:
-                self.complaints = (self.complaints + read_exactly(self.socket, length))[-500:]
+                text = read_exactly(self.socket, length)
+                self.complaints = (self.complaints + text)[-500:]
+                if is_debugging():
+                    print(text.decode(errors="replace"), end="", file=sys.stderr)
         data = self.socket.recv(min(count, self._left))
         self._left -= len(data)
         return data
@@ -106,7 +111,7 @@ class ContainerConnection(ObserverConnection):
         extras = {
             "Labels": {engine.RUN_LABEL: self._run_id, _MAKER: _maker()},
             # The image's variables are for the candidate, and must not load anything into the observer.
-            "Env": ["LD_PRELOAD=", "LD_AUDIT=", "LC_ALL=C"],
+            "Env": ["LD_PRELOAD=", "LD_AUDIT=", "LC_ALL=C", f"{DEBUG_VARIABLE}={is_debugging():d}"],
         }
         self._engine.create_container_from_config(asked | extras, name)  # type: ignore[no-untyped-call]
         return name

@@ -13,6 +13,7 @@ from importlib.machinery import BuiltinImporter, FrozenImporter
 
 from tracewake.policy._matching.paths import PatternRoots
 from tracewake.records import TracewakeError
+from tracewake.records._support.debug import debug_traceback
 from tracewake.records._support.text import decode, printable
 from tracewake.tracer._config.sandbox_paths import HOME, WORKSPACE
 from tracewake.tracer._ipc.channel import MessageChannel
@@ -57,6 +58,7 @@ def main(arguments: list[str]) -> int:
     except (EOFError, ConnectionError):
         return 1  # The recorder is gone. Exiting takes the candidate along.
     except Exception as error:
+        debug_traceback(error)
         message = str(error) if isinstance(error, TracewakeError) else f"the observer failed: {error!r}"
         with suppress(OSError):
             channel.send(ObserverFailed(printable(message)))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
 
+from tracewake.records._support.debug import debug_traceback
 from tracewake.tracer._kernel.architectures import native
 from tracewake.tracer._kernel.seccomp import ArgumentCondition
 from tracewake.tracer._state.tasks import Tracee, UnreadableArgumentError
@@ -65,6 +66,7 @@ class SyscallDispatcher:
         try:
             finish(result)
         except Exception as error:
+            debug_traceback(error)
             Syscall(self._context, task, "", ()).gap(
                 f"made a call whose outcome could not be seen: {cause(error)}"
             )
@@ -101,6 +103,7 @@ class _UndecodedSyscall:
         call, error = self.call, self.error
         expected = (*_NONSENSE, *error.args[1:]) if isinstance(error, UnreadableArgumentError) else ()
         if result is None or -result not in expected:
+            debug_traceback(error)
             call.gap(f"called {call.name}, which could not be decoded: {cause(error)}")
 
 

@@ -6,6 +6,7 @@ filter of its own, which outranks the observer's and can refuse a call before th
 
 import errno
 
+from tracewake.records._support.debug import debug_traceback
 from tracewake.tracer._kernel import procfs, ptrace, seccomp
 from tracewake.tracer._kernel.architectures import native
 from tracewake.tracer._kernel.injection import FilterInjection
@@ -77,6 +78,7 @@ class SyscallStepper:
         except OSError as error:
             if not ptrace.is_in_call(task.tid):
                 raise ProcessLookupError from None
+            debug_traceback(error)
             self._give_up(task, cause(error))
         return True
 

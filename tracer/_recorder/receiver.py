@@ -12,6 +12,7 @@ from tracewake.records._format.layout import StreamName
 from tracewake.records._format.model import Mark, MarkKind
 from tracewake.records._record.run_control import is_paused
 from tracewake.records._record.writer import RecordWriter
+from tracewake.records._support.debug import debug_traceback
 from tracewake.records._support.text import printable, size
 from tracewake.tracer._ipc import messages as protocol
 from tracewake.tracer._ipc.messages import ObserverReply
@@ -52,6 +53,7 @@ class BatchReceiver:
         except EOFError:
             pass
         except Exception as error:
+            debug_traceback(error)
             last = protocol.ObserverFailed(
                 str(error) if isinstance(error, RecordError) else f"recording failed: {error!r}"
             )
@@ -60,6 +62,7 @@ class BatchReceiver:
         try:
             self._close_record(last)
         except RecordError as error:
+            debug_traceback(error)
             last = last if isinstance(last, protocol.ObserverFailed) else protocol.ObserverFailed(str(error))
         finally:
             self._writer.abandon()

@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from typing import NoReturn
 
-_PASSED_ON = ("PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "HOME")
+_PASSED_ON = ("PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "HOME", "TRACEWAKE_DEBUG")
 """What the interpreter may need to start. The caller's other variables may be secrets."""
 _DESCRIPTOR = 3
 """The lowest number for the observer's end of the socket: the first after the standard streams."""

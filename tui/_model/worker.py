@@ -1,7 +1,10 @@
 """Work on a thread that gives way to the keyboard."""
 
+import atexit
 import threading
 import time
+
+from tracewake.records._support.debug import debug_traceback
 
 POLL_SECONDS = 0.05
 SLICE = 512
@@ -51,6 +54,7 @@ class BackgroundWorker:
         try:
             self._work()
         except Exception as error:
+            atexit.register(debug_traceback, error)  # Printing now would garble the screen.
             # A record is untrusted. Whatever it does to this thread must reach the screen as a failure.
             self.failure = str(error) or repr(error)
         self.done = True
