@@ -74,7 +74,7 @@ def test_what_follows_a_greeting():
             except REFUSALS:
                 return None
         if isinstance(message, RunSpec):
-            message.checked().far_sandbox()
+            message.checked().copying_sandbox()
         return type(message)
 
     outcomes = fuzz(lambda rng: framed(rng, rng.choice(messages)), receive, 800)

@@ -240,7 +240,7 @@ def test_a_frame_is_refused_on_its_length_alone(length, receive):
 def test_what_a_client_asks_for(tmp_path):
     assert "past 262,144 bytes" in capped(RunSpec(policy=b"", variables=(b"",) * 1_000_000).checked)
     assert "at most 64" in capped(
-        RunSpec(policy=b"", mounts=tuple(b"/%d" % n for n in range(20_000))).far_sandbox
+        RunSpec(policy=b"", mounts=tuple(b"/%d" % n for n in range(20_000))).copying_sandbox
     )
     unpacker, pieces = (
         TreeUnpacker(bytes(tmp_path), 4096),

@@ -146,11 +146,11 @@ def test_passing_a_limit_is_invalid_evidence_that_names_it(options, name):
 
 def test_an_interrupted_step_is_invalid_even_if_the_caller_goes_on(options):
     def interrupt():
-        del run._executor.session.next_notice
+        del run._executor.session.next_reply
         raise KeyboardInterrupt
 
     with Run(options) as run:
-        run._executor.session.next_notice = interrupt
+        run._executor.session.next_reply = interrupt
         with pytest.raises(KeyboardInterrupt):
             run.exec(["sleep", "1000"])
         with pytest.raises(RunError, match="step 1 was interrupted by KeyboardInterrupt"):

@@ -10,9 +10,9 @@ from pathlib import Path
 from tracewake.policy._config.loader import parse_policy
 from tracewake.records import TracewakeError
 from tracewake.tracer._api.run import Run
-from tracewake.tracer._config.options import RunOptions
+from tracewake.tracer._config.isolation import MODES
+from tracewake.tracer._config.options import RunOptions, mode_of
 from tracewake.tracer._config.sandbox_paths import WORKSPACE
-from tracewake.tracer._config.spec import ISOLATIONS
 from tracewake.tracer._errors import RunError
 
 _POLICY = b'{"version": 1, "write": ["probe"]}'
@@ -28,11 +28,11 @@ class ModeDiagnosis:
 
 def examine(options: RunOptions) -> Iterator[ModeDiagnosis]:
     """The daemon is tried if `options` names one."""
-    for mode in ISOLATIONS:
-        base = options.base_image if mode == "docker" else None
-        problem = _try(replace(options, isolation=mode, base_image=base, daemon=None))
+    for name, mode in MODES.items():
+        base = options.base_image if mode.is_container else None
+        problem = _try(replace(options, isolation=name, base_image=base, daemon=None))
         # What the engine's errors leave to say is in them, and its containers are not this process's.
-        yield ModeDiagnosis(mode, problem, tuple(kernel_cures()) if problem and mode != "docker" else ())
+        yield ModeDiagnosis(name, problem, tuple(kernel_cures()) if problem and not mode.is_container else ())
     if options.daemon is not None:
         yield ModeDiagnosis("daemon", _try(replace(options, base_image=None)))
 
@@ -80,7 +80,7 @@ def _try(options: RunOptions) -> str | None:
             review = run.close()
             if not review.valid:
                 raise RunError(f"the evidence of a trial run is invalid: {review.coverage_errors[0]}")
-            seen_at = workspace.resolve() if options.isolation == "host" else WORKSPACE
+            seen_at = workspace.resolve() if mode_of(options).is_host else WORKSPACE
             if {violation.path for violation in review.violations} != {f"{seen_at}/probe"}:
                 raise RunError("a trial run's one forbidden read was not what the observer reported")
     except TracewakeError as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 from tracewake.records import open_record
 from tracewake.tracer._api.console import CallerConsole
 from tracewake.tracer._api.run import Run
-from tracewake.tracer._config.options import RunOptions, uses_host_tools
+from tracewake.tracer._config.options import RunOptions, mode_of, uses_host_tools
 from tracewake.tracer._errors import CommandError
 
 _ENDING_SIGNALS = {signal.SIGINT: "Ctrl-C", signal.SIGTERM: "SIGTERM", signal.SIGHUP: "SIGHUP"}
@@ -31,20 +31,20 @@ def run_in_foreground(
         try:
             run._exec_on_console()
         except CommandError as error:
-            hint = "" if options.isolation == "host" else _hint(command[0], options)
+            hint = "" if mode_of(options).is_host else _hint(command[0], options)
             raise CommandError(f"{error}{hint}") from error
         run.close()
     if console.mid_line and stdout is not None:
         with suppress(OSError):
             os.write(stdout, b"\n")
-    if run.close().exit_code and options.isolation != "host":
+    if run.close().exit_code and not mode_of(options).is_host:
         _explain_failure(run, options)
     return run
 
 
 def _warn_if_home_is_copied(options: RunOptions) -> None:
     workspace, home = (Path(os.path.realpath(it)) for it in (options.workspace, os.path.expanduser("~")))
-    if options.isolation != "host" and home.is_relative_to(workspace):
+    if not mode_of(options).is_host and home.is_relative_to(workspace):
         options.progress(
             "the workspace holds your home, so the command gets a copy of your credentials too; "
             "run it in a project's folder, or name one with --workspace"

@@ -18,6 +18,7 @@ from tracewake.tracer._api.step_executor import OutputCallback, StepExecutor
 from tracewake.tracer._api.workspace_export import WorkspaceExport
 from tracewake.tracer._config.options import PathLike, RunOptions
 from tracewake.tracer._config.sandbox_paths import WORKSPACE
+from tracewake.tracer._docker.connector import connect_observer
 from tracewake.tracer._errors import CommandError, FileError, RunError
 from tracewake.tracer._ipc import messages
 from tracewake.tracer._recorder.local_session import LocalSession, RecorderContext
@@ -138,14 +139,14 @@ class Run:
         out = resolved.out or data_dir.default_record_path(run_id)
         shares_input = self._console is not None and self._console.shares_input
         context = RecorderContext(run_id, out, resolved.sandbox, resolved.tree_messages(), shares_input)
-        return LocalSession(resolved.spec, context, callbacks)
+        return LocalSession(resolved.spec, context, callbacks, connect_observer)
 
     def _exec_on_console(self) -> None:
         """Run the command on the caller's own standard streams. If it never starts, no record is left."""
-        console, workspace, sandbox = self._console, self._resolved.workspace, self._resolved.sandbox
+        console, workspace, mode = self._console, self._resolved.workspace, self._resolved.sandbox.mode
         assert console is not None
         input_file, is_writable = console.input_file()
-        if input_file and input_file.is_relative_to(workspace) and not sandbox.in_place:
+        if input_file and input_file.is_relative_to(workspace) and not mode.is_host:
             input_file = WORKSPACE / input_file.relative_to(workspace)
         step = self._executor.build_command(
             console.command,
@@ -157,7 +158,7 @@ class Run:
             terminal=console.terminal(),
         )
         try:
-            ended = console.run_step(self._executor, step, forwards_stdin=sandbox.workspace is None)
+            ended = console.run_step(self._executor, step, forwards_stdin=mode.copies_files)
             _raise_if_failed(step, ended)
         except RunError:
             if not any(event.pid for event in open_record(self.path).events if event.extra.argv):
@@ -165,7 +166,7 @@ class Run:
                 raise
         else:
             # In host mode Ctrl-C is the usual way to quit an agent, so the evidence stays valid.
-            if console.was_interrupted(ended.exit_code) and not sandbox.in_place:
+            if console.was_interrupted(ended.exit_code) and not mode.is_host:
                 self.abort("the run was interrupted with Ctrl-C")
 
     def _take_step(self, step: messages.StepCommand) -> messages.StepEnded:

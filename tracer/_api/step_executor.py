@@ -165,7 +165,7 @@ class StepExecutor:
         return self._final
 
     def _read_reply(self) -> messages.ObserverReply:
-        reply = self.session.next_notice()
+        reply = self.session.next_reply()
         if isinstance(reply, messages.StepEnded):
             with self._lock:
                 pending = self._pending.pop(reply.step, None)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tracewake.policy import Policy
+from tracewake.tracer._config.isolation import IsolationMode, isolation_mode
 
 PathLike = str | os.PathLike[str]
 
@@ -55,6 +56,11 @@ class RunOptions:
     """Is told why the run is slow to start: an image is being built, or a daemon is busy."""
 
 
+def mode_of(options: RunOptions) -> IsolationMode:
+    """Raises RunError for an unknown `isolation`."""
+    return isolation_mode(options.isolation, on_daemon=options.daemon is not None)
+
+
 def uses_host_tools(options: RunOptions) -> bool:
-    """A container and a daemon share no path with the caller."""
-    return options.host_tools and options.isolation == "namespace" and options.daemon is None
+    """Whether the caller's toolchains are mounted, which only a local namespace sandbox can do."""
+    return options.host_tools and mode_of(options).bind_mounts

@@ -11,17 +11,15 @@ from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
 from tracewake.records._format.model import MAX_LINKS, MAX_WARNINGS, DetailLevel, RunLimits
 from tracewake.records._support.redaction import MAX_VALUES
 from tracewake.records._support.text import printable
+from tracewake.tracer._config.isolation import isolation_mode
 from tracewake.tracer._config.sandbox_paths import HOME, OBSERVER_FOLDER, WORKSPACE
+from tracewake.tracer._config.sandbox_settings import SandboxSettings
 from tracewake.tracer._errors import RunError
-from tracewake.tracer._ipc.messages import SandboxSettings
 
-ISOLATIONS = ("namespace", "docker", "host")
-NOT_IN_PLACE = "a daemon never runs a command in place; leave out --daemon or --isolation host"
 MAX_COPIES = 64
 _MAX_HEADER_TEXT = 256 << 10
 _MAX_SECRET_TEXT = 4 << 20
 _RESERVED = (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev", "/run", "/var/run", WORKSPACE, OBSERVER_FOLDER)
-_CONTAINER_LIMITS = {"processes": 1024, "memory_bytes": 4 << 30, "disk_bytes": 2 << 30}
 _LEAST = {
     "seconds": ("timeout", 0),
     "output_bytes": ("max_output", 1),
@@ -57,11 +55,7 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="Spec"):
     """Values to keep out of the record from its very start."""
 
     def checked(self) -> Self:
-        if self.isolation not in ISOLATIONS:
-            raise RunError(
-                f"the isolation must be one of {', '.join(ISOLATIONS)}, not {self.isolation!r:.40}"
-            )
-        if self.base_image is not None and self.isolation != "docker":
+        if not isolation_mode(self.isolation).is_container and self.base_image is not None:
             raise RunError("--base-image needs --isolation docker")
         texts = (self.title, *self.mounts, *self.toolchains, *self.variables, *self.covered)
         if sum(len(text) + 8 for text in texts) > _MAX_HEADER_TEXT:
@@ -75,7 +69,7 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="Spec"):
             )
         return structs.replace(self, limits=checked_limits(self.limits))
 
-    def far_sandbox(self) -> SandboxSettings:
+    def copying_sandbox(self) -> SandboxSettings:
         """For an observer that shares no path with the caller, and is sent copies instead of mounts."""
         paths = {*self.mounts, *self.toolchains}
         if len(paths) > MAX_COPIES:
@@ -85,19 +79,16 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="Spec"):
         outermost = (path for path in paths if not any(path.startswith(other + b"/") for other in paths))
         covered = tuple((path, None) for path in self.covered if is_system_path(path))
         return SandboxSettings(
-            copies=tuple(sorted(outermost)), sends_back=self.exports, workspace_paths=covered
+            mode=isolation_mode(self.isolation, on_daemon=True),
+            copies=tuple(sorted(outermost)),
+            sends_back=self.exports,
+            workspace_paths=covered,
         )
 
 
 def is_system_path(path: bytes) -> bool:
     place = PurePosixPath(os.fsdecode(path))
     return ".." not in place.parts and any(map(place.is_relative_to, SYSTEM_FOLDERS))
-
-
-def with_default_limits(limits: RunLimits) -> RunLimits:
-    """A container always has all six."""
-    unset = {name: value for name, value in _CONTAINER_LIMITS.items() if getattr(limits, name) is None}
-    return structs.replace(limits, **unset)
 
 
 def checked_limits(limits: RunLimits) -> RunLimits:

@@ -29,7 +29,7 @@ class RemoteSession:
         )
         with ExitStack() as undo:
             self._open = stack = undo.enter_context(ExitStack())
-            self._connection = DaemonConnection(daemon, messages.OpenRun(plan.spec.isolation == "docker"))
+            self._connection = DaemonConnection(daemon, messages.OpenRun(plan.sandbox.mode.is_container))
             stack.callback(self._connection.close)
             run_id = self._wait_for_admission()
             self.path = plan.out or data_dir.default_record_path(run_id)
@@ -50,7 +50,7 @@ class RemoteSession:
     def abort(self, reason: str) -> None:
         self.send(protocol.AbortRun(printable(reason)))
 
-    def next_notice(self) -> protocol.ObserverReply:
+    def next_reply(self) -> protocol.ObserverReply:
         while isinstance(notice := self._notices.get(), protocol.CommandOutput):
             self._hooks.output(notice.output)
         return notice
@@ -74,7 +74,7 @@ class RemoteSession:
             self._connection.channel.send(plan.spec)
             for piece in plan.tree_messages():
                 self._connection.channel.send(piece)
-        if isinstance(notice := self.next_notice(), protocol.ObserverFailed):
+        if isinstance(notice := self.next_reply(), protocol.ObserverFailed):
             raise RunError(notice.message)
 
     def _receive(self) -> None:

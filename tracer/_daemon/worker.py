@@ -16,12 +16,14 @@ from msgspec import Struct, structs
 
 from tracewake.records._support.debug import debug_traceback
 from tracewake.records._support.text import printable
-from tracewake.tracer._config.spec import NOT_IN_PLACE, RunSpec
+from tracewake.tracer._config.isolation import NO_HOST_MODE_ON_DAEMON, isolation_mode
+from tracewake.tracer._config.spec import RunSpec
 from tracewake.tracer._daemon import cgroups, messages
 from tracewake.tracer._daemon.config import DaemonConfig
 from tracewake.tracer._daemon.quota import DiskReservation
 from tracewake.tracer._daemon.replication import RecordSender
 from tracewake.tracer._daemon.state_dir import OpenRunEntry, StateDirectory
+from tracewake.tracer._docker.connector import connect_observer
 from tracewake.tracer._errors import RunError
 from tracewake.tracer._ipc import messages as protocol
 from tracewake.tracer._ipc.channel import MessageChannel
@@ -88,10 +90,13 @@ class RunWorker:
 
     def _spec(self) -> RunSpec:
         spec = self._receive()
-        if not isinstance(spec, RunSpec) or (spec.checked().isolation == "docker") != self._ticket.docker:
+        if (
+            not isinstance(spec, RunSpec)
+            or isolation_mode(spec.checked().isolation).is_container != self._ticket.docker
+        ):
             raise RunError("the client did not say what to run")
-        if spec.isolation == "host":
-            raise RunError(NOT_IN_PLACE)
+        if isolation_mode(spec.isolation).is_host:
+            raise RunError(NO_HOST_MODE_ON_DAEMON)
         limits, base = self._config.granted(spec.limits), None
         if self._ticket.docker:
             offered = self._config.base_images
@@ -107,7 +112,7 @@ class RunWorker:
         reservation.begin(spec.policy)
         folders = [Path(folder) for folder in ticket.cgroups]
         sandbox = structs.replace(
-            spec.far_sandbox(),
+            spec.copying_sandbox(),
             hidden=(bytes(config.state), bytes(config.socket)),
             cgroups=tuple(map(bytes, folders)),
         )
@@ -127,7 +132,7 @@ class RunWorker:
             lambda line: self._tell(messages.ProgressLine(line)),
             reservation.make_room,
         )
-        return LocalSession(spec, recorder_context, hooks)
+        return LocalSession(spec, recorder_context, hooks, connect_observer)
 
     def _parcels(self, count: int) -> Iterator[TreeMessage]:
         while count:
@@ -182,7 +187,7 @@ class RunWorker:
 
     def _take_notices(self, recording: LocalSession) -> None:
         while True:
-            self._news.put(recording.next_notice())
+            self._news.put(recording.next_reply())
 
     def _report(self, recording: LocalSession, clocks: _RunDeadlines) -> None:
         source, overdue = RecordSender(recording.path), None

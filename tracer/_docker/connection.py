@@ -15,13 +15,13 @@ from docker.errors import DockerException
 from tracewake.records._format.model import ContainerInfo
 from tracewake.records._support.debug import DEBUG_VARIABLE, is_debugging
 from tracewake.records._support.text import printable
+from tracewake.tracer._config.sandbox_settings import SandboxSettings
 from tracewake.tracer._config.spec import RunSpec
 from tracewake.tracer._docker import container_config, engine
 from tracewake.tracer._docker.image import ProgressCallback, ensure_image
 from tracewake.tracer._docker.transport import SharedTlsSocket
 from tracewake.tracer._errors import RunError
 from tracewake.tracer._ipc.channel import read_exactly
-from tracewake.tracer._ipc.messages import SandboxSettings
 from tracewake.tracer._recorder.connection import ObserverConnection
 
 _FRAME = struct.Struct(">B3xI")

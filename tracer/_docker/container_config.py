@@ -6,7 +6,7 @@ from typing import Any
 
 from tracewake.records._format.model import RunLimits
 from tracewake.tracer._config.sandbox_paths import CAPABILITIES, HOME, HOSTNAME, NOBODY, VAR_TMP, WORKSPACE
-from tracewake.tracer._ipc.messages import SandboxSettings
+from tracewake.tracer._config.sandbox_settings import SandboxSettings
 
 _UNSET = (
     *(

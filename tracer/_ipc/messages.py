@@ -7,9 +7,10 @@ is the caller's process, stores them. The observer is never given the record's f
 from msgspec import Struct
 
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import DetailLevel, HarnessPhase, OutputChunk, RunLimits, ScorerInput
+from tracewake.records._format.model import HarnessPhase, OutputChunk, ScorerInput
 from tracewake.records._record.run_control import ControlRequest
-from tracewake.tracer._config.project_view import ProjectView
+from tracewake.tracer._config.sandbox_settings import SandboxSettings
+from tracewake.tracer._config.spec import RunSpec
 from tracewake.tracer._ipc.tree_transfer import TreeMessage
 
 MAX_FILE_BYTES = 64 << 20
@@ -18,48 +19,13 @@ MAX_READ_BYTES = 128 << 20
 """The most that a harness can raise the limit of a read to."""
 
 
-class SandboxSettings(Struct, frozen=True, kw_only=True):
-    """Paths here are the caller's, absolute and free of symlinks."""
-
-    workspace: bytes | None = None
-    """None if the observer shares no path and no descriptor with the caller. A parcel then brings it."""
-    home: bytes | None = None
-    """Only for a run in place, which has no sandbox."""
-    mounts: tuple[bytes, ...] = ()
-    aliases: tuple[tuple[bytes, bytes], ...] = ()
-    """A symlink by which the user named a mount, and where it leads."""
-    hidden: tuple[bytes, ...] = ()
-    """The observer's own files and folders, which stay out even if they lie in the workspace or a mount."""
-    export: bytes | None = None
-    copies: tuple[bytes, ...] = ()
-    """Read-only folders in the sandbox, each filled by one more parcel."""
-    sends_back: bool = False
-    """The final workspace leaves as a parcel."""
-    cgroups: tuple[bytes, ...] = ()
-    """The folders of those to join."""
-    scratch: tuple[bytes, ...] = ()
-    """Further empty folders that the candidate can write. What they hold is not inventoried."""
-    workspace_paths: tuple[tuple[bytes, bytes | None], ...] = ()
-    """Each path of the workspace's original files, and where it must lead instead. None is nowhere."""
-    project: ProjectView = ProjectView()
-
-    @property
-    def in_place(self) -> bool:
-        return self.home is not None
-
-
 class StartRun(Struct, frozen=True, kw_only=True, tag="Start"):
+    """The first message that an observer receives."""
+
+    spec: RunSpec
     sandbox: SandboxSettings
-    policy: bytes
-    toolchains: tuple[bytes, ...]
-    detail: DetailLevel
-    limits: RunLimits
-    hold_on_violation: bool
     environment: dict[bytes, bytes]
-    """Every step's, unless the step says otherwise."""
-    hash_only: bool = False
-    secrets: tuple[bytes, ...] = ()
-    links: tuple[tuple[bytes, bytes], ...] = ()
+    """The variables of every step. A step's own variables override them."""
 
 
 class TerminalSettings(Struct, frozen=True):

@@ -41,7 +41,7 @@ def main(arguments: list[str]) -> int:
     try:
         start = channel.receive()
         assert isinstance(start, StartRun)
-        sandbox_context = host.enter(start.sandbox) if start.sandbox.in_place else None
+        sandbox_context = host.enter(start.sandbox) if start.sandbox.mode.is_host else None
         bootstrap = ObserverBootstrap(
             start,
             PatternRoots(*map(decode, sandbox_context.own_folders))

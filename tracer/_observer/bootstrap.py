@@ -34,11 +34,11 @@ if TYPE_CHECKING:
 class ObserverBootstrap:
     def __init__(self, start: StartRun, places: PatternRoots) -> None:
         self.start = start
-        self.policy = parse_policy(start.policy, "the policy")
-        links = [(decode(link), decode(target)) for link, target in start.links]
-        self.rules = PolicyRules(self.policy, places, map(decode, start.toolchains), links=links)
+        self.policy = parse_policy(start.spec.policy, "the policy")
+        links = [(decode(link), decode(target)) for link, target in start.spec.links]
+        self.rules = PolicyRules(self.policy, places, map(decode, start.spec.toolchains), links=links)
         self.service_judge = ServiceJudge(self.policy.service)
-        self.filter = seccomp_stages.first(native(), start.detail)
+        self.filter = seccomp_stages.first(native(), start.spec.detail)
         self._artifacts = ArtifactRules(self.policy, places)
         self._service: type[FakeService] | None = None
         if self.policy.service:
@@ -50,7 +50,11 @@ class ObserverBootstrap:
         inodes = InodeTracker()
         start = self.start
         content_filter = ContentFilter(
-            event_buffer, self._artifacts, self.rules.places, SecretRedactor(start.secrets), start.hash_only
+            event_buffer,
+            self._artifacts,
+            self.rules.places,
+            SecretRedactor(start.spec.secrets),
+            start.spec.hash_only,
         )
         parts = event_buffer, inodes, self.rules, self._artifacts.needs_content, content_filter
         snapshotter = (
@@ -58,7 +62,7 @@ class ObserverBootstrap:
             if sandbox_context.in_place
             else Snapshotter(*parts)
         )
-        runtime = (*map(os.fsencode, (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev")), *self.start.toolchains)
+        runtime = (*map(os.fsencode, (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev")), *self.start.spec.toolchains)
         return TraceContext(
             PathResolver(_standard_input(), sandbox_context.in_place, sandbox_context.own_folders),
             inodes,
@@ -66,7 +70,7 @@ class ObserverBootstrap:
             event_buffer,
             runtime_prefixes=tuple(folder + b"/" for folder in runtime),
             own_prefixes=(sandbox_context.workspace + b"/", b"/dev/shm/"),
-            detail=self.start.detail,
+            detail=self.start.spec.detail,
             in_place=sandbox_context.in_place,
             service_port=self.policy.service.port if self.policy.service else None,
         )

@@ -67,7 +67,7 @@ class StepLauncher:
     def _run_command(self, order: ExecCommand, streams: tuple[int, int, int], complainer: int) -> int:
         doing = "cannot start the command"
         environment = self.start.environment | order.environment
-        place = "your system" if self.start.sandbox.in_place else "the sandbox"
+        place = "your system" if self.start.sandbox.mode.is_host else "the sandbox"
         try:
             os.setpgid(0, 0)
             for number, descriptor in enumerate(streams):
@@ -92,7 +92,7 @@ class StepLauncher:
             return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
 
     def _become_candidate(self) -> None:
-        if not self.start.sandbox.in_place:
+        if not self.start.sandbox.mode.is_host:
             self._give_up_rights()
         for number in _IGNORED:
             signal.signal(number, signal.SIG_DFL)
@@ -103,7 +103,7 @@ class StepLauncher:
     def _give_up_rights(self) -> None:
         # The kernel writes a core file with no system call, so no event could explain it.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        if self.start.limits.memory_bytes:
+        if self.start.spec.limits.memory_bytes:
             # When memory runs out, the kernel should spare the observer, which can say what happened.
             Path("/proc/self/oom_score_adj").write_bytes(b"1000")
         if self.user is not None:

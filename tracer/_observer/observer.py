@@ -68,10 +68,14 @@ class Observer:
             self._event_buffer,
             bootstrap.rules,
             bootstrap.service_judge,
-            bootstrap.start.hold_on_violation,
+            bootstrap.start.spec.hold_on_violation,
         )
         self._service = bootstrap.service(self._event_loop, self._context)
-        taken = None if bootstrap.start.sandbox.workspace else partial(channel.send, protocol.InputTaken())
+        taken = (
+            partial(channel.send, protocol.InputTaken())
+            if bootstrap.start.sandbox.mode.copies_files
+            else None
+        )
         self._streams = CommandStdio(self._event_loop, sandbox_context.user, self._on_output, taken)
         self._launcher = StepLauncher(
             sandbox_context.workspace, sandbox_context.user, bootstrap.filter, bootstrap.start
@@ -80,21 +84,21 @@ class Observer:
             self._event_buffer,
             self._context.snapshotter,
             sandbox_context,
-            bootstrap.start.limits.record_bytes,
+            bootstrap.start.spec.limits.record_bytes,
         )
         self._secrets = self._context.snapshotter.secrets
         self._transcript = OutputCapture(
-            channel.send, self._event_buffer, self._secrets, hash_only=bootstrap.start.hash_only
+            channel.send, self._event_buffer, self._secrets, hash_only=bootstrap.start.spec.hash_only
         )
         self._steps: dict[int, _RunningStep] = {}
         """By the id of each one's first process."""
-        self._output_room = bootstrap.start.limits.output_bytes
+        self._output_room = bootstrap.start.spec.limits.output_bytes
         self._aborted: str | None = None
         self._finishing = False
         self._gave_up = False
 
     def run(self) -> None:
-        limits, snapshotter = self._bootstrap.start.limits, self._context.snapshotter
+        limits, snapshotter = self._bootstrap.start.spec.limits, self._context.snapshotter
         snapshotter.take_first_inventory(self._sandbox_context.own_folders, limits.record_bytes)
         databases = CommitCapture(
             map(self._bootstrap.rules.places.path, self._bootstrap.policy.databases),
@@ -254,7 +258,7 @@ class Observer:
             self._output_room -= len(kept)
             self._transcript.take(step, descriptor, kept)
         if len(kept) < len(data) and not self._turns.takes_excess(step, descriptor, data[len(kept) :]):
-            limit = size(self._bootstrap.start.limits.output_bytes)
+            limit = size(self._bootstrap.start.spec.limits.output_bytes)
             self._abort(f"the command passed its output limit of {limit} (--max-output)")
 
     def _abort(self, reason: str) -> None:

@@ -6,14 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from tracewake.policy import Policy
-from tracewake.records._format.model import RunLimits
+from tracewake.tracer._config.isolation import NO_HOST_MODE_ON_DAEMON
 from tracewake.tracer._config.options import RunOptions
-from tracewake.tracer._config.spec import NOT_IN_PLACE
+from tracewake.tracer._config.sandbox_settings import SandboxSettings
 from tracewake.tracer._errors import RunError
-from tracewake.tracer._ipc.messages import SandboxSettings
-
-LIMITS = RunLimits(seconds=30 * 24 * 3600, output_bytes=64 << 30)
-"""A person is at work here, and an agent that redraws its screen prints a great deal."""
 
 _POINTLESS = {
     "mounts": "--mount-ro: the command sees your files as they are",
@@ -26,7 +22,7 @@ _POINTLESS = {
 
 def check(options: RunOptions) -> None:
     if options.daemon is not None:
-        raise RunError(NOT_IN_PLACE)
+        raise RunError(NO_HOST_MODE_ON_DAEMON)
     for field, reason in _POINTLESS.items():
         if getattr(options, field) not in (None, (), []):
             raise RunError(f"--isolation host takes no {reason}")
@@ -62,10 +58,6 @@ def callers_environment(sandbox: SandboxSettings) -> dict[bytes, bytes]:
         inherited = b"\0" + Path("/proc/self/environ").read_bytes()
         if environment.get(b"LC_CTYPE") == b"C.UTF-8" and b"\0LC_CTYPE=" not in inherited:
             del environment[b"LC_CTYPE"]
-    if (
-        sandbox.workspace
-        and b"PWD" in environment
-        and os.path.realpath(environment[b"PWD"]) != sandbox.workspace
-    ):
+    if b"PWD" in environment and os.path.realpath(environment[b"PWD"]) != sandbox.workspace:
         environment[b"PWD"] = sandbox.workspace
     return environment

@@ -17,11 +17,12 @@ from tracewake.records._format.model import MAX_LINKS, MAX_WARNINGS, DetailLevel
 from tracewake.records._support import data_dir
 from tracewake.records._support.redaction import SecretRedactor
 from tracewake.records._support.text import encode
-from tracewake.tracer._config.options import PathLike, RunOptions, uses_host_tools
+from tracewake.tracer._config.isolation import IsolationMode
+from tracewake.tracer._config.options import PathLike, RunOptions, mode_of, uses_host_tools
 from tracewake.tracer._config.sandbox_paths import HOME, NOBODY, OBSERVER_FOLDER, WORKSPACE
+from tracewake.tracer._config.sandbox_settings import SandboxSettings
 from tracewake.tracer._config.spec import RunSpec, is_system_path
 from tracewake.tracer._errors import RunError
-from tracewake.tracer._ipc.messages import SandboxSettings
 from tracewake.tracer._ipc.tree_transfer import TreeMessage, TreeTransferError, pack
 from tracewake.tracer._project.discovery import NO_NEEDS, ProjectNeeds, discover
 from tracewake.tracer._project.toolchains import base_interpreters
@@ -46,7 +47,7 @@ class ResolvedOptions:
 
     def tree_messages(self) -> Iterator[TreeMessage]:
         """What the sandbox waits for, read with the caller's own rights."""
-        if self.sandbox.workspace is not None:
+        if not self.sandbox.mode.copies_files:
             return
         mounts = ((top, self.originals) for top in self.sandbox.copies)
         for top, originals in ((bytes(self.workspace), ()), *mounts):
@@ -65,13 +66,12 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> ResolvedOptio
     """Raises TracewakeError, and changes nothing. `command` is the first step's, if that is known."""
     if sys.platform != "linux":
         raise RunError(f"tracing needs Linux, and this is {sys.platform}; records can still be reviewed here")
-    is_in_place = options.isolation == "host"
-    far = options.isolation == "docker" or options.daemon is not None
-    if is_in_place:
+    mode = mode_of(options)
+    if mode.is_host:
         host_mode.check(options)
     elif options.presets:
         raise RunError("--preset needs --isolation host: a sandbox has no home of yours to grant")
-    elif not far and (options.max_processes is not None or options.max_memory is not None):
+    elif not mode.copies_files and (options.max_processes is not None or options.max_memory is not None):
         raise RunError("limits on processes and memory need --isolation docker or --daemon")
     workspace = _workspace(options.workspace)
     mounts = {Path(os.path.abspath(path)): _mount(path) for path in options.mounts}
@@ -81,14 +81,14 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> ResolvedOptio
     policy = _own_policy(options, workspace)
     brought, paths = mounts | toolchains, WorkspacePaths(workspace, policy)
     has_tools = uses_host_tools(options)
-    diverted = set() if is_in_place else paths.diverted(brought.values(), prefers_copy=has_tools)
+    diverted = set() if mode.is_host else paths.diverted(brought.values(), prefers_copy=has_tools)
     mounts = {given: real for given, real in mounts.items() if real not in diverted}
     toolchains = {given: real for given, real in toolchains.items() if real not in diverted}
     kept = [*mounts.values(), *toolchains.values()]
     needs = _project_needs(options, paths, kept, policy)
-    covered = tuple(filter(is_system_path, map(bytes, paths.targets))) if far and policy else ()
-    place = _as_they_are if is_in_place else _copied if far else _mounted
-    mounted, granted = place(mounts, options.isolation), place(toolchains, options.isolation)
+    covered = tuple(filter(is_system_path, map(bytes, paths.targets))) if mode.copies_files and policy else ()
+    place = _as_they_are if mode.is_host else _copied if mode.copies_files else _mounted
+    mounted, granted = place(mounts, mode), place(toolchains, mode)
     to_mount = tuple({*mounted, *granted})
     mounted, granted = (*mounted, *needs.history), (*granted, *needs.toolchains)
     out = None if options.out is None else _out(options.out)
@@ -97,12 +97,12 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> ResolvedOptio
     )
     hidden = _hidden(workspace, out, export)
     is_default = policy is None
-    if is_in_place:
+    if mode.is_host:
         policy = host_mode.choose_policy(policy, options, command, workspace, hidden)
     else:
         policy = policy or builtin_policy(map(os.fsdecode, mounted))
     links, warnings = ((), ()) if is_default else _survey(policy, options, workspace, mounted, granted)
-    if is_in_place:
+    if mode.is_host:
         links = (*paths.other_names(), *links)[:MAX_LINKS]
     secrets = _known_secrets(options, command)
     spec = RunSpec(
@@ -114,7 +114,7 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> ResolvedOptio
         links=tuple((encode(link), encode(target)) for link, target in links),
         warnings=tuple((encode(key), encode(problem)) for key, problem in warnings),
         detail=_detail(options.detail, policy),
-        limits=_limits(options, host_mode.LIMITS if is_in_place else RunLimits()),
+        limits=_limits(options, mode.default_limits),
         hold_on_violation=options.hold_on_violation,
         mounts=mounted,
         toolchains=granted,
@@ -127,11 +127,12 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> ResolvedOptio
     ).checked()
     aliases = [(bytes(given), bytes(real)) for given, real in brought.items() if given != real]
     sandbox = (
-        spec.far_sandbox()
-        if far
+        spec.copying_sandbox()
+        if mode.copies_files
         else SandboxSettings(
+            mode=mode,
             workspace=bytes(workspace),
-            home=bytes(host_mode.home(options)) if is_in_place else None,
+            home=bytes(host_mode.home(options)) if mode.is_host else HOME.encode(),
             mounts=to_mount,
             aliases=(*paths.links(diverted, kept, with_top=has_tools), *aliases),
             workspace_paths=paths.replacements(kept),
@@ -155,7 +156,7 @@ def default_policy(options: RunOptions, command: Sequence[str]) -> Policy:
     """What a run would be judged by if the workspace had no policy.json."""
     if options.policy is not None:
         raise RunError("--print-policy prints the default policy, so leave out --policy")
-    if options.isolation != "host":
+    if not mode_of(options).is_host:
         paths, mounts = WorkspacePaths(_workspace(options.workspace)), list(map(_mount, options.mounts))
         history = _project_needs(options, paths, mounts, None).history
         return builtin_policy([*map(str, mounts), *map(os.fsdecode, history)])
@@ -167,7 +168,7 @@ def default_policy(options: RunOptions, command: Sequence[str]) -> Policy:
 
 def _known_secrets(options: RunOptions, command: Sequence[str]) -> SecretRedactor:
     secrets = SecretRedactor()
-    if options.isolation == "host":
+    if mode_of(options).is_host:
         secrets.learn_environment(os.environb)
     secrets.learn_environment({os.fsencode(name): os.fsencode(value) for name, value in options.env.items()})
     secrets.in_command(list(map(os.fsencode, command)))
@@ -186,7 +187,7 @@ def _limits(options: RunOptions, defaults: RunLimits) -> RunLimits:
     return structs.replace(defaults, **{name: value for name, value in chosen.items() if value is not None})
 
 
-def _as_they_are(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]:
+def _as_they_are(brought: dict[Path, Path], mode: IsolationMode) -> tuple[bytes, ...]:
     return tuple(dict.fromkeys(map(bytes, brought.values())))
 
 
@@ -201,7 +202,7 @@ def _survey(
     tree = DiskTree(
         workspace,
         options.isolation,
-        home=host_mode.home(options) if options.isolation == "host" else None,
+        home=host_mode.home(options) if mode_of(options).is_host else None,
         mounts=map(os.fsdecode, mounts),
         mount_names=map(os.path.abspath, options.mounts),
         toolchains=map(os.fsdecode, toolchains),
@@ -213,7 +214,7 @@ def _survey(
     return survey.links, tuple((warning.key, warning.problem) for warning in warnings)
 
 
-def _mounted(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]:
+def _mounted(brought: dict[Path, Path], mode: IsolationMode) -> tuple[bytes, ...]:
     for given, real in brought.items():
         found = real.stat()
         needed = stat.S_IROTH | (stat.S_IXOTH if stat.S_ISDIR(found.st_mode) else 0)
@@ -221,14 +222,14 @@ def _mounted(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]:
             raise RunError(
                 f"cannot mount {given}: the candidate is UID {NOBODY} and could not read it; chmod o+rX it"
             )
-    return _as_they_are(brought, isolation)
+    return _as_they_are(brought, mode)
 
 
-def _copied(brought: dict[Path, Path], isolation: str) -> tuple[bytes, ...]:
+def _copied(brought: dict[Path, Path], mode: IsolationMode) -> tuple[bytes, ...]:
     """A folder that was named through a symlink is copied under both names."""
     paths = dict.fromkeys([*brought, *brought.values()])
     # A namespace shows the system's folders anyway.
-    there = SYSTEM_FOLDERS if isolation == "namespace" else ()
+    there = () if mode.is_container else SYSTEM_FOLDERS
     copied = [path for path in paths if not any(map(path.is_relative_to, there))]
     for path in copied:
         if not path.is_dir():

@@ -32,7 +32,7 @@ class Session(Protocol):
 
     def abort(self, reason: str) -> None: ...
 
-    def next_notice(self) -> ObserverReply:
+    def next_reply(self) -> ObserverReply:
         """All output from before the notice has gone to its hook. After the last, the record is closed."""
 
     def close(self) -> None:

@@ -4,10 +4,9 @@ The observer is then one process among others. It signals only those that it tra
 traces them with EXITKILL, the kernel ends them all when it ends, orphans included.
 """
 
-from tracewake.tracer._ipc.messages import SandboxSettings
+from tracewake.tracer._config.sandbox_settings import SandboxSettings
 from tracewake.tracer._sandbox.context import SandboxContext
 
 
 def enter(sandbox: SandboxSettings) -> SandboxContext:
-    assert sandbox.workspace is not None and sandbox.home is not None
     return SandboxContext(sandbox.workspace, sandbox.home, None, lambda: None, lambda: None, in_place=True)

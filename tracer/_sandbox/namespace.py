@@ -42,7 +42,7 @@ def enter(start: StartRun, recorder: MessageChannel[ObserverCommand]) -> Sandbox
     destination = None if sandbox.export is None else os.open(sandbox.export, os.O_RDONLY | os.O_DIRECTORY)
     for cgroup in sandbox.cgroups:
         Path(os.fsdecode(cgroup), "cgroup.procs").write_bytes(b"0")
-    gauges = LimitMonitor(sandbox.cgroups, start.limits)
+    gauges = LimitMonitor(sandbox.cgroups, start.spec.limits)
     mapped = id_mapping.mapped_mounts(sandbox.project.tools) if is_root else {}
     try:
         _unshare(is_root)
@@ -53,14 +53,14 @@ def enter(start: StartRun, recorder: MessageChannel[ObserverCommand]) -> Sandbox
         os.setsid()
         socket.sethostname(HOSTNAME)
         _raise_loopback()
-        rootfs.build(sandbox, user, start.limits.disk_bytes, mapped)
+        rootfs.build(sandbox, user, start.spec.limits.disk_bytes, mapped)
     except OSError as error:
         cure = _CURE_FOR_ROOT if is_root else _CURE_FOR_USERS
         raise TracewakeError(
             f"the kernel refuses the sandbox's namespaces ({error.strerror}). {cure}"
         ) from error
     export = partial(workspace_copy.export, destination)
-    if sandbox.workspace is None:
+    if sandbox.mode.copies_files:
         workspace_transfer.take_in(recorder, start)
         for path in sandbox.copies:
             libc.make_read_only(os.fsdecode(path), recursive=False)

@@ -17,7 +17,7 @@ from tracewake.tracer._config.sandbox_paths import (
     VAR_TMP,
     WORKSPACE,
 )
-from tracewake.tracer._ipc.messages import SandboxSettings
+from tracewake.tracer._config.sandbox_settings import SandboxSettings
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._sandbox import id_mapping, workspace_copy
 
@@ -52,9 +52,9 @@ def build(
     _tmpfs(WORKSPACE, f"mode=755{room}" + (f",uid={user},gid={user}" if user else ""))
     for path in dict.fromkeys((VAR_TMP, *map(os.fsdecode, sandbox.scratch))):
         _tmpfs(path, f"mode=1777{room}")
-    source = os.fsdecode(sandbox.workspace or b"")
+    source = os.fsdecode(sandbox.workspace)
     hidden = [os.fsdecode(path) for path in sandbox.hidden]
-    if source:
+    if not sandbox.mode.copies_files:
         workspace_copy.fill(_OLD, source, _NEW + WORKSPACE, hidden, user)
         for checkout in sandbox.project.checkouts:
             workspace_copy.add_repository(_OLD, checkout, _NEW, user)

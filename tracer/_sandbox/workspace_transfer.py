@@ -19,7 +19,7 @@ _WORKSPACE = os.fsencode(WORKSPACE)
 
 def take_in(channel: MessageChannel[ObserverCommand], start: StartRun) -> None:
     """The workspace comes first, then each copy, which belongs to root and which nobody can write."""
-    limit = start.limits.disk_bytes
+    limit = start.spec.limits.disk_bytes
     _as_candidate(lambda: _unpack(channel, TreeUnpacker(_WORKSPACE, limit), "the workspace"))
     for path in start.sandbox.copies:
         _unpack(channel, TreeUnpacker(path, limit, public=True), printable(path))
@@ -31,7 +31,7 @@ def send_back(send: Callable[[Struct], None], start: StartRun) -> str | None:
         return None
     # Holes take no room in the sandbox, and would take all of theirs on the way out.
     files = {found.st_ino: found.st_size for _, found in tree.walk(_WORKSPACE) if stat.S_ISREG(found.st_mode)}
-    if (limit := start.limits.disk_bytes) and sum(files.values()) > limit:
+    if (limit := start.spec.limits.disk_bytes) and sum(files.values()) > limit:
         return f"its files are longer than the limit of {size(limit)} (--max-disk)"
     try:
         for piece in pack(_WORKSPACE):
