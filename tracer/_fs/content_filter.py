@@ -13,8 +13,8 @@ from tracewake.policy._matching.paths import EXCEPT, PathPatterns, PatternRoots,
 from tracewake.records._format.layout import MAX_CONTENT_BYTES
 from tracewake.records._format.model import ContentStatus, RunLimits
 from tracewake.records._support.redaction import REDACTED, SecretRedactor
-from tracewake.tracer._fs.resolver import ResolvedFile
 from tracewake.tracer._state.event_buffer import EventBuffer
+from tracewake.tracer._state.files import ResolvedFile
 
 CONTENTS_BUDGET = 1 << 30
 """For all contents that no verdict needs."""

@@ -16,9 +16,9 @@ from tracewake.records._files.sqlite_state import UnknownStateError, WriteAheadL
 from tracewake.records._format.events import Extra
 from tracewake.records._format.layout import MAX_CONTENT_BYTES
 from tracewake.records._format.model import ContentStatus
-from tracewake.tracer._fs.resolver import ResolvedFile
 from tracewake.tracer._fs.snapshots import Snapshotter
 from tracewake.tracer._state.event_buffer import OBSERVER, EventBuffer
+from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import TracedProcess
 
 _CHANGES = frozenset(

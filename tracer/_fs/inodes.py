@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 
-from tracewake.tracer._fs.resolver import ResolvedFile
+from tracewake.tracer._state.files import ResolvedFile
 
 
 @dataclass(slots=True)

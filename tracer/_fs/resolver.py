@@ -10,12 +10,12 @@ import re
 import stat
 from typing import TypeVar
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
 from tracewake.records._format.syscalls import FollowMode
 from tracewake.tracer._kernel import libc
+from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import Tracee, UnreadableArgumentError
 
 T = TypeVar("T")
@@ -30,30 +30,6 @@ _OPEN_FOLDERS = 64
 _REMEMBERED_NAMES = 1 << 14
 _ROUNDABOUT = re.compile(rb"\A/proc/|/\.{0,2}(/|\Z)|\A.{4000}", re.DOTALL)
 _MAGIC_LINK = re.compile(rb"/proc/(\d+)(?:/task/(\d+))?/(?:fd/(\d+)|cwd|root|exe|map_files/[^/]+)\Z")
-
-FollowedLinks = tuple[tuple[bytes, bytes], ...]
-
-
-class ResolvedFile(Struct, frozen=True, gc=False):
-    path: bytes
-    """Absolute and free of symlinks, or like `pipe:[12]` for what has no name."""
-    stat: os.stat_result | None
-    """None if there is nothing there."""
-    handle: bytes
-    """What the observer can open to get at it, while the task is stopped."""
-    named: bytes | None = None
-    links: FollowedLinks = ()
-
-    @property
-    def is_file(self) -> bool:
-        return self.stat is not None and stat.S_ISREG(self.stat.st_mode)
-
-    @property
-    def is_directory(self) -> bool:
-        return self.stat is not None and stat.S_ISDIR(self.stat.st_mode)
-
-    def is_same(self, other: os.stat_result | None) -> bool:
-        return self.stat is not None and other is not None and os.path.samestat(self.stat, other)
 
 
 def lstat(path: bytes) -> os.stat_result | None:

@@ -14,8 +14,9 @@ from msgspec.structs import replace
 from tracewake.records._format.events import OWN_ROOT
 from tracewake.records._format.syscalls import FollowMode
 from tracewake.tracer._fs.mountinfo import MountTranslator, root_of
-from tracewake.tracer._fs.resolver import MAX_SYMLINKS, PathResolver, ResolvedFile, as_self, lstat, parts_of
+from tracewake.tracer._fs.resolver import MAX_SYMLINKS, PathResolver, as_self, lstat, parts_of
 from tracewake.tracer._kernel import libc, procfs
+from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import Tracee
 
 _OF_A_PROCESS = re.compile(rb"/proc/(self|\d+)(/|\Z)")

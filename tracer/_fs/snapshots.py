@@ -18,9 +18,10 @@ from tracewake.tracer._fs.content_filter import (
     open_quietly,
 )
 from tracewake.tracer._fs.inodes import InodeTracker
-from tracewake.tracer._fs.resolver import ResolvedFile, lstat
+from tracewake.tracer._fs.resolver import lstat
 from tracewake.tracer._kernel import tree
 from tracewake.tracer._state.event_buffer import EventBuffer
+from tracewake.tracer._state.files import ResolvedFile
 
 UNTOUCHED_BUDGET = 8 << 20
 """For files that were there before the run. Past it, one is kept only when it is about to change."""

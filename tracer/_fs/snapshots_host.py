@@ -20,10 +20,11 @@ from tracewake.records._format.layout import StreamName
 from tracewake.records._format.model import ContentStatus, FileKind, FileState
 from tracewake.records._support.text import encode, printable
 from tracewake.tracer._fs.content_filter import ContentPriority
-from tracewake.tracer._fs.resolver import ResolvedFile, lstat
+from tracewake.tracer._fs.resolver import lstat
 from tracewake.tracer._fs.snapshots import Snapshotter
 from tracewake.tracer._ipc.tree_transfer import MAX_NAMES
 from tracewake.tracer._kernel import tree
+from tracewake.tracer._state.files import ResolvedFile
 
 _MAX_GUARDED_NAMES = 2000
 """Under each place that the policy closes, this many are searched for hard links."""

@@ -3,13 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TYPE_CHECKING
 
 from tracewake.tracer._kernel import libc, procfs, ptrace
-
-if TYPE_CHECKING:
-    from tracewake.tracer._fs.resolver import ResolvedFile
-    from tracewake.tracer._syscalls.close import FdReuseTracker
+from tracewake.tracer._state.files import FdReuseTracker, ResolvedFile
 
 _PATH_MAX = 4096
 _CAP_SYS_ADMIN = 21
@@ -51,9 +47,9 @@ class TracedProcess:
     """How many of its threads are in an exec, which would end the others."""
     open_in_doubt: bool = False
     """A thread ended in an open during an exec. If the exec succeeds, that open was never made."""
-    fd_trackers: "set[FdReuseTracker]" = field(default_factory=set)
+    fd_trackers: set[FdReuseTracker] = field(default_factory=set)
     """One for each open that is in progress, if it has threads."""
-    recorded: "dict[int, tuple[ResolvedFile, int]]" = field(default_factory=dict)
+    recorded: dict[int, tuple[ResolvedFile, int]] = field(default_factory=dict)
     """Descriptors last seen to be worth recording, with the file and `Scene.changes` at that time."""
     last_mapped: bytes | None = None
     """The runtime file that it mapped last. A loader maps each library in several pieces."""

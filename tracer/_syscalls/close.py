@@ -7,23 +7,13 @@ in a process with threads each runs alone, and shows the opens in progress what 
 
 import fcntl
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from tracewake.tracer._fs.resolver import ResolvedFile
+from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, UnreadableArgumentError
 from tracewake.tracer._syscalls.syscall import Syscall
 
 ACCESS_FLAGS = os.O_ACCMODE | os.O_PATH
-
-
-@dataclass(slots=True, eq=False)
-class FdReuseTracker:
-    """What other threads did to descriptors while one open was in progress."""
-
-    displaced: dict[int, dict[tuple[bytes, int], ResolvedFile]] = field(default_factory=dict)
-    """For each number, the files that it stood for, by path and `ACCESS_FLAGS`."""
-    unseen: set[range] = field(default_factory=set)
-    """Numbers that were freed with no look at what they stood for."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,9 +7,9 @@ from tracewake.records import Operation
 from tracewake.records._format.linux_requests import AT_EXECVE_CHECK
 from tracewake.records._format.model import DetailLevel
 from tracewake.records._format.syscalls import FollowMode, PathArg
-from tracewake.tracer._fs.resolver import ResolvedFile
 from tracewake.tracer._kernel import procfs
 from tracewake.tracer._kernel.libc import AT_FDCWD
+from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, FilterStage
 from tracewake.tracer._syscalls.metadata import ReadMetadata
 from tracewake.tracer._syscalls.mmap import file_mappings

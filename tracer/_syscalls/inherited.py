@@ -1,8 +1,9 @@
 """Reports the file that a command gets as its standard input, which it reads without ever opening it."""
 
 from tracewake.records import Operation
-from tracewake.tracer._fs.resolver import ResolvedFile, lstat
+from tracewake.tracer._fs.resolver import lstat
 from tracewake.tracer._ipc.messages import ExecCommand
+from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import TracedProcess, Tracee
 from tracewake.tracer._syscalls.syscall import Syscall, TraceContext
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from tracewake.records import Operation
 from tracewake.records._format.syscalls import FollowMode, PathArg
-from tracewake.tracer._fs.resolver import ResolvedFile, lstat
+from tracewake.tracer._fs.resolver import lstat
+from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler
 from tracewake.tracer._syscalls.syscall import Syscall, succeeded
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tracewake.records import Operation
-from tracewake.tracer._fs.resolver import ResolvedFile
 from tracewake.tracer._kernel import procfs
+from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, FilterStage
 from tracewake.tracer._syscalls.syscall import Syscall, succeeded
 

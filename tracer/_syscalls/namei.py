@@ -12,8 +12,9 @@ from msgspec.structs import replace
 from tracewake.records import Operation
 from tracewake.records._format.model import FileState
 from tracewake.records._format.syscalls import PathArg
-from tracewake.tracer._fs.resolver import ResolvedFile, lstat
+from tracewake.tracer._fs.resolver import lstat
 from tracewake.tracer._kernel import tree
+from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler
 from tracewake.tracer._syscalls.syscall import Syscall, succeeded
 

@@ -9,8 +9,9 @@ from functools import partial
 
 from tracewake.records import Operation
 from tracewake.records._format.syscalls import FollowMode
-from tracewake.tracer._fs.resolver import ResolvedFile, lstat
+from tracewake.tracer._fs.resolver import lstat
 from tracewake.tracer._kernel.libc import AT_FDCWD
+from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, UnreadableArgumentError
 from tracewake.tracer._syscalls.syscall import Syscall, succeeded
 

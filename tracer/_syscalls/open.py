@@ -13,9 +13,10 @@ from msgspec.structs import replace
 from tracewake.records import Event, Operation
 from tracewake.records._format.model import FileState
 from tracewake.records._format.syscalls import FollowMode, PathArg
-from tracewake.tracer._fs.resolver import DELETED, FollowedLinks, ResolvedFile, lstat
+from tracewake.tracer._fs.resolver import DELETED, lstat
+from tracewake.tracer._state.files import FdReuseTracker, FollowedLinks, ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, FilterStage, UnreadableArgumentError
-from tracewake.tracer._syscalls.close import ACCESS_FLAGS, FdReuseTracker, access_flags
+from tracewake.tracer._syscalls.close import ACCESS_FLAGS, access_flags
 from tracewake.tracer._syscalls.syscall import AnchoredName, Syscall
 
 _RESOLVE_IN_ROOT = 0x10

@@ -12,7 +12,7 @@ from tracewake.records._format.linux_requests import (
     USERFAULTFD_IOC_NEW,
 )
 from tracewake.records._format.syscalls import PathArg
-from tracewake.tracer._fs.resolver import ResolvedFile
+from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, FilterStage
 from tracewake.tracer._syscalls.metadata import WriteMetadata
 from tracewake.tracer._syscalls.syscall import Syscall, succeeded

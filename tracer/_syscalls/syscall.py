@@ -16,10 +16,11 @@ from tracewake.records._support.text import decode
 from tracewake.tracer._fs.inodes import InodeTracker
 from tracewake.tracer._fs.membership import RunMembership, has_own_namespace
 from tracewake.tracer._fs.ps_options import is_ps_without_environments
-from tracewake.tracer._fs.resolver import PathResolver, ResolvedFile, lstat
+from tracewake.tracer._fs.resolver import PathResolver, lstat
 from tracewake.tracer._fs.snapshots import Snapshotter
 from tracewake.tracer._kernel.libc import AT_FDCWD
 from tracewake.tracer._state.event_buffer import EventBuffer
+from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, TracedProcess, Tracee, UnreadableArgumentError
 
 AT_SYMLINK_NOFOLLOW = 0x100
