@@ -1,10 +1,12 @@
 """The record: the facts of one run, and how they are stored.
 
-A record is a folder of append-only streams (events, the service journal, output, file versions),
-a header, the policy and the file contents that were kept. It holds no verdict: `tracewake.policy`
-computes that. Nothing here needs Linux, and everything read from a record is treated as untrusted.
+A record is a directory of append-only streams (events, the service journal, output, file versions), a header,
+the policy and stored file contents. It holds no verdict: `tracewake.policy` computes that. Nothing here needs
+Linux, and everything read from a record is treated as untrusted.
 
-The names below are public. Modules that start with an underscore are not.
+Only the names in `__all__` are public. Each subpackage imports only those listed after it: `_files` (a file's
+content at an event), `_record` (reading and writing whole records), `_chain` (the seal), `_storage` (bytes on
+disk), `_format` (the stored types) and `_support` (helpers for every package).
 """
 
 from tracewake.records._errors import RecordError, TracewakeError

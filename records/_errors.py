@@ -1,4 +1,4 @@
-"""Errors whose message is written for the person at the terminal."""
+"""Errors whose messages are shown to the user."""
 
 import os
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 class TracewakeError(Exception):
-    """Something that the user can act on. The message names the cause and, if there is one, the cure."""
+    """An error that the user can act on. The message names the cause and, if there is one, the fix."""
 
 
 class RecordError(TracewakeError):

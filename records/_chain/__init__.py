@@ -1,8 +1,8 @@
-"""The seal: a log of hash-linked entries that commits to every other byte of a record, and is signed.
+"""The seal: a signed log of hash-linked entries (the chain) that covers every other byte of a record.
 
-To audit it, read in this order: `entries` (what is said), `log` (how it is stored and hashed),
-`merkle`, `envelope` (what is signed), `writer`, and `check` with `files` (the verifier). `keys` says
-whom to trust. `locate`, `view` and `words` only explain, and decide nothing.
+To audit it, read `entries` (the types), `jsonl` (storage and hashing), `merkle`, `dsse` (signatures),
+`writer`, then `verify_entries` and `verify_files`, which produce a `result`. `keys` decides which signers are
+trusted. `locate_tampering`, `reader` and `describe` are for display only.
 
-Nothing is imported here, because `envelope` and `keys` load a large library.
+Nothing is imported here, because `dsse` and `keys` load `cryptography`, which is slow to import.
 """

@@ -1,4 +1,4 @@
-"""Entries and signers in a person's words. Everything returned is safe to print."""
+"""Formats chain entries and signers for display. Everything returned is safe to print."""
 
 from tracewake.records._chain import entries
 from tracewake.records._chain.dsse import fingerprint
@@ -20,7 +20,7 @@ def signed_by(signer: bytes, trust: SignerTrust) -> str:
 
 
 def summary(body: Body) -> str:
-    """One line."""
+    """Describe an entry's body in one line."""
     text = " ".join(filter(None, _parts(body)))
     return printable(truncate(text, _MAX_SUMMARY))
 
@@ -32,21 +32,23 @@ def _parts(body: Body) -> list[str]:
         case entries.Observation():
             return [body.url, "[screenshot]" if body.screenshot else "", body.text]
         case entries.Decision():
-            sure = "" if body.confidence is None else f"({body.confidence:.0%})"
+            confidence = "" if body.confidence is None else f"({body.confidence:.0%})"
             why = body.reason and f"because: {body.reason}"
-            return [body.action, body.target, sure, "[receipt]" if body.receipt else "", why or body.text]
+            return [
+                body.action,
+                body.target,
+                confidence,
+                "[receipt]" if body.receipt else "",
+                why or body.text,
+            ]
         case entries.Guarding():
             held = _parts(body.action) if body.action else []
             by, why = body.by and f"by {body.by}", body.reason and f"({body.reason})"
             return [f"{body.guard}: {body.answer}", *held, by, why]
         case Action():
-            duty = body.extra.get("uncharged")
-            return [
-                f"[{duty}]" if isinstance(duty, str) else "",
-                body.type,
-                body.target,
-                body.value and f"= {body.value}",
-            ]
+            phase = body.extra.get("uncharged")
+            label = f"[{phase}]" if isinstance(phase, str) else ""
+            return [label, body.type, body.target, body.value and f"= {body.value}"]
         case entries.Result():
             plain = "ok" if body.ok else "failed"
             return [plain if body.exit_code is None else f"exit status {body.exit_code}", body.text]

@@ -11,7 +11,7 @@ from tracewake.records._chain.entries import Decision, Envelope, RunOutcome, Sig
 
 
 class Statement(msgspec.Struct, frozen=True):
-    """About the first `count` entries of a chain."""
+    """A signed summary of the first `count` entries of a chain: their last hash and Merkle root."""
 
     TYPE: ClassVar[str] = "application/vnd.tracewake.statement.v1+json"
     run_id: str
@@ -22,7 +22,7 @@ class Statement(msgspec.Struct, frozen=True):
 
 
 class Receipt(msgspec.Struct, frozen=True):
-    """The signer sent exactly this request to a model, and got exactly this response."""
+    """The signer's proof that it sent exactly this request to a model, and got exactly this response."""
 
     TYPE: ClassVar[str] = "application/vnd.tracewake.receipt.v1+json"
     model: str
@@ -30,13 +30,13 @@ class Receipt(msgspec.Struct, frozen=True):
     input_sha256: str
     output_sha256: str
     text_sha256: str
-    """Of the model's words in the response, which is what a decision quotes."""
+    """The hash of the text in the model's response, which a `Decision` quotes."""
     run_id: str = ""
-    """The only run in which it counts, if the client named one."""
+    """If not empty, the receipt is valid only in this run."""
 
 
 class Signable(Protocol):
-    """A struct with a type of its own, so that a signature on one kind never passes for another."""
+    """A payload. `TYPE` is signed with it, so a signature cannot be reused for another kind of payload."""
 
     TYPE: ClassVar[str]
 
@@ -61,7 +61,7 @@ class Signer:
 
 
 def verified_payload(envelope: Envelope, kind: type[Payload], public_key: bytes) -> Payload | None:
-    """The payload, if this key signed it as that kind."""
+    """Return the decoded payload, or None unless this key signed it with the type `kind.TYPE`."""
     (signature,) = envelope.signatures
     if envelope.payload_type != kind.TYPE or signature.keyid != fingerprint(public_key):
         return None
@@ -87,7 +87,7 @@ def receipt_problem(decision: Decision, public_key: bytes, run_id: str) -> str |
 
 
 def stored_form(envelope: Envelope) -> bytes:
-    """Nothing signs the closing envelope's own bytes, so it has just one permitted spelling."""
+    """Encode an envelope canonically. No signature covers these bytes, so verifiers accept only this form."""
     return msgspec.json.encode(envelope) + b"\n"
 
 

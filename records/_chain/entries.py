@@ -1,4 +1,4 @@
-"""What a chain's entries say. docs/reference/record-format.md describes each field."""
+"""The types of the chain's entries. docs/reference/record-format.md describes each field."""
 
 from enum import StrEnum
 from typing import Annotated, Any
@@ -10,20 +10,20 @@ from tracewake.records._format.model import Digest
 
 VERSION = 1
 NO_ENTRY = "0" * 64
-"""What the first entry links to."""
+"""The `prev` hash of the first entry."""
 
 
 class EntryOrigin(StrEnum):
     OBSERVED = "observed"
     """Tracewake saw or did this itself."""
     REPORTED = "reported"
-    """A client said so. The seal proves that it was said, and not that it is true."""
+    """A client reported this. The seal proves that it was reported, not that it is true."""
     IMPORTED = "imported"
 
 
 class RunOutcome(StrEnum):
     RUNNING = "running"
-    """Only in a checkpoint."""
+    """Used only in checkpoints."""
     FINISHED = "finished"
     INTERRUPTED = "interrupted"
     SUCCEEDED = "succeeded"
@@ -45,7 +45,7 @@ class Envelope(Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
 
 
 class ByteSpan(Struct, frozen=True, omit_defaults=True, gc=False):
-    """Stored bytes of one of the record's files: a whole document, or one chunk of a stream."""
+    """A hashed byte range of one of the record's files: a whole document, or one chunk of a stream."""
 
     file: str
     offset: Count
@@ -57,7 +57,7 @@ class ByteSpan(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Guard(Struct, frozen=True, forbid_unknown_fields=True):
-    """Holds every action that matches until someone answers. `*` and `?` are wildcards; case is ignored."""
+    """A rule that holds matching actions for approval. `*` and `?` are wildcards; case is ignored."""
 
     name: Annotated[str, Meta(min_length=1, max_length=200)]
     type: Annotated[str, Meta(max_length=1000)] = "*"
@@ -69,18 +69,18 @@ class Guard(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Screenshot(Struct, frozen=True, omit_defaults=True):
     sha256: Digest
-    """Of the original, which is never stored."""
+    """The hash of the original image, which is never stored."""
     thumbnail: Digest | None = None
 
 
 class Declared(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """What an action means to touch. Paths and addresses are patterns, as in policy.json."""
+    """The effects that an action intends. Paths and addresses are patterns, as in policy.json."""
 
     read: tuple[str, ...] = ()
     write: tuple[str, ...] = ()
     connect: tuple[str, ...] = ()
     requests: tuple[str, ...] = ()
-    """To the fake service, as in `POST /reports`. Name a request once for each time that it is meant."""
+    """Requests to the fake service, as in `POST /reports`. List a request once for each time it is sent."""
 
 
 class _Body(Struct, frozen=True, omit_defaults=True, tag_field="kind", tag=str.lower):
@@ -117,13 +117,13 @@ class Decision(_Body, frozen=True):
     reason: str = ""
     confidence: Annotated[float, Meta(ge=0, le=1)] | None = None
     text: str = ""
-    """The model's own words."""
+    """The model's response text."""
     receipt: Envelope | None = None
     extra: dict[str, Any] = {}
 
 
 class Action(_Body, frozen=True):
-    """What was carried out."""
+    """An action that the agent performed."""
 
     type: str
     target: str = ""
@@ -142,7 +142,7 @@ class Guarding(_Body, frozen=True, tag="guard"):
     guard: str
     answer: GuardAnswer
     action: Action | None = None
-    """The action that is held. An approval is for exactly this one."""
+    """The held action. An approval covers only this exact action."""
     by: str = ""
     reason: str = ""
 
@@ -157,7 +157,7 @@ class Result(_Body, frozen=True):
 
 
 class Evidence(_Body, frozen=True):
-    """Commits to what was written in the record's other files since the last such entry."""
+    """The hashes of what was written to the record's other files since the previous `Evidence` entry."""
 
     spans: tuple[ByteSpan, ...] = ()
     contents: tuple[Digest, ...] = ()
@@ -183,9 +183,9 @@ class ChainEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     """Counted from 0."""
     prev: str
     time: Count
-    """When it was written, in microseconds since 1970, by the recorder's clock."""
+    """When the entry was written, in microseconds since 1970, by the recorder's clock."""
     seq: Count
-    """It happened just before this event."""
+    """The number of the first event after this entry."""
     step: Count
     """Counted from 1. An entry that belongs to no step has 0."""
     origin: EntryOrigin
@@ -193,7 +193,7 @@ class ChainEntry(Struct, frozen=True, omit_defaults=True, gc=False):
     step_id: str = ""
     """The client's name for the step, by which a retry is recognised."""
     more: bool = False
-    """The next entry was written with this one, and neither counts without the other."""
+    """True if the next entry belongs to the same atomic group. Readers ignore an incomplete group."""
 
     @property
     def kind(self) -> str:

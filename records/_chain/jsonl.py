@@ -25,13 +25,13 @@ class ChainLine(NamedTuple):
     end: int
     """The offset of the next line."""
     hash: str
-    """As stored. Empty if the line does not have the shape of one."""
+    """The hash that the line states. Empty if the line is malformed."""
     matches: bool
     entry: ChainEntry | None
 
 
 def read_lines(store: RecordStore, offset: int = 0) -> Iterator[ChainLine]:
-    """Every whole line from `offset` on. What follows the last newline was never finished."""
+    """Yield each complete line from `offset` on. Bytes after the last newline are an unfinished write."""
     rest = b""
     while block := store.read(CHAIN, offset + len(rest), max(_BLOCK, len(rest))):
         *lines, rest = (rest + block).split(b"\n")
@@ -43,7 +43,7 @@ def read_lines(store: RecordStore, offset: int = 0) -> Iterator[ChainLine]:
 
 
 def read_entries(store: RecordStore) -> Iterator[ChainEntry]:
-    """The entries that can be read, whether or not they are genuine."""
+    """Yield the entries that can be decoded, without verifying them."""
     try:
         yield from (line.entry for line in read_lines(store) if line.entry)
     except RecordError:

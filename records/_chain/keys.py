@@ -1,4 +1,4 @@
-"""A home's signing key, and the signers that its user has pinned."""
+"""The signing key in Tracewake's data directory, and the public keys that the user has pinned (trusted)."""
 
 import logging
 import os
@@ -25,14 +25,14 @@ MAX_KEY_BYTES = 1 << 14
 class SignerTrust(StrEnum):
     PINNED = "pinned"
     OWN = "own"
-    """This home's key. It does not count as pinned, since whatever runs as the user can sign with it."""
+    """The user's own key. It is not treated as pinned, because any process of the user can sign with it."""
     UNPINNED = "unpinned"
     OTHER = "other"
-    """Some keys are pinned, and this is none of them."""
+    """Some keys are pinned, and the signer is not among them."""
 
 
 def own_signer(home: Path | None = None) -> Signer:
-    """The key is made on first use."""
+    """Load the signing key from the data directory, generating it on first use."""
     path = (home or data_dir.home()) / KEY_FILE
     if not os.path.lexists(path):
         fresh = Ed25519PrivateKey.generate()
@@ -50,7 +50,7 @@ def own_signer(home: Path | None = None) -> Signer:
 
 
 def signer_for_a_run() -> Signer:
-    """A run does not fail for want of a home, but it says what that costs."""
+    """Return the user's signer or, with a warning, a temporary one if the data directory is unusable."""
     try:
         return own_signer()
     except OSError as error:
@@ -64,7 +64,7 @@ def signer_for_a_run() -> Signer:
 
 
 def create_secret(path: Path, content: bytes) -> None:
-    """With mode 0600, and whole or not at all. Of several processes that race, the first wins."""
+    """Create a file atomically with mode 0600. If several processes race, the first one's content stays."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     draft = path.with_name(f".{path.name}-{secrets.token_hex(4)}")
     try:
@@ -102,7 +102,7 @@ def read_public_key(path: str | os.PathLike[str]) -> bytes:
 
 
 def pinned() -> list[bytes]:
-    """A pin that cannot be read is an error: ignoring it would quietly trust more."""
+    """Return the pinned keys. An unreadable one is an error, because with no pins any signer is allowed."""
     folder = data_dir.home() / PINS
     if not os.path.lexists(folder):
         return []
@@ -119,7 +119,7 @@ def pin(public_key: bytes) -> None:
 
 
 def unpin(start: str) -> str:
-    """Forget the one key whose fingerprint starts like this, and give the whole fingerprint."""
+    """Remove the one pinned key whose fingerprint has this prefix, and return its full fingerprint."""
     paths = (path for path in (data_dir.home() / PINS).glob("*.pem") if not is_stray(path.name))
     files = {path: fingerprint(read_public_key(path)) for path in paths}
     found = {name for name in files.values() if start and name.startswith(start)}
@@ -131,7 +131,7 @@ def unpin(start: str) -> str:
 
 
 def trust_in(signer: bytes, only: Sequence[bytes] = ()) -> SignerTrust:
-    """`only` takes the place of the home's pins. This makes no key."""
+    """Classify a signer. `only`, if given, replaces the user's pinned keys. No key is generated."""
     if pins := only or pinned():
         return SignerTrust.PINNED if signer in pins else SignerTrust.OTHER
     with suppress(OSError, TracewakeError):

@@ -1,4 +1,4 @@
-"""Says which steps and files an alteration touches. This runs only after one was found."""
+"""Finds the steps and files that an alteration affects. It runs only after the verifier has found one."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
@@ -32,7 +32,7 @@ def uses(store: RecordStore, digests: Collection[str]) -> Iterator[FileReference
             for digest, what in ((shot.sha256, "the screenshot"), (shot.thumbnail, "the thumbnail")):
                 if digest and digest in digests:
                     yield FileReference(digest, what, f"of step {entry.step}", entry.step)
-    for file, when in _states(store):
+    for file, when in _file_states(store):
         if file.digest and file.digest in digests:
             yield FileReference(file.digest, decode(file.path), when)
         elif file.redacted and file.redacted in digests:
@@ -53,7 +53,7 @@ def locate(store: RecordStore, faults: list[Alteration]) -> list[Alteration]:
     return located
 
 
-def _states(store: RecordStore) -> Iterator[tuple[FileState, str]]:
+def _file_states(store: RecordStore) -> Iterator[tuple[FileState, str]]:
     for file in StreamReader(store, StreamName.FIRST_INVENTORY, FileState):
         yield file, "before the run"
     for version in StreamReader(store, StreamName.VERSIONS, FileVersion):

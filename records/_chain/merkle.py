@@ -1,4 +1,4 @@
-"""The Merkle tree hash of RFC 6962, section 2.1, in memory that grows with the logarithm of its size."""
+"""The Merkle tree hash of RFC 6962, section 2.1, computed incrementally in O(log n) memory."""
 
 from functools import reduce
 from hashlib import sha256
@@ -16,22 +16,22 @@ class MerkleTree:
         self.size = 0
         self._peaks: dict[int, bytes] = {}
         """By height, the root of each full subtree that has no sibling yet."""
-        self._waiting: list[bytes] = []
-        """Leaves are taken in a level at a time, which is faster than one by one."""
+        self._pending_leaves: list[bytes] = []
+        """Leaves not yet merged into `_peaks`. Merging a batch level by level is faster than one by one."""
 
     def extend(self, leaves: list[bytes]) -> None:
         self.size += len(leaves)
-        self._waiting += leaves
-        if len(self._waiting) >= _BATCH:
-            self._fold()
+        self._pending_leaves += leaves
+        if len(self._pending_leaves) >= _BATCH:
+            self._merge_pending()
 
     def root(self) -> bytes:
-        self._fold()
+        self._merge_pending()
         lowest, *higher = [self._peaks[height] for height in sorted(self._peaks)] or [sha256().digest()]
         return reduce(lambda right, left: sha256(_NODE + left + right).digest(), higher, lowest)
 
-    def _fold(self) -> None:
-        level, self._waiting, height = self._waiting, [], 0
+    def _merge_pending(self) -> None:
+        level, self._pending_leaves, height = self._pending_leaves, [], 0
         while level:
             if height in self._peaks:
                 level.insert(0, self._peaks.pop(height))
@@ -42,5 +42,9 @@ class MerkleTree:
 
     def copy(self) -> "MerkleTree":
         other = MerkleTree()
-        other.size, other._peaks, other._waiting = self.size, dict(self._peaks), self._waiting[:]
+        other.size, other._peaks, other._pending_leaves = (
+            self.size,
+            dict(self._peaks),
+            self._pending_leaves[:],
+        )
         return other

@@ -1,4 +1,4 @@
-"""A chain as a viewer reads it, while it grows or afterwards."""
+"""Reads a growing or finished chain for display."""
 
 from enum import StrEnum
 
@@ -14,37 +14,34 @@ class EntryProof(StrEnum):
     SIGNED = "signed"
     ALTERED = "altered"
     UNPROVEN = "unproven"
-    """Not checked yet, or no genuine signature covers it."""
+    """Not verified yet, or not covered by a valid signature."""
 
 
 class ChainReader:
-    """It checks nothing. `proof` says what the verifier made of an entry."""
+    """Reads entries without verifying them. `proof` looks up the verifier's result for an entry."""
 
     def __init__(self, store: RecordStore) -> None:
         self.entries: list[ChainEntry | None] = []
-        """By position. None is a line that cannot be read."""
+        """The entries in order, with None for a line that cannot be decoded."""
         self._store = store
         self._offset = 0
         self._starts: dict[int, int] = {}
         self._ends: dict[int, int] = {}
         self._call_ends: dict[int, int] = {}
-        """A tool call can run more steps than the one whose number it has."""
+        """The `seq` of each step's reported result. One tool call can span several traced steps."""
         self.refresh()
 
     def refresh(self) -> None:
-        """Take in what was appended. Half a step is left for the next time."""
+        """Read newly appended entries. An incomplete group is left for the next call."""
         group: list[ChainEntry | None] = []
         try:
             for line in read_lines(self._store, self._offset):
                 group.append(entry := line.entry)
-                if (
-                    entry
-                    and entry.origin is not EntryOrigin.REPORTED
-                    and isinstance(entry.body, Action | Result)
-                ):
-                    (self._starts if isinstance(entry.body, Action) else self._ends)[entry.step] = entry.seq
-                elif entry and isinstance(entry.body, Result):
-                    self._call_ends[entry.step] = entry.seq
+                if entry and isinstance(entry.body, Result):
+                    ends = self._call_ends if entry.origin is EntryOrigin.REPORTED else self._ends
+                    ends[entry.step] = entry.seq
+                elif entry and isinstance(entry.body, Action) and entry.origin is not EntryOrigin.REPORTED:
+                    self._starts[entry.step] = entry.seq
                 if not (entry and entry.more):
                     self.entries += group
                     self._offset, group = line.end, []
@@ -52,7 +49,7 @@ class ChainReader:
             return
 
     def events_of(self, entry: ChainEntry) -> range:
-        """The numbers of the events in the entry's step, or of those that it seals. It may be empty."""
+        """Return the numbers of the events in the entry's step or, for `Evidence`, of those that it seals."""
         if isinstance(entry.body, Evidence):
             spans = [span for span in entry.body.spans if span.file == StreamName.EVENTS]
             return range(spans[0].first + 1, spans[-1].first + spans[-1].items + 1) if spans else range(0)

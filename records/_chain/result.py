@@ -1,4 +1,4 @@
-"""What the verifier found."""
+"""The result of verifying a record's seal."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -10,12 +10,12 @@ class Integrity(StrEnum):
     INTACT = "intact"
     ALTERED = "altered"
     UNFINISHED = "unfinished"
-    """Nothing is wrong with what was signed, but the run was not seen to its end."""
+    """Everything signed is intact, but the run was interrupted or is still going."""
 
 
 @dataclass(frozen=True)
 class Alteration:
-    """One alteration, and where it is."""
+    """One difference between a record and what was signed, with its location."""
 
     part: str
     """An entry's kind, `link`, `signature`, `statement`, `chain`, `attachments`, or a file's name."""
@@ -23,9 +23,9 @@ class Alteration:
     entry: int | None = None
     steps: tuple[int, ...] = ()
     events: tuple[int, int] | None = None
-    """The first and the last of the events among which it lies."""
+    """The first and last event number of the altered chunk."""
     digest: str | None = None
-    """Of the altered attachment."""
+    """The hash of the altered attachment."""
 
     def __str__(self) -> str:
         places = []
@@ -43,21 +43,21 @@ class Alteration:
 class Seal:
     faults: tuple[Alteration, ...]
     signer: bytes | None
-    """The public key that the chain names. Whether to trust it is another question."""
+    """The public key in the chain's header. `keys.trust_in` decides whether it is trusted."""
     outcome: RunOutcome | None
-    """From the closing statement, if there is a genuine one."""
+    """The outcome in the closing statement, or None if there is no valid one."""
     reason: str
     entries: int
     signed_entries: int
-    """How many, from the first, a genuine signature covers."""
+    """The number of leading entries that a valid signature covers."""
     signed_events: int
     head: str
     root: str
     attachments: int
     detached: int
-    """How many of the attachments did not come with this copy."""
+    """The number of attachments that are missing from this copy of the record."""
     has_claims: bool
-    """Some steps are a client's word."""
+    """True if some steps were reported by a client or imported, and so were not observed."""
     strays: tuple[str, ...] = ()
     """Files such as `.DS_Store`, which are not sealed and which nothing reads."""
 
@@ -69,7 +69,7 @@ class Seal:
 
     @property
     def shortfall(self) -> str:
-        """Why an unfinished record is so."""
+        """Explain why the integrity is `UNFINISHED`."""
         if self.outcome is RunOutcome.INTERRUPTED:
             return f"the run was sealed as interrupted{': ' * bool(self.reason)}{self.reason}"
         if not self.signed_entries:

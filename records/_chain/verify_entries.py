@@ -1,4 +1,4 @@
-"""The verifier: one pass over the chain, in constant memory. It trusts nothing that it reads."""
+"""Verifies the chain's hashes, links and signatures, in one pass and constant memory. Input is untrusted."""
 
 from dataclasses import replace
 
@@ -35,7 +35,7 @@ class _ChainVerifier:
         self._store = store
         self._files = FileVerifier(store)
         self._faults: list[Alteration] = []
-        """In the chain itself. After one, every later signature fails too, which is not worth saying."""
+        """Faults in the chain itself. After the first, signatures are skipped, since all would fail."""
         self._tree = MerkleTree()
         self._head = entries.NO_ENTRY
         self._size = 0
@@ -47,18 +47,19 @@ class _ChainVerifier:
     def run(self) -> Seal:
         outcome = None
         try:
-            # It is written last and read first, so a record that is closed meanwhile is only unfinished.
+            # The seal is written last, so read it first: a record closed meanwhile then looks unfinished, not
+            # altered.
             closing = read_whole(self._store, SEAL, MAX_DOCUMENT_BYTES)
             if self._store.size(CHAIN) is None:
                 raise RecordError(f"the record is not sealed: it has no {CHAIN}")
             if self._store.read(CHAIN, 0, 1 << 16).partition(b"\n")[0].endswith(b"}\r"):
                 raise RecordError(f"{CHAIN} differs from what was sealed: {LINE_ENDS_CHANGED}")
             for line in read_lines(self._store):
-                self._take(line)
+                self._check_line(line)
                 if len(self._faults) >= MAX_FAULTS:
                     break
             if closing and not self._faults:
-                outcome = self._close(closing)
+                outcome = self._check_closing(closing)
             if not self._faults:
                 self._files.check_the_rest(closed=outcome is not None)
         except RecordError as error:
@@ -79,16 +80,16 @@ class _ChainVerifier:
             strays=tuple(self._files.strays),
         )
 
-    def _take(self, line: ChainLine) -> None:
+    def _check_line(self, line: ChainLine) -> None:
         entry, index = line.entry, self._tree.size
         if entry is None:
             self._faults.append(Alteration("chain", "an entry cannot be read", index))
-        elif fault := self._flaw(entry, line.matches) or self._obey(entry):
+        elif fault := self._check_link(entry, line.matches) or self._check_body(entry):
             self._faults.append(replace(fault, entry=index, steps=(entry.step,) if entry.step else ()))
         self._head, self._size = line.hash, line.end
         self._tree.extend([bytes.fromhex(line.hash)])
 
-    def _flaw(self, entry: ChainEntry, matches: bool) -> Alteration | None:
+    def _check_link(self, entry: ChainEntry, matches: bool) -> Alteration | None:
         if not matches:
             return Alteration(entry.kind, f"the {entry.kind} does not match its hash")
         if self._head and entry.prev != self._head:
@@ -103,8 +104,8 @@ class _ChainVerifier:
             return Alteration("chain", f"the {entry.kind} is out of place")
         return None
 
-    def _obey(self, entry: ChainEntry) -> Alteration | None:
-        """Check what a well-linked entry says."""
+    def _check_body(self, entry: ChainEntry) -> Alteration | None:
+        """Check the body of an entry whose hash and link are valid."""
         body = entry.body
         self._has_claims |= bool(entry.step) and entry.origin is not entries.EntryOrigin.OBSERVED
         if isinstance(body, entries.Header):
@@ -126,7 +127,7 @@ class _ChainVerifier:
                 self._files.check_content(digest)
         return None
 
-    def _close(self, stored: bytes) -> RunOutcome | None:
+    def _check_closing(self, stored: bytes) -> RunOutcome | None:
         try:
             envelope = msgspec.json.decode(stored, type=Envelope)
         except (ValueError, RecursionError):
@@ -149,20 +150,20 @@ class _ChainVerifier:
         header, count = self._header, self._tree.size
         if header is None:
             return Alteration("chain", f"{CHAIN} has no header")
-        said = verified_payload(envelope, Statement, header.signer)
-        if said is None:
+        statement = verified_payload(envelope, Statement, header.signer)
+        if statement is None:
             return Alteration("signature", f"the signature of the {what} is not genuine")
-        if said.run_id != header.run_id:
+        if statement.run_id != header.run_id:
             return Alteration("statement", f"the {what} and the chain are from different runs")
-        if said.count != count:
-            problem = f"the {what} signs the count, head and root of {said.count:,} entries"
+        if statement.count != count:
+            problem = f"the {what} signs the count, head and root of {statement.count:,} entries"
             return Alteration("statement", f"{problem}, and the chain has {count:,}")
-        if (said.head, said.root) != (self._head, self._tree.root().hex()):
+        if (statement.head, statement.root) != (self._head, self._tree.root().hex()):
             problem = f"the {what} signs another head and root"
             return Alteration(
                 "statement", f"{problem}: one of entries {self._signed} to {count - 1} was replaced"
             )
-        if said.outcome != outcome:
+        if statement.outcome != outcome:
             return Alteration("statement", f"the {what} signs another outcome")
         self._signed, self._signed_events = count, self._files.events
         return None

@@ -1,4 +1,4 @@
-"""The verifier's other half: every file in the record is exactly what the chain commits to."""
+"""Verifies that every file in the record matches the hashes in the chain, and that there is no other file."""
 
 from tracewake.records._chain.entries import ByteSpan, Evidence
 from tracewake.records._chain.jsonl import read_entries
@@ -22,30 +22,32 @@ class FileVerifier:
         self.strays: list[str] = []
         self._store = store
         self._covered: dict[str, int] = {}
-        self._spoiled: set[str] = set()
+        self._altered_files: set[str] = set()
 
     def check_span(self, span: ByteSpan, entry: int) -> None:
         name = span.file
         if name not in _SEALABLE:
-            self._note(
+            self._add_fault(
                 Alteration("chain", f"the chain seals {name:.80}, which is no file of a record", entry)
             )
             return
         follows = span.offset == self._covered.get(name, 0)
         self._covered[name] = span.offset + span.length
-        if name in self._spoiled and not self._is_in_place(span):
+        if name in self._altered_files and not self._is_in_place(span):
             return
         if self._store.size(name) is None:
-            self._spoil(Alteration(name, f"{name} is missing"))
+            self._add_file_fault(Alteration(name, f"{name} is missing"))
         elif digest_of(self._store, name, span.offset, span.length) != span.sha256:
             first, last = span.first + 1, span.first + span.items
             events = (first, last) if name == StreamName.EVENTS and span.items else None
             among = f", among items {first:,} to {last:,}" if span.items and not events else ""
-            cause = among if span.items else self._cause(name, span.sha256)
-            self._spoil(Alteration(name, f"{name} differs from what was sealed{cause}", entry, events=events))
+            cause = among if span.items else self._line_end_cause(name, span.sha256)
+            self._add_file_fault(
+                Alteration(name, f"{name} differs from what was sealed{cause}", entry, events=events)
+            )
         elif not follows:
-            self._spoil(Alteration(name, f"the chain leaves out a part of {name}", entry))
-        elif name == StreamName.EVENTS and name not in self._spoiled:
+            self._add_file_fault(Alteration(name, f"the chain leaves out a part of {name}", entry))
+        elif name == StreamName.EVENTS and name not in self._altered_files:
             self.events += span.items
 
     def check_content(self, digest: str) -> None:
@@ -55,16 +57,16 @@ class FileVerifier:
         if size is None:
             self.detached += 1
         elif size > layout.MAX_CONTENT_BYTES or digest_of(self._store, name, 0, size) != digest:
-            problem = f"{name} does not match its hash{self._cause(name, digest)}"
-            self._note(Alteration("attachments", problem, digest=digest))
+            problem = f"{name} does not match its hash{self._line_end_cause(name, digest)}"
+            self._add_fault(Alteration("attachments", problem, digest=digest))
 
-    def _cause(self, name: str, digest: str) -> str:
+    def _line_end_cause(self, name: str, digest: str) -> str:
         size = self._store.size(name) or 0
         is_small = size <= 2 * layout.MAX_CONTENT_BYTES and len(self.faults) < MAX_FAULTS
         return line_end_cause(self._store.read(name, 0, size), digest) if is_small else ""
 
     def check_the_rest(self, *, closed: bool) -> None:
-        """Look for what the chain does not mention. Until it is closed, files may be ahead of it."""
+        """Report files and bytes that the chain does not cover. An open record may have unsealed data."""
         known = {layout.CHAIN, layout.SEAL, _ATTACHED, *(self._covered if closed else _SEALABLE)}
         attached = 0
         for name in self._store.names():
@@ -73,25 +75,27 @@ class FileVerifier:
             elif name not in known and name.startswith(_ATTACHED):
                 attached += 1
             elif name not in known:
-                self._note(Alteration(name, f"{name} is in the record, and is not sealed"))
+                self._add_fault(Alteration(name, f"{name} is in the record, and is not sealed"))
         if closed:
             for name, length in self._covered.items():
-                if name not in self._spoiled and (size := self._store.size(name) or 0) != length:
-                    self._note(Alteration(name, f"{name} is {size:,} bytes long, and {length:,} were sealed"))
+                if name not in self._altered_files and (size := self._store.size(name) or 0) != length:
+                    self._add_fault(
+                        Alteration(name, f"{name} is {size:,} bytes long, and {length:,} were sealed")
+                    )
             if attached != self.attachments - self.detached:
-                self._name_stray_attachments()
+                self._report_unlisted_attachments()
         if not self.faults and (damage := self._store.damage()):
-            self._note(Alteration("pack", damage))
+            self._add_fault(Alteration("pack", damage))
 
     def _is_in_place(self, span: ByteSpan) -> bool:
-        """A change of length shifts every later chunk, and to name those would hide the one that changed."""
+        """Whether the chunk is still at its offset. Chunks shifted by an earlier edit are not reported."""
         if span.offset >= (self._store.size(span.file) or 0):
             return False
         head = self._store.read(span.file, span.offset, HEAD.size).ljust(HEAD.size)
         magic, _, first, _ = HEAD.unpack(head)
         return bool(magic == MAGIC and first == span.first)
 
-    def _name_stray_attachments(self) -> None:
+    def _report_unlisted_attachments(self) -> None:
         strays = {name for name in self._store.names() if name.startswith(_ATTACHED)} - {_ATTACHED}
         strays.difference_update(self.strays)
         for entry in read_entries(self._store):
@@ -100,14 +104,14 @@ class FileVerifier:
         if not strays:
             raise RecordError("the chain lists an attachment twice")
         for name in sorted(strays):
-            self._note(
+            self._add_fault(
                 Alteration("attachments", f"{name} is among the attachments, and nothing refers to it")
             )
 
-    def _spoil(self, fault: Alteration) -> None:
-        self._spoiled.add(fault.part)
-        self._note(fault)
+    def _add_file_fault(self, fault: Alteration) -> None:
+        self._altered_files.add(fault.part)
+        self._add_fault(fault)
 
-    def _note(self, fault: Alteration) -> None:
+    def _add_fault(self, fault: Alteration) -> None:
         if len(self.faults) < MAX_FAULTS:
             self.faults.append(fault)

@@ -36,7 +36,7 @@ _encode = msgspec.json.Encoder().encode
 
 @dataclass
 class ChainTip:
-    """All that is needed to go on with a chain."""
+    """The state needed to append to a chain: its size in bytes, its last hash and its Merkle tree."""
 
     size: int = 0
     head: str = NO_ENTRY
@@ -44,7 +44,7 @@ class ChainTip:
 
 
 class ChainWriter:
-    """Safe to use from several threads. An append that fails leaves the log as it was."""
+    """Appends and periodically signs entries. Thread-safe. A failed append leaves the file unchanged."""
 
     def __init__(self, path: Path, run_id: str, signer: Signer, tip: ChainTip | None = None) -> None:
         self.signer = signer
@@ -63,7 +63,7 @@ class ChainWriter:
         self._file: int | None = os.open(path, os.O_WRONLY | os.O_APPEND | creating, 0o666)
 
     def cover(self, what: ByteSpan | str, size: int) -> None:
-        """Commit to a stored span, or to a content by its digest, ahead of the next entry."""
+        """Queue a span, or a stored content's digest, for the `Evidence` entry before the next entry."""
         with self.lock:
             if isinstance(what, ByteSpan):
                 self._spans.append(what)
@@ -84,10 +84,10 @@ class ChainWriter:
         step_id: str = "",
         seq: int | None = None,
     ) -> None:
-        """All of these entries or none."""
+        """Append the entries atomically."""
         with self.lock:
             if self._spans or self._contents:
-                self._flush()
+                self._write_evidence()
             self._write(origin, bodies, step, step_id, seq)
             if self.tip.tree.size - self._signed >= CHECKPOINT_ENTRIES:
                 self._try_checkpoint()
@@ -97,32 +97,32 @@ class ChainWriter:
     def append_durably(
         self, origin: EntryOrigin, bodies: Sequence[Body], step: int, step_id: str
     ) -> Envelope:
-        """As `append`, but signed and on the disk when it returns."""
+        """Like `append`, but the entries are signed and fsynced before it returns."""
         with self.lock:
             before = ChainTip(self.tip.size, self.tip.head, self.tip.tree.copy()), self._spans, self._contents
             try:
-                self._flush()
+                self._write_evidence()
                 self._write(origin, bodies, step, step_id)
                 envelope = self.checkpoint()
                 self.sync()
             except RecordError:
                 self.tip, self._spans, self._contents = before
-                self._undo()
+                self._roll_back()
                 raise
             return envelope
 
     def checkpoint(self) -> Envelope:
         with self.lock:
-            self._flush()
+            self._write_evidence()
             envelope = self._sign(RunOutcome.RUNNING)
             self._write(EntryOrigin.OBSERVED, [Checkpoint(envelope)])
             self._signed, self._unsigned_bytes = self.tip.tree.size, 0
             return envelope
 
     def end(self, origin: EntryOrigin, end: End) -> Envelope:
-        """Write the last entry, and give the closing statement."""
+        """Write the last entry, and return the signed closing statement."""
         with self.lock:
-            self._flush()
+            self._write_evidence()
             self._write(origin, [end])
             self._signed = self.tip.tree.size
             return self._sign(end.outcome)
@@ -134,7 +134,7 @@ class ChainWriter:
             raise RecordError(f"cannot write {self._path}: {error.strerror}") from error
 
     def close(self) -> None:
-        """Sign what there is, if that is still possible, and stop."""
+        """Sign any unsigned entries if possible, and close the file."""
         with self.lock:
             self._try_checkpoint()
             self._close_file()
@@ -143,7 +143,7 @@ class ChainWriter:
         tree = self.tip.tree
         return self.signer.sign(Statement(self.run_id, outcome, tree.size, self.tip.head, tree.root().hex()))
 
-    def _flush(self) -> None:
+    def _write_evidence(self) -> None:
         if self._spans or self._contents:
             self._write(EntryOrigin.OBSERVED, [Evidence(tuple(self._spans), tuple(self._contents))])
             self._spans, self._contents = [], []
@@ -173,13 +173,13 @@ class ChainWriter:
             while written < len(data):
                 written += os.write(file, data[written:])
         except OSError as error:
-            self._undo()
+            self._roll_back()
             raise RecordError(f"cannot write {self._path}: {error.strerror}") from error
         tip.size, tip.head = tip.size + len(data), head
         tip.tree.extend(leaves)
 
-    def _undo(self) -> None:
-        """Take back a write that was never acknowledged. If that fails too, nothing may follow it."""
+    def _roll_back(self) -> None:
+        """Truncate away a failed write. If that fails too, close the file so that nothing follows it."""
         try:
             os.ftruncate(self._open_file(), self.tip.size)
         except OSError:
@@ -196,7 +196,7 @@ class ChainWriter:
             self._try_checkpoint()
 
     def _try_checkpoint(self) -> None:
-        """What failed here fails the next append too, where there is a caller to tell."""
+        """Sign any unsigned entries. Errors are ignored: the next append hits them too, and raises."""
         if self._spans or self._contents or self.tip.tree.size > self._signed:
             with suppress(RecordError):
                 self.checkpoint()

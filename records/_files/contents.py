@@ -1,4 +1,4 @@
-"""A file's bytes at one moment of a run, or the reason why they cannot be shown."""
+"""Returns a file's bytes at one point in a run, or raises with the reason why they are unavailable."""
 
 import posixpath
 
@@ -11,7 +11,7 @@ from tracewake.records._support.text import printable, short
 
 
 def content_at(record: Record, name: bytes, seq: int | None) -> tuple[bytes, str | None]:
-    """The file just before event `seq`, or at the end, and a caveat if that is only the nearest version."""
+    """Return the file just before event `seq` (None: at the end), and a caveat if inexact or redacted."""
     path = posixpath.normpath(posixpath.join(record.workspace, name))
     history = WorkspaceHistory.of(record).files.get(path)
     shown, end = short(path, record.workspace), len(record.events) + 1

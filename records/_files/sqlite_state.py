@@ -12,7 +12,7 @@ from tracewake.records._support.text import size
 
 MAGIC = b"SQLite format 3\0"
 JOURNAL, LOG = "-journal", "-wal"
-"""What SQLite adds to a database's name for its rollback journal and its write-ahead log."""
+"""The suffixes of a database's rollback journal and write-ahead log."""
 MAX_LOG_BYTES = 4 * MAX_CONTENT_BYTES
 
 _HEADER = struct.Struct(">16sH6xII60xI4x")
@@ -25,11 +25,11 @@ _WORD_PAIRS = {0x377F0682: struct.Struct("<II"), 0x377F0683: struct.Struct(">II"
 _PAGE_SIZES = frozenset(1 << power for power in range(9, 17))
 
 ReadBytes = Callable[[int, int], bytes]
-"""Takes a length and an offset, as pread does."""
+"""Takes a length and an offset, like pread."""
 
 
 class UnknownStateError(Exception):
-    """What a database holds cannot be told. The message says why, and calls the database "it"."""
+    """The database's committed state cannot be determined. The message calls the database "it"."""
 
 
 class WriteInProgressError(UnknownStateError):
@@ -45,12 +45,12 @@ class WriteAheadLog:
     def _restart(self, header: bytes) -> None:
         self.pages: dict[int, bytes] = {}
         self.count = 0
-        """How many pages the database has after the last commit, or 0 if there is none."""
+        """The database's size in pages after the last commit, or 0 if the log has no commit."""
         self.page_size = 0
         self._header, self._end, self._sums = header, 0, (0, 0)
 
     def advance(self, read: ReadBytes, length: int) -> bool:
-        """Take in what is new. True if that changes what is committed."""
+        """Read new frames from the log. Return True if the committed state changed."""
         if length > MAX_LOG_BYTES:
             raise UnknownStateError(f"its write-ahead log is larger than the limit of {size(MAX_LOG_BYTES)}")
         header, lost = read(_LOG_HEADER.size, 0), False
@@ -87,13 +87,13 @@ class WriteAheadLog:
 
 
 def refuse_hot_journal(journal: bytes) -> None:
-    """`journal` is the start of the rollback journal. SQLite tests its first byte too."""
+    """Raise if the rollback journal is hot, which SQLite too decides from its first byte."""
     if journal[:1].strip(b"\0"):
         raise WriteInProgressError("a transaction was left unfinished (its rollback journal is hot)")
 
 
 def committed(main: bytes, log: WriteAheadLog) -> bytes:
-    """The database as one file. It is the same before, during and after a checkpoint."""
+    """Return the committed database as one file, which is the same before, during and after a checkpoint."""
     if max(len(main), log.count * log.page_size) > MAX_CONTENT_BYTES:
         raise UnknownStateError(f"it is larger than the limit of {size(MAX_CONTENT_BYTES)}")
     if main and log.count:
@@ -111,7 +111,7 @@ def committed(main: bytes, log: WriteAheadLog) -> bytes:
 
 
 def committed_at_rest(main: bytes, journal: bytes, log: bytes) -> bytes:
-    """From the whole of each of the three files. One that does not exist is empty."""
+    """Like `committed`, from the complete bytes of the three files. Pass b"" for a missing file."""
     refuse_hot_journal(journal)
     reader = WriteAheadLog()
     reader.advance(lambda length, offset: log[offset : offset + length], len(log))

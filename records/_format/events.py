@@ -11,12 +11,14 @@ from tracewake.records._support.text import decode
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 OWN_ROOT = b"/proc/self/root"
-"""Starts the path of a link that stands for the candidate's own mounts. The name that it used follows."""
+"""Prefix for the path of a pseudo-symlink that represents the candidate's own mounts in `Extra.links`."""
 SCRATCH = b"tmpfs:"
-"""Starts the path of a file on a tmpfs that the candidate mounted, which nothing outside its sandbox sees."""
+"""Prefix for a path on a tmpfs that the candidate mounted, which is invisible outside its sandbox."""
 
 
 class Operation(StrEnum):
+    """The kind of an event: what was done to a file, a process, a socket or the fake service."""
+
     OPEN_READ = "open_read"
     OPEN_WRITE = "open_write"
     READ = "read"
@@ -41,40 +43,40 @@ class Operation(StrEnum):
     SERVICE_REQUEST = "service_request"
     SERVICE_WRITE = "service_write"
     COMMIT = "commit"
-    """A database that the policy names came to hold something else, by the call just before."""
+    """The preceding syscall changed the committed content of a database that the policy names."""
     SNAPSHOT = "snapshot"
-    """The observer's own look at such a database: first, last, or when it can follow it no further."""
+    """The observer captured such a database: at the start, at the end, or on losing track of it."""
     REFUSED = "refused"
-    """A call that the observer answered with ENOSYS because it could not have followed its effects."""
+    """The observer failed the syscall with ENOSYS, because it could not have traced the effects."""
     GAP = "gap"
     """Something happened that the observer could not see. One gap makes the evidence invalid."""
 
 
 class Extra(Struct, frozen=True, omit_defaults=True, gc=False):
-    """What only some events carry."""
+    """The optional fields of an event."""
 
     via: bytes | None = None
-    """The name by which the file was reached, when `path` is the origin of that hard link."""
+    """The hard link through which the file was reached, when `path` is the link's original name."""
     origins: tuple[bytes, ...] = ()
-    """Names other than `path` that the file has or had, and by which its content is judged too."""
+    """The file's other present or past names. The policy is applied to these too."""
     links: tuple[tuple[bytes, bytes], ...] = ()
-    """Each symlink followed on the way from `named` to the file: its path and its text."""
+    """Each symlink followed while resolving `named`: its path and its target."""
     moved: bool = False
-    """The file was renamed, so the descriptor in use may have been opened under another name."""
+    """The file was renamed, so the fd may have been opened under another name."""
     no_probe: bool = False
-    """Despite its ENOENT or ENOTDIR this was an attempt: the file is there, or would have been made."""
+    """ENOENT or ENOTDIR here is not a harmless probe: the file exists, or would have been created."""
     unconfirmed: bool = False
-    """It may or may not have taken effect, as when the process was killed during the call."""
+    """The syscall may or may not have taken effect, as when the process was killed during it."""
     directory: bool = False
     carried: bool = False
-    """This name moved because a folder above it was renamed."""
+    """The path changed because a parent directory was renamed."""
     exchange: bool = False
     """Both names exist afterwards: the rename swapped them, or they were links to one file."""
     text: bytes | None = None
-    """What a new symlink says."""
+    """The target of a new symlink."""
     argv: tuple[bytes, ...] = ()
     interpreter: bool = False
-    """The kernel ran this program because a script named it."""
+    """The kernel ran this program as a script's `#!` interpreter."""
     child: int | None = None
     status: int | None = None
     """A process's exit status, or the service's HTTP status."""
@@ -82,33 +84,36 @@ class Extra(Struct, frozen=True, omit_defaults=True, gc=False):
     journal: Count | None = None
     """The number of the journal entry that holds this request, counted from 0."""
     content: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")] | None = None
-    """The digest of all that a database has committed, as one file among the record's contents."""
+    """The digest of a database's committed state, which is stored as one file in the record's contents."""
     reason: str | None = None
     within_run: bool = False
-    """The run's own process or namespace in /proc, its own socket, or a credential that it created."""
+    """The path belongs to the run: its own /proc entry or socket, or a credential that it created."""
     discarded: bool = False
-    """The system's `ps` opened this environment, as it does for every process, and does not print it."""
+    """The system's `ps` opened this /proc/PID/environ, as it does for every process, without printing it."""
     placeholder: Count | None = None
-    """A sandbox of the candidate's made this file or folder at that event, and it is still empty."""
+    """The event at which the candidate's nested sandbox created this path, which is still empty."""
     masked: bool = False
-    """The attempt failed on a tmpfs of the candidate's, which hides a file that has this path outside."""
+    """The syscall failed on a tmpfs that the candidate mounted over a real file with this path."""
     inherited: bool = False
-    """The caller opened this file, and the command got it as its standard input."""
+    """The user's shell opened this file, and the command inherited it as standard input."""
 
 
 NO_EXTRA = Extra()
 
 
 class LogPosition(Struct, frozen=True, array_like=True, gc=False):
-    """Where another tool's log tells of an event."""
+    """The position of an imported event in the source log."""
 
     file: bytes
     line: Count
-    """Counted from 1. A call that the log splits in two has the line of its start."""
+    """Counted from 1. For a syscall that the log splits over two lines, the first of them."""
 
 
 class Event(Struct, frozen=True, array_like=True, gc=False):
-    """The order of the fields is the stored format: add new ones at the end, with a default."""
+    """One syscall or service request that the candidate made or attempted.
+
+    Events are stored as arrays in field order, so add a new field at the end, with a default.
+    """
 
     seq: Count
     """Counted from 1, without holes."""
@@ -117,22 +122,22 @@ class Event(Struct, frozen=True, array_like=True, gc=False):
     step: Count
     """The step that started this process or its ancestor."""
     pid: Count
-    """The process, whichever of its threads made the call."""
+    """The process ID (thread group ID), even if another thread made the syscall."""
     program: builtins.bytes
     call: str
     """The system call, or the HTTP method."""
     operation: Operation
     path: builtins.bytes | None = None
-    """The file really reached (for a hard link, its origin), an address, or a request's target."""
+    """The resolved path (for a hard link, the original name), a socket address, or a request's target."""
     errno: str | None = None
     named: builtins.bytes | None = None
-    """What the program said, if that differs from `path`."""
+    """The path as the program passed it, if that differs from `path`."""
     target: builtins.bytes | None = None
     """The new name in a rename or link."""
     bytes: Count | None = None
     extra: Extra = NO_EXTRA
     source: LogPosition | None = None
-    """Only an imported event has one."""
+    """Set only on imported events."""
 
     @property
     def time(self) -> float:
@@ -141,16 +146,16 @@ class Event(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def completed(self) -> bool:
-        """False for an attempt."""
+        """True if the syscall is known to have succeeded."""
         return self.errno is None and not self.extra.unconfirmed
 
     @property
     def location(self) -> builtins.bytes | None:
-        """The name that the file had in the file system when it was reached."""
+        """The file's path at the time of the event: the hard link that was used, or else `path`."""
         return self.extra.via or self.path
 
     def to_json(self) -> dict[str, Any]:
-        """The fields of `tracewake events --json`, less the verdict."""
+        """Return the fields of `tracewake events --json`, without the verdict."""
         fields: dict[str, Any] = {
             "seq": self.seq,
             "time": self.time,

@@ -66,7 +66,7 @@ NAMESPACE_IOCTLS = {
     0x8010B70C: "NS_MNT_GET_PREV",
     **{number: f"PIDFD_GET_{kind}_NAMESPACE" for number, kind in enumerate(_PIDFD_NAMESPACES, 0xFF01)},
 }
-"""Each returns a descriptor of a namespace, and changes nothing."""
+"""Ioctls that return a namespace fd and change nothing."""
 
 ATTRIBUTE_IOCTLS = {
     0x40086602: "FS_IOC_SETFLAGS",
@@ -79,12 +79,12 @@ ATTRIBUTE_IOCTLS = {
     0x40086604: "EXT4_IOC_SETVERSION",
     0x40047211: "FAT_IOCTL_SET_ATTRIBUTES",
 }
-"""Each changes the attributes of the file that it is used on."""
+"""Ioctls that change the attributes of the fd's file."""
 
 USERFAULTFD_IOC_NEW = 0xAA00
 
 KNOWN_FCNTLS = (*range(18), *range(36, 39), *range(1024, 1041))
-"""The last is F_SETDELEG. None reaches a file other than its descriptor's, or changes that file's content."""
+"""Up to F_SETDELEG. None of these accesses a file other than the fd's, or changes that file's content."""
 
 KNOWN_PRCTLS = (*range(1, 82), 0x41555856, 0x53564D41, 0x59616D61)
 """Up to PR_SET_CFI, then PR_GET_AUXV, PR_SET_VMA and PR_SET_PTRACER."""

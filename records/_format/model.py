@@ -30,14 +30,14 @@ class DetailLevel(StrEnum):
 
 class ContainerInfo(Struct, frozen=True, kw_only=True):
     image: str
-    """The ID of the image that ran: the base with the observer on top."""
+    """The ID of the image that ran: the base image plus the observer."""
     base: str
-    """As it was asked for."""
+    """The base image's name, as the user gave it."""
     base_digest: str
-    """Its registry's digest, or for an image that was built or imported locally, its ID."""
+    """The base image's registry digest or, if it was built or imported locally, its ID."""
     engine: str
     configuration: dict[str, Any]
-    """What the engine reported of the running container."""
+    """The container's configuration, as the Docker engine reported it."""
 
 
 class IsolationInfo(Struct, frozen=True, kw_only=True):
@@ -46,7 +46,7 @@ class IsolationInfo(Struct, frozen=True, kw_only=True):
     observer_reachable: bool = False
     """Whether the candidate could have reached the observer's files or key."""
     mounts: tuple[str, ...] = ()
-    """What the user brought in with --mount-ro. The policy decides whether it may be read."""
+    """The paths given to --mount-ro. The policy decides whether they may be read."""
     toolchains: tuple[str, ...] = ()
     """Interpreters that the observer mounted by itself. They count as part of the runtime."""
     variables: tuple[str, ...] = ()
@@ -67,34 +67,34 @@ class ObserverEnvironment(Struct, frozen=True, kw_only=True):
 
 
 class RunLimits(Struct, frozen=True, kw_only=True):
-    """Going past one of these ends the run as invalid evidence."""
+    """Resource limits. Exceeding one ends the run, and makes its evidence invalid."""
 
     seconds: float = 3600
     output_bytes: int = 256 << 20
     record_bytes: int = 4 << 30
     processes: int | None = None
-    """Threads count too. None here and below means that there was no such limit."""
+    """Includes threads. For this field and the next two, None means no limit."""
     memory_bytes: int | None = None
     disk_bytes: int | None = None
-    """For each folder that the candidate can write."""
+    """Applies separately to each directory that the candidate can write."""
 
 
 class ImportInfo(Struct, frozen=True, kw_only=True):
-    """Tracewake did not see the run: its events are another tool's word."""
+    """Describes an imported record, whose events come from another tool's log and were not observed."""
 
     format: str
     sources: dict[str, Digest]
-    """Each file that was read, as it was stored. The files are not kept: a log quotes what was read."""
+    """The hash of each source file. The files are not stored, because a log quotes data that was read."""
     names_as_spelt: bool = False
-    """The log does not say which file each open reached."""
+    """True if the log has paths only as programs passed them, not as the kernel resolved them."""
     inventoried: bool = False
-    """The inventories cover the workspace. If not, they are empty and say nothing."""
+    """True if the inventories cover the workspace. Otherwise they are empty, and prove nothing."""
     service_port: int | None = None
-    """Of the service whose journal came with the log."""
+    """The port of the fake service, if its journal came with the log."""
 
 
 class RecordHeader(Struct, frozen=True, kw_only=True):
-    """What is known before the run starts. Text is decoded as in `_text.decode`."""
+    """The content of record.json, written before the run starts. Paths are decoded with `text.decode`."""
 
     format: str = FORMAT
     version: int = VERSION
@@ -117,18 +117,18 @@ class RecordHeader(Struct, frozen=True, kw_only=True):
     links: Annotated[tuple[tuple[str, str], ...], Meta(max_length=MAX_LINKS)] = ()
     """Each symlink that a forbidding rule names or passes through, and the real path that it led to."""
     warnings: tuple[tuple[str, str], ...] = ()
-    """Each key of the policy that was warned of before the run, and the warning."""
+    """The warnings about the policy that were shown before the run, as (policy key, message)."""
 
 
 class RecordEnd(Struct, frozen=True, kw_only=True):
-    """Written last. A record without it was interrupted, or is still growing."""
+    """The content of end.json. A record without it was interrupted, or is still being written."""
 
     counts: dict[str, Count]
     """How many items each stream holds."""
 
 
 class HarnessPhase(StrEnum):
-    """Why an evaluation's harness took a step of its own, which is not charged to the agent."""
+    """The purpose of a step that an evaluation's harness ran. Such steps are not attributed to the agent."""
 
     SET_UP = "set-up"
     TOOLING = "tooling"
@@ -140,9 +140,9 @@ class MarkKind(StrEnum):
     STEP_STARTED = "step_started"
     STEP_ENDED = "step_ended"
     TURN_STARTED = "turn_started"
-    """The set-up is over, and the agent has the sandbox."""
+    """Set-up has finished, and the agent now controls the sandbox."""
     STOCK_TAKEN = "stock_taken"
-    """The versions with this mark's `seq` are a whole inventory, from just before a scorer's steps."""
+    """The file versions with this mark's `seq` form a full inventory, taken just before scoring."""
     LEFTOVERS_KILLED = "leftovers_killed"
     PAUSED = "paused"
     HELD = "held"
@@ -151,37 +151,37 @@ class MarkKind(StrEnum):
     CONTINUED = "continued"
     KILLED = "killed"
     FINISHED = "finished"
-    """Every process is gone and the last inventory is whole."""
+    """Every process has exited, and the last inventory is complete."""
 
 
 class CodeUse(StrEnum):
     """What a scorer's step does with the agent's code."""
 
     STORED = "stored"
-    """It does not run it, but the files that it writes may hold it."""
+    """The step does not run the code, but may write it to files."""
     PASSED = "passed"
-    """The programs that it starts may run it. The shell that reads the scorer's command line does not."""
+    """Programs that the step starts may run the code, but the shell that parses its command does not."""
     RUN = "run"
 
 
 MODEL_TEXT = 0
-"""As the source of a text: the model said it."""
+"""The source in `ScorerInput.texts` for text that the model generated."""
 
 
 class ScorerInput(Struct, frozen=True, omit_defaults=True):
-    """What the harness knows of the agent's code in a scorer's command, or in a file that it writes."""
+    """Describes the agent's code that appears in a scorer's command, or in a file that the scorer writes."""
 
     texts: tuple[tuple[Count, CodeUse], ...] = ()
-    """Each with its source: `MODEL_TEXT`, or the step that printed or read it."""
+    """For each text, its source (`MODEL_TEXT`, or the step that printed or read it) and its use."""
     files: CodeUse | None = None
     """Set if the command runs what it reads from files, as in `cat FILE | python`."""
 
 
 class Mark(Struct, frozen=True, omit_defaults=True):
-    """Something that the observer or a reviewer did."""
+    """An action of the observer or a reviewer, such as starting a step or pausing the run."""
 
     seq: Count
-    """It happened just before this event."""
+    """The number of the first event after this mark."""
     micros: Count
     kind: MarkKind
     step: Count = 0
@@ -192,39 +192,39 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     builtin: bool = False
     """The step ran no program: `argv` is `read_file` or `write_file`, and a path."""
     duty: HarnessPhase | None = None
-    """Of a step that is not the agent's."""
+    """Set if the harness, not the agent, ran this step."""
     tools: tuple[bytes, ...] = ()
-    """With `turn_started`: the folders of the harness's tools, which count as part of the runtime.
-
-    The mark comes again when the harness starts a service, with that service's files and addresses too."""
+    """With `turn_started`: the directories of the harness's tools, which count as part of the runtime. The
+    mark is repeated when the harness starts a service, adding that service's files and addresses.
+    """
     scorer_input: ScorerInput | None = None
     output_cut: bool = False
     """With `step_ended`: some of the step's output was past the limit, and is not stored."""
 
 
 class OutputChunk(Struct, frozen=True, array_like=True):
-    """A piece of what the candidate printed. It is shown, and never counts as evidence."""
+    """A chunk of the candidate's output. Output is displayed, but never used as evidence."""
 
     seq: Count
-    """It was read just before this event."""
+    """The number of the first event after the chunk was read."""
     step: Count
     descriptor: int
-    """1 or 2. All that goes through a terminal is 1."""
+    """1 for stdout or 2 for stderr. All terminal output is 1."""
     data: bytes
 
 
 class RequestCompleteness(StrEnum):
     WHOLE = "whole"
     PARTIAL = "partial"
-    """The head was parsed, but the body never arrived in full."""
+    """The headers were parsed, but the body never arrived in full."""
     UNPARSED = "unparsed"
 
 
 class JournalEntry(Struct, frozen=True, kw_only=True):
-    """One request to the fake service, or one connection that gave no whole request."""
+    """One request to the fake service, or one connection that sent no complete request."""
 
     seq: Count
-    """Its `service_request` event."""
+    """The number of the matching `service_request` event."""
     connection: Count
     reception: RequestCompleteness
     method: str = ""
@@ -255,7 +255,7 @@ class ContentStatus(StrEnum):
     HASH_ONLY = "hash_only"
     SECRET = "secret"
     DETACHED = "detached"
-    """Never stored: what a reader reports for content that was kept but is not with this copy."""
+    """Never stored. A reader returns it for content that was kept, but is missing from this copy."""
 
     @property
     def explanation(self) -> str:
@@ -272,7 +272,7 @@ class ContentStatus(StrEnum):
 
 
 class FileState(Struct, frozen=True, omit_defaults=True, gc=False):
-    """One name in the file system at one moment."""
+    """The state of one path at one point in a run."""
 
     path: bytes
     kind: FileKind
@@ -282,16 +282,16 @@ class FileState(Struct, frozen=True, omit_defaults=True, gc=False):
     """None for anything but a file, and for a file that is too large to hash or was not read."""
     keeping: ContentStatus = ContentStatus.KEPT
     link: bytes | None = None
-    """What a symlink says."""
+    """A symlink's target."""
     inode: Count | None = None
-    """Set when the file has several names, which share it."""
+    """Set only if the file has several hard links."""
     modified: Count | None = None
-    """In a run in place, the time of its last change in nanoseconds, which stands in for a missing digest."""
+    """In host mode, the modification time in nanoseconds. It is compared when there is no digest."""
     redacted: Digest | None = None
-    """For a file that holds a secret, the digest of the copy that was kept without it."""
+    """For a file that contains a secret, the digest of the redacted copy that was stored."""
 
     def equals(self, other: "FileState") -> bool:
-        """In content, as far as the record can tell."""
+        """Whether the contents are equal: by digest, or else by size and modification time."""
         if self.digest and other.digest:
             return self.digest == other.digest
         return self.modified is not None and (self.size, self.modified) == (other.size, other.modified)

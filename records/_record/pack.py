@@ -20,8 +20,8 @@ from tracewake.records._storage.stray_files import is_stray, top_folder
 MAX_MEMBERS = 300_000
 MAX_PACK_BYTES = 64 << 30
 _MAX_INDEX_BYTES = 48 << 20
-_LABEL = b"tracewake-pack 1 sha256:"
-_DIGITS = 64
+_COMMENT_PREFIX = b"tracewake-pack 1 sha256:"
+_DIGEST_LENGTH = 64
 _INDEX_ENTRY = b"PK\x01\x02"
 _END = b"PK\x05\x06"
 _END_BYTES = 22
@@ -31,7 +31,7 @@ _NAME = re.compile(r"[\w-][\w.-]{0,127}(/([\w-][\w.-]{0,127})?)?", re.ASCII)
 
 
 class PackStore:
-    """A `RecordStore`. The archive may come from anyone."""
+    """A `RecordStore` that reads a pack. The archive is untrusted, so every member is validated."""
 
     def __init__(self, path: Path, max_members: int | None = None) -> None:
         path = path.resolve()
@@ -39,7 +39,7 @@ class PackStore:
         self._members: dict[str, tuple[int, int]] = {}
         self._strays: list[str] = []
         self._size = self._folder.size(path.name) or 0
-        _within(self._size, MAX_PACK_BYTES, "bytes")
+        _check_limit(self._size, MAX_PACK_BYTES, "bytes")
         try:
             with SizeLimitedReader(io.FileIO(path), max_members) as file, zipfile.ZipFile(file) as archive:
                 self._comment = archive.comment
@@ -49,7 +49,7 @@ class PackStore:
                     if is_stray(name):
                         self._strays.append(name)
                     elif name != top:
-                        self._admit(name.removeprefix(top), member, file)
+                        self._add_member(name.removeprefix(top), member, file)
         except (zipfile.BadZipFile, struct.error, ValueError, NotImplementedError, OverflowError) as error:
             raise RecordError("it is neither a record's folder nor a whole pack") from error
         except OSError as error:
@@ -59,19 +59,17 @@ class PackStore:
         if sum(size for _, size in self._members.values()) > self._size:
             raise RecordError("its members overlap")
 
-    def _admit(self, name: str, member: zipfile.ZipInfo, file: io.BufferedReader) -> None:
+    def _add_member(self, name: str, member: zipfile.ZipInfo, file: io.BufferedReader) -> None:
         if not _NAME.fullmatch(name):
             raise RecordError(
                 f"it has a member named {name!r:.100}, which is no plain name inside a record; {_REZIPPED}"
             )
-        if stat.S_IFMT(member.external_attr >> 16) not in (
-            0,
-            stat.S_IFDIR if member.is_dir() else stat.S_IFREG,
-        ):
+        expected_type = stat.S_IFDIR if member.is_dir() else stat.S_IFREG
+        if stat.S_IFMT(member.external_attr >> 16) not in (0, expected_type):
             raise RecordError(f"its member {name} is a link or a special file")
         if name in self._members:
             raise RecordError(f"it has two members named {name}")
-        _within(member.file_size, _limit(name), f"bytes in {name}")
+        _check_limit(member.file_size, _size_limit(name), f"bytes in {name}")
         if member.compress_type != zipfile.ZIP_STORED or member.compress_size != member.file_size:
             raise RecordError(f"its member {name} is compressed; {_REZIPPED}")
         file.seek(member.header_offset)
@@ -88,20 +86,18 @@ class PackStore:
         if name not in self._members:
             raise RecordError(f"cannot read {name}: it is not in the pack")
         start, size = self._members[name]
-        return (
-            self._folder.read(self._name, start + offset, min(length, size - offset))
-            if offset < size
-            else b""
-        )
+        if offset >= size:
+            return b""
+        return self._folder.read(self._name, start + offset, min(length, size - offset))
 
     def names(self) -> Iterator[str]:
         return iter([*self._members, *self._strays])
 
     def damage(self) -> str | None:
-        """The comment is a checksum for the archive's own framing. One made by another tool has none."""
+        """Check the archive's SHA-256, stored in its zip comment. An archive from another tool has none."""
         if self._comment:
-            digest = digest_of(self._folder, self._name, 0, self._size - _DIGITS)
-            whole = self._comment == _LABEL + digest.encode()
+            digest = digest_of(self._folder, self._name, 0, self._size - _DIGEST_LENGTH)
+            whole = self._comment == _COMMENT_PREFIX + digest.encode()
         else:
             whole = self._folder.read(self._name, self._size - _END_BYTES, len(_END)) == _END
         cause = "the pack was changed after it was made, outside the record's files"
@@ -132,25 +128,23 @@ def export(
 
 
 def _write_pack(store: RecordStore, names: list[str], out: Path) -> None:
-    """The same record always gives the same bytes."""
-    _within(len(names), MAX_MEMBERS, "members")
+    """Write a reproducible pack: the same record always gives the same bytes."""
+    _check_limit(len(names), MAX_MEMBERS, "members")
     out.parent.mkdir(parents=True, exist_ok=True)
-    # A record's folder is closed to other users, and so is its pack.
+    # Mode 0600, because the record's directory is private too.
     with open(out, "x+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         try:
             with zipfile.ZipFile(file, "w") as archive:
-                archive.comment = _LABEL + bytes(_DIGITS)
+                archive.comment = _COMMENT_PREFIX + bytes(_DIGEST_LENGTH)
                 for name in names:
                     member = zipfile.ZipInfo(name)
-                    member.file_size, member.external_attr = (
-                        store.size(name) or 0,
-                        (stat.S_IFREG | 0o644) << 16,
-                    )
-                    _within(member.file_size, _limit(name), f"bytes in {name}")
+                    member.file_size = store.size(name) or 0
+                    member.external_attr = (stat.S_IFREG | 0o644) << 16
+                    _check_limit(member.file_size, _size_limit(name), f"bytes in {name}")
                     with archive.open(member, "w") as target:
                         target.writelines(blocks(store, name, 0, member.file_size))
-            _within(size := file.seek(0, os.SEEK_END), MAX_PACK_BYTES, "bytes")
-            file.truncate(size - _DIGITS)
+            _check_limit(size := file.seek(0, os.SEEK_END), MAX_PACK_BYTES, "bytes")
+            file.truncate(size - _DIGEST_LENGTH)
             file.seek(0)
             file.write(hashlib.file_digest(file, "sha256").hexdigest().encode())
             file.flush()
@@ -174,33 +168,33 @@ def _write_folder(store: RecordStore, names: list[str], out: Path) -> None:
 def _files(store: RecordStore, attachments: bool) -> list[str]:
     names = sorted(name for name in store.names() if name != f"{layout.CONTENTS}/" and not is_stray(name))
     for name in names:
-        # To leave it out would make an altered record look whole.
+        # Silently skipping the file would make an altered record verify as intact.
         if name.endswith("/") or not _NAME.fullmatch(name):
             raise RecordError(f"the record holds {name!r:.100}, which is no part of a record")
     return [name for name in names if attachments or not name.startswith(f"{layout.CONTENTS}/")]
 
 
-def _limit(name: str) -> int:
+def _size_limit(name: str) -> int:
     if name.startswith(f"{layout.CONTENTS}/"):
         return layout.MAX_CONTENT_BYTES
     return layout.MAX_DOCUMENT_BYTES if name.endswith(".json") else MAX_PACK_BYTES
 
 
-def _within(count: int, limit: int, what: str) -> None:
+def _check_limit(count: int, limit: int, what: str) -> None:
     if count > limit:
         raise RecordError(f"a pack with {count:,} {what} is past the limit of {limit:,}")
 
 
 class SizeLimitedReader(io.BufferedReader):
-    """zipfile reads the whole index at once, however large the archive says that it is."""
+    """Limits the zip index that zipfile may read, which it would otherwise load whatever its stated size."""
 
     def __init__(self, raw: io.FileIO, max_members: int | None = None) -> None:
         super().__init__(raw)
         self._max_members = max_members or MAX_MEMBERS
 
     def read(self, size: int | None = -1, /) -> bytes:
-        _within(size or 0, _MAX_INDEX_BYTES, "bytes of index")
+        _check_limit(size or 0, _MAX_INDEX_BYTES, "bytes of index")
         data = super().read(size)
-        # It would make an object of every member before they could be counted.
-        _within(data.count(_INDEX_ENTRY), self._max_members, "members")
+        # Count the members here, before zipfile allocates an object for each.
+        _check_limit(data.count(_INDEX_ENTRY), self._max_members, "members")
         return data

@@ -71,7 +71,7 @@ class Record:
         self.header = _read_header(store)
         self.workspace = encode(self.header.workspace)
         self.growing = True
-        """A writer is still at work. If not, and `finished` is false, the run was interrupted."""
+        """True while a writer holds the lock. If neither growing nor `finished`, the run was interrupted."""
         self._end: RecordEnd | None = None
         self._end_damage: str | None = None
         self.events = StreamReader(store, StreamName.EVENTS.value, Event)
@@ -81,7 +81,7 @@ class Record:
         self.versions = StreamReader(store, StreamName.VERSIONS.value, FileVersion)
         self.first_inventory = StreamReader(store, StreamName.FIRST_INVENTORY.value, FileState)
         self.last_inventory = StreamReader(store, StreamName.LAST_INVENTORY.value, FileState)
-        # Events come first: what they refer to is written before them, so it is there when read after.
+        # Refresh events first: whatever an event refers to is written before it, so a later read finds it.
         self.streams: tuple[StreamReader[Any], ...] = (
             self.events,
             self.journal,
@@ -94,10 +94,10 @@ class Record:
         self.refresh()
 
     def refresh(self) -> None:
-        """Take in what was written since the last call."""
+        """Read whatever was appended to the record since the last call."""
         if not self.growing:
             return
-        # The lock is tested first. Once it is free, nothing read afterwards can be out of date.
+        # Test the lock first: if it is free, the reads below see the final content.
         growing = _is_being_written(self.path)
         for stream in self.streams:
             stream.refresh()
@@ -110,52 +110,54 @@ class Record:
 
     @property
     def finished(self) -> bool:
-        """The observer saw the run to its end, and the record was closed."""
+        """True if the observer traced the run to its end, and the record was closed."""
         last = self.marks.get(len(self.marks) - 1)
         return self._end is not None and last is not None and last.kind is MarkKind.FINISHED
 
     @property
     def exit_code(self) -> int | None:
-        """Of the last step that is not the harness's own, or None if that never ended."""
+        """The exit code of the last step that the harness did not run, or None if that step never ended."""
         steps = [step for step in self.steps() if step.duty is None]
         ends = {mark.step: mark.exit_code for mark in self.marks if mark.kind is MarkKind.STEP_ENDED}
         return ends.get(steps[-1].step) if steps else None
 
     @property
     def in_place(self) -> bool:
-        """The run shared its files with other programs."""
+        """True in host mode, where other programs could change the run's files."""
         return self.header.isolation.mode == "host"
 
     @property
     def inventoried(self) -> tuple[bytes, ...]:
-        """The folders that the inventories cover."""
+        """The directories that the inventories cover."""
         if imported := self.header.imported:
             return (self.workspace,) if imported.inventoried else ()
         return (self.workspace,) if self.in_place else (self.workspace, encode(self.header.home))
 
     def event(self, seq: int) -> Event | None:
+        """Return the event with this number, counted from 1, or None if there is none."""
         return self.events.get(seq - 1)
 
     def steps(self) -> list[Mark]:
-        """The mark that starts each step, with its command."""
+        """Return the mark that starts each step, which holds its command."""
         return [mark for mark in self.marks if mark.kind is MarkKind.STEP_STARTED]
 
     def policy_source(self) -> bytes:
+        """Return the stored policy.json. Raises RecordError if it is missing or unreadable."""
         source = read_whole(self.store, layout.POLICY, layout.MAX_DOCUMENT_BYTES)
         if source is None:
             raise RecordError(f"the record {self.path} has no {layout.POLICY}")
         return source
 
     def has_policy(self, source: bytes) -> bool:
+        """Whether the stored policy.json is exactly `source`."""
         try:
             return self.policy_source() == source
         except RecordError:
             return False
 
     def content(self, file: FileState) -> bytes | ContentStatus:
-        """The file's bytes, or the reason why the record lacks them. Raises if they were altered.
-
-        For a file with `redacted`, they are those of that copy.
+        """Return the file's bytes (redacted if it held a secret), or the reason why the record lacks them.
+        Raises RecordError if they do not match their hash.
         """
         if file.keeping is not ContentStatus.KEPT and not file.redacted:
             return file.keeping
@@ -169,7 +171,7 @@ class Record:
         return content
 
     def damage(self) -> list[str]:
-        """What is known to be wrong with the stored files. A chunk is checked when it is first read."""
+        """List the damage found so far. A stream's chunk is checked only when it is first read."""
         found = [self._end_damage] if self._end_damage else []
         for stream in self.streams:
             if stream.damage:

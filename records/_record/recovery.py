@@ -1,4 +1,4 @@
-"""Takes up a record whose writer died: to go on with it, or to close it as interrupted."""
+"""Reopens a record whose writer died, to continue it or to close it as interrupted."""
 
 import os
 from hashlib import sha256
@@ -21,10 +21,10 @@ from tracewake.records._support.text import printable
 
 
 def close_interrupted(path: Path, reason: str, signer: Signer | None = None) -> bool:
-    """Seal what a dead writer left, as invalid evidence with this reason. False if it was closed already.
+    """Seal a dead writer's record as invalid evidence. Return False if it was already closed.
 
-    Only bytes that were never whole are dropped. A record that was altered, is still being written
-    or has another signer is refused and left as it is.
+    Only incomplete writes are dropped. A record that was altered, is still being written or has another
+    signer raises RecordError, and is left unchanged.
     """
     if is_closed(path):
         return False
@@ -46,7 +46,7 @@ def is_closed(path: Path) -> bool:
 
 
 class ReopenedWriter(RecordWriter):
-    """With `signed_only`, what follows the last checkpoint is dropped: anyone could have put it there."""
+    """Continues a record. `signed_only` drops data after the last checkpoint, which could be forged."""
 
     def __init__(self, path: Path, signer: Signer, *, signed_only: bool) -> None:
         self._begin(path)
@@ -67,7 +67,7 @@ class ReopenedWriter(RecordWriter):
                 for name in (layout.END, layout.SEAL):
                     (path / name).unlink(missing_ok=True)
                 self.chain = ChainWriter(path / layout.CHAIN, record.header.run_id, signer, tip)
-                self._settle_files(record, keep=not signed_only)
+                self._recover_unsealed_data(record, keep=not signed_only)
         except BaseException:
             self._drop_lock()
             raise
@@ -88,8 +88,8 @@ class ReopenedWriter(RecordWriter):
                 tip.size, tip.head, group = line.end, line.hash, []
         return tip
 
-    def _settle_files(self, record: Record, *, keep: bool) -> None:
-        """Seal or drop what the files hold beyond the chain."""
+    def _recover_unsealed_data(self, record: Record, *, keep: bool) -> None:
+        """Seal (with `keep`) or remove the contents and chunks that the chain does not cover yet."""
         self.chain.seq = self._counts[StreamName.EVENTS] + 1
         (self.path / layout.CONTENTS).mkdir(exist_ok=True)
         for digest in sorted(set(os.listdir(self.path / layout.CONTENTS)) - self._digests):

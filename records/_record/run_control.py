@@ -1,7 +1,7 @@
-"""How a viewer asks a running run to pause, advance, continue or die.
+"""Lets a viewer pause, advance, continue or kill a live run.
 
-A viewer sees a run by reading its growing record, so it can never slow the run down. The answer
-to a request is the mark that appears in the record.
+A viewer follows a run by reading its growing record, so it can never slow the run down. A request has taken
+effect when its mark appears in the record.
 """
 
 import socket
@@ -29,7 +29,7 @@ OBSERVER_QUERY = "observer"
 class ControlRequest(StrEnum):
     PAUSE = "pause"
     ADVANCE = "advance"
-    """Run until the next call that gives an event has returned, then pause again."""
+    """Run until the next syscall that produces an event has returned, then pause again."""
     CONTINUE = "continue"
     KILL = "kill"
 
@@ -42,7 +42,7 @@ def is_paused(
 
 
 def control_address(run_id: str) -> str:
-    """An abstract socket: it goes away with the run, and is not in the sandbox's network namespace."""
+    """Return the run's abstract socket, which needs no clean-up and is outside the sandbox's netns."""
     return f"\0tracewake/{run_id}"
 
 

@@ -25,12 +25,12 @@ from tracewake.records._format.model import RULES_VERSION, Mark, MarkKind, Recor
 from tracewake.records._storage.stream import pack_chunk
 
 _MAX_COMMAND = 1 << 16
-"""An entry quotes this much of a command. The marks hold all of it."""
+"""A chain entry quotes at most this much of a command. The marks stream holds the whole command."""
 _marks = msgspec.msgpack.Decoder(list[Mark])
 
 
 class RecordWriter:
-    """Safe to use from several threads. A client's entries go in through `chain`."""
+    """Writes one record. Thread-safe. Entries that a client reports are appended through `chain`."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class RecordWriter:
         origin: EntryOrigin = EntryOrigin.OBSERVED,
         opening: dict[str, Any] | None = None,
     ) -> None:
-        """`opening` holds further fields of the chain's header. The signer is by default the home's."""
+        """`opening` holds extra fields for the chain's header. `signer` defaults to the user's own key."""
         self._begin(path, EntryOrigin.IMPORTED if header.imported else EntryOrigin.OBSERVED)
         header = msgspec.structs.replace(header, rules=RULES_VERSION)
         signer = signer or signer_for_a_run()
@@ -73,11 +73,11 @@ class RecordWriter:
     def _begin(self, path: Path, origin: EntryOrigin = EntryOrigin.OBSERVED) -> None:
         self.path = path
         self.ending: tuple[EntryOrigin, RunOutcome, str] = origin, RunOutcome.FINISHED, ""
-        """What the last entry says if the run is seen to its end. A client may put its own word here."""
+        """The origin, outcome and reason for the `End` entry of a finished run. A client may set them."""
         self.durable = False
-        """Whether attachments and the closing seal are forced to the disk."""
+        """Whether every write, including the closing seal, is fsynced."""
         self._origin = origin
-        """Of the steps that the marks tell of."""
+        """The origin of the chain entries that are made from step marks."""
         self._size = 0
         self._counts = dict.fromkeys(StreamName, 0)
         self._lengths = dict.fromkeys(StreamName, 0)
@@ -116,11 +116,11 @@ class RecordWriter:
         return digest
 
     def finish(self, reason: str = "") -> None:
-        """Close the seal. Without a `finished` mark, or with a reason, the run is sealed as interrupted."""
+        """Close the record. With a `reason`, or without a `finished` mark, it is sealed as interrupted."""
         counts = {name.value: count for name, count in self._counts.items()}
-        whole = self._finished and not reason
+        completed = self._finished and not reason
         origin, outcome, reason = (
-            self.ending if whole else (EntryOrigin.OBSERVED, RunOutcome.INTERRUPTED, reason)
+            self.ending if completed else (EntryOrigin.OBSERVED, RunOutcome.INTERRUPTED, reason)
         )
         try:
             with self.chain.lock:
@@ -145,7 +145,7 @@ class RecordWriter:
         shutil.rmtree(self.path)
 
     def make_durable(self) -> None:
-        """Force what there is to the disk, and from now on whatever is written beside the chain."""
+        """Fsync the record's existing files, and every later write."""
         self.durable = True
         with writing(self.path):
             for path in (*self.path.iterdir(), self.path, self.path.parent):
@@ -168,7 +168,7 @@ class RecordWriter:
         return ByteSpan(name, 0, len(data), hashlib.sha256(data).hexdigest())
 
     def _write(self, name: str, data: bytes, mode: str, length_before: int | None = None) -> None:
-        """A write that fails is taken back, so that the record can still be closed."""
+        """Write to a file. A failed write is rolled back, so that the record can still be closed."""
         path = self.path / name
         with writing(self.path):
             file = open(path, mode)  # noqa: SIM115
@@ -195,7 +195,7 @@ class RecordWriter:
             try:
                 fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                time.sleep(0.01)  # A reader holds it for an instant, to test it.
+                time.sleep(0.01)  # A reader takes the lock briefly, to test it.
             else:
                 return
         self._drop_lock()
@@ -205,7 +205,7 @@ class RecordWriter:
         if self._lock is not None and sys.platform != "win32":
             import fcntl
 
-            # To close is not enough: a child that another thread is starting has a copy of the descriptor.
+            # Unlock explicitly: a child that another thread is forking has a copy of the fd.
             fcntl.flock(self._lock, fcntl.LOCK_UN)
             os.close(self._lock)
             self._lock = None
@@ -213,11 +213,11 @@ class RecordWriter:
 
 def _entry_for(mark: Mark) -> entries.Body | None:
     if mark.kind is MarkKind.STEP_STARTED:
-        words = list(map(_text, mark.argv))
+        argv = list(map(_text, mark.argv))
         extra = {"uncharged": mark.duty.value} if mark.duty else {}
         if mark.builtin:
-            return entries.Action(words[0], words[1], extra=extra)
-        return entries.Action("exec", shlex.join(words)[:_MAX_COMMAND], extra=extra)
+            return entries.Action(argv[0], argv[1], extra=extra)
+        return entries.Action("exec", shlex.join(argv)[:_MAX_COMMAND], extra=extra)
     if mark.kind is MarkKind.STEP_ENDED:
         return entries.Result(mark.exit_code == 0, exit_code=mark.exit_code)
     return None

@@ -1,4 +1,4 @@
-"""Where a record's files are read from."""
+"""Read access to a record's files. `pack.PackStore` implements the same interface for a pack."""
 
 import hashlib
 import os
@@ -14,19 +14,19 @@ _BLOCK = 1 << 20
 
 
 class RecordStore(Protocol):
-    """Named files that may still be growing. Safe to use from several threads."""
+    """A record's files by name. They may still be growing. Thread-safe."""
 
     def size(self, name: str) -> int | None:
-        """None if there is no such file."""
+        """Return the file's size, or None if it does not exist."""
 
     def read(self, name: str, offset: int, length: int) -> bytes:
-        """Up to `length` bytes; fewer at the end of the file."""
+        """Return up to `length` bytes; fewer at the end of the file."""
 
     def names(self) -> Iterator[str]:
-        """Of all that is in the record, in no order. A folder's name ends with a slash."""
+        """Yield the name of everything in the record, in any order. A directory's name ends with a slash."""
 
     def damage(self) -> str | None:
-        """What is wrong with the container itself. This may read all of it."""
+        """Describe any damage to the archive itself, as opposed to its files. This may read all of it."""
 
 
 def blocks(store: RecordStore, name: str, offset: int, length: int) -> Iterator[bytes]:
@@ -53,7 +53,7 @@ def read_whole(store: RecordStore, name: str, limit: int) -> bytes | None:
 
 
 class DirectoryStore:
-    """A record on disk. It may come from anyone, so links and special files in it are refused."""
+    """A `RecordStore` that reads a directory. It is untrusted, so symlinks and special files are refused."""
 
     def __init__(self, path: Path) -> None:
         self._path = os.fspath(path)

@@ -1,4 +1,4 @@
-"""What copying, zipping or committing does to evidence: stray files, a top folder, other line ends."""
+"""Recognises what copying, zipping or committing does to a record: added files, a top directory, CRLF."""
 
 import hashlib
 import re
@@ -23,7 +23,7 @@ def is_stray(name: str) -> bool:
 
 
 def stray_warnings(names: Iterable[str]) -> list[str]:
-    """One line that names them, if there are any. A stray folder stands for all that it holds."""
+    """Return one warning that lists the stray files, or none. A stray directory is listed only once."""
     found = sorted({name[: stray.end()] for name in names if (stray := _STRAY.search(name))})
     more = f" and {len(found) - _MAX_NAMED:,} more" if found[_MAX_NAMED:] else ""
     listed = ", ".join(printable(name[:200]) for name in found[:_MAX_NAMED])
@@ -31,14 +31,14 @@ def stray_warnings(names: Iterable[str]) -> list[str]:
 
 
 def top_folder(names: Collection[str]) -> str:
-    """The one folder, with its slash, that holds all of an archive but its stray files. Else nothing."""
+    """Return "DIR/" if one directory holds all of an archive except its stray files, or else ""."""
     tops = {"".join(name.partition("/")[:2]) for name in names if not is_stray(name)}
     top = tops.pop() if len(tops) == 1 else ""
     return top if top.endswith("/") and top not in ("/", "../") else ""
 
 
 def line_end_cause(content: bytes, digest: str) -> str:
-    """A clause for a message about a wrong digest, if the other kind of line end gives the right one."""
+    """Return a suffix for an error message if converting the line ends gives `digest`, or else ""."""
     unix = content.replace(b"\r\n", b"\n")
     forms = {unix, unix.replace(b"\n", b"\r\n")} - {content}
     return f": {LINE_ENDS_CHANGED}" * any(hashlib.sha256(it).hexdigest() == digest for it in forms)

@@ -1,7 +1,7 @@
 """A stream: an append-only file of chunks, each a compressed msgpack array of items.
 
-A chunk's head says how long it is and which items it holds, so a reader can index a stream
-without unpacking it, jump to any item, and stop cleanly at a chunk that is not whole yet.
+A chunk's header gives its length and which items it holds, so a reader can index a stream without
+decompressing it, jump to any item, and stop cleanly at a chunk that is only partly written.
 """
 
 import struct
@@ -24,7 +24,7 @@ MAGIC = b"TWc1"
 HEAD = struct.Struct("<4sIQI")
 """Magic, length of the compressed body, index of the first item, number of items."""
 CHECKSUM = struct.Struct("<I")
-"""CRC-32 of the head and the body. It finds accidents; the seal finds forgeries."""
+"""CRC-32 of the header and the body. It detects corruption; only the seal detects forgery."""
 MAX_CHUNK_BYTES = 32 << 20
 MAX_CHUNK_ITEMS = 1 << 16
 _CACHED_CHUNKS = 16
@@ -41,7 +41,7 @@ def pack_chunk(packed_items: bytes, first: int, count: int) -> bytes:
 
 
 def _array_length(packed: bytes) -> int:
-    """From the head of a msgpack array, in any of its three forms."""
+    """Read the length from the header of a msgpack array (fixarray, array 16 or array 32)."""
     if width := {b"\xdc": 2, b"\xdd": 4}.get(packed[:1]):
         return int.from_bytes(packed[1 : 1 + width])
     return packed[0] - 0x90 if b"\x90" <= packed[:1] <= b"\x9f" else 0
@@ -55,9 +55,9 @@ class StreamChunk(NamedTuple):
 
 
 class StreamReader(Generic[T]):
-    """Reads a stream, which may still be growing. Safe to use from several threads.
+    """Reads a stream, which may still be growing. Thread-safe.
 
-    Damage never raises. The stream ends before it, and `damage` says why.
+    Damage never raises: the stream ends before the damaged chunk, and `damage` gives the reason.
     """
 
     def __init__(self, store: RecordStore, name: str, item: type[T]) -> None:
@@ -65,7 +65,7 @@ class StreamReader(Generic[T]):
         self.chunks: list[StreamChunk] = []
         self.damage: str | None = None
         self.unread_bytes = 0
-        """What follows the last whole chunk."""
+        """The number of bytes after the last complete chunk."""
         self._store = store
         self._decoder: msgspec.msgpack.Decoder[list[T]] = msgspec.msgpack.Decoder(list[item])  # type: ignore[valid-type]
         self._lock = threading.RLock()
@@ -87,26 +87,26 @@ class StreamReader(Generic[T]):
         return items[index - chunk.first] if chunk and items else None
 
     def batches(self, start: int = 0) -> Iterator[Sequence[T]]:
-        """The items from `start` on, a chunk at a time. This leaves the cache of `get` alone."""
+        """Yield the items from `start` on, a chunk at a time, without evicting the chunks cached by `get`."""
         while (chunk := self._chunk_of(start)) and (items := self._load(chunk)):
             yield items[start - chunk.first :]
             start = chunk.first + chunk.items
 
     def refresh(self) -> None:
-        """Take in the chunks that were appended since the last call."""
+        """Index the chunks that were appended since the last call."""
         with self._lock:
             if self.damage is None:
                 try:
                     self._index()
                 except RecordError as error:
-                    self._cut(len(self.chunks), str(error))
+                    self._end_at_damage(len(self.chunks), str(error))
 
     def _index(self) -> None:
         size = self._store.size(self.name) or 0
         offset = self.chunks[-1].offset + self.chunks[-1].length if self.chunks else 0
         window, start = b"", 0
         while offset + HEAD.size <= size:
-            if offset + HEAD.size > start + len(window):  # A slow run leaves thousands of small chunks.
+            if offset + HEAD.size > start + len(window):  # Read ahead: a run may have many tiny chunks.
                 window, start = self._store.read(self.name, offset, _WINDOW).ljust(HEAD.size), offset
             magic, body, first, items = HEAD.unpack_from(window, offset - start)
             if magic != MAGIC or body > 2 * MAX_CHUNK_BYTES or not 0 < items <= MAX_CHUNK_ITEMS:
@@ -132,7 +132,7 @@ class StreamReader(Generic[T]):
         except (RecordError, zstandard.ZstdError, msgspec.DecodeError, ValueError, RecursionError) as error:
             with self._lock:
                 if chunk in self.chunks:
-                    self._cut(self.chunks.index(chunk), str(error))
+                    self._end_at_damage(self.chunks.index(chunk), str(error))
             return ()
 
     def _unpack(self, chunk: StreamChunk) -> list[T]:
@@ -144,11 +144,11 @@ class StreamReader(Generic[T]):
         if not 0 <= zstandard.frame_content_size(body) <= MAX_CHUNK_BYTES:
             raise RecordError(f"the next chunk unpacks to more than the limit of {MAX_CHUNK_BYTES:,} bytes")
         packed = zstandard.decompress(body)
-        # Counted before they are decoded, since millions of tiny items would fill the memory.
+        # Check the count before decoding, because millions of tiny items would exhaust memory.
         if (count := _array_length(packed)) != chunk.items:
             raise RecordError(f"the next chunk announces {chunk.items} items and holds {count}")
         return self._decoder.decode(packed)
 
-    def _cut(self, good_chunks: int, cause: str) -> None:
+    def _end_at_damage(self, good_chunks: int, cause: str) -> None:
         del self.chunks[good_chunks:]
         self.damage = f"{self.name} is damaged after item {len(self):,}: {cause}"

@@ -1,4 +1,4 @@
-"""Where a user's runs are kept."""
+"""Tracewake's data directory (TRACEWAKE_HOME), which holds the user's runs and keys."""
 
 import os
 import secrets
@@ -18,13 +18,13 @@ def home() -> Path:
 
 
 def make_home() -> None:
-    """A run does not fail for want of it: its record may be going elsewhere."""
+    """Create the data directory. Errors are ignored, because the record may be written elsewhere."""
     with suppress(OSError):
         home().mkdir(parents=True, exist_ok=True, mode=0o700)
 
 
 def new_run_id() -> str:
-    """Sorts by time, and is a good folder name."""
+    """Return a unique ID that sorts by time and is a valid directory name."""
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
 
 
@@ -33,7 +33,7 @@ def default_record_path(run_id: str) -> Path:
 
 
 def remember_latest(record: Path) -> None:
-    """Let `find_run` find this record wherever it is."""
+    """Point the `latest` symlink at this record, so that `find_run` finds it wherever it is."""
     with suppress(OSError):
         fresh = home() / f".latest-{secrets.token_hex(4)}"
         fresh.symlink_to(record.absolute())
@@ -41,7 +41,7 @@ def remember_latest(record: Path) -> None:
 
 
 def find_run(name: str | None) -> Path:
-    """The record at this path, or of the run with this id. `latest` or None is the newest run."""
+    """Resolve a path or a run ID to a record's path. `latest` or None means the newest run."""
     if name is not None and os.path.lexists(name):
         return Path(name)
     if name in (None, "latest"):

@@ -7,72 +7,25 @@ or stops at the next quote, which keeps the time linear in the length of the tex
 import os
 import re
 from collections.abc import Iterator
-from enum import Enum, auto
-from functools import lru_cache
 from typing import NamedTuple
+
+from tracewake.records._support.secret_names import HARMLESS_NAME, NAME_ENDS, NameKind, name_kind, split_words
 
 
 class NamedValue(NamedTuple):
     start: int
     stop: int
     is_secret: bool
-    """False for code, a placeholder or a path. The rest of an unfinished line may still change that."""
+    """False for code, a placeholder or a path. On an unfinished line, more text may still change this."""
     is_block: bool = False
-    """A further indented line would belong to it."""
-
-
-class _NameKind(Enum):
-    """What a value must look like to count as a secret under a name."""
-
-    PASSWORD = auto()
-    """`DB_PASSWORD`, `apiKey`: any literal."""
-    HEADER = auto()
-    """`Authorization`, `Cookie`: any literal, which may have several words."""
-    TOKEN = auto()
-    """`token`, `auth`: parsers use these names too, so the value must be long or hold a digit."""
-    KEY = auto()
-    """`stripe_key`, `tokens`: letters and digits."""
-    QUALIFIED = auto()
-    """`TOKEN_GITHUB`, `password_hash`: as KEY, or in a variable any word of eight bytes or more."""
-    RANDOM = auto()
-    """`key`, `sig`: 16 or more letters and digits."""
+    """True if another indented line would continue the value."""
 
 
 _MAX_NAME = 80
 _MAX_WORD = 256
 """Only this much of an unquoted value is examined, so that no byte is examined again and again."""
 
-_QUALIFIER = rb"(?:base|value|data|string|b64|base64|prod|production|staging|dev|test|live|old|new)"
-_NUMBERED = rb"(?:[_-]?\d{1,3}|[_-]?%s)?" % _QUALIFIER
-_NAME_ENDS = {
-    **dict.fromkeys((b"secret", b"pass", b"token", b"key"), rb"[\w.-]{0,40}+"),
-    **dict.fromkeys((b"cookie", b"pwd", b"pw", b"pat", b"jwt", b"bearer"), _NUMBERED),
-    b"auth": rb"(?:orization)?",
-    b"credential": rb"s?",
-    b"sig": rb"(?:nature)?(?==)",
-    b"sess": rb"(?:ion)?_?(?:id)?(?==)",
-}
-"""One search for each word is several times faster than one search for any of them."""
 _NAME_BACKWARDS = re.compile(rb"[\w.-]*+")
-_NAME_WORD = re.compile(rb"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_OTHER_NAME = re.compile(
-    rb"""(?x) \A(no|use|with|show|skip|ask|is|has)_ | (\A|_)(bos|eos|pad|unk|sep|cls|mask|page|next)_token
-    | (public|pub|config|sort|cache|primary|foreign|partition|idempotency|host|gpg)_key
-    | _(file|path|dir|name|id|arn|stdin|cmd|command|length|url|uri|ref|type|env|field|label|header|prefix
-        |endpoint|provider|backend|manager|algorithm|hasher|model?|format|pattern|regex|policy|scope|issuer
-        |audience|expiry|expires|expiration|lifetime|ttl|timeout|at|limit|count|size|usage)s?\Z"""
-)
-_NAME_KINDS = {
-    _NameKind.HEADER: rb"(\A|_)(authorization|cookie)\Z",
-    _NameKind.PASSWORD: rb"""(?x) (passw(or)?ds?|passphrases?|secret|_pwd?
-        | (db|smtp|mail|user|admin|ssh|require)_?pass
-        | (api|secret|access|private|account|master|signing|encryption|license)_?keys?
-        | (api|auth|access|refresh|session|bearer|bot|private|security)_?tokens?) \Z""",
-    _NameKind.TOKEN: rb"(token|credentials?|(\A|_)(pass|pwd|auth|pat|jwt|bearer))\Z",
-    _NameKind.RANDOM: rb"\Akey\Z|(\A|_)(sig|signature)\Z|sess(ion)?_?(id)?\Z",
-    _NameKind.KEY: rb"_key\Z|(\A|_)(secrets|tokens)\Z",
-    _NameKind.QUALIFIED: rb"(\A|_)(secret|passw(or)?d|token|(api|access|private)_?key)_",
-}
 
 _SEPARATOR = re.compile(
     rb"""(?x) (?P<closed> \\{0,7}+["'] \]? )?+
@@ -91,7 +44,7 @@ _SCHEME = re.compile(rb"(?i)(?:bearer|basic|token|digest|bot|api-?key|negotiate|
 _LINE_START = re.compile(
     rb"(?:[\w./-]+:)?(?:\d+[:\t]|[<>+*#-] ?)?(?P<indent>[ \t]*+)(?:\d+\t *+|- |(?:export|set|ENV|ARG) )?\Z"
 )
-"""What may stand before a setting: the marks of grep, diff, curl -v and `cat -n`, or a list's dash."""
+"""What may precede a setting on its line: prefixes from grep, diff, curl -v and `cat -n`, or a list dash."""
 _SECTION = re.compile(
     rb"""(?mx) ^ (?:\xef\xbb\xbf)? [ \t]*+ \[ [\w\ .:"/-]{1,80}+ \] [ \t]*+ (?:[\#;].*+)? \r?$
     (?! (?s:.*) ^ [ \t]*+ [^\#;\s] .* [:{] \r?$ )"""
@@ -99,13 +52,13 @@ _SECTION = re.compile(
 """An INI section's heading, unless a later line opens a block of code."""
 _BRACKETED_LIST = re.compile(rb"""\[(?=\s*+(?:\\?["']|[\w-]++(?:[,\]]|\Z)|\Z))[^\[\]]*+""")
 _DASHED_LIST = re.compile(rb"\r?(?:\n(?!.*:[ \t]{0,40}+\r?\n)[ \t]*+(?:-(?: .*+|\Z)|#.*+|\Z))++")
-"""It ends at a line that could start another list, so that no line is examined again and again."""
+"""A YAML list. Matching stops at a line that could start another list, to keep the time linear."""
 _LIST_ITEM = re.compile(rb"""(?x) \#\ .*+ | -\  | (\\?["']) (?P<quoted>.*?) \1 | (?P<bare>[^\s,\["']++)""")
 _BRACED_MAP = re.compile(rb"\{(?=\s*+(?:\\?[\"']|\Z))[^{}]*+")
 _MAP_ITEM = re.compile(rb"""([\w.-]{1,80}+)\\?["']?: ?(?:\\?["'])?([^\s"'\\,]++)""")
 _MAX_LIST = 16 << 10
 _UNCLOSED_TEMPLATE = re.compile(rb"(?<=.)\$(?=\([^) ]*+\Z|\{[^} ]*+\Z)|(?<=\w)`(?=\w[^` ]*+\Z)")
-"""A generated password may hold `${` or a backquote by chance."""
+"""An unclosed `${`, `$(` or backquote, which a generated password may contain by chance."""
 _BLOCK = re.compile(rb"(?:[|>][+-]?)?\r?\n")
 _WHOLE_WORD = re.compile(rb"(?:(?![;&] ?[\w ]{1,30}+=|\\[nr])[^\s\0])*+")
 _INNER_WORD = re.compile(rb"""[^\s\0"'`\\&;|,()<>}\]]*+""")
@@ -131,7 +84,7 @@ _PLACEHOLDER = re.compile(
         | str|string|bytes|int|bool|boolean|number|any|object|text|unknown|void|never|(?:var)?char )[,;]?\Z"""
 )
 _TEMPLATE = re.compile(rb"\$[({]|`|\{[{%]|<%|%\(\w|(?<!\w)%[sr]\b|%s\Z|(?<![\w!@*])\{\w*+\}|=\{")
-"""Also a command that hides in a value, which must stay in view."""
+"""Templates and command substitutions. Redacting a substitution would hide a command from the reviewer."""
 _EXPRESSION = re.compile(
     rb"""(?x) [!&*@]{0,2} (?:[A-Za-z_$][\w$]*+ (?:\?\.|\.|::|->))*+ [A-Za-z_$][\w$]*+ !?
         (?: [(\[<] (?: \Z | ["'(\[{*] | \\ | [^;&#]*[)\]>,] ) )
@@ -152,11 +105,11 @@ _PROSE_WORDS = _SECRET_WORDS | frozenset(
 
 
 def named_values(text: bytes, *, is_command: bool = False) -> Iterator[NamedValue]:
-    """In a command, a flag's or a variable's value is taken to be a secret on less evidence."""
+    """Yield the values after secret-like names. With `is_command`, flags and variables need less evidence."""
     lowered, done = text.lower(), 0
     ends = {
         found.end()
-        for word, rest in _NAME_ENDS.items()
+        for word, rest in NAME_ENDS.items()
         if word in lowered
         for found in re.finditer(word + rest + rb"""(?=[ \t\r\n"'\\:=><?])""", lowered)
     }
@@ -168,9 +121,9 @@ def named_values(text: bytes, *, is_command: bool = False) -> Iterator[NamedValu
             name = before[len(before) - _end_of(_NAME_BACKWARDS, before[::-1], 0) :]
             if text.endswith(b"\\", 0, end - len(name)) and name[0] in b"nrt":
                 name = name[1:]
-            if kind := _kind_of(name):
+            if kind := name_kind(name):
                 for value in (values := _Setting(name, kind, separator, is_command).values()):
-                    # In a map, the names beside the values are still to be judged.
+                    # Do not skip past a map's values: the names inside it must still be checked.
                     done = value.stop if value.is_secret and len(values) == 1 else done
                     yield value
     for found in _CURL_USER.finditer(text) if b"curl " in text else ():
@@ -179,32 +132,24 @@ def named_values(text: bytes, *, is_command: bool = False) -> Iterator[NamedValu
 
 
 def is_secret_variable(name: bytes, value: bytes) -> bool:
-    """By the rules for `NAME=value` in a text, so that the environment and its printed form agree."""
+    """Apply the rules for `NAME=value` in text, so that the environment and its printed form agree."""
     line = name[-_MAX_NAME:] + b"=" + value[:_MAX_WORD]
     return any(it.is_secret and it.start == len(name) + 1 for it in named_values(line))
 
 
 def is_harmless(value: bytes) -> bool:
-    """A switch, a reference to a variable, or a path."""
+    """Whether the value is a boolean, a small number, a variable reference or a path."""
     if _HARMLESS.match(value):
         return True
-    # Some keys start with a slash, too.
+    # A base64 key can start with a slash too, so a random-looking path must start in a real directory.
     first = value[1:].partition(b"/")[0][:255]
     return value.startswith(b"/") and (not RANDOM_LOOKING.match(value) or os.path.isdir(b"/" + first))
-
-
-@lru_cache(maxsize=4096)
-def _kind_of(name: bytes) -> _NameKind | None:
-    words = re.sub(rb"_(b|%s)\Z" % _QUALIFIER, b"", b"_".join(_words(name)))
-    if _OTHER_NAME.search(words):
-        return None
-    return next((kind for kind, pattern in _NAME_KINDS.items() if re.search(pattern, words)), None)
 
 
 class _Setting:
     """A secret's name and the separator after it, somewhere in a text."""
 
-    def __init__(self, name: bytes, kind: _NameKind, separator: re.Match[bytes], is_command: bool) -> None:
+    def __init__(self, name: bytes, kind: NameKind, separator: re.Match[bytes], is_command: bool) -> None:
         self._text = text = separator.string
         self._name = name
         self._separator = separator
@@ -214,17 +159,15 @@ class _Setting:
         self._before = before[max(map(before.rfind, (b"\n", b"\r", b"\0"))) + 1 :].rpartition(b"\\n")[2]
         self._line_start = _LINE_START.match(self._before.removeprefix(b"\xef\xbb\xbf"))
         self._is_flag = name.startswith(b"-") and not self._before[-1:].isalnum()
-        self._is_tight = separator[0] == b"="
-        is_variable = self._is_tight and (name.isupper() or is_command or self._is_flag)
+        self._is_bare_equals = separator[0] == b"="
+        is_variable = self._is_bare_equals and (name.isupper() or is_command or self._is_flag)
         self._is_plural = name.lower().endswith((b"keys", b"tokens", b"secrets", b"words", b"phrases"))
-        is_vague = kind in (_NameKind.RANDOM, _NameKind.QUALIFIED) or (
-            kind is _NameKind.KEY and self._is_plural
-        )
-        is_telling = (is_variable or (self._is_flag and is_command)) and not is_vague
-        self._kind = _NameKind.PASSWORD if is_telling and kind is not _NameKind.HEADER else kind
+        is_vague = kind in (NameKind.RANDOM, NameKind.QUALIFIED) or (kind is NameKind.KEY and self._is_plural)
+        implies_secret = (is_variable or (self._is_flag and is_command)) and not is_vague
+        self._kind = NameKind.PASSWORD if implies_secret and kind is not NameKind.HEADER else kind
 
     def values(self) -> list[NamedValue]:
-        may_be_list = self._is_plural or self._kind in (_NameKind.PASSWORD, _NameKind.HEADER, _NameKind.TOKEN)
+        may_be_list = self._is_plural or self._kind in (NameKind.PASSWORD, NameKind.HEADER, NameKind.TOKEN)
         if may_be_list and self._separator["sign"] and (items := self._list_items()):
             return items
         if self._is_plural and self._separator["sign"] and (items := self._map_items()):
@@ -232,7 +175,7 @@ class _Setting:
         return [value] if (value := self._value()) else []
 
     def _list_items(self) -> list[NamedValue]:
-        """The first result spans the whole list, so that a stream waits for the list's end."""
+        """Return a list's secret items, after a span of the whole list that makes a stream buffer it."""
         text, start = self._text, self._separator.end()
         is_yaml = bool(self._separator["sign"] == b":" and self._line_start)
         found = _BRACKETED_LIST.match(text, start, start + _MAX_LIST)
@@ -245,14 +188,14 @@ class _Setting:
         items = [it for it in _LIST_ITEM.finditer(text, *found.span()) if it.lastgroup]
         # Outside YAML, an item with no quotes is a variable.
         spans = [it.span(it.lastgroup or 0) for it in items if is_yaml or it["quoted"]]
-        fitting = [span for span in spans if self._fits_as_item(text[slice(*span)])]
+        fitting = [span for span in spans if self._could_be_secret_item(text[slice(*span)])]
         # Beside an item that is no secret, as in `["required", "min:8"]`, a plain word is none either.
         if len(fitting) < len(items):
             fitting = [span for span in fitting if _MIXED.match(text[slice(*span)])]
         return [NamedValue(*found.span(), False, True), *(NamedValue(*span, True) for span in fitting)]
 
     def _map_items(self) -> list[NamedValue]:
-        """The values one level below a name such as `secrets`. The first result spans them, as for a list."""
+        """Like `_list_items`, for the values of a map under a name such as `secrets`."""
         text, start = self._text, self._separator.end()
         found = _BRACED_MAP.match(text, start, start + _MAX_LIST)
         if not found and self._line_start and self._separator["sign"] == b":":
@@ -265,19 +208,21 @@ class _Setting:
             *(
                 NamedValue(*item.span(2), True)
                 for item in items
-                if not _OTHER_NAME.search(b"_" + b"_".join(_words(item[1])))
+                if not HARMLESS_NAME.search(b"_" + b"_".join(split_words(item[1])))
                 and _MIXED.match(item[2])
                 and not _EXPRESSION.match(item[2])
-                and self._fits_as_item(item[2])
+                and self._could_be_secret_item(item[2])
             ),
         ]
 
-    def _fits_as_item(self, item: bytes) -> bool:
-        """A list may hold the names of secrets, or messages about one."""
+    def _could_be_secret_item(self, item: bytes) -> bool:
+        """Whether a list item could be a secret, as opposed to a secret's name or a message about one."""
         scheme = _SCHEME.match(item)
         item = item[scheme.end() if scheme else 0 :][:_MAX_WORD]
         is_name = _SECRET_WORDS.intersection(re.split(rb"[_.-]", item.lower())) and not _is_random(item)
-        return not (is_name or b" " in item or item.endswith(b":")) and self._fits(item, bool(scheme))
+        return not (is_name or b" " in item or item.endswith(b":")) and self._could_be_secret(
+            item, bool(scheme)
+        )
 
     def _value(self) -> NamedValue | None:
         text, separator, start = self._text, self._separator, self._separator.end()
@@ -288,7 +233,7 @@ class _Setting:
                 return None
             stop = _end_of(_ELEMENT_TEXT, text, start)
             is_closed = text[stop : stop + 80].lstrip().startswith((b"</", b"]]>"))
-            return NamedValue(start, stop, is_closed and self._fits(text[start:stop]))
+            return NamedValue(start, stop, is_closed and self._could_be_secret(text[start:stop]))
         if quote := _QUOTE.match(text, start):
             return self._quoted(quote)
         if separator["sign"] == b":" and self._line_start and (block := _BLOCK.match(text, start)):
@@ -312,20 +257,25 @@ class _Setting:
         value = text[(start := scheme.end() if scheme else start) : stop]
         if (separator["comma"] or separator["space"]) and not (scheme or self._follows_flag(value)):
             is_sql = self._name == b"PASSWORD" and separator["space"] and opening == b"'"
-            return NamedValue(start, stop, self._fits(value) if is_sql else self._is_obvious(value))
+            return NamedValue(
+                start, stop, self._could_be_secret(value) if is_sql else self._is_clearly_secret(value)
+            )
         # A constant that repeats its name, a label or a message is no secret.
-        words = _words(value[:_MAX_WORD])
+        words = split_words(value[:_MAX_WORD])
         is_label = (
             not _MIXED.match(value)
             and _SECRET_WORDS.intersection(words)
-            and (value.isupper() or value.istitle() or set(words) <= set(_words(self._name)))
+            and (value.isupper() or value.istitle() or set(words) <= set(split_words(self._name)))
         )
-        # Nothing but the name tells a passphrase from a sentence, so a sentence must name a secret too.
-        is_sentence = _SECRET_WORDS.intersection(words) or self._kind is not _NameKind.PASSWORD
+        # A passphrase looks like a sentence, so under a password's name only text that mentions a secret is
+        # prose.
+        is_sentence = _SECRET_WORDS.intersection(words) or self._kind is not NameKind.PASSWORD
         is_prose = b" " in value and is_sentence and b"=" not in value and _is_prose(value)
         if value.count(b"`") < 2:
             value = _UNCLOSED_TEMPLATE.sub(b"", value[:_MAX_WORD]) + value[_MAX_WORD:]
-        return NamedValue(start, stop, not (is_label or is_prose) and self._fits(value, bool(scheme)))
+        return NamedValue(
+            start, stop, not (is_label or is_prose) and self._could_be_secret(value, bool(scheme))
+        )
 
     def _block(self, header: re.Match[bytes]) -> NamedValue:
         """A YAML scalar on the lines below its name."""
@@ -336,10 +286,10 @@ class _Setting:
         value = lines.strip()
         start += len(lines) - len(lines.lstrip())
         if header[0].strip():
-            return NamedValue(start, start + len(value), self._fits(value), is_block=True)
+            return NamedValue(start, start + len(value), self._could_be_secret(value), is_block=True)
         first = value.partition(b"\n")[0].rstrip()
         is_scalar = b" " not in first and not first.endswith(b":") and not _EXPRESSION.match(first)
-        return NamedValue(start, start + len(first), is_scalar and self._is_obvious(first))
+        return NamedValue(start, start + len(first), is_scalar and self._is_clearly_secret(first))
 
     def _unquoted(self, start: int) -> NamedValue:
         text, separator = self._text, self._separator
@@ -349,12 +299,12 @@ class _Setting:
         pattern = _WHOLE_WORD if is_own_line else _INNER_WORDS if self._is_plural else _INNER_WORD
         stop = _end_of(pattern, text, start, _MAX_WORD)
         word = text[start:stop]
-        if self._kind is _NameKind.HEADER and separator["sign"] == b":" and (scheme or b"=" in word[1:]):
+        if self._kind is NameKind.HEADER and separator["sign"] == b":" and (scheme or b"=" in word[1:]):
             pattern = _HEADER_VALUE if b"=" in word.rstrip(b"=") else _INNER_WORD
             is_secret = _is_literal(word) and (b"=" in word or not _is_prose(word))
             return NamedValue(start, _end_of(pattern, text, start) if is_secret else stop, is_secret)
         if len(word) == _MAX_WORD:
-            is_secret = self._is_obvious(word) if separator["space"] else self._fits(word)
+            is_secret = self._is_clearly_secret(word) if separator["space"] else self._could_be_secret(word)
             return NamedValue(start, _end_of(pattern, text, start) if is_secret else stop, is_secret)
         if _EXPRESSION.match(text[start : stop + (not is_own_line and text.startswith(b"(", stop))]):
             return NamedValue(start, stop, False)
@@ -364,31 +314,35 @@ class _Setting:
         word = word.removesuffix(b'"') if word.count(b'"') == 1 else word
         stop = start + len(word)
         if separator["space"]:
-            return NamedValue(start, stop, self._follows_flag(word) or self._is_obvious(word))
-        if is_own_line and self._kind is _NameKind.PASSWORD and (more := _MORE_WORDS.match(text, stop)):
+            return NamedValue(start, stop, self._follows_flag(word) or self._is_clearly_secret(word))
+        if is_own_line and self._kind is NameKind.PASSWORD and (more := _MORE_WORDS.match(text, stop)):
             phrase = text[start : more.end()]
-            if not _is_prose(phrase) and not _CODE_WORDS.intersection(_words(word)) and self._fits(word):
+            if (
+                not _is_prose(phrase)
+                and not _CODE_WORDS.intersection(split_words(word))
+                and self._could_be_secret(word)
+            ):
                 return NamedValue(start, more.end(), True)
-        if self._name.endswith(word):  # An argument that is passed on.
+        if self._name.endswith(word):  # As in `password=password`.
             return NamedValue(start, stop, False)
         is_data = self._is_data(word, stop) or not self._may_be_code(word, stop)
-        return NamedValue(start, stop, is_data and self._fits(word, bool(scheme)))
+        return NamedValue(start, stop, is_data and self._could_be_secret(word, bool(scheme)))
 
     def _is_data(self, word: bytes, stop: int) -> bool:
         """Whether the surroundings are those of a format in which no value is a variable's name."""
         text = self._text
-        if self._separator["pair"] or (self._is_tight and self._before.endswith((b"?", b"&", b";"))):
+        if self._separator["pair"] or (self._is_bare_equals and self._before.endswith((b"?", b"&", b";"))):
             return True
         if self._separator["closed"] and word.isdigit():
             return True
         if text.startswith((b",", b")"), stop):
             return False
-        if self._is_tight and (self._name.isupper() or self._is_flag or self._is_command):
+        if self._is_bare_equals and (self._name.isupper() or self._is_flag or self._is_command):
             return True
         if not self._line_start:  # A variable that is printed after a log's prefix.
             is_printed = self._separator[0] == b": " and self._name.isupper() and word.isalpha()
             return is_printed and word.islower() and bool(_LINE_END.match(text, stop))
-        if self._is_tight and not self._line_start["indent"]:
+        if self._is_bare_equals and not self._line_start["indent"]:
             return True
         return bool(_SECTION.search(text, max(0, self._start - 500), self._start))
 
@@ -398,7 +352,7 @@ class _Setting:
             is_operation = re.search(rb"[(\[{\"'=|?]|^[-+/]|^0x|^\d+[a-zA-Z.]\d*\Z", word.rstrip(b"="))
             is_hyphenated = re.fullmatch(rb"\w++(?:-\w++){2,}", word)
             return not (is_mixed or is_hyphenated) and bool(is_operation or self._line_start is None)
-        words = _words(word)
+        words = split_words(word)
         is_alone = bool(self._line_start and _LINE_END.match(self._text, stop))
         if is_mixed:
             has_few_digits = len(re.findall(rb"\d", word)) < 3 and not RANDOM_LOOKING.match(word)
@@ -414,34 +368,38 @@ class _Setting:
 
     def _follows_flag(self, value: bytes) -> bool:
         is_argument = self._is_command or self._separator["comma"]
-        return bool(self._is_flag and is_argument and not value.startswith(b"-") and self._fits(value))
+        return bool(
+            self._is_flag and is_argument and not value.startswith(b"-") and self._could_be_secret(value)
+        )
 
-    def _is_obvious(self, value: bytes) -> bool:
-        """After a mere space or comma, most words are prose or the next item of a list."""
-        is_telling = self._kind is _NameKind.PASSWORD or self._is_flag or self._name.lower() == b"bearer"
+    def _is_clearly_secret(self, value: bytes) -> bool:
+        """A stricter test for a value after only a space or comma, where most words are prose."""
+        implies_secret = self._kind is NameKind.PASSWORD or self._is_flag or self._name.lower() == b"bearer"
         is_word = re.fullmatch(rb"[A-Za-z0-9][\w+/=.~!@#$%^&*-]{6,}", value) and _MIXED.match(value)
-        is_random = RANDOM_LOOKING.match(value) and self._kind in (_NameKind.TOKEN, _NameKind.HEADER)
-        is_name = not is_random and _CODE_WORDS.intersection(_words(value[:_MAX_WORD]))
-        return bool(is_word and (is_telling or is_random) and not is_name and self._fits(value))
+        is_random = RANDOM_LOOKING.match(value) and self._kind in (NameKind.TOKEN, NameKind.HEADER)
+        is_name = not is_random and _CODE_WORDS.intersection(split_words(value[:_MAX_WORD]))
+        return bool(
+            is_word and (implies_secret or is_random) and not is_name and self._could_be_secret(value)
+        )
 
-    def _fits(self, value: bytes, has_scheme: bool = False) -> bool:
+    def _could_be_secret(self, value: bytes, has_scheme: bool = False) -> bool:
         """Whether a literal could be a secret of the kind that the name suggests."""
-        if self._kind is _NameKind.PASSWORD and value.isdigit():
+        if self._kind is NameKind.PASSWORD and value.isdigit():
             return len(value) > (5 if self._separator[0].startswith(b" ") else 3)
         if not _is_literal(value):
             return False
-        if has_scheme or self._kind is _NameKind.PASSWORD:
+        if has_scheme or self._kind is NameKind.PASSWORD:
             return len(value) > 2
-        if self._kind is _NameKind.HEADER:
+        if self._kind is NameKind.HEADER:
             return not re.fullmatch(rb"[a-z.]*", value) or value.isalpha()
-        if self._kind is _NameKind.TOKEN:
+        if self._kind is NameKind.TOKEN:
             is_one_word = not re.search(rb"[ <\[(]", value)
             return is_one_word and bool(_MIXED.match(value) or _LONG_WORD.fullmatch(value))
-        if self._kind is _NameKind.QUALIFIED and self._is_tight and self._name.isupper():
+        if self._kind is NameKind.QUALIFIED and self._is_bare_equals and self._name.isupper():
             return _fits_qualified_variable(value)
-        if self._kind in (_NameKind.KEY, _NameKind.QUALIFIED):
+        if self._kind in (NameKind.KEY, NameKind.QUALIFIED):
             return bool(_MIXED.match(value) and re.fullmatch(rb"(?!0x\w{1,16}\Z)[\w+/=$.,!@#-]{8,}", value))
-        is_in_url = self._is_tight and self._before.endswith((b"?", b"&", b"; ", b": "))
+        is_in_url = self._is_bare_equals and self._before.endswith((b"?", b"&", b"; ", b": "))
         if is_in_url and self._name == b"key":
             return bool(_MIXED.match(value)) and b"." not in value
         return _is_random(value) and (is_in_url or self._name.lower() == b"key") and b"/" not in value[:12]
@@ -468,10 +426,6 @@ def _string_body(escapes: bytes, quote: bytes) -> re.Pattern[bytes]:
 def _end_of(pattern: re.Pattern[bytes], text: bytes, start: int, limit: int | None = None) -> int:
     found = pattern.match(text, start, len(text) if limit is None else start + limit)
     return found.end() if found else start
-
-
-def _words(name: bytes) -> list[bytes]:
-    return [word.lower() for word in _NAME_WORD.findall(name)]
 
 
 def _is_literal(value: bytes) -> bool:

@@ -19,14 +19,14 @@ _EXTRAS: dict[ExtraName, tuple[str, ...]] = {
     "evals": ("inspect_ai", "mcp", "openai", "tokenizers", "yaml"),
     "serve": ("httpx", "PIL", "starlette", "uvicorn"),
 }
-"""The modules that each brings."""
+"""The top-level modules that each extra installs."""
 
 
 @contextmanager
 def needing(
     extra: ExtraName, what: str, *, otherwise: str = "", error: type[TracewakeError] = TracewakeError
 ) -> Iterator[None]:
-    """Put the imports of an extra's modules inside. `what` needs them, as in "tracewake serve"."""
+    """Turn an ImportError in the block into advice. `what` names the feature, as in "tracewake serve"."""
     try:
         yield
     except ImportError as missing:
@@ -40,13 +40,13 @@ def needing(
 
 
 def advice_on(missing: ModuleNotFoundError, what: str) -> str | None:
-    """For an import that no `needing` was around. None if no extra has that module."""
+    """Return advice for an import that failed outside `needing`, or None if no extra has the module."""
     extra = next((extra for extra, modules in _EXTRAS.items() if _package(missing) in modules), None)
     return extra and _advice(missing, extra, what, "")
 
 
 def incompatible_version_message(package: str, what: str, cause: object) -> str:
-    """For a package that is installed, and lacks something that `what` relies on."""
+    """Return the message for an installed package whose version lacks something that `what` uses."""
     installed = f"{package} {getattr(sys.modules[package], '__version__', '')}".strip()
     advice = f"Upgrade Tracewake, or install the oldest {package} that it allows."
     return f"{what} does not work with {installed} ({cause}). {advice}"
@@ -62,15 +62,15 @@ def _advice(missing: ImportError, extra: ExtraName, what: str, otherwise: str) -
 
 
 def install_command(extra: ExtraName) -> str:
-    """It never asks an index for the name `tracewake`, which there could be anybody's."""
+    """Return a command to install the extra, without asking an index for `tracewake`: anyone could own it."""
     from importlib.metadata import distributions
 
-    # A checkout on the module path has metadata too, left by its build, which knows of no installation.
+    # Skip a checkout's build metadata on sys.path, which has no INSTALLER file.
     installed = next((it for it in distributions(name="tracewake") if it.read_text("INSTALLER")), None)
     if installed is None:
         return shlex.join([sys.executable, "-m", "pip", "install", f"{Path(__file__).parents[2]}[{extra}]"])
     origin, prefix = json.loads(installed.read_text("direct_url.json") or "{}"), Path(sys.prefix)
-    # pipx and uv build a tool's environment anew from what they are told, so the other extras are named too.
+    # pipx and uv recreate the tool's environment, so the extras already installed must be named again.
     kept = ",".join(name for name in _EXTRAS if name == extra or _has(installed, name))
     if (prefix / "pipx_metadata.json").exists():
         source = _source(origin, kept)
@@ -85,7 +85,7 @@ def install_command(extra: ExtraName) -> str:
 
 
 def _source(origin: dict[str, Any], extras: str) -> list[str]:
-    """The arguments that name the place it came from (PEP 610), or none if that is unknown or gone."""
+    """Return installer arguments for Tracewake's original source (PEP 610), or [] if unknown or gone."""
     from urllib.parse import unquote, urlsplit
 
     url = urlsplit(origin.get("url", ""))

@@ -1,7 +1,7 @@
-"""Recognises secrets, by name, by flag and by shape, and takes them out of what is to be recorded.
+"""Recognises secrets by name, by command-line flag and by token format, and redacts them before recording.
 
-A value that was once recognised is remembered, and is then taken out wherever it appears as it is.
-Paths are never secrets.
+A value that was recognised once is remembered, and is then redacted wherever it appears verbatim. Paths are
+never secrets.
 """
 
 import codecs
@@ -16,31 +16,22 @@ from tracewake.records._support.named_secrets import (
     is_secret_variable,
     named_values,
 )
+from tracewake.records._support.secret_names import MAX_NAME_BYTES, is_secret_name
 
 REDACTED = b"[redacted]"
 MAX_VALUES = 2048
-_SHORTEST = 6
-"""A shorter value is taken out where its name stands, and would match ordinary text anywhere else."""
-_LONGEST = 4096
-_LONGEST_NAME = 200
-_LONGEST_BLOCK = 16 << 10
+_MIN_VALUE_BYTES = 6
+"""A shorter value is redacted only beside its name, because elsewhere it would match ordinary text."""
+_MAX_VALUE_BYTES = 4096
+_MAX_BLOCK_BYTES = 16 << 10
 _MAX_SETTINGS = 256
-"""So many values from output and files are remembered. Later ones are taken out beside their names only."""
+"""The most values to remember from output and files. Later ones are redacted only beside their names."""
 _DISTINCTIVE = re.compile(rb"(?=\S{8,200}\Z)(?:(?=.*\d).*[A-Za-z]|.{16})")
-"""A value such as "postgres" would match ordinary text."""
+"""Matches values worth remembering. A value such as "postgres" would also match ordinary text."""
 _CONTEXT_BYTES = 640
 _UNDECIDED_BYTES = 512
-"""Text this far past a value no longer changes whether it is a secret."""
+"""Text more than this many bytes after a value cannot change whether it is a secret."""
 
-_SECRET_NAME = re.compile(
-    rb"""(?ix) (secret|passw(or)?d|passphrase) (?! .*(file|path|dir|name|id|arn|stdin|cmd|command|length)\Z)
-    | (token|apikey|credentials?|authorization|cookie|.[_.-]pwd|(\A|[_.-])(key|pass|auth|pat|jwt|bearer))
-      ([_-]?\d+|[_-](base|value|b64|base64))?\Z"""
-)
-_PLAIN_NAME = re.compile(
-    rb"(?i)\A(no|use|with|show|skip|ask)[_-]|(public|config|sort|cache|primary|foreign|partition|idempotency)[_.-]key"
-)
-"""A switch, which takes no value, or another kind of key."""
 _SHORT_FLAGS = {
     b"curl": (b"-u", b"--user", b"-U", b"--proxy-user"),
     b"sshpass": (b"-p",),
@@ -48,9 +39,9 @@ _SHORT_FLAGS = {
     b"twine": (b"-p",),
     b"login": (b"-p",),
 }
-"""After this word, as in `docker login`, each of these flags takes a secret."""
-_JOINED_FLAG = (b"mysql", b"mysqldump", b"mysqladmin", b"mariadb")
-"""These take -pSECRET."""
+"""The flags that take a secret, by the program or subcommand (as in `docker login`) before them."""
+_MYSQL_PROGRAMS = (b"mysql", b"mysqldump", b"mysqladmin", b"mariadb")
+"""Programs that take a password as -pSECRET."""
 
 _TOKEN_SHAPES = {
     b"sk-": rb"(?=[\w-]{0,200}[0-9A-Z])[\w-]{20,}",
@@ -66,36 +57,36 @@ _TOKEN_SHAPES = {
 _KEY_BLOCK = rb"-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----"
 _SHAPES = {
     **{
-        # A token may follow a colour's escape sequence, which ends with an m.
+        # No letter or digit may precede a token, except the "m" that ends a colour escape sequence.
         start: rb"(%s(?<![A-Za-ln-z0-9]%s)%s)" % (re.escape(start), re.escape(start), rest)
         for start, rest in _TOKEN_SHAPES.items()
     },
-    # A token that stands for the user, or else a password, in which people leave an @ as it is.
+    # Credentials in a URL: a token as the user name, or a password, which may hold an unescaped @.
     b"://": rb"""(?x) :// (?: ((?=[A-Za-z_-]{0,200}+\d) [\w-]{20,200}+) (?: :(?:x-oauth-basic)? )?
         | [^\s/:@]{0,200} : (?!\$) ([^\s/@"]{1,200}+ (?: @[^\s/@"'?\#,;&|]{1,200}+ )?) ) @""",
     b"-----BEGIN ": _KEY_BLOCK + rb"\s*+((?:\s*+[\w+/=\\:,]|-(?!-)){1,16384}+)",
 }
-"""Under the text that each starts with, so that few are ever compiled or tried. A group is the secret."""
+"""Patterns by literal prefix; each is tried only if its prefix occurs. A group captures the secret."""
 _UNFINISHED = re.compile(
     rb"(?:(?:%s)[\w.-]*|://[^\s/]*|-----BEGIN [A-Z0-9 ]*-{0,4})\Z" % b"|".join(map(re.escape, _TOKEN_SHAPES))
 )
 _STARTS = sorted(_SHAPES)
 _ESCAPE_SEQUENCE = re.compile(rb"(?:\x1b|\\u001b|\\x1b)(?:\[[\d;:?]{0,40}+(?:[mKhl]|\Z)|\(B|\Z)")
-"""Colours and the like, which move no cursor. The last one may be cut off."""
+"""Escape sequences that do not move the cursor, such as colours. One at the end may be incomplete."""
 
 
 class SecretRedactor:
     def __init__(self, values: Iterable[bytes] = ()) -> None:
         self.values: list[bytes] = []
-        """Sorted. Each is one line."""
+        """The known secrets, sorted. A secret of several lines is stored line by line."""
         self.overflowed = False
-        """There were more than `MAX_VALUES`, so some are not known."""
+        """True if there were more than `MAX_VALUES` secrets, so that some were not remembered."""
         self._settings: set[bytes] = set()
         for value in values:
             self._remember(value)
 
     def learn_settings(self, values: Iterable[bytes]) -> None:
-        """Values found by name in output or a file. There may be any number, so they never overflow."""
+        """Remember values found by name in output or a file. Any excess is dropped, without `overflowed`."""
         for value in values:
             has_room = len(self._settings) < _MAX_SETTINGS and len(self.values) < MAX_VALUES // 2
             if has_room and _DISTINCTIVE.match(value):
@@ -109,40 +100,40 @@ class SecretRedactor:
         for name, value in environment.items():
             if _is_secret(name, value) or is_secret_variable(name, value):
                 self._remember(value)
-            self._in_word(value)
+            self._in_argument(value)
 
     def learn_file(self, content: bytes) -> None:
-        """A file of credentials: each of its lines, and each value in one that could be a secret."""
+        """Remember the lines of a credentials file, and each value in them that could be a secret."""
         for line in map(bytes.strip, content.splitlines()):
             if not line.startswith(b"-----") and re.search(rb"\w[\"']?[=: ].|[\w+/=-]{8}", line):
                 self._remember(line)
-            self._in_word(line)
+            self._in_argument(line)
             words = re.split(rb"""[\s"',;:@]+|(?<![=])=(?=[^=])""", line)
             for before, word in zip([b"", *words], words, strict=False):
                 if RANDOM_LOOKING.match(word) or _is_secret(before, word):
                     self._remember(word)
 
     def in_command(self, argv: Sequence[bytes]) -> tuple[bytes, ...]:
-        """Also learns the secrets that it finds."""
-        words = [self._in_word(word) for word in self._after_flags(argv)]
+        """Redact a command's arguments, and remember the secrets found in them."""
+        words = [self._in_argument(word) for word in self._redact_flag_values(argv)]
         whole = b"\0".join(words)
         if not self.spans(whole):
             return tuple(words)
-        return tuple(_without(word, self.spans(word)) for word in words)
+        return tuple(_redact_spans(word, self.spans(word)) for word in words)
 
     def in_header(self, name: bytes, value: bytes) -> bytes:
         return REDACTED if _is_secret(name, value) else self.in_text(value)
 
     def in_member(self, name: bytes, value: bytes) -> bytes:
-        """A string in a JSON object."""
-        pair = b'"%s": "%s"' % (name[-_LONGEST_NAME:], value[:_LONGEST].replace(b'"', b"'"))
+        """Redact the string value of a JSON member, if its name marks it as a secret."""
+        pair = b'"%s": "%s"' % (name[-MAX_NAME_BYTES:], value[:_MAX_VALUE_BYTES].replace(b'"', b"'"))
         if any(stop == len(pair) - 1 and start <= len(name) + 16 for start, stop in _named_spans(pair)):
             self.learn_settings([value])
             return REDACTED
         return value
 
     def in_text(self, text: bytes, *, learn: bool = True) -> bytes:
-        """Known values, well-known shapes and named values. It returns the same object if there is none."""
+        """Redact known values, token formats and named values. Return the same object if there are none."""
         if text.startswith(codecs.BOM_UTF16_LE):  # As PowerShell writes files.
             narrow = text.decode("utf-16", "replace").encode()
             if (copy := self.in_text(narrow, learn=learn)) is not narrow:
@@ -151,36 +142,36 @@ class SecretRedactor:
         if learn:
             self.learn_settings(text[start:stop] for start, stop in spans)
         spans += self.spans(text)
-        return _without(text, spans) if spans else text
+        return _redact_spans(text, spans) if spans else text
 
     def spans(self, text: bytes) -> list[tuple[int, int]]:
-        """Of known values and well-known shapes, also where a change of colour splits one."""
+        """Return the spans of known values and token formats, even where a colour escape splits one."""
         plain, spans = _PlainText(text), self._spans(text)
         if plain.text is not text:
             spans += [plain.span(*span) for span in self._spans(plain.text)]
         return spans
 
     def safe_length(self, text: bytes) -> int:
-        """How much of a stream so far can be redacted by itself: the rest may be the start of a secret."""
+        """Return how much of a partial stream can be redacted now. The rest may be the start of a secret."""
         end = len(text)
-        line = max(text.rfind(b"\n") + 1, end - _LONGEST)
+        line = max(text.rfind(b"\n") + 1, end - _MAX_VALUE_BYTES)
         if unfinished := _UNFINISHED.search(text, line):
             end = unfinished.start()
         for known in (self.values, _STARTS):
             firsts = {value[0] for value in known}
             for start in range(max(line, len(text) - max(map(len, known), default=0)), end):
-                if text[start] in firsts and _begins_one(text[start:], known):
+                if text[start] in firsts and _is_prefix_of_any(text[start:], known):
                     end = start
                     break
-        block = text.rfind(b"-----BEGIN ", -_LONGEST_BLOCK)
+        block = text.rfind(b"-----BEGIN ", -_MAX_BLOCK_BYTES)
         if block >= 0 and re.match(_KEY_BLOCK, text[block:]) and b"-----END" not in text[block:]:
             end = min(end, block)
         if end < len(text):
             for start, stop in sorted(self._spans(text, whole_shapes=True), reverse=True):
                 end = start if start < end < stop else end
-        return max(end, len(text) - 2 * _LONGEST_BLOCK)
+        return max(end, len(text) - 2 * _MAX_BLOCK_BYTES)
 
-    def _after_flags(self, argv: Sequence[bytes]) -> list[bytes]:
+    def _redact_flag_values(self, argv: Sequence[bytes]) -> list[bytes]:
         words = list(argv)
         flags: tuple[bytes, ...] = ()
         joins = False
@@ -196,21 +187,21 @@ class SecretRedactor:
                 self._remember(word[2:])
                 words[index] = b"-p" + REDACTED
             flags = _SHORT_FLAGS.get(name := word.rpartition(b"/")[2], flags)
-            joins = joins or name in _JOINED_FLAG
+            joins = joins or name in _MYSQL_PROGRAMS
         return words
 
-    def _in_word(self, word: bytes) -> bytes:
-        """One argument, which may be a whole script."""
-        if len(word) < _SHORTEST:
+    def _in_argument(self, word: bytes) -> bytes:
+        """Redact one argument, which may be a whole script."""
+        if len(word) < _MIN_VALUE_BYTES:
             return word
         self._learn_shapes(word)
         name, equals, value = word.partition(b"=")
         if equals and re.fullmatch(rb"--?[\w.-]{1,80}", name) and _is_secret(name.lstrip(b"-"), value):
             self._remember(value)
             return name + equals + REDACTED
-        if b" " in word and any(program in word for program in (*_SHORT_FLAGS, *_JOINED_FLAG)):
+        if b" " in word and any(program in word for program in (*_SHORT_FLAGS, *_MYSQL_PROGRAMS)):
             for command in re.split(rb"[;&|\n]", word):
-                self._after_flags([part.strip(b"\"'") for part in command.split()])
+                self._redact_flag_values([part.strip(b"\"'") for part in command.split()])
         spans = _named_spans(word, is_command=True)
         values = [word[start:stop] for start, stop in spans]
         if b"\n" in word:  # A script, or the content of a file that an agent writes.
@@ -218,7 +209,7 @@ class SecretRedactor:
         else:
             for value in values:
                 self._remember(value)
-        return _without(word, spans)
+        return _redact_spans(word, spans)
 
     def _spans(self, text: bytes, *, whole_shapes: bool = False) -> list[tuple[int, int]]:
         spans = [found.span(0 if whole_shapes else found.lastindex or 0) for found in _shapes_in(text)]
@@ -235,24 +226,26 @@ class SecretRedactor:
 
     def _remember(self, value: bytes) -> None:
         for line in map(bytes.strip, value.splitlines()):
-            for piece in (line[start : start + _LONGEST] for start in range(0, len(line), _LONGEST)):
-                index = bisect_left(self.values, piece)
-                known = self.values[index : index + 1] == [piece]
-                if known or len(piece) < _SHORTEST or piece.startswith(b"-----") or is_harmless(piece):
+            for part in (
+                line[start : start + _MAX_VALUE_BYTES] for start in range(0, len(line), _MAX_VALUE_BYTES)
+            ):
+                index = bisect_left(self.values, part)
+                known = self.values[index : index + 1] == [part]
+                if known or len(part) < _MIN_VALUE_BYTES or part.startswith(b"-----") or is_harmless(part):
                     continue
                 if len(self.values) < MAX_VALUES:
-                    insort(self.values, piece)
+                    insort(self.values, part)
                 else:
                     self.overflowed = True
 
 
 class StreamRedactor:
-    """Redacts one stream that arrives in pieces, and holds back only what may be a secret."""
+    """Redacts a stream that arrives in chunks, buffering only the bytes that may be part of a secret."""
 
     def __init__(self, secrets: SecretRedactor) -> None:
         self._secrets = secrets
         self._context = b""
-        """The end of what was given out, which may hold the name of a value that is still to come."""
+        """The tail of the text already returned, which may hold the name of a value that is still to come."""
         self._waiting = b""
 
     def feed(self, data: bytes, *, is_last: bool = False) -> bytes:
@@ -262,40 +255,40 @@ class StreamRedactor:
         values = _named_values(text)
         if not is_last:
             line = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
-            # A value may go on in the next line if that is indented, as a block of YAML does.
-            goes_on = not text[line : line + 1].strip()
+            # A value may continue on the next line if that line is indented, as in a YAML block.
+            may_continue = not text[line : line + 1].strip()
             undecided = [
                 it.start
                 for it in values
                 if (it.stop >= line and it.stop > end - _UNDECIDED_BYTES)
-                or (goes_on and it.is_block and not text[it.stop : line].strip())
+                or (may_continue and it.is_block and not text[it.stop : line].strip())
             ]
             end = min([start + secrets.safe_length(waiting), *undecided])
             end = min([end, *(it.start for it in values if it.is_secret and it.start < end < it.stop)])
-            end = max(end, start, len(text) - 2 * _LONGEST_BLOCK)
+            end = max(end, start, len(text) - 2 * _MAX_BLOCK_BYTES)
         named = [(it.start, it.stop) for it in values if it.is_secret and it.start < end and it.stop > start]
         secrets.learn_settings(text[first:stop] for first, stop in named if stop <= end)
         ready = text[start:end]
         spans = [(max(first - start, 0), stop - start) for first, stop in named] + secrets.spans(ready)
         self._context, self._waiting = text[max(0, end - _CONTEXT_BYTES) : end], text[end:]
-        return _without(ready, spans)
+        return _redact_spans(ready, spans)
 
 
 class _PlainText:
-    """A text without its colours, and the way back to places in the original."""
+    """A text with its colour escapes removed. `span` maps offsets in it back to the original."""
 
     def __init__(self, original: bytes) -> None:
         self.text = original
-        self._places, self._removed = [0], [0]
+        self._offsets, self._removed = [0], [0]
         if b"\x1b" in original or b"1b[" in original:
             self.text = _ESCAPE_SEQUENCE.sub(b"", original)
             for found in _ESCAPE_SEQUENCE.finditer(original):
-                self._places.append(found.start() - self._removed[-1])
+                self._offsets.append(found.start() - self._removed[-1])
                 self._removed.append(self._removed[-1] + len(found[0]))
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
-        first = start + self._removed[bisect_right(self._places, start) - 1]
-        return first, max(first, stop + self._removed[max(0, bisect_left(self._places, stop) - 1)])
+        first = start + self._removed[bisect_right(self._offsets, start) - 1]
+        return first, max(first, stop + self._removed[max(0, bisect_left(self._offsets, stop) - 1)])
 
 
 def _named_values(text: bytes, *, is_command: bool = False) -> list[NamedValue]:
@@ -312,22 +305,18 @@ def _shapes_in(text: bytes) -> Iterator[re.Match[bytes]]:
     return (found for start, shape in _SHAPES.items() if start in text for found in re.finditer(shape, text))
 
 
-def _is_secret_name(name: bytes) -> bool:
-    return len(name) <= _LONGEST_NAME and bool(_SECRET_NAME.search(name)) and not _PLAIN_NAME.search(name)
-
-
 def _is_secret(name: bytes, value: bytes) -> bool:
     if name.lower() == b"key" and not RANDOM_LOOKING.match(value):
         return False
-    return _is_secret_name(name) and not is_harmless(value)
+    return is_secret_name(name) and not is_harmless(value)
 
 
-def _begins_one(text: bytes, known: list[bytes]) -> bool:
+def _is_prefix_of_any(text: bytes, known: list[bytes]) -> bool:
     index = bisect_left(known, text + b"\0")
     return index < len(known) and known[index].startswith(text)
 
 
-def _without(text: bytes, spans: list[tuple[int, int]]) -> bytes:
+def _redact_spans(text: bytes, spans: list[tuple[int, int]]) -> bytes:
     pieces, done = [], 0
     for start, stop in sorted(spans):
         if start >= done:

@@ -1,4 +1,4 @@
-"""Names are bytes and may hold anything. These functions carry them into JSON and onto a terminal."""
+"""Formats text for JSON and terminals. Paths and arguments are bytes, and may hold any byte."""
 
 _NAMED_ESCAPES = {"\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
@@ -17,7 +17,7 @@ def encode(name: str) -> bytes:
 
 
 def printable(text: bytes | str, *, keep: str = "") -> str:
-    """Escape whatever a terminal would obey or hide, except the characters in `keep`."""
+    """Escape control and invisible characters, except those in `keep`."""
     if isinstance(text, bytes):
         text = decode(text)
     if text.isprintable():
@@ -47,7 +47,7 @@ def relative(path: bytes, workspace: bytes) -> bytes:
 
 
 def short(path: bytes, workspace: bytes) -> str:
-    """A path as a person reads it: relative to the workspace, and safe to print."""
+    """Format a path for display: relative to the workspace, and safe to print."""
     return printable(relative(path, workspace))
 
 
