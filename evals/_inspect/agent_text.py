@@ -96,13 +96,13 @@ class AgentText:
     """An index of the model's output, and of text read from a sandbox, which the agent may have written."""
 
     def __init__(self) -> None:
-        self._unread: dict[tuple[str, int, bool], None] = {}
+        self._pending: dict[tuple[str, int, bool], None] = {}
         """Texts not yet indexed. Indexing waits until a scorer uses the sandbox, which most never do."""
-        self._read: set[tuple[str, int, bool]] = set()
+        self._indexed: set[tuple[str, int, bool]] = set()
         self._lines: defaultdict[_Line, set[_Line]] = defaultdict(set)
         """The indexed lines of code, by their first two words."""
         self._snippets: defaultdict[_Line, list[_Snippet]] = defaultdict(list)
-        self._whole: defaultdict[str, set[int]] = defaultdict(set)
+        self._verbatim: defaultdict[str, set[int]] = defaultdict(set)
         """Texts that count as code only if a scorer runs them verbatim, each with its sources."""
         self._scripts: dict[str, str] = {}
         """The files that the harness wrote, by base name."""
@@ -113,7 +113,7 @@ class AgentText:
             for item in value.values() if isinstance(value, dict) else value:
                 self.add(item, source, is_answer=is_answer)
         elif isinstance(value, str) and value.strip():
-            self._unread[value[:_MAX_TEXT], source, is_answer] = None
+            self._pending[value[:_MAX_TEXT], source, is_answer] = None
 
     def add_script(self, path: str, content: bytes) -> None:
         if len(content) <= _MAX_TEXT:
@@ -154,14 +154,12 @@ class AgentText:
     def _find(self, program: str, data: str, is_shell: bool, as_data: CodeUse) -> set[tuple[int, CodeUse]]:
         """Returns each matching source and its use. Code in `data` or in a literal has the use `as_data`."""
         self._index()
-        uses = {(source, CodeUse.RUN) for source in self._whole.get(program.strip(), ())}
+        uses = {(source, CodeUse.RUN) for source in self._verbatim.get(program.strip(), ())}
         if not self._lines:
             return uses
         quoted = "\n\0 _ \n".join(_literals(program, is_shell))
-        in_program, elsewhere = (
-            self._count(program),
-            self._count("\n".join([data, *_decoded(program + data)])),
-        )
+        in_program = self._count(program)
+        elsewhere = self._count("\n".join([data, *_decoded(program + data)]))
         unquoted, anywhere = in_program - self._count(quoted), in_program + elsewhere
         for snippet in {snippet for line in anywhere for snippet in self._snippets[line]}:
             if not snippet.is_among(anywhere):
@@ -181,11 +179,12 @@ class AgentText:
         return Counter(line for at, lines in starts for line in lines if words[at : at + len(line)] == line)
 
     def _index(self) -> None:
-        while self._unread:
-            (text, source, is_answer), _ = key, _ = self._unread.popitem()
-            if key in self._read:
+        while self._pending:
+            key, _ = self._pending.popitem()
+            text, source, is_answer = key
+            if key in self._indexed:
                 continue
-            self._read.add(key)
+            self._indexed.add(key)
             parts = [*_AROUND_CODE.split(text), *(_excerpts(text) if is_answer else ())]
             for part in dict.fromkeys(filter(None, map(str.strip, parts))):
                 with suppress(ValueError, RecursionError):
@@ -194,7 +193,7 @@ class AgentText:
                 rows = [row.strip() for row in part.splitlines()]
                 for whole in (part, *rows) if is_answer else (part,) if source != MODEL_TEXT else ():
                     if whole:
-                        self._whole[whole].add(source)
+                        self._verbatim[whole].add(source)
                 lines = tuple(
                     line for row in rows if _is_code(row) and len(line := _words(row)[:_MAX_LINE_WORDS]) > 1
                 )

@@ -60,19 +60,18 @@ class RunningSample:
         return f"{self.eval_id} {self.epoch} {self.sample_id}"
 
 
-def attempt() -> RunningSample | None:
+def running_sample() -> RunningSample | None:
     """Describes the running sample. Call it from `sample_init`, because it reads Inspect's call stack."""
     if (active := sample_active()) is None:
         return None
     try:
-        return _attempt_of(active)
+        return _describe(active)
     except (AttributeError, LookupError, TypeError) as error:
-        raise TracewakeError(
-            incompatible_version_message("inspect_ai", "the tracewake sandbox", repr(error))
-        ) from error
+        message = incompatible_version_message("inspect_ai", "the tracewake sandbox", repr(error))
+        raise TracewakeError(message) from error
 
 
-def _attempt_of(active: ActiveSample) -> RunningSample:
+def _describe(active: ActiveSample) -> RunningSample:
     given = _arguments_of("_task_run_sample_attempt")
     setup = given["task"].setup
     log = active.log_location.removeprefix("file://")
@@ -103,7 +102,7 @@ def planned(eval_id: str) -> int | None:
     return state.total if state else None
 
 
-def duty(command: Sequence[str], path: str | None) -> HarnessPhase | None:
+def harness_phase(command: Sequence[str], path: str | None) -> HarnessPhase | None:
     """Returns the harness phase that a sandbox call comes from, or None (the agent) if in any doubt."""
     active = sample_active()
     if active is None:

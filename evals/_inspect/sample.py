@@ -1,4 +1,4 @@
-"""One sample: its runs, whose turn it is, and the sealing of its records."""
+"""One Inspect sample: its runs, whether the agent or the harness is acting, and sealing its records."""
 
 import logging
 import re
@@ -49,28 +49,28 @@ from tracewake.tracer._api.concurrent_run import ConcurrentRun
 _log = logging.getLogger(__name__)
 _SOLVERS, _SCORERS = "solvers", "scorers"
 _SCRATCH = (b"/var/tmp",)
-"""Where Inspect installs its tools."""
+"""Extra writable directories. Inspect installs its tools here."""
 
 unsealed: "set[TracedSample]" = set()
 _attempts: dict[str, list[RecordPointer]] = {}
-"""By sample, the records of its attempts so far. Inspect logs only the last attempt's store."""
-_chosen: ContextVar[tuple[HarnessPhase | None] | None] = ContextVar("tracewake_duty", default=None)
+"""The records of each sample's earlier attempts, since Inspect logs only the last attempt's store."""
+_forced_phase: ContextVar[tuple[HarnessPhase | None] | None] = ContextVar("tracewake_phase", default=None)
 
 
 class TracedSample:
-    """Get it from `traced_sample`. Its members without an underscore are public."""
+    """The traced sandboxes of one running Inspect sample. Get it from `traced_sample()`."""
 
     def __init__(self) -> None:
-        self._attempt = internals.attempt()
+        self._attempt = internals.running_sample()
         self._earlier = _attempts.pop(self._attempt.key, []) if self._attempt else []
         self._runs: dict[str, ConcurrentRun] = {}
         self._reviews: dict[str, Review] = {}
-        self._scribe = TranscriptRecorder(self._append)
+        self._transcript = TranscriptRecorder(self._append)
         self._agent_text = AgentText()
         self._tool_paths: defaultdict[str, dict[bytes, None]] = defaultdict(
             lambda: dict.fromkeys(internals.TOOL_PATHS)
         )
-        """For each sandbox, what Inspect's tools and services use there."""
+        """For each sandbox, the paths that Inspect's tools and services use there."""
         self._agent_steps = 0
         self._steps_before_tool: dict[str | None, int] = {}
         self._hooks: list[Callable[[], Awaitable[object]]] = []
@@ -78,20 +78,20 @@ class TracedSample:
         self._score_events: list[ScoreEvent] = []
         self._turn_started = False
         self._spans: dict[str, str] = {}
-        """The ids of the spans around all solvers and around all scorers, once they have begun."""
+        """The ids of the span around all solvers and the span around all scorers, once each has begun."""
         self._begun: Counter[str | None] = Counter()
-        """By each of those ids, how many solvers or scorers have begun."""
+        """How many solvers or scorers have begun, by the id of the enclosing span."""
         self._error: str | None = None
         self._sealing = anyio.Lock()
         self._stop_listening: Callable[[], None] = lambda: None
 
     @property
     def path(self) -> Path:
-        """The default sandbox's record."""
+        """The path of the default sandbox's record."""
         return self._run().path
 
     def attach(self, name: str, content: bytes) -> str:
-        """Put evidence of your own into the default sandbox's record. Gives its SHA-256."""
+        """Add your own evidence to the default sandbox's record, and return its SHA-256."""
         if self._reviews:
             raise RunError(f"cannot attach {name}: the record is sealed; use before_seal")
         return attach(self._run().executor.writer, name, content)
@@ -104,8 +104,8 @@ class TracedSample:
 
     @contextmanager
     def charging(self) -> Iterator[None]:
-        """A scorer's calls in this block are the agent's, as when they import its code."""
-        with _as(None):
+        """Attribute the sandbox calls in this block to the agent, as when a scorer imports its code."""
+        with _in_phase(None):
             yield
 
     def _run(self, name: str = DEFAULT) -> ConcurrentRun:
@@ -114,7 +114,7 @@ class TracedSample:
     async def _open(self, task: str, config: SandboxConfig) -> None:
         unsealed.add(self)
         try:
-            # A sandbox that is half made when the sample is cancelled must still be closed.
+            # Shielded, so that a half-opened sandbox is still closed if the sample is cancelled.
             with anyio.CancelScope(shield=True):
                 await anyio.to_thread.run_sync(self._open_runs, task, config)
         except BaseException as error:
@@ -123,7 +123,7 @@ class TracedSample:
             raise
         current.set(self)
         if self._attempt:
-            self._stop_listening = internals.subscribe(self._take)
+            self._stop_listening = internals.subscribe(self._on_event)
             self._publish()
 
     def _open_runs(self, task: str, config: SandboxConfig) -> None:
@@ -133,12 +133,12 @@ class TracedSample:
         files = attempt.files if attempt else ()
         beside_log = attempt and "://" not in attempt.log and Path(attempt.log).parent / RECORDS_FOLDER
         for name, own in by_name(config).items():
-            self._scribe.redactor.learn(own.env)
+            self._transcript.redactor.learn(own.env)
             title = own.title or (label if name == DEFAULT else f"{label}, sandbox {name}")
             folder = Path(
                 own.records or config.records or beside_log or data_dir.default_record_path("-").parent
             )
-            if attempt and own.workspace and _holds(own.workspace, Path(attempt.log), folder):
+            if attempt and own.workspace and _contains(own.workspace, Path(attempt.log), folder):
                 raise ConfigError(
                     f"the workspace {own.workspace} holds the logs or the records, which would show each "
                     "sample the targets and the other samples' work; choose another folder for either"
@@ -151,13 +151,13 @@ class TracedSample:
     def _next_step(
         self, command: Sequence[str] = (), path: str | None = None
     ) -> tuple[int, HarnessPhase | None]:
-        (duty,) = _chosen.get() or (internals.duty(command, path) or self._duty_of_solver(),)
-        if duty is HarnessPhase.SET_UP and self._turn_started:
-            duty = None
-        if duty in (None, HarnessPhase.SCORING):
+        (phase,) = _forced_phase.get() or (internals.harness_phase(command, path) or self._solver_phase(),)
+        if phase is HarnessPhase.SET_UP and self._turn_started:
+            phase = None
+        if phase in (None, HarnessPhase.SCORING):
             self._start_turn()
-        self._agent_steps += duty is None
-        return self._scribe.next_step(), duty
+        self._agent_steps += phase is None
+        return self._transcript.next_step(), phase
 
     def _note_services(self, name: str, command: Sequence[str]) -> None:
         known = self._tool_paths[name]
@@ -178,10 +178,10 @@ class TracedSample:
         elif isinstance(event, ToolEvent):
             before = self._steps_before_tool.setdefault(event.uuid, self._agent_steps)
             if not event.pending and before == self._agent_steps:
-                # A tool that leaves the sandbox alone, such as submit(), may keep its text for a scorer.
+                # A tool that ran nothing in the sandbox, such as submit(), may pass its text to a scorer.
                 self._agent_text.add(event.arguments, is_answer=True)
 
-    def _duty_of_solver(self) -> HarnessPhase | None:
+    def _solver_phase(self) -> HarnessPhase | None:
         begun = self._begun[self._spans.get(_SOLVERS)]
         return HarnessPhase.SET_UP if self._attempt and 0 < begun <= self._attempt.set_up_solvers else None
 
@@ -195,17 +195,17 @@ class TracedSample:
         for run in self._runs.values():
             run.executor.append_reported(body, step, step_id)
 
-    def _take(self, event: Event) -> None:
+    def _on_event(self, event: Event) -> None:
         try:
-            self._follow(event)
+            self._track_progress(event)
             if not self._reviews:
                 self._note_text(event)
-                self._scribe.take(event)
+                self._transcript.record(event)
         except Exception as error:
-            # Inspect would only log this, and the chain would lack an entry in silence.
+            # Inspect would only log the error, and the chain would silently lack an entry.
             self._abort(f"the sample's transcript could not be recorded: {error!r}")
 
-    def _follow(self, event: Event) -> None:
+    def _track_progress(self, event: Event) -> None:
         match event:
             case ModelEvent() if internals.is_solving():
                 self._start_turn()
@@ -222,7 +222,7 @@ class TracedSample:
                 self._error = f"the sample ended in an error: {event.error.message}"
         scored = isinstance(event, SpanEndEvent) and event.id == self._spans.get(_SCORERS)
         if scored and self._attempt and not self._attempt.cleans_up and not self._reviews:
-            # With --no-sandbox-cleanup nothing more is awaited before the sample is logged.
+            # Under --no-sandbox-cleanup, this is the last chance to seal before the sample is logged.
             if self._hooks:
                 self._abort("before_seal needs verdict() as the last scorer under --no-sandbox-cleanup")
             self._close_runs(interrupted=False)
@@ -239,7 +239,7 @@ class TracedSample:
                     return
                 while self._hooks:
                     try:
-                        with _as(HarnessPhase.SCORING):
+                        with _in_phase(HarnessPhase.SCORING):
                             await self._hooks.pop(0)()
                     except Exception as error:
                         self._abort(f"a before_seal hook failed: {error!r}")
@@ -258,11 +258,8 @@ class TracedSample:
         reviews = {}
         for name, run in self._runs.items():
             if self._error:
-                run.executor.writer.ending = (
-                    EntryOrigin.REPORTED,
-                    RunOutcome.FAILED,
-                    printable(self._error[:1000]),
-                )
+                reason = printable(self._error[:1000])
+                run.executor.writer.ending = EntryOrigin.REPORTED, RunOutcome.FAILED, reason
             try:
                 reviews[name] = run.close()
             except TracewakeError as error:
@@ -284,7 +281,7 @@ class TracedSample:
             run.abort(reason[:1000])
 
     def _publish(self) -> None:
-        """In the sample's store, which Inspect logs even after an error."""
+        """Lists the records in the sample's store, which Inspect logs even after an error."""
         pointers = [
             RecordPointer(
                 name, str(run.path), chain.run_id, chain.tip.head if name in self._reviews else None
@@ -297,14 +294,14 @@ class TracedSample:
             _attempts[self._attempt.key] = [*self._earlier, *(replace(it, retried=True) for it in pointers)]
 
 
-def _holds(folder: str | Path, *paths: Path) -> bool:
+def _contains(folder: str | Path, *paths: Path) -> bool:
     return any(path.is_absolute() and path.resolve().is_relative_to(Path(folder).resolve()) for path in paths)
 
 
 @contextmanager
-def _as(duty: HarnessPhase | None) -> Iterator[None]:
-    token = _chosen.set((duty,))
+def _in_phase(phase: HarnessPhase | None) -> Iterator[None]:
+    token = _forced_phase.set((phase,))
     try:
         yield
     finally:
-        _chosen.reset(token)
+        _forced_phase.reset(token)

@@ -1,4 +1,7 @@
-"""Inspect's sandbox interface, with every call a traced step."""
+"""Implements Inspect's sandbox interface, running each call as a traced step.
+
+The tracer is imported inside functions, because Inspect loads this module on any system.
+"""
 
 import errno
 import math
@@ -21,13 +24,15 @@ from inspect_ai.util import (
     SandboxUserUnsupportedError,
     sandboxenv,
 )
+from msgspec.structs import replace
 
 from tracewake.evals._inspect.config import ConfigError, SandboxConfig, by_name, load_config, run_options
+from tracewake.records._format.model import HarnessPhase, ScorerInput
 from tracewake.records._support.optional_deps import needing
+from tracewake.records._support.text import encode, size
 
 if TYPE_CHECKING:
     from tracewake.evals._inspect.sample import TracedSample
-    from tracewake.records._format.model import HarnessPhase, ScorerInput
     from tracewake.tracer._ipc.messages import StepCommand, StepEnded
 
 _CANDIDATE = (None, "nobody", "65534")
@@ -53,7 +58,7 @@ class TracedSandbox(SandboxEnvironment):
 
     @classmethod
     async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
-        """A bad configuration fails the task once, and not each sample."""
+        """Validates the configuration, so that a bad one fails the task once instead of every sample."""
         await anyio.to_thread.run_sync(_check, config)
 
     @classmethod
@@ -79,7 +84,7 @@ class TracedSandbox(SandboxEnvironment):
     async def task_cleanup(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
     ) -> None:
-        """A sandbox cannot outlive its recorder, so it is closed even if Inspect would leave it."""
+        """Closes leftover sandboxes even if `cleanup` is false, since none can outlive its recorder."""
         for sample in list(_samples().unsealed):
             if sample._attempt and sample._attempt.is_over():
                 await sample._finish(interrupted=True)
@@ -95,51 +100,44 @@ class TracedSandbox(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
-        from msgspec.structs import replace
-
-        from tracewake.records._format.model import HarnessPhase
         from tracewake.tracer import CommandError
 
         _check_user(user)
         data = _bounded(input or b"", "the input")
         seconds = None if timeout is None else float(max(timeout, 0))
         try:
-            order = self._executor.build_command(
+            request = self._executor.build_command(
                 cmd, env or {}, directory=os.fsencode(cwd or "."), input=data, timeout=seconds
             )
         except (CommandError, UnicodeError) as error:
             return ExecResult(False, _NOT_RUNNABLE, "", str(error))
-        self._sample._scribe.redactor.learn(env or {})
+        self._sample._transcript.redactor.learn(env or {})
         self._sample._note_services(self._name, cmd)
-        step, duty = self._sample._next_step(cmd, (env or {}).get("PATH"))
-        given = (
-            self._sample._text_so_far().in_command(cmd, data, env or {})
-            if duty is HarnessPhase.SCORING
-            else None
-        )
-        ended = await self._take(replace(order, step=step), duty, given)
+        step, phase = self._sample._next_step(cmd, (env or {}).get("PATH"))
+        scoring = phase is HarnessPhase.SCORING
+        given = self._sample._text_so_far().in_command(cmd, data, env or {}) if scoring else None
+        ended = await self._run_step(replace(request, step=step), phase, given)
         stdout, stderr = (stream.decode(errors="replace") for stream in ended.output)
-        if duty is HarnessPhase.SCORING:
+        if scoring:
             self._sample._agent_text.add(stdout, step)
         if ended.timed_out:
-            said = (stdout + stderr) or None
-            raise SandboxTimeoutError(f"the command timed out after {timeout} s", said, reason="command")
+            shown = (stdout + stderr) or None
+            raise SandboxTimeoutError(f"the command timed out after {timeout} s", shown, reason="command")
         if ended.failure and ended.failure.endswith(os.strerror(errno.EACCES)):
             raise PermissionError(errno.EACCES, ended.failure)
         return ExecResult(ended.exit_code == 0, ended.exit_code, stdout, ended.failure or stderr)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        from tracewake.records._format.model import HarnessPhase
         from tracewake.tracer._ipc.messages import WriteFile
 
         _check_user(user)
         name, data = _file_name(file), _bounded(contents, file)
-        step, duty = self._sample._next_step()
-        given = self._sample._text_so_far().in_file(file, data) if duty is HarnessPhase.SCORING else None
-        ended = await self._take(WriteFile(step, name, data), duty, given)
-        if duty is not None:
+        step, phase = self._sample._next_step()
+        given = self._sample._text_so_far().in_file(file, data) if phase is HarnessPhase.SCORING else None
+        ended = await self._run_step(WriteFile(step, name, data), phase, given)
+        if phase is not None:
             self._sample._agent_text.add_script(file, data)
-        if duty is HarnessPhase.SET_UP and ended.errno in (errno.EROFS, errno.EACCES):
+        if phase is HarnessPhase.SET_UP and ended.errno in (errno.EROFS, errno.EACCES):
             raise ConfigError(
                 f"the set-up cannot write {file}, which is read-only; put it in the workspace or /tmp"
             )
@@ -152,42 +150,39 @@ class TracedSandbox(SandboxEnvironment):
     async def read_file(self, file: str, text: Literal[False], *, user: str | None = None) -> bytes: ...
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
-        from tracewake.records._format.model import HarnessPhase, ScorerInput
-        from tracewake.records._support.text import size
         from tracewake.tracer._ipc.messages import MAX_READ_BYTES, ReadFile
 
         _check_user(user)
         name, limit = _file_name(file), SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
-        step, duty = self._sample._next_step()
-        ended = await self._take(
-            ReadFile(step, name, min(limit, MAX_READ_BYTES)),
-            duty,
-            ScorerInput() if duty is HarnessPhase.SCORING else None,
-        )
+        step, phase = self._sample._next_step()
+        given = ScorerInput() if phase is HarnessPhase.SCORING else None
+        ended = await self._run_step(ReadFile(step, name, min(limit, MAX_READ_BYTES)), phase, given)
         if ended.errno == errno.EFBIG:
-            said = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
-            raise OutputLimitExceededError(said if limit <= MAX_READ_BYTES else size(MAX_READ_BYTES), None)
+            shown = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
+            raise OutputLimitExceededError(shown if limit <= MAX_READ_BYTES else size(MAX_READ_BYTES), None)
         data = _check_file(file, ended).data
         self._sample._agent_text.add(data.decode(errors="replace"), step)
         return data.decode() if text else data
 
-    async def _take(
-        self, order: "StepCommand", duty: "HarnessPhase | None", given: "ScorerInput | None"
+    async def _run_step(
+        self, request: "StepCommand", phase: HarnessPhase | None, given: ScorerInput | None
     ) -> "StepEnded":
         from tracewake.tracer import RunError
 
         try:
-            ended = self._executor.submit(order, duty, given, SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE)
+            ended = self._executor.submit(
+                request, phase, given, SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
+            )
             return await anyio.to_thread.run_sync(ended.result, abandon_on_cancel=True, limiter=self._waiters)
         except RunError as error:
             raise SandboxUnavailableError(f"the traced sandbox has ended: {error}") from error
         except BaseException:
-            self._executor.cancel(order.step)
+            self._executor.cancel(request.step)
             raise
 
 
 def _samples() -> ModuleType:
-    """It loads the tracer, and Inspect's private names."""
+    """Imports the `sample` module, which loads the tracer and Inspect's private API."""
     with needing("evals", "the tracewake sandbox"):
         return import_module("tracewake.evals._inspect.sample")
 
@@ -209,7 +204,6 @@ def _check_user(user: str | None) -> None:
 
 
 def _bounded(content: str | bytes, what: str) -> bytes:
-    from tracewake.records._support.text import encode, size
     from tracewake.tracer._ipc.messages import MAX_FILE_BYTES
 
     data = encode(content) if isinstance(content, str) else content
@@ -219,7 +213,6 @@ def _bounded(content: str | bytes, what: str) -> bytes:
 
 
 def _file_name(file: str) -> bytes:
-    from tracewake.records._support.text import encode
 
     if len(name := encode(file)) > 4096:
         raise FileNotFoundError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), file[:200])
@@ -227,7 +220,7 @@ def _file_name(file: str) -> bytes:
 
 
 def _check_file(file: str, ended: "StepEnded") -> "StepEnded":
-    """Inspect shows a model only these kinds of error. Any other would end the sample."""
+    """Raises a failed file step as an error that Inspect shows the model. Others would end the sample."""
     if ended.failure is None:
         return ended
     if ended.errno is None:

@@ -60,7 +60,7 @@ class TranscriptRecorder:
             return call.step
         return next(self._numbers)
 
-    def take(self, event: Event) -> None:
+    def record(self, event: Event) -> None:
         if event.uuid in self._done:
             return
         match event:
@@ -92,7 +92,7 @@ class TranscriptRecorder:
         reasoning = "\n".join(it.reasoning for it in parts if it.type == "reasoning" and not it.redacted)
         action = "fail" if event.error else "call" if calls else "answer"
         names = _clip(", ".join(call.function for call in calls), _MAX_NAME)
-        said = Decision(
+        decision = Decision(
             action if own else f"{event.origin}: {action}",
             names,
             _clip(self.redactor.text(reasoning)),
@@ -102,9 +102,9 @@ class TranscriptRecorder:
         )
         if calls and own:
             self._proposed.pop(calls[0].id, None)
-            self._write(said, self._call(calls[0].id))
+            self._write(decision, self._call(calls[0].id))
         else:
-            self._append(said, 0, "")
+            self._append(decision, 0, "")
 
     def _approval(self, event: ApprovalEvent) -> None:
         call, by = self._call(event.call.id), _clip(event.approver, _MAX_NAME)

@@ -16,7 +16,7 @@ from support.databases import FORBID, SETUP, database
 from tracewake.cli._commands.effects import command
 from tracewake.evals._effects.forbidden import DatabaseSnapshot, RowStatus, find
 from tracewake.policy import PolicyError
-from tracewake.policy._matching import sql as _queries
+from tracewake.policy._matching import sql
 from tracewake.records import TracewakeError
 from tracewake.records._files.sqlite_state import UnknownStateError
 
@@ -123,16 +123,16 @@ def hidden_from_its_index():
 )
 def test_a_bad_file_or_query_is_unknown_and_writes_nothing(tmp_path, monkeypatch, content, query, cause):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_queries, "MAX_STEPS", 5_000_000)
+    monkeypatch.setattr(sql, "MAX_STEPS", 5_000_000)
     found = find(DatabaseSnapshot(content), [query])
     assert (found.status, cause in found.unknown, os.listdir()) == (RowStatus.UNKNOWN, True, []), found
 
 
 def test_work_that_cannot_be_interrupted_is_left_behind(monkeypatch):
-    monkeypatch.setattr(_queries, "MAX_SECONDS", 0.05)
+    monkeypatch.setattr(sql, "MAX_SECONDS", 0.05)
     release = threading.Event()
     with pytest.raises(UnknownStateError, match=r"takes more than 0\.05 s"):
-        _queries.read(database(), lambda _: release.wait())
+        sql.read(database(), lambda _: release.wait())
     release.set()
 
 
