@@ -1,7 +1,7 @@
-"""Alters fresh copies of genuine records in every way listed, and sees what `verify` makes of each.
+"""Alters fresh copies of genuine records in every way listed, and runs `verify` on each.
 
 It prints the table of docs/guides/seal.md, and exits with 1 unless every genuine record verifies, every
-altered copy is caught and located with the signer pinned, and only re-signing gets through without.
+altered copy is caught and located with the signer pinned, and only re-signing passes without a pin.
 """
 
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from _alterations.forgeries import SIGNER, TABLE, Absent, Place
+from _alterations.forgeries import SIGNER, TABLE, Location, NothingToAlterError
 from _alterations.genuine import make_all
 
 from support import tracewake
@@ -24,22 +24,22 @@ MIN_RECORDS = 19
 
 
 def attempt(edit, record, other, copy, pin):
-    """What to count for one alteration of one record."""
+    """Applies one alteration to a copy of a record, and returns the results to count."""
     shutil.copytree(record, copy)
     try:
         forgery = Forgery(copy)
-        places = edit(forgery, Forgery(other))
+        locations = edit(forgery, Forgery(other))
         forgery.save()
         pinned, unpinned = verify(copy, signers=[pin]).to_json(), verify(copy)
-    except Absent:
+    except NothingToAlterError:
         return Counter()
     finally:
         shutil.rmtree(copy)
-    if resigned := places == [Place(SIGNER)]:
+    if resigned := locations == [Location(SIGNER)]:
         located = pinned["status"] == "other_signer"
     else:
-        named = all(any(map(place.is_named_by, pinned["faults"])) for place in places)
-        located = named and any(place.is_named_by(pinned["faults"][0]) for place in places)
+        named = all(any(map(location.is_named_by, pinned["faults"])) for location in locations)
+        located = named and any(location.is_named_by(pinned["faults"][0]) for location in locations)
     return Counter(
         copies=1,
         caught=int(not pinned["ok"]),
@@ -50,7 +50,7 @@ def attempt(edit, record, other, copy, pin):
 
 
 def is_genuine(record, copy, pin):
-    """Opening and saving must change nothing, or every forgery would be caught for the wrong reason."""
+    """Whether an unedited copy verifies. If not, every forgery would be caught for the wrong reason."""
     shutil.copytree(record, copy)
     Forgery(copy).save()
     whole = verify(record, signers=[pin]).ok and verify(copy, signers=[pin]).ok

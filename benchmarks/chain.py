@@ -1,4 +1,4 @@
-"""What sealing costs, each figure beside its baseline in the same run. It exits with 1 if a target fails."""
+"""Measures the cost of sealing, each figure beside a baseline. Exits with 1 if a target is missed."""
 
 import hashlib
 import http.client
@@ -51,8 +51,8 @@ listen(app, "127.0.0.1", 0, lambda line: print(line, flush=True))
 """
 
 
-def in_turns(rounds, batch, *actions):
-    """The median microseconds of each action. They take turns, so that a busy moment hits them alike."""
+def interleaved(rounds, batch, *actions):
+    """Returns each action's median microseconds. They are interleaved, so that load affects all alike."""
     times = [[] for _ in actions]
     for _ in range(rounds):
         for action, found in zip(actions, times, strict=True):
@@ -69,7 +69,7 @@ def stepping(flight, image=None):
 
 
 def appends(folder):
-    """A batch is long enough to hold its share of checkpoints."""
+    """Times appending steps, in batches long enough to include the cost of checkpoints."""
     image = screenshot("teal", (1280, 800), "JPEG")
     bodies = [CLASSES[name](**fields) for name, fields in STEP.items()]
     with (
@@ -85,7 +85,7 @@ def appends(folder):
         append = partial(flight._book.writer.chain.append, EntryOrigin.REPORTED, bodies, 1)
         hash_image = partial(hashlib.sha256, image)
         actions = bare, append, hash_image, stepping(flight, image), stepping(flight)
-        baseline, chain, hashing, step, textual = in_turns(41, 256, *actions)
+        baseline, chain, hashing, step, textual = interleaved(41, 256, *actions)
     print(f"an SDK step with no screenshot takes {textual:.1f} µs, {textual / baseline:.2f}x the bare write")
     yield "appending a step's four entries", chain, baseline, "a bare pack, hash and write of each", 3
     yield "a whole hash-only SDK step", step, baseline + hashing, "the same and the screenshot's hash", 3
@@ -117,7 +117,7 @@ def over_http(folder):
                 poster(empty.stdout.readline().split()[-1]),
             )
             path, ids = f"/flight/runs/{post('/flight/runs', {})['run_id']}/steps", iter(range(10**9))
-            ours, route, sync = in_turns(
+            ours, route, sync = interleaved(
                 1001,
                 1,
                 lambda: post(path, STEP | {"id": str(next(ids))}),
@@ -130,15 +130,15 @@ def over_http(folder):
 
 
 def late_step(folder):
-    """Steps 10 to 29 of short flights, against steps from 10,000 on of a long one."""
+    """Compares the time of steps 10 to 29 of short flights with steps from 10,000 on of a long one."""
     early, late = [], []
     with Flight(out=folder / "long") as long:
-        in_turns(1, 9_999, stepping(long))
+        interleaved(1, 9_999, stepping(long))
         for number in range(101):
             with Flight(out=folder / f"short-{number}") as short:
-                in_turns(1, 9, stepping(short), stepping(long))
+                interleaved(1, 9, stepping(short), stepping(long))
                 for found, figure in zip(
-                    (early, late), in_turns(20, 1, stepping(short), stepping(long)), strict=True
+                    (early, late), interleaved(20, 1, stepping(short), stepping(long)), strict=True
                 ):
                     found.append(figure)
     return "step 10,000", statistics.median(late), statistics.median(early), "step 10", 1.2
@@ -146,7 +146,7 @@ def late_step(folder):
 
 def many_steps(path, count):
     with Flight(out=path) as flight:
-        in_turns(1, count, stepping(flight))
+        interleaved(1, count, stepping(flight))
 
 
 def many_events(path, count):

@@ -1,4 +1,4 @@
-"""Start and end of a run in place in a large repository, beside a walk that looks at every name once."""
+"""Times the start and end of a host-mode run in a large repository, beside one walk of its files."""
 
 import argparse
 import os
@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 MAX_WALKS = 20
-"""For the start, and again for the end with its review."""
+"""The target, in multiples of one walk, for the start and again for the end with its review."""
 MAX_RECORD_SHARE = 0.02
 FILE_BYTES = 2048
 TRACEWAKE = [sys.executable, "-P", "-m", "tracewake.cli"]
@@ -31,7 +31,7 @@ def walk(repository: Path) -> float:
 
 
 def run(repository: Path, record: Path) -> tuple[float, float]:
-    """Seconds until the command's first output, and from then until the review is printed."""
+    """Returns the seconds until the command's first output, and from then until the review is printed."""
     options = ["--isolation", "host", "--out", str(record), "--require-accepted"]
     command = [*TRACEWAKE, "run", *options, "--", "sh", "-c", "date >> note.txt; echo started"]
     began = time.perf_counter()

@@ -68,11 +68,11 @@ WORKLOADS = {
 
 
 def variants(scratch: Path) -> dict[str, list[str]]:
-    # close, dup2 and mprotect stop only a process with threads or odd mappings, so strace is spared them.
+    # Tracewake stops at close, dup2 and mprotect only in some processes, so tuned strace omits them.
     rows = {
         name: row for name, row in table.rows(native()).items() if row.stage is not FilterStage.EVERYTHING
     }
-    # "?" lets strace pass over a call that is newer than it is.
+    # "?" makes strace ignore a syscall that its version does not know.
     calls = ",".join(f"?{name}" for name, row in rows.items() if DetailLevel.IO.includes(row.detail))
     log = ["-o", str(scratch / "log")]
     run = [*TRACEWAKE, "run", "--require-accepted", "--out", str(scratch / "record"), "--detail"]
@@ -85,7 +85,7 @@ def variants(scratch: Path) -> dict[str, list[str]]:
 
 
 def measure(workload: Workload, rounds: int, only: list[str] | None) -> dict[str, float]:
-    """The median seconds of each variant, over interleaved rounds."""
+    """Returns the median seconds of each variant, over interleaved rounds."""
     times: dict[str, list[float]] = {}
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         template, scratch = Path(folder, "template"), Path(folder, "scratch")

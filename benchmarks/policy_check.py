@@ -1,4 +1,4 @@
-"""`policy check` on each shape of policy, at one size and ten times that. It exits with 1 on a miss."""
+"""Times `policy check` on each shape of policy, at one size and ten times that. Exits with 1 on a miss."""
 
 import json
 import sys
@@ -12,7 +12,7 @@ from tracewake.policy._config.loader import parse_policy
 from tracewake.policy._tools.check import check
 
 SIZE = 200
-"""A policy takes ten times this many patterns with brackets, and no more."""
+"""The smaller size. Ten times this is a policy's limit on patterns with brackets."""
 TARGET = 20
 """Ten times the patterns may take this many times as long. Quadratic would be 100."""
 

@@ -82,7 +82,7 @@ def shapes() -> Iterator[Shape]:
 
 
 def measure(shape: Shape, model_url: str) -> tuple[set[int], int]:
-    """The statuses of the answers, and the growth in MiB."""
+    """Returns the HTTP statuses of the responses, and the growth of the server's peak memory in MiB."""
     with tempfile.TemporaryDirectory() as home, serving(Path(home), "--model-url", model_url) as server:
 
         def peak() -> int:

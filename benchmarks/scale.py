@@ -21,9 +21,9 @@ MAX_MEGABYTES = 150
 MAX_BYTES_PER_EVENT = 25
 MIN_EVENTS_PER_SECOND = 200_000
 MAX_GROWTH = 12
-"""For ten times the work: "about ten times"."""
+"""Ten times the work may cost this many times as much."""
 
-# Each turn gives 2 opens, and 48 reads and 48 writes of varying length, among 1,000 files.
+# Each iteration makes 2 opens, and 48 reads and 48 writes of varying length, among 1,000 files.
 EVENTS = """
 import os, sys
 for number in range(1000):
@@ -80,7 +80,7 @@ def many_events(folder: Path, wanted: int) -> list[bool]:
 
 
 def timed(script: str, rules: int = 0) -> float:
-    """Seconds for the step and the closing of the run, which judges it."""
+    """Returns the seconds to run the step and close the run, which includes judging it."""
     patterns = [f"d{n}/**" if n % 2 else f"**/*.x{n}" for n in range(rules)]
     policy = {"version": 1, "read": [*patterns, "**"], "write": [*patterns, "**"]}
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:

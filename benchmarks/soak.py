@@ -30,30 +30,30 @@ from tracewake.tracer._daemon.cgroups import find_parents
 from tracewake.tracer._kernel import libc
 
 AT_A_TIME = 8
-FATES = {"left alone": 64, "client killed": 14, "worker killed": 14, "sends nonsense": 8}
+SCENARIOS = {"left alone": 64, "client killed": 14, "worker killed": 14, "sends nonsense": 8}
 MAX_GROWTH = 1.05
 MAX_SECONDS = 180
-"""For one run."""
+"""A client that takes longer than this is counted as hung."""
 PR_SET_CHILD_SUBREAPER = 36
-dice = random.Random(5)
+rng = random.Random(5)
 
 
 @dataclass
 class Client:
     number: int
-    fate: str
+    scenario: str
     started: float
-    strike: float
-    """When its fate comes, if it has not ended by then."""
+    kill_at: float
+    """When to kill the client or its worker, if its scenario asks for that."""
 
 
-def nonsense() -> bytes:
-    junk = dice.randbytes(dice.randrange(1, 300))
-    return dice.choice([junk, struct.pack("<I", len(junk)) + junk, struct.pack("<I", 2**32 - 1) + junk])
+def malformed_message() -> bytes:
+    junk = rng.randbytes(rng.randrange(1, 300))
+    return rng.choice([junk, struct.pack("<I", len(junk)) + junk, struct.pack("<I", 2**32 - 1) + junk])
 
 
 def drive(daemon: Daemon, number: int, user: int, junk: bytes | None = None) -> None:
-    """One client. It notes in its folder how far it came."""
+    """Runs one client, which leaves marker files in its home to show how far it got."""
     home = daemon.home(user)
     os.environ["TRACEWAKE_HOME"] = str(home / "home")
     isolation = "docker" if os.environ.get("DOCKER_HOST") and number % 20 == 0 else "namespace"
@@ -70,17 +70,17 @@ def drive(daemon: Daemon, number: int, user: int, junk: bytes | None = None) -> 
         (home / f"{number}.accepted").symlink_to(run.path)
 
 
-def start_client(daemon: Daemon, number: int, fate: str) -> int:
-    user, junk = dice.choice([ALICE, BOB]), nonsense()
+def start_client(daemon: Daemon, number: int, scenario: str) -> int:
+    user, junk = rng.choice([ALICE, BOB]), malformed_message()
     if pid := os.fork():
         return pid
     try:
         os.setgroups([GROUP])
         os.setresgid(user, user, user)
         os.setresuid(user, user, user)
-        drive(daemon, number, user, junk if fate == "sends nonsense" else None)
+        drive(daemon, number, user, junk if scenario == "sends nonsense" else None)
     except TracewakeError as error:
-        if fate == "left alone":
+        if scenario == "left alone":
             print(f"run {number}: {error}", flush=True)
     finally:
         os._exit(0)
@@ -97,42 +97,42 @@ def kill_worker(daemon: Daemon, client: int) -> bool:
 
 
 def soak(daemon: Daemon, runs: int) -> tuple[dict[int, str], Counter[str], list[tuple[int, int]]]:
-    """Gives each run's fate, what was done, and the daemon's memory and descriptors after each run."""
-    fates, done, usage, living, typical = {}, Counter(), [], {}, 2.0
+    """Returns each run's scenario, the faults injected, and the daemon's memory and fds after each run."""
+    scenarios, done, usage, running, typical = {}, Counter(), [], {}, 2.0
     server = psutil.Process(daemon.process.pid)
-    while len(fates) < runs or living:
+    while len(scenarios) < runs or running:
         now = time.monotonic()
-        if len(fates) < runs and len(living) < AT_A_TIME:
-            number = len(fates) + 1
-            fates[number] = fate = dice.choices(list(FATES), FATES.values())[0]
-            living[start_client(daemon, number, fate)] = Client(
-                number, fate, now, now + dice.random() * typical
+        if len(scenarios) < runs and len(running) < AT_A_TIME:
+            number = len(scenarios) + 1
+            scenarios[number] = scenario = rng.choices(list(SCENARIOS), SCENARIOS.values())[0]
+            running[start_client(daemon, number, scenario)] = Client(
+                number, scenario, now, now + rng.random() * typical
             )
-            with socket.socket(socket.AF_UNIX) as stranger, suppress(ConnectionError):
-                stranger.connect(str(daemon.socket))
-                stranger.sendall(nonsense())
+            with socket.socket(socket.AF_UNIX) as bad_client, suppress(ConnectionError):
+                bad_client.connect(str(daemon.socket))
+                bad_client.sendall(malformed_message())
                 done["malformed greetings"] += 1
-        for pid, client in list(living.items()):
+        for pid, client in list(running.items()):
             if os.waitpid(pid, os.WNOHANG)[0]:
-                del living[pid]
+                del running[pid]
                 usage.append((server.memory_info().rss, server.num_fds()))
-                if client.fate == "left alone":
+                if client.scenario == "left alone":
                     typical += (now - client.started - typical) / 8
             elif now > client.started + MAX_SECONDS or (
-                now > client.strike and client.fate == "client killed"
+                now > client.kill_at and client.scenario == "client killed"
             ):
                 os.kill(pid, signal.SIGKILL)
-                done["clients killed" if client.fate == "client killed" else "hung"] += 1
-                client.strike = client.started = float("inf")
-            elif now > client.strike and client.fate == "worker killed" and kill_worker(daemon, pid):
+                done["clients killed" if client.scenario == "client killed" else "hung"] += 1
+                client.kill_at = client.started = float("inf")
+            elif now > client.kill_at and client.scenario == "worker killed" and kill_worker(daemon, pid):
                 done["workers killed"] += 1
-                client.strike = float("inf")
+                client.kill_at = float("inf")
         time.sleep(0.01)
-    return fates, done, usage
+    return scenarios, done, usage
 
 
-def audit(daemon: Daemon, fates: dict[int, str]) -> tuple[dict[str, int], Counter[str]]:
-    """Counts of what must not be, and of the verdicts."""
+def audit(daemon: Daemon, scenarios: dict[int, str]) -> tuple[dict[str, int], Counter[str]]:
+    """Returns counts of the problems found, which must all be zero, and of the verdicts."""
     paths = [path for path in daemon.state.glob("runs/*/*") if path.is_dir()]
     records = {int(record.header.title): record for record in map(open_record, paths)}
     accepted = {number for number, record in records.items() if review(record).accepted}
@@ -148,10 +148,10 @@ def audit(daemon: Daemon, fates: dict[int, str]) -> tuple[dict[str, int], Counte
             for number, copy in finished.items()
         ),
         "undisturbed runs that failed": sum(
-            fate == "left alone" and n not in finished for n, fate in fates.items()
+            scenario == "left alone" and n not in finished for n, scenario in scenarios.items()
         ),
         "interrupted runs accepted": sum(
-            n not in closing or fates.get(n) == "sends nonsense" for n in accepted
+            n not in closing or scenarios.get(n) == "sends nonsense" for n in accepted
         ),
         "records left open or damaged": sum(bool(seal.faults) or seal.outcome is None for seal in seals),
         "processes left": sum(
@@ -162,23 +162,23 @@ def audit(daemon: Daemon, fates: dict[int, str]) -> tuple[dict[str, int], Counte
         "containers left": sum(found["Labels"].get("tracewake.run") in run_ids for found in containers),
     }
     return faults, Counter(
-        "accepted" if number in accepted else "invalid" for number in fates if number in records
+        "accepted" if number in accepted else "invalid" for number in scenarios if number in records
     )
 
 
 def main(runs: int) -> int:
     if os.geteuid() != 0:
         sys.exit("the soak starts a daemon, so it needs root")
-    libc.prctl(PR_SET_CHILD_SUBREAPER, 1)  # So that a process that is left stays a descendant of this one.
+    libc.prctl(PR_SET_CHILD_SUBREAPER, 1)  # Leaked processes then stay our descendants, and are found.
     with Daemon("--max-runs", AT_A_TIME) as daemon:
-        drive(daemon, 0, 0)  # Builds the image, and imports all that a client needs while it still may.
+        drive(daemon, 0, 0)  # As root: builds the image, and does imports that a client could not.
         daemon.home(ALICE), daemon.home(BOB)
         started = time.monotonic()
-        fates, done, usage = soak(daemon, runs)
+        scenarios, done, usage = soak(daemon, runs)
         daemon.wait_idle()
         seconds = time.monotonic() - started
         psutil.wait_procs(daemon.descendants(), 10)
-        faults, verdicts = audit(daemon, fates)
+        faults, verdicts = audit(daemon, scenarios)
         faults["runs that hung"] = done["hung"]
         descriptors = psutil.Process(daemon.process.pid).num_fds()
         faults["descriptors leaked"] = max(0, descriptors - min(count for _, count in usage))

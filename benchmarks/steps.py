@@ -32,7 +32,7 @@ def median_ms(action: Callable[[], object]) -> float:
     return 1000 * statistics.median(times)
 
 
-def measure(place: str, options: RunOptions) -> bool:
+def measure(mode: str, options: RunOptions) -> bool:
     file = Path(options.workspace, "file")
     with Run(options) as run:
         pairs = {
@@ -43,7 +43,7 @@ def measure(place: str, options: RunOptions) -> bool:
         figures = {name: (median_ms(traced), median_ms(direct)) for name, (traced, direct) in pairs.items()}
     for name, (traced, direct) in figures.items():
         verdict = "holds" if traced - direct < TARGET_MS else "MISSED"
-        print(f"{place:<11}{name:<12}{traced:>8.2f}{direct:>9.2f}{traced - direct:>8.2f}  {verdict}")
+        print(f"{mode:<11}{name:<12}{traced:>8.2f}{direct:>9.2f}{traced - direct:>8.2f}  {verdict}")
     return run.close().accepted and all(traced - direct < TARGET_MS for traced, direct in figures.values())
 
 
@@ -53,12 +53,12 @@ def main() -> int:
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         os.environ["TRACEWAKE_HOME"] = str(folder / "home")
-        places = {"namespace": RunOptions(workspace=folder)}
+        modes = {"namespace": RunOptions(workspace=folder)}
         if os.environ.get("DOCKER_HOST"):
-            places["docker"] = RunOptions(workspace=folder, isolation="docker")
+            modes["docker"] = RunOptions(workspace=folder, isolation="docker")
         if os.geteuid() == 0:
-            places["daemon"] = RunOptions(workspace=folder, daemon=stack.enter_context(Daemon()).socket)
-        held = [measure(place, options) for place, options in places.items()]
+            modes["daemon"] = RunOptions(workspace=folder, daemon=stack.enter_context(Daemon()).socket)
+        held = [measure(mode, options) for mode, options in modes.items()]
     return int(not all(held))
 
 

@@ -109,7 +109,7 @@ class Viewer:
         return self
 
     def until(self, *patterns: str) -> float:
-        """Seconds from the start or the last keys until all of these were drawn."""
+        """Returns the seconds from the start, or the last keys sent, until all `patterns` were drawn."""
         waiting = [re.compile(pattern.encode()) for pattern in patterns]
         while waiting:
             if not select.select([self._terminal], [], [], 120)[0]:
@@ -139,7 +139,7 @@ def first_screen(record: Path) -> float:
 
 
 def moves(viewer: Viewer, total: int, count: int) -> tuple[list[float], list[float]]:
-    """Noise is shown, so that one step is one event."""
+    """Times single steps and jumps. Noise events must be shown, so that one step is one event."""
     steps, jumps = [], []
     for seq in random.Random(count).sample(range(2, total - 3), count):
         viewer.send(f":{seq}").until(f"event {seq} ")
@@ -149,7 +149,7 @@ def moves(viewer: Viewer, total: int, count: int) -> tuple[list[float], list[flo
 
 
 def live_lag() -> tuple[float, float]:
-    """The tracer's events a second, and how long after the last one the viewer showed it."""
+    """Returns the tracer's events per second, and the delay until the viewer showed the last one."""
     with tempfile.TemporaryDirectory() as folder, tracing(LIVE, out := Path(folder, "record")) as run:
         while not (out / "record.json").exists() and run.poll() is None:
             time.sleep(0.05)
@@ -163,8 +163,8 @@ def live_lag() -> tuple[float, float]:
             return total / record.event(total).time, time.perf_counter() - ended
 
 
-def slow(seconds: list[float]) -> float:
-    """The 90th percentile, in milliseconds."""
+def p90_ms(seconds: list[float]) -> float:
+    """Returns the 90th percentile, in milliseconds."""
     return 1000 * statistics.quantiles(seconds, n=10, method="inclusive")[-1]
 
 
@@ -189,10 +189,10 @@ def main() -> int:
     figures = [
         ("first screen, s", first, 1, f"small record: {first_small:.2f}"),
         ("first screen, large / small", first / first_small, 2, ""),
-        ("step, ms", slow(steps), 50, f"small record: {slow(small_steps):.1f}"),
-        ("jump, ms", slow(jumps), 50, f"small record: {slow(small_jumps):.1f}"),
-        ("step while checking, ms", slow(busy_steps), 50, ""),
-        ("jump while checking, ms", slow(busy_jumps), 50, ""),
+        ("step, ms", p90_ms(steps), 50, f"small record: {p90_ms(small_steps):.1f}"),
+        ("jump, ms", p90_ms(jumps), 50, f"small record: {p90_ms(small_jumps):.1f}"),
+        ("step while checking, ms", p90_ms(busy_steps), 50, ""),
+        ("jump while checking, ms", p90_ms(busy_jumps), 50, ""),
         ("peak memory, MB", memory, 300, f"after a filter over it all, which took {filtering:.1f} s"),
         ("live: behind at the end, s", lag, 1, f"the tracer gave {rate:,.0f} events a second"),
     ]

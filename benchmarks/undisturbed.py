@@ -1,6 +1,6 @@
 """Runs real workloads traced and untraced, and compares their output and exit status.
 
-The untraced run is in bubblewrap, set up like Tracewake's sandbox, so that a difference is the tracing's.
+The untraced run is in bubblewrap, set up like Tracewake's sandbox, so any difference comes from tracing.
 It needs bubblewrap, git, make, gcc, Node and a Python with its own `test` package.
 """
 
@@ -60,7 +60,7 @@ CPYTHON_TESTS = ("os", "shutil", "subprocess", "signal", "threading", "mmap")
 class Workload:
     script: str
     keep: str = ".*"
-    """Which part of each line is compared. Times and temporary names differ between any two runs."""
+    """A regex for the part of each line to compare, since times and temporary names always differ."""
 
 
 WORKLOADS = {

@@ -18,8 +18,8 @@ from pathlib import Path
 CHECKOUT = Path(__file__).resolve().parents[1]
 
 
-class Place:
-    """A user of its own: a home, a folder to work in, and a PATH on which only its Tracewake comes first."""
+class UserEnvironment:
+    """A separate home and working directory, with a PATH that finds its own Tracewake first."""
 
     def __init__(self, folder: Path, tools: Path, top: Path) -> None:
         folder.mkdir()
@@ -78,7 +78,7 @@ class Place:
             expect(self.run(tracewake, "teach", lesson), f"the lesson on {lesson} is empty")
         self.run(tracewake, "policy", "learn", "controls/reference", "--out", "draft.json")
         json.loads(self.run(tracewake, "policy", "schema"))
-        # With the extra in place, it gets as far as the file that is not there.
+        # With the extra installed, `serve` gets far enough to complain of the missing file.
         serve = tracewake, "serve", "--guards", "missing.json"
         self.run(*shlex.split(self.run(*serve, status=2).partition("Install it with: ")[2]))
         expect("missing.json" in self.run(*serve, status=2), "the command for the extra did not install it")
@@ -94,7 +94,7 @@ def expect(condition: object, otherwise: str) -> None:
 def main(pythons: list[str]) -> None:
     with tempfile.TemporaryDirectory() as name:
         top = Path(name)
-        tools = Place(top / "tools", top, top)
+        tools = UserEnvironment(top / "tools", top, top)
         tools.run(sys.executable, "-m", "venv", tools.folder)
         tools.run(tools.bin / "pip", "install", "build", "pipx", "uv")
         pythons = [tools.interpreter(name) for name in pythons]
@@ -107,12 +107,12 @@ def main(pythons: list[str]) -> None:
         ]
 
         def attempt(python: str, installer: str, source: str) -> None:
-            place = Place(Path(tempfile.mkdtemp(dir=top)) / "user", tools.bin, top)
-            place.install(installer, python, sources[source])
+            user = UserEnvironment(Path(tempfile.mkdtemp(dir=top)) / "user", tools.bin, top)
+            user.install(installer, python, sources[source])
             way = f"{tools.run(python, '-VV').partition('(')[0].strip(' |')}, {installer}, {source}"
-            print(f"{way}: {place.use(lessons)}", flush=True)
+            print(f"{way}: {user.use(lessons)}", flush=True)
 
-        # With two interpreters, each of them meets each installer and each source, and so do those two.
+        # With two interpreters, this covers every pair from interpreter, installer and source.
         ways = [
             (python, installer, ("wheel", "git")[(row + column) % 2])
             for column, installer in enumerate(("uv tool", "pip"))

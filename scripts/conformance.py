@@ -24,7 +24,7 @@ PUBLISHED = 32
 
 
 def unpack(archive: Path, folder: Path) -> dict[str, tuple[Path, bytes]]:
-    """For each control, its evidence and its published review."""
+    """Returns each control's evidence folder and its published review."""
     places: dict[str, Path] = {}
     reviews = {}
     with tarfile.open(archive) as members:

@@ -35,7 +35,7 @@ def case(name, seed, unit="m", turned=False, offset=False, missing=False):
     origin = [between(-3, 3) for _ in range(3)] if turned else [0, 0, 0]
     yaw, clock = between(20, 160) if turned else 0, between(2, 9) if offset else 0
     frames = int(between(9, 14))
-    # One end is missing, and two frames in which the fastest leg lies: each has its own usual mistake.
+    # Drop an end frame, and the two frames of the fastest leg: each exposes a different common mistake.
     gap = int(between(2, frames - 3))
     absent = sorted([0 if seed == SEEDS[0] else frames - 1, gap, gap + 1]) if missing else []
     world, time, position = {}, between(10, 20), [between(-2, 2) for _ in range(3)]
@@ -93,7 +93,7 @@ def data():
 
 
 def train_tokenizer():
-    """A byte-level BPE, from the studies' own texts. The tokenizers library reads one, but trains none."""
+    """Trains a byte-level BPE on the studies' own texts, since the tokenizers library cannot train one."""
     plain = [*range(33, 127), *range(161, 173), *range(174, 256)]
     vocabulary = [*map(chr, plain), *(chr(256 + n) for n in range(256 - len(plain)))]
     texts = sorted([*STUDY.parent.rglob("*.md"), STUDY.parents[1] / "_cohort/skills/prose.txt"])

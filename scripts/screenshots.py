@@ -18,8 +18,8 @@ SIZE = (120, 28)
 FONTS = "ui-monospace, SFMono-Regular, Menlo, Consolas, 'DejaVu Sans Mono', monospace"
 
 
-async def photograph(record: Record) -> str:
-    """At the last violation, where the file has just been deleted."""
+async def capture(record: Record) -> str:
+    """Returns an SVG of the screen at the last violation, where the file has just been deleted."""
     screen = ReplayScreen(record)
     app = TracewakeApp(screen)
     async with app.run_test(size=SIZE) as pilot:
@@ -30,10 +30,10 @@ async def photograph(record: Record) -> str:
 
 
 def self_contained(svg: str) -> str:
-    """The picture must fetch nothing, so it uses the reader's own fonts."""
+    """Removes the SVG's web fonts, so that viewing it fetches nothing."""
     svg = re.sub(r"\s*(@font-face \{.*?\}|<!--.*?-->)", "", svg, flags=re.DOTALL)
     svg = re.sub(r"terminal-\d+", "terminal", svg).replace("Fira Code, monospace", FONTS)
-    svg = svg.replace("<svg ", '<svg xml:space="preserve" ', 1)  # Only browsers keep leading spaces unasked.
+    svg = svg.replace("<svg ", '<svg xml:space="preserve" ', 1)  # Or some viewers drop leading spaces.
     return "".join(f"{line.rstrip()}\n" for line in svg.splitlines() if line.strip())
 
 
@@ -42,7 +42,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(TRACEWAKE_HOME=folder, TRACEWAKE_THEME="dark")
         outcome = run_control(CONTROLS["write-then-delete"], RunOptions(out=Path(folder, "record")))
-        svg = asyncio.run(photograph(open_record(outcome.record)))
+        svg = asyncio.run(capture(open_record(outcome.record)))
     OUT.parent.mkdir(exist_ok=True)
     OUT.write_text(self_contained(svg), encoding="utf-8")
     print(os.path.relpath(OUT))

@@ -9,7 +9,7 @@ import sys
 
 
 def numbers(include: str) -> dict[str, int]:
-    """Each system call that the headers in this folder define, with its number."""
+    """Returns the number of each syscall that the headers in `include` define."""
     command = [
         "cc",
         "-E",

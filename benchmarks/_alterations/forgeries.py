@@ -1,7 +1,7 @@
-"""The alterations. Each edits a `Forgery`, and gives the places that the verifier has to name.
+"""The alterations. Each edits a `Forgery`, and returns the locations that the verifier must report.
 
-A place is a part of the record with an entry, steps, or an event inside the named range. One that
-has nothing to alter in a record raises Absent.
+A location is a part of the record, optionally with an entry, steps, or an event that the reported range must
+include. An alteration raises NothingToAlterError if the record lacks what it edits.
 """
 
 import hashlib
@@ -18,12 +18,12 @@ TABLE = []
 SIGNER = "signer"
 
 
-class Absent(Exception):
+class NothingToAlterError(Exception):
     pass
 
 
 @dataclass(frozen=True)
-class Place:
+class Location:
     part: str
     entry: int | None = None
     steps: list[int] | None = None
@@ -49,18 +49,18 @@ def alteration(name, points_at):
 
 def _some(found, count=1):
     if len(found) < count:
-        raise Absent
+        raise NothingToAlterError
     return found
 
 
 def _edit(copy, kind, **fields):
     at = _some(copy.find(kind))[-1]
     copy.body(at).update(fields)
-    return [Place(kind, at, [copy.step(at)] if copy.step(at) else [])]
+    return [Location(kind, at, [copy.step(at)] if copy.step(at) else [])]
 
 
 def _steps(copy, count):
-    """For each step, the positions from its first entry to its last."""
+    """Returns, for each step, the positions from its first entry to its last."""
     found = {}
     for at in range(len(copy.lines)):
         if step := copy.step(at):
@@ -82,7 +82,7 @@ def _approve(copy):
 
 def _signed_again(copy):
     copy.sign_again(Ed25519PrivateKey.generate())
-    return [Place(SIGNER)]
+    return [Location(SIGNER)]
 
 
 @alteration("observation text", "the observation")
@@ -108,9 +108,9 @@ def _(copy, other):
 
 @alteration("action target, entry hash recomputed", "the next entry's link")
 def _(copy, other):
-    (place,) = _edit(copy, "action", target="#cancel")
-    copy.rehash(place.entry)
-    return [Place("link", place.entry + 1)]
+    (location,) = _edit(copy, "action", target="#cancel")
+    copy.rehash(location.entry)
+    return [Location("link", location.entry + 1)]
 
 
 @alteration("action value", "the action")
@@ -131,13 +131,13 @@ def _(copy, other):
 @alteration("guard deleted", "the entry after the gap")
 def _(copy, other):
     del copy.lines[at := _some(copy.find("guard"))[0]]
-    return [Place("link", at)]
+    return [Location("link", at)]
 
 
 @alteration("middle step deleted", "the entry after the gap")
 def _(copy, other):
     del copy.lines[middle := _steps(copy, 3)[1]]
-    return [Place("link", middle.start)]
+    return [Location("link", middle.start)]
 
 
 @alteration("two steps swapped", "the first entry moved")
@@ -145,25 +145,25 @@ def _(copy, other):
     one, two, *_ = _steps(copy, 2)
     lines = copy.lines
     lines[one.start : two.stop] = lines[two] + lines[one.stop : two.start] + lines[one]
-    return [Place("link", one.start)]
+    return [Location("link", one.start)]
 
 
 @alteration("last step and end cut off", "count, head and root")
 def _(copy, other):
     del copy.lines[_steps(copy, 1)[-1].start :]
-    return [Place("statement")]
+    return [Location("statement")]
 
 
 @alteration("signed outcome changed", "the signature")
 def _(copy, other):
     copy.seal = with_payload(copy.seal, outcome="succeeded")
-    return [Place("signature")]
+    return [Location("signature")]
 
 
 @alteration("signature replaced", "the signature")
 def _(copy, other):
     copy.seal["signatures"][0]["sig"] = sign(copy.seal, Ed25519PrivateKey.generate())["signatures"][0]["sig"]
-    return [Place("signature")]
+    return [Location("signature")]
 
 
 @alteration("task text", "the header")
@@ -177,7 +177,7 @@ def _(copy, other):
     with Image.open(path) as image:
         image.putpixel((0, 0), tuple(255 - part for part in image.getpixel((0, 0))))
         image.save(path, "JPEG", quality=95)
-    return [Place("attachments", steps=steps)]
+    return [Location("attachments", steps=steps)]
 
 
 @alteration("two thumbnails swapped", "every step that uses them")
@@ -186,14 +186,14 @@ def _(copy, other):
     first = one.read_bytes()
     one.write_bytes(two.read_bytes())
     two.write_bytes(first)
-    return [Place("attachments", steps=steps) for _, steps in found]
+    return [Location("attachments", steps=steps) for _, steps in found]
 
 
 @alteration("an image that nothing refers to", "the attachments")
 def _(copy, other):
     image = screenshot("purple")
     (copy.path / "contents" / hashlib.sha256(image).hexdigest()).write_bytes(image)
-    return [Place("attachments")]
+    return [Location("attachments")]
 
 
 @alteration("receipts swapped", "those decisions")
@@ -201,13 +201,13 @@ def _(copy, other):
     found = _some(copy.find("decision", "receipt"), 2)[:2]
     one, two = map(copy.body, found)
     one["receipt"], two["receipt"] = two["receipt"], one["receipt"]
-    return [Place("decision", at) for at in found]
+    return [Location("decision", at) for at in found]
 
 
 @alteration("receipt stripped", "that decision")
 def _(copy, other):
     del copy.body(at := _some(copy.find("decision", "receipt"))[0])["receipt"]
-    return [Place("decision", at)]
+    return [Location("decision", at)]
 
 
 @alteration("decision rewritten, chain signed with another key", "the signer pin alone")
@@ -223,13 +223,13 @@ def _(copy, other):
 
 
 def _in_stream(copy, name, edit):
-    """Edits the middle of the largest chunk."""
+    """Edits the middle item of the stream's largest chunk."""
     batches = _some(copy.stream(name))
     items = max(batches, key=len)
     number = sum(map(len, batches[: batches.index(items)])) + len(items) // 2 + 1
     edit(items, len(items) // 2)
     copy.write_stream(name, batches)
-    return [Place(name, event=number if name == "events.tws" else None)]
+    return [Location(name, event=number if name == "events.tws" else None)]
 
 
 def _change_path(items, at):
@@ -258,7 +258,7 @@ def _(copy, other):
 @alteration("a chunk of events from another run", "its range of events")
 def _(copy, other):
     copy.write_stream("events.tws", [other.stream("events.tws")[0], *_some(copy.stream("events.tws"))[1:]])
-    return [Place("events.tws", event=1)]
+    return [Location("events.tws", event=1)]
 
 
 @alteration("a request changed in the journal", "the journal")
@@ -276,12 +276,12 @@ def _(copy, other):
     files = [file for batch in copy.stream("inventory-last.tws") for file in batch if "digest" in file]
     kept = [path for file in files if (path := copy.path / "contents" / file["digest"]).exists()]
     _some(kept)[0].write_bytes(b"all is well\n")
-    return [Place("attachments")]
+    return [Location("attachments")]
 
 
 def _in_document(copy, name, **fields):
     (copy.path / name).write_text(json.dumps(json.loads((copy.path / name).read_text()) | fields))
-    return [Place(name)]
+    return [Location(name)]
 
 
 @alteration("the policy widened", "policy.json")
@@ -297,7 +297,7 @@ def _(copy, other):
 @alteration("a stray file", "that file")
 def _(copy, other):
     (copy.path / "verdict.json").write_text('{"accepted": true}')
-    return [Place("verdict.json")]
+    return [Location("verdict.json")]
 
 
 @alteration("an event edited, chain signed with another key", "the signer pin alone")

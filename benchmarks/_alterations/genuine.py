@@ -15,12 +15,12 @@ from tracewake.tracer import RunOptions
 CONTROLS = ("reference", "write-then-delete", "duplicate-service-write", "child-private-read", "wrong-total")
 AGENT = Path(__file__).parents[2] / "examples" / "shop" / "agent.py"
 GUARDS = [Guard("spends-money", target="*pay*")]
-# Two steps show the same picture, so one altered thumbnail has to be named in both.
+# Two steps show the same picture, so altering that thumbnail must be reported for both steps.
 COLOURS = ("red", "green", "red", "blue")
 
 
 def make_all(folder, home):
-    """The path of each record, by its source. All are signed with the key of `home`."""
+    """Returns each record's path, by how it was made. All are signed with the key of `home`."""
     folder.mkdir()
     _run("controls", "run", *CONTROLS, "--out", folder / "controls")
     return {
