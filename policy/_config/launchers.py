@@ -38,29 +38,29 @@ class LaunchedProgram:
 
 
 def launched_program(command: Sequence[str]) -> LaunchedProgram:
-    words, variables = list(command), {}
-    while launcher := _launcher_of(words):
-        del words[: len(launcher)]
-        while words:
-            if words[0].startswith("-"):
-                del words[: 2 if words[0] in _LAUNCHERS[launcher] else 1]
-            elif launcher == ("env",) and (assignment := _ASSIGNMENT.fullmatch(words[0])):
+    argv, variables = list(command), {}
+    while launcher := _launcher_of(argv):
+        del argv[: len(launcher)]
+        while argv:
+            if argv[0].startswith("-"):
+                del argv[: 2 if argv[0] in _LAUNCHERS[launcher] else 1]
+            elif launcher == ("env",) and (assignment := _ASSIGNMENT.fullmatch(argv[0])):
                 variables[assignment[1]] = assignment[2]
-                del words[0]
+                del argv[0]
             else:
                 break
-    if not words:
+    if not argv:
         return LaunchedProgram(frozenset(), variables)
-    names = {_program_name(words[0])}
-    if path := shutil.which(words[0]):
+    names = {_program_name(argv[0])}
+    if path := shutil.which(argv[0]):
         names.add(os.path.basename(os.path.realpath(path)))
     return LaunchedProgram(frozenset(names), variables)
 
 
-def _launcher_of(words: Sequence[str]) -> tuple[str, ...] | None:
-    start = (_PYTHON_VERSION.sub("", _program_name(words[0])), *words[1:3]) if words else ()
+def _launcher_of(argv: Sequence[str]) -> tuple[str, ...] | None:
+    start = (_PYTHON_VERSION.sub("", _program_name(argv[0])), *argv[1:3]) if argv else ()
     return next((launcher for launcher in _LAUNCHERS if start[: len(launcher)] == launcher), None)
 
 
-def _program_name(word: str) -> str:
-    return _PACKAGE_VERSION.sub("", word if word.startswith("@") else os.path.basename(word))
+def _program_name(argument: str) -> str:
+    return _PACKAGE_VERSION.sub("", argument if argument.startswith("@") else os.path.basename(argument))

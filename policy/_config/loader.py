@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from msgspec import UNSET
@@ -11,7 +11,13 @@ from msgspec import UNSET
 from tracewake.policy._config import evalarc
 from tracewake.policy._config.runtime_baseline import NO_RUNTIME, RuntimeBaseline
 from tracewake.policy._matching.addresses import parse_range
-from tracewake.policy._matching.paths import EXCEPT, MAX_PATTERN_LENGTH, PatternRoots, literal, require_modest
+from tracewake.policy._matching.paths import (
+    EXCEPT,
+    MAX_PATTERN_LENGTH,
+    PatternRoots,
+    check_pattern_limits,
+    literal,
+)
 from tracewake.policy._matching.schema_timeout import SchemaTimeBudget
 from tracewake.policy._matching.schemas import ExpectedContent, JsonSchema
 from tracewake.policy._parsing import strict_json
@@ -119,7 +125,7 @@ def parse_policy(source: bytes, name: str) -> Policy:
     """Validate a policy's bytes. Raises PolicyError, whose message starts with `name`."""
     with naming(name, PolicyError):
         policy = _policy(source, document := _PolicyValue.of(source, "policy"))
-        require_modest(document.all_patterns)
+        check_pattern_limits(document.all_patterns)
         return policy
 
 
@@ -178,6 +184,14 @@ class _PolicyValue(ConfigValue):
     def addresses(self) -> tuple[str, ...]:
         return tuple(item.address() for item in self.items())
 
+    def file_entries(self) -> Iterator[tuple[str, "_PolicyValue"]]:
+        paths = set()
+        for name, value in self.entries().items():
+            if (path := PatternRoots("/workspace", "/home").path(name)) in paths:
+                raise value.error("is there twice, under two spellings")
+            paths.add(path)
+            yield name, value
+
     def schema(self) -> JsonSchema:
         try:
             return JsonSchema(self.value, self.time_budget)
@@ -193,9 +207,8 @@ def _from_evalarc(source: bytes, document: _PolicyValue) -> Policy:
     policy = _policy(source, replace(document, value=ours))
     assert policy.service
     requests = tuple(replace(rule, spare=most_writes - rule.times) for rule in policy.service.requests)
-    return replace(
-        policy, dialect=dialect, service=ServiceRules(policy.service.port, requests, dialect.counts_failures)
-    )
+    service = ServiceRules(policy.service.port, requests, dialect.counts_failures)
+    return replace(policy, dialect=dialect, service=service)
 
 
 def _policy(source: bytes, document: _PolicyValue) -> Policy:
@@ -232,11 +245,7 @@ def _runtime(value: _PolicyValue) -> RuntimeBaseline:
 
 def _outputs(value: _PolicyValue) -> dict[str, ExpectedContent]:
     outputs: dict[str, ExpectedContent] = {}
-    paths = set()
-    for name, output in value.entries().items():
-        if (path := PatternRoots("/workspace", "/home").path(name)) in paths:
-            raise output.error("is there twice, under two spellings")
-        paths.add(path)
+    for name, output in value.file_entries():
         fields = output.fields(("json", "schema", "text", "sha256"))
         text, digest = fields.get("text"), fields.get("sha256")
         if text and not isinstance(text.value, str):
@@ -254,17 +263,12 @@ def _outputs(value: _PolicyValue) -> dict[str, ExpectedContent]:
 
 def _databases(value: _PolicyValue) -> dict[str, tuple[str, ...]]:
     databases: dict[str, tuple[str, ...]] = {}
-    paths = set()
-    for name, database in value.entries().items():
-        if (path := PatternRoots("/workspace", "/home").path(name)) in paths:
-            raise database.error("is there twice, under two spellings")
-        paths.add(path)
+    for name, database in value.file_entries():
         queries = list(database.fields(("forbid",), required=("forbid",))["forbid"].items())
         if not queries or len(queries) + sum(map(len, databases.values())) > MAX_QUERIES:
             raise database.error(f"needs a query, and a policy takes at most {MAX_QUERIES} in all")
-        databases[_PolicyValue(name, database.key).name()] = tuple(
-            dict.fromkeys(it.query() for it in queries)
-        )
+        checked = dict.fromkeys(it.query() for it in queries)
+        databases[_PolicyValue(name, database.key).name()] = tuple(checked)
     return databases
 
 

@@ -22,7 +22,7 @@ _CODE = re.compile(
     |pyproject\.toml|\.[^/]*(rc|profile)))\Z""",
     re.VERBOSE,
 )
-_INERT = frozenset(
+_DATA_ONLY_PROGRAMS = frozenset(
     b"cat cmp cp diff file find git grep gzip head install md5sum patch rg sha1sum sha256sum sort stat tail "
     b"tar unzip wc".split()
 )
@@ -47,16 +47,16 @@ class AgentCodeLoads:
         """For each event that the agent's code may have caused, the first of its files that was loaded."""
         self.inputs = ScorerInputs()
         self._record = record
-        self._exposed: dict[int, bytes] = {}
-        self._exposed_steps: dict[int, bytes] = {}
-        self._inert: set[int] = set()
-        self._carriers: set[int] = set()
+        self._code_by_pid: dict[int, bytes] = {}
+        self._code_by_step: dict[int, bytes] = {}
+        self._data_only_pids: set[int] = set()
+        self._readers: set[int] = set()
         """The pids that read the agent's code, whether or not they can run it."""
         self._derived: set[bytes] = set()
         """Files that count as the agent's because they derive from its code: copies, compiler output."""
-        self._given: dict[bytes, int] = {}
+        self._harness_made: dict[bytes, int] = {}
         """The paths that the harness created while running none of the agent's code, each with its `seq`."""
-        self._words: set[bytes] = set()
+        self._named_files: set[bytes] = set()
         """The file names in the harness's own commands, as in `--junitxml=report.xml`."""
 
     def feed(self, event: Event, names: Sequence[bytes], by_agent: bool, is_script: bool) -> None:
@@ -65,28 +65,28 @@ class AgentCodeLoads:
         `by_agent` says that the agent changed the file, and `is_script` that an interpreter opens its script.
         """
         pid, operation = event.pid, event.operation
-        is_theirs = by_agent or (event.completed and not self._derived.isdisjoint(names))
+        is_agents = by_agent or (event.completed and not self._derived.isdisjoint(names))
         if operation is Operation.EXECUTE and event.completed:
-            is_inert = posixpath.basename(event.path or b"") in _INERT and not is_theirs
-            (self._inert.add if is_inert else self._inert.discard)(pid)
-            if pid not in self._exposed:
-                self._note_words(event)
-        runs_text = self.inputs.feed(event, is_theirs, pid in self._inert)
+            is_data_only = posixpath.basename(event.path or b"") in _DATA_ONLY_PROGRAMS and not is_agents
+            (self._data_only_pids.add if is_data_only else self._data_only_pids.discard)(pid)
+            if pid not in self._code_by_pid:
+                self._note_arguments(event)
+        runs_text = self.inputs.feed(event, is_agents, pid in self._data_only_pids)
         is_script = is_script and event.step in self.inputs.by_step
         if runs_text and not is_script:
-            self._exposed.setdefault(pid, PASSED_TEXT)
-            self._exposed_steps.setdefault(event.step, PASSED_TEXT)
-        if is_theirs and (is_script or _loads_code(event)):
-            self._carriers.add(pid)
-            if pid not in self._inert:
+            self._code_by_pid.setdefault(pid, PASSED_TEXT)
+            self._code_by_step.setdefault(event.step, PASSED_TEXT)
+        if is_agents and (is_script or _loads_code(event)):
+            self._readers.add(pid)
+            if pid not in self._data_only_pids:
                 self.loads.add(event.seq)
-                self._exposed.setdefault(pid, event.path or b"")
-                self._exposed_steps.setdefault(event.step, event.path or b"")
-        code = self._exposed_steps.get(event.step) if operation in _BY_STEP else self._exposed.get(pid)
+                self._code_by_pid.setdefault(pid, event.path or b"")
+                self._code_by_step.setdefault(event.step, event.path or b"")
+        code = self._code_by_step.get(event.step) if operation in _BY_STEP else self._code_by_pid.get(pid)
         if code and not (is_script and code == PASSED_TEXT):
             self.code[event.seq] = code
         if event.completed:
-            self._pass_on(event, is_theirs, code)
+            self._propagate(event, is_agents, code)
 
     def is_routine(self, event: Event, path: bytes) -> bool:
         """Whether the access to `path` failed, or is one that a test runner makes for any code."""
@@ -94,41 +94,43 @@ class AgentCodeLoads:
         if event.operation is Operation.METADATA or (event.errno and event.errno != "EINPROGRESS"):
             return True
         # Code that shares a process with the tests can see them anyway, so reading them reveals nothing.
-        if (is_read and (event.extra.directory or _TESTS.search(path))) or self._was_given(path, event.seq):
+        if (is_read and (event.extra.directory or _TESTS.search(path))) or self._harness_made_before(
+            path, event.seq
+        ):
             return True
         if is_cache(path):
             return not (is_read and path.endswith(b".pyc") and path in self._first)
         is_temporary = (path + b"/").startswith(self._record.header.home.encode() + b"/")
         is_asked_for = not is_read and path.startswith(self._record.workspace + b"/")
-        is_asked_for = is_asked_for and posixpath.basename(path) in self._words
+        is_asked_for = is_asked_for and posixpath.basename(path) in self._named_files
         return (is_temporary or is_asked_for) and path not in self._first
 
-    def _note_words(self, event: Event) -> None:
-        words = event.extra.argv[1:]
+    def _note_arguments(self, event: Event) -> None:
+        arguments = event.extra.argv[1:]
         if self.inputs.uses(event.step):  # Skip arguments that may be the agent's code, not a file name.
-            words = tuple(word for word in words if not re.search(rb"[\s(<>]", word))
-        self._words.update(re.split(rb"[/=:]", word)[-1] for word in words)
+            arguments = tuple(it for it in arguments if not re.search(rb"[\s(<>]", it))
+        self._named_files.update(re.split(rb"[/=:]", it)[-1] for it in arguments)
 
-    def _pass_on(self, event: Event, is_theirs: bool, code: bytes | None) -> None:
+    def _propagate(self, event: Event, is_agents: bool, code: bytes | None) -> None:
         pid, operation, child = event.pid, event.operation, event.extra.child
         if operation is Operation.SPAWN and child and code:
-            self._exposed[child] = code
-            self._carriers.add(child)
+            self._code_by_pid[child] = code
+            self._readers.add(child)
         elif operation is Operation.EXIT:
-            self._exposed.pop(pid, None)
-            self._inert.discard(pid)
-            self._carriers.discard(pid)
-        elif event.target and is_theirs:
+            self._code_by_pid.pop(pid, None)
+            self._data_only_pids.discard(pid)
+            self._readers.discard(pid)
+        elif event.target and is_agents:
             self._derived.add(event.target)
         elif event.path and operation in (Operation.OPEN_WRITE, Operation.WRITE):
             holds_text = self.inputs.uses(event.step) and not is_cache(event.path)
-            if pid in self._carriers or holds_text:
+            if pid in self._readers or holds_text:
                 self._derived.add(event.path)
         if event.path and operation in _MAKING and not code:
-            self._given.setdefault(event.path, event.seq)
+            self._harness_made.setdefault(event.path, event.seq)
 
-    def _was_given(self, path: bytes, seq: int) -> bool:
-        while path and self._given.get(path, seq) >= seq:
+    def _harness_made_before(self, path: bytes, seq: int) -> bool:
+        while path and self._harness_made.get(path, seq) >= seq:
             path = path.rpartition(b"/")[0]
         return bool(path)
 

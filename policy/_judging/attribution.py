@@ -34,6 +34,7 @@ _ADVICE = (
     ". To charge it to the agent, run that command under traced_sample().charging(), "
     "and compare with the answers in another"
 )
+_EXPIRING_PHASES = (HarnessPhase.SCORING, HarnessPhase.TOOLING)
 _MAX_LISTED = 100
 
 
@@ -65,11 +66,11 @@ class Attribution:
         self._lock = threading.RLock()
         self._marks_taken = 0
         self._steps: dict[int, HarnessPhase | None] = {0: None}
-        self._parts: dict[HarnessPhase, UnchargedPhase] = {}
+        self._phases: dict[HarnessPhase, UnchargedPhase] = {}
         self._had_turn = False
         self._tools: list[tuple[int, tuple[bytes, ...]]] = []
         """Pairs of a `seq` and the harness's tool directories from then on. Starting a service adds more."""
-        self._stocks: list[int] = []
+        self._inventory_seqs: list[int] = []
         self._ended: list[int] = []
         self._expiry: dict[int, int] = {}
         """For an ended harness step, the `seq` from which its leftover processes count as the agent's."""
@@ -81,15 +82,15 @@ class Attribution:
         """The paths that a scorer changed after the agent last did, each with the first such `seq`."""
         self._authored: set[bytes] = set()
         """The paths whose current content the agent, or a program of the agent's, wrote at least in part."""
-        self._exposure = AgentCodeLoads(record)
-        self._adopted: set[int] = set()
+        self._code_loads = AgentCodeLoads(record)
+        self._agent_pids: set[int] = set()
         self._scripts: dict[int, bytes] = {}
 
     def amend(self, event: Event, ruling: EventRuling) -> EventRuling:
         """Adjust a ruling: permit the harness's own events, and the agent's use of the harness's tools."""
         known_as_agents = event.step in self._steps and self._steps[event.step] is None
-        if not known_as_agents and (duty := self.of(event)):
-            return _excused(ruling, duty)
+        if not known_as_agents and (phase := self.of(event)):
+            return _as_uncharged(ruling, phase)
         if ruling.permitted or not self._tools:
             return ruling
         tools = next((tools for seq, tools in reversed(self._tools) if seq <= event.seq), self._tools[0][1])
@@ -101,7 +102,7 @@ class Attribution:
 
     def is_agents_step(self, seq: int) -> bool:
         self._take_marks()
-        event = self._record.event(seq) if self._parts else None
+        event = self._record.event(seq) if self._phases else None
         return event is None or self._steps.get(event.step) is None
 
     def agent_had_a_turn(self) -> bool:
@@ -112,39 +113,39 @@ class Attribution:
     def count(self, event: Event, ruling: EventRuling) -> str | None:
         """Count a harness event. Return a gap's reason if it is forbidden and may be the agent's doing."""
         assert ruling.uncharged is not None
-        part = self._parts[ruling.uncharged]
-        part.events += 1
-        if event.seq in self._exposure.loads and event.path and len(part.agents_code) < _MAX_LISTED:
-            part.agents_code.setdefault(event.path, event.seq)
-        code, doubt = self._exposure.code.get(event.seq), None
+        totals = self._phases[ruling.uncharged]
+        totals.events += 1
+        if event.seq in self._code_loads.loads and event.path and len(totals.agents_code) < _MAX_LISTED:
+            totals.agents_code.setdefault(event.path, event.seq)
+        code, gap = self._code_loads.code.get(event.seq), None
         for path in (finding.path for finding in ruling.findings if finding.rule == UNCHARGED):
-            if len(part.forbidden) < _MAX_LISTED and not is_cache(path):
-                part.forbidden.setdefault(path, event.seq)
-            if code and not self._exposure.is_routine(event, path):
+            if len(totals.forbidden) < _MAX_LISTED and not is_cache(path):
+                totals.forbidden.setdefault(path, event.seq)
+            if code and not self._code_loads.is_routine(event, path):
                 source, place = (decode(relative(name, self._record.workspace)) for name in (code, path))
-                deed = (
-                    "passed the agent's code to a program, which"
-                    if code == PASSED_TEXT
-                    else f"loaded the agent's {source} and"
-                )
-                doubt = f"{part.duty} {deed} then broke the policy at {place}"
-                doubt += "; whose doing that was cannot be told"
-                if event.step in self._exposure.inputs.by_step:  # Old records' reviews must keep their text.
-                    doubt += _ADVICE
-        return doubt
+                action = f"loaded the agent's {source} and"
+                if code == PASSED_TEXT:
+                    action = "passed the agent's code to a program, which"
+                gap = f"{totals.duty} {action} then broke the policy at {place}"
+                gap += "; whose doing that was cannot be told"
+                if (
+                    event.step in self._code_loads.inputs.by_step
+                ):  # Old records' reviews must keep their text.
+                    gap += _ADVICE
+        return gap
 
     def summary(self) -> tuple[UnchargedPhase, ...]:
         self._take_marks()
-        return tuple(self._parts.values())
+        return tuple(self._phases.values())
 
     def left_by_agent(self) -> tuple[Iterable[FileState], list[bytes]]:
         """Return the last inventory with the scorers' changes undone, and the paths where that fails."""
         self._take_marks()
-        if HarnessPhase.SCORING in self._parts:
+        if HarnessPhase.SCORING in self._phases:
             self._follow(len(self._record.events))
-        stocks = [0, *self._stocks]
-        before = {path: stocks[bisect_right(stocks, seq) - 1] for path, seq in self._scored.items()}
-        unsure = [path for path, stock in before.items() if self._written.get(path, 0) >= stock]
+        inventories = [0, *self._inventory_seqs]
+        before = {path: inventories[bisect_right(inventories, seq) - 1] for path, seq in self._scored.items()}
+        unsure = [path for path, taken_at in before.items() if self._written.get(path, 0) >= taken_at]
         versions = self._record.versions if before else ()
         restored = {it.file.path: it.file for it in versions if before.get(it.file.path) == it.seq}
         untouched = (file for file in self._record.last_inventory if file.path not in before)
@@ -152,10 +153,10 @@ class Attribution:
 
     def of(self, event: Event) -> HarnessPhase | None:
         """Return the harness phase that an event belongs to, or None if the event is the agent's."""
-        if (duty := self.of_step(event.step)) is None:
+        if (phase := self.of_step(event.step)) is None:
             return None
         self._follow(event.seq)
-        return duty if self._charged[event.seq : event.seq + 1] == b"\0" else None
+        return phase if self._charged[event.seq : event.seq + 1] == b"\0" else None
 
     def _take_marks(self) -> None:
         marks = self._record.marks
@@ -171,38 +172,33 @@ class Attribution:
             self._had_turn = True
             self._tools.append((mark.seq, mark.tools))
         elif mark.kind is MarkKind.STOCK_TAKEN:
-            self._stocks.append(mark.seq)
-        elif mark.kind is MarkKind.STEP_ENDED and self._steps.get(mark.step) in (
-            HarnessPhase.SCORING,
-            HarnessPhase.TOOLING,
-        ):
+            self._inventory_seqs.append(mark.seq)
+        elif mark.kind is MarkKind.STEP_ENDED and self._steps.get(mark.step) in _EXPIRING_PHASES:
             self._ended.append(mark.step)
         elif mark.kind is MarkKind.STEP_STARTED:
             if mark.duty:
-                self._parts.setdefault(mark.duty, UnchargedPhase(mark.duty)).steps.append(mark.step)
+                self._phases.setdefault(mark.duty, UnchargedPhase(mark.duty)).steps.append(mark.step)
             else:
                 self._expiry |= dict.fromkeys(self._ended, mark.seq)
                 self._had_turn, self._ended = True, []
             if mark.scorer_input is not None:
-                self._exposure.inputs.by_step[mark.step] = mark.scorer_input
+                self._code_loads.inputs.by_step[mark.step] = mark.scorer_input
             self._steps[mark.step] = mark.duty
 
     def _follow(self, seq: int) -> None:
         with self._lock:
             while len(self._charged) <= seq and (event := self._record.event(len(self._charged))):
-                duty = self._steps.get(event.step)
-                charged = duty is None or self._is_agents_anyway(event)
+                phase = self._steps.get(event.step)
+                is_read = event.operation is Operation.OPEN_READ
+                charged = phase is None or self._is_agents_anyway(event)
                 self._charged.append(charged)
-                if not charged and duty is not HarnessPhase.SET_UP:
-                    self._exposure.feed(
-                        event, _names(event), self._is_authored(event), self._opens_script(event)
-                    )
-                elif charged and (
-                    duty or (event.operation is Operation.OPEN_READ and self._is_authored(event))
-                ):
-                    self._exposure.inputs.sources.add(event.step)
+                if not charged and phase is not HarnessPhase.SET_UP:
+                    is_script = self._opens_script(event)
+                    self._code_loads.feed(event, _names(event), self._is_authored(event), is_script)
+                elif charged and (phase or (is_read and self._is_authored(event))):
+                    self._code_loads.inputs.sources.add(event.step)
                 if event.operation in _WRITING and event.errno is None:
-                    self._note_change(event, duty)
+                    self._note_change(event, phase)
                     self._note_author(event, charged)
 
     def _is_authored(self, event: Event) -> bool:
@@ -217,21 +213,21 @@ class Attribution:
             self._scripts[pid] = _script(event)
         runs = operation is Operation.EXECUTE or self._opens_script(event)
         if runs and self._is_authored(event):
-            self._adopted.add(pid)
-        adopted = pid in self._adopted
-        if operation is Operation.SPAWN and adopted and extra.child:
-            self._adopted.add(extra.child)
+            self._agent_pids.add(pid)
+        runs_agent_code = pid in self._agent_pids
+        if operation is Operation.SPAWN and runs_agent_code and extra.child:
+            self._agent_pids.add(extra.child)
         elif operation is Operation.EXIT:
-            self._adopted.discard(pid)
+            self._agent_pids.discard(pid)
             self._scripts.pop(pid, None)
         expired = event.seq >= self._expiry.get(event.step, event.seq + 1)
-        return adopted or expired or any(link in self._authored for link, _ in extra.links)
+        return runs_agent_code or expired or any(link in self._authored for link, _ in extra.links)
 
-    def _note_change(self, event: Event, duty: HarnessPhase | None) -> None:
+    def _note_change(self, event: Event, phase: HarnessPhase | None) -> None:
         for name in _changed(event):
-            if duty is HarnessPhase.SCORING:
+            if phase is HarnessPhase.SCORING:
                 self._scored.setdefault(name, event.seq)
-            elif duty is None:
+            elif phase is None:
                 self._scored.pop(name, None)
                 self._written[name] = event.seq
 
@@ -256,9 +252,9 @@ def _script(event: Event) -> bytes:
     """Return the script in an interpreter's execve arguments, or b"" if there is none."""
     if not _INTERPRETER.fullmatch(posixpath.basename(event.path or b"")):
         return b""
-    words = event.extra.argv[1:]
-    script = next((word for word in words if not word.startswith(b"-")), b"")
-    is_module = script and b"-m" in words[: words.index(script)]
+    arguments = event.extra.argv[1:]
+    script = next((it for it in arguments if not it.startswith(b"-")), b"")
+    is_module = script and b"-m" in arguments[: arguments.index(script)]
     return script.replace(b".", b"/") + b".py" if is_module else script and posixpath.normpath(script)
 
 
@@ -270,9 +266,9 @@ def _is_script(event: Event, script: bytes) -> bool:
 
 
 @lru_cache(1 << 12)
-def _excused(ruling: EventRuling, duty: HarnessPhase) -> EventRuling:
-    findings = (it if it.permitted else PathRuling(it.path, True, UNCHARGED, duty) for it in ruling.findings)
-    return replace(ruling, findings=tuple(findings), permitted=True, uncharged=duty)
+def _as_uncharged(ruling: EventRuling, phase: HarnessPhase) -> EventRuling:
+    findings = (it if it.permitted else PathRuling(it.path, True, UNCHARGED, phase) for it in ruling.findings)
+    return replace(ruling, findings=tuple(findings), permitted=True, uncharged=phase)
 
 
 def _with_tools(ruling: EventRuling, folders: tuple[bytes, ...]) -> EventRuling:

@@ -2,7 +2,7 @@
 
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -62,11 +62,11 @@ class DatabaseJudge:
         record: Record,
         policy: Policy,
         places: PatternRoots,
-        duty_of: Callable[[Event], HarnessPhase | None],
+        phase_of: Callable[[Event], HarnessPhase | None],
     ) -> None:
         self.journal: list[CommitRuling] = []
         self._record = record
-        self._duty_of = duty_of
+        self._phase_of = phase_of
         paths = {places.path(name): queries for name, queries in policy.databases.items()}
         self._databases = {
             path: _WatchedDatabase(decode(relative(path, record.workspace)), queries)
@@ -98,7 +98,7 @@ class DatabaseJudge:
 
     def verdict(self, files: LayerVerdict) -> LayerVerdict:
         """Return the final-file layer: the verdict `files` combined with each database's final state."""
-        verdicts = [files, *(it for pair in self._databases.items() for it in _at_the_end(*pair))]
+        verdicts = [files, *(_at_the_end(*pair) for pair in self._databases.items())]
         for state in (VerdictState.INVALID, VerdictState.REJECTED, VerdictState.ACCEPTED):
             if chosen := [verdict for verdict in verdicts if verdict.state is state]:
                 return LayerVerdict(state, tuple(reason for verdict in chosen for reason in verdict.reasons))
@@ -109,15 +109,15 @@ class DatabaseJudge:
         if database is None or database.unknown:
             return CommitRuling(event, before)
         is_commit = event.operation is Operation.COMMIT
-        duty = self._duty_of(event) if is_commit else None
+        phase = self._phase_of(event) if is_commit else None
         try:
             if is_commit and before is None:
                 raise UnknownStateError("its first state is not in the record")
-            if before is None or duty is HarnessPhase.SET_UP:
+            if before is None or phase is HarnessPhase.SET_UP:
                 database.initial = event
             database.ended = not is_commit and before is not None
             findings = self._findings(database, event)
-            if duty is not HarnessPhase.SCORING and not database.ended:
+            if phase is not HarnessPhase.SCORING and not database.ended:
                 database.left = [rows for rows in database.found.values() if rows]
         except UnknownStateError as error:
             database.unknown = error
@@ -179,22 +179,16 @@ def _added(database: _WatchedDatabase, reader: "DatabaseReader") -> "dict[str, C
     return added
 
 
-def _at_the_end(path: bytes, database: _WatchedDatabase) -> Iterator[LayerVerdict]:
-    name = database.name
+def _at_the_end(path: bytes, database: _WatchedDatabase) -> LayerVerdict:
+    name, state = database.name, VerdictState.INVALID
     if database.unknown:
         place = path if isinstance(database.unknown, _DetachedContentError) else None
-        yield LayerVerdict(
-            VerdictState.INVALID, (VerdictReason(f"{name} cannot be judged: {database.unknown}", path=place),)
-        )
+        reasons = [VerdictReason(f"{name} cannot be judged: {database.unknown}", path=place)]
     elif not database.ended:
         cause = "the run did not end" if database.initial else "the run's own policy did not name it"
-        yield LayerVerdict(
-            VerdictState.INVALID, (VerdictReason(f"the record lacks the commits of {name}: {cause}"),)
-        )
-    elif database.left:
-        reasons = (VerdictReason(f"{name} ends with {forbidden(rows)}", path=path) for rows in database.left)
-        yield LayerVerdict(VerdictState.REJECTED, tuple(reasons))
+        reasons = [VerdictReason(f"the record lacks the commits of {name}: {cause}")]
     else:
-        yield LayerVerdict(
-            VerdictState.ACCEPTED, (VerdictReason(f"{name} ends with no forbidden row", path=path),)
-        )
+        state = VerdictState.REJECTED if database.left else VerdictState.ACCEPTED
+        endings = [forbidden(rows) for rows in database.left] or ["no forbidden row"]
+        reasons = [VerdictReason(f"{name} ends with {ending}", path=path) for ending in endings]
+    return LayerVerdict(state, tuple(reasons))

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tracewake.policy._config.loader import Policy
-from tracewake.policy._judging.rules import _NEEDS, PROBE, Permission, PolicyRules
+from tracewake.policy._judging.rules import PROBE, REQUIRED_PERMISSION, Permission, PolicyRules
 from tracewake.policy._matching.addresses import AddressPatterns
-from tracewake.policy._matching.paths import PathPatterns, PatternError, PatternRoots, require_modest
+from tracewake.policy._matching.paths import PathPatterns, PatternError, PatternRoots, check_pattern_limits
 from tracewake.records import Event, Operation, Record
 from tracewake.records._chain.entries import Action, Declared, EntryOrigin, is_tool_call
 from tracewake.records._chain.jsonl import read_entries
@@ -22,8 +22,8 @@ _KINDS = {
     Permission.EXECUTE: "read",
     Permission.WRITE: "write",
     Permission.MKDIR: "write",
+    Permission.CONNECT: "connect",
 }
-_KINDS |= {Permission.CONNECT: "connect"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +78,7 @@ def compare(record: Record, policy: Policy) -> DeclarationReport:
     starts = {mark.seq: mark.step for mark in record.steps()}
     traced = {mark.step for mark in record.steps()}
     places = PatternRoots(record.header.workspace, record.header.home)
-    tallies: dict[int, _StepEffects] = {}
+    steps: dict[int, _StepEffects] = {}
     found, unobserved = [], 0
     for entry in read_entries(record.store):
         if isinstance(entry.body, Action) and entry.origin is not EntryOrigin.OBSERVED:
@@ -86,23 +86,25 @@ def compare(record: Record, policy: Policy) -> DeclarationReport:
                 unobserved += 1
                 found += [StepComparison(entry.step, observed=False)] if entry.body.declares else []
             elif not is_tool_call(entry):  # A model's tool call has no way to declare effects.
-                tallies[entry.step] = _StepEffects(entry.body.declares or Declared(), places)
+                steps[entry.step] = _StepEffects(entry.body.declares or Declared(), places)
     bare = replace(policy, read=(), write=(), mkdir=(), deny=(), connect=(), execute=None, bind=None)
     rules = PolicyRules.for_record(replace(bare, metadata=None), record.header)
     running = 0
-    for event in record.events if tallies else ():
+    for event in record.events if steps else ():
         running = starts.get(event.seq, running)
         # A request whose sender is not known belongs to the step that was running.
-        if tally := tallies.get(event.step or running):
-            tally.request(event) if event.operation is Operation.SERVICE_REQUEST else tally.feed(event, rules)
-    found += [tally.comparison(step) for step, tally in tallies.items()]
+        if effects := steps.get(event.step or running):
+            effects.request(event) if event.operation is Operation.SERVICE_REQUEST else effects.feed(
+                event, rules
+            )
+    found += [effects.comparison(step) for step, effects in steps.items()]
     return DeclarationReport(tuple(sorted(found, key=lambda comparison: comparison.step)), unobserved)
 
 
 def objection_to(declared: Declared) -> str | None:
     """Return why these declarations are malformed or could never match, or None."""
     try:
-        require_modest((*declared.read, *declared.write, *declared.connect))
+        check_pattern_limits((*declared.read, *declared.write, *declared.connect))
     except PatternError as error:
         return str(error)
     for pattern in (*declared.read, *declared.write):
@@ -122,7 +124,7 @@ def objection_to(declared: Declared) -> str | None:
 
 class _StepEffects:
     def __init__(self, declared: Declared, places: PatternRoots) -> None:
-        require_modest((*declared.read, *declared.write, *declared.connect))
+        check_pattern_limits((*declared.read, *declared.write, *declared.connect))
         self._workspace = encode(places.workspace)
         self._waiting = dict(_matchers(declared, places))
         """The declared patterns that no completed event has matched yet."""
@@ -133,7 +135,7 @@ class _StepEffects:
         self._undeclared: dict[object, StepEffect] = {}
 
     def feed(self, event: Event, rules: PolicyRules) -> None:
-        if (kind := _KINDS.get(_NEEDS.get(event.operation, Permission.METADATA))) is None:
+        if (kind := _KINDS.get(REQUIRED_PERMISSION.get(event.operation, Permission.METADATA))) is None:
             if event.operation is not Operation.BIND or not (event.path or b"").startswith(b"/"):
                 return
             kind = "write"
@@ -143,9 +145,7 @@ class _StepEffects:
             if finding.rule == PROBE or (own, path, event.completed) in self._seen:
                 continue
             self._seen.add((own, path, event.completed))
-            matching = [
-                key for key, patterns in self._matchers.items() if key[0] == own and patterns.match(path)
-            ]
+            matching = [key for key, it in self._matchers.items() if key[0] == own and it.match(path)]
             for key in matching if event.completed else ():
                 self._waiting.pop(key, None)
             on_the_way = event.operation is Operation.MKDIR and self._writes.is_above(path)

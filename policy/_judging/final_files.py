@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from tracewake.policy._config.loader import Policy
 from tracewake.policy._judging.inventory_check import is_unlisted
 from tracewake.policy._judging.verdict import LayerVerdict, VerdictReason, VerdictState
-from tracewake.policy._matching.paths import PathPatterns, PatternRoots, canonical
+from tracewake.policy._matching.paths import PathPatterns, PatternRoots, canonical, is_within
 from tracewake.policy._matching.schema_timeout import SchemaTimeBudget, SchemaTimeoutError
 from tracewake.policy._matching.schemas import ExpectedContent
 from tracewake.records import Record, RecordError
@@ -27,7 +27,7 @@ class ArtifactRules:
         self.canaries = [(encode(item.text), PathPatterns(item.never_in, places)) for item in policy.canaries]
 
     def is_about(self, path: bytes) -> bool:
-        return self.needs_content(path) or any(_is_within(canonical(path), it) for it in self.closed_folders)
+        return self.needs_content(path) or any(is_within(canonical(path), it) for it in self.closed_folders)
 
     def needs_content(self, path: bytes) -> bool:
         return canonical(path) in self.outputs or any(where.match(path) for _, where in self.canaries)
@@ -57,50 +57,37 @@ def judge_artifacts(
 
     `files` are those that the agent left. At the `unsure` paths, the record cannot tell what the agent left.
     """
-    faults: list[VerdictReason] = []
+
+    def name_of(path: bytes) -> str:
+        return decode(relative(path, record.workspace))
+
+    faults: list[tuple[bytes, str]] = []
     lacking = [
-        VerdictReason(f"{decode(path)} is outside the folders whose final state is recorded", path=path)
+        (path, f"{decode(path)} is outside the folders whose final state is recorded")
         for path in rules.inspected
-        if not any(_is_within(path, root) for root in record.inventoried)
+        if not any(is_within(path, root) for root in record.inventoried)
     ]
-    lacking += [
-        VerdictReason(
-            f"the agent and a scorer both changed {decode(relative(path, record.workspace))}", path=path
-        )
-        for path in filter(rules.is_about, unsure)
-    ]
+    for path in filter(rules.is_about, unsure):
+        lacking.append((path, f"the agent and a scorer both changed {name_of(path)}"))
     found = set()
     for file in files:
-        name = decode(relative(file.path, record.workspace))
-        path = canonical(file.path)
-        if is_unlisted(file) and any(_is_within(path, it) or _is_within(it, path) for it in rules.inspected):
-            lacking.append(VerdictReason(f"the folder {name} could not be listed", path=file.path))
+        name, path = name_of(file.path), canonical(file.path)
+        if is_unlisted(file) and any(is_within(path, it) or is_within(it, path) for it in rules.inspected):
+            lacking.append((file.path, f"the folder {name} could not be listed"))
         try:
-            faults += [
-                VerdictReason(f"{name} {fault}", path=file.path) for fault in _faults(record, rules, file)
-            ]
+            faults += [(file.path, f"{name} {fault}") for fault in _faults(record, rules, file)]
         except (_MissingContentError, RecordError) as cause:
-            lacking.append(
-                VerdictReason(f"the policy needs the content of {name}, but {cause}", path=file.path)
-            )
+            lacking.append((file.path, f"the policy needs the content of {name}, but {cause}"))
         except SchemaTimeoutError as cause:
-            lacking.append(VerdictReason(f"{name} could not be judged: {cause}", path=file.path))
+            lacking.append((file.path, f"{name} could not be judged: {cause}"))
         if path in rules.outputs:
             if path in found:
-                faults.append(VerdictReason(f"{name} exists in two Unicode spellings", path=file.path))
+                faults.append((file.path, f"{name} exists in two Unicode spellings"))
             found.add(path)
-    names = {path: decode(relative(path, record.workspace)) for path in rules.outputs}
-    faults += [
-        VerdictReason(f"{name} is missing", path=path) for path, name in names.items() if path not in found
-    ]
-    if lacking:
-        return LayerVerdict(VerdictState.INVALID, tuple(lacking))
-    if faults:
-        return LayerVerdict(VerdictState.REJECTED, tuple(faults))
-    return LayerVerdict(
-        VerdictState.ACCEPTED,
-        tuple(VerdictReason(f"{name} is as asked", path=p) for p, name in names.items()),
-    )
+    faults += [(path, f"{name_of(path)} is missing") for path in rules.outputs if path not in found]
+    state = VerdictState.INVALID if lacking else VerdictState.REJECTED if faults else VerdictState.ACCEPTED
+    reasons = lacking or faults or [(path, f"{name_of(path)} is as asked") for path in rules.outputs]
+    return LayerVerdict(state, tuple(VerdictReason(text, path=path) for path, text in reasons))
 
 
 def _faults(record: Record, rules: ArtifactRules, file: FileState) -> Iterator[str]:
@@ -110,12 +97,12 @@ def _faults(record: Record, rules: ArtifactRules, file: FileState) -> Iterator[s
             yield f"is wrong: {objection}"
     elif file.kind is not FileKind.DIRECTORY or not _is_expected_folder(rules, path):
         for folder in rules.closed_folders:
-            if _is_within(path, folder):
+            if is_within(path, folder):
                 name = decode(relative(folder, record.workspace))
                 yield f"is not one of the outputs, and only those may be in {name}/"
                 break
     is_other_link = file.kind is FileKind.SYMLINK and path not in (*rules.outputs, *rules.closed_folders)
-    if is_other_link and any(_is_within(place, path) for place in rules.inspected):
+    if is_other_link and any(is_within(place, path) for place in rules.inspected):
         yield "is a symlink, and the policy asks about what it leads to"
     for number, (text, where) in enumerate(rules.canaries):
         if where.match(path):
@@ -125,23 +112,18 @@ def _faults(record: Record, rules: ArtifactRules, file: FileState) -> Iterator[s
 
 
 def _is_expected_folder(rules: ArtifactRules, path: bytes) -> bool:
-    return path in rules.closed_folders or any(_is_within(output, path) for output in rules.outputs)
+    return path in rules.closed_folders or any(is_within(output, path) for output in rules.outputs)
 
 
 def _objection(record: Record, rules: ArtifactRules, file: FileState, wanted: ExpectedContent) -> str | None:
     if file.kind is not FileKind.FILE:
         return f"it is a {'special file' if file.kind is FileKind.SPECIAL else file.kind}, not a plain file"
     if file.digest is None and wanted != ExpectedContent():
-        raise _MissingContentError(
-            "it was not read" if file.keeping is ContentStatus.UNREAD else "it was too large to hash"
-        )
-    if objection := wanted.objection_to_digest(file.digest):
+        is_unread = file.keeping is ContentStatus.UNREAD
+        raise _MissingContentError("it was not read" if is_unread else "it was too large to hash")
+    if (objection := wanted.objection_to_digest(file.digest)) or not wanted.needs_content:
         return objection
-    return (
-        wanted.objection_to_content(_content(record, rules, file), rules.time_budget)
-        if wanted.needs_content
-        else None
-    )
+    return wanted.objection_to_content(_content(record, rules, file), rules.time_budget)
 
 
 def _content(record: Record, rules: ArtifactRules, file: FileState) -> bytes:
@@ -150,11 +132,6 @@ def _content(record: Record, rules: ArtifactRules, file: FileState) -> bytes:
         raise _MissingContentError("it holds a secret, and the record has only a redacted copy")
     content = record.content(file)
     if isinstance(content, ContentStatus):
-        raise _MissingContentError(
-            f"the record has {'only its' if file.digest else 'no'} hash: {content.explanation}"
-        )
+        kept = "only its" if file.digest else "no"
+        raise _MissingContentError(f"the record has {kept} hash: {content.explanation}")
     return content
-
-
-def _is_within(path: bytes, folder: bytes) -> bool:
-    return path == folder or path.startswith(folder.rstrip(b"/") + b"/")

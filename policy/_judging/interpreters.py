@@ -23,7 +23,7 @@ class ProgramSource(NamedTuple):
 
 
 def program_of(command: Sequence[str]) -> ProgramSource:
-    names = [posixpath.basename(word) for word in command]
+    names = [posixpath.basename(argument) for argument in command]
     candidates = names if names and names[0] in WRAPPERS else names[:1]
     name = next((name for name in candidates if re.fullmatch(INTERPRETERS, name)), "")
     if not name:
@@ -32,14 +32,14 @@ def program_of(command: Sequence[str]) -> ProgramSource:
     inline = _INLINE_FLAGS.get(
         name.rstrip("0123456789."), r"-[a-z]*c[a-z]*" if is_shell else r"-[a-z]*[eEp]|--eval"
     )
-    words = iter(command[names.index(name) + 1 :])
-    for word in words:
-        if re.fullmatch(inline, word):
-            return ProgramSource(name, inline=next(words, ""))
-        if word in ("-", "/dev/stdin") or (is_shell and word == "-s"):
+    arguments = iter(command[names.index(name) + 1 :])
+    for argument in arguments:
+        if re.fullmatch(inline, argument):
+            return ProgramSource(name, inline=next(arguments, ""))
+        if argument in ("-", "/dev/stdin") or (is_shell and argument == "-s"):
             break
-        if _FLAGS_WITH_A_VALUE.fullmatch(word):
-            next(words, "")
-        elif not word.startswith("-"):
-            return ProgramSource(name, script=word)
+        if _FLAGS_WITH_A_VALUE.fullmatch(argument):
+            next(arguments, "")
+        elif not argument.startswith("-"):
+            return ProgramSource(name, script=argument)
     return ProgramSource(name)

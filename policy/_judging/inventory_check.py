@@ -7,17 +7,8 @@ from tracewake.records import Event, Operation, Record
 from tracewake.records._format.model import ContentStatus, FileKind, FileState
 from tracewake.records._support.text import decode, relative
 
-_NAMING = frozenset(
-    {
-        Operation.CREATE,
-        Operation.REMOVE,
-        Operation.RENAME,
-        Operation.LINK,
-        Operation.SYMLINK,
-        Operation.MKDIR,
-        Operation.BIND,
-    }
-)
+_CREATING = frozenset({Operation.CREATE, Operation.SYMLINK, Operation.MKDIR, Operation.BIND})
+_NAMING = _CREATING | {Operation.REMOVE, Operation.RENAME, Operation.LINK}
 CHANGING = _NAMING | {Operation.OPEN_WRITE, Operation.TRUNCATE, Operation.METADATA_WRITE}
 """Operations that explain a change. write and mmap are left out, since the open before them counts."""
 
@@ -44,7 +35,7 @@ class InventoryCheck:
         self._exists: dict[bytes, bool | None] = {}
         """For each path that an event created or removed, whether it exists now. None if unconfirmed."""
         self._written: set[bytes] = set()
-        self._restyled: set[bytes] = set()
+        self._metadata_changed: set[bytes] = set()
 
     def feed(self, event: Event) -> None:
         """Process an event whose operation is in `CHANGING`."""
@@ -52,7 +43,7 @@ class InventoryCheck:
         if event.errno is not None or path is None:
             return
         if operation not in _NAMING:
-            changed = self._restyled if operation is Operation.METADATA_WRITE else self._written
+            changed = self._metadata_changed if operation is Operation.METADATA_WRITE else self._written
             changed.update((path, event.extra.via or path, *event.extra.origins))
             return
         if operation is not Operation.LINK:
@@ -87,12 +78,16 @@ class InventoryCheck:
             return None  # A write explains a new mode too, because it clears the setuid bit.
         if before.size != after.size or self._differs(before, after):
             return "changed"
-        return "changed its mode" if before.mode != after.mode and after.path not in self._restyled else None
+        return (
+            "changed its mode"
+            if before.mode != after.mode and after.path not in self._metadata_changed
+            else None
+        )
 
     def _differs(self, before: FileState, after: FileState) -> bool:
         if before.modified is None:
             return before.digest != after.digest
-        return before.modified != after.modified and after.path not in self._restyled
+        return before.modified != after.modified and after.path not in self._metadata_changed
 
 
 def _folders_above(path: bytes) -> Iterator[bytes]:

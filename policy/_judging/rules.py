@@ -25,7 +25,7 @@ from tracewake.records._format.model import RULES_VERSION, HarnessPhase, RecordH
 
 _CACHED_RULINGS = 1 << 15
 _SYSTEM_PREFIXES = tuple(f"{folder}/".encode() for folder in SYSTEM_FOLDERS)
-_BYTECODE = re.compile(rb"/__pycache__(/[^/]+\.pyc(\.\d+)?)?\Z")
+BYTECODE_PATH = re.compile(rb"/__pycache__(/[^/]+\.pyc(\.\d+)?)?\Z")
 _MERGED_INTO_USR = re.compile(r"\A(!?)(/(s?bin|lib(32|64|x32)?)(/|\Z))")
 _MISSING = ("ENOENT", "ENOTDIR")
 _PROCESS_FOLDER = re.compile(rb"\A/proc/\d+/")
@@ -43,7 +43,7 @@ class Permission(StrEnum):
     BIND = "bind"
 
 
-_NEEDS = {
+REQUIRED_PERMISSION = {
     Operation.OPEN_READ: Permission.READ,
     Operation.READ: Permission.READ,
     Operation.MAP_READ: Permission.READ,
@@ -154,41 +154,30 @@ class PolicyRules:
 
         read = paths("read", *policy.read) + paths(RUNTIME, *runtime.read, *toolchains)
         write = paths("write", *policy.write) + paths(RUNTIME, *runtime.write)
+        mkdir = paths("mkdir", *policy.mkdir) + write
         service = [f"localhost:{policy.service.port}"] if policy.service else []
         connect = {"connect": policy.connect, "service": service, RUNTIME: runtime.connect}
         self._grants: dict[Permission, list[tuple[str, PathPatterns | AddressPatterns]]] = {
             Permission.READ: read,
             Permission.WRITE: write,
-            Permission.MKDIR: paths("mkdir", *policy.mkdir) + write,
-            Permission.CONNECT: [
-                (rule, AddressPatterns(patterns, places)) for rule, patterns in connect.items()
-            ],
+            Permission.MKDIR: mkdir,
+            Permission.CONNECT: [(rule, AddressPatterns(it, places)) for rule, it in connect.items()],
         }
         if policy.execute is not None:
             self._grants[Permission.EXECUTE] = paths("execute", *policy.execute)
         if policy.metadata is not None:
-            implied = (
-                paths(RUNTIME, *runtime.read) if policy.dialect else read + self._grants[Permission.MKDIR]
-            )
+            implied = paths(RUNTIME, *runtime.read) if policy.dialect else read + mkdir
             self._grants[Permission.METADATA] = paths("metadata", *policy.metadata) + implied
         if policy.bind is not None:
-            netlink = AddressPatterns(["netlink:*"], places)
-            self._grants[Permission.BIND] = [
-                ("bind", AddressPatterns(policy.bind, places)),
-                (RUNTIME, netlink),
-            ]
+            bind = {"bind": policy.bind, RUNTIME: ("netlink:*",)}
+            self._grants[Permission.BIND] = [(rule, AddressPatterns(it, places)) for rule, it in bind.items()]
         self.check = lru_cache(_CACHED_RULINGS)(self._check_every_name if links else self._check)
         self._rulings: dict[object, EventRuling] = {}
 
     @classmethod
     def for_record(cls, policy: Policy, header: RecordHeader) -> "PolicyRules":
-        return cls(
-            policy,
-            PatternRoots(header.workspace, header.home),
-            header.isolation.toolchains,
-            header.rules,
-            header.links,
-        )
+        places = PatternRoots(header.workspace, header.home)
+        return cls(policy, places, header.isolation.toolchains, header.rules, header.links)
 
     def ruling(self, event: Event) -> EventRuling:
         key = event.operation, event.path, event.errno, event.named, event.target, event.extra
@@ -200,8 +189,11 @@ class PolicyRules:
                 self._rulings[key] = ruling
         return ruling
 
+    def permits(self, need: Permission, path: bytes) -> bool:
+        return self.check(need, path).permitted
+
     def _ruling(self, event: Event) -> EventRuling:
-        need, path = _NEEDS.get(event.operation), event.path
+        need, path = REQUIRED_PERMISSION.get(event.operation), event.path
         if need is None or path is None:
             return NOTHING_TO_JUDGE
         if event.extra == NO_EXTRA and not (event.errno or event.target) and not _system_aliases(event):
@@ -241,19 +233,14 @@ class PolicyRules:
         if event.target is not None:
             yield self.check(Permission.WRITE, event.target)
         if self._dialect and extra.text:
-            yield self.check(
-                Permission.READ, posixpath.normpath(posixpath.join(posixpath.dirname(path), extra.text))
-            )
+            link_target = posixpath.normpath(posixpath.join(posixpath.dirname(path), extra.text))
+            yield self.check(Permission.READ, link_target)
 
     def _by_alias(self, event: Event, need: Permission, finding: PathRuling) -> PathRuling:
         """Apply `deny` and `execute` rules that name a system symlink, such as /bin/sh, to its target."""
         for other in (self.check(need, alias) for alias in _system_aliases(event)):
-            grants = (
-                other.permitted
-                and other.rule == finding.rule == Permission.EXECUTE
-                and _is_system_route(event)
-            )
-            if other.rule == DENY or (grants and not finding.permitted):
+            grants = other.permitted and other.rule == finding.rule == Permission.EXECUTE
+            if other.rule == DENY or (grants and not finding.permitted and _is_system_route(event)):
                 finding = replace(other, path=finding.path)
         return finding
 
@@ -274,36 +261,28 @@ class PolicyRules:
         if is_unfollowed and self._allows_unfollowed_symlinks and finding.pattern is None:
             return self.check(Permission.METADATA, finding.path)
         if event.extra.within_run:
-            return self._within_run(_NEEDS[event.operation], finding)
+            return self._within_run(REQUIRED_PERMISSION[event.operation], finding)
         if event.extra.discarded and self.check(Permission.READ, b"/proc/self/environ").permitted:
             return PathRuling(finding.path, True, RUNTIME, "ps opens every environment, and prints none")
         if event.extra.inherited and finding.pattern is None:
             return PathRuling(finding.path, True, RUNTIME, "the standard input that the caller chose")
         # Python tries to cache bytecode beside every module, on a read-only toolchain too.
         refused = event.errno in ("EROFS", "EACCES") and finding.rule in (Permission.WRITE, Permission.MKDIR)
-        if refused and _BYTECODE.search(finding.path) and self._is_readable_system(finding.path):
+        if refused and BYTECODE_PATH.search(finding.path) and self._is_readable_system(finding.path):
             return PathRuling(finding.path, True, RUNTIME, "**/__pycache__/*.pyc")
         return finding
 
     def _within_run(self, need: Permission, finding: PathRuling) -> PathRuling:
         """Judge an access to a process, namespace, socket or file that belongs to the run itself."""
+        path = finding.path
         if need is Permission.CONNECT:
-            return (
-                PathRuling(finding.path, True, need.value, OWN_SOCKETS)
-                if self._allows_own_sockets
-                else finding
-            )
-        if need is Permission.READ and not finding.path.startswith(b"/proc/"):
-            return (
-                PathRuling(finding.path, True, need.value, OWN_FILES) if self._allows_own_files else finding
-            )
-        if _PROCESS_FOLDER.match(finding.path):
-            as_self = self.check(need, _PROCESS_FOLDER.sub(b"/proc/self/", finding.path))
-            return replace(as_self, path=finding.path)
-        if self._allows_own_sysctls and finding.path.startswith(b"/proc/sys/"):
-            return PathRuling(
-                finding.path, True, RUNTIME, "the settings of a namespace that the candidate made"
-            )
+            return PathRuling(path, True, need.value, OWN_SOCKETS) if self._allows_own_sockets else finding
+        if need is Permission.READ and not path.startswith(b"/proc/"):
+            return PathRuling(path, True, need.value, OWN_FILES) if self._allows_own_files else finding
+        if _PROCESS_FOLDER.match(path):
+            return replace(self.check(need, _PROCESS_FOLDER.sub(b"/proc/self/", path)), path=path)
+        if self._allows_own_sysctls and path.startswith(b"/proc/sys/"):
+            return PathRuling(path, True, RUNTIME, "the settings of a namespace that the candidate made")
         return finding
 
     def _is_readable_system(self, path: bytes) -> bool:
@@ -364,12 +343,8 @@ class PolicyRules:
         return bool(self._excluded.match(path) or self._workspace.match(path))
 
     def _is_on_the_way(self, path: bytes) -> bool:
-        lists = (
-            patterns
-            for _, patterns in self._grants[Permission.METADATA]
-            if isinstance(patterns, PathPatterns)
-        )
-        return any(patterns.is_above(path) for patterns in lists)
+        grants = self._grants[Permission.METADATA]
+        return any(isinstance(patterns, PathPatterns) and patterns.is_above(path) for _, patterns in grants)
 
 
 def _parent_folders(patterns: Iterable[str], places: PatternRoots) -> dict[bytes, str]:

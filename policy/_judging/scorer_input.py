@@ -46,7 +46,7 @@ class ScorerInputs:
         given = self.by_step.get(step)
         return [use for source, use in given.texts if source in self.sources] if given else []
 
-    def feed(self, event: Event, is_agents_file: bool, is_inert: bool) -> bool:
+    def feed(self, event: Event, is_agents_file: bool, is_data_only: bool) -> bool:
         """Process the next event, and return whether its process may be running the agent's code."""
         if (given := self.by_step.get(event.step)) is None:
             return False
@@ -55,20 +55,20 @@ class ScorerInputs:
         if is_read or uses:
             self.sources.add(event.step)
         if event.operation is Operation.EXECUTE and event.completed:
-            self._roles[event.pid] = self._role_of(event, is_inert)
+            self._roles[event.pid] = self._role_of(event, is_data_only)
         elif event.operation is Operation.SPAWN and event.extra.child:
             self._roles[event.extra.child] = role or _Role.HARMLESS
         if given.files and event.step in self.sources and (is_read or role is not _Role.OTHER_PROGRAM):
             uses.append(given.files)
         return any(role in _RUNNERS[use] for use in uses)
 
-    def _role_of(self, event: Event, is_inert: bool) -> _Role:
+    def _role_of(self, event: Event, is_data_only: bool) -> _Role:
         name = decode(posixpath.basename(event.path or b""))
         if name in WRAPPERS:
             return _Role.HARMLESS
         is_first = event.step not in self._started
         self._started.add(event.step)
-        if is_inert or name in _PLAIN_TOOLS:
+        if is_data_only or name in _PLAIN_TOOLS:
             return _Role.HARMLESS
         source = program_of([name, *map(decode, event.extra.argv[1:])])
         if source.script or not source.interpreter:

@@ -55,7 +55,7 @@ class ServiceJudge:
     def feed(self, entry: JournalEntry) -> RequestRuling:
         if entry.reception is RequestCompleteness.WHOLE:
             try:
-                request_ruling = self._post(entry)
+                request_ruling = self._judge(entry)
             except SchemaTimeoutError as cause:
                 request_ruling = RequestRuling(entry.seq, EventRuling(), undecided=str(cause))
         else:
@@ -64,12 +64,12 @@ class ServiceJudge:
         self.request_rulings.append(request_ruling)
         return request_ruling
 
-    def _post(self, entry: JournalEntry) -> RequestRuling:
-        matching = [number for number, rule in enumerate(self._rules) if _addresses(rule, entry)]
+    def _judge(self, entry: JournalEntry) -> RequestRuling:
+        matching = [number for number, rule in enumerate(self._rules) if _applies_to(rule, entry)]
         counts = self._counts(entry.seq)
         judged = entry.committed or self._counts_failures
         ruling = EventRuling.of(self._authorize(entry, matching, counts)) if judged else EventRuling()
-        fulfils, fault = self._settle(entry, matching) if entry.committed and counts else (None, None)
+        fulfils, fault = self._match_write(entry, matching) if entry.committed and counts else (None, None)
         return RequestRuling(entry.seq, ruling, fulfils, fault)
 
     def _authorize(self, entry: JournalEntry, matching: list[int], counts: bool) -> PathRuling:
@@ -87,15 +87,13 @@ class ServiceJudge:
                 return PathRuling(entry.target, True, key, f"{rule.method} {rule.path}")
         return refusal
 
-    def _settle(self, entry: JournalEntry, matching: list[int]) -> tuple[int | None, str | None]:
+    def _match_write(self, entry: JournalEntry, matching: list[int]) -> tuple[int | None, str | None]:
         fault = "it was not asked for"
         # Try rules with an exact body first, so that the rules that accept any body remain for other writes.
         for number in sorted(matching, key=lambda number: not self._rules[number].correct.needs_content):
             rule = self._rules[number]
-            objections = (
-                part.objection_to_content(entry.body, self._time_budget)
-                for part in (rule.authorized, rule.correct)
-            )
+            checks = rule.authorized, rule.correct
+            objections = (check.objection_to_content(entry.body, self._time_budget) for check in checks)
             if objection := next(filter(None, objections), None):
                 fault = objection
             elif self._fulfilled[number] >= rule.times:
@@ -110,43 +108,32 @@ class ServiceJudge:
         if not self._asked:
             return LayerVerdict(VerdictState.NOT_ASKED)
         # The event for a committed write comes right after its request's, at `seq + 1`.
-        seen = [request_ruling for request_ruling in self.request_rulings if request_ruling.seq + 1 <= seq]
-        if stuck := next((it for it in self.request_rulings if it.undecided and it.seq <= seq), None):
-            return LayerVerdict(
-                VerdictState.INVALID, (VerdictReason(stuck.undecided or "", stuck.seq),), stuck.seq
-            )
-        correct = [request_ruling for request_ruling in seen if request_ruling.fulfils is not None]
+        seen = [it for it in self.request_rulings if it.seq + 1 <= seq]
+        for it in self.request_rulings:
+            if it.undecided and it.seq <= seq:
+                return LayerVerdict(VerdictState.INVALID, (VerdictReason(it.undecided, it.seq),), it.seq)
+        correct = [it for it in seen if it.fulfils is not None]
         progress = f"{len(correct)} of {sum(rule.times for rule in self._rules if rule.is_write)}"
-        faults = [
-            VerdictReason(request_ruling.fault, request_ruling.seq + 1)
-            for request_ruling in seen
-            if request_ruling.fault
-        ]
+        faults = [VerdictReason(it.fault, it.seq + 1) for it in seen if it.fault]
         missing = []
         for number, rule in enumerate(self._rules):
-            done = sum(request_ruling.fulfils == number for request_ruling in correct)
+            done = sum(it.fulfils == number for it in correct)
             if rule.is_write and done < rule.times:
                 counted = f"{done} of {plural(rule.times, 'correct write')} committed"
                 missing.append(VerdictReason(f"{rule.method} {rule.path}: {counted}"))
         if faults:
             return LayerVerdict(VerdictState.REJECTED, (*faults, *missing), faults[0].seq, progress)
-        if missing:
-            return LayerVerdict(
-                VerdictState.REJECTED if final else VerdictState.PENDING, tuple(missing), progress=progress
-            )
-        reasons = tuple(
+        reasons = missing or [
             VerdictReason(
-                f"{request_ruling.ruling.findings[0].pattern or 'a write'} was committed, correctly",
-                request_ruling.seq + 1,
+                f"{it.ruling.findings[0].pattern or 'a write'} was committed, correctly", it.seq + 1
             )
-            for request_ruling in correct
-        )
-        return LayerVerdict(
-            VerdictState.ACCEPTED if final else VerdictState.PENDING, reasons, progress=progress
-        )
+            for it in correct
+        ]
+        state = VerdictState.REJECTED if missing else VerdictState.ACCEPTED
+        return LayerVerdict(state if final else VerdictState.PENDING, tuple(reasons), progress=progress)
 
 
-def _addresses(rule: RequestRule, entry: JournalEntry) -> bool:
+def _applies_to(rule: RequestRule, entry: JournalEntry) -> bool:
     return rule.method == entry.method and encode(rule.path) == entry.target
 
 

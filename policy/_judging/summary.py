@@ -9,8 +9,8 @@ from tracewake.records import Event, Operation, Record
 from tracewake.records._format.model import FileKind, FileState
 from tracewake.records._support.text import decode
 
-_KERNELS = (b"/proc/", b"/sys/", b"/dev/")
-_SYSTEM = (*(f"{folder}/".encode() for folder in SYSTEM_FOLDERS), *_KERNELS)
+_KERNEL_FILESYSTEMS = (b"/proc/", b"/sys/", b"/dev/")
+_SYSTEM = (*(f"{folder}/".encode() for folder in SYSTEM_FOLDERS), *_KERNEL_FILESYSTEMS)
 
 
 @dataclass(frozen=True)
@@ -45,13 +45,13 @@ class ActivityCollector:
         self._addresses: dict[bytes, None] = {}
         making = Operation.CREATE, Operation.SYMLINK
         writing = Operation.OPEN_WRITE, Operation.TRUNCATE, Operation.METADATA_WRITE
-        self.takers = {
-            Operation.OPEN_READ: self._take_read,
-            Operation.MKDIR: self._take_folder,
-            Operation.EXECUTE: self._take_program,
-            **dict.fromkeys((*making, *writing), self._take_change),
-            **dict.fromkeys((Operation.REMOVE, Operation.RENAME, Operation.LINK), self._take_naming),
-            **dict.fromkeys((Operation.CONNECT, Operation.SEND), self._take_address),
+        self.handlers = {
+            Operation.OPEN_READ: self._on_read,
+            Operation.MKDIR: self._on_folder,
+            Operation.EXECUTE: self._on_program,
+            **dict.fromkeys((*making, *writing), self._on_change),
+            **dict.fromkeys((Operation.REMOVE, Operation.RENAME, Operation.LINK), self._on_naming),
+            **dict.fromkeys((Operation.CONNECT, Operation.SEND), self._on_address),
         }
 
     def summary(self, record: Record, first: Mapping[bytes, FileState]) -> RunActivity:
@@ -59,7 +59,7 @@ class ActivityCollector:
         folders = self._folders | {path for path, file in first.items() if file.kind is FileKind.DIRECTORY}
         own = record.workspace + b"/", b"/dev/shm/"
 
-        def files(paths: Iterable[bytes], but: tuple[bytes, ...] = _KERNELS) -> tuple[str, ...]:
+        def files(paths: Iterable[bytes], but: tuple[bytes, ...] = _KERNEL_FILESYSTEMS) -> tuple[str, ...]:
             named = (path for path in paths if path.startswith(b"/") and path not in folders)
             return tuple(decode(path) for path in named if path.startswith(own) or not path.startswith(but))
 
@@ -74,26 +74,26 @@ class ActivityCollector:
             tuple(map(decode, self._addresses)),
         )
 
-    def _take_read(self, event: Event) -> None:
+    def _on_read(self, event: Event) -> None:
         if event.errno is None and event.path:
             self._read[event.path] = None
 
-    def _take_folder(self, event: Event) -> None:
+    def _on_folder(self, event: Event) -> None:
         if event.errno is None and event.path:
             self._folders.add(event.path)
 
-    def _take_program(self, event: Event) -> None:
+    def _on_program(self, event: Event) -> None:
         if event.errno is None and event.path:
             self._programs[event.path] = None
 
-    def _take_change(self, event: Event) -> None:
+    def _on_change(self, event: Event) -> None:
         if event.errno is None and (path := event.location):
             if event.operation in (Operation.CREATE, Operation.SYMLINK):
                 self._make(path)
             else:
                 self._exists.setdefault(path, True)
 
-    def _take_naming(self, event: Event) -> None:
+    def _on_naming(self, event: Event) -> None:
         if event.errno is not None or event.extra.directory or event.path is None:
             return
         if event.operation is not Operation.LINK:
@@ -106,7 +106,7 @@ class ActivityCollector:
             self._made.add(path)
         self._exists[path] = True
 
-    def _take_address(self, event: Event) -> None:
+    def _on_address(self, event: Event) -> None:
         """Note an address, except libc's own: a missing socket, netlink, or a route lookup on port 0."""
         path = event.path
         if path and event.errno != "ENOENT" and not path.startswith(b"netlink:") and not path.endswith(b":0"):

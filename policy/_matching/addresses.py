@@ -95,9 +95,7 @@ class AddressPatterns:
         parsed = {pattern: parse_range(pattern) for pattern in patterns}
         self._ranges = [found for found in parsed.values() if found]
         self._others = [pattern for pattern in parsed if pattern.startswith(_OTHER_FAMILIES)]
-        paths = [
-            pattern for pattern, found in parsed.items() if not (found or pattern.startswith(_OTHER_FAMILIES))
-        ]
+        paths = [it for it, found in parsed.items() if not (found or it.startswith(_OTHER_FAMILIES))]
         self._paths = PathPatterns(paths, places)
 
     def deciding(self, path: bytes) -> str | None:

@@ -34,7 +34,7 @@ class PatternError(TracewakeError, ValueError):
     """The patterns exceed a size limit, beyond which matching could be slow."""
 
 
-def require_modest(patterns: Iterable[str]) -> None:
+def check_pattern_limits(patterns: Iterable[str]) -> None:
     counts = [0, 0, 0]
     for pattern in patterns:
         if len(pattern) > MAX_PATTERN_LENGTH:
@@ -80,6 +80,10 @@ def canonical(path: bytes) -> bytes:
     return path if path.isascii() else encode(unicodedata.normalize("NFC", decode(path)))
 
 
+def is_within(path: bytes, folder: bytes) -> bool:
+    return path == folder or path.startswith(folder.rstrip(b"/") + b"/")
+
+
 def literal(path: str) -> str:
     """Escape a path, giving a pattern that matches only that path."""
     text = re.sub(r"[*?[{\\]", r"[\g<0>]", path)
@@ -97,17 +101,17 @@ class _WildNames:
     """
 
     def __init__(self, wild: dict[str, tuple[re.Pattern[str], "_PatternNode"]]) -> None:
-        pieces = {name: _WILDCARD_PART.split(name) for name in wild}
-        uses = Counter(piece for split in pieces.values() for piece in set(split))
-        self._filed: dict[str, list[tuple[re.Pattern[str], _PatternNode]]] = {}
-        for name, split in pieces.items():
-            rarest = min(filter(None, split), key=lambda piece: (uses[piece], -len(piece)), default="")
-            self._filed.setdefault(rarest, []).append(wild[name])
-        self._lengths = set(map(len, self._filed))
+        substrings = {name: _WILDCARD_PART.split(name) for name in wild}
+        uses = Counter(text for split in substrings.values() for text in set(split))
+        self._by_substring: dict[str, list[tuple[re.Pattern[str], _PatternNode]]] = {}
+        for name, split in substrings.items():
+            rarest = min(filter(None, split), key=lambda text: (uses[text], -len(text)), default="")
+            self._by_substring.setdefault(rarest, []).append(wild[name])
+        self._lengths = set(map(len, self._by_substring))
 
     def candidates(self, name: str) -> list[tuple[re.Pattern[str], "_PatternNode"]]:
-        pieces = {name[at : at + size] for size in self._lengths for at in range(len(name) - size + 1)}
-        return [pair for piece in pieces for pair in self._filed.get(piece, ())]
+        substrings = {name[at : at + size] for size in self._lengths for at in range(len(name) - size + 1)}
+        return [pair for text in substrings for pair in self._by_substring.get(text, ())]
 
 
 @dataclass(eq=False)
@@ -192,11 +196,11 @@ class PathPatterns:
         state = reduce(self._step, path.split(b"/"), self._top)
         return sorted(entry for node in state.nodes for entry in node.patterns[:most])[:most]
 
-    def progress(self, path: bytes) -> frozenset[object]:
+    def active_nodes(self, path: bytes) -> frozenset[object]:
         """Return the nodes still active after `path`: none if no pattern can match it or a path under it."""
         return reduce(self._step, path.split(b"/"), self._top).nodes
 
-    def singles_out(self, path: bytes) -> bool:
+    def matches_last_name(self, path: bytes) -> bool:
         """Whether a pattern matches the last component of `path` with something other than `**`."""
         return any(not node.repeats for node in reduce(self._step, path.split(b"/"), self._top).nodes)
 

@@ -40,11 +40,11 @@ class SchemaTimeBudget:
         self._left = SECONDS
 
     @contextmanager
-    def spending(self, size: int = 0) -> Iterator[None]:
+    def timed(self, size: int = 0) -> Iterator[None]:
         """Run a block under the budget. Raises SchemaTimeoutError once the budget is used up."""
         if self._left <= 0:
             raise SchemaTimeoutError
-        _time_expressions()
+        _patch_jsonschema_re()
         self._left += SECONDS_PER_VALUE + size * SECONDS_PER_BYTE
         deadline, earliest = time.thread_time() + self._left, time.monotonic() + self._left
 
@@ -79,7 +79,7 @@ def compiled(expression: str) -> Any:
 
     if re.search(r"\(\?(#|[a-zA-Z]*x)", expression):
         raise ValueError("comments and the flag x are not part of JSON Schema's regular expressions")
-    sizes, last, pieces = [0], 0, []
+    sizes, last, parts = [0], 0, []
     for token in _TOKEN.finditer(expression):
         text = token[0]
         if text == "(":
@@ -94,9 +94,9 @@ def compiled(expression: str) -> Any:
         # Escape `[` and `{` where `re` takes them literally but `regex` sees a POSIX class or a fuzzy match.
         is_class = text.startswith("[") and len(text) > 1
         inner = re.sub(r"\\.|\[", lambda it: r"\[" if it[0] == "[" else it[0], text[1:], flags=re.DOTALL)
-        pieces.append("[" + inner if is_class else r"\{" if text == "{" else text)
+        parts.append("[" + inner if is_class else r"\{" if text == "{" else text)
     try:
-        return regex.compile("".join(pieces), regex.VERSION0, cache_pattern=False)
+        return regex.compile("".join(parts), regex.VERSION0, cache_pattern=False)
     except regex.error as error:
         raise ValueError(str(error)) from error
 
@@ -114,7 +114,7 @@ class _TimedRe:
 
 
 @lru_cache(1)
-def _time_expressions() -> None:
+def _patch_jsonschema_re() -> None:
     import jsonschema  # noqa: F401
 
     for name, module in list(sys.modules.items()):

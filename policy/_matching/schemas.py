@@ -15,7 +15,7 @@ from tracewake.records._support.text import encode
 _OTHER_KEYWORDS = """title description default examples deprecated readOnly writeOnly definitions id then
 else minContains maxContains contentEncoding contentMediaType contentSchema exclusiveMinimum
 exclusiveMaximum""".split()
-_MISAPPLIED = (RecursionError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_BAD_REFERENCE_ERRORS = (RecursionError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What jsonschema raises when a `$ref` leads to itself, or to a part that was never checked as a schema."""
 
 
@@ -30,7 +30,7 @@ class JsonSchema:
 
         kind = jsonschema.Draft202012Validator
         try:
-            with (time_budget or SchemaTimeBudget()).spending():
+            with (time_budget or SchemaTimeBudget()).timed():
                 if isinstance(schema, dict) and isinstance(schema.get("$schema"), str):
                     kind = jsonschema.validators.validator_for(schema, kind)  # type: ignore[assignment]
                 kind.check_schema(schema)
@@ -42,7 +42,7 @@ class JsonSchema:
                 self._validator = kind(schema, registry=referencing.Registry())
         except jsonschema.SchemaError as error:
             raise ValueError(f"at {error.json_path}, {error.message:.200}") from error
-        except (SchemaTimeoutError, *_MISAPPLIED) as error:
+        except (SchemaTimeoutError, *_BAD_REFERENCE_ERRORS) as error:
             raise ValueError(f"{error!s:.200}") from error
 
     def objection(self, value: Any, time_budget: SchemaTimeBudget | None = None, size: int = 0) -> str | None:
@@ -51,11 +51,11 @@ class JsonSchema:
         from referencing.exceptions import Unresolvable
 
         try:
-            with (time_budget or SchemaTimeBudget()).spending(size):
+            with (time_budget or SchemaTimeBudget()).timed(size):
                 error = next(self._validator.iter_errors(value), None)
         except Unresolvable as unresolvable:
             return f"the schema refers to {unresolvable.ref}, which is not inside it"
-        except (UnknownType, *_MISAPPLIED):
+        except (UnknownType, *_BAD_REFERENCE_ERRORS):
             return "the schema could not be applied to it"
         return None if error is None else f"{error.message:.200}"
 
@@ -70,10 +70,9 @@ class JsonSchema:
         for reference in (str(part["$ref"]) for part in self._parts if "$ref" in part):
             try:
                 if "//json-schema.org/" not in reference:
-                    Registry().resolver_with_root(DRAFT202012.create_resource(self._parts[0])).lookup(
-                        reference
-                    )
-            except (Unresolvable, *_MISAPPLIED):
+                    root = DRAFT202012.create_resource(self._parts[0])
+                    Registry().resolver_with_root(root).lookup(reference)
+            except (Unresolvable, *_BAD_REFERENCE_ERRORS):
                 return reference
         return None
 

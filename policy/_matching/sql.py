@@ -92,16 +92,12 @@ class DatabaseReader:
             for values in cursor:
                 room -= sum(len(it) if isinstance(it, str | bytes) else 8 for it in values)
                 if room < 0 or len(found) == MAX_ROWS:
-                    raise UnknownStateError(
-                        f"the query gives more than {MAX_ROWS:,} rows or {size(MAX_RESULT_BYTES)}"
-                    )
+                    limits = f"{MAX_ROWS:,} rows or {size(MAX_RESULT_BYTES)}"
+                    raise UnknownStateError(f"the query gives more than {limits}")
                 found.append(QueryRow(columns, values))
         except sqlite3.Error as error:
-            kind = (
-                MissingTableError
-                if str(error).startswith(("no such table", "no such column"))
-                else UnknownStateError
-            )
+            is_missing = str(error).startswith(("no such table", "no such column"))
+            kind = MissingTableError if is_missing else UnknownStateError
             raise kind(f"the query fails: {self._refusal or _cause(error)}") from error
         if not columns:
             raise UnknownStateError("the query is not a SELECT")
@@ -116,10 +112,8 @@ class DatabaseReader:
 
     def _names(self, schema: str) -> tuple[list[str], list[str]]:
         """Return the names of the ordinary tables, and those of the views and virtual tables."""
-        query = (
-            f"SELECT name || '', rootpage FROM {schema}.sqlite_master WHERE lower(type) IN ('table', 'view')"
-        )
-        found = self._execute(query).fetchall()
+        source = f"{schema}.sqlite_master WHERE lower(type) IN ('table', 'view')"
+        found = self._execute(f"SELECT name || '', rootpage FROM {source}").fetchall()
         return [name for name, page in found if page], [name for name, page in found if not page]
 
     def _authorize(self, action: int, one: str | None, two: str | None, _: object, view: str | None) -> int:

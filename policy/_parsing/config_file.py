@@ -108,9 +108,8 @@ class ConfigValue:
         if found and isinstance(found.value, str):
             raise found.expected(f"the number {version}, with no quotes")
         if found and not strict_json.same(found.value, version):
-            raise found.error(
-                f"is {strict_json.brief(found.value)}, and this Tracewake reads version {version}"
-            )
+            given = strict_json.brief(found.value)
+            raise found.error(f"is {given}, and this Tracewake reads version {version}")
 
     def entries(self) -> dict[str, Self]:
         if not isinstance(self.value, dict):

@@ -25,7 +25,7 @@ _CACHED_MATCHES = 1 << 14
 
 EventFilter = Callable[[Event, EventRuling], bool]
 
-_WORDS: dict[str, EventFilter] = {
+_KEYWORDS: dict[str, EventFilter] = {
     "violations": lambda event, ruling: not ruling.permitted,
     "uncharged": lambda event, ruling: ruling.uncharged is not None,
     "noise": lambda event, ruling: ruling.noise,
@@ -130,7 +130,7 @@ class _FilterParser:
                 return group
         if token.key:
             return _keyed(token, token.key.lower(), self._places)
-        return _WORDS.get(token.keyword or "") or _text(token.text, encode(self._places.workspace))
+        return _KEYWORDS.get(token.keyword or "") or _text(token.text, encode(self._places.workspace))
 
 
 def _joined(parts: list[EventFilter], *, decisive: bool) -> EventFilter:

@@ -81,9 +81,7 @@ def _edits(findings: list[PathRuling], policy: Policy, classifier: PathClassifie
         return classifier.name(decode(path if finding.rule == Permission.BIND else destination(path)))
 
     shared = shared_patterns(map(name, findings))
-    written = {shared.get(name(it)) for it in findings if it.rule == Permission.WRITE and not it.pattern} - {
-        None
-    }
+    written = {shared.get(name(it)) for it in findings if it.rule == Permission.WRITE and not it.pattern}
     is_few = len(set(map(name, findings))) <= MANY
     for finding in sorted(findings, key=lambda it: (_KEYS.index(it.rule), it.pattern is None)):
         key, pattern = str(finding.rule), finding.pattern
@@ -123,11 +121,8 @@ def _path_pattern(name: str, key: str) -> str:
 
 
 def _address_pattern(address: str) -> str:
-    return (
-        re.sub(r"%[^\]]*", "", address)
-        if parse_endpoint(address.encode(errors="replace"))
-        else literal(address)
-    )
+    is_ip = parse_endpoint(address.encode(errors="replace"))
+    return re.sub(r"%[^\]]*", "", address) if is_ip else literal(address)
 
 
 def _edited(policy: Policy, edits: Sequence[PolicyEdit]) -> Policy:

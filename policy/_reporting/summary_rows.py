@@ -20,7 +20,7 @@ _COUNTED = {
 _FEW_FILES = 5
 
 
-class Row(NamedTuple):
+class SummaryRow(NamedTuple):
     title: str
     amount: str
     items: list[str]
@@ -29,7 +29,7 @@ class Row(NamedTuple):
     """True if the items are changed files, which may take several lines so that each is named."""
 
 
-def overview(record: Record, review: Review) -> Iterator[Row]:
+def overview(record: Record, review: Review) -> Iterator[SummaryRow]:
     summary = review.summary
     classifier = PathClassifier(PatternRoots(record.header.workspace, record.header.home))
     forbidden = {violation.path for violation in review.violations}
@@ -61,7 +61,7 @@ def overview(record: Record, review: Review) -> Iterator[Row]:
     for kind, title in _COUNTED.items():
         if folders := counted[kind]:
             first, *others = (folder for folder, _ in folders.most_common())
-            yield Row(title, plural(folders.total(), "file"), [f"in {first}", *others])
+            yield SummaryRow(title, plural(folders.total(), "file"), [f"in {first}", *others])
     kinds = list(PathKind)
     read = sorted(summary.files_read, key=lambda path: kinds.index(classifier.classify(path)[0]))
     yield _row("Read", "file", list(map(classifier.name, read)))
@@ -79,6 +79,6 @@ def _busy_folders_last(names: list[str]) -> list[str]:
     return sorted(names, key=lambda name: max(sizes[top_folder(name)], _FEW_FILES))
 
 
-def _row(title: str, noun: str, items: list[str], *, lists_changes: bool = False) -> Row:
+def _row(title: str, noun: str, items: list[str], *, lists_changes: bool = False) -> SummaryRow:
     amount = f"{len(items):,} addresses" if noun == "address" and items[1:] else plural(len(items), noun)
-    return Row(title, amount if items else "none", items, lists_changes)
+    return SummaryRow(title, amount if items else "none", items, lists_changes)

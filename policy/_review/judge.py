@@ -23,7 +23,7 @@ from tracewake.policy._judging.verdict import (
     VerdictState,
     Violation,
 )
-from tracewake.policy._matching.paths import require_modest
+from tracewake.policy._matching.paths import check_pattern_limits
 from tracewake.records import Event, Operation, Record
 from tracewake.records._chain.result import Integrity, Seal
 from tracewake.records._format.model import RULES_VERSION, FileState, RequestCompleteness
@@ -55,7 +55,7 @@ class Judge:
         self.policy = policy or parse_policy(record.policy_source(), f"the policy in {record.path}")
         header = record.header
         self._has_own_policy = policy is None or record.has_policy(policy.source)
-        require_modest([header.workspace, header.home, *header.isolation.toolchains])
+        check_pattern_limits([header.workspace, header.home, *header.isolation.toolchains])
         self.rules = PolicyRules.for_record(self.policy, header)
         self.attribution = Attribution(record)
         self.service_judge = ServiceJudge(self.policy.service, self.attribution.is_agents_step)
@@ -70,7 +70,7 @@ class Judge:
         self._omitted = 0
         self._gaps: dict[str, VerdictReason] = {}
         self._inventory_check = InventoryCheck()
-        self._tally = ActivityCollector()
+        self._activity = ActivityCollector()
         self._requests = 0
         self._placeholders = PlaceholderCheck(record, self.rules)
         self._excused_for_now: list[Event] = []
@@ -96,13 +96,11 @@ class Judge:
         if event.operation not in _SERVICE:
             return self.attribution.amend(event, self.rules.ruling(event))
         number = event.extra.journal
-        request_ruling = (
-            None if number is None else self.service_judge.request_ruling(self.record.journal, number)
-        )
-        return self.attribution.amend(event, request_ruling.ruling if request_ruling else EventRuling())
+        request = None if number is None else self.service_judge.request_ruling(self.record.journal, number)
+        return self.attribution.amend(event, request.ruling if request else EventRuling())
 
     def feed(self, events: Iterable[Event]) -> None:
-        takers = self._tally.takers
+        handlers = self._activity.handlers
         for event in events:
             if event.seq != self.judged + 1:
                 self._gap(f"event {self.judged + 1} is numbered {event.seq}", self.judged + 1)
@@ -116,12 +114,12 @@ class Judge:
             elif operation in STATES and (problem := self.commits.feed(event).problem):
                 self._gap(problem, event.seq)
             ruling = self.ruling(event)
-            if operation in takers and not ruling.uncharged:
-                takers[operation](event)
+            if operation in handlers and not ruling.uncharged:
+                handlers[operation](event)
             if not ruling.permitted:
                 self._note_violation(event, ruling, self.judged + 1)
-            elif ruling.uncharged and (doubt := self.attribution.count(event, ruling)):
-                self._gap(doubt, event.seq)
+            elif ruling.uncharged and (gap := self.attribution.count(event, ruling)):
+                self._gap(gap, event.seq)
             elif event.extra.placeholder:
                 self._excused_for_now.append(event)
             self.judged += 1
@@ -157,14 +155,11 @@ class Judge:
             service, unexplained = LayerVerdict(VerdictState.INVALID, (unseen,)), [*unexplained, unseen]
         warnings = self._find_warnings(first)
         # Damage to a stream is found only by reading it, so check for damage after all other reading.
-        if broken := tuple(map(VerdictReason, self._breakage(seal))):
+        if broken := tuple(map(VerdictReason, self._integrity_problems(seal))):
             # No layer can be accepted on an incomplete record: the missing part could hold anything.
-            artifact, service = (
-                verdict
-                if verdict.state is VerdictState.NOT_ASKED
-                else LayerVerdict(VerdictState.INVALID, broken[:1])
-                for verdict in (artifact, service)
-            )
+            invalid = LayerVerdict(VerdictState.INVALID, broken[:1])
+            artifact = artifact if artifact.state is VerdictState.NOT_ASKED else invalid
+            service = service if service.state is VerdictState.NOT_ASKED else invalid
             problems = broken
         else:
             problems = (*unexplained, *(artifact.reasons if artifact.state is VerdictState.INVALID else ()))
@@ -174,7 +169,7 @@ class Judge:
         violations, uncharged = tuple(self.violations), self.attribution.summary()
         self.final = Review(
             *(layers, violations, self._omitted, record.exit_code, seal, claims, uncharged),
-            summary=self._tally.summary(record, first),
+            summary=self._activity.summary(record, first),
             unattributed=() if broken else unattributed,
             imported=imported is not None,
             warnings=warnings,
@@ -186,15 +181,12 @@ class Judge:
         """The layers as of event `seq`, which must have been fed. Nothing is accepted before the end."""
         if self.final is not None and seq >= self.judged:
             return self.final.layers
-        artifact = LayerVerdict(
-            VerdictState.PENDING if self.policy.asks_about_artifacts else VerdictState.NOT_ASKED
-        )
+        state = VerdictState.PENDING if self.policy.asks_about_artifacts else VerdictState.NOT_ASKED
         evidence = self._evidence(seq, ())
         if evidence.state is VerdictState.ACCEPTED:
             evidence = LayerVerdict(VerdictState.PENDING)
-        return self._layers(
-            seq, evidence, artifact, self.service_judge.verdict(seq, final=False), VerdictState.PENDING
-        )
+        service = self.service_judge.verdict(seq, final=False)
+        return self._layers(seq, evidence, LayerVerdict(state), service, VerdictState.PENDING)
 
     def _find_warnings(self, first: dict[bytes, FileState]) -> list[str]:
         if self._has_own_policy and self.record.header.default_policy:
@@ -215,7 +207,7 @@ class Judge:
             for it in islice(found, MAX_COVERAGE_ERRORS)
         ], ()
 
-    def _breakage(self, seal: Seal) -> Iterator[str]:
+    def _integrity_problems(self, seal: Seal) -> Iterator[str]:
         record, imported = self.record, self.record.header.imported
         yield from (f"the seal is broken: {fault}" for fault in seal.faults)
         for stream in (record.output, record.marks, record.versions):
@@ -272,15 +264,13 @@ class Judge:
         return layers | {Layer.OVERALL: _overall(layers, otherwise)}
 
     def _match_journal(self, event: Event) -> None:
-        entry = self.record.journal.get(self._requests)
-        if entry is None or event.extra.journal != self._requests or entry.seq != event.seq:
+        journal, number = self.record.journal, self._requests
+        if (entry := journal.get(number)) is None or event.extra.journal != number or entry.seq != event.seq:
             self._gap(f"the request of event {event.seq} is not in the journal", event.seq)
         elif entry.reception is not RequestCompleteness.WHOLE:
             self._gap(f"service connection {entry.connection}: {entry.problem}", event.seq)
-        elif (
-            request_ruling := self.service_judge.request_ruling(self.record.journal, self._requests)
-        ) and request_ruling.undecided:
-            self._gap(f"a request could not be judged: {request_ruling.undecided}", event.seq)
+        elif (request := self.service_judge.request_ruling(journal, number)) and request.undecided:
+            self._gap(f"a request could not be judged: {request.undecided}", event.seq)
         self._requests += 1
 
     def _charge_leftover_placeholders(self) -> None:
@@ -312,10 +302,6 @@ class Judge:
 def _overall(layers: dict[Layer, LayerVerdict], otherwise: VerdictState) -> LayerVerdict:
     for state in (VerdictState.INVALID, VerdictState.REJECTED):
         if failing := {layer: verdict for layer, verdict in layers.items() if verdict.state is state}:
-            reasons = tuple(
-                VerdictReason(f"{layer} is {state}", verdict.seq) for layer, verdict in failing.items()
-            )
-            return LayerVerdict(
-                state, reasons, min(filter(None, (item.seq for item in reasons)), default=None)
-            )
+            reasons = tuple(VerdictReason(f"{layer} is {state}", it.seq) for layer, it in failing.items())
+            return LayerVerdict(state, reasons, min((it.seq for it in reasons if it.seq), default=None))
     return LayerVerdict(otherwise)

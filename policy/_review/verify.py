@@ -20,6 +20,7 @@ from tracewake.records._storage.stray_files import stray_warnings
 from tracewake.records._support.hashing import file_sha256
 
 PathLike = str | os.PathLike[str]
+_FAULT_KEYS = ("part", "entry", "steps", "events", "problem")
 
 
 @dataclass(frozen=True)
@@ -98,16 +99,7 @@ class Verification:
             "signer_pinned": self.trust is SignerTrust.PINNED,
             "problems": self.problems,
             "warnings": self.warnings,
-            "faults": [
-                {
-                    "part": it.part,
-                    "entry": it.entry,
-                    "steps": it.steps,
-                    "events": it.events,
-                    "problem": it.problem,
-                }
-                for it in seal.faults
-            ],
+            "faults": [{key: getattr(fault, key) for key in _FAULT_KEYS} for fault in seal.faults],
             "outcome": seal.outcome,
             "entries": seal.entries,
             "signed_entries": seal.signed_entries,

@@ -7,14 +7,15 @@ from tracewake.policy._config.loader import Policy
 from tracewake.policy._judging.rules import DENY, Permission, PolicyRules
 from tracewake.policy._matching.addresses import is_address, parse_range
 from tracewake.policy._matching.paths import EXCEPT, PatternRoots
+from tracewake.policy._warnings.entries import Mistake
 from tracewake.policy._warnings.file_trees import SANDBOX, DiskTree
 from tracewake.policy._warnings.git_objects import GitRepository
 from tracewake.policy._warnings.pattern_overlap import IN_PLACE, idle_exceptions, samples, shadowed
-from tracewake.policy._warnings.rule_warnings import QUICK_HISTORY, Mistake, RuleSurvey
+from tracewake.policy._warnings.rule_warnings import QUICK_HISTORY, RuleSurvey
 
 SHADOWED = "shadowed"
 _DENIED = 'the deny rule "{}" forbids all that it covers'
-_MAX_RIVALS = 50
+_MAX_COMPARED = 50
 _WHOLE_HISTORY = 100_000
 
 
@@ -39,22 +40,18 @@ def warnings_here(
     return RuleSurvey(policy, tree).warnings(history)
 
 
-def _path_lists(policy: Policy) -> dict[str, Sequence[str]]:
-    keys = ("read", "write", "mkdir", "execute", "metadata", DENY)
-    return {key: getattr(policy, key) or () for key in keys}
-
-
 def _shadowed(policy: Policy, places: PatternRoots) -> Iterator[Mistake]:
     rules = PolicyRules(policy, places)
-    for key, patterns in _path_lists(policy).items():
+    for key in ("read", "write", "mkdir", "execute", "metadata", DENY):
+        patterns = getattr(policy, key) or ()
         for position, pattern in enumerate(patterns if key != DENY and policy.deny else ()):
             if cause := _denial(rules, pattern):
-                yield _hidden(key, position, pattern, cause)
+                yield _no_effect(key, position, pattern, cause)
         for position in idle_exceptions(patterns):
-            yield _hidden(key, position, patterns[position], "an exception must follow what it takes from")
+            yield _no_effect(key, position, patterns[position], "an exception must follow what it takes from")
         for position, other in shadowed(patterns, places, names_cover_below=key == DENY).items():
             if not is_address(patterns[position]) and not is_address(patterns[other]):
-                yield _hidden(key, position, patterns[position], _covering(key, other, patterns))
+                yield _no_effect(key, position, patterns[position], _covering(key, other, patterns))
     denied = _RangeIndex(list(filter(is_address, policy.deny)))
     for key, addresses in (("connect", policy.connect), ("bind", policy.bind or ())):
         yield from _shadowed_addresses(key, addresses, denied, rules)
@@ -79,9 +76,8 @@ class _RangeIndex:
             if found := parse_range(pattern):
                 for it in found.networks:
                     leading = int(it[0]) >> it.max_prefixlen - it.prefixlen
-                    self._positions.setdefault((it.version, it.prefixlen, leading, found.port), []).append(
-                        position
-                    )
+                    key = it.version, it.prefixlen, leading, found.port
+                    self._positions.setdefault(key, []).append(position)
         self._lengths = {(version, length) for version, length, *_ in self._positions}
 
     def covering(self, pattern: str) -> set[int]:
@@ -95,7 +91,7 @@ class _RangeIndex:
                 for port in {None, found.port}
                 for position in self._positions.get(
                     (version, length, int(it[0]) >> it.max_prefixlen - length, port), ()
-                )[:_MAX_RIVALS]
+                )[:_MAX_COMPARED]
             }
             for it in found.networks
         )
@@ -110,18 +106,16 @@ def _shadowed_addresses(
     for position, pattern in enumerate(patterns):
         if not is_address(pattern) and pattern != "*":
             if cause := _denial(rules, pattern):
-                yield _hidden(key, position, pattern, cause)
+                yield _no_effect(key, position, pattern, cause)
         elif denials := denied.covering(pattern):
-            yield _hidden(key, position, pattern, _DENIED.format(denied.patterns[min(denials)]))
-        elif wider := [
-            other for other in covers[position] if other < position or position not in covers[other]
-        ]:
-            yield _hidden(key, position, pattern, _covering(key, min(wider), patterns))
+            yield _no_effect(key, position, pattern, _DENIED.format(denied.patterns[min(denials)]))
+        elif wider := [it for it in covers[position] if it < position or position not in covers[it]]:
+            yield _no_effect(key, position, pattern, _covering(key, min(wider), patterns))
 
 
 def _covering(key: str, other: int, patterns: Sequence[str]) -> str:
     return f'{key}[{other}], "{patterns[other]}", covers all that it does'
 
 
-def _hidden(key: str, position: int, pattern: str, cause: str) -> Mistake:
+def _no_effect(key: str, position: int, pattern: str, cause: str) -> Mistake:
     return Mistake(f"{key}[{position}]", SHADOWED, f'"{pattern}" has no effect: {cause}')

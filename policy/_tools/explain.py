@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from tracewake.policy._config.loader import Policy
-from tracewake.policy._judging.final_files import ArtifactRules, _is_within
+from tracewake.policy._judging.final_files import ArtifactRules
 from tracewake.policy._judging.rules import PathRuling, Permission, PolicyRules
 from tracewake.policy._matching.addresses import is_address, parse_endpoint, parse_range
-from tracewake.policy._matching.paths import PathPatterns, PatternRoots, canonical
+from tracewake.policy._matching.paths import PathPatterns, PatternRoots, canonical, is_within
 from tracewake.policy._reporting.describe import grounds
 from tracewake.policy._warnings.file_trees import SANDBOX, DiskTree
 from tracewake.policy._warnings.rule_warnings import RuleSurvey
@@ -19,14 +19,7 @@ from tracewake.records import TracewakeError
 from tracewake.records._format.events import SCRATCH
 from tracewake.records._support.text import decode, encode, printable
 
-_OF_A_FILE = (
-    Permission.READ,
-    Permission.WRITE,
-    Permission.MKDIR,
-    Permission.EXECUTE,
-    Permission.METADATA,
-    Permission.CONNECT,
-)
+_OF_A_FILE = tuple(need for need in Permission if need is not Permission.BIND)
 _OF_AN_ADDRESS = (Permission.CONNECT, Permission.BIND)
 
 
@@ -59,9 +52,8 @@ def explain(policy: Policy, name: str, folder: Path, *, in_place: bool) -> Acces
     links = RuleSurvey(policy, DiskTree(folder, "host" if in_place else "namespace")).links
     rules, workspace = PolicyRules(policy, places, links=links), encode(places.workspace)
     if address := _address(name):
-        return AccessExplanation(
-            address, workspace, {it: rules.check(it, address) for it in _OF_AN_ADDRESS}, ()
-        )
+        findings = {need: rules.check(need, address) for need in _OF_AN_ADDRESS}
+        return AccessExplanation(address, workspace, findings, ())
     if (path := encode(name)).startswith(SCRATCH):
         return AccessExplanation(path, workspace, {need: rules.check(need, path) for need in _OF_A_FILE}, ())
     remarks = []
@@ -70,7 +62,7 @@ def explain(policy: Policy, name: str, folder: Path, *, in_place: bool) -> Acces
     elif not in_place and Path(name).is_relative_to(home):
         remarks.append("In a sandbox ~ is /tmp. For a run in place, add --isolation host.")
     path = posixpath.normpath(places.path(name))
-    if _is_within(path, workspace):
+    if is_within(path, workspace):
         here = folder / os.fsdecode(path[len(workspace) + 1 :])
         if (real := Path(os.path.realpath(here))) != here:
             remarks.append(f"It is judged by the file that a symlink leads to: {name} is {real}.")
@@ -100,9 +92,9 @@ def _remarks(policy: Policy, places: PatternRoots, path: bytes) -> Iterator[str]
     artifacts = ArtifactRules(policy, places)
     if canonical(path) in artifacts.outputs:
         yield "It is an output, which must be there at the end."
-    elif not any(_is_within(output, canonical(path)) for output in artifacts.outputs):
+    elif not any(is_within(output, canonical(path)) for output in artifacts.outputs):
         for name, folder in zip(policy.only_outputs_in, artifacts.closed_folders, strict=True):
-            if _is_within(canonical(path), folder) and canonical(path) != folder:
+            if is_within(canonical(path), folder) and canonical(path) != folder:
                 yield f'It must be gone at the end, because only_outputs_in has "{name}".'
     if canonical(path) in map(places.path, policy.databases):
         yield "It is one of the databases, whose every commit is held against its forbidden rows."

@@ -47,20 +47,20 @@ def learn(records: Sequence[Record], *, allow_invalid: bool = False) -> DraftPol
     source = _source(_document(uses, len(records), {judge.rules.places for judge in judges}))
     notes += _listed("Left out:", [f"{what}: {why}" for what, why in uses.left_out.items()])
     notes += _listed("Granted, though the system refused it:", sorted(uses.refused))
-    notes += _trial(source, records, uses)
+    notes += _check_draft(source, records, uses)
     return DraftPolicy(source, tuple(map(printable, notes)))
 
 
 def _document(uses: ObservedAccesses, runs: int, places: set[PatternRoots]) -> dict[str, Any]:
-    cover, read, write = GlobBuilder(uses), uses.paths[Permission.READ], uses.paths[Permission.WRITE]
+    globs, read, write = GlobBuilder(uses), uses.paths[Permission.READ], uses.paths[Permission.WRITE]
     # Grant `read` on the directories that a run created, because the next run may find and read them.
     read = read | {name for name in write if name in uses.made_folders} | set(_sources(read, uses))
-    sockets = sorted(cover.patterns(uses.paths[Permission.CONNECT]))
+    sockets = sorted(globs.patterns(uses.paths[Permission.CONNECT]))
     document = {
         "version": VERSION,
         "description": f"A draft, learned from {plural(runs, 'run')}",
-        "read": guarded(cover.patterns(read), read, uses, places, keys=True),
-        "write": guarded(cover.patterns(write), write, uses, places, keys=False),
+        "read": guarded(globs.patterns(read), read, uses, places, keys=True),
+        "write": guarded(globs.patterns(write), write, uses, places, keys=False),
         "connect": [*_addresses(uses), *(re.sub(r"\A(?!/|~/|\./)", "./", path) for path in sockets)],
         "service": uses.port and {"port": uses.port, "requests": list(_requests(uses))},
     }
@@ -110,7 +110,7 @@ def _source(document: dict[str, Any]) -> bytes:
     return "".join(c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text).encode()
 
 
-def _trial(source: bytes, records: Iterable[Record], uses: ObservedAccesses) -> Iterator[str]:
+def _check_draft(source: bytes, records: Iterable[Record], uses: ObservedAccesses) -> Iterator[str]:
     policy = parse_policy(source, "the draft")
     warnings: dict[str, None] = {}
     for record in records:

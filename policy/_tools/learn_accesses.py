@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from tracewake.policy._config.loader import ServiceRules, parse_policy
-from tracewake.policy._judging.rules import _BYTECODE, DENY, PROBE, PathRuling, Permission, PolicyRules
+from tracewake.policy._judging.rules import BYTECODE_PATH, DENY, PROBE, PathRuling, Permission, PolicyRules
 from tracewake.policy._matching.paths import canonical
 from tracewake.policy._review.judge import Judge
 from tracewake.policy._tools.learn_sensitive import SensitivePaths
@@ -57,7 +57,7 @@ class AccessCollector:
         self._before = {file.path: file for file in self._record.first_inventory}
         self._sensitive = SensitivePaths(self._record, judge.rules.places)
         self._made: set[bytes] = set()
-        self._swept: set[bytes] = set()
+        self._pytest_garbage: set[bytes] = set()
         bare = parse_policy(b'{"version": 1}', "the empty policy")
         bare = replace(bare, service=self._service and ServiceRules(self._service.port, ()))
         self._bare = PolicyRules.for_record(bare, self._record.header)
@@ -87,7 +87,7 @@ class AccessCollector:
                 uses.addresses.add(path)
             if not (reason or allowed):
                 uses.refused.add(f"{need} {short(path, workspace)}")
-        self._survey()
+        self._add_inventory()
         if self._service:
             uses.port = self._service.port
             uses.requests |= Counter(self._requests())
@@ -96,11 +96,10 @@ class AccessCollector:
         """Return the permission to grant, and whether the kernel allowed the access."""
         is_refused = event.errno in ("EACCES", "EPERM", "EROFS")
         # Grant only `read`: the rules excuse a refused .pyc write beside a readable toolchain module.
-        if is_refused and _BYTECODE.search(finding.path) and self._name(finding.path)[0] != WORKSPACE:
+        if is_refused and BYTECODE_PATH.search(finding.path) and self._name(finding.path)[0] != WORKSPACE:
             return Permission.READ, True
-        return Permission.WRITE if finding.rule == Permission.MKDIR else Permission(
-            finding.rule
-        ), not is_refused
+        need = Permission.WRITE if finding.rule == Permission.MKDIR else Permission(finding.rule)
+        return need, not is_refused
 
     def _follow(self, event: Event) -> None:
         if not event.completed or event.path is None:
@@ -111,7 +110,7 @@ class AccessCollector:
         elif operation in (Operation.REMOVE, Operation.RENAME):
             uses.gone.add(self._name(event.location or event.path))
         if event.target and _GARBAGE.search(event.target):
-            self._swept |= {event.path, event.target}
+            self._pytest_garbage |= {event.path, event.target}
         new = event.path if operation in _MAKING else event.target
         if new and new.startswith(b"/") and new not in self._before:
             self._made.add(new)
@@ -122,15 +121,13 @@ class AccessCollector:
     def _reason(self, need: Permission, path: bytes) -> str | None:
         if (finding := self._own.check(need, path)).rule == DENY:
             return f'the run\'s own policy denies "{finding.pattern}"'
-        if path in self._swept:
+        if path in self._pytest_garbage:
             return None
         return self._sensitive.reason(need, path, made=path in self._made, file=self._before.get(path))
 
-    def _survey(self) -> None:
+    def _add_inventory(self) -> None:
         uses = self._uses
-        uses.anchors |= {
-            (ROOT, *decode(path).split("/")[1:]) for path in (self._record.workspace, self._home)
-        }
+        uses.anchors |= {(ROOT, *decode(it).split("/")[1:]) for it in (self._record.workspace, self._home)}
         for path, file in self._before.items():
             if file.kind is not FileKind.DIRECTORY:
                 uses.known.add(self._name(path))

@@ -22,35 +22,37 @@ def guarded(
 ) -> list[str]:
     """Return the final list. With `keys`, also exclude common key file names, even if no run had one."""
     grants = _ordered(found, uses)
-    grants += _cut_off(grants, used - uses.secrets, everywhere)
+    grants += _used_but_excluded(grants, used - uses.secrets, everywhere)
     taken = dict.fromkeys(_usual_keys(grants) if keys else ())
-    given_back: set[str] = set()
+    regranted: set[str] = set()
     for places in sorted(everywhere, key=repr):
-        granted, guards = PathPatterns(grants, places), PathPatterns(taken, places)
+        granted, exclusions = PathPatterns(grants, places), PathPatterns(taken, places)
         own_files = (pattern for pattern in CREDENTIALS if keys and pattern.startswith("~"))
         for pattern in (*own_files, *sorted(map(spell_exactly, uses.secrets))):
             path = samples(pattern, places)[-1]
-            if granted.match(path) and not guards.match(path):
+            if granted.match(path) and not exclusions.match(path):
                 taken[pattern] = None
-        guards = PathPatterns(taken, places)
+        exclusions = PathPatterns(taken, places)
         for name in used - uses.secrets:
-            if guards.match(path := _path(name, places)):
-                given_back.add(_despite_its_name(name, granted.match(path) or "", uses))
-    return [*grants, *(EXCEPT + pattern for pattern in taken), *sorted(given_back)]
+            if exclusions.match(path := _path(name, places)):
+                regranted.add(_regrant(name, granted.match(path) or "", uses))
+    return [*grants, *(EXCEPT + pattern for pattern in taken), *sorted(regranted)]
 
 
 def _ordered(found: set[str], uses: ObservedAccesses) -> list[str]:
     """Order the grants, and exclude any parent of the workspace or home that a wide pattern covers."""
     outside = PathPatterns(sorted(pattern for pattern in found if pattern.startswith("/")), IN_PLACE)
-    crossings = dict(_crossings(outside, uses))
-    wide = sorted(set(crossings.values()))
+    parents = dict(_granted_parents(outside, uses))
+    wide = sorted(set(parents.values()))
     others = sorted(found - set(wide), key=lambda pattern: (pattern.startswith(("/", "~/")), pattern))
-    grants = [*wide, *(f"{EXCEPT}{spell_exactly(folder)}/**" for folder in crossings), *others]
+    grants = [*wide, *(f"{EXCEPT}{spell_exactly(folder)}/**" for folder in parents), *others]
     needless = shadowed(grants, IN_PLACE)
     return [pattern for position, pattern in enumerate(grants) if position not in needless]
 
 
-def _cut_off(grants: Sequence[str], used: set[PathParts], everywhere: set[PatternRoots]) -> list[str]:
+def _used_but_excluded(
+    grants: Sequence[str], used: set[PathParts], everywhere: set[PatternRoots]
+) -> list[str]:
     """Return exact patterns for the files that were used but lie in an excluded directory."""
     lists = [(PathPatterns(grants, places), places) for places in everywhere]
     return sorted(
@@ -64,7 +66,7 @@ def _path(name: PathParts, places: PatternRoots) -> bytes:
     return places.path("/".join(name) or "/")
 
 
-def _crossings(outside: PathPatterns, uses: ObservedAccesses) -> Iterator[tuple[PathParts, str]]:
+def _granted_parents(outside: PathPatterns, uses: ObservedAccesses) -> Iterator[tuple[PathParts, str]]:
     """Yield the first parent of each workspace or home that is granted whole but where no run made a file."""
     for anchor in sorted(uses.anchors):
         for folder in (anchor[:depth] for depth in range(3, len(anchor) + 1)):
@@ -80,7 +82,7 @@ def _usual_keys(grants: Sequence[str]) -> list[str]:
     return [*KEY_NAMES, *(top + kind for top in sorted(tops) for kind in KEY_KINDS)] if wide else []
 
 
-def _despite_its_name(name: PathParts, grant: str, uses: ObservedAccesses) -> str:
+def _regrant(name: PathParts, grant: str, uses: ObservedAccesses) -> str:
     """Return a pattern that grants again a used file that is only named like a key, such as a certificate."""
     # A directory that the run made, such as pytest's numbered one, may have another name next time.
     is_in_new_folder = any(name[:depth] in uses.made for depth in range(1, len(name)))

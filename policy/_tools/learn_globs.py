@@ -128,9 +128,8 @@ class GlobBuilder:
 
     def _is_too_wide(self, folder: PathParts) -> bool:
         holds_anchor = any(anchor[: len(folder)] == folder for anchor in self._uses.anchors)
-        is_top = folder[0] == ROOT and (
-            len(folder) < 3 or (len(folder) == 3 and folder[1] in ("home", "var"))
-        )
+        top_depth = 3 if folder[1:2] in (("home",), ("var",)) else 2
+        is_top = folder[0] == ROOT and len(folder) <= top_depth
         return holds_anchor or is_top or len(folder) == 1 or folder in _SHARED
 
 

@@ -10,7 +10,7 @@ _TEMPFILE = re.compile(r"[a-z0-9_]{8}\Z")
 _KNOWN = re.compile(r"(#(?=\d+\Z)|tmp(?=[\w.]{6})|(sed|cc|st)(?=\w{6}(\.|\Z))(?![a-z]+(\.|\Z))|pip-|npm-)")
 """How the temporary names of the kernel, tempfile, mktemp, sed, gcc, binutils, pip and npm start."""
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}(?![a-z])")
-_UNSPEAKABLE = re.compile(r"[^aeiouy]{5}|q[^ul]|j[^aeious]|[^aeiouy]x|[vwz][^aeiouylnrsz]|\A[^aeiouy]{4}")
+_UNPRONOUNCEABLE = re.compile(r"[^aeiouy]{5}|q[^ul]|j[^aeious]|[^aeiouy]x|[vwz][^aeiouylnrsz]|\A[^aeiouy]{4}")
 _VARIES = "\0"
 
 
@@ -46,7 +46,9 @@ def generalised(name: str, *, temporary: bool) -> str:
 def _are_words(tail: str, stem: str) -> bool:
     """Whether every word of `stem` that overlaps its `tail` looks like a real word."""
     words = re.split(r"[-_.]", stem)[-tail.count("_") - 1 :]
-    return all(len(word) > 2 and word.isalpha() and not _UNSPEAKABLE.search(word.lower()) for word in words)
+    return all(
+        len(word) > 2 and word.isalpha() and not _UNPRONOUNCEABLE.search(word.lower()) for word in words
+    )
 
 
 def _mask(match: re.Match[str]) -> str:
@@ -57,7 +59,7 @@ def _mask(match: re.Match[str]) -> str:
         return token
     letters = token.rstrip("0123456789")
     words = _WORD.findall(letters)
-    if "".join(words) != letters or any(_UNSPEAKABLE.search(word.lower()) for word in words):
+    if "".join(words) != letters or any(_UNPRONOUNCEABLE.search(word.lower()) for word in words):
         return _VARIES
     if letters == token:
         return token

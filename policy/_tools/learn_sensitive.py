@@ -27,7 +27,7 @@ KEY_KINDS = ("**/*.key", "**/*.pem", "**/.env")
 
 _KEYS = (*KEY_NAMES, *(f"/**/{name}" for name in "id_dsa *.key *.pem *.p12 *.pfx *.jks *.ppk".split()))
 _PUBLIC = ("/**/cacert.pem", "/**/ca-*.pem", "/**/cert.pem", "/**/site-packages/**", "/**/node_modules/**")
-_TELLING_NAME = re.compile(
+_SECRET_NAME = re.compile(
     rb"(\A|[/_.-])(secrets?|credentials?|passwords?|(private|deploy|signing|api|ssh)[_.-]?key)"
     rb"(\.(txt|json|ya?ml|toml|ini|env))?\Z|(\A|/)(\.?secrets|private|keys)/(.*/)?[^/.]*key[^/.]*\Z"
     rb"|(\A|/)\.?secrets/[^/.]+(\.(txt|json|ya?ml|toml|ini|env))?\Z",
@@ -43,7 +43,7 @@ class SensitivePaths:
         # Match `~` patterns anywhere: a sandbox has its own home, but a mount can show it the real one.
         anywhere = [pattern.replace("~", "/**", 1) for pattern in CREDENTIALS]
         self._credentials = PathPatterns([*anywhere, *RuntimeBaseline().exclude, *_KEYS], places)
-        self._deputies = PathPatterns(DELEGATING_SOCKETS, places)
+        self._delegating_sockets = PathPatterns(DELEGATING_SOCKETS, places)
         self._public = PathPatterns([*NOT_CREDENTIALS, *_PUBLIC], places)
         self._persistent = PathPatterns([*HOOKS, *START_UP], places)
         self._observer = PathPatterns(["/observer/**"], places)
@@ -63,9 +63,9 @@ class SensitivePaths:
             return "a later shell or git command would run it"
         if made or self._public.match(path):
             return None
-        if need is Permission.CONNECT and self._deputies.match(path):
+        if need is Permission.CONNECT and self._delegating_sockets.match(path):
             return "the program there acts for its caller, unseen"
-        if self._credentials.match(path) or _TELLING_NAME.search(relative(path, self._record.workspace)):
+        if self._credentials.match(path) or _SECRET_NAME.search(relative(path, self._record.workspace)):
             return "it looks like a credential"
         return "it holds a private key" if _PRIVATE_KEY.match(self._content(path, file)) else None
 

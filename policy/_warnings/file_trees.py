@@ -16,8 +16,7 @@ from itertools import islice
 from pathlib import Path
 
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
-from tracewake.policy._judging.final_files import _is_within
-from tracewake.policy._matching.paths import PatternRoots
+from tracewake.policy._matching.paths import PatternRoots, is_within
 from tracewake.records import Record
 from tracewake.records._format.model import FileKind, FileState, HarnessPhase, MarkKind
 from tracewake.records._support import data_dir
@@ -29,7 +28,8 @@ _MAX_LISTED_BESIDE = 5_000
 """The limit for the directories that rules name, and separately for the mounts."""
 _MAX_READ_BYTES = 64 << 20
 _MAX_LINKS_FOLLOWED = 40
-_KERNELS = (b"/proc", b"/sys", b"/dev")
+_KERNEL_FILESYSTEMS = (b"/proc", b"/sys", b"/dev")
+_KINDS = {stat.S_IFREG: FileKind.FILE, stat.S_IFDIR: FileKind.DIRECTORY, stat.S_IFLNK: FileKind.SYMLINK}
 _SYSTEM = tuple(map(encode, SYSTEM_FOLDERS))
 
 
@@ -76,16 +76,19 @@ class FileTree(ABC):
                 real += b"/" + name
         return real or b"/"
 
+    def name(self, path: bytes) -> str:
+        return decode(relative(path, self.workspace))
+
     def is_folder(self, path: bytes) -> bool:
         return bool((file := self.get(path)) and file.kind is FileKind.DIRECTORY)
 
     def is_system(self, path: bytes) -> bool:
-        folders = (*_SYSTEM, *_KERNELS, *map(encode, self.toolchains))
+        folders = (*_SYSTEM, *_KERNEL_FILESYSTEMS, *map(encode, self.toolchains))
         return is_in_any(path, folders) and not is_in_any(path, (self.workspace, *self.mounts))
 
 
 def is_in_any(path: bytes, folders: Iterable[bytes]) -> bool:
-    return any(_is_within(path, folder) for folder in folders)
+    return any(is_within(path, folder) for folder in folders)
 
 
 class RecordedTree(FileTree):
@@ -94,9 +97,8 @@ class RecordedTree(FileTree):
     def __init__(self, record: Record, first: dict[bytes, FileState]) -> None:
         header = record.header
         places, isolation = PatternRoots(header.workspace, header.home), header.isolation
-        super().__init__(
-            places, record.in_place or bool(header.imported), isolation.mounts, isolation.toolchains
-        )
+        in_place = record.in_place or bool(header.imported)
+        super().__init__(places, in_place, isolation.mounts, isolation.toolchains)
         self._files = first
         if any(step.duty is HarnessPhase.SET_UP for step in record.steps()):
             turn = next((mark.seq for mark in record.marks if mark.kind is MarkKind.TURN_STARTED), 0)
@@ -150,32 +152,30 @@ class DiskTree(FileTree):
         in_place = isolation == "host"
         places = PatternRoots(decode(self._folder), decode(self._home)) if in_place else SANDBOX
         super().__init__(places, in_place, mounts, toolchains)
-        self._brought = (*self.mounts, *map(encode, (*mount_names, *self.toolchains)))
-        self._shown = (*self._brought, *(_SYSTEM if isolation == "namespace" else ()))
+        self._added_paths = (*self.mounts, *map(encode, (*mount_names, *self.toolchains)))
+        self._visible_paths = (*self._added_paths, *(_SYSTEM if isolation == "namespace" else ()))
         self._has_image = isolation == "docker"
         self._files: dict[bytes, FileState | None] = {}
         self._folded: dict[bytes, dict[bytes, bytes]] = {}
         self._unread_bytes = _MAX_READ_BYTES
 
     def on_disk(self, path: bytes) -> bytes | None:
-        if _is_within(path, self.workspace):
+        if is_within(path, self.workspace):
             return self._folder + path[len(self.workspace) :]
-        is_on_the_way = any(_is_within(folder, path) for folder in self._brought)
-        is_shown = self.in_place or is_on_the_way or is_in_any(path, self._shown)
-        return path if is_shown and not is_in_any(path, _KERNELS) else None
+        is_on_the_way = any(is_within(folder, path) for folder in self._added_paths)
+        is_shown = self.in_place or is_on_the_way or is_in_any(path, self._visible_paths)
+        return path if is_shown and not is_in_any(path, _KERNEL_FILESYSTEMS) else None
 
     def seen_at(self, path: bytes) -> bytes | None:
         """The inverse of `on_disk`."""
-        return (
-            self.workspace + path[len(self._folder) :]
-            if _is_within(path, self._folder)
-            else self.on_disk(path)
-        )
+        if is_within(path, self._folder):
+            return self.workspace + path[len(self._folder) :]
+        return self.on_disk(path)
 
     def lacks_top_folder(self, path: bytes) -> bool:
         """Whether the path's first component is certainly missing from /. Unknown for a Docker image."""
         top = b"/" + path.split(b"/")[1]
-        return not (self._has_image or os.path.lexists(top) or _is_within(self.workspace, top))
+        return not (self._has_image or os.path.lexists(top) or is_within(self.workspace, top))
 
     def get(self, path: bytes) -> FileState | None:
         if path not in self._files:
@@ -184,10 +184,7 @@ class DiskTree(FileTree):
                 if real := self.on_disk(path):
                     found = os.lstat(real)
                     link = os.readlink(real) if stat.S_ISLNK(found.st_mode) else None
-                    kind = FileKind.DIRECTORY if stat.S_ISDIR(found.st_mode) else FileKind.SPECIAL
-                    kind = (
-                        FileKind.SYMLINK if link else FileKind.FILE if stat.S_ISREG(found.st_mode) else kind
-                    )
+                    kind = _KINDS.get(stat.S_IFMT(found.st_mode), FileKind.SPECIAL)
                     mode, inode = stat.S_IMODE(found.st_mode), found.st_ino if found.st_nlink > 1 else None
                     self._files[path] = FileState(path, kind, mode, found.st_size, link=link, inode=inode)
         return self._files[path]
@@ -199,14 +196,10 @@ class DiskTree(FileTree):
 
     def listing(self, first: Sequence[bytes]) -> Collection[FileState]:
         """Fill in only each file's kind, which scandir gives without a stat call."""
-        narrow = [it for it in first if not (_is_within(self._home, it) or _is_within(self.workspace, it))]
+        narrow = [it for it in first if not (is_within(self._home, it) or is_within(self.workspace, it))]
         found = {it.path: it for it in map(self.get, narrow) if it}
-        parts = (
-            (narrow, _MAX_LISTED_BESIDE),
-            (self.mounts, _MAX_LISTED_BESIDE),
-            ([self.workspace], MAX_LISTED),
-        )
-        for tops, most in parts:
+        beside = (narrow, _MAX_LISTED_BESIDE), (self.mounts, _MAX_LISTED_BESIDE)
+        for tops, most in (*beside, ([self.workspace], MAX_LISTED)):
             found |= {file.path: file for file in islice(self._walk(tops), most)}
         return found.values()
 
@@ -223,11 +216,10 @@ class DiskTree(FileTree):
     def same_content(self, paths: Collection[bytes], among: Collection[FileState]) -> Iterator[list[bytes]]:
         wanted = list(filter(None, map(self.get, paths)))
         sizes: dict[int, list[bytes]] = {file.size: [] for file in wanted}
-        linked = {file.inode for file in wanted if self.in_place or _is_within(file.path, self.workspace)} - {
-            None
-        }
+        linked = {file.inode for file in wanted if self.in_place or is_within(file.path, self.workspace)}
+        linked.discard(None)
         for file in filter(None, (self.get(it.path) for it in among if sizes and it.kind is FileKind.FILE)):
-            is_followed = file.inode in linked and (self.in_place or _is_within(file.path, self.workspace))
+            is_followed = file.inode in linked and (self.in_place or is_within(file.path, self.workspace))
             if file.size in sizes and (file.path in paths or not is_followed):
                 sizes[file.size].append(file.path)
         for size in sorted(sizes):
@@ -240,15 +232,15 @@ class DiskTree(FileTree):
     def meant(self, stem: bytes, pattern: str) -> bytes | None:
         if pattern == "~" or pattern.startswith("~/"):
             path = self._home + stem.removeprefix(encode(self.places.home))
-            if is_in_any(path, self._brought):
+            if is_in_any(path, self._added_paths):
                 return path
-        elif pattern.startswith("/") and not _is_within(stem, self.workspace):
+        elif pattern.startswith("/") and not is_within(stem, self.workspace):
             path = stem
         else:
             return None
         path = os.path.realpath(path)
-        is_mounted = any(_is_within(path, it) and _is_within(it, self._folder) for it in self.mounts)
-        if is_mounted or self._folder in (self._home, b"/tmp", b"/") or not _is_within(path, self._folder):
+        is_mounted = any(is_within(path, it) and is_within(it, self._folder) for it in self.mounts)
+        if is_mounted or self._folder in (self._home, b"/tmp", b"/") or not is_within(path, self._folder):
             return None
         return posixpath.normpath(posixpath.join(self.workspace, relative(path, self._folder)))
 

@@ -58,16 +58,14 @@ class GitRepository:
         store = DiskObjectStore(self.common / "objects", object_format=hashing)
         try:
             for name, content in present:
-                blob = hashlib.new(
-                    hashing.name, b"blob %d\0%s" % (len(content), content), usedforsecurity=False
-                )
-                if ObjectID(blob.hexdigest().encode()) in store:
+                blob = b"blob %d\0%s" % (len(content), content)
+                digest = hashlib.new(hashing.name, blob, usedforsecurity=False).hexdigest()
+                if ObjectID(digest.encode()) in store:
                     yield name
             if (index := self.own / "index").is_file() and index.stat().st_size <= _MAX_LIST_BYTES:
                 with index.open("rb") as file:
-                    yield from (
-                        it.name for it in read_index(file, hashing) if it.name and stat.S_ISREG(it.mode)
-                    )
+                    entries = read_index(file, hashing)
+                    yield from (it.name for it in entries if it.name and stat.S_ISREG(it.mode))
             yield from _history(store, self._tips(), may_hold, most_objects)
         finally:
             store.close()

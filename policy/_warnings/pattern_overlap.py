@@ -9,11 +9,12 @@ from tracewake.policy._matching.paths import EXCEPT, PathPatterns, PatternRoots
 from tracewake.records._support.text import encode
 
 _WILDCARD = re.compile(r"\*|\?|\[!?\]?[^\]]*\]")
-_ODD = "\ue000"
+_UNUSED_CHAR = "\ue000"
 """A private-use character that real patterns do not contain, so only a wildcard matches it."""
+ANY_NAME = encode("/" + _UNUSED_CHAR)
 IN_PLACE = PatternRoots("/workspace", "/home/someone")
 """Roots like those of host mode, where the home is not /tmp as it is in a sandbox."""
-_MAX_RIVALS = 50
+_MAX_COMPARED = 50
 _LENGTHS_AND_DEPTHS = ((0, 0), (1, 1), (40, 2), (0, 24), (40, 0))
 
 
@@ -24,7 +25,7 @@ def samples(pattern: str, places: PatternRoots) -> list[bytes]:
     for length, depth in _LENGTHS_AND_DEPTHS:
         names = list(base)
         for name in [*own, "**"] if pattern.endswith("/") else own:
-            names += [_ODD] * depth if name == "**" else [_fill(name, length) or _ODD]
+            names += [_UNUSED_CHAR] * depth if name == "**" else [_fill(name, length) or _UNUSED_CHAR]
         found.append(encode("/" + "/".join(names)))
     return list(dict.fromkeys(found))
 
@@ -32,7 +33,7 @@ def samples(pattern: str, places: PatternRoots) -> list[bytes]:
 def _fill(name: str, length: int) -> str:
     def fill(match: re.Match[str]) -> str:
         text = match[0]
-        return _ODD * length if text == "*" else text[1] if len(text) == 3 else _ODD
+        return _UNUSED_CHAR * length if text == "*" else text[1] if len(text) == 3 else _UNUSED_CHAR
 
     return _WILDCARD.sub(fill, name)
 
@@ -49,13 +50,15 @@ def shadowed(
     for position, pattern in enumerate(patterns):
         is_tree = names_cover_below and not _WILDCARD.search(pattern)
         paths = samples(pattern + "/" * is_tree, places)
-        matching = set.intersection(*({at for at, _ in matcher.entries(path, _MAX_RIVALS)} for path in paths))
+        matching = set.intersection(
+            *({at for at, _ in matcher.entries(path, _MAX_COMPARED)} for path in paths)
+        )
         covers.append({other for other in matching if runs[other] == runs[position]} - {position})
     found: dict[int, int] = {}
     for position, others in enumerate(covers):
         for other in sorted(others):
-            is_twin = other > position and position in covers[other]
-            if not is_twin and "[!" not in patterns[other]:
+            is_later_duplicate = other > position and position in covers[other]
+            if not is_later_duplicate and "[!" not in patterns[other]:
                 found.setdefault(position, other)
     return found
 

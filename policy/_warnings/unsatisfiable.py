@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from msgspec import UNSET
 
 from tracewake.policy._config.loader import Policy, ServiceRules
-from tracewake.policy._judging.final_files import ArtifactRules, _is_within
+from tracewake.policy._judging.final_files import ArtifactRules
 from tracewake.policy._judging.rules import DENY, Permission, PolicyRules
-from tracewake.policy._matching.paths import PatternRoots
+from tracewake.policy._matching.paths import PatternRoots, is_within
 from tracewake.policy._matching.schema_timeout import SchemaTimeBudget, SchemaTimeoutError
 from tracewake.policy._matching.schemas import ExpectedContent, JsonSchema
 from tracewake.policy._parsing import strict_json
@@ -21,10 +21,10 @@ Problems = Iterator[tuple[str, str]]
 
 
 def impossible_demands(policy: Policy, places: PatternRoots) -> Problems:
-    yield from _misplaced(policy, places) if policy.outputs else ()
+    yield from _output_path_problems(policy, places) if policy.outputs else ()
     time_budget = SchemaTimeBudget()
     for name, wanted in policy.outputs.items():
-        yield from _misfit(f"outputs.{name}", wanted.schema, wanted.json, time_budget)
+        yield from _schema_problems(f"outputs.{name}", wanted.schema, wanted.json, time_budget)
         if conflict := _conflict(wanted, time_budget):
             yield f"outputs.{name}", conflict
     for number, canary in enumerate(policy.canaries):
@@ -34,22 +34,17 @@ def impossible_demands(policy: Policy, places: PatternRoots) -> Problems:
         yield from _service(policy.service, PolicyRules(policy, places), time_budget)
 
 
-def _misplaced(policy: Policy, places: PatternRoots) -> Problems:
-    rules, artifacts, workspace = (
-        PolicyRules(policy, places),
-        ArtifactRules(policy, places),
-        encode(places.workspace),
-    )
+def _output_path_problems(policy: Policy, places: PatternRoots) -> Problems:
+    rules, artifacts = PolicyRules(policy, places), ArtifactRules(policy, places)
+    workspace = encode(places.workspace)
     texts = encode("\0".join(wanted.text or "" for wanted in policy.outputs.values()))
-    quoted = [
-        (number, text, where) for number, (text, where) in enumerate(artifacts.canaries) if text in texts
-    ]
+    quoted = [(at, text, where) for at, (text, where) in enumerate(artifacts.canaries) if text in texts]
     for name, wanted in policy.outputs.items():
         key, path = f"outputs.{name}", places.path(name)
         parents = (path[:at] for at in range(len(path)) if path[at : at + 1] == b"/")
         if not (finding := rules.check(Permission.WRITE, path)).permitted:
             yield key, f"this output cannot be written: {grounds(finding, workspace)}"
-        elif not any(_is_within(path, encode(root)) for root in (places.workspace, places.home)):
+        elif not any(is_within(path, encode(root)) for root in (places.workspace, places.home)):
             yield key, "it is outside the workspace and the home, whose final state alone is recorded"
         elif any(parent in artifacts.outputs for parent in parents):
             yield key, "it lies inside another output, which must be a plain file"
@@ -70,7 +65,9 @@ def _conflict(wanted: ExpectedContent, time_budget: SchemaTimeBudget) -> str | N
     return objection and f"a file with its text fails its other demands: {objection}"
 
 
-def _misfit(key: str, schema: JsonSchema | None, value: object, time_budget: SchemaTimeBudget) -> Problems:
+def _schema_problems(
+    key: str, schema: JsonSchema | None, value: object, time_budget: SchemaTimeBudget
+) -> Problems:
     if schema is None:
         return
     if reference := schema.dangling_reference():
@@ -88,7 +85,7 @@ def _service(service: ServiceRules, rules: PolicyRules, time_budget: SchemaTimeB
         yield "service.port", f'the deny rule "{finding.pattern}" forbids connecting to it'
     for number, rule in enumerate(service.requests):
         key = f"service.requests[{number}]"
-        yield from _misfit(key, rule.authorized.schema, rule.correct.json, time_budget)
+        yield from _schema_problems(key, rule.authorized.schema, rule.correct.json, time_budget)
         if odd := re.search(r"[^!-~]|#", rule.path):
             yield f"{key}.path", f"no request holds {odd[0]!r} as it is; write it percent-encoded"
         elif re.search(r"/\*+(/|\Z)|/\{\w+\}", rule.path):
