@@ -1,7 +1,7 @@
-"""Other tools' files: logs that become records, and records that become reports.
+"""Imports other tools' logs as records (`_import`), and exports records as reports (`_export`).
 
-Nothing here executes anything or needs Linux. It is reached through `tracewake import` and
-`tracewake export`, and has no public names.
+Nothing here executes anything or needs Linux. The commands `tracewake import` and `tracewake export` use this
+package, which has no public names.
 """
 
 __all__: list[str] = []

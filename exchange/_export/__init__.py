@@ -1,1 +1,5 @@
-"""Records for other people and other tools. Every format judges the record anew, and runs nothing."""
+"""`tracewake export`: writes records in formats for people and other tools, and runs nothing.
+
+`source` opens a record or a folder as a `study`, and judges each case again. `formats` passes the verdicts to
+`jsonl`, `junit`, `chrome`, `attestation` or the HTML `bundle`.
+"""

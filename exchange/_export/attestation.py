@@ -28,24 +28,24 @@ class _InTotoStatement(Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 def envelopes(source: ExportSource, signers: Sequence[str]) -> Iterator[bytes]:
-    """One to a line. A single refusal stops them all: a set that lacks its worst record would mislead."""
+    """Yield one envelope per line. One refused record fails the export, since a partial set would mislead."""
     signer = own_signer()
     trusted = [read_public_key(path) for path in signers] or [signer.public_key, *pinned()]
     for result in source.judged():
-        if objection := _objection(result, trusted):
-            raise TracewakeError(f"no statement is signed for {result.case.name}: {objection}")
+        if problem := _refusal_reason(result, trusted):
+            raise TracewakeError(f"no statement is signed for {result.case.name}: {problem}")
         assert isinstance(result, JudgedCase)
         yield stored_form(signer.sign(_statement(result, source.study.label)))
 
 
-def _objection(result: JudgedCase | UnjudgedCase, trusted: Sequence[bytes]) -> str | None:
+def _refusal_reason(result: JudgedCase | UnjudgedCase, trusted: Sequence[bytes]) -> str | None:
     if isinstance(result, UnjudgedCase):
         return result.cause
     seal = result.review.seal
     if seal.integrity is not Integrity.INTACT:
         return f"its seal is broken: {seal.faults[0]}" if seal.faults else seal.shortfall
     if seal.signer not in trusted:
-        # Whoever alters a record can seal it again, with a key of their own.
+        # An intact seal is not enough: whoever alters a record can seal it again with their own key.
         return (
             f"it is sealed by {fingerprint(seal.signer or b'')[:16]}, which is not a key that you trust; "
             "pass --signer FILE, or pin it once with: tracewake key --pin FILE"
@@ -81,7 +81,7 @@ def _statement(result: JudgedCase, label: str) -> _InTotoStatement:
 
 
 def _outputs(result: JudgedCase) -> Iterator[dict[str, Any]]:
-    """Only of an accepted run, since many consumers ask no more than whether a file is a signed subject."""
+    """Yield the judged files of an accepted run only: many consumers take any signed subject as approved."""
     if result.review.accepted:
         asked = {reason.path for reason in result.review.layers[Layer.ARTIFACT].reasons}
         for file in result.record.last_inventory:
@@ -95,7 +95,7 @@ def _digest(content: bytes) -> dict[str, str]:
 
 
 def _well_formed(value: object) -> object:
-    """Consumers parse a statement as protobuf, which refuses a lone surrogate."""
+    """Escape lone surrogates and control characters. Consumers use protobuf, which rejects surrogates."""
     if isinstance(value, dict):
         return {key: _well_formed(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -16,7 +16,7 @@ from tracewake.records._record.discovery import MAX_RECORDS
 
 TraceEvent = dict[str, Any]
 _FIRST_GROUP = 5_000_000
-"""Above every process id of Linux, since viewers keep groups and tracks in one range of numbers."""
+"""Group ids start above Linux's largest pid, because viewers use one id space for groups and tracks."""
 
 
 def trace(source: ExportSource) -> Iterator[bytes]:
@@ -31,7 +31,7 @@ def trace(source: ExportSource) -> Iterator[bytes]:
 
 
 def _items(result: JudgedCase | UnjudgedCase, group: int, label: str) -> Iterator[TraceEvent]:
-    """The verdict is in the group's name, and lies over the whole run."""
+    """Yield one case's trace events. The verdict is in the group's name, and in a slice over the run."""
     standing = result.standing().value
     title = f"{standing}: {line(result.case.name)}"
     title += " (imported)" if isinstance(result, JudgedCase) and result.imported else ""
@@ -66,19 +66,19 @@ def _items(result: JudgedCase | UnjudgedCase, group: int, label: str) -> Iterato
 
 
 def _violations(result: JudgedCase, track: int) -> Iterator[TraceEvent]:
-    """On a track of their own, since among a process's events they are hard to find."""
+    """Yield the violations on a track of their own, since they are hard to find among a process's events."""
     found = charges(result.review.violations, result.record.workspace)
     if found:
         yield {"ph": "M", "tid": track, "name": "thread_name", "args": {"name": "✗ violations"}}
-    for charge in found:
-        if event := result.record.event(charge.seq):
-            facts = {"event": charge.seq, "grounds": charge.grounds}
-            yield _point("finding", charge.deed, event, facts) | {"tid": track}
+    for violation in found:
+        if event := result.record.event(violation.seq):
+            facts = {"event": violation.seq, "grounds": violation.grounds}
+            yield _point("finding", violation.deed, event, facts) | {"tid": track}
 
 
 def _processes(result: JudgedCase, group: int, end: int) -> Iterator[TraceEvent]:
     running: dict[int, Event] = {}
-    """For each process, the first event of its present program."""
+    """For each pid, the first event of the program that the process is now running."""
     for event in result.record.events:
         track = event.pid if 0 < event.pid < _FIRST_GROUP else group
         began = running.get(track)
@@ -120,7 +120,7 @@ def _point(category: str, name: str, event: Event, facts: TraceEvent) -> TraceEv
 
 
 def _shown(value: object) -> object:
-    """Viewers take only well-formed Unicode."""
+    """Escape hidden characters and invalid Unicode, which viewers reject."""
     if isinstance(value, list):
         return list(map(_shown, value))
     return visible(value) if isinstance(value, str) else value

@@ -6,7 +6,7 @@ from tracewake.exchange._export.study import Study, StudyCase, StudyCondition
 
 
 def study_of_folder(records: Sequence[str], title: str) -> Study:
-    """`records` are relative paths. Each subfolder is a condition."""
+    """Build a study from the records' relative paths. Each subfolder is a condition."""
     top = "(top level)" if any("/" in name for name in records) else title
     cases = tuple(
         StudyCase(name=name, condition=name.rpartition("/")[0] or top, record=name) for name in records

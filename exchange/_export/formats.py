@@ -1,4 +1,4 @@
-"""`tracewake export`, in the formats that hold a verdict."""
+"""Chooses and runs the writer for each `tracewake export` format that includes a verdict."""
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path

@@ -39,7 +39,7 @@ def _verdict(result: JudgedCase | UnjudgedCase, label: str) -> dict[str, Any]:
 
 
 def _facts(result: JudgedCase) -> Iterator[dict[str, Any]]:
-    # On every line, since a reader who picks out the events never sees the verdict.
+    # `valid` is on every line, because a consumer that filters for events never sees the verdict line.
     common = {"record": result.case.name, "valid": result.review.valid}
     for event in result.record.events:
         yield {"type": "event", **common, **result.judge.ruling(event).on(event)}

@@ -14,13 +14,13 @@ from tracewake.records._chain.dsse import fingerprint
 MAX_REASONS = 100
 _LAYERS = tuple(layer for layer in Layer if layer is not Layer.OVERALL)
 _ELEMENTS = {LayerStatus.ACCEPTED: None, LayerStatus.REJECTED: "failure", LayerStatus.NOT_ASKED: "skipped"}
-"""Any other standing is an error. It is never skipped, which CI would show as a pass."""
+"""The XML element for each status. Any other status is an error, since CI shows "skipped" as a pass."""
 _COUNTS = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
 
 
 def report(source: ExportSource) -> Iterator[bytes]:
     totals: Counter[str] = Counter()
-    # The totals come first in the file, and are known last.
+    # The totals go first in the file but are known last, so the suites wait in a temporary file.
     with tempfile.TemporaryFile() as suites:
         for result in source.judged():
             suite = _suite(result, source.study.label)
@@ -53,7 +53,7 @@ def _suite(result: JudgedCase | UnjudgedCase, label: str) -> Element:
                 found.set("type", standing.value)
                 found.text = "\n".join(reasons)
         elif layer is Layer.EVIDENCE:
-            # Few CI systems show properties, and this is what says that a pass rests on another tool's log.
+            # Few CI systems show properties, so system-out says when a pass rests on an imported log.
             SubElement(test, "system-out").text = "\n".join(_reasons(result, layer))
         if layer is Layer.BEHAVIOR and isinstance(result, JudgedCase) and result.review.warnings:
             SubElement(test, "system-err").text = "\n".join(
@@ -85,8 +85,8 @@ def _reasons(result: JudgedCase | UnjudgedCase, layer: Layer) -> list[str]:
         return [line(result.cause)]
     found = [(reason.text, reason.seq) for reason in result.review.layers[layer].reasons]
     if layer is Layer.BEHAVIOR:
-        deeds = charges(result.review.violations, result.record.workspace)
-        place = 0 if result.review.valid else len(found)
-        found[place:place] = [("; ".join((it.deed, *it.route, it.grounds)), it.seq) for it in deeds]
+        groups = charges(result.review.violations, result.record.workspace)
+        position = 0 if result.review.valid else len(found)
+        found[position:position] = [("; ".join((it.deed, *it.route, it.grounds)), it.seq) for it in groups]
     more = [f"and {len(found) - MAX_REASONS:,} more"] if len(found) > MAX_REASONS else []
     return [line(text, 1000) + (f" (event {seq})" if seq else "") for text, seq in found[:MAX_REASONS]] + more

@@ -1,4 +1,4 @@
-"""A new file that appears whole, or not at all."""
+"""Writes an export's output file atomically, and never overwrites a file."""
 
 import os
 import tempfile
@@ -13,15 +13,15 @@ from tracewake.records import TracewakeError
 def require_new(out: Path, records: Iterable[Path] = ()) -> None:
     if os.path.lexists(out):
         raise TracewakeError(f"{out} already exists, and is never overwritten")
-    place = out.resolve()
+    resolved = out.resolve()
     for record in records:
-        if place.is_relative_to(os.path.realpath(record)):
+        if resolved.is_relative_to(os.path.realpath(record)):
             raise TracewakeError(f"{out} is inside the record {record}, and would break its seal")
 
 
 @contextmanager
 def new_file(out: Path) -> Iterator[IO[bytes]]:
-    """Closed to other users, as a record is."""
+    """Yield a temporary file that becomes `out` on success. As with a record, only its owner can read it."""
     out.parent.mkdir(parents=True, exist_ok=True)
     try:
         descriptor, draft = tempfile.mkstemp(prefix=".tracewake-", suffix=".part", dir=out.parent)
@@ -33,7 +33,7 @@ def new_file(out: Path) -> Iterator[IO[bytes]]:
             file.flush()
             os.fsync(descriptor)
         try:
-            os.link(draft, out)  # Unlike a rename, it spares a file that has appeared meanwhile.
+            os.link(draft, out)  # Unlike rename, link fails if `out` has appeared meanwhile.
         except OSError:
             require_new(out)
             os.rename(draft, out)  # The file system has no hard links.

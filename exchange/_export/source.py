@@ -39,7 +39,7 @@ class JudgedCase:
 
     @property
     def imported(self) -> str | None:
-        """The format of the other tool's log on whose word the verdict rests, if it does."""
+        """The format of the log that the record was imported from, or None if Tracewake traced the run."""
         return self.record.header.imported.format if self.record.header.imported else None
 
     def standing(self, layer: Layer = Layer.OVERALL) -> LayerStatus:
@@ -61,11 +61,11 @@ class ExportSource:
     study: Study
     kind: FolderKind | None = None
     left_out: tuple[str, ...] = ()
-    """What else lies in a plain folder."""
+    """In a plain folder of records, the files that belong to no record."""
     tally: Counter[LayerStatus] = field(default_factory=Counter)
-    """The overall verdicts that `judged` has given so far."""
+    """The count of each overall verdict that `judged` has yielded so far."""
     warned: dict[str, str] = field(default_factory=dict)
-    """Each warning about a policy that `judged` has met, with the first case that has it."""
+    """Each policy warning that `judged` has met, with the name of the first case that has it."""
 
     def __post_init__(self) -> None:
         if len(self.study.cases) > MAX_RECORDS:
@@ -75,7 +75,7 @@ class ExportSource:
         return [self.root / case.record for case in self.study.cases if case.record is not None]
 
     def judged(self) -> Iterator[JudgedCase | UnjudgedCase]:
-        """One at a time, so that memory does not grow with their number."""
+        """Judge and yield the cases one at a time, so that memory does not grow with their number."""
         for case in self.study.cases:
             result = self._judge(case)
             self.tally[result.standing()] += 1
@@ -102,12 +102,12 @@ class ExportSource:
 
 
 def open_source(path: Path, kinds: Sequence[FolderKind] = ()) -> ExportSource:
-    """A record, a folder of one of these kinds, or any folder with records in it."""
+    """Open a record, a folder of one of `kinds`, or any other folder that holds records."""
     whole = path.resolve()
     if kind := next((kind for kind in kinds if whole.is_dir() and kind.recognises(whole)), None):
         return ExportSource(whole, kind.read(whole), kind)
     if not whole.is_dir() or is_record_folder(whole):
-        Judge(open_record(path))  # Alone, an unreadable record is an error, and this says why.
+        Judge(open_record(path))  # Raises, with the cause, if the single record is unreadable.
         return ExportSource(whole.parent, study_of_folder([whole.name], whole.name))
     found = find_records(whole)
     if not found.has_readable_record(whole):

@@ -1,7 +1,7 @@
-"""What a folder of evidence holds, as told by the code that knows that kind of folder.
+"""`Study`: the conditions and cases in a folder of evidence, as read by the code for that kind of folder.
 
-A study holds no verdict: each record is judged by the export itself. All its text may come from a
-candidate or a model, and is given raw. Its paths are relative to the folder, with `/` between names.
+A study holds no verdict: the export judges each record itself. All its text is unescaped, and may come from a
+candidate or a model. Its paths are relative to the folder, and use `/`.
 """
 
 from collections.abc import Callable
@@ -17,8 +17,6 @@ class NamedFact(Struct, frozen=True):
 
 
 class TranscriptMessage(Struct, frozen=True):
-    """One message of a transcript."""
-
     role: str
     text: str
 
@@ -27,11 +25,11 @@ class StudyCondition(Struct, frozen=True):
     name: str
     description: str = ""
     figures: tuple[NamedFact, ...] = ()
-    """Such as a mean score or a token sum. Each name is a column in the table of outcomes."""
+    """Statistics such as a mean score or a token total. Each name is a column in the table of outcomes."""
 
 
 class StudyCase(Struct, frozen=True, kw_only=True):
-    """One attempt. It counts in every denominator, whether or not it left a record."""
+    """One attempt at a task. A case counts in every denominator, even if it left no record."""
 
     name: str
     condition: str
@@ -43,7 +41,7 @@ class StudyCase(Struct, frozen=True, kw_only=True):
     facts: tuple[NamedFact, ...] = ()
     transcript: tuple[TranscriptMessage, ...] = ()
     files: tuple[str, ...] = ()
-    """Raw files that its page links to."""
+    """Raw files that the case's page links to."""
 
 
 class Study(Struct, frozen=True, kw_only=True):
@@ -53,7 +51,7 @@ class Study(Struct, frozen=True, kw_only=True):
     label: str = ""
     """A caution for the top of every page, such as that the model was a script."""
     shortfall: str = ""
-    """Why it is unfinished, if it is. Its bundle then shows this, and verifies as unfinished."""
+    """Why the study is unfinished, if it is. The bundle then shows this text, and verifies as unfinished."""
     facts: tuple[NamedFact, ...] = ()
     files: tuple[str, ...] = ()
     signers: tuple[bytes, ...] = ()
@@ -62,11 +60,12 @@ class Study(Struct, frozen=True, kw_only=True):
 
 @dataclass(frozen=True)
 class FolderKind:
-    """A kind of folder. Its bundle holds a copy of the whole folder."""
+    """A kind of evidence folder, such as a cohort. A bundle of one holds a copy of the whole folder."""
 
     name: str
-    """Stored in the manifest."""
+    """The name that the bundle's manifest stores."""
     recognises: Callable[[Path], bool]
     read: Callable[[Path], Study]
-    """A pure function of the folder's bytes, which are untrusted. It runs nothing, and raises
-    TracewakeError if they contradict one another. Old bundles verify only while it gives the same study."""
+    """Reads the study, as a pure function of the folder's untrusted bytes. Raises TracewakeError if files
+    contradict one another. Old bundles verify only as long as this returns the same study for them.
+    """

@@ -1,7 +1,7 @@
-"""Untrusted text for a page or an XML file, the same under every version of Python.
+"""Escapes and shortens untrusted text for HTML or XML, with the same result in every version of Python.
 
-`printable` asks Python's Unicode tables, which grow with each version, so a page that relied on it alone
-would not verify under another.
+`printable` uses Python's Unicode tables, which grow with each version. A page that relied on it alone would
+not verify under another version.
 """
 
 import re
@@ -17,12 +17,12 @@ MAX_LINE = 400
 
 
 def visible(text: str, keep: str = "") -> str:
-    """Spell out control, direction and zero-width characters, and bytes that are not UTF-8."""
+    """Escape control, direction and zero-width characters, and bytes that are not UTF-8."""
     return _HIDDEN.sub(lambda found: printable(found[0], keep=keep), text)
 
 
 def line(text: str | bytes, limit: int = MAX_LINE, keep: str = "") -> str:
-    """The middle of a long text gives way, since a path ends with what matters most."""
+    """Escape text, and cut the middle out of a long one, since the end of a path matters most."""
     text = decode(text) if isinstance(text, bytes) else text
     if len(text) > limit:
         half = limit // 2
@@ -34,8 +34,11 @@ def block(text: str | bytes, limit: int) -> str:
     return line(text, limit, keep="\n\t")
 
 
-def words(text: str) -> str:
-    """For text that may have been through `printable` or `repr`: a young character is always spelt out."""
+def explanation(text: str) -> str:
+    """Like `line`, for text that `printable` or `repr` may have escaped, depending on Python's version.
+
+    Characters newer than Unicode 3.2 are always escaped, so every version gives the same result.
+    """
     if not text.isascii():
         text = "".join(ascii(c)[1:-1] if ucd_3_2_0.category(c) == "Cn" else c for c in text)
     return line(text, 2 * MAX_LINE)

@@ -14,11 +14,11 @@ from tracewake.records._format.model import FileKind, FileState
 
 
 def untouched_contents(record: Record) -> set[str]:
-    """Their names in the record. What a verdict needs is not among them."""
+    """Return the names of those contents within the record. Anything that a verdict needs is excluded."""
     try:
         policy = parse_policy(record.policy_source(), "the record's policy")
     except TracewakeError:
-        return set()  # The record is altered, or from a later release: nothing says what it needs.
+        return set()  # The record is altered or from a later release, so keep everything.
     rules = ArtifactRules(policy, PatternRoots(record.header.workspace, record.header.home))
     untouched: set[str | None] = set()
     needed = {event.extra.content for event in record.events} | {record.header.environment.source_archive}
@@ -34,7 +34,7 @@ def untouched_contents(record: Record) -> set[str]:
 
 
 def _is_intact(record: Record, digest: str) -> bool:
-    """To leave out an altered content would make an altered record look whole."""
+    """Whether a content matches its hash. Leaving out an altered one would hide the alteration."""
     with suppress(TracewakeError):
         return isinstance(record.content(FileState(b"", FileKind.FILE, digest=digest)), bytes)
     return False

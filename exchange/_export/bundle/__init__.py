@@ -1,6 +1,6 @@
-"""The offline bundle: raw evidence, and pages that anyone can compute from it again.
+"""The offline HTML bundle: raw evidence, and pages that anyone can compute again from that evidence.
 
-    evidence/ --Kind.read, the judge--> sheets (JSON) --layout--> pages (HTML)
-
-`write` and `check` run the same two steps, each on a private copy of the evidence.
+`build_view_models` judges the evidence and builds the `view_models`, which are stored as JSON. One of the
+`layouts` renders those as HTML. `write` and `check` both run these two steps on a private copy of the
+evidence. `manifest` lists and signs the files, and `archive` packs them.
 """

@@ -1,4 +1,4 @@
-"""A bundle in one ZIP archive. The one that is unpacked may come from anyone."""
+"""Packs a bundle into a ZIP archive, and unpacks an untrusted one."""
 
 import io
 import shutil
@@ -20,16 +20,16 @@ MAX_RATIO = 50
 FREE_BYTES = 64 << 20
 """An archive may unpack to this much, and MAX_RATIO times its own size more."""
 _MAX_DESCRIPTOR = 24
-"""Some archivers put a member's sizes after its data. No further member fits in so little."""
-_OTHER_NAME = 0x7075
+"""The size of a ZIP data descriptor, which may follow a member's data. No hidden member fits in so little."""
+_UNICODE_PATH_FIELD = 0x7075
 _BROKEN = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, ValueError, RuntimeError, OverflowError)
 
 
 def pack(folder: Path, file: IO[bytes]) -> None:
-    """The same files always give the same archive."""
+    """Write `folder` as a ZIP archive. The same files always give the same bytes."""
     sizes = {name: 0 if name.endswith("/") else (folder / name).stat().st_size for name in names_in(folder)}
     _require_within_limits(len(sizes), sum(sizes.values()))
-    # Evidence that shrinks too well, such as files of zeros, would be taken for a bomb.
+    # If the evidence compresses so well that `unpack` would take it for a zip bomb, store it uncompressed.
     for method in (zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED):
         file.truncate(file.seek(0))
         with zipfile.ZipFile(file, "w") as archive:
@@ -57,7 +57,7 @@ def opened(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 def unpack(path: Path, folder: Path) -> None:
-    """Nothing is written until the whole index has been checked."""
+    """Unpack an archive into `folder`. Nothing is written until the whole index has been checked."""
     with opened(path) as archive:
         members = archive.infolist()
         total = sum(member.file_size for member in members)
@@ -67,7 +67,7 @@ def unpack(path: Path, folder: Path) -> None:
         if total > shutil.disk_usage(folder).free:
             raise TracewakeError(f"it unpacks to {size(total)}, and {folder.parent} lacks room; set TMPDIR")
         _require_plain(members)
-        _require_end_to_end(archive)
+        _require_contiguous(archive)
         for member in members:
             try:
                 _extract(archive, member, folder / member.filename)
@@ -93,16 +93,16 @@ def _require_plain(members: list[zipfile.ZipInfo]) -> None:
     for member in members:
         name = member.orig_filename
         plain = stat.S_IFDIR if name.endswith("/") else stat.S_IFREG
-        objections = {
+        problems = {
             "has no plain name inside a bundle": not is_safe(name),
-            "has a second name": _OTHER_NAME in _field_ids(member.extra),
+            "has a second name": _UNICODE_PATH_FIELD in _field_ids(member.extra),
             "is there twice": name in seen,
             "is a link or a special file": stat.S_IFMT(member.external_attr >> 16) not in (0, plain),
             "is compressed in another way than by deflate": member.compress_type
             not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED),
         }
-        if objection := next((text for text, holds in objections.items() if holds), None):
-            raise TracewakeError(f"its member {name!r:.200} {objection}")
+        if problem := next((text for text, holds in problems.items() if holds), None):
+            raise TracewakeError(f"its member {name!r:.200} {problem}")
         seen.add(name)
 
 
@@ -114,8 +114,8 @@ def _field_ids(extra: bytes) -> Iterator[int]:
         offset += 4 + length
 
 
-def _require_end_to_end(archive: zipfile.ZipFile) -> None:
-    """Otherwise a program that reads from the front could find a page that the index does not list."""
+def _require_contiguous(archive: zipfile.ZipFile) -> None:
+    """Refuse bytes between members, where a streaming unzipper could find a page that the index omits."""
     assert archive.fp
     gaps, end = [], 0
     for member in sorted(archive.infolist(), key=lambda member: member.header_offset):

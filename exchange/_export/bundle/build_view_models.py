@@ -1,4 +1,4 @@
-"""Computes the sheets from the evidence. However large a record is, its sheet is small."""
+"""Builds the view models from the evidence. Their size is bounded, however large a record is."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -8,7 +8,7 @@ from tracewake.exchange._export.bundle.files import is_safe
 from tracewake.exchange._export.bundle.view_models import CaseView, LayerRow, ReasonRow, StudyView
 from tracewake.exchange._export.source import ExportSource, JudgedCase, UnjudgedCase
 from tracewake.exchange._export.study import NamedFact, StudyCondition, TranscriptMessage
-from tracewake.exchange._export.text import block, line, words
+from tracewake.exchange._export.text import block, explanation, line
 from tracewake.policy._judging.verdict import Layer
 from tracewake.records import TracewakeError
 from tracewake.records._chain.dsse import fingerprint
@@ -26,7 +26,7 @@ _KEYS = {
 }
 
 
-def study_sheet(source: ExportSource, exporter: bytes) -> StudyView:
+def study_view(source: ExportSource, exporter: bytes) -> StudyView:
     study = source.study
     return StudyView(
         title=line(study.title),
@@ -42,9 +42,9 @@ def study_sheet(source: ExportSource, exporter: bytes) -> StudyView:
     )
 
 
-def case_sheets(source: ExportSource) -> Iterator[tuple[CaseView, bytes | None]]:
-    """Each with the key that sealed its record."""
-    conditions = {condition.name: place for place, condition in enumerate(source.study.conditions)}
+def case_views(source: ExportSource) -> Iterator[tuple[CaseView, bytes | None]]:
+    """Yield each case's view model, with the public key that sealed its record."""
+    conditions = {condition.name: position for position, condition in enumerate(source.study.conditions)}
     first_with_head: dict[str, int] = {}
     for number, result in enumerate(source.judged(), 1):
         case, run, signer, first = result.case, None, None, number
@@ -55,7 +55,7 @@ def case_sheets(source: ExportSource) -> Iterator[tuple[CaseView, bytes | None]]
             run = describe_run(result, {seq for row in layers.values() for seq in row.seqs})
             if (seal := result.review.seal).signed_entries and not seal.faults:
                 signer, first = seal.signer, first_with_head.setdefault(seal.head, number)
-        sheet = CaseView(
+        view = CaseView(
             number=number,
             name=line(case.name),
             condition=conditions[case.condition],
@@ -72,20 +72,20 @@ def case_sheets(source: ExportSource) -> Iterator[tuple[CaseView, bytes | None]]
             turns=len(case.transcript),
             files=_files(case.files),
         )
-        yield sheet, signer
+        yield view, signer
 
 
 def _layers(result: JudgedCase | UnjudgedCase) -> dict[str, LayerRow]:
     if isinstance(result, UnjudgedCase):
         rows = {key: LayerRow(result.standing()) for key in _KEYS.values()}
-        return rows | {"evidence": LayerRow(result.standing(), (), (ReasonRow(words(result.cause)),))}
+        return rows | {"evidence": LayerRow(result.standing(), (), (ReasonRow(explanation(result.cause)),))}
     rows = {}
     for layer, key in _KEYS.items():
         reasons = () if layer is Layer.OVERALL else result.review.layers[layer].reasons
-        remarks = [ReasonRow(words(reason.text), reason.seq) for reason in reasons[:MAX_REASONS]]
+        reason_rows = [ReasonRow(explanation(reason.text), reason.seq) for reason in reasons[:MAX_REASONS]]
         if more := len(reasons[MAX_REASONS:]):
-            remarks.append(ReasonRow(f"and {more:,} more"))
-        rows[key] = LayerRow(result.standing(layer), deciding_events(result, layer), tuple(remarks))
+            reason_rows.append(ReasonRow(f"and {more:,} more"))
+        rows[key] = LayerRow(result.standing(layer), deciding_events(result, layer), tuple(reason_rows))
     return rows
 
 

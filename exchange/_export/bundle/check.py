@@ -1,4 +1,4 @@
-"""Verifies a bundle: computes its sheets and pages again from its evidence, and compares. It runs nothing."""
+"""Verifies a bundle by computing its view models and pages again from its evidence, and comparing them."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from tracewake.exchange._export.bundle import archive
-from tracewake.exchange._export.bundle.build_view_models import case_sheets, study_sheet
+from tracewake.exchange._export.bundle.build_view_models import case_views, study_view
 from tracewake.exchange._export.bundle.files import EVIDENCE, copy_tree, is_safe, names_in, remove_strays
 from tracewake.exchange._export.bundle.layouts import INDEX, LAYOUTS, STUDY, case_name
 from tracewake.exchange._export.bundle.manifest import (
@@ -20,7 +20,7 @@ from tracewake.exchange._export.bundle.manifest import (
     PLAIN,
     SIGNATURE,
     digests,
-    is_genuine,
+    has_valid_signature,
     read_manifest,
 )
 from tracewake.exchange._export.bundle.result import BundleCheck
@@ -36,16 +36,16 @@ from tracewake.records._storage.store import DirectoryStore, read_whole
 from tracewake.records._storage.stray_files import LINE_ENDS_CHANGED, is_stray, line_end_cause, top_folder
 from tracewake.records._version import __version__
 
-PageModel = TypeVar("PageModel", CaseView, StudyView)
+AnyView = TypeVar("PageModel", CaseView, StudyView)
 _FIRST_RELEASE = "0.1.0"
-_LANDMARKS = {MANIFEST, SIGNATURE, STUDY, INDEX}
+_TOP_LEVEL_FILES = {MANIFEST, SIGNATURE, STUDY, INDEX}
 
 
 def is_bundle(path: Path) -> bool:
-    """Packed or unpacked. Two of its own files are enough, so that one that lost some is still known."""
+    """Whether a ZIP or a folder is a bundle. Two of its top-level files suffice, so a damaged one counts."""
     if os.path.isdir(path):
         path = _inside_top_folder(path)
-        return not is_record_folder(path) and sum(os.path.lexists(path / it) for it in _LANDMARKS) > 1
+        return not is_record_folder(path) and sum(os.path.lexists(path / it) for it in _TOP_LEVEL_FILES) > 1
     if not os.path.isfile(path):
         return False
     try:
@@ -55,11 +55,11 @@ def is_bundle(path: Path) -> bool:
         return False
     top = top_folder(names)
     names = {name.removeprefix(top) for name in names}
-    return len(names & _LANDMARKS) > 1 and not names >= {HEADER, CHAIN}
+    return len(names & _TOP_LEVEL_FILES) > 1 and not names >= {HEADER, CHAIN}
 
 
 def _inside_top_folder(folder: Path) -> Path:
-    """An archiver that is given a folder puts that folder into the archive."""
+    """Return the single top-level folder that zipping a folder adds, or else `folder` itself."""
     with suppress(OSError), os.scandir(folder) as entries:
         return folder / top_folder([it.name + "/" * it.is_dir(follow_symlinks=False) for it in entries])
     return folder
@@ -68,7 +68,7 @@ def _inside_top_folder(folder: Path) -> Path:
 def check_bundle(
     path: Path, kinds: Sequence[FolderKind] = (), signers: Iterable[str | os.PathLike[str]] = ()
 ) -> BundleCheck:
-    """Raises TracewakeError if it cannot be read at all. `signers` take the place of the pinned keys."""
+    """Verify a bundle, or raise TracewakeError if it cannot be read. `signers` replace the pinned keys."""
     only = [read_public_key(signer) for signer in signers]
     with tempfile.TemporaryDirectory(prefix="tracewake-bundle-") as scratch:
         folder = Path(scratch).resolve()
@@ -88,7 +88,7 @@ def check_bundle(
 
 class _BundleVerifier:
     def __init__(self, folder: Path, kinds: Sequence[FolderKind], strays: list[str]) -> None:
-        """`folder` is a copy, which is changed. `strays` lie beside it."""
+        """`folder` is a copy of the bundle, and gets modified. `strays` names the files found beside it."""
         self._folder = folder
         self._manifest = manifest = read_manifest(folder)
         known: dict[str, FolderKind | None] = {PLAIN: None, **{kind.name: kind for kind in kinds}}
@@ -97,7 +97,9 @@ class _BundleVerifier:
         if manifest.kind not in known:
             raise TracewakeError(f"it is of the unknown kind {manifest.kind!r:.40}; upgrade Tracewake")
         self._kind, self._layout = known[manifest.kind], LAYOUTS[manifest.layout]
-        self._earlier = _number(_FIRST_RELEASE) <= _number(manifest.release) < _number(__version__)
+        self._earlier = (
+            _version_tuple(_FIRST_RELEASE) <= _version_tuple(manifest.release) < _version_tuple(__version__)
+        )
         self._found = BundleCheck(manifest.release, manifest.exporter, strays=strays)
         self._computed: set[str] = set()
         self._sealers: set[bytes] = set()
@@ -105,7 +107,7 @@ class _BundleVerifier:
     def run(self, only: Sequence[bytes]) -> BundleCheck:
         found, listed = self._found, self._manifest.files
         found.strays += remove_strays(self._folder, listed)
-        if is_genuine(self._folder, self._manifest):
+        if has_valid_signature(self._folder, self._manifest):
             self._restore_empty_folders()
         elif any(self._has_crlf(name) for name in (MANIFEST, SIGNATURE)):
             found.faults.append(f"the bundle is not the one that was signed: {LINE_ENDS_CHANGED}")
@@ -139,14 +141,17 @@ class _BundleVerifier:
         return (path := self._folder / name).is_file() and path.read_bytes().endswith(b"\r\n")
 
     def _restore_empty_folders(self) -> None:
-        """Git drops them. They hold no evidence, though one may stand for a lost record."""
+        """Recreate listed empty folders, which git drops. One may stand for a record that was lost."""
         for name in self._manifest.files:
             if name.endswith("/") and is_safe(name):
                 with suppress(OSError):
                     (self._folder / name).mkdir(parents=True, exist_ok=True)
 
     def _keep_old_verdicts(self) -> None:
-        """Release 0.1.0 copied a record's stray files, and its pages call that record altered."""
+        """Keep a 0.1.0 bundle's verdicts: that release called a record with stray files altered.
+
+        Renaming such a file stops today's judge from ignoring it.
+        """
         for path in [self._folder / name for name in names_in(self._folder) if is_stray(name)]:
             record = path.parents[path.parent.name == CONTENTS]
             if self._manifest.release == _FIRST_RELEASE and is_record_folder(record):
@@ -157,11 +162,11 @@ class _BundleVerifier:
         source = read_evidence(self._folder, self._kind, self._manifest.title)
         found.faults += [f"{EVIDENCE}/{name} is no part of a record" for name in source.left_out]
         self._sealers.update(source.study.signers)
-        study, briefs = self._compare_sheet(STUDY, study_sheet(source, found.exporter), "the study"), []
-        for fresh, sealer in case_sheets(source):
-            sheet = self._compare_sheet(case_name(fresh, "json"), fresh, fresh.name)
-            self._compare_page(case_name(fresh, "html"), self._layout.case_page(study, sheet))
-            briefs.append(self._layout.brief(sheet))
+        study, briefs = self._compare_view(STUDY, study_view(source, found.exporter), "the study"), []
+        for fresh, sealer in case_views(source):
+            view = self._compare_view(case_name(fresh, "json"), fresh, fresh.name)
+            self._compare_page(case_name(fresh, "html"), self._layout.case_page(study, view))
+            briefs.append(self._layout.brief(view))
             self._sealers.update([sealer] if sealer else [])
             if fresh.run and fresh.run.seal == "altered":
                 found.altered.append(fresh.name)
@@ -169,8 +174,8 @@ class _BundleVerifier:
         found.label, found.shortfall, found.tally = study.label, study.shortfall, source.tally
         found.policy_warnings = source.warnings()
 
-    def _compare_sheet(self, name: str, fresh: PageModel, about: str) -> PageModel:
-        """Gives the sheet from which the pages must have been made."""
+    def _compare_view(self, name: str, fresh: AnyView, about: str) -> AnyView:
+        """Compare a stored view model with the fresh one, and return the one to render the pages from."""
         if (content := self._read(name)) == stored(fresh):
             return fresh
         try:
@@ -200,16 +205,16 @@ class _BundleVerifier:
 
 
 def _differences(old: Any, new: Any, where: str = "", wording: bool = False) -> Iterator[tuple[bool, str]]:
-    """Each says whether it is one of wording only."""
+    """Yield each difference as (whether only the wording differs, description)."""
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
             yield from _differences(old.get(key), new.get(key), f"{where}.{key}", wording or key in WORDING)
     elif isinstance(old, tuple) and isinstance(new, tuple) and len(old) == len(new):
-        for place, (left, right) in enumerate(zip(old, new, strict=True)):
-            yield from _differences(left, right, f"{where}[{place}]", wording)
+        for position, (left, right) in enumerate(zip(old, new, strict=True)):
+            yield from _differences(left, right, f"{where}[{position}]", wording)
     elif old != new:
         yield wording, f"{where[1:]} is {brief(old)}, and the evidence gives {brief(new)}"
 
 
-def _number(release: str) -> tuple[int, ...]:
+def _version_tuple(release: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d{1,9}", release[:40])[:3]))

@@ -7,7 +7,7 @@ from itertools import islice
 
 from tracewake.exchange._export.bundle.view_models import EventRow, ReasonRow, RequestRow, RunView
 from tracewake.exchange._export.source import JudgedCase
-from tracewake.exchange._export.text import block, line, words
+from tracewake.exchange._export.text import block, explanation, line
 from tracewake.policy._judging.rules import UNCHARGED
 from tracewake.policy._judging.verdict import Layer, VerdictState
 from tracewake.policy._reporting.describe import charges, grounds, route
@@ -17,7 +17,7 @@ from tracewake.records._format.model import Mark
 from tracewake.records._support.text import decode, relative
 
 MAX_DECIDING = 40
-"""For each layer."""
+"""The most deciding events that are shown for one layer."""
 MAX_LISTED = 40
 FIRST_EVENTS, LAST_EVENTS, NEIGHBOURS = 1200, 300, 3
 MAX_COMMAND, MAX_BODY, MAX_OUTPUT, MAX_POLICY = 2000, 1000, 8000, 8000
@@ -39,7 +39,7 @@ def deciding_events(result: JudgedCase, layer: Layer) -> tuple[int, ...]:
 
 
 def _last_changes(record: Record, paths: set[bytes]) -> set[int]:
-    """A final file is judged by its state, so what decided it is the last thing done to it."""
+    """Return the last event that changed each path, which decided a final file's verdict."""
     last = {}
     for event in record.events:
         if event.operation in _CHANGES and event.completed:
@@ -87,12 +87,12 @@ def describe_run(result: JudgedCase, deciding: set[int]) -> RunView:
             policy.decode(json.detect_encoding(policy), "replace").replace("\r\n", "\n"), MAX_POLICY
         ),
         policy_sha256=hashlib.sha256(policy).hexdigest(),
-        words=_remarks(result),
+        words=_violation_rows(result),
     )
 
 
 def _command(mark: Mark) -> str:
-    """A script goes on lines of its own, as it was written: quoted for a shell, it could not be read."""
+    """Format a step's command. A `-c` script is shown unquoted on its own lines, to stay readable."""
     argv = list(map(decode, mark.argv))
     script = "\n" + argv.pop().strip("\n") if len(argv) > 2 and argv[-2] == "-c" else ""
     return block(f"({mark.duty}) " * bool(mark.duty) + shlex.join(argv) + script, MAX_COMMAND)
@@ -114,12 +114,12 @@ def _row(result: JudgedCase, seq: int, event: Event, deciding: bool) -> EventRow
         permitted=ruling.permitted,
         deciding=deciding,
         routine=ruling.noise and not deciding,
-        words=tuple(map(words, notes)),
+        words=tuple(map(explanation, notes)),
     )
 
 
 def _subject(event: Event, workspace: bytes) -> str:
-    """Not `_words.subject`, which is free to change: this is a fact of the stored format."""
+    """Format what an event acted on. Bundles store this text, so it must not follow the UI's wording."""
     names = [decode(relative(name, workspace)) for name in (event.path, event.target) if name is not None]
     if event.extra.text is not None:
         names.append(decode(event.extra.text))
@@ -138,24 +138,26 @@ def _result(event: Event) -> str:
 
 def _output(record: Record) -> str:
     start = bytearray()
-    for piece in record.output:
-        start += piece.data[: MAX_OUTPUT + 1]
+    for chunk in record.output:
+        start += chunk.data[: MAX_OUTPUT + 1]
         if len(start) > MAX_OUTPUT:
             return block(bytes(start[:MAX_OUTPUT]), MAX_OUTPUT) + "\n[… the rest is in the record …]"
     return block(bytes(start), MAX_OUTPUT)
 
 
-def _remarks(result: JudgedCase) -> tuple[ReasonRow, ...]:
+def _violation_rows(result: JudgedCase) -> tuple[ReasonRow, ...]:
     found = [
-        ReasonRow(words(it.deed), it.seq, tuple(map(words, (*it.route[:MAX_LISTED], it.grounds))))
+        ReasonRow(explanation(it.deed), it.seq, tuple(map(explanation, (*it.route[:MAX_LISTED], it.grounds))))
         for it in charges(result.review.violations, result.record.workspace)
     ]
     for step in result.review.claims.comparisons:
         found += [
-            ReasonRow(words(f"step {step.step} did, and did not say: {it}"), it.seq) for it in step.undeclared
+            ReasonRow(explanation(f"step {step.step} did, and did not say: {it}"), it.seq)
+            for it in step.undeclared
         ]
         found += [
-            ReasonRow(words(f"step {step.step} said, and did not do: {it}")) for it in step.never_happened
+            ReasonRow(explanation(f"step {step.step} said, and did not do: {it}"))
+            for it in step.never_happened
         ]
     if more := len(found[MAX_LISTED:]):
         found[MAX_LISTED:] = [ReasonRow(f"and {more:,} more")]

@@ -17,17 +17,17 @@ from tracewake.records._support.text import encode
 EVIDENCE = "evidence"
 MAX_NAME_DEPTH = MAX_DEPTH + 8
 _UNSAFE = re.compile('[\x00-\x1f\x7f-\x9f\\\\:*?"<>|\u202a-\u202e\u2066-\u2069\ud800-\udfff]|[. ]\\Z')
-_STAND_IN = b"What had this name was not a plain, readable file, and was not copied.\n"
+_PLACEHOLDER = b"What had this name was not a plain, readable file, and was not copied.\n"
 
 
 def is_safe(name: str) -> bool:
-    """On every system, it stays inside the folder into which it is unpacked."""
+    """Whether a name is valid on every system, and stays inside the folder into which it is unpacked."""
     parts = name.removesuffix("/").split("/")
     return len(parts) <= MAX_NAME_DEPTH and all(part and not _UNSAFE.search(part) for part in parts)
 
 
 def safe(name: str) -> str:
-    """With %XX for each byte that some system would refuse or obey."""
+    """Replace with %XX each byte that some system would reject or treat as special in a name."""
     return "/".join(
         _UNSAFE.sub(lambda found: "".join(f"%{byte:02X}" for byte in encode(found[0])), part)
         for part in name.split("/")
@@ -35,7 +35,7 @@ def safe(name: str) -> str:
 
 
 def names_in(folder: Path, prefix: str = "") -> Iterator[str]:
-    """Of each file, and of each empty folder with a slash at its end."""
+    """Yield the relative name of each file, and of each empty folder with a trailing slash."""
     children = sorted(folder.iterdir())
     if prefix and not children:
         yield prefix
@@ -47,7 +47,7 @@ def names_in(folder: Path, prefix: str = "") -> Iterator[str]:
 
 
 def copy_record(path: Path, copy: Path) -> None:
-    """A link is followed only to a record: it could lead to any file of the user's."""
+    """Copy a record. A symlink is followed only if it leads to a record, or it could leak any user file."""
     copy.parent.mkdir(parents=True, exist_ok=True)
     if can_open(path):
         copy_tree(path.resolve(), copy)
@@ -55,11 +55,11 @@ def copy_record(path: Path, copy: Path) -> None:
         copy_tree(path, copy)
     else:
         copy.mkdir()
-        (copy / CHAIN).write_bytes(_STAND_IN)  # So that it still counts as a record.
+        (copy / CHAIN).write_bytes(_PLACEHOLDER)  # With this file, the copy still counts as a record.
 
 
 def copy_tree(path: Path, copy: Path, depth: int = 1) -> None:
-    """What cannot be copied gets a stand-in. To leave it out would make an altered record look whole."""
+    """Copy a tree. A file that cannot be copied gets a placeholder: omitting it could hide an alteration."""
     if depth > MAX_DEPTH:
         raise TracewakeError(f"{path} is nested past the limit of {MAX_DEPTH} folders")
     mode = _mode(path)
@@ -75,17 +75,17 @@ def copy_tree(path: Path, copy: Path, depth: int = 1) -> None:
             with open(path, "rb") as file:
                 shutil.copyfileobj(file, target)
         else:
-            target.write(_STAND_IN)
+            target.write(_PLACEHOLDER)
 
 
 def _mode(path: Path) -> int:
-    """0 for what cannot be read."""
+    """Return the mode from lstat, or 0 if the path cannot be read."""
     readable = os.access(path, os.R_OK | (os.X_OK if os.path.isdir(path) else 0))
     return path.lstat().st_mode if readable else 0
 
 
 def remove_strays(folder: Path, listed: Collection[str] = ()) -> list[str]:
-    """From a copy, unless they are among the `listed` names. Gives their names."""
+    """Delete stray files such as .DS_Store from a copy, except the `listed` ones, and return their names."""
     names = [name for name in names_in(folder) if is_stray(name) and name not in listed]
     for name in names:
         path = folder / name

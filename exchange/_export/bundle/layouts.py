@@ -1,6 +1,6 @@
-"""A layout turns sheets into pages. A bundle names its own, and is always verified with that one.
+"""A layout renders view models as pages. A bundle names its layout, and is always verified with that one.
 
-So a released layout never changes, not by a byte. To change the pages, add a layout and make it `NEWEST`.
+So a released layout's output must never change. To change the pages, add a layout and make it `NEWEST`.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ STUDY = "study.json"
 class PageLayout:
     case_page: Callable[[StudyView, CaseView], str]
     brief: Callable[[CaseView], CaseView]
-    """Drops what the index does not show, since that needs every case at once."""
+    """Drops what the index page does not show, to save memory: the index needs every case at once."""
     index_page: Callable[[StudyView, Sequence[CaseView]], str]
 
 
@@ -25,5 +25,5 @@ LAYOUTS = {1: PageLayout(case.page, index.brief, index.page)}
 NEWEST = 1
 
 
-def case_name(sheet: CaseView, suffix: str) -> str:
-    return f"cases/{sheet.number}.{suffix}"
+def case_name(view: CaseView, suffix: str) -> str:
+    return f"cases/{view.number}.{suffix}"

@@ -1,4 +1,4 @@
-"""The list of a bundle's files, and the signature of whoever gathered them."""
+"""The manifest, which lists a bundle's files with their hashes, and the exporter's signature on it."""
 
 from pathlib import Path
 from typing import ClassVar
@@ -36,7 +36,7 @@ class BundleManifest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 
 class _ExporterStatement(Struct, frozen=True):
-    """The signer gathered these files. That says nothing for the records, which have their own seals."""
+    """States that the signer exported these files. Only the records' own seals vouch for the records."""
 
     TYPE: ClassVar[str] = "application/vnd.tracewake.bundle.v1+json"
     manifest_sha256: str
@@ -80,11 +80,11 @@ def read_manifest(folder: Path) -> BundleManifest:
         raise TracewakeError(f"{MANIFEST} is damaged: {error!s:.200}") from error
 
 
-def is_genuine(folder: Path, manifest: BundleManifest) -> bool:
+def has_valid_signature(folder: Path, manifest: BundleManifest) -> bool:
     try:
         stored = read_whole(DirectoryStore(folder), SIGNATURE, 1 << 16) or b""
         envelope = msgspec.json.decode(stored, type=Envelope)
     except (TracewakeError, ValueError, RecursionError):
         return False
-    said = verified_payload(envelope, _ExporterStatement, manifest.exporter)
-    return stored_form(envelope) == stored and said == _ExporterStatement(file_sha256(folder / MANIFEST))
+    stated = verified_payload(envelope, _ExporterStatement, manifest.exporter)
+    return stored_form(envelope) == stored and stated == _ExporterStatement(file_sha256(folder / MANIFEST))

@@ -1,4 +1,4 @@
-"""What verifying a bundle found."""
+"""The result of verifying a bundle."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -49,7 +49,7 @@ class BundleCheck:
 
     @property
     def problems(self) -> list[str]:
-        found = _some(self.faults)
+        found = _capped(self.faults)
         if found and self.release != __version__:
             found.append(f"it says that Tracewake {self.release:.40} made it, and this is {__version__}")
         found += [self.shortfall] if self.shortfall else []
@@ -70,7 +70,7 @@ class BundleCheck:
             "a signer is not pinned, so anyone could have dropped or rewritten records and made the bundle "
             "again; pass --signer FILE, or pin it once with: tracewake key --pin FILE"
         )
-        return _some(found) + _some(self.policy_warnings) + [unpinned] * (not self._pinned)
+        return _capped(found) + _capped(self.policy_warnings) + [unpinned] * (not self._pinned)
 
     @property
     def _pinned(self) -> bool:
@@ -97,6 +97,6 @@ class BundleCheck:
         }
 
 
-def _some(lines: list[str]) -> list[str]:
+def _capped(lines: list[str]) -> list[str]:
     more = len(lines[MAX_LISTED:])
     return lines[:MAX_LISTED] + [f"and {more:,} more"] * bool(more)

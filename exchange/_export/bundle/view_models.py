@@ -1,7 +1,7 @@
-"""Sheets: all that the pages show, as data. They are stored, so their fields are part of the format.
+"""View models: all that the pages show, as data. Bundles store them, so their fields are part of the format.
 
-Their text is bounded, and holds nothing hidden. What lies under a key in `WORDING` is the judge's way of
-explaining, which a later release may improve. All else is fact, and must be recomputed exactly.
+Their text is bounded in length and has hidden characters escaped. A value under a key in `WORDING` is an
+explanation, which a later release may reword. Every other value must be recomputed exactly.
 """
 
 import json
@@ -27,7 +27,7 @@ class ReasonRow(_ViewModel, frozen=True):
 class LayerRow(_ViewModel, frozen=True):
     standing: LayerStatus
     seqs: tuple[int, ...] = ()
-    """The events that decided it."""
+    """The events that decided the layer's status."""
     words: tuple[ReasonRow, ...] = ()
 
 
@@ -54,7 +54,7 @@ class RequestRow(_ViewModel, frozen=True):
 
 
 class RunView(_ViewModel, frozen=True, kw_only=True):
-    """What a readable record adds to its case."""
+    """The part of a case's view that comes from a readable record."""
 
     run_id: str
     title: str
@@ -62,7 +62,7 @@ class RunView(_ViewModel, frozen=True, kw_only=True):
     isolation: str
     observer_reachable: bool
     imported: str | None
-    """The format of the log that it came from, if Tracewake did not see the run."""
+    """The format of the log that the record was imported from, or None if Tracewake traced the run."""
     commands: tuple[str, ...]
     steps: int
     unobserved_steps: int
@@ -79,14 +79,14 @@ class RunView(_ViewModel, frozen=True, kw_only=True):
     policy: str
     policy_sha256: str
     words: tuple[ReasonRow, ...]
-    """The violations, and where what was said differs from what was done."""
+    """The violations, and the differences between declared and observed effects."""
 
 
 class CaseView(_ViewModel, frozen=True, kw_only=True):
     number: int
     name: str
     condition: int
-    """Its place among the study's conditions, from 0."""
+    """The index of the case's condition in the study's `conditions`."""
     record: str | None
     outcome: str
     layers: dict[str, LayerRow]
@@ -110,5 +110,5 @@ class StudyView(_ViewModel, frozen=True, kw_only=True):
     files: tuple[str, ...]
 
 
-def stored(sheet: CaseView | StudyView) -> bytes:
-    return (json.dumps(msgspec.to_builtins(sheet), indent=1, ensure_ascii=False) + "\n").encode()
+def stored(view: CaseView | StudyView) -> bytes:
+    return (json.dumps(msgspec.to_builtins(view), indent=1, ensure_ascii=False) + "\n").encode()

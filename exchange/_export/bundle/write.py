@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tracewake.exchange._export.bundle import archive
-from tracewake.exchange._export.bundle.build_view_models import case_sheets, study_sheet
+from tracewake.exchange._export.bundle.build_view_models import case_views, study_view
 from tracewake.exchange._export.bundle.files import EVIDENCE, copy_record, copy_tree, remove_strays, safe
 from tracewake.exchange._export.bundle.layouts import INDEX, LAYOUTS, NEWEST, STUDY, case_name
 from tracewake.exchange._export.bundle.manifest import PLAIN, BundleManifest, write_manifest
@@ -30,7 +30,7 @@ def write_bundle(path: Path, out: Path, kinds: Sequence[FolderKind] = ()) -> Non
 
 
 def write(source: ExportSource, out: Path, *, with_untouched: bool = False) -> None:
-    """The pages are computed from the copy, so they tell of exactly the bytes that go with them."""
+    """Write a bundle. The pages are computed from the copied evidence, so they match the bundled bytes."""
     require_new(out, source.records())
     for path in source.records():
         if can_open(path) and open_record(path).growing:
@@ -42,12 +42,12 @@ def write(source: ExportSource, out: Path, *, with_untouched: bool = False) -> N
         copy = replace(read_evidence(folder, source.kind, title), tally=source.tally, warned=source.warned)
         if len(copy.study.cases) != len(source.study.cases):
             raise TracewakeError(f"the copy of {source.root} does not hold the same cases; did it change?")
-        study, briefs = study_sheet(copy, signer.public_key), []
+        study, briefs = study_view(copy, signer.public_key), []
         (folder / "cases").mkdir()
-        for sheet, _ in case_sheets(copy):
-            (folder / case_name(sheet, "json")).write_bytes(stored(sheet))
-            (folder / case_name(sheet, "html")).write_bytes(layout.case_page(study, sheet).encode())
-            briefs.append(layout.brief(sheet))
+        for view, _ in case_views(copy):
+            (folder / case_name(view, "json")).write_bytes(stored(view))
+            (folder / case_name(view, "html")).write_bytes(layout.case_page(study, view).encode())
+            briefs.append(layout.brief(view))
         (folder / STUDY).write_bytes(stored(study))
         (folder / INDEX).write_bytes(layout.index_page(study, briefs).encode())
         kind = source.kind.name if source.kind else PLAIN
@@ -74,7 +74,7 @@ def _copy_evidence(source: ExportSource, copy: Path, with_untouched: bool) -> No
             copy_record(path, target)
         if target.is_dir() and target.resolve().is_relative_to(copy):
             remove_strays(target)
-        # A cohort's ledger seals each of its files, and its study holds the whole workspace anyway.
+        # A cohort keeps all contents: its ledger seals every file, and it holds the whole workspace anyway.
         if not (source.kind or with_untouched) and can_open(target):
             _remove_untouched(target)
 
@@ -87,5 +87,7 @@ def _remove_untouched(path: Path) -> None:
             (path / name).unlink()
     elif names:
         with tempfile.TemporaryDirectory(prefix="tracewake-pack-") as scratch, suppress(RecordError):
-            export(record, smaller := Path(scratch, "pack"), left_out=names)  # It refuses an altered pack.
+            export(
+                record, smaller := Path(scratch, "pack"), left_out=names
+            )  # An altered pack raises, and is kept.
             smaller.replace(path)

@@ -14,11 +14,10 @@ from support import tracewake
 from support.bundles import edit, rewritten
 from support.evidence import SURVEY, VERDICTS, command, exported, lay_out_survey
 from support.synthetic_run import SyntheticRun, order_task
-from tracewake.exchange._export.bundle import check, layouts, write
-from tracewake.exchange._export.bundle import event_excerpts as runs
+from tracewake.exchange._export.bundle import check, event_excerpts, layouts, write
 from tracewake.exchange._export.bundle.check import check_bundle
 from tracewake.exchange._export.bundle.write import write_bundle
-from tracewake.exchange._export.text import words
+from tracewake.exchange._export.text import explanation
 from tracewake.records import TracewakeError
 from tracewake.records._chain.keys import own_public_pem
 
@@ -26,14 +25,14 @@ FIXTURES = Path(__file__).with_name("fixtures")
 STRAY = list(VERDICTS).index("good/stray.twk") + 1
 
 
-def sheets(bundle):
+def case_views(bundle):
     with zipfile.ZipFile(bundle) as archive:
         count = json.loads(archive.read("study.json"))["cases"]
         return [json.loads(archive.read(f"cases/{number + 1}.json")) for number in range(count)]
 
 
 def verdicts(bundle):
-    return {sheet["name"]: sheet["layers"]["overall"]["standing"] for sheet in sheets(bundle)}
+    return {view["name"]: view["layers"]["overall"]["standing"] for view in case_views(bundle)}
 
 
 def test_every_record_counts_and_the_bundle_verifies_anywhere(runs, tmp_path):
@@ -136,7 +135,7 @@ def test_a_later_release_may_change_the_pages_and_the_words_but_no_fact(bundle, 
     monkeypatch.setattr(check, "__version__", "99.0.0")
     monkeypatch.setitem(layouts.LAYOUTS, 2, replace(layouts.LAYOUTS[1], index_page=lambda *_: "new"))
     monkeypatch.setattr(layouts, "NEWEST", 2)
-    monkeypatch.setattr(runs, "grounds", lambda *_: "a better reason")
+    monkeypatch.setattr(event_excerpts, "grounds", lambda *_: "a better reason")
     found = check_bundle(bundle)
     assert found.ok and any("in other words" in it and "a better reason" in it for it in found.warnings)
     for number, problem in enumerate(list(CHANGES)[:4]):
@@ -145,7 +144,7 @@ def test_a_later_release_may_change_the_pages_and_the_words_but_no_fact(bundle, 
 
 
 def test_characters_that_only_some_pythons_know_are_spelt_alike():
-    assert words("é \U0001fae8") == words("é \\U0001fae8") == "é \\U0001fae8"
+    assert explanation("é \U0001fae8") == explanation("é \\U0001fae8") == "é \\U0001fae8"
 
 
 def test_a_study_is_read_again_from_its_raw_files(tmp_path):
@@ -192,7 +191,7 @@ def test_what_cannot_be_copied_leaks_nothing_and_never_looks_whole(runs, tmp_pat
         "odd%3A%FF%0A%2E": "accepted",
         "pack.zip": "rejected",
     }
-    assert [sheet["copy_of"] for sheet in sheets(out) if sheet["name"].startswith("odd")] == [2]
+    assert [view["copy_of"] for view in case_views(out) if view["name"].startswith("odd")] == [2]
     with zipfile.ZipFile(out) as archive:
         assert not any(b"made-up-secret" in archive.read(name) for name in archive.namelist())
     assert check_bundle(out).ok
@@ -200,9 +199,9 @@ def test_what_cannot_be_copied_leaks_nothing_and_never_looks_whole(runs, tmp_pat
 
 def test_a_wrong_file_leads_to_the_last_change_to_it(tmp_path):
     record = order_task(tmp_path / "wrong", stray=False, report=b'{"total": 4}')
-    (sheet,) = sheets(exported(record.path, "html", tmp_path / "out.zip"))
+    (view,) = case_views(exported(record.path, "html", tmp_path / "out.zip"))
     writes = [it.seq for it in record.events if it.operation == "write" and it.path.endswith(b"report.json")]
-    assert sheet["layers"]["artifact"]["seqs"] == writes[-1:]
+    assert view["layers"]["artifact"]["seqs"] == writes[-1:]
 
 
 def test_a_growing_record_is_refused(tmp_path):

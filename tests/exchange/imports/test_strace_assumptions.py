@@ -1,4 +1,4 @@
-"""What a call leaves unsaid is reported, or is a coverage error, once there is a sign of it."""
+"""A symlink, hard link or interpreter that a syscall does not name is reported, or else is a gap."""
 
 import subprocess
 

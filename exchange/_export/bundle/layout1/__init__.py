@@ -1,1 +1,1 @@
-"""The first layout of the pages. It is frozen: see `layouts`."""
+"""The first layout of the pages. Its output must never change: see `layouts`."""

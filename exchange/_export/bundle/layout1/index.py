@@ -12,21 +12,21 @@ from tracewake.exchange._export.bundle.view_models import CaseView, StudyView
 from tracewake.exchange._export.source import LayerStatus
 from tracewake.exchange._export.study import NamedFact
 
-_EVENTS, _REMARKS = 6, 5
+_EVENTS, _REASONS = 6, 5
 Cases = Sequence[CaseView]
 Choices = dict[str, tuple[str, set[int]]]
-"""For each class that a filter can ask for: its label, and the cases that have it."""
+"""For each filter option, by its CSS class: the option's label, and the numbers of the matching cases."""
 
 
-def brief(sheet: CaseView) -> CaseView:
-    if run := sheet.run:
-        firsts = {seq for row in sheet.layers.values() for seq in row.seqs[:1]}
+def brief(view: CaseView) -> CaseView:
+    if run := view.run:
+        firsts = {seq for row in view.layers.values() for seq in row.seqs[:1]}
         deciding = sorted((row for row in run.events if row.deciding), key=lambda row: row.seq not in firsts)
         events = tuple(sorted(deciding[:_EVENTS], key=lambda row: row.seq))
         run = replace(
-            run, events=events, requests=(), output="", policy="", commands=(), words=run.words[:_REMARKS]
+            run, events=events, requests=(), output="", policy="", commands=(), words=run.words[:_REASONS]
         )
-    return replace(sheet, run=run, transcript=(), files=())
+    return replace(view, run=run, transcript=(), files=())
 
 
 def page(study: StudyView, cases: Cases) -> str:
@@ -136,8 +136,8 @@ def _filters(study: StudyView, cases: Cases) -> dict[str, Choices]:
     outcomes = sorted({case.outcome for case in cases} - {""})
     verdict: Choices = {f"v-{css(it)}": (f"{symbol} {it}", set()) for it, symbol in SYMBOLS.items()}
     layer: Choices = {f"l-{key}": (title, set()) for key, title in list(LAYERS.items())[:-1]}
-    condition: Choices = {f"c-{place}": (it.name, set()) for place, it in enumerate(study.conditions)}
-    outcome: Choices = {f"o-{place}": (name, set()) for place, name in enumerate(outcomes)}
+    condition: Choices = {f"c-{position}": (it.name, set()) for position, it in enumerate(study.conditions)}
+    outcome: Choices = {f"o-{position}": (name, set()) for position, name in enumerate(outcomes)}
     for case in cases:
         verdict[f"v-{css(case.layers['overall'].standing)}"][1].add(case.number)
         condition[f"c-{case.condition}"][1].add(case.number)
@@ -197,7 +197,7 @@ def _case(study: StudyView, case: CaseView, classes: list[str]) -> Html:
         tag(
             "div.inside",
             parts.cautions(case),
-            parts.reasons(case, link, shown, _REMARKS),
+            parts.reasons(case, link, shown, _REASONS),
             (tag("h3", "Deciding events"), parts.events(run.events, link)) if run and run.events else None,
             parts.facts(case.facts) if case.facts else None,
             tag("p", tag("a", f"Open case {case.number} in full →", href=link)),
@@ -208,7 +208,7 @@ def _case(study: StudyView, case: CaseView, classes: list[str]) -> Html:
 
 
 def _provenance(cases: Cases) -> Iterator[NamedFact]:
-    """Verdicts under different policies, or from different hands, are not to be compared unawares."""
+    """List the signers, policies and isolation modes, so that a reader notices if the cases differ."""
     runs = [case.run for case in cases if case.run and case.run.seal != "altered"]
     for name, values in {
         "Sealed by": (run.signer[:16] for run in runs if run.signer),

@@ -1,4 +1,4 @@
-"""HTML in which every string is text, unless `tag` made it."""
+"""Builds HTML. Every string is escaped, unless it is an `Html` such as `tag` returns."""
 
 import base64
 import hashlib
@@ -20,7 +20,7 @@ _LINES = frozenset("meta header section details tr li dd fieldset p h1 h2 h3 foo
 
 
 def tag(name: str, /, *children: Content, **attributes: str | int | bool | None) -> Html:
-    """`name` may end with classes, as in `td.number`. In an attribute's name, `_` stands for `-`."""
+    """Build an element. `name` may end with classes, as in `td.number`. In attribute names `_` means `-`."""
     name, *classes = name.split(".")
     pairs = {"class": " ".join(filter(None, classes)) or None} | attributes
     start = name + "".join(
@@ -33,7 +33,7 @@ def tag(name: str, /, *children: Content, **attributes: str | int | bool | None)
 
 
 def document(title: str, *body: Content, rules: str = "") -> str:
-    """The policy lets the page use its own style sheet, and nothing else at all."""
+    """Build a whole page, whose Content-Security-Policy allows its own style sheet and nothing else."""
     style = _style() + rules
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"

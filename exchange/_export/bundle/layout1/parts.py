@@ -23,8 +23,8 @@ SYMBOLS = {
     LayerStatus.NO_RECORD: "∅",
     LayerStatus.NOT_ASKED: "–",
 }
-_INERT = (".json", ".jsonl", ".txt")
-"""A browser shows these as text. A link to any other raw file could run what a candidate wrote."""
+_TEXT_SUFFIXES = (".json", ".jsonl", ".txt")
+"""Suffixes that a browser shows as text. A link to any other file could run a candidate's script."""
 
 
 def css(standing: LayerStatus) -> str:
@@ -62,36 +62,36 @@ def facts(pairs: Iterable[NamedFact]) -> Html:
 
 def raw_files(names: Iterable[str], up: str = "") -> Html:
     links = (
-        tag("a", name, href=f"{up}evidence/{quote(name)}") if name.endswith(_INERT) else name
+        tag("a", name, href=f"{up}evidence/{quote(name)}") if name.endswith(_TEXT_SUFFIXES) else name
         for name in names
     )
     return tag("ul.files", (tag("li", tag("code", link)) for link in links))
 
 
-def cautions(sheet: CaseView) -> Iterator[Html | None]:
-    if sheet.copy_of:
-        yield caution(f"This is the very record of case {sheet.copy_of}, so that run counts twice.")
-    if sheet.run and sheet.run.seal == "altered":
+def cautions(view: CaseView) -> Iterator[Html | None]:
+    if view.copy_of:
+        yield caution(f"This is the very record of case {view.copy_of}, so that run counts twice.")
+    if view.run and view.run.seal == "altered":
         yield caution("The seal of this record is broken. Nothing that it holds can be trusted.")
-    if sheet.run and sheet.run.imported is not None:
-        yield caution(f"Imported from {sheet.run.imported}: Tracewake did not see this run, only its log.")
-    if sheet.run and sheet.run.unobserved_steps:
-        steps = count(sheet.run.unobserved_steps, "step")
+    if view.run and view.run.imported is not None:
+        yield caution(f"Imported from {view.run.imported}: Tracewake did not see this run, only its log.")
+    if view.run and view.run.unobserved_steps:
+        steps = count(view.run.unobserved_steps, "step")
         yield tag("p.quiet", f"{steps} ran no traced command, which the verdict does not cover.")
 
 
-def reasons(sheet: CaseView, page: str, shown: set[int], limit: int | None = None) -> Html:
-    """Each layer with its grounds. `shown` holds the events that have a row on `page`."""
+def reasons(view: CaseView, page: str, shown: set[int], limit: int | None = None) -> Html:
+    """Render each layer's status and reasons. `shown` holds the events that have a row on `page`."""
     rows = []
     for layer, title in list(LAYERS.items())[:-1]:
-        row = sheet.layers[layer]
-        said = list(row.words)
+        row = view.layers[layer]
+        stated = list(row.words)
         if layer == "artifact" and row.seqs:
-            said.append(ReasonRow("the last change to it", row.seqs[-1]))
-        if layer == "behavior" and sheet.run:
-            said += sheet.run.words
-        items = [_remark(remark, page, shown) for remark in said[:limit]]
-        if len(said) > len(items):
+            stated.append(ReasonRow("the last change to it", row.seqs[-1]))
+        if layer == "behavior" and view.run:
+            stated += view.run.words
+        items = [_reason_item(reason, page, shown) for reason in stated[:limit]]
+        if len(stated) > len(items):
             items.append(tag("li", tag("a", "and more", href=page)))
         rows.append(
             tag("div", tag("dt", title), tag("dd", mark(row.standing, layer)), tag("dd", tag("ul", items)))
@@ -99,15 +99,19 @@ def reasons(sheet: CaseView, page: str, shown: set[int], limit: int | None = Non
     return tag("dl.layers", rows)
 
 
-def _remark(remark: ReasonRow, page: str, shown: set[int]) -> Html:
-    place = f"event {remark.seq}"
-    link = tag("a.at", place, href=f"{page}#e{remark.seq}") if remark.seq in shown else tag("span.at", place)
-    details = (tag("small", text) for text in remark.details)
-    return tag("li", tag("bdi", remark.text), (" ", link) if remark.seq else None, details)
+def _reason_item(reason: ReasonRow, page: str, shown: set[int]) -> Html:
+    position = f"event {reason.seq}"
+    link = (
+        tag("a.at", position, href=f"{page}#e{reason.seq}")
+        if reason.seq in shown
+        else tag("span.at", position)
+    )
+    details = (tag("small", text) for text in reason.details)
+    return tag("li", tag("bdi", reason.text), (" ", link) if reason.seq else None, details)
 
 
 def events(rows: Sequence[EventRow], page: str = "", total: int | None = None) -> Html:
-    """With `total`, each run of events that is left out gets a row that says so."""
+    """Render the event table. With `total`, each range of omitted events gets a row that counts them."""
     lines, last = [], 0
     for row in rows:
         lines += [_skipped(row.seq - last - 1) if total else None, _event(row, page)]
