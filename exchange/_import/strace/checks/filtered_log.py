@@ -13,7 +13,8 @@ from tracewake.exchange._import.strace.model.fs_model import NameNode
 from tracewake.exchange._import.strace.parse import arguments
 from tracewake.exchange._import.strace.parse.arguments import ParsedSyscall
 
-_THREAD_SETUP = ("arch_prctl", "set_thread_area", "set_tid_address", "uname", "sched_getaffinity")
+_TLS_SETUP = ("arch_prctl", "set_thread_area", "set_tid_address")
+_THREAD_SETUP = (*_TLS_SETUP, "uname", "sched_getaffinity")
 _MEMORY_SETUP = ("brk", "mmap", "set_tid_address")
 """Every runtime makes a syscall from each of these two groups, and no -e trace= class covers both."""
 _OPENS = ("openat", "open", "openat2", "creat")
@@ -41,11 +42,7 @@ class FilteredLogCheck:
     def feed(self, call: ParsedSyscall) -> None:
         if len(self._calls) < _MAX_NAMES:
             self._calls.add(call.name)
-        if self._starts_statically is None and call.name in (
-            "arch_prctl",
-            "set_thread_area",
-            "set_tid_address",
-        ):
+        if self._starts_statically is None and call.name in _TLS_SETUP:
             self._starts_statically = not (self._loader_files or self._mapped_library)
         if call.name in _LOOKUPS:
             if len(self._loader_files) < 3:

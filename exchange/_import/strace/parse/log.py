@@ -59,10 +59,8 @@ class StraceLog:
 
     def _process_tree(self, root: int | None, unread: dict[int | None, LogFile]) -> Iterator[LogLine]:
         heap: list[tuple[int, int, LogLine, Iterator[LogLine]]] = []
-        start_order, waiting = (
-            count(),
-            ImportBudget(limits.WAITING_BYTES, "bytes in lines that wait for their turn"),
-        )
+        start_order = count()
+        waiting = ImportBudget(limits.WAITING_BYTES, "bytes in lines that wait for their turn")
 
         def push(lines: Iterator[LogLine], started: int) -> None:
             if line := next(lines, None):

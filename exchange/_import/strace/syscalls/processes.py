@@ -66,10 +66,8 @@ def _child(parent: LoggedTask, tid: int, flags: set[bytes]) -> LoggedTask:
     process, table, folder, cost = parent.process, parent.descriptors, parent.cwd, limits.TASK_ITEMS
     if b"CLONE_THREAD" not in flags:
         mappings = process.mappings if b"CLONE_VM" in flags else list(process.mappings)
-        process, cost = (
-            LoggedProcess(tid, process.program, process.executable, mappings),
-            cost + len(mappings),
-        )
+        process = LoggedProcess(tid, process.program, process.executable, mappings)
+        cost += len(mappings)
     if b"CLONE_FILES" in flags:
         table.shared = True
     else:

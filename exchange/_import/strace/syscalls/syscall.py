@@ -27,29 +27,13 @@ class EmptyPathError(NotInLogError):
 
 
 class LoggedSyscall:
-    __slots__ = (
-        "context",
-        "errno",
-        "import_context",
-        "name",
-        "names",
-        "parsed",
-        "resolver",
-        "source",
-        "task",
-        "value",
-    )
-
     def __init__(
         self, context: LogContext, task: LoggedTask, parsed: ParsedSyscall, source: LogPosition
     ) -> None:
         self.context, self.task, self.parsed, self.source = context, task, parsed, source
         self.name, self.value, self.errno = parsed.name, parsed.value, parsed.errno
-        self.import_context, self.names, self.resolver = (
-            context.import_context,
-            context.import_context.names,
-            PathResolver(context, task),
-        )
+        self.import_context, self.names = context.import_context, context.import_context.names
+        self.resolver = PathResolver(context, task)
 
     @property
     def succeeded(self) -> bool:
