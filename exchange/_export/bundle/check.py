@@ -36,7 +36,7 @@ from tracewake.records._storage.store import DirectoryStore, read_whole
 from tracewake.records._storage.stray_files import LINE_ENDS_CHANGED, is_stray, line_end_cause, top_folder
 from tracewake.records._version import __version__
 
-AnyView = TypeVar("PageModel", CaseView, StudyView)
+AnyView = TypeVar("AnyView", CaseView, StudyView)
 _FIRST_RELEASE = "0.1.0"
 _TOP_LEVEL_FILES = {MANIFEST, SIGNATURE, STUDY, INDEX}
 
