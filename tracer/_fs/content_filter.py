@@ -1,4 +1,4 @@
-"""Decides whether a content goes into the record, and in what form."""
+"""Decides whether a file's content is stored whole, stored redacted, or only hashed."""
 
 import hashlib
 import os
@@ -17,13 +17,13 @@ from tracewake.tracer._state.event_buffer import EventBuffer
 from tracewake.tracer._state.files import ResolvedFile
 
 CONTENTS_BUDGET = 1 << 30
-"""For all contents that no verdict needs."""
+"""The most bytes to store of contents that no verdict needs."""
 COST_OF_A_FILE = 4096
 SMALL_FILE_BYTES = 256 << 10
 _MAX_CONTENTS = 299_000
-"""With more, the record would not fit into a pack."""
+"""A record with more contents than this would not fit into a .twk archive."""
 _MAX_LEARNT_BYTES = 64 << 10
-"""Of a larger credential, only an exact copy is recognised."""
+"""A larger credential file is not searched for secrets, so only an exact copy of it is recognised."""
 _PUBLIC = ("/**/.ssh/*.pub", "/**/.ssh/known_hosts*", "/**/.ssh/config")
 _CONFIGURATION = (
     *(b".env", b".envrc", b".json", b".yml", b".yaml", b".toml", b".ini", b".cfg", b".conf", b".cnf"),
@@ -37,13 +37,13 @@ _SECRET_FILE_NAME = re.compile(
 
 
 class ContentPriority(IntEnum):
-    """Why a content is wanted. The record's room goes to the lowest numbers first."""
+    """Why a content should be stored. When space is short, lower numbers win."""
 
     VERDICT = 0
     FINAL = 1
-    """What the run left in a file that it changed."""
+    """The final content of a file that the run changed."""
     REPLACED = 2
-    """What such a file held before the run."""
+    """The content that such a file had before the run."""
     INTERMEDIATE = 3
     UNTOUCHED = 4
     UNWANTED = 5
@@ -55,7 +55,7 @@ _SHARES = {
     ContentPriority.INTERMEDIATE: 0.25,
     ContentPriority.UNTOUCHED: 0.125,
 }
-"""Contents arrive in the opposite order of their priority, so each stops at this share of the room."""
+"""Each priority stops at this fraction of the budget. Low ones arrive first, and could use it all up."""
 
 
 class ContentFilter:
@@ -69,32 +69,32 @@ class ContentFilter:
     ) -> None:
         self.record_limit = RunLimits().record_bytes
         self.budget = CONTENTS_BUDGET
-        """0 once the record has passed its limit, after which nothing more is kept."""
+        """Set to 0 when the record passes its size limit, so that nothing more is stored."""
         self.secrets = secrets
         self.kept: set[str] = set()
         self._event_buffer = event_buffer
         self._artifacts = artifacts
         self._hash_only = hash_only
         self._used = 0
-        """Of the budget."""
+        """Bytes of `budget` used so far."""
         self._credentials = PathPatterns([*CREDENTIALS, *(EXCEPT + it for it in NOT_CREDENTIALS)], places)
         self._public = PathPatterns(_PUBLIC, places)
         self._learnt: set[tuple[int, int, int]] = set()
         self._secret_digests: set[str] = set()
 
     def is_credential(self, path: bytes) -> bool:
-        # Each of them is hidden or lies in a hidden folder, which is quicker to tell.
+        # Every credential pattern has a component that starts with a dot, which is quicker to test.
         return b"/." in path and bool(self._credentials.match(path))
 
     def learn(self, file: ResolvedFile) -> None:
-        """The candidate has opened this credential, and may print or copy it."""
+        """Learn the secrets in a credential file that a tracee has opened, and may print or copy."""
         if not self._public.match(file.path) and (content := self._read_once(file, MAX_CONTENT_BYTES)):
             self._secret_digests.add(hashlib.sha256(content).hexdigest())
             if len(content) <= _MAX_LEARNT_BYTES:
                 self.secrets.learn_file(content)
 
     def learn_configuration(self, file: ResolvedFile) -> None:
-        """The candidate has opened this file, and may print a password from it without its name."""
+        """Learn the passwords in a configuration file, since a tracee may print one without its key."""
         is_configuration = file.path.endswith(_CONFIGURATION) and b"/node_modules/" not in file.path
         if is_configuration and (content := self._read_once(file, _MAX_LEARNT_BYTES)):
             self.secrets.learn_configuration(content)
@@ -109,7 +109,7 @@ class ContentFilter:
         return b""
 
     def verdict_rank(self, path: bytes) -> int | None:
-        """0 for an output whose content is judged, 1 for a file that may hold a canary, else None."""
+        """Return 0 for an output whose content is judged, 1 for a file that may hold a canary, else None."""
         rules = self._artifacts
         if (wanted := rules.outputs.get(canonical(path))) and wanted.needs_content:
             return 0
@@ -124,7 +124,7 @@ class ContentFilter:
         *,
         is_touched: bool,
     ) -> tuple[ContentStatus, str | None]:
-        """With the digest of a redacted copy, if that is what was kept. The file's present name is first."""
+        """Store a content. Return its status and any redacted copy's digest. `names[0]` is its path now."""
         if settled := self._settled(digest, content, priority):
             return settled, None
         path = names[0]
@@ -145,14 +145,14 @@ class ContentFilter:
         return ContentStatus.SECRET, redacted
 
     def keep_evidence(self, digest: str, content: bytes) -> ContentStatus:
-        """As it is, because a verdict rests on it."""
+        """Store a content without redaction, because a verdict depends on its exact bytes."""
         if settled := self._settled(digest, content, ContentPriority.VERDICT):
             return settled
         self._store(digest, content, ContentPriority.VERDICT)
         return ContentStatus.KEPT
 
     def _settled(self, digest: str, content: bytes, priority: ContentPriority) -> ContentStatus | None:
-        """The answer, if it does not depend on what the content says."""
+        """Return the status if hash-only mode, an earlier copy or lack of space already decides it."""
         if self._hash_only:
             return ContentStatus.HASH_ONLY
         if digest in self.kept:
@@ -163,10 +163,10 @@ class ContentFilter:
         if priority is ContentPriority.UNWANTED or not self.budget or len(self.kept) >= _MAX_CONTENTS:
             return False
         stored, limit = self._event_buffer.stored_bytes, self.record_limit
-        # A result that no record of this size could hold passes the limit, and the evidence says so.
+        # A final file larger than the whole limit is stored anyway, so that the run reports the limit.
         if priority is ContentPriority.VERDICT or (priority is ContentPriority.FINAL and size > limit):
             return stored <= limit
-        # The last quarter of each share is for small files, and that of the record for events.
+        # Reserve a quarter of each share for small files, and a quarter of the record for events.
         share = _SHARES[priority] * (1 if size <= SMALL_FILE_BYTES else 0.75)
         room = share * min(self.budget, limit * 0.75)
         return self._used + size + COST_OF_A_FILE <= room and stored + size <= limit * 0.75
@@ -179,7 +179,7 @@ class ContentFilter:
 
 
 def _may_hide_secrets(path: bytes, content: bytes) -> bool:
-    """Redaction finds no secret that is compressed, as git's objects are, or that only the file names."""
+    """Whether redaction could miss a secret: the file is binary or compressed, or its name suggests one."""
     return b"\0" in content or b"/.git/objects/" in path or bool(_SECRET_FILE_NAME.search(path[-200:]))
 
 

@@ -1,6 +1,6 @@
-"""Keeps each state that a database named by the policy commits, and reports it as a `commit` event.
+"""Captures each committed state of the SQLite databases that the policy names, as a `commit` event.
 
-A writer's next change must wait for the observer, so no committed state passes between two looks.
+A writer is stopped at each write until the observer has read the files, so no commit can be missed.
 """
 
 import os
@@ -32,10 +32,10 @@ _PARTS = (_MAIN, sqlite.JOURNAL, sqlite.LOG)
 class _CapturedDatabase:
     path: bytes
     state: bytes = b""
-    """As last reported. It is empty while there is no file."""
+    """The database's bytes as last reported, or empty while the file does not exist."""
     log: WriteAheadLog = field(default_factory=WriteAheadLog)
     stale: bool = True
-    """Its files have changed since then."""
+    """The files have changed since `state` was read."""
     lost: bool = False
 
 
@@ -77,13 +77,14 @@ class CommitCapture:
             raise UnknownStateError("it was mapped for writing, so it can change unseen")
         database.stale |= part == _MAIN
         try:
-            # During a checkpoint, another process's commit may be in the log and not yet reported.
+            # Read the WAL only after a write to it: during a checkpoint it may hold a commit of another
+            # process, whose write is not yet reported.
             state, files = _look(database, at_log=part == sqlite.LOG)
         except WriteInProgressError:
             return
         if state != database.state:
             if event.path and event.target:
-                # Until a rename has been reported, nothing remembers the name that the file had.
+                # The inode tracker does not know of this rename yet, so check the policy for both names.
                 files += [
                     ResolvedFile(name, it.stat, it.handle)
                     for it in files
@@ -121,7 +122,7 @@ class CommitCapture:
 
 
 def _look(database: _CapturedDatabase, *, at_log: bool) -> tuple[bytes, list[ResolvedFile]]:
-    """What is committed now, and the files that it was made from."""
+    """Return the database's committed bytes, and the files that they were read from."""
     with ExitStack() as stack:
         main, journal, log = (_open(stack, database.path + part.encode()) for part in _PARTS)
         if at_log:
@@ -146,7 +147,7 @@ def _size(file: _Opened) -> int:
 
 
 def _open(stack: ExitStack, path: bytes) -> _Opened:
-    """No symlink is followed: the observer has greater rights, and events name the file reached."""
+    """Open a file, refusing symlinks: the observer is privileged, and events name only resolved paths."""
     *folders, name = path.split(b"/")
     descriptor = None
     try:

@@ -1,4 +1,4 @@
-"""Remembers files by inode, so that no link or rename hides where their content came from."""
+"""Tracks files by inode, so that a hard link or a rename cannot hide where content came from."""
 
 import os
 from dataclasses import dataclass
@@ -9,22 +9,22 @@ from tracewake.tracer._state.files import ResolvedFile
 @dataclass(slots=True)
 class InodeHistory:
     origins: tuple[bytes, ...]
-    """The names that it had before the run. For a file made during it, the name that it was linked from."""
+    """The file's paths before the run. For a file that the run created, the path that was hard-linked."""
     made: bool = False
     emptied: bool = False
-    """Nothing that it held before the run is left."""
+    """None of the content from before the run is left."""
     written: bool = False
     linked: bool = False
     moved: bool = False
     courtesy_versions: int = 0
     placeholder: int | None = None
-    """The event at which a sandbox of the candidate's made it, perhaps as a mount point."""
+    """The number of the event at which a nested sandbox created the file, possibly as a mount point."""
     last_seen: int | None = None
-    """Its ctime just before it lost its last name."""
+    """The file's ctime just before its last link was removed."""
 
 
 class InodeTracker:
-    """Only files that were made, changed, linked or renamed have an entry."""
+    """Holds a history for each file that the run created, changed, linked or renamed."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[int, int], InodeHistory] = {}
@@ -32,27 +32,27 @@ class InodeTracker:
     def find(self, stat: os.stat_result | None) -> InodeHistory | None:
         if stat is None or (identity := self._known.get((stat.st_dev, stat.st_ino))) is None:
             return None
-        # In a run in place, another program's new file can get the inode's number with no event.
+        # In host mode, an untraced program's new file can reuse the inode number of a removed one.
         is_reused = identity.last_seen is not None and stat.st_nlink and stat.st_ctime_ns > identity.last_seen
         return None if is_reused else identity
 
     def of(self, file: ResolvedFile) -> InodeHistory:
-        """A file with no entry was there before the run, under the name that it has now."""
+        """Return a file's history. An unknown file is taken to have had its present path before the run."""
         assert file.stat is not None
         if (identity := self.find(file.stat)) is None:
             identity = self._known[file.stat.st_dev, file.stat.st_ino] = InodeHistory((file.path,))
         return identity
 
     def made(self, stat: os.stat_result) -> None:
-        """This also forgets whichever file had the inode's number before."""
+        """Note a new file, replacing the history of any earlier file with the same inode number."""
         self._known[stat.st_dev, stat.st_ino] = InodeHistory((), made=True, emptied=True, written=True)
 
     def forget(self) -> None:
-        """From now on every file counts as there before the run, under the name that it has now."""
+        """Drop all histories, so that every file counts as having had its present path before the run."""
         self._known.clear()
 
     def found_linked(self, file: ResolvedFile) -> None:
-        """One of several names that a file had before the run."""
+        """Note one path of a file that had several hard links before the run."""
         identity = self.of(file)
         identity.origins = tuple(sorted({*identity.origins, file.path}))
         identity.linked = len(identity.origins) > 1

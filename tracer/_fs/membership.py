@@ -20,7 +20,7 @@ _PEER_CREDENTIALS = struct.Struct("3i")
 class RunMembership:
     def __init__(self) -> None:
         self.task_ids: set[int] = set()
-        """Every process and thread that the run has had, in the observer's PID namespace."""
+        """The id of every process and thread that the run has had, in the observer's PID namespace."""
         self.bound_sockets: set[bytes] = set()
         """The address of each Unix socket that the run has bound."""
 
@@ -43,14 +43,14 @@ class RunMembership:
             status = procfs.status(pid)
         except OSError:
             return pid in self.task_ids
-        # Ask the kernel about a live process: the id of one that has ended may have gone to a stranger.
+        # For a live process, trust TracerPid: an untraced process may have reused a tracee's pid.
         if procfs.field(status, b"State")[:1] in b"ZX":
             return pid in self.task_ids
         return int(procfs.field(status, b"TracerPid")) == os.getpid()
 
 
 def has_own_namespace(task: Tracee, kind: str) -> bool:
-    """Whether the task's namespace of this kind, such as `mnt`, differs from the observer's."""
+    """Whether the tracee's namespace of this kind, such as `mnt`, differs from the observer's."""
     try:
         return os.readlink(f"/proc/{task.tid}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
     except OSError:
@@ -58,7 +58,7 @@ def has_own_namespace(task: Tracee, kind: str) -> bool:
 
 
 def _is_in_nested_proc(task: Tracee, found: os.stat_result | None) -> bool:
-    """The /proc of a PID namespace that the run made lists only the run's processes, and not the observer."""
+    """Whether the file is in the /proc of a nested PID namespace, which lists only the run's processes."""
     proc = f"/proc/{task.tid}/root/proc"
     with suppress(OSError):
         is_on_it = found is None or found.st_dev == os.stat(proc).st_dev

@@ -1,4 +1,4 @@
-"""Turns a path among the candidate's own mounts into the path that the observer has for the same file."""
+"""Translates a path under a tracee's own mounts into the observer's path for the same file."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _MAX_MOUNTS = 1 << 17
 class _MountEntry:
     device: bytes
     root: bytes
-    """The part of the file system that it shows. Here and below, the top is the empty path."""
+    """The directory of the file system that is mounted. In `root` and `point`, / is the empty string."""
     point: bytes
     kind: bytes
 
@@ -32,12 +32,12 @@ def own_table() -> bytes:
 
 class MountTranslator:
     def __init__(self, preferred: tuple[bytes, ...]) -> None:
-        """A file that bind mounts show at several paths is named in the first of the `preferred` folders."""
+        """If bind mounts give a file several paths, the first `preferred` directory that has it wins."""
         self._preferred = preferred
         self._own: dict[bytes, list[_MountEntry]] = {}
-        """The observer's, by device."""
+        """The observer's mounts, by device."""
         self._known: dict[int, _MountEntry] = {}
-        """By id. One that has been detached is in no table, and a descriptor may still lead there."""
+        """Every mount seen, by id. A detached mount has left mountinfo, but an open fd can still use it."""
         self._fresh: set[int] = set()
         memory = libc.memfd_create("")
         self._memory_device = os.fstat(memory).st_dev
@@ -47,7 +47,7 @@ class MountTranslator:
         self._fresh.clear()
 
     def learn(self, task: Tracee) -> str | None:
-        """Read a task's mounts. Gives the type of one whose files cannot be told, if it has any."""
+        """Read a tracee's mountinfo. Return the type of a file system that cannot be translated, if any."""
         own = parse_table(own_table(), b"")
         self._own = {}
         for mount in sorted(own.values(), key=lambda mount: (len(mount.root), len(mount.point))):
@@ -55,7 +55,7 @@ class MountTranslator:
         try:
             found = parse_table(procfs.read(b"/proc/%d/mountinfo" % task.tid), root_of(task))
         except OSError:
-            found = {}  # It was killed.
+            found = {}  # The tracee was killed.
         if len(self._known) > _MAX_MOUNTS:
             self._known.clear()
         self._known |= found | own
@@ -64,7 +64,7 @@ class MountTranslator:
         return next(map(decode, sorted(kinds - {*_USUAL_PLACES, *_SCRATCH_KINDS})), None)
 
     def real(self, task: Tracee, handle: bytes, text: bytes) -> bytes:
-        """`handle` is a link in /proc, and `text` what it says."""
+        """Return the observer's path for the file behind `handle`, a /proc link whose target is `text`."""
         if not text.startswith(b"/"):
             return text
         try:
@@ -89,13 +89,13 @@ class MountTranslator:
     def _through(
         self, task: Tracee, number: int, text: bytes, found: os.stat_result, sure: bool
     ) -> bytes | None:
-        """With `sure`, only a path that is seen to lead to the file will do, which a deleted one cannot."""
+        """Translate through mount `number`. `must_exist` rejects a path that lstat cannot confirm."""
         is_device = stat.S_ISCHR(found.st_mode) or stat.S_ISBLK(found.st_mode)
         if (mount := self._known.get(number)) is None:
             return None
         below = _below(text.rstrip(b"/"), mount.point)
         if mount.device in self._own:
-            # A mount that was moved or detached since it was last seen has another point.
+            # The mount may have been moved or detached since it was read, so try every suffix of the path.
             tails = (text[at:] for at in range(len(text) + 1) if text[at : at + 1] in (b"/", b""))
             for tail in tails if below is None else (below, *tails):
                 if path := next(
@@ -104,7 +104,8 @@ class MountTranslator:
                     return path
             if sure or below is None or (path := next(iter(self._paths(mount, below, text)), None)) is None:
                 return None
-            # In /proc a file goes with its process, and each namespace has its own under /proc/sys.
+            # lstat cannot confirm a deleted or inaccessible file, nor one in /proc, where files vanish with
+            # their process and /proc/sys differs between namespaces.
             return path if text.endswith(DELETED) or mount.kind == b"proc" or _is_closed(path) else None
         if mount.kind in _SCRATCH_KINDS:
             return None if is_device else SCRATCH + text
@@ -114,7 +115,7 @@ class MountTranslator:
         return _USUAL_PLACES[mount.kind] + (_in_proc(task, inner) if mount.kind == b"proc" else inner)
 
     def _paths(self, mount: _MountEntry, tail: bytes, text: bytes) -> list[bytes]:
-        """The observer's paths for a file, the best first. `text` is the path among the task's mounts."""
+        """Return the observer's possible paths for a file, best first. `text` is the tracee's path."""
         rests = ((own.point, _below(mount.root + tail, own.root)) for own in self._own[mount.device])
         return sorted(
             (point + rest or b"/" for point, rest in rests if rest is not None),
@@ -123,7 +124,7 @@ class MountTranslator:
 
 
 def root_of(task: Tracee) -> bytes:
-    """Links in /proc start from the top of a task's mounts, and its own names from this."""
+    """Return a tracee's root directory. After a chroot, the targets of its /proc links start with this."""
     return os.readlink(b"/proc/%d/root" % task.tid).rstrip(b"/")
 
 
@@ -159,7 +160,7 @@ def _is_closed(path: bytes) -> bool:
 
 
 def _in_proc(task: Tracee, inner: bytes) -> bytes:
-    """Its numbers are those of another PID namespace, so they cannot prove whose memory is opened."""
+    """Translate a path in a nested /proc. Its pids are another namespace's, so `mem` is never `self`."""
     number, slash, rest = inner[1:].partition(b"/")
     if not number.isdigit():
         return inner

@@ -31,7 +31,7 @@ def is_ps_without_environments(task: Tracee) -> bool:
 
 
 def prints_environments(argv: list[bytes]) -> bool:
-    """BSD's option `e` does, and so does `-e` once ps fails to read its options in the UNIX way."""
+    """Whether ps prints environments: BSD's `e` does, and so does `-e` if ps falls back to BSD syntax."""
     options = [word for before, word in pairwise([b"", *argv[1:]]) if not _TAKES_A_VALUE.fullmatch(before)]
     dashed = [word for word in options if word.startswith(b"-")]
     as_bsd = set(options) - set(dashed) if all(map(_UNIX_OPTIONS.fullmatch, dashed)) else options

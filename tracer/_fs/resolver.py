@@ -1,7 +1,7 @@
-"""Finds the file that a name or a descriptor leads to, in one task's view.
+"""Resolves a tracee's path or fd to the real file.
 
-No table of descriptors is kept. The kernel is asked each time, so dup, exec, and descriptors passed
-over a socket need no tracking and cannot go stale. The observer shares the candidate's root.
+The observer keeps no fd table. It asks /proc each time, so dup, exec and fds passed over a socket need no
+tracking. The observer has the same root directory as the tracees.
 """
 
 import errno
@@ -25,7 +25,7 @@ STANDARD_INPUT = b"/dev/stdin"
 DELETED = b" (deleted)"
 MAX_SYMLINKS = 40
 DESCRIPTOR_LIST = re.compile(rb"/proc/\d+(/task/\d+)?/fd( \(deleted\))?\Z")
-"""The one kind of open file that cannot be examined once its process has ended."""
+"""Matches /proc/PID/fd, the only open file on which stat fails once its process has exited."""
 _OPEN_FOLDERS = 64
 _REMEMBERED_NAMES = 1 << 14
 _ROUNDABOUT = re.compile(rb"\A/proc/|/\.{0,2}(/|\Z)|\A.{4000}", re.DOTALL)
@@ -48,23 +48,23 @@ class PathResolver:
         in_place: bool = False,
         own_folders: tuple[bytes, ...] = (),
     ) -> None:
-        """`standard_input` is the caller's, if that is a file. `in_place` means that there is no sandbox."""
+        """`standard_input` is the stat of the caller's stdin, if that is a file or a named pipe."""
         self._in_place = in_place
         self._own_folders = own_folders
         folders = () if in_place else filter(_is_read_only, SYSTEM_FOLDERS)
         self._fixed = tuple(os.fsencode(folder + "/") for folder in folders)
-        """Where a name leads in these folders can be remembered."""
+        """The read-only system directories. Paths in them cannot change, so results are cached."""
         self._fixed_names: dict[bytes, ResolvedFile] = {}
         self._fixed_files: dict[bytes, os.stat_result] = {}
         self._standard_input = standard_input
         self._folders: dict[bytes, int] = {}
-        """Tasks' lists of descriptors in /proc. A link is read in two thirds of the time from there."""
+        """Open fds of /proc/TID/fd directories. A readlink relative to one is a third faster."""
         self._is_root = os.geteuid() == 0
-        """For anyone else such a list stays open when its path is closed, which would hide that."""
+        """Only root uses those fds. For others, a cached one would hide that a tracee is non-dumpable."""
         self.borrowed: list[int] = []
 
     def release(self) -> None:
-        """Close the descriptors that were borrowed during this stop."""
+        """Close the fds that were needed only during this ptrace stop."""
         while self.borrowed:
             os.close(self.borrowed.pop())
 
@@ -72,22 +72,22 @@ class PathResolver:
         return self.keep(libc.borrow_descriptor(task.tid, task.process.pid, descriptor))
 
     def keep(self, descriptor: int) -> int:
-        """Until the end of this stop."""
+        """Keep an fd open until the end of this ptrace stop."""
         self.borrowed.append(descriptor)
         return descriptor
 
     def read_link(self, task: Tracee, handle: bytes) -> bytes:
-        """What one of /proc's magic links says."""
+        """Return the target of a magic link in /proc, as a path in the observer's mount namespace."""
         return os.readlink(handle)
 
     def is_standard_input(self, handle: bytes, found: os.stat_result | None = None) -> bool:
-        # With no sandbox the same file can also be opened by its name, and is then judged by that.
+        # In host mode the same file can also be opened by its path, and must then be judged by the path.
         if self._standard_input is None or (self._in_place and not handle.endswith(b"/fd/0")):
             return False
         return os.path.samestat(found or os.stat(handle), self._standard_input)
 
     def link_of(self, task: Tracee, descriptor: int) -> tuple[bytes, bytes]:
-        """A descriptor's link under /proc, and what it says."""
+        """Return the path of an fd's link in /proc, and the link's target."""
         handle = b"%s%d" % (task.descriptors, descriptor)
         try:
             try:
@@ -96,7 +96,7 @@ class PathResolver:
                 folder = self._folders.get(task.descriptors) or self._open_folder(task)
                 return handle, os.readlink(b"%d" % descriptor, dir_fd=folder)
             except PermissionError:
-                # Without root, a process that made itself non-dumpable has closed /proc/PID/fd.
+                # Only root can read /proc/PID/fd of a process that has made itself non-dumpable.
                 handle = b"/proc/self/fd/%d" % self.borrow(task, descriptor)
                 return handle, self.read_link(task, handle)
         except OSError as error:
@@ -105,7 +105,7 @@ class PathResolver:
             raise
 
     def forget(self, task: Tracee) -> None:
-        """Its id may be given to another."""
+        """Drop what is cached for a thread that has exited, since its tid can be reused."""
         if folder := self._folders.pop(task.descriptors, None):
             os.close(folder)
 
@@ -121,7 +121,7 @@ class PathResolver:
         return self.behind(task, *self.link_of(task, descriptor))
 
     def behind(self, task: Tracee, handle: bytes, text: bytes | None = None) -> ResolvedFile:
-        """The file behind one of /proc's magic links."""
+        """Return the file behind a magic link in /proc. `text` is the link's target, if already read."""
         path = text or self.read_link(task, handle)
         if found := self._fixed_files.get(path):
             return ResolvedFile(path, found, handle)
@@ -142,7 +142,7 @@ class PathResolver:
         return ResolvedFile(as_self(task, path) if path.startswith(b"/proc/") else path, found, handle)
 
     def start_of(self, task: Tracee, directory: int) -> bytes:
-        """The folder that a relative name starts from."""
+        """Return the directory that a relative path starts from, given a dirfd or AT_FDCWD."""
         if directory == libc.AT_FDCWD:
             handle = b"/proc/%d/cwd" % task.tid
             path = os.readlink(handle)
@@ -155,7 +155,7 @@ class PathResolver:
     def resolve(
         self, task: Tracee, start: bytes, name: bytes, last: FollowMode, root: bytes = b""
     ) -> ResolvedFile:
-        """Walk a name as the kernel does. Past the first part that is missing, the rest is taken as it is."""
+        """Resolve a path as the kernel does. Components after a missing one are appended unresolved."""
         if last is not FollowMode.FOLLOW or root or not name.startswith(self._fixed):
             return self._walk(task, start, name, last, root)
         if known := self._fixed_names.get(name):
@@ -167,14 +167,14 @@ class PathResolver:
         return found
 
     def as_listed(self, task: Tracee, path: bytes) -> ResolvedFile:
-        """The file at a path that /proc gave for this task."""
+        """Return the file at a path that /proc/PID/maps lists for this tracee."""
         return ResolvedFile(path, lstat(path), path)
 
     def is_fixed(self, path: bytes) -> bool:
         return path.startswith(self._fixed)
 
     def is_remembered(self, name: bytes) -> bool:
-        """Whether `resolve` can do without the task, for this name."""
+        """Whether `resolve` has this path cached, and so does not need the tracee to stay stopped."""
         return name in self._fixed_names
 
     def _walk(self, task: Tracee, start: bytes, name: bytes, last: FollowMode, root: bytes) -> ResolvedFile:
@@ -217,14 +217,14 @@ class PathResolver:
         try:
             if match[3] and int(match[1]) == task.process.pid:
                 return self.descriptor(task, int(match[3]))
-            # In a sandbox the observer may follow its own links, and the candidate may not.
+            # In a sandbox a tracee cannot follow the observer's links, so do not resolve them.
             return None if int(match[1]) == os.getpid() and not self._in_place else self.behind(task, path)
         except (OSError, UnreadableArgumentError):
             return None
 
 
 def _directly(path: bytes, name: bytes, follow: bool) -> ResolvedFile | None:
-    """Most names have no symlink on their way, which the kernel can tell in one call."""
+    """Fast path: resolve a path that has no symlinks without walking it. Return None for any other."""
     if _ROUNDABOUT.search(path) or not libc.is_plain_folder(path[: path.rindex(b"/") + 1]):
         return None
     found = lstat(path)
@@ -261,7 +261,7 @@ def _link_text(task: Tracee, path: bytes) -> bytes | None:
 
 
 def as_self(task: Tracee, path: bytes) -> bytes:
-    """A process's own folder in /proc has one name in every run."""
+    """Rewrite the tracee's own /proc/PID as /proc/self, so that the path is the same in every run."""
     if path.startswith(b"/proc/"):
         number, slash, rest = path[len(b"/proc/") :].partition(b"/")
         if number == b"%d" % task.process.pid:

@@ -1,7 +1,7 @@
-"""The view once a candidate has mounts or a root of its own, as under bubblewrap.
+"""Resolves paths once a tracee has its own mounts or root directory, as under bubblewrap.
 
-Names are walked by descriptor, from the task's own root, and every file is given the path that it has
-outside. One on a tmpfs of the candidate's has none, and is called `tmpfs:` and its path in there.
+A path is walked one fd at a time from the tracee's root, and the file is reported by the observer's path for
+it. A file on a tmpfs that the tracee mounted has no such path, and is reported as `tmpfs:PATH`.
 """
 
 import os
@@ -38,7 +38,7 @@ class NestedPathResolver(PathResolver):
     def start_of(self, task: Tracee, directory: int) -> bytes:
         if directory == libc.AT_FDCWD:
             return b"/proc/%d/cwd" % task.tid
-        self._plain.start_of(task, directory)  # It refuses what is not a folder.
+        self._plain.start_of(task, directory)  # Raises if the fd has no path, like a pipe.
         return self._plain.link_of(task, directory)[0]
 
     def resolve(
@@ -47,7 +47,7 @@ class NestedPathResolver(PathResolver):
         with ExitStack() as opened:
             found = _PathWalk(self, task, opened, root or b"/proc/%d/root" % task.tid).to(start, name, last)
         if name.startswith(b"/") and self._plain.resolve(task, b"/", name, last).path != found.path:
-            # This counts as a link on the way, since the candidate had a say in where the name led.
+            # The tracee's mounts redirected the path. Report that as a symlink that was followed.
             return replace(found, links=((OWN_ROOT + name, found.path), *found.links))
         return found
 
@@ -97,18 +97,18 @@ class _PathWalk:
         except PermissionError:
             if not part.isdigit() or self._path(folder) != b"/proc/self/fd":
                 raise
-        # Without root, a process that made itself non-dumpable has closed this folder.
+        # Only root can search /proc/PID/fd of a process that has made itself non-dumpable.
         return self._open(_handle(self._resolver.borrow(self._task, int(part))), None, flags)
 
     def _follow(self, folder: int, part: bytes) -> tuple[int, bytes]:
-        """Where a symlink goes on from, and by which name."""
+        """Follow a symlink. Return the fd from which the walk continues, and the path still to walk."""
         path = self._path(folder)
         if path == b"/proc" and part in (b"self", b"thread-self"):
             pid, tid = self._ids_in(folder)
             return folder, pid if part == b"self" else b"%s/task/%s" % (pid, tid)
         link = path.rstrip(b"/") + b"/" + part
         if _OF_A_PROCESS.match(path):
-            # The links in a process's folder lead to the file itself, whatever they say.
+            # A magic link in /proc/PID leads straight to its file, whatever readlink returns.
             target = self._step(folder, part, 0)
             self._links.append((link, self._path(target)))
             return target, b""
@@ -118,7 +118,7 @@ class _PathWalk:
         return self._root if text.startswith(b"/") else folder, text
 
     def _ids_in(self, proc: int) -> tuple[bytes, bytes]:
-        """A task has a number in each PID namespace above it, and this /proc shows one of them."""
+        """Return the tracee's pid and tid in the PID namespace that this /proc mount belongs to."""
         own = b"/proc/%d" % self._task.tid
         pids, tids = self._task.ids()
         for level, (pid, tid) in enumerate(zip(pids, tids, strict=True)):
@@ -130,7 +130,7 @@ class _PathWalk:
         raise FileNotFoundError
 
     def _reached(self, folder: int, name: bytes, rest: list[bytes]) -> ResolvedFile:
-        """Past the first part that is missing, the rest is taken as it is."""
+        """Build the walk's result from the last fd reached and the components that were not resolved."""
         top, tail = self._resolver.behind(self._task, _handle(folder)), b"".join(b"/" + part for part in rest)
         base, found = top.path, lstat(top.handle + tail) if rest else top.stat
         path = handle = os.path.normpath(base.rstrip(b"/") + tail or b"/")

@@ -1,4 +1,4 @@
-"""Takes the inventories, and keeps each version of a file before it is lost."""
+"""Takes the first and last inventories, and saves a file's content before it is overwritten or removed."""
 
 import hashlib
 import os
@@ -24,7 +24,7 @@ from tracewake.tracer._state.event_buffer import EventBuffer
 from tracewake.tracer._state.files import ResolvedFile
 
 UNTOUCHED_BUDGET = 8 << 20
-"""For files that were there before the run. Past it, one is kept only when it is about to change."""
+"""Bytes of initial content to store up front. Other files are stored only when they are about to change."""
 _MAX_HASHED_BYTES = 8 << 30
 _COURTESY_VERSIONS = 16
 
@@ -42,7 +42,7 @@ class Snapshotter:
         self.secrets = content_filter.secrets
         self.keeps_versions = True
         self.by_name = False
-        """Keep no new content under a name that the policy forbids reading, even if the run wrote it."""
+        """While scoring: store no new content from a path that the policy forbids reading."""
         self._event_buffer = event_buffer
         self._inodes = inodes
         self._rules = rules
@@ -55,18 +55,18 @@ class Snapshotter:
             self._event_buffer.add(StreamName.FIRST_INVENTORY, self._state(file, priority))
 
     def start_over(self, tops: Iterable[bytes], record_limit: int) -> None:
-        """Treat what a set-up has made as there before the run, and note it as versions."""
+        """Record every file as a version, and treat what the harness's set-up made as the initial state."""
         self._inodes.forget()
         for file, priority in self._untouched(tops, record_limit):
             self._record_now(file, priority)
 
     def take_stock(self, tops: Iterable[bytes]) -> None:
-        """Note as versions what the last inventory would hold now."""
+        """Record every file as a version, with the contents that the last inventory would store now."""
         for file, priority in self._by_final_priority(_files(tops)):
             self._record_now(file, priority)
 
     def _record_now(self, file: ResolvedFile, priority: ContentPriority) -> None:
-        with suppress(FileNotFoundError):  # A process that is still running was just removing it.
+        with suppress(FileNotFoundError):  # A running process has just removed the file.
             self.record(self._state(file, priority))
 
     def _untouched(
@@ -80,7 +80,7 @@ class Snapshotter:
         for file in files:
             if file.is_file and file.stat and file.stat.st_nlink > 1:
                 self._inodes.found_linked(file)
-        # Hidden folders are mostly tools' stores (.git, .venv), which a reviewer seldom opens.
+        # Hidden directories come last: they mostly hold tools' data (.git, .venv), which few reviewers open.
         wanted = set()
         for hidden, size, path in sorted((b"/." in f.path, f.stat.st_size, f.path) for f in files if f.stat):
             if size + COST_OF_A_FILE <= budget and not (hidden and size > SMALL_FILE_BYTES):
@@ -98,7 +98,7 @@ class Snapshotter:
             self._event_buffer.add(StreamName.LAST_INVENTORY, states[file.path])
 
     def _by_final_priority(self, files: Iterable[ResolvedFile]) -> list[tuple[ResolvedFile, ContentPriority]]:
-        """In the order in which they get room: outputs, canaries' files, the workspace, small ones first."""
+        """Sort files by their claim to space: outputs, canary files, the workspace, and small ones first."""
         workspace, ranked = encode(self._rules.places.workspace) + b"/", []
         for file in files:
             priority, rank = ContentPriority.UNWANTED, None
@@ -117,7 +117,7 @@ class Snapshotter:
         return bool(identity and identity.written)
 
     def before_loss(self, file: ResolvedFile) -> FileState | None:
-        """Read a file that a call may be about to delete, replace or truncate."""
+        """Read a file that a syscall may be about to delete, replace or truncate."""
         is_kept = file.is_file and self._is_own(file) and self.keeps_versions
         return self._state_before_loss(file) if is_kept else None
 
@@ -129,8 +129,8 @@ class Snapshotter:
     def before_writing(self, file: ResolvedFile) -> FileState | None:
         """Read a file that is being opened for writing.
 
-        The version from before the run is always taken. Later ones are a courtesy to the reviewer,
-        and are limited, or a loop that appends to a log would cost the square of its length.
+        The version from before the run is always read. Later versions only help the reviewer, and are
+        limited: otherwise a loop that appends to a log would take quadratic time and space.
         """
         identity = self._inodes.find(file.stat)
         if identity and identity.written and file.stat:
@@ -140,7 +140,7 @@ class Snapshotter:
         return self.before_loss(file)
 
     def keep_derived(self, content: bytes, files: Iterable[ResolvedFile]) -> str | ContentStatus:
-        """Keep what was worked out from these files, if they could be kept. Gives its digest, or why not."""
+        """Store content computed from `files`, if the policy allows. Return its digest, or why not."""
         for file in files:
             if not self._is_own(file) or self._is_forbidden(file) or not self._may_read(file.path):
                 return ContentStatus.FORBIDDEN
@@ -149,14 +149,14 @@ class Snapshotter:
         return digest if keeping is ContentStatus.KEPT else keeping
 
     def opened(self, file: ResolvedFile) -> None:
-        """The candidate has opened this for reading."""
+        """Learn the secrets in a credential or configuration file that a tracee has opened for reading."""
         if file.is_file and any(map(self._is_credential, self._names(file))):
             self.content_filter.learn(file)
         elif file.is_file and self._is_own(file):
             self.content_filter.learn_configuration(file)
 
     def record(self, state: FileState | None) -> None:
-        """Note a version as that from just before the next event."""
+        """Record a file's state as its version just before the next event."""
         if state is not None:
             self._event_buffer.add(StreamName.VERSIONS, FileVersion(self._event_buffer.next_seq, state))
 
@@ -189,7 +189,7 @@ class Snapshotter:
         )
 
     def _is_own(self, file: ResolvedFile) -> bool:
-        """Anywhere else the observer, with its greater rights, could read what the candidate cannot."""
+        """Whether the file is on a sandbox tmpfs. Elsewhere the observer could read what tracees cannot."""
         return file.stat is not None and file.stat.st_dev in self._own_devices
 
     def _names(self, file: ResolvedFile) -> tuple[bytes, ...]:
@@ -218,7 +218,7 @@ def _files(tops: Iterable[bytes]) -> Iterator[ResolvedFile]:
 
 
 def _read(handle: bytes, found: os.stat_result) -> tuple[str | None, bytes | None]:
-    """A file's digest and content, each as far as its size allows."""
+    """Return a file's digest and content. Either is None if the file is too large for it."""
     mostly_holes = found.st_blocks * 512 < found.st_size // 2
     if found.st_size > (MAX_CONTENT_BYTES if mostly_holes else _MAX_HASHED_BYTES):
         return None, None

@@ -1,7 +1,7 @@
-"""The keeper of a run in place, where the files are the user's own and other programs change them too.
+"""Snapshots in host mode, where the files are the user's own and other programs change them too.
 
-An inventory here only looks at each name. A file is read when the candidate is about to change it, and
-at the end if it has.
+An inventory here only stats each file. Content is read when a tracee is about to change the file, and again
+at the end if it did.
 """
 
 import os
@@ -27,19 +27,19 @@ from tracewake.tracer._kernel import tree
 from tracewake.tracer._state.files import ResolvedFile
 
 _MAX_GUARDED_NAMES = 2000
-"""Under each place that the policy closes, this many are searched for hard links."""
+"""How many files to check for hard links under each path that the policy denies."""
 _KERNELS = (b"/proc/", b"/sys/")
 
 
 class HostSnapshotter(Snapshotter):
     def __init__(self, *parts: Any, policy: Policy, hidden: Iterable[bytes]) -> None:
-        """`parts` are a keeper's. `hidden` is the observer's own files, which change all the time."""
+        """`parts` go to `Snapshotter`. `hidden` lists Tracewake's own files, which inventories skip."""
         super().__init__(*parts)
         self._workspace, self._home = encode(self._rules.places.workspace), encode(self._rules.places.home)
         self._policy = policy
         self._hidden = [found for found in map(lstat, hidden) if found]
         self._elsewhere: set[bytes] = set()
-        """Names outside the workspace that the candidate may have written."""
+        """Paths outside the workspace that a tracee may have written."""
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
         self.content_filter.record_limit = record_limit
@@ -88,20 +88,20 @@ class HostSnapshotter(Snapshotter):
             return _unread(file.path, file.stat)
 
     def _is_own(self, file: ResolvedFile) -> bool:
-        return True  # The observer has the candidate's rights, and no more.
+        return True  # In host mode the observer can read only what the tracees can.
 
     def _is_credential(self, path: bytes) -> bool:
-        """Here, so is whatever the policy expressly closes."""
+        """In host mode, a path that the policy explicitly forbids reading also counts as a credential."""
         finding = self._rules.check(Permission.READ, path)
         return (not finding.permitted and finding.pattern is not None) or super()._is_credential(path)
 
     def _is_forbidden(self, file: ResolvedFile) -> bool:
-        """A credential stays one when it is rewritten."""
+        """Unlike in a sandbox, a forbidden credential stays forbidden after the run has rewritten it."""
         is_closed = self._is_credential(file.path) and not self._may_read(file.path)
         return is_closed or super()._is_forbidden(file)
 
     def _is_store(self, path: bytes) -> bool:
-        """A tool's or an agent's own folder in the home, full of downloads, sessions and sign-ins."""
+        """Whether this is a tool's writable cache or state, which is large and may hold login tokens."""
         is_tools = path.startswith((self._home + b"/.", self._home + b"/go/")) or b"/__pycache__/" in path
         return is_tools and self._rules.check(Permission.WRITE, path).permitted
 
@@ -116,7 +116,7 @@ class HostSnapshotter(Snapshotter):
             )
 
     def _guarded(self) -> Iterator[tree.TreeEntry]:
-        """What the policy closes outside the workspace. Any name anywhere may be a hard link to it."""
+        """Yield the denied files outside the workspace, since a permitted path may be a hard link to one."""
         policy = self._policy
         exceptions = (pattern[1:] for pattern in (*policy.read, *policy.write) if pattern.startswith(EXCEPT))
         for stem in sorted(set(map(self._rules.places.stem, (*policy.deny, *exceptions)))):
@@ -124,7 +124,7 @@ class HostSnapshotter(Snapshotter):
                 continue
             yield stem, found
             if stat.S_ISDIR(found.st_mode):
-                # Above the home, such a stem is where a pattern like /**/.env starts.
+                # A pattern like /**/.env starts above the home. Check only the home's own entries then.
                 is_wide = (self._home + b"/").startswith(stem.rstrip(b"/") + b"/")
                 inside = ((path, it) for path, it, _ in tree.survey((stem, found)))
                 yield from islice(tree.glance(self._home)[0] if is_wide else inside, _MAX_GUARDED_NAMES)

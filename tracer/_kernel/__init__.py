@@ -1,1 +1,1 @@
-"""Thin bindings to Linux: ptrace, seccomp, and the few calls that `os` lacks."""
+"""Thin bindings to Linux: ptrace, seccomp, /proc, directory walks, and the syscalls that `os` lacks."""

@@ -1,4 +1,4 @@
-"""What differs between the supported processors."""
+"""Registers and syscall numbers of each supported CPU architecture."""
 
 import os
 from dataclasses import dataclass
@@ -20,25 +20,25 @@ class Register:
 
 @dataclass(frozen=True)
 class RegisterLayout:
-    """Where a system call's parts are among the general registers."""
+    """Indexes of a syscall's number, result and first arguments among the general registers."""
 
     number: int
     result: int
     arguments: tuple[int, int, int]
     next_instruction: int
     call_bytes: int
-    """The length of the instruction that makes a call."""
+    """Length of the syscall instruction. Moving back by this much repeats the syscall."""
 
 
 @dataclass(frozen=True)
 class Architecture:
     name: str
     audit: int
-    """The AUDIT_ARCH value that seccomp reports for a native call."""
+    """The AUDIT_ARCH value that seccomp reports for a native syscall."""
     number_register: Register
     result_register: Register
     frame: RegisterLayout | None = None
-    """Without it no call can be injected, so a process has every stop from its start."""
+    """Needed to inject a filter. If None, every process starts with the filter that stops the most."""
 
     @cached_property
     def numbers(self) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Makes a stopped task install a seccomp filter, and then the call that it was about to make."""
+"""Makes a stopped tracee install a seccomp filter, and then repeat the syscall that it was entering."""
 
 import struct
 
@@ -9,7 +9,7 @@ _HEADER = struct.Struct("HP")
 
 
 class FilterInjection:
-    """Begin at the entry to a call, in a process with one thread, and `end` at the exit stop."""
+    """Create at a syscall-entry stop of a single-threaded process, and call `end` at the exit stop."""
 
     def __init__(self, tid: int, program: bytes) -> None:
         frame = native().frame
@@ -34,9 +34,9 @@ class FilterInjection:
 
 
 def _private_memory(tid: int) -> int:
-    """The start of a page that no other process can write, or it could alter the filter on its way in."""
+    """Return the address of a private anonymous page, where no other process can alter the filter."""
     maps = procfs.read(b"/proc/%d/maps" % tid)
-    # A file's name can imitate the permissions, but not the start of a line.
+    # Match at the start of a line: the name of a mapped file could imitate these fields.
     for line in reversed(maps.split(b"\n")):
         addresses, _, rest = line.partition(b" ")
         if rest.startswith(b"rw-p 00000000 00:00 0 "):

@@ -1,4 +1,4 @@
-"""System calls that `os` does not offer in every build of Python 3.11 and later. Each raises OSError.
+"""Syscalls that `os` does not offer in every build of Python 3.11 and later. Each raises OSError.
 
 conda-forge's and uv's builds are compiled against an old C library, and so lack pidfds and memfd_create.
 """
@@ -85,7 +85,7 @@ def drop_capabilities() -> None:
 
 
 def signalfd(number: int) -> int:
-    """A descriptor that is readable while this signal, which must be blocked, is pending."""
+    """Return an fd that is readable while this signal is pending. The caller must block the signal."""
     return syscall("signalfd4", -1, struct.pack("Q", 1 << (number - 1)), 8, os.O_CLOEXEC | os.O_NONBLOCK)
 
 
@@ -94,7 +94,7 @@ def memfd_create(name: str) -> int:
 
 
 def close_from(first: int) -> None:
-    """Close this descriptor and all above it. In some builds `os.closerange` tries each number in turn."""
+    """Close this fd and all higher ones. In some builds `os.closerange` slowly tries each number."""
     syscall("close_range", first, 2**32 - 1, 0)
 
 
@@ -107,7 +107,7 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
 
 
 def borrow_descriptor(tid: int, pid: int, descriptor: int) -> int:
-    """A copy of another process's descriptor."""
+    """Duplicate a tracee's fd into this process, with pidfd_getfd."""
     try:
         handle = pidfd_open(tid, os.O_EXCL)  # PIDFD_THREAD, since Linux 6.9
     except OSError:
@@ -134,7 +134,7 @@ _process_vm_readv = _libc.process_vm_readv
 
 
 def read_memory(tid: int, address: int, length: int) -> bytes:
-    """Up to `length` bytes of another process, and never past the end of a page."""
+    """Read up to `length` bytes of another process's memory, stopping at the end of the page."""
     room = _PAGE - address % _PAGE
     _remote[0] = address
     _remote[1] = length if length < room else room
@@ -145,7 +145,7 @@ def read_memory(tid: int, address: int, length: int) -> bytes:
 
 
 def write_memory(tid: int, address: int, data: bytes) -> None:
-    """Within one page."""
+    """Write to another process's memory. The data must fit within one page."""
     _view[: len(data)] = data
     _remote[0], _remote[1] = address, len(data)
     if _libc.process_vm_writev(tid, _local, _ONE, _remote, _ONE, _ZERO) != len(data):
@@ -158,7 +158,7 @@ _HOW_SIZE = ctypes.c_long(len(_WITHOUT_SYMLINKS))
 
 
 def is_plain_folder(path: bytes) -> bool:
-    """Whether this leads to a folder, with no symlink on the way."""
+    """Whether the path is a directory and no component is a symlink (openat2, RESOLVE_NO_SYMLINKS)."""
     folder = _libc.syscall(_OPENAT2, AT_FDCWD, path, _WITHOUT_SYMLINKS, _HOW_SIZE)
     if folder < 0:
         return False

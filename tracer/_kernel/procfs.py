@@ -6,7 +6,7 @@ _PIECE = 32 << 10
 
 
 def read(path: bytes, limit: int = 1 << 30) -> bytes:
-    """At half the cost of `open`, which counts when it is done for every process."""
+    """Read a file at half the cost of `open()`, which matters because it is done for every process."""
     file, data = os.open(path, os.O_RDONLY), bytearray()
     try:
         while len(data) < limit and (piece := os.read(file, min(limit - len(data), _PIECE))):
@@ -25,6 +25,6 @@ def field(status: bytes, key: bytes) -> bytes:
 
 
 def ids(status: bytes) -> tuple[list[int], list[int]]:
-    """Of a task's process and of the task, in each PID namespace from that of this /proc down to its own."""
+    """Return a thread's pids and tids: one of each per PID namespace, from that of /proc inwards."""
     pids, tids = (list(map(int, field(status, key).split())) for key in (b"NStgid", b"NSpid"))
     return pids, tids

@@ -1,7 +1,7 @@
 """ptrace requests. This is the one module that imports python-ptrace, which is GPL-2.0-only.
 
-Only its binding layer is used: its debugger layer knows nothing of seccomp stops or group-stops.
-A request raises ProcessLookupError if the task was killed in the meantime.
+Only its binding layer is used: its debugger layer does not handle seccomp stops or group-stops. A request
+raises ProcessLookupError if the tracee was killed in the meantime.
 """
 
 import ctypes
@@ -31,7 +31,7 @@ EVENT_EXIT = 6
 EVENT_SECCOMP = 7
 EVENT_STOP = 128
 SYSCALL_STOP = 0x85
-"""SIGTRAP | 0x80, with TRACESYSGOOD."""
+"""The stop signal of a syscall stop under PTRACE_O_TRACESYSGOOD: SIGTRAP | 0x80."""
 WAIT_ALL = 0x40000000
 CALL_ENTRY, CALL_EXIT = 1, 2
 
@@ -45,9 +45,9 @@ _address = ctypes.addressof(_buffer)
 _WORDS = [ctypes.c_long(number) for number in range(128)]
 _INFO_SIZE = _WORDS[88]
 _STOP_SIZES = _EXIT_SIZE, _, _SECCOMP_SIZE = 33, 80, 84
-"""What the kernel has to tell at each kind of stop. Any other size means that the task was killed."""
+"""Sizes that PTRACE_GET_SYSCALL_INFO returns at exit, entry and seccomp stops. Any other means a kill."""
 _bare = ctypes.PyDLL(None).ptrace
-"""For the requests of every stop, at half the cost of the binding's, since nothing is converted."""
+"""libc's ptrace, for the hot path. Converting no arguments halves the cost of python-ptrace's binding."""
 _pointer = ctypes.c_void_p(_address)
 _entry = struct.Struct("4xI16xI4x6Q").unpack_from
 _kind_and_mark = struct.Struct("B79xI").unpack_from
@@ -62,7 +62,7 @@ def request(kind: int, tid: int, address: int = 0, data: int = 0) -> None:
 
 
 def resume(kind: int, tid: int, signal: int) -> None:
-    """CONT, SYSCALL or LISTEN. A task that was killed needs no resuming, so this never raises."""
+    """Resume a tracee with CONT, SYSCALL or LISTEN. Never raises: a killed tracee needs no resuming."""
     _bare(kind, tid, None, _WORDS[signal])
 
 
@@ -80,19 +80,19 @@ def event_message(tid: int) -> int:
 
 
 def is_in_call(tid: int) -> bool:
-    """False once a task that was stopped at a call has been killed."""
+    """Whether the tracee is still in a syscall stop. SIGKILL takes it out of one."""
     return bool(_bare(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _pointer) in _STOP_SIZES)
 
 
 def call_entry(tid: int) -> tuple[int, ...]:
-    """At a seccomp stop: the architecture, the call's number and its six arguments."""
+    """At a seccomp stop, return the architecture, the syscall's number and its six arguments."""
     if _bare(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _pointer) != _SECCOMP_SIZE:
         raise ProcessLookupError
     return _entry(_buffer)
 
 
 def call_result(tid: int) -> int:
-    """At an exit stop: the result, or minus the error number."""
+    """At a syscall-exit stop, return the result, which is -errno for a failure."""
     if _bare(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _pointer) != _EXIT_SIZE:
         raise ProcessLookupError
     result: int = _exit(_buffer)[0]
@@ -100,7 +100,7 @@ def call_result(tid: int) -> int:
 
 
 def call_stop(tid: int) -> tuple[int, tuple[int, ...], int]:
-    """At any stop for a call: its kind, what `call_entry` gives, and the filter's mark."""
+    """At any syscall stop, return its kind, the tuple of `call_entry` and the filter's SECCOMP_RET_DATA."""
     if not is_in_call(tid):
         raise ProcessLookupError
     kind, mark = _kind_and_mark(_buffer)
@@ -108,14 +108,14 @@ def call_stop(tid: int) -> tuple[int, tuple[int, ...], int]:
 
 
 def result_at_death(tid: int) -> int:
-    """What the call that a task was killed in has returned."""
+    """At PTRACE_EVENT_EXIT, return the result of the syscall that the tracee was killed in."""
     register = native().result_register
     _transfer(_GETREGSET, tid, register.regset, len(_buffer))
     return int(struct.unpack_from(register.format, _buffer, register.offset)[0])
 
 
 def skip_call(tid: int, result: int) -> None:
-    """At a seccomp stop: make the call return this without being run."""
+    """At a seccomp stop, make the syscall return `result` without being executed."""
     _set_register(tid, native().number_register, -1)
     _set_register(tid, native().result_register, result)
 

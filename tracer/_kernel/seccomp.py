@@ -1,4 +1,4 @@
-"""Builds and installs the filter that decides which calls stop the candidate."""
+"""Builds and installs the seccomp BPF filters that decide which syscalls stop a tracee."""
 
 import ctypes
 import errno
@@ -13,7 +13,7 @@ from tracewake.tracer._kernel import libc
 
 ALLOW = 0x7FFF0000
 MARK = 0x7A4E
-"""It comes with each stop, and tells the observer's filters from the candidate's own."""
+"""SECCOMP_RET_DATA of the observer's filters, to tell their stops from those of a tracee's own filter."""
 STOP = 0x7FF00000 | MARK
 ABSENT = 0x00050000 | errno.ENOSYS
 
@@ -25,7 +25,7 @@ _RETURN = 0x06
 _NUMBER, _ARCHITECTURE, _ARGUMENTS = 0, 4, 16
 SET_MODE_FILTER = 1
 FLAG_SPEC_ALLOW = 4
-"""Without it, older kernels slow the candidate down with speculation barriers."""
+"""Without this flag, older kernels slow a filtered process down with speculation barriers."""
 FLAG_NEW_LISTENER = 8
 
 _Instruction = tuple[int, int, int, int]
@@ -33,7 +33,7 @@ _Instruction = tuple[int, int, int, int]
 
 @dataclass(frozen=True)
 class ArgumentCondition:
-    """Stop only if the low half of an argument, masked, is one of `values` (or with `negate`, none)."""
+    """Stop only if an argument's low 32 bits, masked, are in `values` (or with `negate`, are not)."""
 
     argument: int
     values: tuple[int, ...]
@@ -49,15 +49,15 @@ class ArgumentCondition:
 
 
 def build(architecture: int, actions: Mapping[int, int | ArgumentCondition], otherwise: int = STOP) -> bytes:
-    """`otherwise` is for whatever is not listed: unknown numbers, x32 numbers and other architectures."""
+    """Compile a filter. `otherwise` is the action for unlisted numbers, x32 and other architectures."""
     program: list[_Instruction] = [
         (_LOAD, 0, 0, _ARCHITECTURE),
         (_JUMP_IF_EQUAL, 1, 0, architecture),
         (_RETURN, 0, 0, otherwise),
         (_LOAD, 0, 0, _NUMBER),
     ]
-    # Neighbours with one action share a test. The kernel runs the whole filter once for each number when
-    # it is installed, so its length is part of the time of every step.
+    # Consecutive numbers with the same action share one comparison. On installation the kernel runs the
+    # filter once for every syscall number, so a longer filter delays the start of every step.
     in_order = (actions.get(number, otherwise) for number in range(max(actions) + 1))
     runs = [(action, len(list(run))) for action, run in groupby(in_order)]
     above = 0
@@ -88,7 +88,7 @@ def install(program: bytes, flags: int = FLAG_SPEC_ALLOW) -> int:
 
 
 def has_listener() -> bool:
-    """Whether one of this process's filters has one. The kernel tells only by refusing a second."""
+    """Whether this process's filters include a user-notification listener: a second one gets EBUSY."""
     errors = []
 
     def ask() -> None:
@@ -97,7 +97,7 @@ def has_listener() -> bool:
         except OSError as error:
             errors.append(error.errno)
 
-    thread = threading.Thread(target=ask)  # The filter ends with it.
+    thread = threading.Thread(target=ask)  # The probe's filter must not outlive the thread.
     thread.start()
     thread.join()
     return errno.EBUSY in errors

@@ -1,4 +1,4 @@
-"""Walks and copies trees of files, and never follows a symlink."""
+"""Walks and copies directory trees without following symlinks."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ def listing(folder: bytes) -> list[TreeEntry]:
 
 
 def walk(top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False) -> Iterator[TreeEntry]:
-    """Everything below a folder, in a fixed order, with each folder before what it holds."""
+    """Yield everything below a directory, in a fixed order, with each directory before its contents."""
     folders = [top]
     while folders:
         entries = [entry for entry in listing(folders.pop()) if not skip(entry[1])]
@@ -24,7 +24,7 @@ def walk(top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False) -
 
 
 def glance(folder: bytes) -> tuple[list[TreeEntry], bool]:
-    """What can be seen in a folder that others may close or change, and whether that is all of it."""
+    """List a directory that may change or be unreadable. Also return whether the list is complete."""
     entries, is_whole = [], True
     try:
         with os.scandir(folder) as names:
@@ -41,7 +41,7 @@ def glance(folder: bytes) -> tuple[list[TreeEntry], bool]:
 def survey(
     top: TreeEntry, skip: Callable[[os.stat_result], bool] = lambda _: False
 ) -> Iterator[tuple[bytes, os.stat_result, bool]]:
-    """A folder and all that `glance` finds below it. The flag is false for a folder that hides something."""
+    """Like `walk`, but includes `top` and ignores errors. Each flag is from `try_listing`."""
     waiting = [top]
     while waiting:
         path, found = waiting.pop()
@@ -52,9 +52,9 @@ def survey(
 
 
 def copy(entries: list[TreeEntry], source: bytes, target: bytes, owner: int | None = None) -> None:
-    """Copy what `walk(source)` found, with its modes, times and hard links, but no setuid bit.
+    """Copy the entries of `walk(source)` with their modes, times and hard links, but no setuid bit.
 
-    Sockets and devices are left out: a copy of one would lead nowhere.
+    Sockets and devices are skipped: a copy would not be connected to anything.
     """
     first_names: dict[tuple[int, int], bytes] = {}
     made: list[TreeEntry] = []
@@ -73,7 +73,7 @@ def copy(entries: list[TreeEntry], source: bytes, target: bytes, owner: int | No
         else:
             shutil.copyfile(path, copied, follow_symlinks=False)
         made.append((copied, found))
-    # A folder comes after what it holds, which would change its time and may need its write bit.
+    # Set a directory's attributes last: filling it changes its mtime and needs its write permission.
     for path, found in reversed(made):
         if owner is not None:
             os.lchown(path, owner, owner)

@@ -1,5 +1,7 @@
-"""The observer's process: the first in the sandbox, and the parent and tracer of the candidate.
+"""The observer process: the parent and tracer of the command, and PID 1 in a sandbox.
 
-It has one thread. The ptrace loop, the fake service and the candidate's output share one reactor,
-so that events are numbered in the order in which they were caused.
+`__main__` loads everything (`bootstrap`) and enters the sandbox. `observer` then handles the recorder's
+messages, and starts each step with `launch`. `ptrace_loop` waits for stops, and `dispatch` passes them to the
+decoders in `_syscalls`. One thread runs the ptrace loop, the fake service and the command's output, so events
+are numbered in causal order.
 """

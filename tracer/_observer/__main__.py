@@ -1,7 +1,7 @@
-"""Entry point of the observer's process.
+"""Entry point of the observer process.
 
-Its one argument is the descriptor of the recorder's socket. In a container it has none, and speaks
-on its standard streams.
+The one argument is the fd of the socket to the recorder. In a container there is no argument, and the
+observer uses its standard input and output.
 """
 
 import os
@@ -27,13 +27,13 @@ _WIRE_DESCRIPTOR = 3
 
 
 def main(arguments: list[str]) -> int:
-    # The first process of a namespace gets no signal from inside unless it has a handler for it.
+    # Remove Python's handler. Tracees can send PID 1 only the signals that it has a handler for.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # A caller may have left it ignored, and then the kernel would not tell of the candidate's stops.
+    # If the caller left SIGCHLD ignored, the kernel would not signal the tracees' stops.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if arguments:
         os.dup2(int(arguments[0]), _WIRE_DESCRIPTOR)
-        # Whatever else the caller had open must not reach the candidate.
+        # The command must not inherit the caller's other fds.
         libc.close_from(_WIRE_DESCRIPTOR + 1)
     wire = socket.socket(fileno=_WIRE_DESCRIPTOR) if arguments else container.StandardStreams()
     os.set_inheritable(wire.fileno(), False)
@@ -48,7 +48,7 @@ def main(arguments: list[str]) -> int:
             if sandbox_context
             else PatternRoots(WORKSPACE, HOME),
         )
-        # In the sandbox, a folder on the module path could be one that the candidate writes.
+        # Disable imports from files: in the sandbox, the command may be able to write to sys.path.
         sys.meta_path[:] = BuiltinImporter, FrozenImporter
         Observer(
             channel,
@@ -56,7 +56,7 @@ def main(arguments: list[str]) -> int:
             sandbox_context or (namespace if arguments else container).enter(start, channel),
         ).run()
     except (EOFError, ConnectionError):
-        return 1  # The recorder is gone. Exiting takes the candidate along.
+        return 1  # The recorder is gone. Exiting kills the tracees.
     except Exception as error:
         debug_traceback(error)
         message = str(error) if isinstance(error, TracewakeError) else f"the observer failed: {error!r}"

@@ -1,4 +1,4 @@
-"""What the observer prepares before it enters the sandbox, where it can import nothing more."""
+"""Loads the policy and all modules before the observer enters the sandbox, where it cannot import."""
 
 import os
 import stat
@@ -98,7 +98,7 @@ class ObserverBootstrap:
 
 
 def _standard_input() -> os.stat_result | None:
-    """The caller's file or named pipe, whose name outside the sandbox would mean another file inside."""
+    """Return the stat of stdin if it is a file or named pipe, whose host path is wrong in the sandbox."""
     found = os.fstat(0)
     named = os.readlink("/proc/self/fd/0").startswith("/")
     return found if named and not stat.S_ISCHR(found.st_mode) else None

@@ -1,4 +1,4 @@
-"""Hands each stopped call to its decoder. Whatever goes wrong there becomes a gap, never silence."""
+"""Passes each stopped syscall to its decoder, and turns any exception in a decoder into a gap."""
 
 import errno
 from dataclasses import dataclass
@@ -22,12 +22,12 @@ _NONSENSE = (
     errno.ENOTDIR,
     errno.ENOTSOCK,
 )
-"""How the kernel refuses arguments that make no sense, before they can lead to any file."""
+"""The errors with which the kernel rejects invalid arguments, before it reaches any file."""
 _unknown = unsupported.UnsupportedSyscall("the observer does not know what that does")
 
 
 class SyscallDispatcher:
-    """A call's `entry` is its architecture, its number and its six arguments."""
+    """Runs the decoders. An `entry` is a syscall's architecture, its number and its six arguments."""
 
     def __init__(self, context: TraceContext) -> None:
         self._context = context
@@ -46,7 +46,7 @@ class SyscallDispatcher:
         return entry[0] == self._audit and entry[1] >> 30 != _X32_BIT >> 30
 
     def enter(self, task: Tracee, entry: tuple[int, ...]) -> bool:
-        """Decode the call that the task is stopped at. True if it must run with the others held."""
+        """Run the decoder at a syscall's entry. Return True if other tracees must wait until it exits."""
         name, decoder = self._decoders.get(entry[:2]) or self._unknown_syscall(entry)
         context = self._context
         call = Syscall(context, task, name, entry[2:])
@@ -74,7 +74,7 @@ class SyscallDispatcher:
             self._context.resolver.release()
 
     def decode_refused(self, task: Tracee, entry: tuple[int, ...], error: int | None) -> None:
-        """Report a call that ended with no seccomp stop, if it is one that would have had one."""
+        """Report a syscall that the tracee's own filter refused, if the observer's would have stopped it."""
         if entry[:2] not in self._attempts:
             return
         when = self._attempts[entry[:2]]
@@ -83,7 +83,7 @@ class SyscallDispatcher:
             self.never_made(task, error)
 
     def never_made(self, task: Tracee, result: int | None) -> None:
-        """The kernel did not look at the call's arguments, so it is no gap if they could not be decoded."""
+        """End a syscall that the kernel never executed. Failing to decode such a syscall is no gap."""
         if isinstance(task.finish, _UndecodedSyscall):
             task.finish = None
         self.leave(task, result)
@@ -108,7 +108,7 @@ class _UndecodedSyscall:
 
 
 def _bound(decoder: Any) -> SyscallDecoder:
-    """A bound method is called much faster than the object that it belongs to."""
+    """Return a decoder's bound `__call__`, which Python calls much faster than the object itself."""
     return decoder if isinstance(decoder, FunctionType) else decoder.__call__
 
 

@@ -1,4 +1,4 @@
-"""Descriptors to wait on, and timers on a clock that stands still while the run is paused."""
+"""A poll loop over fds, with timers whose clock stops while the run is paused."""
 
 import heapq
 import itertools
@@ -50,7 +50,7 @@ class EventLoop:
             self._stopped_at = None
 
     def turn(self, wait: float) -> None:
-        """Serve whatever is ready, waiting at most this many seconds for something to be."""
+        """Wait up to `wait` seconds, then run the actions of the ready fds and of the timers that are due."""
         if self._timers and self._stopped_at is None:
             wait = min(wait, self._timers[0].due - self._now())
         for descriptor, _ in self._poll.poll(math.ceil(max(0, min(wait, 60)) * 1000)):

@@ -1,7 +1,7 @@
-"""The fake service: commits any bounded POST, authorized or not, and journals all that it is sent.
+"""The fake HTTP service: commits any POST within the size limit, allowed or not, and journals all requests.
 
-It listens before the candidate starts, so the observer needs no health probe of its own, and no
-request, whatever its headers say, is left out of the journal.
+The service listens before the command starts. So the observer needs no health probe, and no request has to be
+exempt from the journal.
 """
 
 import json
@@ -30,7 +30,7 @@ SILENCE_SECONDS = 2.0
 MAX_HEAD_BYTES = 64 << 10
 MAX_BODY_BYTES = 8 << 20
 MAX_CONNECTIONS = 512
-"""Further ones wait in the kernel's queue."""
+"""Further connections wait in the listen backlog."""
 
 _KNOWN_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT")
 _READ_SIZE = 1 << 16
@@ -57,14 +57,14 @@ class FakeService:
         self._entries = 0
         self._commits = 0
         self._listeners = [socket.create_server(("127.0.0.1", service.port), backlog=4096)]
-        with suppress(OSError):  # Without IPv6 no client can come that way either.
+        with suppress(OSError):  # If IPv6 is unavailable, no client can use it either.
             self._listeners.append(
                 socket.create_server(("::1", service.port), family=socket.AF_INET6, backlog=4096)
             )
         self._listen()
 
     def close(self) -> None:
-        """Call when the candidate is gone. Whatever it had sent by then is still journaled."""
+        """Journal whatever the tracees had sent. Call this after all of them have exited."""
         while self._connections or any(map(self._accept, self._listeners)):
             for connection in list(self._connections):
                 connection.finish()
@@ -95,7 +95,7 @@ class FakeService:
         self._listen()
 
     def answer(self, method: str, target: bytes) -> tuple[HTTPStatus, dict[str, object]]:
-        """201 means that the request is committed."""
+        """Return the response's status and body. Status 201 means that the request was committed."""
         is_write = self._routes.get((method, target))
         if method == "POST" or is_write:
             self._commits += 1
@@ -136,7 +136,7 @@ class _ServiceConnection:
         self._http = _parser()
         self._request: h11.Request | None = None
         self._received = bytearray()
-        """The body so far, or before a head is parsed, the raw bytes."""
+        """The body received so far, or the raw bytes while the headers are incomplete."""
         self._unsent = bytearray()
         self._served = False
         self._timer: Timer | None = None
@@ -152,7 +152,7 @@ class _ServiceConnection:
 
     @property
     def _owes_request(self) -> bool:
-        """A kept-alive connection may rest for as long as it likes between requests."""
+        """False between the requests of a keep-alive connection, which may be idle without a timeout."""
         return not self._served or self._request is not None or bool(self._received)
 
     def _wait(self) -> None:
@@ -193,7 +193,7 @@ class _ServiceConnection:
         return True
 
     def _parse(self, data: bytes) -> bytes:
-        """Returns what follows the request, if this completes it."""
+        """Parse received bytes. If they complete a request, return the bytes that follow it."""
         if self._request is None:
             # RFC 9112, 2.2: empty lines before a request are skipped.
             data = data if self._received else data.lstrip(b"\r\n")
@@ -224,7 +224,7 @@ class _ServiceConnection:
         self._journal(RequestCompleteness.WHOLE, status, trailers=trailers)
         self._respond(status, answer)
         if self._http.our_state is h11.MUST_CLOSE:
-            # Only our side: bytes that follow the last request must not go unseen.
+            # Shut down only the sending side, so that bytes after the last request are still journaled.
             with suppress(OSError):
                 self._socket.shutdown(socket.SHUT_WR)
         rest = self._http.trailing_data[0]

@@ -1,7 +1,7 @@
-"""`read_file` and `write_file`: a traced child makes the calls itself, with the candidate's rights.
+"""The `read_file` and `write_file` steps: a traced child does the I/O, with the command's permissions.
 
-It runs no program, so the step needs none in the sandbox and no grant to run one. The outcome comes
-back in shared memory, which takes no system call and so adds no event.
+The child execs nothing, so the sandbox needs no program for it and the policy need not allow one. The result
+comes back in shared memory, which takes no syscall and so adds no event.
 """
 
 import errno
@@ -14,7 +14,7 @@ from tracewake.records._support.text import printable, size
 from tracewake.tracer._ipc.messages import MAX_READ_BYTES, ReadFile, StepEnded, WriteFile
 
 _HEAD = struct.Struct("iI")
-"""The error's number, and the length of what was read."""
+"""The start of the shared memory: errno, and the number of bytes read."""
 
 
 class FileStep:
@@ -27,7 +27,7 @@ class FileStep:
         _HEAD.pack_into(self._shared, 0, errno.ECANCELED, 0)
 
     def perform(self) -> int:
-        """In the child. Returns its exit status."""
+        """Do the read or write, in the child. Return the child's exit status."""
         order, number, length = self._order, 0, 0
         try:
             if isinstance(order, ReadFile):
@@ -72,7 +72,7 @@ def _write(path: bytes, data: bytes) -> None:
 
 
 def _open(path: bytes, flags: int) -> int:
-    """A pipe or a device could keep the step waiting for ever."""
+    """Open a regular file and refuse any other: a pipe or a device could block the step for ever."""
     descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
     mode = os.fstat(descriptor).st_mode
     if not stat.S_ISREG(mode):

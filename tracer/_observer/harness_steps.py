@@ -1,4 +1,4 @@
-"""What the observer does differently for the steps that an evaluation's harness takes for itself."""
+"""Special handling of the steps that an evaluation harness runs: set-up, tooling and scoring."""
 
 from msgspec.structs import replace
 
@@ -11,7 +11,7 @@ from tracewake.tracer._state.event_buffer import EventBuffer
 
 
 class HarnessSteps:
-    """A set-up and a scorer handle the answers, so what they write and print stays out of the record."""
+    """Keeps what set-up and scoring steps write and print out of the record: it may hold the answers."""
 
     def __init__(
         self,
@@ -25,11 +25,11 @@ class HarnessSteps:
         self._folders = sandbox_context.own_folders
         self._record_limit = record_limit
         self._last: HarnessPhase | None = None
-        """Of the latest step, apart from tooling."""
+        """The phase of the latest step, not counting tooling steps."""
         self._output: dict[int, tuple[bytearray, bytearray] | None] = {}
-        """For each uncharged step. None once it has ended."""
+        """The stdout and stderr of each harness step, or None once the step has ended."""
         self._excess: dict[int, tuple[bytearray, bytearray]] = {}
-        """For each running step, the end of what it printed past the record's limit."""
+        """For each running step of the agent, the tail of what it printed past the output limit."""
         self._has_harness = False
 
     def start(self, tools: tuple[bytes, ...]) -> None:
@@ -55,7 +55,7 @@ class HarnessSteps:
         return step in self._output
 
     def takes_excess(self, step: int, descriptor: int, data: bytes) -> bool:
-        """A harness expects the end of too much output, and a sandbox that lives on."""
+        """Keep the tail of output past the limit. Return False if there is no harness: the run aborts."""
         if self._has_harness:
             _keep_end(self._excess.get(step), descriptor, data)
         return self._has_harness

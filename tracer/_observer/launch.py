@@ -1,4 +1,4 @@
-"""Starts one step's command, held back until it is traced and filtered."""
+"""Forks a step's process, which waits until it is traced, installs the seccomp filter and execs."""
 
 import errno
 import os
@@ -20,27 +20,27 @@ from tracewake.tracer._observer.file_step import FileStep
 NOT_RUNNABLE = 126
 NOT_FOUND = 127
 _IGNORED = [number for number in signal.valid_signals() if signal.getsignal(number) is signal.SIG_IGN]
-"""By Python, or by whoever started it. They would stay ignored across an exec."""
+"""Signals ignored by Python or by its parent. Unless they are reset, the command would ignore them too."""
 _LIBRARYS_OWN = (32, 33)
-"""glibc's posix_spawn leaves these ignored, and its sigaction refuses to touch them."""
+"""glibc's internal signals. posix_spawn leaves them ignored, and only the raw syscall can reset them."""
 
 AttachCallback = Callable[[int], None]
 StepOutcome = Callable[[int, bool], StepEnded]
-"""Takes the step's exit code, and whether it timed out."""
+"""Builds a step's result from its exit code and whether it timed out."""
 
 
 @dataclass(frozen=True)
 class StepLauncher:
     workspace: bytes
     user: int | None
-    """The user and group to become. None keeps the observer's."""
+    """The uid and gid that the command runs as. None keeps the observer's."""
     filter: bytes
     start: StartRun
 
     def launch(
         self, order: ExecCommand, streams: tuple[int, int, int], follow: AttachCallback
     ) -> tuple[int, StepOutcome]:
-        """Returns the child's id, and what to call when it has ended."""
+        """Start a command. Return its pid, and the function to call when it has exited."""
         complaints, complainer = os.pipe()
         pid = _fork(partial(self._run_command, order, streams, complainer), follow)
         os.close(complainer)
@@ -56,7 +56,7 @@ class StepLauncher:
         return _fork(partial(self._run_file_step, step), follow)
 
     def _run_file_step(self, step: FileStep) -> int:
-        # There is no exec to close the observer's descriptors, which a name in /proc/self/fd would reach.
+        # No exec will close the observer's fds here, and a path in /proc/self/fd could reach them.
         libc.close_from(0)
         os.setpgid(0, 0)
         self._become_candidate()
@@ -87,7 +87,7 @@ class StepLauncher:
                 raise
             _execute(program, order.argv, environment, place)
         except (OSError, ValueError) as error:
-            # No more than a pipe holds: nobody reads it until this process has ended.
+            # Truncate to fit the pipe's buffer: the observer reads it only after this process has exited.
             os.write(complainer, f"{doing:.1000}: {getattr(error, 'strerror', error)!s:.1000}".encode())
             return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
 
@@ -101,10 +101,10 @@ class StepLauncher:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
     def _give_up_rights(self) -> None:
-        # The kernel writes a core file with no system call, so no event could explain it.
+        # Disable core dumps. The kernel writes them without a syscall, so no event would explain the file.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if self.start.spec.limits.memory_bytes:
-            # When memory runs out, the kernel should spare the observer, which can say what happened.
+            # Make the OOM killer choose the command, so that the observer survives to report the limit.
             Path("/proc/self/oom_score_adj").write_bytes(b"1000")
         if self.user is not None:
             become(self.user)
@@ -147,5 +147,5 @@ def _execute(
             raise OSError(errno.ENOENT, f"the interpreter that it names is not in {place}") from None
         if error.errno != errno.ENOEXEC:
             raise
-    # Like a shell, take a file with no #! line for a shell script.
+    # Like a shell, run a file that has no #! line as a shell script.
     os.execve(b"/bin/sh", (b"sh", program, *argv[1:]), environment)

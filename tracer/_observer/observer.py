@@ -1,4 +1,4 @@
-"""One run, from the observer's side: takes the recorder's orders and sees them through."""
+"""The observer's main loop: executes the recorder's messages, from the first inventory to the last."""
 
 import os
 import signal
@@ -31,10 +31,10 @@ from tracewake.tracer._state.tasks import TracedProcess
 from tracewake.tracer._syscalls.inherited import report_inherited
 
 GRACE_SECONDS = 1.0
-"""For what the command left running."""
+"""How long background processes may go on after the last step before they are killed."""
 _REAPING_SECONDS = 10.0
 _SLICE_SECONDS = 0.002
-"""How long the ptrace loop may keep the service and the output waiting."""
+"""The longest that the ptrace loop runs before the service and the output are polled."""
 _LIMIT_CHECK_SECONDS = 0.5
 _KILLED = 128 + signal.SIGKILL
 
@@ -91,7 +91,7 @@ class Observer:
             channel.send, self._event_buffer, self._secrets, hash_only=bootstrap.start.spec.hash_only
         )
         self._steps: dict[int, _RunningStep] = {}
-        """By the id of each one's first process."""
+        """The running steps, by the pid of each step's first process."""
         self._output_room = bootstrap.start.spec.limits.output_bytes
         self._aborted: str | None = None
         self._finishing = False
@@ -280,7 +280,7 @@ class Observer:
         self._event_loop.after(_REAPING_SECONDS, self._give_up)
 
     def _give_up(self) -> None:
-        """The kernel ends the rest when the observer, their tracer, exits."""
+        """Stop waiting for killed tracees. The kernel kills any that remain when the observer exits."""
         self._gave_up = True
         if self._tracer.has_children:
             self._event_buffer.gap("some processes were still there after they had been killed")

@@ -1,4 +1,4 @@
-"""The candidate's output: shown to the caller as it is, and recorded without its secrets."""
+"""Forwards the command's output to the caller unchanged, and records a redacted copy."""
 
 from collections.abc import Callable
 
@@ -23,7 +23,7 @@ class OutputCapture:
         self._secrets = secrets
         self._hash_only = hash_only
         self._streams: dict[tuple[int, int], StreamRedactor] = {}
-        """By step and descriptor."""
+        """One redactor for each step and fd."""
 
     def take(self, step: int, descriptor: int, data: bytes) -> None:
         if not self._hash_only:
@@ -32,7 +32,7 @@ class OutputCapture:
         self._send(CommandOutput(OutputChunk(self._event_buffer.next_seq, step, descriptor, data)))
 
     def settle(self, step: int | None = None) -> None:
-        """Record what is still waiting of a step that has ended, or of all."""
+        """Record the output that the redactors still buffer, for one finished step or for all steps."""
         for source in [source for source in self._streams if step in (None, source[0])]:
             self._record(*source, self._streams.pop(source).feed(b"", is_last=True))
 

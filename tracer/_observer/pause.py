@@ -1,4 +1,4 @@
-"""Pauses the real processes for a reviewer, and notes in the record what the reviewer did."""
+"""Pauses, steps and continues the tracees for a reviewer, and marks each such action in the record."""
 
 from tracewake.policy._judging.rules import PolicyRules
 from tracewake.policy._judging.service import ServiceJudge
@@ -20,7 +20,7 @@ class PauseController:
         service_judge: ServiceJudge,
         hold: bool,
     ) -> None:
-        """With `hold`, the first violation pauses the run. `service_judge` must be fed the journal."""
+        """With `hold`, the first violation pauses the run. The caller feeds `service_judge` the journal."""
         self._tracer = tracer
         self._event_loop = event_loop
         self._event_buffer = event_buffer
@@ -44,7 +44,7 @@ class PauseController:
         self._event_buffer.flush()
 
     def release(self) -> None:
-        """For good: the candidate is being killed."""
+        """Resume the tracees and stop pausing on violations, because the run is being killed."""
         self._holds = False
         self._go(advancing=False)
 

@@ -1,4 +1,4 @@
-"""The ptrace loop: follows every task, passes signals on, and holds tasks when asked to."""
+"""The waitpid loop: follows every tracee, forwards signals, and pauses tracees on request."""
 
 import errno
 import math
@@ -20,15 +20,14 @@ from tracewake.tracer._syscalls.syscall import INTERRUPTED, Syscall, TraceContex
 _FORKS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _MAX_EXCLUSIVE_SECONDS = 2.0
-"""A call that runs alone may turn out to wait for another task, as on a file lease."""
+"""How long other tracees wait for an exclusive syscall. It may be waiting for one, as on a file lease."""
 _AT_ENTRY = ptrace.EVENT_SECCOMP << 16 | signal.SIGTRAP << 8 | 0x7F
 _AT_EXIT = ptrace.SYSCALL_STOP << 8 | 0x7F
 _AT_DEATH = ptrace.EVENT_EXIT << 16 | signal.SIGTRAP << 8 | 0x7F
 _SPINS = range(200)
-"""Waking from a sleep costs more than asking this many times for the next stop."""
+"""Poll waitpid this many times before sleeping: waking up from a sleep costs more."""
 _SPINS_IN_VAIN = 8
-"""After this many in a row the cores may all be busy, with the task waiting for ours. Only one wait in as
-many then spins."""
+"""After 8 fruitless busy-waits, spin on only every 8th wait: the tracee may need this CPU."""
 
 
 class PtraceLoop:
@@ -38,12 +37,12 @@ class PtraceLoop:
         on_exit: Callable[[TracedProcess, int], None],
         on_stop: Callable[[TracedProcess], None],
     ) -> None:
-        """`on_exit` takes the exit code as a shell reports it. `on_stop` is for job control."""
+        """`on_exit` gets the exit code as a shell reports it. `on_stop` reports a job-control stop."""
         self.tasks: dict[int, Tracee] = {}
         self.has_children = False
         self.paused = False
         self.due = math.inf
-        """When `serve` must next be called even if no task has stopped, by `time.monotonic`."""
+        """When the exclusive syscall times out, by `time.monotonic`. `serve` must be called by then."""
         self._event_buffer = context.event_buffer
         self._context = context
         self._dispatcher = SyscallDispatcher(context)
@@ -52,9 +51,9 @@ class PtraceLoop:
         self._on_stop = on_stop
         self._exclusive: Tracee | None = None
         self._deferred: dict[int, int] = {}
-        """Stops that were reported but not yet looked at."""
+        """Wait statuses, by tid, that were put off by a pause or by an exclusive syscall."""
         self._held: dict[int, tuple[int, int]] = {}
-        """Tasks that were looked at but not yet resumed, with how to resume them."""
+        """Tracees whose stop was handled during a pause, with the request and signal to resume them."""
         self._doomed: set[int] = set()
         self._killing_all = False
         self._sleeps = 0
@@ -77,7 +76,7 @@ class PtraceLoop:
         self.has_children = True
 
     def serve(self, until: float) -> bool:
-        """Handle stops until there is none, or until that time. True if more may be waiting."""
+        """Handle stops until none is pending or the time is `until`. Return True if more may be pending."""
         waitpid, options = os.waitpid, ptrace.WAIT_ALL | os.WNOHANG
         while (now := time.monotonic()) < until:
             if now >= self.due:
@@ -127,7 +126,7 @@ class PtraceLoop:
                 self._stopped(self._exclusive.tid, status)
 
     def kill(self, step: int | None = None) -> None:
-        """End the processes of one step, or all, along with any that they are just starting."""
+        """Kill the processes of one step, or of all, and any child of theirs that appears later."""
         if step is None:
             self._killing_all = True
         else:
@@ -155,12 +154,12 @@ class PtraceLoop:
                     return
                 task.may_go_early = False
                 if process.required_stage > process.stage:
-                    task.finish = None  # The call starts again once the filter is in.
+                    task.finish = None  # The syscall restarts after the filter is injected.
                     self._stepper.takes(task)
                 elif exclusive:
                     self._exclusive, self.due = task, time.monotonic() + _MAX_EXCLUSIVE_SECONDS
             elif status == _AT_EXIT:
-                # An event may pause the run only if someone listens, and then the task must still be here.
+                # A listener may pause the run at this event, so resume early only if there is no listener.
                 early = task.may_go_early = self._event_buffer.on_event is None
                 self._dispatcher.leave(task, ptrace.call_result(tid))
                 if self._exclusive is task:
@@ -178,7 +177,7 @@ class PtraceLoop:
             elif event != ptrace.EVENT_STOP:
                 deliver = status >> 8 & 0xFF
             elif status >> 8 & 0xFF in _STOPPING:
-                # A group-stop. LISTEN leaves the task stopped, as it would be untraced, until SIGCONT.
+                # A group-stop. PTRACE_LISTEN leaves the tracee stopped until SIGCONT, as if it were untraced.
                 request = ptrace.LISTEN
                 if tid == process.pid:
                     self._on_stop(process)
@@ -188,10 +187,10 @@ class PtraceLoop:
             else:
                 ptrace.resume(request, tid, deliver)
         except ProcessLookupError:
-            task.may_go_early = False  # It was killed, and its death will be reported next.
+            task.may_go_early = False  # The tracee was killed, and waitpid will report that next.
 
     def _dying(self, tid: int) -> None:
-        """Its descriptors are still open, so a call that it was killed in can be seen through."""
+        """At PTRACE_EVENT_EXIT, finish decoding the tracee's last syscall while its fds are still open."""
         self._deferred.pop(tid, None)
         self._held.pop(tid, None)
         if task := self.tasks.get(tid):
@@ -204,9 +203,9 @@ class PtraceLoop:
         ptrace.resume(ptrace.CONT, tid, 0)
 
     def _cut_off(self, task: Tracee) -> None:
-        """A call is still open here if the task was killed at its entry, and so never made it.
+        """Clean up after a dead tracee, and end any syscall that it was still in.
 
-        Otherwise only a kill during another thread's exec can take a task past the stop at its death.
+        That happens if it was killed at the entry, or if a kill during an exec skipped PTRACE_EVENT_EXIT.
         """
         process = task.process
         if task.finish and process.fd_trackers and process.in_exec:
@@ -228,7 +227,7 @@ class PtraceLoop:
             self._exclusive = None
 
     def _replace_leader(self, leader: Tracee, former_tid: int) -> Tracee:
-        """A thread that calls exec takes over the process's id, and the leader vanishes unreported."""
+        """Handle an exec by a non-leader thread: it takes the leader's tid, and no exit is reported."""
         former = self.tasks.get(former_tid, leader)
         if former is leader or former.process is not leader.process:
             return leader
@@ -240,12 +239,13 @@ class PtraceLoop:
         return task
 
     def _adopt(self, tid: int, parent: TracedProcess | None) -> Tracee | None:
-        """Take in a new task, at its parent's fork event or at its own first stop, whichever comes first."""
+        """Register a new tracee, at its parent's fork event or its own first stop, whichever is first."""
         try:
             status = procfs.status(tid)
         except OSError:
             return None
-        # A parent that is killed at its fork event tells its exit status in place of its child's id.
+        # Check that `tid` is a live tracee: a parent killed at its fork event reports its exit status
+        # instead.
         if (
             int(procfs.field(status, b"TracerPid")) != os.getpid()
             or procfs.field(status, b"State")[:1] in b"ZX"
@@ -271,7 +271,7 @@ class PtraceLoop:
         self._held.pop(tid, None)
         task = self.tasks.pop(tid, None)
         if task is None:
-            return  # An orphan, reported once to its tracer and now again to its new parent.
+            return  # An orphan's exit is reported twice: to its tracer, and to its new parent.
         self._cut_off(task)
         # The kernel reports a thread group's leader last.
         if tid != task.process.pid:

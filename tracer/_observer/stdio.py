@@ -1,4 +1,4 @@
-"""The candidate's standard streams: pipes whose output is recorded, or a terminal."""
+"""The command's standard streams: pipes or a pseudo-terminal, whose output is recorded."""
 
 import fcntl
 import os
@@ -15,7 +15,7 @@ from tracewake.tracer._observer.event_loop import EventLoop
 
 _READ_SIZE = 1 << 16
 _MAX_DRAINED_READS = 64
-"""A background process could keep a pipe full for ever."""
+"""Limits `drain`, which a background process could otherwise keep reading for ever."""
 
 
 class CommandStdio:
@@ -26,9 +26,9 @@ class CommandStdio:
         on_output: Callable[[int, int, bytes], None],
         on_input_taken: Callable[[], None] | None,
     ) -> None:
-        """`on_output` takes the step, 1 or 2, and the bytes.
+        """`on_output` gets the step, the fd (1 or 2) and the bytes.
 
-        With `on_input_taken`, the caller's standard input is not the observer's, and comes through `feed`.
+        If `on_input_taken` is given, stdin arrives through `feed` instead of being inherited.
         """
         self._on_input_taken = on_input_taken
         self._fed: int | None = None
@@ -41,7 +41,7 @@ class CommandStdio:
         self._keys = bytearray()
 
     def open(self, order: ExecCommand) -> tuple[int, int, int]:
-        """The three descriptors for a step. The caller closes them once the child has them."""
+        """Return a step's stdin, stdout and stderr. The caller closes them after the fork."""
         if order.terminal:
             output = self._open_terminal(order.step, order.terminal)
             source = os.dup(output)
@@ -105,7 +105,7 @@ class CommandStdio:
 
     def _open_terminal(self, step: int, terminal: TerminalSettings) -> int:
         if self._terminal is None:
-            # The observer leads the session, so that job control works as it does under a shell.
+            # Make the pty the controlling terminal of the observer's session, which job control needs.
             self._terminal = os.openpty()
             fcntl.ioctl(self._terminal[1], termios.TIOCSCTTY, 0)
             os.set_blocking(self._terminal[0], False)
@@ -152,7 +152,7 @@ class CommandStdio:
         return theirs
 
     def _hand_over(self, descriptor: int) -> None:
-        """Let the candidate open it again, as `> /dev/stderr` does."""
+        """Let the command's user reopen this fd through /proc, as `> /dev/stderr` does."""
         if self._user is not None:
             try:
                 os.fchown(descriptor, self._user, self._user)

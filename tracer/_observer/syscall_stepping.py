@@ -1,7 +1,7 @@
-"""Follows a process from each call to the next, where the filters that it has would let one go unseen.
+"""Stops a process at every syscall with PTRACE_SYSCALL, when its seccomp filters would miss one.
 
-That is so for a moment when it is owed one of the observer's later filters, and for good once it has a
-filter of its own, which outranks the observer's and can refuse a call before there is a stop.
+That is needed briefly while a later filter stage is waiting to be injected. It is needed permanently once the
+process has its own filter, whose ERRNO, TRAP or KILL takes precedence over the observer's stop.
 """
 
 import errno
@@ -24,20 +24,20 @@ class SyscallStepper:
         self._inherited = _count(procfs.read(b"/proc/self/status")) + 1
         self._injections: dict[int, FilterInjection] = {}
         self._entries: dict[int, tuple[int, ...]] = {}
-        """Calls that have been entered, and have not got as far as the observer's filter."""
+        """Syscalls, by tid, that were entered but have not yet had the observer's seccomp stop."""
         if self._inherited > 1 and seccomp.has_listener():
             context.event_buffer.gap(
                 "Tracewake runs under a seccomp filter with a listener, which can let calls pass unseen"
             )
 
     def take_in(self, process: TracedProcess, status: bytes | None = None) -> None:
-        """Learn a new process's filters from its /proc/PID/status. A step's first has only the first."""
+        """Set a new process's stage from the filter count in its /proc/PID/status, or else to the first."""
         added = 0 if status is None else _count(status) - self._inherited
         process.stage = self._stage_after(added)
         process.filters_itself = process.stepped = added > len(self._later)
 
     def takes(self, task: Tracee) -> bool:
-        """At any stop for a call by a stepped process. False if it is for the decoders, as usual."""
+        """Handle a syscall stop of a stepped process. Return False if it should go to the decoders."""
         tid, process = task.tid, task.process
         kind, entry, mark = ptrace.call_stop(tid)
         if tid in self._injections:
@@ -56,14 +56,16 @@ class SyscallStepper:
             self._entries.pop(tid, None)
             return False
         else:
-            ptrace.skip_call(tid, -errno.ENOSYS)  # Its own filter asks for a tracer, and it has none.
+            # The tracee's own filter returned SECCOMP_RET_TRACE. Untraced, that gives ENOSYS.
+            ptrace.skip_call(tid, -errno.ENOSYS)
         return True
 
     def refused(self, task: Tracee, result: int | None) -> bool:
-        """At the end of a call. If its own filter turned that down, it is decoded now, as an attempt."""
+        """At a syscall's exit: if the tracee's own filter refused it, report the attempt and return True."""
         if (entry := self._entries.pop(task.tid, None)) is None:
             return False
-        # A filter can fake a success, and one that traps leaves no result.
+        # The syscall never ran, so a success is false: SECCOMP_RET_ERRNO can return 0, and TRAP sets no
+        # result.
         self._dispatcher.decode_refused(task, entry, -errno.EPERM if succeeded(result) else result)
         return True
 
@@ -97,7 +99,7 @@ class SyscallStepper:
         task.process.stage, task.process.stepped = FilterStage.EVERYTHING, False
 
     def _stage_after(self, added: int) -> FilterStage:
-        """A stage that has no filter at this detail is reached with the one before it."""
+        """Return the stage after `added` injections. A stage with no filter at this detail is skipped."""
         return FilterStage(self._later[added][0] - 1) if added < len(self._later) else FilterStage.EVERYTHING
 
 

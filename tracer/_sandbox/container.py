@@ -1,4 +1,4 @@
-"""The observer as the first process of a container, which the engine has already built around it."""
+"""Docker mode: the observer starts as PID 1 of a container that the engine has already set up."""
 
 import os
 from functools import partial
@@ -16,7 +16,7 @@ _CGROUPS = (b"/sys/fs/cgroup", b"/sys/fs/cgroup/pids", b"/sys/fs/cgroup/memory")
 
 
 class StandardStreams:
-    """The wire to the recorder. It is moved off descriptors 0 and 1, so that nothing else can use it."""
+    """The stream to the recorder. It is moved off fds 0 and 1, where a child or a print could use it."""
 
     def __init__(self) -> None:
         self._input, self._output = os.dup(0), os.dup(1)
@@ -50,7 +50,7 @@ def enter(start: StartRun, recorder: MessageChannel[ObserverCommand]) -> Sandbox
 
 
 def _check_self() -> None:
-    """The recorder has the engine's word for all this. Here is the kernel's."""
+    """Check the container's settings with the kernel. The recorder has only the engine's report."""
     status = dict(line.partition(":\t")[::2] for line in Path("/proc/self/status").read_text().splitlines())
     five = sum(1 << bit for bit in CAPABILITIES.values())
     checks = {

@@ -1,4 +1,4 @@
-"""What entering a sandbox gives the observer."""
+"""Describes the sandbox that the observer has entered."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,16 +6,14 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class SandboxContext:
-    """Where the candidate will run."""
-
     workspace: bytes
     home: bytes
     user: int | None
-    """The user and group that it must become. None keeps the observer's."""
+    """The uid and gid that the command runs as. None keeps the observer's."""
     export: Callable[[], str | None]
-    """Brings the final workspace out, and returns what went wrong, if anything did."""
+    """Copies the final workspace out of the sandbox. Returns an error message, or None."""
     passed_limit: Callable[[], str | None]
-    """Says so if the candidate has run into a limit on processes, memory or disk."""
+    """Returns a message if the run has hit its limit on processes, memory or disk."""
     in_place: bool = False
 
     @property

@@ -1,7 +1,7 @@
-"""No sandbox: the candidate runs in place, as the caller.
+"""Host mode: there is no sandbox, and the command runs as the caller, on the caller's files.
 
-The observer is then one process among others. It signals only those that it traces, and because it
-traces them with EXITKILL, the kernel ends them all when it ends, orphans included.
+The observer is not PID 1 here, and signals only its tracees. PTRACE_O_EXITKILL makes the kernel kill them
+all, orphans included, when the observer exits.
 """
 
 from tracewake.tracer._config.sandbox_settings import SandboxSettings

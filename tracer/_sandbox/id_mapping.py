@@ -1,4 +1,4 @@
-"""Lets the candidate read root's private toolchains, through mounts that show it as their owner."""
+"""Lets the sandbox's user read root's private toolchains, through idmapped mounts that make it the owner."""
 
 import os
 import signal
@@ -17,7 +17,7 @@ _MOUNT_ATTR_IDMAP = 0x100000
 
 
 def mapped_mounts(paths: tuple[bytes, ...]) -> dict[bytes, int]:
-    """A detached mount of each path whose file system can map ids. This needs the caller's /proc."""
+    """Return a detached idmapped mount for each path that supports one. Needs the host's /proc."""
     mounts = {}
     namespaces: dict[tuple[int, int], int] = {}
     with ExitStack() as stack:
@@ -29,7 +29,7 @@ def mapped_mounts(paths: tuple[bytes, ...]) -> dict[bytes, int]:
                     stack.callback(os.close, namespaces[owner])
                 mounts[path] = _mapped_mount(path, namespaces[owner])
             except OSError:
-                continue  # A plain mount still shows all that everyone may read.
+                continue  # The path gets a plain bind mount, where world-readable files still work.
     return mounts
 
 
@@ -40,7 +40,7 @@ def attach(mount: int, target: str) -> None:
 
 def _mapped_mount(path: bytes, namespace: int) -> int:
     mount = libc.syscall("open_tree", libc.AT_FDCWD, path, _OPEN_TREE_CLONE | _AT_RECURSIVE | os.O_CLOEXEC)
-    # Without MS_PRIVATE, what the sandbox mounts on top would also appear on the caller's side.
+    # Without MS_PRIVATE, mounts that the sandbox puts on top of this one would propagate to the host.
     attributes = struct.pack("4Q", _MOUNT_ATTR_IDMAP, 0, libc.MS_PRIVATE, namespace)
     try:
         libc.syscall("mount_setattr", mount, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, attributes, len(attributes))
@@ -51,7 +51,7 @@ def _mapped_mount(path: bytes, namespace: int) -> int:
 
 
 def _user_namespace(user: int, group: int) -> int:
-    """A descriptor of a new namespace that maps these two to the candidate's ids."""
+    """Return the fd of a new user namespace that maps this uid and gid to the sandbox's user."""
     if (child := os.fork()) == 0:
         try:
             libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)

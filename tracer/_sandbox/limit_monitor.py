@@ -1,4 +1,4 @@
-"""Tells whether the kernel has held the candidate to a limit on processes, memory or disk."""
+"""Detects that a run has hit its limit on processes, memory or disk."""
 
 import os
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from tracewake.tracer._config.sandbox_paths import WRITABLE
 
 class LimitMonitor:
     def __init__(self, cgroups: Iterable[bytes], limits: RunLimits) -> None:
-        """Opens the counters now, since the sandbox may not show them. Both versions of cgroups will do."""
+        """Open the cgroup v1 or v2 counters now, because they may not be visible in the sandbox."""
         self._limits = limits
         processes = f"{limits.processes} processes (--max-processes)"
         memory = f"{size(limits.memory_bytes or 0)} of memory (--max-memory)"

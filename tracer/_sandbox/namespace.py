@@ -1,7 +1,7 @@
-"""Moves the observer into new namespaces, as their first process.
+"""Namespace mode: moves the observer into new namespaces, as PID 1.
 
-When that process ends, however it ends, the kernel kills every other one in there and frees the
-sandbox's files. So no run can leave a process or a folder behind.
+When PID 1 exits, for whatever reason, the kernel kills every other process in the namespace and frees the
+sandbox's files. So no run can leave a process or a directory behind.
 """
 
 import fcntl
@@ -35,7 +35,7 @@ _CURE_FOR_USERS = (
 
 
 def enter(start: StartRun, recorder: MessageChannel[ObserverCommand]) -> SandboxContext:
-    """Returns in a new process, inside the sandbox."""
+    """Build the sandbox and fork. Only the child returns, inside the sandbox; the parent waits for it."""
     sandbox = start.sandbox
     is_root = os.geteuid() == 0
     user = NOBODY if is_root else None
@@ -72,8 +72,8 @@ def _unshare(is_root: bool) -> None:
     uid, gid = os.geteuid(), os.getegid()
     libc.syscall("unshare", _NAMESPACES | (0 if is_root else libc.CLONE_NEWUSER))
     if not is_root:
-        # The observer keeps its capabilities in there, and the candidate has none. That is what
-        # closes the observer's memory and descriptors to a candidate with the same user id.
+        # In the new namespace the observer keeps its capabilities and the command has none. That stops the
+        # command from reading the observer's memory and fds, although both have the same uid.
         Path("/proc/self/setgroups").write_bytes(b"deny")
         Path("/proc/self/uid_map").write_bytes(b"%d %d 1" % (NOBODY, uid))
         Path("/proc/self/gid_map").write_bytes(b"%d %d 1" % (NOBODY, gid))

@@ -21,7 +21,7 @@ from tracewake.tracer._config.sandbox_settings import SandboxSettings
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._sandbox import id_mapping, workspace_copy
 
-# While the sandbox is built, the caller's root is at _OLD and the candidate's at _NEW.
+# While the sandbox is built, the host's root is mounted at _OLD and the sandbox's at _NEW.
 _OLD, _NEW = "/old", "/new"
 _SAFE = libc.MS_NOSUID | libc.MS_NODEV
 _DEVICES = ("null", "zero", "full", "random", "urandom", "tty")
@@ -34,13 +34,13 @@ _SYMLINKS = {
     "/var/run": "/run",
 }
 _MAX_SIBLINGS = 1000
-"""Past this many, a second path to the workspace becomes an empty folder instead of a symlink."""
+"""If an alias of the workspace has more siblings, it becomes an empty directory and not a symlink."""
 
 
 def build(
     sandbox: SandboxSettings, user: int | None, disk_bytes: int | None, mapped: dict[bytes, int]
 ) -> None:
-    """`mapped` has a detached mount for some of the project's tools."""
+    """Mount everything and pivot into it. `mapped` has the idmapped mounts of the project's tools."""
     room = f",size={disk_bytes}" if disk_bytes else ""
     umask = os.umask(0o022)
     _set_old_root_aside()
@@ -100,11 +100,11 @@ def _mount_system() -> None:
             os.symlink(os.readlink(_OLD + folder), _NEW + folder)
         elif os.path.isdir(_OLD + folder):
             _bind(_OLD + folder, folder)
-    # Looking up the machine's own name must not turn into a DNS query, which would be a violation.
+    # Without this entry, looking up the host name would send a DNS query, which is a violation.
     hosts = f"127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 {HOSTNAME}\n"
     _replace_setting("hosts", hosts)
     _replace_setting("hostname", f"{HOSTNAME}\n")
-    # Java, ssh and tmux take the home and the shell from here, not from the variables.
+    # Java, ssh and tmux take the home and the shell from /etc/passwd, not from the environment.
     _replace_account("passwd", f"{USER_NAME}:x:{NOBODY}:{NOBODY}:{USER_NAME}:{HOME}:/bin/sh")
     _replace_account("group", f"nogroup:x:{NOBODY}:", keep_existing=True)
 
@@ -135,7 +135,7 @@ def _mount_kernel_folders() -> None:
     for folder in ("/proc", "/sys", "/run", "/var", "/dev/pts"):
         os.mkdir(_NEW + folder)
     libc.mount("proc", _NEW + "/proc", "proc", _SAFE | libc.MS_NOEXEC)
-    with suppress(PermissionError):  # Refused where an outer container covers a part of it.
+    with suppress(PermissionError):  # Refused if an outer container masks a part of /sys.
         libc.mount("sysfs", _NEW + "/sys", "sysfs", _SAFE | libc.MS_NOEXEC | libc.MS_RDONLY)
     for device in _DEVICES:
         _bind(f"{_OLD}/dev/{device}", f"/dev/{device}")
@@ -167,9 +167,9 @@ def _hide(path: str) -> None:
 
 
 def _divert(name: bytes, target: bytes | None) -> list[str]:
-    """Make a path to the workspace's original files lead to their copy, or with no `target`, to nothing.
+    """Redirect a mounted path of the original workspace to `target`, its copy, or with None, hide it.
 
-    Returns the new mounts, which are still writable.
+    Returns the new mount points, which the caller must make read-only.
     """
     path = os.fsdecode(name)
     if not _is_shown(path) or os.path.realpath(_NEW + path) != _NEW + path:
@@ -192,11 +192,11 @@ def _divert(name: bytes, target: bytes | None) -> list[str]:
 
 
 def _remount_without(folder: str, left_out: str) -> None:
-    """A symlink cannot be mounted over a folder, so its parent is built anew from all that is beside it."""
+    """Rebuild a directory on a tmpfs without one entry, so that a symlink can take that entry's place."""
     os.chdir(_NEW + folder)
     found = os.stat(".")
     _tmpfs(folder, f"mode={stat.S_IMODE(found.st_mode):o}")
-    with suppress(OSError):  # A user namespace has only one user.
+    with suppress(OSError):  # A user namespace maps only one uid.
         os.chown(_NEW + folder, found.st_uid, found.st_gid)
     for name in set(os.listdir(".")) - {left_out}:
         with suppress(FileNotFoundError, PermissionError):
@@ -210,21 +210,21 @@ def _remount_without(folder: str, left_out: str) -> None:
 def _add_files_and_links(sandbox: SandboxSettings) -> None:
     for path, content in sandbox.project.files:
         file = Path(_NEW + os.fsdecode(path))
-        with suppress(OSError):  # A mount of the caller's may be in the way.
+        with suppress(OSError):  # A read-only mount may cover the path.
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
     for alias, real in (*sandbox.aliases, *sandbox.project.links):
-        with suppress(OSError):  # It is there already if it lies in a mounted folder.
+        with suppress(OSError):  # The link exists already if it is in a mounted directory.
             os.makedirs(os.path.dirname(_NEW + os.fsdecode(alias)), exist_ok=True)
             os.symlink(real, os.fsencode(_NEW) + alias)
 
 
 def _hand_over_temporary_folders(sandbox: SandboxSettings, user: int) -> None:
-    """Cargo writes beside the link to its registry, and a test may write beside a project in /tmp."""
+    """Chown the parents of links and tools in /tmp and /var/tmp: Cargo and tests create files there."""
     links = (path for path, _ in sandbox.project.links)
     for path in map(os.fsdecode, (*links, *sandbox.project.tools)):
         while (path := os.path.dirname(path)).startswith((f"{HOME}/", f"{VAR_TMP}/")):
-            with suppress(OSError):  # It is a read-only mount.
+            with suppress(OSError):  # The directory is on a read-only mount.
                 os.lchown(_NEW + path, user, user)
 
 
@@ -234,7 +234,7 @@ def _tmpfs(path: str, options: str, flags: int = 0) -> None:
 
 
 def _close(path: str) -> None:
-    """In a user namespace the candidate owns this folder, so only the read-only mount stops a chmod."""
+    """Cover a directory with an empty one. Read-only, or its owner in a user namespace could chmod it."""
     _tmpfs(path, "mode=000", libc.MS_RDONLY)
 
 

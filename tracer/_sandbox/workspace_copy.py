@@ -13,7 +13,7 @@ from tracewake.tracer._kernel import tree
 _ADVICE = "run in a smaller folder, and bring large data in with --mount-ro"
 _SHARED_BY_WORKTREES = (b"objects", b"refs", b"packed-refs", b"reftable", b"shallow", b"info")
 _OWN_TO_CHECKOUT = (b"HEAD", b"index", b"sharedindex.", b"ORIG_HEAD", b"MERGE_")
-"""The starts of their names. The settings, FETCH_HEAD and the logs can hold a URL with a password."""
+"""Name prefixes to copy. Git's config, FETCH_HEAD and logs are left out: a URL there can hold a password."""
 
 
 def fill(old_root: str, source: str, target: str, hidden: list[str], user: int | None) -> None:
@@ -65,7 +65,7 @@ def _copy_some(source: bytes, names: tuple[bytes, ...], target: bytes, user: int
 
 
 def export(destination: int | None) -> str | None:
-    """Into a folder that was opened outside the sandbox. Returns what went wrong, if anything did."""
+    """Copy the workspace to a directory fd opened outside the sandbox. Return an error message or None."""
     if destination is None:
         return None
     top = os.fsencode(WORKSPACE)

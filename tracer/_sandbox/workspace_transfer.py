@@ -1,4 +1,4 @@
-"""Takes the workspace in and sends it back as parcels, from inside a sandbox."""
+"""Receives the workspace over the recorder's channel and sends it back, for Docker and daemon runs."""
 
 import os
 import stat
@@ -18,7 +18,7 @@ _WORKSPACE = os.fsencode(WORKSPACE)
 
 
 def take_in(channel: MessageChannel[ObserverCommand], start: StartRun) -> None:
-    """The workspace comes first, then each copy, which belongs to root and which nobody can write."""
+    """Unpack the workspace, and then each extra directory, which is root's and read-only."""
     limit = start.spec.limits.disk_bytes
     _as_candidate(lambda: _unpack(channel, TreeUnpacker(_WORKSPACE, limit), "the workspace"))
     for path in start.sandbox.copies:
@@ -26,10 +26,10 @@ def take_in(channel: MessageChannel[ObserverCommand], start: StartRun) -> None:
 
 
 def send_back(send: Callable[[Struct], None], start: StartRun) -> str | None:
-    """Returns what went wrong, if anything did."""
+    """Send the final workspace if the caller asked for it. Return an error message or None."""
     if not start.sandbox.sends_back:
         return None
-    # Holes take no room in the sandbox, and would take all of theirs on the way out.
+    # Count apparent sizes: a sparse file is small in the sandbox, but is sent at its full length.
     files = {found.st_ino: found.st_size for _, found in tree.walk(_WORKSPACE) if stat.S_ISREG(found.st_mode)}
     if (limit := start.spec.limits.disk_bytes) and sum(files.values()) > limit:
         return f"its files are longer than the limit of {size(limit)} (--max-disk)"
@@ -50,7 +50,7 @@ def _unpack(channel: MessageChannel[ObserverCommand], unpacker: TreeUnpacker, wh
 
 
 def _as_candidate(action: Callable[[], None]) -> None:
-    """A container's observer may neither chown nor write in the candidate's folders, so a child does it."""
+    """Run `action` in a child as the sandbox's user. A container's root lacks CAP_CHOWN and DAC_OVERRIDE."""
     complaints, complainer = os.pipe()
     if (pid := os.fork()) == 0:
         status = 1

@@ -1,4 +1,4 @@
-"""Gathers the observer's facts into batches, and sends them to the recorder."""
+"""Numbers events, batches them with the record's other streams, and sends the batches to the recorder."""
 
 import math
 import struct
@@ -16,7 +16,7 @@ from tracewake.tracer._ipc.messages import RecordBatch
 from tracewake.tracer._state.tasks import TracedProcess
 
 OBSERVER = TracedProcess(pid=0, step=0, program=b"tracewake")
-"""Stands in for the process in an event that no process of the candidate caused."""
+"""The process named in an event that no tracee caused."""
 
 _EVENTS = StreamName.EVENTS
 _BATCH_ITEMS = 4096
@@ -34,13 +34,13 @@ class EventBuffer:
         """When `flush` should next be called, by `time.monotonic`."""
         self.on_event: Callable[[Event], None] | None = None
         self.watch: Callable[[Event], None] | None = None
-        """Unlike `on_event`, it never pauses the run. It may report events of its own."""
+        """A second listener. Unlike `on_event`, it never pauses the run, but it may add events."""
         self.stored_bytes = 0
-        """About how large the record is."""
+        """An estimate of the record's size so far."""
         self._send = send
         self._started = time.monotonic_ns()
         self._encoder = msgspec.msgpack.Encoder()
-        # Events go last, so that a reader who sees one also finds whatever it refers to.
+        # Events are sent last, so that a reader who sees an event also finds what it refers to.
         order = sorted(StreamName, key=lambda name: name is StreamName.EVENTS)
         self._buffers = {name: bytearray() for name in order}
         self._counts = dict.fromkeys(order, 0)
@@ -121,6 +121,6 @@ class EventBuffer:
         self._contents, self._content_bytes, self.due = [], 0, math.inf
 
     def tell(self, message: msgspec.Struct) -> None:
-        """Send a message, after all that happened before it."""
+        """Flush and then send a message, so that the recorder gets the earlier events first."""
         self.flush()
         self._send(message)

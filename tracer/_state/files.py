@@ -11,11 +11,11 @@ FollowedLinks = tuple[tuple[bytes, bytes], ...]
 
 class ResolvedFile(Struct, frozen=True, gc=False):
     path: bytes
-    """Absolute and free of symlinks, or like `pipe:[12]` for what has no name."""
+    """The absolute path without symlinks, or a name like `pipe:[12]` for a file that has no path."""
     stat: os.stat_result | None
-    """None if there is nothing there."""
+    """None if the file does not exist."""
     handle: bytes
-    """What the observer can open to get at it, while the task is stopped."""
+    """A path by which the observer can open the file while the tracee is stopped."""
     named: bytes | None = None
     links: FollowedLinks = ()
 
@@ -33,9 +33,9 @@ class ResolvedFile(Struct, frozen=True, gc=False):
 
 @dataclass(slots=True, eq=False)
 class FdReuseTracker:
-    """What other threads did to descriptors while one open was in progress."""
+    """The fds that other threads closed or replaced while one open was in progress."""
 
     displaced: dict[int, dict[tuple[bytes, int], ResolvedFile]] = field(default_factory=dict)
-    """For each number, the files that it stood for, by path and `ACCESS_FLAGS`."""
+    """For each fd, the files that it referred to, by path and `ACCESS_FLAGS`."""
     unseen: set[range] = field(default_factory=set)
-    """Numbers that were freed with no look at what they stood for."""
+    """Ranges of fds that were closed without the observer learning their files."""

@@ -1,4 +1,4 @@
-"""The candidate's processes and threads."""
+"""The traced processes and threads."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,23 +11,23 @@ _PATH_MAX = 4096
 _CAP_SYS_ADMIN = 21
 
 ExitHandler = Callable[[int | None], object]
-"""Takes a call's result, or minus its error number, or None if the task was killed first."""
+"""Called when a syscall ends, with its result, -errno, or None if the tracee was killed first."""
 
 
 class UnreadableArgumentError(Exception):
-    """A call's arguments make no sense. The kernel should refuse it too; if not, that is a gap."""
+    """A syscall's arguments are invalid. The kernel should fail the syscall too; if not, there is a gap."""
 
 
 class FilterStage(IntEnum):
-    """How many of the table's calls stop a process. Each stage adds to the last, and children inherit it."""
+    """Which syscalls stop a process. Each stage adds a seccomp filter, and children inherit the stage."""
 
     START = 0
     READING = 1
-    """It has had a descriptor whose bytes are recorded."""
+    """Reads stop too: the process has had an fd whose reads and writes are recorded."""
     WRITING = 2
-    """It has had one of those open for writing."""
+    """Writes stop too: the process has had such an fd open for writing."""
     EVERYTHING = 3
-    """It has had threads, a mapping that mprotect could open up, or a filter of its own."""
+    """close, dup2 and mprotect stop too: it has had threads, a latent mapping or its own filter."""
 
 
 @dataclass(slots=True, eq=False)
@@ -39,39 +39,39 @@ class TracedProcess:
     required_stage: FilterStage = FilterStage.START
     filters_itself: bool = False
     stepped: bool = False
-    """It stops at every call, because it is owed a stage or filters itself."""
+    """Resume with PTRACE_SYSCALL: a seccomp filter is still to be injected, or the tracee has its own."""
     is_first: bool = False
-    """It began a step, and has not run a program yet."""
+    """True for a step's first process, until its first exec."""
     other_threads: int = 0
     in_exec: int = 0
-    """How many of its threads are in an exec, which would end the others."""
+    """The number of threads that are in an exec, which kills the other threads if it succeeds."""
     open_in_doubt: bool = False
-    """A thread ended in an open during an exec. If the exec succeeds, that open was never made."""
+    """A thread died in an open during another's exec. That is a gap unless the exec succeeds."""
     fd_trackers: set[FdReuseTracker] = field(default_factory=set)
-    """One for each open that is in progress, if it has threads."""
+    """One tracker for each open in progress, if the process has several threads."""
     recorded: dict[int, tuple[ResolvedFile, int]] = field(default_factory=dict)
-    """Descriptors last seen to be worth recording, with the file and `Scene.changes` at that time."""
+    """Cache of the fds whose I/O is recorded: the file, and `TraceContext.changes` when it was cached."""
     last_mapped: bytes | None = None
-    """The runtime file that it mapped last. A loader maps each library in several pieces."""
+    """The runtime file mapped last. The loader maps a library several times, and one event is enough."""
     latent_mappings: bool = False
-    """It has mapped a file in a way that a later mprotect could make readable or writable."""
+    """The process has a file mapping that a later mprotect could make readable or writable."""
 
     def needs(self, stage: FilterStage) -> None:
-        """It gets there before it makes any further call, and that includes one that it is entering."""
+        """Have the filters up to `stage` injected before any further syscall, even one being entered."""
         if stage > self.stage:
             self.required_stage, self.stepped = max(stage, self.required_stage), True
 
 
 @dataclass(slots=True, eq=False)
 class Tracee:
-    """One thread."""
+    """One traced thread."""
 
     tid: int
     process: TracedProcess
     finish: ExitHandler | None = None
-    """Set between the entry to a call and its exit."""
+    """The decoder's exit handler, between a syscall's entry and its exit."""
     may_go_early: bool = False
-    """Set at a stop for a call, until the task is resumed. See `resume_at_entry` and `resume_at_exit`."""
+    """True during a syscall stop if a decoder may call `resume_at_entry` or `resume_at_exit`."""
     descriptors: bytes = field(init=False)
 
     def __post_init__(self) -> None:
@@ -82,26 +82,26 @@ class Tracee:
         self.descriptors = b"/proc/%d/fd/" % tid
 
     def resume_at_entry(self) -> None:
-        """Resume it from an entry stop now, and decode the call while the kernel makes it.
+        """Resume the tracee from an entry stop now, so that decoding overlaps with the syscall.
 
-        That is for a call that changes nothing that its decoder looks at. With no other thread, the task's
-        memory and descriptors stay as they are until its exit stop, or the stop at its death, is dealt with.
+        Use only if the syscall changes nothing that its decoder reads. In a single-threaded process, memory
+        and fds then stay the same until the observer has handled the next exit stop or the death.
         """
         if self.may_go_early and not self.process.other_threads:
             self.may_go_early = False
             ptrace.resume(ptrace.SYSCALL, self.tid, 0)
 
     def resume_at_exit(self) -> None:
-        """Resume it from an exit stop now, so that the rest of the decoding costs it no time.
+        """Resume the tracee from an exit stop now, so that it need not wait for the rest of the decoding.
 
-        It cannot get past its next stop before this one is dealt with, so no name can change meanwhile.
+        No path can change meanwhile: a syscall that changes one stops, and waits for this decoder to end.
         """
         if self.may_go_early:
             self.may_go_early = False
             ptrace.resume(ptrace.SYSCALL if self.process.stepped else ptrace.CONT, self.tid, 0)
 
     def ids(self) -> tuple[list[int], list[int]]:
-        """Of its process and of itself, in each PID namespace from the observer's down to its own."""
+        """Return the thread's pids and tids: one of each per PID namespace, from the observer's inwards."""
         return procfs.ids(procfs.status(self.tid))
 
     def may_mount(self) -> bool:

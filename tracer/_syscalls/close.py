@@ -1,8 +1,8 @@
-"""Calls that free a descriptor's number: close, close_range, dup2 and dup3.
+"""Syscalls that free an fd number: close, close_range, dup2 and dup3.
 
-An open is judged by the descriptor that it returned. Another thread could use that descriptor and put a
-harmless file in its place before the observer has looked. These calls are the only way to do that, so
-in a process with threads each runs alone, and shows the opens in progress what it displaces.
+The observer identifies an opened file by the returned fd. Before it looks, another thread could use that fd
+and replace it with a harmless file. Only these syscalls can do that, so in a multi-threaded process each runs
+exclusively, and tells the opens in progress which file it closed.
 """
 
 import fcntl
@@ -18,7 +18,7 @@ ACCESS_FLAGS = os.O_ACCMODE | os.O_PATH
 
 @dataclass(frozen=True, slots=True)
 class CloseFd:
-    """Each field is the position of an argument."""
+    """Decodes the closing of an fd, or of a range of fds. Each field is the position of an argument."""
 
     first: int
     last: int | None = None

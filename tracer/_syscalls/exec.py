@@ -1,4 +1,4 @@
-"""execve, and every file that the kernel loads for it."""
+"""execve and execveat, with the interpreters and the dynamic loader that the kernel loads for them."""
 
 import os
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class ExecuteProgram:
 
     def __call__(self, call: Syscall) -> ExitHandler | None:
         if self.place.flags and call.integer(self.place.flags) & AT_EXECVE_CHECK:
-            # It only asks whether the file may be run, as access() does.
+            # AT_EXECVE_CHECK only asks whether the file may be run, as access() does.
             return ReadMetadata(self.place)(call) if call.context.detail is DetailLevel.ALL else None
         file = call.locate(self.place)
         interpreters = _interpreters(call, file)
@@ -46,7 +46,7 @@ class ExecuteProgram:
             process.program = os.path.basename(file.named or file.path)
             process.latent_mappings = False
             process.last_mapped = None
-            # The kernel's word on what runs stands beside what the name and the #! lines promised.
+            # If /proc/PID/exe is neither the named file nor one of its interpreters, report it too.
             promised = any(known.is_same(loaded.program.stat) for known in (file, *interpreters))
             for interpreter in interpreters if promised else [*interpreters, loaded.program]:
                 call.report(Operation.EXECUTE, interpreter, 0, interpreter=True)
@@ -73,14 +73,14 @@ def _loaded(call: Syscall) -> _LoadedProgram:
 
 
 def _look_at_inherited(call: Syscall) -> None:
-    """A step can be given descriptors that no traced open has shown."""
+    """Stop reads and writes if the step inherited an fd whose I/O is recorded: no open announces it."""
     for number in os.listdir(call.task.descriptors):
         if not call.context.is_runtime(call.context.resolver.descriptor(call.task, int(number)).path):
             call.task.process.needs(FilterStage.WRITING)
 
 
 def _interpreters(call: Syscall, file: ResolvedFile) -> list[ResolvedFile]:
-    """A script's interpreter can itself be a script."""
+    """Return the chain of #! interpreters of a script. An interpreter can itself be a script."""
     resolver = call.context.resolver
     found: list[ResolvedFile] = []
     while file.is_file and len(found) < _MAX_INTERPRETERS and (name := _shebang(file)):

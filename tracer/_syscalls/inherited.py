@@ -1,4 +1,4 @@
-"""Reports the file that a command gets as its standard input, which it reads without ever opening it."""
+"""Reports the file that a command inherits as standard input, which it can read without an open."""
 
 from tracewake.records import Operation
 from tracewake.tracer._fs.resolver import lstat
@@ -12,7 +12,7 @@ def report_inherited(context: TraceContext, process: TracedProcess, order: ExecC
     """Without this event, `tracewake run -- cat < answers.txt` would get past a rule that denies the file."""
     path = order.input_file
     assert path is not None
-    # In a sandbox, a path from outside the workspace would lead to another file or to none.
+    # In a sandbox, a host path outside the workspace leads to another file or to none.
     is_here = context.in_place or path.startswith(context.own_prefixes[0])
     file = ResolvedFile(path, lstat(path) if is_here else None, path)
     call = Syscall(context, Tracee(process.pid, process), "stdin", ())

@@ -1,4 +1,4 @@
-"""Calls that look at a file, or change it, without opening it."""
+"""Syscalls that read or change a file's metadata or size: stat, chmod, xattrs, truncate and the like."""
 
 import os
 import time
@@ -23,7 +23,7 @@ class ReadMetadata:
     def __call__(self, call: Syscall) -> ExitHandler | None:
         file = call.locate(self.place)
         if file.named is None and call.context.is_runtime(file.path):
-            return None  # The descriptor's open is already on record.
+            return None  # An fstat of a runtime file adds nothing to the event of its open.
 
         def finish(result: int | None) -> None:
             call.task.resume_at_exit()
@@ -40,7 +40,7 @@ def watch(call: Syscall) -> ExitHandler | None:
 
 @dataclass(frozen=True, slots=True)
 class WriteMetadata:
-    """A change of mode, owner, times, flags or extended attributes."""
+    """Decodes a change of mode, owner, times, flags or extended attributes."""
 
     place: PathArg
 
@@ -87,7 +87,7 @@ class TruncateFile:
 
 
 def allocate(call: Syscall) -> ExitHandler | None:
-    """fallocate grows a file, or with most of its flags zeroes or cuts out a part."""
+    """Decode fallocate, which grows a file, or with most flags zeroes or removes a range of it."""
     file = call.locate(PathArg(directory=0))
     if not file.path.startswith(b"/"):
         return None
@@ -101,7 +101,7 @@ def allocate(call: Syscall) -> ExitHandler | None:
 
 
 def _changed_since(file: ResolvedFile, began: int) -> bool:
-    """Every change of an attribute moves ctime, but only as finely as the kernel's tick."""
+    """Whether the file's ctime shows a change since `began`. ctime is only as fine as the kernel's tick."""
     now = lstat(file.path)
     if not file.is_same(now):
         try:

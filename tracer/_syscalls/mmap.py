@@ -1,4 +1,4 @@
-"""Files mapped into memory, whose bytes then move with no system call."""
+"""mmap and mprotect. A mapping is reported as an access, because using it takes no further syscall."""
 
 import mmap
 import re
@@ -21,7 +21,7 @@ class FileMapping(NamedTuple):
     start: int
     end: int
     readable: bool
-    """On both processors a page that can be written or run can also be read."""
+    """True for any access: on both architectures a writable or executable page can also be read."""
     writes_through: bool
     path: bytes
     inode: int
@@ -44,9 +44,9 @@ def file_mappings(tid: int) -> Iterator[FileMapping]:
 
 
 def map_file(call: Syscall) -> ExitHandler | None:
-    """mmap. The filter has already let anonymous mappings through."""
+    """Decode mmap. Anonymous mappings do not get here: the seccomp filter allows them."""
     task, resolver = call.task, call.context.resolver
-    # A loader's first piece of a library has an event, and the fixed pieces that follow have none.
+    # Resuming early means an exit stop. A loader's MAP_FIXED mappings give no event, so they need none.
     if not call.arguments[3] & _MAP_FIXED:
         task.resume_at_entry()
     handle, text = resolver.link_of(task, call.arguments[4] & 0xFFFFFFFF)
@@ -75,7 +75,7 @@ def map_file(call: Syscall) -> ExitHandler | None:
 
 
 def protect(call: Syscall) -> ExitHandler | None:
-    """mprotect, which can make a mapping readable or writable that was not."""
+    """Decode mprotect, which can make a file mapping readable or writable after the mmap."""
     if not call.task.process.latent_mappings:
         return None
     start, end, protection = call.arguments[0], call.arguments[0] + call.arguments[1], call.integer(2)

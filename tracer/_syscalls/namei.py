@@ -1,6 +1,6 @@
-"""Calls that make, remove or move names.
+"""Syscalls that create, remove or move directory entries: mkdir, unlink, link, rename and the like.
 
-Each runs alone, and its effect is confirmed afterwards: the kernel does not say which name it used.
+They return no fd to show which file they acted on. So each runs exclusively, and is confirmed by lstat.
 """
 
 import errno
@@ -23,7 +23,7 @@ _RENAME_EXCHANGE = 2
 
 @dataclass(frozen=True, slots=True)
 class MakeName:
-    """mkdir, mknod and symlink."""
+    """Decodes mkdir, mknod and symlink. `text` is the position of a symlink's target."""
 
     operation: Operation
     place: PathArg
@@ -43,7 +43,7 @@ class MakeName:
             if operation is Operation.MKDIR and made:
                 placeholder = call.mark_placeholder(made)
             elif operation is Operation.MKDIR and result == -errno.EEXIST and call.is_building_sandbox():
-                operation = Operation.METADATA  # The sandbox only made sure of a folder to mount over.
+                operation = Operation.METADATA  # A nested sandbox only checked that a mount point exists.
             call.report(
                 operation, file, result, by_name=True, text=text, creating=True, placeholder=placeholder
             )
@@ -62,7 +62,7 @@ class RemoveName:
         file = call.locate(self.place)
         version = call.context.snapshotter.before_loss(file)
         identity = call.context.inodes.find(file.stat)
-        # A folder can be removed only when it is empty.
+        # A directory counts as empty, because rmdir fails otherwise.
         is_empty = file.is_directory or (file.stat is not None and not file.stat.st_size)
         placeholder = identity.placeholder if identity and is_empty and not identity.moved else None
 
@@ -151,7 +151,7 @@ def _moved(
         inodes.removed(target)
     inodes.renamed(source, target.path)
     call.context.snapshotter.record(version and replace(version, path=target.path))
-    # What a folder holds changes its name too, and the policy may say something of either name.
+    # Renaming a directory renames everything in it, and the policy may cover any old or new path.
     carried = _below(source, target) | (_below(target, source) if exchange else {})
     for old, (new, found) in carried.items():
         file = ResolvedFile(old, found, new)
@@ -171,7 +171,7 @@ def _moved(
 
 
 def _below(old: ResolvedFile, new: ResolvedFile) -> dict[bytes, tuple[bytes, os.stat_result]]:
-    """For a folder that has just moved, each former name below it, with the name and file of now."""
+    """Map each old path under a directory that has just moved to its new path and its stat."""
     entries = tree.walk(new.handle) if old.is_directory and new.handle == new.path else ()
     return {old.path + path[len(new.handle) :]: (path, found) for path, found in entries}
 

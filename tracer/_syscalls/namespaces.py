@@ -1,4 +1,4 @@
-"""Calls by which a candidate starts threads, or builds a sandbox of its own. None gives an event."""
+"""Syscalls that start threads or build a nested sandbox. They change how the observer traces."""
 
 import os
 from contextlib import suppress
@@ -31,11 +31,11 @@ def clone(call: Syscall) -> ExitHandler | None:
 
 
 def seccomp(call: Syscall) -> ExitHandler | None:
-    """Both this and prctl have the filter in their third argument. Libraries probe with none."""
+    """Decode seccomp or PR_SET_SECCOMP. The third argument is the filter, or null in a feature probe."""
     process = call.task.process
     if call.arguments[2] and _watch_closely(call) and not process.filters_itself:
         process.filters_itself = process.stepped = True
-        # The filter may be for every thread, and each is stepped only from its next stop.
+        # With TSYNC the filter applies to all threads. Interrupt them, or stepping would start too late.
         for tid in map(int, os.listdir(f"/proc/{process.pid}/task")):
             if tid != call.task.tid:
                 with suppress(ProcessLookupError):
@@ -52,13 +52,13 @@ def prctl(call: Syscall) -> ExitHandler | None:
     if option != libc.PR_SET_DUMPABLE:
         return UNKNOWN_REQUEST(call)
     if not call.arguments[1] and call.context.in_place and os.geteuid():
-        # An observer with no more rights than the candidate could no longer read its memory or descriptors.
+        # Fake PR_SET_DUMPABLE 0: an unprivileged observer could no longer read the memory or the fds.
         ptrace.skip_call(call.task.tid, 0)
     return None
 
 
 def rearrange(call: Syscall) -> ExitHandler:
-    """Any call that changes which file a name leads to, by mounts or by a new root."""
+    """Decode a syscall that changes how paths resolve: mount, unshare, chroot and the like."""
     call.exclusive = True
     mounts, before = _mounts(call), own_table()
     mounts.learn(call.task)
@@ -79,14 +79,14 @@ def name_host(call: Syscall) -> ExitHandler | None:
 
 
 def _watch_closely(call: Syscall) -> bool:
-    """False if that takes a further filter, after which the call starts again."""
+    """Require the last filter stage. Return False if the syscall will restart after an injection."""
     process = call.task.process
     process.needs(FilterStage.EVERYTHING)
     return process.stage is FilterStage.EVERYTHING
 
 
 def _mounts(call: Syscall) -> MountTranslator:
-    """From here on a name or a descriptor of any process may lead through mounts of the candidate's."""
+    """Switch to the nested resolver for the rest of the run: any path or fd may now use a new mount."""
     context = call.context
     if not isinstance(context.resolver, NestedPathResolver):
         context.resolver = NestedPathResolver(context.resolver)

@@ -1,4 +1,4 @@
-"""Calls that name a socket address."""
+"""Syscalls that take a socket address: connect, bind, listen and the sends."""
 
 import socket
 import struct
@@ -24,7 +24,7 @@ _MMSGHDR_SIZE = 64
 def connect(call: Syscall) -> ExitHandler | None:
     raw = _raw_address(call, call.arguments[1], call.integer(2))
     if raw[:2] == bytes(2):
-        return lambda result: call.confirm()  # AF_UNSPEC only dissolves an association.
+        return lambda result: call.confirm()  # AF_UNSPEC only disconnects the socket.
     address = _address(call, raw, FollowMode.FOLLOW)
 
     def finish(result: int | None) -> None:
@@ -32,7 +32,7 @@ def connect(call: Syscall) -> ExitHandler | None:
         if result is not None:
             call.confirm(result < 0 or _still_leads(call, address))
             if address.path.endswith(b":%d" % (call.context.service_port or -1)):
-                # This only names the client in the journal's events, so a failure costs no evidence.
+                # The port only attributes service requests to a process, so a failure here is no gap.
                 with suppress(OSError), _socket(call) as client:
                     call.context.service_clients[client.getsockname()[1]] = call.task.process
 
@@ -54,7 +54,7 @@ def bind(call: Syscall) -> ExitHandler:
 
 
 def listen(call: Syscall) -> ExitHandler | None:
-    """On a socket that was never bound, listen binds it to a port of the kernel's choice."""
+    """Decode listen, which binds a socket that is still unbound to a port that the kernel picks."""
     call.context.resolver.link_of(call.task, call.integer(0))
     try:
         with _socket(call) as server:
@@ -76,7 +76,7 @@ def send_to(call: Syscall) -> ExitHandler | None:
 
 @dataclass(frozen=True, slots=True)
 class SendMessages:
-    """sendmsg, or with `count` sendmmsg."""
+    """Decodes sendmsg, or sendmmsg if `count` is the position of its message count."""
 
     count: int | None = None
 
@@ -108,7 +108,7 @@ def _sending(call: Syscall, addresses: list[ResolvedFile | None], batch: bool = 
 
 
 def _is_served_by_run(call: Syscall, address: ResolvedFile, result: int | None) -> bool:
-    """Another program can take over a Unix socket's name, so the kernel is asked who answered."""
+    """Whether the run itself serves this Unix socket. SO_PEERCRED decides: a path can be taken over."""
     membership = call.context.membership
     if result is None or address.path not in membership.bound_sockets:
         return False
@@ -120,7 +120,7 @@ def _is_served_by_run(call: Syscall, address: ResolvedFile, result: int | None) 
 
 
 def _still_leads(call: Syscall, address: ResolvedFile) -> bool:
-    """A symlink on the way to a socket can be swapped during the call, or lie in a closed folder."""
+    """Whether a socket's path still resolves as at entry. A symlink could be swapped during the syscall."""
     if address.named is None:
         return True
     resolver = call.context.resolver
@@ -139,7 +139,7 @@ def _raw_address(call: Syscall, pointer: int, length: int) -> bytes:
 def _address(call: Syscall, raw: bytes, last: FollowMode) -> ResolvedFile:
     (family,) = struct.unpack_from("H", raw)
     port = int.from_bytes(raw[2:4])
-    # UDP over IPv4 takes AF_UNSPEC for AF_INET.
+    # An IPv4 UDP socket treats AF_UNSPEC as AF_INET.
     if family in (socket.AF_INET, socket.AF_UNSPEC) and len(raw) >= 8:
         return _nameless(f"{socket.inet_ntop(socket.AF_INET, raw[4:8])}:{port}".encode())
     if family == socket.AF_INET6 and len(raw) >= 24:

@@ -1,4 +1,4 @@
-"""open and its relatives. The file's identity comes from the descriptor that the kernel returned."""
+"""open, openat, openat2 and creat. The file is identified by the fd that the kernel returned."""
 
 import errno
 import os
@@ -39,7 +39,7 @@ _ACCESS = {
 class OpenFile:
     place: PathArg
     flags: int | None = None
-    """The argument that holds them. With neither this nor `how`, the call is creat."""
+    """Position of the flags argument. openat2 has `how` instead, and creat has neither."""
     how: int | None = None
 
     def __call__(self, call: Syscall) -> ExitHandler:
@@ -62,12 +62,12 @@ class OpenFile:
 
 
 def _finish_reading(place: PathArg, call: Syscall, text: bytes, flags: int, result: int | None) -> None:
-    """Most opens change nothing and have no other thread to fear, and most of those go no roundabout way."""
+    """Fast path for a read-only open in a single-threaded process. Skips the path walk if it can."""
     task, context = call.task, call.context
     resolver, seen = context.resolver, context.repeats.get((text, flags))
     handle, path = resolver.link_of(task, result) if result is not None and result >= 0 else (b"", None)
     if seen and (result == -errno.ENOENT if seen.errno else path == seen.path):
-        # Every process opens the same system files. The kernel's answer is the same, and so is the event.
+        # An immutable system file was opened before with the same result, so repeat that event.
         task.resume_at_exit()
         context.event_buffer.event(
             task.process, call.name, seen.operation, seen.path, seen.errno, seen.named, None, None, seen.extra
@@ -75,7 +75,7 @@ def _finish_reading(place: PathArg, call: Syscall, text: bytes, flags: int, resu
     elif result is not None and path and _is_direct(place, call, text, flags, path):
         if not flags & os.O_DIRECTORY:
             task.process.needs(_READING)
-        # In a sandbox only the candidate changes names, and no folder is closed to the observer.
+        # In host mode an untraced program could replace the path, so stat the fd before resuming.
         found = os.stat(handle) if context.in_place else None
         task.resume_at_exit()
         file = ResolvedFile(path, found or lstat(path), path, text)
@@ -88,7 +88,7 @@ def _finish_reading(place: PathArg, call: Syscall, text: bytes, flags: int, resu
         try:
             name = call.anchor(place, text)
         except (UnreadableArgumentError, OSError) as error:
-            # An empty name, or a descriptor that is no folder, leads nowhere. A dead task made no call.
+            # No file was reached: the path is empty, the dirfd is invalid, or the tracee died first.
             if result is None or (result < 0 and isinstance(error, UnreadableArgumentError)):
                 return
             raise
@@ -96,7 +96,7 @@ def _finish_reading(place: PathArg, call: Syscall, text: bytes, flags: int, resu
 
 
 def _is_direct(place: PathArg, call: Syscall, text: bytes, flags: int, path: bytes) -> bool:
-    """Whether the name led to this path with no link, and the path will still lead to the file."""
+    """Whether `text` led to `path` without a symlink, and `path` is a live file outside the runtime."""
     if call.context.resolver.is_nested or call.context.is_runtime(path) or path.endswith(DELETED):
         return False
     if text.startswith(b"/"):
@@ -133,11 +133,11 @@ class _PendingOpen:
         self.version: FileState | None = None
         self.fd_tracker: FdReuseTracker | None = None
         changes, threaded = flags & _CHANGES, call.task.process.other_threads
-        # Another thread could change where the name leads before the call has returned.
+        # Resolve at entry if the open may change the file, or another thread could redirect the path.
         self.promised = self._resolve() if changes or threaded else None
         if changes and (before := self.promised):
             self.before = before
-            # Opening a FIFO or a device can wait for another task, so that must not hold the others.
+            # Opening a FIFO or a device can block until another tracee acts, so it must not be exclusive.
             call.exclusive = before.stat is None or before.is_file
             snapshotter = call.context.snapshotter
             self.version = (
@@ -195,10 +195,10 @@ class _PendingOpen:
             repeats[self.name[1], self.flags] = event
 
     def _route(self, file: ResolvedFile, is_runtime: bool) -> FollowedLinks:
-        """The symlinks on the way. This is the last thing for which the task has to stay stopped."""
+        """Return the symlinks that the open followed, and resume the tracee, which is not needed after."""
         call, (start, text) = self.call, self.name
         spelt = text if text.startswith(b"/") else start + b"/" + text
-        # A pipe or a memory file has no path, so only the links on the way tell whose it is.
+        # A pipe or a memfd has no path, so only the /proc link that led to it shows whose it is.
         is_system_file = is_runtime and file.path.startswith(b"/")
         if (
             spelt == file.path
@@ -211,7 +211,7 @@ class _PendingOpen:
         named = self.promised or self._resolve()
         call.task.resume_at_exit()
         if named.path != file.path and not named.is_same(file.stat):
-            # Another thread changed the name, a link or the descriptor. Either file may be the one.
+            # Another thread changed the path, a symlink or the fd. Either file may have been opened.
             self._attempted(named, None)
         return named.links
 
@@ -219,7 +219,7 @@ class _PendingOpen:
         if self.flags & _TMPFILE:
             file = replace(file, path=file.path.rstrip(b"/") + b"/#", stat=None)
         if result == -errno.EEXIST and self.call.is_building_sandbox():
-            # That is how a sandbox makes sure of a file to mount over, and it could not have changed one.
+            # A nested sandbox is checking that a mount point exists. O_EXCL cannot change an existing file.
             return self.call.report(Operation.METADATA, file, result)
         if result is None and self.flags & os.O_CREAT and file.stat is None:
             self.call.report(Operation.CREATE, file, None, creating=True)
@@ -234,7 +234,7 @@ class _PendingOpen:
         return bool(self.flags & (os.O_CREAT if file.stat is None else os.O_TRUNC))
 
     def _changed(self, file: ResolvedFile, result: int) -> dict[str, Any]:
-        """Reports that the file was created or truncated. Returns extra fields for the open's events."""
+        """Report that the file was created or truncated. Return extra fields for the open's events."""
         call, before, inodes = self.call, self.before, self.call.context.inodes
         assert file.stat is not None
         if self.flags & _TMPFILE:
@@ -254,7 +254,7 @@ class _PendingOpen:
         return {}
 
     def _check_fd_reuse(self, fd_tracker: FdReuseTracker, descriptor: int) -> None:
-        """A file that had this number during the call may be the one that was opened."""
+        """Report each file that had this fd number during the open, since it may be the one opened."""
         if any(descriptor in numbers for numbers in fd_tracker.unseen):
             self.call.gap("closed a descriptor in one thread while another thread was opening it")
         for (_, flags), file in fd_tracker.displaced.get(descriptor, {}).items():

@@ -1,4 +1,4 @@
-"""Calls that move bytes through descriptors: reads, writes, copies within the kernel, and ioctls."""
+"""Syscalls that move bytes through fds: reads, writes, copies within the kernel, and ioctls."""
 
 import errno
 import struct
@@ -28,7 +28,7 @@ _restyle = WriteMetadata(PathArg(directory=0))
 
 @dataclass(frozen=True, slots=True)
 class TransferBytes:
-    """Each field is the argument that holds the descriptor."""
+    """Decodes a read, a write or a copy. Each field is the position of an fd argument."""
 
     source: int | None = None
     sink: int | None = None
@@ -41,7 +41,7 @@ class TransferBytes:
 
         def finish(result: int | None) -> None:
             call.task.resume_at_exit()
-            # A transfer that fails is no new attempt: the open was the attempt, and was judged.
+            # Most failures are not reported: the open that gave this fd was already judged as the attempt.
             moved = result is not None and result > 0
             if source and moved:
                 call.report(_READ, source, result, None, result)
@@ -69,12 +69,12 @@ def _worth_reporting(call: Syscall, position: int) -> ResolvedFile | None:
 
 
 def receive(call: Syscall) -> None:
-    """recvmsg can bring any descriptor."""
+    """Decode recvmsg, which can deliver any fd (SCM_RIGHTS), so reads and writes must stop from now on."""
     call.task.process.needs(FilterStage.WRITING)
 
 
 def control(call: Syscall) -> ExitHandler | None:
-    """ioctl. The filter has already let the terminal requests through."""
+    """Decode ioctl. Terminal and socket requests do not get here: the seccomp filter allows them."""
     request = call.arguments[1] & 0xFFFFFFFF
     if request in ATTRIBUTE_IOCTLS:
         return _restyle(call)

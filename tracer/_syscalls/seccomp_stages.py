@@ -1,7 +1,7 @@
-"""The seccomp filters that the table gives: one to start with, and those that a process earns later.
+"""Builds the seccomp filters from the table: the first one, and one for each later `FilterStage`.
 
-A stop is what tracing costs, and a filter sees only numbers. So calls that matter only to some processes
-are left out of the first filter, and a further one is added to a process when it comes to need them.
+Stops are the main cost of tracing, and a filter cannot tell which file an fd refers to. So the first filter
+lets read, write and close pass, and a further filter is injected when a process needs it.
 """
 
 from tracewake.records._format.model import DetailLevel
@@ -22,7 +22,7 @@ def first(architecture: Architecture, detail: DetailLevel) -> bytes:
 
 
 def later(architecture: Architecture, detail: DetailLevel) -> list[tuple[FilterStage, bytes]]:
-    """They are always added in this order, so the kernel's count of a process's filters says which it has."""
+    """Return the later filters in the order of injection, so a process's filter count gives its stage."""
     stages = (
         (stage, _stops(architecture, detail, stage))
         for stage in FilterStage

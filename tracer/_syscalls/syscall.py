@@ -1,4 +1,4 @@
-"""One system call in progress, and the ways in which a decoder reads it and reports on it."""
+"""`Syscall`, through which a decoder reads a stopped syscall's arguments and reports events."""
 
 import errno
 import os
@@ -28,7 +28,7 @@ AT_SYMLINK_FOLLOW = 0x400
 AT_EMPTY_PATH = 0x1000
 
 INTERRUPTED = frozenset({-errno.EINTR, *range(-516, -511)})
-"""With the kernel's own codes for a call that it would restart."""
+"""EINTR, and the kernel's internal ERESTART codes, which a tracer sees for an interrupted syscall."""
 _MISSING = (-errno.ENOENT, -errno.ENOTDIR)
 _READS = frozenset({Operation.OPEN_READ, Operation.METADATA})
 _CONTENT_READS = frozenset({Operation.OPEN_READ, Operation.READ, Operation.MAP_READ})
@@ -37,7 +37,7 @@ _PRIVATE_PROC_FILE = re.compile(rb"/(environ|mem|fd/.*|map_files/.*)\Z")
 
 @dataclass(slots=True)
 class TraceContext:
-    """What all the decoders of one run share."""
+    """The state that all the decoders of one run share."""
 
     resolver: PathResolver
     inodes: InodeTracker
@@ -45,28 +45,28 @@ class TraceContext:
     event_buffer: EventBuffer
     runtime_prefixes: tuple[bytes, ...]
     own_prefixes: tuple[bytes, ...]
-    """The candidate's own folders, which are not runtime even if they lie inside it."""
+    """The workspace and /dev/shm, which are not runtime directories even if they lie inside one."""
     detail: DetailLevel = DetailLevel.IO
     in_place: bool = False
-    """There is no sandbox: the observer has only the caller's rights, and other programs are at work."""
+    """Host mode: the observer has only the caller's permissions, and untraced programs change files too."""
     service_port: int | None = None
     changes: int = 0
-    """Goes up with each call that may have made a path stand for another file."""
+    """Counts the exclusive syscalls, which may change what a path refers to. Invalidates cached fds."""
     repeats: dict[tuple[bytes, int], Event] = field(default_factory=dict)
-    """The one event that opening a name in a read-only folder gave, by that name and the flags."""
+    """Cache of the events for opens in immutable directories, by path argument and flags."""
     service_clients: dict[int, TracedProcess] = field(default_factory=dict)
-    """Who connected to the service, by the client's port."""
+    """The process behind each connection to the fake service, by client port."""
     membership: RunMembership = field(default_factory=RunMembership)
 
     def is_runtime(self, path: bytes) -> bool:
-        """Bytes that move to or from these are not recorded. Opening one still is."""
+        """Whether this is a system file, a toolchain's or a pipe, whose reads and writes are not recorded."""
         if path.startswith(self.runtime_prefixes):
             return not path.startswith(self.own_prefixes)
         return not path.startswith(b"/")
 
 
 AnchoredName = tuple[bytes, bytes]
-"""The folder that a name starts from, and the name as the program gave it."""
+"""The directory that a path argument starts from, and the argument as the program gave it."""
 
 
 def error_name(result: int) -> str:
@@ -74,7 +74,7 @@ def error_name(result: int) -> str:
 
 
 def _as_probe(operation: Operation, file: ResolvedFile, creating: bool) -> int | None:
-    """The error that a call which was cut short was heading for, if it could only have been a probe."""
+    """Return the error that an unfinished syscall would have got, if it could only have been a probe."""
     if operation is Operation.MKDIR:
         return -errno.EEXIST if file.stat else None
     return None if file.stat or creating or not file.path.startswith(b"/") else -errno.ENOENT
@@ -89,11 +89,11 @@ class Syscall:
         self.name = name
         self.arguments = arguments
         self.exclusive = False
-        """Set by a decoder to hold every other task at its next stop until this call returns."""
+        """A decoder sets this to hold every other tracee at its next stop until this syscall returns."""
         self._seen: tuple[tuple[int, bytes], ...] = ()
 
     def integer(self, position: int) -> int:
-        """The kernel ignores the upper half of an `int` argument, so the observer must too."""
+        """Return an `int` argument. Like the kernel, ignore the upper half of the register."""
         value = self.arguments[position] & 0xFFFFFFFF
         return value - 0x100000000 if value & 0x80000000 else value
 
@@ -109,7 +109,7 @@ class Syscall:
         return data
 
     def locate(self, place: PathArg) -> ResolvedFile:
-        """The file that this place stands for, right now."""
+        """Resolve a path or fd argument to the file that it refers to now."""
         flags = 0 if place.flags is None else self.integer(place.flags)
         optional = place.name is None or place.name_is_optional or flags & AT_EMPTY_PATH
         text = (
@@ -132,7 +132,7 @@ class Syscall:
         if not text:
             if not self._has_empty_path_flag():
                 raise UnreadableArgumentError("a name is empty", errno.ENOENT)
-            # The trailing slash has the descriptor's link followed even with O_NOFOLLOW.
+            # The trailing slash makes the resolver follow the fd's link even with O_NOFOLLOW.
             directory = self._directory(place)
             return b"/", b"/proc/thread-self/" + (b"cwd/" if directory == AT_FDCWD else b"fd/%d/" % directory)
         if text.startswith(b"/"):
@@ -140,7 +140,7 @@ class Syscall:
         return self.context.resolver.start_of(self.task, self._directory(place)), text
 
     def _has_empty_path_flag(self) -> bool:
-        """With O_EMPTYPATH and an empty name, openat opens its descriptor's file again."""
+        """Whether this is an openat with O_EMPTYPATH, for which an empty path reopens the dirfd's file."""
         if self.name == "openat2":
             return bool(int.from_bytes(self.memory(self.arguments[2], 8), "little") & O_EMPTYPATH)
         return self.name == "openat" and bool(self.arguments[2] & O_EMPTYPATH)
@@ -162,7 +162,7 @@ class Syscall:
         creating: bool = False,
         **extra: Any,
     ) -> Event:
-        """Report on a file's content or attributes, or with `by_name` on the name alone."""
+        """Add an event about a file. `by_name` means only its directory entry, so hard links are ignored."""
         path = file.path
         if not by_name and file.stat and (identity := self.context.inodes.find(file.stat)):
             if identity.linked or identity.moved or not identity.made:
@@ -234,19 +234,19 @@ class Syscall:
         return identity.placeholder
 
     def gap(self, what: str) -> None:
-        """`what` continues a sentence that starts with the program's name."""
+        """Record a gap. `what` continues a sentence that starts with the program's name."""
         process = self.task.process
         self.context.event_buffer.gap(f"{decode(process.program)} {what}", process, self.name)
 
     def confirm(self, effect_is_there: bool = True) -> None:
-        """Another thread can rewrite an argument between the observer's reading and the kernel's."""
+        """Record a gap if the effect is missing, or another thread rewrote an argument after it was read."""
         if not effect_is_there:
             self.gap(f"called {self.name}, and its effect could not be confirmed where its arguments pointed")
         elif not self._is_unchanged():
             self.gap(f"changed the arguments of {self.name} while the call was in progress")
 
     def resume_at_exit(self) -> None:
-        """Resume the task before `confirm`, if that has no more need of its memory."""
+        """Resume the tracee early, if its arguments are unchanged and so `confirm` need not read them."""
         if self._is_unchanged():
             self._seen = ()
             self.task.resume_at_exit()
@@ -265,5 +265,5 @@ SyscallDecoder = Callable[[Syscall], ExitHandler | None]
 
 
 def succeeded(result: int | None) -> bool:
-    """No address that a call returns on these processors looks negative."""
+    """Whether a syscall succeeded. No address that mmap returns is negative on these architectures."""
     return result is not None and result >= 0

@@ -32,10 +32,10 @@ from tracewake.tracer._syscalls.unsupported import RefusedSyscall, UnsupportedSy
 class SyscallRow:
     decoder: SyscallDecoder
     detail: DetailLevel = DetailLevel.ACCESS
-    """The least detail at which the call stops the candidate."""
+    """The lowest detail level at which the syscall stops a tracee."""
     when: ArgumentCondition | None = None
     stage: FilterStage = FilterStage.START
-    """A process that has not reached it makes the call freely."""
+    """The syscall stops only the processes that have reached this stage."""
 
     @property
     def decoded(self) -> bool:
@@ -69,7 +69,7 @@ _HARMLESS_PRCTLS = tuple(
     sorted({*KNOWN_PRCTLS} - {libc.PR_SET_SECCOMP, libc.PR_SET_MM, libc.PR_SET_DUMPABLE})
 )
 _UNSHARE_EMPTY_MNTNS = 0x100000
-"""It implies CLONE_NEWNS."""
+"""An unshare flag that implies CLONE_NEWNS."""
 _REACHES_FILES = UnsupportedSyscall("it reaches files with no open to observe")
 
 ROWS: dict[str, SyscallRow] = {
@@ -103,7 +103,7 @@ ROWS: dict[str, SyscallRow] = {
     ),
     **{name: SyscallRow(ExecuteProgram(arg)) for name, arg in syscalls.EXECUTE.items()},
     **_rows("clone", namespaces.clone, when=_MORE_THAN_A_FORK),
-    # Sandboxes of the candidate's own
+    # Nested sandboxes
     **_rows("seccomp", namespaces.seccomp, when=ArgumentCondition(0, (SET_MODE_FILTER,))),
     **_rows("prctl", namespaces.prctl, when=ArgumentCondition(0, _HARMLESS_PRCTLS, negate=True)),
     **_rows(
@@ -182,7 +182,7 @@ ABSENT = frozenset(
     """clone3 _sysctl create_module get_kernel_syms query_module nfsservctl getpmsg putpmsg afs_syscall
     tuxcall security vserver epoll_ctl_old epoll_wait_old""".split()
 )
-"""These get ENOSYS from the filter, with no stop and no event."""
+"""Syscalls that the filter fails with ENOSYS, with no stop and no event."""
 
 
 def rows(architecture: Architecture) -> dict[str, SyscallRow]:

@@ -1,4 +1,4 @@
-"""Calls whose effects the observer cannot follow. Each is refused, or makes the evidence invalid."""
+"""Syscalls whose effects the observer cannot follow. Each is refused, or causes a gap."""
 
 import errno
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from tracewake.tracer._syscalls.syscall import Syscall, succeeded
 
 @dataclass(frozen=True, slots=True)
 class UnsupportedSyscall:
-    """The call runs, and if it succeeds there is a gap."""
+    """Lets the syscall run, and records a gap if it succeeds."""
 
     reason: str
 
@@ -30,7 +30,7 @@ USERFAULTFD = UnsupportedSyscall("it can change memory after the observer has re
 
 @dataclass(frozen=True, slots=True)
 class RefusedSyscall:
-    """The call gets ENOSYS, which programs take for an old kernel and fall back from."""
+    """Fails the syscall with ENOSYS, so that the program falls back as it would on an old kernel."""
 
     reason: str
 
@@ -48,6 +48,6 @@ def foreign(call: Syscall) -> None:
 
 class AccessProcessMemory(UnsupportedSyscall):
     def __call__(self, call: Syscall) -> ExitHandler | None:
-        # In a PID namespace of its own, it knows itself by other numbers.
+        # A process may access its own memory. It passes its pid in its innermost PID namespace.
         own = call.integer(0) in (ids[-1] for ids in call.task.ids())
         return None if own else UnsupportedSyscall.__call__(self, call)
