@@ -42,6 +42,8 @@ class SendQueue:
 
 class ObserverConnection(ABC):
     container: ContainerInfo | None = None
+    pid: int | None = None
+    """The observer's pid, if the observer is a child of this process."""
 
     def __init__(self, wire: ByteStream, environment: dict[bytes, bytes]) -> None:
         self.environment = environment
@@ -67,6 +69,7 @@ class ObserverConnection(ABC):
 class ProcessConnection(ObserverConnection):
     def __init__(self, environment: dict[bytes, bytes], *, share_input: bool) -> None:
         self._process = start_observer(share_input=share_input)
+        self.pid = self._process.pid
         super().__init__(self._process.wire, environment)
 
     def kill(self) -> None:

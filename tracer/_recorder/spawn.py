@@ -24,7 +24,7 @@ class ObserverProcess:
         from tracewake.tracer._kernel import libc
 
         self.wire = wire
-        self._pid = pid
+        self.pid = pid
         self._handle = open(libc.pidfd_open(pid), "rb", buffering=0)  # noqa: SIM115
         self._send_signal = libc.pidfd_send_signal
 
@@ -41,7 +41,7 @@ class ObserverProcess:
         if not ended.poll(patience * 1000):
             self.kill()
         with self._handle, suppress(ChildProcessError):  # The caller may be ignoring SIGCHLD.
-            return os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1])
+            return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         return 0
 
 
