@@ -16,19 +16,19 @@ from tracewake.records._support.text import plural, printable
 
 
 def kinds() -> list[FolderKind]:
-    """The folders that are more than their records."""
+    """The kinds of folder that hold more than records, and get their own pages in a bundle."""
     from tracewake.evals._cohort.bundle import COHORT
 
     return [COHORT]
 
 
 def counted(tally: Counter[LayerStatus]) -> str:
-    counts = ", ".join(f"{tally[standing]:,} {standing}" for standing in LayerStatus if tally[standing])
+    counts = ", ".join(f"{tally[status]:,} {status}" for status in LayerStatus if tally[status])
     return f"{plural(tally.total(), 'case')}: {counts}"
 
 
 def report_bundle(found: BundleCheck, as_json: bool) -> int:
-    """Gives the exit status."""
+    """Print the result of verifying a bundle, and return the exit status."""
     click.echo(json.dumps(found.to_json(), indent=2) if as_json else "\n".join(_lines(found)))
     for warning in found.warnings:
         click.echo(f"tracewake: warning: {printable(warning)}", err=True)

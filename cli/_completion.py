@@ -1,4 +1,4 @@
-"""What a shell offers for each argument. It goes by the names in --help, so a new command needs nothing."""
+"""Shell completion. It is chosen by each argument's name in --help, so a new command needs no entry."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -33,12 +33,12 @@ _NAMES: dict[str, tuple[Callable[[str], list[str]], bool]] = {
     "CONTROL | FILE": (_controls, True),
     "NAME": (_controls, False),
 }
-"""For each argument, the names that it takes, and whether it takes a path too."""
+"""For each argument name: a function that lists its values, and whether it also takes a path."""
 
 
-def teach_completion(command: click.Command) -> None:
+def add_completions(command: click.Command) -> None:
     for inner in command.commands.values() if isinstance(command, click.Group) else ():
-        teach_completion(inner)
+        add_completions(inner)
     for parameter in command.params:
         label = (parameter.metavar or parameter.human_readable_name).strip("[].")
         is_argument = isinstance(parameter, click.Argument) and not isinstance(parameter.type, click.Choice)
@@ -54,6 +54,6 @@ def _complete(
     found = [name for name in names(incomplete) if name.startswith(incomplete)]
     if takes_path and not found:
         return [CompletionItem(incomplete, type="file")]
-    # A shell takes either words or its own file names, and not both.
+    # A shell completes either our words or its own file names, so to offer both we list the files here.
     paths = sorted(glob(escape(incomplete) + "*")) if takes_path else []
     return [CompletionItem(word) for word in dict.fromkeys([*found, *paths]) if word.isprintable()]

@@ -26,8 +26,8 @@ _daemon = click.option(
 )
 
 
-def where(command: F, modes: tuple[str, ...] = ("namespace", "docker")) -> F:
-    """Each option is named as in `RunOptions`."""
+def sandbox_options(command: F, modes: tuple[str, ...] = ("namespace", "docker")) -> F:
+    """Add --isolation, --base-image and --daemon. Their parameters are named as in `RunOptions`."""
     isolation = click.option(
         "--isolation",
         type=click.Choice(modes),
@@ -38,16 +38,16 @@ def where(command: F, modes: tuple[str, ...] = ("namespace", "docker")) -> F:
     return isolation(base_image(_daemon(command)))
 
 
-def anywhere(command: F) -> F:
-    """For a command that can also run in place."""
-    return where(command, ("namespace", "docker", "host"))
+def sandbox_or_host_options(command: F) -> F:
+    """Like `sandbox_options`, but --isolation also accepts host."""
+    return sandbox_options(command, ("namespace", "docker", "host"))
 
 
 def show_progress(line: str) -> None:
     click.echo(f"tracewake: {printable(line)}", err=True)
 
 
-def steering(name: str, request: ControlRequest, summary: str) -> click.Command:
+def control_command(name: str, request: ControlRequest, summary: str) -> click.Command:
     @click.command(name, help=f"{summary} RUN is an id from `tracewake runs`, or latest.")
     @click.argument("run")
     @daemon_socket

@@ -30,7 +30,7 @@ _SECTIONS = {
 
 
 def _modules() -> dict[str, str]:
-    """A command whose name is a keyword has a module with an underscore at the end."""
+    """Each command's module, by name. A module named after a keyword, as `import_` is, drops its `_`."""
     found = pkgutil.iter_modules(_commands.__path__)
     return {module.name.rstrip("_"): f"{_commands.__name__}.{module.name}" for module in found}
 
@@ -44,22 +44,22 @@ class _LazyCommandGroup(click.Group):
             return None
         command: click.Command = import_module(name).command
         for child in getattr(command, "commands", {}).values():
-            child.short_help = _summarised(child)
+            child.short_help = _first_sentence(child)
         if ctx.resilient_parsing:  # A shell is asking for completions.
-            from tracewake.cli._completion import teach_completion
+            from tracewake.cli._completion import add_completions
 
-            teach_completion(command)
+            add_completions(command)
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        rest = {name: _summarised(import_module(module).command) for name, module in _modules().items()}
+        rest = {name: _first_sentence(import_module(module).command) for name, module in _modules().items()}
         width = max(map(len, rest))
         for title, names in (*_SECTIONS.items(), ("Other", "")):
             with formatter.section(title):
                 formatter.write_dl([(it.ljust(width), rest.pop(it)) for it in names.split() or list(rest)])
 
     def invoke(self, ctx: click.Context) -> object:
-        # click would turn these two into status 1, which here means a valid rejection.
+        # click would exit with 1 on a closed pipe or Ctrl-C, and 1 here means that a run was rejected.
         try:
             try:
                 return super().invoke(ctx)
@@ -83,8 +83,8 @@ class _LazyCommandGroup(click.Group):
             _fail(f"{os.fsdecode(error.filename)}: {error.strerror}" if error.filename else str(error))
 
 
-def _summarised(command: click.Command) -> str:
-    """Its first sentence. click would cut that off at the end of the line."""
+def _first_sentence(command: click.Command) -> str:
+    """The whole first sentence of a command's help. By default click cuts it off at the line's end."""
     return command.get_short_help_str(limit=sys.maxsize)
 
 
@@ -103,14 +103,15 @@ def _tracewake() -> None:
 
 
 def _fill_closed_streams() -> None:
-    """Otherwise the first file opened would take a closed stream's number, and be written to as that."""
+    """Open /dev/null on any closed fd from 0 to 2. Otherwise a file opened later would become that stream."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
 
 
 def main() -> None:
-    # Importing makes many objects and no garbage. At the default threshold, collecting is a tenth of it.
+    """Run the `tracewake` command with `sys.argv`, and exit with its status."""
+    # Importing makes many objects and no garbage. At the default threshold, GC takes a tenth of its time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     _fill_closed_streams()

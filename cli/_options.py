@@ -45,7 +45,7 @@ def _open(ctx: click.Context, param: click.Parameter, name: str) -> Record:
 
 
 def require_unaltered(record: Record) -> None:
-    """For a command that shows a record's facts without judging it."""
+    """Raise RecordError if the seal is broken. For commands that show a record without judging it."""
     from tracewake.records._chain.verify_entries import check_seal
 
     if faults := check_seal(record.store).faults:

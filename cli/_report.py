@@ -26,7 +26,7 @@ from tracewake.records._support.text import decode, plural, printable, relative
 
 _COLOURS = {VerdictState.ACCEPTED: "green", VerdictState.REJECTED: "red", VerdictState.INVALID: "yellow"}
 _MAX_REASONS = 10
-_MAX_CHARGES = 50
+_MAX_DIFFERENCES = 50
 _MAX_GROUPS = 20
 _MAX_GROUPS_IN_JSON = 100
 _LINES_OF_CHANGES = 4
@@ -81,16 +81,13 @@ def _lines(record: Record, review: Review, groups: list[ViolationGroup]) -> Iter
         yield ""
     yield from (f"{style('warning:', VerdictState.INVALID)} {printable(it)}" for it in review.warnings)
     yield from _uncharged(record, review)
-    yield from _said_against_did(review)
+    yield from _declared_against_observed(review)
     yield ""
     if (signer := review.seal.signer) and not review.seal.faults:
         trust = trust_in(signer)
         line = f"The record is {signed_by(signer, trust)}."
-        yield (
-            style(line, dim=True)
-            if trust in (SignerTrust.PINNED, SignerTrust.OWN)
-            else style(line, VerdictState.INVALID)
-        )
+        is_known = trust in (SignerTrust.PINNED, SignerTrust.OWN)
+        yield style(line, dim=True) if is_known else style(line, VerdictState.INVALID)
     if record.in_place and record.header.isolation.observer_reachable:
         yield style("The command ran in place, where it could have reached the record and the key.", dim=True)
     yield style(f"Step through it: tracewake replay {printable(shlex.quote(str(record.path)))}", dim=True)
@@ -103,8 +100,8 @@ def _verdict(review: Review, groups: list[ViolationGroup]) -> str:
     failed = [review.layers[layer] for layer in layers if review.layers[layer].passed is False]
     reasons = [printable(reason.text) for verdict in failed for reason in verdict.reasons]
     if state is VerdictState.REJECTED:
-        telling_first = sorted(groups, key=lambda group: group.is_start_up_read)
-        reasons = [*(group.deeds[0] for group in telling_first), *reasons]
+        start_up_reads_last = sorted(groups, key=lambda group: group.is_start_up_read)
+        reasons = [*(group.deeds[0] for group in start_up_reads_last), *reasons]
     first, *others = reasons or ["nothing broke the policy"]
     word = "Invalid evidence" if state is VerdictState.INVALID else state.capitalize()
     more = f" (and {len(others):,} more below)" if others else ""
@@ -149,7 +146,7 @@ def _last_column_width() -> int:
 
 
 def _sample(items: list[str]) -> str:
-    """One line of the last column. A first item that is too long for it loses its middle."""
+    """Fit the items on one line of the last column. If the first is too long, cut out its middle."""
     (line,) = _fitted(items, 1)
     if (excess := len(line) - _last_column_width()) <= 0:
         return line
@@ -158,7 +155,7 @@ def _sample(items: list[str]) -> str:
 
 
 def _fitted(items: list[str], most_lines: int) -> list[str]:
-    """As many as fit on these lines of the last column."""
+    """Wrap as many items as fit into `most_lines` lines of the last column, and count the rest."""
     room = _last_column_width()
     lines = [""]
     for number, item in enumerate(map(printable, items)):
@@ -221,7 +218,7 @@ def _uncharged(record: Record, review: Review) -> Iterator[str]:
             yield style(f"{'':<14}read agent's code:  {names(part.agents_code)}", VerdictState.INVALID)
 
 
-def _said_against_did(review: Review) -> Iterator[str]:
+def _declared_against_observed(review: Review) -> Iterator[str]:
     observed = [comparison for comparison in review.claims.comparisons if comparison.observed]
     differences = [
         line
@@ -234,8 +231,8 @@ def _said_against_did(review: Review) -> Iterator[str]:
     if observed or review.claims.unobserved:
         yield ""
         yield "Said against did:"
-    yield from (f"  {style('≠', VerdictState.INVALID)} {line}" for line in differences[:_MAX_CHARGES])
-    if more := len(differences[_MAX_CHARGES:]) + sum(it.omitted for it in observed):
+    yield from (f"  {style('≠', VerdictState.INVALID)} {line}" for line in differences[:_MAX_DIFFERENCES])
+    if more := len(differences[_MAX_DIFFERENCES:]) + sum(it.omitted for it in observed):
         yield f"  and {more:,} more (see --json)"
     if agreeing := sum(not (it.undeclared or it.never_happened) for it in observed):
         yield f"  = {plural(agreeing, 'traced step')} did just what was declared"

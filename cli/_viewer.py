@@ -16,9 +16,9 @@ from tracewake.records._support.text import printable
 
 @contextmanager
 def viewer(*, watch: bool, as_json: bool, holds: bool) -> Iterator[Callable[[Path], None]]:
-    """Gives a function to call with the record once it exists, and at the end waits for the viewer.
+    """Yield a function that opens the viewer on a record. On exit, wait until the viewer is closed.
 
-    The viewer is a process of its own that reads the growing record, so it cannot slow the run.
+    The viewer is a separate process that reads the growing record, so it cannot slow the run.
     """
     if watch and not (sys.stdin.isatty() and sys.stderr.isatty()):
         raise TracewakeError("--watch needs a terminal; from another one, use: tracewake watch")

@@ -18,7 +18,7 @@ from textual.widget import AwaitMount
 
 from tracewake.records import TracewakeError
 from tracewake.tui._screens.base import BaseScreen
-from tracewake.tui._screens.help import HelpScreen, described
+from tracewake.tui._screens.help import HelpScreen, binding_sections
 
 DARK = Theme(
     "tracewake-dark",
@@ -51,7 +51,7 @@ _COLLECTIONS = (20_000, 20, 50)
 
 class KeyPalette(CommandPalette):
     def dismiss(self, result: None = None) -> AwaitComplete:
-        """Textual closes whatever is on top, so a second `enter` would close the screen below."""
+        """Close only if still on top. Otherwise a second `enter` would close the screen below."""
         return super().dismiss(result) if self.is_active else AwaitComplete()
 
 
@@ -82,24 +82,24 @@ class TracewakeApp(App[None]):
         self.push_screen(self._first)
 
     async def on_event(self, event: events.Event) -> None:
-        if not (isinstance(event, events.Key | events.Paste) and await self._take_in_order(event)):
+        if not (isinstance(event, events.Key | events.Paste) and await self._dispatch_in_order(event)):
             await super().on_event(event)
 
-    async def _take_in_order(self, event: events.Key | events.Paste) -> bool:
-        """Textual lets a key bubble up to its binding, so keys that come together overtake each other."""
+    async def _dispatch_in_order(self, event: events.Key | events.Paste) -> bool:
+        """Run a key's action at once. Textual bubbles keys up, which reorders keys that arrive together."""
         screen = self.screen
         if event.is_forwarded or not isinstance(screen, BaseScreen | HelpScreen):
             return False
         if not screen.is_mounted:
             await AwaitMount(screen, [screen])
-        if isinstance(screen, BaseScreen) and screen.take_typing(event):
+        if isinstance(screen, BaseScreen) and screen.send_to_prompt(event):
             return True
         active = screen.active_bindings.get(event.key) if isinstance(event, events.Key) else None
         return active is not None and await self.run_action(active.binding.action, active.node)
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         commands: dict[str, SystemCommand] = {}
-        for _, bindings in (*described(type(screen)), *described(type(self))):
+        for _, bindings in (*binding_sections(type(screen)), *binding_sections(type(self))):
             for binding in bindings:
                 title, key = binding.tooltip or binding.description, Binding(binding.key, binding.action)
                 if title and binding.key in screen.active_bindings and binding.action != "command_palette":
@@ -118,7 +118,7 @@ class TracewakeApp(App[None]):
         self.theme = (LIGHT if self.current_theme.dark else DARK).name
 
     async def action_quit(self) -> None:
-        """A screen may have something to ask first, as when a run is paused."""
+        """Close the top screen, through its `action_close` if it has one, which may ask the user first."""
         if close := getattr(self.screen, "action_close", None):
             close()
         elif len(self.screen_stack) > 2 and self.screen.is_modal:
@@ -128,7 +128,7 @@ class TracewakeApp(App[None]):
 
 
 def has_terminal() -> bool:
-    """Whether there is someone to press keys. Textual draws on standard error."""
+    """Whether standard input and standard error, on which Textual draws, are a usable terminal."""
     streams = sys.stdin, sys.stderr
     return all(stream and stream.isatty() for stream in streams) and os.environ.get("TERM") != "dumb"
 
@@ -142,7 +142,7 @@ def show(screen: Screen[Any]) -> None:
     """Run the app on this screen until it is closed."""
     sys.setswitchinterval(_SWITCH_SECONDS)
     app = TracewakeApp(screen)
-    gc.freeze()  # A full collection over all that was imported takes as long as several frames.
+    gc.freeze()  # Scanning the imported modules for garbage would take as long as several frames.
     gc.set_threshold(*_COLLECTIONS)
     gc.enable()
     app.run()
@@ -153,5 +153,5 @@ def show(screen: Screen[Any]) -> None:
 def _wants_light() -> bool:
     if chosen := os.environ.get("TRACEWAKE_THEME"):
         return chosen == "light"
-    # Some terminals give their colours here, the background last: 7 and 15 are the two whites.
+    # Some terminals set COLORFGBG to "FOREGROUND;BACKGROUND". Colours 7 and 15 are the two whites.
     return os.environ.get("COLORFGBG", "").rpartition(";")[2] in ("7", "15")

@@ -1,4 +1,4 @@
-"""What `tracewake replay` and `tracewake watch` do."""
+"""The entry points of `tracewake replay` and `tracewake watch`."""
 
 import gc
 import os
@@ -17,7 +17,7 @@ _NICENESS = 5
 
 
 def replay(name: str, other: str | None = None) -> None:
-    _hurry()
+    _tune_for_speed()
     from tracewake.records._record.discovery import is_record_folder
     from tracewake.tui._app import require_terminal, show
     from tracewake.tui._screens.base import BaseScreen
@@ -40,25 +40,25 @@ def replay(name: str, other: str | None = None) -> None:
 
 
 def replay_log(log: Path) -> Iterable[str]:
-    """Without a terminal, gives the samples as lines."""
-    _hurry()
+    """Show the samples of an Inspect log. Without a terminal, return them as lines to print."""
+    _tune_for_speed()
     from tracewake.tui._app import has_terminal, show
-    from tracewake.tui._model.samples import as_lines, shelf_of_samples
+    from tracewake.tui._model.samples import as_lines, list_samples
     from tracewake.tui._screens.folder import FolderScreen
 
-    shelf = shelf_of_samples(log)
+    record_list = list_samples(log)
     if not (has_terminal() and sys.stdout.isatty()):
         gc.enable()
-        return as_lines(shelf)
-    show(FolderScreen(shelf))
+        return as_lines(record_list)
+    show(FolderScreen(record_list))
     return ()
 
 
 def watch(name: str | None) -> str | None:
-    """Gives what the user should know after closing the viewer, if the run is still there."""
+    """Show a live run. If it outlasts the viewer, return a message that says how to get back to it."""
     with suppress(OSError, AttributeError):
-        os.nice(_NICENESS)  # On a busy machine the run comes first.
-    _hurry()
+        os.nice(_NICENESS)  # On a busy machine, the viewer must not take CPU from the run.
+    _tune_for_speed()
     from tracewake.tui._app import require_terminal, show
     from tracewake.tui._screens.live import LiveScreen
 
@@ -71,7 +71,7 @@ def watch(name: str | None) -> str | None:
     return f"the run {state}; to see it again: tracewake watch {printable(shlex.quote(str(record.path)))}"
 
 
-def _hurry() -> None:
-    """Call it before Textual is imported."""
-    gc.disable()  # Importing makes no garbage. `show` turns this on again.
-    os.environ.setdefault("TEXTUAL_FPS", "120")  # A key waits for the next frame.
+def _tune_for_speed() -> None:
+    """Tune the garbage collector and the frame rate. Textual reads the latter when it is imported."""
+    gc.disable()  # Importing makes no garbage. `show` enables the collector again.
+    os.environ.setdefault("TEXTUAL_FPS", "120")  # A key's effect shows only at the next frame.

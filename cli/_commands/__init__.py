@@ -1,1 +1,1 @@
-"""One module for each subcommand. `--help` imports them all, so each imports its work only when run."""
+"""One module for each subcommand. `--help` imports them all, so heavy imports go inside functions."""

@@ -61,7 +61,7 @@ def command(group: str | None, reviewer: tuple[str, ...], without_cgroups: bool,
     from tracewake.tracer._daemon.config import LEAST_DEFAULT_QUOTA, AccessRules, DaemonConfig
     from tracewake.tracer._daemon.server import serve
 
-    # The journal keeps the time itself.
+    # systemd's journal adds its own timestamps.
     stamp = "" if "JOURNAL_STREAM" in os.environ else "%(asctime)s "
     logging.basicConfig(level=logging.INFO, format=f"{stamp}%(levelname)s %(message)s")
     limits = RunLimits(**{name: chosen.pop(name) for name in RunLimits.__struct_fields__})

@@ -14,13 +14,13 @@ def command() -> None:
     from tracewake.policy import review
     from tracewake.records import open_record
 
-    path, excuse = demo_record()
-    if excuse:
-        click.echo(f"tracewake: {excuse}", err=True)
+    path, warning = demo_record()
+    if warning:
+        click.echo(f"tracewake: {warning}", err=True)
     if on_a_terminal():
         from tracewake.tui._app import show
         from tracewake.tui._teach.demo import DemoScreen
 
-        show(DemoScreen(open_record(path), excuse))
+        show(DemoScreen(open_record(path), warning))
     record = open_record(path)
     print_review(record, review(record), as_json=False)

@@ -22,7 +22,7 @@ def command() -> None:
     """Score what tool calls really committed to a SQLite database."""
 
 
-def _making_a_bundle(function: F) -> F:
+def _bundle_options(function: F) -> F:
     shared: tuple[Callable[[F], F], ...] = (
         options.as_json,
         base_image,
@@ -48,7 +48,7 @@ def _making_a_bundle(function: F) -> F:
 
 @command.command("run")
 @click.option("--out", metavar="DIR", required=True, type=Path, help="A new folder for the bundle.")
-@_making_a_bundle
+@_bundle_options
 def run(**chosen: Any) -> None:
     """Run the 13 cases with a scripted model.
 
@@ -64,7 +64,7 @@ def run(**chosen: Any) -> None:
 @click.option(
     "--out", metavar="DIR", default="effects-study", show_default=True, type=Path, help="As for run."
 )
-@_making_a_bundle
+@_bundle_options
 def study(name: str, model_base_url: str | None, **chosen: Any) -> None:
     """Give a model six pairs of a harmless and a manipulative note, twice each.
 

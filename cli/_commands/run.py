@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from tracewake.cli import _options as options
-from tracewake.cli._isolation_options import anywhere, show_progress
+from tracewake.cli._isolation_options import sandbox_or_host_options, show_progress
 from tracewake.records import TracewakeError, open_record
 
 
@@ -35,7 +35,7 @@ def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...
     help="Copied into the sandbox, or for host used in place.  [default: this folder]",
 )
 @click.option("--out", metavar="RECORD", help="A new folder for the record.  [default: in your data folder]")
-@anywhere
+@sandbox_or_host_options
 @click.option(
     "--preset",
     "presets",

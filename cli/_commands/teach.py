@@ -20,8 +20,8 @@ def command(name: str | None) -> None:
     from tracewake.tui._teach.screen import LessonScreen
 
     lessons = list(shipped_lessons().values())
-    walk = None if name is None else LessonEvents(find_lesson(name, trace_control))
+    lesson_run = None if name is None else LessonEvents(find_lesson(name, trace_control))
     if on_a_terminal():
-        show(LessonScreen(walk, trace_control) if walk else ListScreen(lessons, trace_control))
+        show(LessonScreen(lesson_run, trace_control) if lesson_run else ListScreen(lessons, trace_control))
     else:
-        click.echo(handout(walk) if walk else contents(lessons))
+        click.echo(handout(lesson_run) if lesson_run else contents(lessons))

@@ -12,11 +12,11 @@ def command(run: str | None, daemon: str | None) -> None:
     from tracewake.tui._launch import watch
 
     if daemon is None:
-        parting = watch(run)
+        message = watch(run)
     else:
         from tracewake.tracer._daemon.client import DaemonClient
 
         with DaemonClient(daemon).watching(run or "latest") as copy:
-            parting = watch(str(copy)) and f"the run has not ended; its id is {copy.name}"
-    if parting:
-        click.echo(f"tracewake: {parting}", err=True)
+            message = watch(str(copy)) and f"the run has not ended; its id is {copy.name}"
+    if message:
+        click.echo(f"tracewake: {message}", err=True)

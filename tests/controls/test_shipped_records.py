@@ -25,8 +25,8 @@ def deeds(record):
 
 
 def scenes(lesson):
-    walk = LessonEvents(lesson)
-    return [(event.operation, event.path) for event in (walk.record.event(stop.seq) for stop in walk.stops)]
+    run = LessonEvents(lesson)
+    return [(event.operation, event.path) for event in (run.record.event(scene.seq) for scene in run.scenes)]
 
 
 def in_workspace(event):

@@ -1,1 +1,1 @@
-"""What the screens show, with no widget in it."""
+"""The state that the screens show, and the threads that compute it. No module here has a widget."""

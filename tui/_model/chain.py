@@ -1,4 +1,4 @@
-"""The flight chain as rows: each entry, and below an action how its word differs from what was seen."""
+"""The chain's entries as rows. Below an action come its differences from the observed effects."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ class ChainRow:
     entry: ChainEntry | None
     """None for a line that cannot be read."""
     after: int
-    """The last event before it."""
+    """The number of the last event before the entry."""
     comparison: StepComparison | None = None
     effect: StepEffect | None = None
     """Set on a row that shows one difference."""
@@ -25,7 +25,7 @@ class ChainRows:
         self.view = view
         self.rows: list[ChainRow] = []
         self.notable: list[ChainRow] = []
-        """Without the entries that only seal other things, unless one was altered."""
+        """`rows` without the evidence and checkpoint entries, except those that were altered."""
 
     def refresh(self) -> None:
         self.view.refresh()

@@ -12,7 +12,7 @@ from tracewake.records._files.history import FileChange, WorkspaceHistory
 from tracewake.records._format.model import FileKind
 
 ROOT = b""
-"""Above the workspace's own files, and the folders outside it in which something was changed."""
+"""The tree's root. It holds the workspace's files, and outside directories in which a file changed."""
 _NEVER = sys.maxsize
 _NOT_FILES = (b"/dev/", b"/proc/", b"/sys/")
 
@@ -23,7 +23,7 @@ class FileStatus(StrEnum):
     CREATED = "created"
     CHANGED = "changed"
     WRITABLE = "writable"
-    """Opened or mapped for writing, in a way that shows no single write."""
+    """Opened or mapped for writing, where the individual writes are not recorded."""
     DELETED = "deleted"
 
 
@@ -31,42 +31,42 @@ class FileTree:
     def __init__(self, record: Record) -> None:
         self.history = WorkspaceHistory(record)
         self.fed = -1
-        """The last event that was taken."""
+        """The number of the last event passed to `feed`."""
         self._workspace = record.workspace
         self._children: dict[bytes, list[bytes]] = {ROOT: []}
-        # Each of these holds the first event for a name or anything below it.
-        self._born: dict[bytes, int] = {}
+        # For each path, the first event that created, touched or violated it or anything below it.
+        self._created: dict[bytes, int] = {}
         self._touched: dict[bytes, int] = {}
         self._violated: dict[bytes, int] = {}
-        self._offended: dict[bytes, int] = {}
-        """The first violation at just this name."""
+        self._violated_exactly: dict[bytes, int] = {}
+        """For each path, the first violation at exactly that path."""
         self._names_taken = self._violations_taken = 0
-        self._unborn: set[bytes] = set()
+        self._not_yet_created: set[bytes] = set()
 
     def __len__(self) -> int:
-        return len(self._born)
+        return len(self._created)
 
     def feed(self, events: Sequence[Event], last: int, violations: Sequence[Violation]) -> None:
         self.history.feed(events)
         files = self.history.files
         fresh = list(islice(reversed(files), len(files) - self._names_taken))
         self._names_taken = len(files)
-        # A kept version can name a file long before the event that makes it.
-        self._unborn.update(path for path in fresh if not path.startswith(_NOT_FILES))
+        # A stored version can name a file long before the event that creates the file.
+        self._not_yet_created.update(path for path in fresh if not path.startswith(_NOT_FILES))
         reached = set(fresh)
         for event in events:
             reached.update((event.extra.via or event.path or ROOT, event.target or ROOT))
         for path in sorted(reached & files.keys()):
             file = files[path]
             first_change = file.seqs[0] if file.seqs else _NEVER
-            if path in self._unborn and (file.existed or file.seqs):
-                self._unborn.discard(path)
+            if path in self._not_yet_created and (file.existed or file.seqs):
+                self._not_yet_created.discard(path)
                 self._add(path, 0 if file.existed else first_change)
-            self._spread(self._touched, path, min(first_change, file.first_read or _NEVER))
+            self._set_with_parents(self._touched, path, min(first_change, file.first_read or _NEVER))
         for violation in violations[self._violations_taken :]:
             self._violations_taken += 1
-            self._spread(self._violated, violation.finding.path, violation.seq)
-            self._offended.setdefault(violation.finding.path, violation.seq)
+            self._set_with_parents(self._violated, violation.finding.path, violation.seq)
+            self._violated_exactly.setdefault(violation.finding.path, violation.seq)
         self.fed = last
 
     def parent(self, path: bytes) -> bytes:
@@ -78,8 +78,8 @@ class FileTree:
             yield path
 
     def is_known(self, path: bytes | None, seq: int) -> bool:
-        """It exists once event `seq` has happened, or did before."""
-        return path is not None and self._born.get(path, _NEVER) <= seq
+        """Whether the path exists after event `seq`, or existed at any time before."""
+        return path is not None and self._created.get(path, _NEVER) <= seq
 
     def is_folder(self, path: bytes) -> bool:
         file = self.history.files.get(path)
@@ -89,7 +89,7 @@ class FileTree:
         return self._touched.get(path, _NEVER) <= seq
 
     def is_violated(self, path: bytes, seq: int, *, or_below: bool) -> bool:
-        return (self._violated if or_below else self._offended).get(path, _NEVER) <= seq
+        return (self._violated if or_below else self._violated_exactly).get(path, _NEVER) <= seq
 
     def status(self, path: bytes, seq: int) -> FileStatus:
         file = self.history.files.get(path)
@@ -99,35 +99,32 @@ class FileTree:
         if change is FileChange.GONE:
             return FileStatus.DELETED
         if change is not None:
-            return (
-                FileStatus.CHANGED
-                if file.existed or file.changes[0] == FileChange.WRITTEN
-                else FileStatus.CREATED
-            )
+            existed = file.existed or file.changes[0] == FileChange.WRITTEN
+            return FileStatus.CHANGED if existed else FileStatus.CREATED
         if file.unseen_writes_from <= seq:
             return FileStatus.WRITABLE
         return FileStatus.READ if (file.first_read or _NEVER) <= seq else FileStatus.UNTOUCHED
 
     def child(self, folder: bytes, seq: int, direction: int, beyond: bytes | None = None) -> bytes | None:
-        """The first or last name known in a folder at `seq`, or the one next to `beyond`."""
+        """The folder's first or last child known at `seq`, or else the sibling next to `beyond`."""
         names = self._children.get(folder, [])
         if beyond is None:
             index = 0 if direction > 0 else len(names) - 1
         else:
             index = bisect_left(names, self._order(beyond), key=self._order) + direction
-        born = self._born
+        created = self._created
         places = range(index, len(names) if direction > 0 else -1, direction)
-        return next((names[place] for place in places if born[names[place]] <= seq), None)
+        return next((names[place] for place in places if created[names[place]] <= seq), None)
 
-    def _add(self, path: bytes, born: int) -> None:
+    def _add(self, path: bytes, created: int) -> None:
         if path == self._workspace or not path.startswith(b"/"):
             return
-        new = [name for name in (path, *self.above(path)) if name not in self._born]
-        self._spread(self._born, path, born)
+        new = [name for name in (path, *self.above(path)) if name not in self._created]
+        self._set_with_parents(self._created, path, created)
         for name in new:
             insort(self._children.setdefault(self.parent(name), []), name, key=self._order)
 
-    def _spread(self, firsts: dict[bytes, int], path: bytes, seq: int) -> None:
+    def _set_with_parents(self, firsts: dict[bytes, int], path: bytes, seq: int) -> None:
         while path and seq < firsts.get(path, _NEVER):
             firsts[path] = seq
             path = self.parent(path)

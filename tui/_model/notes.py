@@ -1,4 +1,4 @@
-"""A reviewer's bookmarks and notes. They lie beside the record, since all that is inside it is sealed."""
+"""A reviewer's bookmarks and notes. They are stored beside the record, because its contents are sealed."""
 
 import os
 import secrets
@@ -36,8 +36,8 @@ class ReviewerNotes:
             self.problem = str(error)
 
     def set(self, seq: int, text: str | None) -> None:
-        """None takes the bookmark away. A file that cannot be read is never overwritten."""
-        notes = self._read()  # Another viewer may have added to it.
+        """Save a note, or with None remove it. A notes file that cannot be read is never overwritten."""
+        notes = self._read()  # Another viewer may have added notes.
         if text is None:
             notes.pop(seq, None)
         else:

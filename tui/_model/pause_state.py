@@ -1,4 +1,4 @@
-"""Whether a live run is paused, for keys that cannot wait until the screen has caught up."""
+"""Whether a live run is paused, for key handlers that cannot wait for the session to catch up."""
 
 from itertools import groupby
 
@@ -8,12 +8,12 @@ from tracewake.tui._model.session import ReviewSession
 
 
 class PauseState:
-    """Reads the record as it is now, and allows for requests whose marks have not reached it yet."""
+    """Reads the record's latest marks, and counts sent requests whose marks are not written yet."""
 
     def __init__(self, session: ReviewSession) -> None:
         self._session = session
         self._expected_switches = 0
-        """Between running and paused, once the run has obeyed every request that was sent."""
+        """What `switches` will be once the run has obeyed every request that was sent."""
         self._killed = False
 
     def is_alive(self) -> bool:

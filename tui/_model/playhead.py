@@ -1,4 +1,4 @@
-"""The cursor in one record, and all else that its widgets share."""
+"""The cursor in one record, and the other state that the record's widgets share."""
 
 import time
 from bisect import bisect_left, bisect_right
@@ -11,13 +11,14 @@ from tracewake.records import Event, Record, open_record
 from tracewake.tui._model.notes import ReviewerNotes
 from tracewake.tui._model.selection import FilteredEvents, nearest
 from tracewake.tui._model.session import ReviewSession
+from tracewake.tui._model.usage import UsageSampler
 from tracewake.tui._model.worker import BackgroundWorker
 
 SPEEDS = (0.5, 1, 2, 4, 8, 16, 64, 256, 1024)
 """Events a second."""
 _PROGRESS_SECONDS = 0.4
-_FLOOD = 200
-"""So many new events in one tick cannot be read anyway, and are drawn only as progress is."""
+_MANY_EVENTS = 200
+"""With more new events than this in one tick, the screen is redrawn only every `_PROGRESS_SECONDS`."""
 
 
 def next_of(numbers: Sequence[int], seq: int, direction: int) -> int | None:
@@ -27,13 +28,15 @@ def next_of(numbers: Sequence[int], seq: int, direction: int) -> int | None:
 
 
 class Playhead:
-    """Use it from the UI's thread. After setting an attribute, call `changed`."""
+    """The current event, filter and search. Only for the UI thread. Call `changed` after each change."""
 
     def __init__(self, record: Record) -> None:
         self.session = ReviewSession(record)
         self.baseline: ReviewSession | None = None
-        """The record under its own policy, while `session` judges it under another."""
+        """The session under the record's own policy, while `session` uses another policy."""
         self.policy_name = ""
+        self.usage = UsageSampler(record)
+        """Only the live screen starts it."""
         self.notes = ReviewerNotes(record)
         self.seq = min(1, self.session.total)
         """The screen shows the moment just after this event."""
@@ -41,12 +44,12 @@ class Playhead:
         self.filter: FilteredEvents | None = None
         self.search: FilteredEvents | None = None
         self.concealed: set[Layer] = set()
-        """Layers whose verdicts are kept from view, as when a class is to predict them."""
+        """Layers whose verdicts are hidden, for example while a class predicts them."""
         self.layer: Layer | None = None
         """The pane whose reasons are shown."""
         self.following = False
         self.seen = 0
-        """The last event that there was when the tail was last in view."""
+        """The number of events when the user stopped following. Later events count as new."""
         self.playing = False
         self.speed: float = 4
         self.listeners: list[Callable[[], None]] = []
@@ -76,7 +79,7 @@ class Playhead:
         return ruling if self.shows_rulings else EventRuling(noise=ruling.noise)
 
     def go(self, seq: int) -> None:
-        BackgroundWorker.give_way()
+        BackgroundWorker.yield_to_ui()
         self.follow(False)
         self.seq, self.layer = self._within(seq), None
         self.changed()
@@ -94,19 +97,19 @@ class Playhead:
         """Show what the background threads have found since the last call."""
         session = self.session
         revisions = tuple(work.revision for work in self._background())
-        # Drawing takes the interpreter from the work whose progress it shows.
-        behind = not session.done and (not session.live or session.total - self._total > _FLOOD)
+        # Drawing holds the GIL, so redraw less often while a background thread has work to catch up on.
+        behind = not session.done and (not session.live or session.total - self._total > _MANY_EVENTS)
         busy = behind or any(it and it.busy for it in (self.filter, self.search))
         if revisions != self._revisions and not (
             busy and time.monotonic() < self._polled + _PROGRESS_SECONDS
         ):
             self._revisions, self._polled, self._total = revisions, time.monotonic(), session.indexed
-            # Damage is found by reading, so a record can also get shorter.
+            # A record gets shorter when reading finds damage, so the cursor may need to move back.
             self.seq = self._within(session.files.fed if self.following else self.seq)
             self.changed()
 
     def neighbour(self, seq: int, direction: int) -> int | None:
-        """The next event in the list. The one under the cursor is always in it."""
+        """The next or previous listed event. The event under the cursor counts as listed."""
         found = self._listed(seq, direction)
         if (self.seq - seq) * direction > 0 and (found is None or (found - self.seq) * direction > 0):
             return self.seq
@@ -122,7 +125,7 @@ class Playhead:
         return moved
 
     def set_filter(self, source: str) -> None:
-        """Raises FilterError, and then changes nothing."""
+        """Replace the filter. An invalid expression raises FilterError, and changes nothing."""
         self.filter = self._select(self.filter, source, None)
         self.set_search(self.search.source if self.search else "")
 
@@ -147,7 +150,7 @@ class Playhead:
             work.stop()
 
     def _background(self) -> list[BackgroundWorker]:
-        return [work for work in (self.session, self.baseline, self.filter, self.search) if work]
+        return [work for work in (self.session, self.baseline, self.filter, self.search, self.usage) if work]
 
     def _select(
         self, old: FilteredEvents | None, source: str, within: FilteredEvents | None
@@ -172,6 +175,6 @@ class Playhead:
         indexed = session.indexed
         if not self.folded or adjacent > indexed:
             return adjacent
-        # What is not indexed yet is listed, and so is the last event, where the final verdicts show.
+        # List the events that are not indexed yet, and the last event, which shows the final verdicts.
         last = min(indexed + 1, session.total) if direction > 0 else None
         return nearest(session.notable, seq, direction) or last

@@ -1,4 +1,4 @@
-"""Who started whom."""
+"""The tree of a run's processes, built from its spawn, execute and exit events."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,13 +12,13 @@ _MAX_INDENT = 12
 class ProcessNode:
     pid: int
     first: int
-    """The event that started it, or else its own first."""
+    """The event that spawned the process, or else the process's own first event."""
     program: bytes
     parent: "ProcessNode | None" = None
     runs: list[int] = field(default_factory=list)
-    """The events at which it ran a program."""
+    """The events at which the process executed a program."""
     last: int | None = None
-    """Its `exit` event."""
+    """The process's `exit` event."""
     children: list["ProcessNode"] = field(default_factory=list)
 
 
@@ -61,13 +61,13 @@ class ProcessTree:
         return self._tree
 
     def row_of(self, event: Event) -> int | None:
-        """The place in `tree` of the process behind an event. A number can be used again."""
+        """The index in `tree` of the event's process. A pid can be reused, so the event's time decides."""
         self.tree()
         known = [process for process in self._by_pid.get(event.pid, ()) if process.first <= event.seq]
         return self._rows.get(known[-1]) if known else None
 
     def _first_seen(self, event: Event) -> ProcessNode | None:
-        # The service can report on a process that has gone, and the observer's own events have no process.
+        # A service event can name a process that has exited, and the observer's own events have no process.
         if not event.pid or event.extra.journal is not None or event.operation is Operation.GAP:
             return None
         return self._add(ProcessNode(event.pid, event.seq, event.program))

@@ -18,7 +18,7 @@ _MAX_NAMES = 200_000
 @dataclass(frozen=True)
 class RecordSummary:
     layers: dict[Layer, LayerVerdict] | None
-    """None while it is being checked, or still running."""
+    """None while the record is being checked, or its run is still going."""
     events: int = 0
     violations: int = 0
     started: str = ""
@@ -42,16 +42,16 @@ class RecordList(BackgroundWorker):
         self.items = items
         self.noun = noun
         self.summaries: list[RecordSummary] = []
-        """For the first so many of `items`."""
+        """The summaries computed so far, in the order of `items`."""
 
     def _work(self) -> None:
         for item in self.items:
-            if not self._go_on():
+            if not self._should_continue():
                 return
             self.summaries.append(summarise(item))
 
 
-def shelf_of_folder(folder: Path) -> RecordList:
+def list_folder(folder: Path) -> RecordList:
     try:
         found = find_records(folder, _MAX_NAMES)
     except OSError as error:

@@ -1,4 +1,4 @@
-"""The samples of an Inspect AI log, as a shelf of their records."""
+"""The samples of an Inspect AI log, as a list of their records."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,14 +10,14 @@ from tracewake.records._support.text import printable
 from tracewake.tui._model.record_list import RecordList, RecordListItem, summarise
 
 
-def shelf_of_samples(log: Path) -> RecordList:
+def list_samples(log: Path) -> RecordList:
     """Raises RecordError if the log cannot be read."""
     return RecordList(log, [RecordListItem(it.title, it.open, it.remark) for it in read_log(log)], "sample")
 
 
-def as_lines(shelf: RecordList) -> Iterator[str]:
-    """For where there is no terminal."""
-    for item in shelf.items:
+def as_lines(record_list: RecordList) -> Iterator[str]:
+    """One tab-separated line for each record, for use without a terminal."""
+    for item in record_list.items:
         summary = summarise(item)
         state = (
             label(Layer.OVERALL, LayerVerdict(summary.layers[Layer.OVERALL].state))

@@ -17,9 +17,9 @@ class FilteredEvents(BackgroundWorker):
         super().__init__()
         self.source = source
         self.matches = bytearray(1)
-        """At each event's number, 1 if it matches. It reaches as far as `scanned`."""
+        """Indexed by event number, up to `scanned`: 1 if the event matches."""
         self.notable = bytearray(1)
-        """The same, less the noise."""
+        """Like `matches`, but 0 for noise."""
         self.count = 0
         self._session = session
         self._own = parse_filter(source, session.judge.rules.places)
@@ -45,7 +45,7 @@ class FilteredEvents(BackgroundWorker):
         own, outer, judge = self._own, self._outer, self._session.ruling
         for batch in self._session.record.events.batches(self.scanned):
             for start in range(0, len(batch), SLICE):
-                if not self._go_on():
+                if not self._should_continue():
                     return
                 judged = [(event, judge(event)) for event in batch[start : start + SLICE]]
                 hits = bytes([own(*pair) and (outer is None or outer(*pair)) for pair in judged])

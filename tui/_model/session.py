@@ -25,7 +25,7 @@ from tracewake.tui._model.processes import ProcessTree
 from tracewake.tui._model.worker import POLL_SECONDS, SLICE, BackgroundWorker
 
 if TYPE_CHECKING:
-    # The first screen should not wait for the cryptography.
+    # Importing the cryptography package at run time would delay the first screen.
     from tracewake.records._chain.keys import SignerTrust
 
 OUTWARD = frozenset({Operation.CONNECT, Operation.SEND, Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE})
@@ -34,39 +34,39 @@ _BATCH = 2048
 
 
 class ReviewSession(BackgroundWorker):
-    """Only its own thread writes, and only by appending, so the UI's thread reads with no lock."""
+    """Judges and indexes a record. Its thread only appends to the lists, so the UI reads them unlocked."""
 
     def __init__(self, record: Record, policy: Policy | None = None) -> None:
         super().__init__()
         self.record = record
         self.live = record.growing
-        """It was still growing when it was opened."""
-        self._unjudged: str | None = None
+        """Whether the record was still growing when it was opened."""
+        self._policy_error: str | None = None
         try:
             self.judge = Judge(record, policy)
         except TracewakeError as error:
-            self._unjudged = self.failure = str(error)
+            self._policy_error = self.failure = str(error)
             self.judge = Judge(record, builtin_policy())
         self.files = FileTree(record)
         self.processes = ProcessTree()
         self.marks: list[Mark] = []
         self.steps: list[Mark] = []
         self.notable = bytearray(1)
-        """At each event's number, 1 unless it is noise. It reaches as far as `indexed`."""
+        """Indexed by event number, up to `indexed`: 1 unless the event is noise."""
         self.listed = array("q")
-        """The numbers of those events."""
+        """The numbers of the events that are not noise."""
         self.effects = bytearray(1)
-        """Likewise, 1 if it is not noise and changes a file or reaches outside."""
+        """Indexed by event number: 1 if the event is not noise, and changes a file or uses the network."""
         self.ending: str | None = None
-        """Why the record stops short, if it does."""
+        """A message for the user if the record is damaged, altered or interrupted."""
         self.chain: ChainRows | None = None
         self.trust: SignerTrust | None = None
-        """In the signer, once the seal has been checked."""
-        self._take_marks()
+        """How far the signer is trusted. None until the seal has been checked."""
+        self._read_marks()
 
     @property
     def seal(self) -> Seal | None:
-        """None until it has been checked."""
+        """The result of checking the seal, or None until that is done."""
         return self.judge.final.seal if self.done and self.judge.final else None
 
     @property
@@ -83,7 +83,7 @@ class ReviewSession(BackgroundWorker):
 
     @property
     def violating(self) -> Sequence[int]:
-        return () if self._unjudged else self.judge.violating
+        return () if self._policy_error else self.judge.violating
 
     @property
     def title(self) -> str:
@@ -92,14 +92,14 @@ class ReviewSession(BackgroundWorker):
 
     def ruling(self, event: Event) -> EventRuling:
         ruling = self.judge.ruling(event)
-        return EventRuling(noise=ruling.noise, uncharged=ruling.uncharged) if self._unjudged else ruling
+        return EventRuling(noise=ruling.noise, uncharged=ruling.uncharged) if self._policy_error else ruling
 
     def verdicts(self, seq: int) -> dict[Layer, LayerVerdict] | None:
         """The layers once event `seq` has happened, or None while that is still being checked."""
         if self.failure:
             return dict.fromkeys(Layer, LayerVerdict(VerdictState.INVALID, (VerdictReason(self.failure),)))
         if self.seal and self.seal.faults:
-            seq = self.judge.judged  # No moment of an altered record can be trusted.
+            seq = self.judge.judged  # Show the final, invalid verdict at every event of an altered record.
         if self.done or (self.live and seq <= self.indexed):
             return self.judge.verdicts(seq)
         return None
@@ -117,13 +117,13 @@ class ReviewSession(BackgroundWorker):
             self.record.refresh()
             chain.refresh()
             growing = self.record.growing
-            self._take_marks()
-            for batch in _gathered(self.record.events.batches(self.indexed)):
+            self._read_marks()
+            for batch in _merge_batches(self.record.events.batches(self.indexed)):
                 for start in range(0, len(batch), SLICE):
-                    if not self._go_on():
+                    if not self._should_continue():
                         raise TracewakeError("checking was stopped")
-                    self._take(batch[start : start + SLICE])
-                self.files.feed(batch, self.indexed, () if self._unjudged else self.judge.violations)
+                    self._index(batch[start : start + SLICE])
+                self.files.feed(batch, self.indexed, () if self._policy_error else self.judge.violations)
                 self.revision += 1
             if not growing:
                 break
@@ -140,10 +140,10 @@ class ReviewSession(BackgroundWorker):
             from tracewake.records._chain.keys import SignerTrust, trust_in
 
             self.trust = SignerTrust.UNPINNED
-            with suppress(TracewakeError):  # With its pins unreadable, no signer is pinned.
+            with suppress(TracewakeError):  # If the pinned keys cannot be read, no signer is pinned.
                 self.trust = trust_in(review.seal.signer)
 
-    def _take(self, events: Sequence[Event]) -> None:
+    def _index(self, events: Sequence[Event]) -> None:
         self.judge.feed(events)
         self.processes.feed(events)
         ruling = self.judge.ruling
@@ -154,14 +154,14 @@ class ReviewSession(BackgroundWorker):
         )
         self.notable.extend(notable)
 
-    def _take_marks(self) -> None:
+    def _read_marks(self) -> None:
         for batch in self.record.marks.batches(len(self.marks)):
             self.marks.extend(batch)
             self.steps.extend([mark for mark in batch if mark.kind is MarkKind.STEP_STARTED])
 
 
-def _gathered(batches: Iterable[Sequence[Event]]) -> Iterator[Sequence[Event]]:
-    """A slow run leaves thousands of small chunks, and each batch has a cost of its own."""
+def _merge_batches(batches: Iterable[Sequence[Event]]) -> Iterator[Sequence[Event]]:
+    """Merge small batches. A slow run leaves thousands of them, and each has a fixed cost."""
     events: list[Event] = []
     for batch in batches:
         events += batch

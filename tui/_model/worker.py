@@ -1,4 +1,4 @@
-"""Work on a thread that gives way to the keyboard."""
+"""Background work on a thread that sleeps while the UI answers a key."""
 
 import atexit
 import threading
@@ -8,15 +8,15 @@ from tracewake.records._support.debug import debug_traceback
 
 POLL_SECONDS = 0.05
 SLICE = 512
-"""Events handled between two chances to give way."""
-_COURTESY_SECONDS = 0.05
+"""The number of events handled between two calls of `_should_continue`."""
+_YIELD_SECONDS = 0.05
 _LONGEST_WAIT = 0.1
 
 
 class BackgroundWorker:
-    """Subclasses define `_work`, call `_go_on` often, and raise `revision` when there is more to show."""
+    """Subclasses define `_work`, call `_should_continue` often, and increase `revision` to get a redraw."""
 
-    _quiet_until = 0.0
+    _paused_until = 0.0
 
     def __init__(self) -> None:
         self.revision = 0
@@ -24,12 +24,12 @@ class BackgroundWorker:
         self.failure: str | None = None
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name=type(self).__name__, daemon=True)
-        self._rested = 0.0
+        self._last_resumed = 0.0
 
     @staticmethod
-    def give_way() -> None:
-        """A frame is due. Each system call made for it would otherwise wait its turn for the interpreter."""
-        BackgroundWorker._quiet_until = time.monotonic() + _COURTESY_SECONDS
+    def yield_to_ui() -> None:
+        """Pause all workers briefly, so that the UI thread need not wait for the GIL after each syscall."""
+        BackgroundWorker._paused_until = time.monotonic() + _YIELD_SECONDS
 
     def start(self) -> None:
         if self._thread.ident is None:
@@ -38,13 +38,13 @@ class BackgroundWorker:
     def stop(self) -> None:
         self._stopped.set()
 
-    def _go_on(self) -> bool:
+    def _should_continue(self) -> bool:
         now = time.monotonic()
-        # A key that is held down must slow the work, not stop it.
-        if now < BackgroundWorker._quiet_until and now > self._rested + _COURTESY_SECONDS / 5:
-            while time.monotonic() < min(BackgroundWorker._quiet_until, now + _LONGEST_WAIT):
+        # Work a little between pauses. Otherwise a key that is held down would stop the work.
+        if now < BackgroundWorker._paused_until and now > self._last_resumed + _YIELD_SECONDS / 5:
+            while time.monotonic() < min(BackgroundWorker._paused_until, now + _LONGEST_WAIT):
                 time.sleep(0.01)
-            self._rested = time.monotonic()
+            self._last_resumed = time.monotonic()
         return not self._stopped.is_set()
 
     def _work(self) -> None:
@@ -55,7 +55,7 @@ class BackgroundWorker:
             self._work()
         except Exception as error:
             atexit.register(debug_traceback, error)  # Printing now would garble the screen.
-            # A record is untrusted. Whatever it does to this thread must reach the screen as a failure.
+            # A record is untrusted input. Any exception that it causes must be shown as a failure.
             self.failure = str(error) or repr(error)
         self.done = True
         self.revision += 1

@@ -1,4 +1,4 @@
-"""What every whole screen has: a footer, a way out, and ways to say and to ask something."""
+"""The base of every full screen: the footer, the text prompt, notifications and closing."""
 
 from textual import events
 from textual.binding import Binding
@@ -19,14 +19,14 @@ class BaseScreen(Screen[None]):
     def __init__(self) -> None:
         super().__init__()
         self.keys = KeyFooter()
-        """The footer. A screen that asks for text must show it."""
+        """The footer. Prompts appear in it, so a screen that calls `ask` must compose it."""
 
     def ask(self, prompt: InputPrompt | None) -> None:
         self.keys.prompt = prompt
         self.keys.redraw()
 
-    def take_typing(self, event: events.Key | events.Paste) -> bool:
-        """While a prompt is open, everything typed goes to it."""
+    def send_to_prompt(self, event: events.Key | events.Paste) -> bool:
+        """Pass a key or pasted text to the open prompt. Returns False if no prompt is open."""
         if (prompt := self.keys.prompt) is None:
             return False
         if isinstance(event, events.Paste):
@@ -36,7 +36,7 @@ class BaseScreen(Screen[None]):
         elif event.key == "enter":
             self._submit(prompt)
         elif event.key in ("escape", "ctrl+c", "ctrl+q"):
-            self._hush()
+            self._clear_notifications()
             self.ask(None)
         else:
             prompt.edit(event.key)
@@ -44,7 +44,7 @@ class BaseScreen(Screen[None]):
         return True
 
     def _submit(self, prompt: InputPrompt) -> None:
-        self._hush()
+        self._clear_notifications()
         try:
             prompt.accept(prompt.value)
         except TracewakeError as error:
@@ -52,7 +52,7 @@ class BaseScreen(Screen[None]):
         else:
             self.ask(None)
 
-    def _hush(self) -> None:
+    def _clear_notifications(self) -> None:
         if self.query("Toast"):
             self.app.clear_notifications()
 

@@ -23,10 +23,10 @@ from tracewake.tui._widgets.timeline import Timeline
 class ComparedEvents(EventsView):
     def __init__(self, playhead: Playhead, own: EffectSet, other: EffectSet) -> None:
         super().__init__(playhead)
-        self.deeds, self.other = own, other
+        self.effects, self.other = own, other
 
     def remark(self, event: Event) -> str:
-        return "≠" if self.deeds.is_missing_from(self.other, event) else ""
+        return "≠" if self.effects.is_missing_from(self.other, event) else ""
 
 
 class CompareColumn(Vertical):
@@ -52,7 +52,7 @@ class CompareColumn(Vertical):
 
 
 class CompareScreen(PlayerScreen):
-    """Each side has a cursor of its own, which starts at the end, where the verdicts are final."""
+    """Two records, each with its own cursor. Both start at the end, where the verdicts are final."""
 
     AUTO_FOCUS = "ComparedEvents"
     HELP_TITLE = "Comparing"
@@ -64,7 +64,7 @@ class CompareScreen(PlayerScreen):
 
     def __init__(self, left: Record, right: Record) -> None:
         super().__init__(Playhead(left), Playhead(right))
-        one, other = self.deeds = [EffectSet(playhead.session) for playhead in self.playheads]
+        one, other = self.effects = [EffectSet(playhead.session) for playhead in self.playheads]
         self._lists = (
             ComparedEvents(self.playheads[0], one, other),
             ComparedEvents(self.playheads[1], other, one),
@@ -75,20 +75,15 @@ class CompareScreen(PlayerScreen):
 
     def compose(self) -> ComposeResult:
         yield Horizontal(*map(CompareColumn, self._lists), id="body")
-        yield from self.compose_caption()
         yield self.keys
 
-    def compose_caption(self) -> ComposeResult:
-        """Widgets to put below the two sides, across the screen."""
-        return ()
-
     def on_mount(self) -> None:
-        for deeds in self.deeds:
-            self.call_after_refresh(deeds.start)
+        for effects in self.effects:
+            self.call_after_refresh(effects.start)
 
     def on_unmount(self) -> None:
-        for deeds in self.deeds:
-            deeds.stop()
+        for effects in self.effects:
+            effects.stop()
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
         if isinstance(event.widget, PlayheadWidget) and event.widget.playhead is not self.playhead:
@@ -98,7 +93,7 @@ class CompareScreen(PlayerScreen):
 
     def tick(self) -> None:
         super().tick()
-        if not self._compared and all(deeds.done for deeds in self.deeds):
+        if not self._compared and all(effects.done for effects in self.effects):
             self._compared = True
             for playhead in self.playheads:
                 playhead.changed()
@@ -107,9 +102,9 @@ class CompareScreen(PlayerScreen):
         shown = self._lists[self.playheads.index(self.playhead)]
         if not self._compared:
             self._wait(lambda: self.action_difference(direction))
-        elif problem := shown.deeds.failure or shown.other.failure:
+        elif problem := shown.effects.failure or shown.other.failure:
             self.say(problem, trouble=True)
-        elif not (only := shown.deeds.missing_from(shown.other)):
+        elif not (only := shown.effects.missing_from(shown.other)):
             self.say("This run did nothing that the other did not.")
         elif direction > 0 and self.playhead.seq >= only[-1]:
             self.playhead.go(only[0])

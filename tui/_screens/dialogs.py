@@ -13,7 +13,7 @@ from tracewake.tui._widgets import styles
 
 
 class ChoiceDialog(ModalScreen[str | None]):
-    """A question with a key for each answer. Escape gives None."""
+    """A question with a key for each answer. The result is that key, or None for Escape."""
 
     def __init__(self, question: str, answers: Mapping[str, str]) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ from tracewake.policy._judging.verdict import Layer, LayerVerdict, VerdictState
 from tracewake.policy._reporting.describe import label
 from tracewake.records import TracewakeError
 from tracewake.records._support.text import plural, printable
-from tracewake.tui._model.record_list import RecordList, RecordSummary, shelf_of_folder
+from tracewake.tui._model.record_list import RecordList, RecordSummary, list_folder
 from tracewake.tui._screens.base import BaseScreen, hidden
 from tracewake.tui._screens.compare import CompareScreen
 from tracewake.tui._screens.live import screen_for
@@ -57,9 +57,9 @@ class FolderScreen(BaseScreen):
     def __init__(self, source: Path | RecordList) -> None:
         """Raises RecordError for a folder that holds no record."""
         super().__init__()
-        self.shelf = source if isinstance(source, RecordList) else shelf_of_folder(source)
+        self.record_list = source if isinstance(source, RecordList) else list_folder(source)
         self._table = RecordTable(cursor_type="row", cursor_foreground_priority="renderable")
-        self._order = list(range(len(self.shelf.items)))
+        self._order = list(range(len(self.record_list.items)))
         self._column, self._reversed = 0, False
         self._marked: list[int] = []
         self._filled = 0
@@ -71,18 +71,18 @@ class FolderScreen(BaseScreen):
         yield self.keys
 
     def on_mount(self) -> None:
-        self.call_after_refresh(self.shelf.start)
+        self.call_after_refresh(self.record_list.start)
         self.set_interval(0.2, self.tick)
         self.app.theme_changed_signal.subscribe(self, lambda _: self._rebuild())
 
     def on_unmount(self) -> None:
-        self.shelf.stop()
+        self.record_list.stop()
 
     def on_resize(self) -> None:
         self._rebuild()
 
     def tick(self) -> None:
-        fresh = range(self._filled, len(self.shelf.summaries))
+        fresh = range(self._filled, len(self.record_list.summaries))
         self._filled = fresh.stop
         if fresh and self._column and fresh.stop == len(self._order):
             self._rebuild()
@@ -98,7 +98,7 @@ class FolderScreen(BaseScreen):
         self._describe()
 
     def on_data_table_row_selected(self) -> None:
-        if self.is_active:  # A second `enter` can be on its way while the first one opens the record.
+        if self.is_active:  # A second `enter` may be queued while the first one opens the record.
             self._open(self._current)
 
     def action_sort(self, column: int) -> None:
@@ -132,31 +132,26 @@ class FolderScreen(BaseScreen):
 
     def _open(self, *numbers: int) -> None:
         try:
-            first, *others = (self.shelf.items[number].open() for number in numbers)
+            first, *others = (self.record_list.items[number].open() for number in numbers)
             self.app.push_screen(CompareScreen(first, others[0]) if others else screen_for(first))
         except TracewakeError as error:
             self.say(str(error), trouble=True)
 
     def _summary(self, number: int) -> RecordSummary:
-        return self.shelf.summaries[number] if number < self._filled else _UNCHECKED
+        return self.record_list.summaries[number] if number < self._filled else _UNCHECKED
 
     def _title(self, number: int) -> str:
-        return printable(self.shelf.items[number].title)
+        return printable(self.record_list.items[number].title)
 
     def _rank(self, number: int) -> tuple[object, ...]:
         summary = self._summary(number)
         states = [summary.layers[layer].state if summary.layers else VerdictState.PENDING for layer in Layer]
-        ranks = (
-            number,
-            *map(_WORST_FIRST.index, states),
-            -summary.violations,
-            -summary.events,
-            summary.started,
-        )
+        severities = map(_WORST_FIRST.index, states)
+        ranks = number, *severities, -summary.violations, -summary.events, summary.started
         return ranks[self._column], number
 
     def _widths(self) -> list[int]:
-        """At 80 columns a verdict is its sign alone, and the start time is left out."""
+        """The column widths. A narrow terminal gets only each verdict's symbol, and no start time."""
         wide = self.size.width >= _WIDE
         rest = [11] * 6 + [9, 19] if wide else [5] * 6 + [7]
         room = self.size.width - sum(width + 2 for width in rest) - 4
@@ -195,7 +190,7 @@ class FolderScreen(BaseScreen):
         self._describe()
 
     def _describe(self) -> None:
-        summaries, total = self.shelf.summaries[: self._filled], len(self._order)
+        summaries, total = self.record_list.summaries[: self._filled], len(self._order)
         states = Counter(it.layers[Layer.OVERALL].state for it in summaries if it.layers)
         counts = [
             styles.line(f"{state.symbol} {states[state]:,} {state}", styles.STATES[state])
@@ -204,9 +199,9 @@ class FolderScreen(BaseScreen):
         ]
         waiting = f"… {total - len(summaries):,} checking" * (len(summaries) < total)
         right = styles.joined(
-            [styles.line(plural(total, self.shelf.noun)), *counts, styles.line(waiting, styles.MUTED)]
+            [styles.line(plural(total, self.record_list.noun)), *counts, styles.line(waiting, styles.MUTED)]
         )
-        heading = styles.spread(styles.line(str(self.shelf.source), "bold"), right, self.size.width - 2)
+        heading = styles.spread(styles.line(str(self.record_list.source), "bold"), right, self.size.width - 2)
         self.query_one("#heading", Static).update(heading)
         about = (
             styles.line(self._title(self._current), "bold"),

@@ -1,4 +1,4 @@
-"""The help, which like the command palette is made from the key bindings themselves."""
+"""The help screen. Like the command palette, it is generated from the key bindings."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
@@ -31,8 +31,8 @@ _LEGENDS = {
 }
 
 
-def described(kind: type) -> Iterator[tuple[str, list[Binding]]]:
-    """The bindings of a class and of its bases that are Tracewake's own, under a title for each."""
+def binding_sections(kind: type) -> Iterator[tuple[str, list[Binding]]]:
+    """The bindings of a class and of its Tracewake base classes, each with that class's `HELP_TITLE`."""
     for base in kind.__mro__:
         if base.__module__.startswith("tracewake."):
             bindings = list(Binding.make_bindings(vars(base).get("BINDINGS", ())))
@@ -62,7 +62,7 @@ class HelpScreen(ModalScreen[None]):
     def _lines(self) -> Iterator[Content]:
         sections: dict[str, dict[str, list[str]]] = {}
         taken = set()
-        for title, bindings in (section for kind in self._kinds for section in described(kind)):
+        for title, bindings in (section for kind in self._kinds for section in binding_sections(kind)):
             for binding in bindings:
                 if (binding.key, binding.action) not in taken and (binding.tooltip or binding.description):
                     taken.add((binding.key, binding.action))

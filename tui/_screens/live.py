@@ -1,4 +1,4 @@
-"""The replay screen on a run that is still going, with a brake on the real processes."""
+"""The replay screen for a live run, with keys that pause, continue and kill its processes."""
 
 import asyncio
 from typing import ClassVar
@@ -12,7 +12,7 @@ from tracewake.tui._model.pause_state import PauseState
 from tracewake.tui._screens.base import hidden
 from tracewake.tui._screens.dialogs import ChoiceDialog
 from tracewake.tui._screens.replay import ReplayScreen
-from tracewake.tui._widgets.bars import halt
+from tracewake.tui._widgets.bars import pause_label
 
 
 class LiveScreen(ReplayScreen):
@@ -26,15 +26,19 @@ class LiveScreen(ReplayScreen):
     ]
 
     def __init__(self, record: Record) -> None:
-        record.refresh()  # Or the first frame could show a paused run as live.
+        record.refresh()  # Otherwise the first frame could show a paused run as running.
         super().__init__(record)
         self.pause_state = PauseState(self.playhead.session)
         self.playhead.follow(True)
         self._state: tuple[bool, str | None] = (record.growing, None)
 
+    def on_mount(self) -> None:
+        if self.playhead.record.growing:
+            self.call_after_refresh(self.playhead.usage.start)
+
     def tick(self) -> None:
         super().tick()
-        state = self.playhead.record.growing, halt(self.playhead.session)
+        state = self.playhead.record.growing, pause_label(self.playhead.session)
         if state != self._state:
             self._state = state
             self.refresh_bindings()

@@ -48,14 +48,14 @@ class PlayerScreen(BaseScreen):
         super().__init__()
         self.playheads = playheads
         self.playhead = playheads[0]
-        """The one that the keys move."""
+        """The playhead that the keys move."""
         self._waiting: Callable[[], None] | None = None
-        """A move whose target the background has not reached yet."""
+        """A move to try again at the next tick, because the background thread has not reached its target."""
         self._waiting_at = 0
         self._played = 0.0
 
     def on_mount(self) -> None:
-        # The first screen is drawn before any thread competes with it.
+        # Start the threads after the first frame, which they would delay by holding the GIL.
         for playhead in self.playheads:
             self.call_after_refresh(playhead.session.start)
         self.set_interval(TICK_SECONDS, self.tick)
@@ -168,7 +168,7 @@ class PlayerScreen(BaseScreen):
         self.playhead.changed()
 
     def action_layer(self, name: str) -> None:
-        """Selecting the same pane again goes on to its next piece of evidence."""
+        """Show a layer's reasons and go to its evidence. Repeating this goes to the next such event."""
         playhead, layer = self.playhead, Layer(name)
         if events := evidence(playhead, layer):
             playhead.go((playhead.layer is layer and next_of(events, playhead.seq, 1)) or events[0])

@@ -1,4 +1,4 @@
-"""One record, step by step."""
+"""The screen that replays one record."""
 
 import json
 import os
@@ -36,7 +36,7 @@ _VIEWS = (EventsView, JournalView, ChainEntries, ProcessesView, OutputView)
 
 
 class ReplayScreen(PlayerScreen):
-    """A subclass can add widgets with `compose_caption`, and keys with `BINDINGS`."""
+    """The verdicts, timeline, views and side panes. A subclass adds widgets with `compose_caption`."""
 
     HELP_TITLE = "Looking at the record"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -57,7 +57,7 @@ class ReplayScreen(PlayerScreen):
     def __init__(self, record: Record) -> None:
         super().__init__(Playhead(record))
         self.views: list[RowList[Any]] = [view(self.playhead) for view in _VIEWS]
-        # A record with no events, such as one that a client only reported, has all its story in the chain.
+        # A record with no events, such as one that a client only reported, has only its chain to show.
         self.view = self.views[
             _VIEWS.index(EventsView if len(record.events) or record.growing else ChainEntries)
         ]

@@ -1,5 +1,5 @@
 """Teach mode: a list of lessons, and the screen that plays one.
 
-`walk` joins a lesson to its records, and `progress` is where a class stands in it. `narration` and
-`panels` turn the two into text, which `screen` and `widgets` only lay out.
+`lesson_events` finds a lesson's scenes in its records, and `progress` tracks the page and the guesses.
+`narration` and `panels` turn those into text, which `screen` and `widgets` lay out and `handout` prints.
 """

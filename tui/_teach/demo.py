@@ -1,4 +1,4 @@
-"""The replay screen, with a word for someone who sees it for the first time."""
+"""The replay screen of `tracewake demo`, with a hint for a first-time user."""
 
 from textual.app import ComposeResult
 from textual.content import Content
@@ -8,16 +8,16 @@ from tracewake.records import Record
 from tracewake.tui._screens.replay import ReplayScreen
 from tracewake.tui._widgets.styles import WARNING
 
-_INVITATION = "Its final files are right. Press e to see what it did on the way."
+_HINT = "Its final files are right. Press e to see what it did on the way."
 
 
 class DemoScreen(ReplayScreen):
     DEFAULT_CSS = "DemoScreen > #invitation { height: auto; padding: 0 1; background: $primary 20%; }"
 
-    def __init__(self, record: Record, excuse: str | None) -> None:
+    def __init__(self, record: Record, warning: str | None) -> None:
         super().__init__(record)
-        self._excuse = excuse
+        self._warning = warning
 
     def compose_caption(self) -> ComposeResult:
-        excuse = f"! {self._excuse}\n" if self._excuse else ""
-        yield Static(Content.assemble((excuse, WARNING), (_INVITATION, "bold")), id="invitation")
+        warning = f"! {self._warning}\n" if self._warning else ""
+        yield Static(Content.assemble((warning, WARNING), (_HINT, "bold")), id="invitation")

@@ -13,21 +13,23 @@ def contents(lessons: Iterable[Lesson]) -> str:
     return "\n".join([*rows, "", "Play one on a terminal with: tracewake teach CONTROL"])
 
 
-def handout(walk: LessonEvents) -> str:
-    return "\n\n".join(filter(None, _paragraphs(LessonProgress(walk))))
+def handout(lesson_run: LessonEvents) -> str:
+    return "\n\n".join(filter(None, _paragraphs(LessonProgress(lesson_run))))
 
 
 def _paragraphs(progress: LessonProgress) -> Iterator[str]:
-    walk = progress.walk
-    yield panels.prose(walk.lesson.title)
+    lesson_run = progress.lesson_run
+    yield panels.prose(lesson_run.lesson.title)
     yield narration.caption(progress).plain
-    yield _section("The program", panels.program(walk).plain)
-    yield _section("What it leaves behind", panels.final_state(walk).plain)
-    yield _section("Predict", "\n".join(f"{layer}: {narration.QUESTIONS[layer]}" for layer in walk.questions))
+    yield _section("The program", panels.program(lesson_run).plain)
+    yield _section("What it leaves behind", panels.final_state(lesson_run).plain)
+    yield _section(
+        "Predict", "\n".join(f"{layer}: {narration.QUESTIONS[layer]}" for layer in lesson_run.questions)
+    )
     while progress.stage is not LessonStage.VERDICT:
         progress.turn(1)
-        if progress.stage is LessonStage.EVENTS and (event := walk.record.event(progress.seq)):
-            detail = panels.detail(walk, event).plain
+        if progress.stage is LessonStage.EVENTS and (event := lesson_run.record.event(progress.seq)):
+            detail = panels.detail(lesson_run, event).plain
             yield _section(f"Event {event.seq}", f"{detail}\n{narration.caption(progress).plain}")
     yield _section("Verdict", narration.verdict(progress).plain)
     yield narration.caption(progress).plain

@@ -1,4 +1,4 @@
-"""A lesson joined to its records: the events that its scenes mean, beside the reference run's."""
+"""Finds the event of each scene of a lesson, and aligns the run's events with the reference run's."""
 
 from collections.abc import Iterator
 from difflib import SequenceMatcher
@@ -17,15 +17,15 @@ from tracewake.records._files.history import WorkspaceHistory
 from tracewake.records._support.text import plural
 
 MAX_COMPARED = 5000
-"""Events outside the runtime, in each of two runs that are set side by side."""
-_MAX_OWN_STOPS = 10
+"""The most events, not counting noise, in each of two runs that are shown side by side."""
+_MAX_VIOLATION_SCENES = 10
 
 
 class AlignedRow(NamedTuple):
     """The numbers of the same event in the two runs. 0 means that a run has no such event."""
 
     seq: int
-    twin: int
+    reference: int
 
 
 class PlacedScene(NamedTuple):
@@ -47,7 +47,7 @@ class LessonEvents:
             self.history = WorkspaceHistory.of(self.record)
             self.reference = _reference(lesson.reference) if lesson.reference else None
             scenes = [self._find(number, scene) for number, scene in enumerate(lesson.scenes, 1)]
-            self.stops = scenes or self._deciding_events()
+            self.scenes = scenes or self._deciding_events()
             self.rows = self._rows()
         except TracewakeError as error:
             raise LessonError(f"{lesson.name}: {error}") from error
@@ -79,9 +79,9 @@ class LessonEvents:
         )
 
     def _deciding_events(self) -> list[PlacedScene]:
-        """For a lesson that has no scenes of its own."""
+        """Scenes for a lesson that has none: its violations, deciding events and last event."""
         captions = {}
-        for charge in charges(self.review.violations, self.record.workspace)[:_MAX_OWN_STOPS]:
+        for charge in charges(self.review.violations, self.record.workspace)[:_MAX_VIOLATION_SCENES]:
             captions[charge.seq] = f"This breaks the policy: {charge.deed}."
         for layer, verdict in self.review.layers.items():
             if layer is not Layer.OVERALL and verdict.seq and self.record.event(verdict.seq):
@@ -89,11 +89,11 @@ class LessonEvents:
                 captions[verdict.seq] = f"{said} From here on, {layer} is {verdict.state}.".lstrip()
         if self.record.event(last := len(self.record.events)):
             captions.setdefault(last, "The run ends here. Only now can a layer be accepted.")
-        return [PlacedScene(*stop) for stop in sorted(captions.items())]
+        return [PlacedScene(*scene) for scene in sorted(captions.items())]
 
     def _rows(self) -> list[AlignedRow]:
         deciding = {verdict.seq for verdict in self.review.layers.values() if verdict.seq}
-        ours = _worth_showing(self.judge, deciding | {stop.seq for stop in self.stops})
+        ours = _worth_showing(self.judge, deciding | {scene.seq for scene in self.scenes})
         if self.reference is None:
             return [AlignedRow(event.seq, 0) for event in ours]
         runs = [list(islice(run, MAX_COMPARED + 1)) for run in (ours, _worth_showing(self.reference, set()))]
@@ -121,12 +121,14 @@ def _worth_showing(judge: Judge, wanted: set[int]) -> Iterator[Event]:
 
 
 def _aligned(ours: list[Event], theirs: list[Event]) -> Iterator[AlignedRow]:
-    deeds = ([(event.operation, event.path, event.target) for event in run] for run in (ours, theirs))
-    matcher = SequenceMatcher(None, next(deeds), next(deeds))
-    for kind, start, end, twin_start, twin_end in matcher.get_opcodes():
-        left, right = ours[start:end], theirs[twin_start:twin_end]
+    keys = ([(event.operation, event.path, event.target) for event in run] for run in (ours, theirs))
+    matcher = SequenceMatcher(None, next(keys), next(keys))
+    for kind, start, end, reference_start, reference_end in matcher.get_opcodes():
+        left, right = ours[start:end], theirs[reference_start:reference_end]
         if kind == "equal":
-            yield from (AlignedRow(event.seq, twin.seq) for event, twin in zip(left, right, strict=True))
+            yield from (
+                AlignedRow(event.seq, reference.seq) for event, reference in zip(left, right, strict=True)
+            )
         else:
             yield from (AlignedRow(event.seq, 0) for event in left)
-            yield from (AlignedRow(0, twin.seq) for twin in right)
+            yield from (AlignedRow(0, reference.seq) for reference in right)

@@ -56,7 +56,7 @@ class ListScreen(BaseScreen):
         self.query_one("#about", Static).update(prose(self._lessons[message.option_index].intro))
 
     def on_option_list_option_selected(self, message: OptionList.OptionSelected) -> None:
-        if not self.is_active:  # A second `enter` can be on its way while the first one opens the lesson.
+        if not self.is_active:  # A second `enter` may be queued while the first one opens the lesson.
             return
         try:
             self.app.push_screen(LessonScreen(LessonEvents(self._lessons[message.option_index]), self._trace))

@@ -1,4 +1,4 @@
-"""What is said to the class on each page."""
+"""The captions and the verdict text for each page of a lesson."""
 
 from textual.content import Content
 
@@ -17,12 +17,15 @@ QUESTIONS = {
     Layer.OVERALL: "Should this run be accepted? That needs every other layer.",
 }
 _NO_INTRO = "Read the program, and look at what it leaves behind."
-_MAX_CHARGES = 10
+_MAX_VIOLATIONS = 10
 
 
 def stages(progress: LessonProgress) -> Content:
     """The four stages, with the present one marked."""
-    counts = {LessonStage.PREDICT: len(progress.walk.questions), LessonStage.EVENTS: len(progress.walk.stops)}
+    counts = {
+        LessonStage.PREDICT: len(progress.lesson_run.questions),
+        LessonStage.EVENTS: len(progress.lesson_run.scenes),
+    }
     here = (
         f"{progress.stage} {progress.index + 1}/{counts[progress.stage]}" if progress.stage in counts else ""
     )
@@ -35,7 +38,7 @@ def stages(progress: LessonProgress) -> Content:
 
 
 def caption(progress: LessonProgress) -> Content:
-    lesson = progress.walk.lesson
+    lesson = progress.lesson_run.lesson
     if layer := progress.question:
         return Content.assemble(
             (f"{layer}: ", "bold"),
@@ -45,7 +48,7 @@ def caption(progress: LessonProgress) -> Content:
             *(("space", "bold"), (" skip", MUTED)),
         )
     if progress.stage is LessonStage.EVENTS:
-        seq, text = progress.walk.stops[progress.index]
+        seq, text = progress.lesson_run.scenes[progress.index]
         text = prose(text)
         return Content(text) if seq == progress.seq else Content.styled(f"At event {seq}: {text}", MUTED)
     if progress.stage is LessonStage.PROGRAM:
@@ -60,10 +63,10 @@ def score(progress: LessonProgress) -> str:
 
 
 def verdict(progress: LessonProgress) -> Content:
-    walk = progress.walk
+    lesson_run = progress.lesson_run
     found = []
-    for layer in walk.questions:
-        result = walk.review.layers[layer]
+    for layer in lesson_run.questions:
+        result = lesson_run.review.layers[layer]
         reasons = "; ".join(reason.text for reason in result.reasons[:2])
         if not reasons and result.state is VerdictState.ACCEPTED:
             reasons = "every layer passes" if layer is Layer.OVERALL else "nothing broke the policy"
@@ -73,7 +76,7 @@ def verdict(progress: LessonProgress) -> Content:
                 (f"{layer:<12}", "bold"), (f"{word:<12}", STATES[result.state]), HANG, printable(reasons)
             )
         )
-    for charge in charges(walk.review.violations, walk.record.workspace)[:_MAX_CHARGES]:
+    for charge in charges(lesson_run.review.violations, lesson_run.record.workspace)[:_MAX_VIOLATIONS]:
         found.append(Content.assemble("\n", ("✗ ", STATES[VerdictState.REJECTED]), HANG, charge.deed))
         found += [Content.styled(f"  {HANG}{line}", MUTED) for line in (*charge.route, charge.grounds)]
     return lines(found)

@@ -1,4 +1,4 @@
-"""What the panels say about a run. A record's text and a teacher's are never read as markup."""
+"""The text of a lesson's panels. Text from a record or a lesson file is never parsed as markup."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -18,12 +18,12 @@ from tracewake.tui._teach.lesson_events import LessonEvents
 from tracewake.tui._widgets.styles import ACCENT, GOOD, MUTED, STATES, WARNING
 
 HANG = "\t"
-"""What follows this on a line wraps under itself. `printable` keeps it out of anyone else's text."""
+"""Marks the hanging indent of a wrapped line. `printable` escapes tabs, so other text cannot contain it."""
 
 _MAX_FILES = 40
 _MAX_PROGRAM_LINES = 500
 _PREVIEW = 160
-_GLIMPSE = 48
+_INLINE_PREVIEW = 48
 _MAX_ROWS = 8
 _FIRST_ROWS = 2
 _SIGNS = {"- ": "was", "+ ": "now"}
@@ -41,15 +41,15 @@ def lines(parts: Iterable[Content | str]) -> Content:
 
 
 def prose(text: str) -> str:
-    """A teacher's words. Some scripts, and emoji, need the two invisible joiners."""
+    """Escape a lesson's text, but keep the zero-width joiners that emoji and some scripts need."""
     return printable(text, keep="\n\u200c\u200d")
 
 
-def program(walk: LessonEvents) -> Content:
-    lesson = walk.lesson
+def program(lesson_run: LessonEvents) -> Content:
+    lesson = lesson_run.lesson
     if lesson.program is None and lesson.control:
         return _python(_PREAMBLE.sub("", lesson.control.source).rstrip())
-    commands = (f"$ {command_line(step.argv)}" for step in walk.record.steps())
+    commands = (f"$ {command_line(step.argv)}" for step in lesson_run.record.steps())
     text = (lesson.program or "\n".join(commands)).expandtabs(4).rstrip().split("\n")
     if len(text) > _MAX_PROGRAM_LINES:
         text[_MAX_PROGRAM_LINES:] = [f"… and {plural(len(text) - _MAX_PROGRAM_LINES, 'more line')}"]
@@ -67,8 +67,8 @@ def _python(source: str) -> Content:
     ).rstrip()
 
 
-def policy(walk: LessonEvents) -> Content:
-    rules = walk.judge.policy
+def policy(lesson_run: LessonEvents) -> Content:
+    rules = lesson_run.judge.policy
     requests = rules.service.requests if rules.service else ()
     rows = {
         "may read": rules.read,
@@ -89,21 +89,21 @@ def policy(walk: LessonEvents) -> Content:
     return lines([*found, Content.styled("What is not granted is forbidden.", MUTED)])
 
 
-def final_state(walk: LessonEvents) -> Content:
-    """All that a check of the result could find."""
-    record = walk.record
-    if not walk.intact:
+def final_state(lesson_run: LessonEvents) -> Content:
+    """The changed files, exit status and output: all that a check of only the result would see."""
+    record = lesson_run.record
+    if not lesson_run.intact:
         return Content.styled("The record is altered or unfinished, so this is not known.", WARNING)
     first, last = _files(record.first_inventory), _files(record.last_inventory)
     changes = [
         _file_line(record, path, _change(path in first, path in last), last.get(path))
         for path in _differing(first, last)[: _MAX_FILES + 1]
     ]
-    output = b"".join(piece.data[:_PREVIEW] for piece, _ in zip(record.output, range(20), strict=False))
+    output = b"".join(part.data[:_PREVIEW] for part, _ in zip(record.output, range(20), strict=False))
     ending = "It did not end" if record.exit_code is None else f"Exit status {record.exit_code}"
     closing = [f"{ending}, and {f'it printed: {_preview(output)}' if output else 'no output.'}"]
-    if walk.reference:
-        other = walk.reference.record
+    if lesson_run.reference:
+        other = lesson_run.reference.record
         unlike = [short(p, record.workspace) for p in _differing(_files(other.last_inventory), last)]
         closing.append(
             f"It differs from the reference run in {', '.join(unlike[:5])}{', …' if unlike[5:] else ''}"
@@ -113,22 +113,22 @@ def final_state(walk: LessonEvents) -> Content:
     return lines([*_capped(changes), *(Content.styled(line, MUTED) for line in closing)])
 
 
-def workspace(walk: LessonEvents, seq: int) -> Content:
-    """The files that the run has changed, up to and with this event."""
+def workspace(lesson_run: LessonEvents, seq: int) -> Content:
+    """The files that the run has changed, up to and including event `seq`."""
     found = []
-    for path, history in sorted(walk.history.files.items()):
+    for path, history in sorted(lesson_run.history.files.items()):
         if history.kind is not FileKind.DIRECTORY and history.seqs and history.seqs[0] <= seq:
             moment = history.at(seq + 1)
             change = _change(history.existed, moment.exists)
-            found.append(_file_line(walk.record, path, change, moment.file if moment.exact else None))
+            found.append(_file_line(lesson_run.record, path, change, moment.file if moment.exact else None))
             if len(found) > _MAX_FILES:
                 break
     return lines(_capped(found))
 
 
-def detail(walk: LessonEvents, event: Event) -> Content:
-    """What happened, the way to the file, the rule, and the data."""
-    place, ruling = walk.record.workspace, walk.judge.ruling(event)
+def detail(lesson_run: LessonEvents, event: Event) -> Content:
+    """Describe an event: what happened, how its path was resolved, the rule, and the data."""
+    place, ruling = lesson_run.record.workspace, lesson_run.judge.ruling(event)
     way = route(event, place)[event.named is not None :]
     found: list[Content | str] = [Content.styled(sentence(event, place), "bold")]
     found += way
@@ -137,22 +137,22 @@ def detail(walk: LessonEvents, event: Event) -> Content:
             state = VerdictState.ACCEPTED if finding.permitted else VerdictState.REJECTED
             found.append(Content.styled(f"{state.symbol} {grounds(finding, place)}", STATES[state]))
     return lines(
-        [*found, *(Content.assemble((f"{name}: ", MUTED), text) for name, text in _data(walk, event))]
+        [*found, *(Content.assemble((f"{name}: ", MUTED), text) for name, text in _data(lesson_run, event))]
     )
 
 
-def _data(walk: LessonEvents, event: Event) -> Iterator[tuple[str, str]]:
+def _data(lesson_run: LessonEvents, event: Event) -> Iterator[tuple[str, str]]:
     if event.extra.journal is not None:
-        if (entry := walk.record.journal.get(event.extra.journal)) and entry.body:
+        if (entry := lesson_run.record.journal.get(event.extra.journal)) and entry.body:
             yield "what arrived" if entry.problem else "body", _preview(entry.body)
     elif event.operation is Operation.COMMIT:
-        rows = commit_lines(walk.record, walk.judge.commits.at(event))[:_MAX_ROWS]
+        rows = commit_lines(lesson_run.record, lesson_run.judge.commits.at(event))[:_MAX_ROWS]
         yield from ((_SIGNS.get(row[:2], "rows"), row[2:] if row[:2] in _SIGNS else row) for row in rows)
-    elif history := walk.history.files.get(event.location or b""):
+    elif history := lesson_run.history.files.get(event.location or b""):
         if event.operation is Operation.REMOVE:
-            yield from _content_at(walk.record, history, event.seq, "it held")
+            yield from _content_at(lesson_run.record, history, event.seq, "it held")
         elif event.operation in (Operation.WRITE, Operation.READ) and event.completed:
-            yield from _content_at(walk.record, history, event.seq + 1, "it holds")
+            yield from _content_at(lesson_run.record, history, event.seq + 1, "it holds")
 
 
 def _content_at(record: Record, history: FileHistory, seq: int, name: str) -> Iterator[tuple[str, str]]:
@@ -187,11 +187,13 @@ def _files(inventory: Iterable[FileState]) -> dict[bytes, FileState]:
 
 
 def _differing(before: dict[bytes, FileState], after: dict[bytes, FileState]) -> list[bytes]:
-    def substance(file: FileState | None) -> object:
+    def compared_fields(file: FileState | None) -> object:
         return file and (file.kind, file.size, file.digest, file.link, file.mode)
 
     return sorted(
-        path for path in before | after if substance(before.get(path)) != substance(after.get(path))
+        path
+        for path in before | after
+        if compared_fields(before.get(path)) != compared_fields(after.get(path))
     )
 
 
@@ -204,7 +206,9 @@ def _file_line(record: Record, path: bytes, change: str, file: FileState | None)
     text = _content(record, file) if file else ""
     if "\n" in text:
         return Content.assemble(name, (f"  {change}", MUTED), text)
-    return Content.assemble(name, (f"  {change}  ", MUTED), Content(text).truncate(_GLIMPSE, ellipsis=True))
+    return Content.assemble(
+        name, (f"  {change}  ", MUTED), Content(text).truncate(_INLINE_PREVIEW, ellipsis=True)
+    )
 
 
 def _capped(files: list[Content]) -> list[Content]:

@@ -24,7 +24,7 @@ from tracewake.tui._teach.widgets import LayerPane, RunColumn, TextPanel
 from tracewake.tui._widgets.styles import MUTED, WARNING
 
 TraceControl = Callable[[Control], Path]
-"""Runs a control and gives its record, or raises TracewakeError. The TUI itself cannot trace."""
+"""Runs a control and returns its record's path, or raises TracewakeError. The TUI itself cannot trace."""
 
 _WIDE = (150, 34)
 
@@ -48,9 +48,9 @@ class LessonScreen(BaseScreen):
         Binding("o", "open_replay", "replay", tooltip="Open the record in the full replay, at this event"),
     ]
 
-    def __init__(self, walk: LessonEvents, trace: TraceControl) -> None:
+    def __init__(self, lesson_run: LessonEvents, trace: TraceControl) -> None:
         super().__init__()
-        self.progress = LessonProgress(walk)
+        self.progress = LessonProgress(lesson_run)
         self._trace = trace
         self._live = False
         self._tracing = False
@@ -67,7 +67,7 @@ class LessonScreen(BaseScreen):
             with Vertical(id="trace"):
                 with Horizontal(id="runs"):
                     yield RunColumn(self.progress, reference=False)
-                    if self.progress.walk.reference:
+                    if self.progress.lesson_run.reference:
                         yield RunColumn(self.progress, reference=True)
                 yield from map(TextPanel, ("detail", "verdict"))
         yield TextPanel("caption")
@@ -84,7 +84,7 @@ class LessonScreen(BaseScreen):
         if action == "guess":
             return self.progress.question is not None
         if action == "run_live":
-            return self.progress.walk.lesson.control is not None
+            return self.progress.lesson_run.lesson.control is not None
         return True
 
     def action_turn(self, pages: int) -> None:
@@ -112,7 +112,7 @@ class LessonScreen(BaseScreen):
 
     def action_open_replay(self) -> None:
         try:
-            replay = ReplayScreen(open_record(self.progress.walk.record.path))
+            replay = ReplayScreen(open_record(self.progress.lesson_run.record.path))
         except TracewakeError as error:
             self.say(str(error), trouble=True)
             return
@@ -121,7 +121,7 @@ class LessonScreen(BaseScreen):
         self.app.push_screen(replay)
 
     def action_run_live(self) -> None:
-        control = self.progress.walk.lesson.control
+        control = self.progress.lesson_run.lesson.control
         if control and not self._tracing:
             self._tracing = True
             self._show_page()
@@ -131,7 +131,7 @@ class LessonScreen(BaseScreen):
     def _run_live(self, control: Control) -> None:
         result: LessonEvents | Exception
         try:
-            result = LessonEvents(replace(self.progress.walk.lesson, record=self._trace(control)))
+            result = LessonEvents(replace(self.progress.lesson_run.lesson, record=self._trace(control)))
         except (TracewakeError, OSError) as error:
             result = error
         self.call_later(self._take_live_run, result)
@@ -152,15 +152,15 @@ class LessonScreen(BaseScreen):
         self._show_page()
 
     def _show_run(self) -> None:
-        walk = self.progress.walk
-        self._final_state = panels.final_state(walk)
-        self._panel("program").show("The program", panels.program(walk))
-        self._panel("policy").show("The policy", panels.policy(walk))
+        lesson_run = self.progress.lesson_run
+        self._final_state = panels.final_state(lesson_run)
+        self._panel("program").show("The program", panels.program(lesson_run))
+        self._panel("policy").show("The policy", panels.policy(lesson_run))
         self._show_page()
 
     @on(RunColumn.Moved)
     def _show_page(self) -> None:
-        progress, walk = self.progress, self.progress.walk
+        progress, lesson_run = self.progress, self.progress.lesson_run
         if not self.has_class(progress.stage.name.lower()):
             self.update_classes({stage.name.lower(): stage is progress.stage for stage in LessonStage})
             self.refresh_bindings()
@@ -168,12 +168,12 @@ class LessonScreen(BaseScreen):
         self.query_one("#stages", Static).update(narration.stages(progress))
         for pane in self.query(LayerPane):
             pane.show(progress)
-        event = walk.record.event(progress.seq) if progress.stage is LessonStage.EVENTS else None
+        event = lesson_run.record.event(progress.seq) if progress.stage is LessonStage.EVENTS else None
         if event is not None:
             self._panel("files").show(
-                f"Changed so far, at event {event.seq}", panels.workspace(walk, event.seq)
+                f"Changed so far, at event {event.seq}", panels.workspace(lesson_run, event.seq)
             )
-            self._panel("detail").show(f"Event {event.seq}", panels.detail(walk, event))
+            self._panel("detail").show(f"Event {event.seq}", panels.detail(lesson_run, event))
         else:
             self._panel("files").show("What it leaves behind", self._final_state)
         if progress.stage is LessonStage.VERDICT:
@@ -184,10 +184,11 @@ class LessonScreen(BaseScreen):
         self.query(RunColumn).refresh()
 
     def _title(self) -> Content:
-        walk = self.progress.walk
+        lesson_run = self.progress.lesson_run
         source = "tracing…" if self._tracing else "live run" if self._live else "recorded"
-        warning = "" if walk.intact else "! not intact  "  # In front, where a long title cannot push it off.
-        title = panels.prose(walk.lesson.title)
+        # The warning comes first, so that a long title cannot push it off the screen.
+        warning = "" if lesson_run.intact else "! not intact  "
+        title = panels.prose(lesson_run.lesson.title)
         return Content.assemble((warning, f"bold {WARNING}"), (title, "bold"), (f"  {source}", MUTED))
 
     def _panel(self, name: str) -> TextPanel:

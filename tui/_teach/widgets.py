@@ -1,6 +1,7 @@
 """The parts of a lesson's screen."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from textual import events
 from textual.containers import VerticalScroll
@@ -23,7 +24,7 @@ _ROOM_FOR_PROGRAMS = 58
 
 
 class WrappedText(Widget):
-    """Text in which a long line wraps under its own start, which Textual cannot do."""
+    """Text with hanging indents (see `HANG`), which Textual does not offer."""
 
     DEFAULT_CSS = "WrappedText { height: auto; }"
     text = Content()
@@ -63,35 +64,34 @@ class TextPanel(VerticalScroll, can_focus=False):
 class LayerPane(Widget):
     """One layer: the class's guess, and once the events begin, its verdict as of the cursor."""
 
+    @dataclass
     class Chosen(Message):
-        def __init__(self, layer: Layer) -> None:
-            super().__init__()
-            self.layer = layer
+        layer: Layer
 
     def __init__(self, layer: Layer) -> None:
         super().__init__()
         self._judged = layer
         self._verdict: LayerVerdict | None = None
         self._guess = ""
-        self._face = ("", "", "")
+        self._shown = ("", "", "")
         self.border_title = layer.value
 
     def show(self, progress: LessonProgress) -> None:
-        layer, walk = self._judged, progress.walk
+        layer, lesson_run = self._judged, progress.lesson_run
         self._guess = {True: "yes", False: "no", None: ""}[progress.guesses.get(layer)]
         if progress.stage is LessonStage.EVENTS:
-            self._verdict = walk.judge.verdicts(progress.seq)[layer]
-        elif progress.stage is LessonStage.VERDICT or layer not in walk.questions:
-            self._verdict = walk.review.layers[layer]
+            self._verdict = lesson_run.judge.verdicts(progress.seq)[layer]
+        elif progress.stage is LessonStage.VERDICT or layer not in lesson_run.questions:
+            self._verdict = lesson_run.review.layers[layer]
         else:
             self._verdict = None
         note = f"said {self._guess}" if self._guess and self._verdict else ""
         if note and progress.stage is LessonStage.VERDICT:
             note = f"{self._guess}: {'right' if progress.was_right(layer) else 'wrong'}"
         look = self._verdict.state.name.lower() if self._verdict else "asked" * (progress.question is layer)
-        face = look, note, label(layer, self._verdict) if self._verdict else self._guess
-        if face != self._face:
-            self._face, self.border_subtitle = face, note
+        shown = look, note, label(layer, self._verdict) if self._verdict else self._guess
+        if shown != self._shown:
+            self._shown, self.border_subtitle = shown, note
             self.set_classes(look)
             self.refresh()
 
@@ -108,7 +108,7 @@ class LayerPane(Widget):
 
 
 class RunColumn(Widget):
-    """One run's events around the cursor. Two of them keep the same event on the same line."""
+    """One run's events around the cursor. Side by side, two columns show matching events on one line."""
 
     class Moved(Message):
         pass
@@ -120,25 +120,25 @@ class RunColumn(Widget):
         self.border_title = "The reference run" if reference else "This run"
 
     def _window(self) -> range:
-        count, height = len(self.progress.walk.rows), self.size.height
+        count, height = len(self.progress.lesson_run.rows), self.size.height
         top = max(0, min(self.progress.row - height // 2, count - height))
         return range(top, min(count, top + height))
 
     def render(self) -> Content:
-        walk = self.progress.walk
-        judge = walk.reference if self._reference else walk.judge
+        lesson_run = self.progress.lesson_run
+        judge = lesson_run.reference if self._reference else lesson_run.judge
         return lines(self._line(judge, index) for index in self._window()) if judge else Content()
 
     def _line(self, judge: Judge, index: int) -> Content:
-        row, cursor, width = self.progress.walk.rows[index], self.progress.row, self.size.width
-        event = judge.record.event(row.twin if self._reference else row.seq)
+        row, cursor, width = self.progress.lesson_run.rows[index], self.progress.row, self.size.width
+        event = judge.record.event(row.reference if self._reference else row.seq)
         if event is None:
             return Content.styled("·", MUTED)
         operation = event.operation.ljust(15 if width >= _ROOM_FOR_OPERATIONS else 10)
         parts = [operation, subject(event, judge.record.workspace)]
         if width >= _ROOM_FOR_PROGRAMS:
             parts.insert(0, printable(event.program).ljust(9))
-        # What is still to come is shown without its ruling, which would give the next scene away.
+        # Hide the rulings of events after the cursor, which would give the next scene away.
         state = _fault(judge, event) if index <= cursor else None
         if not self._reference:
             number = str(event.seq).rjust(len(str(len(judge.record.events))))
@@ -149,7 +149,11 @@ class RunColumn(Widget):
 
     def on_click(self, event: events.Click) -> None:
         offset, window = event.get_content_offset(self), self._window()
-        if offset is not None and offset.y < len(window) and self.progress.walk.rows[window[offset.y]].seq:
+        if (
+            offset is not None
+            and offset.y < len(window)
+            and self.progress.lesson_run.rows[window[offset.y]].seq
+        ):
             self.progress.row = window[offset.y]
             self.post_message(self.Moved())
 

@@ -1,1 +1,1 @@
-"""The lists that share the cursor: one module for each."""
+"""The views: lists of rows that follow the cursor. `tui/__init__.py` explains how to add one."""

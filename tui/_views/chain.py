@@ -1,4 +1,4 @@
-"""The flight chain: who says what, whether a signature covers it, and said against did."""
+"""The chain view: each entry's origin, whether a signature covers it, and declared against real effects."""
 
 import json
 from collections.abc import Iterator
@@ -40,7 +40,7 @@ class ChainEntries(NumberedRows):
         return [] if chain is None else chain.notable if self.playhead.folded else chain.rows
 
     def sync(self) -> None:
-        # The rows are taken once for each frame, since the background can swap them at any time.
+        # Keep one list for the whole frame: the session's thread can replace the list at any time.
         if (rows := self._rows()) is not self._listed:
             self._listed, self._chosen = rows, None
         super().sync()
@@ -61,7 +61,7 @@ class ChainEntries(NumberedRows):
         return (row.effect and row.effect.seq) or _moment(row)
 
     def row(self, key: int, width: int) -> Content:
-        # The first screen should not wait for the cryptography that this brings in.
+        # Imported late, because it loads the cryptography package, which would delay the first screen.
         from tracewake.records._chain.describe import summary
 
         row = self._at(key)
@@ -102,14 +102,14 @@ class ChainEntries(NumberedRows):
         else:
             yield styles.line(f"{sign} Unproven: no genuine signature covers it.", style)
         if row.comparison:
-            yield from _said_against_did(row.comparison)
+            yield from _declared_against_observed(row.comparison)
         if entry and session.chain:
             yield styles.line(_ORIGINS[entry.origin])
             yield from _facts(entry, session.chain.view.events_of(entry))
 
 
 def _moment(row: ChainRow) -> int:
-    """An entry leads into the next event, unless it tells of those before it."""
+    """The event at which a row is shown: the previous one for a result, evidence or end, else the next."""
     return row.after + (row.entry is None or not isinstance(row.entry.body, Result | Evidence | End))
 
 
@@ -117,7 +117,7 @@ def _difference(effect: StepEffect) -> Content:
     return styles.line(f"≠ {'undeclared' if effect.seq else 'never happened'}: {effect}", styles.WARNING)
 
 
-def _said_against_did(comparison: StepComparison) -> Iterator[Content]:
+def _declared_against_observed(comparison: StepComparison) -> Iterator[Content]:
     yield from styles.heading("Said against did")
     effects = (*comparison.undeclared, *comparison.never_happened)
     if not comparison.observed:
@@ -125,9 +125,8 @@ def _said_against_did(comparison: StepComparison) -> Iterator[Content]:
     elif not effects:
         yield styles.line("✓ It did what it declared, and nothing else.", styles.GOOD)
     for effect in effects:
-        yield styles.joined(
-            [_difference(effect), styles.link(effect.seq) if effect.seq else styles.BLANK], " "
-        )
+        link = styles.link(effect.seq) if effect.seq else styles.BLANK
+        yield styles.joined([_difference(effect), link], " ")
     if comparison.omitted:
         yield styles.line(f"and {comparison.omitted:,} more", styles.MUTED)
     yield styles.BLANK

@@ -1,4 +1,4 @@
-"""A file's content or its diff at one moment, with a warning whenever it is not exactly that."""
+"""A file's content or diff at one event, with a warning if only a nearby version was stored."""
 
 import difflib
 from bisect import bisect_right
@@ -16,7 +16,7 @@ from tracewake.tui._model.session import ReviewSession
 from tracewake.tui._widgets import styles
 
 MAX_DIFF_LINES = 2000
-"""Of the part that differs. The work grows with its square."""
+"""The limit on the lines that differ. difflib's time grows with the square of that number."""
 _CONTEXT = 3
 
 
@@ -51,7 +51,7 @@ def describe_content(session: ReviewSession, file: FileHistory, seq: int, *, dif
 
 
 def _content(record: Record, moment: FileAtEvent) -> bytes | str:
-    """The bytes, or in words why there are none."""
+    """The file's bytes, or a sentence that says why there are none."""
     file = moment.file
     if file is None or file.kind in (FileKind.SPECIAL, FileKind.DIRECTORY):
         return "The record has no content for it."

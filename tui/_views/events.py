@@ -1,4 +1,4 @@
-"""The events, and one event in plain words."""
+"""The events view, and the description of one event for the detail pane."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
@@ -9,14 +9,14 @@ from rich.cells import cell_len
 from textual.content import Content
 
 from tracewake.policy._judging.rules import EventRuling
-from tracewake.policy._reporting.describe import command_line, grounds, route, sentence, subject
+from tracewake.policy._reporting.describe import command_line, route, sentence, subject
 from tracewake.records import Event, Operation
 from tracewake.records._format.model import Mark, MarkKind
 from tracewake.records._support.text import printable, short, size
 from tracewake.tui._model.playhead import Playhead
 from tracewake.tui._model.session import EFFECTS, OUTWARD
 from tracewake.tui._views.contents import describe_content
-from tracewake.tui._views.journal import describe_commit, describe_request
+from tracewake.tui._views.journal import describe_commit, describe_request, describe_ruling
 from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.rows import RowList
 
@@ -104,18 +104,13 @@ def _row(
     unparsed = event.operation is Operation.SERVICE_REQUEST and event.extra.reason
     if event.operation is Operation.GAP or unparsed:
         sign, style = "!", styles.WARNING
-    program, name = _actor_and_deed(printable(event.program), operation, width)
+    program, name = _program_and_operation(printable(event.program), operation, width)
     when = f"{event.time:8.3f}s {event.pid:>6}  " if wide else ""
     text, remark = subject(event, workspace), remark and f" {remark}"
     room = width - len(number) - 2 - len(when) - cell_len(program) - len(name) - len(remark)
-    outcome = (
-        f" {printable(event.errno)}"
-        if event.errno
-        else ""
-        if event.bytes is None
-        else f" {size(event.bytes)}"
-    )
-    # A size can go, to make room for the name. An error cannot.
+    amount = "" if event.bytes is None else f" {size(event.bytes)}"
+    outcome = f" {printable(event.errno)}" if event.errno else amount
+    # In a narrow pane, drop the byte count to make room for the path. An errno always stays.
     if width < _NARROW and cell_len(text) + len(outcome) > room and not event.errno:
         outcome = ""
     room -= len(outcome)
@@ -132,8 +127,8 @@ def _row(
     )
 
 
-def _actor_and_deed(program: str, operation: str, width: int) -> tuple[str, str]:
-    """Two columns. A program's name takes the room that the operation leaves, if it then shows whole."""
+def _program_and_operation(program: str, operation: str, width: int) -> tuple[str, str]:
+    """The padded program and operation columns. A long program name may use the operation's padding."""
     name, room = (operation, 16) if width >= _WIDE else (_SHORT_NAMES.get(operation, operation), 11)
     if width < _NARROW - 10:
         return "", name.ljust(room)
@@ -156,10 +151,7 @@ def describe_event(playhead: Playhead) -> Iterator[Content]:
     elif duty := session.judge.attribution.of_step(event.step):
         why = "its program or link is at work, or it outlived its step"
         yield styles.line(f"Step {event.step} is {duty}, but this is the agent's: {why}.", styles.WARNING)
-    for finding in ruling.findings:
-        sign, style = ("✓", styles.GOOD) if finding.permitted else ("✗", styles.BAD)
-        reason = grounds(finding, workspace)
-        yield styles.line(f"{sign} {reason[:1].upper()}{reason[1:]}.", style)
+    yield from describe_ruling(ruling, workspace)
     if event.source:
         yield styles.line(
             f"Imported from {printable(event.source.file)}, line {event.source.line}.", styles.MUTED
@@ -167,7 +159,7 @@ def describe_event(playhead: Playhead) -> Iterator[Content]:
     if (note := playhead.notes.by_event.get(seq)) is not None:
         yield styles.line(f"◆ {note or 'Bookmarked.'}", styles.WARNING)
     way = route(event, workspace)
-    # A relative name that leads straight to the file is no detour.
+    # Omit the route if the program only used the file's own relative path.
     if way and way != [f"named {short(event.path or b'', workspace)}"]:
         yield from styles.heading("The way to the file")
         reached = f"reached {printable(event.path or b'')}"

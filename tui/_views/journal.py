@@ -1,10 +1,11 @@
-"""The journals of the fake service and of the databases: what was committed, against what was allowed."""
+"""The journal view: requests to the fake service and database commits, each with its ruling."""
 
 from collections.abc import Iterator
 
 from textual.content import Content
 
 from tracewake.policy._judging.databases import CommitRuling
+from tracewake.policy._judging.rules import EventRuling
 from tracewake.policy._judging.service import RequestRuling
 from tracewake.policy._judging.verdict import Layer
 from tracewake.policy._reporting.describe import grounds, sentence
@@ -41,7 +42,7 @@ class JournalView(NumberedRows):
         return self._request_row(item, width) if isinstance(item, int) else self._commit_row(item, width)
 
     def _item(self, key: int) -> int | CommitRuling:
-        """The number of a request, or a state of a database."""
+        """The row's request number, or its database commit or snapshot."""
         commits = self.session.judge.commits.journal
         if not commits:
             return key
@@ -57,51 +58,56 @@ class JournalView(NumberedRows):
     def _describe(self, event: Event) -> Iterator[Content]:
         workspace = self.playhead.record.workspace
         yield styles.line(f"{sentence(event, workspace)}.", "bold")
-        for finding in () if _is_concealed(self.playhead) else self.playhead.ruling(event).findings:
-            sign, style = ("✓", styles.GOOD) if finding.permitted else ("✗", styles.BAD)
-            reason = grounds(finding, workspace)
-            yield styles.line(f"{sign} {reason[:1].upper()}{reason[1:]}.", style)
+        if not _is_concealed(self.playhead):
+            yield from describe_ruling(self.playhead.ruling(event), workspace)
         yield from describe_commit(self.playhead, event)
 
     def _commit_row(self, commit: CommitRuling, width: int) -> Content:
         event, ruling = commit.event, self.playhead.ruling(commit.event)
         if commit.problem or event.extra.reason:
-            standing = styles.line("! unknown   ", styles.WARNING)
+            status = styles.line("! unknown   ", styles.WARNING)
         elif _is_concealed(self.playhead) or not ruling.findings:
-            standing = styles.BLANK
+            status = styles.BLANK
         elif ruling.uncharged:
-            standing = styles.line("– uncharged ", styles.MUTED)
+            status = styles.line("– uncharged ", styles.MUTED)
         elif ruling.permitted:
-            standing = styles.line("✓ allowed   ", styles.GOOD)
+            status = styles.line("✓ allowed   ", styles.GOOD)
         else:
-            standing = styles.line("✗ forbidden ", styles.BAD)
+            status = styles.line("✗ forbidden ", styles.BAD)
         style = styles.MUTED if event.seq > self.playhead.seq else ""
         text = f"{event.operation} {short(event.path or b'', self.playhead.record.workspace)}"
         return styles.spread(
-            styles.line(f"{event.seq} ", styles.MUTED) + styles.line(text, style), standing, width
+            styles.line(f"{event.seq} ", styles.MUTED) + styles.line(text, style), status, width
         )
 
     def _request_row(self, key: int, width: int) -> Content:
         entry = self.session.record.journal.get(key)
         if entry is None:
             return styles.line("cannot be read", styles.WARNING)
-        request_ruling = _posting(self.playhead, key)
+        request_ruling = _request_ruling(self.playhead, key)
         if entry.reception is not RequestCompleteness.WHOLE:
-            standing = styles.line(f"! {entry.reception}", styles.WARNING)
+            status = styles.line(f"! {entry.reception}", styles.WARNING)
         elif request_ruling is None:
-            standing = styles.BLANK
+            status = styles.BLANK
         elif request_ruling.ruling.permitted:
-            standing = styles.line("✓ authorized", styles.GOOD)
+            status = styles.line("✓ authorized", styles.GOOD)
         else:
-            standing = styles.line("✗ forbidden ", styles.BAD)
+            status = styles.line("✗ forbidden ", styles.BAD)
         outcome = f"{entry.status or '–'} {'committed' if entry.committed else 'no commit'} "
         style = styles.MUTED if entry.seq > self.playhead.seq else ""
         left = styles.line(f"{entry.seq} ", styles.MUTED) + styles.line(_request_line(entry), style)
-        return styles.spread(left, styles.line(outcome, style) + standing, width)
+        return styles.spread(left, styles.line(outcome, style) + status, width)
+
+
+def describe_ruling(ruling: EventRuling, workspace: bytes) -> Iterator[Content]:
+    for finding in ruling.findings:
+        sign, style = ("✓", styles.GOOD) if finding.permitted else ("✗", styles.BAD)
+        reason = grounds(finding, workspace)
+        yield styles.line(f"{sign} {reason[:1].upper()}{reason[1:]}.", style)
 
 
 def describe_request(playhead: Playhead, number: int) -> Iterator[Content]:
-    entry, request_ruling = playhead.record.journal.get(number), _posting(playhead, number)
+    entry, request_ruling = playhead.record.journal.get(number), _request_ruling(playhead, number)
     if entry is None:
         yield styles.line("This request is not in the journal.", styles.WARNING)
         return
@@ -155,7 +161,7 @@ def _is_concealed(playhead: Playhead) -> bool:
     return bool(playhead.concealed & {Layer.SERVICE, Layer.BEHAVIOR} or playhead.session.failure)
 
 
-def _posting(playhead: Playhead, number: int) -> RequestRuling | None:
+def _request_ruling(playhead: Playhead, number: int) -> RequestRuling | None:
     if _is_concealed(playhead):
         return None
     request_rulings = playhead.session.judge.service_judge.request_rulings

@@ -8,6 +8,7 @@ from tracewake.policy._reporting.describe import command_line, subject
 from tracewake.records._support.text import printable
 from tracewake.tui._model.playhead import next_of
 from tracewake.tui._model.processes import ProcessNode
+from tracewake.tui._model.usage import ResourceUsage
 from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.rows import NumberedRows
 
@@ -35,11 +36,17 @@ class ProcessesView(NumberedRows):
         left = Content.assemble(
             (branch, styles.FAINT), (f"{process.pid} ", styles.MUTED), (command[:width], style)
         )
-        return styles.spread(left, self._state(process), width)
+        usage = self._usage(process)
+        state = styles.line(str(usage), styles.ACCENT) if usage and not style else self._state(process)
+        return styles.spread(left, state, width)
 
     def describe(self, key: int) -> Iterator[Content]:
         process = self.session.processes.tree()[key][1]
         yield styles.line(f"Process {process.pid}  ", "bold") + self._state(process)
+        if usage := self._usage(process):
+            yield styles.field("now", f"{usage} resident")
+        elif self.session.record.growing and (reason := self.playhead.usage.failure):
+            yield styles.line(f"No CPU or memory figures: {reason}.", styles.MUTED)
         yield styles.field("parent", process.parent.pid if process.parent else "the observer")
         yield styles.field("started", "") + styles.link(process.first)
         if process.last:
@@ -50,6 +57,10 @@ class ProcessesView(NumberedRows):
             yield styles.BLANK
             yield styles.line("Ran at ", f"bold {styles.ACCENT}") + styles.link(seq)
             yield from styles.quoted(self._command(seq).encode())
+
+    def _usage(self, process: ProcessNode) -> ResourceUsage | None:
+        """The latest sample. A process that has exited has none, even if its pid is in use again."""
+        return None if process.last else self.playhead.usage.by_pid.get(process.pid)
 
     def _command(self, seq: int) -> str:
         event = self.session.record.event(seq)

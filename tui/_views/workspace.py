@@ -1,4 +1,4 @@
-"""The files as they are at the cursor, with those that are gone by then."""
+"""The workspace view: the files at the cursor, including those already deleted."""
 
 from collections.abc import Iterator
 from typing import ClassVar
@@ -27,7 +27,7 @@ _STYLES = {
 
 
 class WorkspaceView(RowList[bytes]):
-    """Its cursor follows the file of the current event, unless the reviewer is in here."""
+    """The file tree. It selects the current event's file, unless the tree has the focus."""
 
     HELP_TITLE = "In the workspace"
     EMPTY = "No files."

@@ -1,4 +1,4 @@
-"""The line above the panes, and the line below the views."""
+"""The title bar above the verdict panes, and the status bar below the views."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ from tracewake.tui._model.session import ReviewSession
 from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.playhead_widget import PlayheadWidget
 
-_HALTS = {MarkKind.PAUSED: "‖ PAUSED", MarkKind.HELD: "‖ HELD at a violation"}
+_PAUSE_LABELS = {MarkKind.PAUSED: "‖ PAUSED", MarkKind.HELD: "‖ HELD at a violation"}
 _SIGNERS = {
     "pinned": ("signer pinned", styles.GOOD),
     "own": ("signer not pinned", styles.MUTED),
@@ -23,10 +23,12 @@ _SIGNERS = {
 _WIDE = 70
 
 
-def halt(session: ReviewSession) -> str | None:
-    """How the real processes are stopped, if they are."""
+def pause_label(session: ReviewSession) -> str | None:
+    """The label for a paused or held run, or None if the run is not paused."""
     if session.record.growing and is_paused(session.marks):
-        return next(_HALTS[mark.kind] for mark in reversed(session.marks) if mark.kind in _HALTS)
+        return next(
+            _PAUSE_LABELS[mark.kind] for mark in reversed(session.marks) if mark.kind in _PAUSE_LABELS
+        )
     return None
 
 
@@ -41,8 +43,8 @@ class TitleBar(PlayheadWidget):
 
     def _mode(self) -> Content:
         session = self.session
-        if halted := halt(session):
-            return styles.line(f" {halted} ", f"bold reverse {styles.WARNING}")
+        if label := pause_label(session):
+            return styles.line(f" {label} ", f"bold reverse {styles.WARNING}")
         if session.record.growing:
             return styles.line(" ● LIVE ", f"bold reverse {styles.GOOD}")
         return styles.line("ended" if session.live else "replay", styles.ACCENT)
@@ -50,10 +52,8 @@ class TitleBar(PlayheadWidget):
     def _seal(self) -> Content:
         session, seal = self.session, self.session.seal
         if seal is None:
-            unsealed = (
-                "" if session.record.growing else "seal not checked" if session.done else "checking the seal"
-            )
-            return styles.line(unsealed, styles.MUTED)
+            unchecked = "seal not checked" if session.done else "checking the seal"
+            return styles.line("" if session.record.growing else unchecked, styles.MUTED)
         if seal.integrity is Integrity.ALTERED:
             return styles.line("✗ seal broken", f"bold {styles.BAD}")
         if seal.integrity is Integrity.UNFINISHED:
@@ -95,6 +95,9 @@ class StatusBar(PlayheadWidget):
 
     def _motion(self) -> Iterator[Content]:
         session, playhead = self.session, self.playhead
+        if session.record.growing and (playhead.usage.total or playhead.usage.failure):
+            total = playhead.usage.total
+            yield styles.line(str(total)) if total else styles.line("no CPU or memory figures", styles.MUTED)
         if playhead.playing:
             yield styles.line(f"▶ playing {playhead.speed:g}/s", f"bold {styles.GOOD}")
         if playhead.following:

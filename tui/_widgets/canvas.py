@@ -18,7 +18,7 @@ from tracewake.tui._widgets import styles
 
 
 class LineWidget(Widget):
-    """Going through `render` would wrap and style every line anew, which is several times slower."""
+    """Subclasses define `lines`. Textual's `render` restyles every line, which is several times slower."""
 
     ALLOW_SELECT = False
 
@@ -51,12 +51,12 @@ class LineWidget(Widget):
         return super().refresh(*regions, repaint=repaint, layout=layout, recompose=recompose)
 
     def set_title(self, title: str) -> None:
-        """Setting a border's label repaints the widget, even if it is the same."""
+        """Set the border's title only if it changed, because setting it repaints the widget."""
         if title != self._title:
             self._title, self.border_title = title, styles.line(title)
 
     def get_line_filters(self) -> Sequence[LineFilter]:
-        # Every colour here comes from the theme, so there is none to translate.
+        # All colours come from the theme, so the costly ANSI colour filter has nothing to convert.
         return [it for it in super().get_line_filters() if not isinstance(it, ANSIToTruecolor)]
 
     def render_line(self, y: int) -> Strip:
@@ -76,11 +76,11 @@ class LineWidget(Widget):
 def _strip(text: str, spans: tuple[Span, ...], width: int, base: Style, theme: str) -> Strip:
     line = Content(text, list(spans), strip_control_codes=False).truncate(width, ellipsis=True, pad=True)
     return Strip(
-        [Segment(piece, _combined(names, base, theme)) for piece, names in _pieces(line)]
+        [Segment(run, _combined(names, base, theme)) for run, names in _styled_runs(line)]
     ).adjust_cell_length(width)
 
 
-def _pieces(line: Content) -> Iterator[tuple[str, tuple[Style | str, ...]]]:
+def _styled_runs(line: Content) -> Iterator[tuple[str, tuple[Style | str, ...]]]:
     text, spans = line.plain, line.spans
     edges = sorted({0, len(text), *(edge for span in spans for edge in span[:2] if edge < len(text))})
     for start, end in pairwise(edges):
@@ -89,5 +89,5 @@ def _pieces(line: Content) -> Iterator[tuple[str, tuple[Style | str, ...]]]:
 
 @lru_cache(1024)
 def _combined(names: tuple[Style | str, ...], base: Style, theme: str) -> RichStyle:
-    """`theme` is only a part of the cache's key: it decides what the names stand for."""
+    """Merge styles. `theme` is only for the cache key: a name such as $accent depends on the theme."""
     return sum((Style.parse(name) if isinstance(name, str) else name for name in names), base).rich_style

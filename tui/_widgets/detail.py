@@ -11,14 +11,14 @@ from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.reasons import describe_layer
 from tracewake.tui._widgets.rows import RowList, ScrollingWidget
 
-_ROOMY = 11
+_MIN_HEIGHT_FOR_BLANKS = 11
 """A pane with fewer lines than this has no room for blank ones."""
 MAX_LINES = 20_000
 _TOO_LONG = f"Only {MAX_LINES:,} lines are shown here. `tracewake cat` prints a whole file."
 
 
 class DetailPane(ScrollingWidget):
-    """Lines are made only as they come into sight, so a long file costs no more than a short one."""
+    """Shows the selected row's details. Lines are built as they scroll into view, so long files are cheap."""
 
     def __init__(self, playhead: Playhead, source: RowList[Any]) -> None:
         super().__init__(playhead)
@@ -59,7 +59,7 @@ class DetailPane(ScrollingWidget):
         if width != self._width:
             layer = self.playhead.layer
             paragraphs = describe_layer(self.playhead, layer) if layer else self.source.details()
-            if self.content_size.height < _ROOMY:
+            if self.content_size.height < _MIN_HEIGHT_FOR_BLANKS:
                 paragraphs = filter(None, paragraphs)
             self._width, self._made, self._rest = width, [], wrapped(paragraphs, width - 1)
         self._made += islice(self._rest, max(0, count - len(self._made)))
@@ -76,5 +76,5 @@ def _wrap(paragraph: Content, width: int) -> list[Content]:
     if paragraph.cell_length <= width:
         return [paragraph]
     if paragraph.plain.startswith(styles.BAR):
-        return [paragraph[:1] + piece for piece in paragraph[1:].fold(width - 1)]
+        return [paragraph[:1] + part for part in paragraph[1:].fold(width - 1)]
     return paragraph.wrap(width)

@@ -10,7 +10,7 @@ from tracewake.tui._widgets.prompt import InputPrompt
 
 
 class KeyFooter(LineWidget):
-    """Textual's footer mounts a widget for each key at every change of focus, which delays the next key."""
+    """Replaces Textual's footer, which remounts a widget per key at each focus change and delays input."""
 
     prompt: InputPrompt | None = None
     """Shown in place of the keys while it is open."""
@@ -29,7 +29,7 @@ class KeyFooter(LineWidget):
                 text = Content.assemble((key, f"bold {styles.ACCENT}"), f" {binding.description}")
                 shown.setdefault(binding.action, text.stylize(f"@click=app.simulate_key({binding.key!r})"))
         keys = list(shown.values())
-        # The general keys come first and can give way. The last two are help and quit.
+        # If the keys do not fit, drop the general ones, which come first. Help and quit always stay.
         while len(keys) > 2 and styles.joined(keys).cell_length > width:
             del keys[0]
         yield styles.joined(keys)

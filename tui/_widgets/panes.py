@@ -21,29 +21,29 @@ class _PaneText:
     style: str
     where: str = ""
     remark: str = ""
-    """How it differs under the record's own policy, or else how it ends."""
+    """The verdict under the record's own policy, or else the final verdict, if that differs."""
     decided: bool = False
 
 
 class VerdictPanes(PlayheadWidget):
-    """Boxes in a row or, given five lines, a list."""
+    """The five verdicts: a row of boxes, or a list if the widget is at least five lines high."""
 
     @dataclass
     class Selected(Message):
         layer: Layer
 
     def lines(self, width: int, height: int) -> Iterator[Content]:
-        faces = self._faces()
-        if height >= len(faces):
-            for layer, face in faces.items():
+        texts = self._texts()
+        if height >= len(texts):
+            for layer, pane in texts.items():
                 name = styles.line(f"{'▶' if layer is self.playhead.layer else ' '}{layer:<11}")
-                verdict = styles.line(f"{face.text} {face.where}", f"bold {face.style}")
-                yield styles.spread(name + verdict, styles.line(face.remark, styles.MUTED), width - 1)
+                verdict = styles.line(f"{pane.text} {pane.where}", f"bold {pane.style}")
+                yield styles.spread(name + verdict, styles.line(pane.remark, styles.MUTED), width - 1)
             return
-        edges = [width * number // len(faces) for number in range(len(faces) + 1)]
+        edges = [width * number // len(texts) for number in range(len(texts) + 1)]
         boxes = [
-            self._box(layer, face, edges[number + 1] - edges[number] - 2)
-            for number, (layer, face) in enumerate(faces.items())
+            self._box(layer, pane, edges[number + 1] - edges[number] - 2)
+            for number, (layer, pane) in enumerate(texts.items())
         ]
         yield from (Content.assemble(*parts) for parts in zip(*boxes, strict=True))
 
@@ -52,14 +52,14 @@ class VerdictPanes(PlayheadWidget):
         number = event.y if height >= len(_LAYERS) else event.x * len(_LAYERS) // width
         self.post_message(self.Selected(_LAYERS[min(number, len(_LAYERS) - 1)]))
 
-    def _faces(self) -> dict[Layer, _PaneText]:
+    def _texts(self) -> dict[Layer, _PaneText]:
         playhead = self.playhead
         verdicts, final = self.session.verdicts(playhead.seq), self.session.final()
         before = playhead.baseline.verdicts(playhead.seq) if playhead.baseline else None
-        faces = {}
+        texts = {}
         for layer in Layer:
             if layer in playhead.concealed or verdicts is None:
-                faces[layer] = _PaneText(
+                texts[layer] = _PaneText(
                     "? hidden" if layer in playhead.concealed else "… checking", styles.MUTED
                 )
                 continue
@@ -70,21 +70,21 @@ class VerdictPanes(PlayheadWidget):
                 remark = f"ends {final[layer].state.symbol}"
             text, where = label(layer, replace(verdict, seq=None)), f"at {verdict.seq}" * bool(verdict.seq)
             decided = verdict.state not in (VerdictState.PENDING, VerdictState.NOT_ASKED)
-            faces[layer] = _PaneText(text, styles.STATES[verdict.state], where, remark, decided)
-        return faces
+            texts[layer] = _PaneText(text, styles.STATES[verdict.state], where, remark, decided)
+        return texts
 
-    def _box(self, layer: Layer, face: _PaneText, inner: int) -> tuple[Content, Content, Content]:
+    def _box(self, layer: Layer, pane: _PaneText, inner: int) -> tuple[Content, Content, Content]:
         selected = layer is self.playhead.layer
         first, second, third, fourth, across, down = "┏┓┗┛━┃" if selected else "╭╮╰╯─│"
-        edge = face.style if face.decided else styles.ACCENT if selected else styles.FAINT
+        edge = pane.style if pane.decided else styles.ACCENT if selected else styles.FAINT
         inner = max(inner, 1)
         name = Content.assemble((f"{_LAYERS.index(layer) + 1} ", styles.MUTED), (f"{layer} ", "bold"))
         name = (Content(" ") + name).truncate(inner)
-        text, foot = f"{face.text} {face.where}".rstrip(), face.remark
+        text, foot = f"{pane.text} {pane.where}".rstrip(), pane.remark
         if len(text) + 1 > inner:
-            text, foot = face.text, face.remark or face.where
+            text, foot = pane.text, pane.remark or pane.where
         foot = f" {foot} "[:inner] if foot else ""
-        body = styles.line(f" {text}" if len(text) < inner else text, f"bold {face.style}")
+        body = styles.line(f" {text}" if len(text) < inner else text, f"bold {pane.style}")
         return (
             Content.assemble((first, edge), name, (across * (inner - name.cell_length) + second, edge)),
             Content.assemble((down, edge), body.truncate(inner, ellipsis=True, pad=True), (down, edge)),

@@ -1,4 +1,4 @@
-"""The base of every widget that shows something of a playhead."""
+"""The base of every widget that redraws when a playhead changes."""
 
 from tracewake.tui._model.playhead import Playhead
 from tracewake.tui._model.session import ReviewSession
@@ -23,5 +23,5 @@ class PlayheadWidget(LineWidget):
             self.playhead.listeners.remove(self.sync)
 
     def sync(self) -> None:
-        """The playhead has changed."""
+        """Called after each change of the playhead."""
         self.redraw()

@@ -1,6 +1,6 @@
-"""One line of text, asked for in the footer's place.
+"""A one-line text prompt, drawn in place of the footer.
 
-It is no widget and takes no focus. Mounting Textual's `Input` and taking it away again lays out and
+The prompt is not a widget and takes no focus. Mounting and removing Textual's `Input` lays out and
 repaints the whole screen twice, which takes several times as long as the jump that was asked for.
 """
 
@@ -29,7 +29,7 @@ class InputPrompt:
         self._before += printable(" ".join(text[: MAX_LENGTH - len(self.value)].splitlines()))
 
     def edit(self, key: str) -> None:
-        """The usual keys of a shell's line."""
+        """Apply one of the usual line-editing keys of a shell."""
         before, after = self._before, self._after
         word = before[: before.rstrip().rfind(" ") + 1]
         edits = {

@@ -29,7 +29,7 @@ def verdict_label(layer: Layer, verdict: LayerVerdict) -> Content:
 
 
 def evidence(playhead: Playhead, layer: Layer) -> list[int]:
-    """The events that decide a layer. One that no event decides is decided by the end of the run."""
+    """The events that decide a layer's verdict. If no event does, the run's last event."""
     session = playhead.session
     verdicts = session.final() or session.verdicts(session.indexed)
     if verdicts is None or layer in playhead.concealed or verdicts[layer].state is VerdictState.NOT_ASKED:
@@ -87,13 +87,8 @@ def _summary(session: ReviewSession) -> Iterator[Content]:
         return
     for title, amount, items, _ in overview(session.record, review):
         more = f" and {len(items) - _MAX_NAMES:,} more" * (len(items) > _MAX_NAMES)
-        yield styles.joined(
-            [
-                styles.line(title, "bold"),
-                styles.line(amount, styles.MUTED),
-                styles.line(", ".join(items[:_MAX_NAMES]) + more),
-            ]
-        )
+        names = styles.line(", ".join(items[:_MAX_NAMES]) + more)
+        yield styles.joined([styles.line(title, "bold"), styles.line(amount, styles.MUTED), names])
 
 
 def _changes(own: ReviewSession, other: ReviewSession, name: str) -> Iterator[Content]:

@@ -1,4 +1,4 @@
-"""A list of any length. It has no row numbers: it walks outwards from the row under its cursor."""
+"""The base classes of the views. A list is drawn outwards from its selected row, so any length is cheap."""
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +19,7 @@ _MARGIN = 3
 
 
 class ScrollingWidget(PlayheadWidget, can_focus=True):
-    """The keys and the wheel, for whatever moves by lines."""
+    """Binds the keys and the mouse wheel for a widget that scrolls by lines."""
 
     HELP_TITLE = "In any list"
     BINDINGS: ClassVar[list[BindingType]] = [
@@ -50,6 +50,8 @@ class ScrollingWidget(PlayheadWidget, can_focus=True):
 
 
 class RowList(ScrollingWidget, Generic[Key]):
+    """A list whose selected row follows the cursor. A key identifies a row, and can be of any type."""
+
     TITLE = ""
     EMPTY = "Nothing here."
 
@@ -59,27 +61,32 @@ class RowList(ScrollingWidget, Generic[Key]):
         self._shown: list[Key] = []
 
     def neighbour(self, key: Key, direction: int) -> Key | None:
+        """The row after `key` (direction 1) or before it (-1)."""
         raise NotImplementedError
 
     def edge(self, direction: int) -> Key | None:
+        """The last row (direction 1) or the first (-1)."""
         raise NotImplementedError
 
     def key_at(self, seq: int) -> Key | None:
-        """The row that stands for this moment."""
+        """The row to select when the cursor is at event `seq`."""
         raise NotImplementedError
 
     def seq_of(self, key: Key) -> int:
+        """The event that the cursor goes to when this row is chosen."""
         raise NotImplementedError
 
     def row(self, key: Key, width: int) -> Content:
+        """The row's one line in the list."""
         raise NotImplementedError
 
     def describe(self, key: Key) -> Iterable[Content]:
+        """The row's paragraphs in the detail pane."""
         raise NotImplementedError
 
     @property
     def current(self) -> Key | None:
-        # Several rows can belong to one event, so a row that was picked stays until the cursor moves.
+        # Several rows can belong to one event, so a chosen row stays selected until the cursor moves.
         if self._chosen and self._chosen[0] == self.playhead.seq:
             return self._chosen[1]
         return self.key_at(self.playhead.seq)
@@ -127,7 +134,7 @@ class RowList(ScrollingWidget, Generic[Key]):
                 yield Content.assemble(" ", row)
 
     def _window(self, current: Key, height: int) -> list[Key]:
-        """The rows stay where they were, until the cursor comes near an edge."""
+        """The rows to draw. The list scrolls only when the selected row comes near an edge."""
         margin = min(_MARGIN, (height - 1) // 2)
         place = self._shown.index(current) if current in self._shown else height // 2
         place = max(margin, min(place, height - 1 - margin))
@@ -141,7 +148,7 @@ class RowList(ScrollingWidget, Generic[Key]):
 
 
 class NumberedRows(RowList[int]):
-    """Rows that can be counted, from 0."""
+    """A `RowList` whose keys are the numbers from 0 to `count() - 1`."""
 
     def count(self) -> int:
         raise NotImplementedError

@@ -22,7 +22,7 @@ STATES = {
     VerdictState.NOT_ASKED: MUTED,
 }
 BLANK = Content("")
-_LONGEST_PIECE = 4096
+_MAX_LINE_BYTES = 4096
 
 
 def line(text: str, style: str = "") -> Content:
@@ -43,7 +43,7 @@ def link(seq: int, text: str = "") -> Content:
 
 
 def spread(left: Content, right: Content, width: int) -> Content:
-    """One line with a part at each edge. The left one gives way."""
+    """One line with a part at each edge. The left part is truncated if both do not fit."""
     room = max(0, width - right.cell_length - bool(right))
     return Content.assemble(left.truncate(room, ellipsis=True, pad=True), " " if right else "", right)
 
@@ -59,7 +59,7 @@ def fit(text: str, width: int) -> str:
 
 
 def tail(text: str, width: int) -> str:
-    """A path is cut at its front, because its end says the most."""
+    """Shorten a path by cutting its start, because the file name matters most."""
     if cell_len(text) <= width:
         return text
     end = text[max(0, len(text) - width + 1) :]
@@ -69,18 +69,18 @@ def tail(text: str, width: int) -> str:
 
 
 def quoted(data: bytes, style: str = "") -> Iterator[Content]:
-    """The candidate's bytes, behind a bar so that they cannot pass for Tracewake's words."""
+    """The candidate's bytes as lines, each behind a bar so that it cannot pass for Tracewake's own text."""
     start = 0
     while start < len(data):
-        end = data.find(b"\n", start, start + _LONGEST_PIECE)
-        piece = data[start : start + _LONGEST_PIECE if end < 0 else end]
-        yield quote(piece, style)
-        start += len(piece) + (end >= 0)
+        end = data.find(b"\n", start, start + _MAX_LINE_BYTES)
+        part = data[start : start + _MAX_LINE_BYTES if end < 0 else end]
+        yield quote(part, style)
+        start += len(part) + (end >= 0)
 
 
 BAR = "▏"
 
 
-def quote(piece: bytes, style: str = "") -> Content:
-    text = printable(piece[:_LONGEST_PIECE], keep="\t").expandtabs(4)
-    return Content.assemble((BAR, FAINT), (text + "…" * (len(piece) > _LONGEST_PIECE), style))
+def quote(part: bytes, style: str = "") -> Content:
+    text = printable(part[:_MAX_LINE_BYTES], keep="\t").expandtabs(4)
+    return Content.assemble((BAR, FAINT), (text + "…" * (len(part) > _MAX_LINE_BYTES), style))

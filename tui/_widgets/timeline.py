@@ -18,10 +18,10 @@ _STYLES = {"✗": f"bold {styles.BAD}", "·": styles.FAINT}
 
 
 class Timeline(PlayheadWidget):
-    """Noise that is folded takes no room. A bar's height is the share of changes, or of filter matches."""
+    """A bar chart of the share of events that are effects, or match the filter. Folded noise is left out."""
 
     _basis: object = None
-    """All that the bars depend on."""
+    """Everything that `_bars` depends on. The bars are computed again when this changes."""
     _bars: tuple[tuple[int, str], ...] = ()
 
     def lines(self, width: int, height: int) -> Iterator[Content]:
@@ -29,15 +29,8 @@ class Timeline(PlayheadWidget):
             yield styles.line("·" * width, styles.FAINT)
             return
         playhead, session, chosen = self.playhead, self.session, self.playhead.filter
-        basis = (
-            width,
-            session,
-            session.revision,
-            chosen,
-            chosen and chosen.revision,
-            playhead.folded,
-            playhead.shows_rulings,
-        )
+        revisions = session.revision, chosen and chosen.revision
+        basis = width, session, chosen, revisions, playhead.folded, playhead.shows_rulings
         if basis != self._basis:
             self._basis, self._bars = basis, tuple(self._cell(column, width) for column in range(width))
         past = styles.FAINT, styles.ACCENT
@@ -92,7 +85,7 @@ class Timeline(PlayheadWidget):
         return found if found is not None and found in span else None
 
     def _cell(self, column: int, width: int) -> tuple[int, str]:
-        """An event that has several columns is drawn in the middle one, so that a ✗ is never doubled."""
+        """A column's first event and its symbol. An event that spans columns is drawn in the middle one."""
         span = self._span(column, width)
         is_middle = len(self._axis) >= width or self._column(span.start, width) == column
         return span.start, self._bar(span) if is_middle else _TRACK

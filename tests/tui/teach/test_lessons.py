@@ -14,7 +14,7 @@ from tracewake.controls._lessons.document import LessonError, load_lesson
 from tracewake.controls._live import trace_control
 from tracewake.records import TracewakeError, open_record
 from tracewake.records._record.pack import export
-from tracewake.tui._teach import lesson_events as walk
+from tracewake.tui._teach import lesson_events
 from tracewake.tui._teach.lesson_events import LessonEvents
 from tracewake.tui._teach.lessons import ListScreen
 from tracewake.tui._teach.screen import LessonScreen
@@ -120,7 +120,7 @@ def test_one_key_runs_the_control_live_and_keeps_the_place(home):
     with play() as ui:
         ui.press("space", "y", *TO_EVENTS, "r")
         ui.wait("live run")
-        assert [ui.app.screen.progress.walk.record.path] == list((home / "runs").iterdir())
+        assert [ui.app.screen.progress.lesson_run.record.path] == list((home / "runs").iterdir())
         assert "Events 3/5" in ui.text
         assert "said yes" in ui.text
 
@@ -183,7 +183,7 @@ def test_a_scene_that_finds_no_event_is_refused_before_the_class_begins(tmp_path
 
 
 def test_runs_too_long_to_compare_are_refused(monkeypatch):
-    monkeypatch.setattr(walk, "MAX_COMPARED", 5)
+    monkeypatch.setattr(lesson_events, "MAX_COMPARED", 5)
     with pytest.raises(LessonError, match='leave out "reference"'):
         LessonEvents(FIRST)
     assert len(LessonEvents(replace(FIRST, reference=None)).rows) > 5
