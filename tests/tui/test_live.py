@@ -51,6 +51,7 @@ def test_it_follows_the_tail_until_you_scroll_and_counts_what_is_new(tmp_path, s
     story.flush()
     with drive(LiveScreen(open_record(story.writer.path))) as ui:
         ui.wait("event 4/4")
+        ui.wait("CPU and memory n/a")
         ui.press("k")
         story.write(b"stray.txt", b"c")
         story.flush()

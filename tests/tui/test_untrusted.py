@@ -65,7 +65,9 @@ def test_a_long_filter_shows_progress_and_can_be_cancelled(tmp_path, monkeypatch
     story.start(b"python3")
     story.write(b"notes.txt", *[b"x"] * 2044)
     story.end()
-    monkeypatch.setattr(FilteredEvents, "_go_on", lambda it: it.scanned < 1024 or not it._stopped.wait(60))
+    monkeypatch.setattr(
+        FilteredEvents, "_should_continue", lambda it: it.scanned < 1024 or not it._stopped.wait(60)
+    )
     with replay(story.finish().path) as ui:
         ui.enter("f", "op:write", settle=False)
         ui.wait("filter op:write (50%, 1,021 found, esc cancels)")

@@ -97,7 +97,7 @@ class StatusBar(PlayheadWidget):
         session, playhead = self.session, self.playhead
         if session.record.growing and (playhead.usage.total or playhead.usage.failure):
             total = playhead.usage.total
-            yield styles.line(str(total)) if total else styles.line("no CPU or memory figures", styles.MUTED)
+            yield styles.line(str(total)) if total else styles.line("CPU and memory n/a", styles.MUTED)
         if playhead.playing:
             yield styles.line(f"▶ playing {playhead.speed:g}/s", f"bold {styles.GOOD}")
         if playhead.following:
