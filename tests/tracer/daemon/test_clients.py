@@ -54,9 +54,8 @@ def test_another_users_run_is_out_of_reach_but_for_a_reviewer(daemon, open_run):
                 2,
                 f"tracewake: the daemon has no run {run_id} that you may see\n",
             )
-        script = (
-            f"from tracewake.records._record.run_control import *; send_request({run_id!r}, Request.KILL)"
-        )
+        script = "from tracewake.records._record.run_control import *\n"
+        script += f"send_request({run_id!r}, ControlRequest.KILL)"
         direct = subprocess.run(
             [*as_user(BOB, GROUP), sys.executable, "-P", "-c", script], capture_output=True
         )

@@ -53,7 +53,7 @@ def test_the_candidate_has_nothing_and_the_observer_five_capabilities(engine, tm
         assert candidate["Uid"] == candidate["Gid"] == ["65534"] * 4
         assert (candidate["Groups"], candidate["CapEff"], candidate["NoNewPrivs"]) == ([], ["0" * 16], ["1"])
         assert (observer["Uid"], observer["CapEff"]) == (["0"] * 4, ["00000000000800e4"])
-        for script in ("ls /observer", "touch /var/tmp/x", "kill -9 1", "echo > /proc/1/fd/4", f"ls {home}"):
+        for script in ("ls /observer", "touch /var/x", "kill -9 1", "echo > /proc/1/fd/4", f"ls {home}"):
             assert run.exec(shell(script)).exit_code != 0, script
         assert run.exec(["ls", "/sys/class/net/eth0"]).exit_code != 0
         assert [event for event in open_record(run.path).events if event.step == 1], "events come out live"
