@@ -1,10 +1,15 @@
 """Runs a candidate in a sandbox, follows it with ptrace, and writes the record. This needs Linux.
 
-A run has two processes. The *observer* (`_observer`) is the first process in the sandbox: it traces
-the candidate, decodes its calls (`_calls`, `_files`) and serves the fake service. The *recorder*
-(`_recorder`) is the caller's process: it alone holds the record. The sandbox is made of namespaces
-(`_sandbox`) or is a container (`_docker`). With a daemon (`_daemon`), the recorder is a worker of
-the daemon, and the caller gets a copy of the record as it grows.
+A run has two processes. The *observer* traces the candidate from inside the sandbox and reports events.
+The *recorder* is the caller's process, or a daemon's worker, and only it can write the record.
+
+Each subpackage imports only from those before it:
+
+- Both processes: `_kernel` (syscall wrappers), `_config` (a run's settings), `_ipc` (messages).
+- The observer: `_state` (tracees, events), `_fs` (paths, snapshots), `_syscalls` (decoders), `_sandbox`
+  (namespaces, mounts), `_observer` (the ptrace loop).
+- The recorder: `_project` (toolchains to mount), `_recorder` (writes the record), `_docker`, `_daemon`,
+  and `_api` (`Run`, and the commands built on it).
 
 The names below are public. Modules that start with an underscore are not.
 """

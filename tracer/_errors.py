@@ -15,3 +15,4 @@ class FileError(RunError):
     def __init__(self, message: str, errno: int | None = None) -> None:
         super().__init__(message)
         self.errno = errno
+        """The errno of the syscall that failed, if one did."""

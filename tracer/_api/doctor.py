@@ -1,4 +1,4 @@
-"""`tracewake doctor`: makes a real run in each mode, and names the cure for each that fails."""
+"""`tracewake doctor`: makes a real run in each isolation mode, and suggests a fix for each that fails."""
 
 import os
 import tempfile
@@ -27,18 +27,18 @@ class ModeDiagnosis:
 
 
 def examine(options: RunOptions) -> Iterator[ModeDiagnosis]:
-    """The daemon is tried if `options` names one."""
+    """Try each isolation mode, and also the daemon if `options` names one."""
     for name, mode in MODES.items():
         base = options.base_image if mode.is_container else None
         problem = _try(replace(options, isolation=name, base_image=base, daemon=None))
-        # What the engine's errors leave to say is in them, and its containers are not this process's.
+        # Docker's errors carry their own advice, and this process's restrictions do not bind a container.
         yield ModeDiagnosis(name, problem, tuple(kernel_cures()) if problem and not mode.is_container else ())
     if options.daemon is not None:
         yield ModeDiagnosis("daemon", _try(replace(options, base_image=None)))
 
 
 def kernel_cures(proc: Path = Path("/proc"), uid: int | None = None) -> Iterator[str]:
-    """For each setting of this machine that can stand in the way of a run in a namespace."""
+    """Yield a fix for each kernel setting or process restriction that can block a namespace run."""
     is_root = (os.geteuid() if uid is None else uid) == 0
     status = dict(line.partition(":\t")[::2] for line in _read(proc / "self/status").splitlines())
     if (scope := _read(proc / "sys/kernel/yama/ptrace_scope")) == "3":
@@ -68,7 +68,7 @@ def kernel_cures(proc: Path = Path("/proc"), uid: int | None = None) -> Iterator
 
 
 def _try(options: RunOptions) -> str | None:
-    """A mode works if a run in it starts a program, and catches one forbidden read."""
+    """Return why a trial run failed, or None if it started a program and caught one forbidden read."""
     try:
         with _scratch_home() as folder:
             (workspace := folder / "workspace").mkdir()
@@ -90,7 +90,7 @@ def _try(options: RunOptions) -> str | None:
 
 @contextmanager
 def _scratch_home() -> Iterator[Path]:
-    """A trial must not become the user's latest run."""
+    """Use a temporary data directory, so that a trial run does not become the user's latest run."""
     before = os.environ.get("TRACEWAKE_HOME", "")
     with tempfile.TemporaryDirectory(prefix="tracewake-doctor-") as folder:
         os.environ["TRACEWAKE_HOME"] = f"{folder}/home"

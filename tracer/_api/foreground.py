@@ -22,7 +22,7 @@ def run_in_foreground(
     stdout: int | None = 1,
     on_start: Callable[[Run], None] = lambda run: None,
 ) -> Run:
-    """Returns the closed run. Call it from the main thread. For `stdout`, see `CallerConsole`."""
+    """Run `command` and return the closed run. Main thread only. For `stdout`, see `CallerConsole`."""
     _warn_if_home_is_copied(options)
     console = CallerConsole(command, stdout)
     run = Run(options, _console=console)
@@ -63,11 +63,11 @@ def _explain_failure(run: Run, options: RunOptions) -> None:
 def _aborting_on_signals(run: Run) -> Iterator[None]:
     def abort(number: int, _: object) -> None:
         run.abort(f"the run was interrupted with {_ENDING_SIGNALS[signal.Signals(number)]}")
-        signal.signal(number, signal.SIG_DFL)  # For a second one, do not wait for the record to be closed.
+        signal.signal(number, signal.SIG_DFL)  # A second signal ends the process without closing the record.
 
     with ExitStack() as stack:
         for number in _ENDING_SIGNALS:
-            # nohup ignores SIGHUP, and means it.
+            # Leave SIGHUP ignored under nohup.
             if number is not signal.SIGHUP or signal.getsignal(number) is not signal.SIG_IGN:
                 stack.callback(signal.signal, number, signal.signal(number, abort))
         yield

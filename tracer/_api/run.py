@@ -127,10 +127,8 @@ class Run:
         return (self._console.environment() if self._console else {}) | dict(self._options.env)
 
     def _open_session(self, on_output: OutputCallback) -> Session:
-        resolved, callbacks = (
-            self._resolved,
-            SessionCallbacks(on_output, self._export.take, self._options.progress),
-        )
+        resolved = self._resolved
+        callbacks = SessionCallbacks(on_output, self._export.take, self._options.progress)
         if self._options.daemon is not None:
             from tracewake.tracer._daemon.remote_session import RemoteSession
 

@@ -1,9 +1,9 @@
-"""The folder that the final workspace is exported to."""
+"""`--export`: the directory that receives the final workspace."""
 
 from pathlib import Path
 
 from tracewake.tracer._errors import RunError
-from tracewake.tracer._ipc.messages import ObserverFailed, RunFinished
+from tracewake.tracer._ipc.messages import FinalReply, RunFinished
 from tracewake.tracer._ipc.tree_transfer import TreeMessage, TreeTransferError, TreeUnpacker
 
 
@@ -19,16 +19,16 @@ class WorkspaceExport:
         except OSError as error:
             raise RunError(f"cannot export to {folder}: {error.strerror}") from error
 
-    def take(self, piece: TreeMessage) -> None:
-        """An observer that shares the caller's paths sends none, and fills the folder itself."""
+    def take(self, message: TreeMessage) -> None:
+        """Unpack one message. An observer that shares the caller's paths writes the directory itself."""
         try:
             if self._unpacker and not self._error:
-                self._unpacker.take(piece)
+                self._unpacker.take(message)
         except TreeTransferError as error:
             self._error = str(error)
 
-    def close(self, last: RunFinished | ObserverFailed) -> str | None:
-        """Returns what went wrong, if anything did."""
+    def close(self, last: FinalReply) -> str | None:
+        """Finish the export, and return an error message if it failed."""
         if self._unpacker is None:
             return None
         self._unpacker.close()

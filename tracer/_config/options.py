@@ -12,24 +12,24 @@ PathLike = str | os.PathLike[str]
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions:
-    """Each field matches an option of `tracewake run`, and but for `host_tools` has the same default."""
+    """A run's options. Each matches an option of `tracewake run` and, except `host_tools`, its default."""
 
     workspace: PathLike = "."
     policy: Policy | None = None
     """By default the workspace's policy.json, or else the built-in policy."""
     default_policy: bool = False
-    """Takes the built-in policy even if the workspace has a policy.json."""
+    """Use the built-in policy even if the workspace has a policy.json."""
     out: PathLike | None = None
-    """By default a new folder under the user's data folder."""
+    """Where to write the record. By default, a new directory under the user's data directory."""
     title: str = ""
     isolation: str = "namespace"
-    """`namespace`, `docker`, or `host` for a run in place."""
+    """`namespace`, `docker`, or `host` for no sandbox."""
     presets: Sequence[str] = ()
     """For `host`: the coding agents whose own folders the default policy grants."""
     base_image: str | None = None
     """For `docker`. By default $TRACEWAKE_BASE_IMAGE, or else a Python image; a daemon has its own."""
     daemon: PathLike | None = None
-    """The socket of a daemon that makes the run and the record. `out` is then a copy of that."""
+    """The socket of a daemon that makes the run and the record. `out` is then a copy of its record."""
     detail: str | None = None
     """`access`, `io` or `all`. By default `io`, or `all` if the policy needs that."""
     env: Mapping[str, str] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class RunOptions:
     toolchains: Sequence[PathLike] = ()
     """Mounted like `mounts`, and granted as part of the runtime whatever the policy lists."""
     host_tools: bool = False
-    """Shows the caller's toolchains, PATH and repository in a namespace sandbox. `tracewake run` does so by
+    """Mount the caller's toolchains, PATH and repository in a namespace sandbox. `tracewake run` does so by
     default. Here it is off, so that a program's runs do not depend on the shell that started it."""
     export: PathLike | None = None
     wait_all: bool = False
@@ -53,7 +53,7 @@ class RunOptions:
     max_disk: int | None = None
     """For each of the six limits None is the isolation's default. A daemon lowers each to its own."""
     progress: Callable[[str], None] = field(default=lambda line: None, repr=False)
-    """Is told why the run is slow to start: an image is being built, or a daemon is busy."""
+    """Called with warnings, hints, and reasons for a slow start such as an image build or a busy daemon."""
 
 
 def mode_of(options: RunOptions) -> IsolationMode:

@@ -1,4 +1,4 @@
-"""What the sandbox shows so that the caller's project runs in it. Paths are absolute."""
+"""The mounts, symlinks and files that a project needs in the sandbox. All paths are absolute."""
 
 from msgspec import Struct
 
@@ -10,7 +10,7 @@ class GitCheckout(Struct, frozen=True):
     """A linked worktree or a submodule. Its copy in the sandbox gets a `.git` folder of its own."""
 
     folder: bytes
-    """In the sandbox."""
+    """The checkout's path in the sandbox."""
     git_folder: bytes
     common_folder: bytes
     """Holds the objects and branches. For a submodule it is `git_folder`."""
@@ -21,7 +21,7 @@ class ProjectView(Struct, frozen=True, kw_only=True):
     tools: tuple[bytes, ...] = ()
     """Mounted read-only. If the caller is root, the candidate reads them as their owner."""
     links: tuple[tuple[bytes, bytes], ...] = ()
-    """Symlinks to make, and where they lead."""
+    """Symlinks to create, each with its target."""
     masked: tuple[bytes, ...] = ()
     """Files and folders among the tools that the candidate must not see."""
     replaced: tuple[tuple[bytes, bytes], ...] = ()

@@ -1,4 +1,4 @@
-"""What did the observing: the kernel, the versions, and the observer's own source."""
+"""Describes the observer for the record's header: the kernel, the versions, and hashes of its source."""
 
 import hashlib
 import io
@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 import zstandard
 
-from tracewake import policy, records, tracer
+from tracewake import policy, records
 from tracewake.records._format.model import ObserverEnvironment
 from tracewake.records._version import __version__
 
@@ -34,11 +34,11 @@ def describe_environment() -> ObserverEnvironment:
 
 
 def source_folders() -> list[Path]:
-    return [Path(package.__path__[0]) for package in (records, policy, tracer)]
+    return [Path(records.__path__[0]), Path(policy.__path__[0]), Path(__file__).parents[1]]
 
 
 def source_files() -> dict[str, Path]:
-    """By their names under `tracewake`."""
+    """Return the observer's source files, keyed by their path under `tracewake`."""
     return {
         f"{folder.name}/{path.relative_to(folder)}": path
         for folder in source_folders()
@@ -48,7 +48,7 @@ def source_files() -> dict[str, Path]:
 
 
 def source_archive() -> bytes:
-    """A tar file that is the same whenever the sources are."""
+    """Return the source files as a reproducible tar archive."""
     import tarfile
 
     packed = io.BytesIO()

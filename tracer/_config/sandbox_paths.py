@@ -1,4 +1,4 @@
-"""Where the candidate lives: in namespaces built from nothing but mounts, or in an engine's container."""
+"""The paths, user and capabilities inside a sandbox, whether namespaces or a container."""
 
 import os
 
@@ -12,10 +12,10 @@ VAR_TMP = "/var/tmp"
 HOSTNAME = "sandbox"
 WRITABLE = (WORKSPACE, HOME, "/dev/shm")
 CAPABILITIES = {"DAC_READ_SEARCH": 2, "KILL": 5, "SETGID": 6, "SETUID": 7, "SYS_PTRACE": 19}
-"""Those of an observer in a container, with their bits. Without the first, /proc/PID/fd is closed to it."""
+"""A container observer's capabilities and their bits. DAC_READ_SEARCH lets it read /proc/PID/fd."""
 
 
 def become(user: int) -> None:
-    os.setgroups([])  # setgid and setuid would leave these.
+    os.setgroups([])  # setresgid and setresuid would keep the supplementary groups.
     os.setresgid(user, user, user)
     os.setresuid(user, user, user)

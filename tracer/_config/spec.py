@@ -1,4 +1,4 @@
-"""What a run is to be, with no path of the caller's to open. A daemon takes this from its clients."""
+"""A run's validated settings. They name no file to open, so a daemon can take them from a client."""
 
 import math
 import os
@@ -20,7 +20,7 @@ MAX_COPIES = 64
 _MAX_HEADER_TEXT = 256 << 10
 _MAX_SECRET_TEXT = 4 << 20
 _RESERVED = (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev", "/run", "/var/run", WORKSPACE, OBSERVER_FOLDER)
-_LEAST = {
+_MINIMUM_LIMITS = {
     "seconds": ("timeout", 0),
     "output_bytes": ("max_output", 1),
     "record_bytes": ("max_record", 1),
@@ -39,7 +39,7 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="Spec"):
     default_policy: bool = False
     links: tuple[tuple[bytes, bytes], ...] = ()
     warnings: tuple[tuple[bytes, bytes], ...] = ()
-    """These three go into the record's header."""
+    """`default_policy`, `links` and `warnings` are copied into the record's header."""
     detail: DetailLevel = DetailLevel.IO
     limits: RunLimits = RunLimits()
     hold_on_violation: bool = False
@@ -47,7 +47,7 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="Spec"):
     toolchains: tuple[bytes, ...] = ()
     variables: tuple[bytes, ...] = ()
     covered: tuple[bytes, ...] = ()
-    """Where the system's folders hold the workspace's original files, which a daemon's sandbox must hide."""
+    """Paths to the workspace's original files under system directories, which a daemon must hide."""
     exports: bool = False
     archive_source: bool = False
     hash_only: bool = False
@@ -70,12 +70,12 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="Spec"):
         return structs.replace(self, limits=checked_limits(self.limits))
 
     def copying_sandbox(self) -> SandboxSettings:
-        """For an observer that shares no path with the caller, and is sent copies instead of mounts."""
+        """Return the settings for a container or a daemon, which is sent copies instead of mounts."""
         paths = {*self.mounts, *self.toolchains}
         if len(paths) > MAX_COPIES:
             raise RunError(f"a container or a daemon takes at most {MAX_COPIES} mounts")
         for path in paths:
-            _check_place(path)
+            _check_copy_path(path)
         outermost = (path for path in paths if not any(path.startswith(other + b"/") for other in paths))
         covered = tuple((path, None) for path in self.covered if is_system_path(path))
         return SandboxSettings(
@@ -92,7 +92,7 @@ def is_system_path(path: bytes) -> bool:
 
 
 def checked_limits(limits: RunLimits) -> RunLimits:
-    for field, (option, least) in _LEAST.items():
+    for field, (option, least) in _MINIMUM_LIMITS.items():
         if (value := getattr(limits, field)) is None:
             continue
         if not (math.isfinite(value) and 0 < value < 2**63):
@@ -103,11 +103,11 @@ def checked_limits(limits: RunLimits) -> RunLimits:
     return RunLimits(**whole | {"seconds": float(limits.seconds)})  # type: ignore[arg-type]
 
 
-def _check_place(path: bytes) -> None:
-    """A copy must not stand in for anything that the observer, the system or the policy relies on."""
+def _check_copy_path(path: bytes) -> None:
+    """Refuse a copy that would cover a path that the observer, the system or the policy relies on."""
     place = PurePosixPath(os.fsdecode(path))
     plain = place.root == "/" and bytes(place) == path and ".." not in place.parts
-    # The engine's lists of mounts are text, with these two as separators.
+    # Docker's mount options use "," and ":" as separators.
     if not plain or len(path) > 1024 or not str(place).isprintable() or set(",:") & set(str(place)):
         raise RunError(f"cannot mount {printable(path):.200}: a copy needs a plain absolute path")
     for own in _RESERVED:

@@ -1,8 +1,7 @@
-"""`tracewake daemon`: root makes the runs and keeps the records and the key, for users who have neither.
+"""`tracewake daemon`: a root process that makes runs for other users, and keeps the records and the key.
 
-The daemon's own process (`server`) has one thread, and only admits clients. Whatever takes time is done
-by a child that dies with it: a *worker* is the recorder of one run, a *clerk* answers one question, and
-a *closer* clears up after a worker, however that ended. `wire` has what they say to `client` and `remote`.
-
-Nothing that a client sends is a path on the daemon's side.
+The main process (`server`) has one thread, and only admits and queues clients. Slow work is done by children
+that die with it (`supervisor`): a `worker` records one run, `cleanup` follows it however it ended, a
+`request_handler` answers one query, and `retention` deletes old records. The caller's side is `client` and
+`remote_session`, and `messages` is the protocol. The daemon never opens a path that a client sends.
 """

@@ -1,6 +1,6 @@
-"""A cgroup for each run in a namespace. All candidates have one UID, so no rlimit could tell them apart.
+"""One cgroup for each namespace run. All candidates share a UID, so an rlimit cannot limit a single run.
 
-They are made below the daemon's own cgroup, so that the limits on the daemon hold for its runs too.
+The cgroups are made below the daemon's own if possible, so that its limits hold for its runs too.
 """
 
 import errno
@@ -20,7 +20,7 @@ _EMPTYING_SECONDS = 30
 
 
 def find_parents(process: Path = Path("/proc/self")) -> tuple[Path, ...]:
-    """Where a run's cgroups go: one folder with version 2, and one for each controller with version 1."""
+    """Return the parents for runs' cgroups: one with cgroup v2, and one for each controller with v1."""
     try:
         own = _own_cgroups(process)
         if all(name in own for name in _CONTROLLERS):
@@ -48,12 +48,12 @@ def create(folders: Iterable[Path], limits: RunLimits) -> None:
     for settings in required:
         if not _set(folders, settings):
             raise FileNotFoundError(errno.ENOENT, f"the run's cgroup has no {' or '.join(settings)}")
-    # These are there only where swap is accounted for.
+    # The swap files exist only if the kernel has swap accounting on.
     _set(folders, {"memory.swap.max": 0, "memory.memsw.limit_in_bytes": limits.memory_bytes})
 
 
 def remove(folder: Path) -> None:
-    """Ends what is still in there, which can only be the run's own observer and candidate."""
+    """Remove a run's cgroup, after killing its members, which can only be the observer and the candidate."""
     deadline = time.monotonic() + _EMPTYING_SECONDS
     while True:
         try:
@@ -70,7 +70,7 @@ def remove(folder: Path) -> None:
 def _kill_members(members: Path) -> None:
     for pid in members.read_text().split():
         with suppress(ProcessLookupError), open(libc.pidfd_open(int(pid)), "rb", buffering=0) as handle:
-            if pid in members.read_text().split():  # Or the number may have gone to another process.
+            if pid in members.read_text().split():  # Check again: the pid may have been reused.
                 libc.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
 
 
@@ -84,7 +84,7 @@ def _set(folders: Iterable[Path], settings: dict[str, int | None]) -> bool:
 
 
 def _own_cgroups(process: Path) -> dict[str, Path]:
-    """By controller. That of version 2 has the empty name."""
+    """Return this process's cgroup directories by controller. The cgroup v2 directory has an empty key."""
     paths: dict[str, Path] = {}
     for line in (process / "cgroup").read_text().splitlines():
         _, controllers, path = line.split(":", 2)
@@ -101,13 +101,13 @@ def _own_cgroups(process: Path) -> dict[str, Path]:
 
 
 def _delegating(own: Path) -> Path:
-    """Version 2 gives controllers only to the children of a cgroup that holds no process itself."""
+    """Find or make a v2 cgroup that delegates the controllers. Such a cgroup cannot hold processes itself."""
     if (own / "cgroup.procs").read_text().split() == [str(os.getpid())] and not _delegates(own):
         (own / "daemon").mkdir(exist_ok=True)
         (own / "daemon/cgroup.procs").write_text(str(os.getpid()))
         (own / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in _CONTROLLERS))
         return own
-    # Started from a shell, it shares its cgroup. The nearest one above that can have children takes the runs.
+    # A daemon started from a shell shares its cgroup, so use the nearest ancestor that delegates.
     for folder in (own, *own.parents):
         if (folder / "cgroup.subtree_control").exists() and _delegates(folder):
             return folder

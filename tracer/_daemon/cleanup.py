@@ -1,4 +1,4 @@
-"""Clears up after a worker, however it ended: no process, no container and no open record is left."""
+"""Cleans up after a worker, however it ended, so that no process, container or open record is left."""
 
 import logging
 import shutil
@@ -20,28 +20,28 @@ from tracewake.tracer._daemon.state_dir import OpenRunEntry, StateDirectory
 log = logging.getLogger("tracewake")
 
 _JUDGING_SECONDS = 60
-"""Of processor time. The policy is a client's, and a schema's pattern can take for ever."""
+"""CPU time for judging a run. The client wrote the policy, and a regex in its schemas may never finish."""
 
 
-def close_run(state: StateDirectory, ticket: OpenRunEntry, reason: str) -> None:
-    """`reason` goes into the record if that is still open. What fails is tried again at the next start."""
-    path = state.record(ticket.uid, ticket.run_id)
+def close_run(state: StateDirectory, open_run: OpenRunEntry, reason: str) -> None:
+    """Clean up one run. `reason` goes into a record that is still open. The next start retries failures."""
+    path = state.record(open_run.uid, open_run.run_id)
     cleared = True
-    for task in (partial(_end_sandbox, ticket), partial(_close_record, path, reason)):
+    for task in (partial(_end_sandbox, open_run), partial(_close_record, path, reason)):
         try:
             task()
         except (TracewakeError, OSError) as error:
-            log.error("run %s: cannot clear up: %s", ticket.run_id, printable(str(error)))
+            log.error("run %s: cannot clear up: %s", open_run.run_id, printable(str(error)))
             cleared = False
-    release_reservation(state, ticket)
+    release_reservation(state, open_run)
     if path.exists() and cleared:
         record = open_record(path)
-        summary = summarize(record, ticket.uid, _judge(record))
-        state.keep_summary(path, summary)
-        log.info("run %s: %s, with %d events", ticket.run_id, summary.state, len(record.events))
-    # With no record it is not worth a ticket: a container that never ran goes with the engine's next run.
-    if cleared or (ticket.docker and not path.exists()):
-        state.retire(ticket)
+        summary = summarize(record, open_run.uid, _judge(record))
+        state.save_summary(path, summary)
+        log.info("run %s: %s, with %d events", open_run.run_id, summary.state, len(record.events))
+    # With no record there is no need to retry: a later run removes a container that never started.
+    if cleared or (open_run.docker and not path.exists()):
+        state.remove_open_run(open_run)
 
 
 def summarize(record: Record, uid: int, state: RunState) -> RunSummary:
@@ -51,14 +51,14 @@ def summarize(record: Record, uid: int, state: RunState) -> RunSummary:
     return RunSummary(run_id=record.path.name, uid=uid, state=state, isolation=mode, title=title[:200])
 
 
-def _end_sandbox(ticket: OpenRunEntry) -> None:
-    for folder in ticket.cgroups:
+def _end_sandbox(open_run: OpenRunEntry) -> None:
+    for folder in open_run.cgroups:
         cgroups.remove(Path(folder))
-    if ticket.docker:
+    if open_run.docker:
         from tracewake.tracer._docker import engine
 
         with engine.connect() as client, engine.explaining("remove the container"):
-            engine.remove_container(client, ticket.run_id)
+            engine.remove_container(client, open_run.run_id)
 
 
 def _close_record(path: Path, reason: str) -> None:

@@ -1,4 +1,4 @@
-"""Asks a daemon about its runs. `remote` makes one."""
+"""Connects to a daemon, and lists, follows and controls its runs. `remote_session` starts a run."""
 
 import os
 import re
@@ -24,27 +24,25 @@ from tracewake.tracer._recorder.control_server import ControlServer
 
 
 class DaemonConnection:
-    def __init__(self, path: PathLike, wish: messages.OpenRun | messages.ClientQuery) -> None:
+    def __init__(self, path: PathLike, request: messages.OpenRun | messages.ClientQuery) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
         try:
             self._socket.connect(os.fspath(path))
         except OSError as error:
             self._socket.close()
-            denied = isinstance(error, PermissionError)
-            cure = (
-                "ask to be put in its group, and log in again" if denied else "is `tracewake daemon` running?"
-            )
-            raise RunError(f"cannot reach the daemon at {path}: {error.strerror or error}; {cure}") from error
+            fix = "is `tracewake daemon` running?"
+            if isinstance(error, PermissionError):
+                fix = "ask to be put in its group, and log in again"
+            raise RunError(f"cannot reach the daemon at {path}: {error.strerror or error}; {fix}") from error
         self.channel: MessageChannel[messages.DaemonReply] = MessageChannel(
             self._socket, messages.DaemonReply, messages.MAX_MESSAGE_BYTES
         )
-        with suppress(OSError):  # A daemon that has hung up has said why.
-            self.channel.send(
-                messages.ClientHello(messages.VERSION, msgspec.Raw(msgspec.msgpack.encode(wish)))
-            )
+        with suppress(OSError):  # If the daemon has hung up, `receive` reads its reason.
+            encoded = msgspec.Raw(msgspec.msgpack.encode(request))
+            self.channel.send(messages.ClientHello(messages.VERSION, encoded))
 
     def receive(self) -> messages.DaemonReply:
-        """Raises RunError for a refusal, or a daemon that has gone."""
+        """Return the next reply. Raises RunError if the daemon refuses the request or has gone."""
         try:
             reply = self.channel.receive()
         except (EOFError, OSError):
@@ -56,7 +54,7 @@ class DaemonConnection:
         return reply
 
     def hang_up(self) -> None:
-        """Wakes a thread that is sending or receiving."""
+        """Shut the socket down, which wakes any thread that is sending or receiving."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
@@ -65,60 +63,56 @@ class DaemonConnection:
 
 
 class DaemonClient:
-    """A run is named by its id, or as `latest`."""
+    """Queries a daemon. Each `run` argument is a run id or `latest`."""
 
     def __init__(self, path: PathLike) -> None:
         self._path = path
 
+    def _ask(self, query: messages.ClientQuery) -> closing[DaemonConnection]:
+        return closing(DaemonConnection(self._path, query))
+
     def public_key(self) -> str:
-        with closing(DaemonConnection(self._path, messages.ShowKey())) as connection:
+        with self._ask(messages.ShowKey()) as connection:
             reply = connection.receive()
         return reply.text if isinstance(reply, messages.QueryDone) else ""
 
     def runs(self) -> Iterator[messages.RunSummary]:
-        """The newest first."""
-        with closing(DaemonConnection(self._path, messages.ListRuns())) as connection:
+        """Yield the runs that this user may see, newest first."""
+        with self._ask(messages.ListRuns()) as connection:
             while isinstance(reply := connection.receive(), messages.RunSummary):
                 yield reply
 
     def steer(self, run: str, request: ControlRequest) -> None:
-        with closing(
-            DaemonConnection(self._path, messages.ControlRun(self.run_id(run), request))
-        ) as connection:
+        with self._ask(messages.ControlRun(self.run_id(run), request)) as connection:
             connection.receive()
 
     def fetch(self, run: str, out: Path) -> None:
-        """Waits for the run's end."""
-        with (
-            closing(DaemonConnection(self._path, messages.FollowRun(self.run_id(run)))) as connection,
-            ExitStack() as undo,
-        ):
-            mirror = RecordReplica(out)
-            undo.callback(mirror.discard)
-            _copy(connection, mirror, until=messages.QueryDone)
+        """Copy a run's record to `out`. If the run is still going, wait for its end."""
+        with self._ask(messages.FollowRun(self.run_id(run))) as connection, ExitStack() as undo:
+            replica = RecordReplica(out)
+            undo.callback(replica.discard)
+            _copy(connection, replica, until=messages.QueryDone)
             undo.pop_all()
-            mirror.close()
+            replica.close()
 
     @contextmanager
     def watching(self, run: str) -> Iterator[Path]:
-        """A copy of the record that grows with it, and that a viewer can use like that of a local run."""
+        """Yield a temporary, growing copy of the record, which a viewer can open like a local one."""
         run_id = self.run_id(run)
         with ExitStack() as stack:
-            connection = stack.enter_context(
-                closing(DaemonConnection(self._path, messages.FollowRun(run_id)))
-            )
+            connection = stack.enter_context(self._ask(messages.FollowRun(run_id)))
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tracewake-"))
-            mirror = stack.enter_context(closing(RecordReplica(Path(folder, run_id))))
-            _copy(connection, mirror, until=messages.CaughtUp)
+            replica = stack.enter_context(closing(RecordReplica(Path(folder, run_id))))
+            _copy(connection, replica, until=messages.CaughtUp)
             self.relay(run_id, stack)
-            thread = threading.Thread(target=_keep_up, args=[connection, mirror], daemon=True)
+            thread = threading.Thread(target=_copy_to_end, args=[connection, replica], daemon=True)
             thread.start()
             stack.callback(thread.join)
             stack.callback(connection.hang_up)
-            yield mirror.path
+            yield replica.path
 
     def relay(self, run_id: str, stack: ExitStack) -> None:
-        """Pass viewers' requests on. In the daemon's own network namespace the worker takes them itself."""
+        """Forward viewers' control requests. In the daemon's network namespace, the worker has the socket."""
         with suppress(OSError):
             stack.callback(ControlServer(run_id, partial(self.steer, run_id)).close)
 
@@ -132,12 +126,12 @@ class DaemonClient:
         return run
 
 
-def _copy(connection: DaemonConnection, mirror: RecordReplica, until: type) -> None:
+def _copy(connection: DaemonConnection, replica: RecordReplica, until: type) -> None:
     while not isinstance(reply := connection.receive(), until):
         if isinstance(reply, messages.FileAppend):
-            mirror.take(reply)
+            replica.apply(reply)
 
 
-def _keep_up(connection: DaemonConnection, mirror: RecordReplica) -> None:
-    with closing(mirror), suppress(TracewakeError):  # The viewer then shows an interrupted record.
-        _copy(connection, mirror, until=messages.QueryDone)
+def _copy_to_end(connection: DaemonConnection, replica: RecordReplica) -> None:
+    with closing(replica), suppress(TracewakeError):  # The viewer then shows an interrupted record.
+        _copy(connection, replica, until=messages.QueryDone)

@@ -1,4 +1,4 @@
-"""What the operator has chosen: who may do what, and within which limits."""
+"""The daemon's configuration: who may do what, and within which limits."""
 
 import grp
 import pwd
@@ -25,7 +25,7 @@ class AccessRules:
 
     @classmethod
     def named(cls, group: str | None, reviewers: Iterable[str]) -> Self:
-        """A reviewer is a user, or @ and a group. Numbers will do for names."""
+        """Look up the names. A reviewer is USER or @GROUP, and numeric ids are accepted too."""
         if group is None and any(found.gr_name == DEFAULT_GROUP for found in grp.getgrall()):
             group = DEFAULT_GROUP
         names = list(reviewers)
@@ -51,13 +51,13 @@ class DaemonConfig:
     state: Path
     access: AccessRules = field(default_factory=AccessRules)
     limits: RunLimits
-    """All six are set."""
+    """The highest limits that a run can have. None of the six is unset."""
     max_runs: int = 8
     max_queue: int = 64
     max_pause: float = 3600
-    """Seconds, over all of a run's pauses. A paused run keeps its place."""
+    """Total seconds that one run may be paused, since a paused run still counts against `max_runs`."""
     base_images: tuple[str, ...] = ()
-    """The first is the default. A client cannot bring its own, which would be running as root."""
+    """The allowed images, default first. A client cannot supply its own, which would run as root."""
     cgroups: bool = True
     quota: int = LEAST_DEFAULT_QUOTA
     """Bytes of disk for all of one user's records, those of running runs included."""

@@ -1,4 +1,4 @@
-"""The daemon's socket, and the clients that have not yet said what they want."""
+"""The daemon's listening socket, and the handshake with a client that has just connected."""
 
 import os
 import socket
@@ -14,15 +14,15 @@ from tracewake.tracer._daemon import messages
 from tracewake.tracer._ipc.channel import LENGTH
 from tracewake.tracer._ipc.peer_credentials import PeerCredentials
 
-_GREETING_SECONDS = 10
-_hellos = msgspec.msgpack.Decoder(messages.ClientHello)
-_wishes: msgspec.msgpack.Decoder[messages.OpenRun | messages.ClientQuery] = msgspec.msgpack.Decoder(
+_HELLO_SECONDS = 10
+_hello_decoder = msgspec.msgpack.Decoder(messages.ClientHello)
+_request_decoder: msgspec.msgpack.Decoder[messages.OpenRun | messages.ClientQuery] = msgspec.msgpack.Decoder(
     messages.OpenRun | messages.ClientQuery
 )
 
 
 def listen(path: Path, group: int) -> socket.socket:
-    """The socket's mode keeps others out, and each client's credentials are checked all the same."""
+    """Bind a socket that only root and `group` can open. The server also checks each peer's credentials."""
     listener = socket.socket(socket.AF_UNIX)
     umask = os.umask(0o022)
     try:
@@ -59,32 +59,32 @@ def _remove_stale(path: Path) -> None:
 class PendingClient:
     socket: socket.socket
     peer: PeerCredentials
-    deadline: float = field(default_factory=lambda: time.monotonic() + _GREETING_SECONDS)
-    _heard: bytearray = field(default_factory=bytearray)
+    deadline: float = field(default_factory=lambda: time.monotonic() + _HELLO_SECONDS)
+    _received: bytearray = field(default_factory=bytearray)
 
     def read_hello(self) -> messages.OpenRun | messages.ClientQuery | None:
-        """Takes what has arrived of the `Hello`, and not a byte more. Raises EOFError and ValueError."""
+        """Read no more than the hello. Returns None until it is whole; raises EOFError or ValueError."""
         try:
-            while missing := self._length() - len(self._heard):
+            while missing := self._length() - len(self._received):
                 if not (data := self.socket.recv(missing)):
                     raise EOFError
-                self._heard += data
+                self._received += data
         except BlockingIOError:
             return None
         except OSError as error:
             raise EOFError from error
         try:
-            hello = _hellos.decode(self._heard[LENGTH.size :])
+            hello = _hello_decoder.decode(self._received[LENGTH.size :])
             if hello.version != messages.VERSION:
                 raise ValueError(
                     f"the daemon speaks version {messages.VERSION}, and the client {hello.version}"
                 )
-            return _wishes.decode(hello.wish)
+            return _request_decoder.decode(hello.request)
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(f"the greeting makes no sense: {error!s:.200}") from error
 
     def _length(self) -> int:
-        length: int = LENGTH.unpack_from(self._heard)[0] if len(self._heard) >= LENGTH.size else 0
+        length: int = LENGTH.unpack_from(self._received)[0] if len(self._received) >= LENGTH.size else 0
         if length > messages.MAX_HELLO_BYTES:
             raise ValueError(f"the greeting is past the limit of {messages.MAX_HELLO_BYTES:,} bytes")
         return LENGTH.size + length

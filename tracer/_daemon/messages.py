@@ -1,16 +1,16 @@
-"""What a daemon and its clients say to each other.
+"""The messages between a daemon and its clients.
 
 A connection begins with a `ClientHello`. For `OpenRun`, the daemon sends `RunAdmitted` when there is room;
-the client sends a `Spec` and its parcels; from `Ready` on they speak as a recorder and an observer do.
+the client sends a `RunSpec` and its files; after `SandboxReady` they talk as recorder and observer do.
 """
 
 from enum import StrEnum
 from typing import Annotated
 
-from msgspec import Meta, Raw, Struct
+from msgspec import Meta, Raw, Struct, field
 
 from tracewake.records._record.run_control import ControlRequest
-from tracewake.tracer._ipc.messages import MAX_FILE_BYTES, CommandOutput, ObserverReply
+from tracewake.tracer._ipc.messages import MAX_FILE_BYTES, ReplyOrOutput
 from tracewake.tracer._ipc.tree_transfer import TreeMessage
 
 VERSION = 1
@@ -50,8 +50,8 @@ ClientQuery = ListRuns | FollowRun | ControlRun | ShowKey
 
 class ClientHello(Struct, frozen=True):
     version: int
-    wish: Raw
-    """An `OpenRun` or a `ClientQuery`. It is decoded once the version is known to fit."""
+    request: Raw = field(name="wish")
+    """An `OpenRun` or a `ClientQuery`, decoded only after the version has been checked."""
 
 
 class ProgressLine(Struct, frozen=True, tag="Progress"):
@@ -63,7 +63,7 @@ class RunAdmitted(Struct, frozen=True, tag="Admitted"):
 
 
 class FileAppend(Struct, frozen=True, tag="Growth"):
-    """The file ends with these bytes, at this offset. With None there is no such file any more."""
+    """Bytes to write at `offset` in one of the record's files. If `data` is None, delete the file."""
 
     name: RecordFile
     offset: Annotated[int, Meta(ge=0)]
@@ -71,14 +71,14 @@ class FileAppend(Struct, frozen=True, tag="Growth"):
 
 
 class CaughtUp(Struct, frozen=True, tag=True):
-    """The copy can be opened from now on."""
+    """Everything written so far has been sent, so the client's copy can be opened."""
 
 
 class RunState(StrEnum):
     RUNNING = "running"
     PAUSED = "paused"
     ENDED = "ended"
-    """The daemon has not judged it, or could not."""
+    """The run is over, and the daemon has not judged it yet or could not."""
     ACCEPTED = "accepted"
     REJECTED = "rejected"
     INVALID = "invalid"
@@ -90,7 +90,7 @@ class RunSummary(Struct, frozen=True, kw_only=True, tag=True):
     state: RunState
     isolation: str
     title: str
-    """Or else its first command. It is safe to print."""
+    """The run's title, or else its first command, escaped for printing."""
 
 
 class QueryDone(Struct, frozen=True, tag="Answered"):
@@ -100,13 +100,5 @@ class QueryDone(Struct, frozen=True, tag="Answered"):
 
 
 DaemonReply = (
-    ProgressLine
-    | RunAdmitted
-    | FileAppend
-    | CaughtUp
-    | RunSummary
-    | QueryDone
-    | ObserverReply
-    | CommandOutput
-    | TreeMessage
+    ProgressLine | RunAdmitted | FileAppend | CaughtUp | RunSummary | QueryDone | ReplyOrOutput | TreeMessage
 )

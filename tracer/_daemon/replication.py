@@ -14,34 +14,36 @@ from tracewake.records._format import layout
 from tracewake.records._format.layout import StreamName
 from tracewake.tracer._daemon.messages import FileAppend
 
-_PIECE_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 20
 _LAST = (StreamName.EVENTS, layout.CHAIN, layout.END, layout.SEAL)
-"""In the order of their writing. Each refers to what was written before it."""
-_NAMING_CONTENTS = (StreamName.VERSIONS, StreamName.FIRST_INVENTORY, StreamName.LAST_INVENTORY)
+"""The files to send last, in the order they are written: each refers to what was written before it."""
+_STREAMS_WITH_CONTENTS = (StreamName.VERSIONS, StreamName.FIRST_INVENTORY, StreamName.LAST_INVENTORY)
 
 
 class RecordSender:
     def __init__(self, record: Path) -> None:
         self._record = record
         self._sent: dict[str, tuple[int, int]] = {}
-        """The length and the checksum of what the copy has."""
+        """For each file, the length and the CRC-32 of what has been sent."""
 
-    def growth(self, *, closed: bool = False) -> Iterator[FileAppend]:
-        """What was written since the last call. With `closed`, the copy ends up exact."""
+    def updates(self, *, closed: bool = False) -> Iterator[FileAppend]:
+        """Yield what was written since the last call. With `closed`, the copy also ends up identical."""
         names = {entry.name for entry in os.scandir(self._record) if entry.is_file(follow_symlinks=False)}
         order = [*sorted(names - set(_LAST)), *(str(name) for name in _LAST if name in names)]
         sizes = dict(reversed([(name, self._size(name)) for name in reversed(order)]))
-        if closed or any(sizes.get(name, 0) > self._sent.get(name, (0, 0))[0] for name in _NAMING_CONTENTS):
+        if closed or any(
+            sizes.get(name, 0) > self._sent.get(name, (0, 0))[0] for name in _STREAMS_WITH_CONTENTS
+        ):
             contents = map(layout.content_name, os.listdir(self._record / layout.CONTENTS))
             sizes = {name: self._size(name) for name in contents} | sizes
         if closed:
-            yield from self._take_back(sizes)
+            yield from self._retract_changed(sizes)
         for name, size in sizes.items():
             if name not in self._sent or size > self._sent[name][0]:
                 yield from self._rest(name, size)
 
-    def _take_back(self, sizes: dict[str, int]) -> Iterator[FileAppend]:
-        """A write that failed, or that a kill cut short, is removed from the record."""
+    def _retract_changed(self, sizes: dict[str, int]) -> Iterator[FileAppend]:
+        """Delete the copy's files that no longer match, as after the writer has undone a failed write."""
         for name, (length, checksum) in list(self._sent.items()):
             found = 0
             for data in self._read(name, 0, length):
@@ -60,7 +62,7 @@ class RecordSender:
 
     def _read(self, name: str, start: int, end: int) -> Iterator[bytes]:
         with suppress(FileNotFoundError), open(self._record / name, "rb", buffering=0) as file:
-            while data := os.pread(file.fileno(), min(_PIECE_BYTES, end - start), start):
+            while data := os.pread(file.fileno(), min(_CHUNK_BYTES, end - start), start):
                 start += len(data)
                 yield data
 
@@ -72,7 +74,7 @@ class RecordSender:
 
 
 class RecordReplica:
-    """Until it is closed it holds a writer's lock, so that viewers take it for a growing record."""
+    """A client's copy of a record. It holds the writer's lock until closed, so viewers see it as growing."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -85,14 +87,14 @@ class RecordReplica:
             fcntl.flock(self._lock, fcntl.LOCK_EX)
             (path / layout.CONTENTS).mkdir()
 
-    def take(self, growth: FileAppend) -> None:
+    def apply(self, update: FileAppend) -> None:
         with writing(self.path):
-            if growth.data is None:
-                (self.path / growth.name).unlink(missing_ok=True)
+            if update.data is None:
+                (self.path / update.name).unlink(missing_ok=True)
                 return
-            with open(self.path / growth.name, "r+b" if growth.offset else "wb") as file:
-                file.seek(growth.offset)
-                file.write(growth.data)
+            with open(self.path / update.name, "r+b" if update.offset else "wb") as file:
+                file.seek(update.offset)
+                file.write(update.data)
 
     def close(self) -> None:
         lock, self._lock = self._lock, None

@@ -1,4 +1,4 @@
-"""Answers one question of one client."""
+"""Answers one query of one client, in a child process of the daemon."""
 
 import logging
 import select
@@ -27,7 +27,7 @@ log = logging.getLogger("tracewake")
 
 _TICK_SECONDS = 0.05
 _CLOSING_SECONDS = 10.0
-"""How long to wait for the closer of a run whose worker has ended."""
+"""How long to wait for the clean-up to close a record after its worker has ended."""
 
 
 @dataclass(frozen=True)
@@ -37,20 +37,20 @@ class RequestHandler:
     peer: PeerCredentials
     client: MessageChannel[Any]
 
-    def answer(self, question: messages.ClientQuery) -> None:
+    def answer(self, query: messages.ClientQuery) -> None:
         text = ""
-        match question:
+        match query:
             case messages.ShowKey():
                 text = own_public_pem(self.state.folder)
             case messages.ListRuns():
                 self._list()
             case messages.FollowRun():
-                self._follow(self._find(question.run_id))
+                self._follow(self._find(query.run_id))
             case messages.ControlRun():
-                if not _is_being_written(self._find(question.run_id)):
-                    raise TracewakeError(f"the run {question.run_id} has ended")
-                send_request(question.run_id, question.request)
-                log.info("run %s: %s, asked by uid %d", question.run_id, question.request, self.peer.uid)
+                if not _is_being_written(self._find(query.run_id)):
+                    raise TracewakeError(f"the run {query.run_id} has ended")
+                send_request(query.run_id, query.request)
+                log.info("run %s: %s, asked by uid %d", query.run_id, query.request, self.peer.uid)
         self.client.send(messages.QueryDone(text))
 
     def _owners(self) -> list[int]:
@@ -65,15 +65,15 @@ class RequestHandler:
     def _list(self) -> None:
         runs = [(run_id, owner) for owner in self._owners() for run_id in self.state.run_ids(owner)]
         deadline = time.monotonic() + 2
-        for run_id, owner in sorted(runs, key=self._began, reverse=True):
+        for run_id, owner in sorted(runs, key=self._start_time, reverse=True):
             path = self.state.record(owner, run_id)
             while self.state.is_open(run_id) and not _is_being_written(path) and time.monotonic() < deadline:
                 time.sleep(_TICK_SECONDS)
-            with suppress(RecordError):  # It is just being made, or removed because it never began.
+            with suppress(RecordError):  # The record is just being created, or was removed unused.
                 self.client.send(self.state.summary(path) or _unjudged(path, owner))
 
-    def _began(self, run: tuple[str, int]) -> int:
-        """An id tells the time only to the second."""
+    def _start_time(self, run: tuple[str, int]) -> int:
+        """Return the run's start time for sorting. The time in a run id has only whole seconds."""
         with suppress(OSError):
             return (self.state.record(run[1], run[0]) / HEADER).stat().st_mtime_ns
         return 0
@@ -83,13 +83,13 @@ class RequestHandler:
         while (growing := _is_being_written(path)) or not (is_closed(path) or time.monotonic() > deadline):
             if growing:
                 deadline = time.monotonic() + _CLOSING_SECONDS
-            for growth in source.growth():
-                self.client.send(growth)
+            for update in source.updates():
+                self.client.send(update)
             self.client.send(messages.CaughtUp())
             if select.select([self.client.wire], [], [], _TICK_SECONDS)[0]:
-                return  # A follower has nothing to say, so it has hung up.
-        for growth in source.growth(closed=True):
-            self.client.send(growth)
+                return  # A follower sends nothing, so a readable socket means that it has hung up.
+        for update in source.updates(closed=True):
+            self.client.send(update)
         if not path.exists():
             raise TracewakeError(f"the run {path.name} was deleted from the daemon while it was being sent")
         self.client.send(messages.CaughtUp())

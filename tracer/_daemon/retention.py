@@ -13,13 +13,13 @@ log = logging.getLogger("tracewake")
 
 
 def delete_expired(state: StateDirectory, retention: float) -> None:
-    """A record's age counts from its run's end, when the seal was put in its folder."""
+    """A record's age is its directory's mtime, which last changed when the seal was written."""
     for uid in state.owners(lambda _: True):
         for run_id in state.run_ids(uid):
             record = state.record(uid, run_id)
             if not re.match(RUN_ID, run_id) or state.is_open(run_id):
                 continue
-            with suppress(FileNotFoundError):  # The operator was quicker.
+            with suppress(FileNotFoundError):  # The operator has deleted the record by hand.
                 if time.time() - record.stat().st_mtime > retention:
                     state.move_to_trash(record)
                     log.info("run %s: deleted, since it is older than --retention", run_id)

@@ -1,4 +1,4 @@
-"""The daemon's own process: admits clients, queues runs, and sees that each is cleared up."""
+"""The daemon's main process: admits clients, queues their runs, and starts a clean-up after each run."""
 
 import logging
 import math
@@ -35,17 +35,17 @@ from tracewake.tracer._ipc.peer_credentials import PeerCredentials
 log = logging.getLogger("tracewake")
 
 MAX_CALLERS = 64
-"""Of one user: connections that are neither runs nor waiting to be."""
-_MAX_ALL_CALLERS = 512
-_PATIENCE_SECONDS = 60
-"""With a client that neither finishes a message nor takes one."""
-_WIND_UP_SECONDS = 20
-_OVERTIME_SECONDS = 300
+"""The most connections that one user may have open, apart from running and queued runs."""
+_MAX_TOTAL_CALLERS = 512
+_CLIENT_TIMEOUT_SECONDS = 60
+"""How long a client may stall in the middle of sending or receiving a message."""
+_SHUTDOWN_SECONDS = 20
+_GRACE_SECONDS = 300
 _SWEEP_SECONDS = 600
 
 
 def serve(config: DaemonConfig) -> None:
-    """Returns after SIGTERM or SIGINT, when every run is closed."""
+    """Run the daemon. Returns after SIGTERM or SIGINT, once every run is closed."""
     if os.geteuid() != 0:
         raise TracewakeError(
             "the daemon must run as root, so that its clients cannot reach its records and key"
@@ -69,62 +69,61 @@ class _DaemonServer:
         self._state = StateDirectory(config.state, holds_socket=config.socket.is_relative_to(config.state))
         os.environ["TRACEWAKE_HOME"] = str(config.state)
         own_public_pem(config.state)
-        describe_environment()  # Once, for all workers.
-        self._children = ChildSupervisor(self._shed)
-        self._greeting: list[PendingClient] = []
+        describe_environment()  # Fill the cache before forking, so that no worker hashes the sources.
+        self._children = ChildSupervisor(self._close_daemon_fds)
+        self._handshaking: list[PendingClient] = []
         self._queue: list[tuple[PendingClient, messages.OpenRun]] = []
         self._unclosed = [
-            (ticket, "the daemon was killed during the run") for ticket in self._state.tickets()
+            (open_run, "the daemon was killed during the run") for open_run in self._state.open_runs()
         ]
         self._stopping = False
         self._next_sweep = 0.0
-        self._woken, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+        self._wakeup_read, self._wakeup_write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(self._wakeup_write, warn_on_full_buffer=False)
         for number in SIGNALS:
             signal.signal(number, lambda *_: None)
         self._listener: socket.socket | None = None
 
     def run(self) -> None:
         while self._unclosed or self._children.living:
-            self._turn()
+            self._poll_once()
         if self._stopping:
             return
-        config = self._config
-        self._listener = listener.listen(config.socket, config.access.group)
-        log.info(
-            "listening on %s for group %d, with records in %s",
-            config.socket,
-            config.access.group,
-            config.state,
-        )
+        path, group = self._config.socket, self._config.access.group
+        self._listener = listener.listen(path, group)
+        log.info("listening on %s for group %d, with records in %s", path, group, self._config.state)
         if not self._cgroups:
             log.warning("runs in a namespace have no limit on processes or memory")
         while not self._stopping or self._unclosed or self._children.living:
-            self._turn()
+            self._poll_once()
         log.info("stopped")
 
-    def _turn(self) -> None:
+    def _poll_once(self) -> None:
         self._start_children()
         self._start_sweeper()
         callers = {caller.socket.fileno(): caller for caller in self._callers()}
         poll = select.poll()
-        for descriptor in (self._woken, *callers, *([self._listener.fileno()] if self._listener else [])):
+        for descriptor in (
+            self._wakeup_read,
+            *callers,
+            *([self._listener.fileno()] if self._listener else []),
+        ):
             poll.register(descriptor, select.POLLIN)
         for descriptor, _ in poll.poll(1000):
             if descriptor in callers:
-                self._hear(callers[descriptor])
+                self._read_hello(callers[descriptor])
         self._accept()
         with suppress(BlockingIOError):
-            if set(os.read(self._woken, 4096)) - {signal.SIGCHLD} and not self._stopping:
+            if set(os.read(self._wakeup_read, 4096)) - {signal.SIGCHLD} and not self._stopping:
                 self._stop()
         for child, code in self._children.ended():
-            self._note_end(child, code)
+            self._on_child_exit(child, code)
         self._children.kill_overdue()
-        for caller in [caller for caller in self._greeting if time.monotonic() > caller.deadline]:
-            self._turn_away(caller, "the client did not say what it wants")
+        for caller in [caller for caller in self._handshaking if time.monotonic() > caller.deadline]:
+            self._reject(caller, "the client did not say what it wants")
 
     def _callers(self) -> list[PendingClient]:
-        return [*self._greeting, *(caller for caller, _ in self._queue)]
+        return [*self._handshaking, *(caller for caller, _ in self._queue)]
 
     def _accept(self) -> None:
         for _ in range(32):
@@ -136,81 +135,76 @@ class _DaemonServer:
                 return
             client.setblocking(False)
             caller = PendingClient(client, PeerCredentials.of(client))
-            clerks = (child.uid for child in self._children.living.values() if child.role is ChildRole.CLERK)
-            counts = Counter([*clerks, *(other.peer.uid for other in self._greeting)])
+            handlers = (
+                child.uid
+                for child in self._children.living.values()
+                if child.role is ChildRole.REQUEST_HANDLER
+            )
+            counts = Counter([*handlers, *(other.peer.uid for other in self._handshaking)])
             if not self._config.access.admits(caller.peer):
-                self._turn_away(caller, f"uid {caller.peer.uid} is not in the daemon's group")
-            elif counts[caller.peer.uid] >= MAX_CALLERS or counts.total() >= _MAX_ALL_CALLERS:
-                self._turn_away(caller, f"too many connections are open; the limit is {MAX_CALLERS} a user")
+                self._reject(caller, f"uid {caller.peer.uid} is not in the daemon's group")
+            elif counts[caller.peer.uid] >= MAX_CALLERS or counts.total() >= _MAX_TOTAL_CALLERS:
+                self._reject(caller, f"too many connections are open; the limit is {MAX_CALLERS} a user")
             else:
-                self._greeting.append(caller)
+                self._handshaking.append(caller)
 
-    def _hear(self, caller: PendingClient) -> None:
+    def _read_hello(self, caller: PendingClient) -> None:
         try:
-            if caller not in self._greeting:
-                raise EOFError  # One that waits in the queue has nothing to say.
-            wish = caller.read_hello()
+            if caller not in self._handshaking:
+                raise EOFError  # A queued client sends nothing, so it has hung up.
+            request = caller.read_hello()
         except EOFError:
             self._forget(caller)
             caller.socket.close()
         except ValueError as error:
-            self._turn_away(caller, str(error))
+            self._reject(caller, str(error))
         else:
-            if isinstance(wish, messages.OpenRun):
-                self._enqueue(caller, wish)
-            elif wish is not None:
-                clerk = RequestHandler(
-                    self._state, self._config.access, caller.peer, MessageChannel(caller.socket, None)
-                )
-                self._hand_over(
-                    caller,
-                    ChildProcess(ChildRole.CLERK, caller.peer.uid, math.inf),
-                    partial(clerk.answer, wish),
-                )
+            if isinstance(request, messages.OpenRun):
+                self._enqueue(caller, request)
+            elif request is not None:
+                channel: MessageChannel[None] = MessageChannel(caller.socket, None)
+                handler = RequestHandler(self._state, self._config.access, caller.peer, channel)
+                child = ChildProcess(ChildRole.REQUEST_HANDLER, caller.peer.uid, math.inf)
+                self._fork_for(caller, child, partial(handler.answer, request))
 
-    def _enqueue(self, caller: PendingClient, wish: messages.OpenRun) -> None:
+    def _enqueue(self, caller: PendingClient, request: messages.OpenRun) -> None:
         self._forget(caller)
-        self._queue.append((caller, wish))
+        self._queue.append((caller, request))
         self._start_children()
         if caller not in self._callers():
             return
-        # Places that only wait for a closer are as good as free.
+        # A slot whose run is only being cleaned up will be free soon, so count it as free.
         closing = len(self._unclosed) + sum(
-            child.role is ChildRole.CLOSER for child in self._children.living.values()
+            child.role is ChildRole.CLEANUP for child in self._children.living.values()
         )
         if (waiting := len(self._queue) - closing) > self._config.max_queue:
             self._shorten_queue()
             waiting -= 1
         if waiting > 0 and caller in self._callers():
+            line = f"the daemon is busy; this run is number {waiting} in its queue"
             with suppress(OSError):
-                caller.socket.send(
-                    frame(
-                        messages.ProgressLine(
-                            f"the daemon is busy; this run is number {waiting} in its queue"
-                        )
-                    )
-                )
+                caller.socket.send(frame(messages.ProgressLine(line)))
 
     def _shorten_queue(self) -> None:
-        """The newest run of whoever has the most waiting goes, so that no one user can keep others out."""
+        """Refuse the newest run of the user with the most queued, so that one user cannot fill the queue."""
         newest_first = [caller for caller, _ in reversed(self._queue)]
         counts = Counter(caller.peer.uid for caller in newest_first)
-        self._turn_away(
+        self._reject(
             max(newest_first, key=lambda caller: counts[caller.peer.uid]),
             f"the daemon is busy, and its queue of {self._config.max_queue} is full",
         )
 
     def _start_children(self) -> None:
         while self._unclosed and (busy := self._busy()).total() < self._config.max_runs:
-            ticket, reason = self._unclosed[-1]
-            child = ChildProcess(ChildRole.CLOSER, ticket.uid, time.monotonic() + _OVERTIME_SECONDS, ticket)
+            open_run, reason = self._unclosed[-1]
+            child = ChildProcess(ChildRole.CLEANUP, open_run.uid, time.monotonic() + _GRACE_SECONDS, open_run)
             try:
-                self._children.start(child, partial(close_run, self._state, ticket, reason))
+                self._children.start(child, partial(close_run, self._state, open_run, reason))
             except OSError:
-                return  # No process can be made just now.
+                return  # fork failed; try again later.
             self._unclosed.pop()
         while self._queue and (busy := self._busy()).total() < self._config.max_runs:
-            # Whoever has the fewest runs goes first, so that one user's backlog does not starve the others.
+            # Admit the user with the fewest runs first, so that one backlog does not starve the others.
             self._admit(*min(self._queue, key=lambda waiting: busy[waiting[0].peer.uid]))
 
     def _start_sweeper(self) -> None:
@@ -218,53 +212,50 @@ class _DaemonServer:
         sweeping = any(child.role is ChildRole.SWEEPER for child in self._children.living.values())
         if retention and self._listener and now >= self._next_sweep and not sweeping:
             self._next_sweep = now + min(retention, _SWEEP_SECONDS)
-            with suppress(OSError):  # No process can be made just now.
-                self._children.start(
-                    ChildProcess(ChildRole.SWEEPER, 0, math.inf),
-                    partial(delete_expired, self._state, retention),
-                )
+            child = ChildProcess(ChildRole.SWEEPER, 0, math.inf)
+            with suppress(OSError):  # fork failed; try again later.
+                self._children.start(child, partial(delete_expired, self._state, retention))
 
     def _busy(self) -> Counter[int]:
-        return Counter(child.uid for child in self._children.living.values() if child.ticket)
+        return Counter(child.uid for child in self._children.living.values() if child.open_run)
 
-    def _admit(self, caller: PendingClient, wish: messages.OpenRun) -> None:
+    def _admit(self, caller: PendingClient, request: messages.OpenRun) -> None:
         run_id, uid = data_dir.new_run_id(), caller.peer.uid
         folders = (
-            () if wish.docker else tuple(str(parent / f"tracewake-{run_id}") for parent in self._cgroups)
+            () if request.docker else tuple(str(parent / f"tracewake-{run_id}") for parent in self._cgroups)
         )
-        ticket = OpenRunEntry(run_id, uid, wish.docker, folders)
+        open_run = OpenRunEntry(run_id, uid, request.docker, folders)
         try:
-            self._state.issue(ticket)
+            self._state.add_open_run(open_run)
         except OSError as error:
-            self._turn_away(caller, f"the daemon cannot write in its folder: {error.strerror}")
+            self._reject(caller, f"the daemon cannot write in its folder: {error.strerror}")
             return
-        longest = self._config.limits.seconds + self._config.max_pause + _OVERTIME_SECONDS
-        child = ChildProcess(ChildRole.WORKER, uid, time.monotonic() + longest, ticket)
-        if pid := self._hand_over(
-            caller, child, RunWorker(self._config, self._state, ticket, caller.socket).run
-        ):
+        longest = self._config.limits.seconds + self._config.max_pause + _GRACE_SECONDS
+        child = ChildProcess(ChildRole.WORKER, uid, time.monotonic() + longest, open_run)
+        worker = RunWorker(self._config, self._state, open_run, caller.socket)
+        if pid := self._fork_for(caller, child, worker.run):
             log.info("run %s: for uid %d (pid %d), by worker %d", run_id, uid, caller.peer.pid, pid)
         else:
-            self._state.retire(ticket)
+            self._state.remove_open_run(open_run)
 
-    def _hand_over(self, caller: PendingClient, child: ChildProcess, work: Callable[[], None]) -> int | None:
+    def _fork_for(self, caller: PendingClient, child: ChildProcess, work: Callable[[], None]) -> int | None:
         self._forget(caller)
-        caller.socket.settimeout(_PATIENCE_SECONDS)
+        caller.socket.settimeout(_CLIENT_TIMEOUT_SECONDS)
         with caller.socket:
             try:
                 return self._children.start(child, work, caller.socket)
             except OSError as error:
-                self._turn_away(caller, f"the daemon cannot start a process: {error.strerror}")
+                self._reject(caller, f"the daemon cannot start a process: {error.strerror}")
         return None
 
-    def _note_end(self, child: ChildProcess, code: int) -> None:
+    def _on_child_exit(self, child: ChildProcess, code: int) -> None:
         how = (
             f"was killed by {signal.Signals(-code).name}" if -32 < code < 0 else "could not finish the record"
         )
-        if child.ticket and code:
-            log.error("run %s: its %s %s", child.ticket.run_id, child.role.value, how)
-        if child.ticket and child.role is ChildRole.WORKER:
-            self._unclosed.append((child.ticket, f"the daemon's worker {how}"))
+        if child.open_run and code:
+            log.error("run %s: its %s %s", child.open_run.run_id, child.role.value, how)
+        if child.open_run and child.role is ChildRole.WORKER:
+            self._unclosed.append((child.open_run, f"the daemon's worker {how}"))
 
     def _stop(self) -> None:
         self._stopping = True
@@ -274,23 +265,23 @@ class _DaemonServer:
         self._listener = None
         log.info("stopping, with %d runs to end", self._busy().total())
         for caller in self._callers():
-            self._turn_away(caller, STOPPED)
+            self._reject(caller, STOPPED)
         for pid, child in self._children.living.items():
             if child.role in (ChildRole.WORKER, ChildRole.SWEEPER):
                 os.kill(pid, signal.SIGTERM)
-            child.deadline = min(child.deadline, time.monotonic() + _WIND_UP_SECONDS)
+            child.deadline = min(child.deadline, time.monotonic() + _SHUTDOWN_SECONDS)
 
-    def _turn_away(self, caller: PendingClient, reason: str) -> None:
+    def _reject(self, caller: PendingClient, reason: str) -> None:
         log.warning("uid %d (pid %d): %s", caller.peer.uid, caller.peer.pid, printable(reason))
         self._forget(caller)
         refuse(caller.socket, reason)
 
     def _forget(self, caller: PendingClient) -> None:
-        self._greeting = [other for other in self._greeting if other is not caller]
+        self._handshaking = [other for other in self._handshaking if other is not caller]
         self._queue = [waiting for waiting in self._queue if waiting[0] is not caller]
 
-    def _shed(self) -> None:
-        for descriptor in (self._woken, self._waker, self._state.lock):
+    def _close_daemon_fds(self) -> None:
+        for descriptor in (self._wakeup_read, self._wakeup_write, self._state.lock):
             os.close(descriptor)
         for other in (self._listener, *(caller.socket for caller in self._callers())):
             if other:

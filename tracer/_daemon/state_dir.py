@@ -1,4 +1,4 @@
-"""The daemon's folder: the key, runs/UID/ID for each record, and a ticket for each run not yet cleared up."""
+"""The daemon's state directory: the key, records in runs/UID/ID, and an `OpenRunEntry` for each open run."""
 
 import fcntl
 import os
@@ -17,7 +17,7 @@ _LAYOUT = "1\n"
 
 
 class OpenRunEntry(Struct, frozen=True):
-    """Written before a run begins, so that whatever it leaves can be found after any crash."""
+    """Written before a run begins, so that its record, cgroups and container can be found after a crash."""
 
     run_id: str
     uid: int
@@ -27,9 +27,9 @@ class OpenRunEntry(Struct, frozen=True):
 
 class StateDirectory:
     def __init__(self, folder: Path, *, holds_socket: bool) -> None:
-        """Only one daemon can have it at a time."""
+        """Create or open the directory, and lock it so that no second daemon can use it."""
         self.folder = folder
-        self._runs, self._tickets = folder / "runs", folder / "tickets"
+        self._runs, self._open_runs = folder / "runs", folder / "tickets"
         self._usage, self.trash = folder / "usage", folder / "trash"
         if not folder.exists():
             folder.mkdir(parents=True)
@@ -48,7 +48,7 @@ class StateDirectory:
             os.write(self.lock, _LAYOUT.encode())
         elif layout != _LAYOUT.encode():
             raise TracewakeError(f"{folder} is from a later version of Tracewake")
-        for inner in (self._runs, self._tickets, self._usage, self.trash):
+        for inner in (self._runs, self._open_runs, self._usage, self.trash):
             inner.mkdir(mode=0o700, exist_ok=True)
 
     def user_folder(self, uid: int) -> Path:
@@ -61,7 +61,7 @@ class StateDirectory:
         return self.user_folder(uid) / run_id
 
     def move_to_trash(self, record: Path) -> None:
-        """In one step, so that a crash never leaves half a record where clients would find it."""
+        """Remove a record by one rename, so that a crash never leaves half of it where clients look."""
         record.with_suffix(".json").unlink(missing_ok=True)
         record.rename(self.trash / record.name)
 
@@ -71,31 +71,31 @@ class StateDirectory:
     def run_ids(self, uid: int) -> list[str]:
         return [entry.name for entry in os.scandir(self.user_folder(uid)) if entry.is_dir()]
 
-    def issue(self, ticket: OpenRunEntry) -> None:
-        _write(self._tickets / ticket.run_id, ticket)
+    def add_open_run(self, open_run: OpenRunEntry) -> None:
+        _write(self._open_runs / open_run.run_id, open_run)
 
     def is_open(self, run_id: str) -> bool:
-        return (self._tickets / run_id).exists()
+        return (self._open_runs / run_id).exists()
 
     def open_run_ids(self) -> list[str]:
-        return os.listdir(self._tickets)
+        return os.listdir(self._open_runs)
 
-    def retire(self, ticket: OpenRunEntry) -> None:
-        (self._tickets / ticket.run_id).unlink()
+    def remove_open_run(self, open_run: OpenRunEntry) -> None:
+        (self._open_runs / open_run.run_id).unlink()
 
-    def tickets(self) -> Iterator[OpenRunEntry]:
-        for path in sorted(self._tickets.iterdir()):
+    def open_runs(self) -> Iterator[OpenRunEntry]:
+        for path in sorted(self._open_runs.iterdir()):
             try:
                 yield msgspec.json.decode(path.read_bytes(), type=OpenRunEntry)
             except msgspec.DecodeError:
-                path.unlink()  # It was never whole, so its run never began.
+                path.unlink()  # The entry was cut off while being written, so its run never began.
 
     def summary(self, record: Path) -> RunSummary | None:
         with suppress(FileNotFoundError, msgspec.DecodeError):
             return msgspec.json.decode(record.with_suffix(".json").read_bytes(), type=RunSummary)
         return None
 
-    def keep_summary(self, record: Path, summary: RunSummary) -> None:
+    def save_summary(self, record: Path, summary: RunSummary) -> None:
         _write(record.with_suffix(".json"), summary)
 
 

@@ -26,8 +26,8 @@ SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
 
 class ChildRole(Enum):
     WORKER = "worker"
-    CLERK = "clerk"
-    CLOSER = "closer"
+    REQUEST_HANDLER = "clerk"
+    CLEANUP = "closer"
     SWEEPER = "retention sweeper"
 
 
@@ -36,26 +36,26 @@ class ChildProcess:
     role: ChildRole
     uid: int
     deadline: float
-    ticket: OpenRunEntry | None = None
+    open_run: OpenRunEntry | None = None
 
 
 class ChildSupervisor:
-    def __init__(self, shed: Callable[[], None]) -> None:
-        """`shed` closes, in a new child, the descriptors that are the daemon's alone."""
+    def __init__(self, close_daemon_fds: Callable[[], None]) -> None:
+        """`close_daemon_fds` is called in each new child, to close the fds that only the daemon may hold."""
         self.living: dict[int, ChildProcess] = {}
-        self._shed = shed
+        self._close_daemon_fds = close_daemon_fds
 
     def start(
         self, child: ChildProcess, work: Callable[[], None], client: socket.socket | None = None
     ) -> int:
-        """If `work` raises, the client is told why."""
+        """Fork a child that runs `work`, and return its pid. If `work` raises, the client is told why."""
         daemon = os.getpid()
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         try:
             if (pid := os.fork()) == 0:
                 try:
                     self._detach(daemon)
-                    _attempt(child, work, client)
+                    _run_reporting_errors(child, work, client)
                 finally:
                     os._exit(0)
         finally:
@@ -64,7 +64,7 @@ class ChildSupervisor:
         return pid
 
     def ended(self) -> Iterator[tuple[ChildProcess, int]]:
-        """Each with its exit code, or minus the number of the signal that killed it."""
+        """Reap and yield the children that have exited, each with its exit code or negated signal number."""
         with suppress(ChildProcessError):
             while (found := os.waitpid(-1, os.WNOHANG))[0]:
                 if child := self.living.pop(found[0], None):
@@ -83,12 +83,12 @@ class ChildSupervisor:
         libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != daemon:
             os._exit(1)
-        os.setsid()  # Ctrl-C on the daemon's terminal is for the daemon to pass on.
+        os.setsid()  # Keep Ctrl-C from the child: the daemon stops its children itself.
         signal.set_wakeup_fd(-1)
         for number in SIGNALS:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
-        self._shed()
+        self._close_daemon_fds()
 
 
 def refuse(client: socket.socket, reason: str) -> None:
@@ -96,8 +96,10 @@ def refuse(client: socket.socket, reason: str) -> None:
         client.sendall(frame(ObserverFailed(printable(reason))))
 
 
-def _attempt(child: ChildProcess, work: Callable[[], None], client: socket.socket | None) -> None:
-    subject = f"run {child.ticket.run_id}" if child.ticket else f"uid {child.uid}"
+def _run_reporting_errors(
+    child: ChildProcess, work: Callable[[], None], client: socket.socket | None
+) -> None:
+    subject = f"run {child.open_run.run_id}" if child.open_run else f"uid {child.uid}"
     try:
         work()
         return

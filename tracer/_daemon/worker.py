@@ -1,4 +1,4 @@
-"""The recorder of one run, which takes its orders from a client that it does not trust."""
+"""The child process that records one run. It checks every message, since its client is untrusted."""
 
 import logging
 import math
@@ -18,14 +18,15 @@ from tracewake.records._support.debug import debug_traceback
 from tracewake.records._support.text import printable
 from tracewake.tracer._config.isolation import NO_HOST_MODE_ON_DAEMON, isolation_mode
 from tracewake.tracer._config.spec import RunSpec
-from tracewake.tracer._daemon import cgroups, messages
+from tracewake.tracer._daemon import cgroups
 from tracewake.tracer._daemon.config import DaemonConfig
+from tracewake.tracer._daemon.messages import MAX_MESSAGE_BYTES, ProgressLine, RunAdmitted
 from tracewake.tracer._daemon.quota import DiskReservation
 from tracewake.tracer._daemon.replication import RecordSender
 from tracewake.tracer._daemon.state_dir import OpenRunEntry, StateDirectory
 from tracewake.tracer._docker.connector import connect_observer
 from tracewake.tracer._errors import RunError
-from tracewake.tracer._ipc import messages as protocol
+from tracewake.tracer._ipc import messages
 from tracewake.tracer._ipc.channel import MessageChannel
 from tracewake.tracer._ipc.tree_transfer import TreeEnd, TreeMessage
 from tracewake.tracer._recorder.local_session import LocalSession, RecorderContext
@@ -36,81 +37,79 @@ log = logging.getLogger("tracewake")
 STOPPED = "the daemon was stopped"
 _TICK_SECONDS = 0.05
 _MAX_STEP = 2**31
+_ClientMessage = RunSpec | TreeMessage | messages.ClientCommand
 
 
 class _RunDeadlines:
-    """The observer's own limit frees no place: it waits for an idle client, and stands still in a pause."""
+    """Limits how long a run holds a slot. The observer's timer stops in a pause and ends no idle client."""
 
     def __init__(self, config: DaemonConfig) -> None:
         self._config = config
-        self._began = self._read = time.monotonic()
+        self._started = self._last_tick = time.monotonic()
         self._in_pauses = 0.0
 
     def tick(self, *, paused: bool) -> str | None:
-        """Returns the limit that is passed, if one is."""
-        before, self._read = self._read, time.monotonic()
+        """Update the clocks. Returns an error message if a limit has been passed."""
+        before, self._last_tick = self._last_tick, time.monotonic()
         if paused:
-            self._in_pauses += self._read - before
+            self._in_pauses += self._last_tick - before
         if self._in_pauses > (most := self._config.max_pause):
             return f"the run was paused for longer than the daemon's limit of {most:g} s (--max-pause)"
-        if self._read - self._began - self._in_pauses > (most := self._config.limits.seconds) + 1:
+        if self._last_tick - self._started - self._in_pauses > (most := self._config.limits.seconds) + 1:
             return f"the run passed the daemon's time limit of {most:g} s"
         return None
 
 
 class RunWorker:
     def __init__(
-        self, config: DaemonConfig, state: StateDirectory, ticket: OpenRunEntry, client: socket.socket
+        self, config: DaemonConfig, state: StateDirectory, open_run: OpenRunEntry, client: socket.socket
     ) -> None:
-        """`client` has a timeout, so nothing that it does or leaves undone can block this for long."""
+        """`client` has a timeout, so a stalled client cannot block the worker for long."""
         self._config = config
         self._state = state
-        self._ticket = ticket
+        self._open_run = open_run
         self._socket = client
-        self._client: MessageChannel[RunSpec | TreeMessage | protocol.ClientCommand] = MessageChannel(
-            client, RunSpec | TreeMessage | protocol.ClientCommand, messages.MAX_MESSAGE_BYTES
+        self._client: MessageChannel[_ClientMessage] = MessageChannel(
+            client, _ClientMessage, MAX_MESSAGE_BYTES
         )
-        self._news: queue.SimpleQueue[protocol.ObserverReply | protocol.CommandOutput] = queue.SimpleQueue()
-        """None says that there is more output."""
+        self._outgoing: queue.SimpleQueue[messages.ReplyOrOutput] = queue.SimpleQueue()
         self._last_step = 0
         self._in_step = False
 
     def run(self) -> None:
         """Raises TracewakeError if the run cannot begin."""
-        clocks = _RunDeadlines(self._config)
+        deadlines = _RunDeadlines(self._config)
         signal.signal(signal.SIGTERM, _refuse)
-        self._tell(messages.RunAdmitted(self._ticket.run_id))
-        recording = self._begin(self._spec())
-        signal.signal(signal.SIGTERM, lambda *_: _end(recording, STOPPED))
-        threading.Thread(target=self._take_orders, args=[recording], daemon=True).start()
-        threading.Thread(target=self._take_notices, args=[recording], daemon=True).start()
-        self._news.put(protocol.SandboxReady())
-        self._report(recording, clocks)
-        recording.close()
+        self._send(RunAdmitted(self._open_run.run_id))
+        session = self._begin(self._spec())
+        signal.signal(signal.SIGTERM, lambda *_: _end(session, STOPPED))
+        threading.Thread(target=self._forward_commands, args=[session], daemon=True).start()
+        threading.Thread(target=self._queue_replies, args=[session], daemon=True).start()
+        self._outgoing.put(messages.SandboxReady())
+        self._report(session, deadlines)
+        session.close()
 
     def _spec(self) -> RunSpec:
         spec = self._receive()
-        if (
-            not isinstance(spec, RunSpec)
-            or isolation_mode(spec.checked().isolation).is_container != self._ticket.docker
-        ):
+        mode = isolation_mode(spec.checked().isolation) if isinstance(spec, RunSpec) else None
+        if not (isinstance(spec, RunSpec) and mode and mode.is_container == self._open_run.docker):
             raise RunError("the client did not say what to run")
-        if isolation_mode(spec.isolation).is_host:
+        if mode.is_host:
             raise RunError(NO_HOST_MODE_ON_DAEMON)
         limits, base = self._config.granted(spec.limits), None
-        if self._ticket.docker:
+        if self._open_run.docker:
             offered = self._config.base_images
             if (base := spec.base_image or offered[0]) not in offered:
                 raise RunError(f"this daemon offers these base images only: {', '.join(offered)}")
-        elif not self._ticket.cgroups:
+        elif not self._open_run.cgroups:
             limits = structs.replace(limits, processes=None, memory_bytes=None)
         return structs.replace(spec, limits=limits, base_image=base)
 
     def _begin(self, spec: RunSpec) -> LocalSession:
-        ticket, config = self._ticket, self._config
-        reservation = DiskReservation(config, self._state, ticket)
+        open_run, config = self._open_run, self._config
+        reservation = DiskReservation(config, self._state, open_run)
         reservation.begin(spec.policy)
-        folders = [Path(folder) for folder in ticket.cgroups]
+        folders = [Path(folder) for folder in open_run.cgroups]
         sandbox = structs.replace(
             spec.copying_sandbox(),
             hidden=(bytes(config.state), bytes(config.socket)),
@@ -118,30 +117,30 @@ class RunWorker:
         )
         if folders:
             cgroups.create(folders, spec.limits)
-        recorder_context = RecorderContext(
-            ticket.run_id,
-            self._state.record(ticket.uid, ticket.run_id),
+        context = RecorderContext(
+            open_run.run_id,
+            self._state.record(open_run.uid, open_run.run_id),
             sandbox,
-            self._parcels(1 + len(sandbox.copies)),
-            client=ticket.uid,
-            admits=lambda peer: config.access.may_see(peer, ticket.uid),
+            self._tree_messages(1 + len(sandbox.copies)),
+            client=open_run.uid,
+            admits=lambda peer: config.access.may_see(peer, open_run.uid),
         )
-        hooks = SessionCallbacks(
-            lambda output: self._news.put(protocol.CommandOutput(output)),
-            self._tell,
-            lambda line: self._tell(messages.ProgressLine(line)),
+        callbacks = SessionCallbacks(
+            lambda output: self._outgoing.put(messages.CommandOutput(output)),
+            self._send,
+            lambda line: self._send(ProgressLine(line)),
             reservation.make_room,
         )
-        return LocalSession(spec, recorder_context, hooks, connect_observer)
+        return LocalSession(spec, context, callbacks, connect_observer)
 
-    def _parcels(self, count: int) -> Iterator[TreeMessage]:
+    def _tree_messages(self, count: int) -> Iterator[TreeMessage]:
         while count:
-            if not isinstance(piece := self._receive(), TreeMessage):
+            if not isinstance(message := self._receive(), TreeMessage):
                 raise RunError("the client gave an order before it had sent its workspace")
-            count -= isinstance(piece, TreeEnd)
-            yield piece
+            count -= isinstance(message, TreeEnd)
+            yield message
 
-    def _receive(self) -> RunSpec | TreeMessage | protocol.ClientCommand:
+    def _receive(self) -> _ClientMessage:
         try:
             return self._client.receive()
         except TimeoutError:
@@ -151,75 +150,76 @@ class RunWorker:
         except ValueError as error:
             raise RunError(f"the client broke the protocol: {error}") from error
 
-    def _take_orders(self, recording: LocalSession) -> None:
-        finish: protocol.FinishRun | None = None
+    def _forward_commands(self, session: LocalSession) -> None:
+        finish: messages.FinishRun | None = None
         try:
             while True:
-                select.select(
-                    [self._socket], [], []
-                )  # Between steps, an agent may think for as long as it likes.
-                order = self._receive()
-                if isinstance(order, protocol.AbortRun):
-                    recording.abort(f"{order.reason:.200} (so its client says)")
+                # Wait with no timeout: an agent may think for any length of time between steps.
+                select.select([self._socket], [], [])
+                command = self._receive()
+                if isinstance(command, messages.AbortRun):
+                    session.abort(f"{command.reason:.200} (so its client says)")
                     continue
-                self._check(order, finished=finish is not None)
-                finish = order if isinstance(order, protocol.FinishRun) else finish
-                # Not through the outbox: a client must not be able to fill this process's memory.
-                recording.link.channel.send(order)
+                self._check(command, finished=finish is not None)
+                finish = command if isinstance(command, messages.FinishRun) else finish
+                # Send directly, since a client could grow the unbounded send queue until memory runs out.
+                session.connection.channel.send(command)
         except RunError as error:
             if finish is None or finish.wait_all:
                 debug_traceback(error)
-                log.info("run %s: %s", self._ticket.run_id, printable(str(error)))
-                _end(recording, str(error))
+                log.info("run %s: %s", self._open_run.run_id, printable(str(error)))
+                _end(session, str(error))
         except OSError:
-            pass  # The observer is gone, and the intake has noticed.
+            pass  # The observer has exited, which the BatchReceiver reports.
 
-    def _check(self, order: Struct, *, finished: bool) -> None:
-        if not isinstance(order, protocol.ClientCommand) or isinstance(order, protocol.ViewerRequest):
+    def _check(self, command: Struct, *, finished: bool) -> None:
+        if not isinstance(command, messages.ClientCommand) or isinstance(command, messages.ViewerRequest):
             raise RunError("the client broke the protocol: that is not an order")
-        if isinstance(order, protocol.StepCommand):
-            if finished or self._in_step or not self._last_step < order.step < _MAX_STEP:
+        if isinstance(command, messages.StepCommand):
+            if finished or self._in_step or not self._last_step < command.step < _MAX_STEP:
                 raise RunError("the client broke the protocol: its steps are out of order")
-            self._last_step, self._in_step = order.step, True
-        # Not a number, as the earliest timer, would keep every other from firing, the time limit's too.
-        if isinstance(order, protocol.ExecCommand) and not (order.argv and math.isfinite(order.timeout or 0)):
+            self._last_step, self._in_step = command.step, True
+        # A NaN timeout would block the observer's timer queue, including the run's time limit.
+        if isinstance(command, messages.ExecCommand) and not (
+            command.argv and math.isfinite(command.timeout or 0)
+        ):
             raise RunError("the client broke the protocol: that is not a command")
 
-    def _take_notices(self, recording: LocalSession) -> None:
+    def _queue_replies(self, session: LocalSession) -> None:
         while True:
-            self._news.put(recording.next_reply())
+            self._outgoing.put(session.next_reply())
 
-    def _report(self, recording: LocalSession, clocks: _RunDeadlines) -> None:
-        source, overdue = RecordSender(recording.path), None
+    def _report(self, session: LocalSession, deadlines: _RunDeadlines) -> None:
+        source, overdue = RecordSender(session.path), None
         while True:
-            notice = None
+            reply = None
             with suppress(queue.Empty):
-                notice = self._news.get(timeout=_TICK_SECONDS)
-            if not overdue and (overdue := clocks.tick(paused=recording.paused)):
-                _end(recording, overdue)
-            last = isinstance(notice, protocol.RunFinished | protocol.ObserverFailed)
-            for growth in source.growth(closed=last):
-                self._tell(growth)
-            if isinstance(notice, protocol.StepEnded):
+                reply = self._outgoing.get(timeout=_TICK_SECONDS)
+            if not overdue and (overdue := deadlines.tick(paused=session.paused)):
+                _end(session, overdue)
+            last = isinstance(reply, messages.FinalReply)
+            for update in source.updates(closed=last):
+                self._send(update)
+            if isinstance(reply, messages.StepEnded):
                 self._in_step = False
-            elif isinstance(notice, protocol.ObserverFailed):
-                log.error("run %s: %s", self._ticket.run_id, printable(notice.message))
-            if notice is not None:
-                self._tell(notice)
+            elif isinstance(reply, messages.ObserverFailed):
+                log.error("run %s: %s", self._open_run.run_id, printable(reply.message))
+            if reply is not None:
+                self._send(reply)
             if last:
                 return
 
-    def _tell(self, message: Struct) -> None:
+    def _send(self, message: Struct) -> None:
         try:
             self._client.send(message)
         except OSError:
-            with suppress(OSError):  # This wakes `_take_orders`, which ends the run.
+            with suppress(OSError):  # The shutdown wakes `_forward_commands`, which ends the run.
                 self._socket.shutdown(socket.SHUT_RDWR)
 
 
-def _end(recording: LocalSession, reason: str) -> None:
-    recording.abort(reason)
-    recording.send(protocol.FinishRun(wait_all=False))
+def _end(session: LocalSession, reason: str) -> None:
+    session.abort(reason)
+    session.send(messages.FinishRun(wait_all=False))
 
 
 def _refuse(*_: object) -> None:

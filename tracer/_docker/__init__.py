@@ -1,5 +1,6 @@
-"""`--isolation docker`: the observer as the first process of a disposable container.
+"""`--isolation docker`: runs the observer as PID 1 of a disposable container.
 
-The recorder stays outside with the record and the key, and speaks to the observer on the container's
-standard streams. Only the recorder's process imports the Docker SDK, and it never imports python-ptrace.
+The recorder stays outside with the record and the key, and talks to the observer over the container's stdin
+and stdout (`connection`). `endpoint`, `transport` and `engine` reach the Docker engine; `image` and
+`build_context` build the image. The Docker SDK and python-ptrace are never loaded in the same process.
 """

@@ -1,6 +1,6 @@
 """`python -m tracewake.tracer._docker.build_context FOLDER` gathers all that the observer needs to run.
 
-That is this very interpreter, the packages that the observer imports, their shared libraries and the
+The copy has the running interpreter, the modules that the observer imports, their shared libraries and the
 loader. So the observer in a container is the one installed here, and a base image needs no Python
 of its own. This is a process of its own because it loads python-ptrace.
 """
@@ -34,7 +34,7 @@ def bundle(root: Path) -> None:
     (observer / "lib").mkdir(parents=True)
     observer.chmod(0o700)
     shutil.copy(sys.executable, observer / "python")
-    # With this file beside it, Python takes no module and no setting from anywhere else.
+    # With a ._pth file beside it, Python takes no module and no setting from anywhere else.
     (observer / "python._pth").write_text("modules\n")
     _copy_modules(observer / "modules")
     for library in _libraries():
@@ -48,7 +48,7 @@ def _copy_modules(folder: Path) -> None:
     for name, module in sorted(sys.modules.items()):
         source = getattr(module, "__file__", None)
         spec = getattr(module, "__spec__", None)
-        # A module can be there under a second name, and an editable install leaves its hooks.
+        # Skip a module that is listed under a second name, and the import hooks of an editable install.
         if not source or not spec or spec.name != name or name.startswith(("__editable__", "sitecustomize")):
             continue
         path, place = Path(source), folder.joinpath(*name.split("."))
@@ -61,7 +61,7 @@ def _copy_modules(folder: Path) -> None:
             else:
                 copy.parent.mkdir(exist_ok=True)
                 shutil.copy(path, copy)
-        if copy.suffix == ".py":  # The container's root is read-only, so it could not keep these.
+        if copy.suffix == ".py":  # Compile now: the container's root is read-only and cannot cache bytecode.
             unchecked = py_compile.PycInvalidationMode.UNCHECKED_HASH
             cached = copy.parent / "__pycache__" / f"{copy.stem}.{sys.implementation.cache_tag}.pyc"
             py_compile.compile(str(copy), str(cached), name, optimize=0, invalidation_mode=unchecked)
@@ -72,7 +72,7 @@ class _SharedObjectInfo(ctypes.Structure):
 
 
 def _libraries() -> list[Path]:
-    """Under the names by which the loader looked for them, which /proc/self/maps does not keep."""
+    """Return the loaded shared libraries by the names the loader used. /proc/self/maps resolves symlinks."""
     names: list[str] = []
 
     @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(_SharedObjectInfo), ctypes.c_size_t, ctypes.c_void_p)  # type: ignore[untyped-decorator]

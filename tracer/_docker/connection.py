@@ -1,4 +1,4 @@
-"""Starts the observer's container, checks it, speaks to it and removes it."""
+"""Starts the observer's container, checks its configuration, connects to it and removes it."""
 
 import os
 import socket
@@ -25,14 +25,14 @@ from tracewake.tracer._ipc.channel import read_exactly
 from tracewake.tracer._recorder.connection import ObserverConnection
 
 _FRAME = struct.Struct(">B3xI")
-"""The engine puts a stream's number and a length before each piece of output."""
+"""The header before each chunk of an attached container's output: stream number and length."""
 _STDOUT = 1
 _ABANDONED_SECONDS = 600
-_MAKER = "tracewake.maker"
+_CREATOR_LABEL = "tracewake.maker"
 
 
 class _ContainerStdio:
-    """A container's standard input and output, as a wire."""
+    """An attached container's stdin and stdout, as a `ByteStream`."""
 
     def __init__(self, stream: Any) -> None:
         self._stream = stream
@@ -41,8 +41,8 @@ class _ContainerStdio:
         self.socket = SharedTlsSocket(connection) if isinstance(connection, ssl.SSLSocket) else connection
         self.sendall = self.socket.sendall
         self.fileno = self.socket.fileno
-        self.complaints = b""
-        """The end of its standard error."""
+        self.stderr_tail = b""
+        """The last 500 bytes of the container's stderr."""
         self._left = 0
 
     def recv(self, count: int) -> bytes:
@@ -52,7 +52,7 @@ class _ContainerStdio:
                 self._left = length
             else:
                 text = read_exactly(self.socket, length)
-                self.complaints = (self.complaints + text)[-500:]
+                self.stderr_tail = (self.stderr_tail + text)[-500:]
                 if is_debugging():
                     print(text.decode(errors="replace"), end="", file=sys.stderr)
         data = self.socket.recv(min(count, self._left))
@@ -72,12 +72,12 @@ class ContainerConnection(ObserverConnection):
         spec: RunSpec,
         sandbox: SandboxSettings,
         environment: dict[bytes, bytes],
-        tell: ProgressCallback,
+        progress: ProgressCallback,
     ) -> None:
         self._run_id = run_id
         with ExitStack() as undo:
             self._engine = undo.enter_context(engine.connect())
-            image = ensure_image(self._engine, spec.base_image, tell)
+            image = ensure_image(self._engine, spec.base_image, progress)
             asked = container_config.settings(image.id, spec.limits, sandbox)
             undo.callback(self._remove)
             with engine.explaining("start the container"):
@@ -109,7 +109,7 @@ class ContainerConnection(ObserverConnection):
     def _create(self, asked: dict[str, Any]) -> str:
         name = engine.container_name(self._run_id)
         extras = {
-            "Labels": {engine.RUN_LABEL: self._run_id, _MAKER: _maker()},
+            "Labels": {engine.RUN_LABEL: self._run_id, _CREATOR_LABEL: _creator()},
             # The image's variables are for the candidate, and must not load anything into the observer.
             "Env": ["LD_PRELOAD=", "LD_AUDIT=", "LC_ALL=C", f"{DEBUG_VARIABLE}={is_debugging():d}"],
         }
@@ -120,21 +120,21 @@ class ContainerConnection(ObserverConnection):
         self.kill()
         self._remove()
         self._engine.close()
-        said = printable(self._attachment.complaints.strip().rpartition(b"\n")[2])
+        said = printable(self._attachment.stderr_tail.strip().rpartition(b"\n")[2])
         return "ended with its container during the run" + (f": {said}" if said else "")
 
     def _remove(self) -> None:
-        with suppress(DockerException, OSError):  # An engine that is gone removes it when it starts again.
+        with suppress(DockerException, OSError):  # A stopped engine removes the container when it restarts.
             engine.remove_container(self._engine, self._run_id)
 
 
-def _maker() -> str:
+def _creator() -> str:
     return f"{os.geteuid()}@{socket.gethostname()}"
 
 
 def _remove_abandoned(client: docker.APIClient) -> None:
-    """A recorder that was killed between making a container and starting it has left one for ever."""
-    filters: dict[str, Any] = {"label": f"{_MAKER}={_maker()}", "status": "created"}
+    """Remove containers that a killed recorder created and never started, which AutoRemove misses."""
+    filters: dict[str, Any] = {"label": f"{_CREATOR_LABEL}={_creator()}", "status": "created"}
     for found in client.containers(all=True, filters=filters):
         if time.time() - found["Created"] > _ABANDONED_SECONDS:
             engine.remove_container(client, found["Labels"][engine.RUN_LABEL])

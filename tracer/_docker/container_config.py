@@ -1,4 +1,4 @@
-"""The container that is asked for, and the check that the engine has made that one and no other."""
+"""The container configuration to request, and the check that the engine has applied exactly that."""
 
 import os
 from collections.abc import Iterator
@@ -8,24 +8,13 @@ from tracewake.records._format.model import RunLimits
 from tracewake.tracer._config.sandbox_paths import CAPABILITIES, HOME, HOSTNAME, NOBODY, VAR_TMP, WORKSPACE
 from tracewake.tracer._config.sandbox_settings import SandboxSettings
 
-_UNSET = (
-    *(
-        "Binds",
-        "Mounts",
-        "VolumesFrom",
-        "Devices",
-        "DeviceRequests",
-        "DeviceCgroupRules",
-        "GroupAdd",
-        "Links",
-    ),
-    *("Privileged", "PidMode", "UTSMode", "UsernsMode", "PortBindings", "OomKillDisable", "Sysctls"),
-)
-"""Each of these would open a way out of the container, or to the observer."""
+_UNSET = """Binds Mounts VolumesFrom Devices DeviceRequests DeviceCgroupRules GroupAdd Links
+Privileged PidMode UTSMode UsernsMode PortBindings OomKillDisable Sysctls""".split()
+"""HostConfig keys that must be unset: each would let the candidate escape, or reach the observer."""
 
 
 def settings(image: str, limits: RunLimits, sandbox: SandboxSettings) -> dict[str, Any]:
-    """In the words of the engine's API."""
+    """Return the body of the engine API's request to create the container."""
     # A tmpfs is noexec unless it is told otherwise.
     tmpfs = f"rw,exec,nosuid,nodev,size={limits.disk_bytes}"
     return {
@@ -33,7 +22,7 @@ def settings(image: str, limits: RunLimits, sandbox: SandboxSettings) -> dict[st
         "User": "0:0",
         "Hostname": HOSTNAME,
         "Tty": False,
-        # When the recorder goes, however it goes, the observer reads the end of its input and exits.
+        # When the recorder exits or is killed, the observer gets EOF on stdin and exits too.
         "OpenStdin": True,
         "StdinOnce": True,
         "HostConfig": {
@@ -74,7 +63,7 @@ def differences(asked: dict[str, Any], inspected: dict[str, Any]) -> Iterator[st
 
 
 def configuration(asked: dict[str, Any], inspected: dict[str, Any]) -> dict[str, Any]:
-    """All that is checked, as the engine reports it."""
+    """Return every setting that is checked, with the value that the engine reports."""
     host = inspected["HostConfig"]
     found = {key: inspected["Config"].get(key) for key in asked if key != "HostConfig"}
     found |= {key: host.get(key) for key in (*asked["HostConfig"], *_UNSET)}

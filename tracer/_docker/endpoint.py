@@ -57,7 +57,7 @@ def find_endpoint() -> EngineEndpoint:
 
 
 def _current_context(folder: Path) -> str | None:
-    # Like `docker`, go on without a file that is closed to this user, as it often is after sudo.
+    # Like `docker`, ignore a config file that this user cannot read, as often happens after sudo.
     path = folder / "config.json"
     return _read_json(path, _ClientConfig).current_context if os.access(path, os.R_OK) else None
 
@@ -93,7 +93,7 @@ def _from_context(folder: Path, name: str) -> EngineEndpoint:
 
 
 def _full_address(host: str) -> str:
-    """`docker` lets the scheme and the port be left out, and the SDK does not."""
+    """Add the default scheme and port, which `docker` lets users leave out and the SDK does not."""
     host = host.strip() or _DEFAULT_HOST
     scheme, _, place = host.rpartition("://")
     if scheme not in ("", "tcp"):

@@ -1,4 +1,4 @@
-"""Connects to the engine, and puts its errors into words."""
+"""Connects to the Docker engine, and turns its errors into messages for the user."""
 
 import warnings
 from collections.abc import Iterator
@@ -15,24 +15,24 @@ from tracewake.tracer._docker.transport import SshAdapter
 from tracewake.tracer._errors import RunError
 
 RUN_LABEL = "tracewake.run"
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 _ALTERNATIVE = "--isolation namespace, which needs no engine"
 
 
 class _EngineClient(docker.APIClient):
     def __init__(self, endpoint: EngineEndpoint, ssh: SshAdapter | None) -> None:
         self._ssh = ssh
-        if endpoint.tls and not endpoint.tls.verify:  # The user has asked for just that.
+        if endpoint.tls and not endpoint.tls.verify:  # The user has turned verification off.
             warnings.filterwarnings("ignore", category=InsecureRequestWarning)
         # With ssh, the SDK is told of a Unix socket, and `mount` replaces the adapter for it.
         address = "unix:///ssh" if ssh else endpoint.host
-        super().__init__(address, timeout=_PATIENCE_SECONDS, tls=endpoint.tls or False)
+        super().__init__(address, timeout=_TIMEOUT_SECONDS, tls=endpoint.tls or False)
 
     def mount(self, prefix: str, adapter: Any) -> None:
         super().mount(prefix, self._ssh if self._ssh and prefix == "http+docker://" else adapter)
 
     def merge_environment_settings(self, url: Any, proxies: Any, stream: Any, verify: Any, cert: Any) -> Any:
-        """Or REQUESTS_CA_BUNDLE would take the place of the engine's own certificate authority."""
+        """Keep the engine's own certificate authority, which REQUESTS_CA_BUNDLE would otherwise replace."""
         return super().merge_environment_settings(url, proxies, stream, self.verify, cert)
 
 
@@ -87,7 +87,7 @@ def container_name(run_id: str) -> str:
 
 
 def remove_container(engine: docker.APIClient, run_id: str) -> None:
-    """Returns once it is gone, if it ever was there."""
+    """Remove the run's container, if it exists, and wait until it is gone."""
     name = container_name(run_id)
     with suppress(NotFound):
         try:
@@ -95,4 +95,4 @@ def remove_container(engine: docker.APIClient, run_id: str) -> None:
         except APIError as error:
             if error.status_code != 409:
                 raise
-            engine.wait(name, _PATIENCE_SECONDS, condition="removed")  # The engine is at it already.
+            engine.wait(name, _TIMEOUT_SECONDS, condition="removed")  # 409: a removal is under way.

@@ -50,10 +50,10 @@ def ensure_image(engine: docker.APIClient, base: str | None, progress: ProgressC
     if found["Architecture"] != _ARCHITECTURES.get(machine := os.uname().machine):
         raise RunError(f"the base image {base} is for {found['Architecture']}, and this is {machine}")
     observer = describe_environment()
-    recipe = found["Id"], observer.versions, observer.observer_source, sys.version, _DOCKERFILE.read_bytes()
-    tag = f"tracewake-observer:{hashlib.sha256(msgspec.msgpack.encode(recipe)).hexdigest()[:20]}"
+    inputs = found["Id"], observer.versions, observer.observer_source, sys.version, _DOCKERFILE.read_bytes()
+    tag = f"tracewake-observer:{hashlib.sha256(msgspec.msgpack.encode(inputs)).hexdigest()[:20]}"
     if (image := _find(engine, tag)) is None:
-        with _one_at_a_time():
+        with _build_lock():
             image = _find(engine, tag) or _build(engine, found["Id"], tag, progress)
     digests = [name.partition("@")[2] for name in found.get("RepoDigests") or ()]
     digest = base.partition("@")[2] or next(iter(digests), found["Id"])
@@ -62,7 +62,7 @@ def ensure_image(engine: docker.APIClient, base: str | None, progress: ProgressC
 
 
 def write_context(folder: Path) -> None:
-    """What the Dockerfile copies."""
+    """Write the `observer` directory, which the Dockerfile copies into the image."""
     if os.path.lexists(folder / "observer"):
         raise RunError(f"{folder / 'observer'} already exists; remove it first")
     command = [sys.executable, "-P", "-m", "tracewake.tracer._docker.build_context", str(folder)]
@@ -126,8 +126,8 @@ def _build(engine: docker.APIClient, base_id: str, tag: str, progress: ProgressC
 
 
 @contextmanager
-def _one_at_a_time() -> Iterator[None]:
-    """Runs that start together would all build. Without the lock that is only slow."""
+def _build_lock() -> Iterator[None]:
+    """Keep runs that start together from all building the image. If locking fails, they only waste time."""
     data_dir.make_home()
     with ExitStack() as stack:
         with suppress(OSError):

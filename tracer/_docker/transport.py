@@ -46,7 +46,7 @@ class SshAdapter(UnixHTTPAdapter):
         return self._pool
 
     def last_error(self) -> bytes:
-        """The last line that ssh, or the command on the other machine, has complained with."""
+        """Return the last line that ssh, or the remote command, wrote to stderr."""
         self._errors.seek(0)
         return self._errors.read().strip().rpartition(b"\n")[2]
 
@@ -61,7 +61,7 @@ class SshAdapter(UnixHTTPAdapter):
         ours, theirs = socket.socketpair()
         with theirs:
             end = theirs.fileno()
-            # In a session of its own, or Ctrl-C would cut the connection before the record is closed.
+            # Start ssh in a new session, or Ctrl-C would cut the connection before the record is closed.
             self._processes.append(
                 subprocess.Popen(
                     self._command, stdin=end, stdout=end, stderr=self._errors, start_new_session=True
@@ -76,7 +76,8 @@ def _ssh_command(address: str) -> list[str]:
         raise ValueError("the form is ssh://[USER@]HOST[:PORT][/SOCKET]")
     user = ["-l", unquote(url.username)] if url.username else []
     port = ["-p", str(url.port)] if url.port else []
-    host = url.netloc.rpartition("@")[2].removesuffix(f":{url.port}").strip("[]")  # In its own case.
+    # url.hostname is lower-cased, and would miss a Host entry in ~/.ssh/config that has capitals.
+    host = url.netloc.rpartition("@")[2].removesuffix(f":{url.port}").strip("[]")
     engine = ["--host", f"unix://{unquote(url.path)}"] if url.path.strip("/") else []
     remote = shlex.join(["docker", *engine, "system", "dial-stdio"])
     return ["ssh", "-T", "-o", "ConnectTimeout=30", *user, *port, "--", host, remote]
@@ -112,6 +113,6 @@ class SharedTlsSocket:
             except (ssl.SSLWantReadError, ssl.SSLWantWriteError) as wait:
                 wanted = select.POLLIN if isinstance(wait, ssl.SSLWantReadError) else select.POLLOUT
             poll = select.poll()
-            with suppress(ValueError):  # It was closed, which the next try reports.
+            with suppress(ValueError):  # The socket was closed, which the next attempt reports.
                 poll.register(self._connection, wanted)
-                poll.poll(_RETRY_MILLISECONDS)  # The other thread may take in what this one waits for.
+                poll.poll(_RETRY_MILLISECONDS)  # Time out: the other thread may consume the awaited data.

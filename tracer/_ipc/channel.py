@@ -1,4 +1,4 @@
-"""Messages on a stream of bytes, each with its length in front."""
+"""Length-prefixed msgpack messages on a byte stream."""
 
 import struct
 import threading
@@ -28,7 +28,7 @@ def frame(message: msgspec.Struct) -> bytes:
 
 
 class MessageChannel(Generic[T]):
-    """Any thread may send. It never reads ahead, so `poll` on the wire tells the truth."""
+    """Sends and receives messages. Any thread may send. Nothing is read ahead, so `wire` can be polled."""
 
     def __init__(self, wire: ByteStream, incoming: object, limit: int = MAX_MESSAGE_BYTES) -> None:
         self.wire = wire
@@ -41,7 +41,7 @@ class MessageChannel(Generic[T]):
             self.wire.sendall(frame(message))
 
     def receive(self) -> T:
-        """Raises EOFError once the other side is gone, and ValueError if it talks nonsense."""
+        """Return the next message. Raises EOFError if the peer has gone, and ValueError if it is invalid."""
         (length,) = LENGTH.unpack(read_exactly(self.wire, LENGTH.size))
         if length > self._limit:
             raise ValueError(f"a message of {length:,} bytes is past the limit of {self._limit:,}")
@@ -52,14 +52,14 @@ class MessageChannel(Generic[T]):
 
 
 def read_exactly(wire: ByteStream, length: int) -> bytearray:
-    """Takes memory as the bytes arrive, and not on the sender's word."""
+    """Read `length` bytes. The buffer grows as they arrive, so a false length cannot exhaust memory."""
     data = bytearray()
     while len(data) < length:
         try:
-            piece = wire.recv(min(length - len(data), _READ_SIZE))
+            chunk = wire.recv(min(length - len(data), _READ_SIZE))
         except ConnectionError:
-            piece = b""
-        if not piece:
+            chunk = b""
+        if not chunk:
             raise EOFError
-        data += piece
+        data += chunk
     return data

@@ -1,4 +1,4 @@
-"""What a run's two processes say to each other.
+"""The messages between a run's two processes.
 
 The *observer* lives in the sandbox, follows the candidate and reports facts. The *recorder*, which
 is the caller's process, stores them. The observer is never given the record's folder or a key.
@@ -14,9 +14,9 @@ from tracewake.tracer._config.spec import RunSpec
 from tracewake.tracer._ipc.tree_transfer import TreeMessage
 
 MAX_FILE_BYTES = 64 << 20
-"""For a step's input, and for a file that a step reads or writes."""
+"""The size limit for a step's stdin, and for a file that a step reads or writes."""
 MAX_READ_BYTES = 128 << 20
-"""The most that a harness can raise the limit of a read to."""
+"""The highest value that a harness can give to `ReadFile.limit`."""
 
 
 class StartRun(Struct, frozen=True, kw_only=True, tag="Start"):
@@ -42,7 +42,7 @@ class ExecCommand(Struct, frozen=True, kw_only=True, tag="Exec"):
     environment: dict[bytes, bytes]
     directory: bytes = b"."
     input: bytes | None = b""
-    """None is the caller's own standard input: the observer has it too, or else it comes as `StdinData`."""
+    """None means the caller's own stdin, which the observer has inherited or receives as `StdinData`."""
     input_file: bytes | None = None
     """The path of the file that is the caller's standard input, as the policy would name it."""
     input_is_writable: bool = False
@@ -65,7 +65,7 @@ class WriteFile(Struct, frozen=True, tag=True):
 
 
 class StdinData(Struct, frozen=True, tag="Input"):
-    """Empty at the end. The next may be sent after `InputTaken`."""
+    """A chunk of stdin, or EOF if empty. The next chunk may be sent only after `InputTaken`."""
 
     data: bytes
 
@@ -80,11 +80,11 @@ class ResizeTerminal(Struct, frozen=True, tag="Resize"):
 
 
 class ContinueJob(Struct, frozen=True, tag="Wake"):
-    """Continue the job that `JobSuspended` told of."""
+    """Continue the job that `JobSuspended` reported."""
 
 
 class CloseOutput(Struct, frozen=True, tag=True):
-    """Nobody reads this stream any more, so the candidate should get its SIGPIPE."""
+    """The caller no longer reads this fd, so close it and let the candidate get SIGPIPE."""
 
     step: int
     descriptor: int
@@ -120,7 +120,7 @@ ClientCommand = (
 
 
 class HarnessStep(Struct, frozen=True, tag="Aside"):
-    """A step that is not charged to the agent. Its output comes with its end, and is not stored."""
+    """A step attributed to the harness, not the agent. Its output comes in `StepEnded` and is not stored."""
 
     duty: HarnessPhase
     order: StepCommand
@@ -143,7 +143,7 @@ ObserverCommand = StartRun | TreeMessage | ClientCommand | HarnessCommand
 
 
 class SandboxReady(Struct, frozen=True, tag="Ready"):
-    """The sandbox stands, and the first inventory was sent."""
+    """The sandbox is set up, and the first inventory has been sent."""
 
 
 class ObserverFailed(Struct, frozen=True, tag="Failed"):
@@ -159,7 +159,7 @@ class RecordBatch(Struct, frozen=True, tag="Batch"):
 
 
 class CommandOutput(Struct, frozen=True, tag="Printed"):
-    """For the caller alone. What the record gets of it comes in a batch."""
+    """Output for the caller to show or capture. The record's redacted copy comes in a `RecordBatch`."""
 
     output: OutputChunk
 
@@ -182,7 +182,7 @@ class StepEnded(Struct, frozen=True, tag=True):
     data: bytes = b""
     """What `ReadFile` read."""
     output: tuple[bytes, bytes] = (b"", b"")
-    """Of an `HarnessStep`, or what a harness's agent printed past the limit of the record."""
+    """stdout and stderr of a `HarnessStep`, or what a harness's agent printed past the output limit."""
 
 
 class RunFinished(Struct, frozen=True, tag="Done"):
@@ -194,4 +194,5 @@ class RunFinished(Struct, frozen=True, tag="Done"):
 FinalReply = ObserverFailed | RunFinished
 ObserverReply = SandboxReady | JobSuspended | InputTaken | StepEnded | FinalReply
 """The messages that the caller waits for. A run ends with exactly one `FinalReply`."""
+ReplyOrOutput = ObserverReply | CommandOutput
 ObserverMessage = ObserverReply | RecordBatch | CommandOutput | TreeMessage

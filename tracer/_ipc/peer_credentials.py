@@ -1,4 +1,4 @@
-"""Who is at the other end of a Unix socket, by the kernel's word."""
+"""The pid, uid and groups of a Unix socket's peer, as the kernel reports them."""
 
 import socket
 import struct
@@ -10,7 +10,7 @@ from typing import Self
 _CREDENTIALS = struct.Struct("iII")
 _SO_PEERGROUPS = 59
 _MAX_OPTION_BYTES = 1024
-"""All that Python will ask for. Of a user in more than 256 groups, only the first group is known."""
+"""Python's largest getsockopt buffer. For a peer in over 256 groups, only the primary group is known."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,6 @@ class PeerCredentials:
         pid, uid, gid = _CREDENTIALS.unpack(credentials)
         groups = {gid}
         with suppress(OSError):
-            groups.update(
-                array("I", connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _MAX_OPTION_BYTES))
-            )
+            packed = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, _MAX_OPTION_BYTES)
+            groups.update(array("I", packed))
         return cls(pid, uid, frozenset(groups))

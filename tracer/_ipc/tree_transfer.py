@@ -1,7 +1,7 @@
-"""A tree of files as a series of messages, for a sandbox that shares no path with its caller.
+"""Sends a directory tree as a series of messages, for a sandbox that shares no path with its caller.
 
-Whoever unpacks does not trust whoever packed. A name can only be made inside a folder that the same
-parcel has made, and nothing is ever replaced, so neither `..` nor a link leads out of the top.
+The receiver does not trust the sender. An entry can only be created in a directory that the same transfer
+has created, and nothing is ever replaced, so neither `..` nor a symlink can escape the top directory.
 """
 
 import os
@@ -22,15 +22,15 @@ _Path = Annotated[bytes, Meta(max_length=4095)]
 
 class EntryHeader(Struct, frozen=True, tag="Name"):
     path: _Path
-    """Relative to the top."""
+    """Relative to the top directory."""
     mode: Annotated[int, Meta(ge=0, le=0o177777)]
     modified_ns: int = 0
     link: _Path | None = None
-    """What a symlink says, or an earlier name of the same file."""
+    """A symlink's target, or for a hard link the path of an earlier entry."""
 
 
 class EntryData(Struct, frozen=True, tag="Data"):
-    """More of the file that was named last."""
+    """The next part of the content of the file in the last `EntryHeader`."""
 
     data: bytes
 
@@ -43,11 +43,11 @@ TreeMessage = EntryHeader | EntryData | TreeEnd
 
 
 class TreeTransferError(TracewakeError):
-    """The message is a cause, to follow words such as "cannot copy the workspace"."""
+    """A transfer failed. The message is only the cause, and the caller adds what was being copied."""
 
 
 def pack(top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False) -> Iterator[TreeMessage]:
-    """Sockets and devices are left out: a copy of one would lead nowhere."""
+    """Yield the tree at `top` as messages. Sockets and devices are left out: a copy would not work."""
     first_names: dict[tuple[int, int], bytes] = {}
     try:
         for path, found in tree.walk(top, skip):
@@ -73,7 +73,7 @@ def _open_plain(path: bytes | str, flags: int) -> int:
 
 class TreeUnpacker:
     def __init__(self, top: bytes, limit: int | None = None, *, public: bool = False) -> None:
-        """`top` is an empty folder. With `public`, everyone may read what is made, and nobody write it."""
+        """`top` is an empty directory. With `public`, the files are world-readable and read-only."""
         self.size = 0
         self._top = top
         self._limit = limit
@@ -82,17 +82,17 @@ class TreeUnpacker:
         self._file: BinaryIO | None = None
         self._name = b""
 
-    def take(self, piece: object) -> bool:
-        """True after the last piece. Raises ParcelError."""
+    def take(self, message: object) -> bool:
+        """Apply one message, and return True after the last. Raises TreeTransferError."""
         try:
-            if isinstance(piece, EntryData) and self._file:
-                self._append(self._file, piece.data)
+            if isinstance(message, EntryData) and self._file:
+                self._append(self._file, message.data)
                 return False
             self.close()
-            if isinstance(piece, EntryHeader):
-                self._make(piece)
+            if isinstance(message, EntryHeader):
+                self._make(message)
                 return False
-            if not isinstance(piece, TreeEnd):
+            if not isinstance(message, TreeEnd):
                 raise TreeTransferError("its files did not arrive in order")
             self._set_modes()
         except (OSError, ValueError, OverflowError) as error:
@@ -140,7 +140,7 @@ class TreeUnpacker:
         self._made[name.path] = name
 
     def _set_modes(self) -> None:
-        # A folder comes after what it holds, which would change its time and may need its write bit.
+        # Children first: a directory's final mode could deny access to the entries in it.
         for name in reversed(self._made.values()):
             self._name, path = name.path, self._path(name.path)
             if not stat.S_ISLNK(name.mode):

@@ -1,5 +1,8 @@
-"""Finds, on the caller's side, what a project needs from outside its folder, and what must stay out.
+"""Finds what a project needs from outside its directory, so that it builds in a namespace sandbox.
 
-The caller's variables and home are trusted. The workspace is not: a path that one of its files names is shown
-only if what lies there proves to be a Python installation, or a repository that names the workspace in turn.
+`discovery` runs `toolchains` and `git`, which add mounts, symlinks and files to a `ViewBuilder`. The result
+is a `ProjectView`, from which the observer builds the sandbox. `hints` explains a failure afterwards.
+
+The caller's environment and home are trusted, and the workspace is not. A path that a workspace file names is
+mounted only if it holds a Python installation, or a git repository that points back at the workspace.
 """

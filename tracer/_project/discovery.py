@@ -1,4 +1,4 @@
-"""Puts together all that the sandbox shows for a project."""
+"""Runs every finder, and returns the mounts, symlinks and variables that a project needs."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -17,9 +17,9 @@ from tracewake.tracer._project.workspace_paths import WorkspacePaths
 class ProjectNeeds:
     view: ProjectView
     toolchains: tuple[bytes, ...] = ()
-    """Granted as part of the runtime."""
+    """Paths that the candidate may read as part of the runtime, whatever the policy lists."""
     history: tuple[bytes, ...] = ()
-    """Of a repository that holds more than the workspace, so only a policy can grant it."""
+    """Git data of a repository above the workspace. It covers other files, so a policy must grant it."""
 
 
 NO_NEEDS = ProjectNeeds(ProjectView())
@@ -39,7 +39,7 @@ def discover(
             _dependencies_above(view, finder, folder)
         history_paths = git.history_above(view, top) if history else []
     if os.path.isabs(shell_folder := variables.get("PWD", "")) and real(Path(shell_folder)) == workspace:
-        view.keep_route(Path(shell_folder))
+        view.keep_symlinks(Path(shell_folder))
     view.environment |= {"USER": USER_NAME, "LOGNAME": USER_NAME, "SHELL": "/bin/sh"}
     found, history_names = view.build(), tuple(map(bytes, history_paths))
     toolchains = (*(path for path in found.tools if path not in history_names), SETTINGS_FOLDER.encode())
@@ -47,7 +47,7 @@ def discover(
 
 
 def _dependencies_above(view: ViewBuilder, finder: ToolchainFinder, folder: Path) -> None:
-    """The packages of a monorepo share these. The folder above /workspace is /."""
+    """Mount a monorepo's shared .venv and node_modules, and link them from /, the parent of /workspace."""
     finder.virtual_environment(folder / ".venv")
     if os.path.isdir(packages := folder / "node_modules") and real(packages) == packages:
         view.show(packages)

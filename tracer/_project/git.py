@@ -26,14 +26,11 @@ _CONFIG_SECONDS = 10
 
 
 def user_settings(view: ViewBuilder, workspace: Path) -> None:
-    """The caller's name, address and line endings, as settings that a repository's own overrule."""
+    """Give git the caller's name, e-mail and core settings as system config, which a repository overrides."""
     folder = Path(view.variables.get("XDG_CONFIG_HOME") or view.home / ".config", "git")
     places = (view.home / ".gitconfig", folder / "config", Path(view.variables.get("GIT_CONFIG_GLOBAL", "")))
-    found = (
-        _read_config(view, "--global", "--includes", cwd=workspace)
-        if any(map(os.path.isfile, places))
-        else []
-    )
+    has_config = any(map(os.path.isfile, places))
+    found = _read_config(view, "--global", "--includes", cwd=workspace) if has_config else []
     settings = [("include.path", "/etc/gitconfig"), ("safe.directory", "*"), *_only(found, _USER_KEYS)]
     ignore_file = dict(found).get("core.excludesfile", str(folder / "ignore"))
     if ignored := read_start(view.home / ignore_file.removeprefix("~/")):
@@ -55,7 +52,7 @@ def linked_checkouts(view: ViewBuilder, workspace: Path, folder: Path, depth: in
 
 
 def repository_above(workspace: Path, home: Path) -> Path | None:
-    """The top of the repository that the workspace is a subfolder of. A home kept in git does not count."""
+    """Return the root of the repository that contains the workspace. A home kept in git does not count."""
     if os.path.lexists(workspace / ".git"):
         return None
     top = next((folder for folder in workspace.parents if os.path.lexists(folder / ".git")), None)
@@ -67,7 +64,7 @@ def repository_above(workspace: Path, home: Path) -> Path | None:
 
 
 def history_above(view: ViewBuilder, top: Path) -> list[Path]:
-    """Show a repository's history as a bare repository above /workspace. Returns the paths that git reads."""
+    """Mount a repository's history as a bare repository at /.git. Returns the paths that git reads."""
     if os.path.isdir(top / ".git"):
         git_folder = common = top / ".git"
         settings = _read_config(view, "--file", str(common / "config"))
@@ -93,7 +90,7 @@ def history_above(view: ViewBuilder, top: Path) -> list[Path]:
 
 
 def _linked_repository(view: ViewBuilder, folder: Path) -> tuple[Path, Path, Settings] | None:
-    """Its git folder, the common one and its settings, if that repository names `folder` as a checkout."""
+    """Return a linked checkout's git dir, common dir and config, if the repository points back at it."""
     if not (pointer := read_start(folder / ".git", 4096)).startswith(b"gitdir:"):
         return None
     git_folder = real(named_path(folder, pointer.removeprefix(b"gitdir:")))
@@ -139,9 +136,8 @@ def _only(settings: Settings, *keys: re.Pattern[str]) -> Settings:
 
 def _config_text(settings: Settings) -> bytes:
     def quoted(text: str) -> str:
-        return (
-            '"' + without_url_user(text).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
-        )
+        escaped = without_url_user(text).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
+        return f'"{escaped}"'
 
     lines = []
     for key, value in settings:

@@ -1,4 +1,4 @@
-"""After a command has failed in a sandbox: what it missed there, and the flag that brings it in."""
+"""Explains a failure in a sandbox: which paths the command missed, and which option provides them."""
 
 import os
 import shlex
@@ -16,20 +16,20 @@ from tracewake.tracer._project.view_builder import listing, real
 
 _MAX_PATHS = 3
 _MAX_LOOKUPS = 2000
-_LOOKING = (Operation.OPEN_READ, Operation.EXECUTE, Operation.METADATA)
+_LOOKUP_OPERATIONS = (Operation.OPEN_READ, Operation.EXECUTE, Operation.METADATA)
 _SANDBOX_OWN = tuple(f"{folder}/" for folder in (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev", "/run", WORKSPACE))
-_CURES = {
+_ADVICE = {
     True: "--isolation host",
     False: "--isolation namespace with --host-tools and no --daemon, or --isolation host",
 }
-"""By whether the sandbox had the caller's tools."""
+"""The advice to give, keyed by whether the sandbox had the caller's tools."""
 
 
 def missing_interpreter(program: Path, has_host_tools: bool) -> str | None:
-    """For a program in the workspace that did not start."""
+    """Return a hint if `program` failed to start because its virtual environment points outside."""
     if has_host_tools or not os.path.isfile(program.parent.parent / "pyvenv.cfg"):
         return None
-    return f"Its virtual environment names paths that this sandbox lacks; use {_CURES[has_host_tools]}"
+    return f"Its virtual environment names paths that this sandbox lacks; use {_ADVICE[has_host_tools]}"
 
 
 def after_failure(record: Record, workspace: Path, *, has_host_tools: bool) -> Iterator[str]:
@@ -38,7 +38,7 @@ def after_failure(record: Record, workspace: Path, *, has_host_tools: bool) -> I
     tools = tuple(os.fsencode(f"{path}/") for path in record.header.isolation.toolchains)
     refused = None
     for event in record.events:
-        if event.errno == "ENOENT" and event.path and event.operation in _LOOKING:
+        if event.errno == "ENOENT" and event.path and event.operation in _LOOKUP_OPERATIONS:
             missing[event.path] = None
         elif event.errno == "EACCES" and event.path and (event.path + b"/").startswith(tools):
             refused = event.path if os.access(event.path, os.R_OK) and _is_private(event.path) else refused
@@ -46,15 +46,15 @@ def after_failure(record: Record, workspace: Path, *, has_host_tools: bool) -> I
             programs.add(os.path.basename(event.path))
     home = real(Path(os.path.expanduser("~")))
     top = repository_above(workspace, home)
-    cure = _CURES[has_host_tools]
+    fix = _ADVICE[has_host_tools]
     if refused:
         yield f"only its owner can read {os.fsdecode(refused)}; chmod o+rX it, or use --isolation host"
     if not has_host_tools:
         for folder in listing(workspace):
             if os.path.isfile(folder / "pyvenv.cfg"):
-                yield f"the virtual environment {folder.name} names paths that this sandbox lacks; use {cure}"
+                yield f"the virtual environment {folder.name} names paths that this sandbox lacks; use {fix}"
     if b"git" in programs and os.path.isfile(workspace / ".git") and _lacks_repository(record):
-        yield f"the repository of this linked worktree or submodule is not in the sandbox; use {cure}"
+        yield f"the repository of this linked worktree or submodule is not in the sandbox; use {fix}"
     own_path = bytes(workspace) + b"/"
     if Path(WORKSPACE) in workspace.parents and any(path.startswith(own_path) for path in missing):
         below = shlex.quote(str(workspace.relative_to(WORKSPACE)))
@@ -72,7 +72,7 @@ def after_failure(record: Record, workspace: Path, *, has_host_tools: bool) -> I
             f"--workspace {shlex.quote(str(above))} -- env -C {below} COMMAND"
         )
     for path in [path for name, path in outside if name == path][-_MAX_PATHS:]:
-        # The home, a temporary folder or a tool's hidden folder holds much else, credentials included.
+        # Suggest the file alone if its parent (the home, /tmp, a dot directory) may hold credentials.
         is_alone = path.is_dir() or home.is_relative_to(path.parent) or "/." in str(path)
         mount = shlex.quote(str(path if is_alone or str(path.parent) in (HOME, VAR_TMP) else path.parent))
         yield f"the command looked for {path}, which is not in the sandbox; --mount-ro {mount} brings it in"
@@ -88,18 +88,17 @@ def _lacks_repository(record: Record) -> bool:
 
 
 def _found_outside(missing: list[bytes], workspace: Path, home: Path) -> Iterator[tuple[Path, Path]]:
-    """Each missing path that the command would have found without a sandbox, and where."""
+    """Yield each missing path that exists outside the sandbox, together with its location there."""
     private = PathPatterns([*CREDENTIALS, *START_UP], PatternRoots(WORKSPACE, str(home)))
     for path in missing:
         name = Path(os.fsdecode(path))
         if f"{name}/".startswith(_SANDBOX_OWN) or not name.is_absolute() or private.match(path):
             continue
-        # Programs try many a file in the home, and are content without it.
-        if name.is_relative_to(workspace) or (
-            name.parent in (home, Path(HOME)) and name.name.startswith(".")
-        ):
+        # Programs probe for many optional dotfiles in the home, so a missing one explains no failure.
+        is_dotfile = name.parent in (home, Path(HOME)) and name.name.startswith(".")
+        if is_dotfile or name.is_relative_to(workspace):
             continue
-        # `../name` leads from /workspace to /name.
+        # A lookup of /name may have been ../name from /workspace, so try beside the real workspace too.
         for place in (name, workspace.parent / name.relative_to("/")):
             if os.path.exists(place) and (
                 place == name or workspace.parent != home or name.parts[1][0] != "."

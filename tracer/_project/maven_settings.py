@@ -4,7 +4,7 @@ import re
 
 
 def offline_settings(original: bytes) -> bytes:
-    """Maven uses a cached artifact only if it knows the id of the mirror that served it."""
+    """Keep only the mirrors' ids: Maven uses a cached artifact only if it knows the mirror it came from."""
     text = re.sub(rb"(?s)<!--.*?-->", b"", original)
     mirrors = [
         b"<mirror>%s<url>https://offline.invalid/</url></mirror>"

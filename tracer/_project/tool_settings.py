@@ -1,4 +1,4 @@
-"""Writes for the sandbox the caller's settings that an offline build needs, without credentials."""
+"""Copies into the sandbox the tool settings that an offline build needs, without their credentials."""
 
 import json
 import os
@@ -14,7 +14,7 @@ _URL_USER = re.compile(r"(?<=://)[^/\s]*@")
 
 
 def cargo(view: ViewBuilder) -> None:
-    """Cargo files its downloads under the address of the mirror that they came from."""
+    """Copy Cargo's source settings. Its cache is keyed by mirror URL, so it would miss without them."""
     folder = Path(view.variables.get("CARGO_HOME") or view.home / ".cargo")
     settings = _read_toml(folder / "config.toml") or _read_toml(folder / "config")
     kept = [
@@ -32,7 +32,7 @@ def maven(view: ViewBuilder) -> None:
 
 
 def default_versions(view: ViewBuilder) -> None:
-    """The shims of asdf and mise run these where a project names no version."""
+    """Copy the global tool versions, which asdf and mise use when a project names no version."""
     if versions := read_start(view.home / ".tool-versions"):
         view.link_in_home(".tool-versions", view.settings_file("tool-versions", versions))
     folder = Path(view.variables.get("XDG_CONFIG_HOME") or view.home / ".config")
@@ -66,7 +66,7 @@ def _leaves(table: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tupl
 
 
 def _toml(leaves: list[tuple[tuple[str, ...], Any]]) -> bytes:
-    """JSON's strings, numbers and lists are also TOML's."""
+    """Write dotted keys as TOML. `json.dumps` serves, since JSON's strings, numbers and lists are TOML."""
     lines = (
         f"{'.'.join(map(json.dumps, keys))} = {json.dumps(value, default=str)}\n" for keys, value in leaves
     )

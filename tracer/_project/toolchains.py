@@ -14,15 +14,15 @@ from tracewake.tracer._project.view_builder import ViewBuilder, listing, named_p
 
 @dataclass(frozen=True)
 class ToolFolder:
-    """A folder that a version manager or a package manager keeps in the home."""
+    """A directory that a version manager or a package manager keeps in the home."""
 
-    usual: str
+    default_path: str
     variable: str
-    """Names another place for it."""
+    """The environment variable that moves the directory elsewhere."""
     parts: str
-    """What to show of it. The rest holds settings and credentials, or must be writable."""
+    """The entries to mount. The others hold settings and credentials, or must be writable."""
     needed_by: str = ""
-    """The files of a project that needs it. With none, it is needed if PATH leads into it."""
+    """Mount the directory if the project has one of these files. If empty, mount it if PATH leads into it."""
 
 
 _TOOL_FOLDERS = (
@@ -50,12 +50,12 @@ _TOOL_FOLDERS = (
 )
 _RUSTUP = ToolFolder(".rustup", "RUSTUP_HOME", "settings.toml toolchains")
 _INSTALLED_VERSIONS = ("versions/*", "versions/node/*", "installs/*/*", "candidates/*/*", "tools/image/*/*")
-"""Where the version managers keep each installation. All are shown, not only the one on PATH."""
+"""Where version managers keep installations. All are mounted, so secrets are masked in each of them."""
 
 _INSTALLATION_MARKS = (
     "conda-meta include/node pkg/tool lib/rustlib lib/modules jre/lib bin/m2.conf Cellar".split()
 )
-"""A folder that holds one of these is one installation of conda, Node, Go, Rust, Java, Maven or Homebrew."""
+"""Paths that mark a directory as an installation of conda, Node, Go, Rust, Java, Maven or Homebrew."""
 _VENV_PARTS = ("bin", "etc", "include", "lib", "lib64", "pyvenv.cfg", "share")
 _PREFIX_PARTS = ("include", "lib", "lib64", "libexec", "share")
 _PREFIX_VARIABLES = ("VIRTUAL_ENV", "CONDA_PREFIX", "JAVA_HOME", "GOROOT", "MAVEN_HOME", "M2_HOME")
@@ -81,11 +81,11 @@ class ToolchainFinder:
         self._workspace = workspace
         self._seen: set[Path | ToolFolder] = set()
         self._mirrored: list[Path] = []
-        self._managers = [(tool, real(self._place(tool))) for tool in _TOOL_FOLDERS if not tool.needed_by]
+        self._managers = [(tool, real(self._location(tool))) for tool in _TOOL_FOLDERS if not tool.needed_by]
 
     def find(self) -> None:
         view, variables = self._view, self._view.variables
-        names, environments = _survey(self._workspace)
+        names, environments = _scan_workspace(self._workspace)
         for name in _PREFIX_VARIABLES:
             if os.path.isabs(variables.get(name, "")):
                 self._installation(Path(variables[name]))
@@ -106,7 +106,7 @@ class ToolchainFinder:
             tool_settings.maven(view)
         if names & {"build.gradle", "build.gradle.kts"}:
             self._gradle_cache()
-        # Last, so that no link to a read-only folder takes the place of one that a tool must write.
+        # Link these last, or a link to a read-only directory could replace one that a tool must write.
         for path in sorted(self._mirrored):
             view.link_in_home(str(path.relative_to(view.home)), path)
         view.environment |= {
@@ -120,37 +120,35 @@ class ToolchainFinder:
             view.environment["UV_NO_SYNC"] = "1"
 
     def virtual_environment(self, given: Path) -> None:
-        """Show it, if it lies outside the workspace, and the Python that it was made from."""
+        """Mount a virtual environment that lies outside the workspace, and the Python it was made from."""
         view, folder = self._view, real(given)
         if not os.path.isfile(folder / "pyvenv.cfg"):
             return
         if not view.is_visible(folder) and os.path.lexists(folder / "bin/python"):
-            view.keep_route(given)
+            view.keep_symlinks(given)
             self._show_parts(folder, _VENV_PARTS)
             view.mask_secrets(folder)
         for prefix in base_interpreters(folder):
             if not view.workspace.in_sandbox(real(prefix)):
                 self._installation(prefix)
         if view.is_visible(real(folder / "bin/python")):
-            view.keep_route(folder / "bin/python")
+            view.keep_symlinks(folder / "bin/python")
 
     def _program_folder(self, given: Path) -> None:
         view, folder = self._view, real(given)
         if not os.path.isdir(folder):
             return
-        view.keep_route(given)
-        # A symlink in the workspace, such as `.venv`, could make this any folder.
-        if view.workspace.in_sandbox(folder) or any(
-            view.workspace.in_sandbox(real(up)) for up in given.parents
-        ):
+        view.keep_symlinks(given)
+        # A workspace symlink such as `.venv` can point anywhere, so accept only a virtual environment.
+        if any(view.workspace.in_sandbox(real(path)) for path in (given, *given.parents)):
             self.virtual_environment(folder.parent)
         elif not self._manager_of(folder):
             if folder.name == "bin":
                 self._installation(folder.parent)
-            self._loose_programs(folder)
+            self._standalone_programs(folder)
 
     def _installation(self, given: Path) -> bool:
-        """Show a folder if it is an installation of a known kind, and say whether it is."""
+        """Mount a directory if it is an installation of a known kind, and return whether it is."""
         view, prefix = self._view, real(given)
         if os.path.isfile(prefix / "pyvenv.cfg"):
             if prefix not in self._seen:
@@ -159,9 +157,9 @@ class ToolchainFinder:
             return not view.is_shared(prefix)
         if not (_is_python(prefix) or any(os.path.exists(prefix / mark) for mark in _INSTALLATION_MARKS)):
             return False
-        view.keep_route(given)
+        view.keep_symlinks(given)
         if view.is_shared(prefix):
-            self._loose_programs(prefix / "bin")
+            self._standalone_programs(prefix / "bin")
             self._show_parts(prefix, ("lib",))
         elif not view.is_visible(prefix):
             view.show(prefix)
@@ -169,8 +167,8 @@ class ToolchainFinder:
         view.mask_secrets(prefix)
         return True
 
-    def _loose_programs(self, folder: Path) -> None:
-        """A folder such as `~/.local/bin`. Only its programs are shown, with what they link to or run on."""
+    def _standalone_programs(self, folder: Path) -> None:
+        """Mount only the executables in, say, ~/.local/bin, with their targets and interpreters."""
         view = self._view
         if folder in self._seen or str(folder) in _PACKAGED_PROGRAMS or view.workspace.in_sandbox(folder):
             return
@@ -185,7 +183,7 @@ class ToolchainFinder:
         others = sorted(set(entries) - set(programs))
         if not programs:
             return
-        # A masked subfolder could be the way to another toolchain.
+        # Mount programs one by one if there is a subdirectory: masking it could hide another toolchain.
         has_subfolder = any(os.path.isdir(path) for path in others if path.name != "__pycache__")
         if view.is_shared(folder) or has_subfolder or len(others) > _MAX_MOUNTS_IN_FOLDER:
             for program in programs[:_MAX_MOUNTS_IN_FOLDER]:
@@ -208,7 +206,7 @@ class ToolchainFinder:
             self._show_parts(prefix, _PREFIX_PARTS)
 
     def _program(self, given: Path) -> None:
-        """A program that a symlink or a `#!` line names."""
+        """Mount a program that a symlink or a `#!` line names, with the installation it belongs to."""
         view, program = self._view, real(given)
         if given.parent.name == "bin" and given != program and not view.is_visible(real(given.parent)):
             self._installation(given.parent.parent)  # A virtual environment's python is itself a symlink.
@@ -216,10 +214,10 @@ class ToolchainFinder:
             packages = next((path for path in program.parents if path.name == "node_modules"), None)
             if packages or not (program.parent.name == "bin" and self._installation(program.parents[1])):
                 view.show(packages or program)
-        view.keep_route(given)
+        view.keep_symlinks(given)
 
     def _manager_of(self, path: Path) -> bool:
-        """Show the version manager that keeps this path, if one does."""
+        """Mount the version manager that owns `path`, if one does. Returns whether `path` is now visible."""
         for tool, folder in self._managers:
             if path.is_relative_to(folder) and not self._view.is_shared(folder):
                 self._tool_folder(tool)
@@ -234,47 +232,48 @@ class ToolchainFinder:
         if tool in self._seen:
             return
         self._seen.add(tool)
-        folder = self._place(tool)
+        folder = self._location(tool)
         for part in tool.parts.split():
             for path in sorted(folder.glob(part)) if "*" in part else [folder / part]:
                 self._view.show(path)
                 if os.path.exists(path):
-                    self._view.link_in_home(os.path.join(tool.usual, path.relative_to(folder)), real(path))
+                    self._view.link_in_home(
+                        os.path.join(tool.default_path, path.relative_to(folder)), real(path)
+                    )
         for pattern in _INSTALLED_VERSIONS:
             for version in sorted(folder.glob(pattern)):
                 self._view.mask_secrets(real(version))
 
-    def _place(self, tool: ToolFolder) -> Path:
+    def _location(self, tool: ToolFolder) -> Path:
         variables = self._view.variables
         moved = variables.get(tool.variable, "").partition(":")[0]
         if os.path.isabs(moved):
             return Path(moved)
-        if tool.usual.startswith(".local/share/") and os.path.isabs(
-            data := variables.get("XDG_DATA_HOME", "")
-        ):
-            return Path(data, tool.usual.removeprefix(".local/share/"))
-        return self._view.home / tool.usual
+        data = variables.get("XDG_DATA_HOME", "")
+        if tool.default_path.startswith(".local/share/") and os.path.isabs(data):
+            return Path(data, tool.default_path.removeprefix(".local/share/"))
+        return self._view.home / tool.default_path
 
     def _gradle_cache(self) -> None:
-        caches = self._place(ToolFolder(".gradle", "GRADLE_USER_HOME", "")) / "caches"
+        caches = self._location(ToolFolder(".gradle", "GRADLE_USER_HOME", "")) / "caches"
         if os.path.isdir(caches / "modules-2"):
             self._view.show(caches / "modules-2")
             self._view.environment["GRADLE_RO_DEP_CACHE"] = str(caches)
 
     def _show_parts(self, folder: Path, parts: tuple[str, ...]) -> None:
         for path in (folder / part for part in parts):
-            # A symlink here could lead to any folder.
+            # Skip a symlink that leaves the directory, or it could expose any other directory.
             if real(path).is_relative_to(folder):
                 self._view.show(path)
 
     def _mirror_in_home(self, path: Path) -> None:
-        """For a Makefile that says `$(HOME)/go/bin/tool`."""
+        """Also link `path` from the sandbox's home, for a Makefile that says `$(HOME)/go/bin/tool`."""
         if self._view.home in path.parents and os.path.exists(path):
             self._mirrored.append(path)
 
 
 def base_interpreters(environment: Path) -> list[Path]:
-    """What a virtual environment was made from. Its files may be anyone's, so each must be a Python."""
+    """Return a virtual environment's base prefixes. pyvenv.cfg is untrusted, so each must hold a Python."""
     if not (settings := read_start(environment / "pyvenv.cfg")):
         return []
     homes = [named_path(environment, home) for home in re.findall(rb"(?m)^ *home *=(.*)", settings)[:1]]
@@ -287,8 +286,8 @@ def _is_python(prefix: Path) -> bool:
     return any(os.path.isfile(path / "os.py") for path in versions)
 
 
-def _survey(workspace: Path) -> tuple[set[str], list[Path]]:
-    """The names of the files near the top of the workspace, and its virtual environments."""
+def _scan_workspace(workspace: Path) -> tuple[set[str], list[Path]]:
+    """Return the names of the files near the top of the workspace, and its virtual environments."""
     names: set[str] = set()
     environments = []
     folders = [(str(workspace), 0)]

@@ -1,4 +1,4 @@
-"""Collects the paths to show, and keeps the home and credentials out of them."""
+"""Collects the paths to mount in the sandbox, and keeps the home and credentials out of them."""
 
 import fnmatch
 import os
@@ -22,7 +22,7 @@ _SECRET_NAMES = (
     *(pattern.split("/")[2] for pattern in CREDENTIALS if pattern.startswith("/**/")),
     *".npmrc .yarnrc* .condarc condarc* .mambarc pip.conf uv.toml credentials* .git".split(),
 )
-"""Masked at the top of every folder that is shown."""
+"""File names that are masked at the top level of every mounted directory."""
 _is_secret = re.compile("|".join(map(fnmatch.translate, _SECRET_NAMES))).match
 _MAVEN_SETTINGS = "conf/settings.xml"
 _SECRET_PATHS = (
@@ -37,7 +37,7 @@ class ViewBuilder:
     def __init__(
         self, variables: Mapping[str, str], workspace: WorkspacePaths, mounts: Iterable[Path]
     ) -> None:
-        """`variables` are the caller's. What lies in `mounts` is left to the policy to grant."""
+        """`variables` is the caller's environment. Paths in `mounts` count as visible, and get no grant."""
         self.variables = variables
         self.home = Path(os.path.realpath(variables.get("HOME") or os.path.expanduser("~")))
         self.workspace = workspace
@@ -55,20 +55,20 @@ class ViewBuilder:
         ]
 
     def is_shared(self, folder: Path) -> bool:
-        """Whether this holds more than one tool's files, as the home and `~/.local` do."""
+        """Whether `folder` holds the files of more than one tool, as the home and `~/.local` do."""
         return any(_is_within(other, folder) for other in self._shared)
 
     def is_visible(self, path: Path) -> bool:
         return f"{path}/".startswith(self._visible)
 
     def show(self, given: Path, *, masking: Iterable[Path] = ()) -> None:
-        """Show a file or a folder at its own path, if it is there and may be shown."""
+        """Mount a file or directory at its own path, unless it is missing, shared, reserved or secret."""
         path = real(given)
         if not (os.path.isdir(path) or os.path.isfile(path)) or self.is_shared(path) or _is_reserved(path):
             return
         if any(_is_within(path, credential) for credential in self._credentials) or _is_secret(path.name):
             return
-        self.keep_route(given)
+        self.keep_symlinks(given)
         if not self.is_visible(path):
             self._shown = [*(other for other in self._shown if not _is_within(other, path)), path]
             self._visible += (f"{path}/",)
@@ -80,18 +80,18 @@ class ViewBuilder:
         self._masked += paths
 
     def mask_secrets(self, folder: Path) -> None:
-        """Also in the environments that conda and pyenv keep within an installation."""
+        """Mask the credential files of an installation, and of the conda or pyenv environments in it."""
         for top in (folder, *listing(folder / "envs")):
             with suppress(OSError):
                 self.mask(*(top / name for name in _SECRET_PATHS if os.path.exists(f"{top}/{name}")))
                 self.mask(*(top / name for name in sorted(os.listdir(top)) if _is_secret(name)))
 
-    def keep_route(self, path: Path) -> None:
-        """Make in the sandbox each symlink that this path passes through."""
+    def keep_symlinks(self, path: Path) -> None:
+        """Recreate in the sandbox each symlink that `path` passes through."""
         self.links |= dict(_symlinks_on_the_way(path))
 
     def link_in_home(self, name: str, target: Path) -> None:
-        """Tools look for their files under HOME, which in the sandbox is another folder."""
+        """Add a symlink to the sandbox's home, which is not the caller's, for a tool that looks there."""
         self.links.setdefault(Path(HOME, name), target)
 
     def settings_file(self, name: str, content: bytes) -> Path:
@@ -134,7 +134,7 @@ def listing(folder: Path) -> list[Path]:
 
 
 def read_start(path: Path, size: int = 1 << 20) -> bytes:
-    """Empty if the file cannot be read. A pipe or a device in its place must not hold up the run."""
+    """Read up to `size` bytes, or none on error. Only regular files are opened: a FIFO would block."""
     with suppress(OSError):
         if os.path.isfile(path):
             with open(path, "rb") as file:
@@ -143,12 +143,12 @@ def read_start(path: Path, size: int = 1 << 20) -> bytes:
 
 
 def named_path(folder: Path, text: bytes) -> Path:
-    """The path that a line in one of `folder`'s files names."""
+    """Resolve a path that was read from a file in `folder`, relative to that directory."""
     return folder / os.fsdecode(text.strip().partition(b"\0")[0])
 
 
 def _is_within(path: Path, folder: Path) -> bool:
-    """Path.is_relative_to takes twenty times as long, which a long PATH would add to every start."""
+    """Like Path.is_relative_to, which is twenty times slower and would delay a start with a long PATH."""
     return f"{path}/".startswith(f"{str(folder).rstrip('/')}/")
 
 

@@ -1,4 +1,4 @@
-"""Finds every path that leads to the workspace's files. A rule about `/workspace` would miss a read there."""
+"""Finds every path to the workspace's original files, since a read there would bypass /workspace rules."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -21,42 +21,39 @@ class WorkspacePaths:
         self.top = workspace
         self._policy = own_policy
         self.targets = {workspace: Path(WORKSPACE)}
-        """Each path on this machine, and where the sandbox has its copy of those files."""
+        """Maps each path to the workspace's files on this machine to their copy in the sandbox."""
         for path, original in _bind_mounts(workspace):
             is_apart = not (path.is_relative_to(workspace) or workspace.is_relative_to(path))
+            is_kernel = any(map(path.is_relative_to, _KERNEL_FOLDERS))
             with suppress(OSError):
-                if (
-                    is_apart
-                    and not any(map(path.is_relative_to, _KERNEL_FOLDERS))
-                    and path.samefile(original)
-                ):
+                if is_apart and not is_kernel and path.samefile(original):
                     self.targets[path] = WORKSPACE / original.relative_to(workspace)
 
     def in_sandbox(self, path: Path) -> Path | None:
-        """Where the copy of this file is, if it is one of the workspace's."""
+        """Return the path of this file's copy in the sandbox, or None if it is not a workspace file."""
         for top, target in self.targets.items():
             if path.is_relative_to(top):
                 return target / path.relative_to(top)
         return None
 
     def other_names(self) -> Iterator[tuple[str, str]]:
-        """For a run in place: parts of the workspace, each with a bind mount where its rules also hold."""
+        """For host mode: yield each part of the workspace that is bind-mounted elsewhere, and where."""
         for path, target in self.targets.items():
             if path != self.top:
                 yield decode(bytes(self.top / target.relative_to(WORKSPACE))), decode(bytes(path))
 
     def diverted(self, mounts: Iterable[Path], *, prefers_copy: bool) -> set[Path]:
-        """The mounts from within the workspace that give way to its copy.
+        """Return the mounts inside the workspace that are dropped in favour of the workspace's copy.
 
-        A policy of the user's may grant such a mount by its own path, so one that holds no closed file stays.
+        The user's policy may grant such a mount by its own path, so it stays unless it has a denied file.
         """
         inner = filter(self.in_sandbox, mounts)
         if self._policy is None:
             return set(inner) if prefers_copy else set()
-        return {path for path in inner if self._holds_closed_file(path, self._policy)}
+        return {path for path in inner if self._holds_denied_file(path, self._policy)}
 
     def replacements(self, mounts: list[Path]) -> tuple[tuple[bytes, bytes | None], ...]:
-        """For `Sandbox.workspace_paths`."""
+        """Return the value of `SandboxSettings.workspace_paths`."""
         return tuple(
             (bytes(path), bytes(target) if self._may_link(path, mounts) else None)
             for path, target in self.targets.items()
@@ -74,12 +71,12 @@ class WorkspacePaths:
                 yield bytes(path), bytes(target)
 
     def _may_link(self, path: Path, mounts: list[Path]) -> bool:
-        """A path with a mount below it must stay a folder. A symlink would lead past a rule that names it."""
-        closing = [] if self._policy is None else [*self._policy.deny, *_exceptions(self._policy.read)]
-        return not any(Path(below).is_relative_to(path) for below in (*map(str, mounts), *closing))
+        """Whether `path` can become a symlink. A mount or a denying rule at or below it would be bypassed."""
+        denying = [] if self._policy is None else [*self._policy.deny, *_exceptions(self._policy.read)]
+        return not any(Path(below).is_relative_to(path) for below in (*map(str, mounts), *denying))
 
-    def _holds_closed_file(self, path: Path, policy: Policy) -> bool:
-        """Whether `deny` or a `!` pattern closes anything in this part of the workspace."""
+    def _holds_denied_file(self, path: Path, policy: Policy) -> bool:
+        """Whether `deny` or a `!` pattern forbids reading any file in this part of the workspace."""
         rules, top = PolicyRules(policy, PatternRoots(WORKSPACE, HOME)), bytes(path)
         copy = bytes(self.in_sandbox(path) or path)
         findings = (
@@ -94,7 +91,7 @@ def _exceptions(patterns: Iterable[str]) -> list[str]:
 
 
 def _bind_mounts(workspace: Path) -> Iterator[tuple[Path, Path]]:
-    """Paths at which a mount may show a part of the workspace, each with that part."""
+    """Yield each path at which a mount may expose a part of the workspace, together with that part."""
     mounts = [
         (mount.device, Path(os.fsdecode(mount.root or b"/")), Path(os.fsdecode(mount.point or b"/")))
         for mount in parse_table(own_table(), b"").values()

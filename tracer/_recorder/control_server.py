@@ -20,12 +20,12 @@ class ControlServer:
     def __init__(
         self,
         run_id: str,
-        obey: Callable[[ControlRequest], None],
+        on_request: Callable[[ControlRequest], None],
         admits: Callable[[PeerCredentials], bool] = is_caller,
         observer_pid: int | None = None,
     ) -> None:
-        """Raises OSError if the run has one already."""
-        self._obey = obey
+        """Listen on the run's abstract socket. Raises OSError if another server has bound it."""
+        self._on_request = on_request
         self._admits = admits
         self._observer_pid = observer_pid
         self._listener = socket.socket(socket.AF_UNIX)
@@ -59,7 +59,7 @@ class ControlServer:
         if text not in list(ControlRequest):
             return b"that is not a request"
         try:
-            self._obey(ControlRequest(text))
+            self._on_request(ControlRequest(text))
         except TracewakeError as error:
             return printable(str(error)).encode()
         return b"ok"

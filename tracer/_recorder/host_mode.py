@@ -11,7 +11,7 @@ from tracewake.tracer._config.options import RunOptions
 from tracewake.tracer._config.sandbox_settings import SandboxSettings
 from tracewake.tracer._errors import RunError
 
-_POINTLESS = {
+_UNSUPPORTED_OPTIONS = {
     "mounts": "--mount-ro: the command sees your files as they are",
     "export": "--export: the command changes the workspace itself",
     "max_disk": "--max-disk: the command writes to your own disk",
@@ -23,7 +23,7 @@ _POINTLESS = {
 def check(options: RunOptions) -> None:
     if options.daemon is not None:
         raise RunError(NO_HOST_MODE_ON_DAEMON)
-    for field, reason in _POINTLESS.items():
+    for field, reason in _UNSUPPORTED_OPTIONS.items():
         if getattr(options, field) not in (None, (), []):
             raise RunError(f"--isolation host takes no {reason}")
 
@@ -53,11 +53,17 @@ def choose_policy(
 
 def callers_environment(sandbox: SandboxSettings) -> dict[bytes, bytes]:
     environment = dict(os.environb)
-    # In the C locale Python sets this for itself (PEP 538).
-    with suppress(OSError):
-        inherited = b"\0" + Path("/proc/self/environ").read_bytes()
-        if environment.get(b"LC_CTYPE") == b"C.UTF-8" and b"\0LC_CTYPE=" not in inherited:
-            del environment[b"LC_CTYPE"]
+    # Drop the LC_CTYPE that Python sets for itself in the C locale (PEP 538).
+    if environment.get(b"LC_CTYPE") == b"C.UTF-8" and not _was_inherited("LC_CTYPE"):
+        del environment[b"LC_CTYPE"]
     if b"PWD" in environment and os.path.realpath(environment[b"PWD"]) != sandbox.workspace:
         environment[b"PWD"] = sandbox.workspace
     return environment
+
+
+def _was_inherited(variable: str) -> bool:
+    import psutil  # Most runs do not get here, and should not wait for the import.
+
+    with suppress(psutil.Error, OSError):
+        return variable in psutil.Process().environ()
+    return True

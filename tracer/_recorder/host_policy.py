@@ -1,4 +1,4 @@
-"""Writes the default policy of a run in place, for this user, this repository and these agents."""
+"""Generates host mode's default policy, for this user, this repository and the chosen agents."""
 
 import glob
 import json
@@ -34,22 +34,22 @@ from tracewake.tracer._errors import RunError
 
 _TEMPORARY = ("/tmp", "/var/tmp")
 _CREDENTIAL_FOLDERS = ("/**/.aws", "/**/.ssh")
-"""In a repository only the files in these are credentials, and an agent's sandbox makes them empty."""
+"""Directories that may be created in a repository: an agent's own sandbox makes empty ones there."""
 _GIT_SECONDS = 10
 _SOCKET_IN_VARIABLE = re.compile(r"(?:\A|;)(?:unix:(?://|path=)?)?(/[^,;]+)")
-"""As in `/a`, `unix:///a`, D-Bus's `unix:path=/a,guid=1` and tmux's `/a,1,0`."""
+"""Finds the socket path in `/a`, `unix:///a`, D-Bus's `unix:path=/a,guid=1` and tmux's `/a,1,0`."""
 
 
 @dataclass(frozen=True)
 class HostPaths:
-    """Paths are absolute and free of symlinks."""
+    """Turns this machine's paths into policy patterns. The paths are absolute and free of symlinks."""
 
     workspace: Path
     home: Path
     environment: Mapping[str, str]
 
     def pattern(self, path: Path) -> str:
-        """For just this path, in a form that another user or checkout can share."""
+        """Return a pattern for exactly `path`, relative to the workspace or home so that it can be shared."""
         if path.is_relative_to(self.workspace) and not self.home.is_relative_to(self.workspace):
             return literal(f"./{path.relative_to(self.workspace)}")
         return literal(str("~" / path.relative_to(self.home) if path.is_relative_to(self.home) else path))
@@ -57,25 +57,25 @@ class HostPaths:
     def tree(self, path: Path) -> str:
         return f"{self.pattern(path)}/**"
 
-    def wherever(self, patterns: Iterable[str]) -> Iterator[str]:
-        """Each pattern, and where a variable or a symlink has moved what it names."""
+    def with_relocated(self, patterns: Iterable[str]) -> Iterator[str]:
+        """Yield each pattern, and variants for where a variable or a symlink has moved its directory."""
         places = PatternRoots(str(self.workspace), str(self.home))
         for pattern in patterns:
             moved = (
                 literal(value) + pattern.removeprefix(usual)
                 for name, usual in FOLDER_VARIABLES.items()
-                if f"{pattern}/".startswith(f"{usual}/") and (value := self._place(name))
+                if f"{pattern}/".startswith(f"{usual}/") and (value := self._directory_in(name))
             )
             for known in (pattern, *moved):
                 yield known
                 stem = decode(places.stem(known))
-                # A link to the home or above would open or close everything.
+                # Ignore a symlink to the home or above it: its pattern would allow or deny everything.
                 if (real := os.path.realpath(stem)) != stem and not self.home.is_relative_to(real):
                     rest = [name for part in places.split(known) for name in part][stem.count("/") :]
                     yield "/".join([self.pattern(Path(real)), *rest])
 
     def behind_links(self, patterns: Iterable[str]) -> Iterator[str]:
-        """The files behind symlinks that these match, near the top of the workspace or the home."""
+        """Yield the targets of symlinks that match `patterns`, near the top of the workspace or the home."""
         for pattern in patterns:
             start, _, rest = pattern.replace("/**/", "anywhere/").replace("/**", "/*").partition("/")
             for folder in (self.home,) if start == "~" else (self.workspace, self.home):
@@ -88,50 +88,50 @@ class HostPaths:
             for path in _SOCKET_IN_VARIABLE.findall(self.environment.get(name, "")):
                 yield self.pattern(Path(os.path.realpath(path)))
 
-    def _place(self, variable: str) -> str | None:
+    def _directory_in(self, variable: str) -> str | None:
         name, _, subfolder = variable.partition("/")
         value = os.path.normpath(os.path.join(self.environment.get(name, ""), subfolder))
         return value if value.startswith("/") and not self.home.is_relative_to(value) else None
 
 
 def host_policy(host: HostPaths, presets: Sequence[str], observer_files: Iterable[Path]) -> Policy:
-    """In each list a later entry overrules an earlier one."""
+    """Build the default policy. In each list, a later pattern overrides an earlier one."""
     if unknown := [name for name in presets if name not in PRESETS]:
         raise RunError(f"there is no preset {unknown[0]!r:.40}; there are {', '.join(PRESETS)}")
-    agents = list(host.wherever(path for name in presets for path in PRESETS[name].paths))
-    stores = list(host.wherever(KEY_STORES))
-    credentials = [*host.wherever(CREDENTIALS), *host.behind_links(CREDENTIALS)]
+    agents = list(host.with_relocated(path for name in presets for path in PRESETS[name].paths))
+    stores = list(host.with_relocated(KEY_STORES))
+    credentials = [*host.with_relocated(CREDENTIALS), *host.behind_links(CREDENTIALS)]
     trees = ["**", *map(host.tree, _repository_folders(host))]
     hooks = [*HOOKS, *(host.tree(git / "hooks") for git in _git_folders(host))]
     lists = {
         "read": [
             "/**",
-            *_but(RuntimeBaseline().exclude),
-            *_but(credentials),
+            *_except(RuntimeBaseline().exclude),
+            *_except(credentials),
             *NOT_CREDENTIALS,
             OWN_FILES,
             *agents,
         ],
         "write": [
             *_temporary(host),
-            *host.wherever(TOOL_CACHES),
-            *_but(map(host.tree, source_folders())),
+            *host.with_relocated(TOOL_CACHES),
+            *_except(map(host.tree, source_folders())),
             *trees,
             "!./policy.json",
-            *_but(host.wherever(hooks)),
-            *_but(_linked_hooks(host)),
-            *_but(_configured_hooks(host)),
+            *_except(host.with_relocated(hooks)),
+            *_except(_linked_hooks(host)),
+            *_except(_configured_hooks(host)),
             *(f"{pattern.removesuffix('**')}*.sample" for pattern in hooks),
-            *_but(host.wherever(START_UP)),
-            *_but(_within(trees, credentials)),
+            *_except(host.with_relocated(START_UP)),
+            *_except(_within(trees, credentials)),
             *_within(trees, (*NOT_CREDENTIALS, *_CREDENTIAL_FOLDERS)),
-            *_but(stores),
+            *_except(stores),
             *agents,
         ],
         "mkdir": ["**/.git/hooks", "**/.git/modules/**/hooks", "**/.env"],
         "connect": [
             *("*:*", "/**", "@*"),
-            *_but((*DELEGATING_SOCKETS, *host.named_sockets(DELEGATING_SOCKET_VARIABLES), *stores)),
+            *_except((*DELEGATING_SOCKETS, *host.named_sockets(DELEGATING_SOCKET_VARIABLES), *stores)),
             OWN_SOCKETS,
         ],
         "deny": [
@@ -142,24 +142,24 @@ def host_policy(host: HostPaths, presets: Sequence[str], observer_files: Iterabl
     }
     names = f", with the presets: {', '.join(presets)}" if presets else ""
     document = {"version": VERSION, "description": f"The default policy for --isolation host{names}"}
-    # The last mention is the one that counts.
+    # Of duplicate patterns keep the last, because a later pattern overrides an earlier one.
     unique = {key: list(dict.fromkeys(reversed(entries)))[::-1] for key, entries in lists.items()}
     return parse_policy(encode(json.dumps(document | unique, indent=2)) + b"\n", "the default policy")
 
 
-def _but(patterns: Iterable[str]) -> list[str]:
+def _except(patterns: Iterable[str]) -> list[str]:
     return [f"!{pattern}" for pattern in patterns]
 
 
 def _within(trees: list[str], patterns: Iterable[str]) -> Iterator[str]:
-    """Narrows those that match anywhere to these trees."""
+    """Restrict each pattern that starts with `/**/` to `trees`, and pass the others through."""
     for pattern in patterns:
         anywhere = pattern.startswith("/**/")
         yield from (tree + pattern.removeprefix("/**") for tree in trees) if anywhere else [pattern]
 
 
 def _temporary(host: HostPaths) -> list[str]:
-    """The home is no temporary folder even if it lies in one, and one that lies in it still is."""
+    """Return patterns for the temporary directories, excluding the home if it lies inside one of them."""
     named = host.environment.get("TMPDIR", "")
     folders = [Path(os.path.realpath(path)) for path in (*_TEMPORARY, named) if path.startswith("/")]
     folders = [folder for folder in folders if folder != Path("/")]
@@ -170,8 +170,8 @@ def _temporary(host: HostPaths) -> list[str]:
 
 
 def _repository_folders(host: HostPaths) -> list[Path]:
-    """What belongs to the repository and lies outside the workspace."""
-    top = _top(host)
+    """Return the repository's root and git directories, where they lie outside the workspace."""
+    top = _repository_root(host)
     return [
         folder
         for folder in (*([top] if top else []), *_git_folders(host))
@@ -180,7 +180,7 @@ def _repository_folders(host: HostPaths) -> list[Path]:
 
 
 def _linked_hooks(host: HostPaths) -> Iterator[str]:
-    """Projects often install a hook, or the whole folder, as a symlink to files of their own."""
+    """Yield the targets of symlinked hooks. Projects often link hooks to their own files."""
     for git in (host.workspace / ".git", *_git_folders(host)):
         hooks = git / "hooks"
         for path in (hooks, *(hooks / name for name in sorted(glob.glob("*", root_dir=hooks)))):
@@ -190,7 +190,7 @@ def _linked_hooks(host: HostPaths) -> Iterator[str]:
 
 def _configured_hooks(host: HostPaths) -> Iterator[str]:
     """The hooks in the folder that core.hooksPath names, as husky and lefthook set it."""
-    if (top := _top(host)) is None or not (setting := _git_setting(host, top, "core.hooksPath")):
+    if (top := _repository_root(host)) is None or not (setting := _git_setting(host, top, "core.hooksPath")):
         return
     folder = Path(os.path.realpath(top / setting))
     if folder.parts[-2:] == (".husky", "_"):
@@ -202,7 +202,7 @@ def _configured_hooks(host: HostPaths) -> Iterator[str]:
 
 
 def _git_setting(host: HostPaths, repository: Path, key: str) -> str:
-    """Asks git, which knows every file and variable that can set it. Reading a setting runs no hook."""
+    """Ask git for a setting, since many files and variables can set it. `git config` runs no hook."""
     try:
         answer = subprocess.run(
             ["git", "-c", "safe.directory=*", "config", "--type=path", "--null", "--get", key],
@@ -219,8 +219,8 @@ def _git_setting(host: HostPaths, repository: Path, key: str) -> str:
     return decode(answer.stdout.removesuffix(b"\0"))
 
 
-def _top(host: HostPaths) -> Path | None:
-    """A home that is itself a repository, of dotfiles, does not count."""
+def _repository_root(host: HostPaths) -> Path | None:
+    """Return the root of the workspace's repository. A home that is a dotfiles repository does not count."""
     folders = (host.workspace, *host.workspace.parents)
     return next(
         (it for it in folders if os.path.lexists(it / ".git") and not host.home.is_relative_to(it)), None
@@ -228,8 +228,8 @@ def _top(host: HostPaths) -> Path | None:
 
 
 def _git_folders(host: HostPaths) -> list[Path]:
-    """Git's own folder, unless it is the workspace's .git. A worktree's or submodule's lies elsewhere."""
-    if (top := _top(host)) is None:
+    """Return the git directory, unless it is the workspace's .git, as for a worktree or a submodule."""
+    if (top := _repository_root(host)) is None:
         return []
     git = top / ".git"
     with suppress(OSError, ValueError):
@@ -238,7 +238,7 @@ def _git_folders(host: HostPaths) -> list[Path]:
             if (git / "commondir").is_file():
                 git /= _first_line(git / "commondir")
         git = Path(os.path.realpath(git))
-        # The file may be anyone's, and must not be able to open just any folder.
+        # A .git file is untrusted, and must not make a directory writable unless that is a repository.
         if git != host.workspace / ".git" and (git / "HEAD").is_file() and (git / "objects").is_dir():
             return [git]
     return []

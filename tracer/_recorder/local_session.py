@@ -19,7 +19,7 @@ from tracewake.tracer._config.sandbox_paths import HOME, SYSTEM_PATH
 from tracewake.tracer._config.sandbox_settings import SandboxSettings
 from tracewake.tracer._config.spec import RunSpec
 from tracewake.tracer._errors import RunError
-from tracewake.tracer._ipc import messages as protocol
+from tracewake.tracer._ipc import messages
 from tracewake.tracer._ipc.peer_credentials import PeerCredentials
 from tracewake.tracer._ipc.tree_transfer import TreeMessage
 from tracewake.tracer._recorder.connection import ObserverConnection, ProcessConnection
@@ -33,7 +33,7 @@ SANDBOX_ENVIRONMENT = {b"PATH": SYSTEM_PATH.encode(), b"HOME": HOME.encode(), b"
 
 @dataclass(frozen=True)
 class RecorderContext:
-    """The part of a run that the recorder's own process chooses, and never a daemon's client."""
+    """The settings that the recorder's own process chooses, and never a daemon's client."""
 
     run_id: str
     out: Path
@@ -46,28 +46,30 @@ class RecorderContext:
 
 
 class LocalSession:
-    """A `Session`."""
+    """A `Session` whose record this process writes. `connect` starts the observer."""
 
     def __init__(
         self,
         spec: RunSpec,
         context: RecorderContext,
-        hooks: SessionCallbacks,
+        callbacks: SessionCallbacks,
         connect: Callable[[RunSpec, RecorderContext, SessionCallbacks], ObserverConnection],
     ) -> None:
         spec = structs.replace(spec, limits=context.sandbox.mode.complete_limits(spec.limits))
         self.path = context.out
         self._has_client = context.client is not None
         with ExitStack() as undo:
-            self.link = connect(spec, context, hooks)
-            undo.callback(self.link.close)
+            self.connection = connect(spec, context, callbacks)
+            undo.callback(self.connection.close)
             archive = source_archive() if spec.archive_source else None
-            self.writer = RecordWriter(context.out, _header(spec, context, self.link, archive), spec.policy)
+            self.writer = RecordWriter(
+                context.out, _header(spec, context, self.connection, archive), spec.policy
+            )
             undo.callback(self.writer.discard)
             if archive:
                 self.writer.keep(archive)
-            self._control = ControlServer(context.run_id, self._obey, context.admits)
-            self._receiver = BatchReceiver(self.link, self.writer, spec.limits.record_bytes, hooks)
+            self._control = ControlServer(context.run_id, self._on_control_request, context.admits)
+            self._receiver = BatchReceiver(self.connection, self.writer, spec.limits.record_bytes, callbacks)
             undo.pop_all()
         try:
             self._fill_sandbox(spec, context)
@@ -79,38 +81,38 @@ class LocalSession:
     def paused(self) -> bool:
         return self._receiver.paused
 
-    def send(self, order: protocol.ClientCommand | protocol.HarnessCommand) -> None:
-        self.link.send(order)
+    def send(self, command: messages.ClientCommand | messages.HarnessCommand) -> None:
+        self.connection.send(command)
 
     def abort(self, reason: str) -> None:
         self._receiver.abort(reason)
 
-    def next_reply(self) -> protocol.ObserverReply:
-        return self._receiver.notices.get()
+    def next_reply(self) -> messages.ObserverReply:
+        return self._receiver.replies.get()
 
     def close(self) -> None:
         self._control.close()
 
     def discard(self) -> None:
-        self.link.kill()
+        self.connection.kill()
         self._receiver.join()
         self.close()
         self.writer.discard()
 
-    def _obey(self, request: ControlRequest) -> None:
-        self.send(protocol.ViewerRequest(request))
+    def _on_control_request(self, request: ControlRequest) -> None:
+        self.send(messages.ViewerRequest(request))
         # A daemon's client that is between steps may never come back to close the run.
         if request is ControlRequest.KILL and self._has_client:
-            self.send(protocol.FinishRun(wait_all=False))
+            self.send(messages.FinishRun(wait_all=False))
 
     def _fill_sandbox(self, spec: RunSpec, context: RecorderContext) -> None:
-        start = protocol.StartRun(spec=spec, sandbox=context.sandbox, environment=self.link.environment)
-        with suppress(OSError):  # An observer that has gone has said why, or its end is noticed.
-            self.link.channel.send(start)
-            for piece in context.tree_messages:
-                self.link.channel.send(piece)
-        if isinstance(notice := self.next_reply(), protocol.ObserverFailed):
-            raise RunError(notice.message)
+        start = messages.StartRun(spec=spec, sandbox=context.sandbox, environment=self.connection.environment)
+        with suppress(OSError):  # If the observer has exited, the next reply says why.
+            self.connection.channel.send(start)
+            for message in context.tree_messages:
+                self.connection.channel.send(message)
+        if isinstance(reply := self.next_reply(), messages.ObserverFailed):
+            raise RunError(reply.message)
 
 
 def connect_to_process(context: RecorderContext) -> ObserverConnection:
@@ -121,7 +123,7 @@ def connect_to_process(context: RecorderContext) -> ObserverConnection:
 
 
 def _header(
-    spec: RunSpec, context: RecorderContext, link: ObserverConnection, archive: bytes | None
+    spec: RunSpec, context: RecorderContext, connection: ObserverConnection, archive: bytes | None
 ) -> RecordHeader:
     digest = hashlib.sha256(archive).hexdigest() if archive else None
     sandbox = context.sandbox
@@ -143,7 +145,7 @@ def _header(
             mounts=tuple(map(decode, spec.mounts)),
             toolchains=tuple(map(decode, spec.toolchains)),
             variables=tuple(map(decode, spec.variables)),
-            container=link.container,
+            container=connection.container,
             client=context.client,
         ),
         limits=spec.limits,

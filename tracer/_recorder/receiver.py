@@ -14,7 +14,7 @@ from tracewake.records._record.run_control import is_paused
 from tracewake.records._record.writer import RecordWriter
 from tracewake.records._support.debug import debug_traceback
 from tracewake.records._support.text import printable, size
-from tracewake.tracer._ipc import messages as protocol
+from tracewake.tracer._ipc import messages
 from tracewake.tracer._ipc.messages import ObserverReply
 from tracewake.tracer._ipc.tree_transfer import EntryData, EntryHeader, TreeEnd
 from tracewake.tracer._recorder.connection import ObserverConnection
@@ -25,66 +25,66 @@ _marks = msgspec.msgpack.Decoder(list[Mark])
 
 class BatchReceiver:
     def __init__(
-        self, link: ObserverConnection, writer: RecordWriter, limit: int, hooks: SessionCallbacks
+        self, connection: ObserverConnection, writer: RecordWriter, limit: int, callbacks: SessionCallbacks
     ) -> None:
-        self.notices: queue.SimpleQueue[ObserverReply] = queue.SimpleQueue()
+        self.replies: queue.SimpleQueue[ObserverReply] = queue.SimpleQueue()
         self.paused = False
-        self._link = link
+        self._connection = connection
         self._writer = writer
         self._limit = limit
-        self._hooks = hooks
+        self._callbacks = callbacks
         self._abort_reason: str | None = None
         self._last_events = b"\x90"
-        self._thread = threading.Thread(target=self._run, name="tracewake-intake", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="tracewake-receiver", daemon=True)
         self._thread.start()
 
     def abort(self, reason: str, *, keep_contents: bool = True) -> None:
         if self._abort_reason is None:
             self._abort_reason = printable(reason)
-            self._link.send(protocol.AbortRun(self._abort_reason, keep_contents))
+            self._connection.send(messages.AbortRun(self._abort_reason, keep_contents))
 
     def join(self) -> None:
         self._thread.join()
 
     def _run(self) -> None:
-        last: protocol.RunFinished | protocol.ObserverFailed | None = None
+        last: messages.FinalReply | None = None
         try:
-            last = self._take_reports()
+            last = self._receive_messages()
         except EOFError:
             pass
         except Exception as error:
             debug_traceback(error)
-            last = protocol.ObserverFailed(
+            last = messages.ObserverFailed(
                 str(error) if isinstance(error, RecordError) else f"recording failed: {error!r}"
             )
-        ending = self._link.close()
-        last = last or protocol.ObserverFailed(f"the observer {ending}")
+        ending = self._connection.close()
+        last = last or messages.ObserverFailed(f"the observer {ending}")
         try:
             self._close_record(last)
         except RecordError as error:
             debug_traceback(error)
-            last = last if isinstance(last, protocol.ObserverFailed) else protocol.ObserverFailed(str(error))
+            last = last if isinstance(last, messages.ObserverFailed) else messages.ObserverFailed(str(error))
         finally:
             self._writer.abandon()
-            self.notices.put(last)
+            self.replies.put(last)
 
-    def _take_reports(self) -> protocol.RunFinished | protocol.ObserverFailed:
+    def _receive_messages(self) -> messages.FinalReply:
         while True:
-            match report := self._link.channel.receive():
-                case protocol.RecordBatch():
-                    self._store(report)
-                case protocol.CommandOutput():
-                    self._hooks.output(report.output)
+            match message := self._connection.channel.receive():
+                case messages.RecordBatch():
+                    self._store(message)
+                case messages.CommandOutput():
+                    self._callbacks.output(message.output)
                 case EntryHeader() | EntryData() | TreeEnd():
-                    self._hooks.piece(report)
-                case protocol.RunFinished() | protocol.ObserverFailed():
-                    return report
+                    self._callbacks.tree_message(message)
+                case messages.RunFinished() | messages.ObserverFailed():
+                    return message
                 case _:
-                    self.notices.put(report)
+                    self.replies.put(message)
 
-    def _store(self, batch: protocol.RecordBatch) -> None:
-        if self._hooks.make_room:
-            self._hooks.make_room(self._writer.size, batch)
+    def _store(self, batch: messages.RecordBatch) -> None:
+        if self._callbacks.make_room:
+            self._callbacks.make_room(self._writer.size, batch)
         for content in batch.contents:
             self._writer.keep(content)
         for stream, count, packed in batch.chunks:
@@ -97,13 +97,13 @@ class BatchReceiver:
             reason = f"the record passed its size limit of {size(self._limit)} (--max-record)"
             self.abort(reason, keep_contents=False)
 
-    def _close_record(self, last: protocol.RunFinished | protocol.ObserverFailed) -> None:
-        if isinstance(last, protocol.ObserverFailed):
+    def _close_record(self, last: messages.FinalReply) -> None:
+        if isinstance(last, messages.ObserverFailed):
             events = msgspec.msgpack.decode(self._last_events, type=list[Event])
             with suppress(RecordError):
                 self._append_gap(last.message, events[-1].micros if events else 0)
         else:
-            # The observer may have been done before the order to abort reached it.
+            # The observer may have finished before `AbortRun` reached it, so record the gap here.
             if self._abort_reason not in (None, last.aborted):
                 self._append_gap(self._abort_reason or "", last.micros)
             finished = Mark(self._writer.count(StreamName.EVENTS) + 1, last.micros, MarkKind.FINISHED)

@@ -1,4 +1,4 @@
-"""Checks a run's options, and finds on the caller's side all that they name."""
+"""Validates `RunOptions`, and resolves the paths and the policy that they name on the caller's side."""
 
 import os
 import stat
@@ -43,10 +43,10 @@ class ResolvedOptions:
     spec: RunSpec
     sandbox: SandboxSettings
     originals: tuple[Path, ...] = ()
-    """The paths of the workspace's files. The copy of a mount leaves them out."""
+    """Every path to the workspace's original files. They are left out when a mount is copied."""
 
     def tree_messages(self) -> Iterator[TreeMessage]:
-        """What the sandbox waits for, read with the caller's own rights."""
+        """Yield the workspace and the mounts, read with the caller's rights, if the mode copies files."""
         if not self.sandbox.mode.copies_files:
             return
         mounts = ((top, self.originals) for top in self.sandbox.copies)
@@ -63,7 +63,7 @@ def _is_among(files: list[os.stat_result], found: os.stat_result) -> bool:
 
 
 def make_plan(options: RunOptions, command: Sequence[str] = ()) -> ResolvedOptions:
-    """Raises TracewakeError, and changes nothing. `command` is the first step's, if that is known."""
+    """Resolve the options without changing anything. `command` is the first step's, if that is known."""
     if sys.platform != "linux":
         raise RunError(f"tracing needs Linux, and this is {sys.platform}; records can still be reviewed here")
     mode = mode_of(options)
@@ -79,29 +79,26 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> ResolvedOptio
     for folder in (*mounts.values(), *toolchains.values()):
         toolchains |= _base_interpreter(folder)
     policy = _own_policy(options, workspace)
-    brought, paths = mounts | toolchains, WorkspacePaths(workspace, policy)
+    requested, paths = mounts | toolchains, WorkspacePaths(workspace, policy)
     has_tools = uses_host_tools(options)
-    diverted = set() if mode.is_host else paths.diverted(brought.values(), prefers_copy=has_tools)
+    diverted = set() if mode.is_host else paths.diverted(requested.values(), prefers_copy=has_tools)
     mounts = {given: real for given, real in mounts.items() if real not in diverted}
     toolchains = {given: real for given, real in toolchains.items() if real not in diverted}
     kept = [*mounts.values(), *toolchains.values()]
     needs = _project_needs(options, paths, kept, policy)
     covered = tuple(filter(is_system_path, map(bytes, paths.targets))) if mode.copies_files and policy else ()
-    place = _as_they_are if mode.is_host else _copied if mode.copies_files else _mounted
-    mounted, granted = place(mounts, mode), place(toolchains, mode)
+    mounted, granted = _mount_paths(mounts, mode), _mount_paths(toolchains, mode)
     to_mount = tuple({*mounted, *granted})
     mounted, granted = (*mounted, *needs.history), (*granted, *needs.toolchains)
     out = None if options.out is None else _out(options.out)
-    export = (
-        None if options.export is None else _export(options.export, out or data_dir.default_record_path("-"))
-    )
+    export = None if options.export is None else _export(options.export, out)
     hidden = _hidden(workspace, out, export)
     is_default = policy is None
     if mode.is_host:
         policy = host_mode.choose_policy(policy, options, command, workspace, hidden)
     else:
         policy = policy or builtin_policy(map(os.fsdecode, mounted))
-    links, warnings = ((), ()) if is_default else _survey(policy, options, workspace, mounted, granted)
+    links, warnings = ((), ()) if is_default else _check_policy(policy, options, workspace, mounted, granted)
     if mode.is_host:
         links = (*paths.other_names(), *links)[:MAX_LINKS]
     secrets = _known_secrets(options, command)
@@ -125,7 +122,7 @@ def make_plan(options: RunOptions, command: Sequence[str] = ()) -> ResolvedOptio
         hash_only=options.hash_only,
         secrets=tuple(secrets.values),
     ).checked()
-    aliases = [(bytes(given), bytes(real)) for given, real in brought.items() if given != real]
+    aliases = [(bytes(given), bytes(real)) for given, real in requested.items() if given != real]
     sandbox = (
         spec.copying_sandbox()
         if mode.copies_files
@@ -153,7 +150,7 @@ def _project_needs(
 
 
 def default_policy(options: RunOptions, command: Sequence[str]) -> Policy:
-    """What a run would be judged by if the workspace had no policy.json."""
+    """Return the policy that would judge the run if the workspace had no policy.json."""
     if options.policy is not None:
         raise RunError("--print-policy prints the default policy, so leave out --policy")
     if not mode_of(options).is_host:
@@ -162,7 +159,7 @@ def default_policy(options: RunOptions, command: Sequence[str]) -> Policy:
         return builtin_policy([*map(str, mounts), *map(os.fsdecode, history)])
     workspace = _workspace(options.workspace)
     policy = host_mode.choose_policy(None, options, command, workspace, _hidden(workspace, None, None))
-    _survey(policy, options, workspace, (), ())  # Once it is saved, runs under it are warned of the same.
+    _check_policy(policy, options, workspace, (), ())  # Warn now as runs under the saved policy would.
     return policy
 
 
@@ -187,15 +184,11 @@ def _limits(options: RunOptions, defaults: RunLimits) -> RunLimits:
     return structs.replace(defaults, **{name: value for name, value in chosen.items() if value is not None})
 
 
-def _as_they_are(brought: dict[Path, Path], mode: IsolationMode) -> tuple[bytes, ...]:
-    return tuple(dict.fromkeys(map(bytes, brought.values())))
-
-
-def _survey(
+def _check_policy(
     policy: Policy, options: RunOptions, workspace: Path, mounts: Sequence[bytes], toolchains: Sequence[bytes]
 ) -> tuple[tuple[tuple[str, str], ...], tuple[tuple[str, str], ...]]:
-    """Gives the symlinks through which the rules hold, and the warnings, which it also reports."""
-    # A run under a default policy should not wait for these.
+    """Check the policy against the disk. Returns the symlinks that its rules follow, and the warnings."""
+    # Imported here, so that a run under a default policy does not wait for these modules.
     from tracewake.policy._warnings.file_trees import DiskTree
     from tracewake.policy._warnings.rule_warnings import RuleSurvey
 
@@ -214,21 +207,24 @@ def _survey(
     return survey.links, tuple((warning.key, warning.problem) for warning in warnings)
 
 
-def _mounted(brought: dict[Path, Path], mode: IsolationMode) -> tuple[bytes, ...]:
-    for given, real in brought.items():
+def _mount_paths(requested: dict[Path, Path], mode: IsolationMode) -> tuple[bytes, ...]:
+    """Return the paths to mount or copy. `requested` maps each path as it was given to its real path."""
+    if mode.copies_files:
+        return _copy_paths(requested, mode)
+    for given, real in requested.items() if mode.bind_mounts else ():
         found = real.stat()
         needed = stat.S_IROTH | (stat.S_IXOTH if stat.S_ISDIR(found.st_mode) else 0)
         if os.geteuid() == 0 and found.st_uid != NOBODY and found.st_mode & needed != needed:
             raise RunError(
                 f"cannot mount {given}: the candidate is UID {NOBODY} and could not read it; chmod o+rX it"
             )
-    return _as_they_are(brought, mode)
+    return tuple(dict.fromkeys(map(bytes, requested.values())))
 
 
-def _copied(brought: dict[Path, Path], mode: IsolationMode) -> tuple[bytes, ...]:
-    """A folder that was named through a symlink is copied under both names."""
-    paths = dict.fromkeys([*brought, *brought.values()])
-    # A namespace shows the system's folders anyway.
+def _copy_paths(requested: dict[Path, Path], mode: IsolationMode) -> tuple[bytes, ...]:
+    """Return the directories to copy. One that was named through a symlink is copied under both names."""
+    paths = dict.fromkeys([*requested, *requested.values()])
+    # A namespace sandbox mounts the system directories anyway.
     there = () if mode.is_container else SYSTEM_FOLDERS
     copied = [path for path in paths if not any(map(path.is_relative_to, there))]
     for path in copied:
@@ -265,7 +261,7 @@ def _own_policy(options: RunOptions, workspace: Path) -> Policy | None:
     try:
         return load_policy(path)
     except PolicyError as error:
-        # To guess that it is another tool's would judge a run with a misspelt policy by a laxer one.
+        # Do not fall back to the default policy: a typo would then get the run judged by laxer rules.
         raise PolicyError(
             f"{error}; if that file is not meant for Tracewake, add --default-policy"
         ) from error
@@ -286,7 +282,7 @@ def _mount(path: PathLike) -> Path:
 
 
 def _base_interpreter(folder: Path) -> dict[Path, Path]:
-    """A virtual environment is of no use without the Python that it links to, which may be in a home."""
+    """Return the base Python of a virtual environment, which cannot run unless that is mounted too."""
     home = Path(os.path.realpath(os.path.expanduser("~")))
     return {
         prefix: _mount(prefix)
@@ -296,9 +292,9 @@ def _base_interpreter(folder: Path) -> dict[Path, Path]:
     }
 
 
-def _export(path: PathLike, out: Path) -> Path:
-    export = Path(os.path.realpath(path))
-    if export.is_relative_to(out.resolve()) or out.resolve().is_relative_to(export):
+def _export(path: PathLike, out: Path | None) -> Path:
+    export, record = Path(os.path.realpath(path)), (out or data_dir.default_record_path("-")).resolve()
+    if export.is_relative_to(record) or record.is_relative_to(export):
         raise RunError("--export and --out must be separate folders")
     try:
         if os.path.lexists(export) and any(export.iterdir()):

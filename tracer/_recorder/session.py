@@ -1,4 +1,4 @@
-"""What a `Run` needs of whoever makes its record: this process, or a daemon."""
+"""The interface between a `Run` and whoever makes its record: this process, or a daemon."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,31 +12,31 @@ from tracewake.tracer._ipc.tree_transfer import TreeMessage
 
 @dataclass(frozen=True)
 class SessionCallbacks:
-    """They may be called on another thread."""
+    """What a session calls as the run goes on. The calls may come from another thread."""
 
     output: Callable[[OutputChunk], None]
-    piece: Callable[[TreeMessage], None]
-    """Of the final workspace."""
+    tree_message: Callable[[TreeMessage], None]
+    """Gets each message of the final workspace, if the observer sends it back."""
     progress: Callable[[str], None]
     make_room: Callable[[int, RecordBatch], None] | None = None
     """Gets the record's size and the batch that is about to be added. A RecordError ends the run."""
 
 
 class Session(Protocol):
-    """Once it is made, the sandbox stands and the record has begun."""
+    """One run's recorder. When its constructor returns, the sandbox is ready and the record has begun."""
 
     path: Path
 
-    def send(self, order: ClientCommand) -> None:
+    def send(self, command: ClientCommand) -> None:
         """Safe from any thread, and from a signal handler. So is `abort`."""
 
     def abort(self, reason: str) -> None: ...
 
     def next_reply(self) -> ObserverReply:
-        """All output from before the notice has gone to its hook. After the last, the record is closed."""
+        """Wait for a reply. Earlier output has gone to its callback. A `FinalReply` means a closed record."""
 
     def close(self) -> None:
-        """Call after the last notice."""
+        """Release the session's resources. Call it after the `FinalReply`."""
 
     def discard(self) -> None:
         """Stop at once, and remove the record."""
