@@ -1,4 +1,4 @@
-"""The way to an observer, wherever it runs."""
+"""The connection to an observer, whether that runs as a child process or in a container."""
 
 import queue
 import signal
@@ -17,27 +17,27 @@ EXIT_SECONDS = 10
 
 
 class SendQueue:
-    """Sends on a thread of its own, so that whoever receives can give an order without blocking."""
+    """Sends commands on a background thread, so that the receiving thread never blocks on a full socket."""
 
     def __init__(self, channel: MessageChannel[Any]) -> None:
         self._channel = channel
-        self._orders: queue.SimpleQueue[ObserverCommand | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._send_orders, name="tracewake-orders", daemon=True)
+        self._commands: queue.SimpleQueue[ObserverCommand | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._send_commands, name="tracewake-send", daemon=True)
         self._thread.start()
 
-    def put(self, order: ObserverCommand) -> None:
+    def put(self, command: ObserverCommand) -> None:
         """Safe from any thread, and from a signal handler."""
-        self._orders.put(order)
+        self._commands.put(command)
 
     def close(self) -> None:
-        """Call once the wire is shut down."""
-        self._orders.put(None)
+        """Stop the thread. Shut the socket down first, or a blocked send would never return."""
+        self._commands.put(None)
         self._thread.join()
 
-    def _send_orders(self) -> None:
-        with suppress(OSError):  # The receiver learns of the other side's end by itself.
-            while (order := self._orders.get()) is not None:
-                self._channel.send(order)
+    def _send_commands(self) -> None:
+        with suppress(OSError):  # The receiving thread notices by itself that the peer has gone.
+            while (command := self._commands.get()) is not None:
+                self._channel.send(command)
 
 
 class ObserverConnection(ABC):
@@ -47,15 +47,15 @@ class ObserverConnection(ABC):
 
     def __init__(self, wire: ByteStream, environment: dict[bytes, bytes]) -> None:
         self.environment = environment
-        """The variables that a candidate has there."""
+        """The candidate's default environment variables."""
         self.channel: MessageChannel[ObserverMessage] = MessageChannel(wire, ObserverMessage)
-        self._outbox = SendQueue(self.channel)
-        self.send = self._outbox.put
+        self._send_queue = SendQueue(self.channel)
+        self.send = self._send_queue.put
 
     def close(self) -> str:
-        """Wait until the observer, and with it the candidate, is gone. Says how it ended."""
+        """Wait until the observer and the candidate are gone. Returns a phrase that says how it ended."""
         ending = self._end()
-        self._outbox.close()
+        self._send_queue.close()
         self.channel.wire.close()
         return ending
 

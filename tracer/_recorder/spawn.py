@@ -1,4 +1,4 @@
-"""Starts the observer's process. This module is quick to import, so that it can be used first."""
+"""Starts the observer's process. Keep the imports light: `fork_ahead` runs before the rest is loaded."""
 
 import fcntl
 import os
@@ -11,16 +11,16 @@ from contextlib import suppress
 from typing import NoReturn
 
 _PASSED_ON = ("PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "HOME", "TRACEWAKE_DEBUG")
-"""What the interpreter may need to start. The caller's other variables may be secrets."""
+"""Prefixes of the variables that Python may need to start. The caller's other variables may be secrets."""
 _DESCRIPTOR = 3
 """The lowest number for the observer's end of the socket: the first after the standard streams."""
 
 
 class ObserverProcess:
-    """Held by a pidfd, so that no other process can be mistaken for it."""
+    """The observer's process, held by a pidfd so that a reused pid is never signalled."""
 
     def __init__(self, pid: int, wire: socket.socket) -> None:
-        # libc loads only on Linux, and other systems must get as far as the message that says so.
+        # libc loads only on Linux, and other systems must import this module to reach the error message.
         from tracewake.tracer._kernel import libc
 
         self.wire = wire
@@ -32,13 +32,13 @@ class ObserverProcess:
         with suppress(ProcessLookupError, ValueError):
             self._send_signal(self._handle.fileno(), signal.SIGKILL)
 
-    def wait(self, patience: float) -> int:
-        """Its exit code, or minus a signal's number. After `patience` seconds it is killed."""
+    def wait(self, timeout: float) -> int:
+        """Return the exit code or negated signal number. The process is killed after `timeout` seconds."""
         if self._handle.closed:
             return 0
         ended = select.poll()
         ended.register(self._handle)
-        if not ended.poll(patience * 1000):
+        if not ended.poll(timeout * 1000):
             self.kill()
         with self._handle, suppress(ChildProcessError):  # The caller may be ignoring SIGCHLD.
             return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
@@ -49,10 +49,10 @@ _waiting: list[ObserverProcess] = []
 
 
 def fork_ahead(*, share_input: bool) -> None:
-    """Have the next run's observer load its modules while the caller loads its own.
+    """Fork the next run's observer now, so that it loads its modules while the caller loads its own.
 
-    That is a third of the time of a short run. It is for a program that has just started: it must have
-    one thread, and must not have loaded a key or the Docker SDK.
+    Loading takes a third of a short run's time. Call this only in a program that has just started: it must
+    have one thread, and must not have loaded a key or the Docker SDK.
     """
     ours, theirs = socket.socketpair()
     with theirs:
