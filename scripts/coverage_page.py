@@ -1,4 +1,4 @@
-"""Write docs/system-calls.md from the tracer's table."""
+"""Write docs/reference/system-calls.md from the tracer's table."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -86,4 +86,4 @@ These reach no file and no address that an earlier call has not already shown, a
 
 
 if __name__ == "__main__":
-    (Path(__file__).parents[1] / "docs/system-calls.md").write_text(page())
+    (Path(__file__).parents[1] / "docs/reference/system-calls.md").write_text(page())
