@@ -82,7 +82,7 @@ def appends(folder):
                 packed = msgpack.packb(entry)
                 file.write(hashlib.sha256(packed).digest() + packed)
 
-        append = partial(flight._book.writer.chain.append, EntryOrigin.REPORTED, bodies, 1)
+        append = partial(flight._step_log.writer.chain.append, EntryOrigin.REPORTED, bodies, 1)
         hash_image = partial(hashlib.sha256, image)
         actions = bare, append, hash_image, stepping(flight, image), stepping(flight)
         baseline, chain, hashing, step, textual = interleaved(41, 256, *actions)

@@ -1,4 +1,4 @@
-"""Named evidence that a client adds to a record: a content, and an entry that names it."""
+"""Named files that a client adds to a record. Each is a stored content, and a chain entry with its name."""
 
 from tracewake.flight._errors import FlightError, TooLargeError
 from tracewake.records import Record, RecordError
@@ -9,18 +9,17 @@ from tracewake.records._format.model import FileKind, FileState
 from tracewake.records._record.writer import RecordWriter
 from tracewake.records._support.text import printable, size
 
-_KEY = "attachment"
 _MAX_NAME = 200
 
 
 def attach(writer: RecordWriter, name: str, content: bytes) -> str:
-    """Gives the content's digest."""
+    """Store an attachment, and return its digest."""
     if not (isinstance(name, str) and 0 < len(name) <= _MAX_NAME and name.isprintable()):
         raise FlightError(f"an attachment's name is 1 to {_MAX_NAME} printable characters, not {name!r:.80}")
     if len(content) > MAX_CONTENT_BYTES:
         raise TooLargeError(f"the attachment {name} is past the limit of {size(MAX_CONTENT_BYTES)}")
     digest = writer.keep(content)
-    about = {_KEY: {"name": name, "sha256": digest}}
+    about = {"attachment": {"name": name, "sha256": digest}}
     writer.chain.append(
         EntryOrigin.REPORTED, [Observation(f"attached {name}, {size(len(content))}", extra=about)]
     )
@@ -28,7 +27,7 @@ def attach(writer: RecordWriter, name: str, content: bytes) -> str:
 
 
 def attachments(record: Record) -> dict[str, bytes]:
-    """The latest of each name. This checks each against its digest, and leaves the seal to the caller."""
+    """Return the latest attachment of each name. Digests are checked, but the caller must verify the seal."""
     digests = {}
     for entry in read_entries(record.store):
         match entry.body:

@@ -8,7 +8,7 @@ from tracewake.flight._steps import as_text
 
 @dataclass(frozen=True)
 class AssistantMessage:
-    """Any of the parts may be empty, and so may all: a model can use up its tokens before it answers."""
+    """A model's reply. Every part may be empty, as when the model runs out of tokens before answering."""
 
     text: str
     refusal: str
@@ -17,7 +17,7 @@ class AssistantMessage:
 
 
 def read_message(message: dict[str, Any]) -> AssistantMessage:
-    """Raises ValueError if it is not an assistant's message."""
+    """Parse an assistant's message. Raises ValueError if its content or tool calls have the wrong type."""
     content, calls = message.get("content"), message.get("tool_calls") or []
     if not calls and (old_style := message.get("function_call")):
         calls = [{"type": "function", "function": old_style}]
@@ -53,7 +53,7 @@ def error_reason(body: Any) -> str:
 
 
 def _joined(content: object, kind: str) -> str:
-    """The text of the content's parts of one kind. A plain string is a part of the kind `text`."""
+    """Join the text of the content's parts of one type. A plain string counts as a `text` part."""
     parts = content if isinstance(content, list) else [content]
     typed = ({"text": part} if isinstance(part, str) else part for part in parts)
     values = (

@@ -1,12 +1,11 @@
 """Turns the items of a computer-use log into steps.
 
-Four shapes are known: `computer_call` items, messages with `tool_use` blocks, chat completion messages
-with `tool_calls`, and plain steps. In the first three a screenshot comes back with a result, and is
-what the next step observed.
+Four formats are supported: `computer_call` items, messages with `tool_use` blocks, chat completion messages
+with `tool_calls`, and plain steps. In the first three, the screenshot returned with a result becomes the next
+step's observation.
 """
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -58,82 +57,84 @@ class ComputerUseLog:
             case "computer_call":
                 actions = item.get("actions") or [item.get("action")]
                 for action in actions if isinstance(actions, list) else [actions]:
-                    self._call(item.get("call_id"), _action(action))
+                    self._add_call(item.get("call_id"), _action(action))
             case "tool_use":
                 given = item.get("input")
                 fields = given if isinstance(given, dict) else {"value": given}
-                self._call(item.get("id"), _action(fields, str(item.get("name", ""))))
+                self._add_call(item.get("id"), _action(fields, str(item.get("name", ""))))
             case "function_call":
-                self._call(
+                self._add_call(
                     item.get("call_id"), _action({"value": item.get("arguments")}, str(item.get("name")))
                 )
             case "computer_call_output" | "function_call_output":
-                self._returned(item.get("call_id"), item.get("output"), ok=True)
-                _add(self._next.observation, "url", item.get("current_url"))
+                self._add_result(item.get("call_id"), item.get("output"), ok=True)
+                _append_text(self._next.observation, "url", item.get("current_url"))
             case "tool_result":
-                self._returned(item.get("tool_use_id"), item.get("content"), ok=not item.get("is_error"))
+                self._add_result(item.get("tool_use_id"), item.get("content"), ok=not item.get("is_error"))
             case "reasoning" | "thinking":
-                for part in _listed(item.get("summary") or item.get("thinking")):
-                    _add(self._next.decision, "reason", part.get("text") if isinstance(part, dict) else part)
+                for part in _as_items(item.get("summary") or item.get("thinking")):
+                    _append_text(
+                        self._next.decision, "reason", part.get("text") if isinstance(part, dict) else part
+                    )
             case "text" | "input_text" | "output_text":
-                self._said(role, item.get("text"))
+                self._add_text(role, item.get("text"))
             case "refusal":
-                self._said(role, item.get("refusal"))
+                self._add_text(role, item.get("refusal"))
             case "image" | "image_url" | "input_image" | "computer_screenshot":
-                self._saw(item)
+                self._add_screenshot(item)
             case _:
-                self._other(item)
+                self._feed_untyped(item)
 
     def _flush(self) -> None:
-        """What led to no call is a step of its own, at its place in the log."""
+        """Emit the pending observation or text, which led to no tool call, as a step of its own."""
         if self._next != DraftStep():
             self._steps.append(self._next)
             self._next = DraftStep()
 
-    def _other(self, item: LogItem) -> None:
+    def _feed_untyped(self, item: LogItem) -> None:
         if item.get("role") == "assistant" and item.keys() & _ASSISTANT_KEYS:
-            self._assistant(item)
+            self._feed_assistant(item)
         elif item.get("role") in ("tool", "function") and _call_id(item) in self._calls:
-            self._returned(_call_id(item), item.get("content"), ok=True)
+            self._add_result(_call_id(item), item.get("content"), ok=True)
         elif isinstance(choices := item.get("choices"), list) and choices and isinstance(choices[0], dict):
             self.feed(choices[0].get("message") or choices[0])
         elif "role" in item and "content" in item:
-            for block in _listed(item["content"]):
+            for block in _as_items(item["content"]):
                 self.feed(block, str(item["role"]))
         elif _PLAIN_KEYS & item.keys():
             self._flush()
-            self._steps.append(_plain(item))
+            self._steps.append(_plain_step(item))
         elif item.keys() == {"task"}:
-            self._said("user", item["task"])
+            self._add_text("user", item["task"])
         else:
             self._next.observation.setdefault("unknown_items", []).append(item)
 
-    def _assistant(self, item: LogItem) -> None:
-        for block in _listed(item.get("content")):
+    def _feed_assistant(self, item: LogItem) -> None:
+        for block in _as_items(item.get("content")):
             self.feed(block, "assistant")
         try:
             message = read_message(item | {"content": None})
         except ValueError as error:
             raise FlightError(f"the message cannot be read: {error}") from error
-        _add(self._next.decision, "reason", message.reasoning)
-        _add(self._next.decision, "text", message.text or message.refusal)
+        _append_text(self._next.decision, "reason", message.reasoning)
+        _append_text(self._next.decision, "text", message.text or message.refusal)
         for call in map(_fields, message.tool_calls):
             function = _fields(call.get("function") or call.get("custom"))
             given = function.get("arguments", function.get("input"))
             with suppress(ValueError, TypeError):  # A model may write arguments that are not JSON.
                 given = msgspec.json.decode(given or "{}", type=dict[str, Any])
             name = as_text(function.get("name"))
-            self._call(
+            self._add_call(
                 call.get("id") or name, _action(given if isinstance(given, dict) else {"value": given}, name)
             )
 
-    def _said(self, role: str, text: object) -> None:
+    def _add_text(self, role: str, text: object) -> None:
         if role == "user" and not self.task and not self._steps:
             self.task = as_text(text)
         else:
-            _add(self._next.decision if role == "assistant" else self._next.observation, "text", text)
+            _append_text(self._next.decision if role == "assistant" else self._next.observation, "text", text)
 
-    def _saw(self, image: LogItem) -> None:
+    def _add_screenshot(self, image: LogItem) -> None:
         source = image.get("source")
         data = source.get("data") if isinstance(source, dict) else image.get("image_url")
         data = data.get("url") if isinstance(data, dict) else data
@@ -142,40 +143,42 @@ class ComputerUseLog:
         if data is None:
             self._next.observation.setdefault("unknown_items", []).append(image)
         self._next.screenshot = data
-        _add(self._next.observation, "url", image.get("current_url"))
+        _append_text(self._next.observation, "url", image.get("current_url"))
 
-    def _call(self, call_id: object, action: LogItem) -> None:
+    def _add_call(self, call_id: object, action: LogItem) -> None:
         step, self._next = self._next, DraftStep()
         step.action = action
         step.decision |= {"action": action["type"], "target": action["target"]}
         self._steps.append(step)
         self._calls[str(call_id)] = step
 
-    def _returned(self, call_id: object, content: object, *, ok: bool) -> None:
+    def _add_result(self, call_id: object, content: object, *, ok: bool) -> None:
         step = self._calls.pop(str(call_id), None)
         if step is None:
             raise FlightError(f"there is a result for the call {call_id!r:.60}, and no such call before it")
         step.result = {"ok": ok}
-        for block in _listed(content):
+        for block in _as_items(content):
             if isinstance(block, dict) and ("source" in block or "image_url" in block):
-                self._saw(block)
+                self._add_screenshot(block)
             else:
-                _add(step.result, "text", block.get("text", block) if isinstance(block, dict) else block)
+                _append_text(
+                    step.result, "text", block.get("text", block) if isinstance(block, dict) else block
+                )
 
 
 def _call_id(result: LogItem) -> str:
-    """A `function_call` has no id, and its result names the function."""
+    """Return the ID of the call that a result answers. A legacy `function_call` is matched by name."""
     return str(result.get("tool_call_id") or result.get("name"))
 
 
-def _plain(item: LogItem) -> DraftStep:
+def _plain_step(item: LogItem) -> DraftStep:
     rest = dict(item)
     observation, decision = _fields(rest.pop("observation", None)), _fields(rest.pop("decision", None))
     action, result = rest.pop("action", None), rest.pop("result", None)
     screenshot = rest.pop("screenshot", None) or observation.pop("screenshot", None)
-    _add(observation, "url", rest.pop("url", None))
+    _append_text(observation, "url", rest.pop("url", None))
     for name in ("reason", "reasoning", "thought"):
-        _add(decision, "reason", rest.pop(name, None))
+        _append_text(decision, "reason", rest.pop(name, None))
     if isinstance(action, str):
         beside = (name for name in (*_TARGET_KEYS, *_VALUE_KEYS) if name in rest)
         action = {"type": action} | {name: rest.pop(name) for name in beside}
@@ -184,12 +187,12 @@ def _plain(item: LogItem) -> DraftStep:
     elif result is not None:
         result = _fields(result)
         result.setdefault("ok", result.get("success", not _says_failure(result)))
-    decision = _fitted(rest | decision)
+    decision = _coerce_decision(rest | decision)
     return DraftStep(observation, screenshot, decision, None if action is None else _action(action), result)
 
 
-def _fitted(decision: LogItem) -> LogItem:
-    """A log cannot be sent again in another form, so what is not of a field's type is kept all the same."""
+def _coerce_decision(decision: LogItem) -> LogItem:
+    """Coerce a decision's fields to their types, because an imported log cannot be corrected and resent."""
     decision |= {name: as_text(decision[name]) for name in ("action", "target", "reason") if name in decision}
     if decision.get("confidence") is not None and not is_confidence(decision["confidence"]):
         decision["logged_confidence"] = decision.pop("confidence")
@@ -197,8 +200,8 @@ def _fitted(decision: LogItem) -> LogItem:
 
 
 def _says_failure(result: LogItem) -> bool:
-    words = (as_text(result.get(name)).strip().casefold() for name in ("status", "text"))
-    return bool(result.get("error") or result.get("is_error")) or any(map(_FAILURE.match, words))
+    texts = (as_text(result.get(name)).strip().casefold() for name in ("status", "text"))
+    return bool(result.get("error") or result.get("is_error")) or any(map(_FAILURE.match, texts))
 
 
 def _action(given: object, tool: str = "") -> LogItem:
@@ -222,10 +225,10 @@ def _fields(value: object) -> LogItem:
     return dict(value) if isinstance(value, dict) else {} if value is None else {"text": as_text(value)}
 
 
-def _listed(value: object) -> Iterator[object]:
-    yield from value if isinstance(value, list) else [] if value is None else [value]
+def _as_items(value: object) -> list[object]:
+    return value if isinstance(value, list) else [] if value is None else [value]
 
 
-def _add(fields: LogItem, name: str, text: object) -> None:
+def _append_text(fields: LogItem, name: str, text: object) -> None:
     if text:
         fields[name] = f"{fields[name]}\n{as_text(text)}" if fields.get(name) else as_text(text)

@@ -11,7 +11,7 @@ class FlightError(TracewakeError):
 
 
 class ConflictError(FlightError):
-    """It contradicts what is already in the chain."""
+    """The request contradicts what is already in the chain."""
 
 
 class NotFoundError(FlightError):
@@ -19,11 +19,11 @@ class NotFoundError(FlightError):
 
 
 class TooLargeError(FlightError):
-    pass
+    """The request exceeds a size limit."""
 
 
 class GuardError(TracewakeError):
-    """A guard holds the action, or it was denied. `step` says which. The action was not performed."""
+    """An action was not performed, because a guard held or denied it. `step.state` says which."""
 
     def __init__(self, step: "Step") -> None:
         super().__init__(f"the action of step {step.number} is {step.state} (guard: {step.guard})")

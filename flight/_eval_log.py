@@ -1,4 +1,4 @@
-"""How an Inspect AI log names its samples' records, and reading that back without Inspect.
+"""The pointers from an Inspect AI log to its samples' records, and a reader that does not need Inspect.
 
 A log is untrusted input. It is a ZIP archive of JSON files, or with `--log-format json` one such file.
 """
@@ -26,13 +26,13 @@ from tracewake.records._support.text import printable, size
 VERSION = 1
 STORE_KEY = "tracewake"
 RECORDS_FOLDER = "tracewake"
-"""Beside the log, unless the task chooses another place."""
+"""The directory for records, beside the log, unless the task chooses another."""
 MAX_SAMPLES = 100_000
 _MAX_MEMBER_BYTES = 1 << 30
 _ZSTANDARD = 93
 _HEADERS = ("header.json", "_journal/start.json")
-"""The second is all that a log has while its task runs."""
-_DAMAGE = (zipfile.BadZipFile, zstandard.ZstdError, zlib.error, struct.error, EOFError, RuntimeError)
+"""While its task is running, a log has only the second of these members."""
+_ARCHIVE_ERRORS = (zipfile.BadZipFile, zstandard.ZstdError, zlib.error, struct.error, EOFError, RuntimeError)
 
 T = TypeVar("T")
 
@@ -44,7 +44,7 @@ class RecordPointer(Struct, frozen=True):
     seal: str | None = None
     """The hash of the chain's last entry. None if the sample was logged before that was written."""
     retried: bool = False
-    """Of an earlier attempt, which ended in an error."""
+    """True for the record of an earlier attempt, which ended in an error."""
 
 
 def stored_form(pointers: Iterable[RecordPointer]) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class _InspectLog(Struct):
 
 @dataclass(frozen=True)
 class SampleRecord:
-    """One record of one sample, or a sample that names none."""
+    """One record of a sample. `pointer` is None if the sample has no record, and `remark` says why."""
 
     title: str
     log: Path
@@ -94,33 +94,33 @@ class SampleRecord:
     remark: str = ""
 
     def open(self) -> Record:
-        """Raises RecordError if it is missing, or is not the one that the log names."""
+        """Open the record. Raises RecordError if it is missing, or is not the one that the log names."""
         if self.pointer is None:
             raise RecordError(self.remark)
-        objection = None
-        for place in filter(os.path.exists, self._places(PurePosixPath(self.pointer.path))):
+        first_error = None
+        for path in filter(os.path.exists, self._candidate_paths(PurePosixPath(self.pointer.path))):
             try:
-                return _checked(open_record(place), self.pointer)
+                return _require_match(open_record(path), self.pointer)
             except RecordError as error:
-                objection = objection or error
-        raise objection or RecordError(f"its record is missing, beside the log and at {self.pointer.path}")
+                first_error = first_error or error
+        raise first_error or RecordError(f"its record is missing, beside the log and at {self.pointer.path}")
 
-    def _places(self, stored: PurePosixPath) -> Iterator[Path]:
-        """The log and its records may have been moved together, or the records packed."""
+    def _candidate_paths(self, stored: PurePosixPath) -> Iterator[Path]:
+        """Yield paths to try: the log and its records may have been moved together, or the records packed."""
         folder, parts = self.log.absolute().parent, stored.parts[1:]
         tails = [Path(*parts[-count:]) for count in range(1, min(len(parts), 5) + 1)]
         near = (top / tail for top in (folder, folder / RECORDS_FOLDER, folder.parent) for tail in tails)
-        for place in (*near, Path(stored)):
-            yield from (place, Path(f"{place}.twk"))
+        for path in (*near, Path(stored)):
+            yield from (path, Path(f"{path}.twk"))
 
 
-def _checked(record: Record, pointer: RecordPointer) -> Record:
+def _require_match(record: Record, pointer: RecordPointer) -> Record:
     from tracewake.records._chain.verify_entries import check_seal
 
     same = record.header.run_id == pointer.run_id
     if same and pointer.seal is not None:
         seal = check_seal(record.store)
-        # A broken seal is for the review to explain.
+        # Accept an altered record here, so that the review can report the alteration.
         same = bool(seal.faults) or seal.head == pointer.seal
     if not same:
         raise RecordError(f"its record is not the one that the log names: {record.path}")
@@ -128,16 +128,14 @@ def _checked(record: Record, pointer: RecordPointer) -> Record:
 
 
 def read_log(path: Path) -> list[SampleRecord]:
-    """Every sample that the task was to run. Raises RecordError."""
+    """List every sample that the task planned to run, with its records. Raises RecordError."""
     try:
         if not path.is_file():
             raise ValueError("it is not a plain file" if path.exists() else "there is no such file")
         with open(path, "rb") as file:
-            log = (
-                _read_archive(path, file) if path.suffix == ".eval" else _decode(_bounded(file), _InspectLog)
-            )
+            log = _read_archive(path, file) if path.suffix == ".eval" else _read_json(file)
         return _list(path, log)
-    except (OSError, ValueError, *_DAMAGE) as error:
+    except (OSError, ValueError, *_ARCHIVE_ERRORS) as error:
         cause = str(getattr(error, "strerror", None) or error)
         raise RecordError(f"cannot read {path} as an Inspect log: {printable(cause):.300}") from error
 
@@ -175,7 +173,7 @@ def _rows(log: Path, title: str, sample: _LogSample | None) -> Iterator[SampleRe
 
 
 def _read_archive(path: Path, file: IO[bytes]) -> _InspectLog:
-    with SizeLimitedReader(io.FileIO(path)) as careful, zipfile.ZipFile(careful) as index:
+    with SizeLimitedReader(io.FileIO(path)) as limited, zipfile.ZipFile(limited) as index:
         members = {member.filename: member for member in index.infolist()}
     if (header := next((members[name] for name in _HEADERS if name in members), None)) is None:
         raise ValueError(f"it has no {_HEADERS[0]}")
@@ -186,7 +184,7 @@ def _read_archive(path: Path, file: IO[bytes]) -> _InspectLog:
 
 
 def _member(file: IO[bytes], member: zipfile.ZipInfo) -> bytes:
-    """Inspect compresses with Zstandard, which `zipfile` reads only from Python 3.14."""
+    """Read a zip member. Inspect uses Zstandard, which `zipfile` supports only from Python 3.14."""
     if max(member.file_size, member.compress_size) > _MAX_MEMBER_BYTES:
         raise ValueError(f"{member.filename} is past the limit of {size(_MAX_MEMBER_BYTES)}")
     file.seek(member.header_offset)
@@ -202,10 +200,10 @@ def _member(file: IO[bytes], member: zipfile.ZipInfo) -> bytes:
     return data
 
 
-def _bounded(file: IO[bytes]) -> bytes:
+def _read_json(file: IO[bytes]) -> _InspectLog:
     if os.fstat(file.fileno()).st_size > _MAX_MEMBER_BYTES:
         raise ValueError(f"it is past the limit of {size(_MAX_MEMBER_BYTES)}")
-    return file.read()
+    return _decode(file.read(), _InspectLog)
 
 
 def _decode(source: bytes, kind: type[T]) -> T:

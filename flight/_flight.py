@@ -1,4 +1,4 @@
-"""Recording in this process."""
+"""`Flight`, which records an agent's steps in the calling process."""
 
 import dataclasses
 import os
@@ -36,18 +36,18 @@ class Flight(BaseFlight):
         hash_only: bool = False,
         trace: "RunOptions | None" = None,
     ) -> None:
-        """`approver` is asked about each held step, and only True approves it.
+        """`approver` is called for each held step, and must return True to approve it.
 
-        `hash_only` keeps no thumbnails. `trace` opens a sandbox for `run`, which needs Linux.
+        `hash_only` stores no thumbnails. `trace` opens a sandbox for `run`, which needs Linux.
         """
         opening = checked(Opening(task, tuple(guards), hash_only), Opening, "the flight")
         self._approver = approver
         self._run: Run | None = None
         self._running = threading.Lock()
-        self._ran: dict[str, StepResult] = {}
+        self._results_by_id: dict[str, StepResult] = {}
         if trace is None:
-            self._book = StepLog.create(opening, None if out is None else Path(out).absolute())
-            data_dir.remember_latest(self._book.writer.path)
+            self._step_log = StepLog.create(opening, None if out is None else Path(out).absolute())
+            data_dir.remember_latest(self._step_log.writer.path)
         elif trace.daemon is not None:
             raise FlightError("a flight cannot trace through a daemon, which alone writes its records")
         else:
@@ -56,10 +56,10 @@ class Flight(BaseFlight):
             self._run = tracer.Run(
                 dataclasses.replace(trace, title=task or trace.title, out=out or trace.out)
             )
-            self._book = StepLog(self._run._executor.writer, opening)
-            self._book.redactor.learn(trace.env)
-        self.path = self._book.writer.path
-        """The record. It can be opened and watched while it grows."""
+            self._step_log = StepLog(self._run._executor.writer, opening)
+            self._step_log.redactor.learn(trace.env)
+        self.path = self._step_log.writer.path
+        """The record's path. The record can be opened and followed while it grows."""
 
     def run(
         self,
@@ -75,10 +75,10 @@ class Flight(BaseFlight):
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
     ) -> "StepResult":
-        """A step whose action is a traced command, and whose result is observed.
+        """Run a traced command as one step, so that its effects and result are observed.
 
-        Guards see an action of type `run`, with the command line as its target. A retry with the
-        same `id` gives the first result, and runs nothing.
+        Guards see an action of type `run`, with the command line as its target. A retry with the same `id`
+        returns the first result, and runs nothing.
         """
         if self._run is None:
             raise FlightError("this flight has no sandbox; open it with trace=RunOptions(workspace=...)")
@@ -88,12 +88,12 @@ class Flight(BaseFlight):
         action = {"type": "run", "target": line, "declares": declares}
         report = make_report(id, (observation, decision, action, None), screenshot)
         with self._running:
-            self._book.redactor.learn(env or {})
-            step = self._clear(report)
+            self._step_log.redactor.learn(env or {})
+            step = self._submit_past_guards(report)
             if step.repeated:
-                if step.id not in self._ran:
+                if step.id not in self._results_by_id:
                     raise ConflictError(f"step {step.number} was tried and gave no result; use a new id")
-                return self._ran[step.id]
+                return self._results_by_id[step.id]
             self._run._executor.set_next_number(step.number)
             try:
                 result = self._run.exec(command, input=input, cwd=cwd, env=env, timeout=timeout)
@@ -101,16 +101,16 @@ class Flight(BaseFlight):
                 self._run.abort("the run was interrupted with Ctrl-C")
                 raise
             if id:
-                self._ran[id] = result
+                self._results_by_id[id] = result
             return result
 
     def answer(self, number: int, *, approve: bool, by: str = "", reason: str = "") -> Step:
         """Approve or deny a held step. After an approval, send the step again with its id."""
         reply = checked(Reply(approve, reason), Reply, "the answer")
-        return self._book.answer(number, reply, checked(by, str, "the approver's name"))
+        return self._step_log.answer(number, reply, checked(by, str, "the approver's name"))
 
     def _submit(self, report: Report) -> Step:
-        return self._book.submit(report)
+        return self._step_log.submit(report)
 
     def _await_answer(self, step: Step) -> Step:
         if self._approver is None:
@@ -119,6 +119,6 @@ class Flight(BaseFlight):
         return self.answer(step.number, approve=approve, by="the flight's approver")
 
     def _close(self, ending: Ending) -> None:
-        self._book.close(ending, traced=self._run is not None)
+        self._step_log.close(ending, traced=self._run is not None)
         if self._run is not None:
             self._run.close()

@@ -7,14 +7,14 @@ from tracewake.flight._errors import FlightError, TooLargeError
 from tracewake.records._support.optional_deps import needing
 
 MAX_PIXELS = 40_000_000
-_BOX = (480, 480)
+_THUMBNAIL_SIZE = (480, 480)
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _decoding = threading.Lock()
-"""A small file can be a large image, so only one is in memory at a time."""
+"""A small file can decode to a huge image, so only one image is decoded at a time."""
 
 
 def thumbnail(screenshot: bytes) -> bytes:
-    """A JPEG with none of the original's metadata."""
+    """Return a small JPEG of the screenshot, without the original's metadata."""
     with needing("serve", "making a thumbnail", otherwise="Hashes alone do not.", error=FlightError):
         from PIL import Image
 
@@ -23,9 +23,9 @@ def thumbnail(screenshot: bytes) -> bytes:
         with Image.open(io.BytesIO(screenshot), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
-            image.verify()  # Finds a PNG that was cut short, before its pixels take any memory.
+            image.verify()  # Detects a truncated PNG before memory is allocated for its pixels.
         with _decoding, Image.open(io.BytesIO(screenshot), formats=_FORMATS) as image:
-            image.thumbnail(_BOX)
+            image.thumbnail(_THUMBNAIL_SIZE)
             small = image.convert("RGB")
     except Image.DecompressionBombError as error:
         raise too_large from error

@@ -1,7 +1,6 @@
 """`tracewake import`: a computer-use log becomes a chain marked imported, and a pack becomes a folder."""
 
 import base64
-import binascii
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,7 @@ _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif")
 
 
 def import_record(source: Path, out: Path, *, hash_only: bool = False) -> None:
-    """If it fails, no record is left."""
+    """Create the record `out` from a computer-use log or a pack. On failure, no record is left."""
     try:
         if source.exists() and not source.is_file():
             raise FlightError("it is not a file; give a computer-use log or a pack")
@@ -51,16 +50,16 @@ def _import_log(source: Path, out: Path, hash_only: bool) -> None:
     drafts = transcript.steps()
     opening = checked(Opening(transcript.task, (), hash_only), Opening, "the task")
     provenance = {"source_sha256": sha256(log).hexdigest()}
-    book = StepLog.create(opening, out, origin=EntryOrigin.IMPORTED, extra=provenance)
+    step_log = StepLog.create(opening, out, origin=EntryOrigin.IMPORTED, extra=provenance)
     try:
         for number, draft in enumerate(drafts, 1):
             try:
-                book.submit(_report(draft, source.resolve().parent))
+                step_log.submit(_report(draft, source.resolve().parent))
             except FlightError as error:
                 raise FlightError(f"step {number}: {error}") from error
-        book.close(Ending())
+        step_log.close(Ending())
     except BaseException:
-        book.writer.discard()
+        step_log.writer.discard()
         raise
 
 
@@ -88,9 +87,8 @@ def _report(draft: DraftStep, folder: Path) -> Report:
         screenshot = _image(draft.screenshot, folder)
     elif draft.screenshot is not None:
         observation["screenshot_source"] = draft.screenshot  # An import never fetches anything.
-    return make_report(
-        "", (observation or None, draft.decision or None, draft.action, draft.result), screenshot
-    )
+    parts = observation or None, draft.decision or None, draft.action, draft.result
+    return make_report("", parts, screenshot)
 
 
 def _image(text: str, folder: Path) -> bytes:
@@ -105,5 +103,5 @@ def _image(text: str, folder: Path) -> bytes:
             raise FlightError(f"the screenshot {text!r:.100} cannot be read") from error
     try:
         return base64.b64decode("".join(text.rpartition(",")[2].split()), validate=True)
-    except (binascii.Error, ValueError) as error:
+    except ValueError as error:
         raise FlightError("a screenshot is neither base64 nor the name of an image file") from error

@@ -1,4 +1,4 @@
-"""What recording in process and over HTTP have in common: the order of asking, acting and reporting."""
+"""The base class of `Flight` and `RemoteFlight`: pass the guards, perform the action, record its result."""
 
 import secrets
 from abc import ABC, abstractmethod
@@ -25,7 +25,7 @@ class BaseFlight(ABC):
         if kind is None:
             self.close()
         else:
-            self.close("stopped" if issubclass(kind, GuardError) else "failed", _quote(error))
+            self.close("stopped" if issubclass(kind, GuardError) else "failed", _describe_error(error))
 
     def step(
         self,
@@ -45,32 +45,35 @@ class BaseFlight(ABC):
         is recorded as the result.
         """
         if perform is None:
-            return self._clear(make_report(id, (observation, decision, action, result), screenshot))
+            return self._submit_past_guards(
+                make_report(id, (observation, decision, action, result), screenshot)
+            )
         report = make_report(id or secrets.token_hex(8), (observation, decision, action, None), screenshot)
         if result is not None or report.action is None:
             raise FlightError("a step with `perform` needs an action, and no result")
-        step = self._clear(report)
+        step = self._submit_past_guards(report)
         if step.repeated and id:
             return step
 
-        def conclude(result: Result) -> Step:
+        def record_result(result: Result) -> Step:
             result = make_report("", (None, None, report.action, result), None).result or result
             return self._submit(replace(report, result=result, screenshot=None))
 
         try:
             returned = perform()
         except Exception as error:
-            conclude(Result(False, _quote(error)))
+            record_result(Result(False, _describe_error(error)))
             raise
         if not isinstance(returned, Result):
             returned = Result(returned is not False, _clip(returned) if isinstance(returned, str) else "")
-        return conclude(returned)
+        return record_result(returned)
 
     def close(self, outcome: str = "finished", reason: str = "") -> None:
         """Seal the record as `finished`, `succeeded`, `failed` or `stopped`. Only the first call counts."""
         self._close(checked({"outcome": outcome, "reason": reason}, Ending, "the ending"))
 
-    def _clear(self, report: Report) -> Step:
+    def _submit_past_guards(self, report: Report) -> Step:
+        """Submit a step, and get approval if a guard holds it. Raises GuardError unless it may proceed."""
         step = self._submit(report)
         if not step.guard:
             return step
@@ -92,10 +95,10 @@ class BaseFlight(ABC):
     def _close(self, ending: Ending) -> None: ...
 
 
-def _quote(error: object) -> str:
+def _describe_error(error: object) -> str:
     return _clip(f"{type(error).__name__}: {error}")
 
 
 def _clip(text: str) -> str:
-    """The action has happened by now, so its result is cut to fit and never refused."""
+    """Truncate a result. Refusing it for its size would lose the record of an action that has happened."""
     return truncate(text, _MAX_QUOTED).encode(errors="replace").decode()

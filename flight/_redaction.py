@@ -1,4 +1,4 @@
-"""Keeps out of reported entries the secrets that the observer keeps out of its own."""
+"""Redacts reported entries, by the same rules that the observer applies to commands and output."""
 
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -22,11 +22,11 @@ class EntryRedactor:
         return decode(self._secrets.in_text(encode(text)))
 
     def command(self, value: Any) -> Any:
-        """A command line, or JSON that holds some. The secrets found in it are known from then on."""
+        """Redact a command line, or JSON that holds some, and remember the secrets found."""
         return self._in_strings(value, lambda text: decode(self._secrets.in_command([encode(text)])[0]))
 
     def data(self, value: Any) -> Any:
-        """JSON that holds text. A transcript repeats each message many times, hence the cache."""
+        """Redact the strings in JSON. A transcript repeats each message many times, so results are cached."""
         return self._in_strings(value, cache(self.text))
 
     def entry(self, body: Body) -> Body:
@@ -34,12 +34,11 @@ class EntryRedactor:
             case Action():
                 body = replace(body, target=self.command(body.target), value=self.command(body.value))
             case Guarding():
-                return replace(
-                    body, action=body.action and self.entry(body.action), reason=self.text(body.reason)
-                )
-            case Decision(receipt=None):  # A receipt signs the text.
-                said = self.command(body.target), self.text(body.reason), self.text(body.text)
-                body = replace(body, target=said[0], reason=said[1], text=said[2])
+                action = body.action and self.entry(body.action)
+                return replace(body, action=action, reason=self.text(body.reason))
+            case Decision(receipt=None):  # Redacting a signed text would invalidate its receipt.
+                target = self.command(body.target)
+                body = replace(body, target=target, reason=self.text(body.reason), text=self.text(body.text))
             case Observation():
                 body = replace(body, text=self.text(body.text), url=self.text(body.url))
             case Result():

@@ -1,4 +1,4 @@
-"""Recording through `tracewake serve`."""
+"""`RemoteFlight`, which records an agent's steps through `tracewake serve`."""
 
 import http.client
 import os
@@ -23,10 +23,10 @@ from tracewake.records._chain.entries import Decision, Guard
 
 T = TypeVar("T")
 
-_PATIENCE = 30.0
-"""For how many seconds a request is tried again, when the server is away or asks to wait."""
-_TIMEOUT = 330.0
-_POLL = 0.25
+_RETRY_SECONDS = 30.0
+"""How long to keep retrying while the server is unreachable or answers 429."""
+_TIMEOUT_SECONDS = 330.0
+_POLL_SECONDS = 0.25
 
 
 class RemoteFlight(BaseFlight):
@@ -46,7 +46,7 @@ class RemoteFlight(BaseFlight):
         try:
             address = urlsplit(url)
             kind = {"http": http.client.HTTPConnection, "https": http.client.HTTPSConnection}[address.scheme]
-            self._connection = kind(address.netloc, timeout=_TIMEOUT)
+            self._connection = kind(address.netloc, timeout=_TIMEOUT_SECONDS)
         except (KeyError, ValueError, http.client.InvalidURL) as error:
             raise FlightError(f"{url!r} is not a server's address, such as http://127.0.0.1:8470") from error
         if not (api_key.isascii() and api_key.isprintable()):
@@ -56,18 +56,17 @@ class RemoteFlight(BaseFlight):
         self._hash_only, self._wait = hash_only, wait
         self._lock = threading.Lock()
         opening = checked(Opening(task, tuple(guards), hash_only), Opening, "the flight")
-        self.run_id = self._ask("POST", "/flight/runs", opening, RunState, again=False).run_id
+        self.run_id = self._call_api("POST", "/flight/runs", opening, RunState, idempotent=False).run_id
         self._run = f"/flight/runs/{self.run_id}"
 
     def decide(self, request: Fields) -> Decision:
         """Ask the server's model, with a chat completion request. The decision carries its receipt."""
-        return self._ask(
-            "POST", f"/decide?run_id={self.run_id}", dict(request), Decided, again=False
-        ).decision
+        path = f"/decide?run_id={self.run_id}"
+        return self._call_api("POST", path, dict(request), Decided, idempotent=False).decision
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Fetch the closed record as a pack, into a new file."""
-        pack = self._exchange("GET", f"{self._run}/record", None, again=True)
+        pack = self._request("GET", f"{self._run}/record", None, idempotent=True)
         self._connection.close()
         with open(path, "xb") as file:
             file.write(pack)
@@ -77,56 +76,56 @@ class RemoteFlight(BaseFlight):
         observation, screenshot = report.observation, None if self._hash_only else report.screenshot
         if observation and screenshot is not None:
             observation = replace(observation, screenshot=None)
-        # With an id, a step whose answer was lost can be sent again.
+        # An id makes it safe to resend the step if the response is lost.
         step_id = report.id or secrets.token_hex(8)
         report = replace(report, id=step_id, observation=observation, screenshot=screenshot)
-        return self._ask("POST", f"{self._run}/steps", report, Step)
+        return self._call_api("POST", f"{self._run}/steps", report, Step)
 
     def _await_answer(self, step: Step) -> Step:
         deadline = time.monotonic() + self._wait
         while step.state is StepState.HELD and time.monotonic() < deadline:
-            time.sleep(_POLL)
-            step = self._ask("GET", f"{self._run}/steps/{step.number}", None, Step)
+            time.sleep(_POLL_SECONDS)
+            step = self._call_api("GET", f"{self._run}/steps/{step.number}", None, Step)
         return step
 
     def _close(self, ending: Ending) -> None:
-        self._ask("POST", f"{self._run}/end", ending, RunState)
+        self._call_api("POST", f"{self._run}/end", ending, RunState)
         self._connection.close()
 
-    def _ask(self, method: str, path: str, body: Any, kind: type[T], *, again: bool = True) -> T:
-        answer = self._exchange(method, path, None if body is None else msgspec.json.encode(body), again)
+    def _call_api(self, method: str, path: str, body: Any, kind: type[T], *, idempotent: bool = True) -> T:
+        answer = self._request(method, path, None if body is None else msgspec.json.encode(body), idempotent)
         try:
             return msgspec.json.decode(answer, type=kind)
         except ValueError as error:
             raise FlightError(f"{self._url} does not answer as a Tracewake server does") from error
 
-    def _exchange(self, method: str, path: str, body: bytes | None, again: bool) -> bytes:
-        """`again` says that it is safe to repeat the request without knowing whether it arrived."""
-        deadline = time.monotonic() + _PATIENCE
+    def _request(self, method: str, path: str, body: bytes | None, idempotent: bool) -> bytes:
+        """Return the response's body. An `idempotent` request is resent after a network error."""
+        deadline = time.monotonic() + _RETRY_SECONDS
         while True:
             try:
                 with self._lock:
-                    if not again:
+                    if not idempotent:
                         self._connection.close()  # The server may have dropped an idle connection.
                     self._connection.request(method, self._prefix + path, body, self._headers)
                     response = self._connection.getresponse()
                     answer: bytes = response.read()
             except (OSError, http.client.HTTPException) as error:
                 self._connection.close()
-                if not again or time.monotonic() > deadline:
+                if not idempotent or time.monotonic() > deadline:
                     raise FlightError(f"cannot reach {self._url}: {error}") from error
-                time.sleep(_POLL)
+                time.sleep(_POLL_SECONDS)
                 continue
             pause = response.getheader("Retry-After", "")
             if response.status == 429 and pause.isdecimal() and time.monotonic() + int(pause) < deadline:
-                time.sleep(max(int(pause), _POLL))
+                time.sleep(max(int(pause), _POLL_SECONDS))
             elif response.status < 300:
                 return answer
             else:
                 return self._held_step(response.status, answer)
 
     def _held_step(self, status: int, answer: bytes) -> bytes:
-        """Any other refusal is an error."""
+        """Return the held or denied step in an error response, as JSON. Raise for any other error."""
         problem = Problem(f"{self._url} answered with status {status}")
         with suppress(ValueError):
             problem = msgspec.json.decode(answer, type=Problem)

@@ -1,6 +1,6 @@
-"""Puts a client's steps in a record's chain: each whole, each once, and none past a guard.
+"""Appends a client's steps to a record's chain: atomically, at most once, and only if the guards allow.
 
-Everything that it knows can be rebuilt from the chain, which is how a server goes on after a crash.
+All of its state can be rebuilt from the chain, which is how the server resumes a run after a crash.
 """
 
 import fnmatch
@@ -44,7 +44,6 @@ from tracewake.records._support import data_dir
 
 MAX_STEPS = 1_000_000
 _NO_POLICY = b'{"version": 1}\n'
-_EARLY = "the client sent a result before any approval"
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 
@@ -69,15 +68,15 @@ class Ending(Struct, frozen=True, forbid_unknown_fields=True):
 
 @dataclass(slots=True)
 class _LoggedStep:
-    """A step that can be sent again."""
+    """A step with an id, and digests of its content, against which a retry is compared."""
 
     step: Step
-    intent: bytes
+    request_digest: bytes
     result: bytes | None = None
 
 
 class StepLog:
-    """Safe to use from several threads."""
+    """The steps of one run. Thread-safe."""
 
     def __init__(
         self, writer: RecordWriter, opening: Opening, origin: EntryOrigin = EntryOrigin.REPORTED
@@ -87,16 +86,16 @@ class StepLog:
         self.count = 0
         self.closed = False
         self.redactor = EntryRedactor()
-        """Guards and retries still go by what the client really said."""
+        """Redacts what is stored. Guards and retries are matched against the unredacted step."""
         self._origin = origin
         self._resumed_steps = 0
-        """So many steps were read back from the record, and are known in their redacted form only."""
+        """The number of steps that `resume` read from the record, which are known only in redacted form."""
         self._by_id: dict[str, _LoggedStep] = {}
         self._ids: dict[int, str] = {}
         self._receipts: dict[bytes, int] = {}
-        """The step that used each receipt, by its signature."""
+        """Maps a receipt's signature to the step that used it, so that no receipt is used twice."""
         self._url = ""
-        """The last one observed: the agent is on that page until it reports another."""
+        """The last URL observed. Guards assume that the agent stays on that page until it reports another."""
         self._lock = threading.RLock()
 
     @classmethod
@@ -125,24 +124,24 @@ class StepLog:
     @classmethod
     def resume(cls, path: Path, signer: Signer) -> "StepLog":
         writer = ReopenedWriter(path, signer, signed_only=True)
-        book, group = cls(writer, Opening()), []
+        step_log, group = cls(writer, Opening()), []
         for entry in read_entries(writer.record.store):
             if isinstance(body := entry.body, entries.Header):
-                book.opening = Opening(body.task, body.guards, body.hash_only)
+                step_log.opening = Opening(body.task, body.guards, body.hash_only)
             elif entry.step:
                 group.append(body)
                 if not entry.more:
-                    book._note(entry.step, entry.step_id, group)
+                    step_log._update_state(entry.step, entry.step_id, group)
                     group = []
-        book._resumed_steps = book.count
-        return book
+        step_log._resumed_steps = step_log.count
+        return step_log
 
     def submit(self, report: Report) -> Step:
         with self._lock:
             if self.closed:
                 raise ConflictError("the run has ended, and takes no more steps")
             if report.id and (known := self._by_id.get(report.id)):
-                return self._go_on(known, report)
+                return self._resubmit(known, report)
             if self.count >= MAX_STEPS:
                 raise TooLargeError(f"a run can have at most {MAX_STEPS:,} steps")
             observation, decision, action = report.observation, report.decision, report.action
@@ -152,10 +151,9 @@ class StepLog:
                 kept = None if self.opening.hash_only else self.writer.keep(thumbnail(report.screenshot))
                 observation = replace(observation, screenshot=Screenshot(observation.screenshot.sha256, kept))
             bodies: list[Body | None] = [observation, decision, action, report.result]
-            if action and self.opening.guards and (guard := self._holding(action, observation)):
-                bodies[2:] = [
-                    Guarding(guard, GuardAnswer.HELD, action, reason=_EARLY if report.result else "")
-                ]
+            if action and self.opening.guards and (guard := self._matching_guards(action, observation)):
+                reason = "the client sent a result before any approval" if report.result else ""
+                bodies[2:] = [Guarding(guard, GuardAnswer.HELD, action, reason=reason)]
             unfinished = action is not None and not isinstance(bodies[-1], Result)
             step_id = report.id or (secrets.token_hex(8) if unfinished else "")
             return self._append(self.count + 1, step_id, list(filter(None, bodies)))
@@ -175,16 +173,15 @@ class StepLog:
     def find(self, number: int) -> Step:
         if not 0 < number <= self.count:
             raise NotFoundError(f"there is no step {number}")
-        return (
-            self._by_id[self._ids[number]].step if number in self._ids else Step(number, "", StepState.DONE)
-        )
+        step_id = self._ids.get(number)
+        return self._by_id[step_id].step if step_id else Step(number, "", StepState.DONE)
 
     def held(self) -> list[Step]:
         with self._lock:
             return [known.step for known in self._by_id.values() if known.step.state is StepState.HELD]
 
     def close(self, ending: Ending, *, traced: bool = False) -> None:
-        """In a traced run, the recorder finishes the record."""
+        """End the run. If `traced`, only set the outcome: the tracer's recorder closes the record."""
         with self._lock:
             if self.closed:
                 return
@@ -194,12 +191,13 @@ class StepLog:
                 self.writer.append(StreamName.MARKS, [model.Mark(1, 0, model.MarkKind.FINISHED)])
                 self.writer.finish()
 
-    def _go_on(self, known: _LoggedStep, report: Report) -> Step:
+    def _resubmit(self, known: _LoggedStep, report: Report) -> Step:
+        """Handle a step sent again with the same id: a retry, its result, or its action after approval."""
         step, result = known.step, report.result
-        said: list[Any] = [report.observation, report.decision, report.action, result]
-        forms = [said, self._redacted(said)] if step.number <= self._resumed_steps else [said]
+        sent: list[Any] = [report.observation, report.decision, report.action, result]
+        forms = [sent, self._redacted(sent)] if step.number <= self._resumed_steps else [sent]
         same_result = result is None or known.result in (None, *(_digest(form[3]) for form in forms))
-        if known.intent not in (_intent(*form[:3]) for form in forms) or not same_result:
+        if known.request_digest not in (_request_digest(*form[:3]) for form in forms) or not same_result:
             raise ConflictError(f"the id {report.id!r} is that of step {step.number}, which says otherwise")
         if step.state is StepState.APPROVED:
             return self._append(step.number, step.id, [body for body in (report.action, result) if body])
@@ -213,12 +211,13 @@ class StepLog:
             raise FlightError(f"the decision cannot be recorded: {objection}")
         if used := self._receipts.get(receipt.signatures[0].sig):
             raise ConflictError(f"the decision cannot be recorded: its receipt is that of step {used}")
-        said = decision_in(decision.text)
+        sent = decision_in(decision.text)
         for name in ("action", "target", "reason", "confidence"):
-            if getattr(said, name) not in ("", None, getattr(decision, name)):
+            if getattr(sent, name) not in ("", None, getattr(decision, name)):
                 raise FlightError(f"the decision's {name} is not the one in the text that its receipt is for")
 
-    def _holding(self, action: Action, observation: Observation | None) -> str:
+    def _matching_guards(self, action: Action, observation: Observation | None) -> str:
+        """Return the names of the guards that match the action, or ""."""
         seen = action.type, action.target, action.value, (observation.url if observation else "") or self._url
         return ", ".join(
             guard.name
@@ -230,14 +229,14 @@ class StepLog:
         chain = self.writer.chain
         stored = self._redacted(bodies)
         (chain.append_durably if self.writer.durable else chain.append)(self._origin, stored, number, step_id)
-        return self._note(number, step_id, bodies)
+        return self._update_state(number, step_id, bodies)
 
     def _redacted(self, bodies: Sequence[Any]) -> list[Any]:
-        # An action comes last, and may teach the redactor what the entries before it hold.
+        # Redact in reverse, so that a secret found in the action is also redacted from the entries before it.
         return [self.redactor.entry(body) for body in bodies[::-1]][::-1]
 
-    def _note(self, number: int, step_id: str, bodies: Sequence[Body]) -> Step:
-        """Take in entries that were written together."""
+    def _update_state(self, number: int, step_id: str, bodies: Sequence[Body]) -> Step:
+        """Update the in-memory state from a group of entries that were written together."""
         self.count = max(self.count, number)
         for body in bodies[:2]:
             if isinstance(body, Observation):
@@ -254,8 +253,8 @@ class StepLog:
             step = Step(
                 number, step_id, StepState.DONE, held.guard if held else "", held.action if held else None
             )
-            intent = _intent(parts.get(Observation), parts.get(entries.Decision), action)
-            known = self._by_id[step_id] = _LoggedStep(step, intent)
+            request_digest = _request_digest(parts.get(Observation), parts.get(entries.Decision), action)
+            known = self._by_id[step_id] = _LoggedStep(step, request_digest)
             self._ids[number] = step_id
         if isinstance(last, Guarding):
             state = StepState(last.answer)
@@ -267,11 +266,12 @@ class StepLog:
 
 
 def _matches(text: str, pattern: str) -> bool:
-    # Brackets are common in selectors, and a guard that misses what it spells out would fail silently.
+    # Match "[" literally: it is common in CSS selectors, and as a character class the guard would silently
+    # miss.
     return fnmatch.fnmatchcase(text.strip().casefold(), pattern.casefold().replace("[", "[[]"))
 
 
-def _intent(observation: Body | None, decision: Body | None, action: Body | None) -> bytes:
+def _request_digest(observation: Body | None, decision: Body | None, action: Body | None) -> bytes:
     if isinstance(observation, Observation) and observation.screenshot:
         observation = replace(observation, screenshot=Screenshot(observation.screenshot.sha256))
     return _digest((observation, decision, action))

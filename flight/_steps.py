@@ -1,4 +1,4 @@
-"""A step as a client gives it, checked before anything of it is written."""
+"""Parses and validates a step from a client, before any of it is written."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from tracewake.policy._judging.declared_effects import objection_to
 from tracewake.records._chain.entries import Action, Decision, Observation, Result, Screenshot
 
 MAX_STEP_BYTES = 1 << 20
-"""As JSON, without the screenshot."""
+"""The limit on a step's size as JSON, without its screenshot."""
 MAX_SCREENSHOT_BYTES = 16 << 20
 MAX_DEPTH = 32
 MAX_DECLARED = 1000
@@ -27,25 +27,27 @@ Fields = Mapping[str, Any]
 
 
 class StepState(StrEnum):
+    """A step's progress. `HELD`, `APPROVED` and `DENIED` occur only if a guard matches its action."""
+
     HELD = "held"
     APPROVED = "approved"
-    """Send the step again, with its id, to go on."""
+    """Send the step again with its id to continue."""
     DENIED = "denied"
     STARTED = "started"
-    """The action is in the chain and may be performed. Its result is not in yet."""
+    """The action is recorded and may be performed. Its result is not recorded yet."""
     DONE = "done"
 
 
 class Step(Struct, frozen=True):
-    """Where a step stands."""
+    """The current state of a recorded step."""
 
     number: int
     id: str
     state: StepState
     guard: str = ""
-    """The guards that held it, if any did."""
+    """The names of the guards that held the step, if any did."""
     action: Action | None = None
-    """The action that they held."""
+    """The action that was held."""
     repeated: bool = False
     """This was a retry, and nothing was added to the chain."""
 
@@ -73,7 +75,7 @@ def make_report(id: str, parts: tuple[Any, ...], screenshot: bytes | None) -> Re
     """`parts` are the observation, decision, action and result, each as its class, a mapping or None."""
     if not _PLAIN.issuperset(map(type, parts)):
         parts = tuple(map(with_extra, parts, _KINDS))
-    # A Struct checks no types when it is made. Decoding does, exactly as the verifier will.
+    # Constructing a Struct checks no types. Encoding and decoding it checks them as the verifier will.
     try:
         stored = _encode(Report(id, *parts))
         if len(stored) > MAX_STEP_BYTES:
@@ -119,13 +121,13 @@ def report_from_json(fields: Any) -> Report:
 
 
 def decision_in(text: str) -> Decision:
-    """The fields of a model's answer in JSON. Any other answer is only its text."""
+    """Parse a model's JSON answer into a decision. Any other answer gives an empty decision."""
     fenced = _FENCED.fullmatch(text)
     try:
         rest = msgspec.json.decode(fenced[1] if fenced else text, type=dict[str, Any])
     except (ValueError, RecursionError):
         return Decision()
-    # Field by field: one that does not fit must not free the others from their receipt.
+    # Convert each field separately, or one malformed field would exempt the others from the receipt check.
     action, target, reason = (as_text(rest.pop(name, None)) for name in ("action", "target", "reason"))
     confidence = float(rest.pop("confidence")) if is_confidence(rest.get("confidence")) else None
     return Decision(action, target, reason, confidence, extra={} if _is_deeper(rest, MAX_DEPTH) else rest)
@@ -152,12 +154,12 @@ def with_extra(fields: Any, kind: type[Struct]) -> Any:
     extra = known.pop("extra", {})
     if not isinstance(extra, Mapping) or not unknown.keys().isdisjoint(extra):
         extra = {"extra": extra}
-    return {name: value for name, value in known.items() if value is not None} | {
-        "extra": unknown | dict(extra)
-    }
+    given = {name: value for name, value in known.items() if value is not None}
+    return given | {"extra": unknown | dict(extra)}
 
 
 def checked(value: object, kind: type[T], what: str) -> T:
+    """Validate `value` as `kind` by encoding and decoding it. `what` names it in the error."""
     try:
         stored = _encode(value)
         if len(stored) > MAX_STEP_BYTES:

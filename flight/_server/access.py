@@ -1,4 +1,4 @@
-"""Who may call, and how often."""
+"""API keys, their roles and their rate limits."""
 
 import math
 import re
@@ -16,7 +16,7 @@ _LINE = re.compile(r"([\w.@-]{1,64})\s+(agent|approver)\s+([!-~]{16,512})", re.A
 
 
 class KeyRole(StrEnum):
-    """No key has both, so an agent cannot approve its own action."""
+    """A key has exactly one role, so an agent cannot approve its own action."""
 
     AGENT = "agent"
     APPROVER = "approver"
@@ -28,21 +28,21 @@ class ApiClient:
     role: KeyRole
     per_minute: int
     _full_at: float = 0
-    """When the allowance will be whole again."""
+    """The time at which the rate limit's token bucket will be full again."""
 
     def admit(self) -> int:
-        """0 if this request may go ahead, or else the seconds to wait."""
+        """Count a request against the rate limit. Return 0 if it may proceed, or else the seconds to wait."""
         now = time.monotonic()
-        owed = max(self._full_at - now, 0) + 60 / self.per_minute
-        if owed > 60:
-            return math.ceil(owed - 60)
-        self._full_at = now + owed
+        refill_seconds = max(self._full_at - now, 0) + 60 / self.per_minute
+        if refill_seconds > 60:
+            return math.ceil(refill_seconds - 60)
+        self._full_at = now + refill_seconds
         return 0
 
 
 class ApiKeys:
     def __init__(self, path: Path, per_minute: int) -> None:
-        """The file has a line `NAME ROLE KEY` for each caller. It is made if it is missing."""
+        """Load a file with a line `NAME ROLE KEY` for each client, creating it if it is missing."""
         if not path.exists():
             lines = (f"{role} {role} {secrets.token_urlsafe(32)}\n" for role in KeyRole)
             create_secret(path, f"# NAME ROLE KEY\n{''.join(lines)}".encode())
@@ -61,7 +61,7 @@ class ApiKeys:
             raise TracewakeError(f"{path} holds no key; remove it to get new ones")
 
     def find(self, key: str) -> ApiClient | None:
-        """By hash, so that the time it takes says nothing about a key."""
+        """Look a key up by its hash, so that the lookup's timing reveals nothing about valid keys."""
         return self._by_digest.get(_digest(key))
 
 

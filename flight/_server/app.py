@@ -1,4 +1,4 @@
-"""Puts keys, rate limits and error statuses around the routes, and listens."""
+"""Builds the ASGI app, adding authentication, rate limits and error statuses to the routes, and serves it."""
 
 import asyncio
 import ipaddress
@@ -32,15 +32,10 @@ from tracewake.records._support import data_dir
 
 API_KEYS = "api-keys"
 MODEL_KEY_VARIABLE = "TRACEWAKE_MODEL_KEY"
-_STATUSES: dict[type, int] = {
-    NotFoundError: 404,
-    ConflictError: 409,
-    TooLargeError: 413,
-    FlightError: 400,
-}
+_STATUSES: dict[type, int] = {NotFoundError: 404, ConflictError: 409, TooLargeError: 413, FlightError: 400}
 _MAX_ERROR_LENGTH = 2000
 """An error may quote the request, which can be megabytes long."""
-_NOBODY = ApiClient("", KeyRole.AGENT, 1)
+_ANONYMOUS = ApiClient("", KeyRole.AGENT, 1)
 
 
 def make_app(api_keys: Path, per_minute: int, guards: Path | None, model_url: str | None) -> Starlette:
@@ -52,7 +47,7 @@ def make_app(api_keys: Path, per_minute: int, guards: Path | None, model_url: st
 
     def endpoint(route: Route) -> Callable[[Request], Awaitable[Response]]:
         async def handle(request: Request) -> Response:
-            caller = _admit(request, route, callers) if route.roles else _NOBODY
+            caller = _authorize(request, route, callers) if route.roles else _ANONYMOUS
             try:
                 return await route.handler(RouteContext(request, caller, runs, model, *locks))
             except ClientDisconnect:
@@ -96,7 +91,7 @@ def listen(app: Starlette, host: str, port: int, say: Callable[[str], None]) -> 
         cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
         raise TracewakeError(f"cannot listen on {host}, port {port}: {cause}") from error
     with listener, suppress(KeyboardInterrupt):
-        # Connections inherit this. Without it, every answer waits for a delayed acknowledgement.
+        # Accepted sockets inherit TCP_NODELAY. Without it, every response waits for a delayed ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         host, port = listener.getsockname()[:2]
         say(f"Listening on http://{f'[{host}]' if ':' in host else host}:{port}")
@@ -106,8 +101,8 @@ def listen(app: Starlette, host: str, port: int, say: Callable[[str], None]) -> 
         uvicorn.Server(config).run([listener])
 
 
-def _admit(request: Request, route: Route, callers: ApiKeys) -> ApiClient:
-    """This comes before the body is read."""
+def _authorize(request: Request, route: Route, callers: ApiKeys) -> ApiClient:
+    """Check the request's key, rate limit and role, before its body is read."""
     scheme, _, key = request.headers.get("authorization", "").partition(" ")
     caller = callers.find(key.strip()) if scheme.lower() == "bearer" else None
     if caller is None:

@@ -12,9 +12,9 @@ from tracewake.flight._steps import MAX_STEP_BYTES, Report, report_from_json
 T = TypeVar("T")
 
 MAX_CONTAINERS = 100_000
-"""Lists and objects in a step. Each takes two bytes to send, and some eighty to hold."""
+"""The most lists and objects in a step. Each takes 2 bytes to send, but about 80 in memory."""
 _MAX_SENT_BYTES = 6 * MAX_STEP_BYTES
-"""For a step without its screenshot. An escape makes one character six bytes long."""
+"""The limit on a step as sent, without its screenshot. A JSON escape takes six bytes for one character."""
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
 _NULL = Raw(b"null")
 
@@ -38,7 +38,7 @@ def parse_json(body: bytes | Raw, kind: type[T]) -> T:
 
 
 def parse_step(body: bytes) -> Report:
-    """The sizes are checked on the bytes. Decoded first, 23 MB of empty lists would take 600 MiB."""
+    """Parse a step, checking its size first: decoding 23 MB of empty lists would take 600 MiB."""
     if len(body) > 2 * MAX_CONTAINERS:
         _check_sizes(body)
     fields = parse_json(body, dict[str, Raw])
@@ -47,7 +47,7 @@ def parse_step(body: bytes) -> Report:
 
 
 def check_chat_request(body: bytes) -> None:
-    """The messages are only passed on, so they are not decoded."""
+    """Validate a chat completion request without decoding its messages, which are only forwarded."""
     request = parse_json(body, _ChatRequest)
     if bytes(memoryview(request.messages)[:1]) != b"[":
         raise FlightError("send a chat completion request, with its messages")

@@ -1,4 +1,4 @@
-"""What the server answers. The docstrings go into its OpenAPI description."""
+"""The server's response bodies. The docstrings go into its OpenAPI description."""
 
 from msgspec import Struct
 

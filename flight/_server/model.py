@@ -1,4 +1,4 @@
-"""`POST /decide`: asks the operator's model, and signs for what went in and what came out."""
+"""`POST /decide`: calls the operator's model, and signs a receipt for the request and the response."""
 
 import math
 import re
@@ -19,13 +19,13 @@ from tracewake.records._chain.dsse import Receipt, Signer
 from tracewake.records._chain.entries import Decision
 
 MAX_RESPONSE_BYTES = 4 << 20
-_SECONDS = 300
+_TIMEOUT_SECONDS = 300
 _ROUTE = "/chat/completions"
-_PASSED_ON = frozenset({400, 413, 422, 429, 503})
-"""The statuses that the caller can act on. Any other is the operator's matter."""
+_FORWARDED_STATUSES = frozenset({400, 413, 422, 429, 503})
+"""The endpoint's statuses that the client can act on. Any other becomes a 502."""
 _KEY_REFUSED = (401, 403)
 _MIN_KEY_LENGTH = 16
-"""A local server takes a word such as EMPTY for a key, and a model may well say that word."""
+"""A shorter key may appear in a response: local servers use words such as EMPTY, which a model may say."""
 
 
 class ModelError(TracewakeError):
@@ -52,10 +52,10 @@ class ModelEndpoint:
         if api_key:
             headers["Authorization"] = f"Bearer {api_key.strip()}"
         # No redirect and no proxy from the environment: the key goes to the configured address alone.
-        self.client = httpx.AsyncClient(headers=headers, timeout=_SECONDS, trust_env=False)
+        self.client = httpx.AsyncClient(headers=headers, timeout=_TIMEOUT_SECONDS, trust_env=False)
 
     async def decide(self, request: IO[bytes], run_id: str) -> Decided:
-        """The request is sent from its file, since many may be waiting for the model at once."""
+        """Call the model. The request is streamed from a file, since many may be in progress at once."""
         sent = sha256()
 
         async def blocks() -> AsyncIterator[bytes]:
@@ -77,7 +77,7 @@ class ModelEndpoint:
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             cause = "the model's endpoint did not answer with a chat completion"
             raise ModelError(cause + self._reason(output)) from error
-        plain = exact + msgspec.json.encode(response).decode()  # The second has no needless escapes.
+        plain = exact + msgspec.json.encode(response).decode()  # Re-encoding undoes escapes that hide a key.
         if any(len(secret) >= _MIN_KEY_LENGTH and secret in plain for secret in self._secrets):
             raise ModelError("the model's answer quotes the endpoint's key, so it is not passed on")
         return Decided(exact, msgspec.structs.replace(decision, receipt=receipt), receipt)
@@ -99,11 +99,11 @@ class ModelEndpoint:
         cause = f"the model's endpoint answered with status {status}"
         if status in _KEY_REFUSED:  # Such a message often quotes a part of the key.
             raise ModelError(f"{cause}: it does not accept this server's key for the request")
-        passed_on = status if status in _PASSED_ON else 502
+        passed_on = status if status in _FORWARDED_STATUSES else 502
         raise ModelError(cause + self._reason(bytes(output)), passed_on, _retry_after(response.headers))
 
     def _reason(self, output: bytes) -> str:
-        """What the endpoint said of its failure, after a colon and without the key."""
+        """Return the endpoint's error as ": MESSAGE" with keys redacted, or "" if it is empty or HTML."""
         reason = output.decode(errors="replace")
         with suppress(ValueError, RecursionError):
             reason = error_reason(msgspec.json.decode(output))
@@ -115,24 +115,24 @@ class ModelEndpoint:
 
 
 def _decision(choice: dict[str, Any]) -> Decision:
-    """The receipt is for the text: the model's words, or else its refusal, or else its tool calls."""
+    """Build a decision. Its signed `text` is the model's text, or else its refusal or its tool calls."""
     message = read_message(choice["message"])
     if (finish_reason := choice.get("finish_reason")) == "error":
         raise ValueError("the model failed in the middle of its answer")
     calls = msgspec.json.encode(message.tool_calls).decode() if message.tool_calls else ""
     text = message.text if message.text.strip() else message.refusal or calls or message.text
-    said = decision_in(text)
+    parsed = decision_in(text)
     more = {
         "tool_calls": message.tool_calls,
         "refusal": message.refusal,
         "finish_reason": finish_reason != "stop" and finish_reason,
     }
-    extra = said.extra | {name: value for name, value in more.items() if value}
-    return msgspec.structs.replace(said, text=text, reason=said.reason or message.reasoning, extra=extra)
+    extra = parsed.extra | {name: value for name, value in more.items() if value}
+    return msgspec.structs.replace(parsed, text=text, reason=parsed.reason or message.reasoning, extra=extra)
 
 
 def _retry_after(headers: httpx.Headers) -> dict[str, str]:
-    """Whole seconds or a date, as HTTP has it. Azure may give the wait in milliseconds alone."""
+    """Return a standard Retry-After header (seconds or a date). Azure may send only milliseconds."""
     for name, per_second in (("retry-after", 1), ("retry-after-ms", 1000), ("x-ms-retry-after-ms", 1000)):
         value = headers.get(name, "")
         if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", value):

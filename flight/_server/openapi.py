@@ -46,20 +46,16 @@ def _operation(route: Route, contents: dict[Any, Any]) -> dict[str, Any]:
     responses = {str(route.status): {"description": "Done.", "content": contents[route.gives]}}
     for status, text in _REFUSALS.items() if route.roles else ():
         responses[status] = {"description": text, "content": contents[Problem]}
+    parameters: list[dict[str, Any]] = []
+    for name in re.findall(r"\{(\w+)\}", route.path):
+        schema = {"type": "integer" if name == "number" else "string"}
+        parameters.append({"name": name, "in": "path", "required": True, "schema": schema})
+    parameters += ({"name": name, "in": "query", "schema": {"type": "string"}} for name in route.query)
     operation: dict[str, Any] = {
         "operationId": route.handler.__name__,
         "description": inspect.getdoc(route.handler),
         "security": [{"key": [role.value]} for role in route.roles],
-        "parameters": [
-            {
-                "name": name,
-                "in": "path",
-                "required": True,
-                "schema": {"type": "integer" if name == "number" else "string"},
-            }
-            for name in re.findall(r"\{(\w+)\}", route.path)
-        ]
-        + [{"name": name, "in": "query", "schema": {"type": "string"}} for name in route.query],
+        "parameters": parameters,
         "responses": responses,
     }
     if route.takes is not None:

@@ -35,9 +35,9 @@ MAX_BODY_BYTES = 24 << 20
 """Room for the largest screenshot in base64, and its step."""
 MAX_UPLOAD_BYTES = 256 << 20
 MAX_UPLOAD_MEMBERS = 50_000
-"""Each takes some 600 bytes of memory before any of them is checked."""
+"""Each zip member takes about 600 bytes of memory before any of them is validated."""
 _SMALL_BODY_BYTES = 64 << 10
-"""A larger body waits in a temporary file for its turn in memory."""
+"""A larger body is spooled to a temporary file, and large steps are loaded one at a time."""
 
 
 @dataclass(frozen=True)
@@ -76,15 +76,15 @@ class RouteContext:
         with tempfile.SpooledTemporaryFile(_SMALL_BODY_BYTES) as file:
             async for block in self.blocks(limit):
                 file.write(block)
-                del block  # Or each request that waits for its turn holds one more.
+                del block  # Otherwise every request that waits for the lock keeps its last block.
             yield file
 
     async def parsed(self, kind: type[T]) -> T:
         async with self.received(MAX_STEP_BYTES) as file:
-            return parse_json(_whole(file), kind)
+            return parse_json(_read_all(file), kind)
 
 
-def _whole(file: IO[bytes]) -> bytes:
+def _read_all(file: IO[bytes]) -> bytes:
     file.seek(0)
     return file.read()
 
@@ -93,41 +93,41 @@ def respond(value: object, status: int = 200, headers: dict[str, str] | None = N
     return Response(msgspec.json.encode(value), status, headers, "application/json")
 
 
-async def start_run(call: RouteContext) -> Response:
+async def start_run(context: RouteContext) -> Response:
     """Start a run."""
-    opening = await call.parsed(Opening)
-    return respond(await asyncio.to_thread(call.runs.start, call.caller, opening), 201)
+    opening = await context.parsed(Opening)
+    return respond(await asyncio.to_thread(context.runs.start, context.caller, opening), 201)
 
 
-async def list_runs(call: RouteContext) -> Response:
+async def list_runs(context: RouteContext) -> Response:
     """List the ids of the runs that have not ended: an agent's own, or all of them for an approver."""
-    return respond(await asyncio.to_thread(call.runs.open_ones, call.caller))
+    return respond(await asyncio.to_thread(context.runs.open_run_ids, context.caller))
 
 
-async def show_run(call: RouteContext) -> Response:
+async def show_run(context: RouteContext) -> Response:
     """Show a run, with the steps that wait for an answer."""
-    return respond(await asyncio.to_thread(call.runs.state, call.caller, call.run_id))
+    return respond(await asyncio.to_thread(context.runs.state, context.caller, context.run_id))
 
 
-async def add_step(call: RouteContext) -> Response:
+async def add_step(context: RouteContext) -> Response:
     """Record a step. It is signed and on the disk before the answer. A retry gets 200.
 
     If a guard holds the action the status is 423, and once it is denied 403: do not perform it.
     """
 
     def record(report: Report) -> Step:
-        with call.runs.book(call.caller, call.run_id) as book:
-            return book.submit(report)
+        with context.runs.step_log(context.caller, context.run_id) as step_log:
+            return step_log.submit(report)
 
-    # A body has arrived before it takes its turn, so a slow sender holds up nobody.
+    # Receive the body before taking the lock, so that a slow sender blocks nobody.
     async with (
-        call.received(MAX_BODY_BYTES) as file,
-        call.large_step if file.tell() > _SMALL_BODY_BYTES else nullcontext(),
+        context.received(MAX_BODY_BYTES) as file,
+        context.large_step if file.tell() > _SMALL_BODY_BYTES else nullcontext(),
     ):
-        report = parse_step(_whole(file))
-        # Handing over to a thread costs more than a plain step does. An image, or a run that is busy or
-        # has to be read first, would hold up every other caller.
-        quick = report.screenshot is None and call.runs.is_ready(call.run_id)
+        report = parse_step(_read_all(file))
+        # Record a plain step on the event loop, which is cheaper than using a thread. A screenshot, or a
+        # run that is busy or not loaded, needs a thread, or it would block every other client.
+        quick = report.screenshot is None and context.runs.is_ready(context.run_id)
         step = record(report) if quick else await asyncio.to_thread(record, report)
     if step.state in (StepState.HELD, StepState.DENIED):
         problem = Problem(f"the action is {step.state} (guard: {step.guard})", step)
@@ -135,57 +135,57 @@ async def add_step(call: RouteContext) -> Response:
     return respond(step, 200 if step.repeated else 201)
 
 
-async def show_step(call: RouteContext) -> Response:
+async def show_step(context: RouteContext) -> Response:
     """Show where a step stands."""
 
     def find() -> Step:
-        with call.runs.book(call.caller, call.run_id) as book:
-            return book.find(call.number)
+        with context.runs.step_log(context.caller, context.run_id) as step_log:
+            return step_log.find(context.number)
 
     return respond(await asyncio.to_thread(find))
 
 
-async def answer_guard(call: RouteContext) -> Response:
+async def answer_guard(context: RouteContext) -> Response:
     """Approve or deny a held step. The answer goes into the chain, with the name of the key."""
-    reply = await call.parsed(Reply)
+    reply = await context.parsed(Reply)
 
     def answer() -> Step:
-        with call.runs.book(call.caller, call.run_id) as book:
-            return book.answer(call.number, reply, call.caller.name)
+        with context.runs.step_log(context.caller, context.run_id) as step_log:
+            return step_log.answer(context.number, reply, context.caller.name)
 
     return respond(await asyncio.to_thread(answer))
 
 
-async def end_run(call: RouteContext) -> Response:
+async def end_run(context: RouteContext) -> Response:
     """End a run and seal it. Only the first call counts."""
-    ending = await call.parsed(Ending)
-    return respond(await asyncio.to_thread(call.runs.state, call.caller, call.run_id, ending))
+    ending = await context.parsed(Ending)
+    return respond(await asyncio.to_thread(context.runs.state, context.caller, context.run_id, ending))
 
 
-async def fetch_record(call: RouteContext) -> Response:
+async def fetch_record(context: RouteContext) -> Response:
     """Fetch an ended run's record as a pack."""
-    path = call.runs.path(call.caller, call.run_id)
+    path = context.runs.path(context.caller, context.run_id)
     if not is_closed(path):
         raise ConflictError("the run has not ended yet")
-    pack = Path(tempfile.mkdtemp(prefix="tracewake-")) / f"{call.run_id}.twk"
+    pack = Path(tempfile.mkdtemp(prefix="tracewake-")) / f"{context.run_id}.twk"
     try:
         await asyncio.to_thread(lambda: export(open_record(path), pack))
     except BaseException:
         shutil.rmtree(pack.parent)
         raise
-    tidy = BackgroundTask(shutil.rmtree, pack.parent)
-    return FileResponse(pack, media_type="application/zip", filename=pack.name, background=tidy)
+    cleanup = BackgroundTask(shutil.rmtree, pack.parent)
+    return FileResponse(pack, media_type="application/zip", filename=pack.name, background=cleanup)
 
 
-async def verify_record(call: RouteContext) -> Response:
+async def verify_record(context: RouteContext) -> Response:
     """Check a pack as `tracewake verify --json` does, with this server's key among the pinned ones."""
-    signers = [call.runs.signer.public_key, *pinned()]
+    signers = [context.runs.signer.public_key, *pinned()]
     with tempfile.TemporaryDirectory(prefix="tracewake-") as folder:
         with open(pack := Path(folder, "pack"), "wb") as file:
-            async for block in call.blocks(MAX_UPLOAD_BYTES):
+            async for block in context.blocks(MAX_UPLOAD_BYTES):
                 file.write(block)
         try:
-            async with call.verifying:
+            async with context.verifying:
                 await asyncio.to_thread(_check_pack, pack)
                 return respond((await asyncio.to_thread(verify_against, pack, signers)).to_json())
         except TracewakeError as error:
@@ -199,24 +199,24 @@ def _check_pack(path: Path) -> None:
         raise FlightError(f"cannot open the record that was sent: {error}") from error
 
 
-async def decide(call: RouteContext) -> Response:
+async def decide(context: RouteContext) -> Response:
     """Forward a chat completion request to the operator's endpoint, and sign for input and output.
 
     With `run_id`, the receipt counts in that run alone. The endpoint's 400, 413, 422, 429 and 503 are
     passed on, with its reason and its Retry-After. Any other failure of the endpoint is a 502.
     """
-    if call.model is None:
+    if context.model is None:
         return respond(Problem("no model is configured; start the server with --model-url"), 503)
-    if run_id := call.request.query_params.get("run_id", ""):
-        call.runs.path(call.caller, run_id)  # Refuses a run that is not the caller's.
-    async with call.received(MAX_BODY_BYTES) as file:
-        check_chat_request(_whole(file))
-        return respond(await call.model.decide(file, run_id))
+    if run_id := context.request.query_params.get("run_id", ""):
+        context.runs.path(context.caller, run_id)  # Refuses a run that is not the caller's.
+    async with context.received(MAX_BODY_BYTES) as file:
+        check_chat_request(_read_all(file))
+        return respond(await context.model.decide(file, run_id))
 
 
-async def signing_key(call: RouteContext) -> Response:
+async def signing_key(context: RouteContext) -> Response:
     """Give the public key, in PEM form, to pin."""
-    signer = call.runs.signer
+    signer = context.runs.signer
     return respond(SigningKey("ed25519", signer.fingerprint, public_pem(signer.public_key)))
 
 
@@ -226,7 +226,7 @@ class Route:
     path: str
     handler: Callable[[RouteContext], Awaitable[Response]]
     roles: tuple[KeyRole, ...]
-    """Empty if it needs no key."""
+    """The roles that may call the route. Empty if it needs no key."""
     takes: Any
     gives: Any
     status: int = 200

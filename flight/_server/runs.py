@@ -1,4 +1,4 @@
-"""The server's runs. The records are its only state, so a new process goes on where the last one died."""
+"""The server's runs. The records are its only state, so a restarted server resumes every open run."""
 
 import re
 import threading
@@ -22,20 +22,20 @@ from tracewake.records._record.recovery import is_closed
 from tracewake.records._storage.store import DirectoryStore
 
 _MAX_LOADED = 128
-"""Past this many, the run that was idle longest is put down. Its next step takes it up again."""
+"""Beyond this many runs, the least recently used idle one is unloaded. Its next request reloads it."""
 _RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
 
 
 class _OpenRun:
-    def __init__(self, client: str, book: StepLog | None = None) -> None:
-        self.client, self.book = client, book
+    def __init__(self, client: str, step_log: StepLog | None = None) -> None:
+        self.client, self.step_log = client, step_log
         self.lock = threading.Lock()
         self.users = 0
 
-    def put_down(self) -> None:
-        if self.book:
-            self.book.writer.abandon()
-            self.book = None
+    def unload(self) -> None:
+        if self.step_log:
+            self.step_log.writer.abandon()
+            self.step_log = None
 
 
 class RunRegistry:
@@ -43,20 +43,21 @@ class RunRegistry:
         self.signer = signer
         self._folder = folder
         self._guards = tuple(guards)
-        self._slots: OrderedDict[str, _OpenRun] = OrderedDict()
+        self._runs: OrderedDict[str, _OpenRun] = OrderedDict()
         self._lock = threading.Lock()
 
     def start(self, caller: ApiClient, opening: Opening) -> RunState:
-        """A client can add guards, and cannot take the operator's away."""
+        """Start a run. The client's guards are added to the operator's, and cannot replace them."""
         opening = msgspec.structs.replace(opening, guards=self._guards + opening.guards)
-        book = StepLog.create(opening, None, signer=self.signer, client=caller.name)
-        book.writer.make_durable()
+        step_log = StepLog.create(opening, None, signer=self.signer, client=caller.name)
+        step_log.writer.make_durable()
+        run_id = step_log.writer.path.name
         with self._lock:
-            self._slots[book.writer.path.name] = _OpenRun(caller.name, book)
-            self._make_room()
-        return RunState(book.writer.path.name)
+            self._runs[run_id] = _OpenRun(caller.name, step_log)
+            self._evict_idle()
+        return RunState(run_id)
 
-    def open_ones(self, caller: ApiClient) -> list[str]:
+    def open_run_ids(self, caller: ApiClient) -> list[str]:
         found = []
         for path in sorted(self._folder.glob("*")):
             with suppress(NotFoundError, OSError):
@@ -65,60 +66,60 @@ class RunRegistry:
         return found
 
     def is_ready(self, run_id: str) -> bool:
-        slot = self._slots.get(run_id)
-        return slot is not None and slot.book is not None and not slot.users
+        run = self._runs.get(run_id)
+        return run is not None and run.step_log is not None and not run.users
 
     def path(self, caller: ApiClient, run_id: str) -> Path:
-        self._client(caller, run_id)
+        self._owner(caller, run_id)
         return self._folder / run_id
 
     def state(self, caller: ApiClient, run_id: str, ending: Ending | None = None) -> RunState:
         path = self.path(caller, run_id)
-        with suppress(ConflictError), self.book(caller, run_id) as book:
+        with suppress(ConflictError), self.step_log(caller, run_id) as step_log:
             if ending is None:
-                return RunState(run_id, tuple(book.held()))
-            book.close(ending)
+                return RunState(run_id, tuple(step_log.held()))
+            step_log.close(ending)
         return RunState(run_id, seal=msgspec.json.decode((path / SEAL).read_bytes(), type=Envelope))
 
     @contextmanager
-    def book(self, caller: ApiClient, run_id: str) -> Iterator[StepLog]:
-        client = self._client(caller, run_id)
+    def step_log(self, caller: ApiClient, run_id: str) -> Iterator[StepLog]:
+        client = self._owner(caller, run_id)
         with self._lock:
-            slot = self._slots.get(run_id) or self._slots.setdefault(run_id, _OpenRun(client))
-            self._slots.move_to_end(run_id)
-            slot.users += 1
+            run = self._runs.get(run_id) or self._runs.setdefault(run_id, _OpenRun(client))
+            self._runs.move_to_end(run_id)
+            run.users += 1
         try:
-            with slot.lock:
+            with run.lock:
                 try:
-                    yield slot.book or self._take_up(slot, self._folder / run_id)
+                    yield run.step_log or self._load(run, self._folder / run_id)
                 except RecordError:
-                    slot.put_down()  # After a failed write, only the signed chain says what is true.
+                    run.unload()  # After a failed write, reload the state from the signed chain.
                     raise
                 finally:
-                    if slot.book and slot.book.closed:
-                        slot.put_down()
+                    if run.step_log and run.step_log.closed:
+                        run.unload()
         finally:
             with self._lock:
-                slot.users -= 1
-                self._make_room()
+                run.users -= 1
+                self._evict_idle()
 
     def close(self) -> None:
         with self._lock:
-            for slot in self._slots.values():
-                slot.put_down()
+            for run in self._runs.values():
+                run.unload()
 
-    def _take_up(self, slot: _OpenRun, path: Path) -> StepLog:
+    def _load(self, run: _OpenRun, path: Path) -> StepLog:
         if is_closed(path):
             raise ConflictError("the run has ended")
-        slot.book = StepLog.resume(path, self.signer)
-        slot.book.writer.make_durable()
-        return slot.book
+        run.step_log = StepLog.resume(path, self.signer)
+        run.step_log.writer.make_durable()
+        return run.step_log
 
-    def _client(self, caller: ApiClient, run_id: str) -> str:
-        """Whose run it is. To another agent, it does not exist."""
+    def _owner(self, caller: ApiClient, run_id: str) -> str:
+        """Return the name of the run's owner. Another agent's run is reported as not found."""
         client = ""
-        if slot := self._slots.get(run_id):
-            client = slot.client
+        if run := self._runs.get(run_id):
+            client = run.client
         elif _RUN_ID.fullmatch(run_id):
             first = next(read_entries(DirectoryStore(self._folder / run_id)), None)
             client = first.body.client if first and isinstance(first.body, Header) else ""
@@ -126,7 +127,7 @@ class RunRegistry:
             raise NotFoundError("there is no such run")
         return client
 
-    def _make_room(self) -> None:
-        if (excess := len(self._slots) - _MAX_LOADED) > 0:
-            for run_id in [run_id for run_id, slot in self._slots.items() if not slot.users][:excess]:
-                self._slots.pop(run_id).put_down()
+    def _evict_idle(self) -> None:
+        if (excess := len(self._runs) - _MAX_LOADED) > 0:
+            for run_id in [run_id for run_id, run in self._runs.items() if not run.users][:excess]:
+                self._runs.pop(run_id).unload()

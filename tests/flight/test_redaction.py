@@ -22,12 +22,12 @@ def test_an_untraced_step_is_redacted_and_can_be_retried_after_a_restart(tmp_pat
     observation = {"text": "DB_PASSWORD=Vedamup1", "url": "/a?api_key=Vedamup2"}
     action = {"type": "write", "value": "password = getpass()", "extra": {"env": {"password": "abc"}}}
     report = make_report("one", (observation, None, action, {"ok": True, "text": "token: Vedamup3"}), None)
-    book = StepLog.create(Opening("log in with password=Vedamup4"), tmp_path / "record")
-    book.submit(report)
-    book.writer.chain.checkpoint()
-    book.writer.abandon()
-    book = StepLog.resume(tmp_path / "record", own_signer())
-    assert book.submit(report).repeated
-    book.writer.abandon()
+    step_log = StepLog.create(Opening("log in with password=Vedamup4"), tmp_path / "record")
+    step_log.submit(report)
+    step_log.writer.chain.checkpoint()
+    step_log.writer.abandon()
+    step_log = StepLog.resume(tmp_path / "record", own_signer())
+    assert step_log.submit(report).repeated
+    step_log.writer.abandon()
     stored = (tmp_path / "record/chain.jsonl").read_text()
     assert "Vedamup" not in stored and '"abc"' not in stored and "password = getpass()" in stored

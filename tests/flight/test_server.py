@@ -259,7 +259,7 @@ def test_acknowledged_steps_survive_sigkill_and_the_run_goes_on(home):
     assert verify(record).ok and sum(entry.kind == "result" for entry in steps_of(record)) == count + 1
 
 
-def test_an_idle_run_is_put_down_and_taken_up_again(home, monkeypatch):
+def test_an_idle_run_is_unloaded_and_reloaded(home, monkeypatch):
     monkeypatch.setattr(runs, "_MAX_LOADED", 1)
     caller, kept = ApiClient("agent", KeyRole.AGENT, 1), runs.RunRegistry(home / "runs", own_signer(), ())
     ids = [kept.start(caller, Opening()).run_id for _ in range(2)]
@@ -267,6 +267,6 @@ def test_an_idle_run_is_put_down_and_taken_up_again(home, monkeypatch):
     for repeated in (False, True):
         for run_id in ids:
             assert not kept.is_ready(run_id)
-            with kept.book(caller, run_id) as book:
-                assert book.submit(step).repeated == repeated
+            with kept.step_log(caller, run_id) as step_log:
+                assert step_log.submit(step).repeated == repeated
     kept.close()

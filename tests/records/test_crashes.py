@@ -94,7 +94,7 @@ def test_half_a_step_is_no_step(tmp_path):
     flight = Flight(out=tmp_path / "record")
     flight.step(**CLICK)
     flight.step(**CLICK)
-    flight._book.writer.abandon()
+    flight._step_log.writer.abandon()
     chain = flight.path / "chain.jsonl"
     stored = chain.read_bytes()
     chain.write_bytes(stored[: stored.rindex(b'"kind":"result"')])
