@@ -54,6 +54,6 @@ def control_command(name: str, request: ControlRequest, summary: str) -> click.C
     def command(run: str, daemon: str) -> None:
         from tracewake.tracer._daemon.client import DaemonClient
 
-        DaemonClient(daemon).steer(run, request)
+        DaemonClient(daemon).send_control(run, request)
 
     return command

@@ -82,7 +82,7 @@ class DaemonClient:
             while isinstance(reply := connection.receive(), messages.RunSummary):
                 yield reply
 
-    def steer(self, run: str, request: ControlRequest) -> None:
+    def send_control(self, run: str, request: ControlRequest) -> None:
         with self._ask(messages.ControlRun(self.run_id(run), request)) as connection:
             connection.receive()
 
@@ -114,7 +114,7 @@ class DaemonClient:
     def relay(self, run_id: str, stack: ExitStack) -> None:
         """Forward viewers' control requests. In the daemon's network namespace, the worker has the socket."""
         with suppress(OSError):
-            stack.callback(ControlServer(run_id, partial(self.steer, run_id)).close)
+            stack.callback(ControlServer(run_id, partial(self.send_control, run_id)).close)
 
     def run_id(self, run: str) -> str:
         if run == "latest":

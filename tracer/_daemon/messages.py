@@ -27,7 +27,7 @@ class OpenRun(Struct, frozen=True, tag="Open"):
 
 
 class ListRuns(Struct, frozen=True, tag=True):
-    pass
+    """Send a `RunSummary` for each run that the client may see."""
 
 
 class FollowRun(Struct, frozen=True, tag="Follow"):
@@ -42,7 +42,7 @@ class ControlRun(Struct, frozen=True, tag="Steer"):
 
 
 class ShowKey(Struct, frozen=True, tag=True):
-    pass
+    """Send the daemon's public key."""
 
 
 ClientQuery = ListRuns | FollowRun | ControlRun | ShowKey

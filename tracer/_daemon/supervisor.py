@@ -25,6 +25,8 @@ SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
 
 
 class ChildRole(Enum):
+    """What a child process does. The value names it in the daemon's log."""
+
     WORKER = "worker"
     REQUEST_HANDLER = "clerk"
     CLEANUP = "closer"

@@ -41,7 +41,7 @@ _ClientMessage = RunSpec | TreeMessage | messages.ClientCommand
 
 
 class _RunDeadlines:
-    """Limits how long a run holds a slot. The observer's timer stops in a pause and ends no idle client."""
+    """Bounds a run's time. The observer's own limit would let a paused or idle run keep its slot."""
 
     def __init__(self, config: DaemonConfig) -> None:
         self._config = config

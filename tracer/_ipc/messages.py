@@ -128,6 +128,8 @@ class HarnessStep(Struct, frozen=True, tag="Aside"):
 
 
 class StartTurn(Struct, frozen=True, tag=True):
+    """The harness's set-up is over, and the agent's turn begins."""
+
     tools: tuple[bytes, ...]
 
 
@@ -153,6 +155,8 @@ class ObserverFailed(Struct, frozen=True, tag="Failed"):
 
 
 class RecordBatch(Struct, frozen=True, tag="Batch"):
+    """New events, marks and file contents for the recorder to write."""
+
     contents: list[bytes]
     chunks: list[tuple[StreamName, int, bytes]]
     """For each stream that has grown: the number of new items, and their msgpack array."""
@@ -169,7 +173,7 @@ class JobSuspended(Struct, frozen=True, tag="Suspended"):
 
 
 class InputTaken(Struct, frozen=True, tag=True):
-    pass
+    """The observer has passed on the last `StdinData`, and can take more."""
 
 
 class StepEnded(Struct, frozen=True, tag=True):

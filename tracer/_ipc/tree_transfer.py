@@ -36,7 +36,7 @@ class EntryData(Struct, frozen=True, tag="Data"):
 
 
 class TreeEnd(Struct, frozen=True, tag="Last"):
-    pass
+    """The last message of one tree."""
 
 
 TreeMessage = EntryHeader | EntryData | TreeEnd

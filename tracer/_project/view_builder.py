@@ -37,7 +37,7 @@ class ViewBuilder:
     def __init__(
         self, variables: Mapping[str, str], workspace: WorkspacePaths, mounts: Iterable[Path]
     ) -> None:
-        """`variables` is the caller's environment. Paths in `mounts` count as visible, and get no grant."""
+        """`variables` is the caller's environment. `mounts` are the user's, and only a policy grants them."""
         self.variables = variables
         self.home = Path(os.path.realpath(variables.get("HOME") or os.path.expanduser("~")))
         self.workspace = workspace

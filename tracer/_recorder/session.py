@@ -33,7 +33,7 @@ class Session(Protocol):
     def abort(self, reason: str) -> None: ...
 
     def next_reply(self) -> ObserverReply:
-        """Wait for a reply. Earlier output has gone to its callback. A `FinalReply` means a closed record."""
+        """Deliver earlier output, then return the next reply. After a `FinalReply` the record is closed."""
 
     def close(self) -> None:
         """Release the session's resources. Call it after the `FinalReply`."""

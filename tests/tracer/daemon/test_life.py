@@ -54,7 +54,7 @@ def test_a_user_who_fills_the_queue_gives_way_to_another(open_run):
 def test_a_pause_has_a_limit_of_its_own_and_does_not_use_up_the_time_limit(open_run):
     with Daemon("--timeout", "4", "--max-pause", "6") as daemon:
         run, run_id = open_run(daemon)
-        DaemonClient(daemon.socket).steer(run_id, ControlRequest.PAUSE)
+        DaemonClient(daemon.socket).send_control(run_id, ControlRequest.PAUSE)
         daemon.wait_idle()
         assert "paused for longer than the daemon's limit of 6 s" in run.close().coverage_errors[0]
 
