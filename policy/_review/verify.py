@@ -12,7 +12,7 @@ from tracewake.records import TracewakeError, open_record
 from tracewake.records._chain.describe import signed_by
 from tracewake.records._chain.dsse import fingerprint
 from tracewake.records._chain.keys import SignerTrust, read_public_key, trust_in
-from tracewake.records._chain.locate_tampering import uses
+from tracewake.records._chain.locate_tampering import file_references
 from tracewake.records._chain.result import Integrity, Seal
 from tracewake.records._chain.verify_entries import check_seal
 from tracewake.records._record.reader import open_store
@@ -134,7 +134,7 @@ def verify_against(record: PathLike, only: Sequence[bytes], files: Iterable[Path
             open_record(record)  # Raises a RecordError with the cause if the header is unreadable too.
         return Verification(seal, trust)
     digests = {os.fspath(path): _digest(path) for path in files}
-    found = list(uses(store, set(digests.values()))) if digests else []
+    found = list(file_references(store, set(digests.values()))) if digests else []
     proofs = tuple(
         FileProof(path, digest, tuple(str(use) for use in found if use.digest == digest))
         for path, digest in digests.items()

@@ -26,7 +26,7 @@ class FileReference:
         return f"{self.what} {self.when}"
 
 
-def uses(store: RecordStore, digests: Collection[str]) -> Iterator[FileReference]:
+def file_references(store: RecordStore, digests: Collection[str]) -> Iterator[FileReference]:
     for entry in read_entries(store):
         if isinstance(entry.body, Observation) and (shot := entry.body.screenshot):
             for digest, what in ((shot.sha256, "the screenshot"), (shot.thumbnail, "the thumbnail")):
@@ -41,7 +41,7 @@ def uses(store: RecordStore, digests: Collection[str]) -> Iterator[FileReference
 
 def locate(store: RecordStore, faults: list[Alteration]) -> list[Alteration]:
     digests = {fault.digest for fault in faults if fault.digest}
-    found = list(uses(store, digests)) if digests else []
+    found = list(file_references(store, digests)) if digests else []
     located = []
     for fault in faults:
         if fault.events:
