@@ -18,7 +18,7 @@ from tracewake.tracer._state.files import ResolvedFile
 
 CONTENTS_BUDGET = 1 << 30
 """The most bytes to store of contents that no verdict needs."""
-COST_OF_A_FILE = 4096
+FILE_OVERHEAD = 4096
 SMALL_FILE_BYTES = 256 << 10
 _MAX_CONTENTS = 299_000
 """A record with more contents than this would not fit into a .twk archive."""
@@ -104,7 +104,7 @@ class ContentFilter:
         if found and (key := (found.st_dev, found.st_ino, found.st_mtime_ns)) not in self._learnt:
             self._learnt.add(key)
             if 0 < found.st_size <= limit:
-                with suppress(OSError), open(file.path, "rb", buffering=0, opener=open_quietly) as source:
+                with suppress(OSError), open(file.path, "rb", buffering=0, opener=open_noatime) as source:
                     return source.read(found.st_size) or b""
         return b""
 
@@ -125,7 +125,7 @@ class ContentFilter:
         is_touched: bool,
     ) -> tuple[ContentStatus, str | None]:
         """Store a content. Return its status and any redacted copy's digest. `names[0]` is its path now."""
-        if settled := self._settled(digest, content, priority):
+        if settled := self._early_status(digest, content, priority):
             return settled, None
         path = names[0]
         is_secret = (
@@ -146,12 +146,12 @@ class ContentFilter:
 
     def keep_evidence(self, digest: str, content: bytes) -> ContentStatus:
         """Store a content without redaction, because a verdict depends on its exact bytes."""
-        if settled := self._settled(digest, content, ContentPriority.VERDICT):
+        if settled := self._early_status(digest, content, ContentPriority.VERDICT):
             return settled
         self._store(digest, content, ContentPriority.VERDICT)
         return ContentStatus.KEPT
 
-    def _settled(self, digest: str, content: bytes, priority: ContentPriority) -> ContentStatus | None:
+    def _early_status(self, digest: str, content: bytes, priority: ContentPriority) -> ContentStatus | None:
         """Return the status if hash-only mode, an earlier copy or lack of space already decides it."""
         if self._hash_only:
             return ContentStatus.HASH_ONLY
@@ -169,11 +169,11 @@ class ContentFilter:
         # Reserve a quarter of each share for small files, and a quarter of the record for events.
         share = _SHARES[priority] * (1 if size <= SMALL_FILE_BYTES else 0.75)
         room = share * min(self.budget, limit * 0.75)
-        return self._used + size + COST_OF_A_FILE <= room and stored + size <= limit * 0.75
+        return self._used + size + FILE_OVERHEAD <= room and stored + size <= limit * 0.75
 
     def _store(self, digest: str, content: bytes, priority: ContentPriority) -> None:
         if digest not in self.kept:
-            self._used += 0 if priority is ContentPriority.VERDICT else len(content) + COST_OF_A_FILE
+            self._used += 0 if priority is ContentPriority.VERDICT else len(content) + FILE_OVERHEAD
             self.kept.add(digest)
             self._event_buffer.add_content(content)
 
@@ -183,7 +183,7 @@ def _may_hide_secrets(path: bytes, content: bytes) -> bool:
     return b"\0" in content or b"/.git/objects/" in path or bool(_SECRET_FILE_NAME.search(path[-200:]))
 
 
-def open_quietly(path: bytes | str, flags: int) -> int:
+def open_noatime(path: bytes | str, flags: int) -> int:
     try:
         return os.open(path, flags | os.O_NONBLOCK | os.O_NOATIME)
     except PermissionError:

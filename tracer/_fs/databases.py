@@ -36,7 +36,7 @@ class _CapturedDatabase:
     log: WriteAheadLog = field(default_factory=WriteAheadLog)
     stale: bool = True
     """The files have changed since `state` was read."""
-    lost: bool = False
+    abandoned: bool = False
 
 
 class CommitCapture:
@@ -49,16 +49,16 @@ class CommitCapture:
     def start(self) -> None:
         self._take_snapshots(first=True)
         if self._all:
-            self._event_buffer.watch = self._on_event
+            self._event_buffer.after_event = self._on_event
 
     def finish(self) -> None:
         self._take_snapshots(first=False)
 
     def _take_snapshots(self, *, first: bool) -> None:
-        for database in (it for it in self._all if not it.lost):
-            with self._or_lost(database):
+        for database in (it for it in self._all if not it.abandoned):
+            with self._abandon_on_error(database):
                 database.log, database.stale = WriteAheadLog(), True
-                state, files = _look(database, at_log=True)
+                state, files = _read_state(database, read_log=True)
                 if not first and state != database.state:
                     raise UnknownStateError("it changed, and no event explains it")
                 self._report(database, state, files, Operation.SNAPSHOT)
@@ -68,8 +68,8 @@ class CommitCapture:
             return
         for name in (event.path, event.extra.via, event.target):
             database, part = self._parts.get(name or b"", (None, _MAIN))
-            if database and not database.lost:
-                with self._or_lost(database):
+            if database and not database.abandoned:
+                with self._abandon_on_error(database):
                     self._after_change(database, part, event)
 
     def _after_change(self, database: _CapturedDatabase, part: str, event: Event) -> None:
@@ -79,7 +79,7 @@ class CommitCapture:
         try:
             # Read the WAL only after a write to it: during a checkpoint it may hold a commit of another
             # process, whose write is not yet reported.
-            state, files = _look(database, at_log=part == sqlite.LOG)
+            state, files = _read_state(database, read_log=part == sqlite.LOG)
         except WriteInProgressError:
             return
         if state != database.state:
@@ -110,22 +110,22 @@ class CommitCapture:
         self._event_buffer.event(process, call, operation, database.path, extra=Extra(content=kept))
 
     @contextmanager
-    def _or_lost(self, database: _CapturedDatabase) -> Iterator[None]:
+    def _abandon_on_error(self, database: _CapturedDatabase) -> Iterator[None]:
         try:
             yield
         except (UnknownStateError, OSError) as error:
-            database.lost = True
+            database.abandoned = True
             reason = f"it cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error)
             self._event_buffer.event(
                 OBSERVER, "", Operation.SNAPSHOT, database.path, extra=Extra(reason=reason)
             )
 
 
-def _look(database: _CapturedDatabase, *, at_log: bool) -> tuple[bytes, list[ResolvedFile]]:
+def _read_state(database: _CapturedDatabase, *, read_log: bool) -> tuple[bytes, list[ResolvedFile]]:
     """Return the database's committed bytes, and the files that they were read from."""
     with ExitStack() as stack:
         main, journal, log = (_open(stack, database.path + part.encode()) for part in _PARTS)
-        if at_log:
+        if read_log:
             database.stale |= database.log.advance(partial(_read, log), _size(log))
         if not database.stale:
             return database.state, []
@@ -148,19 +148,19 @@ def _size(file: _Opened) -> int:
 
 def _open(stack: ExitStack, path: bytes) -> _Opened:
     """Open a file, refusing symlinks: the observer is privileged, and events name only resolved paths."""
-    *folders, name = path.split(b"/")
-    descriptor = None
+    *directories, name = path.split(b"/")
+    fd = None
     try:
-        for folder in folders:
-            descriptor = os.open(folder or b"/", os.O_PATH | os.O_NOFOLLOW, dir_fd=descriptor)
-            stack.callback(os.close, descriptor)
-            if not stat.S_ISDIR(os.fstat(descriptor).st_mode):
+        for directory in directories:
+            fd = os.open(directory or b"/", os.O_PATH | os.O_NOFOLLOW, dir_fd=fd)
+            stack.callback(os.close, fd)
+            if not stat.S_ISDIR(os.fstat(fd).st_mode):
                 raise UnknownStateError("the way to it leads through a symlink or a file; name the real file")
-        found = os.stat(name, dir_fd=descriptor, follow_symlinks=False)
+        found = os.stat(name, dir_fd=fd, follow_symlinks=False)
         if not stat.S_ISREG(found.st_mode) or found.st_nlink > 1:
             raise UnknownStateError("it, its journal or its log is not a plain file with one name")
-        descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=descriptor)
+        fd = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=fd)
     except FileNotFoundError:
         return None
-    stack.callback(os.close, descriptor)
-    return descriptor, ResolvedFile(path, os.fstat(descriptor), path)
+    stack.callback(os.close, fd)
+    return fd, ResolvedFile(path, os.fstat(fd), path)

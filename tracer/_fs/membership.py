@@ -6,15 +6,19 @@ Only the observer can know this, so it goes into the event as `within_run`, for 
 import os
 import re
 import socket
-import struct
 from contextlib import suppress
 
+from tracewake.records import Operation
+from tracewake.tracer._fs.ps_options import is_ps_without_environments
+from tracewake.tracer._ipc.peer_credentials import PeerCredentials
 from tracewake.tracer._kernel import procfs
+from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import Tracee
 
 _PROCESS_FILE = re.compile(rb"/proc/(\d+)/")
 _NAMESPACED_SYSCTLS = {b"/proc/sys/user/": "user", b"/proc/sys/net/": "net"}
-_PEER_CREDENTIALS = struct.Struct("3i")
+_PRIVATE_PROC_FILE = re.compile(rb"/(environ|mem|fd/.*|map_files/.*)\Z")
+_READS = frozenset({Operation.OPEN_READ, Operation.METADATA})
 
 
 class RunMembership:
@@ -24,7 +28,20 @@ class RunMembership:
         self.bound_sockets: set[bytes] = set()
         """The address of each Unix socket that the run has bound."""
 
-    def owns_proc_file(self, task: Tracee, path: bytes, found: os.stat_result | None) -> bool:
+    def proc_facts(self, task: Tracee, operation: Operation, file: ResolvedFile) -> dict[str, bool]:
+        """Return the extra fields for an event about a file in /proc."""
+        if operation in _READS and not _PRIVATE_PROC_FILE.search(file.path):
+            return {}  # The policy lets anyone read such a file, so its owner does not matter.
+        if self._owns_proc_file(task, file.path, file.stat):
+            return {"within_run": True}
+        return {"discarded": file.path.endswith(b"/environ") and is_ps_without_environments(task)}
+
+    def outside_link(self, task: Tracee, file: ResolvedFile) -> bytes | None:
+        """Return the /proc link by which a pipe or memfd of a process outside the run was reached, if any."""
+        link = file.links[-1][0]
+        return link if re.match(rb"/proc/\d", link) and not self._owns_proc_file(task, link, None) else None
+
+    def _owns_proc_file(self, task: Tracee, path: bytes, found: os.stat_result | None) -> bool:
         """Whether this file in /proc belongs to a process of the run, or to a namespace that the run made."""
         if match := _PROCESS_FILE.match(path):
             return _is_in_nested_proc(task, found) or self._has_process(int(match[1]))
@@ -35,8 +52,7 @@ class RunMembership:
 
     def owns_peer(self, client: socket.socket) -> bool:
         """Whether a process of the run listens at the other end of this connected Unix socket."""
-        credentials = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER_CREDENTIALS.size)
-        return self._has_process(_PEER_CREDENTIALS.unpack(credentials)[0])
+        return self._has_process(PeerCredentials.of(client).pid)
 
     def _has_process(self, pid: int) -> bool:
         try:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from tracewake.records._format.events import SCRATCH
 from tracewake.records._support.text import decode
-from tracewake.tracer._fs.resolver import DELETED, DESCRIPTOR_LIST, lstat
+from tracewake.tracer._fs.resolver import DELETED, FD_DIRECTORY, lstat
 from tracewake.tracer._kernel import libc, procfs
 from tracewake.tracer._state.tasks import Tracee, UnreadableArgumentError
 
 _ESCAPE = re.compile(rb"\\([0-7]{3})")
-_USUAL_PLACES = {b"proc": b"/proc", b"devpts": b"/dev/pts", b"sysfs": b"/sys"}
+_USUAL_MOUNT_POINTS = {b"proc": b"/proc", b"devpts": b"/dev/pts", b"sysfs": b"/sys"}
 _SCRATCH_KINDS = (b"tmpfs", b"ramfs", b"mqueue")
 _MAX_MOUNTS = 1 << 17
 
@@ -46,7 +46,7 @@ class MountTranslator:
     def changed(self) -> None:
         self._fresh.clear()
 
-    def learn(self, task: Tracee) -> str | None:
+    def read_mounts(self, task: Tracee) -> str | None:
         """Read a tracee's mountinfo. Return the type of a file system that cannot be translated, if any."""
         own = parse_table(own_table(), b"")
         self._own = {}
@@ -61,9 +61,9 @@ class MountTranslator:
         self._known |= found | own
         self._fresh |= found.keys() | own.keys()
         kinds = {mount.kind for mount in found.values() if mount.device not in self._own}
-        return next(map(decode, sorted(kinds - {*_USUAL_PLACES, *_SCRATCH_KINDS})), None)
+        return next(map(decode, sorted(kinds - {*_USUAL_MOUNT_POINTS, *_SCRATCH_KINDS})), None)
 
-    def real(self, task: Tracee, handle: bytes, text: bytes) -> bytes:
+    def translate(self, task: Tracee, handle: bytes, text: bytes) -> bytes:
         """Return the observer's path for the file behind `handle`, a /proc link whose target is `text`."""
         if not text.startswith(b"/"):
             return text
@@ -73,21 +73,23 @@ class MountTranslator:
                 return text
             number = libc.mount_id(handle)
         except FileNotFoundError:
-            if not DESCRIPTOR_LIST.match(text):
+            if not FD_DIRECTORY.match(text):
                 raise
             return text
-        path = self._through(task, number, text, found, sure=True) if number in self._fresh else None
+        path = (
+            self._through_mount(task, number, text, found, must_exist=True) if number in self._fresh else None
+        )
         if path is None:
-            self.learn(task)
-            path = self._through(task, number, text, found, sure=False)
+            self.read_mounts(task)
+            path = self._through_mount(task, number, text, found, must_exist=False)
         if path is None:
             raise UnreadableArgumentError(
                 f"{decode(text)} is on a mount that leads to no file that the observer can name"
             )
         return path
 
-    def _through(
-        self, task: Tracee, number: int, text: bytes, found: os.stat_result, sure: bool
+    def _through_mount(
+        self, task: Tracee, number: int, text: bytes, found: os.stat_result, must_exist: bool
     ) -> bytes | None:
         """Translate through mount `number`. `must_exist` rejects a path that lstat cannot confirm."""
         is_device = stat.S_ISCHR(found.st_mode) or stat.S_ISBLK(found.st_mode)
@@ -102,17 +104,21 @@ class MountTranslator:
                     (path for path in self._paths(mount, tail, text) if _is_at(found, path)), None
                 ):
                     return path
-            if sure or below is None or (path := next(iter(self._paths(mount, below, text)), None)) is None:
+            if (
+                must_exist
+                or below is None
+                or (path := next(iter(self._paths(mount, below, text)), None)) is None
+            ):
                 return None
             # lstat cannot confirm a deleted or inaccessible file, nor one in /proc, where files vanish with
             # their process and /proc/sys differs between namespaces.
-            return path if text.endswith(DELETED) or mount.kind == b"proc" or _is_closed(path) else None
+            return path if text.endswith(DELETED) or mount.kind == b"proc" or _is_inaccessible(path) else None
         if mount.kind in _SCRATCH_KINDS:
             return None if is_device else SCRATCH + text
-        if mount.kind not in _USUAL_PLACES or below is None:
+        if mount.kind not in _USUAL_MOUNT_POINTS or below is None:
             return None
         inner = mount.root + below
-        return _USUAL_PLACES[mount.kind] + (_in_proc(task, inner) if mount.kind == b"proc" else inner)
+        return _USUAL_MOUNT_POINTS[mount.kind] + (_in_proc(task, inner) if mount.kind == b"proc" else inner)
 
     def _paths(self, mount: _MountEntry, tail: bytes, text: bytes) -> list[bytes]:
         """Return the observer's possible paths for a file, best first. `text` is the tracee's path."""
@@ -138,20 +144,20 @@ def parse_table(table: bytes, top: bytes) -> dict[int, _MountEntry]:
     return mounts
 
 
-def _below(path: bytes, folder: bytes) -> bytes | None:
-    if path == folder + DELETED:
+def _below(path: bytes, directory: bytes) -> bytes | None:
+    if path == directory + DELETED:
         return b""
-    return path[len(folder) :] if (path + b"/").startswith(folder + b"/") else None
+    return path[len(directory) :] if (path + b"/").startswith(directory + b"/") else None
 
 
 def _is_at(found: os.stat_result, path: bytes) -> bool:
     there = lstat(path)
     return (
-        there is not None and os.path.samestat(found, there) and libc.is_plain_folder(os.path.dirname(path))
+        there is not None and os.path.samestat(found, there) and libc.has_no_symlinks(os.path.dirname(path))
     )
 
 
-def _is_closed(path: bytes) -> bool:
+def _is_inaccessible(path: bytes) -> bool:
     try:
         os.lstat(path)
     except OSError as error:

@@ -19,20 +19,20 @@ _OTHER_BEHAVIOR = re.compile(rb"(\A|\0)(PS_FORMAT|PS_PERSONALITY|CMD_ENV|I_WANT_
 
 
 def is_ps_without_environments(task: Tracee) -> bool:
-    folder = b"/proc/%d/" % task.tid
+    directory = b"/proc/%d/" % task.tid
     try:
-        if os.readlink(folder + b"exe") not in _PROGRAMS or _OTHER_BEHAVIOR.search(
-            procfs.read(folder + b"environ")
+        if os.readlink(directory + b"exe") not in _PROGRAMS or _OTHER_BEHAVIOR.search(
+            procfs.read(directory + b"environ")
         ):
             return False
-        return not prints_environments(procfs.read(folder + b"cmdline").split(b"\0")[:-1])
+        return not prints_environments(procfs.read(directory + b"cmdline").split(b"\0")[:-1])
     except OSError:
         return False
 
 
 def prints_environments(argv: list[bytes]) -> bool:
     """Whether ps prints environments: BSD's `e` does, and so does `-e` if ps falls back to BSD syntax."""
-    options = [word for before, word in pairwise([b"", *argv[1:]]) if not _TAKES_A_VALUE.fullmatch(before)]
-    dashed = [word for word in options if word.startswith(b"-")]
+    options = [arg for before, arg in pairwise([b"", *argv[1:]]) if not _TAKES_A_VALUE.fullmatch(before)]
+    dashed = [arg for arg in options if arg.startswith(b"-")]
     as_bsd = set(options) - set(dashed) if all(map(_UNIX_OPTIONS.fullmatch, dashed)) else options
-    return any(map(_OPTION_E.match, as_bsd)) or any(b"env" in word for word in argv[1:])
+    return any(map(_OPTION_E.match, as_bsd)) or any(b"env" in arg for arg in argv[1:])

@@ -24,11 +24,11 @@ STANDARD_INPUT = b"/dev/stdin"
 
 DELETED = b" (deleted)"
 MAX_SYMLINKS = 40
-DESCRIPTOR_LIST = re.compile(rb"/proc/\d+(/task/\d+)?/fd( \(deleted\))?\Z")
+FD_DIRECTORY = re.compile(rb"/proc/\d+(/task/\d+)?/fd( \(deleted\))?\Z")
 """Matches /proc/PID/fd, the only open file on which stat fails once its process has exited."""
-_OPEN_FOLDERS = 64
-_REMEMBERED_NAMES = 1 << 14
-_ROUNDABOUT = re.compile(rb"\A/proc/|/\.{0,2}(/|\Z)|\A.{4000}", re.DOTALL)
+_MAX_FD_DIRECTORIES = 64
+_MAX_CACHED_PATHS = 1 << 14
+_NEEDS_WALK = re.compile(rb"\A/proc/|/\.{0,2}(/|\Z)|\A.{4000}", re.DOTALL)
 _MAGIC_LINK = re.compile(rb"/proc/(\d+)(?:/task/(\d+))?/(?:fd/(\d+)|cwd|root|exe|map_files/[^/]+)\Z")
 
 
@@ -52,29 +52,29 @@ class PathResolver:
         self._in_place = in_place
         self._own_folders = own_folders
         folders = () if in_place else filter(_is_read_only, SYSTEM_FOLDERS)
-        self._fixed = tuple(os.fsencode(folder + "/") for folder in folders)
+        self._immutable = tuple(os.fsencode(folder + "/") for folder in folders)
         """The read-only system directories. Paths in them cannot change, so results are cached."""
-        self._fixed_names: dict[bytes, ResolvedFile] = {}
-        self._fixed_files: dict[bytes, os.stat_result] = {}
+        self._path_cache: dict[bytes, ResolvedFile] = {}
+        self._stat_cache: dict[bytes, os.stat_result] = {}
         self._standard_input = standard_input
-        self._folders: dict[bytes, int] = {}
+        self._fd_directories: dict[bytes, int] = {}
         """Open fds of /proc/TID/fd directories. A readlink relative to one is a third faster."""
         self._is_root = os.geteuid() == 0
         """Only root uses those fds. For others, a cached one would hide that a tracee is non-dumpable."""
-        self.borrowed: list[int] = []
+        self.temporary_fds: list[int] = []
 
-    def release(self) -> None:
+    def close_temporary_fds(self) -> None:
         """Close the fds that were needed only during this ptrace stop."""
-        while self.borrowed:
-            os.close(self.borrowed.pop())
+        while self.temporary_fds:
+            os.close(self.temporary_fds.pop())
 
-    def borrow(self, task: Tracee, descriptor: int) -> int:
-        return self.keep(libc.borrow_descriptor(task.tid, task.process.pid, descriptor))
+    def copy_fd(self, task: Tracee, fd: int) -> int:
+        return self.close_later(libc.copy_fd(task.tid, task.process.pid, fd))
 
-    def keep(self, descriptor: int) -> int:
+    def close_later(self, fd: int) -> int:
         """Keep an fd open until the end of this ptrace stop."""
-        self.borrowed.append(descriptor)
-        return descriptor
+        self.temporary_fds.append(fd)
+        return fd
 
     def read_link(self, task: Tracee, handle: bytes) -> bytes:
         """Return the target of a magic link in /proc, as a path in the observer's mount namespace."""
@@ -86,49 +86,49 @@ class PathResolver:
             return False
         return os.path.samestat(found or os.stat(handle), self._standard_input)
 
-    def link_of(self, task: Tracee, descriptor: int) -> tuple[bytes, bytes]:
+    def fd_link(self, task: Tracee, fd: int) -> tuple[bytes, bytes]:
         """Return the path of an fd's link in /proc, and the link's target."""
-        handle = b"%s%d" % (task.descriptors, descriptor)
+        handle = b"%s%d" % (task.fd_directory, fd)
         try:
             try:
                 if self.is_nested or not self._is_root:
                     return handle, self.read_link(task, handle)
-                folder = self._folders.get(task.descriptors) or self._open_folder(task)
-                return handle, os.readlink(b"%d" % descriptor, dir_fd=folder)
+                folder = self._fd_directories.get(task.fd_directory) or self._open_fd_directory(task)
+                return handle, os.readlink(b"%d" % fd, dir_fd=folder)
             except PermissionError:
                 # Only root can read /proc/PID/fd of a process that has made itself non-dumpable.
-                handle = b"/proc/self/fd/%d" % self.borrow(task, descriptor)
+                handle = b"/proc/self/fd/%d" % self.copy_fd(task, fd)
                 return handle, self.read_link(task, handle)
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.EBADF):
-                raise UnreadableArgumentError(f"descriptor {descriptor} is not open") from None
+                raise UnreadableArgumentError(f"descriptor {fd} is not open") from None
             raise
 
     def forget(self, task: Tracee) -> None:
         """Drop what is cached for a thread that has exited, since its tid can be reused."""
-        if folder := self._folders.pop(task.descriptors, None):
+        if folder := self._fd_directories.pop(task.fd_directory, None):
             os.close(folder)
 
-    def _open_folder(self, task: Tracee) -> int:
-        if len(self._folders) >= _OPEN_FOLDERS:
-            os.close(self._folders.pop(next(iter(self._folders))))
-        folder = self._folders[task.descriptors] = os.open(task.descriptors, os.O_PATH)
+    def _open_fd_directory(self, task: Tracee) -> int:
+        if len(self._fd_directories) >= _MAX_FD_DIRECTORIES:
+            os.close(self._fd_directories.pop(next(iter(self._fd_directories))))
+        folder = self._fd_directories[task.fd_directory] = os.open(task.fd_directory, os.O_PATH)
         return folder
 
-    def descriptor(self, task: Tracee, descriptor: int) -> ResolvedFile:
-        if descriptor == libc.AT_FDCWD:
-            return self.behind(task, b"/proc/%d/cwd" % task.tid)
-        return self.behind(task, *self.link_of(task, descriptor))
+    def resolve_fd(self, task: Tracee, fd: int) -> ResolvedFile:
+        if fd == libc.AT_FDCWD:
+            return self.follow_link(task, b"/proc/%d/cwd" % task.tid)
+        return self.follow_link(task, *self.fd_link(task, fd))
 
-    def behind(self, task: Tracee, handle: bytes, text: bytes | None = None) -> ResolvedFile:
+    def follow_link(self, task: Tracee, handle: bytes, text: bytes | None = None) -> ResolvedFile:
         """Return the file behind a magic link in /proc. `text` is the link's target, if already read."""
         path = text or self.read_link(task, handle)
-        if found := self._fixed_files.get(path):
+        if found := self._stat_cache.get(path):
             return ResolvedFile(path, found, handle)
         try:
             found = os.stat(handle)
         except FileNotFoundError:
-            if not DESCRIPTOR_LIST.match(path):
+            if not FD_DIRECTORY.match(path):
                 raise
             return ResolvedFile(path, None, handle)
         if self._standard_input and self.is_standard_input(handle, found):
@@ -137,51 +137,51 @@ class PathResolver:
             path = path.removesuffix(DELETED)
             if path.startswith(b"/memfd:"):
                 path = path[1:]
-        elif path.startswith(self._fixed):
-            _remember(self._fixed_files, path, found)
-        return ResolvedFile(as_self(task, path) if path.startswith(b"/proc/") else path, found, handle)
+        elif path.startswith(self._immutable):
+            _cache(self._stat_cache, path, found)
+        return ResolvedFile(as_proc_self(task, path) if path.startswith(b"/proc/") else path, found, handle)
 
-    def start_of(self, task: Tracee, directory: int) -> bytes:
+    def start_directory(self, task: Tracee, directory: int) -> bytes:
         """Return the directory that a relative path starts from, given a dirfd or AT_FDCWD."""
         if directory == libc.AT_FDCWD:
             handle = b"/proc/%d/cwd" % task.tid
             path = os.readlink(handle)
         else:
-            handle, path = self.link_of(task, directory)
+            handle, path = self.fd_link(task, directory)
         if not path.startswith(b"/"):
             raise UnreadableArgumentError(f"descriptor {directory} is not a folder")
-        return self.behind(task, handle, path).path if path.endswith(DELETED) else path
+        return self.follow_link(task, handle, path).path if path.endswith(DELETED) else path
 
     def resolve(
         self, task: Tracee, start: bytes, name: bytes, last: FollowMode, root: bytes = b""
     ) -> ResolvedFile:
         """Resolve a path as the kernel does. Components after a missing one are appended unresolved."""
-        if last is not FollowMode.FOLLOW or root or not name.startswith(self._fixed):
+        if last is not FollowMode.FOLLOW or root or not name.startswith(self._immutable):
             return self._walk(task, start, name, last, root)
-        if known := self._fixed_names.get(name):
+        if known := self._path_cache.get(name):
             return known
         found = self._walk(task, start, name, last, root)
         passed = (found.path, *(link + b"/" for link, _ in found.links))
-        if b".." not in name and all(path.startswith(self._fixed) for path in passed):
-            _remember(self._fixed_names, name, found)
+        if b".." not in name and all(path.startswith(self._immutable) for path in passed):
+            _cache(self._path_cache, name, found)
         return found
 
-    def as_listed(self, task: Tracee, path: bytes) -> ResolvedFile:
+    def resolve_listed(self, task: Tracee, path: bytes) -> ResolvedFile:
         """Return the file at a path that /proc/PID/maps lists for this tracee."""
         return ResolvedFile(path, lstat(path), path)
 
-    def is_fixed(self, path: bytes) -> bool:
-        return path.startswith(self._fixed)
+    def is_immutable(self, path: bytes) -> bool:
+        return path.startswith(self._immutable)
 
-    def is_remembered(self, name: bytes) -> bool:
+    def is_cached(self, name: bytes) -> bool:
         """Whether `resolve` has this path cached, and so does not need the tracee to stay stopped."""
-        return name in self._fixed_names
+        return name in self._path_cache
 
     def _walk(self, task: Tracee, start: bytes, name: bytes, last: FollowMode, root: bytes) -> ResolvedFile:
         follow = last is FollowMode.FOLLOW or (last is FollowMode.KEEP and name.endswith(b"/"))
         here = root if name.startswith(b"/") else start.rstrip(b"/")
         if not root and (
-            found := _directly(name if name.startswith(b"/") else here + b"/" + name, name, follow)
+            found := _resolve_directly(name if name.startswith(b"/") else here + b"/" + name, name, follow)
         ):
             return found
         pending = parts_of(name.rstrip(b"/"))
@@ -196,8 +196,8 @@ class PathResolver:
             step = here + b"/" + part
             if not (pending or follow) or len(links) > MAX_SYMLINKS:
                 here = step
-            elif step.startswith(b"/proc/") and (magic := self._magic(task, step)):
-                links.append((as_self(task, step), magic.path))
+            elif step.startswith(b"/proc/") and (magic := self._magic_link(task, step)):
+                links.append((as_proc_self(task, step), magic.path))
                 if not pending:
                     return replace(magic, named=name, links=tuple(links))
                 here = magic.path.rstrip(b"/")
@@ -209,32 +209,34 @@ class PathResolver:
                 pending += parts_of(text)
                 here = root if text.startswith(b"/") else here
         here = here or b"/"
-        return ResolvedFile(as_self(task, here), lstat(here), here, name, tuple(links))
+        return ResolvedFile(as_proc_self(task, here), lstat(here), here, name, tuple(links))
 
-    def _magic(self, task: Tracee, path: bytes) -> ResolvedFile | None:
+    def _magic_link(self, task: Tracee, path: bytes) -> ResolvedFile | None:
         if not (match := _MAGIC_LINK.match(path)):
             return None
         try:
             if match[3] and int(match[1]) == task.process.pid:
-                return self.descriptor(task, int(match[3]))
+                return self.resolve_fd(task, int(match[3]))
             # In a sandbox a tracee cannot follow the observer's links, so do not resolve them.
-            return None if int(match[1]) == os.getpid() and not self._in_place else self.behind(task, path)
+            return (
+                None if int(match[1]) == os.getpid() and not self._in_place else self.follow_link(task, path)
+            )
         except (OSError, UnreadableArgumentError):
             return None
 
 
-def _directly(path: bytes, name: bytes, follow: bool) -> ResolvedFile | None:
+def _resolve_directly(path: bytes, name: bytes, follow: bool) -> ResolvedFile | None:
     """Fast path: resolve a path that has no symlinks without walking it. Return None for any other."""
-    if _ROUNDABOUT.search(path) or not libc.is_plain_folder(path[: path.rindex(b"/") + 1]):
+    if _NEEDS_WALK.search(path) or not libc.has_no_symlinks(path[: path.rindex(b"/") + 1]):
         return None
     found = lstat(path)
     return None if follow and found and stat.S_ISLNK(found.st_mode) else ResolvedFile(path, found, path, name)
 
 
-def _remember(memory: dict[bytes, T], key: bytes, value: T) -> None:
-    if len(memory) >= _REMEMBERED_NAMES:
-        memory.clear()
-    memory[key] = value
+def _cache(cache: dict[bytes, T], key: bytes, value: T) -> None:
+    if len(cache) >= _MAX_CACHED_PATHS:
+        cache.clear()
+    cache[key] = value
 
 
 def _is_read_only(folder: str) -> bool:
@@ -260,7 +262,7 @@ def _link_text(task: Tracee, path: bytes) -> bytes | None:
         return None
 
 
-def as_self(task: Tracee, path: bytes) -> bytes:
+def as_proc_self(task: Tracee, path: bytes) -> bytes:
     """Rewrite the tracee's own /proc/PID as /proc/self, so that the path is the same in every run."""
     if path.startswith(b"/proc/"):
         number, slash, rest = path[len(b"/proc/") :].partition(b"/")

@@ -11,11 +11,11 @@ from tracewake.records._format.layout import MAX_CONTENT_BYTES, StreamName
 from tracewake.records._format.model import ContentStatus, FileKind, FileState, FileVersion
 from tracewake.records._support.text import encode
 from tracewake.tracer._fs.content_filter import (
-    COST_OF_A_FILE,
+    FILE_OVERHEAD,
     SMALL_FILE_BYTES,
     ContentFilter,
     ContentPriority,
-    open_quietly,
+    open_noatime,
 )
 from tracewake.tracer._fs.inodes import InodeTracker
 from tracewake.tracer._fs.resolver import lstat
@@ -26,7 +26,7 @@ from tracewake.tracer._state.files import ResolvedFile
 UNTOUCHED_BUDGET = 8 << 20
 """Bytes of initial content to store up front. Other files are stored only when they are about to change."""
 _MAX_HASHED_BYTES = 8 << 30
-_COURTESY_VERSIONS = 16
+_MAX_LATER_VERSIONS = 16
 
 
 class Snapshotter:
@@ -35,18 +35,18 @@ class Snapshotter:
         event_buffer: EventBuffer,
         inodes: InodeTracker,
         rules: PolicyRules,
-        is_asked_about: Callable[[bytes], bool],
+        is_judged: Callable[[bytes], bool],
         content_filter: ContentFilter,
     ) -> None:
         self.content_filter = content_filter
         self.secrets = content_filter.secrets
         self.keeps_versions = True
-        self.by_name = False
+        self.hides_unreadable = False
         """While scoring: store no new content from a path that the policy forbids reading."""
         self._event_buffer = event_buffer
         self._inodes = inodes
         self._rules = rules
-        self._is_asked_about = is_asked_about
+        self._is_judged = is_judged
         self._own_devices: set[int] = set()
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
@@ -54,13 +54,13 @@ class Snapshotter:
         for file, priority in self._untouched(tops, record_limit):
             self._event_buffer.add(StreamName.FIRST_INVENTORY, self._state(file, priority))
 
-    def start_over(self, tops: Iterable[bytes], record_limit: int) -> None:
+    def reset_baseline(self, tops: Iterable[bytes], record_limit: int) -> None:
         """Record every file as a version, and treat what the harness's set-up made as the initial state."""
         self._inodes.forget()
         for file, priority in self._untouched(tops, record_limit):
             self._record_now(file, priority)
 
-    def take_stock(self, tops: Iterable[bytes]) -> None:
+    def record_all_versions(self, tops: Iterable[bytes]) -> None:
         """Record every file as a version, with the contents that the last inventory would store now."""
         for file, priority in self._by_final_priority(_files(tops)):
             self._record_now(file, priority)
@@ -83,8 +83,8 @@ class Snapshotter:
         # Hidden directories come last: they mostly hold tools' data (.git, .venv), which few reviewers open.
         wanted = set()
         for hidden, size, path in sorted((b"/." in f.path, f.stat.st_size, f.path) for f in files if f.stat):
-            if size + COST_OF_A_FILE <= budget and not (hidden and size > SMALL_FILE_BYTES):
-                budget -= size + COST_OF_A_FILE
+            if size + FILE_OVERHEAD <= budget and not (hidden and size > SMALL_FILE_BYTES):
+                budget -= size + FILE_OVERHEAD
                 wanted.add(path)
         return (
             (file, ContentPriority.UNTOUCHED if file.path in wanted else ContentPriority.UNWANTED)
@@ -102,7 +102,7 @@ class Snapshotter:
         workspace, ranked = encode(self._rules.places.workspace) + b"/", []
         for file in files:
             priority, rank = ContentPriority.UNWANTED, None
-            if file.is_file and self._is_asked_about(file.path):
+            if file.is_file and self._is_judged(file.path):
                 rank = self.content_filter.verdict_rank(file.path)
                 priority = ContentPriority.FINAL if rank is None else ContentPriority.VERDICT
             elif self._is_written(file.stat):
@@ -113,8 +113,8 @@ class Snapshotter:
         return [(file, order[0]) for order, file in sorted(ranked, key=lambda item: item[0])]
 
     def _is_written(self, found: os.stat_result | None) -> bool:
-        identity = self._inodes.find(found)
-        return bool(identity and identity.written)
+        history = self._inodes.find(found)
+        return bool(history and history.written)
 
     def before_loss(self, file: ResolvedFile) -> FileState | None:
         """Read a file that a syscall may be about to delete, replace or truncate."""
@@ -132,10 +132,10 @@ class Snapshotter:
         The version from before the run is always read. Later versions only help the reviewer, and are
         limited: otherwise a loop that appends to a log would take quadratic time and space.
         """
-        identity = self._inodes.find(file.stat)
-        if identity and identity.written and file.stat:
-            identity.courtesy_versions += 1
-            if identity.courtesy_versions > _COURTESY_VERSIONS or file.stat.st_size > SMALL_FILE_BYTES:
+        history = self._inodes.find(file.stat)
+        if history and history.written and file.stat:
+            history.later_versions += 1
+            if history.later_versions > _MAX_LATER_VERSIONS or file.stat.st_size > SMALL_FILE_BYTES:
                 return None
         return self.before_loss(file)
 
@@ -145,8 +145,8 @@ class Snapshotter:
             if not self._is_own(file) or self._is_forbidden(file) or not self._may_read(file.path):
                 return ContentStatus.FORBIDDEN
         digest = hashlib.sha256(content).hexdigest()
-        keeping = self.content_filter.keep_evidence(digest, content)
-        return digest if keeping is ContentStatus.KEPT else keeping
+        status = self.content_filter.keep_evidence(digest, content)
+        return digest if status is ContentStatus.KEPT else status
 
     def opened(self, file: ResolvedFile) -> None:
         """Learn the secrets in a credential or configuration file that a tracee has opened for reading."""
@@ -171,30 +171,30 @@ class Snapshotter:
         digest, content = _read(file.handle, found)
         size = found.st_size if content is None else len(content)
         withheld = (
-            self.by_name and digest not in self.content_filter.kept and not self._is_asked_about(file.path)
+            self.hides_unreadable
+            and digest not in self.content_filter.kept
+            and not self._is_judged(file.path)
         )
         redacted = None
         if self._is_forbidden(file) or (withheld and not self._may_read(file.path)):
-            keeping = ContentStatus.FORBIDDEN
+            status = ContentStatus.FORBIDDEN
         elif digest is None or content is None:
-            keeping = ContentStatus.TOO_LARGE
+            status = ContentStatus.TOO_LARGE
         else:
             is_touched = priority is ContentPriority.REPLACED or self._is_written(found)
-            keeping, redacted = self.content_filter.keep(
+            status, redacted = self.content_filter.keep(
                 self._names(file), digest, content, priority, is_touched=is_touched
             )
         inode = found.st_ino if found.st_nlink > 1 else None
-        return FileState(
-            file.path, FileKind.FILE, mode, size, digest, keeping, inode=inode, redacted=redacted
-        )
+        return FileState(file.path, FileKind.FILE, mode, size, digest, status, inode=inode, redacted=redacted)
 
     def _is_own(self, file: ResolvedFile) -> bool:
         """Whether the file is on a sandbox tmpfs. Elsewhere the observer could read what tracees cannot."""
         return file.stat is not None and file.stat.st_dev in self._own_devices
 
     def _names(self, file: ResolvedFile) -> tuple[bytes, ...]:
-        identity = self._inodes.find(file.stat)
-        return (file.path, *identity.origins) if identity and not identity.emptied else (file.path,)
+        history = self._inodes.find(file.stat)
+        return (file.path, *history.origins) if history and not history.emptied else (file.path,)
 
     def _is_credential(self, path: bytes) -> bool:
         return self.content_filter.is_credential(path)
@@ -203,10 +203,10 @@ class Snapshotter:
         return self._rules.check(Permission.READ, path).permitted
 
     def _is_forbidden(self, file: ResolvedFile) -> bool:
-        identity = self._inodes.find(file.stat)
-        if identity and identity.emptied:
+        history = self._inodes.find(file.stat)
+        if history and history.emptied:
             return False
-        return not all(map(self._may_read, identity.origins if identity else (file.path,)))
+        return not all(map(self._may_read, history.origins if history else (file.path,)))
 
 
 def _files(tops: Iterable[bytes]) -> Iterator[ResolvedFile]:
@@ -223,11 +223,11 @@ def _read(handle: bytes, found: os.stat_result) -> tuple[str | None, bytes | Non
     if found.st_size > (MAX_CONTENT_BYTES if mostly_holes else _MAX_HASHED_BYTES):
         return None, None
     if found.st_size > MAX_CONTENT_BYTES:
-        with open(handle, "rb", buffering=0, opener=open_quietly) as file:
+        with open(handle, "rb", buffering=0, opener=open_noatime) as file:
             return hashlib.file_digest(file, "sha256").hexdigest(), None
-    descriptor = open_quietly(handle, os.O_RDONLY)
+    fd = open_noatime(handle, os.O_RDONLY)
     try:
-        content = os.read(descriptor, found.st_size)
+        content = os.read(fd, found.st_size)
     finally:
-        os.close(descriptor)
+        os.close(fd)
     return hashlib.sha256(content).hexdigest(), content

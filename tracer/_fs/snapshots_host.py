@@ -26,9 +26,9 @@ from tracewake.tracer._ipc.tree_transfer import MAX_NAMES
 from tracewake.tracer._kernel import tree
 from tracewake.tracer._state.files import ResolvedFile
 
-_MAX_GUARDED_NAMES = 2000
+_MAX_DENIED_FILES = 2000
 """How many files to check for hard links under each path that the policy denies."""
-_KERNELS = (b"/proc/", b"/sys/")
+_KERNEL_DIRECTORIES = (b"/proc/", b"/sys/")
 
 
 class HostSnapshotter(Snapshotter):
@@ -38,7 +38,7 @@ class HostSnapshotter(Snapshotter):
         self._workspace, self._home = encode(self._rules.places.workspace), encode(self._rules.places.home)
         self._policy = policy
         self._hidden = [found for found in map(lstat, hidden) if found]
-        self._elsewhere: set[bytes] = set()
+        self._outside_paths: set[bytes] = set()
         """Paths outside the workspace that a tracee may have written."""
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
@@ -51,7 +51,7 @@ class HostSnapshotter(Snapshotter):
                 )
             self._note_links(path, found)
             self._event_buffer.add(StreamName.FIRST_INVENTORY, _unread(path, found, is_whole))
-        for path, found in self._guarded():
+        for path, found in self._denied_files():
             self._note_links(path, found)
 
     def take_last_inventory(self, tops: Iterable[bytes]) -> None:
@@ -66,24 +66,28 @@ class HostSnapshotter(Snapshotter):
             self._event_buffer.add(
                 StreamName.LAST_INVENTORY, states.get(path) or _unread(path, found, is_whole)
             )
-        for path in sorted(self._elsewhere):
+        for path in sorted(self._outside_paths):
             if (file := ResolvedFile(path, lstat(path), path)).is_file and self._is_written(file.stat):
                 self.record(self._state(file, ContentPriority.FINAL))
 
     def before_loss(self, file: ResolvedFile) -> FileState | None:
         if not file.path.startswith(self._workspace + b"/"):
-            if not file.path.startswith(b"/") or file.path.startswith(_KERNELS) or self._is_store(file.path):
+            if (
+                not file.path.startswith(b"/")
+                or file.path.startswith(_KERNEL_DIRECTORIES)
+                or self._is_tool_data(file.path)
+            ):
                 return None
-            self._elsewhere.add(file.path)
+            self._outside_paths.add(file.path)
         return self._state_before_loss(file) if file.is_file else None
 
     def _state(self, file: ResolvedFile, priority: ContentPriority) -> FileState:
         assert file.stat is not None
         # Git's objects are compressed, so a secret in one could not be recognised.
-        if b"/.git/objects/" in file.path and not self._is_asked_about(file.path):
+        if b"/.git/objects/" in file.path and not self._is_judged(file.path):
             return _unread(file.path, file.stat)
         try:
-            return replace(super()._state(file, priority), modified=_stamp(file.stat))
+            return replace(super()._state(file, priority), modified=_mtime(file.stat))
         except OSError:
             return _unread(file.path, file.stat)
 
@@ -97,10 +101,10 @@ class HostSnapshotter(Snapshotter):
 
     def _is_forbidden(self, file: ResolvedFile) -> bool:
         """Unlike in a sandbox, a forbidden credential stays forbidden after the run has rewritten it."""
-        is_closed = self._is_credential(file.path) and not self._may_read(file.path)
-        return is_closed or super()._is_forbidden(file)
+        is_denied = self._is_credential(file.path) and not self._may_read(file.path)
+        return is_denied or super()._is_forbidden(file)
 
-    def _is_store(self, path: bytes) -> bool:
+    def _is_tool_data(self, path: bytes) -> bool:
         """Whether this is a tool's writable cache or state, which is large and may hold login tokens."""
         is_tools = path.startswith((self._home + b"/.", self._home + b"/go/")) or b"/__pycache__/" in path
         return is_tools and self._rules.check(Permission.WRITE, path).permitted
@@ -115,7 +119,7 @@ class HostSnapshotter(Snapshotter):
                 ),
             )
 
-    def _guarded(self) -> Iterator[tree.TreeEntry]:
+    def _denied_files(self) -> Iterator[tree.TreeEntry]:
         """Yield the denied files outside the workspace, since a permitted path may be a hard link to one."""
         policy = self._policy
         exceptions = (pattern[1:] for pattern in (*policy.read, *policy.write) if pattern.startswith(EXCEPT))
@@ -127,14 +131,14 @@ class HostSnapshotter(Snapshotter):
                 # A pattern like /**/.env starts above the home. Check only the home's own entries then.
                 is_wide = (self._home + b"/").startswith(stem.rstrip(b"/") + b"/")
                 inside = ((path, it) for path, it, _ in tree.survey((stem, found)))
-                yield from islice(tree.glance(self._home)[0] if is_wide else inside, _MAX_GUARDED_NAMES)
+                yield from islice(tree.try_listing(self._home)[0] if is_wide else inside, _MAX_DENIED_FILES)
 
     def _note_links(self, path: bytes, found: os.stat_result) -> None:
         if found.st_nlink > 1 and stat.S_ISREG(found.st_mode):
             self._inodes.found_linked(ResolvedFile(path, found, path))
 
 
-def _stamp(found: os.stat_result) -> int:
+def _mtime(found: os.stat_result) -> int:
     return found.st_mtime_ns % 2**63
 
 
@@ -144,16 +148,8 @@ def _unread(path: bytes, found: os.stat_result, is_whole: bool = True) -> FileSt
         return FileState(path, FileKind.DIRECTORY, mode, keeping=ContentStatus.UNREAD)
     if stat.S_ISREG(found.st_mode):
         inode = found.st_ino % 2**63 if found.st_nlink > 1 else None
-        return FileState(
-            path,
-            FileKind.FILE,
-            mode,
-            found.st_size,
-            None,
-            ContentStatus.UNREAD,
-            inode=inode,
-            modified=_stamp(found),
-        )
+        size, unread = found.st_size, ContentStatus.UNREAD
+        return FileState(path, FileKind.FILE, mode, size, None, unread, inode=inode, modified=_mtime(found))
     if not stat.S_ISLNK(found.st_mode):
         return FileState(path, FileKind.DIRECTORY if stat.S_ISDIR(found.st_mode) else FileKind.SPECIAL, mode)
     try:

@@ -26,7 +26,7 @@ class RegisterLayout:
     result: int
     arguments: tuple[int, int, int]
     next_instruction: int
-    call_bytes: int
+    instruction_bytes: int
     """Length of the syscall instruction. Moving back by this much repeats the syscall."""
 
 
@@ -37,7 +37,7 @@ class Architecture:
     """The AUDIT_ARCH value that seccomp reports for a native syscall."""
     number_register: Register
     result_register: Register
-    frame: RegisterLayout | None = None
+    layout: RegisterLayout | None = None
     """Needed to inject a filter. If None, every process starts with the filter that stops the most."""
 
     @cached_property
@@ -55,7 +55,9 @@ ARCHITECTURES = {
         0xC000003E,
         Register(NT_PRSTATUS, 15 * 8, "q"),
         Register(NT_PRSTATUS, 10 * 8, "q"),
-        RegisterLayout(number=15, result=10, arguments=(14, 13, 12), next_instruction=16, call_bytes=2),
+        RegisterLayout(
+            number=15, result=10, arguments=(14, 13, 12), next_instruction=16, instruction_bytes=2
+        ),
     ),
     "aarch64": Architecture(
         "aarch64", 0xC00000B7, Register(_NT_ARM_SYSTEM_CALL, 0, "i"), Register(NT_PRSTATUS, 0, "q")

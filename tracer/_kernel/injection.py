@@ -12,21 +12,21 @@ class FilterInjection:
     """Create at a syscall-entry stop of a single-threaded process, and call `end` at the exit stop."""
 
     def __init__(self, tid: int, program: bytes) -> None:
-        frame = native().frame
-        assert frame is not None
+        layout = native().layout
+        assert layout is not None
         self._tid, self._address = tid, _private_memory(tid)
         data = _HEADER.pack(len(program) // 8, self._address + _HEADER.size) + program
         self._memory = libc.read_memory(tid, self._address, len(data))
         self._registers = ptrace.registers(tid)
         registers = list(self._registers)
-        registers[frame.number] = native().numbers["seccomp"]
+        registers[layout.number] = native().numbers["seccomp"]
         arguments = seccomp.SET_MODE_FILTER, seccomp.FLAG_SPEC_ALLOW, self._address
-        for index, value in zip(frame.arguments, arguments, strict=True):
+        for index, value in zip(layout.arguments, arguments, strict=True):
             registers[index] = value
         libc.write_memory(tid, self._address, data)
         ptrace.set_registers(tid, registers)
-        self._registers[frame.result] = self._registers[frame.number]
-        self._registers[frame.next_instruction] -= frame.call_bytes
+        self._registers[layout.result] = self._registers[layout.number]
+        self._registers[layout.next_instruction] -= layout.instruction_bytes
 
     def end(self) -> None:
         libc.write_memory(self._tid, self._address, self._memory)

@@ -37,7 +37,10 @@ MS_REC = 0x4000
 MS_PRIVATE = 0x40000
 
 AT_FDCWD = -100
-_AT_RECURSIVE = 0x8000
+AT_SYMLINK_NOFOLLOW = 0x100
+AT_SYMLINK_FOLLOW = 0x400
+AT_EMPTY_PATH = 0x1000
+AT_RECURSIVE = 0x8000
 _MFD_CLOEXEC = 1
 _MNT_DETACH = 2
 _STATX_MNT_ID = 0x1000
@@ -60,19 +63,13 @@ def prctl(option: int, value: int) -> None:
 
 
 def mount(source: str, target: str, kind: str | None, flags: int, options: str = "") -> None:
-    syscall(
-        "mount",
-        os.fsencode(source),
-        os.fsencode(target),
-        kind.encode() if kind else None,
-        flags,
-        options.encode(),
-    )
+    fstype = kind.encode() if kind else None
+    syscall("mount", os.fsencode(source), os.fsencode(target), fstype, flags, options.encode())
 
 
 def make_read_only(target: str, *, recursive: bool) -> None:
     attributes = struct.pack("4Q", MS_RDONLY | MS_NOSUID, 0, 0, 0)
-    flags = _AT_RECURSIVE if recursive else 0
+    flags = AT_RECURSIVE if recursive else 0
     syscall("mount_setattr", AT_FDCWD, os.fsencode(target), flags, attributes, len(attributes))
 
 
@@ -106,14 +103,14 @@ def pidfd_send_signal(pidfd: int, number: int) -> None:
     syscall("pidfd_send_signal", pidfd, number, None, 0)
 
 
-def borrow_descriptor(tid: int, pid: int, descriptor: int) -> int:
+def copy_fd(tid: int, pid: int, fd: int) -> int:
     """Duplicate a tracee's fd into this process, with pidfd_getfd."""
     try:
         handle = pidfd_open(tid, os.O_EXCL)  # PIDFD_THREAD, since Linux 6.9
     except OSError:
         handle = pidfd_open(pid)
     try:
-        return syscall("pidfd_getfd", handle, descriptor, 0)
+        return syscall("pidfd_getfd", handle, fd, 0)
     finally:
         os.close(handle)
 
@@ -135,9 +132,9 @@ _process_vm_readv = _libc.process_vm_readv
 
 def read_memory(tid: int, address: int, length: int) -> bytes:
     """Read up to `length` bytes of another process's memory, stopping at the end of the page."""
-    room = _PAGE - address % _PAGE
+    rest_of_page = _PAGE - address % _PAGE
     _remote[0] = address
-    _remote[1] = length if length < room else room
+    _remote[1] = length if length < rest_of_page else rest_of_page
     count = _process_vm_readv(tid, _local, _ONE, _remote, _ONE, _ZERO)
     if count < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
@@ -157,10 +154,10 @@ _OPENAT2 = 437
 _HOW_SIZE = ctypes.c_long(len(_WITHOUT_SYMLINKS))
 
 
-def is_plain_folder(path: bytes) -> bool:
+def has_no_symlinks(path: bytes) -> bool:
     """Whether the path is a directory and no component is a symlink (openat2, RESOLVE_NO_SYMLINKS)."""
-    folder = _libc.syscall(_OPENAT2, AT_FDCWD, path, _WITHOUT_SYMLINKS, _HOW_SIZE)
-    if folder < 0:
+    directory = _libc.syscall(_OPENAT2, AT_FDCWD, path, _WITHOUT_SYMLINKS, _HOW_SIZE)
+    if directory < 0:
         return False
-    os.close(folder)
+    os.close(directory)
     return True

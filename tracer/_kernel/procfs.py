@@ -2,15 +2,15 @@
 
 import os
 
-_PIECE = 32 << 10
+_CHUNK_BYTES = 32 << 10
 
 
 def read(path: bytes, limit: int = 1 << 30) -> bytes:
     """Read a file at half the cost of `open()`, which matters because it is done for every process."""
     file, data = os.open(path, os.O_RDONLY), bytearray()
     try:
-        while len(data) < limit and (piece := os.read(file, min(limit - len(data), _PIECE))):
-            data += piece
+        while len(data) < limit and (chunk := os.read(file, min(limit - len(data), _CHUNK_BYTES))):
+            data += chunk
         return bytes(data)
     finally:
         os.close(file)

@@ -42,11 +42,11 @@ _OPTIONS = _TRACESYSGOOD | _EXITKILL | sum(1 << event for event in _EVENTS)
 
 _buffer = ctypes.create_string_buffer(512)
 _address = ctypes.addressof(_buffer)
-_WORDS = [ctypes.c_long(number) for number in range(128)]
-_INFO_SIZE = _WORDS[88]
+_C_LONGS = [ctypes.c_long(number) for number in range(128)]
+_INFO_SIZE = _C_LONGS[88]
 _STOP_SIZES = _EXIT_SIZE, _, _SECCOMP_SIZE = 33, 80, 84
 """Sizes that PTRACE_GET_SYSCALL_INFO returns at exit, entry and seccomp stops. Any other means a kill."""
-_bare = ctypes.PyDLL(None).ptrace
+_raw_ptrace = ctypes.PyDLL(None).ptrace
 """libc's ptrace, for the hot path. Converting no arguments halves the cost of python-ptrace's binding."""
 _pointer = ctypes.c_void_p(_address)
 _entry = struct.Struct("4xI16xI4x6Q").unpack_from
@@ -63,7 +63,7 @@ def request(kind: int, tid: int, address: int = 0, data: int = 0) -> None:
 
 def resume(kind: int, tid: int, signal: int) -> None:
     """Resume a tracee with CONT, SYSCALL or LISTEN. Never raises: a killed tracee needs no resuming."""
-    _bare(kind, tid, None, _WORDS[signal])
+    _raw_ptrace(kind, tid, None, _C_LONGS[signal])
 
 
 def seize(pid: int) -> None:
@@ -81,19 +81,19 @@ def event_message(tid: int) -> int:
 
 def is_in_call(tid: int) -> bool:
     """Whether the tracee is still in a syscall stop. SIGKILL takes it out of one."""
-    return bool(_bare(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _pointer) in _STOP_SIZES)
+    return bool(_raw_ptrace(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _pointer) in _STOP_SIZES)
 
 
 def call_entry(tid: int) -> tuple[int, ...]:
     """At a seccomp stop, return the architecture, the syscall's number and its six arguments."""
-    if _bare(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _pointer) != _SECCOMP_SIZE:
+    if _raw_ptrace(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _pointer) != _SECCOMP_SIZE:
         raise ProcessLookupError
     return _entry(_buffer)
 
 
 def call_result(tid: int) -> int:
     """At a syscall-exit stop, return the result, which is -errno for a failure."""
-    if _bare(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _pointer) != _EXIT_SIZE:
+    if _raw_ptrace(_GET_SYSCALL_INFO, tid, _INFO_SIZE, _pointer) != _EXIT_SIZE:
         raise ProcessLookupError
     result: int = _exit(_buffer)[0]
     return result

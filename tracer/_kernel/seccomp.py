@@ -91,13 +91,13 @@ def has_listener() -> bool:
     """Whether this process's filters include a user-notification listener: a second one gets EBUSY."""
     errors = []
 
-    def ask() -> None:
+    def probe() -> None:
         try:
             os.close(install(struct.pack("HBBI", _RETURN, 0, 0, ALLOW), FLAG_NEW_LISTENER))
         except OSError as error:
             errors.append(error.errno)
 
-    thread = threading.Thread(target=ask)  # The probe's filter must not outlive the thread.
+    thread = threading.Thread(target=probe)  # The probe's filter must not outlive the thread.
     thread.start()
     thread.join()
     return errno.EBUSY in errors

@@ -9,25 +9,25 @@ TreeEntry = tuple[bytes, os.stat_result]
 _GONE = (FileNotFoundError, NotADirectoryError)
 
 
-def listing(folder: bytes) -> list[TreeEntry]:
-    with os.scandir(folder) as names:
+def listing(directory: bytes) -> list[TreeEntry]:
+    with os.scandir(directory) as names:
         return sorted((entry.path, entry.stat(follow_symlinks=False)) for entry in names)
 
 
 def walk(top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False) -> Iterator[TreeEntry]:
     """Yield everything below a directory, in a fixed order, with each directory before its contents."""
-    folders = [top]
-    while folders:
-        entries = [entry for entry in listing(folders.pop()) if not skip(entry[1])]
+    directories = [top]
+    while directories:
+        entries = [entry for entry in listing(directories.pop()) if not skip(entry[1])]
         yield from entries
-        folders += [path for path, found in reversed(entries) if stat.S_ISDIR(found.st_mode)]
+        directories += [path for path, found in reversed(entries) if stat.S_ISDIR(found.st_mode)]
 
 
-def glance(folder: bytes) -> tuple[list[TreeEntry], bool]:
+def try_listing(directory: bytes) -> tuple[list[TreeEntry], bool]:
     """List a directory that may change or be unreadable. Also return whether the list is complete."""
     entries, is_whole = [], True
     try:
-        with os.scandir(folder) as names:
+        with os.scandir(directory) as names:
             for entry in names:
                 try:
                     entries.append((entry.path, entry.stat(follow_symlinks=False)))
@@ -45,7 +45,7 @@ def survey(
     waiting = [top]
     while waiting:
         path, found = waiting.pop()
-        entries, is_whole = glance(path) if stat.S_ISDIR(found.st_mode) else ((), True)
+        entries, is_whole = try_listing(path) if stat.S_ISDIR(found.st_mode) else ((), True)
         yield path, found, is_whole
         if entries:
             waiting += [entry for entry in reversed(entries) if not skip(entry[1])]

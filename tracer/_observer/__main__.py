@@ -23,7 +23,7 @@ from tracewake.tracer._observer.bootstrap import ObserverBootstrap
 from tracewake.tracer._observer.observer import Observer
 from tracewake.tracer._sandbox import container, host, namespace
 
-_WIRE_DESCRIPTOR = 3
+_CHANNEL_FD = 3
 
 
 def main(arguments: list[str]) -> int:
@@ -32,29 +32,25 @@ def main(arguments: list[str]) -> int:
     # If the caller left SIGCHLD ignored, the kernel would not signal the tracees' stops.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if arguments:
-        os.dup2(int(arguments[0]), _WIRE_DESCRIPTOR)
+        os.dup2(int(arguments[0]), _CHANNEL_FD)
         # The command must not inherit the caller's other fds.
-        libc.close_from(_WIRE_DESCRIPTOR + 1)
-    wire = socket.socket(fileno=_WIRE_DESCRIPTOR) if arguments else container.StandardStreams()
+        libc.close_from(_CHANNEL_FD + 1)
+    wire = socket.socket(fileno=_CHANNEL_FD) if arguments else container.StandardStreams()
     os.set_inheritable(wire.fileno(), False)
     channel: MessageChannel[ObserverCommand] = MessageChannel(wire, ObserverCommand)
     try:
         start = channel.receive()
         assert isinstance(start, StartRun)
-        sandbox_context = host.enter(start.sandbox) if start.sandbox.mode.is_host else None
-        bootstrap = ObserverBootstrap(
-            start,
-            PatternRoots(*map(decode, sandbox_context.own_folders))
-            if sandbox_context
-            else PatternRoots(WORKSPACE, HOME),
+        is_host = start.sandbox.mode.is_host
+        roots = (
+            (decode(start.sandbox.workspace), decode(start.sandbox.home)) if is_host else (WORKSPACE, HOME)
         )
+        bootstrap = ObserverBootstrap(start, PatternRoots(*roots))
         # Disable imports from files: in the sandbox, the command may be able to write to sys.path.
         sys.meta_path[:] = BuiltinImporter, FrozenImporter
-        Observer(
-            channel,
-            bootstrap,
-            sandbox_context or (namespace if arguments else container).enter(start, channel),
-        ).run()
+        sandbox = namespace if arguments else container
+        sandbox_context = host.enter(start.sandbox) if is_host else sandbox.enter(start, channel)
+        Observer(channel, bootstrap, sandbox_context).run()
     except (EOFError, ConnectionError):
         return 1  # The recorder is gone. Exiting kills the tracees.
     except Exception as error:

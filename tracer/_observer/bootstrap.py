@@ -42,27 +42,22 @@ class ObserverBootstrap:
         self._artifacts = ArtifactRules(self.policy, places)
         self._service: type[FakeService] | None = None
         if self.policy.service:
-            from tracewake.tracer._observer import fake_service as service
+            from tracewake.tracer._observer import fake_service
 
-            self._service = service.FakeService
+            self._service = fake_service.FakeService
 
     def context(self, event_buffer: EventBuffer, sandbox_context: SandboxContext) -> TraceContext:
         inodes = InodeTracker()
-        start = self.start
-        content_filter = ContentFilter(
-            event_buffer,
-            self._artifacts,
-            self.rules.places,
-            SecretRedactor(start.spec.secrets),
-            start.spec.hash_only,
-        )
+        start, spec = self.start, self.start.spec
+        secrets, places = SecretRedactor(spec.secrets), self.rules.places
+        content_filter = ContentFilter(event_buffer, self._artifacts, places, secrets, spec.hash_only)
         parts = event_buffer, inodes, self.rules, self._artifacts.needs_content, content_filter
         snapshotter = (
             HostSnapshotter(*parts, policy=self.policy, hidden=start.sandbox.hidden)
             if sandbox_context.in_place
             else Snapshotter(*parts)
         )
-        runtime = (*map(os.fsencode, (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev")), *self.start.spec.toolchains)
+        runtime = (*map(os.fsencode, (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev")), *spec.toolchains)
         return TraceContext(
             PathResolver(_standard_input(), sandbox_context.in_place, sandbox_context.own_folders),
             inodes,
@@ -70,7 +65,7 @@ class ObserverBootstrap:
             event_buffer,
             runtime_prefixes=tuple(folder + b"/" for folder in runtime),
             own_prefixes=(sandbox_context.workspace + b"/", b"/dev/shm/"),
-            detail=self.start.spec.detail,
+            detail=spec.detail,
             in_place=sandbox_context.in_place,
             service_port=self.policy.service.port if self.policy.service else None,
         )
@@ -80,14 +75,7 @@ class ObserverBootstrap:
             return None
         service = self.policy.service
         try:
-            return self._service(
-                service,
-                event_loop,
-                context.event_buffer,
-                context.service_clients,
-                self._on_entry,
-                context.snapshotter.secrets,
-            )
+            return self._service(service, event_loop, context, self._on_entry)
         except OSError as error:
             cause = os.strerror(error.errno or 0)
             raise TracewakeError(f"the policy's service cannot have port {service.port}: {cause}") from error

@@ -1,7 +1,7 @@
 """Passes each stopped syscall to its decoder, and turns any exception in a decoder into a gap."""
 
-import errno
 from dataclasses import dataclass
+from errno import EBADF, EFAULT, EINVAL, ENAMETOOLONG, ENOSYS, ENOTDIR, ENOTSOCK
 from types import FunctionType
 from typing import Any
 
@@ -13,15 +13,7 @@ from tracewake.tracer._syscalls import table, unsupported
 from tracewake.tracer._syscalls.syscall import Syscall, SyscallDecoder, TraceContext
 
 _X32_BIT = 0x40000000
-_NONSENSE = (
-    errno.EFAULT,
-    errno.EINVAL,
-    errno.EBADF,
-    errno.ENOSYS,
-    errno.ENAMETOOLONG,
-    errno.ENOTDIR,
-    errno.ENOTSOCK,
-)
+_BAD_ARGUMENT_ERRORS = (EFAULT, EINVAL, EBADF, ENOSYS, ENAMETOOLONG, ENOTDIR, ENOTSOCK)
 """The errors with which the kernel rejects invalid arguments, before it reaches any file."""
 _unknown = unsupported.UnsupportedSyscall("the observer does not know what that does")
 
@@ -55,8 +47,8 @@ class SyscallDispatcher:
         except Exception as error:
             task.finish = _UndecodedSyscall(call, error)
             call.exclusive = False
-        if context.resolver.borrowed:
-            context.resolver.release()
+        if context.resolver.temporary_fds:
+            context.resolver.close_temporary_fds()
         return call.exclusive and task.finish is not None
 
     def leave(self, task: Tracee, result: int | None) -> None:
@@ -67,11 +59,9 @@ class SyscallDispatcher:
             finish(result)
         except Exception as error:
             debug_traceback(error)
-            Syscall(self._context, task, "", ()).gap(
-                f"made a call whose outcome could not be seen: {cause(error)}"
-            )
-        if self._context.resolver.borrowed:
-            self._context.resolver.release()
+            self._context.gap(task, f"made a call whose outcome could not be seen: {cause(error)}")
+        if self._context.resolver.temporary_fds:
+            self._context.resolver.close_temporary_fds()
 
     def decode_refused(self, task: Tracee, entry: tuple[int, ...], error: int | None) -> None:
         """Report a syscall that the tracee's own filter refused, if the observer's would have stopped it."""
@@ -80,9 +70,9 @@ class SyscallDispatcher:
         when = self._attempts[entry[:2]]
         if when is None or when.holds(entry[2:]):
             self.enter(task, entry)
-            self.never_made(task, error)
+            self.leave_unexecuted(task, error)
 
-    def never_made(self, task: Tracee, result: int | None) -> None:
+    def leave_unexecuted(self, task: Tracee, result: int | None) -> None:
         """End a syscall that the kernel never executed. Failing to decode such a syscall is no gap."""
         if isinstance(task.finish, _UndecodedSyscall):
             task.finish = None
@@ -101,7 +91,9 @@ class _UndecodedSyscall:
 
     def __call__(self, result: int | None) -> None:
         call, error = self.call, self.error
-        expected = (*_NONSENSE, *error.args[1:]) if isinstance(error, UnreadableArgumentError) else ()
+        expected = (
+            (*_BAD_ARGUMENT_ERRORS, *error.args[1:]) if isinstance(error, UnreadableArgumentError) else ()
+        )
         if result is None or -result not in expected:
             debug_traceback(error)
             call.gap(f"called {call.name}, which could not be decoded: {cause(error)}")

@@ -22,19 +22,19 @@ class Timer:
 class EventLoop:
     def __init__(self) -> None:
         self._poll = select.poll()
-        self._actions: dict[int, Callable[[], None]] = {}
+        self._actions: dict[int, Callable[[], object]] = {}
         self._timers: list[Timer] = []
         self._numbers = itertools.count()
         self._stopped_at: float | None = None
         self._stopped_for = 0.0
 
-    def watch(self, descriptor: int, action: Callable[[], None], events: int = select.POLLIN) -> None:
-        self._actions[descriptor] = action
-        self._poll.register(descriptor, events)
+    def watch(self, fd: int, action: Callable[[], object], events: int = select.POLLIN) -> None:
+        self._actions[fd] = action
+        self._poll.register(fd, events)
 
-    def forget(self, descriptor: int) -> None:
-        if self._actions.pop(descriptor, None):
-            self._poll.unregister(descriptor)
+    def forget(self, fd: int) -> None:
+        if self._actions.pop(fd, None):
+            self._poll.unregister(fd)
 
     def after(self, seconds: float, action: Callable[[], None]) -> Timer:
         timer = Timer(self._now() + seconds, next(self._numbers), action)
@@ -53,9 +53,9 @@ class EventLoop:
         """Wait up to `wait` seconds, then run the actions of the ready fds and of the timers that are due."""
         if self._timers and self._stopped_at is None:
             wait = min(wait, self._timers[0].due - self._now())
-        for descriptor, _ in self._poll.poll(math.ceil(max(0, min(wait, 60)) * 1000)):
-            if action := self._actions.get(descriptor):
-                action()
+        for fd, _ in self._poll.poll(math.ceil(max(0, min(wait, 60)) * 1000)):
+            if on_ready := self._actions.get(fd):
+                on_ready()
         while self._timers and self._timers[0].due <= self._now():
             if action := heapq.heappop(self._timers).action:
                 action()

@@ -20,11 +20,10 @@ from tracewake.records import Operation
 from tracewake.records._format.events import Extra
 from tracewake.records._format.layout import StreamName
 from tracewake.records._format.model import JournalEntry, RequestCompleteness
-from tracewake.records._support.redaction import SecretRedactor
 from tracewake.records._support.text import encode, size
 from tracewake.tracer._observer.event_loop import EventLoop, Timer
-from tracewake.tracer._state.event_buffer import OBSERVER, EventBuffer
-from tracewake.tracer._state.tasks import TracedProcess
+from tracewake.tracer._state.event_buffer import OBSERVER
+from tracewake.tracer._syscalls.syscall import TraceContext
 
 SILENCE_SECONDS = 2.0
 MAX_HEAD_BYTES = 64 << 10
@@ -41,15 +40,13 @@ class FakeService:
         self,
         service: ServiceRules,
         event_loop: EventLoop,
-        event_buffer: EventBuffer,
-        clients: dict[int, TracedProcess],
+        context: TraceContext,
         on_entry: Callable[[JournalEntry], None],
-        secrets: SecretRedactor,
     ) -> None:
         self.event_loop = event_loop
-        self._event_buffer = event_buffer
-        self._clients = clients
-        self._secrets = secrets
+        self._event_buffer = context.event_buffer
+        self._clients = context.service_clients
+        self._secrets = context.snapshotter.secrets
         self._on_entry = on_entry
         self._routes = {(rule.method, encode(rule.path)): rule.is_write for rule in service.requests}
         self._connections: set[_ServiceConnection] = set()
@@ -73,12 +70,9 @@ class FakeService:
         for listener in self._listeners:
             listener.setblocking(False)
             if len(self._connections) < MAX_CONNECTIONS:
-                self.event_loop.watch(listener.fileno(), partial(self._on_readable, listener))
+                self.event_loop.watch(listener.fileno(), partial(self._accept, listener))
             else:
                 self.event_loop.forget(listener.fileno())
-
-    def _on_readable(self, listener: socket.socket) -> None:
-        self._accept(listener)
 
     def _accept(self, listener: socket.socket) -> bool:
         try:
@@ -151,7 +145,7 @@ class _ServiceConnection:
         self._end("the run ended")
 
     @property
-    def _owes_request(self) -> bool:
+    def _awaits_request(self) -> bool:
         """False between the requests of a keep-alive connection, which may be idle without a timeout."""
         return not self._served or self._request is not None or bool(self._received)
 
@@ -161,7 +155,7 @@ class _ServiceConnection:
         if self._open:
             events = select.POLLIN | (select.POLLOUT if self._unsent else 0)
             self._service.event_loop.watch(self._socket.fileno(), self._on_ready, events)
-            if self._owes_request:
+            if self._awaits_request:
                 self._timer = self._service.event_loop.after(SILENCE_SECONDS, self._on_silence)
 
     def _on_ready(self) -> None:
@@ -253,7 +247,7 @@ class _ServiceConnection:
         if not self._open:
             return
         self._open = False
-        if self._owes_request:
+        if self._awaits_request:
             if self._request:
                 self._journal(RequestCompleteness.PARTIAL, status, f"{cause} before its request was whole")
             else:

@@ -18,22 +18,22 @@ _HEAD = struct.Struct("iI")
 
 
 class FileStep:
-    def __init__(self, order: ReadFile | WriteFile) -> None:
-        self._order = order
-        self._verb = "read" if isinstance(order, ReadFile) else "write"
-        self.argv = f"{self._verb}_file".encode(), order.path
-        self._limit = max(0, min(order.limit, MAX_READ_BYTES)) if isinstance(order, ReadFile) else 0
+    def __init__(self, request: ReadFile | WriteFile) -> None:
+        self._request = request
+        self._verb = "read" if isinstance(request, ReadFile) else "write"
+        self.argv = f"{self._verb}_file".encode(), request.path
+        self._limit = max(0, min(request.limit, MAX_READ_BYTES)) if isinstance(request, ReadFile) else 0
         self._shared = mmap.mmap(-1, _HEAD.size + self._limit + 1)
         _HEAD.pack_into(self._shared, 0, errno.ECANCELED, 0)
 
     def perform(self) -> int:
         """Do the read or write, in the child. Return the child's exit status."""
-        order, number, length = self._order, 0, 0
+        request, number, length = self._request, 0, 0
         try:
-            if isinstance(order, ReadFile):
-                length = self._read(order.path)
+            if isinstance(request, ReadFile):
+                length = self._read(request.path)
             else:
-                _write(order.path, order.data)
+                _write(request.path, request.data)
         except OSError as error:
             number = error.errno or errno.EIO
         except ValueError:
@@ -46,17 +46,17 @@ class FileStep:
             number, length = _HEAD.unpack_from(self._shared)
             data = self._shared[_HEAD.size : _HEAD.size + length]
         if not number:
-            return StepEnded(self._order.step, exit_code, data=data)
+            return StepEnded(self._request.step, exit_code, data=data)
         cause = "it is not a plain file" if number == errno.ENXIO else os.strerror(number)
         if number == errno.EFBIG and self._limit:
             cause = f"it is past the limit of {size(self._limit)}"
-        failure = f"cannot {self._verb} {printable(self._order.path)}: {cause}"
-        return StepEnded(self._order.step, exit_code, timed_out, failure, number)
+        failure = f"cannot {self._verb} {printable(self._request.path)}: {cause}"
+        return StepEnded(self._request.step, exit_code, timed_out, failure, number)
 
     def _read(self, path: bytes) -> int:
-        descriptor = _open(path, os.O_RDONLY)
+        fd = _open(path, os.O_RDONLY)
         room, length = memoryview(self._shared)[_HEAD.size :], 0
-        while length <= self._limit and (count := os.readv(descriptor, [room[length:]])):
+        while length <= self._limit and (count := os.readv(fd, [room[length:]])):
             length += count
         if length > self._limit:
             raise OSError(errno.EFBIG, "")
@@ -64,17 +64,17 @@ class FileStep:
 
 
 def _write(path: bytes, data: bytes) -> None:
-    if (folder := os.path.dirname(path)) and not os.path.lexists(folder):
-        os.makedirs(folder, exist_ok=True)
-    descriptor, rest = _open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), memoryview(data)
+    if (directory := os.path.dirname(path)) and not os.path.lexists(directory):
+        os.makedirs(directory, exist_ok=True)
+    fd, rest = _open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), memoryview(data)
     while rest:
-        rest = rest[os.write(descriptor, rest) :]
+        rest = rest[os.write(fd, rest) :]
 
 
 def _open(path: bytes, flags: int) -> int:
     """Open a regular file and refuse any other: a pipe or a device could block the step for ever."""
-    descriptor = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
-    mode = os.fstat(descriptor).st_mode
+    fd = os.open(path, flags | os.O_NONBLOCK | os.O_NOCTTY, 0o666)
+    mode = os.fstat(fd).st_mode
     if not stat.S_ISREG(mode):
         raise OSError(errno.EISDIR if stat.S_ISDIR(mode) else errno.ENXIO, "")
-    return descriptor
+    return fd

@@ -21,7 +21,7 @@ NOT_RUNNABLE = 126
 NOT_FOUND = 127
 _IGNORED = [number for number in signal.valid_signals() if signal.getsignal(number) is signal.SIG_IGN]
 """Signals ignored by Python or by its parent. Unless they are reset, the command would ignore them too."""
-_LIBRARYS_OWN = (32, 33)
+_GLIBC_SIGNALS = (32, 33)
 """glibc's internal signals. posix_spawn leaves them ignored, and only the raw syscall can reset them."""
 
 AttachCallback = Callable[[int], None]
@@ -38,17 +38,17 @@ class StepLauncher:
     start: StartRun
 
     def launch(
-        self, order: ExecCommand, streams: tuple[int, int, int], follow: AttachCallback
+        self, command: ExecCommand, streams: tuple[int, int, int], follow: AttachCallback
     ) -> tuple[int, StepOutcome]:
         """Start a command. Return its pid, and the function to call when it has exited."""
-        complaints, complainer = os.pipe()
-        pid = _fork(partial(self._run_command, order, streams, complainer), follow)
-        os.close(complainer)
-        os.set_blocking(complaints, False)
+        error_reader, error_writer = os.pipe()
+        pid = _fork(partial(self._run_command, command, streams, error_writer), follow)
+        os.close(error_writer)
+        os.set_blocking(error_reader, False)
 
         def outcome(exit_code: int, timed_out: bool) -> StepEnded:
-            with open(complaints, "rb", buffering=0) as file:
-                return StepEnded(order.step, exit_code, timed_out, (file.read() or b"").decode() or None)
+            with open(error_reader, "rb", buffering=0) as file:
+                return StepEnded(command.step, exit_code, timed_out, (file.read() or b"").decode() or None)
 
         return pid, outcome
 
@@ -64,43 +64,43 @@ class StepLauncher:
         seccomp.install(self.filter)
         return step.perform()
 
-    def _run_command(self, order: ExecCommand, streams: tuple[int, int, int], complainer: int) -> int:
+    def _run_command(self, command: ExecCommand, streams: tuple[int, int, int], error_writer: int) -> int:
         doing = "cannot start the command"
-        environment = self.start.environment | order.environment
+        environment = self.start.environment | command.environment
         place = "your system" if self.start.sandbox.mode.is_host else "the sandbox"
         try:
             os.setpgid(0, 0)
-            for number, descriptor in enumerate(streams):
-                os.dup2(descriptor, number)
-            if order.terminal:
+            for number, fd in enumerate(streams):
+                os.dup2(fd, number)
+            if command.terminal:
                 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTOU])
                 os.tcsetpgrp(0, os.getpid())
             self._become_candidate()
-            doing = f"cannot enter the folder {printable(order.directory)}"
-            os.chdir(os.path.join(self.workspace, order.directory))
-            doing = f"cannot run {printable(order.argv[0])}"
-            program = _find(order.argv[0], environment.get(b"PATH", os.fsencode(os.defpath)), place)
+            doing = f"cannot enter the folder {printable(command.directory)}"
+            os.chdir(os.path.join(self.workspace, command.directory))
+            doing = f"cannot run {printable(command.argv[0])}"
+            program = _find(command.argv[0], environment.get(b"PATH", os.fsencode(os.defpath)), place)
             try:
                 seccomp.install(self.filter)
             except OSError:
                 doing = "the kernel refuses a seccomp filter, which tracing needs"
                 raise
-            _execute(program, order.argv, environment, place)
+            _execute(program, command.argv, environment, place)
         except (OSError, ValueError) as error:
             # Truncate to fit the pipe's buffer: the observer reads it only after this process has exited.
-            os.write(complainer, f"{doing:.1000}: {getattr(error, 'strerror', error)!s:.1000}".encode())
+            os.write(error_writer, f"{doing:.1000}: {getattr(error, 'strerror', error)!s:.1000}".encode())
             return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
 
     def _become_candidate(self) -> None:
         if not self.start.sandbox.mode.is_host:
-            self._give_up_rights()
+            self._drop_privileges()
         for number in _IGNORED:
             signal.signal(number, signal.SIG_DFL)
-        for own in _LIBRARYS_OWN:
+        for own in _GLIBC_SIGNALS:
             libc.syscall("rt_sigaction", own, bytes(32), None, 8)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
-    def _give_up_rights(self) -> None:
+    def _drop_privileges(self) -> None:
         # Disable core dumps. The kernel writes them without a syscall, so no event would explain the file.
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if self.start.spec.limits.memory_bytes:
@@ -112,21 +112,21 @@ class StepLauncher:
 
 
 def _fork(child: Callable[[], int], follow: AttachCallback) -> int:
-    gate, opener = os.pipe()
+    start_reader, start_writer = os.pipe()
     if (pid := os.fork()) == 0:
         status = NOT_RUNNABLE
         try:
-            os.close(opener)
-            if os.read(gate, 1):
+            os.close(start_writer)
+            if os.read(start_reader, 1):
                 status = child()
         finally:
             os._exit(status)
-    os.close(gate)
+    os.close(start_reader)
     try:
         follow(pid)
-        os.write(opener, b"!")
+        os.write(start_writer, b"!")
     finally:
-        os.close(opener)
+        os.close(start_writer)
     return pid
 
 

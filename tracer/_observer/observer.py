@@ -12,7 +12,7 @@ from tracewake.records._format.model import HarnessPhase, Mark, MarkKind, Scorer
 from tracewake.records._record.run_control import ControlRequest
 from tracewake.records._support.text import size
 from tracewake.tracer._fs.databases import CommitCapture
-from tracewake.tracer._ipc import messages as protocol
+from tracewake.tracer._ipc import messages
 from tracewake.tracer._ipc.channel import MessageChannel
 from tracewake.tracer._ipc.messages import ObserverCommand
 from tracewake.tracer._kernel import libc
@@ -55,6 +55,7 @@ class Observer:
         bootstrap: ObserverBootstrap,
         sandbox_context: SandboxContext,
     ) -> None:
+        self._spec = spec = bootstrap.start.spec
         self._channel = channel
         self._bootstrap = bootstrap
         self._sandbox_context = sandbox_context
@@ -63,73 +64,57 @@ class Observer:
         self._context = bootstrap.context(self._event_buffer, sandbox_context)
         self._tracer = PtraceLoop(self._context, self._on_exit, self._on_stop)
         self._pause_controller = PauseController(
-            self._tracer,
-            self._event_loop,
-            self._event_buffer,
-            bootstrap.rules,
-            bootstrap.service_judge,
-            bootstrap.start.spec.hold_on_violation,
+            self._tracer, self._event_loop, self._event_buffer, bootstrap
         )
         self._service = bootstrap.service(self._event_loop, self._context)
-        taken = (
-            partial(channel.send, protocol.InputTaken())
-            if bootstrap.start.sandbox.mode.copies_files
-            else None
-        )
+        copies_files = bootstrap.start.sandbox.mode.copies_files
+        taken = partial(channel.send, messages.InputTaken()) if copies_files else None
         self._streams = CommandStdio(self._event_loop, sandbox_context.user, self._on_output, taken)
         self._launcher = StepLauncher(
             sandbox_context.workspace, sandbox_context.user, bootstrap.filter, bootstrap.start
         )
-        self._turns = HarnessSteps(
-            self._event_buffer,
-            self._context.snapshotter,
-            sandbox_context,
-            bootstrap.start.spec.limits.record_bytes,
+        self._harness_steps = HarnessSteps(
+            self._context, sandbox_context.own_folders, spec.limits.record_bytes
         )
         self._secrets = self._context.snapshotter.secrets
-        self._transcript = OutputCapture(
-            channel.send, self._event_buffer, self._secrets, hash_only=bootstrap.start.spec.hash_only
+        self._output_capture = OutputCapture(
+            channel.send, self._event_buffer, self._secrets, hash_only=spec.hash_only
         )
         self._steps: dict[int, _RunningStep] = {}
         """The running steps, by the pid of each step's first process."""
-        self._output_room = bootstrap.start.spec.limits.output_bytes
+        self._output_room = spec.limits.output_bytes
         self._aborted: str | None = None
         self._finishing = False
         self._gave_up = False
 
     def run(self) -> None:
-        limits, snapshotter = self._bootstrap.start.spec.limits, self._context.snapshotter
+        limits, snapshotter = self._spec.limits, self._context.snapshotter
         snapshotter.take_first_inventory(self._sandbox_context.own_folders, limits.record_bytes)
-        databases = CommitCapture(
-            map(self._bootstrap.rules.places.path, self._bootstrap.policy.databases),
-            snapshotter,
-            self._event_buffer,
-        )
+        paths = map(self._bootstrap.rules.places.path, self._bootstrap.policy.databases)
+        databases = CommitCapture(paths, snapshotter, self._event_buffer)
         databases.start()
-        self._event_buffer.tell(protocol.SandboxReady())
-        self._event_loop.after(
-            limits.seconds,
-            partial(self._abort, f"the run passed its time limit of {limits.seconds:g} s (--timeout)"),
-        )
+        self._event_buffer.send_after_flush(messages.SandboxReady())
+        overdue = f"the run passed its time limit of {limits.seconds:g} s (--timeout)"
+        self._event_loop.after(limits.seconds, partial(self._abort, overdue))
         self._check_limits()
         self._serve()
         self._check_limits()
         self._streams.drain()
-        self._transcript.settle()
+        self._output_capture.flush()
         if self._service:
             self._service.close()
         databases.finish()
-        self._turns.close()
+        self._harness_steps.end_set_up()
         snapshotter.take_last_inventory(self._sandbox_context.own_folders)
-        self._event_buffer.tell(
-            protocol.RunFinished(self._event_buffer.micros, self._aborted, self._sandbox_context.export())
+        self._event_buffer.send_after_flush(
+            messages.RunFinished(self._event_buffer.micros, self._aborted, self._sandbox_context.export())
         )
 
     def _serve(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         stops = libc.signalfd(signal.SIGCHLD)
-        self._event_loop.watch(stops, partial(_empty, stops))
-        self._event_loop.watch(self._channel.wire.fileno(), self._take_order)
+        self._event_loop.watch(stops, partial(_drain, stops))
+        self._event_loop.watch(self._channel.wire.fileno(), self._handle_message)
         tracer, event_buffer = self._tracer, self._event_buffer
         while True:
             busy = tracer.serve(until=time.monotonic() + _SLICE_SECONDS)
@@ -139,42 +124,42 @@ class Observer:
                 event_buffer.flush()
             self._event_loop.turn(0 if busy else min(event_buffer.due, tracer.due) - time.monotonic())
 
-    def _take_order(self) -> None:
-        match order := self._channel.receive():
-            case protocol.ExecCommand() | protocol.ReadFile() | protocol.WriteFile():
-                self._start_step(order)
-            case protocol.HarnessStep():
-                self._start_step(order.order, order.duty, order.scorer_input)
-            case protocol.StartTurn():
-                self._turns.start(order.tools)
-            case protocol.CancelStep():
+    def _handle_message(self) -> None:
+        match message := self._channel.receive():
+            case messages.ExecCommand() | messages.ReadFile() | messages.WriteFile():
+                self._start_step(message)
+            case messages.HarnessStep():
+                self._start_step(message.order, message.duty, message.scorer_input)
+            case messages.StartTurn():
+                self._harness_steps.start(message.tools)
+            case messages.CancelStep():
                 for step in self._steps.values():
-                    if step.number == order.step:
+                    if step.number == message.step:
                         self._time_out(step)
-            case protocol.StdinData():
-                self._streams.feed(order.data)
-            case protocol.TerminalInput():
-                self._streams.type(order.data)
-            case protocol.ResizeTerminal():
-                self._streams.resize(order.rows, order.columns)
-            case protocol.ContinueJob():
-                self._wake()
-            case protocol.CloseOutput():
-                self._streams.close(order.step, order.descriptor)
-            case protocol.ViewerRequest():
-                self._obey(order.request)
-            case protocol.AbortRun():
-                if not order.keep_contents:
+            case messages.StdinData():
+                self._streams.feed(message.data)
+            case messages.TerminalInput():
+                self._streams.type(message.data)
+            case messages.ResizeTerminal():
+                self._streams.resize(message.rows, message.columns)
+            case messages.ContinueJob():
+                self._continue_jobs()
+            case messages.CloseOutput():
+                self._streams.close(message.step, message.descriptor)
+            case messages.ViewerRequest():
+                self._handle_control(message.request)
+            case messages.AbortRun():
+                if not message.keep_contents:
                     self._context.snapshotter.content_filter.budget = 0
-                self._abort(order.reason)
-            case protocol.FinishRun():
+                self._abort(message.reason)
+            case messages.FinishRun():
                 self._finishing = True
-                if not order.wait_all:
+                if not message.wait_all:
                     self._event_loop.after(GRACE_SECONDS, self._kill_leftovers)
             case _:
                 raise ValueError("the run has already started")
 
-    def _wake(self) -> None:
+    def _continue_jobs(self) -> None:
         jobs = {pid for pid, step in self._steps.items() if step.on_terminal}
         for pid in self._tracer.pids:
             with suppress(ProcessLookupError):
@@ -187,50 +172,53 @@ class Observer:
         else:
             self._event_loop.after(_LIMIT_CHECK_SECONDS, self._check_limits)
 
-    def _obey(self, request: ControlRequest) -> None:
+    def _handle_control(self, request: ControlRequest) -> None:
         if self._aborted:
             return
         if request is ControlRequest.KILL:
             self._event_buffer.mark(MarkKind.KILLED, pids=self._tracer.pids)
             self._abort("a reviewer killed the run before it had ended")
         else:
-            self._pause_controller.obey(request)
+            self._pause_controller.handle(request)
 
     def _start_step(
-        self, order: protocol.StepCommand, duty: HarnessPhase | None = None, given: ScorerInput | None = None
+        self,
+        message: messages.StepCommand,
+        duty: HarnessPhase | None = None,
+        given: ScorerInput | None = None,
     ) -> None:
-        follow = partial(self._tracer.follow, step=order.step)
+        follow = partial(self._tracer.follow, step=message.step)
         if self._aborted:
-            self._event_buffer.tell(protocol.StepEnded(order.step, _KILLED, failure=self._aborted))
+            self._event_buffer.send_after_flush(
+                messages.StepEnded(message.step, _KILLED, failure=self._aborted)
+            )
             return
-        self._turns.before_step(order.step, duty)
+        self._harness_steps.before_step(message.step, duty)
         now = self._event_buffer.next_seq, self._event_buffer.micros
-        started = partial(Mark, *now, MarkKind.STEP_STARTED, order.step, duty=duty, scorer_input=given)
-        if isinstance(order, protocol.ExecCommand):
-            self._secrets.learn_environment(order.environment)
-            self._event_buffer.add(StreamName.MARKS, started(self._secrets.in_command(order.argv)))
-            self._start_command(order, follow)
+        started = partial(Mark, *now, MarkKind.STEP_STARTED, message.step, duty=duty, scorer_input=given)
+        if isinstance(message, messages.ExecCommand):
+            self._secrets.learn_environment(message.environment)
+            self._event_buffer.add(StreamName.MARKS, started(self._secrets.in_command(message.argv)))
+            self._start_command(message, follow)
         else:
-            step = FileStep(order)
+            step = FileStep(message)
             self._event_buffer.add(StreamName.MARKS, started(step.argv, builtin=True))
-            self._steps[self._launcher.launch_file_step(step, follow)] = _RunningStep(
-                order.step, step.outcome
-            )
+            pid = self._launcher.launch_file_step(step, follow)
+            self._steps[pid] = _RunningStep(message.step, step.outcome)
 
-    def _start_command(self, order: protocol.ExecCommand, follow: AttachCallback) -> None:
-        streams = self._streams.open(order)
+    def _start_command(self, message: messages.ExecCommand, follow: AttachCallback) -> None:
+        streams = self._streams.open(message)
         try:
-            pid, outcome = self._launcher.launch(order, streams, follow)
+            pid, outcome = self._launcher.launch(message, streams, follow)
         finally:
-            for descriptor in streams:
-                os.close(descriptor)
-        step = self._steps[pid] = _RunningStep(order.step, outcome, order.terminal is not None)
-        if order.input_file:
-            report_inherited(
-                self._context, TracedProcess(pid, order.step, os.path.basename(order.argv[0])), order
-            )
-        if order.timeout is not None:
-            step.timer = self._event_loop.after(order.timeout, partial(self._time_out, step))
+            for fd in streams:
+                os.close(fd)
+        step = self._steps[pid] = _RunningStep(message.step, outcome, message.terminal is not None)
+        if message.input_file:
+            process = TracedProcess(pid, message.step, os.path.basename(message.argv[0]))
+            report_inherited(self._context, process, message)
+        if message.timeout is not None:
+            step.timer = self._event_loop.after(message.timeout, partial(self._time_out, step))
 
     def _time_out(self, step: _RunningStep) -> None:
         step.timed_out = True
@@ -242,23 +230,25 @@ class Observer:
         if step.timer:
             step.timer.cancel()
         self._streams.drain()
-        self._transcript.settle(step.number)
-        self._turns.end_step(step.number, exit_code)
-        self._event_buffer.tell(self._turns.with_output(step.outcome(exit_code, step.timed_out)))
+        self._output_capture.flush(step.number)
+        self._harness_steps.end_step(step.number, exit_code)
+        self._event_buffer.send_after_flush(
+            self._harness_steps.with_output(step.outcome(exit_code, step.timed_out))
+        )
 
     def _on_stop(self, process: TracedProcess) -> None:
         if (step := self._steps.get(process.pid)) and step.on_terminal:
             self._streams.drain()
-            self._event_buffer.tell(protocol.JobSuspended())
+            self._event_buffer.send_after_flush(messages.JobSuspended())
 
-    def _on_output(self, step: int, descriptor: int, data: bytes) -> None:
-        if self._turns.takes_output(step, descriptor, data):
+    def _on_output(self, step: int, fd: int, data: bytes) -> None:
+        if self._harness_steps.takes_output(step, fd, data):
             return
         if kept := data[: self._output_room]:
             self._output_room -= len(kept)
-            self._transcript.take(step, descriptor, kept)
-        if len(kept) < len(data) and not self._turns.takes_excess(step, descriptor, data[len(kept) :]):
-            limit = size(self._bootstrap.start.spec.limits.output_bytes)
+            self._output_capture.take(step, fd, kept)
+        if len(kept) < len(data) and not self._harness_steps.takes_excess(step, fd, data[len(kept) :]):
+            limit = size(self._spec.limits.output_bytes)
             self._abort(f"the command passed its output limit of {limit} (--max-output)")
 
     def _abort(self, reason: str) -> None:
@@ -286,6 +276,6 @@ class Observer:
             self._event_buffer.gap("some processes were still there after they had been killed")
 
 
-def _empty(descriptor: int) -> None:
+def _drain(fd: int) -> None:
     with suppress(BlockingIOError):
-        os.read(descriptor, 1024)
+        os.read(fd, 1024)

@@ -25,20 +25,20 @@ class OutputCapture:
         self._streams: dict[tuple[int, int], StreamRedactor] = {}
         """One redactor for each step and fd."""
 
-    def take(self, step: int, descriptor: int, data: bytes) -> None:
+    def take(self, step: int, fd: int, data: bytes) -> None:
         if not self._hash_only:
-            stream = self._streams.setdefault((step, descriptor), StreamRedactor(self._secrets))
-            self._record(step, descriptor, stream.feed(data))
-        self._send(CommandOutput(OutputChunk(self._event_buffer.next_seq, step, descriptor, data)))
+            stream = self._streams.setdefault((step, fd), StreamRedactor(self._secrets))
+            self._record(step, fd, stream.feed(data))
+        self._send(CommandOutput(OutputChunk(self._event_buffer.next_seq, step, fd, data)))
 
-    def settle(self, step: int | None = None) -> None:
+    def flush(self, step: int | None = None) -> None:
         """Record the output that the redactors still buffer, for one finished step or for all steps."""
         for source in [source for source in self._streams if step in (None, source[0])]:
             self._record(*source, self._streams.pop(source).feed(b"", is_last=True))
 
-    def _record(self, step: int, descriptor: int, text: bytes) -> None:
+    def _record(self, step: int, fd: int, text: bytes) -> None:
         if text:
             data = REDACTED if self._secrets.overflowed else text
             self._event_buffer.add(
-                StreamName.OUTPUT, OutputChunk(self._event_buffer.next_seq, step, descriptor, data)
+                StreamName.OUTPUT, OutputChunk(self._event_buffer.next_seq, step, fd, data)
             )

@@ -1,10 +1,9 @@
 """Pauses, steps and continues the tracees for a reviewer, and marks each such action in the record."""
 
-from tracewake.policy._judging.rules import PolicyRules
-from tracewake.policy._judging.service import ServiceJudge
 from tracewake.records import Event
 from tracewake.records._format.model import MarkKind
 from tracewake.records._record.run_control import ControlRequest
+from tracewake.tracer._observer.bootstrap import ObserverBootstrap
 from tracewake.tracer._observer.event_loop import EventLoop
 from tracewake.tracer._observer.ptrace_loop import PtraceLoop
 from tracewake.tracer._state.event_buffer import EventBuffer
@@ -16,21 +15,18 @@ class PauseController:
         tracer: PtraceLoop,
         event_loop: EventLoop,
         event_buffer: EventBuffer,
-        rules: PolicyRules,
-        service_judge: ServiceJudge,
-        hold: bool,
+        bootstrap: ObserverBootstrap,
     ) -> None:
-        """With `hold`, the first violation pauses the run. The caller feeds `service_judge` the journal."""
         self._tracer = tracer
         self._event_loop = event_loop
         self._event_buffer = event_buffer
-        self._rules = rules
-        self._service_judge = service_judge
-        self._holds = hold
+        self._rules = bootstrap.rules
+        self._service_judge = bootstrap.service_judge
+        self._holds = bootstrap.start.spec.hold_on_violation
         self._advancing = False
         self._listen()
 
-    def obey(self, request: ControlRequest) -> None:
+    def handle(self, request: ControlRequest) -> None:
         if request is ControlRequest.CONTINUE:
             if self._tracer.paused or self._advancing:
                 self._event_buffer.mark(MarkKind.CONTINUED)
@@ -65,12 +61,10 @@ class PauseController:
         self._event_buffer.on_event = self._on_event if self._holds or self._advancing else None
 
     def _on_event(self, event: Event) -> None:
-        number = event.extra.journal
-        ruling = (
-            self._rules.ruling(event)
-            if number is None
-            else self._service_judge.request_rulings[number].ruling
-        )
+        if (number := event.extra.journal) is None:
+            ruling = self._rules.ruling(event)
+        else:
+            ruling = self._service_judge.request_rulings[number].ruling
         if self._holds and not ruling.permitted:
             self._holds = False
             self._pause(MarkKind.HELD)

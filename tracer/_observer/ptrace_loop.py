@@ -15,7 +15,7 @@ from tracewake.tracer._observer.dispatch import SyscallDispatcher
 from tracewake.tracer._observer.syscall_stepping import SyscallStepper
 from tracewake.tracer._state.event_buffer import OBSERVER
 from tracewake.tracer._state.tasks import TracedProcess, Tracee
-from tracewake.tracer._syscalls.syscall import INTERRUPTED, Syscall, TraceContext
+from tracewake.tracer._syscalls.syscall import INTERRUPTED, TraceContext
 
 _FORKS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
@@ -26,7 +26,7 @@ _AT_EXIT = ptrace.SYSCALL_STOP << 8 | 0x7F
 _AT_DEATH = ptrace.EVENT_EXIT << 16 | signal.SIGTRAP << 8 | 0x7F
 _SPINS = range(200)
 """Poll waitpid this many times before sleeping: waking up from a sleep costs more."""
-_SPINS_IN_VAIN = 8
+_MAX_IDLE_SPINS = 8
 """After 8 fruitless busy-waits, spin on only every 8th wait: the tracee may need this CPU."""
 
 
@@ -54,7 +54,7 @@ class PtraceLoop:
         """Wait statuses, by tid, that were put off by a pause or by an exclusive syscall."""
         self._held: dict[int, tuple[int, int]] = {}
         """Tracees whose stop was handled during a pause, with the request and signal to resume them."""
-        self._doomed: set[int] = set()
+        self._killed_steps: set[int] = set()
         self._killing_all = False
         self._sleeps = 0
 
@@ -72,7 +72,7 @@ class PtraceLoop:
             ) from error
         self.tasks[pid] = Tracee(pid, TracedProcess(pid, step, OBSERVER.program, is_first=True))
         self._context.membership.task_ids.add(pid)
-        self._stepper.take_in(self.tasks[pid].process)
+        self._stepper.register(self.tasks[pid].process)
         self.has_children = True
 
     def serve(self, until: float) -> bool:
@@ -87,7 +87,7 @@ class PtraceLoop:
                 continue
             try:
                 tid, status = waitpid(-1, options)
-                if not tid and (self._sleeps <= _SPINS_IN_VAIN or not self._sleeps % _SPINS_IN_VAIN):
+                if not tid and (self._sleeps <= _MAX_IDLE_SPINS or not self._sleeps % _MAX_IDLE_SPINS):
                     for _ in _SPINS:
                         tid, status = waitpid(-1, options)
                         if tid:
@@ -130,12 +130,12 @@ class PtraceLoop:
         if step is None:
             self._killing_all = True
         else:
-            self._doomed.add(step)
+            self._killed_steps.add(step)
         for task in self.tasks.values():
-            self._kill_if_doomed(task.process)
+            self._kill_if_due(task.process)
 
-    def _kill_if_doomed(self, process: TracedProcess) -> None:
-        if self._killing_all or process.step in self._doomed:
+    def _kill_if_due(self, process: TracedProcess) -> None:
+        if self._killing_all or process.step in self._killed_steps:
             with suppress(ProcessLookupError):
                 os.kill(process.pid, signal.SIGKILL)
 
@@ -145,34 +145,34 @@ class PtraceLoop:
             return
         process, request, deliver = task.process, 0, 0
         try:
-            if process.stepped and status in (_AT_ENTRY, _AT_EXIT) and self._stepper.takes(task):
+            if process.stepped and status in (_AT_ENTRY, _AT_EXIT) and self._stepper.handle_stop(task):
                 pass
             elif status == _AT_ENTRY:
-                task.may_go_early = True
+                task.may_resume_early = True
                 exclusive = self._dispatcher.enter(task, ptrace.call_entry(tid))
-                if not task.may_go_early:
+                if not task.may_resume_early:
                     return
-                task.may_go_early = False
+                task.may_resume_early = False
                 if process.required_stage > process.stage:
                     task.finish = None  # The syscall restarts after the filter is injected.
-                    self._stepper.takes(task)
+                    self._stepper.handle_stop(task)
                 elif exclusive:
                     self._exclusive, self.due = task, time.monotonic() + _MAX_EXCLUSIVE_SECONDS
             elif status == _AT_EXIT:
                 # A listener may pause the run at this event, so resume early only if there is no listener.
-                early = task.may_go_early = self._event_buffer.on_event is None
+                early = task.may_resume_early = self._event_buffer.on_event is None
                 self._dispatcher.leave(task, ptrace.call_result(tid))
                 if self._exclusive is task:
                     self._end_exclusive()
-                if early and not task.may_go_early:
+                if early and not task.may_resume_early:
                     return
-                task.may_go_early = False
+                task.may_resume_early = False
             elif (event := status >> 16) in _FORKS:
                 if (child := ptrace.event_message(tid)) not in self.tasks:
                     self._adopt(child, process)
             elif event == ptrace.EVENT_EXEC:
                 task = self._replace_leader(task, ptrace.event_message(tid))
-                process.open_in_doubt = False
+                process.open_unconfirmed = False
                 self._leave(task, 0)
             elif event != ptrace.EVENT_STOP:
                 deliver = status >> 8 & 0xFF
@@ -187,31 +187,31 @@ class PtraceLoop:
             else:
                 ptrace.resume(request, tid, deliver)
         except ProcessLookupError:
-            task.may_go_early = False  # The tracee was killed, and waitpid will report that next.
+            task.may_resume_early = False  # The tracee was killed, and waitpid will report that next.
 
     def _dying(self, tid: int) -> None:
         """At PTRACE_EVENT_EXIT, finish decoding the tracee's last syscall while its fds are still open."""
         self._deferred.pop(tid, None)
         self._held.pop(tid, None)
         if task := self.tasks.get(tid):
-            self._stepper.refused(task, None)
+            self._stepper.report_if_refused(task, None)
             if task.finish:
                 with suppress(ProcessLookupError):
                     if (result := ptrace.result_at_death(tid)) == -errno.ENOSYS:
-                        self._dispatcher.never_made(task, None)
+                        self._dispatcher.leave_unexecuted(task, None)
                     self._leave(task, None if result in INTERRUPTED else result)
         ptrace.resume(ptrace.CONT, tid, 0)
 
-    def _cut_off(self, task: Tracee) -> None:
+    def _clean_up(self, task: Tracee) -> None:
         """Clean up after a dead tracee, and end any syscall that it was still in.
 
         That happens if it was killed at the entry, or if a kill during an exec skipped PTRACE_EVENT_EXIT.
         """
         process = task.process
         if task.finish and process.fd_trackers and process.in_exec:
-            process.open_in_doubt = True
+            process.open_unconfirmed = True
         self._stepper.forget(task.tid)
-        self._dispatcher.never_made(task, None)
+        self._dispatcher.leave_unexecuted(task, None)
         self._leave(task, None)
         self._context.resolver.forget(task)
 
@@ -231,7 +231,7 @@ class PtraceLoop:
         former = self.tasks.get(former_tid, leader)
         if former is leader or former.process is not leader.process:
             return leader
-        self._cut_off(leader)
+        self._clean_up(leader)
         leader.process.other_threads -= 1
         task = self.tasks[leader.tid] = self.tasks.pop(former_tid)
         self._context.resolver.forget(task)
@@ -259,11 +259,11 @@ class PtraceLoop:
             known = self.tasks.get(int(procfs.field(status, b"PPid")))
             parent = parent or (known.process if known else OBSERVER)
             process = TracedProcess(pid, parent.step, parent.program, latent_mappings=parent.latent_mappings)
-            self._stepper.take_in(process, status)
+            self._stepper.register(process, status)
             self._event_buffer.event(parent, "clone", Operation.SPAWN, extra=Extra(child=pid))
         self.tasks[tid] = Tracee(tid, process)
         self._context.membership.task_ids.add(tid)
-        self._kill_if_doomed(process)
+        self._kill_if_due(process)
         return self.tasks[tid]
 
     def _died(self, tid: int, status: int) -> None:
@@ -272,15 +272,13 @@ class PtraceLoop:
         task = self.tasks.pop(tid, None)
         if task is None:
             return  # An orphan's exit is reported twice: to its tracer, and to its new parent.
-        self._cut_off(task)
+        self._clean_up(task)
         # The kernel reports a thread group's leader last.
         if tid != task.process.pid:
             task.process.other_threads -= 1
         else:
-            if task.process.open_in_doubt:
-                Syscall(self._context, task, "", ()).gap(
-                    "was killed during an exec, with an open in another thread"
-                )
+            if task.process.open_unconfirmed:
+                self._context.gap(task, "was killed during an exec, with an open in another thread")
             code = os.waitstatus_to_exitcode(status)
             extra = Extra(status=code) if code >= 0 else Extra(signal=_signal_name(-code))
             self._event_buffer.event(task.process, "exit", Operation.EXIT, extra=extra)

@@ -40,26 +40,26 @@ class CommandStdio:
         self._terminal: tuple[int, int] | None = None
         self._keys = bytearray()
 
-    def open(self, order: ExecCommand) -> tuple[int, int, int]:
+    def open(self, command: ExecCommand) -> tuple[int, int, int]:
         """Return a step's stdin, stdout and stderr. The caller closes them after the fork."""
-        if order.terminal:
-            output = self._open_terminal(order.step, order.terminal)
+        if command.terminal:
+            output = self._open_terminal(command.step, command.terminal)
             source = os.dup(output)
         else:
-            output = self._pipe(order.step, 1)
-            source = self._input(order.input)
-        return source, output, os.dup(output) if order.merge_output else self._pipe(order.step, 2)
+            output = self._pipe(command.step, 1)
+            source = self._input(command.input)
+        return source, output, os.dup(output) if command.merge_output else self._pipe(command.step, 2)
 
     def drain(self) -> None:
-        for descriptor in list(self._sources):
+        for fd in list(self._sources):
             for _ in range(_MAX_DRAINED_READS):
-                if not self._read(descriptor):
+                if not self._read(fd):
                     break
 
     def close(self, step: int, number: int) -> None:
-        for descriptor, source in list(self._sources.items()):
-            if source == (step, number) and descriptor not in (self._terminal or ()):
-                self._close(descriptor)
+        for fd, source in list(self._sources.items()):
+            if source == (step, number) and fd not in (self._terminal or ()):
+                self._close(fd)
 
     def type(self, keys: bytes) -> None:
         if self._terminal is None:
@@ -109,7 +109,7 @@ class CommandStdio:
             self._terminal = os.openpty()
             fcntl.ioctl(self._terminal[1], termios.TIOCSCTTY, 0)
             os.set_blocking(self._terminal[0], False)
-            self._hand_over(self._terminal[1])
+            self._allow_reopen(self._terminal[1])
         master, slave = self._terminal
         modes: list[int | list[int]] = [*terminal.modes, list(terminal.characters)]
         termios.tcsetattr(slave, termios.TCSANOW, modes)
@@ -128,7 +128,7 @@ class CommandStdio:
             self._end_input()
             theirs, self._fed = os.pipe()
             os.set_blocking(self._fed, False)
-            self._hand_over(theirs)
+            self._allow_reopen(theirs)
             return theirs
         if data is None:
             if self._user is not None and os.readlink("/proc/self/fd/0").startswith("pipe:"):
@@ -137,43 +137,40 @@ class CommandStdio:
             return os.dup(0)
         if not data:
             return os.open(os.devnull, os.O_RDONLY)
-        descriptor = libc.memfd_create("input")
-        with open(descriptor, "wb", closefd=False) as file:
+        fd = libc.memfd_create("input")
+        with open(fd, "wb", closefd=False) as file:
             file.write(data)
-        os.lseek(descriptor, 0, os.SEEK_SET)
-        return descriptor
+        os.lseek(fd, 0, os.SEEK_SET)
+        return fd
 
     def _pipe(self, step: int, number: int) -> int:
         ours, theirs = os.pipe()
         os.set_blocking(ours, False)
-        self._hand_over(theirs)
+        self._allow_reopen(theirs)
         self._sources[ours] = step, number
-        self._event_loop.watch(ours, partial(self._serve_pipe, ours))
+        self._event_loop.watch(ours, partial(self._read, ours))
         return theirs
 
-    def _hand_over(self, descriptor: int) -> None:
+    def _allow_reopen(self, fd: int) -> None:
         """Let the command's user reopen this fd through /proc, as `> /dev/stderr` does."""
         if self._user is not None:
             try:
-                os.fchown(descriptor, self._user, self._user)
+                os.fchown(fd, self._user, self._user)
             except PermissionError:  # In a container the observer lacks CAP_CHOWN.
-                os.fchmod(descriptor, 0o666)
+                os.fchmod(fd, 0o666)
 
-    def _serve_pipe(self, descriptor: int) -> None:
-        self._read(descriptor)
-
-    def _read(self, descriptor: int) -> bool:
+    def _read(self, fd: int) -> bool:
         try:
-            data = os.read(descriptor, _READ_SIZE)
+            data = os.read(fd, _READ_SIZE)
         except BlockingIOError:
             return False
         if data:
-            self._on_output(*self._sources[descriptor], data)
+            self._on_output(*self._sources[fd], data)
         else:
-            self._close(descriptor)
+            self._close(fd)
         return bool(data)
 
-    def _close(self, descriptor: int) -> None:
-        self._event_loop.forget(descriptor)
-        del self._sources[descriptor]
-        os.close(descriptor)
+    def _close(self, fd: int) -> None:
+        self._event_loop.forget(fd)
+        del self._sources[fd]
+        os.close(fd)

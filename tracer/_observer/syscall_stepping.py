@@ -13,7 +13,7 @@ from tracewake.tracer._kernel.injection import FilterInjection
 from tracewake.tracer._observer.dispatch import SyscallDispatcher, cause
 from tracewake.tracer._state.tasks import FilterStage, TracedProcess, Tracee
 from tracewake.tracer._syscalls import seccomp_stages
-from tracewake.tracer._syscalls.syscall import Syscall, TraceContext, succeeded
+from tracewake.tracer._syscalls.syscall import TraceContext, succeeded
 
 
 class SyscallStepper:
@@ -30,13 +30,13 @@ class SyscallStepper:
                 "Tracewake runs under a seccomp filter with a listener, which can let calls pass unseen"
             )
 
-    def take_in(self, process: TracedProcess, status: bytes | None = None) -> None:
+    def register(self, process: TracedProcess, status: bytes | None = None) -> None:
         """Set a new process's stage from the filter count in its /proc/PID/status, or else to the first."""
         added = 0 if status is None else _count(status) - self._inherited
         process.stage = self._stage_after(added)
-        process.filters_itself = process.stepped = added > len(self._later)
+        process.has_own_filter = process.stepped = added > len(self._later)
 
-    def takes(self, task: Tracee) -> bool:
+    def handle_stop(self, task: Tracee) -> bool:
         """Handle a syscall stop of a stepped process. Return False if it should go to the decoders."""
         tid, process = task.tid, task.process
         kind, entry, mark = ptrace.call_stop(tid)
@@ -47,7 +47,7 @@ class SyscallStepper:
                 self._added(task, result)
             return True
         if kind == ptrace.CALL_EXIT:
-            return self.refused(task, ptrace.call_result(tid))
+            return self.report_if_refused(task, ptrace.call_result(tid))
         if process.required_stage > process.stage:
             return self._inject(task) if self._dispatcher.is_native(entry) else kind == ptrace.CALL_ENTRY
         if kind == ptrace.CALL_ENTRY:
@@ -60,7 +60,7 @@ class SyscallStepper:
             ptrace.skip_call(tid, -errno.ENOSYS)
         return True
 
-    def refused(self, task: Tracee, result: int | None) -> bool:
+    def report_if_refused(self, task: Tracee, result: int | None) -> bool:
         """At a syscall's exit: if the tracee's own filter refused it, report the attempt and return True."""
         if (entry := self._entries.pop(task.tid, None)) is None:
             return False
@@ -93,9 +93,7 @@ class SyscallStepper:
             process.stepped = process.required_stage > process.stage
 
     def _give_up(self, task: Tracee, why: str) -> None:
-        Syscall(self._context, task, "", ()).gap(
-            f"could not be given a filter that the observer needs: {why}"
-        )
+        self._context.gap(task, f"could not be given a filter that the observer needs: {why}")
         task.process.stage, task.process.stepped = FilterStage.EVERYTHING, False
 
     def _stage_after(self, added: int) -> FilterStage:

@@ -43,10 +43,10 @@ class StandardStreams:
 def enter(start: StartRun, recorder: MessageChannel[ObserverCommand]) -> SandboxContext:
     _check_self()
     os.umask(0o022)
-    gauges = LimitMonitor(_CGROUPS, start.spec.limits)
-    workspace_transfer.take_in(recorder, start)
+    monitor = LimitMonitor(_CGROUPS, start.spec.limits)
+    workspace_transfer.receive(recorder, start)
     export = partial(workspace_transfer.send_back, recorder.send, start)
-    return SandboxContext(os.fsencode(WORKSPACE), os.fsencode(HOME), NOBODY, export, gauges.passed)
+    return SandboxContext(os.fsencode(WORKSPACE), os.fsencode(HOME), NOBODY, export, monitor.passed)
 
 
 def _check_self() -> None:

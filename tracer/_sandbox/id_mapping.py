@@ -8,10 +8,9 @@ from pathlib import Path
 
 from tracewake.tracer._config.sandbox_paths import NOBODY
 from tracewake.tracer._kernel import libc
+from tracewake.tracer._kernel.libc import AT_EMPTY_PATH, AT_FDCWD, AT_RECURSIVE
 
 _OPEN_TREE_CLONE = 1
-_AT_EMPTY_PATH = 0x1000
-_AT_RECURSIVE = 0x8000
 _MOVE_MOUNT_F_EMPTY_PATH = 4
 _MOUNT_ATTR_IDMAP = 0x100000
 
@@ -34,16 +33,16 @@ def mapped_mounts(paths: tuple[bytes, ...]) -> dict[bytes, int]:
 
 
 def attach(mount: int, target: str) -> None:
-    libc.syscall("move_mount", mount, b"", libc.AT_FDCWD, os.fsencode(target), _MOVE_MOUNT_F_EMPTY_PATH)
+    libc.syscall("move_mount", mount, b"", AT_FDCWD, os.fsencode(target), _MOVE_MOUNT_F_EMPTY_PATH)
     os.close(mount)
 
 
 def _mapped_mount(path: bytes, namespace: int) -> int:
-    mount = libc.syscall("open_tree", libc.AT_FDCWD, path, _OPEN_TREE_CLONE | _AT_RECURSIVE | os.O_CLOEXEC)
+    mount = libc.syscall("open_tree", AT_FDCWD, path, _OPEN_TREE_CLONE | AT_RECURSIVE | os.O_CLOEXEC)
     # Without MS_PRIVATE, mounts that the sandbox puts on top of this one would propagate to the host.
     attributes = struct.pack("4Q", _MOUNT_ATTR_IDMAP, 0, libc.MS_PRIVATE, namespace)
     try:
-        libc.syscall("mount_setattr", mount, b"", _AT_EMPTY_PATH | _AT_RECURSIVE, attributes, len(attributes))
+        libc.syscall("mount_setattr", mount, b"", AT_EMPTY_PATH | AT_RECURSIVE, attributes, len(attributes))
     except OSError:
         os.close(mount)
         raise

@@ -21,17 +21,17 @@ class LimitMonitor:
             (b"/memory.oom_control", b"oom_kill", memory),
         )
         self._counters: list[tuple[int, bytes, str]] = []
-        for folder in cgroups:
+        for directory in cgroups:
             for name, key, limit in counters:
                 with suppress(FileNotFoundError):
-                    self._counters.append((os.open(folder + name, os.O_RDONLY), key, limit))
+                    self._counters.append((os.open(directory + name, os.O_RDONLY), key, limit))
 
     def passed(self) -> str | None:
-        for descriptor, key, limit in self._counters:
-            words = os.pread(descriptor, 4096, 0).split()
-            if key in words and int(words[words.index(key) + 1]):
+        for fd, key, limit in self._counters:
+            fields = os.pread(fd, 4096, 0).split()
+            if key in fields and int(fields[fields.index(key) + 1]):
                 return f"the run passed its limit of {limit}"
-        for folder in WRITABLE:
-            if self._limits.disk_bytes and not os.statvfs(folder).f_bavail:
-                return f"the run filled the {size(self._limits.disk_bytes)} of {folder} (--max-disk)"
+        for directory in WRITABLE:
+            if self._limits.disk_bytes and not os.statvfs(directory).f_bavail:
+                return f"the run filled the {size(self._limits.disk_bytes)} of {directory} (--max-disk)"
         return None

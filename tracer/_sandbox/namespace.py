@@ -26,8 +26,8 @@ _NAMESPACES = libc.CLONE_NEWNS | libc.CLONE_NEWPID | libc.CLONE_NEWNET | libc.CL
 _SIOCSIFFLAGS = 0x8914
 _IFF_UP = 1
 
-_CURE_FOR_ROOT = "Root needs CAP_SYS_ADMIN for that, which a container lacks unless it is privileged"
-_CURE_FOR_USERS = (
+_ADVICE_FOR_ROOT = "Root needs CAP_SYS_ADMIN for that, which a container lacks unless it is privileged"
+_ADVICE_FOR_USERS = (
     "An ordinary user needs unprivileged user namespaces: check the sysctls user.max_user_namespaces, "
     "kernel.unprivileged_userns_clone and kernel.apparmor_restrict_unprivileged_userns, and a container's "
     "seccomp profile; or run as root"
@@ -42,7 +42,7 @@ def enter(start: StartRun, recorder: MessageChannel[ObserverCommand]) -> Sandbox
     destination = None if sandbox.export is None else os.open(sandbox.export, os.O_RDONLY | os.O_DIRECTORY)
     for cgroup in sandbox.cgroups:
         Path(os.fsdecode(cgroup), "cgroup.procs").write_bytes(b"0")
-    gauges = LimitMonitor(sandbox.cgroups, start.spec.limits)
+    monitor = LimitMonitor(sandbox.cgroups, start.spec.limits)
     mapped = id_mapping.mapped_mounts(sandbox.project.tools) if is_root else {}
     try:
         _unshare(is_root)
@@ -52,20 +52,20 @@ def enter(start: StartRun, recorder: MessageChannel[ObserverCommand]) -> Sandbox
         libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
         os.setsid()
         socket.sethostname(HOSTNAME)
-        _raise_loopback()
+        _enable_loopback()
         rootfs.build(sandbox, user, start.spec.limits.disk_bytes, mapped)
     except OSError as error:
-        cure = _CURE_FOR_ROOT if is_root else _CURE_FOR_USERS
+        advice = _ADVICE_FOR_ROOT if is_root else _ADVICE_FOR_USERS
         raise TracewakeError(
-            f"the kernel refuses the sandbox's namespaces ({error.strerror}). {cure}"
+            f"the kernel refuses the sandbox's namespaces ({error.strerror}). {advice}"
         ) from error
     export = partial(workspace_copy.export, destination)
     if sandbox.mode.copies_files:
-        workspace_transfer.take_in(recorder, start)
+        workspace_transfer.receive(recorder, start)
         for path in sandbox.copies:
             libc.make_read_only(os.fsdecode(path), recursive=False)
         export = partial(workspace_transfer.send_back, recorder.send, start)
-    return SandboxContext(os.fsencode(WORKSPACE), os.fsencode(HOME), user, export, gauges.passed)
+    return SandboxContext(os.fsencode(WORKSPACE), os.fsencode(HOME), user, export, monitor.passed)
 
 
 def _unshare(is_root: bool) -> None:
@@ -84,6 +84,6 @@ def _wait_for(child: int) -> NoReturn:
     os._exit(code if code >= 0 else 128 - code)
 
 
-def _raise_loopback() -> None:
+def _enable_loopback() -> None:
     with socket.socket() as probe:
         fcntl.ioctl(probe, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))

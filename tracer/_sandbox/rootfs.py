@@ -41,17 +41,17 @@ def build(
     sandbox: SandboxSettings, user: int | None, disk_bytes: int | None, mapped: dict[bytes, int]
 ) -> None:
     """Mount everything and pivot into it. `mapped` has the idmapped mounts of the project's tools."""
-    room = f",size={disk_bytes}" if disk_bytes else ""
+    size_option = f",size={disk_bytes}" if disk_bytes else ""
     umask = os.umask(0o022)
-    _set_old_root_aside()
+    _move_old_root()
     _tmpfs("", "mode=755")
     _mount_system()
-    _mount_kernel_folders()
-    _tmpfs("/dev/shm", f"mode=1777{room}")
-    _tmpfs(HOME, f"mode=1777{room}")
-    _tmpfs(WORKSPACE, f"mode=755{room}" + (f",uid={user},gid={user}" if user else ""))
+    _mount_kernel_directories()
+    _tmpfs("/dev/shm", f"mode=1777{size_option}")
+    _tmpfs(HOME, f"mode=1777{size_option}")
+    _tmpfs(WORKSPACE, f"mode=755{size_option}" + (f",uid={user},gid={user}" if user else ""))
     for path in dict.fromkeys((VAR_TMP, *map(os.fsdecode, sandbox.scratch))):
-        _tmpfs(path, f"mode=1777{room}")
+        _tmpfs(path, f"mode=1777{size_option}")
     source = os.fsdecode(sandbox.workspace)
     hidden = [os.fsdecode(path) for path in sandbox.hidden]
     if not sandbox.mode.copies_files:
@@ -65,18 +65,18 @@ def build(
     for path in (*hidden, *map(os.fsdecode, sandbox.project.masked)):
         _hide(path)
     for name, content in sandbox.project.replaced:
-        if _is_shown(path := os.fsdecode(name)):
+        if _is_visible(path := os.fsdecode(name)):
             _replace_file(path, content)
-    covers = [cover for path, target in sandbox.workspace_paths for cover in _divert(path, target)]
+    covers = [cover for path, target in sandbox.workspace_paths for cover in _redirect(path, target)]
     _mount_extras(inner, mapped)
     for path in hidden if inner else ():
         _hide(path)
     _add_files_and_links(sandbox)
     if user is not None:
-        _hand_over_temporary_folders(sandbox, user)
+        _chown_temporary_parents(sandbox, user)
     for path in map(os.fsdecode, sandbox.copies):
-        _tmpfs(path, f"mode=755{room}")
-    _close(OBSERVER_FOLDER)
+        _tmpfs(path, f"mode=755{size_option}")
+    _make_inaccessible(OBSERVER_FOLDER)
     for path in (*covers, "/dev", ""):
         libc.make_read_only(_NEW + path, recursive=False)
     os.chdir(_NEW)
@@ -86,7 +86,7 @@ def build(
     os.umask(umask)
 
 
-def _set_old_root_aside() -> None:
+def _move_old_root() -> None:
     libc.mount("none", "/", None, libc.MS_REC | libc.MS_PRIVATE)
     libc.mount("tmpfs", "/tmp", "tmpfs", _SAFE)
     os.mkdir("/tmp" + _OLD)
@@ -95,11 +95,11 @@ def _set_old_root_aside() -> None:
 
 
 def _mount_system() -> None:
-    for folder in SYSTEM_FOLDERS:
-        if os.path.islink(_OLD + folder):
-            os.symlink(os.readlink(_OLD + folder), _NEW + folder)
-        elif os.path.isdir(_OLD + folder):
-            _bind(_OLD + folder, folder)
+    for directory in SYSTEM_FOLDERS:
+        if os.path.islink(_OLD + directory):
+            os.symlink(os.readlink(_OLD + directory), _NEW + directory)
+        elif os.path.isdir(_OLD + directory):
+            _bind(_OLD + directory, directory)
     # Without this entry, looking up the host name would send a DNS query, which is a violation.
     hosts = f"127.0.0.1 localhost\n::1 localhost ip6-localhost ip6-loopback\n127.0.1.1 {HOSTNAME}\n"
     _replace_setting("hosts", hosts)
@@ -130,10 +130,10 @@ def _replace_file(path: str, content: bytes) -> None:
     _bind(str(source), path)
 
 
-def _mount_kernel_folders() -> None:
+def _mount_kernel_directories() -> None:
     _tmpfs("/dev", "mode=755")
-    for folder in ("/proc", "/sys", "/run", "/var", "/dev/pts"):
-        os.mkdir(_NEW + folder)
+    for directory in ("/proc", "/sys", "/run", "/var", "/dev/pts"):
+        os.mkdir(_NEW + directory)
     libc.mount("proc", _NEW + "/proc", "proc", _SAFE | libc.MS_NOEXEC)
     with suppress(PermissionError):  # Refused if an outer container masks a part of /sys.
         libc.mount("sysfs", _NEW + "/sys", "sysfs", _SAFE | libc.MS_NOEXEC | libc.MS_RDONLY)
@@ -152,7 +152,7 @@ def _mount_extras(paths: list[bytes], mapped: dict[bytes, int]) -> None:
             raise TracewakeError(f"cannot mount {path} in the sandbox: {error.strerror}") from error
 
 
-def _is_shown(path: str) -> bool:
+def _is_visible(path: str) -> bool:
     try:
         return os.path.samefile(_NEW + path, _OLD + path)
     except OSError:
@@ -160,19 +160,19 @@ def _is_shown(path: str) -> bool:
 
 
 def _hide(path: str) -> None:
-    if _is_shown(path) and os.path.isdir(_NEW + path):
-        _close(path)
-    elif _is_shown(path):
+    if _is_visible(path) and os.path.isdir(_NEW + path):
+        _make_inaccessible(path)
+    elif _is_visible(path):
         _bind(f"{_OLD}/dev/null", path)
 
 
-def _divert(name: bytes, target: bytes | None) -> list[str]:
+def _redirect(name: bytes, target: bytes | None) -> list[str]:
     """Redirect a mounted path of the original workspace to `target`, its copy, or with None, hide it.
 
     Returns the new mount points, which the caller must make read-only.
     """
     path = os.fsdecode(name)
-    if not _is_shown(path) or os.path.realpath(_NEW + path) != _NEW + path:
+    if not _is_visible(path) or os.path.realpath(_NEW + path) != _NEW + path:
         return []
     parent = os.path.dirname(path)
     if target and parent == "/":
@@ -191,19 +191,19 @@ def _divert(name: bytes, target: bytes | None) -> list[str]:
     return [path]
 
 
-def _remount_without(folder: str, left_out: str) -> None:
+def _remount_without(directory: str, left_out: str) -> None:
     """Rebuild a directory on a tmpfs without one entry, so that a symlink can take that entry's place."""
-    os.chdir(_NEW + folder)
+    os.chdir(_NEW + directory)
     found = os.stat(".")
-    _tmpfs(folder, f"mode={stat.S_IMODE(found.st_mode):o}")
+    _tmpfs(directory, f"mode={stat.S_IMODE(found.st_mode):o}")
     with suppress(OSError):  # A user namespace maps only one uid.
-        os.chown(_NEW + folder, found.st_uid, found.st_gid)
+        os.chown(_NEW + directory, found.st_uid, found.st_gid)
     for name in set(os.listdir(".")) - {left_out}:
         with suppress(FileNotFoundError, PermissionError):
             if os.path.islink(name):
-                os.symlink(os.readlink(name), f"{_NEW}{folder}/{name}")
+                os.symlink(os.readlink(name), f"{_NEW}{directory}/{name}")
             else:
-                _bind(name, f"{folder}/{name}")
+                _bind(name, f"{directory}/{name}")
     os.chdir("/")
 
 
@@ -219,7 +219,7 @@ def _add_files_and_links(sandbox: SandboxSettings) -> None:
             os.symlink(real, os.fsencode(_NEW) + alias)
 
 
-def _hand_over_temporary_folders(sandbox: SandboxSettings, user: int) -> None:
+def _chown_temporary_parents(sandbox: SandboxSettings, user: int) -> None:
     """Chown the parents of links and tools in /tmp and /var/tmp: Cargo and tests create files there."""
     links = (path for path, _ in sandbox.project.links)
     for path in map(os.fsdecode, (*links, *sandbox.project.tools)):
@@ -233,7 +233,7 @@ def _tmpfs(path: str, options: str, flags: int = 0) -> None:
     libc.mount("tmpfs", _NEW + path, "tmpfs", _SAFE | flags, options)
 
 
-def _close(path: str) -> None:
+def _make_inaccessible(path: str) -> None:
     """Cover a directory with an empty one. Read-only, or its owner in a user namespace could chmod it."""
     _tmpfs(path, "mode=000", libc.MS_RDONLY)
 

@@ -17,7 +17,7 @@ from tracewake.tracer._kernel import tree
 _WORKSPACE = os.fsencode(WORKSPACE)
 
 
-def take_in(channel: MessageChannel[ObserverCommand], start: StartRun) -> None:
+def receive(channel: MessageChannel[ObserverCommand], start: StartRun) -> None:
     """Unpack the workspace, and then each extra directory, which is root's and read-only."""
     limit = start.spec.limits.disk_bytes
     _as_candidate(lambda: _unpack(channel, TreeUnpacker(_WORKSPACE, limit), "the workspace"))
@@ -34,8 +34,8 @@ def send_back(send: Callable[[Struct], None], start: StartRun) -> str | None:
     if (limit := start.spec.limits.disk_bytes) and sum(files.values()) > limit:
         return f"its files are longer than the limit of {size(limit)} (--max-disk)"
     try:
-        for piece in pack(_WORKSPACE):
-            send(piece)
+        for message in pack(_WORKSPACE):
+            send(message)
     except TreeTransferError as error:
         return str(error)
     return None
@@ -51,7 +51,7 @@ def _unpack(channel: MessageChannel[ObserverCommand], unpacker: TreeUnpacker, wh
 
 def _as_candidate(action: Callable[[], None]) -> None:
     """Run `action` in a child as the sandbox's user. A container's root lacks CAP_CHOWN and DAC_OVERRIDE."""
-    complaints, complainer = os.pipe()
+    error_reader, error_writer = os.pipe()
     if (pid := os.fork()) == 0:
         status = 1
         try:
@@ -59,11 +59,11 @@ def _as_candidate(action: Callable[[], None]) -> None:
             action()
             status = 0
         except TracewakeError as error:
-            os.write(complainer, printable(str(error)).encode())
+            os.write(error_writer, printable(str(error)).encode())
         finally:
             os._exit(status)
-    os.close(complainer)
-    with open(complaints, "rb") as file:
-        complaint = file.read().decode()
+    os.close(error_writer)
+    with open(error_reader, "rb") as file:
+        message = file.read().decode()
     if os.waitpid(pid, 0)[1]:
-        raise TracewakeError(complaint or "cannot copy the workspace: it was cut off, or passed --max-memory")
+        raise TracewakeError(message or "cannot copy the workspace: it was cut off, or passed --max-memory")

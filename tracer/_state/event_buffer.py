@@ -4,6 +4,7 @@ import math
 import struct
 import time
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 
@@ -33,7 +34,7 @@ class EventBuffer:
         self.due = math.inf
         """When `flush` should next be called, by `time.monotonic`."""
         self.on_event: Callable[[Event], None] | None = None
-        self.watch: Callable[[Event], None] | None = None
+        self.after_event: Callable[[Event], None] | None = None
         """A second listener. Unlike `on_event`, it never pauses the run, but it may add events."""
         self.stored_bytes = 0
         """An estimate of the record's size so far."""
@@ -72,22 +73,15 @@ class EventBuffer:
         self.add(_EVENTS, event)
         if self.on_event:
             self.on_event(event)
-        if self.watch:
-            self.watch(event)
+        if self.after_event:
+            self.after_event(event)
         return event
 
     def gap(self, reason: str, process: TracedProcess = OBSERVER, call: str = "") -> None:
         self.event(process, call, Operation.GAP, extra=Extra(reason=printable(reason)))
 
-    def mark(
-        self,
-        kind: MarkKind,
-        step: int = 0,
-        argv: tuple[bytes, ...] = (),
-        exit_code: int | None = None,
-        pids: tuple[int, ...] = (),
-    ) -> None:
-        self.add(StreamName.MARKS, Mark(self.next_seq, self.micros, kind, step, argv, exit_code, pids))
+    def mark(self, kind: MarkKind, step: int = 0, **fields: Any) -> None:
+        self.add(StreamName.MARKS, Mark(self.next_seq, self.micros, kind, step, **fields))
 
     def add(self, stream: StreamName, item: msgspec.Struct) -> None:
         buffer = self._buffers[stream]
@@ -120,7 +114,7 @@ class EventBuffer:
             self._counts[stream] = 0
         self._contents, self._content_bytes, self.due = [], 0, math.inf
 
-    def tell(self, message: msgspec.Struct) -> None:
+    def send_after_flush(self, message: msgspec.Struct) -> None:
         """Flush and then send a message, so that the recorder gets the earlier events first."""
         self.flush()
         self._send(message)

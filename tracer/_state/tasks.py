@@ -37,7 +37,7 @@ class TracedProcess:
     program: bytes
     stage: FilterStage = FilterStage.START
     required_stage: FilterStage = FilterStage.START
-    filters_itself: bool = False
+    has_own_filter: bool = False
     stepped: bool = False
     """Resume with PTRACE_SYSCALL: a seccomp filter is still to be injected, or the tracee has its own."""
     is_first: bool = False
@@ -45,18 +45,18 @@ class TracedProcess:
     other_threads: int = 0
     in_exec: int = 0
     """The number of threads that are in an exec, which kills the other threads if it succeeds."""
-    open_in_doubt: bool = False
+    open_unconfirmed: bool = False
     """A thread died in an open during another's exec. That is a gap unless the exec succeeds."""
     fd_trackers: set[FdReuseTracker] = field(default_factory=set)
     """One tracker for each open in progress, if the process has several threads."""
-    recorded: dict[int, tuple[ResolvedFile, int]] = field(default_factory=dict)
+    recorded_fds: dict[int, tuple[ResolvedFile, int]] = field(default_factory=dict)
     """Cache of the fds whose I/O is recorded: the file, and `TraceContext.changes` when it was cached."""
     last_mapped: bytes | None = None
     """The runtime file mapped last. The loader maps a library several times, and one event is enough."""
     latent_mappings: bool = False
     """The process has a file mapping that a later mprotect could make readable or writable."""
 
-    def needs(self, stage: FilterStage) -> None:
+    def require_stage(self, stage: FilterStage) -> None:
         """Have the filters up to `stage` injected before any further syscall, even one being entered."""
         if stage > self.stage:
             self.required_stage, self.stepped = max(stage, self.required_stage), True
@@ -70,16 +70,16 @@ class Tracee:
     process: TracedProcess
     finish: ExitHandler | None = None
     """The decoder's exit handler, between a syscall's entry and its exit."""
-    may_go_early: bool = False
+    may_resume_early: bool = False
     """True during a syscall stop if a decoder may call `resume_at_entry` or `resume_at_exit`."""
-    descriptors: bytes = field(init=False)
+    fd_directory: bytes = field(init=False)
 
     def __post_init__(self) -> None:
         self.renumber(self.tid)
 
     def renumber(self, tid: int) -> None:
         self.tid = tid
-        self.descriptors = b"/proc/%d/fd/" % tid
+        self.fd_directory = b"/proc/%d/fd/" % tid
 
     def resume_at_entry(self) -> None:
         """Resume the tracee from an entry stop now, so that decoding overlaps with the syscall.
@@ -87,8 +87,8 @@ class Tracee:
         Use only if the syscall changes nothing that its decoder reads. In a single-threaded process, memory
         and fds then stay the same until the observer has handled the next exit stop or the death.
         """
-        if self.may_go_early and not self.process.other_threads:
-            self.may_go_early = False
+        if self.may_resume_early and not self.process.other_threads:
+            self.may_resume_early = False
             ptrace.resume(ptrace.SYSCALL, self.tid, 0)
 
     def resume_at_exit(self) -> None:
@@ -96,8 +96,8 @@ class Tracee:
 
         No path can change meanwhile: a syscall that changes one stops, and waits for this decoder to end.
         """
-        if self.may_go_early:
-            self.may_go_early = False
+        if self.may_resume_early:
+            self.may_resume_early = False
             ptrace.resume(ptrace.SYSCALL if self.process.stepped else ptrace.CONT, self.tid, 0)
 
     def ids(self) -> tuple[list[int], list[int]]:
@@ -116,8 +116,8 @@ class Tracee:
     def read_string(self, address: int) -> bytes:
         text = b""
         while len(text) < _PATH_MAX:
-            piece, ended, _ = self._read_some(address + len(text), 256).partition(b"\0")
-            text += piece
+            chunk, ended, _ = self._read_some(address + len(text), 256).partition(b"\0")
+            text += chunk
             if ended:
                 return text
         raise UnreadableArgumentError("a name is too long")

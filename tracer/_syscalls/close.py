@@ -30,7 +30,7 @@ class CloseFd:
         fd_trackers = list(call.task.process.fd_trackers)
         first = call.arguments[self.first] & 0xFFFFFFFF
         last = first if self.last is None else call.arguments[self.last] & 0xFFFFFFFF
-        found = _look(call, first) if fd_trackers and first == last else None
+        found = _examine(call, first) if fd_trackers and first == last else None
 
         def finish(result: int | None) -> None:
             for fd_tracker in fd_trackers:
@@ -42,12 +42,12 @@ class CloseFd:
         return finish
 
 
-def access_flags(call: Syscall, descriptor: int) -> int:
-    return fcntl.fcntl(call.context.resolver.borrow(call.task, descriptor), fcntl.F_GETFL) & ACCESS_FLAGS
+def access_flags(call: Syscall, fd: int) -> int:
+    return fcntl.fcntl(call.context.resolver.copy_fd(call.task, fd), fcntl.F_GETFL) & ACCESS_FLAGS
 
 
-def _look(call: Syscall, descriptor: int) -> tuple[ResolvedFile, int] | None:
+def _examine(call: Syscall, fd: int) -> tuple[ResolvedFile, int] | None:
     try:
-        return call.context.resolver.descriptor(call.task, descriptor), access_flags(call, descriptor)
+        return call.context.resolver.resolve_fd(call.task, fd), access_flags(call, fd)
     except (UnreadableArgumentError, OSError):
         return None

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from tracewake.records import Operation
 from tracewake.records._format.linux_requests import AT_EXECVE_CHECK
 from tracewake.records._format.model import DetailLevel
-from tracewake.records._format.syscalls import FollowMode, PathArg
+from tracewake.records._format.syscalls import PathArg
 from tracewake.tracer._kernel import procfs
-from tracewake.tracer._kernel.libc import AT_FDCWD
 from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, FilterStage
 from tracewake.tracer._syscalls.metadata import ReadMetadata
@@ -22,13 +21,13 @@ _SHEBANG_BYTES = 256
 
 @dataclass(frozen=True, slots=True)
 class ExecuteProgram:
-    place: PathArg
+    path_arg: PathArg
 
     def __call__(self, call: Syscall) -> ExitHandler | None:
-        if self.place.flags and call.integer(self.place.flags) & AT_EXECVE_CHECK:
+        if self.path_arg.flags and call.integer(self.path_arg.flags) & AT_EXECVE_CHECK:
             # AT_EXECVE_CHECK only asks whether the file may be run, as access() does.
-            return ReadMetadata(self.place)(call) if call.context.detail is DetailLevel.ALL else None
-        file = call.locate(self.place)
+            return ReadMetadata(self.path_arg)(call) if call.context.detail is DetailLevel.ALL else None
+        file = call.locate(self.path_arg)
         interpreters = _interpreters(call, file)
         process = call.task.process
         process.in_exec += 1
@@ -42,13 +41,13 @@ class ExecuteProgram:
                 return
             if process.is_first:
                 process.is_first = False
-                _look_at_inherited(call)
+                _check_inherited_fds(call)
             process.program = os.path.basename(file.named or file.path)
             process.latent_mappings = False
             process.last_mapped = None
             # If /proc/PID/exe is neither the named file nor one of its interpreters, report it too.
-            promised = any(known.is_same(loaded.program.stat) for known in (file, *interpreters))
-            for interpreter in interpreters if promised else [*interpreters, loaded.program]:
+            expected = any(known.is_same(loaded.program.stat) for known in (file, *interpreters))
+            for interpreter in interpreters if expected else [*interpreters, loaded.program]:
                 call.report(Operation.EXECUTE, interpreter, 0, interpreter=True)
             for loader in loaded.loaders:
                 call.report(Operation.MAP_READ, loader, 0)
@@ -65,26 +64,25 @@ class _LoadedProgram:
 
 def _loaded(call: Syscall) -> _LoadedProgram:
     tid = call.task.tid
-    program = call.context.resolver.behind(call.task, b"/proc/%d/exe" % tid)
+    program = call.context.resolver.follow_link(call.task, b"/proc/%d/exe" % tid)
     assert program.stat is not None
     others = {found.inode: found for found in file_mappings(tid) if found.inode != program.stat.st_ino}
     argv = procfs.read(b"/proc/%d/cmdline" % tid, MAX_ARGV_BYTES).removesuffix(b"\0").split(b"\0")
     return _LoadedProgram(program, [found.file(call) for found in others.values()], tuple(argv))
 
 
-def _look_at_inherited(call: Syscall) -> None:
+def _check_inherited_fds(call: Syscall) -> None:
     """Stop reads and writes if the step inherited an fd whose I/O is recorded: no open announces it."""
-    for number in os.listdir(call.task.descriptors):
-        if not call.context.is_runtime(call.context.resolver.descriptor(call.task, int(number)).path):
-            call.task.process.needs(FilterStage.WRITING)
+    for number in os.listdir(call.task.fd_directory):
+        if not call.context.is_runtime(call.context.resolver.resolve_fd(call.task, int(number)).path):
+            call.task.process.require_stage(FilterStage.WRITING)
 
 
 def _interpreters(call: Syscall, file: ResolvedFile) -> list[ResolvedFile]:
     """Return the chain of #! interpreters of a script. An interpreter can itself be a script."""
-    resolver = call.context.resolver
     found: list[ResolvedFile] = []
     while file.is_file and len(found) < _MAX_INTERPRETERS and (name := _shebang(file)):
-        file = resolver.resolve(call.task, resolver.start_of(call.task, AT_FDCWD), name, FollowMode.FOLLOW)
+        file = call.resolve(name)
         found.append(file)
     return found
 

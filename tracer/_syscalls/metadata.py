@@ -18,10 +18,10 @@ _IN_DONT_FOLLOW = 0x2000000
 
 @dataclass(frozen=True, slots=True)
 class ReadMetadata:
-    place: PathArg
+    path_arg: PathArg
 
     def __call__(self, call: Syscall) -> ExitHandler | None:
-        file = call.locate(self.place)
+        file = call.locate(self.path_arg)
         if file.named is None and call.context.is_runtime(file.path):
             return None  # An fstat of a runtime file adds nothing to the event of its open.
 
@@ -33,20 +33,19 @@ class ReadMetadata:
 
 
 def watch(call: Syscall) -> ExitHandler | None:
-    return ReadMetadata(
-        PathArg(1, last=FollowMode.KEEP if call.integer(2) & _IN_DONT_FOLLOW else FollowMode.FOLLOW)
-    )(call)
+    last = FollowMode.KEEP if call.integer(2) & _IN_DONT_FOLLOW else FollowMode.FOLLOW
+    return ReadMetadata(PathArg(1, last=last))(call)
 
 
 @dataclass(frozen=True, slots=True)
 class WriteMetadata:
     """Decodes a change of mode, owner, times, flags or extended attributes."""
 
-    place: PathArg
+    path_arg: PathArg
 
     def __call__(self, call: Syscall) -> ExitHandler:
         call.exclusive = True
-        file = call.locate(self.place)
+        file = call.locate(self.path_arg)
         began = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
         def finish(result: int | None) -> None:
@@ -60,11 +59,11 @@ class WriteMetadata:
 
 @dataclass(frozen=True, slots=True)
 class TruncateFile:
-    place: PathArg
+    path_arg: PathArg
     length: int
 
     def __call__(self, call: Syscall) -> ExitHandler | None:
-        file = call.locate(self.place)
+        file = call.locate(self.path_arg)
         if not file.path.startswith(b"/"):
             return None
         call.exclusive = True
@@ -77,9 +76,9 @@ class TruncateFile:
             snapshotter.record(version)
             call.report(Operation.TRUNCATE, file, result)
             if succeeded(result) and file.stat is not None:
-                identity = call.context.inodes.of(file)
-                identity.written = True
-                identity.emptied |= length == 0
+                history = call.context.inodes.of(file)
+                history.written = True
+                history.emptied |= length == 0
             if result is not None:
                 call.confirm(result < 0 or file.stat is not None)
 

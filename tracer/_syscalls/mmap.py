@@ -11,7 +11,7 @@ from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, FilterStage
 from tracewake.tracer._syscalls.syscall import Syscall, succeeded
 
-_OF_A_FILE = re.compile(rb"^(\w+)-(\w+) (....) \w+ \S+ (\d+) +(/(?!SYSV).*)", re.MULTILINE)
+_FILE_MAPPING = re.compile(rb"^(\w+)-(\w+) (....) \w+ \S+ (\d+) +(/(?!SYSV).*)", re.MULTILINE)
 _MAP_FIXED = 0x10
 _MAP_READ = Operation.MAP_READ
 _ANY_ACCESS = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
@@ -29,7 +29,7 @@ class FileMapping(NamedTuple):
     def file(self, call: Syscall) -> ResolvedFile:
         # /proc/PID/maps writes a newline as \012, and leaves a real backslash as it is.
         for path in (self.path, self.path.replace(b"\\012", b"\n")):
-            found = call.context.resolver.as_listed(call.task, path)
+            found = call.context.resolver.resolve_listed(call.task, path)
             if found.stat and found.stat.st_ino == self.inode:
                 return found
         path = self.path.removesuffix(b" (deleted)")
@@ -37,7 +37,7 @@ class FileMapping(NamedTuple):
 
 
 def file_mappings(tid: int) -> Iterator[FileMapping]:
-    for start, end, access, inode, path in _OF_A_FILE.findall(procfs.read(b"/proc/%d/maps" % tid)):
+    for start, end, access, inode, path in _FILE_MAPPING.findall(procfs.read(b"/proc/%d/maps" % tid)):
         yield FileMapping(
             int(start, 16), int(end, 16), access[:3] != b"---", access[1::2] == b"ws", path, int(inode)
         )
@@ -49,18 +49,18 @@ def map_file(call: Syscall) -> ExitHandler | None:
     # Resuming early means an exit stop. A loader's MAP_FIXED mappings give no event, so they need none.
     if not call.arguments[3] & _MAP_FIXED:
         task.resume_at_entry()
-    handle, text = resolver.link_of(task, call.arguments[4] & 0xFFFFFFFF)
+    handle, text = resolver.fd_link(task, call.arguments[4] & 0xFFFFFFFF)
     protection, shared = call.arguments[2], call.arguments[3] & mmap.MAP_SHARED
     writes_through = shared and protection & mmap.PROT_WRITE
     if text == task.process.last_mapped and not writes_through:
         return None
-    file = resolver.behind(task, handle, text)
+    file = resolver.follow_link(task, handle, text)
     if not file.path.startswith(b"/"):
         return None
     latent = not protection & _ANY_ACCESS or (shared and not writes_through)
     if latent and not call.context.is_runtime(file.path):
         call.task.process.latent_mappings = True
-        task.process.needs(FilterStage.EVERYTHING)
+        task.process.require_stage(FilterStage.EVERYTHING)
 
     def finish(result: int | None) -> None:
         task.resume_at_exit()

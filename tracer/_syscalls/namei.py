@@ -6,6 +6,7 @@ They return no fd to show which file they acted on. So each runs exclusively, an
 import errno
 import os
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -16,6 +17,7 @@ from tracewake.tracer._fs.resolver import lstat
 from tracewake.tracer._kernel import tree
 from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler
+from tracewake.tracer._syscalls.namespaces import is_building_sandbox, mark_placeholder
 from tracewake.tracer._syscalls.syscall import Syscall, succeeded
 
 _RENAME_EXCHANGE = 2
@@ -26,12 +28,12 @@ class MakeName:
     """Decodes mkdir, mknod and symlink. `text` is the position of a symlink's target."""
 
     operation: Operation
-    place: PathArg
+    path_arg: PathArg
     text: int | None = None
 
     def __call__(self, call: Syscall) -> ExitHandler:
         call.exclusive = True
-        file = call.locate(self.place)
+        file = call.locate(self.path_arg)
         text = None if self.text is None else call.string(self.text)
 
         def finish(result: int | None) -> None:
@@ -41,8 +43,8 @@ class MakeName:
                 call.context.inodes.made(made)
             operation, placeholder = self.operation, None
             if operation is Operation.MKDIR and made:
-                placeholder = call.mark_placeholder(made)
-            elif operation is Operation.MKDIR and result == -errno.EEXIST and call.is_building_sandbox():
+                placeholder = mark_placeholder(call, made)
+            elif operation is Operation.MKDIR and result == -errno.EEXIST and is_building_sandbox(call):
                 operation = Operation.METADATA  # A nested sandbox only checked that a mount point exists.
             call.report(
                 operation, file, result, by_name=True, text=text, creating=True, placeholder=placeholder
@@ -55,16 +57,16 @@ class MakeName:
 
 @dataclass(frozen=True, slots=True)
 class RemoveName:
-    place: PathArg
+    path_arg: PathArg
 
     def __call__(self, call: Syscall) -> ExitHandler:
         call.exclusive = True
-        file = call.locate(self.place)
+        file = call.locate(self.path_arg)
         version = call.context.snapshotter.before_loss(file)
-        identity = call.context.inodes.find(file.stat)
+        history = call.context.inodes.find(file.stat)
         # A directory counts as empty, because rmdir fails otherwise.
         is_empty = file.is_directory or (file.stat is not None and not file.stat.st_size)
-        placeholder = identity.placeholder if identity and is_empty and not identity.moved else None
+        placeholder = history.placeholder if history and is_empty and not history.moved else None
 
         def finish(result: int | None) -> None:
             call.resume_at_exit()
@@ -123,15 +125,7 @@ class RenameName:
         def finish(result: int | None) -> None:
             for version in versions:
                 snapshotter.record(version)
-            call.report(
-                Operation.RENAME,
-                source,
-                result,
-                target.path,
-                by_name=True,
-                directory=source.is_directory,
-                exchange=exchange or same,
-            )
+            _report_rename(call, source, result, target.path, exchange=exchange or same)
             moved = source.is_same(lstat(target.handle))
             if moved and not same:
                 _moved(call, source, target, versions[0], exchange)
@@ -139,6 +133,12 @@ class RenameName:
                 call.confirm(result < 0 or moved)
 
         return finish
+
+
+def _report_rename(
+    call: Syscall, file: ResolvedFile, result: int | None, target: bytes, **extra: Any
+) -> None:
+    call.report(Operation.RENAME, file, result, target, by_name=True, directory=file.is_directory, **extra)
 
 
 def _moved(
@@ -157,16 +157,7 @@ def _moved(
         file = ResolvedFile(old, found, new)
         version = _if_written(call, file)
         call.context.snapshotter.record(version)
-        call.report(
-            Operation.RENAME,
-            file,
-            0,
-            new,
-            by_name=True,
-            carried=True,
-            directory=file.is_directory,
-            exchange=new in carried,
-        )
+        _report_rename(call, file, 0, new, carried=True, exchange=new in carried)
         inodes.renamed(file, new)
 
 
@@ -177,5 +168,5 @@ def _below(old: ResolvedFile, new: ResolvedFile) -> dict[bytes, tuple[bytes, os.
 
 
 def _if_written(call: Syscall, file: ResolvedFile) -> FileState | None:
-    identity = call.context.inodes.find(file.stat)
-    return call.context.snapshotter.before_loss(file) if identity and identity.written else None
+    history = call.context.inodes.find(file.stat)
+    return call.context.snapshotter.before_loss(file) if history and history.written else None

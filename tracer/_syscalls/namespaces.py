@@ -13,10 +13,12 @@ from tracewake.tracer._syscalls.syscall import Syscall, SyscallDecoder, succeede
 from tracewake.tracer._syscalls.unsupported import UNKNOWN_REQUEST, RefusedSyscall, UnsupportedSyscall
 
 _untraced: SyscallDecoder = RefusedSyscall("a child made with CLONE_UNTRACED could not be followed")
-_sharing = UnsupportedSyscall("the child shares descriptors and is no thread")
-_listening = UnsupportedSyscall("a listener can answer for the kernel, or let a call pass the observer")
-_disguising = UnsupportedSyscall("it changes what the kernel says of a process")
-_renaming = UnsupportedSyscall("it changes a name that the whole system sees")
+_shared_fds = UnsupportedSyscall("the child shares descriptors and is no thread")
+_seccomp_listener = UnsupportedSyscall(
+    "a listener can answer for the kernel, or let a call pass the observer"
+)
+_set_mm = UnsupportedSyscall("it changes what the kernel says of a process")
+_host_rename = UnsupportedSyscall("it changes a name that the whole system sees")
 
 
 def clone(call: Syscall) -> ExitHandler | None:
@@ -26,21 +28,23 @@ def clone(call: Syscall) -> ExitHandler | None:
     if flags & libc.CLONE_NEWNS:
         _mounts(call)
     if flags & libc.CLONE_THREAD or flags & (libc.CLONE_VM | libc.CLONE_VFORK) == libc.CLONE_VM:
-        _watch_closely(call)
-    return _sharing(call) if flags & (libc.CLONE_FILES | libc.CLONE_THREAD) == libc.CLONE_FILES else None
+        _require_last_stage(call)
+    return _shared_fds(call) if flags & (libc.CLONE_FILES | libc.CLONE_THREAD) == libc.CLONE_FILES else None
 
 
 def seccomp(call: Syscall) -> ExitHandler | None:
     """Decode seccomp or PR_SET_SECCOMP. The third argument is the filter, or null in a feature probe."""
     process = call.task.process
-    if call.arguments[2] and _watch_closely(call) and not process.filters_itself:
-        process.filters_itself = process.stepped = True
+    if call.arguments[2] and _require_last_stage(call) and not process.has_own_filter:
+        process.has_own_filter = process.stepped = True
         # With TSYNC the filter applies to all threads. Interrupt them, or stepping would start too late.
         for tid in map(int, os.listdir(f"/proc/{process.pid}/task")):
             if tid != call.task.tid:
                 with suppress(ProcessLookupError):
                     ptrace.interrupt(tid)
-    return _listening(call) if call.name == "seccomp" and call.arguments[1] & FLAG_NEW_LISTENER else None
+    return (
+        _seccomp_listener(call) if call.name == "seccomp" and call.arguments[1] & FLAG_NEW_LISTENER else None
+    )
 
 
 def prctl(call: Syscall) -> ExitHandler | None:
@@ -48,7 +52,7 @@ def prctl(call: Syscall) -> ExitHandler | None:
     if option == libc.PR_SET_SECCOMP:
         return seccomp(call)
     if option == libc.PR_SET_MM:
-        return _disguising(call)
+        return _set_mm(call)
     if option != libc.PR_SET_DUMPABLE:
         return UNKNOWN_REQUEST(call)
     if not call.arguments[1] and call.context.in_place and os.geteuid():
@@ -57,31 +61,44 @@ def prctl(call: Syscall) -> ExitHandler | None:
     return None
 
 
-def rearrange(call: Syscall) -> ExitHandler:
+def change_mounts(call: Syscall) -> ExitHandler:
     """Decode a syscall that changes how paths resolve: mount, unshare, chroot and the like."""
     call.exclusive = True
     mounts, before = _mounts(call), own_table()
-    mounts.learn(call.task)
+    mounts.read_mounts(call.task)
 
     def finish(result: int | None) -> None:
         if result is None or succeeded(result):
             mounts.changed()
             if own_table() != before:
                 call.gap(f"used {call.name} on the mounts that it shares with the observer")
-            elif kind := mounts.learn(call.task):
+            elif kind := mounts.read_mounts(call.task):
                 call.gap(f"mounted a file system of type {kind}, which reaches files with no open to observe")
 
     return finish
 
 
-def name_host(call: Syscall) -> ExitHandler | None:
-    return None if has_own_namespace(call.task, "uts") else _renaming(call)
+def set_host_name(call: Syscall) -> ExitHandler | None:
+    return None if has_own_namespace(call.task, "uts") else _host_rename(call)
 
 
-def _watch_closely(call: Syscall) -> bool:
+def is_building_sandbox(call: Syscall) -> bool:
+    """Whether the tracee may mount in a mount namespace of its own, as bubblewrap may before its exec."""
+    return call.context.resolver.is_nested and has_own_namespace(call.task, "mnt") and call.task.may_mount()
+
+
+def mark_placeholder(call: Syscall, made: os.stat_result) -> int | None:
+    """Mark a new file that a nested sandbox may use as a mount point, and return the next event's number."""
+    if not is_building_sandbox(call) or (history := call.context.inodes.find(made)) is None:
+        return None
+    history.placeholder = call.context.event_buffer.next_seq
+    return history.placeholder
+
+
+def _require_last_stage(call: Syscall) -> bool:
     """Require the last filter stage. Return False if the syscall will restart after an injection."""
     process = call.task.process
-    process.needs(FilterStage.EVERYTHING)
+    process.require_stage(FilterStage.EVERYTHING)
     return process.stage is FilterStage.EVERYTHING
 
 
@@ -90,5 +107,5 @@ def _mounts(call: Syscall) -> MountTranslator:
     context = call.context
     if not isinstance(context.resolver, NestedPathResolver):
         context.resolver = NestedPathResolver(context.resolver)
-        context.repeats.clear()
+        context.open_cache.clear()
     return context.resolver.mounts

@@ -10,7 +10,6 @@ from functools import partial
 from tracewake.records import Operation
 from tracewake.records._format.syscalls import FollowMode
 from tracewake.tracer._fs.resolver import lstat
-from tracewake.tracer._kernel.libc import AT_FDCWD
 from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, UnreadableArgumentError
 from tracewake.tracer._syscalls.syscall import Syscall, succeeded
@@ -30,7 +29,7 @@ def connect(call: Syscall) -> ExitHandler | None:
     def finish(result: int | None) -> None:
         call.report(Operation.CONNECT, address, result, within_run=_is_served_by_run(call, address, result))
         if result is not None:
-            call.confirm(result < 0 or _still_leads(call, address))
+            call.confirm(result < 0 or _still_resolves(call, address))
             if address.path.endswith(b":%d" % (call.context.service_port or -1)):
                 # The port only attributes service requests to a process, so a failure here is no gap.
                 with suppress(OSError), _socket(call) as client:
@@ -55,7 +54,7 @@ def bind(call: Syscall) -> ExitHandler:
 
 def listen(call: Syscall) -> ExitHandler | None:
     """Decode listen, which binds a socket that is still unbound to a port that the kernel picks."""
-    call.context.resolver.link_of(call.task, call.integer(0))
+    call.context.resolver.fd_link(call.task, call.integer(0))
     try:
         with _socket(call) as server:
             if server.family not in (socket.AF_INET, socket.AF_INET6) or server.getsockname()[1]:
@@ -63,7 +62,7 @@ def listen(call: Syscall) -> ExitHandler | None:
             anywhere = b"0.0.0.0:0" if server.family == socket.AF_INET else b"[::]:0"
     except OSError as error:
         raise UnreadableArgumentError(f"its socket cannot be examined ({error.strerror})") from None
-    return partial(call.report, Operation.BIND, _nameless(anywhere))
+    return partial(call.report, Operation.BIND, _non_file(anywhere))
 
 
 def send_to(call: Syscall) -> ExitHandler | None:
@@ -102,7 +101,9 @@ def _sending(call: Syscall, addresses: list[ResolvedFile | None], batch: bool = 
             elif address:
                 call.report(Operation.SEND, address, result, count=result if succeeded(result) else None)
         if result is not None:
-            call.confirm(result < 0 or all(_still_leads(call, address) for address in addresses if address))
+            call.confirm(
+                result < 0 or all(_still_resolves(call, address) for address in addresses if address)
+            )
 
     return finish
 
@@ -119,14 +120,11 @@ def _is_served_by_run(call: Syscall, address: ResolvedFile, result: int | None) 
     return False
 
 
-def _still_leads(call: Syscall, address: ResolvedFile) -> bool:
+def _still_resolves(call: Syscall, address: ResolvedFile) -> bool:
     """Whether a socket's path still resolves as at entry. A symlink could be swapped during the syscall."""
     if address.named is None:
         return True
-    resolver = call.context.resolver
-    now = resolver.resolve(
-        call.task, resolver.start_of(call.task, AT_FDCWD), address.named, FollowMode.FOLLOW
-    )
+    now = call.resolve(address.named)
     return now.path == address.path and bool(now.stat or address.stat)
 
 
@@ -141,26 +139,25 @@ def _address(call: Syscall, raw: bytes, last: FollowMode) -> ResolvedFile:
     port = int.from_bytes(raw[2:4])
     # An IPv4 UDP socket treats AF_UNSPEC as AF_INET.
     if family in (socket.AF_INET, socket.AF_UNSPEC) and len(raw) >= 8:
-        return _nameless(f"{socket.inet_ntop(socket.AF_INET, raw[4:8])}:{port}".encode())
+        return _non_file(f"{socket.inet_ntop(socket.AF_INET, raw[4:8])}:{port}".encode())
     if family == socket.AF_INET6 and len(raw) >= 24:
-        return _nameless(f"[{socket.inet_ntop(socket.AF_INET6, raw[8:24])}]:{port}".encode())
+        return _non_file(f"[{socket.inet_ntop(socket.AF_INET6, raw[8:24])}]:{port}".encode())
     if family == socket.AF_NETLINK:
-        return _nameless(b"netlink:%d" % int.from_bytes(raw[4:8], "little"))
+        return _non_file(b"netlink:%d" % int.from_bytes(raw[4:8], "little"))
     if family != socket.AF_UNIX:
-        return _nameless(b"family:%d" % family)
+        return _non_file(b"family:%d" % family)
     if not (name := raw[2:].partition(b"\0")[0]):
-        return _nameless(b"@" + raw[3:].rstrip(b"\0"))
-    resolver = call.context.resolver
-    return resolver.resolve(call.task, resolver.start_of(call.task, AT_FDCWD), name, last)
+        return _non_file(b"@" + raw[3:].rstrip(b"\0"))
+    return call.resolve(name, last)
 
 
-def _nameless(address: bytes) -> ResolvedFile:
+def _non_file(address: bytes) -> ResolvedFile:
     return ResolvedFile(address, None, address)
 
 
 @contextmanager
 def _socket(call: Syscall) -> Iterator[socket.socket]:
-    borrowed = socket.socket(fileno=call.context.resolver.borrow(call.task, call.integer(0)))
+    borrowed = socket.socket(fileno=call.context.resolver.copy_fd(call.task, call.integer(0)))
     try:
         yield borrowed
     finally:

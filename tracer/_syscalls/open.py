@@ -17,16 +17,17 @@ from tracewake.tracer._fs.resolver import DELETED, lstat
 from tracewake.tracer._state.files import FdReuseTracker, FollowedLinks, ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, FilterStage, UnreadableArgumentError
 from tracewake.tracer._syscalls.close import ACCESS_FLAGS, access_flags
+from tracewake.tracer._syscalls.namespaces import is_building_sandbox, mark_placeholder
 from tracewake.tracer._syscalls.syscall import AnchoredName, Syscall
 
 _RESOLVE_IN_ROOT = 0x10
 _CHANGES = os.O_ACCMODE | os.O_CREAT | os.O_TRUNC
-_MAX_REPEATS = 1 << 14
+_MAX_CACHED_OPENS = 1 << 14
 _TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
 _OTHERS_MEMORY = re.compile(rb"/proc/\d+(/task/\d+)?/mem\Z")
 _READING, _WRITING = FilterStage.READING, FilterStage.WRITING
 _OPEN_READ = Operation.OPEN_READ
-_LOOKS = (Operation.METADATA,)
+_METADATA_ONLY = (Operation.METADATA,)
 _ACCESS = {
     os.O_RDONLY: (Operation.OPEN_READ,),
     os.O_WRONLY: (Operation.OPEN_WRITE,),
@@ -37,44 +38,44 @@ _ACCESS = {
 
 @dataclass(frozen=True, slots=True)
 class OpenFile:
-    place: PathArg
+    path_arg: PathArg
     flags: int | None = None
     """Position of the flags argument. openat2 has `how` instead, and creat has neither."""
     how: int | None = None
 
     def __call__(self, call: Syscall) -> ExitHandler:
-        assert self.place.name is not None
+        assert self.path_arg.name is not None
         task, root = call.task, b""
         if self.flags is not None:
             flags = call.arguments[self.flags] & 0x7FFFFFFF
             if not (flags & _CHANGES or task.process.other_threads):
                 task.resume_at_entry()
-                text = task.read_string(call.arguments[self.place.name])
-                return partial(_finish_reading, self.place, call, text, flags)
+                text = task.read_string(call.arguments[self.path_arg.name])
+                return partial(_finish_reading, self.path_arg, call, text, flags)
         elif self.how is None:
             flags = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
         else:
             flags, _, resolve = struct.unpack("3Q", call.memory(call.arguments[self.how], 24))
             if resolve & _RESOLVE_IN_ROOT:
-                root = call.context.resolver.start_of(call.task, call.integer(0)).rstrip(b"/")
-        name = call.anchor(self.place, call.string(self.place.name))
+                root = call.context.resolver.start_directory(call.task, call.integer(0)).rstrip(b"/")
+        name = call.anchor(self.path_arg, call.string(self.path_arg.name))
         return _PendingOpen(call, name, root, flags, self.how is not None).finish
 
 
-def _finish_reading(place: PathArg, call: Syscall, text: bytes, flags: int, result: int | None) -> None:
+def _finish_reading(path_arg: PathArg, call: Syscall, text: bytes, flags: int, result: int | None) -> None:
     """Fast path for a read-only open in a single-threaded process. Skips the path walk if it can."""
     task, context = call.task, call.context
-    resolver, seen = context.resolver, context.repeats.get((text, flags))
-    handle, path = resolver.link_of(task, result) if result is not None and result >= 0 else (b"", None)
+    resolver, seen = context.resolver, context.open_cache.get((text, flags))
+    handle, path = resolver.fd_link(task, result) if result is not None and result >= 0 else (b"", None)
     if seen and (result == -errno.ENOENT if seen.errno else path == seen.path):
         # An immutable system file was opened before with the same result, so repeat that event.
         task.resume_at_exit()
         context.event_buffer.event(
             task.process, call.name, seen.operation, seen.path, seen.errno, seen.named, None, None, seen.extra
         )
-    elif result is not None and path and _is_direct(place, call, text, flags, path):
+    elif result is not None and path and _is_direct(path_arg, call, text, flags, path):
         if not flags & os.O_DIRECTORY:
-            task.process.needs(_READING)
+            task.process.require_stage(_READING)
         # In host mode an untraced program could replace the path, so stat the fd before resuming.
         found = os.stat(handle) if context.in_place else None
         task.resume_at_exit()
@@ -82,11 +83,11 @@ def _finish_reading(place: PathArg, call: Syscall, text: bytes, flags: int, resu
         (operation,) = _operations(file, flags)
         call.report(operation, file, result)
         if operation is _OPEN_READ:
-            task.process.recorded[result] = file, context.changes
+            task.process.recorded_fds[result] = file, context.changes
             context.snapshotter.opened(file)
     else:
         try:
-            name = call.anchor(place, text)
+            name = call.anchor(path_arg, text)
         except (UnreadableArgumentError, OSError) as error:
             # No file was reached: the path is empty, the dirfd is invalid, or the tracee died first.
             if result is None or (result < 0 and isinstance(error, UnreadableArgumentError)):
@@ -95,7 +96,7 @@ def _finish_reading(place: PathArg, call: Syscall, text: bytes, flags: int, resu
         _PendingOpen(call, name, b"", flags, False).finish(result)
 
 
-def _is_direct(place: PathArg, call: Syscall, text: bytes, flags: int, path: bytes) -> bool:
+def _is_direct(path_arg: PathArg, call: Syscall, text: bytes, flags: int, path: bytes) -> bool:
     """Whether `text` led to `path` without a symlink, and `path` is a live file outside the runtime."""
     if call.context.resolver.is_nested or call.context.is_runtime(path) or path.endswith(DELETED):
         return False
@@ -103,21 +104,11 @@ def _is_direct(place: PathArg, call: Syscall, text: bytes, flags: int, path: byt
         return path == text
     if flags & os.O_NOFOLLOW and b"/" not in text and path.endswith(text):
         return True
-    return path == b"/".join(call.anchor(place, text))
+    return path == b"/".join(call.anchor(path_arg, text))
 
 
 class _PendingOpen:
-    __slots__ = (
-        "before",
-        "call",
-        "fd_tracker",
-        "flags",
-        "flags_in_memory",
-        "name",
-        "promised",
-        "root",
-        "version",
-    )
+    """An open between its entry and its exit: the general case, where `_finish_reading` is not enough."""
 
     def __init__(
         self, call: Syscall, name: AnchoredName, root: bytes, flags: int, flags_in_memory: bool
@@ -134,8 +125,8 @@ class _PendingOpen:
         self.fd_tracker: FdReuseTracker | None = None
         changes, threaded = flags & _CHANGES, call.task.process.other_threads
         # Resolve at entry if the open may change the file, or another thread could redirect the path.
-        self.promised = self._resolve() if changes or threaded else None
-        if changes and (before := self.promised):
+        self.expected = self._resolve() if changes or threaded else None
+        if changes and (before := self.expected):
             self.before = before
             # Opening a FIFO or a device can block until another tracee acts, so it must not be exclusive.
             call.exclusive = before.stat is None or before.is_file
@@ -158,26 +149,28 @@ class _PendingOpen:
         if self.fd_tracker:
             task.process.fd_trackers.discard(self.fd_tracker)
         if result is None or result < 0:
-            if not self.flags & os.O_NOFOLLOW and resolver.is_remembered(text):
+            if not self.flags & os.O_NOFOLLOW and resolver.is_cached(text):
                 task.resume_at_exit()
-            event = self._attempted(self.promised or self._resolve(), result)
-            if result == -errno.ENOENT and resolver.is_remembered(text):
-                self._remember(event)
+            event = self._report_attempt(self.expected or self._resolve(), result)
+            if result == -errno.ENOENT and resolver.is_cached(text):
+                self._cache_event(event)
             return
         if self.fd_tracker:
             self._check_fd_reuse(self.fd_tracker, result)
-        handle, path = resolver.link_of(task, result)
-        file = resolver.behind(task, handle, path)
+        handle, path = resolver.fd_link(task, result)
+        file = resolver.follow_link(task, handle, path)
         is_runtime, operations = call.context.is_runtime(file.path), _operations(file, self.flags)
         if is_runtime:
-            task.process.recorded.pop(result, None)
-        elif operations is not _LOOKS:
-            task.process.recorded[result] = file, call.context.changes
-            task.process.needs(_WRITING if self.flags & os.O_ACCMODE or self.flags_in_memory else _READING)
+            task.process.recorded_fds.pop(result, None)
+        elif operations is not _METADATA_ONLY:
+            task.process.recorded_fds[result] = file, call.context.changes
+            task.process.require_stage(
+                _WRITING if self.flags & os.O_ACCMODE or self.flags_in_memory else _READING
+            )
         if self.flags_in_memory:
             call.confirm(access_flags(call, result) == self.flags & ACCESS_FLAGS)
-        file = ResolvedFile(file.path, file.stat, handle, text, self._route(file, is_runtime))
-        extra = self._changed(file, result) if self.before or self.flags & _TMPFILE else {}
+        file = ResolvedFile(file.path, file.stat, handle, text, self._followed_links(file, is_runtime))
+        extra = self._report_change(file, result) if self.before or self.flags & _TMPFILE else {}
         for operation in operations:
             event = call.report(operation, file, result, **extra)
         if Operation.OPEN_READ in operations:
@@ -186,15 +179,15 @@ class _PendingOpen:
             return
         if _OTHERS_MEMORY.match(file.path):
             call.gap("opened the memory of another process")
-        elif resolver.is_fixed(text) and resolver.is_fixed(file.path):
-            self._remember(event)
+        elif resolver.is_immutable(text) and resolver.is_immutable(file.path):
+            self._cache_event(event)
 
-    def _remember(self, event: Event) -> None:
-        repeats = self.call.context.repeats
-        if not (self.promised or self.root or self.flags_in_memory) and len(repeats) < _MAX_REPEATS:
-            repeats[self.name[1], self.flags] = event
+    def _cache_event(self, event: Event) -> None:
+        cache = self.call.context.open_cache
+        if not (self.expected or self.root or self.flags_in_memory) and len(cache) < _MAX_CACHED_OPENS:
+            cache[self.name[1], self.flags] = event
 
-    def _route(self, file: ResolvedFile, is_runtime: bool) -> FollowedLinks:
+    def _followed_links(self, file: ResolvedFile, is_runtime: bool) -> FollowedLinks:
         """Return the symlinks that the open followed, and resume the tracee, which is not needed after."""
         call, (start, text) = self.call, self.name
         spelt = text if text.startswith(b"/") else start + b"/" + text
@@ -208,17 +201,17 @@ class _PendingOpen:
         ):
             call.task.resume_at_exit()
             return ()
-        named = self.promised or self._resolve()
+        named = self.expected or self._resolve()
         call.task.resume_at_exit()
         if named.path != file.path and not named.is_same(file.stat):
             # Another thread changed the path, a symlink or the fd. Either file may have been opened.
-            self._attempted(named, None)
+            self._report_attempt(named, None)
         return named.links
 
-    def _attempted(self, file: ResolvedFile, result: int | None) -> Event:
+    def _report_attempt(self, file: ResolvedFile, result: int | None) -> Event:
         if self.flags & _TMPFILE:
             file = replace(file, path=file.path.rstrip(b"/") + b"/#", stat=None)
-        if result == -errno.EEXIST and self.call.is_building_sandbox():
+        if result == -errno.EEXIST and is_building_sandbox(self.call):
             # A nested sandbox is checking that a mount point exists. O_EXCL cannot change an existing file.
             return self.call.report(Operation.METADATA, file, result)
         if result is None and self.flags & os.O_CREAT and file.stat is None:
@@ -233,7 +226,7 @@ class _PendingOpen:
     def _would_change(self, file: ResolvedFile) -> bool:
         return bool(self.flags & (os.O_CREAT if file.stat is None else os.O_TRUNC))
 
-    def _changed(self, file: ResolvedFile, result: int) -> dict[str, Any]:
+    def _report_change(self, file: ResolvedFile, result: int) -> dict[str, Any]:
         """Report that the file was created or truncated. Return extra fields for the open's events."""
         call, before, inodes = self.call, self.before, self.call.context.inodes
         assert file.stat is not None
@@ -241,30 +234,30 @@ class _PendingOpen:
             inodes.made(file.stat)
         elif before and before.stat is None and before.path == file.path:
             inodes.made(file.stat)
-            placeholder = call.mark_placeholder(file.stat)
+            placeholder = mark_placeholder(call, file.stat)
             call.report(Operation.CREATE, file, result, placeholder=placeholder)
             return {"placeholder": placeholder}
         elif before and file.is_file:
-            identity = inodes.of(file)
-            identity.written = True
+            history = inodes.of(file)
+            history.written = True
             call.context.snapshotter.record(self.version if before.is_same(file.stat) else None)
             if self.flags & os.O_TRUNC:
-                identity.emptied = True
+                history.emptied = True
                 call.report(Operation.TRUNCATE, file, result)
         return {}
 
-    def _check_fd_reuse(self, fd_tracker: FdReuseTracker, descriptor: int) -> None:
+    def _check_fd_reuse(self, fd_tracker: FdReuseTracker, fd: int) -> None:
         """Report each file that had this fd number during the open, since it may be the one opened."""
-        if any(descriptor in numbers for numbers in fd_tracker.unseen):
+        if any(fd in numbers for numbers in fd_tracker.unseen):
             self.call.gap("closed a descriptor in one thread while another thread was opening it")
-        for (_, flags), file in fd_tracker.displaced.get(descriptor, {}).items():
+        for (_, flags), file in fd_tracker.displaced.get(fd, {}).items():
             if (flags == self.flags & ACCESS_FLAGS or self.flags_in_memory) and file.path.startswith(b"/"):
                 for operation in _operations(file, flags):
                     self.call.report(operation, file, None)
 
 
 def _operations(file: ResolvedFile, flags: int) -> tuple[Operation, ...]:
-    only_looks = flags & (os.O_PATH | os.O_DIRECTORY) or file.is_directory
-    if only_looks and not flags & os.O_ACCMODE:
-        return _LOOKS
+    is_metadata_only = flags & (os.O_PATH | os.O_DIRECTORY) or file.is_directory
+    if is_metadata_only and not flags & os.O_ACCMODE:
+        return _METADATA_ONLY
     return _ACCESS[flags & os.O_ACCMODE]

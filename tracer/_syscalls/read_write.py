@@ -23,7 +23,7 @@ _WRITE_FAILURES = frozenset({-errno.ENOSPC, -errno.EDQUOT, -errno.EFBIG, -errno.
 
 _FICLONE = 0x40049409
 _FICLONERANGE = 0x4020940D
-_restyle = WriteMetadata(PathArg(directory=0))
+_write_metadata = WriteMetadata(PathArg(directory=0))
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +34,8 @@ class TransferBytes:
     sink: int | None = None
 
     def __call__(self, call: Syscall) -> ExitHandler | None:
-        source = None if self.source is None else _worth_reporting(call, self.source)
-        sink = None if self.sink is None else _worth_reporting(call, self.sink)
+        source = None if self.source is None else _recorded_file(call, self.source)
+        sink = None if self.sink is None else _recorded_file(call, self.sink)
         if source is None and sink is None:
             return None
 
@@ -51,33 +51,33 @@ class TransferBytes:
         return finish
 
 
-def _worth_reporting(call: Syscall, position: int) -> ResolvedFile | None:
-    context, task, descriptor = call.context, call.task, call.arguments[position] & 0xFFFFFFFF
-    recorded = task.process.recorded
-    if known := recorded.get(descriptor):
+def _recorded_file(call: Syscall, position: int) -> ResolvedFile | None:
+    context, task, fd = call.context, call.task, call.arguments[position] & 0xFFFFFFFF
+    recorded = task.process.recorded_fds
+    if known := recorded.get(fd):
         task.resume_at_entry()
-    handle, text = context.resolver.link_of(task, descriptor)
+    handle, text = context.resolver.fd_link(task, fd)
     if known and known[1] == context.changes and known[0].path == text:
         return known[0]
     if not context.is_runtime(text):
-        file = context.resolver.behind(task, handle, text)
+        file = context.resolver.follow_link(task, handle, text)
         if file.path is text or not context.is_runtime(file.path):
-            recorded[descriptor] = file, context.changes
+            recorded[fd] = file, context.changes
             return file
-    recorded.pop(descriptor, None)
+    recorded.pop(fd, None)
     return None
 
 
 def receive(call: Syscall) -> None:
     """Decode recvmsg, which can deliver any fd (SCM_RIGHTS), so reads and writes must stop from now on."""
-    call.task.process.needs(FilterStage.WRITING)
+    call.task.process.require_stage(FilterStage.WRITING)
 
 
 def control(call: Syscall) -> ExitHandler | None:
     """Decode ioctl. Terminal and socket requests do not get here: the seccomp filter allows them."""
     request = call.arguments[1] & 0xFFFFFFFF
     if request in ATTRIBUTE_IOCTLS:
-        return _restyle(call)
+        return _write_metadata(call)
     if request in READ_ONLY_IOCTLS or request in NAMESPACE_IOCTLS:
         return None
     if request == USERFAULTFD_IOC_NEW:
@@ -97,8 +97,8 @@ def control(call: Syscall) -> ExitHandler | None:
     return finish
 
 
-def _clone(call: Syscall, descriptor: int, sink: ResolvedFile) -> ExitHandler:
-    source = call.context.resolver.descriptor(call.task, descriptor)
+def _clone(call: Syscall, fd: int, sink: ResolvedFile) -> ExitHandler:
+    source = call.context.resolver.resolve_fd(call.task, fd)
     version = call.context.snapshotter.before_loss(sink)
     count = source.stat.st_size if source.stat and call.arguments[1] & 0xFFFFFFFF == _FICLONE else None
 

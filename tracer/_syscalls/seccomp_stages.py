@@ -23,15 +23,10 @@ def first(architecture: Architecture, detail: DetailLevel) -> bytes:
 
 def later(architecture: Architecture, detail: DetailLevel) -> list[tuple[FilterStage, bytes]]:
     """Return the later filters in the order of injection, so a process's filter count gives its stage."""
-    stages = (
-        (stage, _stops(architecture, detail, stage))
-        for stage in FilterStage
-        if stage is not FilterStage.START
-    )
     return [
         (stage, seccomp.build(architecture.audit, stops, otherwise=seccomp.ALLOW))
-        for stage, stops in stages
-        if stops
+        for stage in FilterStage
+        if stage is not FilterStage.START and (stops := _stops(architecture, detail, stage))
     ]
 
 
@@ -40,8 +35,6 @@ def _stops(
 ) -> dict[int, int | ArgumentCondition]:
     return {
         architecture.numbers[name]: row.when or seccomp.STOP
-        for name, row in table.ROWS.items()
-        if name in architecture.numbers
-        and detail.includes(row.detail)
-        and stage is (row.stage if architecture.frame else FilterStage.START)
+        for name, row in table.rows(architecture).items()
+        if detail.includes(row.detail) and stage is (row.stage if architecture.layout else FilterStage.START)
     }

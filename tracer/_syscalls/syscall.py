@@ -1,8 +1,6 @@
 """`Syscall`, through which a decoder reads a stopped syscall's arguments and reports events."""
 
 import errno
-import os
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,25 +12,18 @@ from tracewake.records._format.model import DetailLevel
 from tracewake.records._format.syscalls import FollowMode, PathArg, apply_name_history
 from tracewake.records._support.text import decode
 from tracewake.tracer._fs.inodes import InodeTracker
-from tracewake.tracer._fs.membership import RunMembership, has_own_namespace
-from tracewake.tracer._fs.ps_options import is_ps_without_environments
+from tracewake.tracer._fs.membership import RunMembership
 from tracewake.tracer._fs.resolver import PathResolver, lstat
 from tracewake.tracer._fs.snapshots import Snapshotter
-from tracewake.tracer._kernel.libc import AT_FDCWD
+from tracewake.tracer._kernel.libc import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW
 from tracewake.tracer._state.event_buffer import EventBuffer
 from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, TracedProcess, Tracee, UnreadableArgumentError
 
-AT_SYMLINK_NOFOLLOW = 0x100
-AT_SYMLINK_FOLLOW = 0x400
-AT_EMPTY_PATH = 0x1000
-
 INTERRUPTED = frozenset({-errno.EINTR, *range(-516, -511)})
 """EINTR, and the kernel's internal ERESTART codes, which a tracer sees for an interrupted syscall."""
 _MISSING = (-errno.ENOENT, -errno.ENOTDIR)
-_READS = frozenset({Operation.OPEN_READ, Operation.METADATA})
 _CONTENT_READS = frozenset({Operation.OPEN_READ, Operation.READ, Operation.MAP_READ})
-_PRIVATE_PROC_FILE = re.compile(rb"/(environ|mem|fd/.*|map_files/.*)\Z")
 
 
 @dataclass(slots=True)
@@ -52,11 +43,15 @@ class TraceContext:
     service_port: int | None = None
     changes: int = 0
     """Counts the exclusive syscalls, which may change what a path refers to. Invalidates cached fds."""
-    repeats: dict[tuple[bytes, int], Event] = field(default_factory=dict)
+    open_cache: dict[tuple[bytes, int], Event] = field(default_factory=dict)
     """Cache of the events for opens in immutable directories, by path argument and flags."""
     service_clients: dict[int, TracedProcess] = field(default_factory=dict)
     """The process behind each connection to the fake service, by client port."""
     membership: RunMembership = field(default_factory=RunMembership)
+
+    def gap(self, task: Tracee, what: str, syscall: str = "") -> None:
+        """Record a gap. `what` continues a sentence that starts with the program's name."""
+        self.event_buffer.gap(f"{decode(task.process.program)} {what}", task.process, syscall)
 
     def is_runtime(self, path: bytes) -> bool:
         """Whether this is a system file, a toolchain's or a pipe, whose reads and writes are not recorded."""
@@ -73,7 +68,7 @@ def error_name(result: int) -> str:
     return "EINTR" if result in INTERRUPTED else errno.errorcode.get(-result, f"E{-result}")
 
 
-def _as_probe(operation: Operation, file: ResolvedFile, creating: bool) -> int | None:
+def _probe_error(operation: Operation, file: ResolvedFile, creating: bool) -> int | None:
     """Return the error that an unfinished syscall would have got, if it could only have been a probe."""
     if operation is Operation.MKDIR:
         return -errno.EEXIST if file.stat else None
@@ -108,36 +103,35 @@ class Syscall:
         self._seen += ((address, data),)
         return data
 
-    def locate(self, place: PathArg) -> ResolvedFile:
+    def locate(self, path_arg: PathArg) -> ResolvedFile:
         """Resolve a path or fd argument to the file that it refers to now."""
-        flags = 0 if place.flags is None else self.integer(place.flags)
-        optional = place.name is None or place.name_is_optional or flags & AT_EMPTY_PATH
-        text = (
-            b""
-            if place.name is None or (optional and not self.arguments[place.name])
-            else self.string(place.name)
-        )
+        flags = 0 if path_arg.flags is None else self.integer(path_arg.flags)
+        optional = path_arg.name is None or path_arg.name_is_optional or flags & AT_EMPTY_PATH
+        text = b""
+        if path_arg.name is not None and (self.arguments[path_arg.name] or not optional):
+            text = self.string(path_arg.name)
         if optional and not text:
-            return self.context.resolver.descriptor(self.task, self._directory(place))
-        last = (
-            FollowMode.KEEP
-            if flags & AT_SYMLINK_NOFOLLOW
-            else FollowMode.FOLLOW
-            if flags & AT_SYMLINK_FOLLOW
-            else place.last
-        )
-        return self.context.resolver.resolve(self.task, *self.anchor(place, text), last)
+            return self.context.resolver.resolve_fd(self.task, self._directory(path_arg))
+        last = FollowMode.FOLLOW if flags & AT_SYMLINK_FOLLOW else path_arg.last
+        if flags & AT_SYMLINK_NOFOLLOW:
+            last = FollowMode.KEEP
+        return self.context.resolver.resolve(self.task, *self.anchor(path_arg, text), last)
 
-    def anchor(self, place: PathArg, text: bytes) -> AnchoredName:
+    def resolve(self, name: bytes, last: FollowMode = FollowMode.FOLLOW) -> ResolvedFile:
+        """Resolve a path from the tracee's working directory."""
+        resolver = self.context.resolver
+        return resolver.resolve(self.task, resolver.start_directory(self.task, AT_FDCWD), name, last)
+
+    def anchor(self, path_arg: PathArg, text: bytes) -> AnchoredName:
         if not text:
             if not self._has_empty_path_flag():
                 raise UnreadableArgumentError("a name is empty", errno.ENOENT)
             # The trailing slash makes the resolver follow the fd's link even with O_NOFOLLOW.
-            directory = self._directory(place)
+            directory = self._directory(path_arg)
             return b"/", b"/proc/thread-self/" + (b"cwd/" if directory == AT_FDCWD else b"fd/%d/" % directory)
         if text.startswith(b"/"):
             return b"/", text
-        return self.context.resolver.start_of(self.task, self._directory(place)), text
+        return self.context.resolver.start_directory(self.task, self._directory(path_arg)), text
 
     def _has_empty_path_flag(self) -> bool:
         """Whether this is an openat with O_EMPTYPATH, for which an empty path reopens the dirfd's file."""
@@ -145,10 +139,10 @@ class Syscall:
             return bool(int.from_bytes(self.memory(self.arguments[2], 8), "little") & O_EMPTYPATH)
         return self.name == "openat" and bool(self.arguments[2] & O_EMPTYPATH)
 
-    def _directory(self, place: PathArg) -> int:
-        if place.name is None and place.directory is not None and self.integer(place.directory) < 0:
+    def _directory(self, path_arg: PathArg) -> int:
+        if path_arg.name is None and path_arg.directory is not None and self.integer(path_arg.directory) < 0:
             raise UnreadableArgumentError("a descriptor is negative")
-        return AT_FDCWD if place.directory is None else self.integer(place.directory)
+        return AT_FDCWD if path_arg.directory is None else self.integer(path_arg.directory)
 
     def report(
         self,
@@ -163,34 +157,34 @@ class Syscall:
         **extra: Any,
     ) -> Event:
         """Add an event about a file. `by_name` means only its directory entry, so hard links are ignored."""
-        path = file.path
-        if not by_name and file.stat and (identity := self.context.inodes.find(file.stat)):
-            if identity.linked or identity.moved or not identity.made:
-                path, facts = apply_name_history(identity, path, operation)
+        context, path = self.context, file.path
+        if not by_name and file.stat and (history := context.inodes.find(file.stat)):
+            if history.linked or history.moved or not history.made:
+                path, facts = apply_name_history(history, path, operation)
                 extra |= facts
-            if identity.placeholder and operation is Operation.OPEN_READ and not file.stat.st_size:
-                extra["placeholder"] = identity.placeholder
+            if history.placeholder and operation is Operation.OPEN_READ and not file.stat.st_size:
+                extra["placeholder"] = history.placeholder
             if (
-                identity.made
+                history.made
                 and operation in _CONTENT_READS
-                and self.context.snapshotter.content_filter.is_credential(path)
+                and context.snapshotter.content_filter.is_credential(path)
             ):
                 extra["within_run"] = True
         if file.links:
             extra["links"] = file.links
-            if not path.startswith(b"/") and (link := self._link_of_other_process(file)):
+            if not path.startswith(b"/") and (link := context.membership.outside_link(self.task, file)):
                 extra["origins"] = (link,)
         if path.startswith(b"/proc/"):
-            extra |= self._proc_facts(operation, file)
+            extra |= context.membership.proc_facts(self.task, operation, file)
         if result is None:
             extra["unconfirmed"] = True
-            result = _as_probe(operation, file, creating)
+            result = _probe_error(operation, file, creating)
         elif result in _MISSING and (creating or file.stat is not None):
             extra["no_probe"] = True
         elif result in _MISSING and path.startswith(SCRATCH) and lstat(path.removeprefix(SCRATCH)):
             extra["no_probe"] = extra["masked"] = True
         named = file.named or file.path
-        return self.context.event_buffer.event(
+        return context.event_buffer.event(
             self.task.process,
             self.name,
             operation,
@@ -202,41 +196,8 @@ class Syscall:
             Extra(**extra) if extra else NO_EXTRA,
         )
 
-    def _proc_facts(self, operation: Operation, file: ResolvedFile) -> dict[str, bool]:
-        # Anyone may read most files in /proc, so whose they are does not matter.
-        if operation in _READS and not _PRIVATE_PROC_FILE.search(file.path):
-            return {}
-        if self.context.membership.owns_proc_file(self.task, file.path, file.stat):
-            return {"within_run": True}
-        return {"discarded": file.path.endswith(b"/environ") and is_ps_without_environments(self.task)}
-
-    def _link_of_other_process(self, file: ResolvedFile) -> bytes | None:
-        """A pipe or a memory file has no path, so one of a process outside the run is judged by its link."""
-        link = file.links[-1][0]
-        is_of_a_process = link.startswith(b"/proc/") and link[len(b"/proc/") :][:1].isdigit()
-        return (
-            link
-            if is_of_a_process and not self.context.membership.owns_proc_file(self.task, link, None)
-            else None
-        )
-
-    def is_building_sandbox(self) -> bool:
-        """Whether the task may mount in a mount namespace of its own, as bubblewrap does before its exec."""
-        return (
-            self.context.resolver.is_nested and has_own_namespace(self.task, "mnt") and self.task.may_mount()
-        )
-
-    def mark_placeholder(self, made: os.stat_result) -> int | None:
-        """If a sandbox may have made this as a mount point, notes so, and returns the next event's number."""
-        if not self.is_building_sandbox() or (identity := self.context.inodes.find(made)) is None:
-            return None
-        identity.placeholder = self.context.event_buffer.next_seq
-        return identity.placeholder
-
     def gap(self, what: str) -> None:
-        """Record a gap. `what` continues a sentence that starts with the program's name."""
-        process = self.task.process
-        self.context.event_buffer.gap(f"{decode(process.program)} {what}", process, self.name)
+        self.context.gap(self.task, what, self.name)
 
     def confirm(self, effect_is_there: bool = True) -> None:
         """Record a gap if the effect is missing, or another thread rewrote an argument after it was read."""

@@ -108,13 +108,13 @@ ROWS: dict[str, SyscallRow] = {
     **_rows("prctl", namespaces.prctl, when=ArgumentCondition(0, _HARMLESS_PRCTLS, negate=True)),
     **_rows(
         "unshare",
-        namespaces.rearrange,
+        namespaces.change_mounts,
         when=ArgumentCondition.any_bit(0, libc.CLONE_NEWNS | _UNSHARE_EMPTY_MNTNS),
     ),
     **_rows(
-        "mount umount2 pivot_root chroot fchroot open_tree move_mount mount_setattr", namespaces.rearrange
+        "mount umount2 pivot_root chroot fchroot open_tree move_mount mount_setattr", namespaces.change_mounts
     ),
-    **_rows("sethostname setdomainname", namespaces.name_host),
+    **_rows("sethostname setdomainname", namespaces.set_host_name),
     # The network
     **_rows("connect", network.connect),
     **_rows("bind", network.bind),
