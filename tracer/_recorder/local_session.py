@@ -68,7 +68,9 @@ class LocalSession:
             undo.callback(self.writer.discard)
             if archive:
                 self.writer.keep(archive)
-            self._control = ControlServer(context.run_id, self._on_control_request, context.admits)
+            self._control = ControlServer(
+                context.run_id, self._on_control_request, context.admits, self.connection.pid
+            )
             self._receiver = BatchReceiver(self.connection, self.writer, spec.limits.record_bytes, callbacks)
             undo.pop_all()
         try:
