@@ -12,6 +12,7 @@ import click
 
 from tracewake.cli import _commands
 from tracewake.records import TracewakeError
+from tracewake.records._support.debug import debug_traceback
 from tracewake.records._support.text import printable
 from tracewake.records._version import __version__
 
@@ -89,6 +90,8 @@ def _first_sentence(command: click.Command) -> str:
 
 
 def _fail(message: str) -> NoReturn:
+    if error := sys.exception():
+        debug_traceback(error)
     click.echo(f"tracewake: {printable(message)}", err=True)
     sys.exit(UNUSABLE)
 

@@ -33,9 +33,8 @@ class InodeTracker:
         if stat is None or (history := self._known.get((stat.st_dev, stat.st_ino))) is None:
             return None
         # In host mode, an untraced program's new file can reuse the inode number of a removed one.
-        is_reused = (
-            history.removed_ctime is not None and stat.st_nlink and stat.st_ctime_ns > history.removed_ctime
-        )
+        removed_at = history.removed_ctime
+        is_reused = removed_at is not None and stat.st_nlink and stat.st_ctime_ns > removed_at
         return None if is_reused else history
 
     def of(self, file: ResolvedFile) -> InodeHistory:

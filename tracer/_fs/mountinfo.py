@@ -76,22 +76,20 @@ class MountTranslator:
             if not FD_DIRECTORY.match(text):
                 raise
             return text
-        path = (
-            self._through_mount(task, number, text, found, must_exist=True) if number in self._fresh else None
-        )
+        path = self._via_mount(task, number, text, found, must_exist=True) if number in self._fresh else None
         if path is None:
             self.read_mounts(task)
-            path = self._through_mount(task, number, text, found, must_exist=False)
+            path = self._via_mount(task, number, text, found, must_exist=False)
         if path is None:
             raise UnreadableArgumentError(
                 f"{decode(text)} is on a mount that leads to no file that the observer can name"
             )
         return path
 
-    def _through_mount(
+    def _via_mount(
         self, task: Tracee, number: int, text: bytes, found: os.stat_result, must_exist: bool
     ) -> bytes | None:
-        """Translate through mount `number`. `must_exist` rejects a path that lstat cannot confirm."""
+        """Translate a path on mount `number`. With `must_exist`, reject a path that lstat cannot confirm."""
         is_device = stat.S_ISCHR(found.st_mode) or stat.S_ISBLK(found.st_mode)
         if (mount := self._known.get(number)) is None:
             return None
@@ -100,16 +98,12 @@ class MountTranslator:
             # The mount may have been moved or detached since it was read, so try every suffix of the path.
             tails = (text[at:] for at in range(len(text) + 1) if text[at : at + 1] in (b"/", b""))
             for tail in tails if below is None else (below, *tails):
-                if path := next(
-                    (path for path in self._paths(mount, tail, text) if _is_at(found, path)), None
-                ):
-                    return path
-            if (
-                must_exist
-                or below is None
-                or (path := next(iter(self._paths(mount, below, text)), None)) is None
-            ):
+                for path in self._paths(mount, tail, text):
+                    if _is_at(found, path):
+                        return path
+            if must_exist or below is None or not (paths := self._paths(mount, below, text)):
                 return None
+            path = paths[0]
             # lstat cannot confirm a deleted or inaccessible file, nor one in /proc, where files vanish with
             # their process and /proc/sys differs between namespaces.
             return path if text.endswith(DELETED) or mount.kind == b"proc" or _is_inaccessible(path) else None

@@ -21,9 +21,9 @@ _OTHER_BEHAVIOR = re.compile(rb"(\A|\0)(PS_FORMAT|PS_PERSONALITY|CMD_ENV|I_WANT_
 def is_ps_without_environments(task: Tracee) -> bool:
     directory = b"/proc/%d/" % task.tid
     try:
-        if os.readlink(directory + b"exe") not in _PROGRAMS or _OTHER_BEHAVIOR.search(
-            procfs.read(directory + b"environ")
-        ):
+        if os.readlink(directory + b"exe") not in _PROGRAMS:
+            return False
+        if _OTHER_BEHAVIOR.search(procfs.read(directory + b"environ")):
             return False
         return not prints_environments(procfs.read(directory + b"cmdline").split(b"\0")[:-1])
     except OSError:

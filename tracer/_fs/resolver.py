@@ -45,13 +45,13 @@ class PathResolver:
     def __init__(
         self,
         standard_input: os.stat_result | None = None,
-        in_place: bool = False,
-        own_folders: tuple[bytes, ...] = (),
+        is_host: bool = False,
+        own_dirs: tuple[bytes, ...] = (),
     ) -> None:
         """`standard_input` is the stat of the caller's stdin, if that is a file or a named pipe."""
-        self._in_place = in_place
-        self._own_folders = own_folders
-        folders = () if in_place else filter(_is_read_only, SYSTEM_FOLDERS)
+        self._is_host = is_host
+        self._own_dirs = own_dirs
+        folders = () if is_host else filter(_is_read_only, SYSTEM_FOLDERS)
         self._immutable = tuple(os.fsencode(folder + "/") for folder in folders)
         """The read-only system directories. Paths in them cannot change, so results are cached."""
         self._path_cache: dict[bytes, ResolvedFile] = {}
@@ -82,7 +82,7 @@ class PathResolver:
 
     def is_standard_input(self, handle: bytes, found: os.stat_result | None = None) -> bool:
         # In host mode the same file can also be opened by its path, and must then be judged by the path.
-        if self._standard_input is None or (self._in_place and not handle.endswith(b"/fd/0")):
+        if self._standard_input is None or (self._is_host and not handle.endswith(b"/fd/0")):
             return False
         return os.path.samestat(found or os.stat(handle), self._standard_input)
 
@@ -218,9 +218,8 @@ class PathResolver:
             if match[3] and int(match[1]) == task.process.pid:
                 return self.resolve_fd(task, int(match[3]))
             # In a sandbox a tracee cannot follow the observer's links, so do not resolve them.
-            return (
-                None if int(match[1]) == os.getpid() and not self._in_place else self.follow_link(task, path)
-            )
+            is_observers = int(match[1]) == os.getpid() and not self._is_host
+            return None if is_observers else self.follow_link(task, path)
         except (OSError, UnreadableArgumentError):
             return None
 

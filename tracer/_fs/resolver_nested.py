@@ -26,8 +26,8 @@ class NestedPathResolver(PathResolver):
     is_nested = True
 
     def __init__(self, plain: PathResolver) -> None:
-        super().__init__(plain._standard_input, plain._in_place, plain._own_folders)
-        self.mounts = MountTranslator(self._own_folders)
+        super().__init__(plain._standard_input, plain._is_host, plain._own_dirs)
+        self.mounts = MountTranslator(self._own_dirs)
         self._plain = plain
         self._immutable = ()  # A mount can now cover any directory, so cache no more paths.
         # `plain` still opens fds, and only this resolver is told when to close them.
@@ -132,10 +132,8 @@ class _PathWalk:
 
     def _result(self, dir_fd: int, name: bytes, rest: list[bytes]) -> ResolvedFile:
         """Build the walk's result from the last fd reached and the components that were not resolved."""
-        top, tail = (
-            self._resolver.follow_link(self._task, _handle(dir_fd)),
-            b"".join(b"/" + part for part in rest),
-        )
+        top = self._resolver.follow_link(self._task, _handle(dir_fd))
+        tail = b"".join(b"/" + part for part in rest)
         base, found = top.path, lstat(top.handle + tail) if rest else top.stat
         path = handle = os.path.normpath(base.rstrip(b"/") + tail or b"/")
         if not base.startswith(b"/") or base.startswith((b"/proc/", b"/dev/pts")) or not lstat(base):

@@ -28,7 +28,6 @@ from tracewake.tracer._state.files import ResolvedFile
 
 _MAX_DENIED_FILES = 2000
 """How many files to check for hard links under each path that the policy denies."""
-_KERNEL_DIRECTORIES = (b"/proc/", b"/sys/")
 
 
 class HostSnapshotter(Snapshotter):
@@ -72,11 +71,8 @@ class HostSnapshotter(Snapshotter):
 
     def before_loss(self, file: ResolvedFile) -> FileState | None:
         if not file.path.startswith(self._workspace + b"/"):
-            if (
-                not file.path.startswith(b"/")
-                or file.path.startswith(_KERNEL_DIRECTORIES)
-                or self._is_tool_data(file.path)
-            ):
+            is_on_disk = file.path.startswith(b"/") and not file.path.startswith((b"/proc/", b"/sys/"))
+            if not is_on_disk or self._is_tool_data(file.path):
                 return None
             self._outside_paths.add(file.path)
         return self._state_before_loss(file) if file.is_file else None
@@ -112,7 +108,7 @@ class HostSnapshotter(Snapshotter):
     def _entries(self) -> Iterator[tuple[bytes, os.stat_result, bool]]:
         if top := lstat(self._workspace):
             inodes = {found.st_ino for found in self._hidden}
-            yield from tree.survey(
+            yield from tree.try_walk(
                 (self._workspace, top),
                 lambda found: (
                     found.st_ino in inodes and any(os.path.samestat(found, it) for it in self._hidden)
@@ -130,7 +126,7 @@ class HostSnapshotter(Snapshotter):
             if stat.S_ISDIR(found.st_mode):
                 # A pattern like /**/.env starts above the home. Check only the home's own entries then.
                 is_wide = (self._home + b"/").startswith(stem.rstrip(b"/") + b"/")
-                inside = ((path, it) for path, it, _ in tree.survey((stem, found)))
+                inside = ((path, it) for path, it, _ in tree.try_walk((stem, found)))
                 yield from islice(tree.try_listing(self._home)[0] if is_wide else inside, _MAX_DENIED_FILES)
 
     def _note_links(self, path: bytes, found: os.stat_result) -> None:

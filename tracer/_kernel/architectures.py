@@ -26,7 +26,7 @@ class RegisterLayout:
     result: int
     arguments: tuple[int, int, int]
     next_instruction: int
-    instruction_bytes: int
+    syscall_bytes: int
     """Length of the syscall instruction. Moving back by this much repeats the syscall."""
 
 
@@ -38,7 +38,7 @@ class Architecture:
     number_register: Register
     result_register: Register
     layout: RegisterLayout | None = None
-    """Needed to inject a filter. If None, every process starts with the filter that stops the most."""
+    """Needed to inject a filter. If None, the first filter has the stops of every stage."""
 
     @cached_property
     def numbers(self) -> dict[str, int]:
@@ -55,9 +55,7 @@ ARCHITECTURES = {
         0xC000003E,
         Register(NT_PRSTATUS, 15 * 8, "q"),
         Register(NT_PRSTATUS, 10 * 8, "q"),
-        RegisterLayout(
-            number=15, result=10, arguments=(14, 13, 12), next_instruction=16, instruction_bytes=2
-        ),
+        RegisterLayout(number=15, result=10, arguments=(14, 13, 12), next_instruction=16, syscall_bytes=2),
     ),
     "aarch64": Architecture(
         "aarch64", 0xC00000B7, Register(_NT_ARM_SYSTEM_CALL, 0, "i"), Register(NT_PRSTATUS, 0, "q")

@@ -26,7 +26,7 @@ class FilterInjection:
         libc.write_memory(tid, self._address, data)
         ptrace.set_registers(tid, registers)
         self._registers[layout.result] = self._registers[layout.number]
-        self._registers[layout.next_instruction] -= layout.instruction_bytes
+        self._registers[layout.next_instruction] -= layout.syscall_bytes
 
     def end(self) -> None:
         libc.write_memory(self._tid, self._address, self._memory)

@@ -38,7 +38,7 @@ def try_listing(directory: bytes) -> tuple[list[TreeEntry], bool]:
     return sorted(entries), is_whole
 
 
-def survey(
+def try_walk(
     top: TreeEntry, skip: Callable[[os.stat_result], bool] = lambda _: False
 ) -> Iterator[tuple[bytes, os.stat_result, bool]]:
     """Like `walk`, but includes `top` and ignores errors. Each flag is from `try_listing`."""

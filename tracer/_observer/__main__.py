@@ -41,15 +41,13 @@ def main(arguments: list[str]) -> int:
     try:
         start = channel.receive()
         assert isinstance(start, StartRun)
-        is_host = start.sandbox.mode.is_host
-        roots = (
-            (decode(start.sandbox.workspace), decode(start.sandbox.home)) if is_host else (WORKSPACE, HOME)
-        )
+        settings, is_host = start.sandbox, start.sandbox.mode.is_host
+        roots = (decode(settings.workspace), decode(settings.home)) if is_host else (WORKSPACE, HOME)
         bootstrap = ObserverBootstrap(start, PatternRoots(*roots))
         # Disable imports from files: in the sandbox, the command may be able to write to sys.path.
         sys.meta_path[:] = BuiltinImporter, FrozenImporter
         sandbox = namespace if arguments else container
-        sandbox_context = host.enter(start.sandbox) if is_host else sandbox.enter(start, channel)
+        sandbox_context = host.enter(settings) if is_host else sandbox.enter(start, channel)
         Observer(channel, bootstrap, sandbox_context).run()
     except (EOFError, ConnectionError):
         return 1  # The recorder is gone. Exiting kills the tracees.

@@ -54,19 +54,19 @@ class ObserverBootstrap:
         parts = event_buffer, inodes, self.rules, self._artifacts.needs_content, content_filter
         snapshotter = (
             HostSnapshotter(*parts, policy=self.policy, hidden=start.sandbox.hidden)
-            if sandbox_context.in_place
+            if sandbox_context.is_host
             else Snapshotter(*parts)
         )
         runtime = (*map(os.fsencode, (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev")), *spec.toolchains)
         return TraceContext(
-            PathResolver(_standard_input(), sandbox_context.in_place, sandbox_context.own_folders),
+            PathResolver(_standard_input(), sandbox_context.is_host, sandbox_context.own_dirs),
             inodes,
             snapshotter,
             event_buffer,
             runtime_prefixes=tuple(folder + b"/" for folder in runtime),
             own_prefixes=(sandbox_context.workspace + b"/", b"/dev/shm/"),
             detail=spec.detail,
-            in_place=sandbox_context.in_place,
+            is_host=sandbox_context.is_host,
             service_port=self.policy.service.port if self.policy.service else None,
         )
 

@@ -13,7 +13,7 @@ from tracewake.tracer._syscalls import table, unsupported
 from tracewake.tracer._syscalls.syscall import Syscall, SyscallDecoder, TraceContext
 
 _X32_BIT = 0x40000000
-_BAD_ARGUMENT_ERRORS = (EFAULT, EINVAL, EBADF, ENOSYS, ENAMETOOLONG, ENOTDIR, ENOTSOCK)
+_ARGUMENT_ERRORS = (EFAULT, EINVAL, EBADF, ENOSYS, ENAMETOOLONG, ENOTDIR, ENOTSOCK)
 """The errors with which the kernel rejects invalid arguments, before it reaches any file."""
 _unknown = unsupported.UnsupportedSyscall("the observer does not know what that does")
 
@@ -91,9 +91,7 @@ class _UndecodedSyscall:
 
     def __call__(self, result: int | None) -> None:
         call, error = self.call, self.error
-        expected = (
-            (*_BAD_ARGUMENT_ERRORS, *error.args[1:]) if isinstance(error, UnreadableArgumentError) else ()
-        )
+        expected = (*_ARGUMENT_ERRORS, *error.args[1:]) if isinstance(error, UnreadableArgumentError) else ()
         if result is None or -result not in expected:
             debug_traceback(error)
             call.gap(f"called {call.name}, which could not be decoded: {cause(error)}")

@@ -14,7 +14,6 @@ from tracewake.records._support.text import size
 from tracewake.tracer._fs.databases import CommitCapture
 from tracewake.tracer._ipc import messages
 from tracewake.tracer._ipc.channel import MessageChannel
-from tracewake.tracer._ipc.messages import ObserverCommand
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._observer.bootstrap import ObserverBootstrap
 from tracewake.tracer._observer.event_loop import EventLoop, Timer
@@ -51,7 +50,7 @@ class _RunningStep:
 class Observer:
     def __init__(
         self,
-        channel: MessageChannel[ObserverCommand],
+        channel: MessageChannel[messages.ObserverCommand],
         bootstrap: ObserverBootstrap,
         sandbox_context: SandboxContext,
     ) -> None:
@@ -73,9 +72,7 @@ class Observer:
         self._launcher = StepLauncher(
             sandbox_context.workspace, sandbox_context.user, bootstrap.filter, bootstrap.start
         )
-        self._harness_steps = HarnessSteps(
-            self._context, sandbox_context.own_folders, spec.limits.record_bytes
-        )
+        self._harness = HarnessSteps(self._context, sandbox_context.own_dirs, spec.limits.record_bytes)
         self._secrets = self._context.snapshotter.secrets
         self._output_capture = OutputCapture(
             channel.send, self._event_buffer, self._secrets, hash_only=spec.hash_only
@@ -89,11 +86,11 @@ class Observer:
 
     def run(self) -> None:
         limits, snapshotter = self._spec.limits, self._context.snapshotter
-        snapshotter.take_first_inventory(self._sandbox_context.own_folders, limits.record_bytes)
+        snapshotter.take_first_inventory(self._sandbox_context.own_dirs, limits.record_bytes)
         paths = map(self._bootstrap.rules.places.path, self._bootstrap.policy.databases)
         databases = CommitCapture(paths, snapshotter, self._event_buffer)
         databases.start()
-        self._event_buffer.send_after_flush(messages.SandboxReady())
+        self._event_buffer.send(messages.SandboxReady())
         overdue = f"the run passed its time limit of {limits.seconds:g} s (--timeout)"
         self._event_loop.after(limits.seconds, partial(self._abort, overdue))
         self._check_limits()
@@ -104,9 +101,9 @@ class Observer:
         if self._service:
             self._service.close()
         databases.finish()
-        self._harness_steps.end_set_up()
-        snapshotter.take_last_inventory(self._sandbox_context.own_folders)
-        self._event_buffer.send_after_flush(
+        self._harness.end_set_up()
+        snapshotter.take_last_inventory(self._sandbox_context.own_dirs)
+        self._event_buffer.send(
             messages.RunFinished(self._event_buffer.micros, self._aborted, self._sandbox_context.export())
         )
 
@@ -131,7 +128,7 @@ class Observer:
             case messages.HarnessStep():
                 self._start_step(message.order, message.duty, message.scorer_input)
             case messages.StartTurn():
-                self._harness_steps.start(message.tools)
+                self._harness.start(message.tools)
             case messages.CancelStep():
                 for step in self._steps.values():
                     if step.number == message.step:
@@ -189,11 +186,9 @@ class Observer:
     ) -> None:
         follow = partial(self._tracer.follow, step=message.step)
         if self._aborted:
-            self._event_buffer.send_after_flush(
-                messages.StepEnded(message.step, _KILLED, failure=self._aborted)
-            )
+            self._event_buffer.send(messages.StepEnded(message.step, _KILLED, failure=self._aborted))
             return
-        self._harness_steps.before_step(message.step, duty)
+        self._harness.before_step(message.step, duty)
         now = self._event_buffer.next_seq, self._event_buffer.micros
         started = partial(Mark, *now, MarkKind.STEP_STARTED, message.step, duty=duty, scorer_input=given)
         if isinstance(message, messages.ExecCommand):
@@ -231,23 +226,21 @@ class Observer:
             step.timer.cancel()
         self._streams.drain()
         self._output_capture.flush(step.number)
-        self._harness_steps.end_step(step.number, exit_code)
-        self._event_buffer.send_after_flush(
-            self._harness_steps.with_output(step.outcome(exit_code, step.timed_out))
-        )
+        self._harness.end_step(step.number, exit_code)
+        self._event_buffer.send(self._harness.with_output(step.outcome(exit_code, step.timed_out)))
 
     def _on_stop(self, process: TracedProcess) -> None:
         if (step := self._steps.get(process.pid)) and step.on_terminal:
             self._streams.drain()
-            self._event_buffer.send_after_flush(messages.JobSuspended())
+            self._event_buffer.send(messages.JobSuspended())
 
     def _on_output(self, step: int, fd: int, data: bytes) -> None:
-        if self._harness_steps.takes_output(step, fd, data):
+        if self._harness.takes_output(step, fd, data):
             return
         if kept := data[: self._output_room]:
             self._output_room -= len(kept)
             self._output_capture.take(step, fd, kept)
-        if len(kept) < len(data) and not self._harness_steps.takes_excess(step, fd, data[len(kept) :]):
+        if len(kept) < len(data) and not self._harness.takes_excess(step, fd, data[len(kept) :]):
             limit = size(self._spec.limits.output_bytes)
             self._abort(f"the command passed its output limit of {limit} (--max-output)")
 

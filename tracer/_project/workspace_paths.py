@@ -81,7 +81,7 @@ class WorkspacePaths:
         copy = bytes(self.in_sandbox(path) or path)
         findings = (
             rules.check(Permission.READ, copy + name[len(top) :])
-            for name, *_ in tree.survey((top, path.stat()))
+            for name, *_ in tree.try_walk((top, path.stat()))
         )
         return any(found.rule == DENY or (found.pattern or "").startswith(EXCEPT) for found in findings)
 

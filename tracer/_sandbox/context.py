@@ -14,8 +14,8 @@ class SandboxContext:
     """Copies the final workspace out of the sandbox. Returns an error message, or None."""
     passed_limit: Callable[[], str | None]
     """Returns a message if the run has hit its limit on processes, memory or disk."""
-    in_place: bool = False
+    is_host: bool = False
 
     @property
-    def own_folders(self) -> tuple[bytes, ...]:
+    def own_dirs(self) -> tuple[bytes, ...]:
         return self.workspace, self.home

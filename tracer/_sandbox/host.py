@@ -9,4 +9,4 @@ from tracewake.tracer._sandbox.context import SandboxContext
 
 
 def enter(sandbox: SandboxSettings) -> SandboxContext:
-    return SandboxContext(sandbox.workspace, sandbox.home, None, lambda: None, lambda: None, in_place=True)
+    return SandboxContext(sandbox.workspace, sandbox.home, None, lambda: None, lambda: None, is_host=True)

@@ -114,7 +114,7 @@ class EventBuffer:
             self._counts[stream] = 0
         self._contents, self._content_bytes, self.due = [], 0, math.inf
 
-    def send_after_flush(self, message: msgspec.Struct) -> None:
+    def send(self, message: msgspec.Struct) -> None:
         """Flush and then send a message, so that the recorder gets the earlier events first."""
         self.flush()
         self._send(message)

@@ -8,7 +8,7 @@ prints the traceback. To add a syscall:
 2. Classify it. In `records/_format/syscalls.py`, add it to HARMLESS if it reaches no file or address, or to
    the table of its kind; the strace importer reads those too. Otherwise add a row to `table.ROWS`, with a new
    decoder (`metadata.ReadMetadata` is a short example), `UnsupportedSyscall` or `RefusedSyscall`.
-3. If it is decoded, add a case to LIVE in `tests/tracer/test_table.py`. A row of `table.ROWS` also needs one
-   in `exchange/_import/strace/syscalls/table.py`.
+3. If the row has a decoder, add a case to LIVE in `tests/tracer/test_table.py`, and check that the importer
+   decodes the syscall too, in `exchange/_import/strace/syscalls/table.py`.
 4. Run `scripts/coverage_page.py`, which rewrites the manual's list of syscalls.
 """

@@ -13,7 +13,7 @@ def report_inherited(context: TraceContext, process: TracedProcess, command: Exe
     path = command.input_file
     assert path is not None
     # In a sandbox, a host path outside the workspace leads to another file or to none.
-    is_here = context.in_place or path.startswith(context.own_prefixes[0])
+    is_here = context.is_host or path.startswith(context.own_prefixes[0])
     file = ResolvedFile(path, lstat(path) if is_here else None, path)
     call = Syscall(context, Tracee(process.pid, process), "stdin", ())
     call.report(Operation.OPEN_READ, file, 0, inherited=True)

@@ -14,9 +14,7 @@ from tracewake.tracer._syscalls.unsupported import UNKNOWN_REQUEST, RefusedSysca
 
 _untraced: SyscallDecoder = RefusedSyscall("a child made with CLONE_UNTRACED could not be followed")
 _shared_fds = UnsupportedSyscall("the child shares descriptors and is no thread")
-_seccomp_listener = UnsupportedSyscall(
-    "a listener can answer for the kernel, or let a call pass the observer"
-)
+_listener = UnsupportedSyscall("a listener can answer for the kernel, or let a call pass the observer")
 _set_mm = UnsupportedSyscall("it changes what the kernel says of a process")
 _host_rename = UnsupportedSyscall("it changes a name that the whole system sees")
 
@@ -42,9 +40,7 @@ def seccomp(call: Syscall) -> ExitHandler | None:
             if tid != call.task.tid:
                 with suppress(ProcessLookupError):
                     ptrace.interrupt(tid)
-    return (
-        _seccomp_listener(call) if call.name == "seccomp" and call.arguments[1] & FLAG_NEW_LISTENER else None
-    )
+    return _listener(call) if call.name == "seccomp" and call.arguments[1] & FLAG_NEW_LISTENER else None
 
 
 def prctl(call: Syscall) -> ExitHandler | None:
@@ -55,7 +51,7 @@ def prctl(call: Syscall) -> ExitHandler | None:
         return _set_mm(call)
     if option != libc.PR_SET_DUMPABLE:
         return UNKNOWN_REQUEST(call)
-    if not call.arguments[1] and call.context.in_place and os.geteuid():
+    if not call.arguments[1] and call.context.is_host and os.geteuid():
         # Fake PR_SET_DUMPABLE 0: an unprivileged observer could no longer read the memory or the fds.
         ptrace.skip_call(call.task.tid, 0)
     return None

@@ -77,7 +77,7 @@ def _finish_reading(path_arg: PathArg, call: Syscall, text: bytes, flags: int, r
         if not flags & os.O_DIRECTORY:
             task.process.require_stage(_READING)
         # In host mode an untraced program could replace the path, so stat the fd before resuming.
-        found = os.stat(handle) if context.in_place else None
+        found = os.stat(handle) if context.is_host else None
         task.resume_at_exit()
         file = ResolvedFile(path, found or lstat(path), path, text)
         (operation,) = _operations(file, flags)
@@ -164,9 +164,8 @@ class _PendingOpen:
             task.process.recorded_fds.pop(result, None)
         elif operations is not _METADATA_ONLY:
             task.process.recorded_fds[result] = file, call.context.changes
-            task.process.require_stage(
-                _WRITING if self.flags & os.O_ACCMODE or self.flags_in_memory else _READING
-            )
+            may_write = self.flags & os.O_ACCMODE or self.flags_in_memory
+            task.process.require_stage(_WRITING if may_write else _READING)
         if self.flags_in_memory:
             call.confirm(access_flags(call, result) == self.flags & ACCESS_FLAGS)
         file = ResolvedFile(file.path, file.stat, handle, text, self._followed_links(file, is_runtime))

@@ -38,7 +38,7 @@ class TraceContext:
     own_prefixes: tuple[bytes, ...]
     """The workspace and /dev/shm, which are not runtime directories even if they lie inside one."""
     detail: DetailLevel = DetailLevel.IO
-    in_place: bool = False
+    is_host: bool = False
     """Host mode: the observer has only the caller's permissions, and untraced programs change files too."""
     service_port: int | None = None
     changes: int = 0
