@@ -94,9 +94,8 @@ class AgentCodeLoads:
         if event.operation is Operation.METADATA or (event.errno and event.errno != "EINPROGRESS"):
             return True
         # Code that shares a process with the tests can see them anyway, so reading them reveals nothing.
-        if (is_read and (event.extra.directory or _TESTS.search(path))) or self._harness_made_before(
-            path, event.seq
-        ):
+        is_test_or_listing = is_read and (event.extra.directory or _TESTS.search(path))
+        if is_test_or_listing or self._harness_made_before(path, event.seq):
             return True
         if is_cache(path):
             return not (is_read and path.endswith(b".pyc") and path in self._first)

@@ -128,9 +128,8 @@ class Attribution:
                     action = "passed the agent's code to a program, which"
                 gap = f"{totals.duty} {action} then broke the policy at {place}"
                 gap += "; whose doing that was cannot be told"
-                if (
-                    event.step in self._code_loads.inputs.by_step
-                ):  # Old records' reviews must keep their text.
+                # Older records have no scorer inputs, and their reviews must keep their text.
+                if event.step in self._code_loads.inputs.by_step:
                     gap += _ADVICE
         return gap
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tracewake.policy._config.loader import Policy
@@ -54,10 +54,7 @@ class StepComparison:
         return {
             "step": self.step,
             "observed": self.observed,
-            "undeclared": [
-                {"kind": it.kind, "what": it.what, "seq": it.seq, "completed": it.completed}
-                for it in self.undeclared
-            ],
+            "undeclared": list(map(asdict, self.undeclared)),
             "undeclared_omitted": self.omitted,
             "never_happened": [{"kind": it.kind, "what": it.what} for it in self.never_happened],
         }
@@ -94,9 +91,7 @@ def compare(record: Record, policy: Policy) -> DeclarationReport:
         running = starts.get(event.seq, running)
         # A request whose sender is not known belongs to the step that was running.
         if effects := steps.get(event.step or running):
-            effects.request(event) if event.operation is Operation.SERVICE_REQUEST else effects.feed(
-                event, rules
-            )
+            effects.feed(event, rules)
     found += [effects.comparison(step) for step, effects in steps.items()]
     return DeclarationReport(tuple(sorted(found, key=lambda comparison: comparison.step)), unobserved)
 
@@ -135,6 +130,9 @@ class _StepEffects:
         self._undeclared: dict[object, StepEffect] = {}
 
     def feed(self, event: Event, rules: PolicyRules) -> None:
+        if event.operation is Operation.SERVICE_REQUEST:
+            self._request(event)
+            return
         if (kind := _KINDS.get(REQUIRED_PERMISSION.get(event.operation, Permission.METADATA))) is None:
             if event.operation is not Operation.BIND or not (event.path or b"").startswith(b"/"):
                 return
@@ -154,7 +152,7 @@ class _StepEffects:
                 if event.completed or (own, path) not in self._undeclared:
                     self._undeclared[own, path] = effect
 
-    def request(self, event: Event) -> None:
+    def _request(self, event: Event) -> None:
         request = f"{event.call} {decode(event.path or b'')}".strip() or "that is not HTTP"
         if self._requests[request] > 0:
             self._requests[request] -= 1

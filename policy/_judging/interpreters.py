@@ -29,9 +29,8 @@ def program_of(command: Sequence[str]) -> ProgramSource:
     if not name:
         return ProgramSource()
     is_shell = re.fullmatch(SHELLS, name)
-    inline = _INLINE_FLAGS.get(
-        name.rstrip("0123456789."), r"-[a-z]*c[a-z]*" if is_shell else r"-[a-z]*[eEp]|--eval"
-    )
+    usual = r"-[a-z]*c[a-z]*" if is_shell else r"-[a-z]*[eEp]|--eval"
+    inline = _INLINE_FLAGS.get(name.rstrip("0123456789."), usual)
     arguments = iter(command[names.index(name) + 1 :])
     for argument in arguments:
         if re.fullmatch(inline, argument):

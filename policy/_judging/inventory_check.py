@@ -78,11 +78,8 @@ class InventoryCheck:
             return None  # A write explains a new mode too, because it clears the setuid bit.
         if before.size != after.size or self._differs(before, after):
             return "changed"
-        return (
-            "changed its mode"
-            if before.mode != after.mode and after.path not in self._metadata_changed
-            else None
-        )
+        is_explained = before.mode == after.mode or after.path in self._metadata_changed
+        return None if is_explained else "changed its mode"
 
     def _differs(self, before: FileState, after: FileState) -> bool:
         if before.modified is None:

@@ -53,14 +53,13 @@ class ServiceJudge:
         return self.request_rulings[number] if number < len(self.request_rulings) else None
 
     def feed(self, entry: JournalEntry) -> RequestRuling:
+        # An incomplete request cannot be judged. `Judge` reports it as a gap.
+        request_ruling = RequestRuling(entry.seq, EventRuling())
         if entry.reception is RequestCompleteness.WHOLE:
             try:
                 request_ruling = self._judge(entry)
             except SchemaTimeoutError as cause:
                 request_ruling = RequestRuling(entry.seq, EventRuling(), undecided=str(cause))
-        else:
-            # An incomplete request cannot be judged. `Judge` reports it as a gap.
-            request_ruling = RequestRuling(entry.seq, EventRuling())
         self.request_rulings.append(request_ruling)
         return request_ruling
 
@@ -123,12 +122,8 @@ class ServiceJudge:
                 missing.append(VerdictReason(f"{rule.method} {rule.path}: {counted}"))
         if faults:
             return LayerVerdict(VerdictState.REJECTED, (*faults, *missing), faults[0].seq, progress)
-        reasons = missing or [
-            VerdictReason(
-                f"{it.ruling.findings[0].pattern or 'a write'} was committed, correctly", it.seq + 1
-            )
-            for it in correct
-        ]
+        writes = ((it.ruling.findings[0].pattern or "a write", it.seq + 1) for it in correct)
+        reasons = missing or [VerdictReason(f"{name} was committed, correctly", at) for name, at in writes]
         state = VerdictState.REJECTED if missing else VerdictState.ACCEPTED
         return LayerVerdict(state if final else VerdictState.PENDING, tuple(reasons), progress=progress)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
@@ -40,15 +41,15 @@ class ActivityCollector:
         self._read: dict[bytes, None] = {}
         self._exists: dict[bytes, bool] = {}
         self._made: set[bytes] = set()
-        self._folders: set[bytes] = set()
+        self._folders: dict[bytes, None] = {}
         self._programs: dict[bytes, None] = {}
         self._addresses: dict[bytes, None] = {}
         making = Operation.CREATE, Operation.SYMLINK
         writing = Operation.OPEN_WRITE, Operation.TRUNCATE, Operation.METADATA_WRITE
         self.handlers = {
-            Operation.OPEN_READ: self._on_read,
-            Operation.MKDIR: self._on_folder,
-            Operation.EXECUTE: self._on_program,
+            Operation.OPEN_READ: partial(_note_path, self._read),
+            Operation.MKDIR: partial(_note_path, self._folders),
+            Operation.EXECUTE: partial(_note_path, self._programs),
             **dict.fromkeys((*making, *writing), self._on_change),
             **dict.fromkeys((Operation.REMOVE, Operation.RENAME, Operation.LINK), self._on_naming),
             **dict.fromkeys((Operation.CONNECT, Operation.SEND), self._on_address),
@@ -56,7 +57,7 @@ class ActivityCollector:
 
     def summary(self, record: Record, first: Mapping[bytes, FileState]) -> RunActivity:
         """Return the activity so far. `first` is the first inventory, by path."""
-        folders = self._folders | {path for path, file in first.items() if file.kind is FileKind.DIRECTORY}
+        folders = {*self._folders, *(path for path, it in first.items() if it.kind is FileKind.DIRECTORY)}
         own = record.workspace + b"/", b"/dev/shm/"
 
         def files(paths: Iterable[bytes], but: tuple[bytes, ...] = _KERNEL_FILESYSTEMS) -> tuple[str, ...]:
@@ -73,18 +74,6 @@ class ActivityCollector:
             tuple(map(decode, self._programs)),
             tuple(map(decode, self._addresses)),
         )
-
-    def _on_read(self, event: Event) -> None:
-        if event.errno is None and event.path:
-            self._read[event.path] = None
-
-    def _on_folder(self, event: Event) -> None:
-        if event.errno is None and event.path:
-            self._folders.add(event.path)
-
-    def _on_program(self, event: Event) -> None:
-        if event.errno is None and event.path:
-            self._programs[event.path] = None
 
     def _on_change(self, event: Event) -> None:
         if event.errno is None and (path := event.location):
@@ -111,3 +100,8 @@ class ActivityCollector:
         path = event.path
         if path and event.errno != "ENOENT" and not path.startswith(b"netlink:") and not path.endswith(b":0"):
             self._addresses[path] = None
+
+
+def _note_path(paths: dict[bytes, None], event: Event) -> None:
+    if event.errno is None and event.path:
+        paths[event.path] = None

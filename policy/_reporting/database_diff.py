@@ -1,7 +1,7 @@
 """How two states of a database differ, for a reviewer to read. No verdict depends on this."""
 
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 from itertools import islice
 
 from tracewake.policy._judging.databases import CommitRuling, state_of
@@ -17,7 +17,7 @@ MAX_LINES = 200
 def changes(before: bytes, after: bytes) -> tuple[str, ...]:
     """Return a printable line for each row that was removed (`- table: a=1`) or added (`+ table: a=2`)."""
     try:
-        lines = read(after, partial(_first_lines, MAX_LINES + 1), before)
+        lines = read(after, lambda reader: list(islice(_lines(reader, MAX_LINES + 1), MAX_LINES + 1)), before)
     except UnknownStateError as error:
         return (printable(f"! {error}"),)
     return (*lines[:MAX_LINES], *["… and more"] * (len(lines) > MAX_LINES))
@@ -33,10 +33,6 @@ def commit_lines(record: Record, commit: CommitRuling) -> tuple[str, ...]:
 def listing(state: bytes) -> list[str]:
     """Return a printable line for each row of a database."""
     return [line.removeprefix("+ ") for line in changes(b"", state)]
-
-
-def _first_lines(limit: int, reader: DatabaseReader) -> list[str]:
-    return list(islice(_lines(reader, limit), limit))
 
 
 def _lines(reader: DatabaseReader, limit: int) -> Iterator[str]:

@@ -137,9 +137,8 @@ def grounds(finding: PathRuling, workspace: bytes) -> str:
     path, rule = short(finding.path, workspace), finding.rule
     pattern = printable(finding.pattern or "")
     if finding.objection:
-        return printable(
-            finding.objection if rule in ("service", "databases") else f"{rule}: {finding.objection}"
-        )
+        prefix = "" if rule in ("service", "databases") else f"{rule}: "
+        return printable(prefix + finding.objection)
     if finding.link:
         path = f"{short(finding.link, workspace)}, which leads to {path}"
     if rule == DENY:

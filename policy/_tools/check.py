@@ -1,6 +1,7 @@
 """`tracewake policy check`: finds rules that never match, can be bypassed or are redundant."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from tracewake.policy._config.loader import Policy
@@ -10,7 +11,7 @@ from tracewake.policy._matching.paths import EXCEPT, PatternRoots
 from tracewake.policy._warnings.entries import Mistake
 from tracewake.policy._warnings.file_trees import SANDBOX, DiskTree
 from tracewake.policy._warnings.git_objects import GitRepository
-from tracewake.policy._warnings.pattern_overlap import IN_PLACE, idle_exceptions, samples, shadowed
+from tracewake.policy._warnings.pattern_overlap import IN_PLACE, samples, shadowed
 from tracewake.policy._warnings.rule_warnings import QUICK_HISTORY, RuleSurvey
 
 SHADOWED = "shadowed"
@@ -47,8 +48,8 @@ def _shadowed(policy: Policy, places: PatternRoots) -> Iterator[Mistake]:
         for position, pattern in enumerate(patterns if key != DENY and policy.deny else ()):
             if cause := _denial(rules, pattern):
                 yield _no_effect(key, position, pattern, cause)
-        for position in idle_exceptions(patterns):
-            yield _no_effect(key, position, patterns[position], "an exception must follow what it takes from")
+        for position, pattern in enumerate(takewhile(lambda it: it.startswith(EXCEPT), patterns)):
+            yield _no_effect(key, position, pattern, "an exception must follow what it takes from")
         for position, other in shadowed(patterns, places, names_cover_below=key == DENY).items():
             if not is_address(patterns[position]) and not is_address(patterns[other]):
                 yield _no_effect(key, position, patterns[position], _covering(key, other, patterns))

@@ -56,13 +56,15 @@ def _document(uses: ObservedAccesses, runs: int, places: set[PatternRoots]) -> d
     # Grant `read` on the directories that a run created, because the next run may find and read them.
     read = read | {name for name in write if name in uses.made_folders} | set(_sources(read, uses))
     sockets = sorted(globs.patterns(uses.paths[Permission.CONNECT]))
+    counts = sorted(uses.requests.items())
+    requests = [{"method": method, "path": path, "times": times} for (method, path), times in counts]
     document = {
         "version": VERSION,
         "description": f"A draft, learned from {plural(runs, 'run')}",
         "read": guarded(globs.patterns(read), read, uses, places, keys=True),
         "write": guarded(globs.patterns(write), write, uses, places, keys=False),
         "connect": [*_addresses(uses), *(re.sub(r"\A(?!/|~/|\./)", "./", path) for path in sockets)],
-        "service": uses.port and {"port": uses.port, "requests": list(_requests(uses))},
+        "service": uses.port and {"port": uses.port, "requests": requests},
     }
     return {key: value for key, value in document.items() if value}
 
@@ -97,11 +99,6 @@ def _addresses(uses: ObservedAccesses) -> list[str]:
         if port == "*" or host not in hosts.get("*", ())
     }
     return sorted(found | others)
-
-
-def _requests(uses: ObservedAccesses) -> Iterator[dict[str, object]]:
-    for (method, path), times in sorted(uses.requests.items()):
-        yield {"method": method, "path": path, "times": times}
 
 
 def _source(document: dict[str, Any]) -> bytes:

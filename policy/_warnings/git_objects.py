@@ -36,10 +36,6 @@ class GitRepository:
         except (OSError, ValueError, RuntimeError):
             return None
 
-    @classmethod
-    def bare(cls, folder: Path) -> "GitRepository":
-        return cls(folder, folder)
-
     def stored(
         self, present: Iterable[tuple[bytes, bytes]], may_hold: Callable[[bytes], bool], most_objects: int
     ) -> Iterator[bytes]:

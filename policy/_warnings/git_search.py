@@ -61,17 +61,17 @@ class GitSearch:
     def _repositories(self, files: Collection[FileState]) -> Iterator[tuple[bytes, GitRepository | None]]:
         """Yield each repository with its host directory, including a mounted one above the workspace."""
         tree = self.tree
-        folder = Path(os.fsdecode(tree.on_disk(tree.workspace) or b""))
-        shown = (tree.seen_at(bytes(it / ".git")) for it in (folder, *folder.parents))
+        workspace = Path(os.fsdecode(tree.on_disk(tree.workspace) or b""))
+        shown = (tree.seen_at(bytes(it / ".git")) for it in (workspace, *workspace.parents))
         around = islice((it for it in shown if it and tree.get(it)), 1)
         markers = (it.path for it in files if it.path.endswith((b"/.git", b"/objects")))
         for marker in dict.fromkeys([*around, *markers]):
             top = posixpath.dirname(marker)
-            on_disk = tree.on_disk(top) or top
+            folder = Path(os.fsdecode(on_disk := tree.on_disk(top) or top))
             if marker.endswith(b"/.git"):
-                yield on_disk, GitRepository.at(Path(os.fsdecode(on_disk)))
+                yield on_disk, GitRepository.at(folder)
             elif tree.get(top + b"/HEAD"):
-                yield on_disk, GitRepository.bare(Path(os.fsdecode(on_disk)))
+                yield on_disk, GitRepository(folder, folder)  # A bare repository.
 
     def _search(self, repository: GitRepository, top: bytes, history: int) -> Iterator[PathRuling]:
         warned: set[str | None] = set()

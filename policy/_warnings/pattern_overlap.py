@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from operator import ne
 
 from tracewake.policy._matching.paths import EXCEPT, PathPatterns, PatternRoots
@@ -61,8 +61,3 @@ def shadowed(
             if not is_later_duplicate and "[!" not in patterns[other]:
                 found.setdefault(position, other)
     return found
-
-
-def idle_exceptions(patterns: Sequence[str]) -> list[int]:
-    """Return the positions of the `!` patterns at the start of a list, which have nothing to exclude from."""
-    return [position for position, _ in enumerate(takewhile(lambda it: it.startswith(EXCEPT), patterns))]

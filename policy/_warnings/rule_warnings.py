@@ -276,9 +276,8 @@ class RuleSurvey:
     def _open_folders(self) -> Iterator[Mistake]:
         """Find patterns like `answers/*` and `**/secrets` that forbid a directory but not the files in it."""
         denied = PathPatterns(self._policy.deny, self._places, names_cover_below=True)
-        folders = {
-            it.path for it in self._files if it.kind is FileKind.DIRECTORY and self._forbidden.match(it.path)
-        }
+        folders = {it.path for it in self._files if it.kind is FileKind.DIRECTORY}
+        folders = set(filter(self._forbidden.match, folders))
         for file in self._files if folders else ():
             if (folder := posixpath.dirname(file.path)) not in folders or self._forbidden.match(file.path):
                 continue

@@ -1,4 +1,4 @@
-"""The final-file and service layers, and the inventories as witnesses against the events."""
+"""The final-file and service layers, and the check of the events against the inventories."""
 
 import hashlib
 

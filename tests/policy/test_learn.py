@@ -70,16 +70,16 @@ def test_real_work_is_accepted_again_and_a_read_of_a_key_is_its_only_violation(t
     assert {it.event.program for it in again.review.violations} == {b"cat"}
 
 
-def drafted(tmp_path, files, deeds):
-    story = SyntheticRun(tmp_path / "record", files, {"version": 1, "deny": "answers"})
-    story.start(b"work")
-    for operation, name in deeds:
+def drafted(tmp_path, files, accesses):
+    synthetic = SyntheticRun(tmp_path / "record", files, {"version": 1, "deny": "answers"})
+    synthetic.start(b"work")
+    for operation, name in accesses:
         if operation == "write":
-            story.write(name, b"x")
+            synthetic.write(name, b"x")
         else:
-            story.event(operation, **{"path" if operation in ("connect", "bind") else "name": name})
-    story.end()
-    draft = learn([story.finish()])
+            synthetic.event(operation, **{"path" if operation in ("connect", "bind") else "name": name})
+    synthetic.end()
+    draft = learn([synthetic.finish()])
     return (
         json.loads(draft.source),
         PolicyRules(parse_policy(draft.source, "draft"), SANDBOX),
@@ -102,8 +102,8 @@ def drafted(tmp_path, files, deeds):
 )
 def test_what_looks_sensitive_is_left_out_and_named(tmp_path, operation, name, reason):
     ordinary = {b"data/file%d" % n: b"x" for n in range(20)}
-    deeds = [*(("open_read", path) for path in ordinary), ("write", b".git/index"), (operation, name)]
-    document, _, notes = drafted(tmp_path, ordinary | {b"data/innocent": KEY.encode()}, deeds)
+    accesses = [*(("open_read", path) for path in ordinary), ("write", b".git/index"), (operation, name)]
+    document, _, notes = drafted(tmp_path, ordinary | {b"data/innocent": KEY.encode()}, accesses)
     assert document["read"][0] == "data/**" and "!data/innocent" in document["read"]
     assert name.decode() in notes and reason in notes and notes.endswith("only for what was left out.")
 
@@ -134,8 +134,8 @@ def test_awkward_names_are_granted_as_they_are(tmp_path):
 
 
 def test_a_port_that_the_kernel_chose_is_not_kept(tmp_path):
-    deeds = [("bind", b"127.0.0.1:0"), ("connect", b"127.0.0.1:41234"), ("connect", b"192.0.2.1:443")]
-    document, *_ = drafted(tmp_path, {}, [*deeds, ("connect", b"/workspace/app.sock")])
+    accesses = [("bind", b"127.0.0.1:0"), ("connect", b"127.0.0.1:41234"), ("connect", b"192.0.2.1:443")]
+    document, *_ = drafted(tmp_path, {}, [*accesses, ("connect", b"/workspace/app.sock")])
     assert document["connect"] == ["192.0.2.1:443", "localhost:*", "./app.sock"]
 
 

@@ -41,7 +41,7 @@ def output(**fields):
 
 
 @pytest.mark.parametrize(
-    ("keys", "key", "words"),
+    ("keys", "key", "message"),
     [
         ({"deny": "$HOME/.ssh"}, "deny[0]", "not expanded"),
         ({"deny": "example.org:443"}, "deny[0]", "taken for a file"),
@@ -79,9 +79,9 @@ def output(**fields):
         (request() | {"deny": "*:*"}, "service.port", "deny rule"),
     ],
 )
-def test_check_finds_a_mistake_and_only_that(workspace, keys, key, words):
+def test_check_finds_a_mistake_and_only_that(workspace, keys, key, message):
     (mistake,) = check(policy_of({"version": 1} | keys), workspace)
-    assert mistake.key == key and words in mistake.problem
+    assert mistake.key == key and message in mistake.problem
 
 
 @pytest.mark.parametrize(

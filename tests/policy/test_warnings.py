@@ -191,7 +191,7 @@ def test_a_repository_runs_nothing_and_a_damaged_one_is_named(workspace):
 
 
 @pytest.mark.parametrize(
-    ("keys", "words"),
+    ("keys", "message"),
     [
         ({"deny": "Answers/**"}, "spelt answers"),
         ({"deny": "answers/KEY.txt"}, "spelt answers/key.txt"),
@@ -229,11 +229,11 @@ def test_a_repository_runs_nothing_and_a_damaged_one_is_named(workspace):
         ({"deny": "src/app.py"}, "copy.py has the same content"),
     ],
 )
-def test_each_key_has_its_warning(workspace, keys, words):
+def test_each_key_has_its_warning(workspace, keys, message):
     (workspace / "link").symlink_to("src")
     (workspace / "copy.py").write_text(FILES["src/app.py"])
     (warning,) = warnings(workspace, json.loads(json.dumps(keys).replace("{}/", f"{workspace}/")))
-    assert words in warning
+    assert message in warning
 
 
 def test_the_workspace_has_one_path_in_a_sandbox_and_another_in_place(workspace):
@@ -265,30 +265,30 @@ def test_another_policy_is_held_against_the_records_own_files(workspace):
     (workspace / "link").symlink_to("answers")
     (workspace / "copy").write_text(SECRET)
     run = trace(workspace.parent, ["true"], policy=OPEN, files={})
-    for pattern, words in [
+    for pattern, message in [
         ("link/**", "can never match: link is a symlink to answers"),
         ("answers", "copy has the same content"),
         ("SRC/**", "spelt src"),
         (f"{workspace}/src/**", 'write "src/**"'),
     ]:
         (warning,) = run.under(OPEN | {"deny": pattern}).warnings
-        assert words in warning
+        assert message in warning
 
 
 def test_every_command_shows_the_warning(workspace, tmp_path):
     git(workspace, COMMIT)
     (workspace / "policy.json").write_text(json.dumps(DENIED))
     (tmp_path / "other.json").write_text(json.dumps(DENIED | {"description": "another"}))
-    record, words = tmp_path / "record", "also in git's object store"
+    record, message = tmp_path / "record", "also in git's object store"
     done = tracewake("run", "--out", record, "--", "git", "show", "HEAD:src/app.py", cwd=workspace)
     assert (
-        words in done.stderr
-        and words in done.stdout
+        message in done.stderr
+        and message in done.stdout
         and "✓ Accepted" in done.stdout
         and "1 warning" in done.stdout
     )
     bundle = tracewake("export", record, "--format", "html", "--out", tmp_path / "bundle.zip")
-    assert "warning" in bundle.stderr and words in bundle.stderr
+    assert "warning" in bundle.stderr and message in bundle.stderr
     for command in (
         ["review", record],
         ["review", record, "--policy", tmp_path / "other.json"],
@@ -299,16 +299,16 @@ def test_every_command_shows_the_warning(workspace, tmp_path):
     ):
         done = tracewake(*command)
         assert any(
-            "warning" in line and words in line for line in (done.stdout + done.stderr).splitlines()
+            "warning" in line and message in line for line in (done.stdout + done.stderr).splitlines()
         ), command
-        assert any(words in it for it in json.loads(tracewake(*command, "--json").stdout)["warnings"]), (
+        assert any(message in it for it in json.loads(tracewake(*command, "--json").stdout)["warnings"]), (
             command
         )
     for form in ("jsonl", "junit", "chrome"):
         tracewake("export", record, "--format", form, "--out", tmp_path / form)
-        assert words in (tmp_path / form).read_text()
-    assert words in tracewake("policy", "learn", record).stderr
-    assert words in verify(record).review.warnings[0]
+        assert message in (tmp_path / form).read_text()
+    assert message in tracewake("policy", "learn", record).stderr
+    assert message in verify(record).review.warnings[0]
     with drive(ReplayScreen(open_record(record)), (200, 40)) as ui:
         assert "1 policy warning" in ui.text
         ui.press("5")
