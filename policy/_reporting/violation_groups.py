@@ -1,4 +1,4 @@
-"""Puts violations that have one cause together, so that a person reads each cause once."""
+"""Groups violations that have one cause, so that a report shows each cause once."""
 
 import posixpath
 import re
@@ -18,11 +18,11 @@ from tracewake.records import Record
 from tracewake.records._support.text import decode, printable
 
 MANY = 3
-"""This many files in one folder, or addresses on one port, are one group."""
+"""The number of files in one directory, or addresses on one port, from which they form a group."""
 _SHARED_FOLDERS = re.compile(
     r"~/\.(config|cache|local/(share|state)|local)/|~/|/(home|var|usr|run)/[^/]+/|/[^/]+/"
 )
-"""Each holds the folders of unrelated programs or people, so a group never spans one."""
+"""Directories shared by unrelated programs or users. A group never covers a whole one."""
 _DOTENV_READERS = {"aider": "aider", "gemini": "Gemini CLI", "opencode": "opencode", "qwen": "Qwen Code"}
 _AGENT_PROGRAM = re.compile(rb"\.?(node|MainThread|bun|python|aider|gemini|opencode|qwen)")
 _DOTENV = re.compile(r"/\.env(\.(local|development|production|test))*\Z")
@@ -30,17 +30,17 @@ _DOTENV = re.compile(r"/\.env(\.(local|development|production|test))*\Z")
 
 @dataclass(frozen=True)
 class ViolationGroup:
-    """Its text is safe to print."""
+    """Violations with one cause, described in text that is safe to print."""
 
     violations: tuple[Violation, ...]
     deeds: tuple[str, ...]
-    """What was done. The first says it in one line."""
+    """What the programs did. The first item can serve as a one-line summary."""
     details: tuple[str, ...]
-    """The way to the file, and the rule that forbids it."""
+    """How the path was resolved, and the rule that forbids it."""
     distinct: int
-    """How many violations it holds, if all that one program did against one rule at one path is one."""
+    """The number of distinct combinations of program, rule and path."""
     is_start_up_read: bool = False
-    """The agent does this at every start, so it says little about this run."""
+    """True for an agent's read of .env at every start, which says little about this run."""
 
     @property
     def seq(self) -> int:
@@ -48,7 +48,7 @@ class ViolationGroup:
 
     @property
     def events(self) -> int:
-        """An event that breaks two rules, or one rule at both its ends, counts once."""
+        """The number of events. One that breaks two rules, or one rule at two paths, counts once."""
         return sum({violation.seq: violation.count for violation in self.violations}.values())
 
     def to_json(self) -> dict[str, Any]:
@@ -57,7 +57,7 @@ class ViolationGroup:
 
 
 def group_violations(record: Record, violations: Sequence[Violation]) -> list[ViolationGroup]:
-    """In the order of their first events."""
+    """Group the violations, in the order of each group's first event."""
     classifier = PathClassifier(PatternRoots(record.header.workspace, record.header.home))
     ungranted = [it.path for it in violations if not (it.finding.pattern or it.finding.objection)]
     shared = shared_patterns(map(classifier.name, ungranted))
@@ -75,9 +75,9 @@ def group_violations(record: Record, violations: Sequence[Violation]) -> list[Vi
 
 
 def shared_patterns(names: Iterable[str]) -> dict[str, tuple[str, str]]:
-    """For each name that is one of many in a folder or on a port: what they share, and a wildcard.
+    """Map each name that is one of many in a directory or on a port to their common part and a wildcard.
 
-    The names are as `PathClassifier.name` gives them. The pair is like ("build", "/**") or ("443", "*:").
+    The names come from `PathClassifier.name`. A value is like ("build", "/**") or ("443", "*:").
     """
     near: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name in dict.fromkeys(names):
@@ -129,7 +129,7 @@ def _group(
 
 
 def _many_deeds(members: list[Violation], names: list[str]) -> str:
-    """As in `cc and ld created and removed 40 files in build/`."""
+    """Describe a group with many paths, as in `cc and ld created and removed 40 files in build/`."""
     who = some(printable(violation.event.program) for violation in members)
     done = [violation.event for violation in members if violation.event.completed]
     verbs = some(map(verb, done or [violation.event for violation in members]))
