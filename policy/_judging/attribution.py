@@ -170,7 +170,7 @@ class Attribution:
         if mark.kind is MarkKind.TURN_STARTED:
             self._had_turn = True
             self._tools.append((mark.seq, mark.tools))
-        elif mark.kind is MarkKind.STOCK_TAKEN:
+        elif mark.kind is MarkKind.INVENTORY_TAKEN:
             self._inventory_seqs.append(mark.seq)
         elif mark.kind is MarkKind.STEP_ENDED and self._steps.get(mark.step) in _EXPIRING_PHASES:
             self._ended.append(mark.step)

@@ -141,7 +141,7 @@ class MarkKind(StrEnum):
     STEP_ENDED = "step_ended"
     TURN_STARTED = "turn_started"
     """Set-up has finished, and the agent now controls the sandbox."""
-    STOCK_TAKEN = "stock_taken"
+    INVENTORY_TAKEN = "stock_taken"
     """The file versions with this mark's `seq` form a full inventory, taken just before scoring."""
     LEFTOVERS_KILLED = "leftovers_killed"
     PAUSED = "paused"

@@ -35,7 +35,7 @@ class HarnessSteps:
         self.end_set_up()
         if phase is HarnessPhase.SCORING:
             self._snapshotter.record_all_versions(self._directories)
-            self._event_buffer.mark(MarkKind.STOCK_TAKEN)
+            self._event_buffer.mark(MarkKind.INVENTORY_TAKEN)
         self._last = phase
         self._snapshotter.keeps_versions = phase is not HarnessPhase.SET_UP
         self._snapshotter.hides_unreadable = phase is HarnessPhase.SCORING
