@@ -1,4 +1,4 @@
-"""For the commands that open the TUI if they can, and print text if not."""
+"""The terminal test of the commands that open the TUI if they can, and otherwise print text."""
 
 import os
 import sys

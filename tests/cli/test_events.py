@@ -76,6 +76,15 @@ def test_following_gives_what_the_saved_record_gives(live, options, dies):
     assert b"stray.txt" in saved.stdout and (b"was interrupted" in saved.stderr) == dies
 
 
+def test_following_judges_under_another_policy(live, tmp_path):
+    (policy := tmp_path / "other.json").write_text(json.dumps({"version": 1, "write": ["stray.txt"]}))
+    with following(live.writer.path, "--json", "--policy", policy, "--filter", "op:write") as follower:
+        for name in (b"stray.txt", b"notes.txt"):
+            live.write(name, b"a")
+            live.flush()
+        assert [json.loads(follower.stdout.readline())["permitted"] for _ in range(2)] == [True, False]
+
+
 def test_the_manuals_reader_sees_a_real_run_as_it_goes_and_ends_if_the_recorder_is_killed(tmp_path):
     out, workspace = tmp_path / "record", tmp_path / "workspace"
     workspace.mkdir()

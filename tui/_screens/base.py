@@ -48,7 +48,7 @@ class BaseScreen(Screen[None]):
         try:
             prompt.accept(prompt.value)
         except TracewakeError as error:
-            self.say(str(error), trouble=True)
+            self.show_error(str(error))
         else:
             self.ask(None)
 
@@ -56,12 +56,13 @@ class BaseScreen(Screen[None]):
         if self.query("Toast"):
             self.app.clear_notifications()
 
-    def say(self, message: str, *, trouble: bool = False) -> None:
+    def show_message(self, message: str) -> None:
         self.app.clear_notifications()
-        if trouble:
-            self.notify(printable(message), severity="error", timeout=8, markup=False)
-        else:
-            self.notify(printable(message), timeout=2.5, markup=False)
+        self.notify(printable(message), timeout=2.5, markup=False)
+
+    def show_error(self, message: str) -> None:
+        self.app.clear_notifications()
+        self.notify(printable(message), severity="error", timeout=8, markup=False)
 
     def action_close(self) -> None:
         # The app's own blank screen lies at the bottom of the stack.

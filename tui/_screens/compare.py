@@ -103,9 +103,9 @@ class CompareScreen(PlayerScreen):
         if not self._compared:
             self._wait(lambda: self.action_difference(direction))
         elif problem := shown.effects.failure or shown.other.failure:
-            self.say(problem, trouble=True)
+            self.show_error(problem)
         elif not (only := shown.effects.missing_from(shown.other)):
-            self.say("This run did nothing that the other did not.")
+            self.show_message("This run did nothing that the other did not.")
         elif direction > 0 and self.playhead.seq >= only[-1]:
             self.playhead.go(only[0])
         else:

@@ -124,7 +124,7 @@ class FolderScreen(BaseScreen):
         if len(pair) == 2:
             self._open(*pair)
         else:
-            self.say("Mark one record with space, move to another, and press c.")
+            self.show_message("Mark one record with space, move to another, and press c.")
 
     @property
     def _current(self) -> int:
@@ -135,7 +135,7 @@ class FolderScreen(BaseScreen):
             first, *others = (self.record_list.items[number].open() for number in numbers)
             self.app.push_screen(CompareScreen(first, others[0]) if others else screen_for(first))
         except TracewakeError as error:
-            self.say(str(error), trouble=True)
+            self.show_error(str(error))
 
     def _summary(self, number: int) -> RecordSummary:
         return self.record_list.summaries[number] if number < self._filled else _UNCHECKED

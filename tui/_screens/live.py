@@ -84,7 +84,7 @@ class LiveScreen(ReplayScreen):
         try:
             await asyncio.to_thread(send_request, self.playhead.record.header.run_id, request)
         except TracewakeError as error:
-            self.say(str(error), trouble=True)
+            self.show_error(str(error))
             return False
         self.pause_state.note_sent(request, switches)
         return True

@@ -76,7 +76,7 @@ class PlayerScreen(BaseScreen):
             if not playhead.step(due):
                 self.action_play()
 
-    def on_panes_selected(self, message: VerdictPanes.Selected) -> None:
+    def on_verdict_panes_selected(self, message: VerdictPanes.Selected) -> None:
         self.action_layer(message.layer)
 
     def action_go(self, seq: int) -> None:
@@ -102,7 +102,7 @@ class PlayerScreen(BaseScreen):
         if seq := next_of(events, self.playhead.seq, direction):
             self.playhead.go(seq)
         else:
-            self.say(f"No {noun} {'after' if direction > 0 else 'before'} this event.")
+            self.show_message(f"No {noun} {'after' if direction > 0 else 'before'} this event.")
 
     def action_jump(self) -> None:
         def jump(text: str) -> None:
@@ -125,7 +125,7 @@ class PlayerScreen(BaseScreen):
         playhead.speed = SPEEDS[max(0, min(SPEEDS.index(playhead.speed) + direction, len(SPEEDS) - 1))]
         self._played = time.monotonic()
         if not playhead.playing:
-            self.say(f"It will play at {playhead.speed:g} events a second.")
+            self.show_message(f"It will play at {playhead.speed:g} events a second.")
         playhead.changed()
 
     def action_search(self) -> None:
@@ -139,7 +139,7 @@ class PlayerScreen(BaseScreen):
     def action_match(self, direction: int) -> None:
         playhead, search = self.playhead, self.playhead.search
         if search is None:
-            self.say("Nothing was searched for. Press / first.")
+            self.show_message("Nothing was searched for. Press / first.")
             return
         busy = search.busy
         # Noise that is folded away is searched only if nothing else matches.
@@ -150,10 +150,10 @@ class PlayerScreen(BaseScreen):
             self._wait(lambda: self.action_match(direction))
         elif found := found or nearest(flags, 0 if direction > 0 else len(flags), direction):
             if (found - playhead.seq) * direction <= 0:
-                self.say(f"Searching again from the {'start' if direction > 0 else 'end'}.")
+                self.show_message(f"Searching again from the {'start' if direction > 0 else 'end'}.")
             playhead.go(found)
         else:
-            self.say(f"No event matches {search.source}")
+            self.show_message(f"No event matches {search.source}")
 
     def action_filter(self) -> None:
         def narrow(source: str) -> None:

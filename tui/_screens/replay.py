@@ -82,7 +82,7 @@ class ReplayScreen(PlayerScreen):
     def on_mount(self) -> None:
         self.action_show(self.view.TITLE)
         if problem := self.playhead.notes.problem:
-            self.say(problem, trouble=True)
+            self.show_error(problem)
 
     def on_descendant_focus(self, event: events.DescendantFocus) -> None:
         if isinstance(event.widget, RowList) and self.detail.source is not event.widget:
@@ -129,17 +129,17 @@ class ReplayScreen(PlayerScreen):
     def action_copy(self) -> None:
         if event := self.playhead.event:
             self.app.copy_to_clipboard(json.dumps(self.playhead.session.ruling(event).on(event)))
-            self.say(f"Event {event.seq:,} was copied as JSON.")
+            self.show_message(f"Event {event.seq:,} was copied as JSON.")
 
     def action_bookmark(self) -> None:
         notes, seq = self.playhead.notes, self.playhead.seq
         if notes.by_event.get(seq):
-            self.say("This event has a note. To remove it, press M and leave it empty.")
+            self.show_message("This event has a note. To remove it, press M and leave it empty.")
         elif seq:
             try:
                 notes.set(seq, None if seq in notes.by_event else "")
             except TracewakeError as error:
-                self.say(str(error), trouble=True)
+                self.show_error(str(error))
             self.playhead.changed()
 
     def action_note(self) -> None:

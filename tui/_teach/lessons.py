@@ -61,4 +61,4 @@ class ListScreen(BaseScreen):
         try:
             self.app.push_screen(LessonScreen(LessonEvents(self._lessons[message.option_index]), self._trace))
         except LessonError as error:
-            self.say(str(error), trouble=True)
+            self.show_error(str(error))

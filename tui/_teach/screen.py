@@ -114,7 +114,7 @@ class LessonScreen(BaseScreen):
         try:
             replay = ReplayScreen(open_record(self.progress.lesson_run.record.path))
         except TracewakeError as error:
-            self.say(str(error), trouble=True)
+            self.show_error(str(error))
             return
         if self.progress.stage is LessonStage.EVENTS:
             replay.playhead.go(self.progress.seq)
@@ -141,9 +141,9 @@ class LessonScreen(BaseScreen):
         if isinstance(result, LessonEvents):
             self._live = True
             self.progress.take(result)
-            self.say(f"Traced just now, as run {result.record.header.run_id}.")
+            self.show_message(f"Traced just now, as run {result.record.header.run_id}.")
         else:
-            self.say(f"No live run: {result}", trouble=True)
+            self.show_error(f"No live run: {result}")
         self._show_run()
 
     @on(LayerPane.Chosen)

@@ -44,7 +44,7 @@ class ProcessesView(NumberedRows):
         process = self.session.processes.tree()[key][1]
         yield styles.line(f"Process {process.pid}  ", "bold") + self._state(process)
         if usage := self._usage(process):
-            yield styles.field("now", f"{usage} resident")
+            yield styles.field("now", usage)
         elif self.session.record.growing and (reason := self.playhead.usage.failure):
             yield styles.line(f"No CPU or memory figures: {reason}.", styles.MUTED)
         yield styles.field("parent", process.parent.pid if process.parent else "the observer")

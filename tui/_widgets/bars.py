@@ -65,8 +65,8 @@ class TitleBar(PlayheadWidget):
 class StatusBar(PlayheadWidget):
     def lines(self, width: int, height: int) -> Iterator[Content]:
         session, playhead = self.session, self.playhead
-        trouble = session.failure or session.ending
-        left = [styles.line(f"! {trouble}", f"bold {styles.WARNING}")] if trouble else []
+        problem = session.failure or session.ending
+        left = [styles.line(f"! {problem}", f"bold {styles.WARNING}")] if problem else []
         if playhead.baseline:
             left.append(styles.line(f"under {playhead.policy_name}", f"bold {styles.WARNING}"))
         if warnings := session.judge.warnings:
