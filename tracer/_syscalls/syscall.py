@@ -159,7 +159,8 @@ class Syscall:
         """Add an event about a file. `by_name` means only its directory entry, so hard links are ignored."""
         context, path = self.context, file.path
         if not by_name and file.stat and (history := context.inodes.find(file.stat)):
-            if history.linked or history.moved or not history.made:
+            # Fast path: skip the call for a file that has only ever had this name.
+            if history.linked or history.moved or not (history.made or history.origins == (path,)):
                 path, facts = apply_name_history(history, path, operation)
                 extra |= facts
             if history.placeholder and operation is Operation.OPEN_READ and not file.stat.st_size:
