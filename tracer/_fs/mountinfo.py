@@ -46,21 +46,27 @@ class MountTranslator:
     def changed(self) -> None:
         self._fresh.clear()
 
-    def read_mounts(self, task: Tracee) -> str | None:
-        """Read a tracee's mountinfo. Return the type of a file system that cannot be translated, if any."""
-        own = parse_table(own_table(), b"")
-        self._own = {}
-        for mount in sorted(own.values(), key=lambda mount: (len(mount.root), len(mount.point))):
-            self._own.setdefault(mount.device, []).append(mount)
+    def read_mounts(self, task: Tracee) -> dict[bytes, bytes]:
+        """Read a tracee's mountinfo and the observer's. Return the type of each of the tracee's devices."""
         try:
             found = parse_table(procfs.read(b"/proc/%d/mountinfo" % task.tid), root_of(task))
         except OSError:
             found = {}  # The tracee was killed.
+        # Read second, so that a mount which another program adds meanwhile is not only in the tracee's list.
+        own = parse_table(own_table(), b"")
+        self._own = {}
+        for mount in sorted(own.values(), key=lambda mount: (len(mount.root), len(mount.point))):
+            self._own.setdefault(mount.device, []).append(mount)
         if len(self._known) > _MAX_MOUNTS:
             self._known.clear()
         self._known |= found | own
         self._fresh |= found.keys() | own.keys()
-        kinds = {mount.kind for mount in found.values() if mount.device not in self._own}
+        return {mount.device: mount.kind for mount in found.values()}
+
+    def new_unsupported_type(self, task: Tracee, before: dict[bytes, bytes]) -> str | None:
+        """Return the type of a file system mounted since `before` whose paths cannot be translated."""
+        devices = self.read_mounts(task)
+        kinds = {devices[device] for device in devices.keys() - before.keys() - self._own.keys()}
         return next(map(decode, sorted(kinds - {*_USUAL_MOUNT_POINTS, *_SCRATCH_KINDS})), None)
 
     def translate(self, task: Tracee, handle: bytes, text: bytes) -> bytes:

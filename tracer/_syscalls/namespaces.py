@@ -60,15 +60,18 @@ def prctl(call: Syscall) -> ExitHandler | None:
 def change_mounts(call: Syscall) -> ExitHandler:
     """Decode a syscall that changes how paths resolve: mount, unshare, chroot and the like."""
     call.exclusive = True
-    mounts, before = _mounts(call), own_table()
-    mounts.read_mounts(call.task)
+    mounts = _mounts(call)
+    devices = mounts.read_mounts(call.task)
+    # No mount propagates out of a nested user namespace, so a change there is another program's, such as
+    # a container engine's.
+    before = None if has_own_namespace(call.task, "user") else own_table()
 
     def finish(result: int | None) -> None:
         if result is None or succeeded(result):
             mounts.changed()
-            if own_table() != before:
+            if before and own_table() != before:
                 call.gap(f"used {call.name} on the mounts that it shares with the observer")
-            elif kind := mounts.read_mounts(call.task):
+            elif kind := mounts.new_unsupported_type(call.task, devices):
                 call.gap(f"mounted a file system of type {kind}, which reaches files with no open to observe")
 
     return finish

@@ -199,6 +199,21 @@ def test_files_in_a_bind_mounted_workspace_keep_its_path_under_a_sandbox(host_ho
     assert {it.path for it in verdict.violations} == {f"{host_home.home}/mounted/.env"}
 
 
+def test_a_container_that_ends_meanwhile_does_not_make_a_sandboxed_run_invalid(host_home):
+    """An engine mounts a network namespace for each container, and the sandbox's copy outlives it."""
+    need("unshare")
+    write_files(host_home.home, {"netns": "", "empty/": ""})
+    inside = "echo > ready; read word < go; mount -t tmpfs none ../empty"
+    script = f"""
+        set -e; mkfifo ready go; unshare --net=../netns true
+        "$@" run --isolation host --out ../r -- unshare -Urm sh -c '{inside}' &
+        read word < ready; umount ../netns; echo > go; wait $!
+    """
+    subprocess.run(["unshare", "-Urm", "sh", "-c", script, "sh", *TRACEWAKE], check=False)
+    verdict = review(open_record(host_home.home / "r"))
+    assert (verdict.exit_code, verdict.coverage_errors, verdict.accepted) == (0, [], True)
+
+
 SERVERS = """
     import socket
     for family, address in {addresses}:
