@@ -7,7 +7,7 @@ from textual.content import Content
 from tracewake.records._chain.result import Integrity
 from tracewake.records._format.model import MarkKind
 from tracewake.records._record.run_control import is_paused
-from tracewake.records._support.text import plural
+from tracewake.records._support.text import plural, truncate
 from tracewake.tui._model.selection import FilteredEvents
 from tracewake.tui._model.session import ReviewSession
 from tracewake.tui._widgets import styles
@@ -87,7 +87,7 @@ class StatusBar(PlayheadWidget):
         found = f"{selection.count:,} found"
         if selection.busy:
             found = f"{selection.scanned / max(self.session.total, 1):.0%}, {found}, esc cancels"
-        source = selection.source if len(selection.source) <= 30 else f"{selection.source[:29]}…"
+        source = truncate(selection.source, 30)
         found = selection.failure or found
         return Content.assemble(
             (f"{name} ", styles.MUTED), styles.line(source, styles.ACCENT), styles.line(f" ({found})")
