@@ -52,7 +52,7 @@ def test_greetings():
 
     def hear(data):
         with having_sent(data) as connection:
-            return type(PendingClient(connection, None).hear())
+            return type(PendingClient(connection, None).read_hello())
 
     outcomes = fuzz(lambda rng: framed(rng, {"version": 1, "wish": rng.choice(wishes)}), hear, 600, REFUSALS)
     assert all(outcomes[type(wish)] for wish in wishes)
