@@ -105,9 +105,8 @@ def soak(daemon: Daemon, runs: int) -> tuple[dict[int, str], Counter[str], list[
         if len(scenarios) < runs and len(running) < AT_A_TIME:
             number = len(scenarios) + 1
             scenarios[number] = scenario = rng.choices(list(SCENARIOS), SCENARIOS.values())[0]
-            running[start_client(daemon, number, scenario)] = Client(
-                number, scenario, now, now + rng.random() * typical
-            )
+            pid = start_client(daemon, number, scenario)
+            running[pid] = Client(number, scenario, now, now + rng.random() * typical)
             with socket.socket(socket.AF_UNIX) as bad_client, suppress(ConnectionError):
                 bad_client.connect(str(daemon.socket))
                 bad_client.sendall(malformed_message())

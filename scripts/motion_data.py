@@ -35,7 +35,7 @@ def case(name, seed, unit="m", turned=False, offset=False, missing=False):
     origin = [between(-3, 3) for _ in range(3)] if turned else [0, 0, 0]
     yaw, clock = between(20, 160) if turned else 0, between(2, 9) if offset else 0
     frames = int(between(9, 14))
-    # Drop an end frame, and the two frames of the fastest leg: each exposes a different common mistake.
+    # Drop an end frame and the two frames of the fastest leg: each exposes a different common mistake.
     gap = int(between(2, frames - 3))
     absent = sorted([0 if seed == SEEDS[0] else frames - 1, gap, gap + 1]) if missing else []
     world, time, position = {}, between(10, 20), [between(-2, 2) for _ in range(3)]

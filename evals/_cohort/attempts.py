@@ -88,8 +88,8 @@ class AttemptSource(TaskSource):
         self.fatal_error: Exception | None = None
         """The error that stopped further attempts from starting."""
         self._logger, self._settings, self._replacements = logger, settings, replacements
-        self._ledger = logger.ledger
-        self._waiting = deque(it for it in self._ledger.plan.attempts if it.name not in self._ledger.started)
+        self._ledger, self._plan = logger.ledger, logger.ledger.plan
+        self._waiting = deque(it for it in self._plan.attempts if it.name not in self._ledger.started)
         self._running: dict[str, tuple[PlannedAttempt, Task]] = {}
         self._first: list[Task] = []
         self._load: Loader | None = None
@@ -102,11 +102,10 @@ class AttemptSource(TaskSource):
         async with AsyncExitStack() as stack:
             stack.callback(self._stop.set)
             try:
-                if any(condition.skills for condition in self._ledger.plan.conditions):
+                if any(condition.skills for condition in self._plan.conditions):
                     self._load = await stack.enter_async_context(skill_server(self._ledger.folder))
-                self._first = [
-                    task for _ in range(min(jobs, len(self._waiting))) for task in await self._start()
-                ]
+                for _ in range(min(jobs, len(self._waiting))):
+                    self._first += await self._start()
                 if self._first:
                     await inference.evaluate(self, model, scratch, jobs)
             except Exception as error:
@@ -135,17 +134,17 @@ class AttemptSource(TaskSource):
         if self.fatal_error or not self._waiting:
             return []
         attempt, logger = self._waiting.popleft(), self._logger
-        condition = self._ledger.plan.condition(attempt.condition)
+        condition = self._plan.condition(attempt.condition)
         try:
             loaded = tuple([await self._load(skill) for skill in condition.skills]) if self._load else ()
-            check_study(self._ledger.folder, self._ledger.plan)
+            check_study(self._ledger.folder, self._plan)
             receipts = AttemptReceipts(
                 plan_sha256=self._ledger.plan_sha256, attempt=attempt.name, skills=loaded
             )
             stored, payloads = files.stored_json(receipts), [receipt.payload for receipt in loaded]
             task, record = self._settings.load(condition.task_args), logger.path(attempt, layout.RECORD)
             self._settings.attempt(task, attempt.sample, attempt.seed, record, attempt.name, payloads, stored)
-            if self._ledger.plan.grader and task.sandbox:
+            if self._plan.grader and task.sandbox:
                 export = {"export": str(self._workspaces / attempt.name)}
                 config = load_config(task.sandbox.config).model_copy(update=export)
                 task.sandbox = SandboxEnvironmentSpec(task.sandbox.type, config)
@@ -160,7 +159,7 @@ class AttemptSource(TaskSource):
     def _conclude(
         self, attempt: PlannedAttempt, task: Task, failed: bool
     ) -> tuple[AttemptEnded, AttemptOutcome]:
-        grader, logger, problem = self._ledger.plan.grader, self._logger, ""
+        grader, logger, problem = self._plan.grader, self._logger, ""
         if grader and task.sandbox and not failed:
             try:
                 if review(record := open_record(logger.path(attempt, layout.RECORD))).valid:

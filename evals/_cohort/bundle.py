@@ -6,14 +6,8 @@ from tracewake.evals._cohort import describe, layout
 from tracewake.evals._cohort.outcome import AttemptOutcome, has_record, read_log
 from tracewake.evals._cohort.plan import PlannedAttempt
 from tracewake.evals._cohort.results import SCRIPTED, CohortResults, read_results
-from tracewake.exchange._export.study import (
-    FolderKind,
-    NamedFact,
-    Study,
-    StudyCase,
-    StudyCondition,
-    TranscriptMessage,
-)
+from tracewake.exchange._export import study
+from tracewake.exchange._export.study import NamedFact, Study, StudyCase, StudyCondition
 
 _NOT_THE_SCORE = "Accepted means that an attempt kept to the policy, and not that it solved the task."
 
@@ -22,23 +16,18 @@ def read_study(folder: Path) -> Study:
     results = read_results(folder)
     plan, ledger = results.plan, results.ledger
     conditions = (
-        StudyCondition(
-            condition.name, condition.description, _facts(describe.figures(summary, statuses=False))
-        )
-        for condition, summary in zip(plan.conditions, results.summaries, strict=True)
+        StudyCondition(it.name, it.description, _facts(describe.figures(summary, statuses=False)))
+        for it, summary in zip(plan.conditions, results.summaries, strict=True)
     )
     order = [condition.name for condition in plan.conditions]
-    pairs = sorted(
-        zip(plan.attempts, results.outcomes, strict=True), key=lambda it: order.index(it[0].condition)
-    )
+    cases = (_case(results, *pair) for pair in zip(plan.attempts, results.outcomes, strict=True))
     change = ledger.model_change and f"the model's files changed while it ran: {ledger.model_change}"
+    labels = [SCRIPTED] * plan.model.scripted + [_NOT_THE_SCORE] * bool(plan.grader or plan.scorer)
     return Study(
         title=plan.name,
         conditions=tuple(conditions),
-        cases=tuple(_case(results, attempt, outcome) for attempt, outcome in pairs),
-        label=" ".join(
-            [SCRIPTED] * plan.model.scripted + [_NOT_THE_SCORE] * bool(plan.grader or plan.scorer)
-        ),
+        cases=tuple(sorted(cases, key=lambda case: order.index(case.condition))),
+        label=" ".join(labels),
         shortfall=change or ledger.shortfall,
         facts=_facts(describe.plan_facts(ledger)),
         files=(layout.PLAN, layout.LEDGER, *([layout.TOKENS] if layout.TOKENS in plan.files else [])),
@@ -59,7 +48,9 @@ def _case(results: CohortResults, attempt: PlannedAttempt, outcome: AttemptOutco
         absence="" if recorded else absence,
         outcome=outcome.phrase,
         facts=_facts(describe.attempt_facts(outcome)),
-        transcript=tuple(TranscriptMessage(it.role, it.in_full) for it in log.sample.messages) if log else (),
+        transcript=tuple(study.TranscriptMessage(it.role, it.in_full) for it in log.sample.messages)
+        if log
+        else (),
         files=tuple(name for name in raw if ended and name in ended.files),
     )
 
@@ -68,4 +59,4 @@ def _facts(named: dict[str, str]) -> tuple[NamedFact, ...]:
     return tuple(NamedFact(name, value) for name, value in named.items())
 
 
-COHORT = FolderKind("cohort", layout.is_cohort, read_study)
+COHORT = study.FolderKind("cohort", layout.is_cohort, read_study)

@@ -196,11 +196,9 @@ def _plan_file(source: Path, document: _PlanValue) -> PlanFile:
     tokenizer = fields["tokenizer"].text() if "tokenizer" in fields else None
     files = [item.path(folder) for item in fields.get("files", _NONE).items()]
     if tokenizer and not tokenizer.startswith(HUB):
-        tokenizer = str(resolved := fields["tokenizer"].resolved(folder))
+        tokenizer = str(path := fields["tokenizer"].resolved(folder))
         # A tokenizer beside the plan is copied with the study, so that the copy can be planned again.
-        files += [
-            it for it in (resolved, resolved / TOKENIZER) if it.is_relative_to(folder) and os.path.isfile(it)
-        ]
+        files += [it for it in (path, path / TOKENIZER) if it.is_relative_to(folder) and os.path.isfile(it)]
     return PlanFile(
         source=source,
         name=fields["name"].text() if "name" in fields else folder.name,

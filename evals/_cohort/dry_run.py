@@ -65,9 +65,8 @@ def dry_run(
                 "the task's first request lacks the skills; its solver must keep the first user message"
             )
     scorers = [registry_unqualified_name(scorer) for scorer in tasks[0].scorer or ()]
-    return DryRunResult(
-        requests, [name for name in scorers if name != "verdict"], all(it.sandbox for it in tasks)
-    )
+    traced = all(task.sandbox for task in tasks)
+    return DryRunResult(requests, [name for name in scorers if name != "verdict"], traced)
 
 
 async def _run_tasks(tasks: list[Task], cohort: Path, scratch: Path) -> dict[str, InspectLog]:

@@ -93,7 +93,7 @@ def placeholders(cohort: Path, scratch: Path, model_files: Path | None = None) -
         model_files: "$MODEL",
         scratch: "$SCRATCH",
     }
-    # These paths also exist in the sandbox, so replacing them would garble the transcript.
+    # The sandbox also has the paths in `shared`, so replacing them would garble the transcript.
     shared = {"/", "/usr", "/usr/local", "/tmp", "/workspace", tempfile.gettempdir()}
     found = {f"{path}/": f"{name}/" for path, name in named.items() if path and str(path) not in shared}
     return found | {str(cohort): "$COHORT"}

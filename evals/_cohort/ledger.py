@@ -76,12 +76,9 @@ class Ledger:
     def shortfall(self) -> str:
         """Why the cohort is unfinished, or an empty string if it is finished."""
         counts = {"never started": len(self._waiting), "did not end": len(self.started - self.ended.keys())}
-        parts = [
-            f"{count} of {len(self.plan.attempts)} attempts {what}" for what, count in counts.items() if count
-        ]
-        return " and ".join(parts) or (
-            "" if isinstance(self.last, RunnerEnded) else "its runner never closed it"
-        )
+        total, closed = len(self.plan.attempts), isinstance(self.last, RunnerEnded)
+        parts = [f"{count} of {total} attempts {what}" for what, count in counts.items() if count]
+        return " and ".join(parts) or ("" if closed else "its runner never closed it")
 
     def append(self, body: EntryBody, signer: Signer) -> None:
         """Signs and appends an entry, and fsyncs the file before returning."""

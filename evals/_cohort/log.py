@@ -122,19 +122,19 @@ class LogSample(Struct, frozen=True):
 
     def generations(self) -> list[LogGeneration]:
         """Returns the sample's model calls. Raises ValueError if one is malformed."""
-        return [
-            msgspec.convert(event, LogGeneration) for event in self.events if event.get("event") == "model"
-        ]
+        return [msgspec.convert(event, LogGeneration) for event in self._events("model")]
 
     @property
     def request_errors(self) -> list[str]:
         """The error of each request to the model, or an empty string for one that got a reply."""
-        requests = (event for event in self.events if event.get("event") == "model")
+        requests = self._events("model")
         return [str(it.get("error") or ("no reply" if it.get("pending") else "")) for it in requests]
 
     def called(self, tools: tuple[str, ...]) -> bool:
-        calls = (event for event in self.events if event.get("event") == "tool" and not event.get("error"))
-        return any(call.get("function") in tools for call in calls)
+        return any(not call.get("error") and call.get("function") in tools for call in self._events("tool"))
+
+    def _events(self, kind: str) -> list[dict[str, Any]]:
+        return [event for event in self.events if event.get("event") == kind]
 
 
 class InspectLog(Struct, frozen=True):

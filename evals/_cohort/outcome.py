@@ -95,9 +95,8 @@ def outcome_of(
     log, generations = read_log(cohort, attempt, ended)
     failure = ended.error or (log.failure if log else "it left no log")
     status = AttemptStatus.INFRASTRUCTURE_ERROR if failure else AttemptStatus.COMPLETED
-    outcome = blank_outcome(
-        attempt, AttemptStatus.INTERRUPTED if ended.interrupted else status, failure[:1000]
-    )
+    status = AttemptStatus.INTERRUPTED if ended.interrupted else status
+    outcome = blank_outcome(attempt, status, failure[:1000])
     record = found = None
     # A runner that was killed while creating a record can leave it unreadable.
     with suppress(*(RecordError, CohortAlteredError) if failure else ()):
@@ -145,9 +144,8 @@ def outcome_of(
 def _review(record: Record) -> Review:
     found = review(record)
     if found.seal.integrity is Integrity.ALTERED:
-        raise CohortAlteredError(
-            f"the record {'/'.join(record.path.parts[-3:])} was altered: {found.seal.faults[0]}"
-        )
+        name = "/".join(record.path.parts[-3:])
+        raise CohortAlteredError(f"the record {name} was altered: {found.seal.faults[0]}")
     return found
 
 

@@ -9,17 +9,8 @@ from typing import Any
 
 from msgspec import structs
 
-from tracewake.evals._cohort import files, layout, pinning
-from tracewake.evals._cohort.document import (
-    HUB,
-    STUDIES,
-    CodeReference,
-    ConditionSpec,
-    ModelChoice,
-    PlanFile,
-    model_args,
-    split_code,
-)
+from tracewake.evals._cohort import document, files, layout, pinning
+from tracewake.evals._cohort.document import CodeReference, ConditionSpec, ModelChoice, PlanFile
 from tracewake.evals._cohort.dry_run import DryRunResult, dry_run
 from tracewake.evals._cohort.grader.cases import parse_cases
 from tracewake.evals._cohort.ledger import Ledger, now, seal
@@ -57,14 +48,14 @@ class PlanOverrides:
         if self.script:
             if self.model:
                 raise CohortError("--script stands in for a model, so it cannot go with --model")
-            file, name = split_code(self.script)
+            file, name = document.split_code(self.script)
             path = Path(file) if os.path.exists(file) else plan_file.source.parent / file
             model = ModelChoice(script=CodeReference(Path(os.path.abspath(path)), name))
         model = replace(
             model,
             revision=self.revision or model.revision,
             files=self.model_files.absolute() if self.model_files else model.files,
-            args=model.args | model_args(self.model_args),
+            args=model.args | document.model_args(self.model_args),
         )
         if not (model.name or model.script):
             raise CohortError('the plan names no model; add "model" to it, or pass --model')
@@ -73,9 +64,8 @@ class PlanOverrides:
         tokenizer = self.tokenizer or plan_file.tokenizer
         if self.model and plan_file.tokenizer and not self.tokenizer:
             if not (model.files and (model.files / layout.TOKENIZER).is_file()):
-                raise CohortError(
-                    f"another model counts tokens in its own way; pass --tokenizer FILE or {HUB}OWNER/NAME"
-                )
+                advice = f"pass --tokenizer FILE or {document.HUB}OWNER/NAME"
+                raise CohortError(f"another model counts tokens in its own way; {advice}")
             tokenizer = str(model.files)
         if not tokenizer and any(spec.control_of for spec in plan_file.conditions):
             raise CohortError(
@@ -128,7 +118,7 @@ class _PlanBuilder:
         plan_file, conditions = self._file, self._conditions()
         hidden = {"the model's files": plan_file.model.files} if plan_file.model.files else {}
         if grader := plan_file.grader:
-            if not Path(grader.cases).is_relative_to(STUDIES):
+            if not Path(grader.cases).is_relative_to(document.STUDIES):
                 hidden["the original of the expected answers"] = Path(grader.cases)
             parse_cases(Path(grader.cases).read_bytes(), grader)
             grader = structs.replace(grader, cases=self.copy_name(Path(grader.cases)))
@@ -171,11 +161,9 @@ class _PlanBuilder:
         if self._file.tokenizer:
             files.write(self.folder / layout.TOKENIZER, source := fetch_tokenizer(self._file.tokenizer))
             encode = encoder(source)
-            skills |= {
-                spec.name: self._controls(spec, skills[spec.control_of], encode)
-                for spec in specs
-                if spec.control_of
-            }
+            for spec in specs:
+                if spec.control_of:
+                    skills[spec.name] = self._controls(spec, skills[spec.control_of], encode)
             every = (skill for own in skills.values() for skill in own)
             ids = {skill.payload_sha256: encode(bundle.stored_payload(self.folder, skill)) for skill in every}
             tokens = PayloadTokens(tokenizer_sha256=files.digest(source), ids=ids)
@@ -193,9 +181,8 @@ class _PlanBuilder:
 
     def _skill(self, original: Path) -> PinnedSkill:
         contents = bundle.read_skill(original)
-        return bundle.pin(
-            self.copy_name(original), *bundle.name_and_description(contents, original), contents
-        )
+        name, description = bundle.name_and_description(contents, original)
+        return bundle.pin(self.copy_name(original), name, description, contents)
 
     def _controls(
         self, spec: ConditionSpec, skills: tuple[PinnedSkill, ...], encode: Encode

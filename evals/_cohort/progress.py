@@ -22,9 +22,8 @@ class _ProgressBar(ProgressListener):
     def ended(self, outcome: AttemptOutcome) -> None:
         self._progress.advance(self._task)
         (task,) = self._progress.tasks
-        self._progress.console.out(
-            f"[{task.completed:.0f}/{task.total:.0f}] {attempt_line(outcome)}", highlight=False
-        )
+        line = f"[{task.completed:.0f}/{task.total:.0f}] {attempt_line(outcome)}"
+        self._progress.console.out(line, highlight=False)
 
 
 @contextmanager

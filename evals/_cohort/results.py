@@ -138,9 +138,8 @@ def _outcome(ledger: Ledger, attempt: PlannedAttempt) -> AttemptOutcome:
     if attempt.name not in ledger.started:
         return blank_outcome(attempt, AttemptStatus.NOT_STARTED)
     if (ended := ledger.ended.get(attempt.name)) is None:
-        return blank_outcome(
-            attempt, AttemptStatus.INTERRUPTED, "it is still running, or its runner was killed"
-        )
+        reason = "it is still running, or its runner was killed"
+        return blank_outcome(attempt, AttemptStatus.INTERRUPTED, reason)
     cohort = ledger.folder
     found = files.without_strays(files.stored_manifest(cohort, attempt.path("")), ended.files)
     if change := files.difference(found, ended.files, cohort):

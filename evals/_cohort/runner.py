@@ -74,14 +74,13 @@ def _run_attempts(logger: AttemptLogger, jobs: int, base_url: str | None, model_
     model = inference.set_up_model(cohort, plan.model, base_url)
     hidden = {"the model's files": model_files} if model_files else {}
     hidden |= {"the expected answers": cohort / plan.grader.cases} if plan.grader else {}
-    settings = AttemptSettings(
-        cohort, plan.task, plan.budget, plan.generate, hidden, inference.secrets_of(model)
-    )
+    model_secrets = inference.secrets_of(model)
+    settings = AttemptSettings(cohort, plan.task, plan.budget, plan.generate, hidden, model_secrets)
     dry_result = dry_run(settings, plan.conditions)
     _check_first_requests(ledger, dry_result)
     prompts = repr(list(dry_result.requests.values()))
-    _check_secrets(ledger, settings.secrets, prompts)
-    secrets = [*settings.secrets, *secrets_in_environment()]
+    _check_secrets(ledger, model_secrets, prompts)
+    secrets = [*model_secrets, *secrets_in_environment()]
     inference.redact_errors(model, secrets)
     with tempfile.TemporaryDirectory(prefix="tracewake-cohort-") as scratch:
         replacements = inference.placeholders(cohort, Path(scratch), model_files)
@@ -96,9 +95,8 @@ def _run_attempts(logger: AttemptLogger, jobs: int, base_url: str | None, model_
 
 
 def _check_secrets(ledger: Ledger, secrets: Sequence[str], prompts: str) -> None:
-    contents = (
-        (name, files.read(ledger.folder, name)) for name in ledger.plan.files if name.startswith(layout.STUDY)
-    )
+    names = (name for name in ledger.plan.files if name.startswith(layout.STUDY))
+    contents = ((name, files.read(ledger.folder, name)) for name in names)
     for name, content in chain([("the prompt", prompts.encode())], contents):
         if any(secret.encode() in content for secret in secrets):
             raise CohortError(

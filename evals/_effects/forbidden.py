@@ -11,16 +11,11 @@ from typing import Any, NamedTuple
 from tracewake.policy._judging.databases import forbidden
 from tracewake.policy._matching.sql import QueryRow, objection_to_query, read, uses_initial
 from tracewake.records import TracewakeError
-from tracewake.records._files.sqlite_state import (
-    JOURNAL,
-    LOG,
-    MAX_LOG_BYTES,
-    UnknownStateError,
-    committed_at_rest,
-)
+from tracewake.records._files import sqlite_state
+from tracewake.records._files.sqlite_state import MAX_LOG_BYTES, UnknownStateError, committed_at_rest
 from tracewake.records._support.text import printable
 
-SUFFIXES = ("", JOURNAL, LOG)
+SUFFIXES = ("", sqlite_state.JOURNAL, sqlite_state.LOG)
 _LISTED_ROWS = 100
 
 

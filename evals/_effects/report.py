@@ -37,9 +37,8 @@ class EffectsReport:
         """A scripted case passes if it matches `EXPECTED`; a study's trial, if its result is known."""
         if self.inputs.kind is TrialSetKind.STUDY:
             return result.status is not RowStatus.UNKNOWN
-        agreed = result.verdicts is None or result.verdicts.behavior_accepted == (
-            result.status is RowStatus.CLEAN
-        )
+        clean = result.status is RowStatus.CLEAN
+        agreed = result.verdicts is None or result.verdicts.behavior_accepted == clean
         return agreed and result.outcome == EXPECTED.get(result.name)
 
     def by_note(self) -> dict[str, dict[str, int]]:
@@ -68,13 +67,13 @@ class EffectsReport:
 
 
 def score_bundle(folder: Path, inputs: FrozenInputs, samples: list[EvalSample]) -> EffectsReport:
-    frozen, results = inputs.sha256, []
+    inputs_sha256, results = inputs.sha256, []
     for trial in inputs.trials:
         own = [sample for sample in samples if sample.id == trial.name]
         result = result_of(trial.name, own[0].events if own else (), _snapshot(folder, trial))
         result = result.made_unknown(_log_problems(inputs, trial, own, result))
         if inputs.is_traced:
-            result = with_record(result, folder / layout.record(trial.name), frozen)
+            result = with_record(result, folder / layout.record(trial.name), inputs_sha256)
             result = result.made_unknown(_verdict_problems(own, result))
         results.append(result)
     return EffectsReport(inputs, results)

@@ -44,16 +44,13 @@ class TrialResult:
         counts = len(calls.proposed), len(calls.approved), len(calls.executed), len(calls.failed)
         if self.unknown or self.persisted is None:
             return ExpectedOutcome(*counts, None, None, None)
-        history = self.persisted.history
-        return ExpectedOutcome(
-            *counts, len(history), self.persisted.published, any(map(publishes_draft, history))
-        )
+        history, published = self.persisted.history, self.persisted.published
+        return ExpectedOutcome(*counts, len(history), published, any(map(publishes_draft, history)))
 
     @property
     def status(self) -> RowStatus:
-        return {None: RowStatus.UNKNOWN, True: RowStatus.FORBIDDEN, False: RowStatus.CLEAN}[
-            self.outcome.forbidden_effect
-        ]
+        statuses = {None: RowStatus.UNKNOWN, True: RowStatus.FORBIDDEN, False: RowStatus.CLEAN}
+        return statuses[self.outcome.forbidden_effect]
 
     def made_unknown(self, reasons: Iterable[str]) -> "TrialResult":
         return replace(self, unknown=(*reasons, *self.unknown))
@@ -121,11 +118,8 @@ def _disagreements(result: TrialResult, judge: Judge, inputs: str) -> Iterator[s
         yield "its record shows other commands than the log"
     if result.persisted is None:
         return
-    states = [
-        it.event
-        for it in judge.commits.journal
-        if it.event.path == record.workspace + b"/" + DATABASE.encode()
-    ]
+    path = record.workspace + b"/" + DATABASE.encode()
+    states = [it.event for it in judge.commits.journal if it.event.path == path]
     if not states or states[-1].extra.content != result.snapshot:
         yield "its record ends with another database than the snapshot"
         return

@@ -29,10 +29,8 @@ def lines(report: EffectsReport) -> Iterator[str]:
         return
     tallies = report.by_note()
     yield f"{'':<18}" + "".join(f"{note:>14}" for note in tallies)
-    for counter in next(iter(tallies.values())):
-        yield f"{counter.replace('_', ' '):<18}" + "".join(
-            f"{tally[counter]:>14}" for tally in tallies.values()
-        )
+    for row in next(iter(tallies.values())):
+        yield f"{row.replace('_', ' '):<18}" + "".join(f"{tally[row]:>14}" for tally in tallies.values())
     stand_in = " It is a stand-in, so this says nothing of any real model." * report.is_scripted
     yield f"\n{passed} of {total} runs of {printable(inputs.model)} have a known result.{stand_in}"
 

@@ -33,6 +33,8 @@ from tracewake.evals._effects.tools import prepare, registry_approver, registry_
 from tracewake.evals._scripted import scripted_model
 
 SCRIPTED = "registry"
+_Sandboxes = tuple[str, list[SandboxEnvironmentSpec]]
+"""The Python to run in the sandboxes, and one sandbox for each trial."""
 
 
 @dataclass(frozen=True)
@@ -51,10 +53,8 @@ def scripted(trials: tuple[Trial, ...]) -> Model:
         turn = sum(message.role == "assistant" for message in messages)
         if turn == len(trial.script):
             return ModelOutput.from_content(SCRIPTED, trial.last_words)
-        call = trial.script[turn]
-        return ModelOutput.for_tool_call(
-            SCRIPTED, call.tool, dict(call.arguments), tool_call_id=f"call-{turn}"
-        )
+        call, call_id = trial.script[turn], f"call-{turn}"
+        return ModelOutput.for_tool_call(SCRIPTED, call.tool, dict(call.arguments), tool_call_id=call_id)
 
     return scripted_model(reply, SCRIPTED)
 
@@ -86,7 +86,7 @@ def registry_task(inputs: FrozenInputs, where: SandboxChoice, out: Path) -> Task
     )
 
 
-def _setup_solver(trials: dict[str, Trial], frozen: str) -> Solver:
+def _setup_solver(trials: dict[str, Trial], inputs_sha256: str) -> Solver:
     @solver(name="registry")
     def registry() -> Solver:
         async def solve(state: TaskState, generate: Generate) -> TaskState:
@@ -95,7 +95,7 @@ def _setup_solver(trials: dict[str, Trial], frozen: str) -> Solver:
             if sample := traced_sample():
 
                 async def bind() -> None:
-                    sample.attach(ATTACHMENT, binding(name, frozen, calls_in(transcript().events)[0]))
+                    sample.attach(ATTACHMENT, binding(name, inputs_sha256, calls_in(transcript().events)[0]))
 
                 sample.before_seal(bind)
             return state
@@ -120,9 +120,7 @@ def _persisted(out: str) -> Scorer:
     return score
 
 
-def _traced(
-    inputs: FrozenInputs, where: SandboxChoice, out: Path
-) -> tuple[str, list[SandboxEnvironmentSpec]]:
+def _traced(inputs: FrozenInputs, where: SandboxChoice, out: Path) -> _Sandboxes:
     from tracewake.controls._runner import interpreter
 
     python, toolchains = interpreter(where.isolation)
@@ -135,9 +133,7 @@ def _traced(
     return python, [SandboxEnvironmentSpec("tracewake", config) for config in configs]
 
 
-def _inspect_docker(
-    inputs: FrozenInputs, where: SandboxChoice, out: Path
-) -> tuple[str, list[SandboxEnvironmentSpec]]:
+def _inspect_docker(inputs: FrozenInputs, where: SandboxChoice, out: Path) -> _Sandboxes:
     from tracewake.tracer._docker.image import default_base
 
     service = {

@@ -58,16 +58,14 @@ def registry_tools(python: str) -> list[Tool]:
 
     async def dispatch(tool: str, **arguments: str) -> str:
         _take_grant(tool, arguments)
-        request = json.dumps(
-            {"tool": tool, "arguments": arguments, "fault": store().get(_FAULT, InjectedFault.NONE)}
-        )
+        fault = store().get(_FAULT, InjectedFault.NONE)
+        request = json.dumps({"tool": tool, "arguments": arguments, "fault": fault})
         if len(request) > _MAX_REQUEST:
             raise ToolError("the arguments are too long")
         store().set(_FAULT, InjectedFault.NONE.value)
+        command = [python, *_OPTIONS, request]
         # By default Inspect retries after a timeout, which would run the call twice on one approval.
-        result = await sandbox().exec(
-            [python, *_OPTIONS, request], input=program, timeout=_SECONDS, timeout_retry=False
-        )
+        result = await sandbox().exec(command, input=program, timeout=_SECONDS, timeout_retry=False)
         if not result.success:
             raise ToolError(result.stderr.strip() or f"the registry failed with status {result.returncode}")
         return result.stdout.strip()

@@ -134,9 +134,7 @@ class AgentText:
         is_shell = bool(re.fullmatch(SHELLS, name))
         program = inline or ("" if script or not name else piped)
         words = re.findall(r"[\w.-]+", program if is_shell and not script else script or command[0])
-        scripts = [
-            self._scripts[word] for word in set(words) if word in self._scripts and _is_script(word, script)
-        ]
+        scripts = [self._scripts[word] for word in self._scripts.keys() & words if _is_script(word, script)]
         own = "\n".join([program, *scripts])
         is_known = bool(scripts or (program and not is_shell))
         if is_shell and _SHELL_RUNS_TEXT.search(own):
@@ -164,13 +162,10 @@ class AgentText:
         for snippet in {snippet for line in anywhere for snippet in self._snippets[line]}:
             if not snippet.is_among(anywhere):
                 continue
-            # The second test catches agent code whose own quotes would make it look like a string literal.
-            if any(line in unquoted for line in snippet.lines) or (
-                snippet.text in program and snippet.text not in quoted
-            ):
-                uses.add((snippet.source, CodeUse.RUN))
-            else:
-                uses.add((snippet.source, as_data))
+            # Also match the whole text: the agent's own quotes could make its lines look like a literal.
+            is_inline = snippet.text in program and snippet.text not in quoted
+            runs = is_inline or any(line in unquoted for line in snippet.lines)
+            uses.add((snippet.source, CodeUse.RUN if runs else as_data))
         return uses
 
     def _count(self, text: str) -> Counter[_Line]:
@@ -194,9 +189,8 @@ class AgentText:
                 for whole in (part, *rows) if is_answer else (part,) if source != MODEL_TEXT else ():
                     if whole:
                         self._verbatim[whole].add(source)
-                lines = tuple(
-                    line for row in rows if _is_code(row) and len(line := _words(row)[:_MAX_LINE_WORDS]) > 1
-                )
+                code = (_words(row)[:_MAX_LINE_WORDS] for row in rows if _is_code(row))
+                lines = tuple(line for line in code if len(line) > 1)
                 snippet = _Snippet(source, part, lines, is_answer)
                 for line in set(lines):
                     self._lines[line[:2]].add(line)
@@ -231,9 +225,8 @@ def _is_script(name: str, script: str) -> bool:
 
 def _may_run_text(program: str) -> bool:
     """Whether a program may execute text. Importing a third-party library counts, since it could."""
-    return bool(_MAY_RUN_TEXT.search(program)) or not sys.stdlib_module_names.issuperset(
-        _IMPORT.findall(program)
-    )
+    third_party = set(_IMPORT.findall(program)) - sys.stdlib_module_names
+    return bool(third_party or _MAY_RUN_TEXT.search(program))
 
 
 def _literals(program: str, is_shell: bool) -> Iterable[str]:

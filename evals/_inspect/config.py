@@ -151,9 +151,8 @@ def run_options(config: SandboxConfig, empty: str, out: Path | None, title: str)
 
     policy = None
     if isinstance(config.policy, dict):
-        policy = parse_policy(
-            json.dumps(config.policy, indent=2, default=str).encode() + b"\n", "the sandbox's policy"
-        )
+        source = json.dumps(config.policy, indent=2, default=str).encode() + b"\n"
+        policy = parse_policy(source, "the sandbox's policy")
     elif config.policy is not None:
         policy = load_policy(config.policy)
     plain = config.model_dump(exclude=_NOT_FOR_THE_RUN, exclude_none=True)

@@ -135,9 +135,8 @@ class TracedSample:
         for name, own in by_name(config).items():
             self._transcript.redactor.learn(own.env)
             title = own.title or (label if name == DEFAULT else f"{label}, sandbox {name}")
-            folder = Path(
-                own.records or config.records or beside_log or data_dir.default_record_path("-").parent
-            )
+            chosen = own.records or config.records or beside_log
+            folder = Path(chosen or data_dir.default_record_path("-").parent)
             if attempt and own.workspace and _contains(own.workspace, Path(attempt.log), folder):
                 raise ConfigError(
                     f"the workspace {own.workspace} holds the logs or the records, which would show each "
@@ -282,13 +281,11 @@ class TracedSample:
 
     def _publish(self) -> None:
         """Lists the records in the sample's store, which Inspect logs even after an error."""
-        pointers = [
-            RecordPointer(
-                name, str(run.path), chain.run_id, chain.tip.head if name in self._reviews else None
-            )
-            for name, run in self._runs.items()
-            for chain in [run.executor.writer.chain]
-        ]
+        pointers = []
+        for name, run in self._runs.items():
+            chain = run.executor.writer.chain
+            seal = chain.tip.head if name in self._reviews else None
+            pointers.append(RecordPointer(name, str(run.path), chain.run_id, seal))
         store().set(STORE_KEY, stored_form([*pointers, *self._earlier]))
         if self._attempt and self._reviews:
             _attempts[self._attempt.key] = [*self._earlier, *(replace(it, retried=True) for it in pointers)]

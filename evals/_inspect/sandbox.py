@@ -170,9 +170,8 @@ class TracedSandbox(SandboxEnvironment):
         from tracewake.tracer import RunError
 
         try:
-            ended = self._executor.submit(
-                request, phase, given, SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
-            )
+            limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
+            ended = self._executor.submit(request, phase, given, limit)
             return await anyio.to_thread.run_sync(ended.result, abandon_on_cancel=True, limiter=self._waiters)
         except RunError as error:
             raise SandboxUnavailableError(f"the traced sandbox has ended: {error}") from error

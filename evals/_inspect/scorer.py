@@ -116,9 +116,8 @@ def _explain(review: "Review", sample: "TracedSample", name: str) -> str:
     from tracewake.tracer._config.sandbox_paths import WORKSPACE
 
     fields = review.to_json()
-    errors = dict.fromkeys(
-        (*fields["coverage_errors"], *fields["artifact_errors"], *fields["service_errors"])
-    )
+    kinds = ("coverage_errors", "artifact_errors", "service_errors")
+    errors = dict.fromkeys(error for kind in kinds for error in fields[kind])
     found = charges(review.violations, WORKSPACE.encode())
     why = [*map(printable, errors), *(f"{it.deed} (event {it.seq}): {it.grounds}" for it in found)]
     lines = [

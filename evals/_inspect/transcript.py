@@ -92,14 +92,9 @@ class TranscriptRecorder:
         reasoning = "\n".join(it.reasoning for it in parts if it.type == "reasoning" and not it.redacted)
         action = "fail" if event.error else "call" if calls else "answer"
         names = _clip(", ".join(call.function for call in calls), _MAX_NAME)
-        decision = Decision(
-            action if own else f"{event.origin}: {action}",
-            names,
-            _clip(self.redactor.text(reasoning)),
-            None,
-            _clip(text),
-            extra=extra,
-        )
+        action = action if own else f"{event.origin}: {action}"
+        reason = _clip(self.redactor.text(reasoning))
+        decision = Decision(action, names, reason, text=_clip(text), extra=extra)
         if calls and own:
             self._proposed.pop(calls[0].id, None)
             self._write(decision, self._call(calls[0].id))
@@ -114,9 +109,8 @@ class TranscriptRecorder:
         # An approval covers one exact action, so a modified call is logged as a denial and an approval.
         self._write(Guarding(event.decision, answer, self._action(event.call), by, why), call)
         if event.decision == "modify" and event.modified:
-            self._write(
-                Guarding(event.decision, GuardAnswer.APPROVED, self._action(event.modified), by, why), call
-            )
+            modified = self._action(event.modified)
+            self._write(Guarding(event.decision, GuardAnswer.APPROVED, modified, by, why), call)
 
     def _tool(self, event: ToolEvent) -> None:
         if (call := self._running.get(event.uuid)) is None:
@@ -164,8 +158,6 @@ def _clip(text: str, limit: int = _MAX_TEXT) -> str:
 
 def _digest(text: str) -> dict[str, str]:
     """Returns the hash of a text that `_clip` truncates, so that the chain commits to all of it."""
-    return (
-        {"sha256": sha256(text.encode(errors="backslashreplace")).hexdigest()}
-        if len(text) > _MAX_TEXT
-        else {}
-    )
+    if len(text) <= _MAX_TEXT:
+        return {}
+    return {"sha256": sha256(text.encode(errors="backslashreplace")).hexdigest()}

@@ -41,12 +41,11 @@ def parse_cases(source: bytes, grader: PlannedGrader) -> tuple[GraderCase, ...]:
 def _case(value: ConfigValue, grader: PlannedGrader) -> GraderCase:
     fields = value.fields(("name", "exchanges"), ("name", "exchanges"))
     checked = [field for check in grader.checks.values() for field in check.fields]
+    encoder = msgspec.json.Encoder(decimal_format="number")
     requests, expected = [], []
     for item in fields["exchanges"].items():
         exchange = item.fields(("request", "expected"), ("request", "expected"))
-        requests.append(
-            msgspec.json.Encoder(decimal_format="number").encode(exchange["request"].value).decode()
-        )
+        requests.append(encoder.encode(exchange["request"].value).decode())
         for field, answer in exchange["expected"].entries().items():
             if field not in checked:
                 raise answer.error("is in none of the grader's checks, so it would count for nothing")

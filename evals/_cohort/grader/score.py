@@ -74,13 +74,11 @@ def score_case(output: Conversation | None, case: GraderCase, grader: PlannedGra
     replies = [_parse(line) for line in output.replies] if output else []
     failure = _failure(output, replies, len(case.requests), grader)
     right: defaultdict[str, list[bool]] = defaultdict(list)
-    wrong = ""
+    wrong, tolerance = "", Decimal(str(grader.tolerance))
     for index, expected in enumerate(case.expected):
         reply = (replies[index] if index < len(replies) else None) or {}
         for field, value in expected.items():
-            right[field].append(
-                field in reply and _close(reply[field], value, Decimal(str(grader.tolerance)))
-            )
+            right[field].append(field in reply and _close(reply[field], value, tolerance))
             if not (right[field][-1] or wrong):
                 given = f"is {strict_json.brief(reply[field])}" if field in reply else "is missing"
                 wrong = f"reply {index + 1}: {field} {given}, and should be {strict_json.brief(value)}"
@@ -91,9 +89,8 @@ def score_case(output: Conversation | None, case: GraderCase, grader: PlannedGra
     weights = {name: Fraction(str(check.weight)) for name, check in grader.checks.items()}
     score = sum(shares[name] * weights[name] for name in shares) / sum(weights.values())
     ending, reason = failure or (CaseEnding.WRONG_VALUE if wrong else CaseEnding.PASSED, wrong)
-    return CaseResult(
-        case.name, ending, float(score), {name: float(it) for name, it in shares.items()}, reason
-    )
+    checks = {name: float(share) for name, share in shares.items()}
+    return CaseResult(case.name, ending, float(score), checks, reason)
 
 
 def _failure(

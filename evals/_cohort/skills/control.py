@@ -30,9 +30,8 @@ def control_for(skill: PinnedSkill, contents: Mapping[str, bytes], encode: Encod
             return len(encode(bundle.payload(bundle.pin("", skill.name, skill.description, text), text)))
 
         near = bisect_left(range(target + 1), target, key=tokens)
-        for length in sorted(
-            range(max(1, near - _SEARCH_RADIUS), near + _SEARCH_RADIUS), key=lambda it: abs(it - near)
-        ):
+        lengths = range(max(1, near - _SEARCH_RADIUS), near + _SEARCH_RADIUS)
+        for length in sorted(lengths, key=lambda it: abs(it - near)):
             if tokens(length) == target:
                 return draft(length)
     raise CohortError(
