@@ -55,10 +55,12 @@ check-install:  ## Install the last commit in every supported way, and use it
 records: install  ## Record the shipped lessons again, from real runs
 	$(BIN)/python scripts/record_lessons.py
 
-docs: install  ## Generate the page on system calls again, from the tracer's table
+docs: install  ## Generate the command reference and the page on syscalls again
+	$(BIN)/python scripts/command_reference.py
 	$(BIN)/python scripts/coverage_page.py
 
-screenshots: $(VENV)/.dev  ## Take the documentation's screenshots again, from the real app
+screenshots: $(VENV)/.dev  ## Take the documentation's pictures again, from real runs
+	$(BIN)/python tests/agents/install.py claude
 	$(BIN)/python scripts/screenshots.py
 
 # pip checks the hash first. This archive has no setup.py, so reading its metadata runs none of its code.

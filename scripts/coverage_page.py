@@ -37,31 +37,37 @@ def page() -> str:
     unsupported = {name: decoder.reason for name, decoder in others.items() if name not in refused}
     return f"""# System calls
 
-`make docs` generates this page from `tracer/_syscalls/table.py`. It lists every call of x86-64 and aarch64 up to
-number {max(ARCHITECTURES["x86_64"].numbers.values())}. A call with any other number makes the evidence invalid if it succeeds, and so does any
-32-bit or x32 call.
+`make docs` generates this page from `tracer/_syscalls/table.py`. It lists every syscall of x86-64 and aarch64 up to
+number {max(ARCHITECTURES["x86_64"].numbers.values())}. A syscall with any other number makes the evidence invalid if it succeeds, and so does any
+32-bit or x32 syscall.
 
-† only on x86-64. ‡ only with certain arguments; with others it is harmless.
+† marks a syscall that exists only on x86-64. ‡ marks one that belongs to its class only with certain arguments, and is
+harmless with any others.
 
 ## Decoded
+
+These syscalls become events, at the given [detail level](../guides/running.md#detail) and above.
 
 | From detail | Calls |
 |---|---|
 {decoded}
 
-An `ioctl` that only asks about a file, its file system, a process or a namespace gives no event, and one that changes a
-file's attributes is a `metadata_write`; `records/_format/linux_requests.py` lists both. `execveat` with `AT_EXECVE_CHECK` runs nothing, and
-counts as `access` does. Socket options are not looked at.
+An `ioctl` that only asks about a file, its file system, a process or a namespace produces no event. One that changes a
+file's attributes is a `metadata_write`. `records/_format/linux_requests.py` lists both kinds. `execveat` with
+`AT_EXECVE_CHECK` runs nothing, so it is treated like `access`. Socket options are not examined.
 
-An `ioctl` that the observer does not know makes the evidence invalid if it succeeds on a file or folder. So do an
-unknown `prctl` option, `USERFAULTFD_IOC_NEW`, a
-seccomp filter with a listener, a `clone` that shares descriptors and is no thread, `PR_SET_MM`, a new host name
-outside a UTS namespace of the candidate's, and a mount of an overlay
-or any other file system that [reaches files by itself](observing.md#a-sandbox-of-its-own).
+These uses of a decoded syscall make the evidence invalid if they succeed:
+
+- an `ioctl` on a file or directory that the observer does not know, or `USERFAULTFD_IOC_NEW`;
+- an unknown `prctl` option, or `PR_SET_MM`;
+- installing a seccomp filter with a listener;
+- a `clone` that shares file descriptors but does not create a thread;
+- setting the host name outside a UTS namespace of the candidate's own;
+- mounting an overlay, or any other file system that [reaches files by itself](observing.md#a-sandbox-of-its-own).
 
 ## Refused
 
-These fail with `ENOSYS`, which programs take for an old kernel. The run stays valid.
+These syscalls fail with `ENOSYS`, so programs fall back as they would on an old kernel. The run stays valid.
 
 | Calls | Why |
 |---|---|
@@ -71,7 +77,7 @@ These fail with `ENOSYS`, which programs take for an old kernel. The run stays v
 
 ## Unsupported
 
-These run, and if one succeeds the evidence is invalid.
+These syscalls are allowed to run, but the observer cannot follow their effects. If one succeeds, the evidence is invalid.
 
 | Calls | Why |
 |---|---|
@@ -79,7 +85,8 @@ These run, and if one succeeds the evidence is invalid.
 
 ## Harmless
 
-These reach no file and no address that an earlier call has not already shown, and never stop the candidate.
+These syscalls can reach only files and addresses that an earlier syscall has already revealed, so they never stop the
+candidate.
 
 {_names(HARMLESS)}
 """  # noqa: E501
