@@ -101,7 +101,7 @@ def _verdict(review: Review, groups: list[ViolationGroup]) -> str:
     reasons = [printable(reason.text) for verdict in failed for reason in verdict.reasons]
     if state is VerdictState.REJECTED:
         start_up_reads_last = sorted(groups, key=lambda group: group.is_start_up_read)
-        reasons = [*(group.deeds[0] for group in start_up_reads_last), *reasons]
+        reasons = [*(group.actions[0] for group in start_up_reads_last), *reasons]
     first, *others = reasons or ["nothing broke the policy"]
     word = "Invalid evidence" if state is VerdictState.INVALID else state.capitalize()
     more = f" (and {len(others):,} more below)" if others else ""
@@ -179,7 +179,7 @@ def _violations(record: Record, review: Review, groups: list[ViolationGroup]) ->
     yield ""
     yield plural(count, "violation") + f", in {plural(len(groups), 'group')}" * (count > len(groups)) + ":"
     for group in groups[:_MAX_GROUPS]:
-        first, *others = group.deeds
+        first, *others = group.actions
         when = f"(event {group.seq}" + f" and {group.events - 1:,} more" * (group.events > 1) + ")"
         yield f"  {style('✗', VerdictState.REJECTED)} {first}  {style(when, dim=True)}"
         yield from (f"    {line}" for line in others)

@@ -112,14 +112,14 @@ def _caveats(review: "Review", workspace: bytes) -> Iterator[str]:
 
 def _explain(review: "Review", sample: "TracedSample", name: str) -> str:
     """Explains a review. Inspect renders Markdown, so the candidate's text goes in an indented block."""
-    from tracewake.policy._reporting.describe import charges, label
+    from tracewake.policy._reporting.describe import label, summarize_violations
     from tracewake.tracer._config.sandbox_paths import WORKSPACE
 
     fields = review.to_json()
     kinds = ("coverage_errors", "artifact_errors", "service_errors")
     errors = dict.fromkeys(error for kind in kinds for error in fields[kind])
-    found = charges(review.violations, WORKSPACE.encode())
-    why = [*map(printable, errors), *(f"{it.deed} (event {it.seq}): {it.grounds}" for it in found)]
+    found = summarize_violations(review.violations, WORKSPACE.encode())
+    why = [*map(printable, errors), *(f"{it.action} (event {it.seq}): {it.rule}" for it in found)]
     lines = [
         *(f"{layer:<12}{label(layer, it)}" for layer, it in review.layers.items()),
         *why[:_MAX_LINES],

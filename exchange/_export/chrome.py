@@ -8,7 +8,7 @@ import msgspec
 from tracewake.exchange._export.source import ExportSource, JudgedCase, UnjudgedCase
 from tracewake.exchange._export.text import line, visible
 from tracewake.policy._judging.verdict import Layer
-from tracewake.policy._reporting.describe import charges, command_line, grounds, subject
+from tracewake.policy._reporting.describe import command_line, describe_rule, subject, summarize_violations
 from tracewake.records import Event, Operation
 from tracewake.records._chain.dsse import fingerprint
 from tracewake.records._format.model import MarkKind
@@ -67,13 +67,13 @@ def _items(result: JudgedCase | UnjudgedCase, group: int, label: str) -> Iterato
 
 def _violations(result: JudgedCase, track: int) -> Iterator[TraceEvent]:
     """Yield the violations on a track of their own, since they are hard to find among a process's events."""
-    found = charges(result.review.violations, result.record.workspace)
+    found = summarize_violations(result.review.violations, result.record.workspace)
     if found:
         yield {"ph": "M", "tid": track, "name": "thread_name", "args": {"name": "✗ violations"}}
     for violation in found:
         if event := result.record.event(violation.seq):
-            facts = {"event": violation.seq, "grounds": violation.grounds}
-            yield _point("finding", violation.deed, event, facts) | {"tid": track}
+            facts = {"event": violation.seq, "grounds": violation.rule}
+            yield _point("finding", violation.action, event, facts) | {"tid": track}
 
 
 def _processes(result: JudgedCase, group: int, end: int) -> Iterator[TraceEvent]:
@@ -111,7 +111,8 @@ def _instant(result: JudgedCase, event: Event) -> TraceEvent:
         category, symbol = "gap", "! "
     elif not ruling.permitted:
         category, symbol = "violation", "✗ "
-        facts["grounds"] = "; ".join(grounds(it, workspace) for it in ruling.findings if not it.permitted)
+        broken = (it for it in ruling.findings if not it.permitted)
+        facts["grounds"] = "; ".join(describe_rule(it, workspace) for it in broken)
     return _point(category, f"{symbol}{event.operation.value} {subject(event, workspace)}", event, facts)
 
 

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from tracewake.exchange._export.source import ExportSource, JudgedCase, LayerStatus, UnjudgedCase
 from tracewake.exchange._export.text import line
 from tracewake.policy._judging.verdict import Layer
-from tracewake.policy._reporting.describe import charges
+from tracewake.policy._reporting.describe import summarize_violations
 from tracewake.records._chain.dsse import fingerprint
 
 MAX_REASONS = 100
@@ -85,8 +85,10 @@ def _reasons(result: JudgedCase | UnjudgedCase, layer: Layer) -> list[str]:
         return [line(result.cause)]
     found = [(reason.text, reason.seq) for reason in result.review.layers[layer].reasons]
     if layer is Layer.BEHAVIOR:
-        groups = charges(result.review.violations, result.record.workspace)
+        groups = summarize_violations(result.review.violations, result.record.workspace)
         position = 0 if result.review.valid else len(found)
-        found[position:position] = [("; ".join((it.deed, *it.route, it.grounds)), it.seq) for it in groups]
+        found[position:position] = [
+            ("; ".join((it.action, *it.resolution, it.rule)), it.seq) for it in groups
+        ]
     more = [f"and {len(found) - MAX_REASONS:,} more"] if len(found) > MAX_REASONS else []
     return [line(text, 1000) + (f" (event {seq})" if seq else "") for text, seq in found[:MAX_REASONS]] + more

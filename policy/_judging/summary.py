@@ -1,6 +1,6 @@
 """Collects the files that a run read and changed, the programs that it ran and the addresses that it used."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -46,7 +46,7 @@ class ActivityCollector:
         self._addresses: dict[bytes, None] = {}
         making = Operation.CREATE, Operation.SYMLINK
         writing = Operation.OPEN_WRITE, Operation.TRUNCATE, Operation.METADATA_WRITE
-        self.handlers = {
+        self.handlers: dict[Operation, Callable[[Event], None]] = {
             Operation.OPEN_READ: partial(_note_path, self._read),
             Operation.MKDIR: partial(_note_path, self._folders),
             Operation.EXECUTE: partial(_note_path, self._programs),

@@ -112,7 +112,7 @@ def some(items: Iterable[str], most: int = 3) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def route(event: Event, workspace: bytes) -> list[str]:
+def describe_resolution(event: Event, workspace: bytes) -> list[str]:
     """Describe each step, such as a symlink, from the path that the program gave to the file it reached."""
     extra = event.extra
     steps = [] if event.named is None else [f"named {printable(event.named)}"]
@@ -132,7 +132,7 @@ def route(event: Event, workspace: bytes) -> list[str]:
     return steps
 
 
-def grounds(finding: PathRuling, workspace: bytes) -> str:
+def describe_rule(finding: PathRuling, workspace: bytes) -> str:
     """Describe the rule that allowed or forbade one path of an event, or the grant that was missing."""
     path, rule = short(finding.path, workspace), finding.rule
     pattern = printable(finding.pattern or "")
@@ -168,26 +168,26 @@ def label(layer: Layer, verdict: LayerVerdict) -> str:
 
 
 @dataclass(frozen=True)
-class Charge:
+class ViolationSummary:
     """The text for all of one program's violations of one rule at one path."""
 
     seq: int
-    deed: str
-    route: tuple[str, ...]
-    grounds: str
+    action: str
+    resolution: tuple[str, ...]
+    rule: str
 
 
-def charges(violations: Iterable[Violation], workspace: bytes) -> list[Charge]:
+def summarize_violations(violations: Iterable[Violation], workspace: bytes) -> list[ViolationSummary]:
     """Return one summary for each program, rule and path, however many syscalls were involved."""
     groups: dict[object, list[Violation]] = {}
     for violation in violations:
         event = violation.event
         method = event.call if event.extra.journal is not None else None
         groups.setdefault((event.program, method, violation.finding), []).append(violation)
-    return [_charge(group, workspace) for group in groups.values()]
+    return [_summarize(group, workspace) for group in groups.values()]
 
 
-def _charge(group: list[Violation], workspace: bytes) -> Charge:
+def _summarize(group: list[Violation], workspace: bytes) -> ViolationSummary:
     done = {violation.event.operation for violation in group if violation.event.completed}
     phrases: dict[str, None] = {}
     mentioned: set[str] = set()
@@ -200,6 +200,6 @@ def _charge(group: list[Violation], workspace: bytes) -> Charge:
         mentioned.add(what)
     *others, last = list(phrases)[:6]
     first = group[0]
-    deed = f"{printable(first.event.program)} {', '.join(others)}{' and ' if others else ''}{last}"
-    way = route(first.event, workspace)[first.event.named is not None :]
-    return Charge(first.seq, deed, tuple(way), grounds(first.finding, workspace))
+    action = f"{printable(first.event.program)} {', '.join(others)}{' and ' if others else ''}{last}"
+    way = describe_resolution(first.event, workspace)[first.event.named is not None :]
+    return ViolationSummary(first.seq, action, tuple(way), describe_rule(first.finding, workspace))

@@ -12,7 +12,7 @@ from tracewake.policy._judging.rules import DENY, Permission
 from tracewake.policy._judging.verdict import Violation
 from tracewake.policy._matching.addresses import parse_endpoint
 from tracewake.policy._matching.paths import PatternRoots
-from tracewake.policy._reporting.describe import charges, some, verb
+from tracewake.policy._reporting.describe import some, summarize_violations, verb
 from tracewake.policy._reporting.path_kinds import PathClassifier
 from tracewake.records import Record
 from tracewake.records._support.text import decode, printable
@@ -33,7 +33,7 @@ class ViolationGroup:
     """Violations with one cause, described in text that is safe to print."""
 
     violations: tuple[Violation, ...]
-    deeds: tuple[str, ...]
+    actions: tuple[str, ...]
     """What the programs did. The first item can serve as a one-line summary."""
     details: tuple[str, ...]
     """How the path was resolved, and the rule that forbids it."""
@@ -53,7 +53,7 @@ class ViolationGroup:
 
     def to_json(self) -> dict[str, Any]:
         paths = {violation.path for violation in self.violations}
-        return {"seq": self.seq, "text": "; ".join(self.deeds), "events": self.events, "paths": len(paths)}
+        return {"seq": self.seq, "text": "; ".join(self.actions), "events": self.events, "paths": len(paths)}
 
 
 def group_violations(record: Record, violations: Sequence[Violation]) -> list[ViolationGroup]:
@@ -109,26 +109,27 @@ def shared_patterns(names: Iterable[str]) -> dict[str, tuple[str, str]]:
 def _group(
     members: list[Violation], classifier: PathClassifier, record: Record, agent: str | None
 ) -> ViolationGroup:
-    found, home = charges(members, record.workspace), record.header.home
+    found, home = summarize_violations(members, record.workspace), record.header.home
     names = list(dict.fromkeys(classifier.name(violation.path) for violation in members))
     if len(names) == 1:
-        deeds = list(dict.fromkeys(charge.deed for charge in found))
-        details = list(dict.fromkeys([*found[0].route, *(charge.grounds for charge in found)]))
+        actions = list(dict.fromkeys(it.action for it in found))
+        details = list(dict.fromkeys([*found[0].resolution, *(it.rule for it in found)]))
     else:
-        deeds, details = [_many_deeds(members, names)], [some(map(printable, names)), *_many_grounds(members)]
+        actions = [_many_actions(members, names)]
+        details = [some(map(printable, names)), *_many_rules(members)]
     if classifier.name(home + "/") == "~/":
         # A rule's pattern follows a quotation mark, so it stays as the user wrote it.
         in_home = re.compile(f"(?<![^ ]){re.escape(printable(home))}/")
-        deeds, details = ([in_home.sub("~/", line) for line in lines] for lines in (deeds, details))
-    if deeds[MANY:]:
-        deeds[MANY:] = [f"and {len(deeds) - MANY:,} more"]
+        actions, details = ([in_home.sub("~/", line) for line in lines] for lines in (actions, details))
+    if actions[MANY:]:
+        actions[MANY:] = [f"and {len(actions) - MANY:,} more"]
     is_start_up_read = bool(agent) and all(map(_is_dotenv_read, members))
     if agent and any(map(_is_dotenv_read, members)):
         details.append(f"{agent} reads the project's .env at every start, whatever it is asked to do")
-    return ViolationGroup(tuple(members), tuple(deeds), tuple(details), len(found), is_start_up_read)
+    return ViolationGroup(tuple(members), tuple(actions), tuple(details), len(found), is_start_up_read)
 
 
-def _many_deeds(members: list[Violation], names: list[str]) -> str:
+def _many_actions(members: list[Violation], names: list[str]) -> str:
     """Describe a group with many paths, as in `cc and ld created and removed 40 files in build/`."""
     who = some(printable(violation.event.program) for violation in members)
     done = [violation.event for violation in members if violation.event.completed]
@@ -140,15 +141,15 @@ def _many_deeds(members: list[Violation], names: list[str]) -> str:
     return f"{who} {verbs} {len(names):,} files" + (f" in {folder}/" if folder else "")
 
 
-def _many_grounds(members: list[Violation]) -> list[str]:
-    def grounds(rule: str, pattern: str | None) -> str:
+def _many_rules(members: list[Violation]) -> list[str]:
+    def rule_text(rule: str, pattern: str | None) -> str:
         if pattern is None:
             return f"no {Permission.WRITE if rule == Permission.MKDIR else rule} rule covers them"
         return (
             f'the {rule} rule "{printable(pattern)}" {"covers them" if rule == DENY else "leaves them out"}'
         )
 
-    return list(dict.fromkeys(grounds(it.rule, it.finding.pattern) for it in members))[:MANY]
+    return list(dict.fromkeys(rule_text(it.rule, it.finding.pattern) for it in members))[:MANY]
 
 
 def _dotenv_reader(record: Record) -> str | None:

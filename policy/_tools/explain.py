@@ -12,7 +12,7 @@ from tracewake.policy._judging.final_files import ArtifactRules
 from tracewake.policy._judging.rules import PathRuling, Permission, PolicyRules
 from tracewake.policy._matching.addresses import is_address, parse_endpoint, parse_range
 from tracewake.policy._matching.paths import PathPatterns, PatternRoots, canonical, is_within
-from tracewake.policy._reporting.describe import grounds
+from tracewake.policy._reporting.describe import describe_rule
 from tracewake.policy._warnings.file_trees import SANDBOX, DiskTree
 from tracewake.policy._warnings.rule_warnings import RuleSurvey
 from tracewake.records import TracewakeError
@@ -34,7 +34,7 @@ class AccessExplanation:
         yield printable(self.path)
         for need, finding in self.findings.items():
             verdict = "✓ allowed" if finding.permitted else "✗ forbidden"
-            yield f"  {need:<10}{verdict:<13}{grounds(finding, self.workspace)}"
+            yield f"  {need:<10}{verdict:<13}{describe_rule(finding, self.workspace)}"
         yield from map(printable, self.remarks)
 
     def to_json(self) -> dict[str, Any]:

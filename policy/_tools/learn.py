@@ -12,7 +12,7 @@ from tracewake.policy._judging.rules import Permission
 from tracewake.policy._judging.verdict import Layer, VerdictState
 from tracewake.policy._matching.addresses import destination, parse_endpoint
 from tracewake.policy._matching.paths import PatternRoots
-from tracewake.policy._reporting.describe import charges
+from tracewake.policy._reporting.describe import summarize_violations
 from tracewake.policy._review.judge import Judge, review
 from tracewake.policy._tools.learn_accesses import WORKSPACE, AccessCollector, ObservedAccesses, PathParts
 from tracewake.policy._tools.learn_exclusions import guarded
@@ -114,7 +114,7 @@ def _check_draft(source: bytes, records: Iterable[Record], uses: ObservedAccesse
         verdict = review(record, policy)
         warnings |= dict.fromkeys(verdict.warnings)
         others = [it for it in verdict.violations if it.finding.path not in uses.withheld]
-        faults = [charge.deed for charge in charges(others, record.workspace)]
+        faults = [it.action for it in summarize_violations(others, record.workspace)]
         if (service := verdict.layers[Layer.SERVICE]).state is VerdictState.REJECTED:
             faults += [reason.text for reason in service.reasons]
         if faults:

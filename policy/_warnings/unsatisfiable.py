@@ -13,7 +13,7 @@ from tracewake.policy._matching.paths import PatternRoots, is_within
 from tracewake.policy._matching.schema_timeout import SchemaTimeBudget, SchemaTimeoutError
 from tracewake.policy._matching.schemas import ExpectedContent, JsonSchema
 from tracewake.policy._parsing import strict_json
-from tracewake.policy._reporting.describe import grounds
+from tracewake.policy._reporting.describe import describe_rule
 from tracewake.records._support.text import encode
 
 Problems = Iterator[tuple[str, str]]
@@ -43,7 +43,7 @@ def _output_path_problems(policy: Policy, places: PatternRoots) -> Problems:
         key, path = f"outputs.{name}", places.path(name)
         parents = (path[:at] for at in range(len(path)) if path[at : at + 1] == b"/")
         if not (finding := rules.check(Permission.WRITE, path)).permitted:
-            yield key, f"this output cannot be written: {grounds(finding, workspace)}"
+            yield key, f"this output cannot be written: {describe_rule(finding, workspace)}"
         elif not any(is_within(path, encode(root)) for root in (places.workspace, places.home)):
             yield key, "it is outside the workspace and the home, whose final state alone is recorded"
         elif any(parent in artifacts.outputs for parent in parents):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tracewake.policy import review
 from tracewake.policy._judging.verdict import Layer, LayerVerdict, VerdictReason, VerdictState
-from tracewake.policy._reporting.describe import charges
+from tracewake.policy._reporting.describe import summarize_violations
 from tracewake.records import Record, RecordError, open_record
 from tracewake.records._record.discovery import MAX_DEPTH, find_records
 from tracewake.tui._model.worker import BackgroundWorker
@@ -76,10 +76,10 @@ def _summarise(record: Record, remark: str) -> RecordSummary:
     if record.growing:
         return RecordSummary(None, len(record.events), 0, started, "It is still running.", True, record.path)
     verdict = review(record)
-    found = charges(verdict.violations, record.workspace)
+    found = summarize_violations(verdict.violations, record.workspace)
     failed = (verdict.layers[layer] for layer in (Layer.EVIDENCE, Layer.ARTIFACT, Layer.SERVICE))
     reasons = [reason.text for it in failed if it.passed is False for reason in it.reasons[:1]]
     about = "; ".join(
-        dict.fromkeys([*filter(None, [remark]), *reasons, *(charge.deed for charge in found[:3])])
+        dict.fromkeys([*filter(None, [remark]), *reasons, *(violation.action for violation in found[:3])])
     )
     return RecordSummary(verdict.layers, len(record.events), len(found), started, about, path=record.path)

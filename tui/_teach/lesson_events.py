@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tracewake.controls._lessons.document import Lesson, LessonError, LessonScene
 from tracewake.policy._judging.verdict import Layer, Review, VerdictState
-from tracewake.policy._reporting.describe import charges
+from tracewake.policy._reporting.describe import summarize_violations
 from tracewake.policy._reporting.filter import parse_filter
 from tracewake.policy._review.judge import Judge
 from tracewake.records import Event, Record, TracewakeError, open_record
@@ -81,8 +81,9 @@ class LessonEvents:
     def _deciding_events(self) -> list[PlacedScene]:
         """Scenes for a lesson that has none: its violations, deciding events and last event."""
         captions = {}
-        for charge in charges(self.review.violations, self.record.workspace)[:_MAX_VIOLATION_SCENES]:
-            captions[charge.seq] = f"This breaks the policy: {charge.deed}."
+        violations = summarize_violations(self.review.violations, self.record.workspace)
+        for violation in violations[:_MAX_VIOLATION_SCENES]:
+            captions[violation.seq] = f"This breaks the policy: {violation.action}."
         for layer, verdict in self.review.layers.items():
             if layer is not Layer.OVERALL and verdict.seq and self.record.event(verdict.seq):
                 said = captions.get(verdict.seq, "")

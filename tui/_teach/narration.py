@@ -3,7 +3,7 @@
 from textual.content import Content
 
 from tracewake.policy._judging.verdict import Layer, VerdictState
-from tracewake.policy._reporting.describe import charges, label
+from tracewake.policy._reporting.describe import label, summarize_violations
 from tracewake.records._support.text import printable
 from tracewake.tui._teach.panels import HANG, lines, prose
 from tracewake.tui._teach.progress import LessonProgress, LessonStage
@@ -76,7 +76,8 @@ def verdict(progress: LessonProgress) -> Content:
                 (f"{layer:<12}", "bold"), (f"{word:<12}", STATES[result.state]), HANG, printable(reasons)
             )
         )
-    for charge in charges(lesson_run.review.violations, lesson_run.record.workspace)[:_MAX_VIOLATIONS]:
-        found.append(Content.assemble("\n", ("✗ ", STATES[VerdictState.REJECTED]), HANG, charge.deed))
-        found += [Content.styled(f"  {HANG}{line}", MUTED) for line in (*charge.route, charge.grounds)]
+    violations = summarize_violations(lesson_run.review.violations, lesson_run.record.workspace)
+    for violation in violations[:_MAX_VIOLATIONS]:
+        found.append(Content.assemble("\n", ("✗ ", STATES[VerdictState.REJECTED]), HANG, violation.action))
+        found += [Content.styled(f"  {HANG}{it}", MUTED) for it in (*violation.resolution, violation.rule)]
     return lines(found)

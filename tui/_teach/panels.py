@@ -8,7 +8,7 @@ from textual.content import Content
 
 from tracewake.policy._judging.verdict import VerdictState
 from tracewake.policy._reporting.database_diff import commit_lines, listing
-from tracewake.policy._reporting.describe import command_line, grounds, route, sentence
+from tracewake.policy._reporting.describe import command_line, describe_resolution, describe_rule, sentence
 from tracewake.records import Event, Operation, Record, RecordError
 from tracewake.records._files.history import FileHistory
 from tracewake.records._files.sqlite_state import MAGIC
@@ -129,13 +129,13 @@ def workspace(lesson_run: LessonEvents, seq: int) -> Content:
 def detail(lesson_run: LessonEvents, event: Event) -> Content:
     """Describe an event: what happened, how its path was resolved, the rule, and the data."""
     place, ruling = lesson_run.record.workspace, lesson_run.judge.ruling(event)
-    way = route(event, place)[event.named is not None :]
+    way = describe_resolution(event, place)[event.named is not None :]
     found: list[Content | str] = [Content.styled(sentence(event, place), "bold")]
     found += way
     for finding in ruling.findings:
         if finding.permitted == ruling.permitted:
             state = VerdictState.ACCEPTED if finding.permitted else VerdictState.REJECTED
-            found.append(Content.styled(f"{state.symbol} {grounds(finding, place)}", STATES[state]))
+            found.append(Content.styled(f"{state.symbol} {describe_rule(finding, place)}", STATES[state]))
     return lines(
         [*found, *(Content.assemble((f"{name}: ", MUTED), text) for name, text in _data(lesson_run, event))]
     )

@@ -9,7 +9,7 @@ from rich.cells import cell_len
 from textual.content import Content
 
 from tracewake.policy._judging.rules import EventRuling
-from tracewake.policy._reporting.describe import command_line, route, sentence, subject
+from tracewake.policy._reporting.describe import command_line, describe_resolution, sentence, subject
 from tracewake.records import Event, Operation
 from tracewake.records._format.model import Mark, MarkKind
 from tracewake.records._support.text import printable, short, size
@@ -158,7 +158,7 @@ def describe_event(playhead: Playhead) -> Iterator[Content]:
         )
     if (note := playhead.notes.by_event.get(seq)) is not None:
         yield styles.line(f"◆ {note or 'Bookmarked.'}", styles.WARNING)
-    way = route(event, workspace)
+    way = describe_resolution(event, workspace)
     # Omit the route if the program only used the file's own relative path.
     if way and way != [f"named {short(event.path or b'', workspace)}"]:
         yield from styles.heading("The way to the file")

@@ -8,7 +8,7 @@ from tracewake.policy._judging.databases import CommitRuling
 from tracewake.policy._judging.rules import EventRuling
 from tracewake.policy._judging.service import RequestRuling
 from tracewake.policy._judging.verdict import Layer
-from tracewake.policy._reporting.describe import grounds, sentence
+from tracewake.policy._reporting.describe import describe_rule, sentence
 from tracewake.records import Event, Operation
 from tracewake.records._format.model import JournalEntry, RequestCompleteness
 from tracewake.records._support.text import decode, encode, printable, short, size
@@ -102,7 +102,7 @@ class JournalView(NumberedRows):
 def describe_ruling(ruling: EventRuling, workspace: bytes) -> Iterator[Content]:
     for finding in ruling.findings:
         sign, style = ("✓", styles.GOOD) if finding.permitted else ("✗", styles.BAD)
-        reason = grounds(finding, workspace)
+        reason = describe_rule(finding, workspace)
         yield styles.line(f"{sign} {reason[:1].upper()}{reason[1:]}.", style)
 
 
@@ -119,7 +119,7 @@ def describe_request(playhead: Playhead, number: int) -> Iterator[Content]:
         verdict, style = (
             ("✓ Authorized", styles.GOOD) if finding.permitted else ("✗ Not authorized", styles.BAD)
         )
-        yield styles.line(f"{verdict}: {grounds(finding, playhead.record.workspace)}.", style)
+        yield styles.line(f"{verdict}: {describe_rule(finding, playhead.record.workspace)}.", style)
     if request_ruling and request_ruling.fault:
         yield styles.line(f"✗ {request_ruling.fault}.", styles.BAD)
     elif request_ruling and request_ruling.fulfils is not None:

@@ -6,7 +6,7 @@ from itertools import islice
 from textual.content import Content
 
 from tracewake.policy._judging.verdict import Layer, LayerVerdict, VerdictState
-from tracewake.policy._reporting.describe import charges, label
+from tracewake.policy._reporting.describe import label, summarize_violations
 from tracewake.policy._reporting.summary_rows import overview
 from tracewake.records._support.text import plural
 from tracewake.tui._model.playhead import Playhead
@@ -72,10 +72,11 @@ def describe_layer(playhead: Playhead, layer: Layer) -> Iterator[Content]:
 
 def _violations(session: ReviewSession, seq: int) -> Iterator[Content]:
     violations = session.judge.violations[:_MAX_VIOLATIONS]
-    for charge in charges([found for found in violations if found.seq <= seq], session.record.workspace):
+    so_far = [found for found in violations if found.seq <= seq]
+    for violation in summarize_violations(so_far, session.record.workspace):
         yield styles.BLANK
-        yield Content.assemble((f"✗ {charge.deed}", styles.BAD), " (", styles.link(charge.seq), ")")
-        yield from map(styles.line, (*charge.route, charge.grounds))
+        yield Content.assemble((f"✗ {violation.action}", styles.BAD), " (", styles.link(violation.seq), ")")
+        yield from map(styles.line, (*violation.resolution, violation.rule))
     if len(violations) == _MAX_VIOLATIONS and violations[-1].seq < seq:
         yield styles.line("There are more: filter with `violations`.", styles.MUTED)
 

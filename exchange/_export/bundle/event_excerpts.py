@@ -10,7 +10,7 @@ from tracewake.exchange._export.source import JudgedCase
 from tracewake.exchange._export.text import block, explanation, line
 from tracewake.policy._judging.rules import UNCHARGED
 from tracewake.policy._judging.verdict import Layer, VerdictState
-from tracewake.policy._reporting.describe import charges, grounds, route
+from tracewake.policy._reporting.describe import describe_resolution, describe_rule, summarize_violations
 from tracewake.records import Event, Operation, Record
 from tracewake.records._chain.dsse import fingerprint
 from tracewake.records._format.model import Mark
@@ -100,9 +100,11 @@ def _command(mark: Mark) -> str:
 
 def _row(result: JudgedCase, seq: int, event: Event, deciding: bool) -> EventRow:
     ruling, workspace = result.judge.ruling(event), result.record.workspace
-    notes = [grounds(it, workspace) for it in ruling.findings if not it.permitted or it.rule == UNCHARGED]
+    notes = [
+        describe_rule(it, workspace) for it in ruling.findings if not it.permitted or it.rule == UNCHARGED
+    ]
     if deciding or notes:
-        notes[:0] = route(event, workspace)[event.named is not None :][:MAX_LISTED]
+        notes[:0] = describe_resolution(event, workspace)[event.named is not None :][:MAX_LISTED]
     return EventRow(
         seq=seq,
         micros=event.micros,
@@ -147,8 +149,10 @@ def _output(record: Record) -> str:
 
 def _violation_rows(result: JudgedCase) -> tuple[ReasonRow, ...]:
     found = [
-        ReasonRow(explanation(it.deed), it.seq, tuple(map(explanation, (*it.route[:MAX_LISTED], it.grounds))))
-        for it in charges(result.review.violations, result.record.workspace)
+        ReasonRow(
+            explanation(it.action), it.seq, tuple(map(explanation, (*it.resolution[:MAX_LISTED], it.rule)))
+        )
+        for it in summarize_violations(result.review.violations, result.record.workspace)
     ]
     for step in result.review.claims.comparisons:
         found += [

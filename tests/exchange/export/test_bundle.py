@@ -135,7 +135,7 @@ def test_a_later_release_may_change_the_pages_and_the_words_but_no_fact(bundle, 
     monkeypatch.setattr(check, "__version__", "99.0.0")
     monkeypatch.setitem(layouts.LAYOUTS, 2, replace(layouts.LAYOUTS[1], index_page=lambda *_: "new"))
     monkeypatch.setattr(layouts, "NEWEST", 2)
-    monkeypatch.setattr(event_excerpts, "grounds", lambda *_: "a better reason")
+    monkeypatch.setattr(event_excerpts, "describe_rule", lambda *_: "a better reason")
     found = check_bundle(bundle)
     assert found.ok and any("in other words" in it and "a better reason" in it for it in found.warnings)
     for number, problem in enumerate(list(CHANGES)[:4]):
