@@ -189,12 +189,12 @@ def _samples() -> ModuleType:
 def _check(config: SandboxEnvironmentConfigType | None) -> None:
     if sys.platform != "linux":
         raise ConfigError(f"the tracewake sandbox needs Linux, and this is {sys.platform}")
-    from tracewake.tracer._recorder.resolve_options import make_plan
+    from tracewake.tracer._recorder.resolve_options import resolve_options
 
     _samples()
     with tempfile.TemporaryDirectory(prefix="tracewake-") as empty:
         for own in by_name(load_config(config)).values():
-            make_plan(run_options(own, empty, None, ""))
+            resolve_options(run_options(own, empty, None, ""))
 
 
 def _check_user(user: str | None) -> None:

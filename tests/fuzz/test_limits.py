@@ -216,7 +216,7 @@ def test_a_pack(tmp_path):
 @pytest.mark.parametrize(
     ("length", "receive"),
     [
-        (messages.MAX_HELLO_BYTES + 1, lambda connection: PendingClient(connection, None).hear()),
+        (messages.MAX_HELLO_BYTES + 1, lambda connection: PendingClient(connection, None).read_hello()),
         (
             messages.MAX_MESSAGE_BYTES + 1,
             lambda connection: MessageChannel(connection, RunSpec, messages.MAX_MESSAGE_BYTES).receive(),

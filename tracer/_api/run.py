@@ -22,7 +22,7 @@ from tracewake.tracer._docker.connector import connect_observer
 from tracewake.tracer._errors import CommandError, FileError, RunError
 from tracewake.tracer._ipc import messages
 from tracewake.tracer._recorder.local_session import LocalSession, RecorderContext
-from tracewake.tracer._recorder.resolve_options import make_plan
+from tracewake.tracer._recorder.resolve_options import resolve_options
 from tracewake.tracer._recorder.session import Session, SessionCallbacks
 
 
@@ -48,7 +48,7 @@ class Run:
 
     def __init__(self, options: RunOptions | None = None, *, _console: CallerConsole | None = None) -> None:
         self._options = options or RunOptions()
-        self._resolved = make_plan(self._options, _console.command if _console else ())
+        self._resolved = resolve_options(self._options, _console.command if _console else ())
         self.export_error: str | None = None
         """After `close`: why the workspace was not exported, if it was not."""
         self._console = _console

@@ -122,8 +122,8 @@ ClientCommand = (
 class HarnessStep(Struct, frozen=True, tag="Aside"):
     """A step attributed to the harness, not the agent. Its output comes in `StepEnded` and is not stored."""
 
-    duty: HarnessPhase
-    order: StepCommand
+    phase: HarnessPhase
+    command: StepCommand
     scorer_input: ScorerInput | None = None
 
 

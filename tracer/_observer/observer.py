@@ -126,7 +126,7 @@ class Observer:
             case messages.ExecCommand() | messages.ReadFile() | messages.WriteFile():
                 self._start_step(message)
             case messages.HarnessStep():
-                self._start_step(message.order, message.duty, message.scorer_input)
+                self._start_step(message.command, message.phase, message.scorer_input)
             case messages.StartTurn():
                 self._harness.start(message.tools)
             case messages.CancelStep():

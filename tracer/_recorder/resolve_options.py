@@ -62,7 +62,7 @@ def _is_among(files: list[os.stat_result], found: os.stat_result) -> bool:
     return any(os.path.samestat(found, file) for file in files)
 
 
-def make_plan(options: RunOptions, command: Sequence[str] = ()) -> ResolvedOptions:
+def resolve_options(options: RunOptions, command: Sequence[str] = ()) -> ResolvedOptions:
     """Resolve the options without changing anything. `command` is the first step's, if that is known."""
     if sys.platform != "linux":
         raise RunError(f"tracing needs Linux, and this is {sys.platform}; records can still be reviewed here")

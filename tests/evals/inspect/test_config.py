@@ -10,7 +10,7 @@ from support.evaluating import ANSWER, POLICY, checking, doing, evaluate, record
 from tracewake.evals import verdict
 from tracewake.evals._inspect.config import ConfigError, SandboxConfig, load_config, run_options
 from tracewake.records import TracewakeError
-from tracewake.tracer._recorder.resolve_options import make_plan
+from tracewake.tracer._recorder.resolve_options import resolve_options
 
 
 def test_a_file_chooses_workspace_mounts_variables_and_the_records_folder(tmp_path, monkeypatch):
@@ -107,4 +107,4 @@ def test_a_virtual_environment_as_a_toolchain_brings_its_python(tmp_path):
     write_files(tmp_path, {"base/lib/python3.11/os.py": "", "venv/pyvenv.cfg": f"home = {tmp_path}/base/bin"})
     (tmp_path / "empty").mkdir()
     options = run_options(SandboxConfig(toolchains=[tmp_path / "venv"]), str(tmp_path / "empty"), None, "")
-    assert bytes(tmp_path / "base") in make_plan(options).spec.toolchains
+    assert bytes(tmp_path / "base") in resolve_options(options).spec.toolchains
