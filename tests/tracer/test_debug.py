@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from support.services import need_engine
 from tracewake.records import Operation, open_record
 
 BUG = """\
@@ -21,7 +22,7 @@ def tracewake(tmp_path: Path, debug: str, *arguments: str) -> subprocess.Complet
     """Run the command with a bug in the decoder of mkdir. The observer is forked from it, bug included."""
     script, workspace = tmp_path / "buggy.py", tmp_path / "work"
     script.write_text(BUG + "from tracewake.cli._main import main\nmain()\n")
-    workspace.mkdir()
+    workspace.mkdir(exist_ok=True)
     environment = os.environ | {"TRACEWAKE_DEBUG": debug, "TRACEWAKE_HOME": str(tmp_path / "home")}
     command = [sys.executable, str(script), *arguments]
     return subprocess.run(
@@ -45,3 +46,12 @@ def test_a_one_line_error_gets_its_traceback(tmp_path: Path, debug: str) -> None
     done = tracewake(tmp_path, debug, "verify", "missing")
     assert ("Traceback (most recent call last)" in done.stderr) == (debug == "1")
     assert done.stderr.splitlines()[-1].startswith("tracewake: ")
+
+
+@pytest.mark.timeout(600)
+def test_the_observers_traceback_comes_out_of_its_container(tmp_path: Path) -> None:
+    need_engine()
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work/large").write_bytes(bytes(3 << 20))
+    done = tracewake(tmp_path, "1", "run", "--isolation", "docker", "--max-disk", "1M", "--", "true")
+    assert '/observer/modules/tracewake/tracer/_sandbox/workspace_transfer.py", line' in done.stderr

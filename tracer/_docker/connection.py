@@ -5,6 +5,7 @@ import socket
 import ssl
 import struct
 import sys
+import threading
 import time
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -117,6 +118,11 @@ class ContainerConnection(ObserverConnection):
         return name
 
     def _end(self) -> str:
+        if is_debugging():  # A traceback on stderr can arrive after the observer's last message on stdout.
+            threading.Timer(2, self.kill).start()
+            with suppress(EOFError, OSError):
+                while self._attachment.recv(1 << 16):
+                    pass
         self.kill()
         self._remove()
         self._engine.close()
