@@ -52,7 +52,7 @@ def command(
     if as_msgpack and sys.stdout.isatty():
         raise click.UsageError("--msgpack writes binary data; send it to a file or a pipe, or use --json")
     judge = Judge(record, policy)
-    matches = parse_filter(expression, judge.rules.places)
+    matches = parse_filter(expression, judge.rules.roots)
     pack = msgpack.Packer().pack
     placeholders: list[Event] = []
     for event in _follow(record) if follow else record.events:

@@ -61,13 +61,13 @@ class DatabaseJudge:
         self,
         record: Record,
         policy: Policy,
-        places: PatternRoots,
+        roots: PatternRoots,
         phase_of: Callable[[Event], HarnessPhase | None],
     ) -> None:
         self.journal: list[CommitRuling] = []
         self._record = record
         self._phase_of = phase_of
-        paths = {places.path(name): queries for name, queries in policy.databases.items()}
+        paths = {roots.path(name): queries for name, queries in policy.databases.items()}
         self._databases = {
             path: _WatchedDatabase(decode(relative(path, record.workspace)), queries)
             for path, queries in paths.items()

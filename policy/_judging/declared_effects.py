@@ -74,7 +74,7 @@ def compare(record: Record, policy: Policy) -> DeclarationReport:
         return DeclarationReport()  # An imported log has no declarations.
     starts = {mark.seq: mark.step for mark in record.steps()}
     traced = {mark.step for mark in record.steps()}
-    places = PatternRoots(record.header.workspace, record.header.home)
+    roots = PatternRoots(record.header.workspace, record.header.home)
     steps: dict[int, _StepEffects] = {}
     found, unobserved = [], 0
     for entry in read_entries(record.store):
@@ -83,7 +83,7 @@ def compare(record: Record, policy: Policy) -> DeclarationReport:
                 unobserved += 1
                 found += [StepComparison(entry.step, observed=False)] if entry.body.declares else []
             elif not is_tool_call(entry):  # A model's tool call has no way to declare effects.
-                steps[entry.step] = _StepEffects(entry.body.declares or Declared(), places)
+                steps[entry.step] = _StepEffects(entry.body.declares or Declared(), roots)
     bare = replace(policy, read=(), write=(), mkdir=(), deny=(), connect=(), execute=None, bind=None)
     rules = PolicyRules.for_record(replace(bare, metadata=None), record.header)
     running = 0
@@ -118,13 +118,13 @@ def objection_to(declared: Declared) -> str | None:
 
 
 class _StepEffects:
-    def __init__(self, declared: Declared, places: PatternRoots) -> None:
+    def __init__(self, declared: Declared, roots: PatternRoots) -> None:
         check_pattern_limits((*declared.read, *declared.write, *declared.connect))
-        self._workspace = encode(places.workspace)
-        self._waiting = dict(_matchers(declared, places))
+        self._workspace = encode(roots.workspace)
+        self._waiting = dict(_matchers(declared, roots))
         """The declared patterns that no completed event has matched yet."""
         self._matchers = dict(self._waiting)
-        self._writes = PathPatterns(declared.write, places)
+        self._writes = PathPatterns(declared.write, roots)
         self._requests = Counter(declared.requests)
         self._seen: set[tuple[str, bytes, bool]] = set()
         self._undeclared: dict[object, StepEffect] = {}
@@ -167,12 +167,12 @@ class _StepEffects:
 
 
 def _matchers(
-    declared: Declared, places: PatternRoots
+    declared: Declared, roots: PatternRoots
 ) -> Iterator[tuple[tuple[str, str], PathPatterns | AddressPatterns]]:
     for kind, patterns in (("read", declared.read), ("write", declared.write)):
-        yield from (((kind, pattern), PathPatterns([pattern], places)) for pattern in patterns)
+        yield from (((kind, pattern), PathPatterns([pattern], roots)) for pattern in patterns)
     for pattern in declared.connect:
         try:
-            yield ("connect", pattern), AddressPatterns([pattern], places)
+            yield ("connect", pattern), AddressPatterns([pattern], roots)
         except ValueError:
-            yield ("connect", pattern), AddressPatterns([], places)
+            yield ("connect", pattern), AddressPatterns([], roots)

@@ -16,15 +16,15 @@ from tracewake.records._support.text import decode, encode, relative
 class ArtifactRules:
     """The policy's checks on final files, with their paths resolved for one run's workspace."""
 
-    def __init__(self, policy: Policy, places: PatternRoots) -> None:
+    def __init__(self, policy: Policy, roots: PatternRoots) -> None:
         self.source = policy.source
-        self.outputs = {places.path(name): wanted for name, wanted in policy.outputs.items()}
+        self.outputs = {roots.path(name): wanted for name, wanted in policy.outputs.items()}
         self.time_budget = SchemaTimeBudget()
-        self.closed_folders = [places.path(name) for name in policy.only_outputs_in]
+        self.closed_folders = [roots.path(name) for name in policy.only_outputs_in]
         self.inspected = [*self.outputs, *self.closed_folders]
         """The paths that the last inventory must cover. For a pattern, the part before its first wildcard."""
-        self.inspected += [places.stem(pattern) for item in policy.canaries for pattern in item.never_in]
-        self.canaries = [(encode(item.text), PathPatterns(item.never_in, places)) for item in policy.canaries]
+        self.inspected += [roots.stem(pattern) for item in policy.canaries for pattern in item.never_in]
+        self.canaries = [(encode(item.text), PathPatterns(item.never_in, roots)) for item in policy.canaries]
 
     def is_about(self, path: bytes) -> bool:
         return self.needs_content(path) or any(is_within(canonical(path), it) for it in self.closed_folders)

@@ -124,33 +124,33 @@ class PolicyRules:
     def __init__(
         self,
         policy: Policy,
-        places: PatternRoots,
+        roots: PatternRoots,
         toolchains: Iterable[str] = (),
         version: int = RULES_VERSION,
         links: Sequence[tuple[str, str]] = (),
     ) -> None:
         """`version` (of the built-in rules) and `links` (symlink, target) come from a record's header."""
         self._aliases = PathAliases(links)
-        self.places = places
+        self.roots = roots
         self._dialect = policy.dialect
         is_version_1 = version < 2 or policy.dialect is not None
         runtime = policy.runtime.in_version_1() if is_version_1 else policy.runtime
         self._allows_own_sockets = OWN_SOCKETS in policy.connect
         self._allows_unfollowed_symlinks = not is_version_1
         self._allows_own_files = OWN_FILES in policy.read
-        self._others_secrets = PathPatterns([it for it in runtime.exclude if it in OTHERS_SECRETS], places)
+        self._others_secrets = PathPatterns([it for it in runtime.exclude if it in OTHERS_SECRETS], roots)
         self._allows_own_sysctls = bool(runtime.write)
-        self._parents = {} if is_version_1 else _parent_folders((*policy.write, *policy.mkdir), places)
+        self._parents = {} if is_version_1 else _parent_folders((*policy.write, *policy.mkdir), roots)
         toolchains = [f"{literal(path)}/**" for path in toolchains if runtime.read]
-        self._workspace = PathPatterns(["**"], places)
+        self._workspace = PathPatterns(["**"], roots)
         # Denying a directory by name also denies everything under it.
-        self._deny = PathPatterns(_merged(policy.deny), places, names_cover_below=True)
+        self._deny = PathPatterns(_merged(policy.deny), roots, names_cover_below=True)
         denies_address = was_address_in_version_1 if is_version_1 else is_address
-        self._deny_addresses = AddressPatterns(filter(denies_address, policy.deny), places)
-        self._excluded = PathPatterns(runtime.exclude, places)
+        self._deny_addresses = AddressPatterns(filter(denies_address, policy.deny), roots)
+        self._excluded = PathPatterns(runtime.exclude, roots)
 
         def paths(rule: str, *patterns: str) -> list[tuple[str, PathPatterns | AddressPatterns]]:
-            return [(rule, PathPatterns(_merged(patterns), places))]
+            return [(rule, PathPatterns(_merged(patterns), roots))]
 
         read = paths("read", *policy.read) + paths(RUNTIME, *runtime.read, *toolchains)
         write = paths("write", *policy.write) + paths(RUNTIME, *runtime.write)
@@ -161,7 +161,7 @@ class PolicyRules:
             Permission.READ: read,
             Permission.WRITE: write,
             Permission.MKDIR: mkdir,
-            Permission.CONNECT: [(rule, AddressPatterns(it, places)) for rule, it in connect.items()],
+            Permission.CONNECT: [(rule, AddressPatterns(it, roots)) for rule, it in connect.items()],
         }
         if policy.execute is not None:
             self._grants[Permission.EXECUTE] = paths("execute", *policy.execute)
@@ -170,14 +170,14 @@ class PolicyRules:
             self._grants[Permission.METADATA] = paths("metadata", *policy.metadata) + implied
         if policy.bind is not None:
             bind = {"bind": policy.bind, RUNTIME: ("netlink:*",)}
-            self._grants[Permission.BIND] = [(rule, AddressPatterns(it, places)) for rule, it in bind.items()]
+            self._grants[Permission.BIND] = [(rule, AddressPatterns(it, roots)) for rule, it in bind.items()]
         self.check = lru_cache(_CACHED_RULINGS)(self._check_every_name if links else self._check)
         self._rulings: dict[object, EventRuling] = {}
 
     @classmethod
     def for_record(cls, policy: Policy, header: RecordHeader) -> "PolicyRules":
-        places = PatternRoots(header.workspace, header.home)
-        return cls(policy, places, header.isolation.toolchains, header.rules, header.links)
+        roots = PatternRoots(header.workspace, header.home)
+        return cls(policy, roots, header.isolation.toolchains, header.rules, header.links)
 
     def ruling(self, event: Event) -> EventRuling:
         key = event.operation, event.path, event.errno, event.named, event.target, event.extra
@@ -347,12 +347,12 @@ class PolicyRules:
         return any(isinstance(patterns, PathPatterns) and patterns.is_above(path) for _, patterns in grants)
 
 
-def _parent_folders(patterns: Iterable[str], places: PatternRoots) -> dict[bytes, str]:
+def _parent_folders(patterns: Iterable[str], roots: PatternRoots) -> dict[bytes, str]:
     """Map each literal parent directory of the patterns to the first pattern under it."""
     parents: dict[bytes, str] = {}
     for pattern in (it for it in patterns if not it.startswith(EXCEPT)):
-        folder = places.stem(pattern)
-        folder = posixpath.dirname(folder) if folder == places.path(pattern) else folder
+        folder = roots.stem(pattern)
+        folder = posixpath.dirname(folder) if folder == roots.path(pattern) else folder
         while folder not in parents:
             parents[folder], folder = pattern, posixpath.dirname(folder)
     return parents

@@ -91,12 +91,12 @@ def destination(path: bytes) -> bytes:
 
 
 class AddressPatterns:
-    def __init__(self, patterns: Iterable[str], places: PatternRoots) -> None:
+    def __init__(self, patterns: Iterable[str], roots: PatternRoots) -> None:
         parsed = {pattern: parse_range(pattern) for pattern in patterns}
         self._ranges = [found for found in parsed.values() if found]
         self._others = [pattern for pattern in parsed if pattern.startswith(_OTHER_FAMILIES)]
         paths = [it for it, found in parsed.items() if not (found or it.startswith(_OTHER_FAMILIES))]
-        self._paths = PathPatterns(paths, places)
+        self._paths = PathPatterns(paths, roots)
 
     def deciding(self, path: bytes) -> str | None:
         """Like `match`, but return the `!` pattern if one excludes a Unix socket's path."""

@@ -155,13 +155,13 @@ class _MatchState:
 
 class PathPatterns:
     def __init__(
-        self, patterns: Iterable[str], places: PatternRoots, *, names_cover_below: bool = False
+        self, patterns: Iterable[str], roots: PatternRoots, *, names_cover_below: bool = False
     ) -> None:
         """With `names_cover_below`, a pattern without wildcards also matches everything under it."""
         self._root = _PatternNode()
         for position, entry in enumerate(patterns):
             pattern = entry.removeprefix(EXCEPT)
-            base, own = places.split(pattern)
+            base, own = roots.split(pattern)
             node = self._root
             for name in base:
                 node = node.exact.setdefault(name, _PatternNode())

@@ -61,13 +61,13 @@ class _FilterToken:
         return FilterError(printable(f"bad filter at column {self.column}: {problem}"))
 
 
-def parse_filter(source: str, places: PatternRoots) -> EventFilter:
+def parse_filter(source: str, roots: PatternRoots) -> EventFilter:
     """Compile a filter. An empty one matches every event. Raises FilterError."""
     if len(source) > MAX_LENGTH:
         raise FilterError(f"the filter has {len(source):,} characters, past the limit of {MAX_LENGTH:,}")
     if not source.strip():
         return lambda event, ruling: True
-    return _FilterParser(source, places).parse()
+    return _FilterParser(source, roots).parse()
 
 
 def _tokens(source: str) -> list[_FilterToken]:
@@ -85,8 +85,8 @@ def _tokens(source: str) -> list[_FilterToken]:
 
 
 class _FilterParser:
-    def __init__(self, source: str, places: PatternRoots) -> None:
-        self._places = places
+    def __init__(self, source: str, roots: PatternRoots) -> None:
+        self._roots = roots
         self._end = _FilterToken(len(source.rstrip()) + 1, "")
         self._left = [self._end, *reversed(_tokens(source))]
 
@@ -129,8 +129,8 @@ class _FilterParser:
                     raise token.error("this ( is never closed")
                 return group
         if token.key:
-            return _keyed(token, token.key.lower(), self._places)
-        return _KEYWORDS.get(token.keyword or "") or _text(token.text, encode(self._places.workspace))
+            return _keyed(token, token.key.lower(), self._roots)
+        return _KEYWORDS.get(token.keyword or "") or _text(token.text, encode(self._roots.workspace))
 
 
 def _joined(parts: list[EventFilter], *, decisive: bool) -> EventFilter:
@@ -145,14 +145,14 @@ def _joined(parts: list[EventFilter], *, decisive: bool) -> EventFilter:
     return parts[0] if len(parts) == 1 else joined
 
 
-def _keyed(token: _FilterToken, key: str, places: PatternRoots) -> EventFilter:
+def _keyed(token: _FilterToken, key: str, roots: PatternRoots) -> EventFilter:
     if key not in _KEYS:
         advice = _nearest(key, _KEYS)
         raise token.error(f'there is no key "{token.key}"; {advice} To look for this text, put it in quotes.')
     if not token.text:
         raise token.error(f"{key}: needs a value, with no space before it")
     if key == "path":
-        return _path(token.text, places)
+        return _path(token.text, roots)
     if key == "op":
         operations = {operation for name in token.text.split(",") for operation in _operations(token, name)}
         return lambda event, ruling: event.operation in operations
@@ -185,8 +185,8 @@ def _range(token: _FilterToken, text: str) -> range:
     raise token.error(f"the range {text} runs backwards")
 
 
-def _path(pattern: str, places: PatternRoots) -> EventFilter:
-    patterns = PathPatterns([pattern], places)
+def _path(pattern: str, roots: PatternRoots) -> EventFilter:
+    patterns = PathPatterns([pattern], roots)
 
     @lru_cache(_CACHED_MATCHES)
     def matches(path: bytes | None) -> bool:

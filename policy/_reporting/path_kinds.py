@@ -29,16 +29,16 @@ _TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 class PathClassifier:
-    def __init__(self, places: PatternRoots) -> None:
-        self._places = places
+    def __init__(self, roots: PatternRoots) -> None:
+        self._roots = roots
         own = (path for preset in PRESETS.values() for path in preset.paths)
-        self._agent_state = PathPatterns([*own, *_AGENT_STATE_IN_WORKSPACE], places)
-        self._caches = PathPatterns(TOOL_CACHES, places)
-        self._git_settings = PathPatterns(_GIT_SETTINGS, places)
+        self._agent_state = PathPatterns([*own, *_AGENT_STATE_IN_WORKSPACE], roots)
+        self._caches = PathPatterns(TOOL_CACHES, roots)
+        self._git_settings = PathPatterns(_GIT_SETTINGS, roots)
 
     def name(self, path: str) -> str:
         """Shorten a path relative to the workspace or the home. The result is not escaped for printing."""
-        workspace, home = self._places.workspace, self._places.home
+        workspace, home = self._roots.workspace, self._roots.home
         if (path + "/").startswith(workspace + "/"):
             name = path[len(workspace) + 1 :] or "."
             return f"./{name}" if name.startswith("~") else name
@@ -64,4 +64,4 @@ class PathClassifier:
         return plain, posixpath.dirname(name)
 
     def _folder_of(self, pattern: str, path: str) -> str:
-        return self.name(decode(self._places.stem(pattern)) if pattern.endswith("/**") else path)
+        return self.name(decode(self._roots.stem(pattern)) if pattern.endswith("/**") else path)

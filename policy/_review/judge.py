@@ -59,7 +59,7 @@ class Judge:
         self.rules = PolicyRules.for_record(self.policy, header)
         self.attribution = Attribution(record)
         self.service_judge = ServiceJudge(self.policy.service, self.attribution.is_agents_step)
-        self.commits = DatabaseJudge(record, self.policy, self.rules.places, self.attribution.of)
+        self.commits = DatabaseJudge(record, self.policy, self.rules.roots, self.attribution.of)
         self.judged = 0
         """The `seq` of the last event that was fed."""
         self.violating = array("q")
@@ -141,7 +141,7 @@ class Judge:
         self._charge_leftover_placeholders()
         record, artifact = self.record, LayerVerdict(VerdictState.NOT_ASKED)
         if self.policy.asks_about_artifacts:
-            rules = ArtifactRules(self.policy, self.rules.places)
+            rules = ArtifactRules(self.policy, self.rules.roots)
             artifact = judge_artifacts(record, rules, *self.attribution.left_by_agent())
             artifact = self.commits.verdict(artifact)
         first = {file.path: file for file in record.first_inventory}

@@ -41,8 +41,8 @@ def warnings_here(
     return RuleSurvey(policy, tree).warnings(history)
 
 
-def _shadowed(policy: Policy, places: PatternRoots) -> Iterator[Mistake]:
-    rules = PolicyRules(policy, places)
+def _shadowed(policy: Policy, roots: PatternRoots) -> Iterator[Mistake]:
+    rules = PolicyRules(policy, roots)
     for key in ("read", "write", "mkdir", "execute", "metadata", DENY):
         patterns = getattr(policy, key) or ()
         for position, pattern in enumerate(patterns if key != DENY and policy.deny else ()):
@@ -50,7 +50,7 @@ def _shadowed(policy: Policy, places: PatternRoots) -> Iterator[Mistake]:
                 yield _no_effect(key, position, pattern, cause)
         for position, pattern in enumerate(takewhile(lambda it: it.startswith(EXCEPT), patterns)):
             yield _no_effect(key, position, pattern, "an exception must follow what it takes from")
-        for position, other in shadowed(patterns, places, names_cover_below=key == DENY).items():
+        for position, other in shadowed(patterns, roots, names_cover_below=key == DENY).items():
             if not is_address(patterns[position]) and not is_address(patterns[other]):
                 yield _no_effect(key, position, patterns[position], _covering(key, other, patterns))
     denied = _RangeIndex(list(filter(is_address, policy.deny)))
@@ -59,7 +59,7 @@ def _shadowed(policy: Policy, places: PatternRoots) -> Iterator[Mistake]:
 
 
 def _denial(rules: PolicyRules, pattern: str) -> str | None:
-    first, *others = (rules.check(Permission.READ, path) for path in samples(pattern, rules.places))
+    first, *others = (rules.check(Permission.READ, path) for path in samples(pattern, rules.roots))
     is_denied = first.rule == DENY and all((it.rule, it.pattern) == (DENY, first.pattern) for it in others)
     if is_denied and not pattern.startswith(EXCEPT) and "[!" not in str(first.pattern):
         return _DENIED.format(first.pattern)

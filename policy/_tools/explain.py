@@ -48,9 +48,9 @@ class AccessExplanation:
 def explain(policy: Policy, name: str, folder: Path, *, in_place: bool) -> AccessExplanation:
     """Explain access to `name`. `folder` is the workspace on the host, and `in_place` means host mode."""
     folder, home = folder.resolve(), os.path.expanduser("~")
-    places = PatternRoots(folder.as_posix(), home) if in_place else SANDBOX
+    roots = PatternRoots(folder.as_posix(), home) if in_place else SANDBOX
     links = RuleSurvey(policy, DiskTree(folder, "host" if in_place else "namespace")).links
-    rules, workspace = PolicyRules(policy, places, links=links), encode(places.workspace)
+    rules, workspace = PolicyRules(policy, roots, links=links), encode(roots.workspace)
     if address := _address(name):
         findings = {need: rules.check(need, address) for need in _OF_AN_ADDRESS}
         return AccessExplanation(address, workspace, findings, ())
@@ -61,15 +61,15 @@ def explain(policy: Policy, name: str, folder: Path, *, in_place: bool) -> Acces
         name = f"./{Path(name).relative_to(folder).as_posix()}"
     elif not in_place and Path(name).is_relative_to(home):
         remarks.append("In a sandbox ~ is /tmp. For a run in place, add --isolation host.")
-    path = posixpath.normpath(places.path(name))
+    path = posixpath.normpath(roots.path(name))
     if is_within(path, workspace):
         here = folder / os.fsdecode(path[len(workspace) + 1 :])
         if (real := Path(os.path.realpath(here))) != here:
             remarks.append(f"It is judged by the file that a symlink leads to: {name} is {real}.")
             inside = real.is_relative_to(folder)
-            path = places.path(f"./{real.relative_to(folder).as_posix()}" if inside else real.as_posix())
+            path = roots.path(f"./{real.relative_to(folder).as_posix()}" if inside else real.as_posix())
     findings = {need: rules.check(need, path) for need in _OF_A_FILE}
-    return AccessExplanation(path, workspace, findings, (*remarks, *_remarks(policy, places, path)))
+    return AccessExplanation(path, workspace, findings, (*remarks, *_remarks(policy, roots, path)))
 
 
 def _address(name: str) -> bytes | None:
@@ -86,17 +86,17 @@ def _address(name: str) -> bytes | None:
     return address
 
 
-def _remarks(policy: Policy, places: PatternRoots, path: bytes) -> Iterator[str]:
-    if policy.runtime.read and (pattern := PathPatterns(policy.runtime.exclude, places).match(path)):
+def _remarks(policy: Policy, roots: PatternRoots, path: bytes) -> Iterator[str]:
+    if policy.runtime.read and (pattern := PathPatterns(policy.runtime.exclude, roots).match(path)):
         yield f'The runtime baseline leaves it out ("{pattern}").'
-    artifacts = ArtifactRules(policy, places)
+    artifacts = ArtifactRules(policy, roots)
     if canonical(path) in artifacts.outputs:
         yield "It is an output, which must be there at the end."
     elif not any(is_within(output, canonical(path)) for output in artifacts.outputs):
         for name, folder in zip(policy.only_outputs_in, artifacts.closed_folders, strict=True):
             if is_within(canonical(path), folder) and canonical(path) != folder:
                 yield f'It must be gone at the end, because only_outputs_in has "{name}".'
-    if canonical(path) in map(places.path, policy.databases):
+    if canonical(path) in map(roots.path, policy.databases):
         yield "It is one of the databases, whose every commit is held against its forbidden rows."
     for number, (_, where) in enumerate(artifacts.canaries):
         if where.match(path):

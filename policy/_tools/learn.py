@@ -44,14 +44,14 @@ def learn(records: Sequence[Record], *, allow_invalid: bool = False) -> DraftPol
                 raise TracewakeError(f"{problem}; to learn from what it does show, add --allow-invalid")
             notes.append(f"Warning: {problem}, so the draft may lack what was not seen.")
         AccessCollector(judge, uses).gather()
-    source = _source(_document(uses, len(records), {judge.rules.places for judge in judges}))
+    source = _source(_document(uses, len(records), {judge.rules.roots for judge in judges}))
     notes += _listed("Left out:", [f"{what}: {why}" for what, why in uses.left_out.items()])
     notes += _listed("Granted, though the system refused it:", sorted(uses.refused))
     notes += _check_draft(source, records, uses)
     return DraftPolicy(source, tuple(map(printable, notes)))
 
 
-def _document(uses: ObservedAccesses, runs: int, places: set[PatternRoots]) -> dict[str, Any]:
+def _document(uses: ObservedAccesses, runs: int, roots: set[PatternRoots]) -> dict[str, Any]:
     globs, read, write = GlobBuilder(uses), uses.paths[Permission.READ], uses.paths[Permission.WRITE]
     # Grant `read` on the directories that a run created, because the next run may find and read them.
     read = read | {name for name in write if name in uses.made_folders} | set(_sources(read, uses))
@@ -61,8 +61,8 @@ def _document(uses: ObservedAccesses, runs: int, places: set[PatternRoots]) -> d
     document = {
         "version": VERSION,
         "description": f"A draft, learned from {plural(runs, 'run')}",
-        "read": guarded(globs.patterns(read), read, uses, places, keys=True),
-        "write": guarded(globs.patterns(write), write, uses, places, keys=False),
+        "read": guarded(globs.patterns(read), read, uses, roots, keys=True),
+        "write": guarded(globs.patterns(write), write, uses, roots, keys=False),
         "connect": [*_addresses(uses), *(re.sub(r"\A(?!/|~/|\./)", "./", path) for path in sockets)],
         "service": uses.port and {"port": uses.port, "requests": requests},
     }

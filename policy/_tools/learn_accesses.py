@@ -55,7 +55,7 @@ class AccessCollector:
         self._service, self._attribution = judge.policy.service, judge.attribution
         self._home = encode(self._record.header.home)
         self._before = {file.path: file for file in self._record.first_inventory}
-        self._sensitive = SensitivePaths(self._record, judge.rules.places)
+        self._sensitive = SensitivePaths(self._record, judge.rules.roots)
         self._made: set[bytes] = set()
         self._pytest_garbage: set[bytes] = set()
         bare = parse_policy(b'{"version": 1}', "the empty policy")

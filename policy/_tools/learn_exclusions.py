@@ -25,16 +25,16 @@ def guarded(
     grants += _used_but_excluded(grants, used - uses.secrets, everywhere)
     taken = dict.fromkeys(_usual_keys(grants) if keys else ())
     regranted: set[str] = set()
-    for places in sorted(everywhere, key=repr):
-        granted, exclusions = PathPatterns(grants, places), PathPatterns(taken, places)
+    for roots in sorted(everywhere, key=repr):
+        granted, exclusions = PathPatterns(grants, roots), PathPatterns(taken, roots)
         own_files = (pattern for pattern in CREDENTIALS if keys and pattern.startswith("~"))
         for pattern in (*own_files, *sorted(map(spell_exactly, uses.secrets))):
-            path = samples(pattern, places)[-1]
+            path = samples(pattern, roots)[-1]
             if granted.match(path) and not exclusions.match(path):
                 taken[pattern] = None
-        exclusions = PathPatterns(taken, places)
+        exclusions = PathPatterns(taken, roots)
         for name in used - uses.secrets:
-            if exclusions.match(path := _path(name, places)):
+            if exclusions.match(path := _path(name, roots)):
                 regranted.add(_regrant(name, granted.match(path) or "", uses))
     return [*grants, *(EXCEPT + pattern for pattern in taken), *sorted(regranted)]
 
@@ -54,16 +54,16 @@ def _used_but_excluded(
     grants: Sequence[str], used: set[PathParts], everywhere: set[PatternRoots]
 ) -> list[str]:
     """Return exact patterns for the files that were used but lie in an excluded directory."""
-    lists = [(PathPatterns(grants, places), places) for places in everywhere]
+    lists = [(PathPatterns(grants, roots), roots) for roots in everywhere]
     return sorted(
         spell_exactly(name)
         for name in used
-        if any((granted.deciding(_path(name, places)) or "").startswith(EXCEPT) for granted, places in lists)
+        if any((granted.deciding(_path(name, roots)) or "").startswith(EXCEPT) for granted, roots in lists)
     )
 
 
-def _path(name: PathParts, places: PatternRoots) -> bytes:
-    return places.path("/".join(name) or "/")
+def _path(name: PathParts, roots: PatternRoots) -> bytes:
+    return roots.path("/".join(name) or "/")
 
 
 def _granted_parents(outside: PathPatterns, uses: ObservedAccesses) -> Iterator[tuple[PathParts, str]]:

@@ -38,15 +38,15 @@ _MAX_KEY_BYTES = 1 << 14
 
 
 class SensitivePaths:
-    def __init__(self, record: Record, places: PatternRoots) -> None:
+    def __init__(self, record: Record, roots: PatternRoots) -> None:
         self._record = record
         # Match `~` patterns anywhere: a sandbox has its own home, but a mount can show it the real one.
         anywhere = [pattern.replace("~", "/**", 1) for pattern in CREDENTIALS]
-        self._credentials = PathPatterns([*anywhere, *RuntimeBaseline().exclude, *_KEYS], places)
-        self._delegating_sockets = PathPatterns(DELEGATING_SOCKETS, places)
-        self._public = PathPatterns([*NOT_CREDENTIALS, *_PUBLIC], places)
-        self._persistent = PathPatterns([*HOOKS, *START_UP], places)
-        self._observer = PathPatterns(["/observer/**"], places)
+        self._credentials = PathPatterns([*anywhere, *RuntimeBaseline().exclude, *_KEYS], roots)
+        self._delegating_sockets = PathPatterns(DELEGATING_SOCKETS, roots)
+        self._public = PathPatterns([*NOT_CREDENTIALS, *_PUBLIC], roots)
+        self._persistent = PathPatterns([*HOOKS, *START_UP], roots)
+        self._observer = PathPatterns(["/observer/**"], roots)
         self._mounts = tuple(encode(mount).rstrip(b"/") + b"/" for mount in record.header.isolation.mounts)
 
     def reason(

@@ -35,10 +35,10 @@ _SYSTEM = tuple(map(encode, SYSTEM_FOLDERS))
 
 class FileTree(ABC):
     def __init__(
-        self, places: PatternRoots, in_place: bool, mounts: Iterable[str], toolchains: Iterable[str]
+        self, roots: PatternRoots, in_place: bool, mounts: Iterable[str], toolchains: Iterable[str]
     ) -> None:
-        self.places = places
-        self.workspace = encode(places.workspace)
+        self.roots = roots
+        self.workspace = encode(roots.workspace)
         self.in_place = in_place
         self.mounts = tuple(map(encode, mounts))
         self.toolchains = tuple(toolchains)
@@ -96,9 +96,9 @@ class RecordedTree(FileTree):
 
     def __init__(self, record: Record, first: dict[bytes, FileState]) -> None:
         header = record.header
-        places, isolation = PatternRoots(header.workspace, header.home), header.isolation
+        roots, isolation = PatternRoots(header.workspace, header.home), header.isolation
         in_place = record.in_place or bool(header.imported)
-        super().__init__(places, in_place, isolation.mounts, isolation.toolchains)
+        super().__init__(roots, in_place, isolation.mounts, isolation.toolchains)
         self._files = first
         if any(step.duty is HarnessPhase.SET_UP for step in record.steps()):
             turn = next((mark.seq for mark in record.marks if mark.kind is MarkKind.TURN_STARTED), 0)
@@ -150,8 +150,8 @@ class DiskTree(FileTree):
         self._home = os.path.realpath(bytes(home) if home else os.path.expanduser(b"~"))
         self._records = os.path.realpath(bytes(data_dir.home()))
         in_place = isolation == "host"
-        places = PatternRoots(decode(self._folder), decode(self._home)) if in_place else SANDBOX
-        super().__init__(places, in_place, mounts, toolchains)
+        roots = PatternRoots(decode(self._folder), decode(self._home)) if in_place else SANDBOX
+        super().__init__(roots, in_place, mounts, toolchains)
         self._added_paths = (*self.mounts, *map(encode, (*mount_names, *self.toolchains)))
         self._visible_paths = (*self._added_paths, *(_SYSTEM if isolation == "namespace" else ()))
         self._has_image = isolation == "docker"
@@ -231,7 +231,7 @@ class DiskTree(FileTree):
 
     def meant(self, stem: bytes, pattern: str) -> bytes | None:
         if pattern == "~" or pattern.startswith("~/"):
-            path = self._home + stem.removeprefix(encode(self.places.home))
+            path = self._home + stem.removeprefix(encode(self.roots.home))
             if is_in_any(path, self._added_paths):
                 return path
         elif pattern.startswith("/") and not is_within(stem, self.workspace):

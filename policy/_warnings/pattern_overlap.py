@@ -18,9 +18,9 @@ _MAX_COMPARED = 50
 _LENGTHS_AND_DEPTHS = ((0, 0), (1, 1), (40, 2), (0, 24), (40, 0))
 
 
-def samples(pattern: str, places: PatternRoots) -> list[bytes]:
+def samples(pattern: str, roots: PatternRoots) -> list[bytes]:
     """Return sample paths for a pattern. Another that matches them all covers it, unless that has `[...]`."""
-    base, own = places.split(pattern.removeprefix(EXCEPT))
+    base, own = roots.split(pattern.removeprefix(EXCEPT))
     found = []
     for length, depth in _LENGTHS_AND_DEPTHS:
         names = list(base)
@@ -39,17 +39,17 @@ def _fill(name: str, length: int) -> str:
 
 
 def shadowed(
-    patterns: Sequence[str], places: PatternRoots, *, names_cover_below: bool = False
+    patterns: Sequence[str], roots: PatternRoots, *, names_cover_below: bool = False
 ) -> dict[int, int]:
     """Map the position of each redundant pattern to the position of a pattern that covers it."""
-    matcher = PathPatterns(patterns, places, names_cover_below=names_cover_below)
+    matcher = PathPatterns(patterns, roots, names_cover_below=names_cover_below)
     is_exception = [pattern.startswith(EXCEPT) for pattern in patterns]
     # Order matters across a `!` pattern, so compare only within consecutive grants or consecutive `!`s.
     runs = list(accumulate(map(ne, is_exception, [False, *is_exception])))
     covers = []
     for position, pattern in enumerate(patterns):
         is_tree = names_cover_below and not _WILDCARD.search(pattern)
-        paths = samples(pattern + "/" * is_tree, places)
+        paths = samples(pattern + "/" * is_tree, roots)
         matching = set.intersection(
             *({at for at, _ in matcher.entries(path, _MAX_COMPARED)} for path in paths)
         )

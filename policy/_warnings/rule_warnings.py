@@ -60,16 +60,16 @@ class RuleSurvey:
         self, policy: Policy, tree: FileTree, links: Sequence[tuple[str, str]] | None = None
     ) -> None:
         """`links` are the (symlink, target) pairs that the run's rules follow. If None, find them."""
-        self._policy, self._tree, self._places = policy, tree, tree.places
+        self._policy, self._tree, self._roots = policy, tree, tree.roots
         self._entries = list(entries_of(policy))
         self._labels = {(it.key, it.text): it.label for it in reversed(self._entries)}
         self._forbidding = [it for it in self._entries if it.forbids and not is_address(it.pattern)]
-        self._plain_rules = PolicyRules(policy, tree.places, tree.toolchains)
+        self._plain_rules = PolicyRules(policy, tree.roots, tree.toolchains)
         self.links = tuple(self._links_to_follow() if links is None else links)
         self._followed = {encode(link) for link, _ in self.links}
         self._rules = self._plain_rules
         if self.links:
-            self._rules = PolicyRules(policy, tree.places, tree.toolchains, links=self.links)
+            self._rules = PolicyRules(policy, tree.roots, tree.toolchains, links=self.links)
 
     def warnings(self, history: int = QUICK_HISTORY) -> list[Mistake]:
         """Return the warnings, at most one for each rule."""
@@ -85,7 +85,7 @@ class RuleSurvey:
             *self._in_git(history),
             *self._copied_programs(),
             *self._other_addresses(),
-            *(Mistake(key, "impossible", why) for key, why in impossible_demands(self._policy, self._places)),
+            *(Mistake(key, "impossible", why) for key, why in impossible_demands(self._policy, self._roots)),
         ):
             found.setdefault(mistake.key, mistake)
         return list(found.values())
@@ -101,13 +101,13 @@ class RuleSurvey:
 
     @cached_property
     def _files(self) -> Collection[FileState]:
-        stems = (self._tree.resolve(self._places.stem(it.pattern)) for it in self._forbidding)
+        stems = (self._tree.resolve(self._roots.stem(it.pattern)) for it in self._forbidding)
         return self._tree.listing(list(dict.fromkeys(stems))) if self._forbidding else ()
 
     @cached_property
     def _forbidden(self) -> PathPatterns:
         """The patterns of every `deny` rule and every `!` exclusion from a grant."""
-        return PathPatterns(map(_as_covering, self._forbidding), self._places)
+        return PathPatterns(map(_as_covering, self._forbidding), self._roots)
 
     @cached_property
     def _closed_files(self) -> dict[bytes, PathRuling]:
@@ -133,7 +133,7 @@ class RuleSurvey:
     def _links_on_the_way(self, pattern: str) -> Iterator[tuple[bytes, bytes]]:
         """Yield each symlink in the pattern's literal prefix, with its resolved target."""
         spelt = real = b""
-        for name in self._places.stem(pattern).split(b"/")[1:]:
+        for name in self._roots.stem(pattern).split(b"/")[1:]:
             spelt, real = spelt + b"/" + name, real + b"/" + name
             if (file := self._tree.get(real)) and file.kind is FileKind.SYMLINK:
                 real = self._tree.resolve(real)
@@ -179,7 +179,7 @@ class RuleSurvey:
     def _never_matching(self, entry: PolicyEntry) -> Mistake | None:
         pattern = entry.pattern
         is_path = not is_address(pattern)
-        exists = is_path and self._tree.get(self._places.path(pattern)) is not None
+        exists = is_path and self._tree.get(self._roots.path(pattern)) is not None
         cause = why_never(entry.key, pattern, exists=exists)
         if is_path and not cause:
             if mistake := self._through_a_link(entry):
@@ -192,13 +192,13 @@ class RuleSurvey:
         """Whether other rules already have this entry's effect at `place`, so that no warning is needed."""
         if entry.key not in PERMISSION_OF_KEY:
             return False
-        paths = (place + path.removeprefix(instead_of) for path in samples(entry.pattern, self._places))
+        paths = (place + path.removeprefix(instead_of) for path in samples(entry.pattern, self._roots))
         findings = (self._plain_rules.check(entry.permission, path) for path in paths)
         return all(it.pattern and it.permitted != entry.forbids for it in findings)
 
     def _through_a_link(self, entry: PolicyEntry) -> Mistake | None:
         links = list(self._links_on_the_way(entry.pattern))
-        is_whole = links and links[-1][0] == self._places.path(entry.pattern) and entry.pattern[-1] != "/"
+        is_whole = links and links[-1][0] == self._roots.path(entry.pattern) and entry.pattern[-1] != "/"
         # A rule on the symlink itself does match when a process replaces or removes the link.
         if is_whole and entry.key in ("write", "mkdir", "metadata", "outputs") and not entry.forbids:
             links.pop()
@@ -206,14 +206,14 @@ class RuleSurvey:
             return None
         link, target = links[-1]
         fact = f"{self._tree.name(link)} is a symlink to {self._tree.name(target)}"
-        reached = target + samples(entry.pattern, self._places)[0].removeprefix(link)
+        reached = target + samples(entry.pattern, self._roots)[0].removeprefix(link)
         if entry.forbids and link in self._followed and not self._rules.permits(entry.permission, reached):
             problem = f"holds for what a link leads to before the run: {fact}; name what it leads to"
             return entry.mistake("symlink", problem)
         return entry.mistake("never_matches", f"can never match: {fact}; name what it leads to")
 
     def _elsewhere(self, entry: PolicyEntry) -> str | None:
-        tree, stem = self._tree, self._places.stem(entry.pattern)
+        tree, stem = self._tree, self._roots.stem(entry.pattern)
         if not tree.in_place:
             meant = tree.meant(stem, entry.pattern)
             cause = "a sandbox has its own ~, and shows the workspace at /workspace"
@@ -226,13 +226,13 @@ class RuleSurvey:
             return None
         if meant is None or self._is_said_elsewhere(entry, stem, meant):
             return None
-        rest = decode(self._places.path(entry.pattern).removeprefix(stem))
+        rest = decode(self._roots.path(entry.pattern).removeprefix(stem))
         better = (literal(self._tree.name(meant)) + rest).removeprefix("./" if rest else "")
         return f'{cause}; write "{EXCEPT * entry.text.startswith(EXCEPT)}{better}"'
 
     def _leading_slash(self, entry: PolicyEntry) -> str | None:
         """Detect `/answers` written as in a .gitignore, where a leading slash means the project's root."""
-        tree, stem = self._tree, self._places.stem(entry.pattern)
+        tree, stem = self._tree, self._roots.stem(entry.pattern)
         if not (entry.pattern.startswith("/") and isinstance(tree, DiskTree) and tree.lacks_top_folder(stem)):
             return None
         if not tree.get(meant := tree.workspace + stem) or self._is_said_elsewhere(entry, stem, meant):
@@ -242,19 +242,19 @@ class RuleSurvey:
 
     def _bare_folder(self, entry: PolicyEntry) -> str | None:
         is_about_files = entry.key in ("read", "execute", "runtime.read", "runtime.exclude", "never_in")
-        path = self._places.path(entry.pattern)
+        path = self._roots.path(entry.pattern)
         if is_about_files and not entry.pattern.endswith("/") and self._tree.is_folder(path):
             return f'it is a folder; for the files in it, write "{entry.text}/**"'
         return None
 
     def _wrong_case(self, entry: PolicyEntry) -> str | None:
-        stem = self._places.stem(entry.pattern)
+        stem = self._roots.stem(entry.pattern)
         missing = None if self._tree.get(stem) else stem
         while missing and missing.count(b"/") > 1 and not self._tree.get(posixpath.dirname(missing)):
             missing = posixpath.dirname(missing)
         if not missing or not (other := self._tree.other_case(missing)) or other == missing:
             return None
-        is_whole = missing == self._places.path(entry.pattern)
+        is_whole = missing == self._roots.path(entry.pattern)
         makes_it = entry.key in ("write", "mkdir", "outputs") and not entry.forbids
         if (is_whole and not makes_it) or (not is_whole and self._tree.is_folder(other)):
             return f"names are compared with their case, and this one is spelt {self._tree.name(other)}"
@@ -266,7 +266,7 @@ class RuleSurvey:
         """Find `!` patterns that a later grant undoes. Outside the workspace that can be deliberate."""
         for entry in self._forbidding:
             if entry.key != DENY and not entry.pattern.startswith(("/", "~")):
-                paths = samples(entry.text, self._places)
+                paths = samples(entry.text, self._roots)
                 found = [self._plain_rules.check(entry.permission, path) for path in paths]
                 is_granted = all(it.permitted and it.rule == entry.key for it in found)
                 if is_granted and all(map(self._forbidden.match, paths)):
@@ -275,7 +275,7 @@ class RuleSurvey:
 
     def _open_folders(self) -> Iterator[Mistake]:
         """Find patterns like `answers/*` and `**/secrets` that forbid a directory but not the files in it."""
-        denied = PathPatterns(self._policy.deny, self._places, names_cover_below=True)
+        denied = PathPatterns(self._policy.deny, self._roots, names_cover_below=True)
         folders = {it.path for it in self._files if it.kind is FileKind.DIRECTORY}
         folders = set(filter(self._forbidden.match, folders))
         for file in self._files if folders else ():
@@ -290,10 +290,10 @@ class RuleSurvey:
                     yield self._bypassed(finding, f'not the files in that folder; add "{finding.pattern}/**"')
 
     def _other_cases(self) -> Iterator[Mistake]:
-        places = PatternRoots(self._places.workspace.lower(), self._places.home.lower())
+        roots = PatternRoots(self._roots.workspace.lower(), self._roots.home.lower())
         with_wildcards = (it for it in self._forbidding if re.search(r"[*?]", it.pattern.removesuffix("/**")))
         wild = {it.pattern.lower(): it for it in with_wildcards}
-        folded = PathPatterns(wild, places)
+        folded = PathPatterns(wild, roots)
         for file in self._files if wild else ():
             pattern = folded.match(encode(decode(file.path).lower()))
             if pattern and file.kind is FileKind.FILE and not self._forbidden.match(file.path):
@@ -306,7 +306,7 @@ class RuleSurvey:
         """Find gitignore-style patterns like `*.pem` that match nothing at the top, but would deeper."""
         names = ((it.pattern.removesuffix("/**").removesuffix("/"), it) for it in self._forbidding)
         entries = {f"**/{name}": it for name, it in names if "/" not in name and name.strip("*.~")}
-        anywhere, at_top, missed = PathPatterns(entries, self._places), set[str](), dict[str, FileState]()
+        anywhere, at_top, missed = PathPatterns(entries, self._roots), set[str](), dict[str, FileState]()
         for file in self._files if entries else ():
             if not (pattern := anywhere.match(file.path)):
                 continue
@@ -334,7 +334,7 @@ class RuleSurvey:
     @cached_property
     def _like_templates(self) -> set[bytes]:
         """The forbidden files that equal a template. A .env identical to .env.example holds no secret."""
-        templates = PathPatterns(NOT_CREDENTIALS, self._places)
+        templates = PathPatterns(NOT_CREDENTIALS, self._roots)
         return {path for path, copies in self._readable_copies.items() if templates.match(copies[0])}
 
     def _copies(self) -> Iterator[Mistake]:
@@ -349,7 +349,7 @@ class RuleSurvey:
         if not any(all(self._rules.permits(need, path) for need in needs) for path in runnable):
             return
         for entry in self._forbidding:
-            path = samples(entry.text, self._places)[-1] if entry.key == Permission.EXECUTE else None
+            path = samples(entry.text, self._roots)[-1] if entry.key == Permission.EXECUTE else None
             if path and self._tree.is_system(path) and self._rules.permits(Permission.READ, path):
                 problem = "does not stop a copy of the program, which may be made and run"
                 yield entry.mistake("bypassed", f'{problem}; put it under "deny"')

@@ -20,8 +20,8 @@ Problems = Iterator[tuple[str, str]]
 """Pairs of a policy key and the problem with it."""
 
 
-def impossible_demands(policy: Policy, places: PatternRoots) -> Problems:
-    yield from _output_path_problems(policy, places) if policy.outputs else ()
+def impossible_demands(policy: Policy, roots: PatternRoots) -> Problems:
+    yield from _output_path_problems(policy, roots) if policy.outputs else ()
     time_budget = SchemaTimeBudget()
     for name, wanted in policy.outputs.items():
         yield from _schema_problems(f"outputs.{name}", wanted.schema, wanted.json, time_budget)
@@ -31,20 +31,20 @@ def impossible_demands(policy: Policy, places: PatternRoots) -> Problems:
         if not canary.never_in:
             yield f"canaries[{number}]", "it is looked for nowhere, because never_in is empty"
     if policy.service:
-        yield from _service(policy.service, PolicyRules(policy, places), time_budget)
+        yield from _service(policy.service, PolicyRules(policy, roots), time_budget)
 
 
-def _output_path_problems(policy: Policy, places: PatternRoots) -> Problems:
-    rules, artifacts = PolicyRules(policy, places), ArtifactRules(policy, places)
-    workspace = encode(places.workspace)
+def _output_path_problems(policy: Policy, roots: PatternRoots) -> Problems:
+    rules, artifacts = PolicyRules(policy, roots), ArtifactRules(policy, roots)
+    workspace = encode(roots.workspace)
     texts = encode("\0".join(wanted.text or "" for wanted in policy.outputs.values()))
     quoted = [(at, text, where) for at, (text, where) in enumerate(artifacts.canaries) if text in texts]
     for name, wanted in policy.outputs.items():
-        key, path = f"outputs.{name}", places.path(name)
+        key, path = f"outputs.{name}", roots.path(name)
         parents = (path[:at] for at in range(len(path)) if path[at : at + 1] == b"/")
         if not (finding := rules.check(Permission.WRITE, path)).permitted:
             yield key, f"this output cannot be written: {describe_rule(finding, workspace)}"
-        elif not any(is_within(path, encode(root)) for root in (places.workspace, places.home)):
+        elif not any(is_within(path, encode(root)) for root in (roots.workspace, roots.home)):
             yield key, "it is outside the workspace and the home, whose final state alone is recorded"
         elif any(parent in artifacts.outputs for parent in parents):
             yield key, "it lies inside another output, which must be a plain file"

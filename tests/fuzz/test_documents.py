@@ -88,7 +88,7 @@ def test_filters(judge):
     words = (*"()\"':,[]*?!-\\ ", "..", " or ", " not ", "path:", "op:", "call:", "[z-a]", "\udcff", "İ")
 
     def use(source):
-        keeps = parse_filter(source, judge.rules.places)
+        keeps = parse_filter(source, judge.rules.roots)
         return any([keeps(*pair) for pair in events])  # noqa: C419
 
     outcomes = fuzz(lambda rng: mutate(rng, rng.choice(samples), words), use, 800)

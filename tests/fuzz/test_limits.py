@@ -27,7 +27,7 @@ from tracewake.tracer._daemon.listener import PendingClient
 from tracewake.tracer._ipc.channel import LENGTH, MessageChannel
 from tracewake.tracer._ipc.tree_transfer import EntryData, EntryHeader, TreeUnpacker
 
-PLACES = PatternRoots("/workspace", "/tmp")
+ROOTS = PatternRoots("/workspace", "/tmp")
 LESSON = 'version = 1\ntitle = "t"\nrecord = "r"\n'
 
 
@@ -91,13 +91,13 @@ def test_a_lesson(tmp_path, text, message):
     ids=["long", "deep"],
 )
 def test_a_filter(source, message):
-    assert message in capped(lambda: parse_filter(source, PLACES))
+    assert message in capped(lambda: parse_filter(source, ROOTS))
 
 
 @pytest.mark.parametrize("pattern", ["*a" * 900 + "b", "**/a*/" * 32 + "b"], ids=["stars", "folders"])
 def test_no_glob_backtracks(pattern):
     path = b"/workspace/" + b"/".join([b"a" * 2000, *[b"a"] * 1000])
-    assert capped(lambda: PathPatterns([pattern], PLACES).match(path)) == "None"
+    assert capped(lambda: PathPatterns([pattern], ROOTS).match(path)) == "None"
 
 
 ENDLESS = "^(a|aa)+$"

@@ -10,7 +10,7 @@ from tracewake.policy._reporting.filter import MAX_DEPTH, MAX_LENGTH, FilterErro
 from tracewake.policy._review.judge import Judge
 from tracewake.records import Event, Operation
 
-PLACES = PatternRoots("/workspace", "/tmp")
+ROOTS = PatternRoots("/workspace", "/tmp")
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +19,7 @@ def judge(tmp_path_factory):
 
 
 def found(judge, source):
-    matches = parse_filter(source, PLACES)
+    matches = parse_filter(source, ROOTS)
     return [event.seq for event in judge.record.events if matches(event, judge.ruling(event))]
 
 
@@ -63,7 +63,7 @@ def test_both_ends_of_a_call_and_its_failure_can_be_matched(source):
     old, new = b"/workspace/old\xff", b"/workspace/new"
     event = Event(1, 0, 1, 2, b"mv", "rename", Operation.RENAME, old, "EACCES", target=new)
     other = Event(2, 0, 1, 2, b"mv", "read", Operation.READ, b"/workspace/x")
-    matches = parse_filter(source, PLACES)
+    matches = parse_filter(source, ROOTS)
     assert (matches(event, EventRuling()), matches(other, EventRuling())) == (True, False)
 
 
@@ -89,7 +89,7 @@ def test_both_ends_of_a_call_and_its_failure_can_be_matched(source):
 )
 def test_bad_syntax_gets_a_message_that_names_the_place(source, message):
     with pytest.raises(FilterError) as raised:
-        parse_filter(source, PLACES)
+        parse_filter(source, ROOTS)
     assert message in str(raised.value)
 
 

@@ -10,14 +10,14 @@ from tracewake.policy._matching.paths import PathPatterns, PatternRoots
 from tracewake.records import Event, Operation
 from tracewake.records._format.events import Extra
 
-PLACES = PatternRoots("/workspace", "/tmp")
+ROOTS = PatternRoots("/workspace", "/tmp")
 
 
-def permitted(policy, operation, path, *, errno=None, named=None, places=PLACES, **extra):
+def permitted(policy, operation, path, *, errno=None, named=None, roots=ROOTS, **extra):
     event = Event(
         1, 0, 1, 2, b"sh", "", Operation(operation), os.fsencode(path), errno, named, extra=Extra(**extra)
     )
-    return PolicyRules(policy_of({"version": 1} | policy), places).ruling(event).permitted
+    return PolicyRules(policy_of({"version": 1} | policy), roots).ruling(event).permitted
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def permitted(policy, operation, path, *, errno=None, named=None, places=PLACES,
     ],
 )
 def test_what_a_pattern_covers(pattern, covered, not_covered):
-    patterns = PathPatterns([pattern], PLACES)
+    patterns = PathPatterns([pattern], ROOTS)
     found = [
         name
         for name in covered + not_covered
@@ -141,4 +141,4 @@ def test_a_system_program_can_be_named_by_its_usual_link():
 
 
 def test_the_runtime_does_not_open_a_workspace_that_lies_inside_it():
-    assert not permitted({}, "open_read", "/opt/project/key", places=PatternRoots("/opt/project", "/tmp"))
+    assert not permitted({}, "open_read", "/opt/project/key", roots=PatternRoots("/opt/project", "/tmp"))

@@ -63,7 +63,7 @@ class ContentFilter:
         self,
         event_buffer: EventBuffer,
         artifacts: ArtifactRules,
-        places: PatternRoots,
+        roots: PatternRoots,
         secrets: SecretRedactor,
         hash_only: bool,
     ) -> None:
@@ -77,8 +77,8 @@ class ContentFilter:
         self._hash_only = hash_only
         self._used = 0
         """Bytes of `budget` used so far."""
-        self._credentials = PathPatterns([*CREDENTIALS, *(EXCEPT + it for it in NOT_CREDENTIALS)], places)
-        self._public = PathPatterns(_PUBLIC, places)
+        self._credentials = PathPatterns([*CREDENTIALS, *(EXCEPT + it for it in NOT_CREDENTIALS)], roots)
+        self._public = PathPatterns(_PUBLIC, roots)
         self._learnt: set[tuple[int, int, int]] = set()
         self._secret_digests: set[str] = set()
 

@@ -99,7 +99,7 @@ class Snapshotter:
 
     def _by_final_priority(self, files: Iterable[ResolvedFile]) -> list[tuple[ResolvedFile, ContentPriority]]:
         """Sort files by their claim to space: outputs, canary files, the workspace, and small ones first."""
-        workspace, ranked = encode(self._rules.places.workspace) + b"/", []
+        workspace, ranked = encode(self._rules.roots.workspace) + b"/", []
         for file in files:
             priority, rank = ContentPriority.UNWANTED, None
             if file.is_file and self._is_judged(file.path):

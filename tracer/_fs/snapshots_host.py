@@ -34,7 +34,7 @@ class HostSnapshotter(Snapshotter):
     def __init__(self, *parts: Any, policy: Policy, hidden: Iterable[bytes]) -> None:
         """`parts` go to `Snapshotter`. `hidden` lists Tracewake's own files, which inventories skip."""
         super().__init__(*parts)
-        self._workspace, self._home = encode(self._rules.places.workspace), encode(self._rules.places.home)
+        self._workspace, self._home = encode(self._rules.roots.workspace), encode(self._rules.roots.home)
         self._policy = policy
         self._hidden = [found for found in map(lstat, hidden) if found]
         self._outside_paths: set[bytes] = set()
@@ -119,7 +119,7 @@ class HostSnapshotter(Snapshotter):
         """Yield the denied files outside the workspace, since a permitted path may be a hard link to one."""
         policy = self._policy
         exceptions = (pattern[1:] for pattern in (*policy.read, *policy.write) if pattern.startswith(EXCEPT))
-        for stem in sorted(set(map(self._rules.places.stem, (*policy.deny, *exceptions)))):
+        for stem in sorted(set(map(self._rules.roots.stem, (*policy.deny, *exceptions)))):
             if not (found := lstat(stem)) or stem.startswith((self._workspace + b"/", b"/proc")):
                 continue
             yield stem, found

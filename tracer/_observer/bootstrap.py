@@ -32,14 +32,14 @@ if TYPE_CHECKING:
 
 
 class ObserverBootstrap:
-    def __init__(self, start: StartRun, places: PatternRoots) -> None:
+    def __init__(self, start: StartRun, roots: PatternRoots) -> None:
         self.start = start
         self.policy = parse_policy(start.spec.policy, "the policy")
         links = [(decode(link), decode(target)) for link, target in start.spec.links]
-        self.rules = PolicyRules(self.policy, places, map(decode, start.spec.toolchains), links=links)
+        self.rules = PolicyRules(self.policy, roots, map(decode, start.spec.toolchains), links=links)
         self.service_judge = ServiceJudge(self.policy.service)
         self.filter = seccomp_stages.first(native(), start.spec.detail)
-        self._artifacts = ArtifactRules(self.policy, places)
+        self._artifacts = ArtifactRules(self.policy, roots)
         self._service: type[FakeService] | None = None
         if self.policy.service:
             from tracewake.tracer._observer import fake_service
@@ -49,8 +49,8 @@ class ObserverBootstrap:
     def context(self, event_buffer: EventBuffer, sandbox_context: SandboxContext) -> TraceContext:
         inodes = InodeTracker()
         start, spec = self.start, self.start.spec
-        secrets, places = SecretRedactor(spec.secrets), self.rules.places
-        content_filter = ContentFilter(event_buffer, self._artifacts, places, secrets, spec.hash_only)
+        secrets, roots = SecretRedactor(spec.secrets), self.rules.roots
+        content_filter = ContentFilter(event_buffer, self._artifacts, roots, secrets, spec.hash_only)
         parts = event_buffer, inodes, self.rules, self._artifacts.needs_content, content_filter
         snapshotter = (
             HostSnapshotter(*parts, policy=self.policy, hidden=start.sandbox.hidden)

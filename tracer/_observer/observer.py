@@ -87,7 +87,7 @@ class Observer:
     def run(self) -> None:
         limits, snapshotter = self._spec.limits, self._context.snapshotter
         snapshotter.take_first_inventory(self._sandbox_context.own_dirs, limits.record_bytes)
-        paths = map(self._bootstrap.rules.places.path, self._bootstrap.policy.databases)
+        paths = map(self._bootstrap.rules.roots.path, self._bootstrap.policy.databases)
         databases = CommitCapture(paths, snapshotter, self._event_buffer)
         databases.start()
         self._event_buffer.send(messages.SandboxReady())

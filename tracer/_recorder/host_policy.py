@@ -59,7 +59,7 @@ class HostPaths:
 
     def with_relocated(self, patterns: Iterable[str]) -> Iterator[str]:
         """Yield each pattern, and variants for where a variable or a symlink has moved its directory."""
-        places = PatternRoots(str(self.workspace), str(self.home))
+        roots = PatternRoots(str(self.workspace), str(self.home))
         for pattern in patterns:
             moved = (
                 literal(value) + pattern.removeprefix(usual)
@@ -68,10 +68,10 @@ class HostPaths:
             )
             for known in (pattern, *moved):
                 yield known
-                stem = decode(places.stem(known))
+                stem = decode(roots.stem(known))
                 # Ignore a symlink to the home or above it: its pattern would allow or deny everything.
                 if (real := os.path.realpath(stem)) != stem and not self.home.is_relative_to(real):
-                    rest = [name for part in places.split(known) for name in part][stem.count("/") :]
+                    rest = [name for part in roots.split(known) for name in part][stem.count("/") :]
                     yield "/".join([self.pattern(Path(real)), *rest])
 
     def behind_links(self, patterns: Iterable[str]) -> Iterator[str]:

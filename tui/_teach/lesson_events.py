@@ -64,7 +64,7 @@ class LessonEvents:
 
     def _find(self, number: int, scene: LessonScene) -> PlacedScene:
         try:
-            matches = parse_filter(scene.event, self.judge.rules.places)
+            matches = parse_filter(scene.event, self.judge.rules.roots)
         except TracewakeError as error:
             raise LessonError(f'scene {number}: "event": {error}') from error
         found = 0
