@@ -10,7 +10,7 @@ from typing import Any
 from tracewake.tracer._project.maven_settings import offline_settings
 from tracewake.tracer._project.view_builder import ViewBuilder, read_start
 
-_URL_USER = re.compile(r"(?<=://)[^/\s]*@")
+_URL_USER = re.compile(r"(?<=://)[^/\s]*@", re.ASCII)
 
 
 def cargo(view: ViewBuilder) -> None:
@@ -66,8 +66,16 @@ def _leaves(table: dict[str, Any], above: tuple[str, ...] = ()) -> Iterator[tupl
 
 
 def _toml(leaves: list[tuple[tuple[str, ...], Any]]) -> bytes:
-    """Write dotted keys as TOML. `json.dumps` serves, since JSON's strings, numbers and lists are TOML."""
-    lines = (
-        f"{'.'.join(map(json.dumps, keys))} = {json.dumps(value, default=str)}\n" for keys, value in leaves
-    )
+    lines = (f"{'.'.join(map(_toml_value, keys))} = {_toml_value(value)}\n" for keys, value in leaves)
     return without_url_user("".join(lines)).encode()
+
+
+def _toml_value(value: object) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_toml_value(key)} = {_toml_value(value[key])}" for key in value) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml_value, value)) + "]"
+    if isinstance(value, str | bool):
+        # TOML has JSON's escapes, but refuses surrogate pairs and an unescaped DEL.
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return str(value)
