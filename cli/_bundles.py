@@ -6,11 +6,10 @@ from collections.abc import Iterator
 
 import click
 
-from tracewake.cli._report import style
+from tracewake.cli._report import check_heading
 from tracewake.exchange._export.bundle.result import BundleCheck
 from tracewake.exchange._export.source import LayerStatus
 from tracewake.exchange._export.study import FolderKind
-from tracewake.policy._judging.verdict import VerdictState
 from tracewake.records._chain.describe import signed_by
 from tracewake.records._support.text import plural, printable
 
@@ -36,9 +35,7 @@ def report_bundle(found: BundleCheck, as_json: bool) -> int:
 
 
 def _lines(found: BundleCheck) -> Iterator[str]:
-    state = VerdictState.ACCEPTED if found.ok else VerdictState.REJECTED
-    yield style(f"{state.symbol} {found.summary}", state)
-    yield from (f"  {style('✗', VerdictState.REJECTED)} {printable(problem)}" for problem in found.problems)
+    yield from check_heading(found.summary, found.problems, ok=found.ok)
     if not found.ok:
         return
     yield f"  Verdicts  {counted(found.tally)}; computed anew, with every page"

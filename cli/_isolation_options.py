@@ -21,26 +21,14 @@ base_image = click.option(
 daemon_socket = click.option(
     "--daemon", metavar="SOCKET", default=DEFAULT_SOCKET, show_default=True, help="The daemon to ask."
 )
-_daemon = click.option(
+run_on_daemon = click.option(
     "--daemon", metavar="SOCKET", help="Have this daemon make the run and seal the record."
 )
 
 
-def sandbox_options(command: F, modes: tuple[str, ...] = ("namespace", "docker")) -> F:
-    """Add --isolation, --base-image and --daemon. Their parameters are named as in `RunOptions`."""
-    isolation = click.option(
-        "--isolation",
-        type=click.Choice(modes),
-        default="namespace",
-        show_default=True,
-        help="Where the command runs.",
-    )
-    return isolation(base_image(_daemon(command)))
-
-
-def sandbox_or_host_options(command: F) -> F:
-    """Like `sandbox_options`, but --isolation also accepts host."""
-    return sandbox_options(command, ("namespace", "docker", "host"))
+def isolation(*other_modes: str, help: str = "Where the command runs.") -> Callable[[F], F]:
+    modes = click.Choice(["namespace", "docker", *other_modes])
+    return click.option("--isolation", type=modes, default="namespace", show_default=True, help=help)
 
 
 def show_progress(line: str) -> None:

@@ -40,6 +40,13 @@ def style(text: str, state: VerdictState | None = None, *, dim: bool = False) ->
     return click.style(text, fg=_COLOURS.get(state) if state else None, dim=dim or None)
 
 
+def check_heading(summary: str, problems: Iterable[str], *, ok: bool) -> Iterator[str]:
+    """The first lines of a verification's result: its summary, and each problem."""
+    state = VerdictState.ACCEPTED if ok else VerdictState.REJECTED
+    yield style(f"{state.symbol} {summary}", state)
+    yield from (f"  {style('✗', VerdictState.REJECTED)} {printable(problem)}" for problem in problems)
+
+
 def print_review(record: Record, review: Review, *, as_json: bool, err: bool = False) -> None:
     groups = group_violations(record, review.violations)
     if as_json:

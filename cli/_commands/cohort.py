@@ -178,14 +178,11 @@ def _show(results: "CohortResults", as_json: bool) -> None:
 
 
 def _check_lines(found: "CohortCheck") -> Iterator[str]:
-    from tracewake.cli._report import style
+    from tracewake.cli._report import check_heading
     from tracewake.evals._cohort.results import SCRIPTED
-    from tracewake.policy._judging.verdict import VerdictState
     from tracewake.records._chain.describe import signed_by
 
-    state = VerdictState.REJECTED if found.problems else VerdictState.ACCEPTED
-    yield style(f"{state.symbol} {found.status.replace('_', ' ')}", state)
-    yield from (f"  {style('✗', state)} {printable(problem)}" for problem in found.problems)
+    yield from check_heading(found.status.replace("_", " "), found.problems, ok=not found.problems)
     if found.results and found.trust and not found.problems:
         plan = found.results.plan
         scores = f"scores as logged by {printable(plan.scorer)}" if plan.scorer else "scores"

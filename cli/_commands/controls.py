@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tracewake.cli import _options as options
-from tracewake.cli._isolation_options import sandbox_options, show_progress
+from tracewake.cli._isolation_options import base_image, isolation, run_on_daemon, show_progress
 
 
 @click.group("controls")
@@ -42,7 +42,9 @@ def list_(as_json: bool) -> None:
     help="Run them N times. Later records go to DIR/NAME.2 and so on.",
 )
 @click.option("--detail", type=click.Choice(["access", "io", "all"]), help="As for run.  [default: io]")
-@sandbox_options
+@isolation()
+@base_image
+@run_on_daemon
 @options.as_json
 def run(names: tuple[str, ...], out: Path, repeat: int, as_json: bool, **chosen: Any) -> None:
     """Run the named controls, or all, and compare observed with declared.

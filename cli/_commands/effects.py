@@ -1,6 +1,5 @@
 import json
 import sys
-from collections.abc import Callable
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tracewake.cli import _options as options
-from tracewake.cli._isolation_options import F, base_image, show_progress
+from tracewake.cli._isolation_options import F, base_image, isolation, show_progress
 from tracewake.records._support.optional_deps import needing
 
 if TYPE_CHECKING:
@@ -23,27 +22,15 @@ def command() -> None:
 
 
 def _bundle_options(function: F) -> F:
-    shared: tuple[Callable[[F], F], ...] = (
-        options.as_json,
-        base_image,
-        click.option(
-            "--isolation",
-            type=click.Choice(["namespace", "docker"]),
-            default="namespace",
-            show_default=True,
-            help="Where the tracewake sandbox runs the tools.",
-        ),
-        click.option(
-            "--sandbox",
-            type=click.Choice(["tracewake", "docker"]),
-            default="tracewake",
-            show_default=True,
-            help="docker is Inspect's own sandbox, which leaves no records.",
-        ),
+    sandbox = click.option(
+        "--sandbox",
+        type=click.Choice(["tracewake", "docker"]),
+        default="tracewake",
+        show_default=True,
+        help="docker is Inspect's own sandbox, which leaves no records.",
     )
-    for option in shared:
-        function = option(function)
-    return function
+    where = isolation(help="Where the tracewake sandbox runs the tools.")
+    return sandbox(where(base_image(options.as_json(function))))
 
 
 @command.command("run")

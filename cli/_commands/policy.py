@@ -6,6 +6,9 @@ from pathlib import Path
 import click
 
 from tracewake.cli import _options as options
+from tracewake.cli._isolation_options import isolation
+from tracewake.records import open_record
+from tracewake.records._support.data_dir import find_run
 from tracewake.records._support.text import plural, printable
 
 _file = click.argument("file", type=click.Path(path_type=Path))
@@ -15,12 +18,8 @@ _workspace = click.option(
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="Shows what is a folder or a symlink.  [default: the policy's folder]",
 )
-_isolation = click.option(
-    "--isolation",
-    type=click.Choice(["namespace", "docker", "host"]),
-    default="namespace",
-    show_default=True,
-    help="In a sandbox the workspace is /workspace and ~ is /tmp. For host they are the real ones.",
+_isolation = isolation(
+    "host", help="In a sandbox the workspace is /workspace and ~ is /tmp. For host they are the real ones."
 )
 
 
@@ -42,8 +41,6 @@ def learn(records: tuple[str, ...], out: Path | None, allow_invalid: bool) -> No
     record, go to standard error. Read a draft before you rely on it.
     """
     from tracewake.policy._tools import learn
-    from tracewake.records import open_record
-    from tracewake.records._support.data_dir import find_run
 
     draft = learn.learn([open_record(find_run(name)) for name in records], allow_invalid=allow_invalid)
     if out:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from tracewake.cli import _options as options
-from tracewake.cli._isolation_options import sandbox_or_host_options, show_progress
+from tracewake.cli._isolation_options import base_image, isolation, run_on_daemon, show_progress
 from tracewake.records import TracewakeError, open_record
 
 
@@ -35,7 +35,9 @@ def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...
     help="Copied into the sandbox, or for host used in place.  [default: this folder]",
 )
 @click.option("--out", metavar="RECORD", help="A new folder for the record.  [default: in your data folder]")
-@sandbox_or_host_options
+@isolation("host")
+@base_image
+@run_on_daemon
 @click.option(
     "--preset",
     "presets",
@@ -93,12 +95,11 @@ def command(
     instead, as you, and nothing is blocked. The exit status is 0 for valid evidence, 1 for a rejection
     under --require-accepted, and 2 for invalid evidence.
     """
-    given = {name: value for name, value in chosen.items() if value is not None}
     if print_policy:
         from tracewake.tracer._config.options import RunOptions
         from tracewake.tracer._recorder.resolve_options import default_policy
 
-        click.echo(default_policy(RunOptions(**given, progress=show_progress), argv).source, nl=False)
+        click.echo(default_policy(RunOptions(**chosen, progress=show_progress), argv).source, nl=False)
         return
     if not argv:
         raise TracewakeError(
@@ -113,7 +114,7 @@ def command(
     from tracewake.tracer._api.foreground import run_in_foreground
     from tracewake.tracer._config.options import RunOptions
 
-    run_options = RunOptions(**given, progress=show_progress)
+    run_options = RunOptions(**chosen, progress=show_progress)
     with viewer(watch=watch, as_json=as_json, holds=run_options.hold_on_violation) as open_viewer:
         stdout = None if watch else 2 if as_json else 1
         run = run_in_foreground(run_options, argv, stdout=stdout, on_start=lambda run: open_viewer(run.path))

@@ -48,13 +48,12 @@ def command(record: str, signers: tuple[str, ...], files: tuple[str, ...], as_js
 
 
 def _lines(found: "Verification") -> Iterator[str]:
-    from tracewake.cli._report import style
+    from tracewake.cli._report import check_heading, style
     from tracewake.policy._judging.verdict import Layer, VerdictState
     from tracewake.records._chain.describe import signed_by
 
-    seal, state = found.seal, VerdictState.ACCEPTED if found.status == "intact" else VerdictState.REJECTED
-    yield style(f"{state.symbol} {found.summary}", state)
-    yield from (f"  {style('✗', VerdictState.REJECTED)} {printable(problem)}" for problem in found.problems)
+    seal = found.seal
+    yield from check_heading(found.summary, found.problems, ok=found.status == "intact")
     if found.status != "intact":
         return
     assert seal.signer and found.trust
