@@ -15,10 +15,8 @@ from tracewake.tracer._ipc.channel import LENGTH
 from tracewake.tracer._ipc.peer_credentials import PeerCredentials
 
 _HELLO_SECONDS = 10
-_hello_decoder = msgspec.msgpack.Decoder(messages.ClientHello)
-_request_decoder: msgspec.msgpack.Decoder[messages.OpenRun | messages.ClientQuery] = msgspec.msgpack.Decoder(
-    messages.OpenRun | messages.ClientQuery
-)
+_Request = messages.OpenRun | messages.ClientQuery
+_request_decoder: msgspec.msgpack.Decoder[_Request] = msgspec.msgpack.Decoder(_Request)
 
 
 def listen(path: Path, group: int) -> socket.socket:
@@ -62,7 +60,7 @@ class PendingClient:
     deadline: float = field(default_factory=lambda: time.monotonic() + _HELLO_SECONDS)
     _received: bytearray = field(default_factory=bytearray)
 
-    def read_hello(self) -> messages.OpenRun | messages.ClientQuery | None:
+    def read_hello(self) -> _Request | None:
         """Read no more than the hello. Returns None until it is whole; raises EOFError or ValueError."""
         try:
             while missing := self._length() - len(self._received):
@@ -74,7 +72,7 @@ class PendingClient:
         except OSError as error:
             raise EOFError from error
         try:
-            hello = _hello_decoder.decode(self._received[LENGTH.size :])
+            hello = msgspec.msgpack.decode(self._received[LENGTH.size :], type=messages.ClientHello)
             if hello.version != messages.VERSION:
                 raise ValueError(
                     f"the daemon speaks version {messages.VERSION}, and the client {hello.version}"

@@ -54,7 +54,7 @@ class RequestHandler:
         self.client.send(messages.QueryDone(text))
 
     def _owners(self) -> list[int]:
-        return self.state.owners(lambda owner: self.access.may_see(self.peer, owner))
+        return [owner for owner in self.state.owners() if self.access.may_see(self.peer, owner)]
 
     def _find(self, run_id: str) -> Path:
         for owner in self._owners():

@@ -14,7 +14,7 @@ log = logging.getLogger("tracewake")
 
 def delete_expired(state: StateDirectory, retention: float) -> None:
     """A record's age is its directory's mtime, which last changed when the seal was written."""
-    for uid in state.owners(lambda _: True):
+    for uid in state.owners():
         for run_id in state.run_ids(uid):
             record = state.record(uid, run_id)
             if not re.match(RUN_ID, run_id) or state.is_open(run_id):

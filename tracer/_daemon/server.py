@@ -103,11 +103,8 @@ class _DaemonServer:
         self._start_sweeper()
         callers = {caller.socket.fileno(): caller for caller in self._callers()}
         poll = select.poll()
-        for descriptor in (
-            self._wakeup_read,
-            *callers,
-            *([self._listener.fileno()] if self._listener else []),
-        ):
+        listening = [self._listener.fileno()] if self._listener else []
+        for descriptor in (self._wakeup_read, *callers, *listening):
             poll.register(descriptor, select.POLLIN)
         for descriptor, _ in poll.poll(1000):
             if descriptor in callers:
@@ -135,11 +132,7 @@ class _DaemonServer:
                 return
             client.setblocking(False)
             caller = PendingClient(client, PeerCredentials.of(client))
-            handlers = (
-                child.uid
-                for child in self._children.living.values()
-                if child.role is ChildRole.REQUEST_HANDLER
-            )
+            handlers = self._children.uids(ChildRole.REQUEST_HANDLER)
             counts = Counter([*handlers, *(other.peer.uid for other in self._handshaking)])
             if not self._config.access.admits(caller.peer):
                 self._reject(caller, f"uid {caller.peer.uid} is not in the daemon's group")
@@ -174,9 +167,7 @@ class _DaemonServer:
         if caller not in self._callers():
             return
         # A slot whose run is only being cleaned up will be free soon, so count it as free.
-        closing = len(self._unclosed) + sum(
-            child.role is ChildRole.CLEANUP for child in self._children.living.values()
-        )
+        closing = len(self._unclosed) + len(self._children.uids(ChildRole.CLEANUP))
         if (waiting := len(self._queue) - closing) > self._config.max_queue:
             self._shorten_queue()
             waiting -= 1
@@ -195,7 +186,7 @@ class _DaemonServer:
         )
 
     def _start_children(self) -> None:
-        while self._unclosed and (busy := self._busy()).total() < self._config.max_runs:
+        while self._unclosed and self._busy().total() < self._config.max_runs:
             open_run, reason = self._unclosed[-1]
             child = ChildProcess(ChildRole.CLEANUP, open_run.uid, time.monotonic() + _GRACE_SECONDS, open_run)
             try:
@@ -209,7 +200,7 @@ class _DaemonServer:
 
     def _start_sweeper(self) -> None:
         retention, now = self._config.retention, time.monotonic()
-        sweeping = any(child.role is ChildRole.SWEEPER for child in self._children.living.values())
+        sweeping = self._children.uids(ChildRole.SWEEPER)
         if retention and self._listener and now >= self._next_sweep and not sweeping:
             self._next_sweep = now + min(retention, _SWEEP_SECONDS)
             child = ChildProcess(ChildRole.SWEEPER, 0, math.inf)
@@ -217,13 +208,12 @@ class _DaemonServer:
                 self._children.start(child, partial(delete_expired, self._state, retention))
 
     def _busy(self) -> Counter[int]:
-        return Counter(child.uid for child in self._children.living.values() if child.open_run)
+        return Counter(self._children.uids(ChildRole.WORKER, ChildRole.CLEANUP))
 
     def _admit(self, caller: PendingClient, request: messages.OpenRun) -> None:
         run_id, uid = data_dir.new_run_id(), caller.peer.uid
-        folders = (
-            () if request.docker else tuple(str(parent / f"tracewake-{run_id}") for parent in self._cgroups)
-        )
+        parents = () if request.docker else self._cgroups
+        folders = tuple(str(parent / f"tracewake-{run_id}") for parent in parents)
         open_run = OpenRunEntry(run_id, uid, request.docker, folders)
         try:
             self._state.add_open_run(open_run)
@@ -249,12 +239,13 @@ class _DaemonServer:
         return None
 
     def _on_child_exit(self, child: ChildProcess, code: int) -> None:
-        how = (
-            f"was killed by {signal.Signals(-code).name}" if -32 < code < 0 else "could not finish the record"
-        )
-        if child.open_run and code:
+        if child.open_run is None:
+            return
+        is_killed = -32 < code < 0
+        how = f"was killed by {signal.Signals(-code).name}" if is_killed else "could not finish the record"
+        if code:
             log.error("run %s: its %s %s", child.open_run.run_id, child.role.value, how)
-        if child.open_run and child.role is ChildRole.WORKER:
+        if child.role is ChildRole.WORKER:
             self._unclosed.append((child.open_run, f"the daemon's worker {how}"))
 
     def _stop(self) -> None:

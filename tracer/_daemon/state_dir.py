@@ -3,7 +3,7 @@
 import fcntl
 import os
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -65,8 +65,8 @@ class StateDirectory:
         record.with_suffix(".json").unlink(missing_ok=True)
         record.rename(self.trash / record.name)
 
-    def owners(self, visible: Callable[[int], bool]) -> list[int]:
-        return [int(name) for name in os.listdir(self._runs) if name.isdigit() and visible(int(name))]
+    def owners(self) -> list[int]:
+        return [int(name) for name in os.listdir(self._runs) if name.isdigit()]
 
     def run_ids(self, uid: int) -> list[str]:
         return [entry.name for entry in os.scandir(self.user_folder(uid)) if entry.is_dir()]

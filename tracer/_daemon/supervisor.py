@@ -65,6 +65,10 @@ class ChildSupervisor:
         self.living[pid] = child
         return pid
 
+    def uids(self, *roles: ChildRole) -> list[int]:
+        """Return the uid that each living child in one of these roles works for."""
+        return [child.uid for child in self.living.values() if child.role in roles]
+
     def ended(self) -> Iterator[tuple[ChildProcess, int]]:
         """Reap and yield the children that have exited, each with its exit code or negated signal number."""
         with suppress(ChildProcessError):
