@@ -20,7 +20,7 @@ MAX_COPIES = 64
 _MAX_HEADER_TEXT = 256 << 10
 _MAX_SECRET_TEXT = 4 << 20
 _RESERVED = (*SYSTEM_FOLDERS, "/proc", "/sys", "/dev", "/run", "/var/run", WORKSPACE, OBSERVER_FOLDER)
-_MINIMUM_LIMITS = {
+LIMIT_OPTIONS = {
     "seconds": ("timeout", 0),
     "output_bytes": ("max_output", 1),
     "record_bytes": ("max_record", 1),
@@ -92,7 +92,7 @@ def is_system_path(path: bytes) -> bool:
 
 
 def checked_limits(limits: RunLimits) -> RunLimits:
-    for field, (option, least) in _MINIMUM_LIMITS.items():
+    for field, (option, least) in LIMIT_OPTIONS.items():
         if (value := getattr(limits, field)) is None:
             continue
         if not (math.isfinite(value) and 0 < value < 2**63):

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
 from tracewake.policy._config.sensitive_paths import CREDENTIALS, START_UP
 from tracewake.policy._matching.paths import PathPatterns, PatternRoots
 from tracewake.records import Operation, Record
+from tracewake.tracer._config.options import RunOptions, uses_host_tools
 from tracewake.tracer._config.sandbox_paths import HOME, VAR_TMP, WORKSPACE
 from tracewake.tracer._project.git import repository_above
 from tracewake.tracer._project.view_builder import listing, real
@@ -25,14 +27,22 @@ _ADVICE = {
 """The advice to give, keyed by whether the sandbox had the caller's tools."""
 
 
-def missing_interpreter(program: Path, has_host_tools: bool) -> str | None:
-    """Return a hint if `program` failed to start because its virtual environment points outside."""
-    if has_host_tools or not os.path.isfile(program.parent.parent / "pyvenv.cfg"):
-        return None
-    return f"Its virtual environment names paths that this sandbox lacks; use {_ADVICE[has_host_tools]}"
+def after_failed_start(program: str, options: RunOptions) -> str:
+    """Return a sentence to add to the error of a program that could not start, or an empty string."""
+    environment = Path(options.workspace, program).parent.parent
+    if "/" in program and not uses_host_tools(options) and os.path.isfile(environment / "pyvenv.cfg"):
+        return f". Its virtual environment names paths that this sandbox lacks; use {_ADVICE[False]}"
+    found = shutil.which(program)
+    if found is None or not os.path.isabs(found):
+        return ""
+    folder = os.path.dirname(found)
+    top = os.path.dirname(folder) if os.path.basename(folder) == "bin" else folder
+    path = "" if os.path.isabs(program) else " --env PATH"
+    return f". It is at {found} outside; bring it in with --mount-ro {top}{path}"
 
 
-def after_failure(record: Record, workspace: Path, *, has_host_tools: bool) -> Iterator[str]:
+def after_failure(record: Record, options: RunOptions) -> Iterator[str]:
+    workspace, has_host_tools = real(Path(options.workspace)), uses_host_tools(options)
     missing: dict[bytes, None] = {}
     programs = set()
     tools = tuple(os.fsencode(f"{path}/") for path in record.header.isolation.toolchains)

@@ -73,18 +73,15 @@ class ViewBuilder:
             self._shown = [*(other for other in self._shown if not _is_within(other, path)), path]
             self._visible += (f"{path}/",)
             self._masked += (credential for credential in self._credentials if _is_within(credential, path))
-            self.mask(*masking)
+            self._masked += masking
             self.mask_secrets(path)
-
-    def mask(self, *paths: Path) -> None:
-        self._masked += paths
 
     def mask_secrets(self, folder: Path) -> None:
         """Mask the credential files of an installation, and of the conda or pyenv environments in it."""
         for top in (folder, *listing(folder / "envs")):
             with suppress(OSError):
-                self.mask(*(top / name for name in _SECRET_PATHS if os.path.exists(f"{top}/{name}")))
-                self.mask(*(top / name for name in sorted(os.listdir(top)) if _is_secret(name)))
+                self._masked += (top / name for name in _SECRET_PATHS if os.path.exists(f"{top}/{name}"))
+                self._masked += (top / name for name in sorted(os.listdir(top)) if _is_secret(name))
 
     def keep_symlinks(self, path: Path) -> None:
         """Recreate in the sandbox each symlink that `path` passes through."""

@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,6 +26,7 @@ from tracewake.policy._config.sensitive_paths import (
 from tracewake.policy._judging.rules import OWN_FILES
 from tracewake.policy._matching.addresses import OWN_SOCKETS
 from tracewake.policy._matching.paths import PatternRoots, literal
+from tracewake.policy._warnings.git_objects import GitRepository
 from tracewake.records._record.run_control import control_address
 from tracewake.records._support.text import decode, encode
 from tracewake.tracer._config.provenance import source_folders
@@ -229,21 +229,8 @@ def _repository_root(host: HostPaths) -> Path | None:
 
 def _git_folders(host: HostPaths) -> list[Path]:
     """Return the git directory, unless it is the workspace's .git, as for a worktree or a submodule."""
-    if (top := _repository_root(host)) is None:
+    if (top := _repository_root(host)) is None or (repository := GitRepository.at(top)) is None:
         return []
-    git = top / ".git"
-    with suppress(OSError, ValueError):
-        if git.is_file():
-            git = top / _first_line(git).removeprefix("gitdir: ")
-            if (git / "commondir").is_file():
-                git /= _first_line(git / "commondir")
-        git = Path(os.path.realpath(git))
-        # A .git file is untrusted, and must not make a directory writable unless that is a repository.
-        if git != host.workspace / ".git" and (git / "HEAD").is_file() and (git / "objects").is_dir():
-            return [git]
-    return []
-
-
-def _first_line(path: Path) -> str:
-    with path.open("rb") as file:
-        return decode(file.readline(4096).rstrip(b"\r\n"))
+    git = repository.common if os.path.isfile(top / ".git") else repository.own
+    # A .git file is untrusted, and must not make a directory writable unless that is a repository.
+    return [git] if git != host.workspace / ".git" and os.path.isfile(git / "HEAD") else []

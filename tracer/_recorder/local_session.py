@@ -15,20 +15,16 @@ from tracewake.records._record.run_control import ControlRequest
 from tracewake.records._record.writer import RecordWriter
 from tracewake.records._support.text import decode
 from tracewake.tracer._config.provenance import describe_environment, source_archive
-from tracewake.tracer._config.sandbox_paths import HOME, SYSTEM_PATH
 from tracewake.tracer._config.sandbox_settings import SandboxSettings
 from tracewake.tracer._config.spec import RunSpec
 from tracewake.tracer._errors import RunError
 from tracewake.tracer._ipc import messages
 from tracewake.tracer._ipc.peer_credentials import PeerCredentials
 from tracewake.tracer._ipc.tree_transfer import TreeMessage
-from tracewake.tracer._recorder.connection import ObserverConnection, ProcessConnection
+from tracewake.tracer._recorder.connection import ObserverConnection
 from tracewake.tracer._recorder.control_server import ControlServer, is_caller
-from tracewake.tracer._recorder.host_mode import callers_environment
 from tracewake.tracer._recorder.receiver import BatchReceiver
 from tracewake.tracer._recorder.session import SessionCallbacks
-
-SANDBOX_ENVIRONMENT = {b"PATH": SYSTEM_PATH.encode(), b"HOME": HOME.encode(), b"LANG": b"C.UTF-8"}
 
 
 @dataclass(frozen=True)
@@ -115,13 +111,6 @@ class LocalSession:
                 self.connection.channel.send(message)
         if isinstance(reply := self.next_reply(), messages.ObserverFailed):
             raise RunError(reply.message)
-
-
-def connect_to_process(context: RecorderContext) -> ObserverConnection:
-    """Start the observer as a child process, for namespace mode and host mode."""
-    sandbox = context.sandbox
-    environment = callers_environment(sandbox) if sandbox.mode.is_host else SANDBOX_ENVIRONMENT
-    return ProcessConnection(environment | sandbox.project.environment, share_input=context.shares_input)
 
 
 def _header(

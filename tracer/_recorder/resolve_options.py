@@ -21,7 +21,7 @@ from tracewake.tracer._config.isolation import IsolationMode
 from tracewake.tracer._config.options import PathLike, RunOptions, mode_of, uses_host_tools
 from tracewake.tracer._config.sandbox_paths import HOME, NOBODY, OBSERVER_FOLDER, WORKSPACE
 from tracewake.tracer._config.sandbox_settings import SandboxSettings
-from tracewake.tracer._config.spec import RunSpec, is_system_path
+from tracewake.tracer._config.spec import LIMIT_OPTIONS, RunSpec, is_system_path
 from tracewake.tracer._errors import RunError
 from tracewake.tracer._ipc.tree_transfer import TreeMessage, TreeTransferError, pack
 from tracewake.tracer._project.discovery import NO_NEEDS, ProjectNeeds, discover
@@ -173,14 +173,7 @@ def _known_secrets(options: RunOptions, command: Sequence[str]) -> SecretRedacto
 
 
 def _limits(options: RunOptions, defaults: RunLimits) -> RunLimits:
-    chosen = {
-        "seconds": options.timeout,
-        "output_bytes": options.max_output,
-        "record_bytes": options.max_record,
-        "processes": options.max_processes,
-        "memory_bytes": options.max_memory,
-        "disk_bytes": options.max_disk,
-    }
+    chosen = {field: getattr(options, option) for field, (option, _) in LIMIT_OPTIONS.items()}
     return structs.replace(defaults, **{name: value for name, value in chosen.items() if value is not None})
 
 
