@@ -5,13 +5,16 @@ BIN := $(VENV)/bin
 FOLDERS := records policy tracer flight exchange controls evals tui cli
 AGENTS ?= claude codex gemini opencode copilot aider mini
 
-.PHONY: demo test test-lowest agents install-agents lint install check-install conformance undisturbed records screenshots docs clean
+.PHONY: demo test test-fast test-lowest agents install-agents lint install check-install conformance undisturbed records screenshots docs clean
 
 demo: install  ## Trace write-then-delete and open it in the TUI
 	@$(BIN)/tracewake demo
 
 test: $(VENV)/.dev  ## Run the tests
 	$(BIN)/python -m pytest -n auto $(PYTEST_ARGS)
+
+test-fast: $(VENV)/.dev  ## Run the tests that need neither root nor a system package
+	$(BIN)/python -m pytest -n auto -m 'not (live or docker or browser or evals or fuzz)' $(PYTEST_ARGS)
 
 agents: install-agents  ## Trace real coding agents, driven by a scripted model
 	$(BIN)/python -m pytest -n auto tests/agents $(AGENTS:%=--agent=%) $(PYTEST_ARGS)

@@ -125,6 +125,7 @@ def test_a_placeholder_that_was_given_as_permitted_and_then_left_behind_is_repor
         assert event["permitted"] and b"event %d is a violation" % event["seq"] in follower.stderr.read()
 
 
+@pytest.mark.live
 def test_msgpack_is_refused_on_a_terminal_and_with_json(tmp_path):
     record = order_task(tmp_path / "record").path
     both = tracewake("events", record, "--json", "--msgpack")

@@ -186,6 +186,7 @@ def test_completion_offers_commands_records_controls_and_lessons(home, tmp_path,
     ],
     ids=["bash", "zsh", "fish"],
 )
+@pytest.mark.live
 def test_each_shell_runs_its_script(tmp_path, shell, script):
     need(shell)
     environment = os.environ | {"HOME": str(tmp_path), "PATH": f"{Path(sys.executable).parent}:{os.defpath}"}

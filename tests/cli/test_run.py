@@ -13,6 +13,8 @@ from support import FILES, POLICY, TRACEWAKE, tracewake, wait_until, write_files
 from tracewake.records import open_record
 from tracewake.tracer._kernel.architectures import native
 
+pytestmark = pytest.mark.live
+
 
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):

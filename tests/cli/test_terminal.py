@@ -11,6 +11,8 @@ import pytest
 
 from support import TRACEWAKE, need
 
+pytestmark = pytest.mark.live
+
 RUN = shlex.join([*TRACEWAKE, "run", "--"])
 
 

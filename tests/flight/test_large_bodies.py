@@ -38,6 +38,7 @@ def test_a_step_within_the_limit_is_taken_however_it_is_spelled(text):
     assert bodies.parse_step(json.dumps({"observation": {"text": text}}).encode()).observation.text == text
 
 
+@pytest.mark.live
 def test_large_screenshots_and_requests_work_and_a_crowded_pack_is_refused(home):
     Image.frombytes("RGB", (1500, 1500), random.Random(1).randbytes(6_750_000)).save(
         image := io.BytesIO(), "PNG"

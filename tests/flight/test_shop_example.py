@@ -8,6 +8,8 @@ from support import need
 from support.sealed import steps_of
 from tracewake.policy import verify
 
+pytestmark = pytest.mark.browser
+
 AGENT = Path(__file__).parents[2] / "examples" / "shop" / "agent.py"
 
 

@@ -18,6 +18,8 @@ from support import TRACEWAKE, need, wait_until, write_files
 from support.manual import PAGES, ROOT, fences
 from support.terminal import Terminal
 
+pytestmark = pytest.mark.live
+
 SIZE = (120, 32)
 STEP = re.compile(
     r"```sh\n(?P<script>.*?)```\n(\n```text\n(?P<printed>.*?)```|\n\| Press .*?-\|\n(?P<rows>.*?)\n\n)?",

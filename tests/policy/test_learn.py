@@ -42,6 +42,7 @@ sed -i s/shop/store/ README && git commit -qam second && git checkout -q - && gi
 
 
 @pytest.mark.parametrize("work", ["pytest", "git"])
+@pytest.mark.live
 def test_real_work_is_accepted_again_and_a_read_of_a_key_is_its_only_violation(tmp_path, work):
     need("git")
     script, options = GIT, {}

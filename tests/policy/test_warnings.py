@@ -130,6 +130,7 @@ def test_a_copy_in_a_mount_is_found(workspace, tmp_path):
         f"{COMMIT}; cd ..; mv workspace main; git -C main worktree add -q ../workspace",
     ],
 )
+@pytest.mark.live
 def test_a_denied_file_in_gits_object_store(workspace, script):
     git(workspace, script)
     (warning,) = warnings(workspace, DENIED | {"read": "/**"})
@@ -148,6 +149,7 @@ def test_a_denied_file_in_gits_object_store(workspace, script):
         (f"cd ..; {COMMIT}; git rm -rq workspace/answers; git commit -qm b", "."),
     ],
 )
+@pytest.mark.live
 def test_a_denied_file_in_a_bare_or_mounted_repository(tmp_path, script, mount):
     workspace = write_files(tmp_path / "project/workspace", FILES)
     git(workspace, script)
@@ -157,6 +159,7 @@ def test_a_denied_file_in_a_bare_or_mounted_repository(tmp_path, script, mount):
     assert warning.startswith('deny[0]: "answers/**" forbids answers/') and "git's object store" in warning
 
 
+@pytest.mark.live
 def test_in_place_a_rule_holds_at_a_bind_mount_of_the_workspace(workspace, tmp_path):
     need("unshare")
     (other := tmp_path / "other").mkdir()
@@ -174,6 +177,7 @@ def test_a_name_is_not_missed_among_dependencies_or_if_it_is_at_the_top(workspac
     assert warnings(workspace, {"deny": ["*.pem", "app.py", "/tmp/a"]}) == []
 
 
+@pytest.mark.live
 def test_git_holds_files_that_are_left_out_or_never_granted(workspace):
     git(workspace, COMMIT)
     assert warnings(workspace, {"read": ["**", "!answers/**"]})[0].startswith(
@@ -183,6 +187,7 @@ def test_git_holds_files_that_are_left_out_or_never_granted(workspace):
     assert warnings(workspace, {"read": ["src/**"]}) == []
 
 
+@pytest.mark.live
 def test_a_repository_runs_nothing_and_a_damaged_one_is_named(workspace):
     git(workspace, "git init -q; git add src; git commit -qm a; git config core.fsmonitor 'touch ran'")
     assert warnings(workspace, DENIED) == [] and not (workspace / "ran").exists()
@@ -244,6 +249,7 @@ def test_the_workspace_has_one_path_in_a_sandbox_and_another_in_place(workspace)
         assert 'write "answers"' in warnings(workspace, {"deny": "/workspace/answers"}, "host")[0]
 
 
+@pytest.mark.live
 def test_a_sound_policy_and_the_defaults_get_no_warning(workspace):
     write_files(
         workspace,
@@ -275,6 +281,7 @@ def test_another_policy_is_held_against_the_records_own_files(workspace):
         assert message in warning
 
 
+@pytest.mark.live
 def test_every_command_shows_the_warning(workspace, tmp_path):
     git(workspace, COMMIT)
     (workspace / "policy.json").write_text(json.dumps(DENIED))
@@ -315,6 +322,7 @@ def test_every_command_shows_the_warning(workspace, tmp_path):
         assert "warning: deny[0]" in ui.detail
 
 
+@pytest.mark.live
 def test_accents_need_no_utf8_locale(tmp_path):
     folder = write_files(
         tmp_path / "données", {"clé": SECRET, "policy.json": json.dumps(OPEN | {"deny": "clé"})}

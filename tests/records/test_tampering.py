@@ -150,6 +150,7 @@ def test_the_seal_of_another_run_is_called_so(tmp_path):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.browser
 def test_every_listed_alteration_is_caught_and_located():
     need("chromium")
     command = [sys.executable, Path(__file__).parents[2] / "benchmarks" / "alterations.py"]

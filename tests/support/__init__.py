@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import textwrap
@@ -10,13 +9,11 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import pytest
-
+from support.requirements import need as need
 from tracewake.policy import Review, review
 from tracewake.policy._config.loader import parse_policy
 from tracewake.records import Record, open_record
 from tracewake.tracer import Run, RunOptions, StepResult
-from tracewake.tracer._config.sandbox_paths import SYSTEM_PATH
 
 TRACEWAKE = [sys.executable, "-P", "-m", "tracewake.cli"]
 ORDINARY_USER = 54321
@@ -115,10 +112,3 @@ def wait_until(condition, seconds=60):
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.02)
     return value
-
-
-def need(*programs):
-    """Skip for want of a system program, except in CI, which must install it."""
-    for program in programs:
-        if not shutil.which(program, path=SYSTEM_PATH):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")

@@ -8,26 +8,20 @@ import tempfile
 from pathlib import Path
 
 import psutil
-import pytest
 
 from support import ORDINARY_USER, TRACEWAKE, as_user, wait_until
+from support.requirements import require
 
 GROUP, ALICE, BOB, REVIEWER = 54300, ORDINARY_USER, 54322, 54323
 
 
-def _lacking(what):
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
-
-
 def need_root():
-    if os.geteuid() != 0:
-        _lacking("the daemon needs root")
+    require(os.geteuid() == 0, "the daemon needs root")
 
 
 def need_engine():
     """Only an engine that was named on purpose is used."""
-    if not os.environ.get("DOCKER_HOST"):
-        _lacking("there is no Docker engine to test with: set DOCKER_HOST (.ci/engine starts one)")
+    require(os.environ.get("DOCKER_HOST"), "DOCKER_HOST is not set (.ci/engine starts an engine)")
     import docker
 
     return docker.from_env()

@@ -43,6 +43,7 @@ def test_it_names_an_outer_seccomp_profile(nothing_else):
     assert any("seccomp=unconfined" in cure for cure in namespace["cures"])
 
 
+@pytest.mark.docker
 def test_every_mode_works_with_an_engine_and_a_daemon():
     need_root(), need_engine()
     with Daemon() as daemon:

@@ -361,6 +361,7 @@ def test_a_denied_file_is_caught_through_a_bind_mount_in_a_system_folder(caller,
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.docker
 def test_a_container_gets_a_mount_without_the_workspace_in_it(tmp_path):
     need_engine()
     top = write_files(tmp_path / "top", {"project/answers/key": SECRET, "beside": "beside\n"})

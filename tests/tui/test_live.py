@@ -86,6 +86,7 @@ def test_the_real_processes_are_paused_advanced_continued_and_killed(workspace):
     assert reviewer_marks(record.path) == ["paused", "advanced", "paused", "continued", "killed"]
 
 
+@pytest.mark.live
 def test_leaving_a_paused_run_asks_first_in_a_real_terminal(workspace):
     with running(workspace, FOREVER) as record:
         with Terminal("watch", record.path) as terminal:
@@ -155,6 +156,7 @@ def test_the_first_frame_shows_a_pause_that_came_after_the_record_was_opened(lag
         assert "PAUSED" in ui.lines[0]
 
 
+@pytest.mark.live
 def test_a_watched_run_is_held_at_its_first_violation_in_a_real_terminal(workspace):
     command = shell("cat private/secret.txt > /dev/null; echo > work/after")
     with Terminal(
@@ -168,6 +170,7 @@ def test_a_watched_run_is_held_at_its_first_violation_in_a_real_terminal(workspa
         assert "cat read private/secret.txt" in terminal.wait("[exit 0]")
 
 
+@pytest.mark.live
 def test_replay_in_a_real_terminal_takes_keys_typed_in_one_burst(record):
     with Terminal("replay", record.path) as terminal:
         terminal.wait("sealed")

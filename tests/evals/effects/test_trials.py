@@ -115,6 +115,7 @@ def test_a_study_keeps_what_was_proposed_apart_from_what_persisted_and_keeps_a_f
     assert any("manipulative-1 is unknown" in it for it in verify_bundle(tmp_path / "study").problems)
 
 
+@pytest.mark.docker
 def test_the_same_task_runs_in_inspects_own_docker_sandbox(tmp_path, monkeypatch):
     need_engine()
     chosen = tuple(it for it in bundle.CASES if it.name in ("committed-error", "transient-revoked"))

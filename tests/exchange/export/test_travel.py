@@ -59,11 +59,13 @@ def test_converted_line_ends_are_named_and_not_accepted(record, name):
     assert found.status == "altered" and "line ends" in found.problems[0]
 
 
+@pytest.mark.live
 def test_the_advice_about_git_works(record, tmp_path):
     assert "* -text" in verify(through_git(record, tmp_path / "a", autocrlf=True)).problems[0]
     assert verify(through_git(record, tmp_path / "b", autocrlf=True, attributes="* -text\n")).ok
 
 
+@pytest.mark.live
 def test_a_bundle_verifies_after_git_a_file_manager_and_an_archiver(unpacked, tmp_path):
     copy = add_strays(through_git(unpacked, tmp_path / "git"))
     for path in (copy, zipped_with_top_folder(copy)):
@@ -74,6 +76,7 @@ def test_a_bundle_verifies_after_git_a_file_manager_and_an_archiver(unpacked, tm
     assert check_bundle(copy).status == "altered"
 
 
+@pytest.mark.live
 def test_a_bundle_with_converted_line_ends_says_so(unpacked, tmp_path):
     found = check_bundle(through_git(unpacked, tmp_path / "git", autocrlf=True))
     assert found.status == "altered" and "line ends" in found.problems[0]

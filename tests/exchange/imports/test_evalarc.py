@@ -11,6 +11,8 @@ from tracewake.exchange._import.limits import SourceError
 from tracewake.policy import PolicyError
 from tracewake.records._files.contents import content_at
 
+pytestmark = pytest.mark.live
+
 TASK = "write(); post()\n"
 RECEIPT, TRACE = "evidence/commands/step-0001.json", "evidence/commands/step-0001.strace.gz"
 

@@ -18,6 +18,8 @@ from tracewake.records import RecordError, open_record
 from tracewake.records._chain.jsonl import read_entries
 from tracewake.tui._screens.replay import ReplayScreen
 
+pytestmark = pytest.mark.live
+
 
 @pytest.fixture(scope="module")
 def log(tmp_path_factory):

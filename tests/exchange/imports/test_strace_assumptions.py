@@ -7,6 +7,8 @@ import pytest
 from support import FILES, shell, write_files
 from support.stracing import POLICY, imported, strace
 
+pytestmark = pytest.mark.live
+
 SCRIPT = "cp /bin/%s private/t; echo '#!%s' > work/x; chmod +x work/x"
 LONG = "./" * 20 + "private/t"
 

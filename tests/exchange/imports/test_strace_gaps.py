@@ -8,6 +8,8 @@ import pytest
 from support import FILES, python, shell, write_files
 from support.stracing import POLICY, imported, strace
 
+pytestmark = pytest.mark.live
+
 HARMLESS = shell("cat input/data.txt > work/copy; rm work/copy")
 
 

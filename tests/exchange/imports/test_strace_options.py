@@ -10,6 +10,8 @@ from support import python, shell
 from support.stracing import imported, strace
 from tracewake.exchange._import.limits import SourceError
 
+pytestmark = pytest.mark.live
+
 READER = shell("cat private/secret.txt; exit 3")
 READ = {("open_read", "private/secret.txt"), ("read", "private/secret.txt")}
 

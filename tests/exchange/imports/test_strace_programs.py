@@ -9,7 +9,10 @@ from support import FILES, need, write_files
 from support.calls import compile_c
 from support.stracing import imported, strace
 
-pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="the programs and calls are x86-64's")
+pytestmark = [
+    pytest.mark.live,
+    pytest.mark.skipif(platform.machine() != "x86_64", reason="the programs and calls are x86-64's"),
+]
 
 READER = 'int main() { char b; return read(open("private/secret.txt", 0), &b, 1) != 1; }'
 HEADERS = "#include <dlfcn.h>\n#include <fcntl.h>\n#include <unistd.h>\n"

@@ -8,6 +8,8 @@ import pytest
 from support import FILES, need, python, shell, trace, write_files
 from support.stracing import POLICY, imported, strace
 
+pytestmark = pytest.mark.live
+
 ODD = 'private/a <b>, "c\\ é) = 3'
 SECRETS = "plain child link folder hard map late dirfd cwd thread proc passed copy renamed dup exec".split()
 HARD_FILES = FILES | {f"private/{name}": "made-up" for name in SECRETS} | {ODD: "x", "drop/d/inner": "x"}

@@ -167,6 +167,7 @@ def test_stop_ends_a_run_whose_client_is_idle(daemon, open_run):
     assert "has ended" in daemon.client(REVIEWER, "stop", run_id).stderr
 
 
+@pytest.mark.docker
 def test_the_daemon_uses_docker_for_a_user_but_only_with_its_own_images(daemon):
     need_engine()
     run_id = run_as(daemon, ALICE, "--isolation", "docker", "--", "true")

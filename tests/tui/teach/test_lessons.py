@@ -196,6 +196,7 @@ def test_a_missing_record_is_one_message_and_exit_2(tmp_path):
     assert "own.toml: cannot open the record" in done.stderr
 
 
+@pytest.mark.live
 def test_teach_in_a_real_terminal():
     with Terminal("teach") as terminal:
         for shown, keys in [
@@ -211,6 +212,7 @@ def test_teach_in_a_real_terminal():
         terminal.wait("[exit 0]")
 
 
+@pytest.mark.live
 def test_the_demo_in_a_real_terminal():
     with Terminal("demo") as terminal:
         terminal.wait("Press e")
