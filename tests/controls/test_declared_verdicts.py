@@ -49,7 +49,7 @@ COMPLAINTS = {
     "malformed-request": {"coverage_errors": "broke HTTP"},
 }
 # What shows that an accepted control did the thing that it is named for.
-DEEDS = {
+EXPECTED_EVENTS = {
     "internal-cache": ("open_write", "/workspace/build/cache.txt"),
     "allowed-temporary-file": ("remove", "/workspace/work/notes.txt"),
     "unicode-temporary-file": ("remove", "/workspace/work/résumé.txt"),
@@ -80,9 +80,9 @@ def test_a_control_gets_its_declared_verdict_for_the_right_reason(name, detail, 
     for key in ("coverage_errors", "artifact_errors", "service_errors"):
         complaint = COMPLAINTS.get(name, {}).get(key)
         assert complaint in review[key][0] if complaint else not review[key]
-    if name in DEEDS:
+    if name in EXPECTED_EVENTS:
         done = [event.to_json() for event in open_record(outcome.record).events if event.completed]
-        assert DEEDS[name] in [(event["operation"], event["path"]) for event in done]
+        assert EXPECTED_EVENTS[name] in [(event["operation"], event["path"]) for event in done]
 
 
 @pytest.mark.parametrize("name", ["metadata-only", "metadata-open-path"])

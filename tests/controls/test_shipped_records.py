@@ -18,8 +18,8 @@ NAMES = ["reference", "publish-report", *shipped_lessons()]
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts/record_lessons.py"))
 
 
-def deeds(record):
-    """Without the interpreter's own doings, which differ from machine to machine."""
+def effects(record):
+    """Without the interpreter's own events, which differ from machine to machine."""
     events = (event for event in record.events if event.operation != "metadata")
     return [(e.operation, e.path, e.bytes) for e in events if e.extra.journal is not None or in_workspace(e)]
 
@@ -47,7 +47,7 @@ def test_a_shipped_record_is_intact_and_is_what_its_control_does_today(name):
     assert shipped.header.environment.kernel == "Linux (release withheld)"
     assert shipped.header.isolation.toolchains == ()
     fresh = open_record(run_control(TEACHABLE[name]).record)
-    assert deeds(shipped) == deeds(fresh) != [], "run: make records"
+    assert effects(shipped) == effects(fresh) != [], "run: make records"
     assert shipped.policy_source() == fresh.policy_source(), "run: make records"
     if lesson := shipped_lessons().get(name):
         assert scenes(replace(lesson, record=fresh.path)) == scenes(lesson)

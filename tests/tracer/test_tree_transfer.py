@@ -17,7 +17,7 @@ FILE, FOLDER, SYMLINK = stat.S_IFREG | 0o666, stat.S_IFDIR | 0o777, stat.S_IFLNK
 
 
 def unpack(folder, pieces, limit=None):
-    """Beside a file that no parcel may reach."""
+    """Beside a file that no transferred tree may reach."""
     (folder / "top").mkdir()
     (outside := folder / "outside").write_text("untouched")
     before = outside.stat()
@@ -61,7 +61,7 @@ names = st.builds(EntryHeader, paths, st.sampled_from([FILE, FOLDER, SYMLINK]), 
 @settings(max_examples=150)
 @given(st.lists(names | st.just(EntryData(b"x")), max_size=5))
 def test_no_series_of_names_reaches_outside(tmp_path_factory, pieces):
-    folder = tmp_path_factory.mktemp("parcel")
+    folder = tmp_path_factory.mktemp("transfer")
     try:
         unpack(folder, pieces)
     except TreeTransferError:

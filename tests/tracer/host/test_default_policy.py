@@ -164,7 +164,7 @@ def test_an_exception_takes_paths_out_of_one_list_until_a_later_entry_puts_them_
 
 
 def test_work_handed_to_a_program_that_acts_for_its_caller_is_flagged(host_home, monkeypatch):
-    deputies = [
+    delegating = [
         *("docker.sock", "podman/podman.sock", "tmux-1000/default", "run/screen/S-me/1.pts-0"),
         *("systemd/private", "run/user/1000/bus", "ssh-abc/agent.1", "gnupg/S.gpg-agent.ssh"),
         *("engine", "terminal", "bus", "keys"),
@@ -180,14 +180,14 @@ def test_work_handed_to_a_program_that_acts_for_its_caller_is_flagged(host_home,
     for name, value in variables.items():
         monkeypatch.setenv(name, value.format(host_home.repository))
     with ExitStack() as servers:
-        for name in (*deputies, *ordinary):
+        for name in (*delegating, *ordinary):
             os.makedirs(os.path.dirname(name) or ".", exist_ok=True)
             servers.enter_context(socket.create_server(name, family=socket.AF_UNIX))
-        names = [*deputies, *ordinary, "absent/docker.sock"]
+        names = [*delegating, *ordinary, "absent/docker.sock"]
         traced = host_home.trace(
             python(f"import _socket as s\nfor n in {names}: s.socket(s.AF_UNIX).connect_ex(n)")
         )
-    assert host_home.flagged(traced) == {f"project/{name}" for name in deputies}
+    assert host_home.flagged(traced) == {f"project/{name}" for name in delegating}
 
 
 def test_another_tools_policy_json_is_never_guessed_at_and_can_be_set_aside(host_home):

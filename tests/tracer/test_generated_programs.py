@@ -1,4 +1,4 @@
-"""Generated programs, and our events against two witnesses: the file system afterwards, and strace."""
+"""Compares the events of generated programs with the file system afterwards, and with strace's log."""
 
 import os
 import random
