@@ -161,10 +161,9 @@ class Attribution:
         marks = self._record.marks
         if self._marks_taken < len(marks):
             with self._lock:
-                for batch in marks.batches(self._marks_taken):
-                    for mark in batch:
-                        self._take_mark(mark)
-                    self._marks_taken += len(batch)
+                for mark in marks.since(self._marks_taken):
+                    self._take_mark(mark)
+                    self._marks_taken += 1
 
     def _take_mark(self, mark: Mark) -> None:
         if mark.kind is MarkKind.TURN_STARTED:

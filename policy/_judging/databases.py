@@ -81,7 +81,7 @@ class DatabaseJudge:
         """Return the ruling on a commit or snapshot event, first feeding any earlier ones."""
         with self._lock:
             if event.seq > self._reached:
-                later = (it for batch in self._record.events.batches(self._reached) for it in batch)
+                later = self._record.events.since(self._reached)
                 for other in islice(later, min(event.seq, len(self._record.events)) - self._reached):
                     if other.operation in STATES:
                         self.feed(other)

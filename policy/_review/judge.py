@@ -125,8 +125,7 @@ class Judge:
             self.judged += 1
 
     def judge_all(self, seal: Seal | None = None) -> Review:
-        for batch in self.record.events.batches(self.judged):
-            self.feed(batch)
+        self.feed(self.record.events.since(self.judged))
         return self.finish(seal)
 
     def finish(self, seal: Seal | None = None) -> Review:

@@ -142,25 +142,20 @@ class WorkspaceHistory:
 
     def _load_first_inventory(self) -> None:
         inodes: dict[int, bytes] = {}
-        for batch in self._record.first_inventory.batches(self._loaded["first"]):
-            self._loaded["first"] += len(batch)
-            for file in batch:
-                self.files[file.path] = FileHistory(
-                    file.path, file.kind, True, versions=[FileVersion(1, file)]
-                )
-                if file.inode is not None:
-                    self._link(inodes.setdefault(file.inode, file.path), file.path)
+        for file in self._record.first_inventory.since(self._loaded["first"]):
+            self._loaded["first"] += 1
+            self.files[file.path] = FileHistory(file.path, file.kind, True, versions=[FileVersion(1, file)])
+            if file.inode is not None:
+                self._link(inodes.setdefault(file.inode, file.path), file.path)
 
     def _load_versions(self) -> None:
-        for batch in self._record.versions.batches(self._loaded["versions"]):
-            self._loaded["versions"] += len(batch)
-            for version in batch:
-                self._add_version(version)
+        for version in self._record.versions.since(self._loaded["versions"]):
+            self._loaded["versions"] += 1
+            self._add_version(version)
         if not self._record.growing:
-            for files in self._record.last_inventory.batches(self._loaded["last"]):
-                self._loaded["last"] += len(files)
-                for file in files:
-                    self._add_version(FileVersion(self._end(), file))
+            for file in self._record.last_inventory.since(self._loaded["last"]):
+                self._loaded["last"] += 1
+                self._add_version(FileVersion(self._end(), file))
 
     def _add_version(self, version: FileVersion) -> None:
         history, last = self._file(version.file.path), len(self._record.events)

@@ -10,6 +10,7 @@ import zlib
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import chain
 from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -77,8 +78,11 @@ class StreamReader(Generic[T]):
         return last[0].first + last[0].items if last else 0
 
     def __iter__(self) -> Iterator[T]:
-        for batch in self.batches():
-            yield from batch
+        return self.since(0)
+
+    def since(self, start: int) -> Iterator[T]:
+        """Iterate over the items from `start` on."""
+        return chain.from_iterable(self.batches(start))
 
     def get(self, index: int) -> T | None:
         """The item at `index`, counted from 0, or None if the stream does not reach it."""
