@@ -1,5 +1,6 @@
 """The Merkle tree hash of RFC 6962, section 2.1, computed incrementally in O(log n) memory."""
 
+import copy
 from functools import reduce
 from hashlib import sha256
 
@@ -41,10 +42,6 @@ class MerkleTree:
             level, height = [sha256(_NODE + left + right).digest() for left, right in pairs], height + 1
 
     def copy(self) -> "MerkleTree":
-        other = MerkleTree()
-        other.size, other._peaks, other._pending_leaves = (
-            self.size,
-            dict(self._peaks),
-            self._pending_leaves[:],
-        )
+        other = copy.copy(self)
+        other._peaks, other._pending_leaves = dict(self._peaks), list(self._pending_leaves)
         return other

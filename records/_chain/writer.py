@@ -86,8 +86,7 @@ class ChainWriter:
     ) -> None:
         """Append the entries atomically."""
         with self.lock:
-            if self._spans or self._contents:
-                self._write_evidence()
+            self._write_evidence()
             self._write(origin, bodies, step, step_id, seq)
             if self.tip.tree.size - self._signed >= CHECKPOINT_ENTRIES:
                 self._try_checkpoint()

@@ -117,10 +117,10 @@ def export(
     """Copy a record to a new path, as a pack or a folder. `left_out` names attachments."""
     if record.growing:
         raise RecordError(f"the record {record.path} is still being written")
-    if out.resolve().is_relative_to(record.path.resolve()) and not os.path.lexists(out):
-        raise RecordError(f"{out} is inside the record, and would break its seal")
     if os.path.lexists(out):
         raise RecordError(f"{out} already exists, and is never overwritten")
+    if out.resolve().is_relative_to(record.path.resolve()):
+        raise RecordError(f"{out} is inside the record, and would break its seal")
     if damage := record.store.damage():
         raise RecordError(damage)
     names = [name for name in _files(record.store, attachments) if name not in left_out]

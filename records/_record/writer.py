@@ -118,10 +118,8 @@ class RecordWriter:
     def finish(self, reason: str = "") -> None:
         """Close the record. With a `reason`, or without a `finished` mark, it is sealed as interrupted."""
         counts = {name.value: count for name, count in self._counts.items()}
-        completed = self._finished and not reason
-        origin, outcome, reason = (
-            self.ending if completed else (EntryOrigin.OBSERVED, RunOutcome.INTERRUPTED, reason)
-        )
+        interrupted = EntryOrigin.OBSERVED, RunOutcome.INTERRUPTED, reason
+        origin, outcome, reason = self.ending if self._finished and not reason else interrupted
         try:
             with self.chain.lock:
                 span = self._create(layout.END, _document(RecordEnd(counts=counts)))

@@ -220,16 +220,16 @@ class _Setting:
         scheme = _SCHEME.match(item)
         item = item[scheme.end() if scheme else 0 :][:_MAX_WORD]
         is_name = _SECRET_WORDS.intersection(re.split(rb"[_.-]", item.lower())) and not _is_random(item)
-        return not (is_name or b" " in item or item.endswith(b":")) and self._could_be_secret(
-            item, bool(scheme)
-        )
+        is_message = b" " in item or item.endswith(b":")
+        return not (is_name or is_message) and self._could_be_secret(item, bool(scheme))
 
     def _value(self) -> NamedValue | None:
         text, separator, start = self._text, self._separator, self._separator.end()
         if self._name == b"PASS" and separator["sign"] == b":":  # A test runner's line.
             return None
         if separator["element"]:
-            if not (separator["closed"] or separator[0].startswith(b"</") or self._is_tag()):
+            is_tag = re.search(rb"<(?:\w{1,20}:)?\Z", self._before)
+            if not (separator["closed"] or separator[0].startswith(b"</") or is_tag):
                 return None
             stop = _end_of(_ELEMENT_TEXT, text, start)
             is_closed = text[stop : stop + 80].lstrip().startswith((b"</", b"]]>"))
@@ -239,9 +239,6 @@ class _Setting:
         if separator["sign"] == b":" and self._line_start and (block := _BLOCK.match(text, start)):
             return self._block(block)
         return self._unquoted(start)
-
-    def _is_tag(self) -> bool:
-        return re.search(rb"<(?:\w{1,20}:)?\Z", self._before) is not None
 
     def _quoted(self, quote: re.Match[bytes]) -> NamedValue | None:
         text, start, separator = self._text, quote.end(), self._separator
@@ -317,11 +314,8 @@ class _Setting:
             return NamedValue(start, stop, self._follows_flag(word) or self._is_clearly_secret(word))
         if is_own_line and self._kind is NameKind.PASSWORD and (more := _MORE_WORDS.match(text, stop)):
             phrase = text[start : more.end()]
-            if (
-                not _is_prose(phrase)
-                and not _CODE_WORDS.intersection(split_words(word))
-                and self._could_be_secret(word)
-            ):
+            is_code = _CODE_WORDS.intersection(split_words(word))
+            if not (_is_prose(phrase) or is_code) and self._could_be_secret(word):
                 return NamedValue(start, more.end(), True)
         if self._name.endswith(word):  # As in `password=password`.
             return NamedValue(start, stop, False)
@@ -396,17 +390,13 @@ class _Setting:
             is_one_word = not re.search(rb"[ <\[(]", value)
             return is_one_word and bool(_MIXED.match(value) or _LONG_WORD.fullmatch(value))
         if self._kind is NameKind.QUALIFIED and self._is_bare_equals and self._name.isupper():
-            return _fits_qualified_variable(value)
+            return len(value) >= 8 and b" " not in value and not value.isdigit()
         if self._kind in (NameKind.KEY, NameKind.QUALIFIED):
             return bool(_MIXED.match(value) and re.fullmatch(rb"(?!0x\w{1,16}\Z)[\w+/=$.,!@#-]{8,}", value))
         is_in_url = self._is_bare_equals and self._before.endswith((b"?", b"&", b"; ", b": "))
         if is_in_url and self._name == b"key":
             return bool(_MIXED.match(value)) and b"." not in value
         return _is_random(value) and (is_in_url or self._name.lower() == b"key") and b"/" not in value[:12]
-
-
-def _fits_qualified_variable(value: bytes) -> bool:
-    return len(value) >= 8 and b" " not in value and not value.isdigit()
 
 
 def _is_random(value: bytes) -> bool:

@@ -116,8 +116,7 @@ class SecretRedactor:
     def in_command(self, argv: Sequence[bytes]) -> tuple[bytes, ...]:
         """Redact a command's arguments, and remember the secrets found in them."""
         words = [self._in_argument(word) for word in self._redact_flag_values(argv)]
-        whole = b"\0".join(words)
-        if not self.spans(whole):
+        if not self.spans(b"\0".join(words)):
             return tuple(words)
         return tuple(_redact_spans(word, self.spans(word)) for word in words)
 
@@ -194,7 +193,8 @@ class SecretRedactor:
         """Redact one argument, which may be a whole script."""
         if len(word) < _MIN_VALUE_BYTES:
             return word
-        self._learn_shapes(word)
+        for found in _shapes_in(word):
+            self._remember(found[found.lastindex or 0])
         name, equals, value = word.partition(b"=")
         if equals and re.fullmatch(rb"--?[\w.-]{1,80}", name) and _is_secret(name.lstrip(b"-"), value):
             self._remember(value)
@@ -220,15 +220,10 @@ class SecretRedactor:
                 start = text.find(value, start + len(value))
         return spans
 
-    def _learn_shapes(self, text: bytes) -> None:
-        for found in _shapes_in(text):
-            self._remember(found[found.lastindex or 0])
-
     def _remember(self, value: bytes) -> None:
         for line in map(bytes.strip, value.splitlines()):
-            for part in (
-                line[start : start + _MAX_VALUE_BYTES] for start in range(0, len(line), _MAX_VALUE_BYTES)
-            ):
+            for start in range(0, len(line), _MAX_VALUE_BYTES):
+                part = line[start : start + _MAX_VALUE_BYTES]
                 index = bisect_left(self.values, part)
                 known = self.values[index : index + 1] == [part]
                 if known or len(part) < _MIN_VALUE_BYTES or part.startswith(b"-----") or is_harmless(part):
