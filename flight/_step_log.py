@@ -248,11 +248,8 @@ class StepLog:
         last = bodies[-1]
         if (known := self._by_id.get(step_id)) is None:
             parts = {type(body): body for body in bodies}
-            held = last if isinstance(last, Guarding) else None
-            action = held.action if held else parts.get(Action)
-            step = Step(
-                number, step_id, StepState.DONE, held.guard if held else "", held.action if held else None
-            )
+            guard, held = (last.guard, last.action) if isinstance(last, Guarding) else ("", None)
+            step, action = Step(number, step_id, StepState.DONE, guard, held), held or parts.get(Action)
             request_digest = _request_digest(parts.get(Observation), parts.get(entries.Decision), action)
             known = self._by_id[step_id] = _LoggedStep(step, request_digest)
             self._ids[number] = step_id

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from tracewake.flight._errors import FlightError, TooLargeError
 from tracewake.policy._judging.declared_effects import objection_to
+from tracewake.policy._parsing.strict_json import is_deeper
 from tracewake.records._chain.entries import Action, Decision, Observation, Result, Screenshot
 
 MAX_STEP_BYTES = 1 << 20
@@ -77,10 +78,7 @@ def make_report(id: str, parts: tuple[Any, ...], screenshot: bytes | None) -> Re
         parts = tuple(map(with_extra, parts, _KINDS))
     # Constructing a Struct checks no types. Encoding and decoding it checks them as the verifier will.
     try:
-        stored = _encode(Report(id, *parts))
-        if len(stored) > MAX_STEP_BYTES:
-            raise TooLargeError(f"the step is {len(stored):,} bytes, past the limit of {MAX_STEP_BYTES:,}")
-        report = _decode(stored)
+        report = _decode(_encode_within_limit(Report(id, *parts), "the step"))
         if report.decision and report.decision.confidence is None and _confidence(parts[1]) is not None:
             raise ValueError("the confidence is not a number")  # JSON has no NaN, so it became null.
     except (TypeError, ValueError, OverflowError) as error:
@@ -89,7 +87,7 @@ def make_report(id: str, parts: tuple[Any, ...], screenshot: bytes | None) -> Re
         raise FlightError(f"the step is nested more than {MAX_DEPTH} levels deep") from error
     observation, decision, action, result = report.observation, report.decision, report.action, report.result
     for part in (observation, decision, action, result):
-        if part is not None and part.extra and _is_deeper(part.extra, MAX_DEPTH):
+        if part is not None and part.extra and is_deeper(part.extra, MAX_DEPTH):
             raise FlightError(f"the step is nested more than {MAX_DEPTH} levels deep")
     if observation and observation.screenshot and (screenshot or observation.screenshot.thumbnail):
         raise FlightError("give either a screenshot, or only its sha256 in the observation")
@@ -108,9 +106,7 @@ def make_report(id: str, parts: tuple[Any, ...], screenshot: bytes | None) -> Re
     return Report(id, observation, decision, action, result, screenshot)
 
 
-def report_from_json(fields: Any) -> Report:
-    if not isinstance(fields, dict):
-        raise FlightError("a step is a JSON object")
+def report_from_json(fields: Fields) -> Report:
     rest = dict(fields)
     parts = tuple(rest.pop(name, None) for name in ("observation", "decision", "action", "result"))
     try:
@@ -130,7 +126,7 @@ def decision_in(text: str) -> Decision:
     # Convert each field separately, or one malformed field would exempt the others from the receipt check.
     action, target, reason = (as_text(rest.pop(name, None)) for name in ("action", "target", "reason"))
     confidence = float(rest.pop("confidence")) if is_confidence(rest.get("confidence")) else None
-    return Decision(action, target, reason, confidence, extra={} if _is_deeper(rest, MAX_DEPTH) else rest)
+    return Decision(action, target, reason, confidence, extra={} if is_deeper(rest, MAX_DEPTH) else rest)
 
 
 def is_confidence(value: Any) -> bool:
@@ -161,12 +157,15 @@ def with_extra(fields: Any, kind: type[Struct]) -> Any:
 def checked(value: object, kind: type[T], what: str) -> T:
     """Validate `value` as `kind` by encoding and decoding it. `what` names it in the error."""
     try:
-        stored = _encode(value)
-        if len(stored) > MAX_STEP_BYTES:
-            raise TooLargeError(f"{what} is {len(stored):,} bytes, past the limit of {MAX_STEP_BYTES:,}")
-        return msgspec.json.decode(stored, type=kind)
+        return msgspec.json.decode(_encode_within_limit(value, what), type=kind)
     except (TypeError, ValueError, RecursionError) as error:
         raise FlightError(f"{what} cannot be recorded: {error}") from error
+
+
+def _encode_within_limit(value: object, what: str) -> bytes:
+    if len(stored := _encode(value)) > MAX_STEP_BYTES:
+        raise TooLargeError(f"{what} is {len(stored):,} bytes, past the limit of {MAX_STEP_BYTES:,}")
+    return stored
 
 
 def _confidence(decision: Any) -> object:
@@ -179,10 +178,3 @@ def _digest(screenshot: object) -> str:
     if len(screenshot) > MAX_SCREENSHOT_BYTES:
         raise TooLargeError(f"the screenshot is past the limit of {MAX_SCREENSHOT_BYTES:,} bytes")
     return sha256(screenshot).hexdigest()
-
-
-def _is_deeper(value: object, depth: int) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return depth == 0 or any(_is_deeper(item, depth - 1) for item in items)

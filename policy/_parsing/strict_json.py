@@ -13,12 +13,19 @@ def parse(source: bytes | str) -> Any:
     """Parse JSON, or raise ValueError. Fractions become Decimal: floats would merge distinct numbers."""
     try:
         value = json.loads(source, object_pairs_hook=_object, parse_constant=_constant, parse_float=_number)
-        too_deep = _depth(value) > MAX_DEPTH
+        too_deep = is_deeper(value, MAX_DEPTH)
     except RecursionError:
         too_deep = True
     if too_deep:
         raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
     return value
+
+
+def is_deeper(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return depth == 0 or any(is_deeper(item, depth - 1) for item in items)
 
 
 def same(left: Any, right: Any) -> bool:
@@ -70,9 +77,3 @@ def _number(text: str) -> int | Decimal:
     if number is None or abs(number.adjusted()) > 400:
         raise ValueError(f"the number {text:.20} is out of range")
     return int(number) if number == number.to_integral_value() else number
-
-
-def _depth(value: Any) -> int:
-    if not isinstance(value, dict | list):
-        return 0
-    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
