@@ -28,6 +28,7 @@ from tracewake.records._format.model import DetailLevel
 VERSION = 1
 MAX_QUERIES = 100
 DEFAULT_PORT = 8765
+READ_METHODS = ("GET", "HEAD", "OPTIONS")
 
 _KEYS = (
     *("version", "read", "write", "mkdir", "deny", "execute", "metadata", "connect", "bind", "runtime"),
@@ -51,7 +52,7 @@ class RequestRule:
 
     @property
     def is_write(self) -> bool:
-        return self.method not in ("GET", "HEAD", "OPTIONS")
+        return self.method not in READ_METHODS
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from tracewake.policy._config.loader import Policy
 from tracewake.policy._judging.inventory_check import is_unlisted
 from tracewake.policy._judging.verdict import LayerVerdict, VerdictReason, VerdictState
-from tracewake.policy._matching.paths import PathPatterns, PatternRoots, canonical, is_within
+from tracewake.policy._matching.paths import PathPatterns, PatternRoots, canonical, is_in_any, is_within
 from tracewake.policy._matching.schema_timeout import SchemaTimeBudget, SchemaTimeoutError
 from tracewake.policy._matching.schemas import ExpectedContent
 from tracewake.records import Record, RecordError
@@ -27,7 +27,7 @@ class ArtifactRules:
         self.canaries = [(encode(item.text), PathPatterns(item.never_in, roots)) for item in policy.canaries]
 
     def is_about(self, path: bytes) -> bool:
-        return self.needs_content(path) or any(is_within(canonical(path), it) for it in self.closed_folders)
+        return self.needs_content(path) or is_in_any(canonical(path), self.closed_folders)
 
     def needs_content(self, path: bytes) -> bool:
         return canonical(path) in self.outputs or any(where.match(path) for _, where in self.canaries)
@@ -65,7 +65,7 @@ def judge_artifacts(
     lacking = [
         (path, f"{decode(path)} is outside the folders whose final state is recorded")
         for path in rules.inspected
-        if not any(is_within(path, root) for root in record.inventoried)
+        if not is_in_any(path, record.inventoried)
     ]
     for path in filter(rules.is_about, unsure):
         lacking.append((path, f"the agent and a scorer both changed {name_of(path)}"))

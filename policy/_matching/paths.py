@@ -84,6 +84,10 @@ def is_within(path: bytes, folder: bytes) -> bool:
     return path == folder or path.startswith(folder.rstrip(b"/") + b"/")
 
 
+def is_in_any(path: bytes, folders: Iterable[bytes]) -> bool:
+    return any(is_within(path, folder) for folder in folders)
+
+
 def literal(path: str) -> str:
     """Escape a path, giving a pattern that matches only that path."""
     text = re.sub(r"[*?[{\\]", r"[\g<0>]", path)

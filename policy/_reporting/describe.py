@@ -41,6 +41,7 @@ _FOLLOW_UPS = {
     Operation.OPEN_WRITE: {Operation.CREATE, Operation.WRITE, Operation.MAP_WRITE, Operation.TRUNCATE},
 }
 """For each kind of open, the later operations that make it redundant in a summary."""
+_MAX_PHRASES = 6
 
 
 def command_line(argv: Iterable[bytes]) -> str:
@@ -198,8 +199,7 @@ def _summarize(group: list[Violation], workspace: bytes) -> ViolationSummary:
         if _phrase(event, what) not in phrases:
             phrases[_phrase(event, "it" if what in mentioned else what)] = None
         mentioned.add(what)
-    *others, last = list(phrases)[:6]
     first = group[0]
-    action = f"{printable(first.event.program)} {', '.join(others)}{' and ' if others else ''}{last}"
+    action = f"{printable(first.event.program)} {some(list(phrases)[:_MAX_PHRASES], _MAX_PHRASES)}"
     way = describe_resolution(first.event, workspace)[first.event.named is not None :]
     return ViolationSummary(first.seq, action, tuple(way), describe_rule(first.finding, workspace))

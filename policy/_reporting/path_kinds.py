@@ -6,6 +6,7 @@ from enum import StrEnum
 from tracewake.policy._config.presets import PRESETS, TOOL_CACHES
 from tracewake.policy._config.sensitive_paths import HOOKS
 from tracewake.policy._matching.paths import PathPatterns, PatternRoots
+from tracewake.records import Record
 from tracewake.records._support.text import decode, encode
 
 
@@ -29,8 +30,8 @@ _TEMPORARY_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm")
 
 
 class PathClassifier:
-    def __init__(self, roots: PatternRoots) -> None:
-        self._roots = roots
+    def __init__(self, record: Record) -> None:
+        self._roots = roots = PatternRoots(record.header.workspace, record.header.home)
         own = (path for preset in PRESETS.values() for path in preset.paths)
         self._agent_state = PathPatterns([*own, *_AGENT_STATE_IN_WORKSPACE], roots)
         self._caches = PathPatterns(TOOL_CACHES, roots)

@@ -10,7 +10,7 @@ from tracewake.policy._config.loader import VERSION, Policy, PolicyError, parse_
 from tracewake.policy._judging.rules import DENY, PathRuling, Permission, PolicyRules
 from tracewake.policy._judging.verdict import Violation
 from tracewake.policy._matching.addresses import destination, is_address, parse_endpoint
-from tracewake.policy._matching.paths import EXCEPT, PatternRoots, literal
+from tracewake.policy._matching.paths import EXCEPT, literal
 from tracewake.policy._reporting.path_kinds import PathClassifier
 from tracewake.policy._reporting.violation_groups import MANY, shared_patterns
 from tracewake.records import Record
@@ -36,7 +36,7 @@ def edits_to_allow(record: Record, policy: Policy, violations: Sequence[Violatio
     if policy.dialect or any(it.rule not in _KEYS or it.path.startswith(SCRATCH) for it in findings):
         return []
     paths = {finding.path for finding in findings}
-    classifier, edits = PathClassifier(PatternRoots(record.header.workspace, record.header.home)), []
+    classifier, edits = PathClassifier(record), []
     for _ in range(_MAX_ROUNDS):
         edits += (fresh := list(dict.fromkeys(_edits(findings, policy, classifier))))
         if not all(map(_is_well_formed, fresh)):

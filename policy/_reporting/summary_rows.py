@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tracewake.policy._judging.verdict import Review
-from tracewake.policy._matching.paths import PatternRoots
 from tracewake.policy._reporting.path_kinds import PathClassifier, PathKind
 from tracewake.records import Record
 from tracewake.records._support.text import plural
@@ -31,7 +30,7 @@ class SummaryRow(NamedTuple):
 
 def overview(record: Record, review: Review) -> Iterator[SummaryRow]:
     summary = review.summary
-    classifier = PathClassifier(PatternRoots(record.header.workspace, record.header.home))
+    classifier = PathClassifier(record)
     forbidden = {violation.path for violation in review.violations}
     changed: list[str] = []
     deleted: list[str] = []

@@ -11,7 +11,6 @@ from tracewake.policy._config.presets import presets_for
 from tracewake.policy._judging.rules import DENY, Permission
 from tracewake.policy._judging.verdict import Violation
 from tracewake.policy._matching.addresses import parse_endpoint
-from tracewake.policy._matching.paths import PatternRoots
 from tracewake.policy._reporting.describe import some, summarize_violations, verb
 from tracewake.policy._reporting.path_kinds import PathClassifier
 from tracewake.records import Record
@@ -58,7 +57,7 @@ class ViolationGroup:
 
 def group_violations(record: Record, violations: Sequence[Violation]) -> list[ViolationGroup]:
     """Group the violations, in the order of each group's first event."""
-    classifier = PathClassifier(PatternRoots(record.header.workspace, record.header.home))
+    classifier = PathClassifier(record)
     ungranted = [it.path for it in violations if not (it.finding.pattern or it.finding.objection)]
     shared = shared_patterns(map(classifier.name, ungranted))
     found: dict[object, list[Violation]] = defaultdict(list)
@@ -145,9 +144,8 @@ def _many_rules(members: list[Violation]) -> list[str]:
     def rule_text(rule: str, pattern: str | None) -> str:
         if pattern is None:
             return f"no {Permission.WRITE if rule == Permission.MKDIR else rule} rule covers them"
-        return (
-            f'the {rule} rule "{printable(pattern)}" {"covers them" if rule == DENY else "leaves them out"}'
-        )
+        effect = "covers them" if rule == DENY else "leaves them out"
+        return f'the {rule} rule "{printable(pattern)}" {effect}'
 
     return list(dict.fromkeys(rule_text(it.rule, it.finding.pattern) for it in members))[:MANY]
 

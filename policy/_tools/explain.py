@@ -89,14 +89,14 @@ def _address(name: str) -> bytes | None:
 def _remarks(policy: Policy, roots: PatternRoots, path: bytes) -> Iterator[str]:
     if policy.runtime.read and (pattern := PathPatterns(policy.runtime.exclude, roots).match(path)):
         yield f'The runtime baseline leaves it out ("{pattern}").'
-    artifacts = ArtifactRules(policy, roots)
-    if canonical(path) in artifacts.outputs:
+    artifacts, path = ArtifactRules(policy, roots), canonical(path)
+    if path in artifacts.outputs:
         yield "It is an output, which must be there at the end."
-    elif not any(is_within(output, canonical(path)) for output in artifacts.outputs):
+    elif not any(is_within(output, path) for output in artifacts.outputs):
         for name, folder in zip(policy.only_outputs_in, artifacts.closed_folders, strict=True):
-            if is_within(canonical(path), folder) and canonical(path) != folder:
+            if is_within(path, folder) and path != folder:
                 yield f'It must be gone at the end, because only_outputs_in has "{name}".'
-    if canonical(path) in map(roots.path, policy.databases):
+    if path in map(roots.path, policy.databases):
         yield "It is one of the databases, whose every commit is held against its forbidden rows."
     for number, (_, where) in enumerate(artifacts.canaries):
         if where.match(path):

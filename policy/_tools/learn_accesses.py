@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from tracewake.policy._config.loader import ServiceRules, parse_policy
+from tracewake.policy._config.loader import READ_METHODS, ServiceRules, parse_policy
 from tracewake.policy._judging.rules import BYTECODE_PATH, DENY, PROBE, PathRuling, Permission, PolicyRules
 from tracewake.policy._matching.paths import canonical
 from tracewake.policy._review.judge import Judge
@@ -148,6 +148,6 @@ class AccessCollector:
         """Yield the reads and committed writes. A rule for any other request would demand that it commit."""
         for entry in self._record.journal:
             is_sound = entry.reception is RequestCompleteness.WHOLE and entry.target.startswith(b"/")
-            is_wanted = entry.committed or entry.method in ("GET", "HEAD", "OPTIONS")
+            is_wanted = entry.committed or entry.method in READ_METHODS
             if is_sound and is_wanted and self._attribution.is_agents_step(entry.seq):
                 yield entry.method, decode(entry.target)

@@ -16,7 +16,7 @@ from itertools import islice
 from pathlib import Path
 
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
-from tracewake.policy._matching.paths import PatternRoots, is_within
+from tracewake.policy._matching.paths import PatternRoots, is_in_any, is_within
 from tracewake.records import Record
 from tracewake.records._format.model import FileKind, FileState, HarnessPhase, MarkKind
 from tracewake.records._support import data_dir
@@ -85,10 +85,6 @@ class FileTree(ABC):
     def is_system(self, path: bytes) -> bool:
         folders = (*_SYSTEM, *_KERNEL_FILESYSTEMS, *map(encode, self.toolchains))
         return is_in_any(path, folders) and not is_in_any(path, (self.workspace, *self.mounts))
-
-
-def is_in_any(path: bytes, folders: Iterable[bytes]) -> bool:
-    return any(is_within(path, folder) for folder in folders)
 
 
 class RecordedTree(FileTree):

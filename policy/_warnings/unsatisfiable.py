@@ -9,7 +9,7 @@ from msgspec import UNSET
 from tracewake.policy._config.loader import Policy, ServiceRules
 from tracewake.policy._judging.final_files import ArtifactRules
 from tracewake.policy._judging.rules import DENY, Permission, PolicyRules
-from tracewake.policy._matching.paths import PatternRoots, is_within
+from tracewake.policy._matching.paths import PatternRoots, is_in_any
 from tracewake.policy._matching.schema_timeout import SchemaTimeBudget, SchemaTimeoutError
 from tracewake.policy._matching.schemas import ExpectedContent, JsonSchema
 from tracewake.policy._parsing import strict_json
@@ -44,7 +44,7 @@ def _output_path_problems(policy: Policy, roots: PatternRoots) -> Problems:
         parents = (path[:at] for at in range(len(path)) if path[at : at + 1] == b"/")
         if not (finding := rules.check(Permission.WRITE, path)).permitted:
             yield key, f"this output cannot be written: {describe_rule(finding, workspace)}"
-        elif not any(is_within(path, encode(root)) for root in (roots.workspace, roots.home)):
+        elif not is_in_any(path, (workspace, encode(roots.home))):
             yield key, "it is outside the workspace and the home, whose final state alone is recorded"
         elif any(parent in artifacts.outputs for parent in parents):
             yield key, "it lies inside another output, which must be a plain file"
