@@ -133,8 +133,8 @@ def named_values(text: bytes, *, is_command: bool = False) -> Iterator[NamedValu
 
 def is_secret_variable(name: bytes, value: bytes) -> bool:
     """Apply the rules for `NAME=value` in text, so that the environment and its printed form agree."""
-    line = name[-_MAX_NAME:] + b"=" + value[:_MAX_WORD]
-    return any(it.is_secret and it.start == len(name) + 1 for it in named_values(line))
+    start = name[-_MAX_NAME:] + b"="
+    return any(it.is_secret and it.start == len(start) for it in named_values(start + value[:_MAX_WORD]))
 
 
 def is_harmless(value: bytes) -> bool:

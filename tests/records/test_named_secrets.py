@@ -237,6 +237,12 @@ def test_a_variable_that_starts_with_a_secrets_name_is_known_without_that_name()
     assert secrets.in_text(b"keycloak took swordfish") == b"keycloak took [redacted]"
 
 
+def test_a_variable_with_a_very_long_name_is_known_without_that_name():
+    secrets = SecretRedactor()
+    secrets.learn_environment({b"SECTION__" * 10 + b"DB_PW": b"swordfish"})
+    assert secrets.in_text(b"it took swordfish") == b"it took [redacted]"
+
+
 def test_any_number_of_named_values_is_redacted_and_withholds_nothing_else():
     secrets = SecretRedactor()
     text = b"".join(b"API_TOKEN=madeup%05d\n" % number for number in range(3000))
