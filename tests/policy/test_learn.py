@@ -185,10 +185,10 @@ def test_the_command_prints_only_a_policy_which_accepts_every_record(tmp_path):
 
 
 def test_a_temporary_name_does_not_open_the_folder_that_the_workspace_is_in():
-    uses, places = ObservedAccesses(), PatternRoots("/tmp/tmpa1b2c3d4/work", "/tmp/tmpa1b2c3d4/home")
+    uses, roots = ObservedAccesses(), PatternRoots("/tmp/tmpa1b2c3d4/work", "/tmp/tmpa1b2c3d4/home")
     uses.anchors = {("", "tmp", "tmpa1b2c3d4", name) for name in ("work", "home")}
     uses.made = {("", "tmp", "tmpz9y8x7w6")}
-    patterns = PathPatterns(guarded({"/tmp/tmp*/**", "notes"}, set(), uses, {places}, keys=True), places)
+    patterns = PathPatterns(guarded({"/tmp/tmp*/**", "notes"}, set(), uses, {roots}, keys=True), roots)
     assert patterns.match(b"/tmp/tmpq5r6s7t8/a") and patterns.match(b"/tmp/tmpa1b2c3d4/work/notes")
     assert not any(patterns.match(b"/tmp/tmpa1b2c3d4/" + name) for name in (b"work/a", b"home/a", b"a"))
 
