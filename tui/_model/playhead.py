@@ -5,7 +5,6 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 
 from tracewake.policy import Policy
-from tracewake.policy._judging.rules import EventRuling
 from tracewake.policy._judging.verdict import Layer
 from tracewake.records import Event, Record, open_record
 from tracewake.tui._model.notes import ReviewerNotes
@@ -43,8 +42,6 @@ class Playhead:
         self.folded = True
         self.filter: FilteredEvents | None = None
         self.search: FilteredEvents | None = None
-        self.concealed: set[Layer] = set()
-        """Layers whose verdicts are hidden, for example while a class predicts them."""
         self.layer: Layer | None = None
         """The pane whose reasons are shown."""
         self.following = False
@@ -65,18 +62,6 @@ class Playhead:
     @property
     def event(self) -> Event | None:
         return self.record.event(self.seq)
-
-    @property
-    def shows_rulings(self) -> bool:
-        return Layer.BEHAVIOR not in self.concealed
-
-    @property
-    def violating(self) -> Sequence[int]:
-        return self.session.violating if self.shows_rulings else ()
-
-    def ruling(self, event: Event) -> EventRuling:
-        ruling = self.session.ruling(event)
-        return ruling if self.shows_rulings else EventRuling(noise=ruling.noise)
 
     def go(self, seq: int) -> None:
         BackgroundWorker.yield_to_ui()
@@ -100,9 +85,8 @@ class Playhead:
         # Drawing holds the GIL, so redraw less often while a background thread has work to catch up on.
         behind = not session.done and (not session.live or session.total - self._total > _MANY_EVENTS)
         busy = behind or any(it and it.busy for it in (self.filter, self.search))
-        if revisions != self._revisions and not (
-            busy and time.monotonic() < self._polled + _PROGRESS_SECONDS
-        ):
+        too_soon = busy and time.monotonic() < self._polled + _PROGRESS_SECONDS
+        if revisions != self._revisions and not too_soon:
             self._revisions, self._polled, self._total = revisions, time.monotonic(), session.indexed
             # A record gets shorter when reading finds damage, so the cursor may need to move back.
             self.seq = self._within(session.files.fed if self.following else self.seq)

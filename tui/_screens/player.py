@@ -87,12 +87,12 @@ class PlayerScreen(BaseScreen):
 
     def action_violation(self, direction: int) -> None:
         playhead, session = self.playhead, self.playhead.session
-        indexed, found = session.indexed, next_of(playhead.violating, playhead.seq, direction)
+        indexed, found = session.indexed, next_of(session.violating, playhead.seq, direction)
         needed = playhead.seq if direction < 0 else found or session.total
         if indexed < needed and not session.done:
             self._wait(lambda: self.action_violation(direction))
         else:
-            self.go_to_next(playhead.violating, direction, "violation")
+            self.go_to_next(session.violating, direction, "violation")
 
     def action_command(self, direction: int) -> None:
         session = self.playhead.session
@@ -170,7 +170,7 @@ class PlayerScreen(BaseScreen):
     def action_layer(self, name: str) -> None:
         """Show a layer's reasons and go to its evidence. Repeating this goes to the next such event."""
         playhead, layer = self.playhead, Layer(name)
-        if events := evidence(playhead, layer):
+        if events := evidence(playhead.session, layer):
             playhead.go((playhead.layer is layer and next_of(events, playhead.seq, 1)) or events[0])
         playhead.layer = layer
         playhead.changed()

@@ -122,8 +122,7 @@ class ReplayScreen(PlayerScreen):
 
     def action_layer(self, name: str) -> None:
         super().action_layer(name)
-        verdicts = self.playhead.session.verdicts(self.playhead.seq)
-        if verdicts and Layer(name) not in self.playhead.concealed:
+        if verdicts := self.playhead.session.verdicts(self.playhead.seq):
             self.workspace.choose(next((it.path for it in verdicts[Layer(name)].reasons if it.path), None))
 
     def action_copy(self) -> None:

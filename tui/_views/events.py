@@ -76,9 +76,9 @@ class EventsView(RowList[int]):
     def remark(self, event: Event) -> str:
         """A word at the end of the row."""
         baseline = self.playhead.baseline
-        if baseline and (was := baseline.ruling(event).permitted) != self.playhead.ruling(event).permitted:
+        if baseline and (was := baseline.ruling(event).permitted) != self.session.ruling(event).permitted:
             return "was ✓" if was else "was ✗"
-        return self.playhead.ruling(event).uncharged or ""
+        return self.session.ruling(event).uncharged or ""
 
     def row(self, key: int, width: int) -> Content:
         playhead, event = self.playhead, self.playhead.record.event(key)
@@ -88,7 +88,7 @@ class EventsView(RowList[int]):
         found = search is not None and key <= search.scanned and bool(search.matches[key])
         number = f"{key:>{digits}}{'◆' if key in playhead.notes.by_event else ' '}"
         workspace = playhead.record.workspace
-        return _row(event, playhead.ruling(event), workspace, number, found, self.remark(event), width)
+        return _row(event, self.session.ruling(event), workspace, number, found, self.remark(event), width)
 
 
 @lru_cache(512)
@@ -142,7 +142,7 @@ def describe_event(playhead: Playhead) -> Iterator[Content]:
     event, session, seq = playhead.event, playhead.session, playhead.seq
     if event is None:
         return
-    workspace, ruling = session.record.workspace, playhead.ruling(event)
+    workspace, ruling = session.record.workspace, session.ruling(event)
     yield styles.line(f"{sentence(event, workspace)}.", "bold")
     if ruling.uncharged:
         yield styles.line(

@@ -7,7 +7,6 @@ from textual.content import Content
 from tracewake.policy._judging.databases import CommitRuling
 from tracewake.policy._judging.rules import EventRuling
 from tracewake.policy._judging.service import RequestRuling
-from tracewake.policy._judging.verdict import Layer
 from tracewake.policy._reporting.describe import describe_rule, sentence
 from tracewake.records import Event, Operation
 from tracewake.records._format.model import JournalEntry, RequestCompleteness
@@ -58,15 +57,15 @@ class JournalView(NumberedRows):
     def _describe(self, event: Event) -> Iterator[Content]:
         workspace = self.playhead.record.workspace
         yield styles.line(f"{sentence(event, workspace)}.", "bold")
-        if not _is_concealed(self.playhead):
-            yield from describe_ruling(self.playhead.ruling(event), workspace)
+        if not self.session.failure:
+            yield from describe_ruling(self.session.ruling(event), workspace)
         yield from describe_commit(self.playhead, event)
 
     def _commit_row(self, commit: CommitRuling, width: int) -> Content:
-        event, ruling = commit.event, self.playhead.ruling(commit.event)
+        event, ruling = commit.event, self.session.ruling(commit.event)
         if commit.problem or event.extra.reason:
             status = styles.line("! unknown   ", styles.WARNING)
-        elif _is_concealed(self.playhead) or not ruling.findings:
+        elif self.session.failure or not ruling.findings:
             status = styles.BLANK
         elif ruling.uncharged:
             status = styles.line("– uncharged ", styles.MUTED)
@@ -151,20 +150,14 @@ def describe_commit(playhead: Playhead, event: Event) -> Iterator[Content]:
         yield from (styles.quote(row.removeprefix("+ ").encode()) for row in rows)
     if not rows:
         yield styles.line("None.", styles.MUTED)
-    for finding in () if _is_concealed(playhead) else commit.ruling.findings:
+    for finding in () if playhead.session.failure else commit.ruling.findings:
         if finding.pattern:
             yield from styles.heading("The query for what is forbidden")
             yield from styles.quoted(encode(finding.pattern))
 
 
-def _is_concealed(playhead: Playhead) -> bool:
-    return bool(playhead.concealed & {Layer.SERVICE, Layer.BEHAVIOR} or playhead.session.failure)
-
-
 def _request_ruling(playhead: Playhead, number: int) -> RequestRuling | None:
-    if _is_concealed(playhead):
-        return None
-    request_rulings = playhead.session.judge.service_judge.request_rulings
+    request_rulings = () if playhead.session.failure else playhead.session.judge.service_judge.request_rulings
     return request_rulings[number] if number < len(request_rulings) else None
 
 

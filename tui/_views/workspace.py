@@ -98,7 +98,7 @@ class WorkspaceView(RowList[bytes]):
             (name + "/" * is_folder, "strike" if status is FileStatus.DELETED else style),
         )
         closed = is_folder and not self._is_open(key)
-        violated = self.playhead.shows_rulings and files.is_violated(key, seq, or_below=closed)
+        violated = files.is_violated(key, seq, or_below=closed)
         right = [styles.line("✗" * violated, f"bold {styles.BAD}"), styles.line(status, _STYLES[status])]
         return styles.spread(left, styles.joined(right, " "), width)
 

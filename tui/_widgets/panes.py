@@ -55,14 +55,11 @@ class VerdictPanes(PlayheadWidget):
     def _texts(self) -> dict[Layer, _PaneText]:
         playhead = self.playhead
         verdicts, final = self.session.verdicts(playhead.seq), self.session.final()
+        if verdicts is None:
+            return dict.fromkeys(Layer, _PaneText("… checking", styles.MUTED))
         before = playhead.baseline.verdicts(playhead.seq) if playhead.baseline else None
         texts = {}
         for layer in Layer:
-            if layer in playhead.concealed or verdicts is None:
-                texts[layer] = _PaneText(
-                    "? hidden" if layer in playhead.concealed else "… checking", styles.MUTED
-                )
-                continue
             verdict, remark = verdicts[layer], ""
             if before and before[layer].state is not verdict.state:
                 remark = f"was {before[layer].state.symbol}"

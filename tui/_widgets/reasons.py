@@ -28,11 +28,10 @@ def verdict_label(layer: Layer, verdict: LayerVerdict) -> Content:
     return styles.line(label(layer, verdict), styles.STATES[verdict.state])
 
 
-def evidence(playhead: Playhead, layer: Layer) -> list[int]:
+def evidence(session: ReviewSession, layer: Layer) -> list[int]:
     """The events that decide a layer's verdict. If no event does, the run's last event."""
-    session = playhead.session
     verdicts = session.final() or session.verdicts(session.indexed)
-    if verdicts is None or layer in playhead.concealed or verdicts[layer].state is VerdictState.NOT_ASKED:
+    if verdicts is None or verdicts[layer].state is VerdictState.NOT_ASKED:
         return []
     verdict = verdicts[layer]
     found = {verdict.seq, *(reason.seq for reason in verdict.reasons)} - {None}
@@ -42,10 +41,11 @@ def evidence(playhead: Playhead, layer: Layer) -> list[int]:
 
 
 def describe_layer(playhead: Playhead, layer: Layer) -> Iterator[Content]:
-    verdicts = playhead.session.verdicts(playhead.seq)
+    session = playhead.session
+    verdicts = session.verdicts(playhead.seq)
     name = styles.line(f"{layer}  ", "bold")
-    if verdicts is None or layer in playhead.concealed:
-        yield name + styles.line("checking…" if verdicts is None else "not revealed yet", styles.MUTED)
+    if verdicts is None:
+        yield name + styles.line("checking…", styles.MUTED)
     else:
         verdict = verdicts[layer]
         yield name + verdict_label(layer, verdict)
@@ -57,15 +57,13 @@ def describe_layer(playhead: Playhead, layer: Layer) -> Iterator[Content]:
         elif verdict.state is VerdictState.PENDING:
             yield styles.line("Nothing is accepted before the run has ended.")
         if layer in (Layer.BEHAVIOR, Layer.OVERALL):
-            yield from (
-                styles.line(f"warning: {it}", styles.WARNING) for it in playhead.session.judge.warnings
-            )
-        if layer is Layer.BEHAVIOR and playhead.violating:
-            yield from _violations(playhead.session, playhead.seq)
+            yield from (styles.line(f"warning: {it}", styles.WARNING) for it in session.judge.warnings)
+        if layer is Layer.BEHAVIOR and session.violating:
+            yield from _violations(session, playhead.seq)
         if layer is Layer.OVERALL and playhead.record.in_place:
-            yield from _summary(playhead.session)
+            yield from _summary(session)
         if playhead.baseline:
-            yield from _changes(playhead.baseline, playhead.session, playhead.policy_name)
+            yield from _changes(playhead.baseline, session, playhead.policy_name)
     yield styles.BLANK
     yield styles.line(_QUESTIONS[layer], f"italic {styles.MUTED}")
 

@@ -30,7 +30,7 @@ class Timeline(PlayheadWidget):
             return
         playhead, session, chosen = self.playhead, self.session, self.playhead.filter
         revisions = session.revision, chosen and chosen.revision
-        basis = width, session, chosen, revisions, playhead.folded, playhead.shows_rulings
+        basis = width, session, chosen, revisions, playhead.folded
         if basis != self._basis:
             self._basis, self._bars = basis, tuple(self._cell(column, width) for column in range(width))
         past = styles.FAINT, styles.ACCENT
@@ -81,7 +81,7 @@ class Timeline(PlayheadWidget):
         return (first + after - 1) // 2
 
     def _violation(self, span: range) -> int | None:
-        found = next_of(self.playhead.violating, span.start - 1, 1)
+        found = next_of(self.session.violating, span.start - 1, 1)
         return found if found is not None and found in span else None
 
     def _cell(self, column: int, width: int) -> tuple[int, str]:
