@@ -5,7 +5,6 @@ Close-on-exec needs no tracking: a syscall on a closed fd fails, and the next fd
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 
 from tracewake.exchange._import.strace.model.tasks import FdTable, OpenFile
 from tracewake.exchange._import.strace.parse import arguments
@@ -23,13 +22,9 @@ def make(call: LoggedSyscall) -> None:
         call.set_fd(call.returned().number, OpenFile())
 
 
-@dataclass(frozen=True, slots=True)
-class MakePair:
-    position: int
-
-    def __call__(self, call: LoggedSyscall) -> None:
-        for match in arguments.DESCRIPTOR.finditer(call.argument(self.position)) if call.succeeded else ():
-            call.set_fd(arguments.descriptor(match[0]).number, OpenFile())
+def make_pair(call: LoggedSyscall, position: int) -> None:
+    for match in arguments.DESCRIPTOR.finditer(call.argument(position)) if call.succeeded else ():
+        call.set_fd(arguments.descriptor(match[0]).number, OpenFile())
 
 
 def control(call: LoggedSyscall) -> None:

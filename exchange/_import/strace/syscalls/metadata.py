@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 
 from tracewake.exchange._import.strace.model.assumptions import FILTERED
 from tracewake.exchange._import.strace.model.fs_model import NameNode
@@ -35,51 +34,48 @@ _DESCRIPTOR_NAMES = frozenset({*NAMESPACE_IOCTLS.values(), "TIOCGPTPEER"})
 _ATTRIBUTE_NAMES = frozenset(ATTRIBUTE_IOCTLS.values())
 
 
-@dataclass(frozen=True, slots=True)
-class ReadMetadata:
-    """Decodes stat and its relatives. They always update the model, but give events only at detail `all`."""
+def read_metadata(call: LoggedSyscall, path_arg: PathArg) -> None:
+    """Decode stat and its relatives. They always update the model, but give events only at detail `all`."""
+    # A syscall that never returned has shown the program nothing, so it gives no event.
+    if call.import_context.detail is DetailLevel.ALL and (call.succeeded or call.errno):
+        file = _locate(call, path_arg)
+        if file.named is not None or not call.import_context.is_runtime(file.path):
+            call.report(Operation.METADATA, file)
+    else:
+        with suppress(NotInLogError):
+            _locate(call, path_arg)
 
-    path_arg: PathArg
 
-    def __call__(self, call: LoggedSyscall) -> None:
-        # A syscall that never returned has shown the program nothing, so it gives no event.
-        if call.import_context.detail is DetailLevel.ALL and (call.succeeded or call.errno):
-            file = self._locate(call)
-            if file.named is not None or not call.import_context.is_runtime(file.path):
-                call.report(Operation.METADATA, file)
-        else:
-            with suppress(NotInLogError):
-                self._locate(call)
+def _locate(call: LoggedSyscall, path_arg: PathArg) -> ResolvedFile:
+    keeps = call.name == "inotify_add_watch" and b"IN_DONT_FOLLOW" in call.argument(2)
+    file = call.locate(path_arg, FollowMode.KEEP if keeps else None)
+    if file.name and file.named and not file.path.startswith((b"/proc/", b"/dev/")):
+        _learn(call, path_arg, file.name, kept=file.name not in file.assumed)
+    if file.name and any(map(_HARD_LINKED.match, call.parsed.arguments)):
+        file.name.file.has_other_name = True
+    return file
 
-    def _locate(self, call: LoggedSyscall) -> ResolvedFile:
-        keeps = call.name == "inotify_add_watch" and b"IN_DONT_FOLLOW" in call.argument(2)
-        file = call.locate(self.path_arg, FollowMode.KEEP if keeps else None)
-        if file.name and file.named and not file.path.startswith((b"/proc/", b"/dev/")):
-            self._learn(call, file.name, kept=file.name not in file.assumed)
-        if file.name and any(map(_HARD_LINKED.match, call.parsed.arguments)):
-            file.name.file.has_other_name = True
-        return file
 
-    def _learn(self, call: LoggedSyscall, name: NameNode, kept: bool) -> None:
-        file, reads_link = name.file, call.name.startswith("readlink")
-        if call.errno == "ENOENT":
-            call.note_missing(name)
-        elif call.errno == "EINVAL" and reads_link:
-            file.not_symlink = True
-        if not call.succeeded:
-            return
-        call.import_context.assumptions.note_existence(name, True, call.source)
-        call.names.found(name)
-        if reads_link and not file.made:
-            file.maybe_symlink = True
-            with suppress(NotInLogError):
-                position = (self.path_arg.name or 0) + 1
-                if (call.value or 0) < arguments.number(call.argument(position + 1)):
-                    file.text = _link_text(call, name, position)
-        elif kind := next(filter(None, map(_KIND.match, call.parsed.arguments)), None):
-            file.directory = kind[1] == b"DIR"
-            file.maybe_symlink |= kind[1] == b"LNK"
-            file.not_symlink |= kept and kind[1] != b"LNK"
+def _learn(call: LoggedSyscall, path_arg: PathArg, name: NameNode, kept: bool) -> None:
+    file, reads_link = name.file, call.name.startswith("readlink")
+    if call.errno == "ENOENT":
+        call.note_missing(name)
+    elif call.errno == "EINVAL" and reads_link:
+        file.not_symlink = True
+    if not call.succeeded:
+        return
+    call.import_context.assumptions.note_existence(name, True, call.source)
+    call.names.found(name)
+    if reads_link and not file.made:
+        file.maybe_symlink = True
+        with suppress(NotInLogError):
+            position = (path_arg.name or 0) + 1
+            if (call.value or 0) < arguments.number(call.argument(position + 1)):
+                file.text = _link_text(call, name, position)
+    elif kind := next(filter(None, map(_KIND.match, call.parsed.arguments)), None):
+        file.directory = kind[1] == b"DIR"
+        file.maybe_symlink |= kind[1] == b"LNK"
+        file.not_symlink |= kept and kind[1] != b"LNK"
 
 
 def _link_text(call: LoggedSyscall, name: NameNode, position: int) -> bytes:
@@ -92,24 +88,20 @@ def _link_text(call: LoggedSyscall, name: NameNode, position: int) -> bytes:
     return call.string(position)
 
 
-@dataclass(frozen=True, slots=True)
-class ChangeDirectory:
-    path_arg: PathArg
-
-    def __call__(self, call: LoggedSyscall) -> None:
-        ReadMetadata(self.path_arg)(call)
-        if not call.succeeded:
-            return
-        folder = call.task.cwd
-        if folder.shared and call.context.order:
-            call.explain_gap("files from strace -ff with no -tt do not show when its other threads followed")
-        try:
-            file = call.locate(self.path_arg)
-        except NotInLogError:
-            folder.name = None  # This is a gap only once a relative path is used.
-        else:
-            call.note_resolution(file, trusting=False)
-            folder.name = file.name
+def change_directory(call: LoggedSyscall, path_arg: PathArg) -> None:
+    read_metadata(call, path_arg)
+    if not call.succeeded:
+        return
+    folder = call.task.cwd
+    if folder.shared and call.context.order:
+        call.explain_gap("files from strace -ff with no -tt do not show when its other threads followed")
+    try:
+        file = call.locate(path_arg)
+    except NotInLogError:
+        folder.name = None  # This is a gap only once a relative path is used.
+    else:
+        call.note_resolution(file, trusting=False)
+        folder.name = file.name
 
 
 def get_cwd(call: LoggedSyscall) -> None:
@@ -119,39 +111,25 @@ def get_cwd(call: LoggedSyscall) -> None:
             call.resolver.cwd(arguments.LoggedFd(arguments.AT_FDCWD, path, False))
 
 
-@dataclass(frozen=True, slots=True)
-class WriteMetadata:
-    """Decodes a change to a file's length or attributes that needs no open."""
-
-    operation: Operation
-    path_arg: PathArg
-
-    def __call__(self, call: LoggedSyscall) -> None:
-        file = call.locate(self.path_arg)
-        if file.path.startswith(b"/") or self.operation is Operation.METADATA_WRITE:
-            call.report(self.operation, file)
-        if file.name and call.succeeded and self.operation is not Operation.METADATA_WRITE:
-            file.name.file.changed = True
+def write_metadata(call: LoggedSyscall, operation: Operation, path_arg: PathArg) -> None:
+    """Decode a change to a file's length or attributes that needs no open."""
+    file = call.locate(path_arg)
+    if file.path.startswith(b"/") or operation is Operation.METADATA_WRITE:
+        call.report(operation, file)
+    if file.name and call.succeeded and operation is not Operation.METADATA_WRITE:
+        file.name.file.changed = True
 
 
-@dataclass(frozen=True, slots=True)
-class TransferBytes:
-    """Decodes read, write and their relatives. Each field is the position of an fd argument."""
-
-    source: int | None = None
-    sink: int | None = None
-
-    def __call__(self, call: LoggedSyscall) -> None:
-        # A failed transfer is not reported as an attempt: the open was the attempt, and has been judged.
-        moved = (call.value or 0) > 0
-        if self.source is not None and moved:
-            _moved(call, Operation.READ, ResolvedFile(call.descriptor(self.source)), call.value)
-        unsure = not call.succeeded and call.errno in (None, *_WRITE_FAILURES)
-        if self.sink is not None and (moved or unsure):
-            require_connection(call, self.sink)
-            _moved(
-                call, Operation.WRITE, ResolvedFile(call.descriptor(self.sink)), call.value if moved else None
-            )
+def transfer_bytes(call: LoggedSyscall, source: int | None = None, sink: int | None = None) -> None:
+    """Decode read, write and their relatives. `source` and `sink` are positions of fd arguments."""
+    # A failed transfer is not reported as an attempt: the open was the attempt, and has been judged.
+    moved = (call.value or 0) > 0
+    if source is not None and moved:
+        _moved(call, Operation.READ, ResolvedFile(call.descriptor(source)), call.value)
+    unsure = not call.succeeded and call.errno in (None, *_WRITE_FAILURES)
+    if sink is not None and (moved or unsure):
+        require_connection(call, sink)
+        _moved(call, Operation.WRITE, ResolvedFile(call.descriptor(sink)), call.value if moved else None)
 
 
 def require_connection(call: LoggedSyscall, position: int) -> None:
@@ -173,7 +151,7 @@ def open_tree(call: LoggedSyscall) -> None:
             raise NotInLogError("a log does not show what that does")
         return
     path_arg = PathArg(1, 0, flags=2)
-    ReadMetadata(path_arg)(call)
+    read_metadata(call, path_arg)
     if call.succeeded:
         call.set_fd(call.returned().number, call.locate(path_arg).opened)
 
@@ -194,7 +172,7 @@ def control(call: LoggedSyscall) -> None:
     if _DESCRIPTOR_NAMES.intersection(names):
         descriptors.make(call)
     elif _ATTRIBUTE_NAMES.intersection(names):
-        WriteMetadata(Operation.METADATA_WRITE, FD)(call)
+        write_metadata(call, Operation.METADATA_WRITE, FD)
     elif (
         call.errno
         or _READ_ONLY_NAMES.intersection(names)

@@ -1,7 +1,6 @@
 """open and its relatives. With -y, events name the path that the kernel reported for the returned fd."""
 
 import re
-from dataclasses import dataclass
 
 from tracewake.exchange._import.strace.model.fs_model import FileNode, NameNode
 from tracewake.exchange._import.strace.model.resolver import ResolvedFile
@@ -22,74 +21,70 @@ _ACCESS: dict[bytes, tuple[Operation, ...]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class OpenPath:
-    path_arg: PathArg
-    flags: int | None = None
-    """The position of the flags argument, or None for creat."""
+def open_path(call: LoggedSyscall, path_arg: PathArg, flags_at: int | None = None) -> None:
+    """Decode open and its relatives. `flags_at` is the position of the flags, or None for creat."""
+    written = b"O_WRONLY|O_CREAT|O_TRUNC" if flags_at is None else call.argument(flags_at)
+    flags = set(_FLAG.findall(written[:1000]))
+    if len(flags & _ACCESS.keys()) != 1:
+        raise NotInLogError("the log does not name its flags, as with strace -X raw")
+    if unnamed_bits(written) & O_EMPTYPATH:
+        flags.add(b"O_EMPTYPATH")
+    if b"O_PATH" in flags:
+        flags = {b"O_RDONLY", *flags & {b"O_PATH", b"O_NOFOLLOW", b"O_DIRECTORY", b"O_EMPTYPATH"}}
+    if call.succeeded:
+        _opened(call, path_arg, flags)
+    else:
+        _attempted(call, _asked_for(call, path_arg, flags), flags)
 
-    def __call__(self, call: LoggedSyscall) -> None:
-        written = b"O_WRONLY|O_CREAT|O_TRUNC" if self.flags is None else call.argument(self.flags)
-        flags = set(_FLAG.findall(written[:1000]))
-        if len(flags & _ACCESS.keys()) != 1:
-            raise NotInLogError("the log does not name its flags, as with strace -X raw")
-        if unnamed_bits(written) & O_EMPTYPATH:
-            flags.add(b"O_EMPTYPATH")
-        if b"O_PATH" in flags:
-            flags = {b"O_RDONLY", *flags & {b"O_PATH", b"O_NOFOLLOW", b"O_DIRECTORY", b"O_EMPTYPATH"}}
-        if call.succeeded:
-            self._opened(call, flags)
-        else:
-            _attempted(call, self._asked_for(call, flags), flags)
 
-    def _asked_for(self, call: LoggedSyscall, flags: set[bytes]) -> ResolvedFile:
-        if b"O_EMPTYPATH" in flags and self.path_arg.directory is not None and call.argument(1) == b'""':
-            return ResolvedFile(call.descriptor(self.path_arg.directory))
-        last = (
-            FollowMode.KEEP
-            if b"O_NOFOLLOW" in flags or {b"O_CREAT", b"O_EXCL"} <= flags
-            else FollowMode.FOLLOW
-        )
-        if b"RESOLVE_IN_ROOT" not in flags:
-            return call.locate(self.path_arg, last)
-        root = call.start(self.path_arg)
-        return call.resolver.resolve(root, call.string(self.path_arg.name or 0), last, root)
+def _asked_for(call: LoggedSyscall, path_arg: PathArg, flags: set[bytes]) -> ResolvedFile:
+    if b"O_EMPTYPATH" in flags and path_arg.directory is not None and call.argument(1) == b'""':
+        return ResolvedFile(call.descriptor(path_arg.directory))
+    last = (
+        FollowMode.KEEP if b"O_NOFOLLOW" in flags or {b"O_CREAT", b"O_EXCL"} <= flags else FollowMode.FOLLOW
+    )
+    if b"RESOLVE_IN_ROOT" not in flags:
+        return call.locate(path_arg, last)
+    root = call.start(path_arg)
+    return call.resolver.resolve(root, call.string(path_arg.name or 0), last, root)
 
-    def _opened(self, call: LoggedSyscall, flags: set[bytes]) -> None:
-        file = self._reached(call, flags)
-        call.set_fd(call.returned().number, file.opened)
-        if name := file.name:
-            _note_changes(call, file, name, flags)
-            if _OTHERS_MEMORY.match(call.resolver.as_self(name.path)):
-                call.explain_gap("it reached the memory of another process")
-        for operation in _operations(file, flags):
-            call.report(operation, file)
 
-    def _reached(self, call: LoggedSyscall, flags: set[bytes]) -> ResolvedFile:
-        shown = call.returned()
-        try:
-            asked = self._asked_for(call, flags)
-        except NotInLogError:
-            if shown.label is None:
-                raise
-            return ResolvedFile(call.resolver.labelled(shown))
-        if (stream := asked.opened.stream) is not None and (b"O_WRONLY" if stream else b"O_RDONLY") in flags:
-            return asked
+def _opened(call: LoggedSyscall, path_arg: PathArg, flags: set[bytes]) -> None:
+    file = _reached(call, path_arg, flags)
+    call.set_fd(call.returned().number, file.opened)
+    if name := file.name:
+        _note_changes(call, file, name, flags)
+        if _OTHERS_MEMORY.match(call.resolver.as_self(name.path)):
+            call.explain_gap("it reached the memory of another process")
+    for operation in _operations(file, flags):
+        call.report(operation, file)
+
+
+def _reached(call: LoggedSyscall, path_arg: PathArg, flags: set[bytes]) -> ResolvedFile:
+    shown = call.returned()
+    try:
+        asked = _asked_for(call, path_arg, flags)
+    except NotInLogError:
         if shown.label is None:
-            if stream is not None:
-                raise NotInLogError("the log does not show what its standard stream is")
-            return _unnamed_in(asked, b"#") if b"O_TMPFILE" in flags else asked
-        if b"O_TMPFILE" in flags:
-            folder, _, part = shown.label.removesuffix(b" (deleted)").rpartition(b"/")
-            return _unnamed_in(ResolvedFile(OpenFile(call.names.lookup_real(folder)), asked.named), part)
-        same = asked.name and call.resolver.agrees(asked.opened, shown.label)
-        opened = asked.opened if same else call.resolver.labelled(shown)
-        if opened.name:
-            call.names.lookup_real(opened.name.path)
-            opened.name.file.not_symlink |= not {b"O_PATH", b"O_NOFOLLOW"} <= flags
-            if asked.name and not same:
-                call.resolver.learn(asked.name, opened.name)
-        return ResolvedFile(opened, asked.named, asked.links)
+            raise
+        return ResolvedFile(call.resolver.labelled(shown))
+    if (stream := asked.opened.stream) is not None and (b"O_WRONLY" if stream else b"O_RDONLY") in flags:
+        return asked
+    if shown.label is None:
+        if stream is not None:
+            raise NotInLogError("the log does not show what its standard stream is")
+        return _unnamed_in(asked, b"#") if b"O_TMPFILE" in flags else asked
+    if b"O_TMPFILE" in flags:
+        folder, _, part = shown.label.removesuffix(b" (deleted)").rpartition(b"/")
+        return _unnamed_in(ResolvedFile(OpenFile(call.names.lookup_real(folder)), asked.named), part)
+    same = asked.name and call.resolver.agrees(asked.opened, shown.label)
+    opened = asked.opened if same else call.resolver.labelled(shown)
+    if opened.name:
+        call.names.lookup_real(opened.name.path)
+        opened.name.file.not_symlink |= not {b"O_PATH", b"O_NOFOLLOW"} <= flags
+        if asked.name and not same:
+            call.resolver.learn(asked.name, opened.name)
+    return ResolvedFile(opened, asked.named, asked.links)
 
 
 def _unnamed_in(folder: ResolvedFile, part: bytes) -> ResolvedFile:

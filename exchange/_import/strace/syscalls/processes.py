@@ -1,7 +1,6 @@
 """Syscalls that start, change, end and wait for processes."""
 
 import re
-from dataclasses import dataclass
 
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.strace.model.assumptions import FILTERED
@@ -15,7 +14,7 @@ from tracewake.exchange._import.strace.model.tasks import (
 from tracewake.exchange._import.strace.parse import arguments
 from tracewake.exchange._import.strace.parse.arguments import NotInLogError
 from tracewake.exchange._import.strace.syscalls import descriptors
-from tracewake.exchange._import.strace.syscalls.metadata import ReadMetadata
+from tracewake.exchange._import.strace.syscalls.metadata import read_metadata
 from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall
 from tracewake.records import Operation
 from tracewake.records._format.events import Extra
@@ -85,25 +84,21 @@ def only_checks(call: LoggedSyscall) -> bool:
     return b"AT_EXECVE_CHECK" in flags or bool(arguments.unnamed_bits(flags) & AT_EXECVE_CHECK)
 
 
-@dataclass(frozen=True, slots=True)
-class ExecuteProgram:
-    path_arg: PathArg
-
-    def __call__(self, call: LoggedSyscall) -> None:
-        if only_checks(call):
-            ReadMetadata(self.path_arg)(call)
-            return
-        process, file = call.task.process, None
-        try:
-            file = call.locate(self.path_arg)
-            argv = arguments.strings(call.argument((self.path_arg.name or 0) + 1)) if call.succeeded else ()
-            call.report(Operation.EXECUTE, file, argv=call.import_context.secrets.in_command(argv))
-        finally:
-            if call.succeeded:
-                descriptors.unshare(call)
-                process.program = (file.named or file.path).rpartition(b"/")[2][:255] if file else b"?"
-                process.executable = file.name if file else None
-                process.mappings, process.last_mapped = [], None
+def execute_program(call: LoggedSyscall, path_arg: PathArg) -> None:
+    if only_checks(call):
+        read_metadata(call, path_arg)
+        return
+    process, file = call.task.process, None
+    try:
+        file = call.locate(path_arg)
+        argv = arguments.strings(call.argument((path_arg.name or 0) + 1)) if call.succeeded else ()
+        call.report(Operation.EXECUTE, file, argv=call.import_context.secrets.in_command(argv))
+    finally:
+        if call.succeeded:
+            descriptors.unshare(call)
+            process.program = (file.named or file.path).rpartition(b"/")[2][:255] if file else b"?"
+            process.executable = file.name if file else None
+            process.mappings, process.last_mapped = [], None
 
 
 def exit_task(call: LoggedSyscall) -> None:

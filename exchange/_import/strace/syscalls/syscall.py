@@ -1,6 +1,5 @@
 """One syscall from the log, with the methods that decoders use to read its arguments and report events."""
 
-from collections.abc import Callable
 from typing import Any
 
 from tracewake.exchange._import import limits
@@ -161,6 +160,3 @@ class LoggedSyscall:
     def explain_gap(self, what: str) -> None:
         """Report a gap for this syscall. `what` continues "cat called open, and ..."."""
         self.gap(f"{decode(self.task.process.program)} called {self.name}, and {what}")
-
-
-SyscallDecoder = Callable[[LoggedSyscall], None]

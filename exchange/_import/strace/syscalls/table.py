@@ -4,25 +4,30 @@ A few harmless syscalls are decoded too, because the importer must track the fds
 the tracer can ask the kernel about.
 """
 
-from tracewake.exchange._import.strace.syscalls import descriptors, metadata, mmap, network, processes
-from tracewake.exchange._import.strace.syscalls.descriptors import MakePair
-from tracewake.exchange._import.strace.syscalls.metadata import (
-    ChangeDirectory,
-    ReadMetadata,
-    TransferBytes,
-    WriteMetadata,
-)
-from tracewake.exchange._import.strace.syscalls.namei import LinkName, MakeName, RemoveName, RenameName
-from tracewake.exchange._import.strace.syscalls.open import OpenPath
-from tracewake.exchange._import.strace.syscalls.processes import ExecuteProgram
-from tracewake.exchange._import.strace.syscalls.syscall import SyscallDecoder
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec
+
+from tracewake.exchange._import.strace.syscalls import descriptors, metadata, mmap, namei, network, processes
+from tracewake.exchange._import.strace.syscalls.open import open_path
+from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall
 from tracewake.records import Operation
 from tracewake.records._format import syscalls
 from tracewake.records._format.syscalls import PathArg
 
+P = ParamSpec("P")
+SyscallDecoder = Callable[[LoggedSyscall], None]
+
+
+def _bind(
+    decoder: Callable[Concatenate[LoggedSyscall, P], None], *args: P.args, **kwargs: P.kwargs
+) -> SyscallDecoder:
+    """Give a decoder the positions of one syscall's arguments."""
+    return lambda call: decoder(call, *args, **kwargs)
+
+
 _GROUPS: dict[str, SyscallDecoder] = {
-    **{name: OpenPath(*args) for name, args in syscalls.OPEN.items()},
-    "openat2": OpenPath(syscalls.AT_PATH, flags=2),
+    **{name: _bind(open_path, *args) for name, args in syscalls.OPEN.items()},
+    "openat2": _bind(open_path, syscalls.AT_PATH, flags_at=2),
     # Descriptors
     "close": descriptors.close,
     "close_range": descriptors.close_range,
@@ -31,21 +36,24 @@ _GROUPS: dict[str, SyscallDecoder] = {
     "getsockopt": descriptors.socket_option,
     "open_by_handle_at": descriptors.open_by_handle,
     "open_tree open_tree_attr": metadata.open_tree,
-    "pipe pipe2": MakePair(0),
-    "socketpair": MakePair(3),
+    "pipe pipe2": _bind(descriptors.make_pair, 0),
+    "socketpair": _bind(descriptors.make_pair, 3),
     "recvmsg recvmmsg": descriptors.receive,
     """accept accept4 epoll_create epoll_create1 eventfd eventfd2 inotify_init inotify_init1 memfd_create
     memfd_secret mq_open pidfd_open signalfd signalfd4 timerfd_create""": descriptors.make,
     # Names
-    **{name: MakeName(*args) for name, args in syscalls.MAKE_NAME.items()},
-    **{name: RemoveName(arg) for name, arg in syscalls.REMOVE_NAME.items()},
-    **{name: LinkName(*args) for name, args in syscalls.LINK.items()},
-    **{name: RenameName(*args) for name, args in syscalls.RENAME.items()},
+    **{name: _bind(namei.make_name, *args) for name, args in syscalls.MAKE_NAME.items()},
+    **{name: _bind(namei.remove_name, arg) for name, arg in syscalls.REMOVE_NAME.items()},
+    **{name: _bind(namei.link_name, *args) for name, args in syscalls.LINK.items()},
+    **{name: _bind(namei.rename_name, *args) for name, args in syscalls.RENAME.items()},
     # Changes with no open
-    **{name: WriteMetadata(Operation.TRUNCATE, arg) for name, arg in syscalls.TRUNCATE.items()},
-    "fallocate": WriteMetadata(Operation.WRITE, syscalls.FD),
     **{
-        name: WriteMetadata(Operation.METADATA_WRITE, where)
+        name: _bind(metadata.write_metadata, Operation.TRUNCATE, arg)
+        for name, arg in syscalls.TRUNCATE.items()
+    },
+    "fallocate": _bind(metadata.write_metadata, Operation.WRITE, syscalls.FD),
+    **{
+        name: _bind(metadata.write_metadata, Operation.METADATA_WRITE, where)
         for name, where in syscalls.WRITE_METADATA.items()
     },
     "ioctl": metadata.control,
@@ -56,7 +64,7 @@ _GROUPS: dict[str, SyscallDecoder] = {
     "mremap": mmap.move,
     # Processes
     "clone clone3 fork vfork": processes.spawn,
-    **{name: ExecuteProgram(arg) for name, arg in syscalls.EXECUTE.items()},
+    **{name: _bind(processes.execute_program, arg) for name, arg in syscalls.EXECUTE.items()},
     "exit exit_group": processes.exit_task,
     "wait4": processes.wait,
     "unshare": processes.unshare,
@@ -71,13 +79,13 @@ _GROUPS: dict[str, SyscallDecoder] = {
     "sendto": network.send_to,
     "sendmsg sendmmsg": network.send_messages,
     # Bytes
-    **{name: TransferBytes(*fds) for name, fds in syscalls.TRANSFER.items()},
+    **{name: _bind(metadata.transfer_bytes, *fds) for name, fds in syscalls.TRANSFER.items()},
     # Metadata
-    **{name: ReadMetadata(arg) for name, arg in syscalls.READ_METADATA.items()},
-    "inotify_add_watch": ReadMetadata(PathArg(1)),
+    **{name: _bind(metadata.read_metadata, arg) for name, arg in syscalls.READ_METADATA.items()},
+    "inotify_add_watch": _bind(metadata.read_metadata, PathArg(1)),
     # The working directory. The first two replace their entries from READ_METADATA.
-    "chdir": ChangeDirectory(syscalls.PATH),
-    "fchdir": ChangeDirectory(syscalls.FD),
+    "chdir": _bind(metadata.change_directory, syscalls.PATH),
+    "fchdir": _bind(metadata.change_directory, syscalls.FD),
     "getcwd": metadata.get_cwd,
 }
 ROWS = syscalls.by_syscall(_GROUPS)
