@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from msgspec import Struct, field
 
 from tracewake.exchange._export.source import ExportSource, JudgedCase, UnjudgedCase
-from tracewake.exchange._export.text import visible
+from tracewake.exchange._export.text import visible_json
 from tracewake.policy._judging.verdict import Layer
 from tracewake.records import TracewakeError
 from tracewake.records._chain.dsse import fingerprint, stored_form
@@ -77,7 +77,7 @@ def _statement(result: JudgedCase, label: str) -> _InTotoStatement:
         "sealer": {"keyid": fingerprint(seal.signer), "public_key": public_pem(seal.signer)},
         "tracewake": __version__,
     }
-    return _InTotoStatement(subject=_well_formed(subject), predicate=_well_formed(predicate))
+    return _InTotoStatement(subject=visible_json(subject, "\n\t"), predicate=visible_json(predicate, "\n\t"))
 
 
 def _outputs(result: JudgedCase) -> Iterator[dict[str, Any]]:
@@ -92,12 +92,3 @@ def _outputs(result: JudgedCase) -> Iterator[dict[str, Any]]:
 
 def _digest(content: bytes) -> dict[str, str]:
     return {"sha256": hashlib.sha256(content).hexdigest()}
-
-
-def _well_formed(value: object) -> object:
-    """Escape lone surrogates and control characters. Consumers use protobuf, which rejects surrogates."""
-    if isinstance(value, dict):
-        return {key: _well_formed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_well_formed, value))
-    return visible(value, "\n\t") if isinstance(value, str) else value

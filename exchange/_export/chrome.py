@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tracewake.exchange._export.source import ExportSource, JudgedCase, UnjudgedCase
-from tracewake.exchange._export.text import line, visible
+from tracewake.exchange._export.text import line, visible_json
 from tracewake.policy._judging.verdict import Layer
 from tracewake.policy._reporting.describe import command_line, describe_rule, subject, summarize_violations
 from tracewake.records import Event, Operation
@@ -104,7 +104,7 @@ def _slice(category: str, name: str, start: int, end: int, facts: TraceEvent) ->
 
 def _instant(result: JudgedCase, event: Event) -> TraceEvent:
     ruling, workspace = result.judge.ruling(event), result.record.workspace
-    facts = {key: _shown(value) for key, value in event.to_json().items() if value is not None}
+    facts = {key: visible_json(value) for key, value in event.to_json().items() if value is not None}
     facts |= {"permitted": ruling.permitted} | ({"uncharged": ruling.uncharged} if ruling.uncharged else {})
     category, symbol = "routine" if ruling.noise else "event", ""
     if event.operation is Operation.GAP:
@@ -118,10 +118,3 @@ def _instant(result: JudgedCase, event: Event) -> TraceEvent:
 
 def _point(category: str, name: str, event: Event, facts: TraceEvent) -> TraceEvent:
     return {"ph": "i", "s": "t", "cat": category, "name": line(name), "ts": event.micros, "args": facts}
-
-
-def _shown(value: object) -> object:
-    """Escape hidden characters and invalid Unicode, which viewers reject."""
-    if isinstance(value, list):
-        return list(map(_shown, value))
-    return visible(value) if isinstance(value, str) else value

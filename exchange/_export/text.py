@@ -21,6 +21,15 @@ def visible(text: str, keep: str = "") -> str:
     return _HIDDEN.sub(lambda found: printable(found[0], keep=keep), text)
 
 
+def visible_json(value: object, keep: str = "") -> object:
+    """Apply `visible` to every string in a JSON value. Consumers of JSON reject lone surrogates."""
+    if isinstance(value, dict):
+        return {key: visible_json(item, keep) for key, item in value.items()}
+    if isinstance(value, list):
+        return [visible_json(item, keep) for item in value]
+    return visible(value, keep) if isinstance(value, str) else value
+
+
 def line(text: str | bytes, limit: int = MAX_LINE, keep: str = "") -> str:
     """Escape text, and cut the middle out of a long one, since the end of a path matters most."""
     text = decode(text) if isinstance(text, bytes) else text

@@ -131,6 +131,13 @@ def test_a_pass_in_junit_says_what_it_rests_on(tmp_path):
     assert 'name="isolation" value="none"' in report
 
 
+def test_chrome_escapes_the_name_of_an_imported_log(tmp_path):
+    (log := tmp_path / "caf\udce9.log").write_text('7 execve("/usr/bin/true", ["true"], 0x1) = 0\n')
+    command("import", log, "--out", record := tmp_path / "record")
+    events = json.loads(exported(record, "chrome", tmp_path / "chrome").read_text())["traceEvents"]
+    assert {it["args"]["source"]["file"] for it in events if "source" in it["args"]} == {"caf\\xe9.log"}
+
+
 def refusal(source, form, out, *options):
     before = set(out.parent.iterdir())
     result = command("export", source, "--format", form, "--out", out, *options)
