@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,6 @@ from tracewake.evals._cohort.plan import CohortAlteredError
 from tracewake.evals._cohort.results import CohortResults, read_results
 from tracewake.exchange._export.bundle.check import check_bundle
 from tracewake.exchange._export.bundle.result import BundleCheck
-from tracewake.exchange._export.study import Study
 from tracewake.records import RecordError
 from tracewake.records._chain.describe import signed_by
 from tracewake.records._chain.dsse import fingerprint
@@ -75,13 +74,7 @@ def check_cohort(folder: Path, signers: Iterable[str] = ()) -> CohortCheck:
 
 def check_cohort_bundle(path: Path, signers: Iterable[str] = ()) -> BundleCheck:
     """Verifies a cohort's bundle. One without a plan fails, since an attempt could have been left out."""
-    read: list[Path] = []
-
-    def read_and_track(folder: Path) -> Study:
-        read.append(folder)
-        return COHORT.read(folder)
-
-    found = check_bundle(path, [replace(COHORT, read=read_and_track)], signers)
-    if not read:
+    found = check_bundle(path, [COHORT], signers)
+    if found.kind != COHORT.name:
         found.faults.append("it holds records without a cohort's plan; check those with: tracewake verify")
     return found

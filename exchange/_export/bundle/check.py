@@ -100,7 +100,7 @@ class _BundleVerifier:
         self._earlier = (
             _version_tuple(_FIRST_RELEASE) <= _version_tuple(manifest.release) < _version_tuple(__version__)
         )
-        self._found = BundleCheck(manifest.release, manifest.exporter, strays=strays)
+        self._found = BundleCheck(manifest.release, manifest.kind, manifest.exporter, strays=strays)
         self._computed: set[str] = set()
         self._sealers: set[bytes] = set()
 

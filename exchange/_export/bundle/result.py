@@ -17,6 +17,7 @@ MAX_LISTED = 50
 @dataclass
 class BundleCheck:
     release: str
+    kind: str
     exporter: bytes
     label: str = ""
     shortfall: str = ""

@@ -82,6 +82,10 @@ def bundle_holds(cohort, scratch):
         pages = [archive.read(name) for name in archive.namelist() if name.endswith(".html")]
     assert len(pages) == 3 and all(b"Scripted" in page for page in pages)
     assert cli("cohort", "verify", bundle).exit_code == 0
+    with zipfile.ZipFile(bundle) as archive:
+        archive.extractall(site := scratch / "site")
+    (problem,) = check_cohort_bundle(through_git(site, scratch / "site-crlf", autocrlf=True)).problems
+    assert "line ends" in problem
     forged = rewritten(bundle, scratch / "dropped.zip", lambda folder: drop(folder / "evidence", "tidy-1"))
     assert "1 of 2 attempts never started" in " ".join(check_cohort_bundle(forged).problems)
     cli("export", cohort / "attempts/plain-1", "--format", "html", "--out", bare := scratch / "bare.zip")
