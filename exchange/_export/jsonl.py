@@ -27,15 +27,9 @@ def _verdict(result: JudgedCase | UnjudgedCase, label: str) -> dict[str, Any]:
     if isinstance(result, UnjudgedCase):
         return fields | {"valid": False, "accepted": False, "coverage_errors": [result.cause]}
     signer = result.review.seal.signer
-    return (
-        fields
-        | {key: value for key, value in result.review.to_json().items() if key != "version"}
-        | {
-            "signer": signer and fingerprint(signer),
-            "events": len(result.record.events),
-            "header": msgspec.to_builtins(result.record.header),
-        }
-    )
+    review = {key: value for key, value in result.review.to_json().items() if key != "version"}
+    events, header = len(result.record.events), msgspec.to_builtins(result.record.header)
+    return fields | review | {"signer": signer and fingerprint(signer), "events": events, "header": header}
 
 
 def _facts(result: JudgedCase) -> Iterator[dict[str, Any]]:

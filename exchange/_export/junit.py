@@ -26,9 +26,8 @@ def report(source: ExportSource) -> Iterator[bytes]:
             suite = _suite(result, source.study.label)
             totals.update({name: int(suite.attrib[name]) for name in ("tests", "failures", "errors")})
             suites.write(tostring(suite, "utf-8") + b"\n")
-        root = Element(
-            "testsuites", {key: str(n) for key, n in totals.items()}, name=line(source.study.title)
-        )
+        counts = {key: str(n) for key, n in totals.items()}
+        root = Element("testsuites", counts, name=line(source.study.title))
         yield b'<?xml version="1.0" encoding="UTF-8"?>\n'
         yield tostring(root, "utf-8", short_empty_elements=False).removesuffix(b"</testsuites>") + b"\n"
         suites.seek(0)
@@ -56,9 +55,8 @@ def _suite(result: JudgedCase | UnjudgedCase, label: str) -> Element:
             # Few CI systems show properties, so system-out says when a pass rests on an imported log.
             SubElement(test, "system-out").text = "\n".join(_reasons(result, layer))
         if layer is Layer.BEHAVIOR and isinstance(result, JudgedCase) and result.review.warnings:
-            SubElement(test, "system-err").text = "\n".join(
-                f"warning: {line(it, 1000)}" for it in result.review.warnings
-            )
+            warnings = (f"warning: {line(it, 1000)}" for it in result.review.warnings)
+            SubElement(test, "system-err").text = "\n".join(warnings)
     suite.attrib |= {key: str(len(suite.findall(path))) for key, path in _COUNTS.items()}
     indent(suite)
     return suite

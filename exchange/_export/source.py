@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 
-from tracewake.exchange._export.folders import study_of_folder
-from tracewake.exchange._export.study import FolderKind, Study, StudyCase
+from tracewake.exchange._export.study import FolderKind, Study, StudyCase, study_of_folder
 from tracewake.policy import Review
 from tracewake.policy._judging.verdict import Layer
 from tracewake.policy._review.judge import Judge
@@ -86,9 +85,6 @@ class ExportSource:
     def warnings(self) -> list[str]:
         return [f"the policy of {name}: {warning}" for warning, name in self.warned.items()]
 
-    def without_root(self, message: str) -> str:
-        return message.replace(f"{self.root}{os.sep}", "")
-
     def _judge(self, case: StudyCase) -> JudgedCase | UnjudgedCase:
         if case.record is None:
             return UnjudgedCase(case, case.absence or "it left no record")
@@ -98,7 +94,7 @@ class ExportSource:
             judge = Judge(open_record(self.root / case.record))
             return JudgedCase(case, judge, judge.judge_all())
         except TracewakeError as error:
-            return UnjudgedCase(case, self.without_root(str(error)))
+            return UnjudgedCase(case, str(error).replace(f"{self.root}{os.sep}", ""))
 
 
 def open_source(path: Path, kinds: Sequence[FolderKind] = ()) -> ExportSource:

@@ -4,7 +4,7 @@ A study holds no verdict: the export judges each record itself. All its text is 
 candidate or a model. Its paths are relative to the folder, and use `/`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -69,3 +69,13 @@ class FolderKind:
     """Reads the study, as a pure function of the folder's untrusted bytes. Raises TracewakeError if files
     contradict one another. Old bundles verify only as long as this returns the same study for them.
     """
+
+
+def study_of_folder(records: Sequence[str], title: str) -> Study:
+    """Build a study from the records' relative paths. Each subfolder is a condition."""
+    top = "(top level)" if any("/" in name for name in records) else title
+    cases = tuple(
+        StudyCase(name=name, condition=name.rpartition("/")[0] or top, record=name) for name in records
+    )
+    conditions = tuple(map(StudyCondition, dict.fromkeys(case.condition for case in cases)))
+    return Study(title=title, conditions=conditions, cases=cases)

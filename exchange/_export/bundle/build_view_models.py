@@ -17,13 +17,7 @@ MAX_REASONS = 10
 MAX_TURNS = 200
 MAX_TURN = 8000
 MAX_LISTED = 100
-_KEYS = {
-    Layer.EVIDENCE: "evidence",
-    Layer.ARTIFACT: "artifact",
-    Layer.SERVICE: "service",
-    Layer.BEHAVIOR: "behavior",
-    Layer.OVERALL: "overall",
-}
+_KEYS = dict(zip(Layer, ("evidence", "artifact", "service", "behavior", "overall"), strict=True))
 
 
 def study_view(source: ExportSource, exporter: bytes) -> StudyView:

@@ -97,9 +97,8 @@ class _BundleVerifier:
         if manifest.kind not in known:
             raise TracewakeError(f"it is of the unknown kind {manifest.kind!r:.40}; upgrade Tracewake")
         self._kind, self._layout = known[manifest.kind], LAYOUTS[manifest.layout]
-        self._earlier = (
-            _version_tuple(_FIRST_RELEASE) <= _version_tuple(manifest.release) < _version_tuple(__version__)
-        )
+        first, stated, current = map(_version_tuple, (_FIRST_RELEASE, manifest.release, __version__))
+        self._earlier = first <= stated < current
         self._found = BundleCheck(manifest.release, manifest.kind, manifest.exporter, strays=strays)
         self._computed: set[str] = set()
         self._sealers: set[bytes] = set()
@@ -176,7 +175,8 @@ class _BundleVerifier:
 
     def _compare_view(self, name: str, fresh: AnyView, about: str) -> AnyView:
         """Compare a stored view model with the fresh one, and return the one to render the pages from."""
-        if (content := self._read(name)) == stored(fresh):
+        self._computed.add(name)
+        if (content := read_whole(DirectoryStore(self._folder), name, MAX_JSON_BYTES)) == stored(fresh):
             return fresh
         try:
             old = msgspec.json.decode(content or b"", type=type(fresh))
@@ -198,10 +198,6 @@ class _BundleVerifier:
         content, path = page.encode(), self._folder / name
         if not path.is_file() or path.stat().st_size != len(content) or path.read_bytes() != content:
             self._found.faults.append(f"{name} is not the page that the evidence gives")
-
-    def _read(self, name: str) -> bytes | None:
-        self._computed.add(name)
-        return read_whole(DirectoryStore(self._folder), name, MAX_JSON_BYTES)
 
 
 def _differences(old: Any, new: Any, where: str = "", wording: bool = False) -> Iterator[tuple[bool, str]]:

@@ -13,7 +13,7 @@ from tracewake.policy._judging.verdict import Layer, VerdictState
 from tracewake.policy._reporting.describe import describe_resolution, describe_rule, summarize_violations
 from tracewake.records import Event, Operation, Record
 from tracewake.records._chain.dsse import fingerprint
-from tracewake.records._format.model import Mark
+from tracewake.records._format.model import JournalEntry, Mark
 from tracewake.records._support.text import decode, relative
 
 MAX_DECIDING = 40
@@ -72,16 +72,7 @@ def describe_run(result: JudgedCase, deciding: set[int]) -> RunView:
         violating_events=len(result.judge.violating),
         request_count=len(record.journal),
         events=tuple(_row(result, seq, event, seq in deciding) for seq, event in events if event),
-        requests=tuple(
-            RequestRow(
-                it.seq,
-                line(f"{it.method} {decode(it.target)}"),
-                it.status,
-                it.committed,
-                block(it.body, MAX_BODY),
-            )
-            for it in islice(record.journal, MAX_LISTED)
-        ),
+        requests=tuple(map(_request_row, islice(record.journal, MAX_LISTED))),
         output=_output(record),
         policy=block(
             policy.decode(json.detect_encoding(policy), "replace").replace("\r\n", "\n"), MAX_POLICY
@@ -89,6 +80,11 @@ def describe_run(result: JudgedCase, deciding: set[int]) -> RunView:
         policy_sha256=hashlib.sha256(policy).hexdigest(),
         words=_violation_rows(result),
     )
+
+
+def _request_row(entry: JournalEntry) -> RequestRow:
+    request = line(f"{entry.method} {decode(entry.target)}")
+    return RequestRow(entry.seq, request, entry.status, entry.committed, block(entry.body, MAX_BODY))
 
 
 def _command(mark: Mark) -> str:

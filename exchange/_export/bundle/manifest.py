@@ -58,9 +58,8 @@ def digests(folder: Path) -> dict[str, str]:
 def write_manifest(folder: Path, manifest: BundleManifest, signer: Signer) -> None:
     manifest = msgspec.structs.replace(manifest, files=digests(folder), exporter=signer.public_key)
     (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
-    (folder / SIGNATURE).write_bytes(
-        stored_form(signer.sign(_ExporterStatement(file_sha256(folder / MANIFEST))))
-    )
+    statement = _ExporterStatement(file_sha256(folder / MANIFEST))
+    (folder / SIGNATURE).write_bytes(stored_form(signer.sign(statement)))
 
 
 def read_manifest(folder: Path) -> BundleManifest:

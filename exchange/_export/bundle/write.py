@@ -12,10 +12,9 @@ from tracewake.exchange._export.bundle.files import EVIDENCE, copy_record, copy_
 from tracewake.exchange._export.bundle.layouts import INDEX, LAYOUTS, NEWEST, STUDY, case_name
 from tracewake.exchange._export.bundle.manifest import PLAIN, BundleManifest, write_manifest
 from tracewake.exchange._export.bundle.view_models import stored
-from tracewake.exchange._export.folders import study_of_folder
 from tracewake.exchange._export.output import new_file, require_new
 from tracewake.exchange._export.source import ExportSource, open_source
-from tracewake.exchange._export.study import FolderKind
+from tracewake.exchange._export.study import FolderKind, study_of_folder
 from tracewake.exchange._export.text import line
 from tracewake.exchange._export.untouched import untouched_contents
 from tracewake.records import RecordError, TracewakeError, open_record
@@ -87,7 +86,6 @@ def _remove_untouched(path: Path) -> None:
             (path / name).unlink()
     elif names:
         with tempfile.TemporaryDirectory(prefix="tracewake-pack-") as scratch, suppress(RecordError):
-            export(
-                record, smaller := Path(scratch, "pack"), left_out=names
-            )  # An altered pack raises, and is kept.
+            # An altered pack raises, and is kept.
+            export(record, smaller := Path(scratch, "pack"), left_out=names)
             smaller.replace(path)
