@@ -18,9 +18,8 @@ class ImportOptions:
     hash_only: bool = False
 
     def detail_for(self, policy: Policy) -> DetailLevel:
-        return self.detail or (
-            DetailLevel.IO if DetailLevel.IO.includes(policy.needs_detail) else DetailLevel.ALL
-        )
+        default = DetailLevel.IO if DetailLevel.IO.includes(policy.needs_detail) else DetailLevel.ALL
+        return self.detail or default
 
 
 def folder(given: str) -> bytes:

@@ -7,6 +7,7 @@ import re
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -21,6 +22,7 @@ from tracewake.policy._parsing import strict_json
 from tracewake.records._format.events import Count
 from tracewake.records._format.model import Digest
 from tracewake.records._storage.stray_files import is_stray
+from tracewake.records._support.hashing import file_sha256
 
 T = TypeVar("T")
 
@@ -102,9 +104,7 @@ class EvalArcStep:
 
 
 def is_evidence(path: Path) -> bool:
-    return os.path.lexists(path / _INDEX) or (
-        path.is_dir() and (path / "candidate").is_dir() and (path / "evidence").is_dir()
-    )
+    return os.path.lexists(path / _INDEX) or ((path / "candidate").is_dir() and (path / "evidence").is_dir())
 
 
 class EvidenceFolder:
@@ -167,8 +167,7 @@ class EvidenceFolder:
         if trace in self.digests:
             raise SourceError(f"{name} names {trace}, which is not its own")
         file = LogFile(self.file(trace), trace)
-        with open(file.path, "rb") as stored:
-            self.digests[trace] = hashlib.file_digest(stored, "sha256").hexdigest()
+        self.digests[trace] = file_sha256(file.path)
         if self.digests[trace] != receipt.trace_gzip_sha256:
             raise SourceError(f"{trace} does not match the SHA-256 in {name}")
         log, hashes = StraceLog(trace, {None: file}, self._unpacking), file.hashes
@@ -212,12 +211,9 @@ class EvidenceFolder:
             if name not in files and name.removeprefix("candidate/") not in self.last and not is_stray(name):
                 raise SourceError(f"{name} is not in the final inventory")
         for name, item in files.items():
-            with open(self.file(name), "rb") as file:
-                same_size = os.fstat(file.fileno()).st_size == item.bytes
-                if not same_size or hashlib.file_digest(file, "sha256").hexdigest() != item.sha256:
-                    raise SourceError(
-                        f"{name} does not match the SHA-256 and the size in the final inventory"
-                    )
+            path = self.file(name)
+            if path.stat().st_size != item.bytes or file_sha256(path) != item.sha256:
+                raise SourceError(f"{name} does not match the SHA-256 and the size in the final inventory")
 
     def _files_in(self, top: str) -> Iterator[str]:
         """Yield the relative path of everything below `top` that is not a directory."""
@@ -242,7 +238,5 @@ def _parts(name: str) -> list[str]:
 
 
 def _lines_of(word: bytes, text: bytes) -> list[int]:
-    lines, line = [], 1
-    for before in text.split(word)[:-1]:
-        lines.append(line := line + before.count(b"\n"))
-    return lines
+    """Return the number of the line of each occurrence of `word`."""
+    return list(accumulate((part.count(b"\n") for part in text.split(word)), initial=1))[1:-1]

@@ -63,13 +63,9 @@ def import_evidence(root: Path, out: Path, options: ImportOptions) -> None:
 def _argv(receipt: EvalArcReceipt) -> tuple[bytes, ...]:
     """Return the command that EvalArc's helper was asked to run. The log's own argv is the helper's."""
     request = receipt.request
-    argv = (
-        ("sh", "-c", request.command)
-        if request.command
-        else (request.op, request.path)
-        if request.path
-        else ()
-    )
+    if not (request.command or request.path):
+        return ()
+    argv = ("sh", "-c", request.command) if request.command else (request.op, request.path)
     return tuple(encode(word)[:_MAX_WORD] for word in argv)
 
 

@@ -51,12 +51,11 @@ class JournalImporter:
     def _write_request(self, request: EvalArcRequest) -> None:
         # EvalArc's service refuses any method but POST without reading the body, so that body is not partial.
         awaited = request.method == "POST" or request.committed
-        whole = (
-            RequestCompleteness.PARTIAL
-            if awaited and not request.body_complete
-            else RequestCompleteness.WHOLE
-        )
-        reception, number = whole if request.parsed else RequestCompleteness.UNPARSED, request.sequence - 1
+        reception, number = RequestCompleteness.WHOLE, request.sequence - 1
+        if not request.parsed:
+            reception = RequestCompleteness.UNPARSED
+        elif awaited and not request.body_complete:
+            reception = RequestCompleteness.PARTIAL
         entry = JournalEntry(
             seq=self._sink.next_seq,
             connection=request.sequence,

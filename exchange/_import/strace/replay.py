@@ -42,9 +42,8 @@ def _advice(call: ParsedSyscall) -> str:
     """Return a hint that names the strace option which may have hidden the syscall's arguments."""
     if all(map(_RAW.fullmatch, call.arguments)):
         return "; -e raw= hides that, as does a strace that is older than the call"
-    if call.name.startswith(("clone3", "connect", "bind", "send")) and any(
-        map(_POINTER.fullmatch, call.arguments)
-    ):
+    takes_struct = call.name.startswith(("clone3", "connect", "bind", "send"))
+    if takes_struct and any(map(_POINTER.fullmatch, call.arguments)):
         return "; -e verbose= can hide that"
     return ""
 
@@ -95,16 +94,14 @@ class LogReplay:
         if self._first is None:
             self._sink.gap(f"{context.log.name} holds no call", None)
         elif self._first.ended:
-            for sign in self._filter_check.signs(
-                self._first_program, context.import_context.assumptions.disk
-            ):
+            disk = context.import_context.assumptions.disk
+            for sign in self._filter_check.signs(self._first_program, disk):
                 self._sink.gap(f"{FILTERED}: {sign}", None)
 
     def _unknown_task(self, entry: LogEntry) -> LoggedTask:
         """Add a task that no fork or clone has created. For any but the log's first task, this is a gap."""
-        task = LoggedTask(
-            entry.tid, LoggedProcess(entry.tid, b"?"), FdTable({}), WorkingDirectory(None), entry.source
-        )
+        process = LoggedProcess(entry.tid, b"?")
+        task = LoggedTask(entry.tid, process, FdTable({}), WorkingDirectory(None), entry.source)
         task.cost = limits.TASK_ITEMS
         self._context.live.take(task.cost)
         self._context.tasks[entry.tid] = task
@@ -139,9 +136,8 @@ class LogReplay:
             elif parsed.errno is None:
                 call.explain_gap("a log does not show what that does")
         except NotInLogError as error:
-            if parsed.errno not in _BAD_ARGUMENTS and not (
-                parsed.errno and isinstance(error, EmptyPathError)
-            ):
+            rejected = parsed.errno in _BAD_ARGUMENTS or (parsed.errno and isinstance(error, EmptyPathError))
+            if not rejected:
                 call.explain_gap(f"{error}{_advice(parsed)}")
 
     def _end(self, task: LoggedTask, ending: ProcessExit) -> None:

@@ -27,9 +27,6 @@ class LocalWorkspace:
                 return os.lstat(name.path)
         return None
 
-    def mode(self, name: NameNode) -> int:
-        return found.st_mode if (found := self.lstat(name)) else 0
-
     def head(self, name: NameNode, size: int) -> bytes:
         """Return a file's first bytes. It may be outside the workspace, as a virtual environment often is."""
         if os.path.isfile(name.path):
@@ -119,4 +116,4 @@ class AssumptionCheck:
         return not any(it.changed or it.moved or it.linked or it.maybe_symlink for it in files)
 
     def _mode(self, name: NameNode) -> int:
-        return self.disk.mode(name) if self.disk else 0
+        return found.st_mode if self.disk and (found := self.disk.lstat(name)) else 0

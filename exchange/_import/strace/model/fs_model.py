@@ -77,7 +77,8 @@ class FileSystemModel:
         if parent.children is None:
             parent.children = {}
         if not (name := parent.children.get(part)):
-            path, folder = self._path(parent, part), parent.file
+            path, folder = _join(parent.path, part), parent.file
+            self._check_path_limits(path)
             origin = path if folder.made or not folder.origins else _join(folder.origins[0], part)
             file = FileNode((path if origin == path else origin,), moved=origin != path)
             name = parent.children[part] = NameNode(
@@ -162,10 +163,6 @@ class FileSystemModel:
         if name.parent:
             name.parent.children = name.parent.children or {}
             name.parent.children[name.path.rpartition(b"/")[2]] = name
-
-    def _path(self, parent: NameNode, part: bytes) -> bytes:
-        self._check_path_limits(path := _join(parent.path, part))
-        return path
 
     def _check_path_limits(self, path: bytes) -> None:
         if len(path) > limits.PATH_BYTES:

@@ -31,10 +31,11 @@ class ResolvedFile(NamedTuple):
 
 
 class PathResolver:
-    __slots__ = ("context", "task")
+    __slots__ = ("context", "names", "task")
 
     def __init__(self, context: LogContext, task: LoggedTask) -> None:
         self.context = context
+        self.names = context.import_context.names
         self.task = task
 
     def descriptor(self, shown: LoggedFd) -> OpenFile:
@@ -63,11 +64,7 @@ class PathResolver:
         label = shown.label or b""
         if label.startswith(b"/memfd:") and (shown.deleted or label.endswith(_DELETED)):
             return OpenFile(label=label[1:].removesuffix(_DELETED))
-        return (
-            OpenFile(self.context.import_context.names.lookup_real(label))
-            if label.startswith(b"/")
-            else OpenFile(label=label)
-        )
+        return OpenFile(self.names.lookup_real(label)) if label.startswith(b"/") else OpenFile(label=label)
 
     def cwd(self, shown: LoggedFd | None = None) -> NameNode:
         folder = self.task.cwd
@@ -83,7 +80,7 @@ class PathResolver:
             )
         if shown and shown.label and not folder.name.file.not_symlink:
             folder.name.file.not_symlink = folder.name.file.directory = True
-            self.context.import_context.names.lookup_real(folder.name.path)
+            self.names.lookup_real(folder.name.path)
         return folder.name
 
     def learn(self, named: NameNode, real: NameNode) -> None:
@@ -99,8 +96,7 @@ class PathResolver:
         self, start: NameNode, text: bytes, last: FollowMode, root: NameNode | None = None
     ) -> ResolvedFile:
         """Walk a path as the kernel does, following the symlinks that are known."""
-        names = self.context.import_context.names
-        root = root or names.root
+        root = root or self.names.root
         follow = last is FollowMode.FOLLOW or (last is FollowMode.KEEP and text.endswith(b"/"))
         here = root if text.startswith(b"/") else start
         pending, links, assumed, hops = _parts(text), [], [], 0
@@ -109,7 +105,7 @@ class PathResolver:
                 assumed.append(here)
                 here = here if here is root else here.parent or here
                 continue
-            step = names.child(here, part)
+            step = self.names.child(here, part)
             file = step.file
             if not (pending or follow) or hops > _MAX_SYMLINKS:
                 here = step
@@ -136,25 +132,20 @@ class PathResolver:
         return (b"/proc/self/" + path[len(own) :]).rstrip(b"/") if (path + b"/").startswith(own) else path
 
     def _own_folder(self, path: bytes) -> bytes | None:
+        pid = self.task.process.pid
         if path == b"/proc/self":
-            return b"%d" % self.task.process.pid
-        return (
-            b"%d/task/%d" % (self.task.process.pid, self.task.tid) if path == b"/proc/thread-self" else None
-        )
+            return b"%d" % pid
+        return b"%d/task/%d" % (pid, self.task.tid) if path == b"/proc/thread-self" else None
 
     def _magic(self, path: bytes) -> OpenFile | None:
         if not (match := _MAGIC_LINK.match(path)):
             return None
         if match[3] == b"root":
-            return OpenFile(self.context.import_context.names.root)
+            return OpenFile(self.names.root)
         owner = self.task if int(match[1]) == self.task.process.pid else self.context.tasks.get(int(match[1]))
         if owner and match[2] and (opened := owner.descriptors.files.get(int(match[2]))):
             return opened
-        if (
-            owner
-            and match[3]
-            and (name := owner.cwd.name if match[3] == b"cwd" else owner.process.executable)
-        ):
+        if owner and (name := {b"cwd": owner.cwd.name, b"exe": owner.process.executable}.get(match[3])):
             return OpenFile(name)
         raise NotInLogError("the log does not show where a link in /proc leads")
 

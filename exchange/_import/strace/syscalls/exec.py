@@ -44,7 +44,11 @@ class InterpreterTracker:
         if not call.succeeded:
             return
         if call.name.startswith("execve") and process.executable and not only_checks(call):
-            self._ran(_PendingExec(call, process.executable, process.executable.file, call.task.cwd.name))
+            run = _PendingExec(call, process.executable, process.executable.file, call.task.cwd.name)
+            if run.file.head:
+                self._interpret(run, run.file.head)
+            else:
+                self._wait(run)
         elif call.name in ("read", "pread64", "write") and call.argument(1).startswith(_STARTS):
             with suppress(NotInLogError):
                 self._saw_head(call)
@@ -68,12 +72,6 @@ class InterpreterTracker:
                 self._resolve_again(run)
         except NotInLogError as error:
             run.call.explain_gap(str(error))
-
-    def _ran(self, run: _PendingExec) -> None:
-        if run.file.head:
-            self._interpret(run, run.file.head)
-        else:
-            self._wait(run)
 
     def _wait(self, run: _PendingExec) -> None:
         if self._pending.setdefault(run.file, run) is run:

@@ -24,7 +24,7 @@ _KIND = re.compile(rb'\{[^"]{0,600}?\bstx?_mode=S_IF([A-Z]+)')
 _HARD_LINKED = re.compile(rb'\{(?=[^"]{0,600}?_mode=S_IFREG)[^"]{0,600}?_nlink=(?![01]\b)')
 _WRITE_FAILURES = ("ENOSPC", "EDQUOT", "EFBIG", "EIO")
 
-_TERMINAL_AND_SOCKET_IOCTLS = re.compile(r"TC[A-Z]+2?|TIOC\w+|SIOC\w+|FION\w+|FIO(CLEX|ASYNC|QSIZE)")
+_TERMINAL_OR_SOCKET = re.compile(r"TC[A-Z]+2?|TIOC\w+|SIOC\w+|FION\w+|FIO(CLEX|ASYNC|QSIZE)")
 _UNNAMED_IOCTL = re.compile(rb"_IOC\(([A-Z_|]+), (\w+), (\w+), (\w+)\)")
 _IOCTL_NAMES = (
     READ_ONLY_IOCTLS | NAMESPACE_IOCTLS | ATTRIBUTE_IOCTLS | {USERFAULTFD_IOC_NEW: "USERFAULTFD_IOC_NEW"}
@@ -173,11 +173,7 @@ def control(call: LoggedSyscall) -> None:
         descriptors.make(call)
     elif _ATTRIBUTE_NAMES.intersection(names):
         write_metadata(call, Operation.METADATA_WRITE, FD)
-    elif (
-        call.errno
-        or _READ_ONLY_NAMES.intersection(names)
-        or any(map(_TERMINAL_AND_SOCKET_IOCTLS.fullmatch, names))
-    ):
+    elif call.errno or any(it in _READ_ONLY_NAMES or _TERMINAL_OR_SOCKET.fullmatch(it) for it in names):
         return
     elif "USERFAULTFD_IOC_NEW" in names:
         raise NotInLogError("userfaultfd can change memory after strace has read it")

@@ -33,9 +33,8 @@ def map_file(call: LoggedSyscall) -> None:
     if call.import_context.is_runtime(file.path):
         process.last_mapped = file.name if readable else None
     else:
-        _track(
-            call, FileMapping(start, _end(call, start, 1), file.name, readable, shared and not writes_through)
-        )
+        end = _end(call, start, 1)
+        _track(call, FileMapping(start, end, file.name, readable, shared and not writes_through))
 
 
 def protect(call: LoggedSyscall) -> None:
@@ -48,10 +47,8 @@ def protect(call: LoggedSyscall) -> None:
             call.report(Operation.MAP_READ, file)
         if mapping.could_write_through and writes:
             call.report(Operation.MAP_WRITE, file)
-        _track(
-            call,
-            replace(mapping, readable=True, could_write_through=mapping.could_write_through and not writes),
-        )
+        could_still_write = mapping.could_write_through and not writes
+        _track(call, replace(mapping, readable=True, could_write_through=could_still_write))
 
 
 def unmap(call: LoggedSyscall) -> None:

@@ -43,21 +43,15 @@ def link_name(call: LoggedSyscall, source_arg: PathArg, target_arg: PathArg) -> 
 
 
 def rename_name(
-    call: LoggedSyscall, source_arg: PathArg, target_arg: PathArg, flags: int | None = None
+    call: LoggedSyscall, source_arg: PathArg, target_arg: PathArg, flags_at: int | None = None
 ) -> None:
     source, target = call.locate(source_arg), call.locate(target_arg)
     old, new = _name(source), _name(target)
-    exchange = flags is not None and b"RENAME_EXCHANGE" in call.argument(flags)
+    exchange = flags_at is not None and b"RENAME_EXCHANGE" in call.argument(flags_at)
     same = old.file is new.file
     directory = old.file.directory
-    call.report(
-        Operation.RENAME,
-        source,
-        target.path,
-        by_name=True,
-        directory=directory,
-        exchange=exchange or same,
-    )
+    swaps = exchange or same
+    call.report(Operation.RENAME, source, target.path, by_name=True, directory=directory, exchange=swaps)
     call.note_resolution(target)
     if not call.succeeded or same:
         return

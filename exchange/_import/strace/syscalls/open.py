@@ -40,9 +40,8 @@ def open_path(call: LoggedSyscall, path_arg: PathArg, flags_at: int | None = Non
 def _asked_for(call: LoggedSyscall, path_arg: PathArg, flags: set[bytes]) -> ResolvedFile:
     if b"O_EMPTYPATH" in flags and path_arg.directory is not None and call.argument(1) == b'""':
         return ResolvedFile(call.descriptor(path_arg.directory))
-    last = (
-        FollowMode.KEEP if b"O_NOFOLLOW" in flags or {b"O_CREAT", b"O_EXCL"} <= flags else FollowMode.FOLLOW
-    )
+    keeps_link = b"O_NOFOLLOW" in flags or {b"O_CREAT", b"O_EXCL"} <= flags
+    last = FollowMode.KEEP if keeps_link else FollowMode.FOLLOW
     if b"RESOLVE_IN_ROOT" not in flags:
         return call.locate(path_arg, last)
     root = call.start(path_arg)
@@ -91,17 +90,15 @@ def _unnamed_in(folder: ResolvedFile, part: bytes) -> ResolvedFile:
     if not folder.name:
         raise NotInLogError("the log does not show the folder of its temporary file")
     file = FileNode((), made=True, emptied=True, not_symlink=True)
-    return folder._replace(
-        opened=OpenFile(NameNode(folder.path.rstrip(b"/") + b"/" + part, folder.name, file, False))
-    )
+    name = NameNode(folder.path.rstrip(b"/") + b"/" + part, folder.name, file, False)
+    return folder._replace(opened=OpenFile(name))
 
 
 def _note_changes(call: LoggedSyscall, file: ResolvedFile, name: NameNode, flags: set[bytes]) -> None:
     if b"O_TMPFILE" in flags:
         return
-    is_device = name.path.startswith((b"/dev/", b"/proc/", b"/sys/")) and call.import_context.is_runtime(
-        name.path
-    )
+    in_kernel_fs = name.path.startswith((b"/dev/", b"/proc/", b"/sys/"))
+    is_device = in_kernel_fs and call.import_context.is_runtime(name.path)
     # An unlinked file can be opened through /proc/PID/fd, so such an open does not show that a name exists.
     by_descriptor = (
         file.links[-1][0].startswith(b"/proc/") if file.links else b"O_EMPTYPATH" in flags and not file.named
