@@ -4,7 +4,7 @@ import asyncio
 import shutil
 import threading
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,7 +21,6 @@ from tracewake.evals._cohort.grader.cases import parse_cases
 from tracewake.evals._cohort.grader.run import grade
 from tracewake.evals._cohort.ledger import AttemptEnded, AttemptStarted, Ledger
 from tracewake.evals._cohort.log import InspectLog
-from tracewake.evals._cohort.log_redaction import redact_samples
 from tracewake.evals._cohort.outcome import AttemptOutcome, outcome_of
 from tracewake.evals._cohort.plan import PlannedAttempt
 from tracewake.evals._cohort.results import check_study
@@ -35,13 +34,8 @@ from tracewake.records import TracewakeError, open_record
 from tracewake.records._chain.dsse import Signer
 from tracewake.records._record.recovery import close_interrupted
 
-
-class ProgressListener:
-    """Receives a running cohort's progress. This base class ignores it."""
-
-    def begin(self, total: int, ended: int) -> None: ...
-
-    def ended(self, outcome: AttemptOutcome) -> None: ...
+ProgressListener = Callable[[Ledger, AttemptOutcome | None], None]
+"""Called with None when a runner begins, and then with the outcome of each attempt that ends."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +59,7 @@ class AttemptLogger:
 
     def end(self, ended: AttemptEnded, outcome: AttemptOutcome) -> None:
         self.ledger.append(ended, self.signer)
-        self.listener.ended(outcome)
+        self.listener(self.ledger, outcome)
 
     def end_interrupted(self, reason: str) -> None:
         """Ends each unfinished attempt as interrupted, keeping and sealing what it has written."""
@@ -119,7 +113,7 @@ class AttemptSource(TaskSource):
         try:
             attempt, task = self._running.pop(log.eval.task)
             stored = await inference.stored_log(log, self._replacements)
-            redact_samples(stored)
+            inference.redact_samples(stored)
             files.write(self._logger.path(attempt, layout.LOG), msgspec.json.encode(stored))
             if log.status == "cancelled":
                 return []

@@ -19,6 +19,7 @@ from tracewake.evals._inspect.internals import init_display_type
 from tracewake.evals._models import explanation, model_without_retries
 from tracewake.evals._scripted import kept_offline, scripted_model
 from tracewake.evals._scrub import MIN_SECRET_LENGTH, scrubbed
+from tracewake.flight._redaction import EntryRedactor
 
 REDACTED = "[redacted]"
 
@@ -108,3 +109,15 @@ async def stored_log(log: EvalLog, replacements: Mapping[str, str]) -> dict[str,
     log.eval.model_base_url = log.eval.revision = log.eval.task_file = None
     document: dict[str, Any] = scrubbed(json.loads(log.model_dump_json(exclude_none=True)), replacements)
     return document
+
+
+def redact_samples(log: dict[str, Any]) -> None:
+    """Redacts all but the scores and the first request's prompt and tools, whose hashes are in the plan."""
+    for sample in log.get("samples", ()):
+        sealed = {key: item for key, item in _first_request(sample).items() if key in ("input", "tools")}
+        sample.update(EntryRedactor().data({key: item for key, item in sample.items() if key != "scores"}))
+        _first_request(sample).update(sealed)
+
+
+def _first_request(sample: dict[str, Any]) -> dict[str, Any]:
+    return next((event for event in sample.get("events", ()) if event.get("event") == "model"), {})

@@ -126,10 +126,8 @@ def read_ledger(folder: Path) -> Ledger:
             f"the cohort's format version is {fields.get('version')!r:.20}, and this Tracewake reads "
             f"{VERSION}; upgrade Tracewake"
         )
-    plan, plan_sha256 = (
-        files.read_json(folder, layout.PLAN, SealedPlan),
-        files.digest(files.read(folder, layout.PLAN)),
-    )
+    plan = files.read_json(folder, layout.PLAN, SealedPlan)
+    plan_sha256 = files.digest(files.read(folder, layout.PLAN))
     for name in (layout.PLAN, layout.LEDGER):
         if files.read(folder, name).endswith(b"\r\n"):
             raise CohortAlteredError(f"{name} is not as it was sealed: {LINE_ENDS_CHANGED}")

@@ -132,8 +132,7 @@ def outcome_of(
         logged = log.sample.scores.get(plan.scorer)
         outcome = structs.replace(outcome, score=logged.number if logged else None)
     elif found and (found.artifact_accepted, found.service_complete) != (None, None):
-        # The verdict is the score only if the policy requires a result; otherwise doing nothing would score
-        # 1.
+        # The verdict is the score only if the policy requires a result. Otherwise doing nothing would pass.
         outcome = structs.replace(outcome, score=float(found.accepted))
     # A score outside 0 to 1 is on another scale, whose maximum is unknown, so `resolved` stays None.
     if outcome.score is None or not 0 <= outcome.score <= 1:

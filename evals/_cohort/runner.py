@@ -27,7 +27,7 @@ def run_cohort(
     jobs: int = 4,
     base_url: str | None = None,
     model_files: Path | None = None,
-    listener: ProgressListener | None = None,
+    listener: ProgressListener = lambda ledger, outcome: None,
 ) -> CohortResults:
     folder = folder.resolve()
     read_ledger(folder)
@@ -40,8 +40,8 @@ def run_cohort(
             return results
         if signer.public_key != ledger.plan.signer:
             raise CohortError("another key sealed this plan; run it with that TRACEWAKE_HOME, or plan anew")
-        logger = AttemptLogger(ledger, signer, listener or ProgressListener())
-        logger.listener.begin(len(ledger.plan.attempts), len(ledger.ended))
+        logger = AttemptLogger(ledger, signer, listener)
+        listener(ledger, None)
         local_paths = pinning.load_local_paths(ledger)
         pinned = Path(local_paths.model_files) if local_paths.model_files else None
         model_files = model_files or pinned

@@ -80,9 +80,8 @@ def require_queries(queries: Sequence[str], *, has_initial: bool) -> None:
 
 def find(snapshot: DatabaseSnapshot, queries: Sequence[str], initial: bytes = b"") -> ForbiddenRows:
     try:
-        rows = read(
-            snapshot.state(), lambda it: [row for query in queries for row in it.rows(query)], initial
-        )
+        state = snapshot.state()
+        rows = read(state, lambda it: [row for query in queries for row in it.rows(query)], initial)
     except UnknownStateError as error:
         return ForbiddenRows(unknown=str(error))
     return ForbiddenRows(Counter(rows))

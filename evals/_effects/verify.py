@@ -68,10 +68,8 @@ def verify_bundle(folder: Path, signers: Sequence[str] = ()) -> EffectsVerificat
         found.problems += (f"the log has a run that was not planned: {name:.80}" for name in sorted(strays))
         if inputs.trials == TRIALS[inputs.kind]:
             found.report = score_bundle(folder, inputs, log.samples or [])
-            found.problems += [
-                *_result_problems(found.report, log),
-                *_report_problems(folder, found.report, digests),
-            ]
+            found.problems += _result_problems(found.report, log)
+            found.problems += _report_problems(folder, found.report, digests)
             _check_origin(folder, inputs, keys, found)
     except UnknownStateError as error:
         found.problems.append(str(error))

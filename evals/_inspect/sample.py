@@ -88,13 +88,13 @@ class TracedSample:
     @property
     def path(self) -> Path:
         """The path of the default sandbox's record."""
-        return self._run().path
+        return self._runs[DEFAULT].path
 
     def attach(self, name: str, content: bytes) -> str:
         """Add your own evidence to the default sandbox's record, and return its SHA-256."""
         if self._reviews:
             raise RunError(f"cannot attach {name}: the record is sealed; use before_seal")
-        return attach(self._run().executor.writer, name, content)
+        return attach(self._runs[DEFAULT].executor.writer, name, content)
 
     def before_seal(self, hook: Callable[[], Awaitable[object]]) -> None:
         """Await `hook` before sealing, even after an error. If it raises, the evidence is invalid."""
@@ -107,9 +107,6 @@ class TracedSample:
         """Attribute the sandbox calls in this block to the agent, as when a scorer imports its code."""
         with _in_phase(None):
             yield
-
-    def _run(self, name: str = DEFAULT) -> ConcurrentRun:
-        return self._runs[name]
 
     async def _open(self, task: str, config: SandboxConfig) -> None:
         unsealed.add(self)

@@ -45,7 +45,7 @@ class TracedSandbox(SandboxEnvironment):
         super().__init__()
         self._sample = sample
         self._name = name
-        self._executor = sample._run(name).executor
+        self._executor = sample._runs[name].executor
         self._waiters = anyio.CapacityLimiter(math.inf)
 
     @classmethod
@@ -212,7 +212,6 @@ def _bounded(content: str | bytes, what: str) -> bytes:
 
 
 def _file_name(file: str) -> bytes:
-
     if len(name := encode(file)) > 4096:
         raise FileNotFoundError(errno.ENAMETOOLONG, os.strerror(errno.ENAMETOOLONG), file[:200])
     return name

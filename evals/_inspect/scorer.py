@@ -79,7 +79,7 @@ def _fill(score: Score, sample: "TracedSample") -> None:
         return
     score.value = {name: _all([getattr(review, name) for review in reviews.values()]) for name in _LAYERS}
     about = {
-        name: {"record": str(sample._run(name).path), "review": _json(it)} for name, it in reviews.items()
+        name: {"record": str(sample._runs[name].path), "review": _json(it)} for name, it in reviews.items()
     }
     score.metadata |= about.pop(DEFAULT) | ({"others": about} if about else {})
     score.explanation = "\n\n".join(_explain(review, sample, name) for name, review in reviews.items())
@@ -125,6 +125,6 @@ def _explain(review: "Review", sample: "TracedSample", name: str) -> str:
         *why[:_MAX_LINES],
         *([f"and {len(why) - _MAX_LINES:,} more"] if why[_MAX_LINES:] else []),
         *_caveats(review, WORKSPACE.encode()),
-        f"Record: {printable(str(sample._run(name).path))}",
+        f"Record: {printable(str(sample._runs[name].path))}",
     ]
     return f"Sandbox {name}:\n\n" + "\n".join(f"    {line}" for line in lines)

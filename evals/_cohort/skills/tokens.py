@@ -66,10 +66,8 @@ def recount_tokens(cohort: Path, plan: SealedPlan) -> dict[str, int]:
         if any(condition.control_of for condition in plan.conditions):
             raise CohortAlteredError("the plan has an equal-length control, and pins no tokenizer")
         return {}
-    encode, stored = (
-        encoder(files.read(cohort, layout.TOKENIZER)),
-        files.read_json(cohort, layout.TOKENS, PayloadTokens),
-    )
+    encode = encoder(files.read(cohort, layout.TOKENIZER))
+    stored = files.read_json(cohort, layout.TOKENS, PayloadTokens)
     shapes: dict[str, list[tuple[str, str, int]]] = {}
     for condition in plan.conditions:
         shapes[condition.name] = []
