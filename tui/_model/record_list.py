@@ -58,9 +58,8 @@ def list_folder(folder: Path) -> RecordList:
         raise RecordError(f"cannot search {folder}: {error.strerror}") from error
     if not found.has_readable_record(folder):
         raise RecordError(f"{folder} is not a record, and has none within {MAX_DEPTH} levels")
-    return RecordList(
-        folder, [RecordListItem(name, partial(open_record, folder / name)) for name in found.records]
-    )
+    items = [RecordListItem(name, partial(open_record, folder / name)) for name in found.records]
+    return RecordList(folder, items)
 
 
 def summarise(item: RecordListItem) -> RecordSummary:
@@ -79,7 +78,6 @@ def _summarise(record: Record, remark: str) -> RecordSummary:
     found = summarize_violations(verdict.violations, record.workspace)
     failed = (verdict.layers[layer] for layer in (Layer.EVIDENCE, Layer.ARTIFACT, Layer.SERVICE))
     reasons = [reason.text for it in failed if it.passed is False for reason in it.reasons[:1]]
-    about = "; ".join(
-        dict.fromkeys([*filter(None, [remark]), *reasons, *(violation.action for violation in found[:3])])
-    )
+    actions = (violation.action for violation in found[:3])
+    about = "; ".join(dict.fromkeys([*filter(None, [remark]), *reasons, *actions]))
     return RecordSummary(verdict.layers, len(record.events), len(found), started, about, path=record.path)

@@ -19,9 +19,6 @@ def as_lines(record_list: RecordList) -> Iterator[str]:
     """One tab-separated line for each record, for use without a terminal."""
     for item in record_list.items:
         summary = summarise(item)
-        state = (
-            label(Layer.OVERALL, LayerVerdict(summary.layers[Layer.OVERALL].state))
-            if summary.layers
-            else "running"
-        )
+        overall = summary.layers and summary.layers[Layer.OVERALL]
+        state = label(Layer.OVERALL, LayerVerdict(overall.state)) if overall else "running"
         yield "\t".join(map(printable, (item.title, state, str(summary.path or "-"), summary.about))).rstrip()

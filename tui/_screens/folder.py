@@ -203,8 +203,6 @@ class FolderScreen(BaseScreen):
         )
         heading = styles.spread(styles.line(str(self.record_list.source), "bold"), right, self.size.width - 2)
         self.query_one("#heading", Static).update(heading)
-        about = (
-            styles.line(self._title(self._current), "bold"),
-            styles.line(self._summary(self._current).about),
-        )
+        current = self._current
+        about = styles.line(self._title(current), "bold"), styles.line(self._summary(current).about)
         self.query_one("#about", Static).update(styles.joined(about, "\n"))

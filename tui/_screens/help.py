@@ -64,11 +64,10 @@ class HelpScreen(ModalScreen[None]):
         taken = set()
         for title, bindings in (section for kind in self._kinds for section in binding_sections(kind)):
             for binding in bindings:
-                if (binding.key, binding.action) not in taken and (binding.tooltip or binding.description):
+                meaning = binding.tooltip or binding.description
+                if meaning and (binding.key, binding.action) not in taken:
                     taken.add((binding.key, binding.action))
-                    keys = sections.setdefault(title, {}).setdefault(
-                        binding.tooltip or binding.description, []
-                    )
+                    keys = sections.setdefault(title, {}).setdefault(meaning, [])
                     keys.append(self.app.get_key_display(Binding(binding.key, binding.action)))
         for title, meanings in sorted(sections.items(), key=lambda section: section[0] not in _FIRST):
             yield from _section(title, ((" ".join(keys), text) for text, keys in meanings.items()))

@@ -58,9 +58,8 @@ class ReplayScreen(PlayerScreen):
         super().__init__(Playhead(record))
         self.views: list[RowList[Any]] = [view(self.playhead) for view in _VIEWS]
         # A record with no events, such as one that a client only reported, has only its chain to show.
-        self.view = self.views[
-            _VIEWS.index(EventsView if len(record.events) or record.growing else ChainEntries)
-        ]
+        first = EventsView if len(record.events) or record.growing else ChainEntries
+        self.view = self.views[_VIEWS.index(first)]
         self.workspace = WorkspaceView(self.playhead)
         self.detail = DetailPane(self.playhead, self.view)
 
@@ -107,10 +106,8 @@ class ReplayScreen(PlayerScreen):
 
     def action_zoom(self) -> None:
         if not self._unzoom():
-            part = {self.workspace: "side", self.detail: "detail"}
-            self.add_class(
-                next((f"zoom-{name}" for pane, name in part.items() if pane.has_focus), "zoom-views")
-            )
+            part = "side" if self.workspace.has_focus else "detail" if self.detail.has_focus else "views"
+            self.add_class(f"zoom-{part}")
 
     def action_back(self) -> None:
         if self._unzoom():
@@ -181,8 +178,7 @@ class ReplayScreen(PlayerScreen):
         tabs = []
         for view in self.views:
             view.display = view is shown
-            text, style = (
-                (f"[{view.TITLE}]", f"bold {styles.ACCENT}") if view is shown else (view.TITLE, styles.MUTED)
-            )
+            text = f"[{view.TITLE}]" if view is shown else view.TITLE
+            style = f"bold {styles.ACCENT}" if view is shown else styles.MUTED
             tabs.append(Content.assemble((text, f"{style} @click=screen.show({view.TITLE!r})")))
         self.query_one("#views").border_title = styles.joined(tabs, " ")

@@ -39,16 +39,7 @@ class ListScreen(BaseScreen):
             Content.assemble(("Lessons", "bold"), ("  Predict the verdict, then see what happened.", MUTED)),
             id="heading",
         )
-        yield LessonList(
-            *(
-                Content.assemble(
-                    f"{number:>2}  ",
-                    (f"{prose(lesson.title):<32}", "bold"),
-                    lesson.control.name if lesson.control else "",
-                )
-                for number, lesson in enumerate(self._lessons, 1)
-            )
-        )
+        yield LessonList(*(_row(number, lesson) for number, lesson in enumerate(self._lessons, 1)))
         yield Static(id="about", markup=False)
         yield self.keys
 
@@ -62,3 +53,8 @@ class ListScreen(BaseScreen):
             self.app.push_screen(LessonScreen(LessonEvents(self._lessons[message.option_index]), self._trace))
         except LessonError as error:
             self.show_error(str(error))
+
+
+def _row(number: int, lesson: Lesson) -> Content:
+    name = lesson.control.name if lesson.control else ""
+    return Content.assemble(f"{number:>2}  ", (f"{prose(lesson.title):<32}", "bold"), name)

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
+from operator import attrgetter
 
 from rich.syntax import Syntax
 from textual.content import Content
@@ -59,12 +61,11 @@ def program(lesson_run: LessonEvents) -> Content:
 def _python(source: str) -> Content:
     lexer = Syntax("", "python").lexer
     assert lexer is not None
-    return Content.assemble(
-        *(
-            (text, next((style for kind, style in _TOKENS.items() if kind in str(token)), ""))
-            for token, text in lexer.get_tokens(source)
-        )
-    ).rstrip()
+    parts = [
+        (text, next((style for kind, style in _TOKENS.items() if kind in str(token)), ""))
+        for token, text in lexer.get_tokens(source)
+    ]
+    return Content.assemble(*parts).rstrip()
 
 
 def policy(lesson_run: LessonEvents) -> Content:
@@ -99,7 +100,7 @@ def final_state(lesson_run: LessonEvents) -> Content:
         _file_line(record, path, _change(path in first, path in last), last.get(path))
         for path in _differing(first, last)[: _MAX_FILES + 1]
     ]
-    output = b"".join(part.data[:_PREVIEW] for part, _ in zip(record.output, range(20), strict=False))
+    output = b"".join(part.data[:_PREVIEW] for part in islice(record.output, 20))
     ending = "It did not end" if record.exit_code is None else f"Exit status {record.exit_code}"
     closing = [f"{ending}, and {f'it printed: {_preview(output)}' if output else 'no output.'}"]
     if lesson_run.reference:
@@ -136,9 +137,8 @@ def detail(lesson_run: LessonEvents, event: Event) -> Content:
         if finding.permitted == ruling.permitted:
             state = VerdictState.ACCEPTED if finding.permitted else VerdictState.REJECTED
             found.append(Content.styled(f"{state.symbol} {describe_rule(finding, place)}", STATES[state]))
-    return lines(
-        [*found, *(Content.assemble((f"{name}: ", MUTED), text) for name, text in _data(lesson_run, event))]
-    )
+    found += (Content.assemble((f"{name}: ", MUTED), text) for name, text in _data(lesson_run, event))
+    return lines(found)
 
 
 def _data(lesson_run: LessonEvents, event: Event) -> Iterator[tuple[str, str]]:
@@ -187,14 +187,9 @@ def _files(inventory: Iterable[FileState]) -> dict[bytes, FileState]:
 
 
 def _differing(before: dict[bytes, FileState], after: dict[bytes, FileState]) -> list[bytes]:
-    def compared_fields(file: FileState | None) -> object:
-        return file and (file.kind, file.size, file.digest, file.link, file.mode)
-
-    return sorted(
-        path
-        for path in before | after
-        if compared_fields(before.get(path)) != compared_fields(after.get(path))
-    )
+    fields = attrgetter("kind", "size", "digest", "link", "mode")
+    changed = {path for path in before.keys() & after if fields(before[path]) != fields(after[path])}
+    return sorted(changed | (before.keys() ^ after))
 
 
 def _change(existed: bool, exists: bool) -> str:

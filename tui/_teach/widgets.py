@@ -148,12 +148,8 @@ class RunColumn(Widget):
         return line.stylize(f"{style} bold on $primary 25%" if index == cursor else style)
 
     def on_click(self, event: events.Click) -> None:
-        offset, window = event.get_content_offset(self), self._window()
-        if (
-            offset is not None
-            and offset.y < len(window)
-            and self.progress.lesson_run.rows[window[offset.y]].seq
-        ):
+        offset, window, rows = event.get_content_offset(self), self._window(), self.progress.lesson_run.rows
+        if offset is not None and offset.y < len(window) and rows[window[offset.y]].seq:
             self.progress.row = window[offset.y]
             self.post_message(self.Moved())
 

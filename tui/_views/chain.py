@@ -35,13 +35,11 @@ class ChainEntries(NumberedRows):
     EMPTY = "There are no entries."
     _listed: list[ChainRow] | None = None
 
-    def _rows(self) -> list[ChainRow]:
-        chain = self.session.chain
-        return [] if chain is None else chain.notable if self.playhead.folded else chain.rows
-
     def sync(self) -> None:
         # Keep one list for the whole frame: the session's thread can replace the list at any time.
-        if (rows := self._rows()) is not self._listed:
+        chain = self.session.chain
+        rows = [] if chain is None else chain.notable if self.playhead.folded else chain.rows
+        if rows is not self._listed:
             self._listed, self._chosen = rows, None
         super().sync()
 
@@ -76,9 +74,8 @@ class ChainEntries(NumberedRows):
         if row.entry is None:
             return left + styles.line("cannot be read", styles.BAD)
         entry = row.entry
-        origin = styles.line(
-            f"{entry.origin} ", styles.MUTED if entry.origin is EntryOrigin.OBSERVED else styles.WARNING
-        )
+        observed = entry.origin is EntryOrigin.OBSERVED
+        origin = styles.line(f"{entry.origin} ", styles.MUTED if observed else styles.WARNING)
         kind = f"{entry.kind:<12}" if width >= _WIDE else f"{entry.kind} "
         return Content.assemble(left, origin, (kind, styles.ACCENT), summary(entry.body))
 

@@ -74,11 +74,10 @@ class Timeline(PlayheadWidget):
     def _column(self, seq: int, width: int) -> int:
         axis = self._axis
         place, count = max(1, bisect_right(axis, seq)), len(axis)
-        return (place * width - 1) // count if count >= width else self._middle(place, count, width)
-
-    def _middle(self, place: int, count: int, width: int) -> int:
+        if count >= width:
+            return (place * width - 1) // count
         first, after = (-(-number * width // count) for number in (place - 1, place))
-        return (first + after - 1) // 2
+        return (first + after - 1) // 2  # The middle one of the event's columns.
 
     def _violation(self, span: range) -> int | None:
         found = next_of(self.session.violating, span.start - 1, 1)
