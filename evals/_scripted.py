@@ -22,6 +22,7 @@ def scripted_model(reply: ReplyFunction, name: str) -> Model:
         del _replies[name]
 
 
+@modelapi(_PROVIDER)
 class _ScriptedModel(ModelAPI):
     def __init__(
         self, model_name: str, base_url: str | None, api_key: str | None, config: GenerateConfig
@@ -47,8 +48,3 @@ def kept_offline(model: Model) -> Model:
 
 async def _estimate_tokens(text: str) -> int:
     return len(text) // _CHARACTERS_PER_TOKEN
-
-
-@modelapi(_PROVIDER)
-def _provider() -> type[ModelAPI]:
-    return _ScriptedModel

@@ -90,7 +90,16 @@ class ReplayScreen(PlayerScreen):
 
     def action_show(self, title: str) -> None:
         """Bring up the view with this title."""
-        self._show_view(next(view for view in self.views if title == view.TITLE))
+        self.view = shown = next(view for view in self.views if title == view.TITLE)
+        if not self.has_class("zoom-views"):
+            self._unzoom()
+        tabs = []
+        for view in self.views:
+            view.display = view is shown
+            text = f"[{view.TITLE}]" if view is shown else view.TITLE
+            style = f"bold {styles.ACCENT}" if view is shown else styles.MUTED
+            tabs.append(Content.assemble((text, f"{style} @click=screen.show({view.TITLE!r})")))
+        self.query_one("#views").border_title = styles.joined(tabs, " ")
         self.set_focus(self.view)
 
     def action_view(self, direction: int) -> None:
@@ -170,15 +179,3 @@ class ReplayScreen(PlayerScreen):
         zoomed = [name for name in self.classes if name.startswith("zoom-")]
         self.remove_class(*zoomed)
         return bool(zoomed)
-
-    def _show_view(self, shown: RowList[Any]) -> None:
-        self.view = shown
-        if not self.has_class("zoom-views"):
-            self._unzoom()
-        tabs = []
-        for view in self.views:
-            view.display = view is shown
-            text = f"[{view.TITLE}]" if view is shown else view.TITLE
-            style = f"bold {styles.ACCENT}" if view is shown else styles.MUTED
-            tabs.append(Content.assemble((text, f"{style} @click=screen.show({view.TITLE!r})")))
-        self.query_one("#views").border_title = styles.joined(tabs, " ")

@@ -96,10 +96,8 @@ def _row(
     event: Event, ruling: EventRuling, workspace: bytes, number: str, found: bool, remark: str, width: int
 ) -> Content:
     operation, wide = event.operation.value, width >= _WIDE
-    sign, style = (
-        (" ", styles.MUTED if ruling.noise else "") if ruling.permitted else ("✗", f"bold {styles.BAD}")
-    )
-    if ruling.uncharged:
+    sign, style = (" ", "") if ruling.permitted else ("✗", f"bold {styles.BAD}")
+    if ruling.uncharged or (ruling.permitted and ruling.noise):
         style = styles.MUTED
     unparsed = event.operation is Operation.SERVICE_REQUEST and event.extra.reason
     if event.operation is Operation.GAP or unparsed:

@@ -13,12 +13,13 @@ from tracewake.tui._model.session import ReviewSession
 from tracewake.tui._widgets import styles
 from tracewake.tui._widgets.playhead_widget import PlayheadWidget
 
+_ALERT = f"bold {styles.WARNING}"
 _PAUSE_LABELS = {MarkKind.PAUSED: "‖ PAUSED", MarkKind.HELD: "‖ HELD at a violation"}
 _SIGNERS = {
     "pinned": ("signer pinned", styles.GOOD),
     "own": ("signer not pinned", styles.MUTED),
     "unpinned": ("signer not pinned", styles.WARNING),
-    "other": ("unknown signer", f"bold {styles.WARNING}"),
+    "other": ("unknown signer", _ALERT),
 }
 _WIDE = 70
 
@@ -26,9 +27,7 @@ _WIDE = 70
 def pause_label(session: ReviewSession) -> str | None:
     """The label for a paused or held run, or None if the run is not paused."""
     if session.record.growing and is_paused(session.marks):
-        return next(
-            _PAUSE_LABELS[mark.kind] for mark in reversed(session.marks) if mark.kind in _PAUSE_LABELS
-        )
+        return next(filter(None, (_PAUSE_LABELS.get(mark.kind) for mark in reversed(session.marks))))
     return None
 
 
@@ -57,7 +56,7 @@ class TitleBar(PlayheadWidget):
         if seal.integrity is Integrity.ALTERED:
             return styles.line("✗ seal broken", f"bold {styles.BAD}")
         if seal.integrity is Integrity.UNFINISHED:
-            return styles.line("! unfinished", f"bold {styles.WARNING}")
+            return styles.line("! unfinished", _ALERT)
         signer, style = _SIGNERS[session.trust or "unpinned"]
         return styles.line(f"sealed, {signer}", style)
 
@@ -66,13 +65,11 @@ class StatusBar(PlayheadWidget):
     def lines(self, width: int, height: int) -> Iterator[Content]:
         session, playhead = self.session, self.playhead
         problem = session.failure or session.ending
-        left = [styles.line(f"! {problem}", f"bold {styles.WARNING}")] if problem else []
+        left = [styles.line(f"! {problem}", _ALERT)] if problem else []
         if playhead.baseline:
-            left.append(styles.line(f"under {playhead.policy_name}", f"bold {styles.WARNING}"))
+            left.append(styles.line(f"under {playhead.policy_name}", _ALERT))
         if warnings := session.judge.warnings:
-            left.append(
-                styles.line(f"{plural(len(warnings), 'policy warning')} (5)", f"bold {styles.WARNING}")
-            )
+            left.append(styles.line(f"{plural(len(warnings), 'policy warning')} (5)", _ALERT))
         if playhead.filter:
             left.append(self._selection("filter", playhead.filter))
         if playhead.search:
@@ -103,6 +100,6 @@ class StatusBar(PlayheadWidget):
         if playhead.following:
             yield styles.line("following" if session.record.growing else "the run has ended", styles.GOOD)
         elif session.live and (new := session.total - max(playhead.seen, playhead.seq)) > 0:
-            yield styles.line(f"↓ {new:,} new (F follows)", f"bold {styles.WARNING}")
+            yield styles.line(f"↓ {new:,} new (F follows)", _ALERT)
         if not session.done and not session.record.growing:
             yield styles.line(f"checking {session.indexed / max(session.total, 1):.0%}", styles.MUTED)

@@ -63,9 +63,8 @@ class LineWidget(Widget):
         if self._drawn is None:
             self._drawn = self._draw()
         line = self._drawn[y] if y < len(self._drawn) else styles.BLANK
-        return _strip(
-            line.plain, tuple(line.spans), self.content_size.width, self.visual_style, self.app.theme
-        )
+        width = self.content_size.width
+        return _strip(line.plain, tuple(line.spans), width, self.visual_style, self.app.theme)
 
     def _draw(self) -> list[Content]:
         width, height = self.content_size
@@ -75,9 +74,8 @@ class LineWidget(Widget):
 @lru_cache(1024)
 def _strip(text: str, spans: tuple[Span, ...], width: int, base: Style, theme: str) -> Strip:
     line = Content(text, list(spans), strip_control_codes=False).truncate(width, ellipsis=True, pad=True)
-    return Strip(
-        [Segment(run, _combined(names, base, theme)) for run, names in _styled_runs(line)]
-    ).adjust_cell_length(width)
+    segments = [Segment(run, _combined(names, base, theme)) for run, names in _styled_runs(line)]
+    return Strip(segments).adjust_cell_length(width)
 
 
 def _styled_runs(line: Content) -> Iterator[tuple[str, tuple[Style | str, ...]]]:

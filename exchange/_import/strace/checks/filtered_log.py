@@ -18,6 +18,7 @@ _THREAD_SETUP = (*_TLS_SETUP, "uname", "sched_getaffinity")
 _MEMORY_SETUP = ("brk", "mmap", "set_tid_address")
 """Every runtime makes a syscall from each of these two groups, and no -e trace= class covers both."""
 _OPENS = ("openat", "open", "openat2", "creat")
+_OTHER_FD_SOURCES = ("dup", "dup2", "dup3", "fcntl", "memfd_create")
 _LOOKUPS = ("open", "openat", "access", "faccessat")
 _LOADER_FILE = re.compile(rb"/etc/ld[\w-]*\.so\.(preload|cache)\Z|/(libc)\.so\.6\Z")
 """Files that glibc's dynamic loader looks for. On NixOS the first is named ld-nix.so.preload."""
@@ -53,9 +54,7 @@ class FilteredLogCheck:
         if not self._has(*_OPENS) and (shown := arguments.DESCRIPTOR.fullmatch(call.arguments[0])):
             # With -y, a memfd or a dup of a standard stream also shows a path, though nothing opened it.
             is_file = (shown[2] or b"").startswith((b"</", b"<\\x2f")) and shown[1] not in (b"0", b"1", b"2")
-            self._used_unopened_file |= is_file and not self._has(
-                "dup", "dup2", "dup3", "fcntl", "memfd_create"
-            )
+            self._used_unopened_file |= is_file and not self._has(*_OTHER_FD_SOURCES)
 
     def signs(self, program: NameNode | None, disk: LocalWorkspace | None) -> Iterator[str]:
         """Yield each sign of filtering, once the whole log has been read. `program` is the first one run."""
