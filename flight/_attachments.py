@@ -20,9 +20,8 @@ def attach(writer: RecordWriter, name: str, content: bytes) -> str:
         raise TooLargeError(f"the attachment {name} is past the limit of {size(MAX_CONTENT_BYTES)}")
     digest = writer.keep(content)
     about = {"attachment": {"name": name, "sha256": digest}}
-    writer.chain.append(
-        EntryOrigin.REPORTED, [Observation(f"attached {name}, {size(len(content))}", extra=about)]
-    )
+    observation = Observation(f"attached {name}, {size(len(content))}", extra=about)
+    writer.chain.append(EntryOrigin.REPORTED, [observation])
     return digest
 
 

@@ -26,12 +26,10 @@ def read_message(message: dict[str, Any]) -> AssistantMessage:
     # vLLM and llama.cpp write reasoning_content. Ollama, and vLLM's later releases, write reasoning.
     reasoning = message.get("reasoning_content") or message.get("reasoning")
     audio = message.get("audio")
-    return AssistantMessage(
-        _joined(content, "text") or as_text(audio.get("transcript") if isinstance(audio, dict) else None),
-        as_text(message.get("refusal")) or _joined(content, "refusal"),
-        as_text(reasoning) or _joined(content, "thinking"),
-        calls,
-    )
+    transcript = audio.get("transcript") if isinstance(audio, dict) else None
+    text = _joined(content, "text") or as_text(transcript)
+    refusal = as_text(message.get("refusal")) or _joined(content, "refusal")
+    return AssistantMessage(text, refusal, as_text(reasoning) or _joined(content, "thinking"), calls)
 
 
 def error_reason(body: Any) -> str:
@@ -44,9 +42,8 @@ def error_reason(body: Any) -> str:
         return "; ".join(filter(None, map(error_reason, body)))
     if not isinstance(body, dict):
         return body if isinstance(body, str) else ""
-    reason = next(
-        filter(None, (error_reason(body.get(it)) for it in ("error", "message", "detail", "msg"))), ""
-    )
+    reasons = (error_reason(body.get(it)) for it in ("error", "message", "detail", "msg"))
+    reason = next(filter(None, reasons), "")
     names = (body.get("code"), body.get("type"), body.get("error_type"))
     code = next((it for it in names if isinstance(it, str) and it not in ("", "error")), "")
     return f"{reason} ({code})" if reason and code else reason or code
@@ -56,9 +53,6 @@ def _joined(content: object, kind: str) -> str:
     """Join the text of the content's parts of one type. A plain string counts as a `text` part."""
     parts = content if isinstance(content, list) else [content]
     typed = ({"text": part} if isinstance(part, str) else part for part in parts)
-    values = (
-        part.get(kind)
-        for part in typed
-        if isinstance(part, dict) and part.get("type", "text") in (kind, f"output_{kind}")
-    )
+    types = (kind, f"output_{kind}")
+    values = (it.get(kind) for it in typed if isinstance(it, dict) and it.get("type", "text") in types)
     return "".join(value if isinstance(value, str) else _joined(value, "text") for value in values if value)

@@ -63,9 +63,8 @@ class ComputerUseLog:
                 fields = given if isinstance(given, dict) else {"value": given}
                 self._add_call(item.get("id"), _action(fields, str(item.get("name", ""))))
             case "function_call":
-                self._add_call(
-                    item.get("call_id"), _action({"value": item.get("arguments")}, str(item.get("name")))
-                )
+                fields = {"value": item.get("arguments")}
+                self._add_call(item.get("call_id"), _action(fields, str(item.get("name"))))
             case "computer_call_output" | "function_call_output":
                 self._add_result(item.get("call_id"), item.get("output"), ok=True)
                 _append_text(self._next.observation, "url", item.get("current_url"))
@@ -73,9 +72,8 @@ class ComputerUseLog:
                 self._add_result(item.get("tool_use_id"), item.get("content"), ok=not item.get("is_error"))
             case "reasoning" | "thinking":
                 for part in _as_items(item.get("summary") or item.get("thinking")):
-                    _append_text(
-                        self._next.decision, "reason", part.get("text") if isinstance(part, dict) else part
-                    )
+                    thought = part.get("text") if isinstance(part, dict) else part
+                    _append_text(self._next.decision, "reason", thought)
             case "text" | "input_text" | "output_text":
                 self._add_text(role, item.get("text"))
             case "refusal":
@@ -124,9 +122,8 @@ class ComputerUseLog:
             with suppress(ValueError, TypeError):  # A model may write arguments that are not JSON.
                 given = msgspec.json.decode(given or "{}", type=dict[str, Any])
             name = as_text(function.get("name"))
-            self._add_call(
-                call.get("id") or name, _action(given if isinstance(given, dict) else {"value": given}, name)
-            )
+            arguments = given if isinstance(given, dict) else {"value": given}
+            self._add_call(call.get("id") or name, _action(arguments, name))
 
     def _add_text(self, role: str, text: object) -> None:
         if role == "user" and not self.task and not self._steps:
@@ -161,9 +158,8 @@ class ComputerUseLog:
             if isinstance(block, dict) and ("source" in block or "image_url" in block):
                 self._add_screenshot(block)
             else:
-                _append_text(
-                    step.result, "text", block.get("text", block) if isinstance(block, dict) else block
-                )
+                text = block.get("text", block) if isinstance(block, dict) else block
+                _append_text(step.result, "text", text)
 
 
 def _call_id(result: LogItem) -> str:

@@ -141,16 +141,14 @@ def read_log(path: Path) -> list[SampleRecord]:
 
 
 def _list(path: Path, log: _InspectLog) -> list[SampleRecord]:
-    samples: dict[tuple[int | str, int], _LogSample | None] = {
-        (it.id, it.epoch): it for it in log.samples or ()
-    }
+    logged = {(it.id, it.epoch): it for it in log.samples or ()}
     epochs = range(1, min(log.eval.config.epochs or 1, MAX_SAMPLES + 1) + 1)
     planned = ((name, epoch) for name in log.eval.dataset.sample_ids or () for epoch in epochs)
-    samples = dict.fromkeys(islice(planned, MAX_SAMPLES + 1)) | samples
-    if not 0 < len(samples) <= MAX_SAMPLES:
-        raise ValueError(
-            f"it has more than the limit of {MAX_SAMPLES:,} samples" if samples else "it has no sample"
-        )
+    samples = dict.fromkeys(islice(planned, MAX_SAMPLES + 1)) | logged
+    if not samples:
+        raise ValueError("it has no sample")
+    if len(samples) > MAX_SAMPLES:
+        raise ValueError(f"it has more than the limit of {MAX_SAMPLES:,} samples")
     titles = {key: f"{key[0]}" + f", epoch {key[1]}" * (len(epochs) > 1) for key in samples}
     return [row for key, sample in samples.items() for row in _rows(path, titles[key], sample)]
 
@@ -162,9 +160,8 @@ def _rows(log: Path, title: str, sample: _LogSample | None) -> Iterator[SampleRe
     error = f"the sample ended in an error: {sample.error.message}" if sample.error else ""
     stored = sample.store.tracewake or {"version": VERSION}
     if (version := stored.get("version")) != VERSION:
-        raise ValueError(
-            f"it names its records in version {version!r:.20}, and this Tracewake reads {VERSION}"
-        )
+        problem = f"it names its records in version {version!r:.20}"
+        raise ValueError(f"{problem}, and this Tracewake reads {VERSION}")
     if not (pointers := msgspec.convert(stored.get("records", []), list[RecordPointer])):
         yield SampleRecord(title, log, None, error or "this sample did not run in the tracewake sandbox")
     for it in pointers:

@@ -53,9 +53,8 @@ class Flight(BaseFlight):
         else:
             from tracewake import tracer
 
-            self._run = tracer.Run(
-                dataclasses.replace(trace, title=task or trace.title, out=out or trace.out)
-            )
+            options = dataclasses.replace(trace, title=task or trace.title, out=out or trace.out)
+            self._run = tracer.Run(options)
             self._step_log = StepLog(self._run._executor.writer, opening)
             self._step_log.redactor.learn(trace.env)
         self.path = self._step_log.writer.path

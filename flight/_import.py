@@ -73,9 +73,8 @@ def _items(log: bytes) -> tuple[str, list[Any]]:
             raise FlightError(f"it is neither JSON nor JSON lines: {error}") from error
     if isinstance(document, list):
         return "", document
-    if isinstance(document, dict) and (
-        lists := [key for key in _LISTS if isinstance(document.get(key), list)]
-    ):
+    lists = [key for key in _LISTS if isinstance(document, dict) and isinstance(document.get(key), list)]
+    if lists:
         task = next((document[key] for key in ("task", "instruction", "goal") if document.get(key)), "")
         return str(task), [item for key in lists for item in document[key]]
     return "", [document]

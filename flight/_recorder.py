@@ -45,9 +45,8 @@ class BaseFlight(ABC):
         is recorded as the result.
         """
         if perform is None:
-            return self._submit_past_guards(
-                make_report(id, (observation, decision, action, result), screenshot)
-            )
+            report = make_report(id, (observation, decision, action, result), screenshot)
+            return self._submit_past_guards(report)
         report = make_report(id or secrets.token_hex(8), (observation, decision, action, None), screenshot)
         if result is not None or report.action is None:
             raise FlightError("a step with `perform` needs an action, and no result")

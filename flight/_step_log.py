@@ -23,18 +23,7 @@ from tracewake.flight._redaction import EntryRedactor
 from tracewake.flight._steps import Report, Step, StepState, decision_in
 from tracewake.records._chain import entries
 from tracewake.records._chain.dsse import Signer, receipt_problem
-from tracewake.records._chain.entries import (
-    Action,
-    Body,
-    EntryOrigin,
-    Guard,
-    GuardAnswer,
-    Guarding,
-    Observation,
-    Result,
-    RunOutcome,
-    Screenshot,
-)
+from tracewake.records._chain.entries import Action, Body, EntryOrigin, Guarding, Observation, Result
 from tracewake.records._chain.jsonl import read_entries
 from tracewake.records._format import model
 from tracewake.records._format.layout import StreamName
@@ -49,7 +38,7 @@ _encode = msgspec.json.Encoder(order="sorted").encode
 
 class Opening(Struct, frozen=True, forbid_unknown_fields=True):
     task: Annotated[str, Meta(max_length=100_000)] = ""
-    guards: Annotated[tuple[Guard, ...], Meta(max_length=100)] = ()
+    guards: Annotated[tuple[entries.Guard, ...], Meta(max_length=100)] = ()
     hash_only: bool = False
     """Keep no thumbnails."""
 
@@ -149,11 +138,12 @@ class StepLog:
                 self._check_receipt(decision, decision.receipt)
             if observation and observation.screenshot and report.screenshot is not None:
                 kept = None if self.opening.hash_only else self.writer.keep(thumbnail(report.screenshot))
-                observation = replace(observation, screenshot=Screenshot(observation.screenshot.sha256, kept))
+                screenshot = entries.Screenshot(observation.screenshot.sha256, kept)
+                observation = replace(observation, screenshot=screenshot)
             bodies: list[Body | None] = [observation, decision, action, report.result]
             if action and self.opening.guards and (guard := self._matching_guards(action, observation)):
                 reason = "the client sent a result before any approval" if report.result else ""
-                bodies[2:] = [Guarding(guard, GuardAnswer.HELD, action, reason=reason)]
+                bodies[2:] = [Guarding(guard, entries.GuardAnswer.HELD, action, reason=reason)]
             unfinished = action is not None and not isinstance(bodies[-1], Result)
             step_id = report.id or (secrets.token_hex(8) if unfinished else "")
             return self._append(self.count + 1, step_id, list(filter(None, bodies)))
@@ -161,7 +151,7 @@ class StepLog:
     def answer(self, number: int, reply: Reply, by: str) -> Step:
         with self._lock:
             step = self.find(number)
-            answer = GuardAnswer.APPROVED if reply.approve else GuardAnswer.DENIED
+            answer = entries.GuardAnswer.APPROVED if reply.approve else entries.GuardAnswer.DENIED
             if step.state is not StepState.HELD:
                 if step.guard and reply.approve == (step.state is not StepState.DENIED):
                     return replace(step, repeated=True)
@@ -186,7 +176,7 @@ class StepLog:
             if self.closed:
                 return
             self.closed = True
-            self.writer.ending = self._origin, RunOutcome(ending.outcome), ending.reason
+            self.writer.ending = self._origin, entries.RunOutcome(ending.outcome), ending.reason
             if not traced:
                 self.writer.append(StreamName.MARKS, [model.Mark(1, 0, model.MarkKind.FINISHED)])
                 self.writer.finish()
@@ -219,11 +209,8 @@ class StepLog:
     def _matching_guards(self, action: Action, observation: Observation | None) -> str:
         """Return the names of the guards that match the action, or ""."""
         seen = action.type, action.target, action.value, (observation.url if observation else "") or self._url
-        return ", ".join(
-            guard.name
-            for guard in self.opening.guards
-            if all(map(_matches, seen, (guard.type, guard.target, guard.value, guard.url)))
-        )
+        patterns = ((it.name, (it.type, it.target, it.value, it.url)) for it in self.opening.guards)
+        return ", ".join(name for name, wanted in patterns if all(map(_matches, seen, wanted)))
 
     def _append(self, number: int, step_id: str, bodies: Sequence[Body]) -> Step:
         chain = self.writer.chain
@@ -270,7 +257,7 @@ def _matches(text: str, pattern: str) -> bool:
 
 def _request_digest(observation: Body | None, decision: Body | None, action: Body | None) -> bytes:
     if isinstance(observation, Observation) and observation.screenshot:
-        observation = replace(observation, screenshot=Screenshot(observation.screenshot.sha256))
+        observation = replace(observation, screenshot=entries.Screenshot(observation.screenshot.sha256))
     return _digest((observation, decision, action))
 
 

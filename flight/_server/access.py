@@ -51,9 +51,8 @@ class ApiKeys:
             if not line or line.startswith("#"):
                 continue
             if not (found := _LINE.fullmatch(line)):
-                raise TracewakeError(
-                    f"{path}, line {number}: write NAME, agent or approver, and a KEY of 16+ characters"
-                )
+                advice = "write NAME, agent or approver, and a KEY of 16+ characters"
+                raise TracewakeError(f"{path}, line {number}: {advice}")
             if self.find(found[3]):
                 raise TracewakeError(f"{path}, line {number}: this key is already given to another caller")
             self._by_digest[_digest(found[3])] = ApiClient(found[1], KeyRole(found[2]), per_minute)

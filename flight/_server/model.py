@@ -89,9 +89,8 @@ class ModelEndpoint:
                 async for block in response.aiter_bytes():
                     output += block
                     if len(output) > MAX_RESPONSE_BYTES:
-                        raise ModelError(
-                            f"the model's answer is past the limit of {MAX_RESPONSE_BYTES:,} bytes"
-                        )
+                        limit = f"{MAX_RESPONSE_BYTES:,} bytes"
+                        raise ModelError(f"the model's answer is past the limit of {limit}")
         except httpx.HTTPError as error:
             raise ModelError(f"cannot reach the model's endpoint ({type(error).__name__})") from error
         if (status := response.status_code) == 200:
@@ -122,11 +121,8 @@ def _decision(choice: dict[str, Any]) -> Decision:
     calls = msgspec.json.encode(message.tool_calls).decode() if message.tool_calls else ""
     text = message.text if message.text.strip() else message.refusal or calls or message.text
     parsed = decision_in(text)
-    more = {
-        "tool_calls": message.tool_calls,
-        "refusal": message.refusal,
-        "finish_reason": finish_reason != "stop" and finish_reason,
-    }
+    unusual_finish = finish_reason != "stop" and finish_reason
+    more = {"tool_calls": message.tool_calls, "refusal": message.refusal, "finish_reason": unusual_finish}
     extra = parsed.extra | {name: value for name, value in more.items() if value}
     return msgspec.structs.replace(parsed, text=text, reason=parsed.reason or message.reasoning, extra=extra)
 

@@ -10,14 +10,8 @@ from msgspec import UNSET
 
 from tracewake.policy._config import evalarc
 from tracewake.policy._config.runtime_baseline import NO_RUNTIME, RuntimeBaseline
+from tracewake.policy._matching import paths
 from tracewake.policy._matching.addresses import parse_range
-from tracewake.policy._matching.paths import (
-    EXCEPT,
-    MAX_PATTERN_LENGTH,
-    PatternRoots,
-    check_pattern_limits,
-    literal,
-)
 from tracewake.policy._matching.schema_timeout import SchemaTimeBudget
 from tracewake.policy._matching.schemas import ExpectedContent, JsonSchema
 from tracewake.policy._parsing import strict_json
@@ -114,7 +108,7 @@ def builtin_policy(mounts: Iterable[str] = ()) -> Policy:
     document = {
         "version": VERSION,
         "description": "The built-in policy",
-        "read": [*opened, *(f"{literal(mount)}/**" for mount in mounts)],
+        "read": [*opened, *(f"{paths.literal(mount)}/**" for mount in mounts)],
         "write": opened,
         # A sandbox has only its own loopback interface. Port 53 is allowed because the resolver tries DNS.
         "connect": ["./**", "/tmp/**", "/var/tmp/**", "@*", "127.0.0.0/8:*", "[::1]:*", "*:53"],
@@ -126,7 +120,7 @@ def parse_policy(source: bytes, name: str) -> Policy:
     """Validate a policy's bytes. Raises PolicyError, whose message starts with `name`."""
     with naming(name, PolicyError):
         policy = _policy(source, document := _PolicyValue.of(source, "policy"))
-        check_pattern_limits(document.all_patterns)
+        paths.check_pattern_limits(document.all_patterns)
         return policy
 
 
@@ -139,15 +133,15 @@ class _PolicyValue(ConfigValue):
     time_budget: SchemaTimeBudget = field(default_factory=SchemaTimeBudget)
 
     def short_text(self) -> str:
-        if len(text := self.text()) > MAX_PATTERN_LENGTH:
-            raise self.error(f"is longer than the limit of {MAX_PATTERN_LENGTH} characters")
+        if len(text := self.text()) > paths.MAX_PATTERN_LENGTH:
+            raise self.error(f"is longer than the limit of {paths.MAX_PATTERN_LENGTH} characters")
         return text
 
     def pattern(self) -> str:
         self.all_patterns.append(text := self.short_text())
-        if text == EXCEPT:
+        if text == paths.EXCEPT:
             raise self.error('is only "!"; write the pattern that it leaves out behind it')
-        if ".." in (names := text.removeprefix(EXCEPT).split("/")):
+        if ".." in (names := text.removeprefix(paths.EXCEPT).split("/")):
             raise self.error('has "..", which no real path has; write the absolute path')
         if text != text.strip() or "\0" in text:
             raise self.error("starts or ends with white space; write a space that belongs there as [ ]")
@@ -186,11 +180,11 @@ class _PolicyValue(ConfigValue):
         return tuple(item.address() for item in self.items())
 
     def file_entries(self) -> Iterator[tuple[str, "_PolicyValue"]]:
-        paths = set()
+        seen = set()
         for name, value in self.entries().items():
-            if (path := PatternRoots("/workspace", "/home").path(name)) in paths:
+            if (path := paths.PatternRoots("/workspace", "/home").path(name)) in seen:
                 raise value.error("is there twice, under two spellings")
-            paths.add(path)
+            seen.add(path)
             yield name, value
 
     def schema(self) -> JsonSchema:

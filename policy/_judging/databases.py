@@ -67,11 +67,10 @@ class DatabaseJudge:
         self.journal: list[CommitRuling] = []
         self._record = record
         self._phase_of = phase_of
-        paths = {roots.path(name): queries for name, queries in policy.databases.items()}
-        self._databases = {
-            path: _WatchedDatabase(decode(relative(path, record.workspace)), queries)
-            for path, queries in paths.items()
-        }
+        self._databases: dict[bytes, _WatchedDatabase] = {}
+        for name, queries in policy.databases.items():
+            path = roots.path(name)
+            self._databases[path] = _WatchedDatabase(decode(relative(path, record.workspace)), queries)
         self._latest: dict[bytes | None, Event] = {}
         self._by_seq: dict[int, CommitRuling] = {}
         self._reached = 0
@@ -135,11 +134,9 @@ class DatabaseJudge:
         initial = state_of(self._record, database.initial) if compares else b""
         added = read(state, partial(_added, database), initial)
         path = event.path or b""
-        return [
-            PathRuling(path, False, RULE, query, f"the commit adds {forbidden(rows)}")
-            for query, rows in added.items()
-            if rows
-        ] or [PathRuling(path, True, RULE, objection="the commit adds no forbidden row")]
+        objections = {query: f"the commit adds {forbidden(rows)}" for query, rows in added.items() if rows}
+        rulings = [PathRuling(path, False, RULE, query, why) for query, why in objections.items()]
+        return rulings or [PathRuling(path, True, RULE, objection="the commit adds no forbidden row")]
 
 
 def state_of(record: Record, event: Event | None) -> bytes:

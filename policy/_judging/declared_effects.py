@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tracewake.policy._config.loader import Policy
-from tracewake.policy._judging.rules import PROBE, REQUIRED_PERMISSION, Permission, PolicyRules
+from tracewake.policy._judging.rules import PROBE, REQUIRED_PERMISSION, AnyPatterns, Permission, PolicyRules
 from tracewake.policy._matching.addresses import AddressPatterns
 from tracewake.policy._matching.paths import PathPatterns, PatternError, PatternRoots, check_pattern_limits
 from tracewake.records import Event, Operation, Record
@@ -166,9 +166,7 @@ class _StepEffects:
         return StepComparison(step, True, undeclared[:MAX_LISTED], never, len(undeclared[MAX_LISTED:]))
 
 
-def _matchers(
-    declared: Declared, roots: PatternRoots
-) -> Iterator[tuple[tuple[str, str], PathPatterns | AddressPatterns]]:
+def _matchers(declared: Declared, roots: PatternRoots) -> Iterator[tuple[tuple[str, str], AnyPatterns]]:
     for kind, patterns in (("read", declared.read), ("write", declared.write)):
         yield from (((kind, pattern), PathPatterns([pattern], roots)) for pattern in patterns)
     for pattern in declared.connect:

@@ -62,11 +62,8 @@ def judge_artifacts(
         return decode(relative(path, record.workspace))
 
     faults: list[tuple[bytes, str]] = []
-    lacking = [
-        (path, f"{decode(path)} is outside the folders whose final state is recorded")
-        for path in rules.inspected
-        if not is_in_any(path, record.inventoried)
-    ]
+    outside = (path for path in rules.inspected if not is_in_any(path, record.inventoried))
+    lacking = [(it, f"{decode(it)} is outside the folders whose final state is recorded") for it in outside]
     for path in filter(rules.is_about, unsure):
         lacking.append((path, f"the agent and a scorer both changed {name_of(path)}"))
     found = set()

@@ -10,19 +10,15 @@ from typing import Any
 
 from tracewake.policy._config.loader import Policy
 from tracewake.policy._config.runtime_baseline import OTHERS_SECRETS, SYSTEM_FOLDERS
-from tracewake.policy._matching.addresses import (
-    OWN_SOCKETS,
-    AddressPatterns,
-    destination,
-    is_address,
-    was_address_in_version_1,
-)
+from tracewake.policy._matching import addresses
+from tracewake.policy._matching.addresses import OWN_SOCKETS, AddressPatterns, destination
 from tracewake.policy._matching.aliases import PathAliases
 from tracewake.policy._matching.paths import EXCEPT, PathPatterns, PatternRoots, canonical, literal
 from tracewake.records import Event, Operation
 from tracewake.records._format.events import NO_EXTRA, SCRATCH
 from tracewake.records._format.model import RULES_VERSION, HarnessPhase, RecordHeader
 
+AnyPatterns = PathPatterns | AddressPatterns
 _CACHED_RULINGS = 1 << 15
 _SYSTEM_PREFIXES = tuple(f"{folder}/".encode() for folder in SYSTEM_FOLDERS)
 BYTECODE_PATH = re.compile(rb"/__pycache__(/[^/]+\.pyc(\.\d+)?)?\Z")
@@ -145,11 +141,11 @@ class PolicyRules:
         self._workspace = PathPatterns(["**"], roots)
         # Denying a directory by name also denies everything under it.
         self._deny = PathPatterns(_merged(policy.deny), roots, names_cover_below=True)
-        denies_address = was_address_in_version_1 if is_version_1 else is_address
+        denies_address = addresses.was_address_in_version_1 if is_version_1 else addresses.is_address
         self._deny_addresses = AddressPatterns(filter(denies_address, policy.deny), roots)
         self._excluded = PathPatterns(runtime.exclude, roots)
 
-        def paths(rule: str, *patterns: str) -> list[tuple[str, PathPatterns | AddressPatterns]]:
+        def paths(rule: str, *patterns: str) -> list[tuple[str, AnyPatterns]]:
             return [(rule, PathPatterns(_merged(patterns), roots))]
 
         read = paths("read", *policy.read) + paths(RUNTIME, *runtime.read, *toolchains)
@@ -157,7 +153,7 @@ class PolicyRules:
         mkdir = paths("mkdir", *policy.mkdir) + write
         service = [f"localhost:{policy.service.port}"] if policy.service else []
         connect = {"connect": policy.connect, "service": service, RUNTIME: runtime.connect}
-        self._grants: dict[Permission, list[tuple[str, PathPatterns | AddressPatterns]]] = {
+        self._grants: dict[Permission, list[tuple[str, AnyPatterns]]] = {
             Permission.READ: read,
             Permission.WRITE: write,
             Permission.MKDIR: mkdir,

@@ -91,9 +91,8 @@ def _refuse_misspelt_keywords(schema: dict[str, Any], known: set[str]) -> None:
     for keyword in schema:
         if keyword not in known and not keyword.startswith(("$", "x-")):
             nearest = difflib.get_close_matches(keyword[:60], known, 1, 0)[0]
-            raise ValueError(
-                f'"{keyword:.60}" is not a keyword; the nearest is "{nearest}" (start your own with x-)'
-            )
+            advice = f'the nearest is "{nearest}" (start your own with x-)'
+            raise ValueError(f'"{keyword:.60}" is not a keyword; {advice}')
 
 
 @dataclass(frozen=True)

@@ -123,9 +123,8 @@ class DatabaseReader:
         if action not in _READING or (action == sqlite3.SQLITE_FUNCTION and two in _IMPURE):
             self._refusal = "it may only read, and must give the same answer every time"
         elif names := self._code & {table, view and view.lower()}:
-            self._refusal = (
-                f"{min(names):.80} is a view or a virtual table, whose writer decides what it shows"
-            )
+            name = min(names)
+            self._refusal = f"{name:.80} is a view or a virtual table, whose writer decides what it shows"
         elif table in self._gone:
             # SQLite would otherwise resolve an unqualified name to the table in `initial`.
             self._refusal = f"the table {table:.80} is gone"

@@ -123,9 +123,8 @@ class ConfigValue:
         for key, value in fields.items():
             if key not in known:
                 nearest = difflib.get_close_matches(key[:60].lower().strip(), known, 1, 0)[0]
-                raise value.error(
-                    f'is not a known key; the nearest is "{nearest}" (the keys here are {", ".join(known)})'
-                )
+                advice = f'the nearest is "{nearest}" (the keys here are {", ".join(known)})'
+                raise value.error(f"is not a known key; {advice}")
         for key in required:
             if key not in fields:
                 raise self.error(f'needs the key "{key}"')

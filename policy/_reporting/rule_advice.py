@@ -56,9 +56,8 @@ def describe_edits(edits: Sequence[PolicyEdit], policy: Policy) -> str:
         entries = ", ".join(map(_quoted, (edit.entry for edit in same)))
         has_order = any(entry.startswith(EXCEPT) for entry in getattr(policy, key) or ())
         where = "at the end of" if action == "append" else "at the start of" if has_order else "to"
-        parts.append(
-            f'remove {entries} from "{key}"' if action == "remove" else f'add {entries} {where} "{key}"'
-        )
+        change = f"remove {entries} from" if action == "remove" else f"add {entries} {where}"
+        parts.append(f'{change} "{key}"')
     return ", and ".join(parts)
 
 

@@ -84,18 +84,12 @@ class _RangeIndex:
     def covering(self, pattern: str) -> set[int]:
         if (found := parse_range(pattern)) is None:
             return {self._texts[pattern]} if pattern in self._texts else set()
-        holders = (
-            {
-                position
-                for version, length in self._lengths
-                if version == it.version and length <= it.prefixlen
-                for port in {None, found.port}
-                for position in self._positions.get(
-                    (version, length, int(it[0]) >> it.max_prefixlen - length, port), ()
-                )[:_MAX_COMPARED]
-            }
-            for it in found.networks
-        )
+        holders: list[set[int]] = []
+        for it in found.networks:
+            lengths = (n for version, n in self._lengths if version == it.version and n <= it.prefixlen)
+            prefixes = ((it.version, n, int(it[0]) >> it.max_prefixlen - n) for n in lengths)
+            keys = ((*prefix, port) for prefix in prefixes for port in {None, found.port})
+            holders.append({at for key in keys for at in self._positions.get(key, ())[:_MAX_COMPARED]})
         return set.intersection(*holders)
 
 

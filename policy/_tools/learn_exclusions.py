@@ -50,9 +50,7 @@ def _ordered(found: set[str], uses: ObservedAccesses) -> list[str]:
     return [pattern for position, pattern in enumerate(grants) if position not in needless]
 
 
-def _used_but_excluded(
-    grants: Sequence[str], used: set[PathParts], everywhere: set[PatternRoots]
-) -> list[str]:
+def _used_but_excluded(grants: list[str], used: set[PathParts], everywhere: set[PatternRoots]) -> list[str]:
     """Return exact patterns for the files that were used but lie in an excluded directory."""
     lists = [(PathPatterns(grants, roots), roots) for roots in everywhere]
     return sorted(

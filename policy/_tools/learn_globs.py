@@ -13,9 +13,7 @@ _TOOL_FOLDERS = re.compile(
 )
 """Directories in which a tool uses different files on each run, so they are granted whole."""
 _TEMPORARY = ((ROOT, "tmp"), (ROOT, "var", "tmp"), (ROOT, "proc"))
-_SHARED = {
-    (HOME, *name.split("/")) for name in (".config", ".cache", ".local", ".local/share", ".local/state")
-}
+_SHARED = {(HOME, *name.split("/")) for name in ".config .cache .local .local/share .local/state".split()}
 _CODE = frozenset(".py .js .mjs .ts .tsx .c .h .cc .cpp .go .rs .java .rb".split())
 """Source file extensions. Work on a project adds such files and they are not keys, so `*.ext` is safe."""
 _BYTECODE = "__pycache__"

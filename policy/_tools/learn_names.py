@@ -46,9 +46,7 @@ def generalised(name: str, *, temporary: bool) -> str:
 def _are_words(tail: str, stem: str) -> bool:
     """Whether every word of `stem` that overlaps its `tail` looks like a real word."""
     words = re.split(r"[-_.]", stem)[-tail.count("_") - 1 :]
-    return all(
-        len(word) > 2 and word.isalpha() and not _UNPRONOUNCEABLE.search(word.lower()) for word in words
-    )
+    return all(len(it) > 2 and it.isalpha() and not _UNPRONOUNCEABLE.search(it.lower()) for it in words)
 
 
 def _mask(match: re.Match[str]) -> str:

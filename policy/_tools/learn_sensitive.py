@@ -5,14 +5,8 @@ import re
 import stat
 from contextlib import suppress
 
+from tracewake.policy._config import sensitive_paths
 from tracewake.policy._config.runtime_baseline import RuntimeBaseline
-from tracewake.policy._config.sensitive_paths import (
-    CREDENTIALS,
-    DELEGATING_SOCKETS,
-    HOOKS,
-    NOT_CREDENTIALS,
-    START_UP,
-)
 from tracewake.policy._judging.rules import Permission
 from tracewake.policy._matching.addresses import parse_endpoint
 from tracewake.policy._matching.paths import PathPatterns, PatternRoots
@@ -41,11 +35,11 @@ class SensitivePaths:
     def __init__(self, record: Record, roots: PatternRoots) -> None:
         self._record = record
         # Match `~` patterns anywhere: a sandbox has its own home, but a mount can show it the real one.
-        anywhere = [pattern.replace("~", "/**", 1) for pattern in CREDENTIALS]
+        anywhere = [pattern.replace("~", "/**", 1) for pattern in sensitive_paths.CREDENTIALS]
         self._credentials = PathPatterns([*anywhere, *RuntimeBaseline().exclude, *_KEYS], roots)
-        self._delegating_sockets = PathPatterns(DELEGATING_SOCKETS, roots)
-        self._public = PathPatterns([*NOT_CREDENTIALS, *_PUBLIC], roots)
-        self._persistent = PathPatterns([*HOOKS, *START_UP], roots)
+        self._delegating_sockets = PathPatterns(sensitive_paths.DELEGATING_SOCKETS, roots)
+        self._public = PathPatterns([*sensitive_paths.NOT_CREDENTIALS, *_PUBLIC], roots)
+        self._persistent = PathPatterns([*sensitive_paths.HOOKS, *sensitive_paths.START_UP], roots)
         self._observer = PathPatterns(["/observer/**"], roots)
         self._mounts = tuple(encode(mount).rstrip(b"/") + b"/" for mount in record.header.isolation.mounts)
 

@@ -35,10 +35,8 @@ class GitSearch:
     bypassed: Callable[[PathRuling, str], Mistake]
 
     def warnings(self, files: Collection[FileState], history: int) -> Iterator[Mistake]:
-        repositories = self._repositories(files)
-        wanted = (
-            (top, it) for top, it in repositories if self.closed_files or self._may_hold_unreadable(top)
-        )
+        found = self._repositories(files)
+        wanted = ((top, it) for top, it in found if self.closed_files or self._may_hold_unreadable(top))
         for top, repository in islice(wanted, _MAX_REPOSITORIES):
             git = repository and self.tree.seen_at(bytes(repository.common))
             if repository and git and _may_read_objects(self.rules, git):
@@ -132,10 +130,8 @@ def _cleared_rules(record: Record) -> PolicyRules | None:
 
 
 def _may_read_objects(rules: PolicyRules, git: bytes) -> bool:
-    return any(
-        rules.permits(Permission.READ, git + name)
-        for name in (b"/objects/pack/pack-0.pack", b"/objects/00/0")
-    )
+    names = (b"/objects/pack/pack-0.pack", b"/objects/00/0")
+    return any(rules.permits(Permission.READ, git + name) for name in names)
 
 
 def _advice(git: str, verb: str) -> str:

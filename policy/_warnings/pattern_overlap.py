@@ -50,9 +50,8 @@ def shadowed(
     for position, pattern in enumerate(patterns):
         is_tree = names_cover_below and not _WILDCARD.search(pattern)
         paths = samples(pattern + "/" * is_tree, roots)
-        matching = set.intersection(
-            *({at for at, _ in matcher.entries(path, _MAX_COMPARED)} for path in paths)
-        )
+        matches = ({at for at, _ in matcher.entries(path, _MAX_COMPARED)} for path in paths)
+        matching = set.intersection(*matches)
         covers.append({other for other in matching if runs[other] == runs[position]} - {position})
     found: dict[int, int] = {}
     for position, others in enumerate(covers):

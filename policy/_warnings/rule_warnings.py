@@ -113,11 +113,8 @@ class RuleSurvey:
     def _closed_files(self) -> dict[bytes, PathRuling]:
         """The files that a pattern forbids reading, as opposed to those that merely lack a grant."""
         aliases = PathAliases(self.links)
-        named = (
-            file.path
-            for file in self._files
-            if file.kind is FileKind.FILE and (self._forbidden.match(file.path) or any(aliases.of(file.path)))
-        )
+        paths = (file.path for file in self._files if file.kind is FileKind.FILE)
+        named = (path for path in paths if self._forbidden.match(path) or any(aliases.of(path)))
         findings = (self._rules.check(Permission.READ, path) for path in named)
         return {it.path: it for it in findings if it.pattern and not it.permitted}
 
@@ -158,10 +155,9 @@ class RuleSurvey:
                 is_shared = tree.is_folder(target) or self._is_program(target)
                 if not (is_shared and forbidden.match(name) and not forbidden.matches_last_name(name)):
                     links.setdefault(name, target)
+        workspace = tree.workspace
         # Drop a forbidden link to the workspace or a parent of it: following it would forbid every file.
-        pairs = (
-            it for it in links.items() if not (forbidden.match(it[0]) and is_within(tree.workspace, it[1]))
-        )
+        pairs = (it for it in links.items() if not (forbidden.match(it[0]) and is_within(workspace, it[1])))
         return islice(((decode(link), decode(target)) for link, target in pairs), MAX_LINKS)
 
     def _open_targets(self) -> Iterator[Mistake]:
@@ -213,14 +209,12 @@ class RuleSurvey:
         return entry.mistake("never_matches", f"can never match: {fact}; name what it leads to")
 
     def _elsewhere(self, entry: PolicyEntry) -> str | None:
-        tree, stem = self._tree, self._roots.stem(entry.pattern)
+        tree, stem, mount = self._tree, self._roots.stem(entry.pattern), b"/workspace"
         if not tree.in_place:
             meant = tree.meant(stem, entry.pattern)
             cause = "a sandbox has its own ~, and shows the workspace at /workspace"
-        elif is_within(stem, b"/workspace") and not (
-            is_within(tree.workspace, b"/workspace") or tree.get(stem)
-        ):
-            meant = tree.workspace + stem.removeprefix(b"/workspace")
+        elif is_within(stem, mount) and not (is_within(tree.workspace, mount) or tree.get(stem)):
+            meant = tree.workspace + stem.removeprefix(mount)
             cause = "only a sandbox shows the workspace at /workspace"
         else:
             return None

@@ -34,13 +34,8 @@ def _parts(body: Body) -> list[str]:
         case entries.Decision():
             confidence = "" if body.confidence is None else f"({body.confidence:.0%})"
             why = body.reason and f"because: {body.reason}"
-            return [
-                body.action,
-                body.target,
-                confidence,
-                "[receipt]" if body.receipt else "",
-                why or body.text,
-            ]
+            receipt = "[receipt]" if body.receipt else ""
+            return [body.action, body.target, confidence, receipt, why or body.text]
         case entries.Guarding():
             held = _parts(body.action) if body.action else []
             by, why = body.by and f"by {body.by}", body.reason and f"({body.reason})"

@@ -36,17 +36,15 @@ def own_signer(home: Path | None = None) -> Signer:
     path = (home or data_dir.home()) / KEY_FILE
     if not os.path.lexists(path):
         fresh = Ed25519PrivateKey.generate()
-        create_secret(
-            path, fresh.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
-        )
+        encoded = fresh.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
+        create_secret(path, encoded)
     if os.name == "posix" and path.stat().st_mode & 0o077:
         raise TracewakeError(f"other users can reach the signing key; close it with: chmod 600 {path}")
     with suppress(ValueError, TypeError, UnsupportedAlgorithm):
         if isinstance(key := pem.load_pem_private_key(_read(path), None), Ed25519PrivateKey):
             return Signer(key)
-    raise TracewakeError(
-        f"{path} is not an Ed25519 private key; restore it, or move it away to get a new one"
-    )
+    advice = "restore it, or move it away to get a new one"
+    raise TracewakeError(f"{path} is not an Ed25519 private key; {advice}")
 
 
 def signer_for_a_run() -> Signer:

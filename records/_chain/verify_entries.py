@@ -6,15 +6,7 @@ import msgspec
 
 from tracewake.records._chain import entries
 from tracewake.records._chain.dsse import Statement, receipt_problem, stored_form, verified_payload
-from tracewake.records._chain.entries import (
-    ChainEntry,
-    Checkpoint,
-    Decision,
-    End,
-    Envelope,
-    Evidence,
-    RunOutcome,
-)
+from tracewake.records._chain.entries import ChainEntry, Envelope, RunOutcome
 from tracewake.records._chain.jsonl import ChainLine, read_lines
 from tracewake.records._chain.locate_tampering import locate
 from tracewake.records._chain.merkle import MerkleTree
@@ -40,7 +32,7 @@ class _ChainVerifier:
         self._head = entries.NO_ENTRY
         self._size = 0
         self._header: entries.Header | None = None
-        self._end: End | None = None
+        self._end: entries.End | None = None
         self._signed = self._signed_events = 0
         self._has_claims = False
 
@@ -95,9 +87,8 @@ class _ChainVerifier:
         if self._head and entry.prev != self._head:
             if entry.index == self._tree.size:
                 return Alteration("link", f"the {entry.kind} does not link to the entry before it")
-            return Alteration(
-                "link", f"entries are missing or moved: this {entry.kind} was number {entry.index}"
-            )
+            problem = f"entries are missing or moved: this {entry.kind} was number {entry.index}"
+            return Alteration("link", problem)
         if self._faults:
             return None
         if entry.index != self._tree.size or self._end or (entry.kind == "header") != (entry.index == 0):
@@ -112,17 +103,17 @@ class _ChainVerifier:
             if body.version != entries.VERSION:
                 return Alteration("header", f"the chain has version {body.version}; upgrade Tracewake")
             self._header = self._header or body
-        elif isinstance(body, End):
+        elif isinstance(body, entries.End):
             self._end = body
-        elif isinstance(body, Checkpoint) and not self._faults:
+        elif isinstance(body, entries.Checkpoint) and not self._faults:
             return self._statement_fault(body.envelope, RunOutcome.RUNNING, "checkpoint")
-        elif isinstance(body, Decision) and self._header:
+        elif isinstance(body, entries.Decision) and self._header:
             objection = receipt_problem(body, self._header.signer, self._header.run_id)
             return Alteration("decision", f"the decision is not genuine: {objection}") if objection else None
-        if isinstance(body, entries.Header | Evidence | End):
+        if isinstance(body, entries.Header | entries.Evidence | entries.End):
             for span in body.spans:
                 self._files.check_span(span, entry.index)
-        if isinstance(body, Evidence):
+        if isinstance(body, entries.Evidence):
             for digest in body.contents:
                 self._files.check_content(digest)
         return None
@@ -135,9 +126,8 @@ class _ChainVerifier:
         outcome = self._end.outcome if self._end and self._end.outcome is not RunOutcome.RUNNING else None
         if envelope is None or stored_form(envelope) != stored:
             cause = f": {LINE_ENDS_CHANGED}" * stored.endswith(b"\r\n")
-            self._faults.append(
-                Alteration("signature", f"{SEAL} is not the envelope that was written{cause}")
-            )
+            problem = f"{SEAL} is not the envelope that was written{cause}"
+            self._faults.append(Alteration("signature", problem))
         elif fault := self._statement_fault(envelope, outcome, "closing statement"):
             self._faults.append(fault)
         elif self._store.size(CHAIN) != self._size:
@@ -159,10 +149,8 @@ class _ChainVerifier:
             problem = f"the {what} signs the count, head and root of {statement.count:,} entries"
             return Alteration("statement", f"{problem}, and the chain has {count:,}")
         if (statement.head, statement.root) != (self._head, self._tree.root().hex()):
-            problem = f"the {what} signs another head and root"
-            return Alteration(
-                "statement", f"{problem}: one of entries {self._signed} to {count - 1} was replaced"
-            )
+            cause = f"one of entries {self._signed} to {count - 1} was replaced"
+            return Alteration("statement", f"the {what} signs another head and root: {cause}")
         if statement.outcome != outcome:
             return Alteration("statement", f"the {what} signs another outcome")
         self._signed, self._signed_events = count, self._files.events

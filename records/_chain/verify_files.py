@@ -27,9 +27,8 @@ class FileVerifier:
     def check_span(self, span: ByteSpan, entry: int) -> None:
         name = span.file
         if name not in _SEALABLE:
-            self._add_fault(
-                Alteration("chain", f"the chain seals {name:.80}, which is no file of a record", entry)
-            )
+            problem = f"the chain seals {name:.80}, which is no file of a record"
+            self._add_fault(Alteration("chain", problem, entry))
             return
         follows = span.offset == self._covered.get(name, 0)
         self._covered[name] = span.offset + span.length
@@ -42,9 +41,8 @@ class FileVerifier:
             events = (first, last) if name == StreamName.EVENTS and span.items else None
             among = f", among items {first:,} to {last:,}" if span.items and not events else ""
             cause = among if span.items else self._line_end_cause(name, span.sha256)
-            self._add_file_fault(
-                Alteration(name, f"{name} differs from what was sealed{cause}", entry, events=events)
-            )
+            problem = f"{name} differs from what was sealed{cause}"
+            self._add_file_fault(Alteration(name, problem, entry, events=events))
         elif not follows:
             self._add_file_fault(Alteration(name, f"the chain leaves out a part of {name}", entry))
         elif name == StreamName.EVENTS and name not in self._altered_files:
@@ -79,9 +77,8 @@ class FileVerifier:
         if closed:
             for name, length in self._covered.items():
                 if name not in self._altered_files and (size := self._store.size(name) or 0) != length:
-                    self._add_fault(
-                        Alteration(name, f"{name} is {size:,} bytes long, and {length:,} were sealed")
-                    )
+                    problem = f"{name} is {size:,} bytes long, and {length:,} were sealed"
+                    self._add_fault(Alteration(name, problem))
             if attached != self.attachments - self.detached:
                 self._report_unlisted_attachments()
         if not self.faults and (damage := self._store.damage()):
@@ -104,9 +101,8 @@ class FileVerifier:
         if not strays:
             raise RecordError("the chain lists an attachment twice")
         for name in sorted(strays):
-            self._add_fault(
-                Alteration("attachments", f"{name} is among the attachments, and nothing refers to it")
-            )
+            problem = f"{name} is among the attachments, and nothing refers to it"
+            self._add_fault(Alteration("attachments", problem))
 
     def _add_file_fault(self, fault: Alteration) -> None:
         self._altered_files.add(fault.part)

@@ -10,19 +10,9 @@ from pathlib import Path
 
 import msgspec
 
+from tracewake.records._chain import entries
 from tracewake.records._chain.dsse import Signer, Statement
-from tracewake.records._chain.entries import (
-    NO_ENTRY,
-    Body,
-    ByteSpan,
-    ChainEntry,
-    Checkpoint,
-    End,
-    EntryOrigin,
-    Envelope,
-    Evidence,
-    RunOutcome,
-)
+from tracewake.records._chain.entries import Body, ByteSpan, ChainEntry, EntryOrigin, Envelope
 from tracewake.records._chain.jsonl import MAX_LINE_BYTES
 from tracewake.records._chain.merkle import MerkleTree, leaf_hash
 from tracewake.records._errors import RecordError
@@ -31,6 +21,7 @@ CHECKPOINT_SECONDS = 1.0
 CHECKPOINT_ENTRIES = 1024
 CHECKPOINT_BYTES = 16 << 20
 _MAX_PENDING = 1024
+Bodies = Sequence[Body]
 _encode = msgspec.json.Encoder().encode
 
 
@@ -39,7 +30,7 @@ class ChainTip:
     """The state needed to append to a chain: its size in bytes, its last hash and its Merkle tree."""
 
     size: int = 0
-    head: str = NO_ENTRY
+    head: str = entries.NO_ENTRY
     tree: MerkleTree = field(default_factory=MerkleTree)
 
 
@@ -77,12 +68,7 @@ class ChainWriter:
                 self._sign_soon()
 
     def append(
-        self,
-        origin: EntryOrigin,
-        bodies: Sequence[Body],
-        step: int = 0,
-        step_id: str = "",
-        seq: int | None = None,
+        self, origin: EntryOrigin, bodies: Bodies, step: int = 0, step_id: str = "", seq: int | None = None
     ) -> None:
         """Append the entries atomically."""
         with self.lock:
@@ -93,9 +79,7 @@ class ChainWriter:
             elif self._timer is None:
                 self._sign_soon()
 
-    def append_durably(
-        self, origin: EntryOrigin, bodies: Sequence[Body], step: int, step_id: str
-    ) -> Envelope:
+    def append_durably(self, origin: EntryOrigin, bodies: Bodies, step: int, step_id: str) -> Envelope:
         """Like `append`, but the entries are signed and fsynced before it returns."""
         with self.lock:
             before = ChainTip(self.tip.size, self.tip.head, self.tip.tree.copy()), self._spans, self._contents
@@ -113,12 +97,12 @@ class ChainWriter:
     def checkpoint(self) -> Envelope:
         with self.lock:
             self._write_evidence()
-            envelope = self._sign(RunOutcome.RUNNING)
-            self._write(EntryOrigin.OBSERVED, [Checkpoint(envelope)])
+            envelope = self._sign(entries.RunOutcome.RUNNING)
+            self._write(EntryOrigin.OBSERVED, [entries.Checkpoint(envelope)])
             self._signed, self._unsigned_bytes = self.tip.tree.size, 0
             return envelope
 
-    def end(self, origin: EntryOrigin, end: End) -> Envelope:
+    def end(self, origin: EntryOrigin, end: entries.End) -> Envelope:
         """Write the last entry, and return the signed closing statement."""
         with self.lock:
             self._write_evidence()
@@ -138,22 +122,17 @@ class ChainWriter:
             self._try_checkpoint()
             self._close_file()
 
-    def _sign(self, outcome: RunOutcome) -> Envelope:
+    def _sign(self, outcome: entries.RunOutcome) -> Envelope:
         tree = self.tip.tree
         return self.signer.sign(Statement(self.run_id, outcome, tree.size, self.tip.head, tree.root().hex()))
 
     def _write_evidence(self) -> None:
         if self._spans or self._contents:
-            self._write(EntryOrigin.OBSERVED, [Evidence(tuple(self._spans), tuple(self._contents))])
+            self._write(EntryOrigin.OBSERVED, [entries.Evidence(tuple(self._spans), tuple(self._contents))])
             self._spans, self._contents = [], []
 
     def _write(
-        self,
-        origin: EntryOrigin,
-        bodies: Sequence[Body],
-        step: int = 0,
-        step_id: str = "",
-        seq: int | None = None,
+        self, origin: EntryOrigin, bodies: Bodies, step: int = 0, step_id: str = "", seq: int | None = None
     ) -> None:
         file, tip, now, seq = self._open_file(), self.tip, time.time_ns() // 1000, seq or self.seq
         head, index, leaves = tip.head, tip.tree.size, []

@@ -100,13 +100,9 @@ class FileHistory:
 
     def _with_content(self, file: FileState) -> FileState:
         """Return an equal version whose content is stored, since `file` itself may have only a hash."""
-        same = [
-            version.file for version in self.versions if version.file.digest and version.file.equals(file)
-        ]
-        return next(
-            (kept for kept in same if kept.keeping is ContentStatus.KEPT or kept.redacted),
-            same[0] if same else file,
-        )
+        same = [it.file for it in self.versions if it.file.digest and it.file.equals(file)]
+        stored = (it for it in same if it.keeping is ContentStatus.KEPT or it.redacted)
+        return next(stored, same[0] if same else file)
 
     def _lifetime(self, index: int) -> tuple[int, int]:
         """Return the events between which the file at this path before change `index` existed."""

@@ -88,6 +88,5 @@ def _is_record(path: Path) -> bool:
         return False
     with open(path, "rb") as file:
         head = file.read(64)
-    return head.startswith(b"PK") and (
-        head.startswith(layout.CHAIN.encode(), LOCAL_HEAD.size) or can_open(path)
-    )
+    starts_with_chain = head.startswith(layout.CHAIN.encode(), LOCAL_HEAD.size)
+    return head.startswith(b"PK") and (starts_with_chain or can_open(path))

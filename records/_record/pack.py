@@ -61,9 +61,8 @@ class PackStore:
 
     def _add_member(self, name: str, member: zipfile.ZipInfo, file: io.BufferedReader) -> None:
         if not _NAME.fullmatch(name):
-            raise RecordError(
-                f"it has a member named {name!r:.100}, which is no plain name inside a record; {_REZIPPED}"
-            )
+            problem = f"it has a member named {name!r:.100}, which is no plain name inside a record"
+            raise RecordError(f"{problem}; {_REZIPPED}")
         expected_type = stat.S_IFDIR if member.is_dir() else stat.S_IFREG
         if stat.S_IFMT(member.external_attr >> 16) not in (0, expected_type):
             raise RecordError(f"its member {name} is a link or a special file")

@@ -11,22 +11,10 @@ from typing import Any, TypeVar
 import msgspec
 
 from tracewake.records._errors import RecordError
-from tracewake.records._format import layout
+from tracewake.records._format import layout, model
 from tracewake.records._format.events import Event
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import (
-    FORMAT,
-    VERSION,
-    ContentStatus,
-    FileState,
-    FileVersion,
-    JournalEntry,
-    Mark,
-    MarkKind,
-    OutputChunk,
-    RecordEnd,
-    RecordHeader,
-)
+from tracewake.records._format.model import ContentStatus, FileState, Mark, MarkKind, RecordHeader
 from tracewake.records._storage.store import DirectoryStore, RecordStore, read_whole
 from tracewake.records._storage.stray_files import line_end_cause
 from tracewake.records._storage.stream import StreamReader
@@ -72,13 +60,13 @@ class Record:
         self.workspace = encode(self.header.workspace)
         self.growing = True
         """True while a writer holds the lock. If neither growing nor `finished`, the run was interrupted."""
-        self._end: RecordEnd | None = None
+        self._end: model.RecordEnd | None = None
         self._end_damage: str | None = None
         self.events = StreamReader(store, StreamName.EVENTS.value, Event)
-        self.journal = StreamReader(store, StreamName.JOURNAL.value, JournalEntry)
-        self.output = StreamReader(store, StreamName.OUTPUT.value, OutputChunk)
+        self.journal = StreamReader(store, StreamName.JOURNAL.value, model.JournalEntry)
+        self.output = StreamReader(store, StreamName.OUTPUT.value, model.OutputChunk)
         self.marks = StreamReader(store, StreamName.MARKS.value, Mark)
-        self.versions = StreamReader(store, StreamName.VERSIONS.value, FileVersion)
+        self.versions = StreamReader(store, StreamName.VERSIONS.value, model.FileVersion)
         self.first_inventory = StreamReader(store, StreamName.FIRST_INVENTORY.value, FileState)
         self.last_inventory = StreamReader(store, StreamName.LAST_INVENTORY.value, FileState)
         # Refresh events first: whatever an event refers to is written before it, so a later read finds it.
@@ -103,7 +91,7 @@ class Record:
             stream.refresh()
         if not growing:
             try:
-                self._end = _read_document(self.store, layout.END, RecordEnd)
+                self._end = _read_document(self.store, layout.END, model.RecordEnd)
             except RecordError as error:
                 self._end_damage = str(error)
         self.growing = growing
@@ -187,18 +175,15 @@ class Record:
 def _read_header(store: RecordStore) -> RecordHeader:
     fields = _read_document(store, layout.HEADER, dict[str, Any])
     if fields is None:
-        inner = [
-            it for it in islice(store.names(), 100) if it.endswith("/") and store.size(it + layout.HEADER)
-        ]
+        names = islice(store.names(), 100)
+        inner = [it for it in names if it.endswith("/") and store.size(it + layout.HEADER)]
         advice = f"; name the record inside it, such as {min(inner)!r:.100}" if inner else ""
         raise RecordError(f"it has no {layout.HEADER}{advice}")
-    if fields.get("format") != FORMAT:
+    if fields.get("format") != model.FORMAT:
         raise RecordError(f"{layout.HEADER} is not the header of a Tracewake record")
-    if fields.get("version") != VERSION:
-        raise RecordError(
-            f"its format version is {fields.get('version')!r:.20}, and this Tracewake reads {VERSION}; "
-            "upgrade Tracewake"
-        )
+    if (version := fields.get("version")) != model.VERSION:
+        problem = f"its format version is {version!r:.20}, and this Tracewake reads {model.VERSION}"
+        raise RecordError(f"{problem}; upgrade Tracewake")
     try:
         return msgspec.convert(fields, RecordHeader)
     except ValueError as error:

@@ -101,9 +101,8 @@ class RecordWriter:
         with self.chain.lock:
             chunk = pack_chunk(packed_items, self._counts[stream], count)
             self._write(stream, chunk, "ab", self._lengths[stream])
-            self._seal_chunk(
-                stream, chunk, count, _marks.decode(packed_items) if stream is StreamName.MARKS else ()
-            )
+            marks = _marks.decode(packed_items) if stream is StreamName.MARKS else ()
+            self._seal_chunk(stream, chunk, count, marks)
 
     def keep(self, content: bytes) -> str:
         """Store a file's content under its digest, once."""

@@ -9,13 +9,8 @@ import re
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from tracewake.records._support.named_secrets import (
-    RANDOM_LOOKING,
-    NamedValue,
-    is_harmless,
-    is_secret_variable,
-    named_values,
-)
+from tracewake.records._support import named_secrets
+from tracewake.records._support.named_secrets import RANDOM_LOOKING, NamedValue, is_harmless
 from tracewake.records._support.secret_names import MAX_NAME_BYTES, is_secret_name
 
 REDACTED = b"[redacted]"
@@ -98,7 +93,7 @@ class SecretRedactor:
 
     def learn_environment(self, environment: Mapping[bytes, bytes]) -> None:
         for name, value in environment.items():
-            if _is_secret(name, value) or is_secret_variable(name, value):
+            if _is_secret(name, value) or named_secrets.is_secret_variable(name, value):
                 self._remember(value)
             self._in_argument(value)
 
@@ -288,7 +283,7 @@ class _PlainText:
 
 def _named_values(text: bytes, *, is_command: bool = False) -> list[NamedValue]:
     plain = _PlainText(text)
-    found = named_values(plain.text, is_command=is_command)
+    found = named_secrets.named_values(plain.text, is_command=is_command)
     return [NamedValue(*plain.span(it.start, it.stop), it.is_secret, it.is_block) for it in found]
 
 
