@@ -86,7 +86,7 @@ class Record:
         if not self.growing:
             return
         # Test the lock first: if it is free, the reads below see the final content.
-        growing = _is_being_written(self.path)
+        growing = is_being_written(self.path)
         for stream in self.streams:
             stream.refresh()
         if not growing:
@@ -198,7 +198,7 @@ def _read_document(store: RecordStore, name: str, kind: type[T]) -> T | None:
         raise RecordError(f"{name} is damaged: {error}") from error
 
 
-def _is_being_written(path: Path) -> bool:
+def is_being_written(path: Path) -> bool:
     if sys.platform == "win32":
         return False
     import fcntl

@@ -11,7 +11,7 @@ from typing import Any
 from tracewake.records import RecordError, TracewakeError, open_record
 from tracewake.records._chain.keys import own_public_pem
 from tracewake.records._format.layout import HEADER
-from tracewake.records._record.reader import _is_being_written
+from tracewake.records._record.reader import is_being_written
 from tracewake.records._record.recovery import is_closed
 from tracewake.records._record.run_control import PAUSED_AFTER, is_paused, send_request
 from tracewake.tracer._daemon import messages
@@ -47,7 +47,7 @@ class RequestHandler:
             case messages.FollowRun():
                 self._follow(self._find(query.run_id))
             case messages.ControlRun():
-                if not _is_being_written(self._find(query.run_id)):
+                if not is_being_written(self._find(query.run_id)):
                     raise TracewakeError(f"the run {query.run_id} has ended")
                 send_request(query.run_id, query.request)
                 log.info("run %s: %s, asked by uid %d", query.run_id, query.request, self.peer.uid)
@@ -67,7 +67,7 @@ class RequestHandler:
         deadline = time.monotonic() + 2
         for run_id, owner in sorted(runs, key=self._start_time, reverse=True):
             path = self.state.record(owner, run_id)
-            while self.state.is_open(run_id) and not _is_being_written(path) and time.monotonic() < deadline:
+            while self.state.is_open(run_id) and not is_being_written(path) and time.monotonic() < deadline:
                 time.sleep(_TICK_SECONDS)
             with suppress(RecordError):  # The record is just being created, or was removed unused.
                 self.client.send(self.state.summary(path) or _unjudged(path, owner))
@@ -80,7 +80,7 @@ class RequestHandler:
 
     def _follow(self, path: Path) -> None:
         source, deadline = RecordSender(path), time.monotonic() + _CLOSING_SECONDS
-        while (growing := _is_being_written(path)) or not (is_closed(path) or time.monotonic() > deadline):
+        while (growing := is_being_written(path)) or not (is_closed(path) or time.monotonic() > deadline):
             if growing:
                 deadline = time.monotonic() + _CLOSING_SECONDS
             for update in source.updates():

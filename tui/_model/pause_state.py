@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-from tracewake.records._record.reader import _is_being_written
+from tracewake.records._record.reader import is_being_written
 from tracewake.records._record.run_control import PAUSED_AFTER, ControlRequest
 from tracewake.tui._model.session import ReviewSession
 
@@ -17,7 +17,7 @@ class PauseState:
         self._killed = False
 
     def is_alive(self) -> bool:
-        return not self._killed and _is_being_written(self._session.record.path)
+        return not self._killed and is_being_written(self._session.record.path)
 
     def is_paused(self) -> bool:
         return self.is_alive() and self.switches() % 2 == 1
