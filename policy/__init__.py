@@ -13,9 +13,9 @@ To add a policy key:
 2. Enforce it. A key about single events goes in `_judging/rules.py` (`Permission`, `REQUIRED_PERMISSION`,
    `PolicyRules.__init__`), and one about final files in `_judging/final_files.py` and
    `Policy.asks_about_artifacts`. Any other needs a module in `_judging/` that `_review/judge.py` feeds.
-3. Word its violations in `_reporting/describe.py`. If it holds patterns, list it in `_warnings/entries.py`,
-   `_tools/check.py` and `_tools/explain.py`.
-4. Test it in `tests/policy/`, and describe it in the manual's policy reference.
+3. If events can break it, word those violations in `_reporting/describe.py`. If it holds patterns, list it
+   in `_warnings/entries.py`, `_tools/check.py` and `_tools/explain.py`.
+4. Test it in `tests/policy/`. Add it to `EVERY_KEY` in tests/support/policies.py and to the policy reference.
 """
 
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""Reads which tool calls were proposed, approved and executed from Inspect's events, not from replies."""
+"""Finds in Inspect's events which tool calls were proposed, approved and executed."""
 
 from collections.abc import Iterable
 from itertools import dropwhile

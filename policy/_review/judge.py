@@ -133,7 +133,7 @@ class Judge:
 
         Pass `seal` if it has just been checked, to avoid verifying the chain twice.
         """
-        # Imported late: the observer imports this module, and `cryptography` would slow its start.
+        # Imported late: `cryptography` is slow to load, and would delay the TUI's first screen.
         from tracewake.records._chain.verify_entries import check_seal
 
         seal = seal or check_seal(self.record.store)

@@ -250,7 +250,7 @@ class DiskTree(FileTree):
                     waiting.append(file.path)
 
     def _is_listed(self, folder: bytes) -> bool:
-        """Skip a second mount of the workspace, and the data directory, whose records hold copies of it."""
+        """False where the workspace's files would be found again: its second mount, and stored records."""
         return folder == self.workspace or self.on_disk(folder) not in (self._folder, self._records)
 
     def _children(self, folder: bytes) -> Iterator[FileState]:

@@ -67,7 +67,7 @@ class GitRepository:
             store.close()
 
     def _tips(self) -> Iterator[bytes]:
-        """Yield the ids in all refs and reflogs. Reflogs keep amended and stashed commits reachable."""
+        """Yield the ids in all refs, and in HEAD's and the stash's reflogs, which keep replaced commits."""
         from dulwich.refs import DiskRefsContainer
 
         yield from DiskRefsContainer(self.common, self.own).as_dict().values()

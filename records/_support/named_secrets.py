@@ -105,7 +105,10 @@ _PROSE_WORDS = _SECRET_WORDS | frozenset(
 
 
 def named_values(text: bytes, *, is_command: bool = False) -> Iterator[NamedValue]:
-    """Yield the values after secret-like names. With `is_command`, flags and variables need less evidence."""
+    """Yield the values after secret-like names.
+
+    With `is_command`, even a plain word after a flag or a lower-case `name=` can count as a secret.
+    """
     lowered, done = text.lower(), 0
     ends = {
         found.end()
@@ -189,7 +192,8 @@ class _Setting:
         # Outside YAML, an item with no quotes is a variable.
         spans = [it.span(it.lastgroup or 0) for it in items if is_yaml or it["quoted"]]
         fitting = [span for span in spans if self._could_be_secret_item(text[slice(*span)])]
-        # Beside an item that is no secret, as in `["required", "min:8"]`, a plain word is none either.
+        # If some items cannot be secrets, as in `["required", "min:8"]`, redact only those that mix letters
+        # and digits. Otherwise ordinary words would be redacted.
         if len(fitting) < len(items):
             fitting = [span for span in fitting if _MIXED.match(text[slice(*span)])]
         return [NamedValue(*found.span(), False, True), *(NamedValue(*span, True) for span in fitting)]

@@ -32,7 +32,8 @@ class _PendingStep:
     output: tuple[bytearray, bytearray] = field(default_factory=lambda: (bytearray(), bytearray()))
 
     def join_output(self, recorded: bytearray, excess: bytes) -> bytes:
-        """Append the output that the record did not take. At its size limit, `excess` has lost its start."""
+        """Return the end of a step's output: the `recorded` part, then the unrecorded `excess`."""
+        # The observer keeps only the last MAX_FILE_BYTES of `excess`, so joining a full one could hide a cut.
         whole = excess if len(excess) >= messages.MAX_FILE_BYTES else bytes(recorded) + excess
         return whole[-self.max_output :]
 

@@ -27,7 +27,7 @@ class RecordSender:
         """For each file, the length and the CRC-32 of what has been sent."""
 
     def updates(self, *, closed: bool = False) -> Iterator[FileAppend]:
-        """Yield what was written since the last call. With `closed`, the copy also ends up identical."""
+        """Yield what was written since the last call. With `closed`, also correct files changed once sent."""
         names = {entry.name for entry in os.scandir(self._record) if entry.is_file(follow_symlinks=False)}
         order = [*sorted(names - set(_LAST)), *(str(name) for name in _LAST if name in names)]
         sizes = dict(reversed([(name, self._size(name)) for name in reversed(order)]))

@@ -52,7 +52,7 @@ class MountTranslator:
             found = parse_table(procfs.read(b"/proc/%d/mountinfo" % task.tid), root_of(task))
         except OSError:
             found = {}  # The tracee was killed.
-        # Read second, so that a mount which another program adds meanwhile is not only in the tracee's list.
+        # Read the observer's table last, or a mount that another program adds meanwhile seems the tracee's.
         own = parse_table(own_table(), b"")
         self._own = {}
         for mount in sorted(own.values(), key=lambda mount: (len(mount.root), len(mount.point))):

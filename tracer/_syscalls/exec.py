@@ -72,7 +72,7 @@ def _loaded(call: Syscall) -> _LoadedProgram:
 
 
 def _check_inherited_fds(call: Syscall) -> None:
-    """Stop reads and writes if the step inherited an fd whose I/O is recorded: no open announces it."""
+    """Start tracing reads and writes if the step inherited an fd to record, as no open will start it."""
     for number in os.listdir(call.task.fd_directory):
         if not call.context.is_runtime(call.context.resolver.resolve_fd(call.task, int(number)).path):
             call.task.process.require_stage(FilterStage.WRITING)

@@ -69,7 +69,7 @@ def _recorded_file(call: Syscall, position: int) -> ResolvedFile | None:
 
 
 def receive(call: Syscall) -> None:
-    """Decode recvmsg, which can deliver any fd (SCM_RIGHTS), so reads and writes must stop from now on."""
+    """Decode recvmsg, which can deliver any fd (SCM_RIGHTS), so reads and writes are traced from now on."""
     call.task.process.require_stage(FilterStage.WRITING)
 
 

@@ -1,4 +1,4 @@
-"""The chain view: each entry's origin, whether a signature covers it, and declared against real effects."""
+"""The chain view: each entry's origin, whether it is signed, and whether a step did what it declared."""
 
 import json
 from collections.abc import Iterator
