@@ -30,14 +30,10 @@ class QuantityType(click.ParamType):  # type: ignore[type-arg]
 
 DURATION = QuantityType("duration", {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}, "90, 90s, 15m or 2h")
 # No bare number and no "m": 30 meant as days, or 6m as months, would delete nearly every record.
-AGE = QuantityType(
-    "age with a unit", {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}, "12h, 30d or 8w"
-)
-SIZE = QuantityType(
-    "size",
-    {"": 1, "b": 1} | {unit + end: 1024**n for n, unit in enumerate("kmgt", 1) for end in ("", "b", "ib")},
-    "4096, 500K, 64M or 2G",
-)
+_SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_BYTES = {unit + end: 1024**n for n, unit in enumerate("kmgt", 1) for end in ("", "b", "ib")}
+AGE = QuantityType("age with a unit", _SECONDS, "12h, 30d or 8w")
+SIZE = QuantityType("size", {"": 1, "b": 1} | _BYTES, "4096, 500K, 64M or 2G")
 
 
 def _open(ctx: click.Context, param: click.Parameter, name: str) -> Record:

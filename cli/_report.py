@@ -196,9 +196,8 @@ def _violations(record: Record, review: Review, groups: list[ViolationGroup]) ->
     if len(groups) > _MAX_GROUPS or review.violations_omitted:
         yield "  and more; list them all with: tracewake events RECORD --filter violations"
     if record.header.default_policy and review.policy and record.has_policy(review.policy.source):
-        saved = (
-            f"tracewake run {'--isolation host ' * record.in_place}--print-policy -- COMMAND > policy.json"
-        )
+        isolation = "--isolation host " * record.in_place
+        saved = f"tracewake run {isolation}--print-policy -- COMMAND > policy.json"
         yield style(f"  This was the default policy. To change it, first save it:\n    {saved}", dim=True)
 
 
@@ -227,14 +226,12 @@ def _uncharged(record: Record, review: Review) -> Iterator[str]:
 
 def _declared_against_observed(review: Review) -> Iterator[str]:
     observed = [comparison for comparison in review.claims.comparisons if comparison.observed]
-    differences = [
-        line
-        for it in observed
-        for line in (
-            *(f"step {it.step} did, and did not say: {did}  (event {did.seq})" for did in it.undeclared),
-            *(f"step {it.step} said, and did not do: {said}" for said in it.never_happened),
+    differences: list[str] = []
+    for it in observed:
+        differences += (
+            f"step {it.step} did, and did not say: {did}  (event {did.seq})" for did in it.undeclared
         )
-    ]
+        differences += (f"step {it.step} said, and did not do: {said}" for said in it.never_happened)
     if observed or review.claims.unobserved:
         yield ""
         yield "Said against did:"

@@ -74,9 +74,8 @@ def plan(study: str, out: Path, as_json: bool, **choices: Any) -> None:
     ledger = plan_cohort(PlanOverrides(**choices).applied_to(plan_file), out)
     if as_json:
         attempts = [attempt.name for attempt in ledger.plan.attempts]
-        click.echo(
-            json.dumps({"version": 1, "plan_sha256": ledger.plan_sha256, "attempts": attempts}, indent=2)
-        )
+        planned = {"version": 1, "plan_sha256": ledger.plan_sha256, "attempts": attempts}
+        click.echo(json.dumps(planned, indent=2))
     else:
         click.echo("\n".join([*plan_lines(ledger), f"Run it with: tracewake cohort run {_quoted(out)}"]))
 

@@ -23,9 +23,8 @@ def list_(as_json: bool) -> None:
     from tracewake.controls._table import listing
 
     if as_json:
-        found = [
-            {"name": c.name, "summary": c.summary, "declared": asdict(c.declared)} for c in CONTROLS.values()
-        ]
+        controls = CONTROLS.values()
+        found = [{"name": c.name, "summary": c.summary, "declared": asdict(c.declared)} for c in controls]
         click.echo(json.dumps({"version": 1, "controls": found}, indent=2))
     else:
         click.echo("\n".join(listing()))

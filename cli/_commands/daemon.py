@@ -66,8 +66,5 @@ def command(group: str | None, reviewer: tuple[str, ...], without_cgroups: bool,
     logging.basicConfig(level=logging.INFO, format=f"{stamp}%(levelname)s %(message)s")
     limits = RunLimits(**{name: chosen.pop(name) for name in RunLimits.__struct_fields__})
     chosen["quota"] = math.ceil(chosen["quota"] or max(LEAST_DEFAULT_QUOTA, 5 * limits.record_bytes))
-    serve(
-        DaemonConfig(
-            access=AccessRules.named(group, reviewer), limits=limits, cgroups=not without_cgroups, **chosen
-        )
-    )
+    access = AccessRules.named(group, reviewer)
+    serve(DaemonConfig(access=access, limits=limits, cgroups=not without_cgroups, **chosen))

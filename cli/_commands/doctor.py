@@ -29,9 +29,8 @@ def command(base_image: str | None, daemon: str | None, as_json: bool) -> None:
     for finding in examine(RunOptions(base_image=base_image, daemon=daemon, progress=show_progress)):
         findings.append(finding)
         if not as_json:
-            click.echo(
-                f"{'✗' if finding.problem else '✓'} {finding.mode:<11}{printable(finding.problem or 'works')}"
-            )
+            mark = "✗" if finding.problem else "✓"
+            click.echo(f"{mark} {finding.mode:<11}{printable(finding.problem or 'works')}")
             for cure in finding.cures:
                 click.echo(f"{'':<13}→ {cure}")
     if as_json:

@@ -70,9 +70,8 @@ def command(
             sys.stdout.write(json.dumps(ruling.on(event)) + "\n")
         else:
             mark = " " if ruling.permitted else "✗"
-            line = (
-                f"{event.seq:>6} {event.time:8.3f} {event.pid:>6} {mark} {sentence(event, record.workspace)}"
-            )
+            description = sentence(event, record.workspace)
+            line = f"{event.seq:>6} {event.time:8.3f} {event.pid:>6} {mark} {description}"
             sys.stdout.write(line + f"  [{ruling.uncharged}, not charged]" * bool(ruling.uncharged) + "\n")
     if damage := record.damage():
         raise RecordError(damage[0])

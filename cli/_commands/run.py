@@ -13,9 +13,8 @@ def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...
     variables = {}
     for name, equals, value in (item.partition("=") for item in given):
         if not name or not (equals or name in os.environ):
-            raise click.BadParameter(
-                f"{name} is not set here; write {name}=VALUE" if name else "a name is empty"
-            )
+            problem = f"{name} is not set here; write {name}=VALUE" if name else "a name is empty"
+            raise click.BadParameter(problem)
         variables[name] = value if equals else os.environ[name]
     return variables
 
@@ -102,9 +101,8 @@ def command(
         click.echo(default_policy(RunOptions(**chosen, progress=show_progress), argv).source, nl=False)
         return
     if not argv:
-        raise TracewakeError(
-            "there is no command to run; write it after --, as in: tracewake run -- make test"
-        )
+        message = "there is no command to run; write it after --, as in: tracewake run -- make test"
+        raise TracewakeError(message)
     if sys.platform == "linux" and chosen["isolation"] != "docker" and chosen["daemon"] is None:
         from tracewake.tracer._recorder.spawn import fork_ahead
 

@@ -21,6 +21,5 @@ def command(daemon: str, as_json: bool) -> None:
         return
     click.echo(f"{'RUN':<26}{'UID':<8}{'STATE':<10}{'ISOLATION':<11}COMMAND")
     for run in runs:
-        click.echo(
-            printable(f"{run.run_id:<26}{run.uid:<8}{run.state:<10}{run.isolation:<11}{run.title:.60}")
-        )
+        row = f"{run.run_id:<26}{run.uid:<8}{run.state:<10}{run.isolation:<11}{run.title:.60}"
+        click.echo(printable(row))

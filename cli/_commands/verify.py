@@ -66,8 +66,7 @@ def _lines(found: "Verification") -> Iterator[str]:
     else:
         why = "".join(f": {printable(error)}" for error in found.review.coverage_errors[:1])
         yield f"  Verdict   {found.review.layers[Layer.OVERALL].state}, computed anew{why}"
-        yield from (
-            f"  {style('warning:', VerdictState.INVALID)}  {printable(it)}" for it in found.review.warnings
-        )
+        for warning in found.review.warnings:
+            yield f"  {style('warning:', VerdictState.INVALID)}  {printable(warning)}"
     for file in found.files:
         yield from (f"  Proven    {printable(file.path)} is {printable(place)}" for place in file.places[:10])

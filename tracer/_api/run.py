@@ -57,9 +57,8 @@ class Run:
             self._export = WorkspaceExport(self._resolved.export)
             undo.callback(self._export.discard)
             data_dir.make_home()
-            self._executor = StepExecutor(
-                self._open_session, self._environment, _console.show if _console else None
-            )
+            show_output = _console.show if _console else None
+            self._executor = StepExecutor(self._open_session, self._environment, show_output)
             undo.callback(self._executor.session.discard)
             self._undo = undo.pop_all()
         self.path = self._executor.session.path
@@ -91,8 +90,9 @@ class Run:
             raise CommandError(f"the input is past the limit of {size(messages.MAX_FILE_BYTES)}")
         if timeout is not None and not (math.isfinite(timeout) and timeout > 0):
             raise CommandError(f"timeout must be a positive number, not {timeout}")
+        directory = os.fsencode(cwd)
         step = self._executor.build_command(
-            command, env or {}, directory=os.fsencode(cwd), input=input, timeout=timeout
+            command, env or {}, directory=directory, input=input, timeout=timeout
         )
         ended = self._take_step(step)
         return StepResult(ended.step, ended.exit_code, *ended.output, ended.timed_out)

@@ -39,9 +39,8 @@ DOCKER = IsolationMode(
     required_limits=(("processes", 1024), ("memory_bytes", 4 << 30), ("disk_bytes", 2 << 30)),
 )
 # Host mode is for long interactive sessions, and an agent that redraws its screen prints a great deal.
-HOST = IsolationMode(
-    "host", is_host=True, default_limits=RunLimits(seconds=30 * 24 * 3600, output_bytes=64 << 30)
-)
+_HOST_LIMITS = RunLimits(seconds=30 * 24 * 3600, output_bytes=64 << 30)
+HOST = IsolationMode("host", is_host=True, default_limits=_HOST_LIMITS)
 MODES = {mode.name: mode for mode in (NAMESPACE, DOCKER, HOST)}
 NO_HOST_MODE_ON_DAEMON = "a daemon never runs a command in place; leave out --daemon or --isolation host"
 

@@ -18,6 +18,7 @@ from tracewake.records._version import __version__
 @cache
 def describe_environment() -> ObserverEnvironment:
     system = os.uname()
+    digests = {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in source_files().items()}
     return ObserverEnvironment(
         kernel=f"{system.sysname} {system.release}",
         machine=system.machine,
@@ -27,9 +28,7 @@ def describe_environment() -> ObserverEnvironment:
             "msgspec": msgspec.__version__,
             "zstandard": zstandard.__version__,
         },
-        observer_source={
-            name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in source_files().items()
-        },
+        observer_source=digests,
     )
 
 

@@ -64,9 +64,8 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="Spec"):
         if len(self.links) > MAX_LINKS or len(self.warnings) > MAX_WARNINGS or found > 2 * _MAX_HEADER_TEXT:
             raise RunError(f"the policy's symlinks and warnings are past {2 * _MAX_HEADER_TEXT:,} bytes")
         if len(self.secrets) > MAX_VALUES or sum(map(len, self.secrets)) > _MAX_SECRET_TEXT:
-            raise RunError(
-                f"the secrets in the command and its variables are past {_MAX_SECRET_TEXT:,} bytes"
-            )
+            message = f"the secrets in the command and its variables are past {_MAX_SECRET_TEXT:,} bytes"
+            raise RunError(message)
         return structs.replace(self, limits=checked_limits(self.limits))
 
     def copying_sandbox(self) -> SandboxSettings:
@@ -78,12 +77,8 @@ class RunSpec(Struct, frozen=True, kw_only=True, tag="Spec"):
             _check_copy_path(path)
         outermost = (path for path in paths if not any(path.startswith(other + b"/") for other in paths))
         covered = tuple((path, None) for path in self.covered if is_system_path(path))
-        return SandboxSettings(
-            mode=isolation_mode(self.isolation, on_daemon=True),
-            copies=tuple(sorted(outermost)),
-            sends_back=self.exports,
-            workspace_paths=covered,
-        )
+        mode, copies = isolation_mode(self.isolation, on_daemon=True), tuple(sorted(outermost))
+        return SandboxSettings(mode=mode, copies=copies, sends_back=self.exports, workspace_paths=covered)
 
 
 def is_system_path(path: bytes) -> bool:

@@ -41,11 +41,8 @@ def find_parents(process: Path = Path("/proc/self")) -> tuple[Path, ...]:
 def create(folders: Iterable[Path], limits: RunLimits) -> None:
     for folder in folders:
         folder.mkdir()
-    required = (
-        {"pids.max": limits.processes},
-        {"memory.max": limits.memory_bytes, "memory.limit_in_bytes": limits.memory_bytes},
-    )
-    for settings in required:
+    memory = {"memory.max": limits.memory_bytes, "memory.limit_in_bytes": limits.memory_bytes}
+    for settings in ({"pids.max": limits.processes}, memory):
         if not _set(folders, settings):
             raise FileNotFoundError(errno.ENOENT, f"the run's cgroup has no {' or '.join(settings)}")
     # The swap files exist only if the kernel has swap accounting on.
@@ -75,9 +72,8 @@ def _kill_members(members: Path) -> None:
 
 
 def _set(folders: Iterable[Path], settings: dict[str, int | None]) -> bool:
-    found = [
-        (path, value) for at in folders for name, value in settings.items() if (path := at / name).exists()
-    ]
+    files = ((folder / name, value) for folder in folders for name, value in settings.items())
+    found = [(path, value) for path, value in files if path.exists()]
     for path, value in found:
         path.write_text(str(value))
     return bool(found)

@@ -29,11 +29,10 @@ class AccessRules:
         if group is None and any(found.gr_name == DEFAULT_GROUP for found in grp.getgrall()):
             group = DEFAULT_GROUP
         names = list(reviewers)
-        return cls(
-            0 if group is None else _number(group, "group"),
-            frozenset(_number(name, "user") for name in names if not name.startswith("@")),
-            frozenset(_number(name[1:], "group") for name in names if name.startswith("@")),
-        )
+        gid = 0 if group is None else _number(group, "group")
+        users = frozenset(_number(name, "user") for name in names if not name.startswith("@"))
+        groups = frozenset(_number(name[1:], "group") for name in names if name.startswith("@"))
+        return cls(gid, users, groups)
 
     def admits(self, peer: PeerCredentials) -> bool:
         return peer.uid == 0 or self.group in peer.groups
@@ -65,10 +64,8 @@ class DaemonConfig:
     """Seconds for which a record is kept after its run. With None, nothing is ever deleted."""
 
     def granted(self, asked: RunLimits) -> RunLimits:
-        most = structs.asdict(self.limits)
-        return RunLimits(
-            **{name: min(value or most[name], most[name]) for name, value in structs.asdict(asked).items()}
-        )
+        most, wanted = structs.asdict(self.limits), structs.asdict(asked)
+        return RunLimits(**{name: min(value or most[name], most[name]) for name, value in wanted.items()})
 
 
 def _number(name: str, kind: str) -> int:

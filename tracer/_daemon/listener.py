@@ -74,9 +74,8 @@ class PendingClient:
         try:
             hello = msgspec.msgpack.decode(self._received[LENGTH.size :], type=messages.ClientHello)
             if hello.version != messages.VERSION:
-                raise ValueError(
-                    f"the daemon speaks version {messages.VERSION}, and the client {hello.version}"
-                )
+                message = f"the daemon speaks version {messages.VERSION}, and the client {hello.version}"
+                raise ValueError(message)
             return _request_decoder.decode(hello.request)
         except (msgspec.DecodeError, RecursionError) as error:
             raise ValueError(f"the greeting makes no sense: {error!s:.200}") from error

@@ -47,9 +47,8 @@ _SWEEP_SECONDS = 600
 def serve(config: DaemonConfig) -> None:
     """Run the daemon. Returns after SIGTERM or SIGINT, once every run is closed."""
     if os.geteuid() != 0:
-        raise TracewakeError(
-            "the daemon must run as root, so that its clients cannot reach its records and key"
-        )
+        message = "the daemon must run as root, so that its clients cannot reach its records and key"
+        raise TracewakeError(message)
     config = replace(
         config,
         socket=config.socket.absolute().parent.resolve() / config.socket.name,
@@ -73,9 +72,8 @@ class _DaemonServer:
         self._children = ChildSupervisor(self._close_daemon_fds)
         self._handshaking: list[PendingClient] = []
         self._queue: list[tuple[PendingClient, messages.OpenRun]] = []
-        self._unclosed = [
-            (open_run, "the daemon was killed during the run") for open_run in self._state.open_runs()
-        ]
+        reason = "the daemon was killed during the run"
+        self._unclosed = [(open_run, reason) for open_run in self._state.open_runs()]
         self._stopping = False
         self._next_sweep = 0.0
         self._wakeup_read, self._wakeup_write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -180,10 +178,8 @@ class _DaemonServer:
         """Refuse the newest run of the user with the most queued, so that one user cannot fill the queue."""
         newest_first = [caller for caller, _ in reversed(self._queue)]
         counts = Counter(caller.peer.uid for caller in newest_first)
-        self._reject(
-            max(newest_first, key=lambda caller: counts[caller.peer.uid]),
-            f"the daemon is busy, and its queue of {self._config.max_queue} is full",
-        )
+        refused = max(newest_first, key=lambda caller: counts[caller.peer.uid])
+        self._reject(refused, f"the daemon is busy, and its queue of {self._config.max_queue} is full")
 
     def _start_children(self) -> None:
         while self._unclosed and self._busy().total() < self._config.max_runs:

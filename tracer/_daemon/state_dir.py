@@ -36,9 +36,8 @@ class StateDirectory:
             folder.chmod(0o711 if holds_socket else 0o700)
         found = folder.stat()
         if found.st_uid != 0 or found.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
-            raise TracewakeError(
-                f"{folder} will hold the signing key, so it must be root's, and root's alone to write"
-            )
+            message = f"{folder} will hold the signing key, so it must be root's, and root's alone to write"
+            raise TracewakeError(message)
         self.lock = os.open(folder / "layout", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         try:
             fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

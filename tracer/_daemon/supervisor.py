@@ -79,9 +79,8 @@ class ChildSupervisor:
     def kill_overdue(self) -> None:
         for pid, child in self.living.items():
             if time.monotonic() > child.deadline:
-                log.error(
-                    "the %s with pid %d, for uid %d, is overdue: killing it", child.role.value, pid, child.uid
-                )
+                role = child.role.value
+                log.error("the %s with pid %d, for uid %d, is overdue: killing it", role, pid, child.uid)
                 os.kill(pid, signal.SIGKILL)
                 child.deadline = math.inf
 

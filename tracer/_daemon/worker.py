@@ -69,9 +69,7 @@ class RunWorker:
         self._state = state
         self._open_run = open_run
         self._socket = client
-        self._client: MessageChannel[_ClientMessage] = MessageChannel(
-            client, _ClientMessage, MAX_MESSAGE_BYTES
-        )
+        self._client = MessageChannel[_ClientMessage](client, _ClientMessage, MAX_MESSAGE_BYTES)
         self._outgoing: queue.SimpleQueue[messages.ReplyOrOutput] = queue.SimpleQueue()
         self._last_step = 0
         self._in_step = False
@@ -110,11 +108,8 @@ class RunWorker:
         reservation = DiskReservation(config, self._state, open_run)
         reservation.begin(spec.policy)
         folders = [Path(folder) for folder in open_run.cgroups]
-        sandbox = structs.replace(
-            spec.copying_sandbox(),
-            hidden=(bytes(config.state), bytes(config.socket)),
-            cgroups=tuple(map(bytes, folders)),
-        )
+        hidden = (bytes(config.state), bytes(config.socket))
+        sandbox = structs.replace(spec.copying_sandbox(), hidden=hidden, cgroups=tuple(map(bytes, folders)))
         if folders:
             cgroups.create(folders, spec.limits)
         context = RecorderContext(

@@ -82,10 +82,8 @@ def _from_context(folder: Path, name: str) -> EngineEndpoint:
     path = folder / "contexts/meta" / digest / "meta.json"
     found = _read_json(path, _ContextMetadata).endpoints.get("docker") if os.path.exists(path) else None
     if found is None:
-        raise RunError(
-            printable(f"there is no Docker context named {name} in {folder}")
-            + "; see `docker context ls`, and choose one with DOCKER_CONTEXT or `docker context use`"
-        )
+        advice = "see `docker context ls`, and choose one with DOCKER_CONTEXT or `docker context use`"
+        raise RunError(printable(f"there is no Docker context named {name} in {folder}") + f"; {advice}")
     host, certificates = _full_address(found.host), folder / "contexts/tls" / digest / "docker"
     uses_tls = host.startswith("tcp://") and (found.skip_verify or any(certificates.glob("*.pem")))
     tls = _tls_settings(certificates, verify=not found.skip_verify) if uses_tls else None
@@ -103,10 +101,8 @@ def _full_address(host: str) -> str:
 
 
 def _tls_settings(folder: Path, *, verify: bool) -> TLSConfig:
-    authority, certificate, key = (
-        str(path) if os.path.isfile(path := folder / f"{name}.pem") else None
-        for name in ("ca", "cert", "key")
-    )
+    paths = (folder / f"{name}.pem" for name in ("ca", "cert", "key"))
+    authority, certificate, key = (str(path) if os.path.isfile(path) else None for path in paths)
     return TLSConfig((certificate, key) if certificate and key else None, authority, verify)
 
 
@@ -114,7 +110,5 @@ def _read_json(path: Path, shape: type[T]) -> T:
     try:
         return msgspec.convert(json.loads(path.read_bytes().strip() or b"{}"), shape)
     except (OSError, ValueError, RecursionError) as error:
-        raise RunError(
-            printable(f"cannot tell which Docker engine to use from {path}: {error}")
-            + "; mend that file, or set DOCKER_HOST"
-        ) from error
+        problem = printable(f"cannot tell which Docker engine to use from {path}: {error}")
+        raise RunError(f"{problem}; mend that file, or set DOCKER_HOST") from error

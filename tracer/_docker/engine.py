@@ -77,9 +77,8 @@ def explaining(doing: str) -> Iterator[None]:
     except APIError as error:
         raise RunError(f"cannot {doing}: {error.explanation}") from error
     except (DockerException, OSError) as error:
-        raise RunError(
-            f"cannot {doing}: the engine at {find_endpoint()} does not answer ({error!s:.200})"
-        ) from error
+        message = f"cannot {doing}: the engine at {find_endpoint()} does not answer ({error!s:.200})"
+        raise RunError(message) from error
 
 
 def container_name(run_id: str) -> str:

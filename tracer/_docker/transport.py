@@ -60,13 +60,12 @@ class SshAdapter(UnixHTTPAdapter):
     def _dial(self) -> socket.socket:
         ours, theirs = socket.socketpair()
         with theirs:
-            end = theirs.fileno()
+            end, errors = theirs.fileno(), self._errors
             # Start ssh in a new session, or Ctrl-C would cut the connection before the record is closed.
-            self._processes.append(
-                subprocess.Popen(
-                    self._command, stdin=end, stdout=end, stderr=self._errors, start_new_session=True
-                )
+            ssh = subprocess.Popen(
+                self._command, stdin=end, stdout=end, stderr=errors, start_new_session=True
             )
+            self._processes.append(ssh)
         return ours
 
 

@@ -127,10 +127,8 @@ class ContentFilter:
         """Store a content. Return its status and any redacted copy's digest. `names[0]` is its path now."""
         if settled := self._early_status(digest, content, priority):
             return settled, None
-        path = names[0]
-        is_secret = (
-            self.secrets.overflowed or digest in self._secret_digests or any(map(self.is_credential, names))
-        )
+        path, overflowed = names[0], self.secrets.overflowed
+        is_secret = overflowed or digest in self._secret_digests or any(map(self.is_credential, names))
         is_suspect = not is_touched and _may_hide_secrets(path, content)
         if (is_secret or is_suspect) and not self._artifacts.needs_content(path):
             return ContentStatus.SECRET, None

@@ -21,9 +21,8 @@ from tracewake.tracer._state.event_buffer import OBSERVER, EventBuffer
 from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import TracedProcess
 
-_CHANGES = frozenset(
-    map(Operation, "create write map_write truncate remove rename link symlink mkdir".split())
-)
+_CHANGE_NAMES = "create write map_write truncate remove rename link symlink mkdir"
+_CHANGES = frozenset(map(Operation, _CHANGE_NAMES.split()))
 _MAIN = ""
 _PARTS = (_MAIN, sqlite.JOURNAL, sqlite.LOG)
 
@@ -85,11 +84,8 @@ class CommitCapture:
         if state != database.state:
             if event.path and event.target:
                 # The inode tracker does not know of this rename yet, so check the policy for both names.
-                files += [
-                    ResolvedFile(name, it.stat, it.handle)
-                    for it in files
-                    for name in (event.path, event.target)
-                ]
+                names = (event.path, event.target)
+                files += [ResolvedFile(name, it.stat, it.handle) for it in files for name in names]
             process = TracedProcess(event.pid, event.step, event.program)
             self._report(database, state, files, Operation.COMMIT, process, event.call)
 
@@ -116,9 +112,8 @@ class CommitCapture:
         except (UnknownStateError, OSError) as error:
             database.abandoned = True
             reason = f"it cannot be read: {error.strerror}" if isinstance(error, OSError) else str(error)
-            self._event_buffer.event(
-                OBSERVER, "", Operation.SNAPSHOT, database.path, extra=Extra(reason=reason)
-            )
+            extra = Extra(reason=reason)
+            self._event_buffer.event(OBSERVER, "", Operation.SNAPSHOT, database.path, extra=extra)
 
 
 def _read_state(database: _CapturedDatabase, *, read_log: bool) -> tuple[bytes, list[ResolvedFile]]:

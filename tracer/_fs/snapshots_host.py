@@ -44,10 +44,8 @@ class HostSnapshotter(Snapshotter):
         self.content_filter.record_limit = record_limit
         for count, (path, found, is_whole) in enumerate(self._entries()):
             if count > MAX_NAMES:
-                raise TracewakeError(
-                    f"the workspace {printable(self._workspace)} has over {MAX_NAMES:,} files; "
-                    "run in a smaller folder"
-                )
+                problem = f"the workspace {printable(self._workspace)} has over {MAX_NAMES:,} files"
+                raise TracewakeError(f"{problem}; run in a smaller folder")
             self._note_links(path, found)
             self._event_buffer.add(StreamName.FIRST_INVENTORY, _unread(path, found, is_whole))
         for path, found in self._denied_files():
@@ -62,9 +60,8 @@ class HostSnapshotter(Snapshotter):
             if priority is not ContentPriority.UNWANTED
         }
         for path, found, is_whole in entries:
-            self._event_buffer.add(
-                StreamName.LAST_INVENTORY, states.get(path) or _unread(path, found, is_whole)
-            )
+            state = states.get(path) or _unread(path, found, is_whole)
+            self._event_buffer.add(StreamName.LAST_INVENTORY, state)
         for path in sorted(self._outside_paths):
             if (file := ResolvedFile(path, lstat(path), path)).is_file and self._is_written(file.stat):
                 self.record(self._state(file, ContentPriority.FINAL))
@@ -108,12 +105,11 @@ class HostSnapshotter(Snapshotter):
     def _entries(self) -> Iterator[tuple[bytes, os.stat_result, bool]]:
         if top := lstat(self._workspace):
             inodes = {found.st_ino for found in self._hidden}
-            yield from tree.try_walk(
-                (self._workspace, top),
-                lambda found: (
-                    found.st_ino in inodes and any(os.path.samestat(found, it) for it in self._hidden)
-                ),
-            )
+
+            def is_hidden(found: os.stat_result) -> bool:
+                return found.st_ino in inodes and any(os.path.samestat(found, it) for it in self._hidden)
+
+            yield from tree.try_walk((self._workspace, top), is_hidden)
 
     def _denied_files(self) -> Iterator[tree.TreeEntry]:
         """Yield the denied files outside the workspace, since a permitted path may be a hard link to one."""

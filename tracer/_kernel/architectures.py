@@ -42,9 +42,8 @@ class Architecture:
 
     @cached_property
     def numbers(self) -> dict[str, int]:
-        heading, *rows = (
-            line.split() for line in Path(__file__).with_name("numbers.txt").read_text().splitlines()
-        )
+        table = Path(__file__).with_name("numbers.txt").read_text()
+        heading, *rows = (line.split() for line in table.splitlines())
         column = heading.index(self.name)
         return {row[0]: int(row[column]) for row in rows if row[column] != "-"}
 

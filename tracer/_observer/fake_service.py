@@ -55,9 +55,8 @@ class FakeService:
         self._commits = 0
         self._listeners = [socket.create_server(("127.0.0.1", service.port), backlog=4096)]
         with suppress(OSError):  # If IPv6 is unavailable, no client can use it either.
-            self._listeners.append(
-                socket.create_server(("::1", service.port), family=socket.AF_INET6, backlog=4096)
-            )
+            ipv6 = socket.create_server(("::1", service.port), family=socket.AF_INET6, backlog=4096)
+            self._listeners.append(ipv6)
         self._listen()
 
     def close(self) -> None:
@@ -111,10 +110,8 @@ class FakeService:
         extra = Extra(journal=self._entries, status=entry.status, reason=entry.problem or None)
         self._entries += 1
         for operation in (Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE)[: 1 + entry.committed]:
-            path = entry.target or None
-            self._event_buffer.event(
-                process, entry.method, operation, path, count=len(entry.body), extra=extra
-            )
+            path, count = entry.target or None, len(entry.body)
+            self._event_buffer.event(process, entry.method, operation, path, count=count, extra=extra)
 
 
 def _parser() -> h11.Connection:
@@ -251,9 +248,8 @@ class _ServiceConnection:
             if self._request:
                 self._journal(RequestCompleteness.PARTIAL, status, f"{cause} before its request was whole")
             else:
-                self._journal(
-                    RequestCompleteness.UNPARSED, status, f"{cause} before any request could be parsed"
-                )
+                problem = f"{cause} before any request could be parsed"
+                self._journal(RequestCompleteness.UNPARSED, status, problem)
             if status:
                 with suppress(h11.LocalProtocolError):
                     self._respond(status, {"error": status.phrase})

@@ -58,25 +58,19 @@ class Observer:
         self._channel = channel
         self._bootstrap = bootstrap
         self._sandbox_context = sandbox_context
-        self._event_loop = EventLoop()
-        self._event_buffer = EventBuffer(channel.send)
-        self._context = bootstrap.context(self._event_buffer, sandbox_context)
+        self._event_loop = event_loop = EventLoop()
+        self._event_buffer = event_buffer = EventBuffer(channel.send)
+        self._context = bootstrap.context(event_buffer, sandbox_context)
         self._tracer = PtraceLoop(self._context, self._on_exit, self._on_stop)
-        self._pause_controller = PauseController(
-            self._tracer, self._event_loop, self._event_buffer, bootstrap
-        )
-        self._service = bootstrap.service(self._event_loop, self._context)
-        copies_files = bootstrap.start.sandbox.mode.copies_files
+        self._pause_controller = PauseController(self._tracer, event_loop, event_buffer, bootstrap)
+        self._service = bootstrap.service(event_loop, self._context)
+        user, copies_files = sandbox_context.user, bootstrap.start.sandbox.mode.copies_files
         taken = partial(channel.send, messages.InputTaken()) if copies_files else None
-        self._streams = CommandStdio(self._event_loop, sandbox_context.user, self._on_output, taken)
-        self._launcher = StepLauncher(
-            sandbox_context.workspace, sandbox_context.user, bootstrap.filter, bootstrap.start
-        )
+        self._streams = CommandStdio(event_loop, user, self._on_output, taken)
+        self._launcher = StepLauncher(sandbox_context.workspace, user, bootstrap.filter, bootstrap.start)
         self._harness = HarnessSteps(self._context, sandbox_context.own_dirs, spec.limits.record_bytes)
-        self._secrets = self._context.snapshotter.secrets
-        self._output_capture = OutputCapture(
-            channel.send, self._event_buffer, self._secrets, hash_only=spec.hash_only
-        )
+        self._secrets = secrets = self._context.snapshotter.secrets
+        self._output_capture = OutputCapture(channel.send, event_buffer, secrets, hash_only=spec.hash_only)
         self._steps: dict[int, _RunningStep] = {}
         """The running steps, by the pid of each step's first process."""
         self._output_room = spec.limits.output_bytes
@@ -103,9 +97,8 @@ class Observer:
         databases.finish()
         self._harness.end_set_up()
         snapshotter.take_last_inventory(self._sandbox_context.own_dirs)
-        self._event_buffer.send(
-            messages.RunFinished(self._event_buffer.micros, self._aborted, self._sandbox_context.export())
-        )
+        last = messages.RunFinished(self._event_buffer.micros, self._aborted, self._sandbox_context.export())
+        self._event_buffer.send(last)
 
     def _serve(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])

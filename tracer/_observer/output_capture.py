@@ -39,6 +39,5 @@ class OutputCapture:
     def _record(self, step: int, fd: int, text: bytes) -> None:
         if text:
             data = REDACTED if self._secrets.overflowed else text
-            self._event_buffer.add(
-                StreamName.OUTPUT, OutputChunk(self._event_buffer.next_seq, step, fd, data)
-            )
+            chunk = OutputChunk(self._event_buffer.next_seq, step, fd, data)
+            self._event_buffer.add(StreamName.OUTPUT, chunk)

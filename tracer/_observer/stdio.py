@@ -68,9 +68,8 @@ class CommandStdio:
         self._keys += keys
         with suppress(BlockingIOError):
             del self._keys[: os.write(master, self._keys) if self._keys else 0]
-        self._event_loop.watch(
-            master, self._serve_terminal, select.POLLIN | (select.POLLOUT if self._keys else 0)
-        )
+        events = select.POLLIN | (select.POLLOUT if self._keys else 0)
+        self._event_loop.watch(master, self._serve_terminal, events)
 
     def feed(self, data: bytes) -> None:
         if self._fed is not None and data:

@@ -26,9 +26,8 @@ class SyscallStepper:
         self._entries: dict[int, tuple[int, ...]] = {}
         """Syscalls, by tid, that were entered but have not yet had the observer's seccomp stop."""
         if self._inherited > 1 and seccomp.has_listener():
-            context.event_buffer.gap(
-                "Tracewake runs under a seccomp filter with a listener, which can let calls pass unseen"
-            )
+            reason = "Tracewake runs under a seccomp filter with a listener, which can let calls pass unseen"
+            context.event_buffer.gap(reason)
 
     def register(self, process: TracedProcess, status: bytes | None = None) -> None:
         """Set a new process's stage from the filter count in its /proc/PID/status, or else to the first."""

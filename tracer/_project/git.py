@@ -57,9 +57,7 @@ def repository_above(workspace: Path, home: Path) -> Path | None:
         return None
     top = next((folder for folder in workspace.parents if os.path.lexists(folder / ".git")), None)
     # As git does, distrust a repository that another user has put above the caller's files.
-    is_own = (
-        top is not None and top.lstat().st_uid == workspace.stat().st_uid == (top / ".git").lstat().st_uid
-    )
+    is_own = top and top.lstat().st_uid == workspace.stat().st_uid == (top / ".git").lstat().st_uid
     return top if top and is_own and not home.is_relative_to(top) else None
 
 
@@ -79,13 +77,10 @@ def history_above(view: ViewBuilder, top: Path) -> list[Path]:
     head = re.fullmatch(rb"(ref: refs/\S+|[0-9a-f]{40,64})\n?", read_start(git_folder / "HEAD"))
     view.files[_ROOT_REPOSITORY / "HEAD"] = head[0] if head else b""
     # With a work tree, git would report every file outside the workspace as deleted.
-    view.files[_ROOT_REPOSITORY / "config"] = _config_text(
-        [*_only(settings, _FORMAT_KEYS), ("core.bare", "true")]
-    )
-    view.environment |= {
-        "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1",
-        "GIT_CEILING_DIRECTORIES": f"{HOME}:/var/tmp",
-    }
+    bare_settings = [*_only(settings, _FORMAT_KEYS), ("core.bare", "true")]
+    view.files[_ROOT_REPOSITORY / "config"] = _config_text(bare_settings)
+    view.environment["GIT_DISCOVERY_ACROSS_FILESYSTEM"] = "1"
+    view.environment["GIT_CEILING_DIRECTORIES"] = f"{HOME}:/var/tmp"
     return [_ROOT_REPOSITORY, *parts]
 
 

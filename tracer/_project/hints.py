@@ -68,19 +68,15 @@ def after_failure(record: Record, options: RunOptions) -> Iterator[str]:
     own_path = bytes(workspace) + b"/"
     if Path(WORKSPACE) in workspace.parents and any(path.startswith(own_path) for path in missing):
         below = shlex.quote(str(workspace.relative_to(WORKSPACE)))
-        yield (
-            f"the project names its own path, {workspace}, which the sandbox's {WORKSPACE} hides; use "
-            f"--workspace {WORKSPACE} -- env -C {below} COMMAND"
-        )
+        problem = f"the project names its own path, {workspace}, which the sandbox's {WORKSPACE} hides"
+        yield f"{problem}; use --workspace {WORKSPACE} -- env -C {below} COMMAND"
     outside = list(_found_outside(list(missing)[-_MAX_LOOKUPS:], workspace, home))
     beside = [path for name, path in outside if name != path]
     if beside or (top and b"git" in programs):
         above = top or workspace.parent
         below = shlex.quote(str(workspace.relative_to(above)))
-        yield (
-            f"the sandbox has only this subfolder of {above}; for the rest, use "
-            f"--workspace {shlex.quote(str(above))} -- env -C {below} COMMAND"
-        )
+        arguments = f"--workspace {shlex.quote(str(above))} -- env -C {below} COMMAND"
+        yield f"the sandbox has only this subfolder of {above}; for the rest, use {arguments}"
     for path in [path for name, path in outside if name == path][-_MAX_PATHS:]:
         # Suggest the file alone if its parent (the home, /tmp, a dot directory) may hold credentials.
         is_alone = path.is_dir() or home.is_relative_to(path.parent) or "/." in str(path)

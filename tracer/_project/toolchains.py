@@ -109,11 +109,9 @@ class ToolchainFinder:
         # Link these last, or a link to a read-only directory could replace one that a tool must write.
         for path in sorted(self._mirrored):
             view.link_in_home(str(path.relative_to(view.home)), path)
-        view.environment |= {
-            name: value
-            for name, value in variables.items()
-            if name in _PASSED_VARIABLES or _VERSION_VARIABLE.fullmatch(name)
-        }
+        for name, value in variables.items():
+            if name in _PASSED_VARIABLES or _VERSION_VARIABLE.fullmatch(name):
+                view.environment[name] = value
         view.environment["PATH"] = ":".join(dict.fromkeys([*search_path, *SYSTEM_PATH.split(":")]))
         if "pyproject.toml" in names and environments:
             # `uv run` would see that the project has moved, and try to install it again with no network.
@@ -237,9 +235,8 @@ class ToolchainFinder:
             for path in sorted(folder.glob(part)) if "*" in part else [folder / part]:
                 self._view.show(path)
                 if os.path.exists(path):
-                    self._view.link_in_home(
-                        os.path.join(tool.default_path, path.relative_to(folder)), real(path)
-                    )
+                    in_home = os.path.join(tool.default_path, path.relative_to(folder))
+                    self._view.link_in_home(in_home, real(path))
         for pattern in _INSTALLED_VERSIONS:
             for version in sorted(folder.glob(pattern)):
                 self._view.mask_secrets(real(version))

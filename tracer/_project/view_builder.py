@@ -50,9 +50,8 @@ class ViewBuilder:
         self._masked: list[Path] = []
         self._shared = [*map(Path, _SHARED_FOLDERS), *(real(self.home / name) for name in _SHARED_IN_HOME)]
         self._shared.append(self.home)
-        self._credentials = [
-            self.home / pattern[2:].removesuffix("/**") for pattern in CREDENTIALS if pattern.startswith("~/")
-        ]
+        in_home = (pattern[2:] for pattern in CREDENTIALS if pattern.startswith("~/"))
+        self._credentials = [self.home / pattern.removesuffix("/**") for pattern in in_home]
 
     def is_shared(self, folder: Path) -> bool:
         """Whether `folder` holds the files of more than one tool, as the home and `~/.local` do."""
@@ -97,11 +96,8 @@ class ViewBuilder:
 
     def build(self) -> ProjectView:
         links = [(path, target) for path, target in self.links.items() if path != target]
-        masked = [
-            path
-            for path in dict.fromkeys(self._masked)
-            if os.path.exists(path) and real(path) == path and not self.workspace.in_sandbox(path)
-        ]
+        existing = (path for path in dict.fromkeys(self._masked) if os.path.exists(path))
+        masked = [path for path in existing if real(path) == path and not self.workspace.in_sandbox(path)]
         # Maven does not start if its settings file is empty.
         maven_settings = [path for path in masked if path.match(_MAVEN_SETTINGS)]
         return ProjectView(

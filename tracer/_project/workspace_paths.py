@@ -79,10 +79,8 @@ class WorkspacePaths:
         """Whether `deny` or a `!` pattern forbids reading any file in this part of the workspace."""
         rules, top = PolicyRules(policy, PatternRoots(WORKSPACE, HOME)), bytes(path)
         copy = bytes(self.in_sandbox(path) or path)
-        findings = (
-            rules.check(Permission.READ, copy + name[len(top) :])
-            for name, *_ in tree.try_walk((top, path.stat()))
-        )
+        names = (copy + name[len(top) :] for name, *_ in tree.try_walk((top, path.stat())))
+        findings = (rules.check(Permission.READ, name) for name in names)
         return any(found.rule == DENY or (found.pattern or "").startswith(EXCEPT) for found in findings)
 
 

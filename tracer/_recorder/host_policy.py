@@ -172,11 +172,8 @@ def _temporary(host: HostPaths) -> list[str]:
 def _repository_folders(host: HostPaths) -> list[Path]:
     """Return the repository's root and git directories, where they lie outside the workspace."""
     top = _repository_root(host)
-    return [
-        folder
-        for folder in (*([top] if top else []), *_git_folders(host))
-        if not folder.is_relative_to(host.workspace)
-    ]
+    folders = (*([top] if top else []), *_git_folders(host))
+    return [folder for folder in folders if not folder.is_relative_to(host.workspace)]
 
 
 def _linked_hooks(host: HostPaths) -> Iterator[str]:
@@ -222,9 +219,8 @@ def _git_setting(host: HostPaths, repository: Path, key: str) -> str:
 def _repository_root(host: HostPaths) -> Path | None:
     """Return the root of the workspace's repository. A home that is a dotfiles repository does not count."""
     folders = (host.workspace, *host.workspace.parents)
-    return next(
-        (it for it in folders if os.path.lexists(it / ".git") and not host.home.is_relative_to(it)), None
-    )
+    roots = (it for it in folders if os.path.lexists(it / ".git") and not host.home.is_relative_to(it))
+    return next(roots, None)
 
 
 def _git_folders(host: HostPaths) -> list[Path]:

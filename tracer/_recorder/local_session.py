@@ -55,18 +55,15 @@ class LocalSession:
         self.path = context.out
         self._has_client = context.client is not None
         with ExitStack() as undo:
-            self.connection = connect(spec, context, callbacks)
-            undo.callback(self.connection.close)
+            self.connection = connection = connect(spec, context, callbacks)
+            undo.callback(connection.close)
             archive = source_archive() if spec.archive_source else None
-            self.writer = RecordWriter(
-                context.out, _header(spec, context, self.connection, archive), spec.policy
-            )
+            self.writer = RecordWriter(context.out, _header(spec, context, connection, archive), spec.policy)
             undo.callback(self.writer.discard)
             if archive:
                 self.writer.keep(archive)
-            self._control = ControlServer(
-                context.run_id, self._on_control_request, context.admits, self.connection.pid
-            )
+            on_request = self._on_control_request
+            self._control = ControlServer(context.run_id, on_request, context.admits, connection.pid)
             self._receiver = BatchReceiver(self.connection, self.writer, spec.limits.record_bytes, callbacks)
             undo.pop_all()
         try:

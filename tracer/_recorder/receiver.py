@@ -54,9 +54,8 @@ class BatchReceiver:
             pass
         except Exception as error:
             debug_traceback(error)
-            last = messages.ObserverFailed(
-                str(error) if isinstance(error, RecordError) else f"recording failed: {error!r}"
-            )
+            reason = str(error) if isinstance(error, RecordError) else f"recording failed: {error!r}"
+            last = messages.ObserverFailed(reason)
         ending = self._connection.close()
         last = last or messages.ObserverFailed(f"the observer {ending}")
         try:

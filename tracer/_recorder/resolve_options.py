@@ -208,9 +208,8 @@ def _mount_paths(requested: dict[Path, Path], mode: IsolationMode) -> tuple[byte
         found = real.stat()
         needed = stat.S_IROTH | (stat.S_IXOTH if stat.S_ISDIR(found.st_mode) else 0)
         if os.geteuid() == 0 and found.st_uid != NOBODY and found.st_mode & needed != needed:
-            raise RunError(
-                f"cannot mount {given}: the candidate is UID {NOBODY} and could not read it; chmod o+rX it"
-            )
+            problem = f"cannot mount {given}: the candidate is UID {NOBODY} and could not read it"
+            raise RunError(f"{problem}; chmod o+rX it")
     return tuple(dict.fromkeys(map(bytes, requested.values())))
 
 
@@ -239,9 +238,8 @@ def _workspace(path: PathLike) -> Path:
     except OSError as error:
         raise RunError(f"cannot read the workspace {path}: {error.strerror}") from error
     if workspace == Path("/"):
-        raise RunError(
-            "the workspace is copied or listed whole, so it cannot be /; choose one with --workspace"
-        )
+        message = "the workspace is copied or listed whole, so it cannot be /; choose one with --workspace"
+        raise RunError(message)
     return workspace
 
 
@@ -255,9 +253,8 @@ def _own_policy(options: RunOptions, workspace: Path) -> Policy | None:
         return load_policy(path)
     except PolicyError as error:
         # Do not fall back to the default policy: a typo would then get the run judged by laxer rules.
-        raise PolicyError(
-            f"{error}; if that file is not meant for Tracewake, add --default-policy"
-        ) from error
+        advice = "if that file is not meant for Tracewake, add --default-policy"
+        raise PolicyError(f"{error}; {advice}") from error
 
 
 def _mount(path: PathLike) -> Path:
@@ -268,9 +265,8 @@ def _mount(path: PathLike) -> Path:
     if str(real) in _OWN_MOUNTS or any(real.is_relative_to(tree) for tree in _OWN_TREES):
         raise RunError(f"cannot mount {path}: the sandbox has its own {real}; mount a folder inside it")
     if real.is_relative_to(data_dir.home().resolve()):
-        raise RunError(
-            f"cannot mount {path}: it is in Tracewake's own folder, which is closed to the candidate"
-        )
+        message = f"cannot mount {path}: it is in Tracewake's own folder, which is closed to the candidate"
+        raise RunError(message)
     return real
 
 

@@ -56,9 +56,8 @@ def enter(start: StartRun, recorder: MessageChannel[ObserverCommand]) -> Sandbox
         rootfs.build(sandbox, user, start.spec.limits.disk_bytes, mapped)
     except OSError as error:
         advice = _ADVICE_FOR_ROOT if is_root else _ADVICE_FOR_USERS
-        raise TracewakeError(
-            f"the kernel refuses the sandbox's namespaces ({error.strerror}). {advice}"
-        ) from error
+        problem = f"the kernel refuses the sandbox's namespaces ({error.strerror})"
+        raise TracewakeError(f"{problem}. {advice}") from error
     export = partial(workspace_copy.export, destination)
     if sandbox.mode.copies_files:
         workspace_transfer.receive(recorder, start)

@@ -50,10 +50,8 @@ def add_repository(old_root: str, checkout: GitCheckout, new_root: str, user: in
             os.chown(target, user, user)
             os.chown(target + b"/config", user, user)
     except OSError as error:
-        raise TracewakeError(
-            f"cannot copy the repository {printable(checkout.common_folder)}: {error.strerror or error}; "
-            "--no-host-tools leaves it out"
-        ) from error
+        problem = f"cannot copy the repository {printable(checkout.common_folder)}: {error.strerror or error}"
+        raise TracewakeError(f"{problem}; --no-host-tools leaves it out") from error
 
 
 def _copy_some(source: bytes, names: tuple[bytes, ...], target: bytes, user: int | None) -> None:

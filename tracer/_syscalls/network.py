@@ -68,9 +68,8 @@ def listen(call: Syscall) -> ExitHandler | None:
 def send_to(call: Syscall) -> ExitHandler | None:
     if not call.arguments[4]:
         return None
-    return _sending(
-        call, [_address(call, _raw_address(call, call.arguments[4], call.integer(5)), FollowMode.FOLLOW)]
-    )
+    raw = _raw_address(call, call.arguments[4], call.integer(5))
+    return _sending(call, [_address(call, raw, FollowMode.FOLLOW)])
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,9 +100,8 @@ def _sending(call: Syscall, addresses: list[ResolvedFile | None], batch: bool = 
             elif address:
                 call.report(Operation.SEND, address, result, count=result if succeeded(result) else None)
         if result is not None:
-            call.confirm(
-                result < 0 or all(_still_resolves(call, address) for address in addresses if address)
-            )
+            unchanged = (_still_resolves(call, address) for address in addresses if address)
+            call.confirm(result < 0 or all(unchanged))
 
     return finish
 

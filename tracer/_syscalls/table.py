@@ -58,16 +58,11 @@ def _transfer_row(source: int | None, sink: int | None) -> SyscallRow:
 
 
 _VFORK = libc.CLONE_VM | libc.CLONE_VFORK
-_MORE_THAN_A_FORK = ArgumentCondition(
-    0,
-    (0, _VFORK, libc.CLONE_VFORK),
-    libc.CLONE_NEWNS | libc.CLONE_UNTRACED | libc.CLONE_THREAD | libc.CLONE_FILES | _VFORK,
-    negate=True,
-)
+_CLONE_MASK = libc.CLONE_NEWNS | libc.CLONE_UNTRACED | libc.CLONE_THREAD | libc.CLONE_FILES | _VFORK
+_MORE_THAN_A_FORK = ArgumentCondition(0, (0, _VFORK, libc.CLONE_VFORK), _CLONE_MASK, negate=True)
 _TERMINAL_AND_SOCKET_IOCTLS = (0x5400, 0x8900)
-_HARMLESS_PRCTLS = tuple(
-    sorted({*KNOWN_PRCTLS} - {libc.PR_SET_SECCOMP, libc.PR_SET_MM, libc.PR_SET_DUMPABLE})
-)
+_WATCHED_PRCTLS = {libc.PR_SET_SECCOMP, libc.PR_SET_MM, libc.PR_SET_DUMPABLE}
+_HARMLESS_PRCTLS = tuple(sorted({*KNOWN_PRCTLS} - _WATCHED_PRCTLS))
 _UNSHARE_EMPTY_MNTNS = 0x100000
 """An unshare flag that implies CLONE_NEWNS."""
 _REACHES_FILES = UnsupportedSyscall("it reaches files with no open to observe")

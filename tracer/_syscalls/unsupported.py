@@ -36,10 +36,8 @@ class RefusedSyscall:
 
     def __call__(self, call: Syscall) -> None:
         ptrace.skip_call(call.task.tid, -errno.ENOSYS)
-        extra = Extra(reason=self.reason)
-        call.context.event_buffer.event(
-            call.task.process, call.name, Operation.REFUSED, errno="ENOSYS", extra=extra
-        )
+        event_buffer, extra = call.context.event_buffer, Extra(reason=self.reason)
+        event_buffer.event(call.task.process, call.name, Operation.REFUSED, errno="ENOSYS", extra=extra)
 
 
 def foreign(call: Syscall) -> None:
