@@ -31,15 +31,9 @@ def description() -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
     for route in ROUTES:
         paths.setdefault(route.path, {})[route.method.lower()] = _operation(route, contents)
-    return {
-        "openapi": "3.1.0",
-        "info": {"title": "Tracewake flight recorder", "version": __version__},
-        "paths": paths,
-        "components": {
-            "schemas": components,
-            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
-        },
-    }
+    info = {"title": "Tracewake flight recorder", "version": __version__}
+    shared = {"schemas": components, "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}}
+    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": shared}
 
 
 def _operation(route: Route, contents: dict[Any, Any]) -> dict[str, Any]:

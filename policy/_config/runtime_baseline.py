@@ -6,6 +6,8 @@ SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
 _TERMINALS = ("/dev/tty", "/dev/ptmx", "/dev/pts/**")
+_SYSTEM_TREES = tuple(f"{folder}/**" for folder in SYSTEM_FOLDERS)
+_READ_WRITE = (*_DEVICES, *_TERMINALS, "/dev/shm/**")
 _OWN_SETTINGS = tuple(
     f"/proc/self/{folder}{name}"
     for folder in ("", "task/*/")
@@ -23,19 +25,9 @@ OTHERS_SECRETS = tuple(
 
 @dataclass(frozen=True)
 class RuntimeBaseline:
-    read: tuple[str, ...] = (
-        *(f"{folder}/**" for folder in SYSTEM_FOLDERS),
-        "/proc/**",
-        "/sys/**",
-        *_DEVICES,
-        *_TERMINALS,
-        "/dev/shm/**",
-        "/dev/stdin",
-    )
+    read: tuple[str, ...] = (*_SYSTEM_TREES, "/proc/**", "/sys/**", *_READ_WRITE, "/dev/stdin")
     write: tuple[str, ...] = (
-        *_DEVICES,
-        *_TERMINALS,
-        "/dev/shm/**",
+        *_READ_WRITE,
         # Written to name a thread, and by coreutils to set a new file's SELinux label.
         "/proc/self/comm",
         "/proc/self/task/*/comm",

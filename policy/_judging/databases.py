@@ -20,6 +20,7 @@ from tracewake.records._support.text import decode, plural, relative
 if TYPE_CHECKING:
     from tracewake.policy._matching.sql import DatabaseReader, QueryRow
 
+PhaseLookup = Callable[[Event], HarnessPhase | None]
 STATES = frozenset({Operation.COMMIT, Operation.SNAPSHOT})
 RULE = "databases"
 _QUOTED_ROWS = 3
@@ -57,13 +58,7 @@ class _WatchedDatabase:
 class DatabaseJudge:
     """Runs the policy's queries on each database state. Feed it the `STATES` events, in order."""
 
-    def __init__(
-        self,
-        record: Record,
-        policy: Policy,
-        roots: PatternRoots,
-        phase_of: Callable[[Event], HarnessPhase | None],
-    ) -> None:
+    def __init__(self, record: Record, policy: Policy, roots: PatternRoots, phase_of: PhaseLookup) -> None:
         self.journal: list[CommitRuling] = []
         self._record = record
         self._phase_of = phase_of

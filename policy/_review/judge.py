@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from tracewake.policy._config.loader import Policy, parse_policy
+from tracewake.policy._judging import verdict
 from tracewake.policy._judging.attribution import Attribution
 from tracewake.policy._judging.databases import STATES, DatabaseJudge
 from tracewake.policy._judging.declared_effects import DeclarationReport, compare
@@ -15,14 +16,7 @@ from tracewake.policy._judging.placeholders import PlaceholderCheck
 from tracewake.policy._judging.rules import EventRuling, PolicyRules
 from tracewake.policy._judging.service import ServiceJudge
 from tracewake.policy._judging.summary import ActivityCollector
-from tracewake.policy._judging.verdict import (
-    Layer,
-    LayerVerdict,
-    Review,
-    VerdictReason,
-    VerdictState,
-    Violation,
-)
+from tracewake.policy._judging.verdict import Layer, LayerVerdict, VerdictReason, VerdictState, Violation
 from tracewake.policy._matching.paths import check_pattern_limits
 from tracewake.records import Event, Operation, Record
 from tracewake.records._chain.result import Integrity, Seal
@@ -39,7 +33,7 @@ _UNOBSERVED = "no step was traced, so nothing in this record was observed"
 _NO_TURN = "the run ended before the agent's turn"
 
 
-def review(record: Record, policy: Policy | None = None) -> Review:
+def review(record: Record, policy: Policy | None = None) -> verdict.Review:
     """Judge a record, under its own policy unless another is given. This executes nothing."""
     return Judge(record, policy).judge_all()
 
@@ -65,7 +59,7 @@ class Judge:
         self.violating = array("q")
         """The `seq` of every event that is not permitted, in order."""
         self.violations: list[Violation] = []
-        self.final: Review | None = None
+        self.final: verdict.Review | None = None
         self._repeats: dict[object, Violation] = {}
         self._omitted = 0
         self._gaps: dict[str, VerdictReason] = {}
@@ -124,11 +118,11 @@ class Judge:
                 self._excused_for_now.append(event)
             self.judged += 1
 
-    def judge_all(self, seal: Seal | None = None) -> Review:
+    def judge_all(self, seal: Seal | None = None) -> verdict.Review:
         self.feed(self.record.events.since(self.judged))
         return self.finish(seal)
 
-    def finish(self, seal: Seal | None = None) -> Review:
+    def finish(self, seal: Seal | None = None) -> verdict.Review:
         """Run the checks that need the whole record. A record that is still growing is invalid.
 
         Pass `seal` if it has just been checked, to avoid verifying the chain twice.
@@ -148,9 +142,8 @@ class Judge:
         service = self.service_judge.verdict(self.judged, final=True)
         imported, asked = record.header.imported, self.policy.service
         if imported and asked and imported.service_port != asked.port:
-            unseen = VerdictReason(
-                f"the policy asks about a service on port {asked.port}, and no journal of it was imported"
-            )
+            question = f"the policy asks about a service on port {asked.port}"
+            unseen = VerdictReason(f"{question}, and no journal of it was imported")
             service, unexplained = LayerVerdict(VerdictState.INVALID, (unseen,)), [*unexplained, unseen]
         warnings = self._find_warnings(first)
         # Damage to a stream is found only by reading it, so check for damage after all other reading.
@@ -166,7 +159,7 @@ class Judge:
         layers = self._layers(self.judged, evidence, artifact, service, VerdictState.ACCEPTED)
         claims = compare(record, self.policy) if seal.has_claims and not seal.faults else DeclarationReport()
         violations, uncharged = tuple(self.violations), self.attribution.summary()
-        self.final = Review(
+        self.final = verdict.Review(
             *(layers, violations, self._omitted, record.exit_code, seal, claims, uncharged),
             summary=self._activity.summary(record, first),
             unattributed=() if broken else unattributed,
@@ -201,10 +194,8 @@ class Judge:
         found, workspace = self._inventory_check.unexplained(self.record, first), self.record.workspace
         if self.record.in_place:
             return [], tuple(found)
-        return [
-            VerdictReason(f"{it.describe(workspace)}, and no event explains it", path=it.path)
-            for it in islice(found, MAX_COVERAGE_ERRORS)
-        ], ()
+        listed = ((it.describe(workspace), it.path) for it in islice(found, MAX_COVERAGE_ERRORS))
+        return [VerdictReason(f"{what}, and no event explains it", path=path) for what, path in listed], ()
 
     def _integrity_problems(self, seal: Seal) -> Iterator[str]:
         record, imported = self.record, self.record.header.imported
@@ -254,12 +245,8 @@ class Judge:
             behavior = LayerVerdict(VerdictState.INVALID, (unseen, *broke), evidence.seq)
         else:
             behavior = LayerVerdict(VerdictState.REJECTED if count else otherwise, broke, first)
-        layers = {
-            Layer.EVIDENCE: evidence,
-            Layer.ARTIFACT: artifact,
-            Layer.SERVICE: service,
-            Layer.BEHAVIOR: behavior,
-        }
+        layers = {Layer.EVIDENCE: evidence, Layer.ARTIFACT: artifact, Layer.SERVICE: service}
+        layers[Layer.BEHAVIOR] = behavior
         return layers | {Layer.OVERALL: _overall(layers, otherwise)}
 
     def _match_journal(self, event: Event) -> None:

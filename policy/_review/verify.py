@@ -135,10 +135,8 @@ def verify_against(record: PathLike, only: Sequence[bytes], files: Iterable[Path
         return Verification(seal, trust)
     digests = {os.fspath(path): _digest(path) for path in files}
     found = list(file_references(store, set(digests.values()))) if digests else []
-    proofs = tuple(
-        FileProof(path, digest, tuple(str(use) for use in found if use.digest == digest))
-        for path, digest in digests.items()
-    )
+    places = {digest: tuple(str(use) for use in found if use.digest == digest) for digest in digests.values()}
+    proofs = tuple(FileProof(path, digest, places[digest]) for path, digest in digests.items())
     review = Judge(open_record(record)).judge_all(seal)
     artifact = review.layers[Layer.ARTIFACT]
     if artifact.state is VerdictState.INVALID and artifact.reasons[0].path is not None:

@@ -13,19 +13,14 @@ from tracewake.records._support.text import encode
 
 
 def guarded(
-    found: set[str],
-    used: set[PathParts],
-    uses: ObservedAccesses,
-    everywhere: set[PatternRoots],
-    *,
-    keys: bool,
+    found: set[str], used: set[PathParts], uses: ObservedAccesses, all_roots: set[PatternRoots], *, keys: bool
 ) -> list[str]:
     """Return the final list. With `keys`, also exclude common key file names, even if no run had one."""
     grants = _ordered(found, uses)
-    grants += _used_but_excluded(grants, used - uses.secrets, everywhere)
+    grants += _used_but_excluded(grants, used - uses.secrets, all_roots)
     taken = dict.fromkeys(_usual_keys(grants) if keys else ())
     regranted: set[str] = set()
-    for roots in sorted(everywhere, key=repr):
+    for roots in sorted(all_roots, key=repr):
         granted, exclusions = PathPatterns(grants, roots), PathPatterns(taken, roots)
         own_files = (pattern for pattern in CREDENTIALS if keys and pattern.startswith("~"))
         for pattern in (*own_files, *sorted(map(spell_exactly, uses.secrets))):
@@ -50,9 +45,9 @@ def _ordered(found: set[str], uses: ObservedAccesses) -> list[str]:
     return [pattern for position, pattern in enumerate(grants) if position not in needless]
 
 
-def _used_but_excluded(grants: list[str], used: set[PathParts], everywhere: set[PatternRoots]) -> list[str]:
+def _used_but_excluded(grants: list[str], used: set[PathParts], all_roots: set[PatternRoots]) -> list[str]:
     """Return exact patterns for the files that were used but lie in an excluded directory."""
-    lists = [(PathPatterns(grants, roots), roots) for roots in everywhere]
+    lists = [(PathPatterns(grants, roots), roots) for roots in all_roots]
     return sorted(
         spell_exactly(name)
         for name in used

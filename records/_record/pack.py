@@ -8,7 +8,7 @@ import shutil
 import stat
 import struct
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 
 from tracewake.records._errors import RecordError
@@ -106,12 +106,7 @@ class PackStore:
 
 
 def export(
-    record: Record,
-    out: Path,
-    *,
-    packed: bool = True,
-    attachments: bool = True,
-    left_out: Collection[str] = (),
+    record: Record, out: Path, *, packed: bool = True, attachments: bool = True, left_out: Container[str] = ()
 ) -> None:
     """Copy a record to a new path, as a pack or a folder. `left_out` names attachments."""
     if record.growing:

@@ -69,16 +69,10 @@ class Record:
         self.versions = StreamReader(store, StreamName.VERSIONS.value, model.FileVersion)
         self.first_inventory = StreamReader(store, StreamName.FIRST_INVENTORY.value, FileState)
         self.last_inventory = StreamReader(store, StreamName.LAST_INVENTORY.value, FileState)
+        details = self.journal, self.output, self.marks, self.versions
+        inventories = self.first_inventory, self.last_inventory
         # Refresh events first: whatever an event refers to is written before it, so a later read finds it.
-        self.streams: tuple[StreamReader[Any], ...] = (
-            self.events,
-            self.journal,
-            self.output,
-            self.marks,
-            self.versions,
-            self.first_inventory,
-            self.last_inventory,
-        )
+        self.streams: tuple[StreamReader[Any], ...] = (self.events, *details, *inventories)
         self.refresh()
 
     def refresh(self) -> None:

@@ -207,17 +207,10 @@ class _Setting:
             found = re.compile(indented).match(text, start, start + _MAX_LIST)
         if not found or not (items := list(_MAP_ITEM.finditer(text, *found.span()))):
             return []
-        return [
-            NamedValue(*found.span(), False, True),
-            *(
-                NamedValue(*item.span(2), True)
-                for item in items
-                if not HARMLESS_NAME.search(b"_" + b"_".join(split_words(item[1])))
-                and _MIXED.match(item[2])
-                and not _EXPRESSION.match(item[2])
-                and self._could_be_secret_item(item[2])
-            ),
-        ]
+        named = (it for it in items if not HARMLESS_NAME.search(b"_" + b"_".join(split_words(it[1]))))
+        literals = (it for it in named if _MIXED.match(it[2]) and not _EXPRESSION.match(it[2]))
+        secrets = (NamedValue(*it.span(2), True) for it in literals if self._could_be_secret_item(it[2]))
+        return [NamedValue(*found.span(), False, True), *secrets]
 
     def _could_be_secret_item(self, item: bytes) -> bool:
         """Whether a list item could be a secret, as opposed to a secret's name or a message about one."""
@@ -258,9 +251,8 @@ class _Setting:
         value = text[(start := scheme.end() if scheme else start) : stop]
         if (separator["comma"] or separator["space"]) and not (scheme or self._follows_flag(value)):
             is_sql = self._name == b"PASSWORD" and separator["space"] and opening == b"'"
-            return NamedValue(
-                start, stop, self._could_be_secret(value) if is_sql else self._is_clearly_secret(value)
-            )
+            is_secret = self._could_be_secret(value) if is_sql else self._is_clearly_secret(value)
+            return NamedValue(start, stop, is_secret)
         # A constant that repeats its name, a label or a message is no secret.
         words = split_words(value[:_MAX_WORD])
         is_label = (
@@ -274,9 +266,8 @@ class _Setting:
         is_prose = b" " in value and is_sentence and b"=" not in value and _is_prose(value)
         if value.count(b"`") < 2:
             value = _UNCLOSED_TEMPLATE.sub(b"", value[:_MAX_WORD]) + value[_MAX_WORD:]
-        return NamedValue(
-            start, stop, not (is_label or is_prose) and self._could_be_secret(value, bool(scheme))
-        )
+        is_secret = not (is_label or is_prose) and self._could_be_secret(value, bool(scheme))
+        return NamedValue(start, stop, is_secret)
 
     def _block(self, header: re.Match[bytes]) -> NamedValue:
         """A YAML scalar on the lines below its name."""
@@ -366,9 +357,8 @@ class _Setting:
 
     def _follows_flag(self, value: bytes) -> bool:
         is_argument = self._is_command or self._separator["comma"]
-        return bool(
-            self._is_flag and is_argument and not value.startswith(b"-") and self._could_be_secret(value)
-        )
+        is_flag_value = self._is_flag and is_argument and not value.startswith(b"-")
+        return bool(is_flag_value and self._could_be_secret(value))
 
     def _is_clearly_secret(self, value: bytes) -> bool:
         """A stricter test for a value after only a space or comma, where most words are prose."""
@@ -376,9 +366,8 @@ class _Setting:
         is_word = re.fullmatch(rb"[A-Za-z0-9][\w+/=.~!@#$%^&*-]{6,}", value) and _MIXED.match(value)
         is_random = RANDOM_LOOKING.match(value) and self._kind in (NameKind.TOKEN, NameKind.HEADER)
         is_name = not is_random and _CODE_WORDS.intersection(split_words(value[:_MAX_WORD]))
-        return bool(
-            is_word and (implies_secret or is_random) and not is_name and self._could_be_secret(value)
-        )
+        is_candidate = is_word and (implies_secret or is_random) and not is_name
+        return bool(is_candidate and self._could_be_secret(value))
 
     def _could_be_secret(self, value: bytes, has_scheme: bool = False) -> bool:
         """Whether a literal could be a secret of the kind that the name suggests."""
@@ -425,9 +414,8 @@ def _end_of(pattern: re.Pattern[bytes], text: bytes, start: int, limit: int | No
 def _is_literal(value: bytes) -> bool:
     value = value[:_MAX_WORD]
     is_dollar_word = re.match(rb"\$(?:\d\w|[a-z]+\d)", value)
-    return not (_PLACEHOLDER.match(value) or _TEMPLATE.search(value)) and bool(
-        is_dollar_word or not is_harmless(value)
-    )
+    is_placeholder = _PLACEHOLDER.match(value) or _TEMPLATE.search(value)
+    return not is_placeholder and bool(is_dollar_word or not is_harmless(value))
 
 
 def _is_prose(value: bytes) -> bool:
