@@ -1,6 +1,7 @@
 """Options that say where a run takes place, and which daemon a command speaks to."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import click
@@ -18,12 +19,9 @@ base_image = click.option(
     help="For docker: the image to run in, as NAME or NAME@DIGEST.  "
     "[default: $TRACEWAKE_BASE_IMAGE, or else python:3.12-slim-bookworm]",
 )
-daemon_socket = click.option(
-    "--daemon", metavar="SOCKET", default=DEFAULT_SOCKET, show_default=True, help="The daemon to ask."
-)
-run_on_daemon = click.option(
-    "--daemon", metavar="SOCKET", help="Have this daemon make the run and seal the record."
-)
+_daemon_option = partial(click.option, "--daemon", metavar="SOCKET")
+daemon_socket = _daemon_option(default=DEFAULT_SOCKET, show_default=True, help="The daemon to ask.")
+run_on_daemon = _daemon_option(help="Have this daemon make the run and seal the record.")
 
 
 def isolation(*other_modes: str, help: str = "Where the command runs.") -> Callable[[F], F]:

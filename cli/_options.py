@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -61,12 +62,9 @@ other_policy = click.option(
     callback=read_policy,
     help="Judge under this policy instead of the record's own.",
 )
-as_json = click.option(
-    "--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output."
-)
-require_accepted = click.option(
-    "--require-accepted", is_flag=True, help="Exit with 1 if the run is rejected."
-)
+_flag = partial(click.option, is_flag=True)
+as_json = _flag("--json", "as_json", help="Print JSON, and nothing else, on standard output.")
+require_accepted = _flag("--require-accepted", help="Exit with 1 if the run is rejected.")
 signers = click.option(
     "--signer",
     "signers",

@@ -226,12 +226,12 @@ def _uncharged(record: Record, review: Review) -> Iterator[str]:
 
 def _declared_against_observed(review: Review) -> Iterator[str]:
     observed = [comparison for comparison in review.claims.comparisons if comparison.observed]
-    differences: list[str] = []
+    differences = []
     for it in observed:
-        differences += (
-            f"step {it.step} did, and did not say: {did}  (event {did.seq})" for did in it.undeclared
-        )
-        differences += (f"step {it.step} said, and did not do: {said}" for said in it.never_happened)
+        for did in it.undeclared:
+            differences.append(f"step {it.step} did, and did not say: {did}  (event {did.seq})")
+        for said in it.never_happened:
+            differences.append(f"step {it.step} said, and did not do: {said}")
     if observed or review.claims.unobserved:
         yield ""
         yield "Said against did:"

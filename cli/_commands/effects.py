@@ -22,13 +22,9 @@ def command() -> None:
 
 
 def _bundle_options(function: F) -> F:
-    sandbox = click.option(
-        "--sandbox",
-        type=click.Choice(["tracewake", "docker"]),
-        default="tracewake",
-        show_default=True,
-        help="docker is Inspect's own sandbox, which leaves no records.",
-    )
+    kinds = click.Choice(["tracewake", "docker"])
+    summary = "docker is Inspect's own sandbox, which leaves no records."
+    sandbox = click.option("--sandbox", type=kinds, default="tracewake", show_default=True, help=summary)
     where = isolation(help="Where the tracewake sandbox runs the tools.")
     return sandbox(where(base_image(options.as_json(function))))
 

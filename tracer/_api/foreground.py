@@ -51,10 +51,8 @@ def run_in_foreground(
 def _warn_if_home_is_copied(options: RunOptions) -> None:
     workspace, home = (Path(os.path.realpath(it)) for it in (options.workspace, os.path.expanduser("~")))
     if not mode_of(options).is_host and home.is_relative_to(workspace):
-        options.progress(
-            "the workspace holds your home, so the command gets a copy of your credentials too; "
-            "run it in a project's folder, or name one with --workspace"
-        )
+        problem = "the workspace holds your home, so the command gets a copy of your credentials too"
+        options.progress(f"{problem}; run it in a project's folder, or name one with --workspace")
 
 
 @contextmanager

@@ -90,9 +90,8 @@ class Run:
             raise CommandError(f"the input is past the limit of {size(messages.MAX_FILE_BYTES)}")
         if timeout is not None and not (math.isfinite(timeout) and timeout > 0):
             raise CommandError(f"timeout must be a positive number, not {timeout}")
-        directory = os.fsencode(cwd)
         step = self._executor.build_command(
-            command, env or {}, directory=directory, input=input, timeout=timeout
+            command, env or {}, directory=os.fsencode(cwd), input=input, timeout=timeout
         )
         ended = self._take_step(step)
         return StepResult(ended.step, ended.exit_code, *ended.output, ended.timed_out)

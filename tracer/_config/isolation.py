@@ -32,12 +32,8 @@ class IsolationMode(Struct, frozen=True):
 
 
 NAMESPACE = IsolationMode("namespace")
-DOCKER = IsolationMode(
-    "docker",
-    is_container=True,
-    copies_files=True,
-    required_limits=(("processes", 1024), ("memory_bytes", 4 << 30), ("disk_bytes", 2 << 30)),
-)
+_DOCKER_LIMITS = (("processes", 1024), ("memory_bytes", 4 << 30), ("disk_bytes", 2 << 30))
+DOCKER = IsolationMode("docker", is_container=True, copies_files=True, required_limits=_DOCKER_LIMITS)
 # Host mode is for long interactive sessions, and an agent that redraws its screen prints a great deal.
 _HOST_LIMITS = RunLimits(seconds=30 * 24 * 3600, output_bytes=64 << 30)
 HOST = IsolationMode("host", is_host=True, default_limits=_HOST_LIMITS)

@@ -31,10 +31,9 @@ def find_parents(process: Path = Path("/proc/self")) -> tuple[Path, ...]:
             (probe := parent / f"tracewake-probe-{os.getpid()}").mkdir(exist_ok=True)
             probe.rmdir()
     except OSError as error:
-        raise TracewakeError(
-            f"cannot use cgroups to limit processes and memory ({error.filename}: {error.strerror}). "
-            "Under systemd, set Delegate=yes; to do without these two limits, add --without-cgroups"
-        ) from error
+        problem = f"cannot use cgroups to limit processes and memory ({error.filename}: {error.strerror})"
+        advice = "Under systemd, set Delegate=yes; to do without these two limits, add --without-cgroups"
+        raise TracewakeError(f"{problem}. {advice}") from error
     return parents
 
 

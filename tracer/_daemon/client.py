@@ -34,9 +34,8 @@ class DaemonConnection:
             if isinstance(error, PermissionError):
                 fix = "ask to be put in its group, and log in again"
             raise RunError(f"cannot reach the daemon at {path}: {error.strerror or error}; {fix}") from error
-        self.channel: MessageChannel[messages.DaemonReply] = MessageChannel(
-            self._socket, messages.DaemonReply, messages.MAX_MESSAGE_BYTES
-        )
+        limit = messages.MAX_MESSAGE_BYTES
+        self.channel = MessageChannel[messages.DaemonReply](self._socket, messages.DaemonReply, limit)
         with suppress(OSError):  # If the daemon has hung up, `receive` reads its reason.
             encoded = msgspec.Raw(msgspec.msgpack.encode(request))
             self.channel.send(messages.ClientHello(messages.VERSION, encoded))

@@ -31,9 +31,8 @@ class RecordSender:
         names = {entry.name for entry in os.scandir(self._record) if entry.is_file(follow_symlinks=False)}
         order = [*sorted(names - set(_LAST)), *(str(name) for name in _LAST if name in names)]
         sizes = dict(reversed([(name, self._size(name)) for name in reversed(order)]))
-        if closed or any(
-            sizes.get(name, 0) > self._sent.get(name, (0, 0))[0] for name in _STREAMS_WITH_CONTENTS
-        ):
+        grown = (sizes.get(name, 0) > self._sent.get(name, (0, 0))[0] for name in _STREAMS_WITH_CONTENTS)
+        if closed or any(grown):
             contents = map(layout.content_name, os.listdir(self._record / layout.CONTENTS))
             sizes = {name: self._size(name) for name in contents} | sizes
         if closed:

@@ -70,10 +70,8 @@ def _from_environment(folder: Path) -> EngineEndpoint:
         return EngineEndpoint(host)
     certificates = Path(os.environ.get("DOCKER_CERT_PATH") or folder)
     if verify and not os.path.exists(authority := certificates / "ca.pem"):
-        raise RunError(
-            f"DOCKER_TLS_VERIFY is set, and there is no {printable(str(authority))}; "
-            "point DOCKER_CERT_PATH at the folder with the engine's certificates"
-        )
+        problem = f"DOCKER_TLS_VERIFY is set, and there is no {printable(str(authority))}"
+        raise RunError(f"{problem}; point DOCKER_CERT_PATH at the folder with the engine's certificates")
     return EngineEndpoint(host, _tls_settings(certificates, verify=verify))
 
 

@@ -59,15 +59,11 @@ def _why_unreachable(endpoint: EngineEndpoint, error: BaseException, ssh: SshAda
     while (inner := error.__cause__ or error.__context__) and not isinstance(error, APIError):
         error = inner
     if isinstance(error, PermissionError) and endpoint.host.startswith("unix://"):
-        return (
-            f"you may not use the Docker engine at {endpoint}. Tracewake's daemon can use it for you: "
-            "add --daemon SOCKET, or ask an administrator to start `tracewake daemon`"
-        )
+        problem = f"you may not use the Docker engine at {endpoint}. Tracewake's daemon can use it for you"
+        return f"{problem}: add --daemon SOCKET, or ask an administrator to start `tracewake daemon`"
     cause = printable((ssh and ssh.last_error()) or str(error))
-    return (
-        f"no Docker engine answers at {endpoint} ({cause:.200}); start one, name one with DOCKER_HOST "
-        f"or DOCKER_CONTEXT, or use {_ALTERNATIVE}"
-    )
+    advice = f"start one, name one with DOCKER_HOST or DOCKER_CONTEXT, or use {_ALTERNATIVE}"
+    return f"no Docker engine answers at {endpoint} ({cause:.200}); {advice}"
 
 
 @contextmanager

@@ -6,11 +6,11 @@ import os
 import subprocess
 import sys
 import tarfile
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
 import docker
@@ -98,10 +98,7 @@ def _pull(engine: docker.APIClient, base: str, progress: ProgressCallback) -> di
 
 def _build(engine: docker.APIClient, base_id: str, tag: str, progress: ProgressCallback) -> dict[str, Any]:
     progress(f"building the image {tag}, which is needed only once")
-    with (
-        tempfile.TemporaryDirectory(prefix="tracewake-image-") as folder,
-        tempfile.TemporaryFile() as context,
-    ):
+    with TemporaryDirectory(prefix="tracewake-image-") as folder, TemporaryFile() as context:
         write_context(Path(folder))
         with tarfile.open(fileobj=context, mode="w") as archive:
             archive.add(_DOCKERFILE.resolve(), "Dockerfile")

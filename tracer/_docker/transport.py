@@ -60,10 +60,10 @@ class SshAdapter(UnixHTTPAdapter):
     def _dial(self) -> socket.socket:
         ours, theirs = socket.socketpair()
         with theirs:
-            end, errors = theirs.fileno(), self._errors
+            end = theirs.fileno()
             # Start ssh in a new session, or Ctrl-C would cut the connection before the record is closed.
             ssh = subprocess.Popen(
-                self._command, stdin=end, stdout=end, stderr=errors, start_new_session=True
+                self._command, stdin=end, stdout=end, stderr=self._errors, start_new_session=True
             )
             self._processes.append(ssh)
         return ours

@@ -87,9 +87,8 @@ class MountTranslator:
             self.read_mounts(task)
             path = self._via_mount(task, number, text, found, must_exist=False)
         if path is None:
-            raise UnreadableArgumentError(
-                f"{decode(text)} is on a mount that leads to no file that the observer can name"
-            )
+            message = f"{decode(text)} is on a mount that leads to no file that the observer can name"
+            raise UnreadableArgumentError(message)
         return path
 
     def _via_mount(
@@ -152,9 +151,8 @@ def _below(path: bytes, directory: bytes) -> bytes | None:
 
 def _is_at(found: os.stat_result, path: bytes) -> bool:
     there = lstat(path)
-    return (
-        there is not None and os.path.samestat(found, there) and libc.has_no_symlinks(os.path.dirname(path))
-    )
+    is_same = there is not None and os.path.samestat(found, there)
+    return is_same and libc.has_no_symlinks(os.path.dirname(path))
 
 
 def _is_inaccessible(path: bytes) -> bool:

@@ -169,10 +169,8 @@ class Snapshotter:
             return FileState(file.path, FileKind.DIRECTORY if file.is_directory else FileKind.SPECIAL, mode)
         digest, content = _read(file.handle, found)
         size = found.st_size if content is None else len(content)
-        content_filter = self.content_filter
-        withheld = (
-            self.hides_unreadable and digest not in content_filter.kept and not self._is_judged(file.path)
-        )
+        is_new = digest not in self.content_filter.kept
+        withheld = self.hides_unreadable and is_new and not self._is_judged(file.path)
         redacted = None
         if self._is_forbidden(file) or (withheld and not self._may_read(file.path)):
             status = ContentStatus.FORBIDDEN
@@ -180,8 +178,9 @@ class Snapshotter:
             status = ContentStatus.TOO_LARGE
         else:
             is_touched = priority is ContentPriority.REPLACED or self._is_written(found)
-            names = self._names(file)
-            status, redacted = content_filter.keep(names, digest, content, priority, is_touched=is_touched)
+            status, redacted = self.content_filter.keep(
+                self._names(file), digest, content, priority, is_touched=is_touched
+            )
         inode = found.st_ino if found.st_nlink > 1 else None
         return FileState(file.path, FileKind.FILE, mode, size, digest, status, inode=inode, redacted=redacted)
 

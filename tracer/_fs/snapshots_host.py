@@ -54,11 +54,10 @@ class HostSnapshotter(Snapshotter):
     def take_last_inventory(self, tops: Iterable[bytes]) -> None:
         entries = list(self._entries())
         files = (ResolvedFile(path, found, path) for path, found, _ in entries if stat.S_ISREG(found.st_mode))
-        states = {
-            file.path: self._state(file, priority)
-            for file, priority in self._by_final_priority(files)
-            if priority is not ContentPriority.UNWANTED
-        }
+        states = {}
+        for file, priority in self._by_final_priority(files):
+            if priority is not ContentPriority.UNWANTED:
+                states[file.path] = self._state(file, priority)
         for path, found, is_whole in entries:
             state = states.get(path) or _unread(path, found, is_whole)
             self._event_buffer.add(StreamName.LAST_INVENTORY, state)

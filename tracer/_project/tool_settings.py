@@ -17,11 +17,10 @@ def cargo(view: ViewBuilder) -> None:
     """Copy Cargo's source settings. Its cache is keyed by mirror URL, so it would miss without them."""
     folder = Path(view.variables.get("CARGO_HOME") or view.home / ".cargo")
     settings = _read_toml(folder / "config.toml") or _read_toml(folder / "config")
-    kept = [
-        (keys, value)
-        for keys, value in _leaves(settings)
-        if keys[0] in ("source", "net", "alias") or (keys[0], keys[-1]) == ("registries", "index")
-    ]
+    kept = []
+    for keys, value in _leaves(settings):
+        if keys[0] in ("source", "net", "alias") or (keys[0], keys[-1]) == ("registries", "index"):
+            kept.append((keys, value))
     if kept:
         view.link_in_home(".cargo/config.toml", view.settings_file("cargo.toml", _toml(kept)))
 

@@ -36,10 +36,8 @@ def choose_policy(
     own: Policy | None, options: RunOptions, command: Sequence[str], workspace: Path, hidden: Iterable[Path]
 ) -> Policy:
     if own is not None and options.presets:
-        raise RunError(
-            "--preset adds to the default policy, and this run has a policy of its own; "
-            "see what to copy into it with --print-policy, or add --default-policy"
-        )
+        problem = "--preset adds to the default policy, and this run has a policy of its own"
+        raise RunError(f"{problem}; see what to copy into it with --print-policy, or add --default-policy")
     if own is not None:
         return own
     from tracewake.policy._config.presets import agent_variables_in, presets_for

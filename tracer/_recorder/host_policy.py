@@ -9,20 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tracewake.policy._config import sensitive_paths
 from tracewake.policy._config.loader import VERSION, Policy, parse_policy
 from tracewake.policy._config.presets import FOLDER_VARIABLES, PRESETS, TOOL_CACHES
 from tracewake.policy._config.runtime_baseline import RuntimeBaseline
-from tracewake.policy._config.sensitive_paths import (
-    CREDENTIALS,
-    DELEGATING_ADDRESSES,
-    DELEGATING_SOCKET_VARIABLES,
-    DELEGATING_SOCKETS,
-    HOOK_NAMES,
-    HOOKS,
-    KEY_STORES,
-    NOT_CREDENTIALS,
-    START_UP,
-)
 from tracewake.policy._judging.rules import OWN_FILES
 from tracewake.policy._matching.addresses import OWN_SOCKETS
 from tracewake.policy._matching.paths import PatternRoots, literal
@@ -99,16 +89,17 @@ def host_policy(host: HostPaths, presets: Sequence[str], observer_files: Iterabl
     if unknown := [name for name in presets if name not in PRESETS]:
         raise RunError(f"there is no preset {unknown[0]!r:.40}; there are {', '.join(PRESETS)}")
     agents = list(host.with_relocated(path for name in presets for path in PRESETS[name].paths))
-    stores = list(host.with_relocated(KEY_STORES))
-    credentials = [*host.with_relocated(CREDENTIALS), *host.behind_links(CREDENTIALS)]
+    stores = list(host.with_relocated(sensitive_paths.KEY_STORES))
+    credentials = list(host.with_relocated(sensitive_paths.CREDENTIALS))
+    credentials += host.behind_links(sensitive_paths.CREDENTIALS)
     trees = ["**", *map(host.tree, _repository_folders(host))]
-    hooks = [*HOOKS, *(host.tree(git / "hooks") for git in _git_folders(host))]
+    hooks = [*sensitive_paths.HOOKS, *(host.tree(git / "hooks") for git in _git_folders(host))]
     lists = {
         "read": [
             "/**",
             *_except(RuntimeBaseline().exclude),
             *_except(credentials),
-            *NOT_CREDENTIALS,
+            *sensitive_paths.NOT_CREDENTIALS,
             OWN_FILES,
             *agents,
         ],
@@ -122,20 +113,21 @@ def host_policy(host: HostPaths, presets: Sequence[str], observer_files: Iterabl
             *_except(_linked_hooks(host)),
             *_except(_configured_hooks(host)),
             *(f"{pattern.removesuffix('**')}*.sample" for pattern in hooks),
-            *_except(host.with_relocated(START_UP)),
+            *_except(host.with_relocated(sensitive_paths.START_UP)),
             *_except(_within(trees, credentials)),
-            *_within(trees, (*NOT_CREDENTIALS, *_CREDENTIAL_FOLDERS)),
+            *_within(trees, (*sensitive_paths.NOT_CREDENTIALS, *_CREDENTIAL_FOLDERS)),
             *_except(stores),
             *agents,
         ],
         "mkdir": ["**/.git/hooks", "**/.git/modules/**/hooks", "**/.env"],
         "connect": [
             *("*:*", "/**", "@*"),
-            *_except((*DELEGATING_SOCKETS, *host.named_sockets(DELEGATING_SOCKET_VARIABLES), *stores)),
+            *_except(sensitive_paths.DELEGATING_SOCKETS),
+            *_except((*host.named_sockets(sensitive_paths.DELEGATING_SOCKET_VARIABLES), *stores)),
             OWN_SOCKETS,
         ],
         "deny": [
-            *DELEGATING_ADDRESSES,
+            *sensitive_paths.DELEGATING_ADDRESSES,
             *map(host.tree, observer_files),
             f"@{control_address('*')[1:]}",
         ],
@@ -193,9 +185,10 @@ def _configured_hooks(host: HostPaths) -> Iterator[str]:
     if folder.parts[-2:] == (".husky", "_"):
         # Each of husky's hooks loads a script beside it, and runs the hook of the same name one folder up.
         yield host.tree(folder)
-        yield from (host.pattern(Path(os.path.realpath(folder.parent / name))) for name in HOOK_NAMES)
+        for name in sensitive_paths.HOOK_NAMES:
+            yield host.pattern(Path(os.path.realpath(folder.parent / name)))
     # The folder may hold other files, such as the project's scripts, which git never runs.
-    yield from (host.pattern(Path(os.path.realpath(folder / name))) for name in HOOK_NAMES)
+    yield from (host.pattern(Path(os.path.realpath(folder / name))) for name in sensitive_paths.HOOK_NAMES)
 
 
 def _git_setting(host: HostPaths, repository: Path, key: str) -> str:

@@ -64,7 +64,7 @@ class LocalSession:
                 self.writer.keep(archive)
             on_request = self._on_control_request
             self._control = ControlServer(context.run_id, on_request, context.admits, connection.pid)
-            self._receiver = BatchReceiver(self.connection, self.writer, spec.limits.record_bytes, callbacks)
+            self._receiver = BatchReceiver(connection, self.writer, spec.limits.record_bytes, callbacks)
             undo.pop_all()
         try:
             self._fill_sandbox(spec, context)

@@ -123,10 +123,10 @@ def resolve_options(options: RunOptions, command: Sequence[str] = ()) -> Resolve
         secrets=tuple(secrets.values),
     ).checked()
     aliases = [(bytes(given), bytes(real)) for given, real in requested.items() if given != real]
-    sandbox = (
-        spec.copying_sandbox()
-        if mode.copies_files
-        else SandboxSettings(
+    if mode.copies_files:
+        sandbox = spec.copying_sandbox()
+    else:
+        sandbox = SandboxSettings(
             mode=mode,
             workspace=bytes(workspace),
             home=bytes(host_mode.home(options)) if mode.is_host else HOME.encode(),
@@ -137,7 +137,6 @@ def resolve_options(options: RunOptions, command: Sequence[str] = ()) -> Resolve
             hidden=tuple(map(bytes, hidden)),
             export=None if export is None else bytes(export),
         )
-    )
     return ResolvedOptions(workspace, out, export, hidden, policy, spec, sandbox, tuple(paths.targets))
 
 

@@ -38,9 +38,8 @@ class FileMapping(NamedTuple):
 
 def file_mappings(tid: int) -> Iterator[FileMapping]:
     for start, end, access, inode, path in _FILE_MAPPING.findall(procfs.read(b"/proc/%d/maps" % tid)):
-        yield FileMapping(
-            int(start, 16), int(end, 16), access[:3] != b"---", access[1::2] == b"ws", path, int(inode)
-        )
+        readable, writes_through = access[:3] != b"---", access[1::2] == b"ws"
+        yield FileMapping(int(start, 16), int(end, 16), readable, writes_through, path, int(inode))
 
 
 def map_file(call: Syscall) -> ExitHandler | None:
@@ -86,11 +85,8 @@ def protect(call: Syscall) -> ExitHandler | None:
     def finish(result: int | None) -> None:
         if not succeeded(result):
             return
-        writable = {
-            found.inode
-            for found in (file_mappings(call.task.tid) if protection & mmap.PROT_WRITE else ())
-            if found.writes_through and found.start < end and start < found.end
-        }
+        mappings = file_mappings(call.task.tid) if protection & mmap.PROT_WRITE else ()
+        writable = {it.inode for it in mappings if it.writes_through and it.start < end and start < it.end}
         for found in affected:
             if not found.readable:
                 call.report(Operation.MAP_READ, found.file(call), result)

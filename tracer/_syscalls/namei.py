@@ -71,13 +71,9 @@ class RemoveName:
         def finish(result: int | None) -> None:
             call.resume_at_exit()
             call.context.snapshotter.record(version)
+            is_dir = file.is_directory
             call.report(
-                Operation.REMOVE,
-                file,
-                result,
-                by_name=True,
-                directory=file.is_directory,
-                placeholder=placeholder,
+                Operation.REMOVE, file, result, by_name=True, directory=is_dir, placeholder=placeholder
             )
             if succeeded(result):
                 call.context.inodes.removed(file)
