@@ -132,9 +132,8 @@ class AttemptSource(TaskSource):
         try:
             loaded = tuple([await self._load(skill) for skill in condition.skills]) if self._load else ()
             check_study(self._ledger.folder, self._plan)
-            receipts = AttemptReceipts(
-                plan_sha256=self._ledger.plan_sha256, attempt=attempt.name, skills=loaded
-            )
+            plan_sha256 = self._ledger.plan_sha256
+            receipts = AttemptReceipts(plan_sha256=plan_sha256, attempt=attempt.name, skills=loaded)
             stored, payloads = files.stored_json(receipts), [receipt.payload for receipt in loaded]
             task, record = self._settings.load(condition.task_args), logger.path(attempt, layout.RECORD)
             self._settings.attempt(task, attempt.sample, attempt.seed, record, attempt.name, payloads, stored)

@@ -41,6 +41,7 @@ def _case(results: CohortResults, attempt: PlannedAttempt, outcome: AttemptOutco
     raw = (attempt.path(part) for part in (layout.RESULT, layout.RECEIPTS, layout.LOG))
     recorded = ended and has_record(attempt, ended)
     absence = outcome.reason or ("the task has no sandbox" if ended else "never started")
+    messages = log.sample.messages if log else ()
     return StudyCase(
         name=attempt.name,
         condition=attempt.condition,
@@ -48,9 +49,7 @@ def _case(results: CohortResults, attempt: PlannedAttempt, outcome: AttemptOutco
         absence="" if recorded else absence,
         outcome=outcome.phrase,
         facts=_facts(describe.attempt_facts(outcome)),
-        transcript=tuple(study.TranscriptMessage(it.role, it.in_full) for it in log.sample.messages)
-        if log
-        else (),
+        transcript=tuple(study.TranscriptMessage(it.role, it.in_full) for it in messages),
         files=tuple(name for name in raw if ended and name in ended.files),
     )
 

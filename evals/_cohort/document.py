@@ -249,12 +249,10 @@ def _model(value: _PlanValue, folder: Path) -> ModelChoice:
         return ModelChoice(script=fields["script"].code(folder))
     if "name" not in fields:
         raise value.error('needs the key "name" or "script"')
-    return ModelChoice(
-        fields["name"].text(),
-        fields["revision"].text() if "revision" in fields else "",
-        files=fields["files"].resolved(folder) if "files" in fields else None,
-        args=fields.get("args", _EMPTY).settings(),
-    )
+    name = fields["name"].text()
+    revision = fields["revision"].text() if "revision" in fields else ""
+    model_files = fields["files"].resolved(folder) if "files" in fields else None
+    return ModelChoice(name, revision, files=model_files, args=fields.get("args", _EMPTY).settings())
 
 
 def _grader(value: _PlanValue, folder: Path) -> PlannedGrader:

@@ -61,9 +61,8 @@ def dry_run(
         payloads = [" ".join(stored_payload(settings.cohort, skill).split()) for skill in condition.skills]
         prompts = (it.prompt for (name, _), it in requests.items() if name == condition.name)
         if not all(payload in prompt for prompt in prompts for payload in payloads):
-            raise CohortError(
-                "the task's first request lacks the skills; its solver must keep the first user message"
-            )
+            message = "the task's first request lacks the skills; its solver must keep the first user message"
+            raise CohortError(message)
     scorers = [registry_unqualified_name(scorer) for scorer in tasks[0].scorer or ()]
     traced = all(task.sandbox for task in tasks)
     return DryRunResult(requests, [name for name in scorers if name != "verdict"], traced)

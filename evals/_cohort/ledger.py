@@ -95,9 +95,8 @@ class Ledger:
             raise CohortAlteredError("the ledger does not begin with the plan's one seal")
         if isinstance(body, AttemptStarted):
             if body.attempt not in self._waiting:
-                raise CohortAlteredError(
-                    f"the attempt {body.attempt} was started twice, or is not in the plan"
-                )
+                message = f"the attempt {body.attempt} was started twice, or is not in the plan"
+                raise CohortAlteredError(message)
             self._waiting.remove(body.attempt)
             self.started.add(body.attempt)
         elif isinstance(body, AttemptEnded):
@@ -122,10 +121,8 @@ def read_ledger(folder: Path) -> Ledger:
         raise CohortError(f"{folder} is not a cohort's folder; make one with: tracewake cohort plan")
     fields = files.read_json(folder, layout.PLAN, dict[str, Any])
     if fields.get("format") == FORMAT and fields.get("version") != VERSION:
-        raise CohortError(
-            f"the cohort's format version is {fields.get('version')!r:.20}, and this Tracewake reads "
-            f"{VERSION}; upgrade Tracewake"
-        )
+        stated = f"the cohort's format version is {fields.get('version')!r:.20}"
+        raise CohortError(f"{stated}, and this Tracewake reads {VERSION}; upgrade Tracewake")
     plan = files.read_json(folder, layout.PLAN, SealedPlan)
     plan_sha256 = files.digest(files.read(folder, layout.PLAN))
     for name in (layout.PLAN, layout.LEDGER):

@@ -84,9 +84,8 @@ def read_log(
 
 
 def blank_outcome(attempt: PlannedAttempt, status: AttemptStatus, reason: str = "") -> AttemptOutcome:
-    return AttemptOutcome(
-        attempt=attempt.name, condition=attempt.condition, seed=attempt.seed, status=status, reason=reason
-    )
+    name, condition, seed = attempt.name, attempt.condition, attempt.seed
+    return AttemptOutcome(attempt=name, condition=condition, seed=seed, status=status, reason=reason)
 
 
 def outcome_of(

@@ -53,9 +53,8 @@ def check_unchanged(ledger: Ledger, local_paths: LocalPaths) -> None:
         raise CohortError(f"the harness is not the one that was sealed: {change}; plan a new cohort")
     for name, source in local_paths.sources.items():
         if Path(source).is_file() and file_sha256(Path(source)) != ledger.plan.files[name]:
-            raise CohortError(
-                f"{source} has changed since the plan was sealed; restore it, or plan a new cohort"
-            )
+            message = f"{source} has changed since the plan was sealed; restore it, or plan a new cohort"
+            raise CohortError(message)
 
 
 def model_change(ledger: Ledger, model_files: Path | None) -> str | None:

@@ -51,12 +51,10 @@ class PlanOverrides:
             file, name = document.split_code(self.script)
             path = Path(file) if os.path.exists(file) else plan_file.source.parent / file
             model = ModelChoice(script=CodeReference(Path(os.path.abspath(path)), name))
-        model = replace(
-            model,
-            revision=self.revision or model.revision,
-            files=self.model_files.absolute() if self.model_files else model.files,
-            args=model.args | document.model_args(self.model_args),
-        )
+        revision = self.revision or model.revision
+        model_files = self.model_files.absolute() if self.model_files else model.files
+        args = model.args | document.model_args(self.model_args)
+        model = replace(model, revision=revision, files=model_files, args=args)
         if not (model.name or model.script):
             raise CohortError('the plan names no model; add "model" to it, or pass --model')
         if model.script and (model.revision or model.files or model.args):
@@ -68,9 +66,8 @@ class PlanOverrides:
                 raise CohortError(f"another model counts tokens in its own way; {advice}")
             tokenizer = str(model.files)
         if not tokenizer and any(spec.control_of for spec in plan_file.conditions):
-            raise CohortError(
-                'an equal-length control needs a tokenizer; add "tokenizer", or pass --tokenizer'
-            )
+            message = 'an equal-length control needs a tokenizer; add "tokenizer", or pass --tokenizer'
+            raise CohortError(message)
         return replace(plan_file, model=model, tokenizer=tokenizer)
 
 
@@ -130,9 +127,8 @@ class _PlanBuilder:
         if change := files.difference(self._manifest(), pinned):
             raise CohortError(f"the task writes among the study's own files: {change}")
         if grader and not dry_result.traced:
-            raise CohortError(
-                "a grader takes the program from the attempt's record, so the task needs a sandbox"
-            )
+            message = "a grader takes the program from the attempt's record, so the task needs a sandbox"
+            raise CohortError(message)
         return SealedPlan(
             name=plan_file.name,
             description=plan_file.description,

@@ -125,9 +125,8 @@ def read_results(cohort: Path) -> CohortResults:
     check_study(cohort, ledger.plan, allow_strays=True)
     present = os.listdir(cohort / layout.ATTEMPTS) if (cohort / layout.ATTEMPTS).is_dir() else []
     if unknown := {name for name in present if not is_stray(name)} - ledger.started:
-        raise CohortAlteredError(
-            f"the ledger knows no attempt {min(unknown)}, so that was dropped, or is another plan's"
-        )
+        message = f"the ledger knows no attempt {min(unknown)}, so that was dropped, or is another plan's"
+        raise CohortAlteredError(message)
     for attempt in ledger.plan.attempts:
         ledger.plan.condition(attempt.condition)
     outcomes = tuple(_outcome(ledger, attempt) for attempt in ledger.plan.attempts)
@@ -149,10 +148,8 @@ def _outcome(ledger: Ledger, attempt: PlannedAttempt) -> AttemptOutcome:
     for field, value in msgspec.json.decode(msgspec.json.encode(outcome)).items():
         # Reasons are not compared, because a later Tracewake may word them differently.
         if field != "reason" and _without_reasons(stored.get(field)) != _without_reasons(value):
-            raise CohortAlteredError(
-                f"the stored {field} of {attempt.name} is {stored.get(field)!r:.60}, "
-                f"but its evidence gives {value!r:.60}"
-            )
+            claim = f"the stored {field} of {attempt.name} is {stored.get(field)!r:.60}"
+            raise CohortAlteredError(f"{claim}, but its evidence gives {value!r:.60}")
     _check_inputs(ledger, attempt, ended, outcome)
     return outcome
 
@@ -176,16 +173,13 @@ def _check_inputs(
         raise CohortAlteredError(f"{name} belongs to another attempt or another plan")
     pinned = [skill.payload_sha256 for skill in ledger.plan.condition(attempt.condition).skills]
     if [files.digest(receipt.payload) for receipt in receipts.skills] != pinned:
-        raise CohortAlteredError(
-            f"the payloads in {name} are not those pinned for the condition {attempt.condition}"
-        )
+        message = f"the payloads in {name} are not those pinned for the condition {attempt.condition}"
+        raise CohortAlteredError(message)
     if generations and generations[0].hashes != attempt.opening:
-        raise CohortAlteredError(
-            f"the model in {attempt.name} was not given the prompt and the tools that were sealed"
-        )
+        message = f"the model in {attempt.name} was not given the prompt and the tools that were sealed"
+        raise CohortAlteredError(message)
     if has_record(attempt, ended) and generations:
         sealed = attachments(open_record(cohort / attempt.path(layout.RECORD))).get(layout.RECEIPTS)
         if sealed != files.read(cohort, name):
-            raise CohortAlteredError(
-                f"the record of {attempt.name} was made with other receipts, in another attempt"
-            )
+            message = f"the record of {attempt.name} was made with other receipts, in another attempt"
+            raise CohortAlteredError(message)

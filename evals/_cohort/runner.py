@@ -99,9 +99,8 @@ def _check_secrets(ledger: Ledger, secrets: Sequence[str], prompts: str) -> None
     contents = ((name, files.read(ledger.folder, name)) for name in names)
     for name, content in chain([("the prompt", prompts.encode())], contents):
         if any(secret.encode() in content for secret in secrets):
-            raise CohortError(
-                f"{name} holds the model's key or endpoint, and would be published; plan without it"
-            )
+            message = f"{name} holds the model's key or endpoint, and would be published; plan without it"
+            raise CohortError(message)
 
 
 def _check_first_requests(ledger: Ledger, dry_result: DryRunResult) -> None:

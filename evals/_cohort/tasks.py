@@ -115,9 +115,8 @@ class AttemptSettings:
         for exposed in (Path(it).resolve() for it in visible):
             for what, path in self.hidden.items():
                 if path.resolve().is_relative_to(exposed) or exposed.is_relative_to(path.resolve()):
-                    raise CohortError(
-                        f"the candidate could read {what} through {exposed}; move one of the two"
-                    )
+                    message = f"the candidate could read {what} through {exposed}; move one of the two"
+                    raise CohortError(message)
         for name, value in config.env.items():
             if any(secret in value for secret in self.secrets):
                 raise CohortError(f"the task gives the candidate the model's endpoint or its key, as {name}")

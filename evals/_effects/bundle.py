@@ -42,9 +42,8 @@ def make_bundle(out: Path, where: SandboxChoice, model: Model | None = None) -> 
         raise TracewakeError("--isolation is for --sandbox tracewake")
     out, model, code = out.absolute(), kept_offline(model or scripted(CASES)), sources()
     hashes = {name: digest(content) for name, content in code.items()}
-    inputs = FrozenInputs(
-        kind=kind, model=str(model), sandbox=where.sandbox, trials=TRIALS[kind], sources=hashes
-    )
+    trials = TRIALS[kind]
+    inputs = FrozenInputs(kind=kind, model=str(model), sandbox=where.sandbox, trials=trials, sources=hashes)
     with _new_folder(out):
         _write(out, {layout.INPUTS: stored_form(inputs)})
         _write(out, {f"{layout.SOURCES}/{name}": content for name, content in code.items()})
@@ -127,12 +126,8 @@ def _machine_paths(out: Path, log: EvalLog) -> dict[str, str]:
         "<packages>": Path(inspect_ai.__file__).parents[1],
         "<tracewake>": Path(__file__).parents[2],
     }
-    spellings = {
-        spelling: name
-        for name, path in paths.items()
-        if os.path.isabs(path)
-        for spelling in (str(path), os.path.realpath(path))
-    }
+    absolute = {name: str(path) for name, path in paths.items() if os.path.isabs(path)}
+    spellings = {form: name for name, path in absolute.items() for form in (path, os.path.realpath(path))}
     # Short paths such as /tmp or /usr/local reveal nothing, and may name a directory in the sandbox.
     own = {path: name for path, name in spellings.items() if path.count("/") > 1 and path != "/usr/local"}
     end = "/" * (len(out.parts) < 3)
@@ -143,12 +138,9 @@ def _publish_log(out: Path, original: Path, paths: dict[str, str]) -> None:
     source = original.read_bytes()
     text = json.dumps(scrubbed(json.loads(source), paths), indent=2) + "\n"
     counts = {name: text.count(name) - source.count(name.encode()) for name in sorted(set(paths.values()))}
-    entry = {
-        "file": layout.LOG,
-        "original_sha256": digest(source),
-        "sha256": digest(text.encode()),
-        "replaced": {name: count for name, count in counts.items() if count},
-    }
+    hashes = {"original_sha256": digest(source), "sha256": digest(text.encode())}
+    replaced = {name: count for name, count in counts.items() if count}
+    entry = {"file": layout.LOG, **hashes, "replaced": replaced}
     manifest = stored_form({"version": VERSION, "files": [entry]})
     _write(out, {layout.LOG: text.encode(), layout.REPLACEMENTS: manifest})
     original.unlink()

@@ -117,9 +117,8 @@ def parse_inputs(source: bytes, name: object) -> FrozenInputs:
         if fields.get("format") != FORMAT:
             raise ValueError(f'its "format" is not "{FORMAT}"')
         if (version := fields.get("version")) != VERSION:
-            raise ValueError(
-                f"its version is {version!r:.20}, and this Tracewake reads {VERSION}; upgrade Tracewake"
-            )
+            stated = f"its version is {version!r:.20}"
+            raise ValueError(f"{stated}, and this Tracewake reads {VERSION}; upgrade Tracewake")
         return msgspec.convert(fields, FrozenInputs)
     except (ValueError, msgspec.MsgspecError, RecursionError) as error:
         raise TracewakeError(f"cannot read {name}: {error}") from error

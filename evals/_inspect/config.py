@@ -82,9 +82,8 @@ class SandboxConfig(BaseModel):
     def _check_version(cls, fields: Any) -> Any:
         version = fields.get("version") if isinstance(fields, dict) else None
         if isinstance(version, int) and version > VERSION:
-            raise ValueError(
-                f"its version is {version}, and this Tracewake reads {VERSION}; upgrade Tracewake"
-            )
+            message = f"its version is {version}, and this Tracewake reads {VERSION}; upgrade Tracewake"
+            raise ValueError(message)
         return fields
 
     @validator(mode="after")
@@ -101,9 +100,8 @@ def load_config(given: BaseModel | str | None) -> SandboxConfig:
     if given is None or isinstance(given, SandboxConfig):
         return given or SandboxConfig()
     if not isinstance(given, str):
-        raise ConfigError(
-            f"the tracewake sandbox takes a SandboxConfig or a path, not {type(given).__name__}"
-        )
+        message = f"the tracewake sandbox takes a SandboxConfig or a path, not {type(given).__name__}"
+        raise ConfigError(message)
     try:
         if not given.lower().endswith(".toml"):
             return SandboxConfig(policy=given)

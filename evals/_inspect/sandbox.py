@@ -138,9 +138,8 @@ class TracedSandbox(SandboxEnvironment):
         if phase is not None:
             self._sample._agent_text.add_script(file, data)
         if phase is HarnessPhase.SET_UP and ended.errno in (errno.EROFS, errno.EACCES):
-            raise ConfigError(
-                f"the set-up cannot write {file}, which is read-only; put it in the workspace or /tmp"
-            )
+            message = f"the set-up cannot write {file}, which is read-only; put it in the workspace or /tmp"
+            raise ConfigError(message)
         _check_file(file, ended)
 
     @overload
@@ -223,7 +222,6 @@ def _check_file(file: str, ended: "StepEnded") -> "StepEnded":
         return ended
     if ended.errno is None:
         raise SandboxUnavailableError(f"the traced sandbox has ended: {ended.failure}")
-    kinds = {errno.EISDIR: IsADirectoryError} | dict.fromkeys(
-        (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL), FileNotFoundError
-    )
+    not_found = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL)
+    kinds = {errno.EISDIR: IsADirectoryError} | dict.fromkeys(not_found, FileNotFoundError)
     raise kinds.get(ended.errno, PermissionError)(ended.errno, os.strerror(ended.errno), file)

@@ -12,16 +12,8 @@ from inspect_ai.event import ApprovalEvent, Event, ModelEvent, SampleLimitEvent,
 from inspect_ai.tool import ToolCall
 
 from tracewake.flight._redaction import EntryRedactor
-from tracewake.records._chain.entries import (
-    TOOL_CALL,
-    Action,
-    Body,
-    Decision,
-    GuardAnswer,
-    Guarding,
-    Observation,
-    Result,
-)
+from tracewake.records._chain import entries
+from tracewake.records._chain.entries import Body, GuardAnswer
 from tracewake.records._support.text import truncate
 
 _MAX_TEXT = 1 << 16
@@ -71,7 +63,7 @@ class TranscriptRecorder:
             case ToolEvent():
                 self._tool(event)
             case SampleLimitEvent():
-                self._append(Observation(_clip(event.message), extra={"limit": event.type}), 0, "")
+                self._append(entries.Observation(_clip(event.message), extra={"limit": event.type}), 0, "")
             case _:
                 return
         if not event.pending:
@@ -94,7 +86,7 @@ class TranscriptRecorder:
         names = _clip(", ".join(call.function for call in calls), _MAX_NAME)
         action = action if own else f"{event.origin}: {action}"
         reason = _clip(self.redactor.text(reasoning))
-        decision = Decision(action, names, reason, text=_clip(text), extra=extra)
+        decision = entries.Decision(action, names, reason, text=_clip(text), extra=extra)
         if calls and own:
             self._proposed.pop(calls[0].id, None)
             self._write(decision, self._call(calls[0].id))
@@ -107,10 +99,10 @@ class TranscriptRecorder:
         answer = _ANSWERS.get(event.decision, GuardAnswer.DENIED)
         call.denied = event.decision not in ("approve", "modify")
         # An approval covers one exact action, so a modified call is logged as a denial and an approval.
-        self._write(Guarding(event.decision, answer, self._action(event.call), by, why), call)
+        self._write(entries.Guarding(event.decision, answer, self._action(event.call), by, why), call)
         if event.decision == "modify" and event.modified:
             modified = self._action(event.modified)
-            self._write(Guarding(event.decision, GuardAnswer.APPROVED, modified, by, why), call)
+            self._write(entries.Guarding(event.decision, GuardAnswer.APPROVED, modified, by, why), call)
 
     def _tool(self, event: ToolEvent) -> None:
         if (call := self._running.get(event.uuid)) is None:
@@ -126,7 +118,7 @@ class TranscriptRecorder:
             call.traced = True
             text = self.redactor.text(event.error.message if event.error else _text_of(event.result))
             extra = _digest(text) | ({"error": event.error.type} if event.error else {})
-            self._write(Result(not (event.error or event.failed), _clip(text), extra=extra), call)
+            self._write(entries.Result(not (event.error or event.failed), _clip(text), extra=extra), call)
 
     def _call(self, call_id: str) -> _PendingToolCall:
         if call_id not in self._proposed:
@@ -136,9 +128,10 @@ class TranscriptRecorder:
     def _write(self, body: Body, call: _PendingToolCall) -> None:
         self._append(body, call.step, call.id)
 
-    def _action(self, call: ToolCall | ToolEvent) -> Action:
+    def _action(self, call: ToolCall | ToolEvent) -> entries.Action:
         arguments = _json(self.redactor.command(call.arguments))
-        return Action(TOOL_CALL, _clip(call.function, _MAX_NAME), _clip(arguments), extra=_digest(arguments))
+        name = _clip(call.function, _MAX_NAME)
+        return entries.Action(entries.TOOL_CALL, name, _clip(arguments), extra=_digest(arguments))
 
 
 def _text_of(result: object) -> str:

@@ -46,10 +46,8 @@ def _refusal_reason(result: JudgedCase | UnjudgedCase, trusted: Sequence[bytes])
         return f"its seal is broken: {seal.faults[0]}" if seal.faults else seal.shortfall
     if seal.signer not in trusted:
         # An intact seal is not enough: whoever alters a record can seal it again with their own key.
-        return (
-            f"it is sealed by {fingerprint(seal.signer or b'')[:16]}, which is not a key that you trust; "
-            "pass --signer FILE, or pin it once with: tracewake key --pin FILE"
-        )
+        problem = f"it is sealed by {fingerprint(seal.signer or b'')[:16]}, which is not a key that you trust"
+        return f"{problem}; pass --signer FILE, or pin it once with: tracewake key --pin FILE"
     return None
 
 

@@ -85,8 +85,7 @@ def _reasons(result: JudgedCase | UnjudgedCase, layer: Layer) -> list[str]:
     if layer is Layer.BEHAVIOR:
         groups = summarize_violations(result.review.violations, result.record.workspace)
         position = 0 if result.review.valid else len(found)
-        found[position:position] = [
-            ("; ".join((it.action, *it.resolution, it.rule)), it.seq) for it in groups
-        ]
+        reasons = [("; ".join((it.action, *it.resolution, it.rule)), it.seq) for it in groups]
+        found[position:position] = reasons
     more = [f"and {len(found) - MAX_REASONS:,} more"] if len(found) > MAX_REASONS else []
     return [line(text, 1000) + (f" (event {seq})" if seq else "") for text, seq in found[:MAX_REASONS]] + more

@@ -13,16 +13,10 @@ from tracewake.exchange._import.limits import SourceError
 from tracewake.policy import Policy
 from tracewake.records import Event, Operation
 from tracewake.records._chain.entries import EntryOrigin
+from tracewake.records._format import model
 from tracewake.records._format.events import NO_EXTRA, Extra, LogPosition
 from tracewake.records._format.layout import HEADER, MAX_DOCUMENT_BYTES, StreamName
-from tracewake.records._format.model import (
-    DetailLevel,
-    ImportInfo,
-    IsolationInfo,
-    Mark,
-    MarkKind,
-    RecordHeader,
-)
+from tracewake.records._format.model import DetailLevel, ImportInfo, RecordHeader
 from tracewake.records._record.writer import RecordWriter
 from tracewake.records._support.data_dir import new_run_id
 from tracewake.records._support.text import decode, printable
@@ -83,14 +77,14 @@ class EventWriter:
     def has_gap(self, text: str) -> bool:
         return any(text in reason for reason in self._gaps)
 
-    def mark(self, kind: MarkKind, argv: tuple[bytes, ...] = (), exit_code: int | None = None) -> None:
+    def mark(self, kind: model.MarkKind, argv: tuple[bytes, ...] = (), exit_code: int | None = None) -> None:
         self.flush()
-        mark = Mark(self.next_seq, self.micros, kind, self.step, argv, exit_code)
+        mark = model.Mark(self.next_seq, self.micros, kind, self.step, argv, exit_code)
         self.writer.append(StreamName.MARKS, [mark])
 
     def start_step(self, argv: tuple[bytes, ...]) -> None:
         self.step += 1
-        self.mark(MarkKind.STEP_STARTED, argv)
+        self.mark(model.MarkKind.STEP_STARTED, argv)
 
     def add(self, stream: StreamName, item: msgspec.Struct) -> None:
         packed = self._encoder.encode(item)
@@ -123,7 +117,7 @@ def header_for(
         workspace=decode(workspace),
         home=decode(home),
         detail=detail,
-        isolation=IsolationInfo(mode="none", observer_reachable=True),
+        isolation=model.IsolationInfo(mode="none", observer_reachable=True),
         imported=imported,
     )
 
@@ -139,7 +133,7 @@ def recording(out: Path, header: RecordHeader, policy: Policy) -> Iterator[Event
             raise SourceError(f"the names of its files are past the limit of {MAX_DOCUMENT_BYTES:,} bytes")
         sink = EventWriter(writer)
         yield sink
-        sink.mark(MarkKind.FINISHED)
+        sink.mark(model.MarkKind.FINISHED)
         writer.finish()
     except BaseException:
         if writer:

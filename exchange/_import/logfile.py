@@ -23,10 +23,8 @@ class LogDigests:
 
 
 def unpacking_budget() -> ImportBudget:
-    return ImportBudget(
-        limits.GZIP_ALLOWANCE,
-        f"unpacked bytes beyond {limits.GZIP_RATIO} times the packed size; if it is a real log, gunzip it",
-    )
+    what = f"unpacked bytes beyond {limits.GZIP_RATIO} times the packed size; if it is a real log, gunzip it"
+    return ImportBudget(limits.GZIP_ALLOWANCE, what)
 
 
 class LogFile:

@@ -149,9 +149,8 @@ class ReviewSession(BackgroundWorker):
         ruling = self.judge.ruling
         notable = bytes([not ruling(event).noise for event in events])
         self.listed.extend(compress(count(self.indexed + 1), notable))
-        self.effects.extend(
-            [it and event.operation in EFFECTS for it, event in zip(notable, events, strict=True)]
-        )
+        effects = [it and event.operation in EFFECTS for it, event in zip(notable, events, strict=True)]
+        self.effects.extend(effects)
         self.notable.extend(notable)
 
     def _read_marks(self) -> None:

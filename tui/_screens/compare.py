@@ -65,10 +65,8 @@ class CompareScreen(PlayerScreen):
     def __init__(self, left: Record, right: Record) -> None:
         super().__init__(Playhead(left), Playhead(right))
         one, other = self.effects = [EffectSet(playhead.session) for playhead in self.playheads]
-        self._lists = (
-            ComparedEvents(self.playheads[0], one, other),
-            ComparedEvents(self.playheads[1], other, one),
-        )
+        first, second = self.playheads
+        self._lists = (ComparedEvents(first, one, other), ComparedEvents(second, other, one))
         self._compared = False
         for playhead in self.playheads:
             playhead.seq = playhead.session.total

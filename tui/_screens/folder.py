@@ -113,9 +113,8 @@ class FolderScreen(BaseScreen):
 
     def action_mark(self) -> None:
         before, current = self._marked, self._current
-        self._marked = (
-            [it for it in before if it != current] if current in before else [*before[-1:], current]
-        )
+        others = [it for it in before if it != current]
+        self._marked = others if current in before else [*before[-1:], current]
         for number in (*before, current):
             self._update_row(number)
 
@@ -192,15 +191,11 @@ class FolderScreen(BaseScreen):
     def _describe(self) -> None:
         summaries, total = self.record_list.summaries[: self._filled], len(self._order)
         states = Counter(it.layers[Layer.OVERALL].state for it in summaries if it.layers)
-        counts = [
-            styles.line(f"{state.symbol} {states[state]:,} {state}", styles.STATES[state])
-            for state in VerdictState
-            if states[state]
-        ]
+        present = (state for state in VerdictState if states[state])
+        counts = [styles.line(f"{it.symbol} {states[it]:,} {it}", styles.STATES[it]) for it in present]
         waiting = f"… {total - len(summaries):,} checking" * (len(summaries) < total)
-        right = styles.joined(
-            [styles.line(plural(total, self.record_list.noun)), *counts, styles.line(waiting, styles.MUTED)]
-        )
+        size = styles.line(plural(total, self.record_list.noun))
+        right = styles.joined([size, *counts, styles.line(waiting, styles.MUTED)])
         heading = styles.spread(styles.line(str(self.record_list.source), "bold"), right, self.size.width - 2)
         self.query_one("#heading", Static).update(heading)
         current = self._current

@@ -23,9 +23,8 @@ def _paragraphs(progress: LessonProgress) -> Iterator[str]:
     yield narration.caption(progress).plain
     yield _section("The program", panels.program(lesson_run).plain)
     yield _section("What it leaves behind", panels.final_state(lesson_run).plain)
-    yield _section(
-        "Predict", "\n".join(f"{layer}: {narration.QUESTIONS[layer]}" for layer in lesson_run.questions)
-    )
+    questions = (f"{layer}: {narration.QUESTIONS[layer]}" for layer in lesson_run.questions)
+    yield _section("Predict", "\n".join(questions))
     while progress.stage is not LessonStage.VERDICT:
         progress.turn(1)
         if progress.stage is LessonStage.EVENTS and (event := lesson_run.record.event(progress.seq)):
@@ -36,6 +35,5 @@ def _paragraphs(progress: LessonProgress) -> Iterator[str]:
 
 
 def _section(heading: str, text: str) -> str:
-    return "\n".join(
-        [f"{heading}:", *(f"  {line}".rstrip() for line in text.replace(panels.HANG, "").split("\n"))]
-    )
+    indented = (f"  {line}".rstrip() for line in text.replace(panels.HANG, "").split("\n"))
+    return "\n".join([f"{heading}:", *indented])

@@ -51,9 +51,8 @@ class LessonEvents:
             self.rows = self._rows()
         except TracewakeError as error:
             raise LessonError(f"{lesson.name}: {error}") from error
-        self.questions = [
-            layer for layer in Layer if self.review.layers[layer].state is not VerdictState.NOT_ASKED
-        ]
+        layers = self.review.layers
+        self.questions = [layer for layer in Layer if layers[layer].state is not VerdictState.NOT_ASKED]
 
     @property
     def intact(self) -> bool:
@@ -73,10 +72,8 @@ class LessonEvents:
             if found == scene.nth:
                 return PlacedScene(event.seq, scene.caption)
         count = f"only {plural(found, 'event')}, and nth is {scene.nth}" if found else "no event"
-        raise LessonError(
-            f'scene {number}: "{scene.event}" matches {count}; '
-            f"see what there is with: tracewake events {self.record.path}"
-        )
+        advice = f"see what there is with: tracewake events {self.record.path}"
+        raise LessonError(f'scene {number}: "{scene.event}" matches {count}; {advice}')
 
     def _deciding_events(self) -> list[PlacedScene]:
         """Scenes for a lesson that has none: its violations, deciding events and last event."""
@@ -99,10 +96,8 @@ class LessonEvents:
             return [AlignedRow(event.seq, 0) for event in ours]
         runs = [list(islice(run, MAX_COMPARED + 1)) for run in (ours, _worth_showing(self.reference, set()))]
         if max(map(len, runs)) > MAX_COMPARED:
-            raise LessonError(
-                f"runs are set side by side up to {MAX_COMPARED:,} events outside the runtime; "
-                'leave out "reference"'
-            )
+            limit = f"runs are set side by side up to {MAX_COMPARED:,} events outside the runtime"
+            raise LessonError(f'{limit}; leave out "reference"')
         return list(_aligned(*runs))
 
 
@@ -127,9 +122,8 @@ def _aligned(ours: list[Event], theirs: list[Event]) -> Iterator[AlignedRow]:
     for kind, start, end, reference_start, reference_end in matcher.get_opcodes():
         left, right = ours[start:end], theirs[reference_start:reference_end]
         if kind == "equal":
-            yield from (
-                AlignedRow(event.seq, reference.seq) for event, reference in zip(left, right, strict=True)
-            )
+            for event, reference in zip(left, right, strict=True):
+                yield AlignedRow(event.seq, reference.seq)
         else:
             yield from (AlignedRow(event.seq, 0) for event in left)
             yield from (AlignedRow(0, reference.seq) for reference in right)

@@ -35,10 +35,8 @@ class ListScreen(BaseScreen):
         self._trace = trace
 
     def compose(self) -> ComposeResult:
-        yield Static(
-            Content.assemble(("Lessons", "bold"), ("  Predict the verdict, then see what happened.", MUTED)),
-            id="heading",
-        )
+        hint = "  Predict the verdict, then see what happened."
+        yield Static(Content.assemble(("Lessons", "bold"), (hint, MUTED)), id="heading")
         yield LessonList(*(_row(number, lesson) for number, lesson in enumerate(self._lessons, 1)))
         yield Static(id="about", markup=False)
         yield self.keys

@@ -22,16 +22,12 @@ _MAX_VIOLATIONS = 10
 
 def stages(progress: LessonProgress) -> Content:
     """The four stages, with the present one marked."""
-    counts = {
-        LessonStage.PREDICT: len(progress.lesson_run.questions),
-        LessonStage.EVENTS: len(progress.lesson_run.scenes),
-    }
-    here = (
-        f"{progress.stage} {progress.index + 1}/{counts[progress.stage]}" if progress.stage in counts else ""
-    )
+    run, current = progress.lesson_run, progress.stage
+    counts = {LessonStage.PREDICT: len(run.questions), LessonStage.EVENTS: len(run.scenes)}
+    here = f"{current} {progress.index + 1}/{counts[current]}" if current in counts else ""
     return Content.styled(" › ", MUTED).join(
         Content.styled(here or stage.value, "bold underline")
-        if stage is progress.stage
+        if stage is current
         else Content.styled(stage.value, MUTED)
         for stage in LessonStage
     )
@@ -40,13 +36,9 @@ def stages(progress: LessonProgress) -> Content:
 def caption(progress: LessonProgress) -> Content:
     lesson = progress.lesson_run.lesson
     if layer := progress.question:
-        return Content.assemble(
-            (f"{layer}: ", "bold"),
-            QUESTIONS[layer],
-            "\n",
-            *(("y", "bold"), (" yes, it passes    ", MUTED), ("n", "bold"), (" no    ", MUTED)),
-            *(("space", "bold"), (" skip", MUTED)),
-        )
+        yes, no = (("y", "bold"), (" yes, it passes    ", MUTED)), (("n", "bold"), (" no    ", MUTED))
+        skip = (("space", "bold"), (" skip", MUTED))
+        return Content.assemble((f"{layer}: ", "bold"), QUESTIONS[layer], "\n", *yes, *no, *skip)
     if progress.stage is LessonStage.EVENTS:
         seq, text = progress.lesson_run.scenes[progress.index]
         text = prose(text)
@@ -71,11 +63,8 @@ def verdict(progress: LessonProgress) -> Content:
         if not reasons and result.state is VerdictState.ACCEPTED:
             reasons = "every layer passes" if layer is Layer.OVERALL else "nothing broke the policy"
         word = label(layer, result).partition(" at ")[0]
-        found.append(
-            Content.assemble(
-                (f"{layer:<12}", "bold"), (f"{word:<12}", STATES[result.state]), HANG, printable(reasons)
-            )
-        )
+        columns = (f"{layer:<12}", "bold"), (f"{word:<12}", STATES[result.state])
+        found.append(Content.assemble(*columns, HANG, printable(reasons)))
     violations = summarize_violations(lesson_run.review.violations, lesson_run.record.workspace)
     for violation in violations[:_MAX_VIOLATIONS]:
         found.append(Content.assemble("\n", ("✗ ", STATES[VerdictState.REJECTED]), HANG, violation.action))

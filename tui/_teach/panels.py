@@ -82,11 +82,8 @@ def policy(lesson_run: LessonEvents) -> Content:
         "no row from": tuple(query for queries in rules.databases.values() for query in queries),
         "service": tuple(f"{r.method} {r.path} ×{r.times}" for r in requests),
     }
-    found = (
-        Content.assemble((f"{name:<13}", MUTED), HANG, printable("  ".join(items)))
-        for name, items in rows.items()
-        if items
-    )
+    listed = {name: printable("  ".join(items)) for name, items in rows.items() if items}
+    found = (Content.assemble((f"{name:<13}", MUTED), HANG, text) for name, text in listed.items())
     return lines([*found, Content.styled("What is not granted is forbidden.", MUTED)])
 
 
@@ -106,11 +103,8 @@ def final_state(lesson_run: LessonEvents) -> Content:
     if lesson_run.reference:
         other = lesson_run.reference.record
         unlike = [short(p, record.workspace) for p in _differing(_files(other.last_inventory), last)]
-        closing.append(
-            f"It differs from the reference run in {', '.join(unlike[:5])}{', …' if unlike[5:] else ''}"
-            if unlike
-            else "Every file is just as the reference run leaves it."
-        )
+        differs = f"It differs from the reference run in {', '.join(unlike[:5])}{', …' if unlike[5:] else ''}"
+        closing.append(differs if unlike else "Every file is just as the reference run leaves it.")
     return lines([*_capped(changes), *(Content.styled(line, MUTED) for line in closing)])
 
 
@@ -201,9 +195,8 @@ def _file_line(record: Record, path: bytes, change: str, file: FileState | None)
     text = _content(record, file) if file else ""
     if "\n" in text:
         return Content.assemble(name, (f"  {change}", MUTED), text)
-    return Content.assemble(
-        name, (f"  {change}  ", MUTED), Content(text).truncate(_INLINE_PREVIEW, ellipsis=True)
-    )
+    preview = Content(text).truncate(_INLINE_PREVIEW, ellipsis=True)
+    return Content.assemble(name, (f"  {change}  ", MUTED), preview)
 
 
 def _capped(files: list[Content]) -> list[Content]:

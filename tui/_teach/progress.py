@@ -26,12 +26,9 @@ class LessonProgress:
     def take(self, lesson_run: LessonEvents) -> None:
         """Switch to another run of the same lesson, and stay on the same page."""
         self.lesson_run = lesson_run
-        self._pages = [
-            (LessonStage.PROGRAM, 0),
-            *((LessonStage.PREDICT, index) for index in range(len(lesson_run.questions))),
-            *((LessonStage.EVENTS, index) for index in range(len(lesson_run.scenes))),
-            (LessonStage.VERDICT, 0),
-        ]
+        questions = ((LessonStage.PREDICT, index) for index in range(len(lesson_run.questions)))
+        scenes = ((LessonStage.EVENTS, index) for index in range(len(lesson_run.scenes)))
+        self._pages = [(LessonStage.PROGRAM, 0), *questions, *scenes, (LessonStage.VERDICT, 0)]
         self.turn(0)
 
     @property

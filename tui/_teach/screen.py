@@ -170,9 +170,8 @@ class LessonScreen(BaseScreen):
             pane.show(progress)
         event = lesson_run.record.event(progress.seq) if progress.stage is LessonStage.EVENTS else None
         if event is not None:
-            self._panel("files").show(
-                f"Changed so far, at event {event.seq}", panels.workspace(lesson_run, event.seq)
-            )
+            heading = f"Changed so far, at event {event.seq}"
+            self._panel("files").show(heading, panels.workspace(lesson_run, event.seq))
             self._panel("detail").show(f"Event {event.seq}", panels.detail(lesson_run, event))
         else:
             self._panel("files").show("What it leaves behind", self._final_state)

@@ -82,9 +82,8 @@ def _diff(before: bytes, after: bytes) -> Iterator[Content]:
     end = max(0, _common(old[::-1], new[::-1]) - _CONTEXT)
     old, new = old[: len(old) - end], new[: len(new) - end]
     if old and new and max(len(old), len(new)) > MAX_DIFF_LINES:
-        yield styles.line(
-            f"The part that differs is past the limit of {MAX_DIFF_LINES:,} lines.", styles.MUTED
-        )
+        note = f"The part that differs is past the limit of {MAX_DIFF_LINES:,} lines."
+        yield styles.line(note, styles.MUTED)
         return
     for group in difflib.SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT):
         yield styles.line(f"@@ line {head + group[0][3] + 1:,}", styles.MUTED)

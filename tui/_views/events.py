@@ -143,17 +143,15 @@ def describe_event(playhead: Playhead) -> Iterator[Content]:
     workspace, ruling = session.record.workspace, session.ruling(event)
     yield styles.line(f"{sentence(event, workspace)}.", "bold")
     if ruling.uncharged:
-        yield styles.line(
-            f"Step {event.step} is {ruling.uncharged}, and is not charged to the agent.", styles.ACCENT
-        )
+        exemption = f"Step {event.step} is {ruling.uncharged}, and is not charged to the agent."
+        yield styles.line(exemption, styles.ACCENT)
     elif duty := session.judge.attribution.of_step(event.step):
         why = "its program or link is at work, or it outlived its step"
         yield styles.line(f"Step {event.step} is {duty}, but this is the agent's: {why}.", styles.WARNING)
     yield from describe_ruling(ruling, workspace)
     if event.source:
-        yield styles.line(
-            f"Imported from {printable(event.source.file)}, line {event.source.line}.", styles.MUTED
-        )
+        origin = f"Imported from {printable(event.source.file)}, line {event.source.line}."
+        yield styles.line(origin, styles.MUTED)
     if (note := playhead.notes.by_event.get(seq)) is not None:
         yield styles.line(f"◆ {note or 'Bookmarked.'}", styles.WARNING)
     way = describe_resolution(event, workspace)

@@ -75,9 +75,8 @@ class JournalView(NumberedRows):
             status = styles.line("✗ forbidden ", styles.BAD)
         style = styles.MUTED if event.seq > self.playhead.seq else ""
         text = f"{event.operation} {short(event.path or b'', self.playhead.record.workspace)}"
-        return styles.spread(
-            styles.line(f"{event.seq} ", styles.MUTED) + styles.line(text, style), status, width
-        )
+        left = styles.line(f"{event.seq} ", styles.MUTED) + styles.line(text, style)
+        return styles.spread(left, status, width)
 
     def _request_row(self, key: int, width: int) -> Content:
         entry = self.session.record.journal.get(key)
@@ -115,9 +114,8 @@ def describe_request(playhead: Playhead, number: int) -> Iterator[Content]:
         yield styles.line(f"! {entry.reception}: {entry.problem}", styles.WARNING)
     yield styles.line("Committed." if entry.committed else "Not committed.")
     for finding in request_ruling.ruling.findings if request_ruling else ():
-        verdict, style = (
-            ("✓ Authorized", styles.GOOD) if finding.permitted else ("✗ Not authorized", styles.BAD)
-        )
+        verdict = "✓ Authorized" if finding.permitted else "✗ Not authorized"
+        style = styles.GOOD if finding.permitted else styles.BAD
         yield styles.line(f"{verdict}: {describe_rule(finding, playhead.record.workspace)}.", style)
     if request_ruling and request_ruling.fault:
         yield styles.line(f"✗ {request_ruling.fault}.", styles.BAD)

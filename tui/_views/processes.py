@@ -33,9 +33,8 @@ class ProcessesView(NumberedRows):
         style = styles.FAINT if process.first > self.playhead.seq else ""
         run = next_of(process.runs, self.playhead.seq + 1, -1) or next(iter(process.runs), None)
         command = self._command(run) if run else f"{printable(process.program)} (forked)"
-        left = Content.assemble(
-            (branch, styles.FAINT), (f"{process.pid} ", styles.MUTED), (command[:width], style)
-        )
+        pid = (f"{process.pid} ", styles.MUTED)
+        left = Content.assemble((branch, styles.FAINT), pid, (command[:width], style))
         usage = self._usage(process)
         state = styles.line(str(usage), styles.ACCENT) if usage and not style else self._state(process)
         return styles.spread(left, state, width)

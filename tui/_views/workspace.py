@@ -93,10 +93,8 @@ class WorkspaceView(RowList[bytes]):
         name = printable(key.rpartition(b"/")[2]) if depth else short(key, self.session.record.workspace)
         arrow = ("▾ " if self._is_open(key) else "▸ ") if is_folder else "  "
         style = "" if files.is_touched(key, seq) else styles.MUTED
-        left = Content.assemble(
-            ("  " * depth + arrow, styles.MUTED),
-            (name + "/" * is_folder, "strike" if status is FileStatus.DELETED else style),
-        )
+        name_style = "strike" if status is FileStatus.DELETED else style
+        left = Content.assemble(("  " * depth + arrow, styles.MUTED), (name + "/" * is_folder, name_style))
         closed = is_folder and not self._is_open(key)
         violated = files.is_violated(key, seq, or_below=closed)
         right = [styles.line("✗" * violated, f"bold {styles.BAD}"), styles.line(status, _STYLES[status])]

@@ -86,9 +86,8 @@ class StatusBar(PlayheadWidget):
             found = f"{selection.scanned / max(self.session.total, 1):.0%}, {found}, esc cancels"
         source = truncate(selection.source, 30)
         found = selection.failure or found
-        return Content.assemble(
-            (f"{name} ", styles.MUTED), styles.line(source, styles.ACCENT), styles.line(f" ({found})")
-        )
+        query = styles.line(source, styles.ACCENT)
+        return Content.assemble((f"{name} ", styles.MUTED), query, styles.line(f" ({found})"))
 
     def _motion(self) -> Iterator[Content]:
         session, playhead = self.session, self.playhead

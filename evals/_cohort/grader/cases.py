@@ -61,9 +61,7 @@ def _case(value: ConfigValue, grader: PlannedGrader) -> GraderCase:
 def program_files(record: Record, grader: PlannedGrader, *, at_start: bool = False) -> dict[bytes, FileState]:
     """Returns the program's files by workspace-relative name. Skips symlinks, which could point anywhere."""
     patterns = PathPatterns(grader.files, PatternRoots(record.header.workspace, record.header.home))
-    found = {
-        relative(file.path, record.workspace): file
-        for file in (record.first_inventory if at_start else record.last_inventory)
-        if file.kind is FileKind.FILE and patterns.match(file.path)
-    }
+    inventory = record.first_inventory if at_start else record.last_inventory
+    matching = (file for file in inventory if file.kind is FileKind.FILE and patterns.match(file.path))
+    found = {relative(file.path, record.workspace): file for file in matching}
     return {name: file for name, file in found.items() if not {b"", b".."} & set(name.split(b"/"))}

@@ -87,13 +87,8 @@ def converse(command: list[str], requests: list[str], seconds: float) -> dict[st
     with contextlib.suppress(OSError):
         os.killpg(program.pid, signal.SIGKILL)
     threads[2].join(1)
-    return {
-        "replies": replies,
-        "stop": stop,
-        "after": text(after[:2000]),
-        "status": status,
-        "stderr": text(bytes(errors)),
-    }
+    trailing, stderr = text(after[:2000]), text(bytes(errors))
+    return {"replies": replies, "stop": stop, "after": trailing, "status": status, "stderr": stderr}
 
 
 if __name__ == "__main__":

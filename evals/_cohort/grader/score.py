@@ -62,9 +62,8 @@ def score_cases(
             with suppress(ValueError, RecursionError):
                 output = msgspec.json.decode(printed[step], type=Conversation)
         if output and output.order_sha256 != files.digest(case.driver_input(grader)):
-            raise CohortAlteredError(
-                f"the grader's record holds other requests than those of the case {case.name}"
-            )
+            message = f"the grader's record holds other requests than those of the case {case.name}"
+            raise CohortAlteredError(message)
         results.append(score_case(output, case, grader))
     return tuple(results)
 

@@ -70,13 +70,8 @@ def front_matter(contents: Mapping[str, bytes]) -> str:
 
 def pin(folder: str, name: str, description: str, contents: Mapping[str, bytes]) -> PinnedSkill:
     hashes = {path: files.digest(contents[path]) for path in sorted(contents)}
-    skill = PinnedSkill(
-        folder=folder,
-        name=name,
-        description=description,
-        files=hashes,
-        bundle_sha256=files.digest_of_json(hashes),
-    )
+    sha256 = files.digest_of_json(hashes)
+    skill = PinnedSkill(folder=folder, name=name, description=description, files=hashes, bundle_sha256=sha256)
     return structs.replace(skill, payload_sha256=files.digest(payload(skill, contents)))
 
 

@@ -23,11 +23,9 @@ Loader = Callable[[PinnedSkill], Awaitable[SkillReceipt]]
 @asynccontextmanager
 async def skill_server(cohort: Path) -> AsyncIterator[Loader]:
     """Starts the skill server. It gets no API keys: the MCP SDK passes on only a few basic variables."""
-    command = StdioServerParameters(
-        command=sys.executable,
-        args=["-P", "-m", f"{__package__}.server", str(cohort)],
-        env={name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ},
-    )
+    args = ["-P", "-m", f"{__package__}.server", str(cohort)]
+    env = {name: os.environ[name] for name in ("PYTHONPATH", "LD_LIBRARY_PATH") if name in os.environ}
+    command = StdioServerParameters(command=sys.executable, args=args, env=env)
     transport = stdio_client(command, errlog=sys.__stderr__ or sys.stderr)
     async with Client(transport, read_timeout_seconds=_TIMEOUT_SECONDS) as client:
 
@@ -43,12 +41,9 @@ async def skill_server(cohort: Path) -> AsyncIterator[Loader]:
             if files.digest(text) != skill.payload_sha256:
                 raise CohortError(f"the skill server gave another payload than was pinned for {skill.name}")
             server = f"{client.server_info.name} {client.server_info.version}" if client.server_info else ""
+            version = client.protocol_version
             return SkillReceipt(
-                server=server,
-                protocol_version=client.protocol_version,
-                tool=_TOOL,
-                arguments=arguments,
-                payload=text,
+                server=server, protocol_version=version, tool=_TOOL, arguments=arguments, payload=text
             )
 
         yield load

@@ -34,10 +34,8 @@ def control_for(skill: PinnedSkill, contents: Mapping[str, bytes], encode: Encod
         for length in sorted(lengths, key=lambda it: abs(it - near)):
             if tokens(length) == target:
                 return draft(length)
-    raise CohortError(
-        f"found no prose that gives exactly {target} tokens for the skill {skill.name}; "
-        "if the skill is only a few words long, lengthen it"
-    )
+    problem = f"found no prose that gives exactly {target} tokens for the skill {skill.name}"
+    raise CohortError(f"{problem}; if the skill is only a few words long, lengthen it")
 
 
 def write_control(skill_path: Path, tokenizer: str, out: Path) -> PayloadTokens:

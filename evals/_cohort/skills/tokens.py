@@ -73,13 +73,11 @@ def recount_tokens(cohort: Path, plan: SealedPlan) -> dict[str, int]:
         shapes[condition.name] = []
         for skill in condition.skills:
             if (ids := encode(stored_payload(cohort, skill))) != stored.ids.get(skill.payload_sha256):
-                raise CohortAlteredError(
-                    f"the stored token IDs are not those of the payload of {skill.folder}"
-                )
+                message = f"the stored token IDs are not those of the payload of {skill.folder}"
+                raise CohortAlteredError(message)
             shapes[condition.name].append((skill.name, skill.description, len(ids)))
     for condition in plan.conditions:
         if condition.control_of and shapes[condition.name] != shapes.get(condition.control_of):
-            raise CohortAlteredError(
-                f"{condition.name} does not match {condition.control_of} in name and length"
-            )
+            message = f"{condition.name} does not match {condition.control_of} in name and length"
+            raise CohortAlteredError(message)
     return {name: sum(count for *_, count in shape) for name, shape in shapes.items()}

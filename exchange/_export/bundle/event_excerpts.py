@@ -96,9 +96,8 @@ def _command(mark: Mark) -> str:
 
 def _row(result: JudgedCase, seq: int, event: Event, deciding: bool) -> EventRow:
     ruling, workspace = result.judge.ruling(event), result.record.workspace
-    notes = [
-        describe_rule(it, workspace) for it in ruling.findings if not it.permitted or it.rule == UNCHARGED
-    ]
+    noted = (it for it in ruling.findings if not it.permitted or it.rule == UNCHARGED)
+    notes = [describe_rule(it, workspace) for it in noted]
     if deciding or notes:
         notes[:0] = describe_resolution(event, workspace)[event.named is not None :][:MAX_LISTED]
     return EventRow(
@@ -144,21 +143,16 @@ def _output(record: Record) -> str:
 
 
 def _violation_rows(result: JudgedCase) -> tuple[ReasonRow, ...]:
-    found = [
-        ReasonRow(
-            explanation(it.action), it.seq, tuple(map(explanation, (*it.resolution[:MAX_LISTED], it.rule)))
-        )
-        for it in summarize_violations(result.review.violations, result.record.workspace)
-    ]
+    found = []
+    for group in summarize_violations(result.review.violations, result.record.workspace):
+        details = (*group.resolution[:MAX_LISTED], group.rule)
+        found.append(ReasonRow(explanation(group.action), group.seq, tuple(map(explanation, details))))
     for step in result.review.claims.comparisons:
-        found += [
-            ReasonRow(explanation(f"step {step.step} did, and did not say: {it}"), it.seq)
-            for it in step.undeclared
-        ]
-        found += [
-            ReasonRow(explanation(f"step {step.step} said, and did not do: {it}"))
-            for it in step.never_happened
-        ]
+        for effect in step.undeclared:
+            text = explanation(f"step {step.step} did, and did not say: {effect}")
+            found.append(ReasonRow(text, effect.seq))
+        for claim in step.never_happened:
+            found.append(ReasonRow(explanation(f"step {step.step} said, and did not do: {claim}")))
     if more := len(found[MAX_LISTED:]):
         found[MAX_LISTED:] = [ReasonRow(f"and {more:,} more")]
     return tuple(found)

@@ -48,11 +48,8 @@ class _FormatLabel(Struct):
 
 
 def digests(folder: Path) -> dict[str, str]:
-    return {
-        name: "" if name.endswith("/") else file_sha256(folder / name)
-        for name in names_in(folder)
-        if name not in (MANIFEST, SIGNATURE)
-    }
+    names = (name for name in names_in(folder) if name not in (MANIFEST, SIGNATURE))
+    return {name: "" if name.endswith("/") else file_sha256(folder / name) for name in names}
 
 
 def write_manifest(folder: Path, manifest: BundleManifest, signer: Signer) -> None:
@@ -70,10 +67,8 @@ def read_manifest(folder: Path) -> BundleManifest:
         if label.format != FORMAT:
             raise TracewakeError(f"{MANIFEST} is not the manifest of a Tracewake bundle")
         if label.version != VERSION:
-            raise TracewakeError(
-                f"its format version is {label.version}, and this Tracewake reads {VERSION}; "
-                "upgrade Tracewake"
-            )
+            stated = f"its format version is {label.version}"
+            raise TracewakeError(f"{stated}, and this Tracewake reads {VERSION}; upgrade Tracewake")
         return msgspec.json.decode(stored, type=BundleManifest)
     except (ValueError, RecursionError) as error:
         raise TracewakeError(f"{MANIFEST} is damaged: {error!s:.200}") from error

@@ -32,17 +32,15 @@ def import_log(log: StraceLog, out: Path, options: ImportOptions) -> None:
         raise SourceError(f"the log starts in {printable(found.cwd)}, not in the --cwd {printable(stated)}")
     cwd = _normalized(found.cwd) or stated
     workspace = folder(options.workspace) if options.workspace else cwd or folder(".")
-    home = (
-        folder(options.home) if options.home else _normalized(found.home) or folder(os.path.expanduser("~"))
-    )
+    home = folder(options.home) if options.home else _normalized(found.home)
+    home = home or folder(os.path.expanduser("~"))
     beside = workspace.rstrip(b"/") + b"/policy.json"
     policy = options.policy or (load_policy(decode(beside)) if os.path.isfile(beside) else builtin_policy())
 
     start = log.first.micros if log.first else None
     sources = {file.name: file.hashes.sha256 for file in log.files.values() if file.hashes}
-    imported = ImportInfo(
-        format="strace", sources=dict(sorted(sources.items())), names_as_spelt=not found.labelled
-    )
+    digests = dict(sorted(sources.items()))
+    imported = ImportInfo(format="strace", sources=digests, names_as_spelt=not found.labelled)
     secrets = SecretRedactor()
     argv = secrets.in_command(found.argv)
     title = truncate(shlex.join(map(decode, argv)) or log.name, _MAX_TITLE)
@@ -50,9 +48,8 @@ def import_log(log: StraceLog, out: Path, options: ImportOptions) -> None:
     header = header_for(imported, title, date, workspace, home, options.detail_for(policy))
 
     with recording(out, header, policy) as sink:
-        import_context = ImportContext(
-            sink, workspace, header.detail, secrets, is_local=os.path.isdir(workspace)
-        )
+        is_local = os.path.isdir(workspace)
+        import_context = ImportContext(sink, workspace, header.detail, secrets, is_local=is_local)
         replay = LogReplay(import_context, log, found.root, cwd)
         sink.start_step(argv or (b"?",))
         for entry in replay.entries():

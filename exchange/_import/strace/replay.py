@@ -85,11 +85,9 @@ class LogReplay:
                 continue
             kind = "process" if task.tid == task.process.pid else "thread"
             who = f"{kind} {task.tid}" if task.tid else "the first process"
-            reason = (
-                f"the log stops before {who} ends; it is cut off, strace detached, or -e signal= hid a kill"
-                if task.followed
-                else f"{who} was not followed; use strace -f"
-            )
+            causes = "it is cut off, strace detached, or -e signal= hid a kill"
+            stopped = f"the log stops before {who} ends; {causes}"
+            reason = stopped if task.followed else f"{who} was not followed; use strace -f"
             self._sink.gap(reason, task.last_line, task.process)
         if self._first is None:
             self._sink.gap(f"{context.log.name} holds no call", None)

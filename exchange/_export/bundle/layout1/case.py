@@ -46,67 +46,48 @@ def _about(run: RunView) -> Iterator[NamedFact]:
     yield NamedFact("Isolation", run.isolation + reach)
     yield NamedFact("Exit status", "none" if run.exit_code is None else str(run.exit_code))
     if run.uncharged_steps:
-        yield NamedFact(
-            "The harness's steps", f"{run.uncharged_steps:,} of {run.steps:,}, not charged to the agent"
-        )
+        share = f"{run.uncharged_steps:,} of {run.steps:,}"
+        yield NamedFact("The harness's steps", f"{share}, not charged to the agent")
     signer = f", by the key {run.signer[:16]}" if run.signer and run.seal != "altered" else ""
     yield NamedFact("Seal", run.seal + signer)
 
 
 def _evidence(run: RunView) -> Iterator[Html]:
     if run.commands:
-        yield section(
-            "Steps",
-            tag("ol", (tag("li", _verbatim(it)) for it in run.commands)),
-            _rest(run.steps, len(run.commands), "step"),
-        )
+        commands = tag("ol", (tag("li", _verbatim(it)) for it in run.commands))
+        yield section("Steps", commands, _rest(run.steps, len(run.commands), "step"))
     if run.events:
         routine = sum(row.routine for row in run.events)
         switch = tag("input", type="checkbox", id="routine")
         label = f" Show {count(routine, 'routine event')} too, such as loading libraries"
-        yield section(
-            "Events",
-            tag(
-                "p.quiet",
-                f"{count(run.event_count, 'event')}, of which {run.violating_events:,} broke the policy.",
-            ),
-            tag("p", tag("label", switch, label)) if routine else None,
-            parts.events(run.events, total=run.event_count),
-        )
+        totals = f"{count(run.event_count, 'event')}, of which {run.violating_events:,} broke the policy."
+        toggle = tag("p", tag("label", switch, label)) if routine else None
+        table = parts.events(run.events, total=run.event_count)
+        yield section("Events", tag("p.quiet", totals), toggle, table)
     if run.requests:
-        requests = (
-            tag(
-                "div.turn",
-                tag("h3", tag("bdi", it.line.strip() or "no request"), tag("span.at", f" event {it.seq}")),
-                tag(
-                    "p.quiet", f"answered {it.status or 'nothing'}, {'' if it.committed else 'not '}committed"
-                ),
-                _verbatim(it.body) if it.body else None,
-            )
-            for it in run.requests
-        )
-        yield section(
-            "Requests to the service", requests, _rest(run.request_count, len(run.requests), "request")
-        )
+        requests = []
+        for it in run.requests:
+            request_line = tag("bdi", it.line.strip() or "no request")
+            heading = tag("h3", request_line, tag("span.at", f" event {it.seq}"))
+            answer = f"answered {it.status or 'nothing'}, {'' if it.committed else 'not '}committed"
+            body = _verbatim(it.body) if it.body else None
+            requests.append(tag("div.turn", heading, tag("p.quiet", answer), body))
+        rest = _rest(run.request_count, len(run.requests), "request")
+        yield section("Requests to the service", requests, rest)
     if run.output:
-        yield section(
-            "Output", tag("p.quiet", "What the candidate printed is never evidence."), _verbatim(run.output)
-        )
+        caution = tag("p.quiet", "What the candidate printed is never evidence.")
+        yield section("Output", caution, _verbatim(run.output))
 
 
 def _transcript(case: CaseView) -> Html:
-    return section(
-        "Transcript",
-        tag("p.quiet", "What a model says is never evidence."),
-        (tag("div.turn", tag("h3", turn.role), _verbatim(turn.text)) for turn in case.transcript),
-        _rest(case.turns, len(case.transcript), "message"),
-    )
+    caution = tag("p.quiet", "What a model says is never evidence.")
+    turns = (tag("div.turn", tag("h3", turn.role), _verbatim(turn.text)) for turn in case.transcript)
+    return section("Transcript", caution, turns, _rest(case.turns, len(case.transcript), "message"))
 
 
 def _policy(run: RunView) -> Html:
-    return section(
-        "Policy", tag("p.quiet", "SHA-256 ", tag("code", run.policy_sha256)), _verbatim(run.policy)
-    )
+    digest = tag("p.quiet", "SHA-256 ", tag("code", run.policy_sha256))
+    return section("Policy", digest, _verbatim(run.policy))
 
 
 def _raw(case: CaseView) -> Html:

@@ -23,9 +23,8 @@ def brief(view: CaseView) -> CaseView:
         firsts = {seq for row in view.layers.values() for seq in row.seqs[:1]}
         deciding = sorted((row for row in run.events if row.deciding), key=lambda row: row.seq not in firsts)
         events = tuple(sorted(deciding[:_EVENTS], key=lambda row: row.seq))
-        run = replace(
-            run, events=events, requests=(), output="", policy="", commands=(), words=run.words[:_REASONS]
-        )
+        reasons = run.words[:_REASONS]
+        run = replace(run, events=events, requests=(), output="", policy="", commands=(), words=reasons)
     return replace(view, run=run, transcript=(), files=())
 
 
@@ -103,17 +102,10 @@ def _cells(cases: Cases) -> Iterator[Html]:
         share = tag("strong", f"{passed:,} of {len(cases):,}")
         rest = (tag(f"small.{css(it)}", f"{SYMBOLS[it]} {tally[it]:,} {it}") for it in SYMBOLS if tally[it])
         bar = tag("rect", width=passed, height=1)
-        yield tag(
-            "td",
-            share,
-            " ",
-            tag("span.quiet", parts.word(LayerStatus.ACCEPTED, layer)),
-            tag(
-                "svg", bar, viewBox=f"0 0 {len(cases) or 1} 1", preserveAspectRatio="none", aria_hidden="true"
-            ),
-            rest,
-            data_label=title,
-        )
+        word = tag("span.quiet", parts.word(LayerStatus.ACCEPTED, layer))
+        box = f"0 0 {len(cases) or 1} 1"
+        chart = tag("svg", bar, viewBox=box, preserveAspectRatio="none", aria_hidden="true")
+        yield tag("td", share, " ", word, chart, rest, data_label=title)
 
 
 def _outcomes(study: StudyView, groups: Sequence[Cases], cases: Cases) -> Html | None:
@@ -121,9 +113,8 @@ def _outcomes(study: StudyView, groups: Sequence[Cases], cases: Cases) -> Html |
     rows = []
     for condition, group in zip(study.conditions, groups, strict=True):
         tally = Counter(case.outcome or "unknown" for case in group)
-        shares = (
-            tag("div", f"{n:,} of {len(group):,}: ", tag("bdi", name)) for name, n in sorted(tally.items())
-        )
+        counts = sorted(tally.items())
+        shares = (tag("div", f"{n:,} of {len(group):,}: ", tag("bdi", name)) for name, n in counts)
         given = {fact.name: fact.value for fact in condition.figures}
         cells = (tag("td", given.get(name, "–"), data_label=name) for name in figures)
         head = tag("th", condition.name, scope="row")
@@ -158,21 +149,13 @@ def _form(filters: dict[str, Choices]) -> Html | None:
     def button(group: str, name: str | None, *label: Content) -> Html:
         return tag("label", tag("input", type="radio", name=group, id=name, checked=name is None), label)
 
-    fieldsets = [
-        tag(
-            "fieldset",
-            tag("legend", title),
-            tag(
-                "div",
-                button(title, None, "any"),
-                (
-                    button(title, name, tag("bdi", label), " ", tag("span.quiet", f"{len(numbers):,}"))
-                    for name, (label, numbers) in choices.items()
-                ),
-            ),
-        )
-        for title, choices in filters.items()
-    ]
+    fieldsets = []
+    for title, choices in filters.items():
+        buttons = [button(title, None, "any")]
+        for name, (label, numbers) in choices.items():
+            total = tag("span.quiet", f"{len(numbers):,}")
+            buttons.append(button(title, name, tag("bdi", label), " ", total))
+        fieldsets.append(tag("fieldset", tag("legend", title), tag("div", buttons)))
     return tag("form", fieldsets, tag("button", "Show all", type="reset")) if filters else None
 
 
@@ -182,11 +165,8 @@ def _case(study: StudyView, case: CaseView, classes: list[str]) -> Html:
     imported = "imported" if run and run.imported is not None else ""
     title = run.title if run and run.title not in case.name and not case.outcome else ""
     title = title.removesuffix(" (imported)") if imported else title
-    name = tag(
-        "span.name",
-        tag("bdi", case.name),
-        tag("small", " · ".join(filter(None, (condition, case.outcome, title, imported)))),
-    )
+    about = " · ".join(filter(None, (condition, case.outcome, title, imported)))
+    name = tag("span.name", tag("bdi", case.name), tag("small", about))
     marks = (
         tag("span", mark(case.layers[key].standing, key), data_label=title) for key, title in LAYERS.items()
     )
@@ -217,6 +197,5 @@ def _provenance(cases: Cases) -> Iterator[NamedFact]:
     }.items():
         lines = [f"{value} ({count(number, 'record')})" for value, number in Counter(values).most_common()]
         if lines:
-            yield NamedFact(
-                name, "\n".join(lines[:10] + [f"and {len(lines) - 10:,} more"] * (len(lines) > 10))
-            )
+            more = [f"and {len(lines) - 10:,} more"] if len(lines) > 10 else []
+            yield NamedFact(name, "\n".join(lines[:10] + more))

@@ -93,19 +93,15 @@ def reasons(view: CaseView, page: str, shown: set[int], limit: int | None = None
         items = [_reason_item(reason, page, shown) for reason in stated[:limit]]
         if len(stated) > len(items):
             items.append(tag("li", tag("a", "and more", href=page)))
-        rows.append(
-            tag("div", tag("dt", title), tag("dd", mark(row.standing, layer)), tag("dd", tag("ul", items)))
-        )
+        standing = tag("dd", mark(row.standing, layer))
+        rows.append(tag("div", tag("dt", title), standing, tag("dd", tag("ul", items))))
     return tag("dl.layers", rows)
 
 
 def _reason_item(reason: ReasonRow, page: str, shown: set[int]) -> Html:
     position = f"event {reason.seq}"
-    link = (
-        tag("a.at", position, href=f"{page}#e{reason.seq}")
-        if reason.seq in shown
-        else tag("span.at", position)
-    )
+    is_shown = reason.seq in shown
+    link = tag("a.at", position, href=f"{page}#e{reason.seq}") if is_shown else tag("span.at", position)
     details = (tag("small", text) for text in reason.details)
     return tag("li", tag("bdi", reason.text), (" ", link) if reason.seq else None, details)
 
@@ -144,13 +140,7 @@ def _event(row: EventRow, page: str) -> Html:
 
 
 def footer(study: StudyView) -> Html:
-    return tag(
-        "footer",
-        tag(
-            "p",
-            "A page proves nothing by itself. ",
-            tag("code", "tracewake verify BUNDLE --signer KEY"),
-            " computes every verdict and page again from the raw evidence, and runs nothing.",
-        ),
-        tag("p", "Gathered by the key ", tag("code", study.exporter[:16]), "."),
-    )
+    command = tag("code", "tracewake verify BUNDLE --signer KEY")
+    effect = " computes every verdict and page again from the raw evidence, and runs nothing."
+    exporter = tag("p", "Gathered by the key ", tag("code", study.exporter[:16]), ".")
+    return tag("footer", tag("p", "A page proves nothing by itself. ", command, effect), exporter)

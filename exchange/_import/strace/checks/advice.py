@@ -23,12 +23,9 @@ def unfiltered_command(log: StraceLog, root: int) -> str:
         first = arguments.DESCRIPTOR.fullmatch(call.arguments[0])
         for label in filter(None, (call.label, first and first[2])):
             labels.add("-yy" if _DETAILED_LABEL.search(label) else "-y")
-    options = (
-        "-ff" if log.split else "-f",
-        max(labels, key=len, default=""),
-        _time_option(log.clock),
-        "-N" if has_argument_names else "",
-    )
+    follow = "-ff" if log.split else "-f"
+    argument_names = "-N" if has_argument_names else ""
+    options = (follow, max(labels, key=len, default=""), _time_option(log.clock), argument_names)
     return f"strace {' '.join(filter(None, options))} -s 256 -o LOG COMMAND"
 
 

@@ -81,9 +81,8 @@ class FileSystemModel:
             self._check_path_limits(path)
             origin = path if folder.made or not folder.origins else _join(folder.origins[0], part)
             file = FileNode((path if origin == path else origin,), moved=origin != path)
-            name = parent.children[part] = NameNode(
-                path, parent, file, False if folder.made else None, parent.listed
-            )
+            exists = False if folder.made else None
+            name = parent.children[part] = NameNode(path, parent, file, exists, parent.listed)
         return name
 
     def lookup(self, path: bytes) -> NameNode:

@@ -75,9 +75,8 @@ class PathResolver:
                 self.learn(folder.name, real)
             folder.name = real
         if folder.name is None:
-            raise NotInLogError(
-                "the log does not show its working folder; use strace -y, or import with --cwd"
-            )
+            message = "the log does not show its working folder; use strace -y, or import with --cwd"
+            raise NotInLogError(message)
         if shown and shown.label and not folder.name.file.not_symlink:
             folder.name.file.not_symlink = folder.name.file.directory = True
             self.names.lookup_real(folder.name.path)

@@ -8,18 +8,13 @@ from itertools import count
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.limits import ImportBudget
 from tracewake.exchange._import.logfile import LogFile, unpacking_budget
-from tracewake.exchange._import.strace.parse.prefix import (
-    PREFIX,
-    LogLine,
-    TimestampReader,
-    read_lines,
-    strip_formatting,
-)
+from tracewake.exchange._import.strace.parse import prefix
+from tracewake.exchange._import.strace.parse.prefix import LogLine, TimestampReader
 
 _SPAWN = rb"(?:clone3?|v?fork)\([^\r\n]*\) ++= (?P<child>\d{1,7})\b"
 _SPAWN_LINE = re.compile(_SPAWN)
-_SPAWN_LINES = re.compile(rb"(?<![^\r\n])%s%s" % (PREFIX.pattern, _SPAWN))
-_EXIT_LINES = re.compile(rb"(?<![^\r\n])%s\+\+\+ exited with " % PREFIX.pattern)
+_SPAWN_LINES = re.compile(rb"(?<![^\r\n])%s%s" % (prefix.PREFIX.pattern, _SPAWN))
+_EXIT_LINES = re.compile(rb"(?<![^\r\n])%s\+\+\+ exited with " % prefix.PREFIX.pattern)
 
 
 class StraceLog:
@@ -36,7 +31,7 @@ class StraceLog:
         """Whether the log has no "+++ exited" lines, as with -qq."""
         children, unpacking = set(), unpacking or unpacking_budget()
         for file in files.values():
-            for block in map(strip_formatting, file.blocks(unpacking)):
+            for block in map(prefix.strip_formatting, file.blocks(unpacking)):
                 if self.quiet and b"+++ exited" in block and _EXIT_LINES.search(block):
                     self.quiet = False
                 if self.split and (b"clone" in block or b"fork" in block):
@@ -44,13 +39,13 @@ class StraceLog:
                     children |= {child for child in spawned if child in files}
         self._tasks = sorted(files, key=lambda tid: (tid in children, tid))
         self.clock = TimestampReader()
-        self.first = next(read_lines(files[self._tasks[0]], self.clock, self._tasks[0]), None)
+        self.first = next(prefix.read_lines(files[self._tasks[0]], self.clock, self._tasks[0]), None)
         self.ordered = not self.split or self.clock.fine
         """Whether the true order of lines is known. If not, a child's lines are read right after its fork."""
 
     def lines(self) -> Iterator[LogLine]:
         if not self.split:
-            yield from read_lines(self.files[None], TimestampReader())
+            yield from prefix.read_lines(self.files[None], TimestampReader())
             return
         unread = dict(self.files)
         for tid in self._tasks:
@@ -69,7 +64,7 @@ class StraceLog:
                 heapq.heappush(heap, (turn, started, line, lines))
 
         def start(tid: int | None, now: int | None) -> None:
-            push(read_lines(unread.pop(tid), TimestampReader(now), tid), next(start_order))
+            push(prefix.read_lines(unread.pop(tid), TimestampReader(now), tid), next(start_order))
 
         start(root, None)
         while heap:

@@ -85,9 +85,8 @@ def read_lines(file: LogFile, clock: TimestampReader, tid: int | None = None) ->
         prefix = PREFIX.match(text)
         assert prefix
         given = prefix[1] or prefix[2]
-        yield LogLine(
-            LogPosition(name, number), int(given) if given else tid, clock.read(prefix), text[prefix.end() :]
-        )
+        position = LogPosition(name, number)
+        yield LogLine(position, int(given) if given else tid, clock.read(prefix), text[prefix.end() :])
 
 
 def strip_formatting(block: bytes) -> bytes:

@@ -119,9 +119,8 @@ class _UnfinishedJoiner:
         elif tid in self._begun:
             yield self._unusable(self._begun[tid], "a call is left unfinished, and its task goes on")
             yield from self._abandon(tid)
-        if line.text.endswith(b"...>") and (
-            left := _UNFINISHED.search(line.text, max(0, len(line.text) - 40))
-        ):
+        text = line.text
+        if text.endswith(b"...>") and (left := _UNFINISHED.search(text, max(0, len(text) - 40))):
             self._waiting.take(left.start() + _LINE_OVERHEAD)
             self._begun[tid] = line._replace(text=line.text[: left.start()])
         else:

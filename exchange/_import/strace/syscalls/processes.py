@@ -3,14 +3,9 @@
 import re
 
 from tracewake.exchange._import import limits
+from tracewake.exchange._import.strace.model import tasks
 from tracewake.exchange._import.strace.model.assumptions import FILTERED
-from tracewake.exchange._import.strace.model.tasks import (
-    FdTable,
-    LoggedProcess,
-    LoggedTask,
-    OpenFile,
-    WorkingDirectory,
-)
+from tracewake.exchange._import.strace.model.tasks import LoggedTask, OpenFile
 from tracewake.exchange._import.strace.parse import arguments
 from tracewake.exchange._import.strace.parse.arguments import NotInLogError
 from tracewake.exchange._import.strace.syscalls import descriptors
@@ -65,16 +60,16 @@ def _child(parent: LoggedTask, tid: int, flags: set[bytes]) -> LoggedTask:
     process, table, folder, cost = parent.process, parent.descriptors, parent.cwd, limits.TASK_ITEMS
     if b"CLONE_THREAD" not in flags:
         mappings = process.mappings if b"CLONE_VM" in flags else list(process.mappings)
-        process = LoggedProcess(tid, process.program, process.executable, mappings)
+        process = tasks.LoggedProcess(tid, process.program, process.executable, mappings)
         cost += len(mappings)
     if b"CLONE_FILES" in flags:
         table.shared = True
     else:
-        table, cost = FdTable(dict(table.files), table.shared), cost + len(table.files)
+        table, cost = tasks.FdTable(dict(table.files), table.shared), cost + len(table.files)
     if b"CLONE_FS" in flags:
         folder.shared = True
     else:
-        folder = WorkingDirectory(folder.name)
+        folder = tasks.WorkingDirectory(folder.name)
     return LoggedTask(tid, process, table, folder, parent.last_line, cost=cost)
 
 
@@ -124,7 +119,7 @@ def unshare(call: LoggedSyscall) -> None:
     if b"CLONE_FILES" in flags:
         descriptors.unshare(call)
     if b"CLONE_FS" in flags:
-        call.task.cwd = WorkingDirectory(call.task.cwd.name)
+        call.task.cwd = tasks.WorkingDirectory(call.task.cwd.name)
     if flags - {b"CLONE_FILES", b"CLONE_FS", b"CLONE_SYSVSEM", b"0"}:
         raise NotInLogError(_NEW_NAMESPACE)
 

@@ -77,10 +77,8 @@ class LoggedSyscall:
     def locate(self, path_arg: PathArg, last: FollowMode | None = None) -> ResolvedFile:
         # strace prints a stat's flags only when the syscall returns, so they may be missing.
         flags = b"".join(self.parsed.arguments[path_arg.flags :][:1]) if path_arg.flags else b""
-        if path_arg.name is None or (
-            (path_arg.name_is_optional or b"AT_EMPTY_PATH" in flags)
-            and self.argument(path_arg.name) in (b"NULL", b'""')
-        ):
+        may_be_empty = path_arg.name_is_optional or b"AT_EMPTY_PATH" in flags
+        if path_arg.name is None or (may_be_empty and self.argument(path_arg.name) in (b"NULL", b'""')):
             return ResolvedFile(self.descriptor(path_arg.directory or 0))
         if not (text := self.string(path_arg.name)):
             raise EmptyPathError("the name that it gave is empty")
