@@ -56,19 +56,13 @@ def read_policy(ctx: click.Context, param: click.Parameter, path: str | None) ->
 
 
 record = click.argument("record", callback=_open)
-other_policy = click.option(
-    "--policy",
-    metavar="FILE",
-    callback=read_policy,
-    help="Judge under this policy instead of the record's own.",
-)
-_flag = partial(click.option, is_flag=True)
-as_json = _flag("--json", "as_json", help="Print JSON, and nothing else, on standard output.")
-require_accepted = _flag("--require-accepted", help="Exit with 1 if the run is rejected.")
-signers = click.option(
-    "--signer",
-    "signers",
-    metavar="PUBLIC_KEY_FILE",
-    multiple=True,
-    help="Accept only this signer.  [default: the keys pinned with `tracewake key --pin`]",
+flag = partial(click.option, is_flag=True)
+size_option = partial(click.option, type=SIZE)
+policy_option = partial(click.option, "--policy", metavar="FILE", callback=read_policy)
+signer_option = partial(click.option, "--signer", "signers", metavar="PUBLIC_KEY_FILE", multiple=True)
+other_policy = policy_option(help="Judge under this policy instead of the record's own.")
+as_json = flag("--json", "as_json", help="Print JSON, and nothing else, on standard output.")
+require_accepted = flag("--require-accepted", help="Exit with 1 if the run is rejected.")
+signers = signer_option(
+    help="Accept only this signer.  [default: the keys pinned with `tracewake key --pin`]"
 )

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tracewake.cli._isolation_options import DEFAULT_SOCKET
-from tracewake.cli._options import AGE, DURATION, SIZE
+from tracewake.cli._options import AGE, DURATION, size_option
 
 _PATH = click.Path(path_type=Path)
 
@@ -35,18 +35,12 @@ _PATH = click.Path(path_type=Path)
 @click.option("--timeout", "seconds", type=DURATION, default="1h", help="For each run, not counting pauses.")
 @click.option("--max-pause", type=DURATION, default="1h", help="For all of a run's pauses together.")
 @click.option("--max-processes", "processes", type=int, metavar="N", default=1024, help="For each run.")
-@click.option(
-    "--max-memory", "memory_bytes", type=SIZE, default="4G", help="For each run, its files included."
-)
-@click.option(
-    "--max-disk", "disk_bytes", type=SIZE, default="2G", help="For each run's workspace, and its /tmp."
-)
-@click.option("--max-output", "output_bytes", type=SIZE, default="256M", help="For each run.")
-@click.option("--max-record", "record_bytes", type=SIZE, default="4G", help="For each run.")
-@click.option(
-    "--quota",
-    type=SIZE,
-    help="For all of a user's records together.  [default: 20G, or 5 times --max-record if more]",
+@size_option("--max-memory", "memory_bytes", default="4G", help="For each run, its files included.")
+@size_option("--max-disk", "disk_bytes", default="2G", help="For each run's workspace, and its /tmp.")
+@size_option("--max-output", "output_bytes", default="256M", help="For each run.")
+@size_option("--max-record", "record_bytes", default="4G", help="For each run.")
+@size_option(
+    "--quota", help="For all of a user's records together.  [default: 20G, or 5 times --max-record if more]"
 )
 @click.option(
     "--retention",

@@ -3,40 +3,30 @@ from pathlib import Path
 
 import click
 
+from tracewake.cli import _options as options
 from tracewake.records import open_record
 from tracewake.records._support.data_dir import find_run
 from tracewake.records._support.text import printable
 
 _MAX_WARNINGS = 20
 _COPIES = ("pack", "folder")
+_FORMATS = click.Choice([*_COPIES, "html", "jsonl", "junit", "chrome", "in-toto"])
 
 
 @click.command("export")
 @click.argument("source", metavar="RECORD_OR_FOLDER")
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice([*_COPIES, "html", "jsonl", "junit", "chrome", "in-toto"]),
-    default="pack",
-    show_default=True,
-)
+@click.option("--format", "form", type=_FORMATS, default="pack", show_default=True)
 @click.option("--out", metavar="PATH", required=True, type=click.Path(path_type=Path), help="A new path.")
-@click.option(
+@options.flag(
     "--without-attachments",
-    is_flag=True,
     help="For pack and folder: leave out file contents and thumbnails. It still verifies.",
 )
-@click.option(
+@options.flag(
     "--with-untouched",
-    is_flag=True,
     help="For pack, folder and html: include the contents of files that the run neither read nor changed.",
 )
-@click.option(
-    "--signer",
-    "signers",
-    metavar="PUBLIC_KEY_FILE",
-    multiple=True,
-    help="For in-toto: vouch only for what this key sealed.  [default: your own and the pinned keys]",
+@options.signer_option(
+    help="For in-toto: vouch only for what this key sealed.  [default: your own and the pinned keys]"
 )
 def command(
     source: str,

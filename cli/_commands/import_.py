@@ -13,11 +13,8 @@ if TYPE_CHECKING:
 @click.command("import")
 @click.argument("source", type=click.Path(path_type=Path))
 @click.option("--out", metavar="RECORD", required=True, type=click.Path(path_type=Path), help="A new folder.")
-@click.option(
-    "--policy",
-    metavar="FILE",
-    callback=options.read_policy,
-    help="[default: the evidence folder's or the workspace's policy.json, or else the built-in policy]",
+@options.policy_option(
+    help="[default: the evidence folder's or the workspace's policy.json, or else the built-in policy]"
 )
 @click.option(
     "--workspace",
@@ -32,7 +29,7 @@ if TYPE_CHECKING:
     type=click.Choice([detail.value for detail in DetailLevel]),
     help="As for run.  [default: io, or all if the policy needs it]",
 )
-@click.option("--hash-only", is_flag=True, help="Keep only the hashes of screenshots and final files.")
+@options.flag("--hash-only", help="Keep only the hashes of screenshots and final files.")
 def command(
     source: Path,
     out: Path,

@@ -20,13 +20,10 @@ def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@click.option(
-    "--policy",
-    metavar="FILE",
-    callback=options.read_policy,
-    help="[default: the workspace's policy.json, or else the one that --print-policy shows]",
+@options.policy_option(
+    help="[default: the workspace's policy.json, or else the one that --print-policy shows]"
 )
-@click.option("--default-policy", is_flag=True, help="Ignore the workspace's policy.json.")
+@options.flag("--default-policy", help="Ignore the workspace's policy.json.")
 @click.option(
     "--workspace",
     metavar="DIR",
@@ -44,8 +41,8 @@ def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...
     multiple=True,
     help="For host: grant this coding agent its own folders.  [default: by the command's name]",
 )
-@click.option("--print-policy", is_flag=True, help="Print the default policy, and run nothing.")
-@click.option("--hash-only", is_flag=True, help="Keep all file content and output out of the record.")
+@options.flag("--print-policy", help="Print the default policy, and run nothing.")
+@options.flag("--hash-only", help="Keep all file content and output out of the record.")
 @click.option(
     "--detail",
     type=click.Choice(["access", "io", "all"]),
@@ -61,22 +58,16 @@ def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...
     help="Show your PATH, toolchains and repository in the namespace sandbox.  [default: on]",
 )
 @click.option("--export", metavar="DIR", help="Copy the final workspace into this new or empty folder.")
-@click.option("--wait-all", is_flag=True, help="Wait for background processes instead of killing them.")
+@options.flag("--wait-all", help="Wait for background processes instead of killing them.")
 @click.option("--timeout", type=options.DURATION, help="Time limit.  [default: 1h; for host 30 days]")
-@click.option(
-    "--max-output", type=options.SIZE, help="Limit on the command's output.  [default: 256M; for host 64G]"
-)
-@click.option("--max-record", type=options.SIZE, help="Limit on the record's size.  [default: 4G]")
-@click.option(
-    "--max-disk", type=options.SIZE, help="Room in the workspace, and in /tmp.  [default in docker: 2G]"
-)
-@click.option("--max-memory", type=options.SIZE, help="For docker or a daemon.  [default: 4G]")
+@options.size_option("--max-output", help="Limit on the command's output.  [default: 256M; for host 64G]")
+@options.size_option("--max-record", help="Limit on the record's size.  [default: 4G]")
+@options.size_option("--max-disk", help="Room in the workspace, and in /tmp.  [default in docker: 2G]")
+@options.size_option("--max-memory", help="For docker or a daemon.  [default: 4G]")
 @click.option("--max-processes", type=int, metavar="N", help="For docker or a daemon.  [default: 1024]")
-@click.option("--archive-source", is_flag=True, help="Keep the observer's own source in the record.")
-@click.option("--watch", is_flag=True, help="Watch it live in the TUI. The command gets no input.")
-@click.option(
-    "--hold-on-violation", is_flag=True, help="Pause at the first violation, until a viewer continues."
-)
+@options.flag("--archive-source", help="Keep the observer's own source in the record.")
+@options.flag("--watch", help="Watch it live in the TUI. The command gets no input.")
+@options.flag("--hold-on-violation", help="Pause at the first violation, until a viewer continues.")
 @options.require_accepted
 @options.as_json
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1)

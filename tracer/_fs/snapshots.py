@@ -27,6 +27,7 @@ UNTOUCHED_BUDGET = 8 << 20
 """Bytes of initial content to store up front. Other files are stored only when they are about to change."""
 _MAX_HASHED_BYTES = 8 << 30
 _MAX_LATER_VERSIONS = 16
+_RankedFile = tuple[ResolvedFile, ContentPriority]
 
 
 class Snapshotter:
@@ -69,9 +70,7 @@ class Snapshotter:
         with suppress(FileNotFoundError):  # A running process has just removed the file.
             self.record(self._state(file, priority))
 
-    def _untouched(
-        self, tops: Iterable[bytes], record_limit: int
-    ) -> Iterator[tuple[ResolvedFile, ContentPriority]]:
+    def _untouched(self, tops: Iterable[bytes], record_limit: int) -> Iterator[_RankedFile]:
         budget = min(UNTOUCHED_BUDGET, record_limit // 16)
         files = list(_files(tops))
         self._own_devices = {file.stat.st_dev for file in files if file.stat}
@@ -86,10 +85,8 @@ class Snapshotter:
             if size + FILE_OVERHEAD <= budget and not (hidden and size > SMALL_FILE_BYTES):
                 budget -= size + FILE_OVERHEAD
                 wanted.add(path)
-        return (
-            (file, ContentPriority.UNTOUCHED if file.path in wanted else ContentPriority.UNWANTED)
-            for file in files
-        )
+        priorities = dict.fromkeys(wanted, ContentPriority.UNTOUCHED)
+        return ((file, priorities.get(file.path, ContentPriority.UNWANTED)) for file in files)
 
     def take_last_inventory(self, tops: Iterable[bytes]) -> None:
         files = list(_files(tops))
@@ -97,7 +94,7 @@ class Snapshotter:
         for file in files:
             self._event_buffer.add(StreamName.LAST_INVENTORY, states[file.path])
 
-    def _by_final_priority(self, files: Iterable[ResolvedFile]) -> list[tuple[ResolvedFile, ContentPriority]]:
+    def _by_final_priority(self, files: Iterable[ResolvedFile]) -> list[_RankedFile]:
         """Sort files by their claim to space: outputs, canary files, the workspace, and small ones first."""
         workspace, ranked = encode(self._rules.roots.workspace) + b"/", []
         for file in files:
