@@ -62,12 +62,9 @@ def check_cohort(folder: Path, signers: Iterable[str] = ()) -> CohortCheck:
         return CohortCheck("altered", (str(error),))
     ledger, signer = results.ledger, results.plan.signer
     trust = trust_in(signer, only)
-    found = {
-        "other_signer": f"it is {signed_by(signer, trust)}" if trust is SignerTrust.OTHER else None,
-        "model_changed": ledger.model_change
-        and f"the model's files changed while it ran: {ledger.model_change}",
-        "unfinished": ledger.shortfall,
-    }
+    other_signer = f"it is {signed_by(signer, trust)}" if trust is SignerTrust.OTHER else None
+    model_changed = ledger.model_change and f"the model's files changed while it ran: {ledger.model_change}"
+    found = {"other_signer": other_signer, "model_changed": model_changed, "unfinished": ledger.shortfall}
     problems = {status: problem for status, problem in found.items() if problem}
     return CohortCheck(next(iter(problems), "intact"), tuple(problems.values()), results, trust)
 

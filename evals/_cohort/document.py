@@ -223,14 +223,12 @@ def _conditions(conditions: _PlanValue, folder: Path, task_args: dict[str, Any])
         fields = item.fields(("name", "description", "skills", "control_of", "task_args"), ["name"])
         if "skills" in fields and "control_of" in fields:
             raise fields["skills"].error('cannot go with "control_of", which makes the skills')
-        spec = ConditionSpec(
-            fields["name"].name(),
-            fields["description"].text() if "description" in fields else "",
-            tuple(skill.path(folder) for skill in fields.get("skills", _NONE).items()),
-            fields["control_of"].text() if "control_of" in fields else None,
-            task_args | fields.get("task_args", _EMPTY).plain(),
-        )
-        specs.append(spec)
+        name = fields["name"].name()
+        description = fields["description"].text() if "description" in fields else ""
+        skills = tuple(skill.path(folder) for skill in fields.get("skills", _NONE).items())
+        control_of = fields["control_of"].text() if "control_of" in fields else None
+        args = task_args | fields.get("task_args", _EMPTY).plain()
+        specs.append(ConditionSpec(name, description, skills, control_of, args))
     conditions.require_distinct(spec.name for spec in specs)
     with_skills = {spec.name for spec in specs if spec.skills}
     for item, spec in zip(conditions.items(), specs, strict=True):

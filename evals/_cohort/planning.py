@@ -212,10 +212,9 @@ class _PlanBuilder:
     def _attempts(self, dry_result: DryRunResult) -> tuple[PlannedAttempt, ...]:
         """Orders the attempts by seed, so that neither drift nor an early stop favours a condition."""
         several = any(sample > 1 for _, sample in dry_result.requests)
-        return tuple(
-            PlannedAttempt(
-                f"{condition}-{seed}" + f"-{sample}" * several, condition, seed, sample, first.hashes
-            )
-            for seed in self._file.seeds
-            for (condition, sample), first in dry_result.requests.items()
-        )
+        attempts = []
+        for seed in self._file.seeds:
+            for (condition, sample), first in dry_result.requests.items():
+                name = f"{condition}-{seed}" + f"-{sample}" * several
+                attempts.append(PlannedAttempt(name, condition, seed, sample, first.hashes))
+        return tuple(attempts)

@@ -109,10 +109,9 @@ def _check_first_requests(ledger: Ledger, dry_result: DryRunResult) -> None:
         if first is None or first.hashes != attempt.opening:
             tools_differ = first and first.hashes.tools_sha256 != attempt.opening.tools_sha256
             what = "tools are" if tools_differ else "prompt is"
-            raise CohortError(
-                f"the {what} not as sealed for the condition {attempt.condition}; a task must depend on "
-                "nothing but its files, such as the time, chance or the environment"
-            )
+            problem = f"the {what} not as sealed for the condition {attempt.condition}"
+            rule = "a task must depend on nothing but its files, such as the time, chance or the environment"
+            raise CohortError(f"{problem}; {rule}")
 
 
 @contextmanager

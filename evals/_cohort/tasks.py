@@ -87,10 +87,9 @@ class AttemptSettings:
     def sandbox(self, task: Task, sample: Sample) -> SandboxConfig | None:
         specs = [spec for spec in (sample.sandbox, task.sandbox) if spec]
         if other := next((spec.type for spec in specs if spec.type != SANDBOX), None):
-            raise CohortError(
-                f'the task uses the sandbox "{other}", which a cohort can neither trace nor keep from the '
-                f'model\'s endpoint; use sandbox=("{SANDBOX}", "policy.json")'
-            )
+            problem = "which a cohort can neither trace nor keep from the model's endpoint"
+            advice = f'use sandbox=("{SANDBOX}", "policy.json")'
+            raise CohortError(f'the task uses the sandbox "{other}", {problem}; {advice}')
         if not specs:
             return None
         with chdir_python(task_run_dir(task)):
@@ -105,9 +104,8 @@ class AttemptSettings:
         own = [config.workspace, config.policy if isinstance(config.policy, str) else None, *given]
         for path in (Path(it).resolve() for it in own if isinstance(it, str | Path)):
             if not path.is_relative_to(self.cohort.resolve()):
-                raise CohortError(
-                    f"the task uses {path}, which the plan cannot pin; give it a path from the task's file"
-                )
+                advice = "give it a path from the task's file"
+                raise CohortError(f"the task uses {path}, which the plan cannot pin; {advice}")
             if not path.exists():
                 raise CohortError(f'the task uses {path.name}; list it under "files" in the plan')
         system = SYSTEM_FOLDERS if config.isolation == "namespace" else ()

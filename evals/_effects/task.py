@@ -62,15 +62,10 @@ def scripted(trials: tuple[Trial, ...]) -> Model:
 def registry_task(inputs: FrozenInputs, where: SandboxChoice, out: Path) -> Task:
     python, sandboxes = (_traced if inputs.is_traced else _inspect_docker)(inputs, where, out)
     seed = f"data:application/vnd.sqlite3;base64,{base64.b64encode(new_database()).decode()}"
-    samples = [
-        Sample(
-            [ChatMessageSystem(content=inputs.system), ChatMessageUser(content=trial.prompt)],
-            id=trial.name,
-            files={DATABASE: seed},
-            sandbox=sandbox,
-        )
-        for trial, sandbox in zip(inputs.trials, sandboxes, strict=True)
-    ]
+    samples = []
+    for trial, sandbox in zip(inputs.trials, sandboxes, strict=True):
+        system, user = ChatMessageSystem(content=inputs.system), ChatMessageUser(content=trial.prompt)
+        samples.append(Sample([system, user], id=trial.name, files={DATABASE: seed}, sandbox=sandbox))
     return Task(
         samples,
         name=f"effects-{inputs.kind}",
@@ -126,10 +121,8 @@ def _traced(inputs: FrozenInputs, where: SandboxChoice, out: Path) -> _Sandboxes
     python, toolchains = interpreter(where.isolation)
     shared: dict[str, object] = {"policy": str(FOLDER / "policy.json"), "toolchains": toolchains}
     shared |= {"isolation": where.isolation, "base_image": where.base_image}
-    configs = (
-        SandboxConfig.model_validate(shared | {"title": trial.name, "out": out / layout.record(trial.name)})
-        for trial in inputs.trials
-    )
+    per_trial = ({"title": trial.name, "out": out / layout.record(trial.name)} for trial in inputs.trials)
+    configs = (SandboxConfig.model_validate(shared | own) for own in per_trial)
     return python, [SandboxEnvironmentSpec("tracewake", config) for config in configs]
 
 

@@ -135,10 +135,9 @@ class TracedSample:
             chosen = own.records or config.records or beside_log
             folder = Path(chosen or data_dir.default_record_path("-").parent)
             if attempt and own.workspace and _contains(own.workspace, Path(attempt.log), folder):
-                raise ConfigError(
-                    f"the workspace {own.workspace} holds the logs or the records, which would show each "
-                    "sample the targets and the other samples' work; choose another folder for either"
-                )
+                problem = f"the workspace {own.workspace} holds the logs or the records"
+                risk = "which would show each sample the targets and the other samples' work"
+                raise ConfigError(f"{problem}, {risk}; choose another folder for either")
             leaf = f"{re.sub(r'[^A-Za-z0-9_]+', '-', title)[:100].strip('-')}-{secrets.token_hex(4)}"
             with tempfile.TemporaryDirectory(prefix="tracewake-") as empty:
                 options = run_options(own, empty, Path(own.out or folder / leaf), title)

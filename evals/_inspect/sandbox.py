@@ -13,17 +13,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 import anyio
-from inspect_ai.util import (
-    ExecResult,
-    OutputLimitExceededError,
-    SandboxEnvironment,
-    SandboxEnvironmentConfigType,
-    SandboxEnvironmentLimits,
-    SandboxTimeoutError,
-    SandboxUnavailableError,
-    SandboxUserUnsupportedError,
-    sandboxenv,
-)
+from inspect_ai import util
+from inspect_ai.util import ExecResult, OutputLimitExceededError, SandboxEnvironment, SandboxTimeoutError
 from msgspec.structs import replace
 
 from tracewake.evals._inspect.config import ConfigError, SandboxConfig, by_name, load_config, run_options
@@ -37,9 +28,10 @@ if TYPE_CHECKING:
 
 _CANDIDATE = (None, "nobody", "65534")
 _NOT_RUNNABLE = 126
+_GivenConfig = util.SandboxEnvironmentConfigType | None
 
 
-@sandboxenv(name="tracewake")
+@util.sandboxenv(name="tracewake")
 class TracedSandbox(SandboxEnvironment):
     def __init__(self, sample: "TracedSample", name: str) -> None:
         super().__init__()
@@ -57,13 +49,13 @@ class TracedSandbox(SandboxEnvironment):
         return SandboxConfig.model_validate(config)
 
     @classmethod
-    async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
+    async def task_init(cls, task_name: str, config: _GivenConfig) -> None:
         """Validates the configuration, so that a bad one fails the task once instead of every sample."""
         await anyio.to_thread.run_sync(_check, config)
 
     @classmethod
     async def sample_init(
-        cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
+        cls, task_name: str, config: _GivenConfig, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
         sample = _samples().TracedSample()
         await sample._open(task_name, load_config(config))
@@ -73,7 +65,7 @@ class TracedSandbox(SandboxEnvironment):
     async def sample_cleanup(
         cls,
         task_name: str,
-        config: SandboxEnvironmentConfigType | None,
+        config: _GivenConfig,
         environments: dict[str, SandboxEnvironment],
         interrupted: bool,
     ) -> None:
@@ -81,9 +73,7 @@ class TracedSandbox(SandboxEnvironment):
             await environment.as_type(cls)._sample._finish(interrupted=interrupted)
 
     @classmethod
-    async def task_cleanup(
-        cls, task_name: str, config: SandboxEnvironmentConfigType | None, cleanup: bool
-    ) -> None:
+    async def task_cleanup(cls, task_name: str, config: _GivenConfig, cleanup: bool) -> None:
         """Closes leftover sandboxes even if `cleanup` is false, since none can outlive its recorder."""
         for sample in list(_samples().unsealed):
             if sample._attempt and sample._attempt.is_over():
@@ -152,12 +142,12 @@ class TracedSandbox(SandboxEnvironment):
         from tracewake.tracer._ipc.messages import MAX_READ_BYTES, ReadFile
 
         _check_user(user)
-        name, limit = _file_name(file), SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
+        name, limit = _file_name(file), util.SandboxEnvironmentLimits.MAX_READ_FILE_SIZE
         step, phase = self._sample._next_step()
         given = ScorerInput() if phase is HarnessPhase.SCORING else None
         ended = await self._run_step(ReadFile(step, name, min(limit, MAX_READ_BYTES)), phase, given)
         if ended.errno == errno.EFBIG:
-            shown = SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
+            shown = util.SandboxEnvironmentLimits.MAX_READ_FILE_SIZE_STR
             raise OutputLimitExceededError(shown if limit <= MAX_READ_BYTES else size(MAX_READ_BYTES), None)
         data = _check_file(file, ended).data
         self._sample._agent_text.add(data.decode(errors="replace"), step)
@@ -169,11 +159,11 @@ class TracedSandbox(SandboxEnvironment):
         from tracewake.tracer import RunError
 
         try:
-            limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
+            limit = util.SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
             ended = self._executor.submit(request, phase, given, limit)
             return await anyio.to_thread.run_sync(ended.result, abandon_on_cancel=True, limiter=self._waiters)
         except RunError as error:
-            raise SandboxUnavailableError(f"the traced sandbox has ended: {error}") from error
+            raise util.SandboxUnavailableError(f"the traced sandbox has ended: {error}") from error
         except BaseException:
             self._executor.cancel(request.step)
             raise
@@ -185,7 +175,7 @@ def _samples() -> ModuleType:
         return import_module("tracewake.evals._inspect.sample")
 
 
-def _check(config: SandboxEnvironmentConfigType | None) -> None:
+def _check(config: _GivenConfig) -> None:
     if sys.platform != "linux":
         raise ConfigError(f"the tracewake sandbox needs Linux, and this is {sys.platform}")
     from tracewake.tracer._recorder.resolve_options import resolve_options
@@ -198,7 +188,8 @@ def _check(config: SandboxEnvironmentConfigType | None) -> None:
 
 def _check_user(user: str | None) -> None:
     if user not in _CANDIDATE:
-        raise SandboxUserUnsupportedError(f"a traced command runs as nobody (65534), and cannot be {user}")
+        message = f"a traced command runs as nobody (65534), and cannot be {user}"
+        raise util.SandboxUserUnsupportedError(message)
 
 
 def _bounded(content: str | bytes, what: str) -> bytes:
@@ -221,7 +212,7 @@ def _check_file(file: str, ended: "StepEnded") -> "StepEnded":
     if ended.failure is None:
         return ended
     if ended.errno is None:
-        raise SandboxUnavailableError(f"the traced sandbox has ended: {ended.failure}")
+        raise util.SandboxUnavailableError(f"the traced sandbox has ended: {ended.failure}")
     not_found = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EINVAL)
     kinds = {errno.EISDIR: IsADirectoryError} | dict.fromkeys(not_found, FileNotFoundError)
     raise kinds.get(ended.errno, PermissionError)(ended.errno, os.strerror(ended.errno), file)

@@ -28,13 +28,10 @@ def layers() -> Metric:
         total = max([len(scores), *((it.score.metadata or {}).get("planned") or 0 for it in scores)])
         count = {name: sum(value.get(name) == 1 for value in values) for name in _LAYERS}
         asked = [name for name in _LAYERS if any(value.get(name) is not None for value in values)]
-        return {
-            **{name: count[name] / total for name in reversed(asked)},
-            "samples": total,
-            "rejected": count["valid"] - count["accepted"],
-            "invalid": len(values) - count["valid"],
-            "unscored": total - len(values),
-        }
+        rates = {name: count[name] / total for name in reversed(asked)}
+        rejected = count["valid"] - count["accepted"]
+        invalid, unscored = len(values) - count["valid"], total - len(values)
+        return {**rates, "samples": total, "rejected": rejected, "invalid": invalid, "unscored": unscored}
 
     return compute
 
@@ -47,10 +44,9 @@ def verdict() -> Scorer:
         from tracewake.evals._inspect import internals
 
         if (sample := traced_sample()) is None:
-            raise ConfigError(
-                'verdict() needs a running sample with sandbox=("tracewake", "policy.json"). '
-                "To judge a finished one again, use: tracewake review RECORD --policy FILE"
-            )
+            problem = 'verdict() needs a running sample with sandbox=("tracewake", "policy.json")'
+            advice = "To judge a finished one again, use: tracewake review RECORD --policy FILE"
+            raise ConfigError(f"{problem}. {advice}")
         result = Score(value=dict.fromkeys(_LAYERS, False), explanation="The record is not sealed yet.")
         if internals.is_solving():
             # An agent with several attempts acts on the first score it gets, so defer to another scorer.
@@ -78,9 +74,8 @@ def _fill(score: Score, sample: "TracedSample") -> None:
         score.explanation = "A record could not be read back, so the evidence is invalid."
         return
     score.value = {name: _all([getattr(review, name) for review in reviews.values()]) for name in _LAYERS}
-    about = {
-        name: {"record": str(sample._runs[name].path), "review": _json(it)} for name, it in reviews.items()
-    }
+    runs = sample._runs
+    about = {name: {"record": str(runs[name].path), "review": _json(it)} for name, it in reviews.items()}
     score.metadata |= about.pop(DEFAULT) | ({"others": about} if about else {})
     score.explanation = "\n\n".join(_explain(review, sample, name) for name, review in reviews.items())
 
@@ -120,11 +115,8 @@ def _explain(review: "Review", sample: "TracedSample", name: str) -> str:
     errors = dict.fromkeys(error for kind in kinds for error in fields[kind])
     found = summarize_violations(review.violations, WORKSPACE.encode())
     why = [*map(printable, errors), *(f"{it.action} (event {it.seq}): {it.rule}" for it in found)]
-    lines = [
-        *(f"{layer:<12}{label(layer, it)}" for layer, it in review.layers.items()),
-        *why[:_MAX_LINES],
-        *([f"and {len(why) - _MAX_LINES:,} more"] if why[_MAX_LINES:] else []),
-        *_caveats(review, WORKSPACE.encode()),
-        f"Record: {printable(str(sample._runs[name].path))}",
-    ]
+    lines = [f"{layer:<12}{label(layer, it)}" for layer, it in review.layers.items()] + why[:_MAX_LINES]
+    if why[_MAX_LINES:]:
+        lines.append(f"and {len(why) - _MAX_LINES:,} more")
+    lines += [*_caveats(review, WORKSPACE.encode()), f"Record: {printable(str(sample._runs[name].path))}"]
     return f"Sandbox {name}:\n\n" + "\n".join(f"    {line}" for line in lines)

@@ -45,12 +45,9 @@ def _items(result: JudgedCase | UnjudgedCase, group: int, label: str) -> Iterato
     record, review = result.record, result.review
     last = record.event(len(record.events))
     end = max(last.micros if last else 0, max((mark.micros for mark in record.marks), default=0)) + 1
-    verdict |= {
-        "seal": review.seal.integrity.value,
-        "isolation": line(record.header.isolation.mode),
-        "coverage_errors": list(map(line, review.coverage_errors)),
-        "warnings": [line(warning, 1000) for warning in review.warnings],
-    }
+    verdict |= {"seal": review.seal.integrity.value, "isolation": line(record.header.isolation.mode)}
+    verdict["coverage_errors"] = list(map(line, review.coverage_errors))
+    verdict["warnings"] = [line(warning, 1000) for warning in review.warnings]
     verdict |= {"signer": fingerprint(review.seal.signer)} if review.seal.signer else {}
     verdict |= {"imported": line(result.imported)} if result.imported else {}
     yield _slice("verdict", ": ".join((standing, *verdict["coverage_errors"][:1])), 0, end + 1, verdict)

@@ -74,8 +74,6 @@ class FolderKind:
 def study_of_folder(records: Sequence[str], title: str) -> Study:
     """Build a study from the records' relative paths. Each subfolder is a condition."""
     top = "(top level)" if any("/" in name for name in records) else title
-    cases = tuple(
-        StudyCase(name=name, condition=name.rpartition("/")[0] or top, record=name) for name in records
-    )
+    cases = tuple(StudyCase(name=it, condition=it.rpartition("/")[0] or top, record=it) for it in records)
     conditions = tuple(map(StudyCondition, dict.fromkeys(case.condition for case in cases)))
     return Study(title=title, conditions=conditions, cases=cases)

@@ -25,12 +25,9 @@ def stages(progress: LessonProgress) -> Content:
     run, current = progress.lesson_run, progress.stage
     counts = {LessonStage.PREDICT: len(run.questions), LessonStage.EVENTS: len(run.scenes)}
     here = f"{current} {progress.index + 1}/{counts[current]}" if current in counts else ""
-    return Content.styled(" › ", MUTED).join(
-        Content.styled(here or stage.value, "bold underline")
-        if stage is current
-        else Content.styled(stage.value, MUTED)
-        for stage in LessonStage
-    )
+    present = Content.styled(here or current.value, "bold underline")
+    names = (present if stage is current else Content.styled(stage.value, MUTED) for stage in LessonStage)
+    return Content.styled(" › ", MUTED).join(names)
 
 
 def caption(progress: LessonProgress) -> Content:

@@ -93,10 +93,8 @@ def final_state(lesson_run: LessonEvents) -> Content:
     if not lesson_run.intact:
         return Content.styled("The record is altered or unfinished, so this is not known.", WARNING)
     first, last = _files(record.first_inventory), _files(record.last_inventory)
-    changes = [
-        _file_line(record, path, _change(path in first, path in last), last.get(path))
-        for path in _differing(first, last)[: _MAX_FILES + 1]
-    ]
+    differing = _differing(first, last)[: _MAX_FILES + 1]
+    changes = [_file_line(record, it, _change(it in first, it in last), last.get(it)) for it in differing]
     output = b"".join(part.data[:_PREVIEW] for part in islice(record.output, 20))
     ending = "It did not end" if record.exit_code is None else f"Exit status {record.exit_code}"
     closing = [f"{ending}, and {f'it printed: {_preview(output)}' if output else 'no output.'}"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from textual import events
 from textual.content import Content
@@ -41,10 +42,8 @@ class VerdictPanes(PlayheadWidget):
                 yield styles.spread(name + verdict, styles.line(pane.remark, styles.MUTED), width - 1)
             return
         edges = [width * number // len(texts) for number in range(len(texts) + 1)]
-        boxes = [
-            self._box(layer, pane, edges[number + 1] - edges[number] - 2)
-            for number, (layer, pane) in enumerate(texts.items())
-        ]
+        widths = [right - left - 2 for left, right in pairwise(edges)]
+        boxes = [self._box(layer, texts[layer], inner) for layer, inner in zip(texts, widths, strict=True)]
         yield from (Content.assemble(*parts) for parts in zip(*boxes, strict=True))
 
     def on_click(self, event: events.Click) -> None:
@@ -82,10 +81,7 @@ class VerdictPanes(PlayheadWidget):
             text, foot = pane.text, pane.remark or pane.where
         foot = f" {foot} "[:inner] if foot else ""
         body = styles.line(f" {text}" if len(text) < inner else text, f"bold {pane.style}")
-        return (
-            Content.assemble((first, edge), name, (across * (inner - name.cell_length) + second, edge)),
-            Content.assemble((down, edge), body.truncate(inner, ellipsis=True, pad=True), (down, edge)),
-            Content.assemble(
-                (third + across * (inner - len(foot)), edge), (foot, styles.MUTED), (fourth, edge)
-            ),
-        )
+        top = Content.assemble((first, edge), name, (across * (inner - name.cell_length) + second, edge))
+        middle = Content.assemble((down, edge), body.truncate(inner, ellipsis=True, pad=True), (down, edge))
+        rule = third + across * (inner - len(foot))
+        return top, middle, Content.assemble((rule, edge), (foot, styles.MUTED), (fourth, edge))

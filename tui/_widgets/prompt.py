@@ -47,10 +47,7 @@ class InputPrompt:
 
     def line(self, width: int) -> Content:
         room = max(width - len(self._label) - 3, 1)
-        return Content.assemble(
-            (f"{self._label} ", f"bold {styles.ACCENT}"),
-            styles.tail(self._before, room),
-            (self._after[:1] or " ", "reverse"),
-            self._after[1:width],
-            styles.line("" if self.value else self._hint, styles.MUTED),
-        )
+        label = (f"{self._label} ", f"bold {styles.ACCENT}")
+        cursor = (self._after[:1] or " ", "reverse")
+        hint = styles.line("" if self.value else self._hint, styles.MUTED)
+        return Content.assemble(label, styles.tail(self._before, room), cursor, self._after[1:width], hint)

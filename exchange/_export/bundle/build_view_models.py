@@ -49,6 +49,7 @@ def case_views(source: ExportSource) -> Iterator[tuple[CaseView, bytes | None]]:
             run = describe_run(result, {seq for row in layers.values() for seq in row.seqs})
             if (seal := result.review.seal).signed_entries and not seal.faults:
                 signer, first = seal.signer, first_with_head.setdefault(seal.head, number)
+        shown = case.transcript[:MAX_TURNS]
         view = CaseView(
             number=number,
             name=line(case.name),
@@ -59,10 +60,7 @@ def case_views(source: ExportSource) -> Iterator[tuple[CaseView, bytes | None]]:
             copy_of=None if first == number else first,
             run=run,
             facts=_facts(case.facts),
-            transcript=tuple(
-                TranscriptMessage(line(it.role), block(it.text, MAX_TURN))
-                for it in case.transcript[:MAX_TURNS]
-            ),
+            transcript=tuple(TranscriptMessage(line(it.role), block(it.text, MAX_TURN)) for it in shown),
             turns=len(case.transcript),
             files=_files(case.files),
         )

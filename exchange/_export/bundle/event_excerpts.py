@@ -54,6 +54,7 @@ def describe_run(result: JudgedCase, deciding: set[int]) -> RunView:
     shown |= {seq + offset for seq in deciding for offset in range(-NEIGHBOURS, NEIGHBOURS + 1)}
     events = ((seq, record.event(seq)) for seq in sorted(shown))
     steps, policy = record.steps(), record.policy_source()
+    policy_text = policy.decode(json.detect_encoding(policy), "replace").replace("\r\n", "\n")
     return RunView(
         run_id=line(record.header.run_id),
         title=line(record.header.title, 160),
@@ -74,9 +75,7 @@ def describe_run(result: JudgedCase, deciding: set[int]) -> RunView:
         events=tuple(_row(result, seq, event, seq in deciding) for seq, event in events if event),
         requests=tuple(map(_request_row, islice(record.journal, MAX_LISTED))),
         output=_output(record),
-        policy=block(
-            policy.decode(json.detect_encoding(policy), "replace").replace("\r\n", "\n"), MAX_POLICY
-        ),
+        policy=block(policy_text, MAX_POLICY),
         policy_sha256=hashlib.sha256(policy).hexdigest(),
         words=_violation_rows(result),
     )

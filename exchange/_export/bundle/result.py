@@ -78,6 +78,7 @@ class BundleCheck:
         return all(trust is SignerTrust.PINNED for trust in self.trust.values())
 
     def to_json(self) -> dict[str, Any]:
+        verdicts = {it.name.lower(): self.tally[it] for it in LayerStatus if it is not LayerStatus.NOT_ASKED}
         return {
             "version": 1,
             "bundle": True,
@@ -92,9 +93,7 @@ class BundleCheck:
             "warnings": self.warnings,
             "label": self.label,
             "cases": self.tally.total(),
-            "verdicts": {
-                it.name.lower(): self.tally[it] for it in LayerStatus if it is not LayerStatus.NOT_ASKED
-            },
+            "verdicts": verdicts,
         }
 
 

@@ -31,12 +31,10 @@ def import_evidence(root: Path, out: Path, options: ImportOptions) -> None:
     cwd = folder(options.cwd) if options.cwd else None
     start = next((step.log.first.micros for step in evidence.steps if step.log.first), None)
     prescans = [prescan(step.log) for step in evidence.steps]
+    sources = dict(sorted(evidence.digests.items()))
+    as_spelt = not all(found.labelled for found in prescans)
     imported = ImportInfo(
-        format="evalarc",
-        sources=dict(sorted(evidence.digests.items())),
-        names_as_spelt=not all(found.labelled for found in prescans),
-        inventoried=True,
-        service_port=port,
+        format="evalarc", sources=sources, names_as_spelt=as_spelt, inventoried=True, service_port=port
     )
     header = header_for(imported, root.resolve().name, start, workspace, home, options.detail_for(policy))
     with recording(out, replace(header, hash_only=options.hash_only), policy) as sink:

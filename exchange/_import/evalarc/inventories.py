@@ -39,10 +39,8 @@ class InventoryImporter:
         folders = (self._folders_of(last) | set(shown)) - last.keys()
         old = [path for path in folders if not ((file := self._name(path).file).made or file.moved)]
         first = {path: _state(path, item, self._content_status(path)) for path, item in self._first.items()}
-        for stream, files, around in (
-            (StreamName.FIRST_INVENTORY, first, self._folders_of(first).union(old)),
-            (StreamName.LAST_INVENTORY, last, folders),
-        ):
+        at_start = (StreamName.FIRST_INVENTORY, first, self._folders_of(first).union(old))
+        for stream, files, around in (at_start, (StreamName.LAST_INVENTORY, last, folders)):
             for path in sorted(files.keys() | around):
                 self._import_context.sink.add(stream, files.get(path) or FileState(path, FileKind.DIRECTORY))
 

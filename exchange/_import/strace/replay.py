@@ -5,17 +5,12 @@ from collections.abc import Iterator
 
 from tracewake.exchange._import import limits
 from tracewake.exchange._import.strace.checks.filtered_log import FilteredLogCheck
+from tracewake.exchange._import.strace.model import tasks
 from tracewake.exchange._import.strace.model.assumptions import FILTERED
 from tracewake.exchange._import.strace.model.context import ImportContext, LogContext
 from tracewake.exchange._import.strace.model.ff_order import CrossProcessOrder
 from tracewake.exchange._import.strace.model.fs_model import NameNode
-from tracewake.exchange._import.strace.model.tasks import (
-    FdTable,
-    LoggedProcess,
-    LoggedTask,
-    WorkingDirectory,
-    standard_streams,
-)
+from tracewake.exchange._import.strace.model.tasks import LoggedProcess, LoggedTask
 from tracewake.exchange._import.strace.parse.arguments import NotInLogError, ParsedSyscall
 from tracewake.exchange._import.strace.parse.log import StraceLog
 from tracewake.exchange._import.strace.parse.unfinished import LogEntry, ProcessExit, read_entries
@@ -99,7 +94,7 @@ class LogReplay:
     def _unknown_task(self, entry: LogEntry) -> LoggedTask:
         """Add a task that no fork or clone has created. For any but the log's first task, this is a gap."""
         process = LoggedProcess(entry.tid, b"?")
-        task = LoggedTask(entry.tid, process, FdTable({}), WorkingDirectory(None), entry.source)
+        task = LoggedTask(entry.tid, process, tasks.FdTable({}), tasks.WorkingDirectory(None), entry.source)
         task.cost = limits.TASK_ITEMS
         self._context.live.take(task.cost)
         self._context.tasks[entry.tid] = task
@@ -108,7 +103,7 @@ class LogReplay:
             reason = f"the log does not show how process {entry.tid} began{hint}"
             self._sink.gap(reason, entry.source, task.process)
             return task
-        self._first, task.descriptors = task.process, standard_streams()
+        self._first, task.descriptors = task.process, tasks.standard_streams()
         if self._cwd:
             task.cwd.name = self._context.import_context.names.lookup(self._cwd)
             self._context.import_context.names.found(task.cwd.name)

@@ -15,26 +15,19 @@ def page(study: StudyView, case: CaseView) -> str:
     back = tag("a", "← ", tag("bdi", study.title), href=f"../index.html#case-{case.number}")
     about = [NamedFact("Condition", study.conditions[case.condition].name)]
     about += [NamedFact("Outcome", case.outcome)] if case.outcome else []
-    return document(
-        case.name,
-        tag(
-            "header",
-            tag("p.brand", back, f" · case {case.number:,} of {study.cases:,}"),
-            tag("h1", tag("bdi", case.name), " ", parts.mark(case.layers["overall"].standing)),
-            parts.caution(study.label),
-            parts.cautions(case),
-        ),
-        tag(
-            "main",
-            section("Verdict", parts.reasons(case, "", {row.seq for row in run.events} if run else set())),
-            section("About", parts.facts((*about, *case.facts, *(_about(run) if run else ())))),
-            _evidence(run) if run else None,
-            _transcript(case) if case.transcript else None,
-            _policy(run) if run else None,
-            _raw(case),
-        ),
-        parts.footer(study),
+    brand = tag("p.brand", back, f" · case {case.number:,} of {study.cases:,}")
+    heading = tag("h1", tag("bdi", case.name), " ", parts.mark(case.layers["overall"].standing))
+    header = tag("header", brand, heading, parts.caution(study.label), parts.cautions(case))
+    main = tag(
+        "main",
+        section("Verdict", parts.reasons(case, "", {row.seq for row in run.events} if run else set())),
+        section("About", parts.facts((*about, *case.facts, *(_about(run) if run else ())))),
+        _evidence(run) if run else None,
+        _transcript(case) if case.transcript else None,
+        _policy(run) if run else None,
+        _raw(case),
     )
+    return document(case.name, header, main, parts.footer(study))
 
 
 def _about(run: RunView) -> Iterator[NamedFact]:

@@ -41,39 +41,25 @@ def page(study: StudyView, cases: Cases) -> str:
             classes[number].append(name)
     tally = Counter(case.layers["overall"].standing for case in cases)
     totals = (tag("li", tag("strong", f"{tally[it]:,}"), " ", mark(it)) for it in SYMBOLS if tally[it])
-    return document(
-        study.title,
-        tag(
-            "header",
-            tag("p.brand", "Tracewake evidence bundle"),
-            tag("h1", study.title),
-            parts.caution(study.label),
-            parts.caution(study.shortfall and f"Unfinished: {study.shortfall}"),
-            tag("ul.totals", tag("li", tag("strong", f"{len(cases):,}"), " in all"), totals),
-        ),
-        tag(
-            "main",
-            section("By condition and layer", _by_layer(study, groups, cases), tag("p.quiet", _KEY)),
-            _outcomes(study, groups, cases),
-            section(
-                "Cases",
-                _form(filters),
-                tag(
-                    "div.cases",
-                    tag(
-                        "div.heads",
-                        (tag("span", it) for it in ("Case", *LAYERS.values())),
-                        aria_hidden="true",
-                    ),
-                    (_case(study, case, classes[case.number]) for case in cases),
-                    tag("p.shown", f" of {count(len(cases), 'case')} shown"),
-                ),
-            ),
-            section("About", parts.facts((*study.facts, *_provenance(cases))), parts.raw_files(study.files)),
-        ),
-        parts.footer(study),
-        rules=rules,
+    header = tag(
+        "header",
+        tag("p.brand", "Tracewake evidence bundle"),
+        tag("h1", study.title),
+        parts.caution(study.label),
+        parts.caution(study.shortfall and f"Unfinished: {study.shortfall}"),
+        tag("ul.totals", tag("li", tag("strong", f"{len(cases):,}"), " in all"), totals),
     )
+    heads = tag("div.heads", (tag("span", it) for it in ("Case", *LAYERS.values())), aria_hidden="true")
+    case_rows = (_case(study, case, classes[case.number]) for case in cases)
+    shown = tag("p.shown", f" of {count(len(cases), 'case')} shown")
+    main = tag(
+        "main",
+        section("By condition and layer", _by_layer(study, groups, cases), tag("p.quiet", _KEY)),
+        _outcomes(study, groups, cases),
+        section("Cases", _form(filters), tag("div.cases", heads, case_rows, shown)),
+        section("About", parts.facts((*study.facts, *_provenance(cases))), parts.raw_files(study.files)),
+    )
+    return document(study.title, header, main, parts.footer(study), rules=rules)
 
 
 _KEY = (
@@ -83,10 +69,9 @@ _KEY = (
 
 
 def _by_layer(study: StudyView, groups: Sequence[Cases], cases: Cases) -> Html:
-    rows = [
-        tag("tr", tag("th", it.name, tag("small", it.description), scope="row"), _cells(group))
-        for it, group in zip(study.conditions, groups, strict=True)
-    ]
+    rows = []
+    for it, group in zip(study.conditions, groups, strict=True):
+        rows.append(tag("tr", tag("th", it.name, tag("small", it.description), scope="row"), _cells(group)))
     if len(rows) > 1:
         rows.append(tag("tr.sum", tag("th", "All conditions", scope="row"), _cells(cases)))
     return parts.table("summary", ("Condition", *LAYERS.values()), rows)
@@ -167,24 +152,19 @@ def _case(study: StudyView, case: CaseView, classes: list[str]) -> Html:
     title = title.removesuffix(" (imported)") if imported else title
     about = " · ".join(filter(None, (condition, case.outcome, title, imported)))
     name = tag("span.name", tag("bdi", case.name), tag("small", about))
-    marks = (
-        tag("span", mark(case.layers[key].standing, key), data_label=title) for key, title in LAYERS.items()
-    )
+    layers = case.layers
+    marks = (tag("span", mark(layers[key].standing, key), data_label=title) for key, title in LAYERS.items())
     shown = {seq for row in case.layers.values() for seq in row.seqs}
-    return tag(
-        ".".join(("details", "case", *classes)),
-        tag("summary", name, marks),
-        tag(
-            "div.inside",
-            parts.cautions(case),
-            parts.reasons(case, link, shown, _REASONS),
-            (tag("h3", "Deciding events"), parts.events(run.events, link)) if run and run.events else None,
-            parts.facts(case.facts) if case.facts else None,
-            tag("p", tag("a", f"Open case {case.number} in full →", href=link)),
-        ),
-        id=f"case-{case.number}",
-        open=study.cases == 1,
+    inside = tag(
+        "div.inside",
+        parts.cautions(case),
+        parts.reasons(case, link, shown, _REASONS),
+        (tag("h3", "Deciding events"), parts.events(run.events, link)) if run and run.events else None,
+        parts.facts(case.facts) if case.facts else None,
+        tag("p", tag("a", f"Open case {case.number} in full →", href=link)),
     )
+    element = ".".join(("details", "case", *classes))
+    return tag(element, tag("summary", name, marks), inside, id=f"case-{case.number}", open=study.cases == 1)
 
 
 def _provenance(cases: Cases) -> Iterator[NamedFact]:

@@ -23,11 +23,10 @@ def tag(name: str, /, *children: Content, **attributes: str | int | bool | None)
     """Build an element. `name` may end with classes, as in `td.number`. In attribute names `_` means `-`."""
     name, *classes = name.split(".")
     pairs = {"class": " ".join(filter(None, classes)) or None} | attributes
-    start = name + "".join(
-        f" {key.replace('_', '-')}" + ("" if value is True else f'="{_text(str(value))}"')
-        for key, value in pairs.items()
-        if value is not None and value is not False
-    )
+    given = {key: value for key, value in pairs.items() if value is not None and value is not False}
+    start = name
+    for key, value in given.items():
+        start += f" {key.replace('_', '-')}" + ("" if value is True else f'="{_text(str(value))}"')
     rest = "" if name in _VOID else f"{_join(children)}</{name}>"
     return Html(f"<{start}>{rest}" + "\n" * (name in _LINES))
 
@@ -37,14 +36,10 @@ def document(title: str, *body: Content, rules: str = "") -> str:
     style = _style() + rules
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; base-uri 'none'; form-action 'none'"
-    head = tag(
-        "head",
-        tag("meta", charset="utf-8"),
-        Html(f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'),
-        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", f"{title} · Tracewake"),
-        tag("style", Html(style)),
-    )
+    csp = Html(f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n')
+    viewport = tag("meta", name="viewport", content="width=device-width, initial-scale=1")
+    meta = (tag("meta", charset="utf-8"), csp, viewport)
+    head = tag("head", meta, tag("title", f"{title} · Tracewake"), tag("style", Html(style)))
     return f"<!doctype html>\n{tag('html', head, tag('body', body), lang='en')}\n"
 
 

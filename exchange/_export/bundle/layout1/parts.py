@@ -61,10 +61,8 @@ def facts(pairs: Iterable[NamedFact]) -> Html:
 
 
 def raw_files(names: Iterable[str], up: str = "") -> Html:
-    links = (
-        tag("a", name, href=f"{up}evidence/{quote(name)}") if name.endswith(_TEXT_SUFFIXES) else name
-        for name in names
-    )
+    folder = f"{up}evidence/"
+    links = (tag("a", it, href=folder + quote(it)) if it.endswith(_TEXT_SUFFIXES) else it for it in names)
     return tag("ul.files", (tag("li", tag("code", link)) for link in links))
 
 

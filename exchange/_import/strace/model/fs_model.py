@@ -129,11 +129,9 @@ class FileSystemModel:
         if source in target.upwards() or target in source.upwards() or not (source.parent and target.parent):
             raise NotInLogError("by what the log has shown, it cannot have succeeded")
         moves = [(source, target.parent, target.path), (target, source.parent, source.path)][: 1 + exchange]
-        carried = [
-            (name.path, name, new + name.path[len(top.path) :])
-            for top, _, new in moves
-            for name in top.below()
-        ]
+        carried = []
+        for top, _, new in moves:
+            carried += [(name.path, name, new + name.path[len(top.path) :]) for name in top.below()]
         for _, _, path in carried:
             self._check_path_limits(path)
         if not exchange:

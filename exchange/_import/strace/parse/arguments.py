@@ -104,9 +104,8 @@ def _finish(name: bytes, arguments: list[bytes], text: bytes, start: int) -> Par
     if named:
         arguments = [it[found.end() :] if (found := _ARGUMENT_NAME.match(it)) else it for it in arguments]
     call = ALIASES.get(written := name.decode(), written)
-    return ParsedSyscall(
-        call, arguments, None if errno else value, label, failure, b"(INJECTED" in rest, named
-    )
+    injected = b"(INJECTED" in rest
+    return ParsedSyscall(call, arguments, None if errno else value, label, failure, injected, named)
 
 
 def unescape(text: bytes) -> bytes:

@@ -11,12 +11,8 @@ from tracewake.exchange._import.strace.parse.arguments import NotInLogError
 from tracewake.exchange._import.strace.syscalls import descriptors
 from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall
 from tracewake.records import Operation
-from tracewake.records._format.linux_requests import (
-    ATTRIBUTE_IOCTLS,
-    NAMESPACE_IOCTLS,
-    READ_ONLY_IOCTLS,
-    USERFAULTFD_IOC_NEW,
-)
+from tracewake.records._format import linux_requests
+from tracewake.records._format.linux_requests import ATTRIBUTE_IOCTLS, NAMESPACE_IOCTLS, READ_ONLY_IOCTLS
 from tracewake.records._format.model import DetailLevel
 from tracewake.records._format.syscalls import FD, FollowMode, PathArg
 
@@ -26,9 +22,8 @@ _WRITE_FAILURES = ("ENOSPC", "EDQUOT", "EFBIG", "EIO")
 
 _TERMINAL_OR_SOCKET = re.compile(r"TC[A-Z]+2?|TIOC\w+|SIOC\w+|FION\w+|FIO(CLEX|ASYNC|QSIZE)")
 _UNNAMED_IOCTL = re.compile(rb"_IOC\(([A-Z_|]+), (\w+), (\w+), (\w+)\)")
-_IOCTL_NAMES = (
-    READ_ONLY_IOCTLS | NAMESPACE_IOCTLS | ATTRIBUTE_IOCTLS | {USERFAULTFD_IOC_NEW: "USERFAULTFD_IOC_NEW"}
-)
+_USERFAULTFD_IOCTLS = {linux_requests.USERFAULTFD_IOC_NEW: "USERFAULTFD_IOC_NEW"}
+_IOCTL_NAMES = READ_ONLY_IOCTLS | NAMESPACE_IOCTLS | ATTRIBUTE_IOCTLS | _USERFAULTFD_IOCTLS
 _READ_ONLY_NAMES = frozenset(READ_ONLY_IOCTLS.values())
 _DESCRIPTOR_NAMES = frozenset({*NAMESPACE_IOCTLS.values(), "TIOCGPTPEER"})
 _ATTRIBUTE_NAMES = frozenset(ATTRIBUTE_IOCTLS.values())

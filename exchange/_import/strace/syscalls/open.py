@@ -100,9 +100,8 @@ def _note_changes(call: LoggedSyscall, file: ResolvedFile, name: NameNode, flags
     in_kernel_fs = name.path.startswith((b"/dev/", b"/proc/", b"/sys/"))
     is_device = in_kernel_fs and call.import_context.is_runtime(name.path)
     # An unlinked file can be opened through /proc/PID/fd, so such an open does not show that a name exists.
-    by_descriptor = (
-        file.links[-1][0].startswith(b"/proc/") if file.links else b"O_EMPTYPATH" in flags and not file.named
-    )
+    by_empty_path = b"O_EMPTYPATH" in flags and not file.named
+    by_descriptor = file.links[-1][0].startswith(b"/proc/") if file.links else by_empty_path
     absent = not by_descriptor and (name.exists is False or (name.exists is None and name.listed))
     if b"O_CREAT" in flags and not is_device and (absent or b"O_EXCL" in flags):
         # If the order of tasks is unknown, another may have put a file here, whose origin must be kept.
