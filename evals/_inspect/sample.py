@@ -67,9 +67,7 @@ class TracedSample:
         self._reviews: dict[str, Review] = {}
         self._transcript = TranscriptRecorder(self._append)
         self._agent_text = AgentText()
-        self._tool_paths: defaultdict[str, dict[bytes, None]] = defaultdict(
-            lambda: dict.fromkeys(internals.TOOL_PATHS)
-        )
+        self._tool_paths = defaultdict[str, dict[bytes, None]](lambda: dict.fromkeys(internals.TOOL_PATHS))
         """For each sandbox, the paths that Inspect's tools and services use there."""
         self._agent_steps = 0
         self._steps_before_tool: dict[str | None, int] = {}

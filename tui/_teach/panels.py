@@ -30,12 +30,7 @@ _MAX_ROWS = 8
 _FIRST_ROWS = 2
 _SIGNS = {"- ": "was", "+ ": "now"}
 _PREAMBLE = re.compile(r'\A(""".*"""\n|(import|from) .*\n|\n)+')
-_TOKENS = {
-    "Comment": f"italic {MUTED}",
-    "Keyword": f"bold {ACCENT}",
-    "String": GOOD,
-    "Number": WARNING,
-}
+_TOKENS = {"Comment": f"italic {MUTED}", "Keyword": f"bold {ACCENT}", "String": GOOD, "Number": WARNING}
 
 
 def lines(parts: Iterable[Content | str]) -> Content:

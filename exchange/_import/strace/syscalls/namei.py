@@ -63,14 +63,9 @@ def rename_name(
     carried = call.names.rename(old, new, exchange)
     vacated = {path for path, _ in carried}
     for path, name in carried:
-        call.report(
-            Operation.RENAME,
-            ResolvedFile(OpenFile(label=path)),
-            name.path,
-            carried=True,
-            directory=name.file.directory,
-            exchange=name.path in vacated,
-        )
+        origin = ResolvedFile(OpenFile(label=path))
+        is_dir, swapped = name.file.directory, name.path in vacated
+        call.report(Operation.RENAME, origin, name.path, carried=True, directory=is_dir, exchange=swapped)
 
 
 def _name(file: ResolvedFile) -> NameNode:
