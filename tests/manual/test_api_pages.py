@@ -2,7 +2,6 @@
 
 import os
 import re
-import runpy
 import shlex
 import subprocess
 import sys
@@ -15,7 +14,10 @@ from support.manual import PAGES, ROOT, fences
 
 
 def test_the_command_reference_is_current():
-    generated = runpy.run_path(str(ROOT / "scripts/command_reference.py"))["page"]()
+    # In a new process, because click keeps a command's help option as an earlier test first built it.
+    script = "import runpy, sys; print(runpy.run_path(sys.argv[1])['page'](), end='')"
+    command = [sys.executable, "-P", "-X", "utf8", "-c", script, ROOT / "scripts/command_reference.py"]
+    generated = subprocess.check_output(command, encoding="utf-8")
     assert "## tracewake policy learn\n" in generated
     assert (ROOT / "docs/reference/commands.md").read_text() == generated, "run: make docs"
 

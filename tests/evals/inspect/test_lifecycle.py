@@ -184,7 +184,10 @@ def test_ctrl_c_in_a_shell_seals_the_record_as_invalid(tmp_path):
         "tracewake:rules.json",
     ]
     command += ["--model", "mockllm/model", "--display", "none"]
-    with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.DEVNULL) as inspect:
+    # A shell starts a background job, which pytest may be, with SIGINT ignored.
+    with subprocess.Popen(
+        ["env", "--default-signal=INT", *command], cwd=tmp_path, stdin=subprocess.DEVNULL
+    ) as inspect:
         below = psutil.Process(inspect.pid).children
         wait_until(lambda: inspect.poll() is not None or any(map(is_sleep, below(recursive=True))), 200)
         started = below(recursive=True)
