@@ -3,6 +3,7 @@
 import os
 import socket
 import subprocess
+import tempfile
 
 import pytest
 
@@ -235,12 +236,19 @@ def test_the_built_in_policy_accepts_the_runs_own_servers_and_name_look_ups(tmp_
     assert [it.path for it in run.close().violations] == ["192.0.2.1:443"]
 
 
-def test_a_tmux_server_is_accepted_if_the_run_started_it_and_flagged_if_not(host_home, monkeypatch):
+@pytest.fixture
+def tmux_folder(host_home, monkeypatch):
+    """A socket's path has at most 107 bytes, and pytest's folders can be longer."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        monkeypatch.setenv("TMUX_TMPDIR", folder)
+        yield folder
+
+
+def test_a_tmux_server_is_accepted_if_the_run_started_it_and_flagged_if_not(host_home, tmux_folder):
     need("tmux")
-    monkeypatch.setenv("TMUX_TMPDIR", str(host_home.temporary))
     traced = host_home.trace(shell("set -e; tmux new -d 'sleep 60'; tmux ls; tmux kill-server"))
     assert (traced.result.exit_code, host_home.flagged(traced)) == (0, set())
-    path = f"{host_home.temporary}/tmux-{os.getuid()}/default"
+    path = f"{tmux_folder}/tmux-{os.getuid()}/default"
     with Run(RunOptions(isolation="host")) as run:
         os.unlink(path)
         run.exec(python(f"import _socket as s; s.socket(s.AF_UNIX).bind('{path}')"))
