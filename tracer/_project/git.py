@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 from tracewake.tracer._config.project_view import GitCheckout
@@ -101,12 +102,15 @@ def _linked_repository(view: ViewBuilder, folder: Path) -> tuple[Path, Path, Set
     return (git_folder, common, settings) if real(checkout) == folder else None
 
 
-def _read_config(view: ViewBuilder, *source: str, cwd: Path = Path("/")) -> Settings:
-    # The caller's PATH may lead into the workspace, whose programs must not run outside the sandbox.
-    folders = (*SYSTEM_PATH.split(":"), *filter(os.path.isabs, view.variables.get("PATH", "").split(":")))
+def find_git(search_path: str, is_in_workspace: Callable[[Path], object]) -> str | None:
+    """Find a git to run untraced. The caller's PATH may lead into the workspace, which anyone may edit."""
+    folders = (*SYSTEM_PATH.split(":"), *filter(os.path.isabs, search_path.split(":")))
     programs = filter(None, (shutil.which("git", path=folder) for folder in folders))
-    git = next((path for path in programs if not view.workspace.in_sandbox(real(Path(path).parent))), None)
-    if git is None:
+    return next((path for path in programs if not is_in_workspace(real(Path(path).parent))), None)
+
+
+def _read_config(view: ViewBuilder, *source: str, cwd: Path = Path("/")) -> Settings:
+    if (git := find_git(view.variables.get("PATH", ""), view.workspace.in_sandbox)) is None:
         return []
     names = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
     try:

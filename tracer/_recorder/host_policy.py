@@ -21,6 +21,7 @@ from tracewake.records._record.run_control import control_address
 from tracewake.records._support.text import decode, encode
 from tracewake.tracer._config.provenance import source_folders
 from tracewake.tracer._errors import RunError
+from tracewake.tracer._project.git import find_git
 
 _TEMPORARY = ("/tmp", "/var/tmp")
 _CREDENTIAL_FOLDERS = ("/**/.aws", "/**/.ssh")
@@ -193,17 +194,18 @@ def _configured_hooks(host: HostPaths) -> Iterator[str]:
 
 def _git_setting(host: HostPaths, repository: Path, key: str) -> str:
     """Ask git for a setting, since many files and variables can set it. `git config` runs no hook."""
+    git = find_git(host.environment.get("PATH", ""), lambda folder: folder.is_relative_to(repository))
+    if git is None:
+        return ""  # Without git, no hook runs.
     try:
         answer = subprocess.run(
-            ["git", "-c", "safe.directory=*", "config", "--type=path", "--null", "--get", key],
+            [git, "-c", "safe.directory=*", "config", "--type=path", "--null", "--get", key],
             cwd=repository,
             env=host.environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_GIT_SECONDS,
         )
-    except FileNotFoundError:
-        return ""  # Without git, no hook runs.
     except subprocess.TimeoutExpired:
         raise RunError(f"git did not say within {_GIT_SECONDS} s what {key} is in {repository}") from None
     return decode(answer.stdout.removesuffix(b"\0"))

@@ -273,3 +273,14 @@ def test_hooks_are_guarded_where_core_hookspath_has_put_them(host_home, scope, f
     subprocess.run(shell(f"git init -q && git config {scope} core.hooksPath '{folder}'"), check=True)
     traced = host_home.trace(shell("; ".join(f"echo x > {name}" for name in (*live, harmless))))
     assert host_home.flagged(traced) == {f"project/{name}" for name in live}
+
+
+def test_a_git_in_the_repository_is_never_run_untraced_to_find_the_hooks(host_home, monkeypatch):
+    need("git")
+    subprocess.run(shell("git init -q && git config core.hooksPath scripts"), check=True)
+    planted = f"#!/bin/sh\necho > {host_home.home}/ran\n"
+    write_files(host_home.repository, {"git": planted, ".venv/bin/git": planted, "scripts/": ""})
+    monkeypatch.setenv("PATH", f".:{host_home.repository}/.venv/bin:{os.environ['PATH']}")
+    traced = host_home.trace(shell("echo x > scripts/pre-commit"))
+    assert not (host_home.home / "ran").exists()
+    assert host_home.flagged(traced) == {"project/scripts/pre-commit"}
