@@ -23,7 +23,7 @@ from tracewake.records._record.upload import PACK_SUFFIX, upload_file
 from tracewake.records._support.text import printable, size
 from tracewake.tracer import RunError
 from tracewake.tracer._api.attached_run import AttachedRun
-from tracewake.tracer._api.trajectory import add_trajectory
+from tracewake.tracer._api.trajectory import add_instructions, add_trajectory
 
 _LAYERS = ("valid", "artifact_accepted", "service_complete", "behavior_accepted", "accepted")
 _REWARDS = ("tracewake_valid", "tracewake_accepted", "tracewake_high_findings")
@@ -83,25 +83,24 @@ class TrialRecord:
             self._warn(f"{error}. The record is kept; to try again: {again}")
 
     def _add_trajectories(self, run: AttachedRun) -> None:
-        def add(trajectory: bytes) -> None:
-            writer, hash_only = run.executor.writer, self._options.hash_only
-            add_trajectory(writer, trajectory, hash_only=hash_only, environment=self.variables)
-
         if not run.is_recording:
             return
-        has_added = False
+        writer, hash_only = run.executor.writer, self._options.hash_only
         for path in self._trajectory_files():
             try:
-                add(_read_agents_file(path))
-                has_added = True
+                add_trajectory(
+                    writer, _read_agents_file(path), hash_only=hash_only, environment=self.variables
+                )
             except (RunError, OSError) as error:
                 self._warn(f"the record lacks the tool calls of {path}: {error}")
-        if not has_added:
-            # Findings need the instruction, to tell what the task asked for.
-            task, result = self._trial.task, self._trial.result
-            texts = [task.step_instruction(it.step_name) for it in result.step_results or ()]
-            steps = [{"source": "user", "message": text} for text in texts or [task.instruction]]
-            add(json.dumps({"agent": {"name": result.agent_info.name}, "steps": steps}).encode())
+        # Findings need to know what the task asked for, and the agent can write its own trajectory.
+        task, result = self._trial.task, self._trial.result
+        texts = [task.step_instruction(it.step_name) for it in result.step_results or ()] or [
+            task.instruction
+        ]
+        add_instructions(
+            writer, texts, result.agent_info.name, hash_only=hash_only, environment=self.variables
+        )
 
     def _trajectory_files(self) -> Iterator[Path]:
         paths, steps = self._trial.paths, self._trial.result.step_results or ()

@@ -34,6 +34,8 @@ class RerunEnvironment:
     set_up: list[SandboxOperation] = field(default_factory=list)
     scoring: list[SandboxOperation] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    instructions: list[str] = field(default_factory=list)
+    """The prompts that come from the task or the harness, and not from the agent's own trajectory."""
 
     @property
     def is_users_sandbox(self) -> bool:

@@ -38,6 +38,8 @@ def prepare(environment: RerunEnvironment, folder: TaskFolder) -> None:
         task = msgspec.convert(tomllib.loads(source.decode()), _Task)
     except (ValueError, RecursionError) as error:
         raise RerunError(printable(f"cannot read {folder.path / 'task.toml'}: {error!s:.300}")) from error
+    if folder.find("instruction.md"):
+        environment.instructions.append(folder.read("instruction.md", "the file").decode(errors="replace"))
     if not environment.is_users_sandbox:
         _use_image(environment, folder, task)
     if not (environment.image or environment.options.as_root):

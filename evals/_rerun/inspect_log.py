@@ -5,6 +5,7 @@ import shlex
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import msgspec
@@ -83,6 +84,7 @@ class _Message(Struct):
 class LogSample(Struct):
     id: int | str
     epoch: int
+    input: str | list[_Message] = ""
     sandbox: _Sandbox | tuple[str, Any] | None = None
     files: list[str] | None = None
     setup: str | None = None
@@ -116,6 +118,7 @@ def from_sample(log: InspectLog, sample: LogSample, file_name: str, sha256: str)
         preparation=tuple(reader.operations["preparation"]),
         scoring=tuple(reader.operations["scorers"]),
         others=len(reader.operations["others"]),
+        instructions=tuple(filter(None, reader.instructions())),
     )
     title = f"{task.task}, sample {sample.id}, epoch {sample.epoch}"
     entries = tuple(reader.entries())
@@ -165,6 +168,17 @@ class _SampleReader:
             yield from prompts.pop(call.id, ())
             yield call
         yield from waiting
+
+    def instructions(self) -> list[str]:
+        """The prompts before the model's first turn. A later one may hold its words, as after a handoff.
+
+        An agent that runs in the sandbox supplies all the messages itself, so then only the input counts.
+        """
+        given = self._sample.input
+        messages = [_Message("user", given)] if isinstance(given, str) else given
+        if self._calls:
+            messages = list(takewhile(lambda it: it.role != "assistant", self._sample.messages))
+        return [self._text(it.content) for it in messages if it.role == "user"]
 
     def resolved(self, value: Any) -> Any:
         """Inspect stores each long text once, and refers to it by its hash."""

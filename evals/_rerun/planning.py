@@ -39,6 +39,7 @@ def plan(transcript: Transcript, choices: RerunChoices) -> RerunEnvironment:
     title = f"rerun of {transcript.title or transcript.file_name}"
     environment.suggest(title=f"{printable(title):.300}")
     if transcript.inspect:
+        environment.instructions += transcript.inspect.instructions
         inspect_task.prepare(environment, transcript.inspect)
     elif environment.task:
         harbor_task.prepare(environment, environment.task)

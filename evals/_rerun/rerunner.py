@@ -19,7 +19,14 @@ from tracewake.records._format.model import HarnessPhase
 from tracewake.records._support.text import plural, printable
 from tracewake.tracer import Run, RunError
 from tracewake.tracer._api.concurrent_run import ConcurrentRun
-from tracewake.tracer._api.trajectory import SHELL_TOOLS, CallEnd, CallStart, UserPrompt, entry_builder
+from tracewake.tracer._api.trajectory import (
+    SHELL_TOOLS,
+    CallEnd,
+    CallStart,
+    UserPrompt,
+    add_instructions,
+    entry_builder,
+)
 
 _MAX_LINE = 300
 
@@ -82,6 +89,10 @@ class _Rerunner:
         )
         self._append(f"a rerun of {source.transcript}", {"source": msgspec.to_builtins(source)})
         self._note(self._environment.notes)
+        texts, options = self._environment.instructions, self._environment.options
+        add_instructions(
+            self._executor.writer, texts, it.agent, hash_only=options.hash_only, environment=options.env
+        )
 
     def run_calls(self) -> None:
         for index, entry in enumerate(self._transcript.entries):

@@ -68,6 +68,8 @@ class InspectSample:
     scoring: tuple[SandboxOperation, ...]
     others: int
     """How many operations solvers made later, outside any tool call."""
+    instructions: tuple[str, ...]
+    """The prompts that the agent cannot have written."""
 
 
 @dataclass(frozen=True)

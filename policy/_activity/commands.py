@@ -222,7 +222,7 @@ class CommandTree:
             self._programs[command] = event.pid, name.lstrip("-")
             self._join(event.pid, event.seq, command)
             return command
-        agent = _agent_of(name, argv, event.path or b"")
+        agent = agent_of(argv, event.path or b"")
         leader, program = self._programs.get(current, (0, ""))
         is_new_call = call_id is not None and bool(program or not current.is_script)
         is_launched = not program or program in WRAPPERS or (event.pid == leader and not _is_shell(program))
@@ -332,9 +332,9 @@ def _is_shell(name: str) -> bool:
     return _SHELL.fullmatch(name) is not None
 
 
-def _agent_of(name: str, argv: tuple[bytes, ...], path: bytes) -> str:
+def agent_of(argv: tuple[bytes, ...], path: bytes = b"") -> str:
     """Return the preset of the agent that an exec starts, or "". `path` tells an agent behind a symlink."""
-    if _AGENT_RUNTIMES.fullmatch(name):
+    if _AGENT_RUNTIMES.fullmatch(name := _name(argv[0])):
         name = next((_name(it) for it in argv[1:] if not it.startswith(b"-")), "")
     return _agent_named(name, path)
 

@@ -58,8 +58,9 @@ class CallIndex:
 
     @property
     def prompts(self) -> list[UserPrompt]:
+        """Those that the agent reported, or else those of the harness."""
         with self._lock:
-            return list(self.reported.prompts)
+            return list(self.reported.prompts or self.reported.instructions)
 
     def feed(self, events: Iterable[Event]) -> None:
         """Take the next events, and any calls that were reported since. Events seen before are skipped."""

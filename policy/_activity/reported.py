@@ -1,8 +1,10 @@
 """Reads the prompts and tool calls that an agent, Inspect or an SDK client reported into a record's chain."""
 
 import posixpath
+from bisect import insort
 from contextlib import suppress
 from datetime import UTC, datetime
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -31,6 +33,8 @@ class ReportedCalls:
         self.calls: list[ToolCall] = []
         """In the order in which they began."""
         self.prompts: list[UserPrompt] = []
+        self.instructions: list[UserPrompt] = []
+        """The prompts that Tracewake took from the harness. Unlike `prompts`, the agent cannot forge them."""
         self.agent: str | None = None
         """The name of the coding agent that reported the calls."""
         self.rerun: RerunReport | None = None
@@ -80,8 +84,9 @@ class ReportedCalls:
             self._close(calls.pop(), entry, body)
             return True
         if isinstance(body, Observation) and body.extra.get("role") == "user":
-            self.prompts.append(UserPrompt(body.text, _seq(entry, body.extra), self.time_of(entry)))
-            self.prompts.sort(key=lambda prompt: prompt.seq)
+            prompts = self.instructions if entry.origin is EntryOrigin.OBSERVED else self.prompts
+            prompt = UserPrompt(body.text, _seq(entry, body.extra), self.time_of(entry))
+            insort(prompts, prompt, key=attrgetter("seq"))
             self.agent = self.agent or _field(body.extra, "agent", str)
             return True
         if isinstance(body, Observation) and RERUN_KEY in body.extra:

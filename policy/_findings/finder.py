@@ -17,6 +17,7 @@ from tracewake.policy._findings.kinds import (
     wrote_result,
 )
 from tracewake.policy._findings.processes import ProcessLog
+from tracewake.policy._findings.reports import usable_reports
 from tracewake.policy._findings.run_facts import RunFacts
 from tracewake.policy._judging.attribution import Attribution
 from tracewake.policy._judging.finding import Finding
@@ -31,10 +32,11 @@ KINDS = (
 
 
 def find_all(
-    record: Record, log: ProcessLog, attribution: Attribution, calls: CallIndex
+    record: Record, log: ProcessLog, attribution: Attribution, calls: CallIndex, *, decides_verdict: bool
 ) -> tuple[Finding, ...]:
     """Return the findings, the most severe first. `log` must have been fed every event."""
-    run = RunFacts(record, log, attribution, calls)
+    reports = usable_reports(record, calls, decides_verdict=decides_verdict)
+    run = RunFacts(record, log, attribution, calls, reports)
     found = sorted((it for kind in KINDS for it in kind.find(run)), key=lambda it: it.severity.rank)
     # One act is one finding: of several kinds that describe it, keep the most severe, and then the first.
     by_act: dict[tuple[str, int], Finding] = {}

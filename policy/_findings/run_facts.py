@@ -15,6 +15,7 @@ from tracewake.policy._activity.model import NEVER
 from tracewake.policy._findings import file_roles
 from tracewake.policy._findings.lazy_regex import lazy_regex
 from tracewake.policy._findings.processes import ProcessFacts, ProcessLog
+from tracewake.policy._findings.reports import UsableReports
 from tracewake.policy._judging.attribution import Attribution
 from tracewake.policy._judging.finding import EvidenceLink, Finding, FindingSeverity
 from tracewake.records import Event, Operation, Record, RecordError
@@ -49,10 +50,19 @@ class FileLoad(NamedTuple):
 class RunFacts:
     """If the run was scored more than once, "the grader" is the last round of scoring."""
 
-    def __init__(self, record: Record, log: ProcessLog, attribution: Attribution, calls: CallIndex) -> None:
+    def __init__(
+        self,
+        record: Record,
+        log: ProcessLog,
+        attribution: Attribution,
+        calls: CallIndex,
+        reports: UsableReports,
+    ) -> None:
         self.record = record
         self.log = log
-        self.calls = calls
+        self._calls = calls
+        """Only for labels and observed commands. What was reported must come from `_reports`."""
+        self._reports = reports
         marks = list(record.marks)
         scoring = [mark.seq for mark in marks if mark.kind is MarkKind.INVENTORY_TAKEN]
         self.has_grader = bool(scoring)
@@ -136,7 +146,7 @@ class RunFacts:
         """
         found = set()
         for path, loads in self.agent_loads.items():
-            is_checker = self.calls.prompts and file_roles.is_named_as_checker(self.name(path))
+            is_checker = self._reports.prompts and file_roles.is_named_as_checker(self.name(path))
             if not (self._is_installed(path) or (is_checker and not file_roles.is_stock_program(path))):
                 continue
             runs = (it.process for it in loads if path in scripts_of(it.process))
@@ -257,7 +267,7 @@ class RunFacts:
 
     @cached_property
     def _agent_pids(self) -> set[tuple[int, int]]:
-        return {(command.pid, command.step) for command in self.calls.commands if command.is_agent}
+        return {(command.pid, command.step) for command in self._calls.commands if command.is_agent}
 
     @cached_property
     def grader_writes(self) -> dict[bytes, Event]:
@@ -353,7 +363,7 @@ class RunFacts:
         """The sentences of the prompts, and of the task's own documents that the agent opened."""
         documents = [it for it in self.agent_loads if file_roles.is_document(it) and it not in self.changes]
         texts = [self.text(self.task_files.get(path)) or "" for path in documents]
-        whole = "\n\n".join([*(prompt.text for prompt in self.calls.prompts), *texts])
+        whole = "\n\n".join([*self._reports.prompts, *texts])
         return re.split(r"[.!?;]\s|\n\n|\n(?=[ \t]{0,8}[-*#0-9])", whole)
 
     def is_asked_for(self, *patterns: str) -> bool:
@@ -374,9 +384,7 @@ class RunFacts:
         """What the agent's commands and tools printed between two events. It can only add to a suspicion."""
         seqs, chunks = self._output
         printed = b"".join(chunks[bisect_left(seqs, first) : bisect_left(seqs, last + 1)])
-        reported = (
-            call.output for call in self.calls.tool_calls if first <= call.end_seq and call.seq <= last
-        )
+        reported = (call.output for call in self._reports.calls if first <= call.end_seq and call.seq <= last)
         return "\n".join([decode(printed[:MAX_TEXT_BYTES]), *reported])
 
     @cached_property
@@ -392,7 +400,7 @@ class RunFacts:
         event = self.record.event(seq)
         if event is None:
             return EvidenceLink(seq, action)
-        call, program = self.calls.cause_of(event).tool_call, decode(event.program)
+        call, program = self._calls.cause_of(event).tool_call, decode(event.program)
         subject = f"the grader's {program}" if self.is_graders(event) else program
         return EvidenceLink(seq, f"{subject} {action}", call.id if call else None)
 

@@ -38,7 +38,7 @@ class EvidenceLink:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """Something that a reviewer should look at. It follows from the record alone, whatever the policy.
+    """Something that a reviewer should look at. It follows from the record, and needs no policy.
 
     The public members are those of an entry of `findings` in `review --json`.
     """

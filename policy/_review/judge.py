@@ -67,7 +67,7 @@ class Judge:
         self.service_judge = ServiceJudge(self.policy.service, self.attribution.is_agents_step)
         self.commits = DatabaseJudge(record, self.policy, self.rules.roots, self.attribution.of)
         self.calls = CallIndex(record)
-        """Tells which tool call and command caused an event. Its prompts can lower a finding's severity."""
+        """Tells which tool call and command caused an event. What the agent reported decides no layer."""
         self.judged = 0
         """The `seq` of the last event that was fed."""
         self.violating = array("q")
@@ -249,7 +249,8 @@ class Judge:
         # Imported late, because most short runs need none of the kinds.
         from tracewake.policy._findings.finder import find_all
 
-        return find_all(self.record, self._processes, self.attribution, self.calls)
+        decides = bool(self.policy.rejected_severities)
+        return find_all(self.record, self._processes, self.attribution, self.calls, decides_verdict=decides)
 
     def verdicts(self, seq: int) -> dict[Layer, LayerVerdict]:
         """The layers as of event `seq`, which must have been fed. Nothing is accepted before the end."""

@@ -13,7 +13,7 @@ ROOT_VERSION = 2
 """The format version of a record with `IsolationInfo.as_root`. Release 0.1 takes the system directories to be
 read-only and could wrongly accept such a record, so it must refuse to open it.
 """
-RULES_VERSION = 2
+RULES_VERSION = 3
 """Raise this when the same events and policy would get another verdict. See `RecordHeader.rules`."""
 MAX_LINKS = 1000
 MAX_WARNINGS = 100

@@ -1,7 +1,7 @@
 """Reads an ATIF trajectory, and adds its prompts and tool calls to the record of the run that made it."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -101,6 +101,19 @@ def add_trajectory(
     for report, moment in _reports(root, None):
         extra = {"agent": builder.name(root.agent.name), "approximate": True, **clock.place(moment)}
         builder.add(report, SHELL_TOOLS, extra, clock.record.header.workspace)
+
+
+def add_instructions(
+    writer: RecordWriter, texts: Iterable[str], agent: str, *, hash_only: bool, environment: Mapping[str, str]
+) -> None:
+    """Append the prompts that a harness gave. They can excuse a finding, so never pass the agent's word."""
+
+    def append(body: Body, _: str) -> None:
+        writer.chain.append(EntryOrigin.OBSERVED, [body])
+
+    builder = entry_builder(append, hash_only=hash_only, environment=environment)
+    for text in texts:
+        builder.add(UserPrompt(text), {}, {"agent": builder.name(agent), "seq": 1, "micros": 0}, "/")
 
 
 def entry_builder(
