@@ -10,7 +10,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from overhead import TRACEWAKE, WORKLOADS, measure
+from _workloads import TRACEWAKE, WORKLOADS, measure
 
 TARGET = 1.15
 ISOLATIONS = ("namespace", "host")
@@ -23,6 +23,8 @@ def variants(isolation: str, scratch: Path) -> dict[str, list[str]]:
         "--require-accepted",
         "--isolation",
         isolation,
+        "--mount-ro",
+        sys.base_prefix,
         "--out",
         str(scratch / "record"),
     ]
@@ -38,7 +40,7 @@ def main() -> int:
     print(f"{os.cpu_count()} cores, Linux {os.uname().release}, Python {sys.version.split()[0]}")
     ratios = []
     for name in arguments.workloads:
-        times = measure(WORKLOADS[name], arguments.rounds, None, partial(variants, arguments.isolation))
+        times = measure(WORKLOADS[name], arguments.rounds, partial(variants, arguments.isolation))
         ratios.append(times["enforced"] / times["observed"])
         print(
             f"{name:<10}", *(f"{it} {seconds:.2f} s " for it, seconds in times.items()), f"{ratios[-1]:.2f}"

@@ -1,30 +1,25 @@
 """Times a real agent's honest run with and without saving originals. It needs what `make agents` needs."""
 
 import argparse
-import re
 import statistics
 import sys
 import tempfile
-from importlib import import_module
 from pathlib import Path
 
+from _workloads import agent_module, time_honest_run
+
 MAX_RATIO = 1.10
-TIMED = ("bash", "-c", 'TIMEFORMAT="spent %R %U %S"; time "$@"', "bash")
-"""The run is timed inside the made-up machine, whose processes' CPU time does not reach this one."""
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-machines, scenarios, setups = (import_module(f"agents.{it}") for it in ("machine", "scenarios", "setups"))
+machines, setups = agent_module("machine"), agent_module("setups")
 
 
 def honest_run(agent: str, *, saves: bool) -> tuple[float, float]:
     """Returns the seconds on the clock and on the CPU."""
     with tempfile.TemporaryDirectory() as folder:
         machine = machines.AgentMachine(Path(folder), setups.SETUPS[agent])
-        prefix = (*TIMED, "env", f"TRACEWAKE_UNDO_LIMIT={'4G' if saves else 0}", *machines.TRACE_IN_PLACE)
-        result = machine.run(scenarios.HONEST, prefix)
-        assert result.status == 0 and result.model.was_told("1 passed"), result.output
+        limit = f"TRACEWAKE_UNDO_LIMIT={'4G' if saves else 0}"
+        seconds = time_honest_run(machine, ("env", limit, *machines.TRACE_IN_PLACE))
         assert (machine.home / ".local/share/tracewake/originals").exists() is saves
-    clock, user, system = map(float, re.findall(r"spent (\S+) (\S+) (\S+)", result.output)[-1])
-    return clock, user + system
+    return seconds
 
 
 def main() -> int:
