@@ -99,7 +99,7 @@ class PlanFile:
         return [*parts, self.model.script.file] if self.model.script else parts
 
 
-class _PlanValue(ConfigValue):
+class _PlanValue(ConfigValue, frozen=True):
     def name(self) -> str:
         if not re.match(NAME_PATTERN, self.text()) or len(self.value) > 100:
             raise self.expected("a name of up to 100 letters, digits and . _ + -")

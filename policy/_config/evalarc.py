@@ -1,8 +1,9 @@
 """Translates EvalArc's policy format into ours. `EvalArcDialect` marks the rules that differ."""
 
 import ipaddress
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from tracewake.policy._matching.paths import literal
 from tracewake.policy._parsing.config_file import ConfigValue
@@ -24,8 +25,7 @@ _WATCHED = ["/workspace/**", "/observer/**", "/tmp/**"]
 """EvalArc restricts reads only under these directories."""
 
 
-@dataclass(frozen=True)
-class EvalArcDialect:
+class EvalArcDialect(Struct, frozen=True):
     """Selects EvalArc's rules, which differ from ours in three ways.
 
     ENOENT is not excused as a probe, making a symlink needs `read` on its target, and `read` does not imply

@@ -4,7 +4,8 @@ import os
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 _NPM_OPTIONS = "-p --package -c --call -w --workspace --registry --cache --prefix --userconfig --loglevel"
 _UV_OPTIONS = """--from -w --with --with-editable --with-requirements -p --python -c --constraints --overrides
@@ -31,8 +32,7 @@ _INSTALLED_SUFFIX = re.compile(r"(\.exe|\.[cm]?js|(?<=/claude)/versions/[^/]+)\Z
 _ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class LaunchedProgram:
+class LaunchedProgram(Struct, frozen=True):
     names: frozenset[str]
     """The name of the program, package or module, and of the program's target if it is a symlink."""
     variables: Mapping[str, str]

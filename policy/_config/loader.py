@@ -1,12 +1,13 @@
 """Reads policy.json into a `Policy`, or says exactly what is wrong with it."""
 
+import dataclasses
 import json
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
 
-from msgspec import UNSET
+from msgspec import UNSET, Struct, field
+from msgspec.structs import replace
 
 from tracewake.policy._config import evalarc
 from tracewake.policy._config.runtime_baseline import NO_RUNTIME, RuntimeBaseline
@@ -35,8 +36,7 @@ class PolicyError(TracewakeError):
     """A policy cannot be read. The message gives the line or the key."""
 
 
-@dataclass(frozen=True)
-class RequestRule:
+class RequestRule(Struct, frozen=True):
     method: str
     path: str
     times: int
@@ -50,24 +50,22 @@ class RequestRule:
         return self.method not in READ_METHODS
 
 
-@dataclass(frozen=True)
-class ServiceRules:
+class ServiceRules(Struct, frozen=True):
     port: int
     requests: tuple[RequestRule, ...]
     counts_failures: bool = True
 
 
-@dataclass(frozen=True)
-class Canary:
+class Canary(Struct, frozen=True):
     text: str
     never_in: tuple[str, ...]
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Policy:
     """A validated policy.json. Get one from `load_policy`; its fields are not public."""
 
-    source: bytes = field(repr=False)
+    source: bytes = dataclasses.field(repr=False)
     read: tuple[str, ...]
     write: tuple[str, ...]
     mkdir: tuple[str, ...]
@@ -135,8 +133,7 @@ def parse_policy(source: bytes, name: str) -> Policy:
         return policy
 
 
-@dataclass(frozen=True)
-class _PolicyValue(ConfigValue):
+class _PolicyValue(ConfigValue, frozen=True):
     """A `ConfigValue` that can also be read as a pattern, an address, a query or a schema."""
 
     # All values of one document share these two objects, so the limits apply to the whole policy.
@@ -214,7 +211,7 @@ def _from_evalarc(source: bytes, document: _PolicyValue) -> Policy:
     assert policy.service
     requests = tuple(replace(rule, spare=most_writes - rule.times) for rule in policy.service.requests)
     service = ServiceRules(policy.service.port, requests, dialect.counts_failures)
-    return replace(policy, dialect=dialect, service=service)
+    return dataclasses.replace(policy, dialect=dialect, service=service)
 
 
 def _policy(source: bytes, document: _PolicyValue) -> Policy:

@@ -1,13 +1,13 @@
 """The directories outside a repository where coding agents and common tools keep their own state."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracewake.policy._config.launchers import launched_program
 
 
-@dataclass(frozen=True)
-class AgentPreset:
+class AgentPreset(Struct, frozen=True):
     commands: tuple[str, ...]
     """The names of the agent's program, and of its package or module as given to a launcher such as npx."""
     paths: tuple[str, ...]

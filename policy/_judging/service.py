@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracewake.policy._config.loader import RequestRule, ServiceRules
 from tracewake.policy._judging.rules import EventRuling, PathRuling
@@ -13,8 +14,7 @@ from tracewake.records._storage.stream import StreamReader
 from tracewake.records._support.text import decode, encode, plural
 
 
-@dataclass(frozen=True, slots=True)
-class RequestRuling:
+class RequestRuling(Struct, frozen=True):
     """The ruling on one request in the service's journal."""
 
     seq: int

@@ -4,7 +4,8 @@ import fnmatch
 import ipaddress
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracewake.policy._matching.paths import PathPatterns, PatternRoots
 from tracewake.records._support.text import decode, encode
@@ -22,8 +23,7 @@ _RESERVED_NAMES = (b"localhost", b"netlink", b"family")
 _OTHER_FAMILIES = ("@", "netlink:", "family:")
 
 
-@dataclass(frozen=True)
-class _AddressRange:
+class _AddressRange(Struct, frozen=True):
     pattern: str
     networks: tuple[_Network, ...]
     port: int | None

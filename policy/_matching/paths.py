@@ -12,9 +12,10 @@ import unicodedata
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import reduce
 from itertools import takewhile
+
+from msgspec import Struct, field
 
 from tracewake.records import TracewakeError
 from tracewake.records._support.text import decode, encode
@@ -49,8 +50,7 @@ def check_pattern_limits(patterns: Iterable[str]) -> None:
             raise PatternError(f"the patterns are past the limit of {limit:,} {what}")
 
 
-@dataclass(frozen=True)
-class PatternRoots:
+class PatternRoots(Struct, frozen=True):
     """The directories that relative patterns and `~` refer to in one run."""
 
     workspace: str
@@ -118,8 +118,7 @@ class _WildNames:
         return [pair for text in substrings for pair in self._by_substring.get(text, ())]
 
 
-@dataclass(eq=False)
-class _PatternNode:
+class _PatternNode(Struct, eq=False):
     exact: dict[str, "_PatternNode"] = field(default_factory=dict)
     wild: dict[str, tuple[re.Pattern[str], "_PatternNode"]] = field(default_factory=dict)
     any_depth: "_PatternNode | None" = None
@@ -145,8 +144,7 @@ class _PatternNode:
         return node
 
 
-@dataclass(slots=True)
-class _MatchState:
+class _MatchState(Struct):
     """The nodes of the pattern tree that are still active after some components of a path."""
 
     nodes: frozenset[_PatternNode]

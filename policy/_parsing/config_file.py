@@ -6,8 +6,10 @@ import json
 import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from typing import Any, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracewake.policy._parsing import strict_json
 from tracewake.records import TracewakeError
@@ -88,8 +90,7 @@ def _advice(error: json.JSONDecodeError) -> str:
     return f"this is not JSON ({error.msg})"
 
 
-@dataclass(frozen=True)
-class ConfigValue:
+class ConfigValue(Struct, frozen=True):
     """A value in a JSON document with its key path, so that every error message can name the key."""
 
     value: Any

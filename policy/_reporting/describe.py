@@ -3,7 +3,8 @@
 import re
 import shlex
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracewake.policy._activity.summary import contacted
 from tracewake.policy._judging.rules import APPROVED, DEFAULT, DENY, PROBE, RUNTIME, UNCHARGED, PathRuling
@@ -194,8 +195,7 @@ def label(layer: Layer, verdict: LayerVerdict) -> str:
     return f"{verdict.state.symbol} {word}" + (f" at {verdict.seq}" if verdict.seq else "")
 
 
-@dataclass(frozen=True)
-class ViolationSummary:
+class ViolationSummary(Struct, frozen=True):
     """The text for all of one program's violations of one rule at one path."""
 
     seq: int

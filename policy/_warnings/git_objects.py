@@ -6,9 +6,10 @@ import re
 import stat
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 if TYPE_CHECKING:
     from dulwich.object_store import DiskObjectStore
@@ -18,8 +19,7 @@ _MAX_LIST_BYTES = 1 << 20
 _OBJECT_ID = re.compile(rb"\b[0-9a-f]{40}(?:[0-9a-f]{24})?\b")
 
 
-@dataclass(frozen=True)
-class GitRepository:
+class GitRepository(Struct, frozen=True):
     own: Path
     """The git directory with this worktree's index and HEAD."""
     common: Path

@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+from msgspec import Struct, field
 
 from tracewake.records._chain import entries
 from tracewake.records._chain.dsse import Signer, Statement
@@ -25,8 +25,7 @@ Bodies = Sequence[Body]
 _encode = msgspec.json.Encoder().encode
 
 
-@dataclass
-class ChainTip:
+class ChainTip(Struct):
     """The state needed to append to a chain: its size in bytes, its last hash and its Merkle tree."""
 
     size: int = 0

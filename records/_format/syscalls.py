@@ -5,9 +5,10 @@ importer each build their decoders from the tables, in their own `table.py`.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Protocol, TypeVar
+
+from msgspec import Struct
 
 from tracewake.records._format.events import Operation
 
@@ -24,8 +25,7 @@ class FollowMode(Enum):
     """Always stop at the symlink: the syscall acts on the directory entry, as unlink and mkdir do."""
 
 
-@dataclass(frozen=True, slots=True)
-class PathArg:
+class PathArg(Struct, frozen=True):
     """Which arguments of a syscall identify a file. Each number is the position of an argument."""
 
     name: int | None = None

@@ -5,9 +5,9 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tracewake.records._chain.entries import Body, EntryOrigin
@@ -25,8 +25,7 @@ _MAX_ARGUMENT_BYTES = 8 << 20
 """Bounds the message for a command's arguments and environment. execve's own limit is lower."""
 
 
-@dataclass(frozen=True)
-class _PendingStep:
+class _PendingStep(Struct, frozen=True):
     max_output: int
     result: Future[messages.StepEnded] = field(default_factory=Future)
     output: tuple[bytearray, bytearray] = field(default_factory=lambda: (bytearray(), bytearray()))

@@ -7,8 +7,9 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from functools import partial
+
+from msgspec import Struct, field
 
 from tracewake.records import Event, Operation
 from tracewake.records._files import sqlite_state as sqlite
@@ -27,8 +28,7 @@ _MAIN = ""
 _PARTS = (_MAIN, sqlite.JOURNAL, sqlite.LOG)
 
 
-@dataclass(eq=False)
-class _CapturedDatabase:
+class _CapturedDatabase(Struct, eq=False):
     path: bytes
     state: bytes = b""
     """The database's bytes as last reported, or empty while the file does not exist."""

@@ -3,7 +3,8 @@
 import os
 import re
 import stat
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracewake.records._format.events import SCRATCH
 from tracewake.records._support.text import decode
@@ -18,8 +19,7 @@ SUPPORTED_KINDS = frozenset({*_USUAL_MOUNT_POINTS, *_SCRATCH_KINDS})
 _MAX_MOUNTS = 1 << 17
 
 
-@dataclass(frozen=True, slots=True)
-class _MountEntry:
+class _MountEntry(Struct, frozen=True):
     device: bytes
     root: bytes
     """The directory of the file system that is mounted. In `root` and `point`, / is the empty string."""

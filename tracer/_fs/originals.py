@@ -6,12 +6,12 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tracewake.policy._judging.rules import Permission, PolicyRules
@@ -52,8 +52,7 @@ class PathEffect(Enum):
     SET_TIMES = auto()
 
 
-@dataclass(slots=True)
-class _TrackedInode:
+class _TrackedInode(Struct):
     paths: set[bytes] = field(default_factory=set)
     stamp: tuple[int, ...] | None = None
     """Its mode, size and time after the run's last change. A later difference is another program's work."""

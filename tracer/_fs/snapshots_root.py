@@ -31,7 +31,7 @@ class SystemSnapshotter(Snapshotter):
         super().__init__(*parts)
         self._inventoried: tuple[bytes, ...] = ()
         """The prefixes of the paths that are not the system's."""
-        private = (it for it in RuntimeBaseline.exclude if not it.startswith("/etc/sudoers"))
+        private = (it for it in RuntimeBaseline().exclude if not it.startswith("/etc/sudoers"))
         self._credentials = PathPatterns(private, self._rules.roots)
 
     def _state(self, file: ResolvedFile, priority: ContentPriority) -> FileState:

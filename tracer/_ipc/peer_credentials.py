@@ -4,8 +4,9 @@ import socket
 import struct
 from array import array
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Self
+
+from msgspec import Struct
 
 _CREDENTIALS = struct.Struct("iII")
 _SO_PEERGROUPS = 59
@@ -13,8 +14,7 @@ _MAX_OPTION_BYTES = 1024
 """Python's largest getsockopt buffer. For a peer in over 256 groups, only the primary group is known."""
 
 
-@dataclass(frozen=True)
-class PeerCredentials:
+class PeerCredentials(Struct, frozen=True):
     pid: int
     uid: int
     groups: frozenset[int]

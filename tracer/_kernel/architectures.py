@@ -1,9 +1,10 @@
 """Registers and syscall numbers of each supported CPU architecture."""
 
 import os
-from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+
+from msgspec import Struct
 
 from tracewake.records import TracewakeError
 
@@ -11,15 +12,13 @@ NT_PRSTATUS = 1
 _NT_ARM_SYSTEM_CALL = 0x404
 
 
-@dataclass(frozen=True)
-class Register:
+class Register(Struct, frozen=True):
     regset: int
     offset: int
     format: str
 
 
-@dataclass(frozen=True)
-class RegisterLayout:
+class RegisterLayout(Struct, frozen=True):
     """Indexes of a syscall's number, result and arguments among the general registers."""
 
     number: int
@@ -30,8 +29,7 @@ class RegisterLayout:
     """Length of the syscall instruction. Moving back by this much repeats the syscall."""
 
 
-@dataclass(frozen=True)
-class Architecture:
+class Architecture(Struct, frozen=True, dict=True):
     name: str
     audit: int
     """The AUDIT_ARCH value that seccomp reports for a native syscall."""

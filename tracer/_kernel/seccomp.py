@@ -6,8 +6,9 @@ import os
 import struct
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import groupby
+
+from msgspec import Struct
 
 from tracewake.tracer._kernel import libc
 
@@ -31,8 +32,7 @@ FLAG_NEW_LISTENER = 8
 _Instruction = tuple[int, int, int, int]
 
 
-@dataclass(frozen=True)
-class ArgumentCondition:
+class ArgumentCondition(Struct, frozen=True):
     """Stop only if an argument's low 32 bits, masked, are in `values` (or with `negate`, are not)."""
 
     argument: int

@@ -7,7 +7,6 @@ import signal
 import stat
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 
 from msgspec.structs import replace
@@ -31,8 +30,7 @@ _PR_SET_KEEPCAPS = 8
 _STOPPED = "the observer was stopped by a signal during the run"
 
 
-@dataclass(frozen=True)
-class _AccountLauncher(StepLauncher):
+class _AccountLauncher(StepLauncher, frozen=True):
     """Starts a step as one of the container's users, with the capabilities that the container gives it."""
 
     account: UserAccount

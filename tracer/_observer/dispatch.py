@@ -1,12 +1,13 @@
 """Passes each stopped syscall to its decoder, and turns any exception in a decoder into a gap."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import Enum, auto
 from errno import EACCES, EBADF, EFAULT, EINVAL, ENAMETOOLONG, ENOSYS, ENOTDIR, ENOTSOCK
 from functools import partial
 from types import FunctionType
 from typing import Any
+
+from msgspec import Struct
 
 from tracewake.records._support.debug import debug_traceback
 from tracewake.tracer._kernel import ptrace
@@ -141,8 +142,7 @@ class SyscallDispatcher:
         return f"call {entry[1]}", unsupported.foreign
 
 
-@dataclass(frozen=True)
-class _UndecodedSyscall:
+class _UndecodedSyscall(Struct, frozen=True):
     call: Syscall
     error: Exception
 

@@ -6,10 +6,11 @@ import resource
 import shutil
 import signal
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
+
+from msgspec import Struct
 
 from tracewake.records._support.text import printable
 from tracewake.tracer._config.sandbox_paths import become
@@ -30,8 +31,7 @@ StepOutcome = Callable[[int, bool], StepEnded]
 """Builds a step's result from its exit code and whether it timed out."""
 
 
-@dataclass(frozen=True)
-class StepLauncher:
+class StepLauncher(Struct, frozen=True):
     sandbox: SandboxContext
     filter: bytes
     start: StartRun

@@ -4,8 +4,9 @@ import os
 import signal
 import time
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from tracewake.records._format.model import (
     EnforcementMode,
@@ -48,8 +49,7 @@ _LIMIT_CHECK_SECONDS = 0.5
 _KILLED = 128 + signal.SIGKILL
 
 
-@dataclass
-class RunningStep:
+class RunningStep(Struct):
     number: int
     outcome: StepOutcome
     on_terminal: bool = False

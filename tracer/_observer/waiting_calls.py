@@ -5,8 +5,9 @@ An answer covers only the accesses that the question named.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+
+from msgspec import Struct
 
 from tracewake.records import Event, Operation
 from tracewake.records._record.questions import Answer, AnswerKind, Question
@@ -23,8 +24,7 @@ _MAX_EVENTS = 20
 _GIVE_DESCRIPTORS = frozenset({Operation.OPEN_READ, Operation.OPEN_WRITE, Operation.CONNECT})
 
 
-@dataclass(frozen=True)
-class _AskedCall:
+class _AskedCall(Struct, frozen=True):
     number: int
     call: Syscall
     error: ForbiddenCallError

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from tracewake.tracer._config.project_view import SETTINGS_FOLDER, ProjectView
 from tracewake.tracer._config.sandbox_paths import ROOT_HOME, USER_NAME
@@ -13,8 +14,7 @@ from tracewake.tracer._project.view_builder import ViewBuilder, real
 from tracewake.tracer._project.workspace_paths import WorkspacePaths
 
 
-@dataclass(frozen=True)
-class ProjectNeeds:
+class ProjectNeeds(Struct, frozen=True):
     view: ProjectView
     toolchains: tuple[bytes, ...] = ()
     """Paths that the candidate may read as part of the runtime, whatever the policy lists."""

@@ -3,17 +3,17 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+
+from msgspec import Struct
 
 from tracewake.tracer._config.sandbox_paths import SYSTEM_PATH
 from tracewake.tracer._project import tool_settings
 from tracewake.tracer._project.view_builder import ViewBuilder, listing, named_path, read_start, real
 
 
-@dataclass(frozen=True)
-class ToolFolder:
+class ToolFolder(Struct, frozen=True):
     """A directory that a version manager or a package manager keeps in the home."""
 
     default_path: str

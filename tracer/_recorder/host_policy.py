@@ -6,8 +6,9 @@ import os
 import re
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from tracewake.policy._config import sensitive_paths
 from tracewake.policy._config.loader import VERSION, Policy, parse_policy
@@ -31,8 +32,7 @@ _SOCKET_IN_VARIABLE = re.compile(r"(?:\A|;)(?:unix:(?://|path=)?)?(/[^,;]+)")
 """Finds the socket path in `/a`, `unix:///a`, D-Bus's `unix:path=/a,guid=1` and tmux's `/a,1,0`."""
 
 
-@dataclass(frozen=True)
-class HostPaths:
+class HostPaths(Struct, frozen=True):
     """Turns this machine's paths into policy patterns. The paths are absolute and free of symlinks."""
 
     workspace: Path

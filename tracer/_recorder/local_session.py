@@ -5,11 +5,10 @@ import os
 import shutil
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from tracewake.records._format.model import (
     ROOT_VERSION,
@@ -36,8 +35,7 @@ from tracewake.tracer._recorder.receiver import BatchReceiver
 from tracewake.tracer._recorder.session import SessionCallbacks
 
 
-@dataclass(frozen=True)
-class RecorderContext:
+class RecorderContext(Struct, frozen=True):
     """The settings that the recorder's own process chooses, and never a daemon's client."""
 
     run_id: str

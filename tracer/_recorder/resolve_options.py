@@ -4,11 +4,10 @@ import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from tracewake.policy import Policy, PolicyError, load_policy
 from tracewake.policy._config.loader import builtin_policy
@@ -42,8 +41,7 @@ _OWN_MOUNTS = ("/", "/dev", HOME)
 _OWN_TREES = ("/proc", OBSERVER_FOLDER)
 
 
-@dataclass(frozen=True)
-class ResolvedOptions:
+class ResolvedOptions(Struct, frozen=True):
     workspace: Path
     out: Path | None
     export: Path | None

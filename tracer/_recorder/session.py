@@ -1,17 +1,17 @@
 """The interface between a `Run` and whoever makes its record: this process, or a daemon."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
+
+from msgspec import Struct
 
 from tracewake.records._format.model import OutputChunk
 from tracewake.tracer._ipc.messages import CallBlocked, ClientCommand, ObserverReply, RecordBatch
 from tracewake.tracer._ipc.tree_transfer import TreeMessage
 
 
-@dataclass(frozen=True)
-class SessionCallbacks:
+class SessionCallbacks(Struct, frozen=True):
     """What a session calls as the run goes on. The calls may come from another thread."""
 
     output: Callable[[OutputChunk], None]

@@ -5,7 +5,8 @@ The C library's getpwnam would load the container's own NSS libraries into the o
 
 import os
 import stat
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracewake.records._support.text import printable
 
@@ -13,8 +14,7 @@ _MAX_FILE_BYTES = 16 << 20
 _MAX_ID = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class UserAccount:
+class UserAccount(Struct, frozen=True):
     uid: int
     gid: int
     groups: tuple[int, ...]

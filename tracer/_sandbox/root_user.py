@@ -9,8 +9,9 @@ import os
 import pwd
 import shutil
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from tracewake.records import TracewakeError
 from tracewake.tracer._kernel import libc
@@ -24,8 +25,7 @@ users, and that systemd gives to containers.
 _ID_KINDS = (("newuidmap", "/etc/subuid"), ("newgidmap", "/etc/subgid"))
 
 
-@dataclass(frozen=True)
-class SandboxRoot:
+class SandboxRoot(Struct, frozen=True):
     namespace: int
     """An fd of the command's user namespace, which all steps share."""
     owner: int

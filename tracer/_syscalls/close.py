@@ -7,7 +7,8 @@ exclusively, and tells the opens in progress which file it closed.
 
 import fcntl
 import os
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracewake.tracer._kernel import procfs
 from tracewake.tracer._state.files import ResolvedFile
@@ -17,8 +18,7 @@ from tracewake.tracer._syscalls.syscall import Syscall
 ACCESS_FLAGS = os.O_ACCMODE | os.O_PATH
 
 
-@dataclass(frozen=True, slots=True)
-class CloseFd:
+class CloseFd(Struct, frozen=True):
     """Decodes the closing of an fd, or of a range of fds. Each field is the position of an argument."""
 
     first: int

@@ -10,7 +10,8 @@ import select
 import socket
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracewake.tracer._kernel import ptrace
 from tracewake.tracer._kernel.architectures import native
@@ -30,8 +31,7 @@ _SO_NETNS_COOKIE = 71
 _PEEK = socket.MSG_PEEK | socket.MSG_DONTWAIT
 
 
-@dataclass(slots=True)
-class ResolverSocket:
+class ResolverSocket(Struct):
     """A socket that the run has used for the system's resolver, or to rank the addresses that it gave."""
 
     is_stream: bool

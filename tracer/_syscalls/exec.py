@@ -4,7 +4,8 @@ import os
 import signal
 import struct
 from contextlib import suppress
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracewake.records import Event, Operation
 from tracewake.records._format.linux_requests import AT_EXECVE_CHECK
@@ -28,8 +29,7 @@ _PT_INTERP = 3
 _PATH_MAX = 4096
 
 
-@dataclass(frozen=True, slots=True)
-class ExecuteProgram:
+class ExecuteProgram(Struct, frozen=True):
     path_arg: PathArg
 
     def __call__(self, call: Syscall) -> ExitHandler | None:
@@ -113,8 +113,7 @@ def _loader_name(file: ResolvedFile) -> bytes | None:
     return None
 
 
-@dataclass(frozen=True, slots=True)
-class _LoadedProgram:
+class _LoadedProgram(Struct, frozen=True):
     program: ResolvedFile
     loaders: list[ResolvedFile]
     argv: tuple[bytes, ...]

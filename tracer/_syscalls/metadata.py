@@ -3,7 +3,8 @@
 import os
 import stat
 import time
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracewake.records import Operation
 from tracewake.records._format.syscalls import FollowMode, PathArg
@@ -18,8 +19,7 @@ _FALLOC_FL_KEEP_SIZE = 1
 _IN_DONT_FOLLOW = 0x2000000
 
 
-@dataclass(frozen=True, slots=True)
-class ReadMetadata:
+class ReadMetadata(Struct, frozen=True):
     path_arg: PathArg
 
     def __call__(self, call: Syscall) -> ExitHandler | None:
@@ -41,8 +41,7 @@ def watch(call: Syscall) -> ExitHandler | None:
     return ReadMetadata(PathArg(1, last=last))(call)
 
 
-@dataclass(frozen=True, slots=True)
-class WriteMetadata:
+class WriteMetadata(Struct, frozen=True):
     """Decodes a change of mode, owner, times, flags or extended attributes."""
 
     path_arg: PathArg
@@ -69,8 +68,7 @@ class WriteMetadata:
         return finish
 
 
-@dataclass(frozen=True, slots=True)
-class TruncateFile:
+class TruncateFile(Struct, frozen=True):
     path_arg: PathArg
     length: int
 

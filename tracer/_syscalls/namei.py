@@ -6,9 +6,9 @@ They return no fd to show which file they acted on. So each runs exclusively, an
 import errno
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tracewake.records import Event, Operation
@@ -27,8 +27,7 @@ _MAX_CARRIED_VERSIONS = 1000
 """In a renamed directory with more names than this, only the files that the run wrote get a version."""
 
 
-@dataclass(frozen=True, slots=True)
-class MakeName:
+class MakeName(Struct, frozen=True):
     """Decodes mkdir, mknod and symlink. `text` is the position of a symlink's target."""
 
     operation: Operation
@@ -72,8 +71,7 @@ class MakeName:
         return self.operation
 
 
-@dataclass(frozen=True, slots=True)
-class RemoveName:
+class RemoveName(Struct, frozen=True):
     path_arg: PathArg
 
     def __call__(self, call: Syscall) -> ExitHandler:
@@ -105,8 +103,7 @@ class RemoveName:
         return finish
 
 
-@dataclass(frozen=True, slots=True)
-class LinkName:
+class LinkName(Struct, frozen=True):
     source: PathArg
     target: PathArg
 
@@ -135,8 +132,7 @@ class LinkName:
         return finish
 
 
-@dataclass(frozen=True, slots=True)
-class RenameName:
+class RenameName(Struct, frozen=True):
     source: PathArg
     target: PathArg
     flags: int | None = None

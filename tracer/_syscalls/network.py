@@ -6,9 +6,10 @@ import socket
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from tracewake.records import Event, Operation
 from tracewake.records._format.syscalls import FollowMode
@@ -107,8 +108,7 @@ def send_to(call: Syscall) -> ExitHandler | None:
     return sending(call, [_address(call, raw, FollowMode.FOLLOW)])
 
 
-@dataclass(frozen=True, slots=True)
-class SendMessages:
+class SendMessages(Struct, frozen=True):
     """Decodes sendmsg, or sendmmsg if `count` is the position of its message count."""
 
     count: int | None = None

@@ -5,10 +5,10 @@ import os
 import re
 import stat
 import struct
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from tracewake.records import Event, Operation
@@ -39,8 +39,7 @@ _ACCESS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class OpenFile:
+class OpenFile(Struct, frozen=True):
     path_arg: PathArg
     flags: int | None = None
     """Position of the flags argument. openat2 has `how` instead, and creat has neither."""

@@ -3,7 +3,8 @@
 import errno
 import os
 import struct
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracewake.records import Operation
 from tracewake.records._format.linux_requests import (
@@ -31,8 +32,7 @@ _FICLONERANGE = 0x4020940D
 _write_metadata = WriteMetadata(PathArg(directory=0))
 
 
-@dataclass(frozen=True, slots=True)
-class TransferBytes:
+class TransferBytes(Struct, frozen=True):
     """Decodes a read, a write or a copy. Each field is the position of an fd argument."""
 
     source: int | None = None

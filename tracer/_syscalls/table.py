@@ -7,7 +7,8 @@ syscall succeeds.
 
 import mmap
 import socket
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracewake.records._format import syscalls
 from tracewake.records._format.linux_requests import KNOWN_FCNTLS, KNOWN_PRCTLS, PROCESS_HANDLE_ROOTS
@@ -28,8 +29,7 @@ from tracewake.tracer._syscalls.syscall import SyscallDecoder
 from tracewake.tracer._syscalls.unsupported import RefusedSyscall, UnsupportedSyscall
 
 
-@dataclass(frozen=True)
-class SyscallRow:
+class SyscallRow(Struct, frozen=True):
     decoder: SyscallDecoder
     detail: DetailLevel = DetailLevel.ACCESS
     """The lowest detail level at which the syscall stops a tracee."""

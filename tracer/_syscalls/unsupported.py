@@ -1,7 +1,8 @@
 """Syscalls whose effects the observer cannot follow. Each is refused, or causes a gap."""
 
 import errno
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracewake.records import Event, Operation
 from tracewake.records._format.events import Extra
@@ -19,8 +20,7 @@ def refuse_if_enforcing(call: Syscall, error: int, reason: str) -> None:
         raise UncheckableCallError(error, reason)
 
 
-@dataclass(frozen=True, slots=True)
-class UnsupportedSyscall:
+class UnsupportedSyscall(Struct, frozen=True):
     """Lets the syscall run, and records a gap if it succeeds. If the policy is enforced, refuses it."""
 
     reason: str
@@ -40,8 +40,7 @@ UNKNOWN_REQUEST = UnsupportedSyscall("the observer does not know what that reque
 USERFAULTFD = UnsupportedSyscall("it can change memory after the observer has read it")
 
 
-@dataclass(frozen=True, slots=True)
-class RefusedSyscall:
+class RefusedSyscall(Struct, frozen=True):
     """Fails the syscall with ENOSYS, so that the program falls back as it would on an old kernel."""
 
     reason: str
@@ -63,7 +62,7 @@ def foreign(call: Syscall) -> None:
     refuse_if_enforcing(call, errno.ENOSYS, "the observer does not decode 32-bit and x32 system calls")
 
 
-class AccessProcessMemory(UnsupportedSyscall):
+class AccessProcessMemory(UnsupportedSyscall, frozen=True):
     def __call__(self, call: Syscall) -> ExitHandler | None:
         # A process may access its own memory. It passes its pid in its innermost PID namespace.
         own = call.integer(0) in (ids[-1] for ids in call.task.ids())

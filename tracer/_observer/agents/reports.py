@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, ClassVar
+
+from msgspec import Struct, field
 
 from tracewake.policy._config.launchers import LaunchedProgram
 
@@ -13,13 +14,11 @@ HOOK_COMMAND = ": tracewake-hook; cat >/dev/null"
 """The shell command of our hooks. The observer never lets it run, and it is harmless if it does run."""
 
 
-@dataclass(frozen=True)
-class UserPrompt:
+class UserPrompt(Struct, frozen=True):
     text: str
 
 
-@dataclass(frozen=True)
-class CallStart:
+class CallStart(Struct, frozen=True):
     id: str
     tool: str
     input: Any
@@ -30,8 +29,7 @@ class CallStart:
     """Ignore this if a call with the same id has been seen. Otherwise a model may use an id again."""
 
 
-@dataclass(frozen=True)
-class CallEnd:
+class CallEnd(Struct, frozen=True):
     id: str
     ok: bool
     output: Any
@@ -41,8 +39,7 @@ class CallEnd:
 AgentReport = UserPrompt | CallStart | CallEnd
 
 
-@dataclass(frozen=True)
-class LaunchChanges:
+class LaunchChanges(Struct, frozen=True):
     """What to add to an agent's command, so that it runs our hooks."""
 
     arguments: tuple[str, ...] = ()

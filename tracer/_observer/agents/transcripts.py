@@ -3,15 +3,15 @@
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from tracewake.tracer._fs.resolver import lstat
 from tracewake.tracer._observer.agents.budget import ReportBudget
 from tracewake.tracer._observer.agents.reports import MAX_MESSAGE_BYTES, AgentAdapter
 
 
-@dataclass
-class TranscriptFile:
+class TranscriptFile(Struct):
     path: bytes
     agent: str
     adapter: AgentAdapter
