@@ -1,6 +1,5 @@
 """A run for an evaluation harness, whose steps can overlap, be cancelled, and be the harness's own."""
 
-import dataclasses
 import threading
 
 from msgspec.structs import replace
@@ -58,5 +57,5 @@ class ConcurrentRun(Run):
 
     def _open_session(self, on_output: OutputCallback) -> Session:
         sandbox = replace(self._resolved.sandbox, scratch=self._scratch)
-        self._resolved = dataclasses.replace(self._resolved, sandbox=sandbox)
+        self._resolved = replace(self._resolved, sandbox=sandbox)
         return super()._open_session(on_output)
