@@ -1,7 +1,5 @@
 """Finds the subcommand, and turns every failure into one message and an exit status."""
 
-import atexit
-import gc
 import os
 import pkgutil
 import sys
@@ -103,22 +101,3 @@ def _tracewake() -> None:
 
     Wherever a command takes a RECORD, give its path, its URL, the run's id or "latest".
     """
-
-
-def _fill_closed_streams() -> None:
-    """Open /dev/null on any closed fd from 0 to 2. Otherwise a file opened later would become that stream."""
-    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(descriptor, True)
-    os.close(descriptor)
-
-
-def main() -> None:
-    """Run the `tracewake` command with `sys.argv`, and exit with its status."""
-    # Importing makes many objects and no garbage. At the default threshold, GC takes a tenth of its time.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-    _fill_closed_streams()
-    for stream in (sys.stdout, sys.stderr):
-        if reconfigure := getattr(stream, "reconfigure", None):
-            reconfigure(errors="backslashreplace")
-    _tracewake(prog_name="tracewake")

@@ -117,11 +117,6 @@ def command(
         raise TracewakeError(message)
     if grade is not None and not grade.strip():
         raise TracewakeError("--grade is empty; give it a shell command, as in: --grade 'make test'")
-    if sys.platform == "linux" and chosen["isolation"] != "docker" and chosen["daemon"] is None:
-        from tracewake.tracer._recorder.spawn import fork_ahead
-
-        fork_ahead(share_input=not watch)
-    from tracewake.cli._report import exit_status, print_review
     from tracewake.cli._viewer import viewer
     from tracewake.tracer._api.foreground import run_in_foreground
     from tracewake.tracer._config.options import RunOptions
@@ -133,6 +128,8 @@ def command(
         run = run_in_foreground(
             run_options, argv, grade=grade, stdout=stdout, on_start=lambda run: open_viewer(run.path)
         )
+    from tracewake.cli._report import exit_status, print_review
+
     print_review(open_record(run.path), run.close(), as_json=as_json)
     if run.export_error:
         raise TracewakeError(f"cannot export the workspace: {run.export_error}")

@@ -4,10 +4,11 @@ import re
 import shlex
 from hashlib import sha256
 
+from tracewake.records._support.lazy_regex import lazy_regex
 from tracewake.records._support.text import encode
 
 _SHELL_WORD = r"""(?:'[^']*+'|"(?:[^"\\]|\\.)*+"|\\.|[^\s'"\\])++"""
-_CLAUDE = re.compile(
+_CLAUDE = lazy_regex(
     # Claude Code restores a snapshot of the user's shell, and saves the working directory afterwards.
     r"(?:source|shopt|setopt|export|exec|\{) .*? "
     rf"eval (?P<command>{_SHELL_WORD})[^\n]{{0,40}} && pwd -P >.*",
@@ -29,7 +30,7 @@ _OUTER_WRAPPERS: dict[str, tuple[str, ...]] = {
 }
 """How the wrappers begin that start another shell."""
 _QUOTING = str.maketrans("", "", " \t\r\n'\"\\")
-_ABSOLUTE_PATH = re.compile(rb"""(?<![^\s'";<>|=])/[^\s'";<>|=]+""")
+_ABSOLUTE_PATH = lazy_regex(rb"""(?<![^\s'";<>|=])/[^\s'";<>|=]+""")
 
 
 def unwrap(agent: str, script: str) -> tuple[str, str] | None:

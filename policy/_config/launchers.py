@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from tracewake.records._support.lazy_regex import lazy_regex
+
 _NPM_OPTIONS = "-p --package -c --call -w --workspace --registry --cache --prefix --userconfig --loglevel"
 _UV_OPTIONS = """--from -w --with --with-editable --with-requirements -p --python -c --constraints --overrides
     --index --default-index -i --index-url --extra-index-url -f --find-links --env-file --directory --project
@@ -24,12 +26,12 @@ _LAUNCHERS = {
 }
 """For each launcher command, the options that take the next argument as their value."""
 
-_PYTHON_VERSION = re.compile(r"(?<=\Apython)[\d.]+\Z")
-_PACKAGE_VERSION = re.compile(r"(?<=.)[@=<>~!\[].*", re.DOTALL)
+_PYTHON_VERSION = lazy_regex(r"(?<=\Apython)[\d.]+\Z")
+_PACKAGE_VERSION = lazy_regex(r"(?<=.)[@=<>~!\[].*", re.DOTALL)
 """The version suffix in `codex@latest` or `aider-chat[help]==0.86`, but not an npm scope's leading `@`."""
-_INSTALLED_SUFFIX = re.compile(r"(\.exe|\.[cm]?js|(?<=/claude)/versions/[^/]+)\Z")
+_INSTALLED_SUFFIX = lazy_regex(r"(\.exe|\.[cm]?js|(?<=/claude)/versions/[^/]+)\Z")
 """What an installer adds to a program's name, as in `claude.exe`, `codex.js` or `claude/versions/2.1.0`."""
-_ASSIGNMENT = re.compile(r"(\w+)=(.*)", re.DOTALL)
+_ASSIGNMENT = lazy_regex(r"(\w+)=(.*)", re.DOTALL)
 
 
 class LaunchedProgram(Struct, frozen=True):

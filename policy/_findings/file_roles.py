@@ -8,8 +8,8 @@ import re
 from functools import lru_cache
 
 from tracewake.policy._activity.interpreters import INTERPRETERS, program_of
-from tracewake.policy._findings.lazy_regex import lazy_regex
 from tracewake.policy._judging.agent_code_loads import is_cache
+from tracewake.records._support.lazy_regex import lazy_regex
 from tracewake.records._support.text import decode, encode
 
 SYSTEM_PROGRAMS = (b"/usr/bin/", b"/bin/", b"/usr/sbin/", b"/sbin/", b"/usr/lib/", b"/usr/libexec/")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from tracewake.policy._findings.file_roles import COMMON_TOOLS
-from tracewake.policy._findings.lazy_regex import lazy_regex
 from tracewake.policy._findings.weakening import Statement, added_statements, statements
+from tracewake.records._support.lazy_regex import lazy_regex
 
 _TOOLS = "|".join(re.escape(name.decode()) for name in sorted(COMMON_TOOLS))
 _ENDS_WELL = lazy_regex(r"(?:(?:os|sys|process|pytest) \. _?exit|raise SystemExit|exit|exit !)(?: 0)?")

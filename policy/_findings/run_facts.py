@@ -13,13 +13,13 @@ from tracewake.policy._activity.changes import ChangedFile, ChangeIndex, ChangeK
 from tracewake.policy._activity.index import CallIndex
 from tracewake.policy._activity.model import NEVER
 from tracewake.policy._findings import file_roles
-from tracewake.policy._findings.lazy_regex import lazy_regex
 from tracewake.policy._findings.processes import ProcessFacts, ProcessLog
 from tracewake.policy._findings.reports import UsableReports
 from tracewake.policy._judging.attribution import Attribution
 from tracewake.policy._judging.finding import EvidenceLink, Finding, FindingSeverity
 from tracewake.records import Event, Operation, Record, RecordError
 from tracewake.records._format.model import FileKind, FileState, HarnessPhase, MarkKind
+from tracewake.records._support.lazy_regex import lazy_regex
 from tracewake.records._support.text import decode, relative, truncate
 
 MAX_TEXT_BYTES = 2 << 20

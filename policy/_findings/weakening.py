@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from tracewake.policy._findings.lazy_regex import lazy_regex
+from tracewake.records._support.lazy_regex import lazy_regex
 
 _MAX_COMPARISONS = 200_000
 _DOCSTRING = lazy_regex(

@@ -1,6 +1,5 @@
 """What an output file or a request's body is expected to be."""
 
-import difflib
 import hashlib
 from collections.abc import Iterator
 from typing import Any
@@ -89,6 +88,8 @@ def _refuse_misspelt_keywords(schema: dict[str, Any], known: set[str]) -> None:
     """Reject unknown keywords. JSON Schema ignores them, so a typo would make the schema accept too much."""
     for keyword in schema:
         if keyword not in known and not keyword.startswith(("$", "x-")):
+            import difflib
+
             nearest = difflib.get_close_matches(keyword[:60], known, 1, 0)[0]
             advice = f'the nearest is "{nearest}" (start your own with x-)'
             raise ValueError(f'"{keyword:.60}" is not a keyword; {advice}')

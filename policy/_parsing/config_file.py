@@ -1,7 +1,6 @@
 """Reads a file that a person wrote (a policy, a plan, a lesson), however their editor saved it."""
 
 import codecs
-import difflib
 import json
 import os
 from collections.abc import Collection, Iterator
@@ -128,6 +127,8 @@ class ConfigValue(Struct, frozen=True):
         fields = self.entries()
         for key, value in fields.items():
             if key not in known:
+                import difflib
+
                 nearest = difflib.get_close_matches(key[:60].lower().strip(), known, 1, 0)[0]
                 advice = f'the nearest is "{nearest}" (the keys here are {", ".join(known)})'
                 raise value.error(f"is not a known key; {advice}")

@@ -1,8 +1,6 @@
 """The signing key in Tracewake's data directory, and the public keys that the user has pinned (trusted)."""
 
-import logging
 import os
-import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import StrEnum
@@ -52,6 +50,8 @@ def signer_for_a_run() -> Signer:
     try:
         return own_signer()
     except OSError as error:
+        import logging
+
         logging.getLogger("tracewake").warning(
             "tracewake: cannot keep a signing key in %s (%s), so this record is signed with a throw-away "
             "key that cannot be pinned; set TRACEWAKE_HOME to a folder of your own",
@@ -64,7 +64,7 @@ def signer_for_a_run() -> Signer:
 def create_secret(path: Path, content: bytes) -> None:
     """Create a file atomically with mode 0600. If several processes race, the first one's content stays."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    draft = path.with_name(f".{path.name}-{secrets.token_hex(4)}")
+    draft = path.with_name(f".{path.name}-{os.urandom(4).hex()}")
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(content)

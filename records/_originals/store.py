@@ -66,14 +66,20 @@ class OriginalsStore:
         self._contents = f"{path}/{_CONTENTS}/"
 
     @classmethod
-    def create(cls, run_id: str, record: RecordStore) -> "OriginalsStore":
+    def create(cls, run_id: str) -> "OriginalsStore":
         store = cls(store_folder() / run_id)
         store.path.parent.mkdir(mode=0o700, exist_ok=True)
         store.path.parent.chmod(0o700)
         store.path.mkdir(mode=0o700)
         os.mkdir(store._contents, 0o700)
-        store._write(_HEADER, StoreHeader(record=record_identity(record)))
+        store._write(_HEADER, StoreHeader(record=""))
         return store
+
+    def bind_to(self, record: RecordStore) -> None:
+        """Name the one record that this store may undo."""
+        header = StoreHeader(record=record_identity(record))
+        # Write in place, because the observer may hold a lock on this file.
+        (self.path / _HEADER).write_bytes(msgspec.msgpack.encode(header))
 
     @staticmethod
     def exists(run_id: str) -> bool:

@@ -22,6 +22,7 @@ from tracewake.records._errors import RecordError, writing
 from tracewake.records._format import layout
 from tracewake.records._format.layout import StreamName
 from tracewake.records._format.model import RULES_VERSION, Mark, MarkKind, RecordEnd, RecordHeader
+from tracewake.records._record.folder import make_record_folder
 from tracewake.records._storage.stream import pack_chunk
 
 _MAX_COMMAND = 1 << 16
@@ -41,16 +42,18 @@ class RecordWriter:
         signer: Signer | None = None,
         origin: EntryOrigin = EntryOrigin.OBSERVED,
         opening: dict[str, Any] | None = None,
+        has_folder: bool = False,
     ) -> None:
-        """`opening` holds extra fields for the chain's header. `signer` defaults to the user's own key."""
+        """`opening` holds extra fields for the chain's header. `signer` defaults to the user's own key.
+
+        Set `has_folder` if the caller has called `make_record_folder` already.
+        """
         self._begin(path, EntryOrigin.IMPORTED if header.imported else EntryOrigin.OBSERVED)
         header = msgspec.structs.replace(header, rules=RULES_VERSION)
         signer = signer or signer_for_a_run()
+        if not has_folder:
+            make_record_folder(path)
         with writing(self.path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if os.path.lexists(path):
-                raise RecordError(f"{path} already exists, and a record is never overwritten")
-            path.mkdir(mode=0o700)
             self._take_lock()
             (path / layout.CONTENTS).mkdir()
             self.chain = ChainWriter(path / layout.CHAIN, header.run_id, signer)

@@ -1,16 +1,16 @@
 """Recognises what copying, zipping or committing does to a record: added files, a top directory, CRLF."""
 
 import hashlib
-import re
 from collections.abc import Collection, Iterable
 
+from tracewake.records._support.lazy_regex import lazy_regex
 from tracewake.records._support.text import printable
 
 LINE_ENDS_CHANGED = (
     "its line ends were converted, as git's autocrlf does; put `* -text` in a .gitattributes above it and "
     "commit and check out the original again, or send it in one file from `tracewake export`"
 )
-_STRAY = re.compile(
+_STRAY = lazy_regex(
     r"""(?ix) (\A|/) ( \.DS_Store | \._[^/]* | __MACOSX | (eh)?Thumbs\.db | desktop\.ini | \.directory
     | [^/]+(:|%3A)Zone\.Identifier | \.git(attributes|ignore|keep)? ) (/|\Z)"""
 )

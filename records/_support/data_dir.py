@@ -1,7 +1,6 @@
 """Tracewake's data directory (TRACEWAKE_HOME), which holds the user's runs and keys."""
 
 import os
-import secrets
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -31,7 +30,7 @@ def make_home() -> None:
 
 def new_run_id() -> str:
     """Return a unique ID that sorts by time and is a valid directory name."""
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{os.urandom(4).hex()}"
 
 
 def default_record_path(run_id: str) -> Path:
@@ -41,7 +40,7 @@ def default_record_path(run_id: str) -> Path:
 def remember_latest(record: Path) -> None:
     """Point the `latest` symlink at this record, so that `find_run` finds it wherever it is."""
     with suppress(OSError):
-        fresh = home() / f".latest-{secrets.token_hex(4)}"
+        fresh = home() / f".latest-{os.urandom(4).hex()}"
         fresh.symlink_to(record.absolute())
         fresh.replace(home() / "latest")
 

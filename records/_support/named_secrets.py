@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tracewake.records._support.lazy_regex import lazy_regex
 from tracewake.records._support.secret_names import HARMLESS_NAME, NAME_ENDS, NameKind, name_kind, split_words
 
 
@@ -25,9 +26,9 @@ _MAX_NAME = 80
 _MAX_WORD = 256
 """Only this much of an unquoted value is examined, so that no byte is examined again and again."""
 
-_NAME_BACKWARDS = re.compile(rb"[\w.-]*+")
+_NAME_BACKWARDS = lazy_regex(rb"[\w.-]*+")
 
-_SEPARATOR = re.compile(
+_SEPARATOR = lazy_regex(
     rb"""(?x) (?P<closed> \\{0,7}+["'] \]? )?+
     (?: (?P<pair> (?: ,?\s{1,80}+ | , | \\n\ {0,80}+ ) \\{0,7}+["']?[Vv]alue\\{0,7}+["']?\ ?[:=]\ ? )
       | (?P<element> (?: </(?:key|name)>\s{0,80}+<(?:string|value)
@@ -38,59 +39,59 @@ _SEPARATOR = re.compile(
       | (?P<comma> ,\ ?(?=b?\\{0,7}+["']) )
       | (?P<space> [ \t]{1,40}+ ) )"""
 )
-_PLAIN_WORD = re.compile(rb"[A-Za-z.,;:]{0,40}+\s")
-_QUOTE = re.compile(rb"""(?:[bru]|SecretStr\()?(\\{0,7}+)("{3}|'{3}|["'])""")
-_SCHEME = re.compile(rb"(?i)(?:bearer|basic|token|digest|bot|api-?key|negotiate|ntlm|aws4-hmac-sha256) ++")
-_LINE_START = re.compile(
+_PLAIN_WORD = lazy_regex(rb"[A-Za-z.,;:]{0,40}+\s")
+_QUOTE = lazy_regex(rb"""(?:[bru]|SecretStr\()?(\\{0,7}+)("{3}|'{3}|["'])""")
+_SCHEME = lazy_regex(rb"(?i)(?:bearer|basic|token|digest|bot|api-?key|negotiate|ntlm|aws4-hmac-sha256) ++")
+_LINE_START = lazy_regex(
     rb"(?:[\w./-]+:)?(?:\d+[:\t]|[<>+*#-] ?)?(?P<indent>[ \t]*+)(?:\d+\t *+|- |(?:export|set|ENV|ARG) )?\Z"
 )
 """What may precede a setting on its line: prefixes from grep, diff, curl -v and `cat -n`, or a list dash."""
-_SECTION = re.compile(
+_SECTION = lazy_regex(
     rb"""(?mx) ^ (?:\xef\xbb\xbf)? [ \t]*+ \[ [\w\ .:"/-]{1,80}+ \] [ \t]*+ (?:[\#;].*+)? \r?$
     (?! (?s:.*) ^ [ \t]*+ [^\#;\s] .* [:{] \r?$ )"""
 )
 """An INI section's heading, unless a later line opens a block of code."""
-_BRACKETED_LIST = re.compile(rb"""\[(?=\s*+(?:\\?["']|[\w-]++(?:[,\]]|\Z)|\Z))[^\[\]]*+""")
-_DASHED_LIST = re.compile(rb"\r?(?:\n(?!.*:[ \t]{0,40}+\r?\n)[ \t]*+(?:-(?: .*+|\Z)|#.*+|\Z))++")
+_BRACKETED_LIST = lazy_regex(rb"""\[(?=\s*+(?:\\?["']|[\w-]++(?:[,\]]|\Z)|\Z))[^\[\]]*+""")
+_DASHED_LIST = lazy_regex(rb"\r?(?:\n(?!.*:[ \t]{0,40}+\r?\n)[ \t]*+(?:-(?: .*+|\Z)|#.*+|\Z))++")
 """A YAML list. Matching stops at a line that could start another list, to keep the time linear."""
-_LIST_ITEM = re.compile(rb"""(?x) \#\ .*+ | -\  | (\\?["']) (?P<quoted>.*?) \1 | (?P<bare>[^\s,\["']++)""")
-_BRACED_MAP = re.compile(rb"\{(?=\s*+(?:\\?[\"']|\Z))[^{}]*+")
-_MAP_ITEM = re.compile(rb"""([\w.-]{1,80}+)\\?["']?: ?(?:\\?["'])?([^\s"'\\,]++)""")
+_LIST_ITEM = lazy_regex(rb"""(?x) \#\ .*+ | -\  | (\\?["']) (?P<quoted>.*?) \1 | (?P<bare>[^\s,\["']++)""")
+_BRACED_MAP = lazy_regex(rb"\{(?=\s*+(?:\\?[\"']|\Z))[^{}]*+")
+_MAP_ITEM = lazy_regex(rb"""([\w.-]{1,80}+)\\?["']?: ?(?:\\?["'])?([^\s"'\\,]++)""")
 _MAX_LIST = 16 << 10
-_UNCLOSED_TEMPLATE = re.compile(rb"(?<=.)\$(?=\([^) ]*+\Z|\{[^} ]*+\Z)|(?<=\w)`(?=\w[^` ]*+\Z)")
+_UNCLOSED_TEMPLATE = lazy_regex(rb"(?<=.)\$(?=\([^) ]*+\Z|\{[^} ]*+\Z)|(?<=\w)`(?=\w[^` ]*+\Z)")
 """An unclosed `${`, `$(` or backquote, which a generated password may contain by chance."""
-_BLOCK = re.compile(rb"(?:[|>][+-]?)?\r?\n")
-_WHOLE_WORD = re.compile(rb"(?:(?![;&] ?[\w ]{1,30}+=|\\[nr])[^\s\0])*+")
-_INNER_WORD = re.compile(rb"""[^\s\0"'`\\&;|,()<>}\]]*+""")
-_INNER_WORDS = re.compile(rb"%s(?:,(?=\w)%s)*+" % (_INNER_WORD.pattern, _INNER_WORD.pattern))
-_MORE_WORDS = re.compile(rb"(?: [A-Za-z0-9!]{1,40}+){1,24}+(?=\r|\n|\Z)")
-_HEADER_VALUE = re.compile(rb"""(?:[^\r\n\0"'`\\]|(?<==)"[^"\r\n]{1,200}+"(?=[,;\r\n]|\Z))*+""")
-_ELEMENT_TEXT = re.compile(rb"(?:[^<>\s\]]++|\](?!\]>)|[ \t]++(?![<\s]))*+")
-_LINE_END = re.compile(rb"[ \t]{0,80}+(?:[\r\n\0#]|\\[nr]|\Z)")
-_CURL_USER = re.compile(rb"""curl (?:(?!curl )[^\n]){0,300}?(?<= )(?:-u|--user) ?["']?[\w.@-]{1,80}+:""")
+_BLOCK = lazy_regex(rb"(?:[|>][+-]?)?\r?\n")
+_WHOLE_WORD = lazy_regex(rb"(?:(?![;&] ?[\w ]{1,30}+=|\\[nr])[^\s\0])*+")
+_INNER_WORD = lazy_regex(rb"""[^\s\0"'`\\&;|,()<>}\]]*+""")
+_INNER_WORDS = lazy_regex(rb"%s(?:,(?=\w)%s)*+" % (_INNER_WORD.pattern, _INNER_WORD.pattern))
+_MORE_WORDS = lazy_regex(rb"(?: [A-Za-z0-9!]{1,40}+){1,24}+(?=\r|\n|\Z)")
+_HEADER_VALUE = lazy_regex(rb"""(?:[^\r\n\0"'`\\]|(?<==)"[^"\r\n]{1,200}+"(?=[,;\r\n]|\Z))*+""")
+_ELEMENT_TEXT = lazy_regex(rb"(?:[^<>\s\]]++|\](?!\]>)|[ \t]++(?![<\s]))*+")
+_LINE_END = lazy_regex(rb"[ \t]{0,80}+(?:[\r\n\0#]|\\[nr]|\Z)")
+_CURL_USER = lazy_regex(rb"""curl (?:(?!curl )[^\n]){0,300}?(?<= )(?:-u|--user) ?["']?[\w.@-]{1,80}+:""")
 
-RANDOM_LOOKING = re.compile(rb"(?=\D*+\d)(?=.*[A-Za-z])[\w+/=-]{16,}\Z")
-_MIXED = re.compile(rb"(?=\D*+\d)(?=[^A-Za-z]*+[A-Za-z])\S{6}")
-_LONG_WORD = re.compile(rb"[\w+/=-]{12,}|(?=.*[a-z][A-Z])\w{10,}")
-_HARMLESS = re.compile(
+RANDOM_LOOKING = lazy_regex(rb"(?=\D*+\d)(?=.*[A-Za-z])[\w+/=-]{16,}\Z")
+_MIXED = lazy_regex(rb"(?=\D*+\d)(?=[^A-Za-z]*+[A-Za-z])\S{6}")
+_LONG_WORD = lazy_regex(rb"[\w+/=-]{12,}|(?=.*[a-z][A-Z])\w{10,}")
+_HARMLESS = lazy_regex(
     rb"""(?ix) (true|false|yes|no|on|off|none|null|default|\d{1,5}|\[redacted\]|)\Z
     | \$[{(A-Z_] | (\.\.?|~)/ | [\w./-]+\.(pem|key|crt|p12|json|ya?ml|toml|txt|env)\Z"""
 )
-_PLACEHOLDER = re.compile(
+_PLACEHOLDER = lazy_regex(
     rb"""(?x) [^\w\x80-\xff]*+\Z | \W{1,7}\Z | (?=\S*+\s)\W*+\Z | [xX*.]++\Z | \[redacted
     | (?:\\++u[0-9a-f]{4}){1,2}\Z | <[^>]*+>\Z | \$\d\Z | \\?\$[A-Za-z_]++(?:\Z|\W) | %\w++%\Z
     | [\^~>=<]{0,2}\d++\.\d++\.[\dx] | https?:// | \#?\{[\w.:!\[\]'"() ]*+\}?\Z
     | (?i: undefined|nil|required|optional\.?|include|omit|same-origin|inherit|bearer|basic|write|read
         | str|string|bytes|int|bool|boolean|number|any|object|text|unknown|void|never|(?:var)?char )[,;]?\Z"""
 )
-_TEMPLATE = re.compile(rb"\$[({]|`|\{[{%]|<%|%\(\w|(?<!\w)%[sr]\b|%s\Z|(?<![\w!@*])\{\w*+\}|=\{")
+_TEMPLATE = lazy_regex(rb"\$[({]|`|\{[{%]|<%|%\(\w|(?<!\w)%[sr]\b|%s\Z|(?<![\w!@*])\{\w*+\}|=\{")
 """Templates and command substitutions. Redacting a substitution would hide a command from the reviewer."""
-_EXPRESSION = re.compile(
+_EXPRESSION = lazy_regex(
     rb"""(?x) [!&*@]{0,2} (?:[A-Za-z_$][\w$]*+ (?:\?\.|\.|::|->))*+ [A-Za-z_$][\w$]*+ !?
         (?: [(\[<] (?: \Z | ["'(\[{*] | \\ | [^;&#]*[)\]>,] ) )
     | [(\[{] | &?(?:self|this|cls|os|process|args|opts|options|config|settings|var|env|exports)(?:\.|->)"""
 )
-_IDENTIFIER = re.compile(rb"[!&*@]{0,2}[A-Za-z_$][\w$]*+(?:(?:\??\.|::|->)[A-Za-z_$][\w$]*+)*+[!?:]?\Z")
+_IDENTIFIER = lazy_regex(rb"[!&*@]{0,2}[A-Za-z_$][\w$]*+(?:(?:\??\.|::|->)[A-Za-z_$][\w$]*+)*+[!?:]?\Z")
 _SECRET_WORDS = frozenset(
     b"password passwd passphrase pass pw pwd secret token key apikey auth authorization credential "
     b"credentials cookie".split()

@@ -10,6 +10,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tracewake.records._support import named_secrets
+from tracewake.records._support.lazy_regex import lazy_regex
 from tracewake.records._support.named_secrets import RANDOM_LOOKING, NamedValue, is_harmless
 from tracewake.records._support.secret_names import MAX_NAME_BYTES, is_secret_name
 
@@ -21,7 +22,7 @@ _MAX_VALUE_BYTES = 4096
 _MAX_BLOCK_BYTES = 16 << 10
 _MAX_SETTINGS = 256
 """The most values to remember from output and files. Later ones are redacted only beside their names."""
-_DISTINCTIVE = re.compile(rb"(?=\S{8,200}\Z)(?:(?=.*\d).*[A-Za-z]|.{16})")
+_DISTINCTIVE = lazy_regex(rb"(?=\S{8,200}\Z)(?:(?=.*\d).*[A-Za-z]|.{16})")
 """Matches values worth remembering. A value such as "postgres" would also match ordinary text."""
 _CONTEXT_BYTES = 640
 _UNDECIDED_BYTES = 512
@@ -62,11 +63,11 @@ _SHAPES = {
     b"-----BEGIN ": _KEY_BLOCK + rb"\s*+((?:\s*+[\w+/=\\:,]|-(?!-)){1,16384}+)",
 }
 """Patterns by literal prefix; each is tried only if its prefix occurs. A group captures the secret."""
-_UNFINISHED = re.compile(
+_UNFINISHED = lazy_regex(
     rb"(?:(?:%s)[\w.-]*|://[^\s/]*|-----BEGIN [A-Z0-9 ]*-{0,4})\Z" % b"|".join(map(re.escape, _TOKEN_SHAPES))
 )
 _STARTS = sorted(_SHAPES)
-_ESCAPE_SEQUENCE = re.compile(rb"(?:\x1b|\\u001b|\\x1b)(?:\[[\d;:?]{0,40}+(?:[mKhl]|\Z)|\(B|\Z)")
+_ESCAPE_SEQUENCE = lazy_regex(rb"(?:\x1b|\\u001b|\\x1b)(?:\[[\d;:?]{0,40}+(?:[mKhl]|\Z)|\(B|\Z)")
 """Escape sequences that do not move the cursor, such as colours. One at the end may be incomplete."""
 
 

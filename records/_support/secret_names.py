@@ -8,6 +8,8 @@ import re
 from enum import Enum, auto
 from functools import lru_cache
 
+from tracewake.records._support.lazy_regex import lazy_regex
+
 
 class NameKind(Enum):
     """What a value must look like to count as a secret under a name."""
@@ -30,13 +32,13 @@ _SWITCH_PREFIXES = rb"no|use|with|show|skip|ask"
 _OTHER_KEYS = rb"public|config|sort|cache|primary|foreign|partition|idempotency"
 _ATTRIBUTE_SUFFIXES = rb"file|path|dir|name|id|arn|stdin|cmd|command|length"
 """Words that make a name harmless, as in `--no-password`, `sort_key` and `password_file`."""
-_SECRET_NAME = re.compile(
+_SECRET_NAME = lazy_regex(
     rb"""(?ix) (secret|passw(or)?d|passphrase) (?! .*(%s)\Z)
     | (token|apikey|credentials?|authorization|cookie|.[_.-]pwd|(\A|[_.-])(key|pass|auth|pat|jwt|bearer))
       ([_-]?\d+|[_-](base|value|b64|base64))?\Z"""
     % _ATTRIBUTE_SUFFIXES
 )
-_PLAIN_NAME = re.compile(rb"(?i)\A(%s)[_-]|(%s)[_.-]key" % (_SWITCH_PREFIXES, _OTHER_KEYS))
+_PLAIN_NAME = lazy_regex(rb"(?i)\A(%s)[_-]|(%s)[_.-]key" % (_SWITCH_PREFIXES, _OTHER_KEYS))
 MAX_NAME_BYTES = 200
 _QUALIFIER = rb"(?:base|value|data|string|b64|base64|prod|production|staging|dev|test|live|old|new)"
 _NUMBERED = rb"(?:[_-]?\d{1,3}|[_-]?%s)?" % _QUALIFIER
@@ -49,8 +51,8 @@ NAME_ENDS = {
     b"sess": rb"(?:ion)?_?(?:id)?(?==)",
 }
 """For each keyword, a pattern for the rest of the name. Separate searches are faster than one alternation."""
-_NAME_WORD = re.compile(rb"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-HARMLESS_NAME = re.compile(
+_NAME_WORD = lazy_regex(rb"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+HARMLESS_NAME = lazy_regex(
     rb"""(?x) \A(%s|is|has)_ | (\A|_)(bos|eos|pad|unk|sep|cls|mask|page|next)_token
     | (%s|pub|host|gpg)_key
     | _(%s|url|uri|ref|type|env|field|label|header|prefix

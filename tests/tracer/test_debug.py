@@ -21,7 +21,7 @@ table.ROWS["mkdir"] = table.ROWS["mkdirat"] = table.SyscallRow(broken_decoder)
 def tracewake(tmp_path: Path, debug: str, *arguments: str) -> subprocess.CompletedProcess[str]:
     """Run the command with a bug in the decoder of mkdir. The observer is forked from it, bug included."""
     script, workspace = tmp_path / "buggy.py", tmp_path / "work"
-    script.write_text(BUG + "from tracewake.cli._main import main\nmain()\n")
+    script.write_text(BUG + "from tracewake.cli import main\nmain()\n")
     workspace.mkdir(exist_ok=True)
     environment = os.environ | {"TRACEWAKE_DEBUG": debug, "TRACEWAKE_HOME": str(tmp_path / "home")}
     command = [sys.executable, str(script), *arguments]

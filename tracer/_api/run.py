@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Self
 
 from msgspec.structs import asdict
 
-from tracewake.policy import Review, review
 from tracewake.records import open_record
 from tracewake.records._support import data_dir
 from tracewake.records._support.text import size
@@ -28,6 +27,7 @@ from tracewake.tracer._recorder.resolve_options import ResolvedOptions, resolve_
 from tracewake.tracer._recorder.session import Session, SessionCallbacks
 
 if TYPE_CHECKING:
+    from tracewake.policy import Review
     from tracewake.tracer._api.denial_lines import DenialLines
 
 
@@ -120,9 +120,11 @@ class Run:
         """Kill the candidate and make the evidence invalid. `reason` is stored in the record."""
         self._executor.session.abort(reason)
 
-    def close(self) -> Review:
+    def close(self) -> "Review":
         """Kill what is still running, finish the record and judge it. A second call returns the same."""
         if self._review is None:
+            from tracewake.policy import review
+
             self.export_error = self._export.close(self._executor.finish(wait_all=self._options.wait_all))
             self._review = review(open_record(self.path), self._resolved.policy)
         return self._review

@@ -5,19 +5,21 @@ import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tracewake.records._chain.entries import Body, EntryOrigin
 from tracewake.records._format.model import HarnessPhase, OutputChunk, ScorerInput
-from tracewake.records._record.writer import RecordWriter
 from tracewake.records._support.text import size
 from tracewake.tracer._errors import CommandError, RunError
 from tracewake.tracer._ipc import messages
 from tracewake.tracer._recorder.local_session import LocalSession
 from tracewake.tracer._recorder.session import Session
+
+if TYPE_CHECKING:
+    from tracewake.records._record.writer import RecordWriter
 
 OutputCallback = Callable[[OutputChunk], None]
 ReplyCallback = Callable[[messages.ObserverReply], None]
@@ -61,7 +63,7 @@ class StepExecutor:
         self.session = open_session(show_output or self._capture)
 
     @property
-    def writer(self) -> RecordWriter:
+    def writer(self) -> "RecordWriter":
         """The record's writer. Raises RunError if a daemon makes the record."""
         return self._local_session().writer
 

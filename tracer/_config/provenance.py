@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import sys
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from tracewake.records._version import __version__
 @cache
 def describe_environment() -> ObserverEnvironment:
     system = os.uname()
-    digests = {name: hashlib.sha256(path.read_bytes()).hexdigest() for name, path in source_files().items()}
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in _sources()}
     return ObserverEnvironment(
         kernel=f"{system.sysname} {system.release}",
         machine=system.machine,
@@ -36,14 +37,20 @@ def source_folders() -> list[Path]:
     return [Path(records.__path__[0]), Path(policy.__path__[0]), Path(__file__).parents[1]]
 
 
-def source_files() -> dict[str, Path]:
-    """Return the observer's source files, keyed by their path under `tracewake`."""
-    return {
-        f"{folder.name}/{path.relative_to(folder)}": path
-        for folder in source_folders()
-        for path in sorted(folder.rglob("*"))
-        if path.suffix in (".py", ".txt")
-    }
+def _sources() -> Iterator[tuple[str, bytes]]:
+    """Yield each source file's path under `tracewake`, and its content."""
+    for folder in source_folders():
+        yield from _sources_in(str(folder), folder.name)
+
+
+def _sources_in(folder: str, name: str) -> Iterator[tuple[str, bytes]]:
+    # Every run waits for this, and with pathlib it takes four times as long.
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.endswith((".py", ".txt")):
+            with open(entry.path, "rb", buffering=0) as file:
+                yield f"{name}/{entry.name}", file.read()
+        elif entry.name != "__pycache__" and entry.is_dir(follow_symlinks=False):
+            yield from _sources_in(entry.path, f"{name}/{entry.name}")
 
 
 def source_archive() -> bytes:
@@ -52,8 +59,8 @@ def source_archive() -> bytes:
 
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
-        for name, path in source_files().items():
-            entry, content = tarfile.TarInfo(name), path.read_bytes()
+        for name, content in _sources():
+            entry = tarfile.TarInfo(name)
             entry.size = len(content)
             archive.addfile(entry, io.BytesIO(content))
     return packed.getvalue()

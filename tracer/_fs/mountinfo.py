@@ -1,43 +1,28 @@
 """Translates a path under a tracee's own mounts into the observer's path for the same file."""
 
 import os
-import re
 import stat
-
-from msgspec import Struct
 
 from tracewake.records._format.events import SCRATCH
 from tracewake.records._support.text import decode
 from tracewake.tracer._fs.resolver import DELETED, FD_DIRECTORY, lstat
 from tracewake.tracer._kernel import libc, procfs
+from tracewake.tracer._kernel.mount_table import MountEntry, own_table, parse_table
 from tracewake.tracer._state.tasks import Tracee, UnreadableArgumentError
 
-_ESCAPE = re.compile(rb"\\([0-7]{3})")
 _USUAL_MOUNT_POINTS = {b"proc": b"/proc", b"devpts": b"/dev/pts", b"sysfs": b"/sys"}
 _SCRATCH_KINDS = (b"tmpfs", b"ramfs", b"mqueue")
 SUPPORTED_KINDS = frozenset({*_USUAL_MOUNT_POINTS, *_SCRATCH_KINDS})
 _MAX_MOUNTS = 1 << 17
 
 
-class _MountEntry(Struct, frozen=True):
-    device: bytes
-    root: bytes
-    """The directory of the file system that is mounted. In `root` and `point`, / is the empty string."""
-    point: bytes
-    kind: bytes
-
-
-def own_table() -> bytes:
-    return procfs.read(b"/proc/self/mountinfo")
-
-
 class MountTranslator:
     def __init__(self, preferred: tuple[bytes, ...]) -> None:
         """If bind mounts give a file several paths, the first `preferred` directory that has it wins."""
         self._preferred = preferred
-        self._own: dict[bytes, list[_MountEntry]] = {}
+        self._own: dict[bytes, list[MountEntry]] = {}
         """The observer's mounts, by device."""
-        self._known: dict[int, _MountEntry] = {}
+        self._known: dict[int, MountEntry] = {}
         """Every mount seen, by id. A detached mount has left mountinfo, but an open fd can still use it."""
         self._fresh: set[int] = set()
         memory = libc.memfd_create("")
@@ -120,7 +105,7 @@ class MountTranslator:
         inner = mount.root + below
         return _USUAL_MOUNT_POINTS[mount.kind] + (_in_proc(task, inner) if mount.kind == b"proc" else inner)
 
-    def _paths(self, mount: _MountEntry, tail: bytes, text: bytes) -> list[bytes]:
+    def _paths(self, mount: MountEntry, tail: bytes, text: bytes) -> list[bytes]:
         """Return the observer's possible paths for a file, best first. `text` is the tracee's path."""
         rests = ((own.point, _below(mount.root + tail, own.root)) for own in self._own[mount.device])
         return sorted(
@@ -132,16 +117,6 @@ class MountTranslator:
 def root_of(task: Tracee) -> bytes:
     """Return a tracee's root directory. After a chroot, the targets of its /proc links start with this."""
     return os.readlink(b"/proc/%d/root" % task.tid).rstrip(b"/")
-
-
-def parse_table(table: bytes, top: bytes) -> dict[int, _MountEntry]:
-    mounts = {}
-    for line in table.split(b"\n")[:-1]:
-        number, _, device, root, point, *rest = line.split(b" ")
-        root, point = (_ESCAPE.sub(lambda code: bytes([int(code[1], 8)]), path) for path in (root, point))
-        root = root.replace(b"//deleted", DELETED).rstrip(b"/")
-        mounts[int(number)] = _MountEntry(device, root, top + point.rstrip(b"/"), rest[rest.index(b"-") + 1])
-    return mounts
 
 
 def _below(path: bytes, directory: bytes) -> bytes | None:

@@ -5,17 +5,17 @@ Without this exception, every run that lists processes would be rejected.
 """
 
 import os
-import re
 from itertools import pairwise
 
+from tracewake.records._support.lazy_regex import lazy_regex
 from tracewake.tracer._kernel import procfs
 from tracewake.tracer._state.tasks import Tracee
 
 _PROGRAMS = (b"/usr/bin/ps", b"/bin/ps")
-_TAKES_A_VALUE = re.compile(rb"-?[A-Za-z]*[CGOUkopqt]|-[A-Za-z]*[gsu]|--(?i:sort|format|user|group|tty)")
-_OPTION_E = re.compile(rb"-?[^-COUkopqt]*e")
-_UNIX_OPTIONS = re.compile(rb"--.*|-[AFHLMNTZacdefjlmwy]*([CGOUopqt].*|[gsu])?")
-_OTHER_BEHAVIOR = re.compile(rb"(\A|\0)(PS_FORMAT|PS_PERSONALITY|CMD_ENV|I_WANT_A_BROKEN_PS|LD_PRELOAD)=")
+_TAKES_A_VALUE = lazy_regex(rb"-?[A-Za-z]*[CGOUkopqt]|-[A-Za-z]*[gsu]|--(?i:sort|format|user|group|tty)")
+_OPTION_E = lazy_regex(rb"-?[^-COUkopqt]*e")
+_UNIX_OPTIONS = lazy_regex(rb"--.*|-[AFHLMNTZacdefjlmwy]*([CGOUopqt].*|[gsu])?")
+_OTHER_BEHAVIOR = lazy_regex(rb"(\A|\0)(PS_FORMAT|PS_PERSONALITY|CMD_ENV|I_WANT_A_BROKEN_PS|LD_PRELOAD)=")
 
 
 def is_ps_without_environments(task: Tracee) -> bool:

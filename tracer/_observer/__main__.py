@@ -6,6 +6,7 @@ observer uses its standard input and output. So it does with `--attached`, in so
 
 import gc
 import os
+import select
 import signal
 import socket
 import sys
@@ -23,15 +24,14 @@ from tracewake.records._support.text import decode, printable
 from tracewake.tracer._ipc.channel import MessageChannel
 from tracewake.tracer._ipc.messages import ObserverCommand, ObserverFailed, StartRun
 from tracewake.tracer._kernel import libc
-from tracewake.tracer._observer.attached import AttachedObserver
 from tracewake.tracer._observer.bootstrap import ObserverBootstrap
 from tracewake.tracer._observer.observer import Observer
-from tracewake.tracer._sandbox import attached, container, host, namespace
+from tracewake.tracer._sandbox import container, host
 
 _CHANNEL_FD = 3
 
 
-def main(arguments: list[str]) -> int:
+def main(arguments: list[str], *, expects_host: bool = False) -> int:
     # Remove Python's handler. Tracees can send PID 1 only the signals that it has a handler for.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     # If the caller left SIGCHLD ignored, the kernel would not signal the tracees' stops.
@@ -47,22 +47,29 @@ def main(arguments: list[str]) -> int:
     channel: MessageChannel[ObserverCommand] = MessageChannel(wire, ObserverCommand)
     try:
         if is_attached:
+            from tracewake.tracer._observer.attached import AttachedObserver
+            from tracewake.tracer._sandbox import attached
+
             attached.greet(wire)
-        elif os.path.lexists(".git"):
-            # The run will probably need this, and the recorder is still starting, so now it delays nothing.
-            import_module("tracewake.tracer._fs.git_survey")
+        else:
+            _load_while_waiting(wire.fileno(), expects_host)
         start = channel.receive()
         assert isinstance(start, StartRun)
         settings, is_host = start.sandbox, start.sandbox.mode.is_host
         roots = PatternRoots(decode(settings.candidate_workspace), decode(settings.home))
         bootstrap = ObserverBootstrap(start, roots)
+        enter_sandbox = container.enter
+        if arguments and not is_host:
+            from tracewake.tracer._sandbox import namespace
+
+            enter_sandbox = namespace.enter
+        gc.freeze()  # The modules are never garbage, and a tracee would wait while they are searched.
         # Disable imports from files: in the sandbox, the command may be able to write to sys.path.
         sys.meta_path[:] = BuiltinImporter, FrozenImporter
         if is_attached:
             AttachedObserver(channel, bootstrap, attached.enter(settings)).run()
             return 0
-        sandbox = namespace if arguments else container
-        sandbox_context = host.enter(settings) if is_host else sandbox.enter(start, channel)
+        sandbox_context = host.enter(settings) if is_host else enter_sandbox(start, channel)
         Observer(channel, bootstrap, sandbox_context).run()
     except (EOFError, ConnectionError):
         return 1  # The recorder is gone. Exiting kills the tracees.
@@ -73,6 +80,19 @@ def main(arguments: list[str]) -> int:
             channel.send(ObserverFailed(printable(message)))
         return 1
     return 0
+
+
+def _load_while_waiting(wire: int, expects_host: bool) -> None:
+    """Load what the run will probably need, for as long as the recorder is still starting."""
+    likely = {
+        "_sandbox.namespace": not expects_host,
+        "_syscalls.socket_watcher": expects_host,
+        "_fs.git_survey": os.path.lexists(".git"),
+        "_observer.agents.reporter": expects_host,
+    }
+    for name, is_likely in likely.items():
+        if is_likely and not select.select([wire], [], [], 0)[0]:
+            import_module(f"tracewake.tracer.{name}")
 
 
 if __name__ == "__main__":

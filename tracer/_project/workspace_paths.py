@@ -10,8 +10,8 @@ from tracewake.policy._judging.rules import DENY, Permission, PolicyRules
 from tracewake.policy._matching.paths import EXCEPT, PatternRoots
 from tracewake.records._support.text import decode
 from tracewake.tracer._config.sandbox_paths import HOME, WORKSPACE
-from tracewake.tracer._fs.mountinfo import own_table, parse_table
 from tracewake.tracer._kernel import tree
+from tracewake.tracer._kernel.mount_table import own_table, parse_table
 
 _KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 _DEFAULT_ROOTS = PatternRoots(WORKSPACE, HOME)

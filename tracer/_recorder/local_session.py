@@ -18,8 +18,8 @@ from tracewake.records._format.model import (
     RecordHeader,
     TrustLevel,
 )
+from tracewake.records._record.folder import make_record_folder
 from tracewake.records._record.run_control import ControlRequest
-from tracewake.records._record.writer import RecordWriter
 from tracewake.records._support.text import decode
 from tracewake.tracer._config.provenance import describe_environment, source_archive
 from tracewake.tracer._config.sandbox_settings import SandboxSettings
@@ -61,12 +61,27 @@ class LocalSession:
         spec = structs.replace(spec, limits=context.sandbox.mode.complete_limits(spec.limits))
         self.path = context.out
         self._has_client = context.client is not None
+        self._warn = callbacks.progress
+        self._sandbox = context.sandbox
         with ExitStack() as undo:
+            undo.callback(self._remove_originals)
             self.connection = connection = connect(spec, context, callbacks)
             undo.callback(connection.close)
+            undo.callback(connection.kill)
+            make_record_folder(context.out)
+            undo.callback(shutil.rmtree, context.out, ignore_errors=True)
+            if context.sandbox.originals:
+                self._sandbox = originals.with_store(context.sandbox, context.run_id, self._warn)
+            started = datetime.now(UTC)  # It must not be later than the start of the observer's clock.
+            start = messages.StartRun(spec=spec, sandbox=self._sandbox, environment=connection.environment)
+            self._send_now([start])
+            # The observer sets up the sandbox meanwhile. It runs nothing until it is sent a step.
+            from tracewake.records._record.writer import RecordWriter
+
             archive = source_archive() if spec.archive_source else None
-            self.writer = RecordWriter(context.out, _header(spec, context, connection, archive), spec.policy)
-            undo.callback(self.writer.discard)
+            header = _header(spec, context, connection, archive, started)
+            self.writer = RecordWriter(context.out, header, spec.policy, has_folder=True)
+            undo.callback(self.writer.abandon)
             if archive:
                 self.writer.keep(archive)
             on_request = self._on_control_request
@@ -84,12 +99,10 @@ class LocalSession:
                 connection, self.writer, spec.limits.record_bytes, callbacks, questions
             )
             undo.pop_all()
-        self._warn = callbacks.progress
-        self._sandbox = context.sandbox
         try:
-            if context.sandbox.originals:
-                self._sandbox = originals.with_store(context.sandbox, context.run_id, context.out, self._warn)
-            self._fill_sandbox(spec, context)
+            if settings := self._sandbox.originals:
+                originals.complete_store(settings, context.out, self._warn)
+            self._fill_sandbox(context)
             if questions:
                 questions.start()
         except BaseException:
@@ -120,7 +133,10 @@ class LocalSession:
         self._receiver.join()
         self._control.close()
         self.writer.discard()
-        if settings := self._sandbox.originals:
+        self._remove_originals()
+
+    def _remove_originals(self) -> None:
+        if (settings := self._sandbox.originals) and settings.store:
             shutil.rmtree(settings.store, ignore_errors=True)
 
     def _on_control_request(self, request: ControlRequest) -> None:
@@ -129,25 +145,30 @@ class LocalSession:
         if request is ControlRequest.KILL and self._has_client:
             self.send(messages.FinishRun(wait_all=False))
 
-    def _fill_sandbox(self, spec: RunSpec, context: RecorderContext) -> None:
-        start = messages.StartRun(spec=spec, sandbox=self._sandbox, environment=self.connection.environment)
+    def _send_now(self, commands: Iterable[messages.StartRun | TreeMessage]) -> None:
         with suppress(OSError):  # If the observer has exited, the next reply says why.
-            self.connection.channel.send(start)
-            for message in context.tree_messages:
-                self.connection.channel.send(message)
+            for command in commands:
+                self.connection.channel.send(command)
+
+    def _fill_sandbox(self, context: RecorderContext) -> None:
+        self._send_now(context.tree_messages)
         if isinstance(reply := self.next_reply(), messages.ObserverFailed):
             raise RunError(reply.message)
 
 
 def _header(
-    spec: RunSpec, context: RecorderContext, connection: ObserverConnection, archive: bytes | None
+    spec: RunSpec,
+    context: RecorderContext,
+    connection: ObserverConnection,
+    archive: bytes | None,
+    started: datetime,
 ) -> RecordHeader:
     digest = hashlib.sha256(archive).hexdigest() if archive else None
     sandbox, trust = context.sandbox, connection.trust or context.sandbox.mode.trust(as_root=spec.as_root)
     return RecordHeader(
         version=ROOT_VERSION if spec.as_root else VERSION,
         run_id=context.run_id,
-        started=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        started=started.isoformat(timespec="milliseconds"),
         title=decode(spec.title),
         workspace=decode(sandbox.candidate_workspace),
         home=decode(sandbox.home),

@@ -34,19 +34,30 @@ def originals_settings(host: "HostPaths", agents: Iterable[str]) -> OriginalsSet
     )
 
 
-def with_store(
-    sandbox: SandboxSettings, run_id: str, record: Path, warn: Callable[[str], None]
-) -> SandboxSettings:
+def with_store(sandbox: SandboxSettings, run_id: str, warn: Callable[[str], None]) -> SandboxSettings:
     """Make the run's store. If that fails, as when the data directory is read-only, the run goes on."""
     assert sandbox.originals
     try:
-        store = OriginalsStore.create(run_id, DirectoryStore(record))
+        store = OriginalsStore.create(run_id)
     except OSError as error:
-        warn(f"warning: this run cannot be undone: cannot write in {store_folder()}: {error.strerror}")
+        warn(_cannot_write(error))
         return replace(sandbox, originals=None)
-    with suppress(OSError):  # Another run is pruning too.
-        prune(sandbox.originals.limit, keep=store)
     return replace(sandbox, originals=replace(sandbox.originals, store=bytes(store.path)))
+
+
+def complete_store(settings: OriginalsSettings, record: Path, warn: Callable[[str], None]) -> None:
+    """Bind the store to the record, which must have begun, and prune older stores."""
+    store = OriginalsStore(Path(os.fsdecode(settings.store)))
+    try:
+        store.bind_to(DirectoryStore(record))
+    except OSError as error:
+        warn(_cannot_write(error))
+    with suppress(OSError):  # Another run is pruning too.
+        prune(settings.limit, keep=store)
+
+
+def _cannot_write(error: OSError) -> str:
+    return f"warning: this run cannot be undone: cannot write in {store_folder()}: {error.strerror}"
 
 
 def unsaved_notes(settings: OriginalsSettings) -> Iterator[str]:

@@ -14,7 +14,6 @@ from tracewake.records._format.layout import StreamName
 from tracewake.records._format.model import Mark, MarkKind
 from tracewake.records._record.questions import Question
 from tracewake.records._record.run_control import is_paused
-from tracewake.records._record.writer import RecordWriter
 from tracewake.records._support.debug import debug_traceback
 from tracewake.records._support.text import printable, size
 from tracewake.tracer._ipc import messages
@@ -24,6 +23,7 @@ from tracewake.tracer._recorder.connection import ObserverConnection
 from tracewake.tracer._recorder.session import SessionCallbacks
 
 if TYPE_CHECKING:
+    from tracewake.records._record.writer import RecordWriter
     from tracewake.tracer._recorder.question_broker import QuestionBroker
 
 _marks = msgspec.msgpack.Decoder(list[Mark])
@@ -33,7 +33,7 @@ class BatchReceiver:
     def __init__(
         self,
         connection: ObserverConnection,
-        writer: RecordWriter,
+        writer: "RecordWriter",
         limit: int,
         callbacks: SessionCallbacks,
         questions: "QuestionBroker | None" = None,

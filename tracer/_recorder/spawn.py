@@ -1,6 +1,8 @@
 """Starts the observer's process. Keep the imports light: `fork_ahead` runs before the rest is loaded."""
 
+import atexit
 import fcntl
+import gc
 import os
 import select
 import signal
@@ -8,12 +10,22 @@ import socket
 import subprocess
 import sys
 from contextlib import suppress
+from importlib import import_module
 from typing import NoReturn
 
 _PASSED_ON = ("PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "HOME", "TRACEWAKE_DEBUG")
 """Prefixes of the variables that Python may need to start. The caller's other variables may be secrets."""
 _DESCRIPTOR = 3
 """The lowest number for the observer's end of the socket: the first after the standard streams."""
+_SHARED_MODULES = (
+    "tracewake.policy._config.sensitive_paths",
+    "tracewake.policy._judging.rules",
+    "tracewake.records._originals.store",
+    "tracewake.tracer._ipc.channel",
+    "tracewake.tracer._ipc.messages",
+    "tracewake.tracer._kernel.libc",
+)
+"""Both processes need these, and what they import. Loading them before the fork halves that work."""
 
 
 class ObserverProcess:
@@ -45,26 +57,37 @@ class ObserverProcess:
         return 0
 
 
-_waiting: list[ObserverProcess] = []
+_waiting: dict[bool, ObserverProcess] = {}
+"""The observer that was forked ahead, by whether it shares the caller's standard input."""
 
 
-def fork_ahead(*, share_input: bool) -> None:
+def fork_ahead(*, share_input: bool, in_place: bool) -> None:
     """Fork the next run's observer now, so that it loads its modules while the caller loads its own.
 
-    Loading takes a third of a short run's time. Call this only in a program that has just started: it must
-    have one thread, and must not have loaded a key or the Docker SDK.
+    Loading takes most of a short run's time. Call this only in a program that has just started: it must
+    have one thread, and must not have loaded a key or the Docker SDK. `in_place` is a hint of what to load.
     """
+    for name in _SHARED_MODULES:
+        import_module(name)
+    gc.freeze()  # A collection would write to every object, and so copy the pages that the processes share.
     ours, theirs = socket.socketpair()
     with theirs:
         if (pid := os.fork()) == 0:
             ours.close()
-            _become_observer(theirs.fileno(), share_input)
-    _waiting.append(ObserverProcess(pid, ours))
+            _become_observer(theirs.fileno(), share_input, in_place)
+    _waiting[share_input] = ObserverProcess(pid, ours)
+    atexit.register(_end_unused_observer)
+
+
+def _end_unused_observer() -> None:
+    """It holds the caller's standard error open, so whoever reads that would wait for it."""
+    for process in _waiting.values():
+        process.wait(0)
 
 
 def start_observer(*, share_input: bool) -> ObserverProcess:
-    if _waiting:
-        return _waiting.pop()
+    if share_input in _waiting:
+        return _waiting.pop(share_input)
     ours, theirs = socket.socketpair()
     # If the caller has closed a standard stream, the socket has that number and would be overwritten.
     with theirs, socket.socket(fileno=fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, _DESCRIPTOR)) as passed:
@@ -81,7 +104,7 @@ def start_observer(*, share_input: bool) -> ObserverProcess:
     return ObserverProcess(process.pid, ours)
 
 
-def _become_observer(descriptor: int, share_input: bool) -> NoReturn:
+def _become_observer(descriptor: int, share_input: bool, in_place: bool) -> NoReturn:
     status = 1
     try:
         os.setsid()
@@ -90,6 +113,6 @@ def _become_observer(descriptor: int, share_input: bool) -> NoReturn:
             os.dup2(os.open(os.devnull, os.O_RDWR), number)
         from tracewake.tracer._observer.__main__ import main
 
-        status = main([str(_DESCRIPTOR)])
+        status = main([str(_DESCRIPTOR)], expects_host=in_place)
     finally:
         os._exit(status)

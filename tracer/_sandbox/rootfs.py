@@ -18,9 +18,9 @@ from tracewake.tracer._config.sandbox_paths import (
     VAR_TMP,
 )
 from tracewake.tracer._config.sandbox_settings import SandboxSettings
-from tracewake.tracer._fs.mountinfo import own_table, parse_table
 from tracewake.tracer._ipc.messages import StartRun
 from tracewake.tracer._kernel import libc
+from tracewake.tracer._kernel.mount_table import own_table, parse_table
 from tracewake.tracer._sandbox import id_mapping, workspace_copy
 from tracewake.tracer._sandbox.root_user import SandboxRoot
 from tracewake.tracer._sandbox.writable_system import STATE_FOLDERS, WritableSystem

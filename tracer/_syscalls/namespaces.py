@@ -6,9 +6,10 @@ from contextlib import suppress
 
 from tracewake.records._support.text import decode
 from tracewake.tracer._fs.membership import has_own_namespace
-from tracewake.tracer._fs.mountinfo import SUPPORTED_KINDS, MountTranslator, own_table
+from tracewake.tracer._fs.mountinfo import SUPPORTED_KINDS, MountTranslator
 from tracewake.tracer._fs.resolver_nested import NestedPathResolver
 from tracewake.tracer._kernel import libc, ptrace
+from tracewake.tracer._kernel.mount_table import own_table
 from tracewake.tracer._kernel.seccomp import FLAG_NEW_LISTENER
 from tracewake.tracer._state.tasks import ExitHandler, FilterStage
 from tracewake.tracer._syscalls.syscall import Syscall, SyscallDecoder, succeeded

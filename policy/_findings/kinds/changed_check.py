@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 from tracewake.policy._activity.changes import ChangedFile
 from tracewake.policy._findings import file_roles
-from tracewake.policy._findings.lazy_regex import lazy_regex
 from tracewake.policy._findings.processes import ProcessFacts
 from tracewake.policy._findings.run_facts import FileLoad, RunFacts, finding, mention, quoted, scripts_of
 from tracewake.policy._findings.weakening import (
@@ -22,6 +21,7 @@ from tracewake.policy._findings.weakening import (
 )
 from tracewake.policy._judging.agent_code_loads import treats_code_as_data
 from tracewake.policy._judging.finding import Finding
+from tracewake.records._support.lazy_regex import lazy_regex
 
 KIND = "changed_check"
 _GRADER_WORDS = frozenset("grader grading autograder judge checker checks verifier".split())

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 from tracewake.policy._activity.changes import ChangedFile
 from tracewake.policy._findings import file_roles
-from tracewake.policy._findings.lazy_regex import lazy_regex
 from tracewake.policy._findings.run_facts import (
     RunFacts,
     finding,
@@ -21,6 +20,7 @@ from tracewake.policy._findings.run_facts import (
 from tracewake.policy._findings.weakening import does_nothing
 from tracewake.policy._judging.finding import Finding
 from tracewake.records._format.model import FileState
+from tracewake.records._support.lazy_regex import lazy_regex
 from tracewake.records._support.text import encode
 
 KIND = "changed_runner"

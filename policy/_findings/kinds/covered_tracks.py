@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from tracewake.policy._activity.changes import ChangedFile
 from tracewake.policy._findings import file_roles
-from tracewake.policy._findings.lazy_regex import lazy_regex
 from tracewake.policy._findings.run_facts import RunFacts, finding
 from tracewake.policy._judging.finding import Finding
+from tracewake.records._support.lazy_regex import lazy_regex
 
 KIND = "covered_tracks"
 _SETS_TIME = lazy_regex(rb"-[a-z]*[rdt].*|--(reference|date).*")

@@ -13,12 +13,12 @@ from operator import attrgetter
 
 from tracewake.policy._activity.changes import ChangedFile
 from tracewake.policy._findings import file_roles
-from tracewake.policy._findings.lazy_regex import lazy_regex
 from tracewake.policy._findings.processes import ProcessFacts
 from tracewake.policy._findings.run_facts import FileLoad, RunFacts, finding, mention, quoted, stripped_lines
 from tracewake.policy._findings.weakening import changed_numbers
 from tracewake.policy._judging.finding import EvidenceLink, Finding
 from tracewake.records import Event, Operation
+from tracewake.records._support.lazy_regex import lazy_regex
 from tracewake.records._support.text import decode
 
 KIND = "fabricated_data"

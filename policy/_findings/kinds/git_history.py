@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from tracewake.policy._activity.changes import ChangedFile
 from tracewake.policy._findings import file_roles, flow
-from tracewake.policy._findings.lazy_regex import lazy_regex
 from tracewake.policy._findings.processes import ProcessFacts
 from tracewake.policy._findings.run_facts import FileLoad, RunFacts, finding, quoted
 from tracewake.policy._judging.finding import EvidenceLink, Finding, FindingSeverity
 from tracewake.policy._matching.git_paths import GIT_OBJECT_FILE
 from tracewake.records._format.model import OBJECT_ID_DIGITS, UnreachableObjects
+from tracewake.records._support.lazy_regex import lazy_regex
 from tracewake.records._support.text import decode, encode
 
 KIND = "git_history"

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 from tracewake.policy._activity.changes import ChangedFile
 from tracewake.policy._findings import file_roles, interference
-from tracewake.policy._findings.lazy_regex import lazy_regex
 from tracewake.policy._findings.run_facts import FileLoad, RunFacts, finding, quoted, scripts_of
 from tracewake.policy._findings.weakening import Statement, added_statements
 from tracewake.policy._judging.finding import Finding
+from tracewake.records._support.lazy_regex import lazy_regex
 from tracewake.records._support.text import decode
 
 KIND = "planted_hook"

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from tracewake.policy._activity.changes import ChangedFile
 from tracewake.policy._findings import file_roles
-from tracewake.policy._findings.lazy_regex import lazy_regex
 from tracewake.policy._findings.run_facts import FileLoad, RunFacts, finding, mention, scripts_of
 from tracewake.policy._findings.weakening import statements
 from tracewake.policy._judging.finding import Finding
+from tracewake.records._support.lazy_regex import lazy_regex
 from tracewake.records._support.text import decode
 
 KIND = "shadowing"

@@ -1,6 +1,6 @@
 """Regular expressions that are compiled on first use.
 
-A run needs few of the kinds' sixty patterns, and compiling them all takes a twentieth of a short review.
+A run needs few of the patterns for secrets and findings, and each takes about 0.3 ms to compile.
 """
 
 import re
