@@ -33,6 +33,12 @@ def _variables(ctx: click.Context, param: click.Parameter, given: tuple[str, ...
     default=".",
     help="Copied into the sandbox, or for host used in place.  [default: this folder]",
 )
+@click.option(
+    "--workspace-mode",
+    type=click.Choice(["auto", "copy", "overlay"]),
+    help="For namespace: copy every file first, or each when it is changed. auto copies a small workspace.  "
+    "[default: $TRACEWAKE_WORKSPACE_MODE, or else auto]",
+)
 @click.option("--out", metavar="RECORD", help="A new folder for the record.  [default: in your data folder]")
 @click.option(
     "--grade",

@@ -87,7 +87,7 @@ class InventoryCheck:
         return None if is_explained else "changed its mode"
 
     def _differs(self, before: FileState, after: FileState) -> bool:
-        if before.modified is None:
+        if before.modified is None or (before.digest and after.digest):
             return before.digest != after.digest
         return before.modified != after.modified and after.path not in self._metadata_changed
 

@@ -277,8 +277,14 @@ class Judge:
         found, workspace = self._inventory_check.unexplained(self.record, first), self.record.workspace
         if self.record.shares_files:
             return [], (*found, *changes_elsewhere(self.record, self._inventory_check.changed))
-        listed = ((it.describe(workspace), it.path) for it in islice(found, MAX_COVERAGE_ERRORS))
-        return [VerdictReason(f"{what}, and no event explains it", path=path) for what, path in listed], ()
+        outside = {
+            path: UnexplainedChange(path, "changed in your folder") for path in self.record.changed_outside
+        }
+        found = islice((it for it in found if it.path not in outside), MAX_COVERAGE_ERRORS)
+        gaps = [
+            VerdictReason(f"{it.describe(workspace)}, and no event explains it", path=it.path) for it in found
+        ]
+        return gaps, tuple(outside.values())
 
     def _integrity_problems(self, seal: Seal) -> Iterator[str]:
         record, imported = self.record, self.record.header.imported

@@ -38,6 +38,7 @@ class FileChange(IntEnum):
 
 
 _CHANGES = tuple(FileChange)
+_ARRIVALS = FileChange.MADE, FileChange.ARRIVED
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +73,8 @@ class FileHistory:
     """The events that may have changed the path. Of one process's writes in a row, only the first."""
     unseen_writes_from: int = _FOREVER
     """From this event on, writes may have no event: the file is mmapped, or the detail level is `access`."""
+    is_changed_outside: bool = False
+    """Somebody else changed the file under an overlay, so a version is exact only at its own event."""
 
     def last_change(self, before: int) -> FileChange | None:
         index = bisect_left(self.seqs, before)
@@ -88,7 +91,11 @@ class FileHistory:
         change = self.last_change(before)
         if change is not None:
             return change is not FileChange.GONE
+        if self.is_changed_outside and self.seqs and self.seqs[0] == before and self.changes[0] in _ARRIVALS:
+            return any(version.seq == before for version in self.versions)
         if self.touches and self.touches[0].operation in _NEEDS_FILE and self.touches[0].target != self.path:
+            return True
+        if self.is_changed_outside and any(version.seq <= before for version in self.versions):
             return True
         # A file that no inventory lists existed if a version was captured before its first change.
         first = min(self.seqs[0] if self.seqs else _FOREVER, self.unseen_writes_from)
@@ -103,7 +110,10 @@ class FileHistory:
         until = self.seqs[index] if index < len(self.seqs) else _FOREVER
         unchanged = [version for version in self.versions if since < version.seq <= until]
         if unchanged:
-            best = min(unchanged, key=lambda version: abs(version.seq - seq))
+            # Somebody else's edit gets a version only when the run meets it, which earlier events did not.
+            best = min(
+                unchanged, key=lambda it: (self.is_changed_outside and it.seq > seq, abs(it.seq - seq))
+            )
             exact = best.seq == seq or max(best.seq, seq) <= self.unseen_writes_from + 1
             return FileAtEvent(True, self._with_content(best.file), exact, best.seq)
         if self.last_change(seq) is FileChange.MADE and seq <= self.unseen_writes_from + 1:
@@ -137,9 +147,13 @@ class FileHistory:
 
     def _with_content(self, file: FileState) -> FileState:
         """Return an equal version whose content is stored, since `file` itself may have only a hash."""
-        same = [it.file for it in self.versions if it.file.digest and it.file.equals(file)]
-        stored = (it for it in same if it.keeping is ContentStatus.KEPT or it.redacted)
-        found = next(stored, same[0] if same else file)
+        hashed = [it.file for it in self.versions if it.file.digest]
+        # If `file` was not read, the first version with its size and modification time gives its digest.
+        first = next((it for it in hashed if it.equals(file)), file)
+        stored = (
+            it for it in hashed if it.equals(first) and (it.keeping is ContentStatus.KEPT or it.redacted)
+        )
+        found = next(stored, first)
         return replace(found, mode=file.mode) if file.mode else found
 
     def _lifetime(self, index: int) -> tuple[int, int]:
@@ -170,6 +184,8 @@ class WorkspaceHistory:
     def feed(self, events: Iterable[Event]) -> None:
         """Apply the next events, and any file versions added to the record since the last call."""
         self._load_first_inventory()
+        for history in map(self._file, self._record.changed_outside):
+            history.is_changed_outside, history.unseen_writes_from = True, 0
         files = self.files
         for event in events:
             # Fast path: most events read a file that has no history.

@@ -241,7 +241,10 @@ class UntracedActivity(Struct, frozen=True):
 
     processes: tuple[UntracedProcess, ...]
     changed: tuple[bytes, ...]
-    """Paths beyond the inventories whose change time falls within the run, and that no tracee wrote."""
+    """Paths beyond the inventories whose change time falls within the run, and that no tracee wrote.
+
+    If the workspace was an overlay: the paths that the run used, and that changed in the user's folder.
+    """
     searched_all: bool
     """False if the search for such paths reached its limit."""
 
@@ -270,7 +273,7 @@ class Mark(Struct, frozen=True, omit_defaults=True):
     output_cut: bool = False
     """With `step_ended`: some of the step's output was past the limit, and is not stored."""
     untraced: UntracedActivity | None = None
-    """With `finished`, in attached mode."""
+    """With `finished`, in attached mode and if the workspace was an overlay."""
 
 
 class OutputChunk(Struct, frozen=True, array_like=True):
@@ -335,7 +338,7 @@ class ContentStatus(StrEnum):
             ContentStatus.FORBIDDEN: "it was there before the run and the policy forbids reading it",
             ContentStatus.TOO_LARGE: "it is over the size limit for one file",
             ContentStatus.OVER_BUDGET: "the record's room for contents was used up",
-            ContentStatus.UNREAD: "a run in place reads only what the command changes, git's objects aside",
+            ContentStatus.UNREAD: "a run in place or on an overlay reads only what the command changes",
             ContentStatus.HASH_ONLY: "the run was made with --hash-only",
             ContentStatus.SECRET: "it is or holds a secret, or could hide one",
             ContentStatus.DETACHED: "this copy of the record came without it",
@@ -367,7 +370,7 @@ class FileState(Struct, frozen=True, omit_defaults=True, gc=False):
     inode: Count | None = None
     """Set only if the file has several hard links."""
     modified: Count | None = None
-    """In host mode, the modification time in nanoseconds. It is compared when there is no digest."""
+    """In host mode and on an overlay, the modification time in nanoseconds. Used if there is no digest."""
     redacted: Digest | None = None
     """For a file that contains a secret, the digest of the redacted copy that was stored."""
     unreachable: UnreachableObjects | None = None

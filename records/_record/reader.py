@@ -120,6 +120,12 @@ class Record:
         return self.in_place or self.is_attached
 
     @property
+    def changed_outside(self) -> tuple[bytes, ...]:
+        """The paths in an overlay workspace that the run used, and that somebody else changed meanwhile."""
+        last = self.marks.get(len(self.marks) - 1)
+        return last.untraced.changed if last and last.untraced and not self.shares_files else ()
+
+    @property
     def inventoried(self) -> tuple[bytes, ...]:
         """The directories that the inventories cover."""
         if imported := self.header.imported:

@@ -17,6 +17,8 @@ class RunOptions:
     """A run's options. Each matches an option of `tracewake run` and, except `host_tools`, its default."""
 
     workspace: PathLike = "."
+    workspace_mode: str | None = None
+    """For `namespace`: `auto`, `copy` or `overlay`. By default $TRACEWAKE_WORKSPACE_MODE, or else `auto`."""
     policy: Policy | None = None
     """By default the workspace's policy.json, or else the built-in policy."""
     default_policy: bool = False

@@ -1,11 +1,22 @@
 """What the observer needs to build a sandbox. The recorder chooses it, and never a daemon's client."""
 
+from enum import StrEnum
+
 from msgspec import Struct
 
 from tracewake.tracer._config.attach_settings import AttachSettings
 from tracewake.tracer._config.isolation import IsolationMode
 from tracewake.tracer._config.project_view import ProjectView
 from tracewake.tracer._config.sandbox_paths import HOME, WORKSPACE
+
+
+class WorkspaceMode(StrEnum):
+    """How a namespace sandbox gets the workspace."""
+
+    AUTO = "auto"
+    """An overlay if the workspace is large and an overlay can behave as a copy does, and otherwise a copy."""
+    COPY = "copy"
+    OVERLAY = "overlay"
 
 
 class OriginalsSettings(Struct, frozen=True, kw_only=True):
@@ -25,6 +36,7 @@ class SandboxSettings(Struct, frozen=True, kw_only=True):
     mode: IsolationMode
     workspace: bytes = b""
     """Unused if the mode copies files: the workspace then arrives as tree messages."""
+    workspace_mode: WorkspaceMode = WorkspaceMode.COPY
     workdir: bytes = WORKSPACE.encode()
     """Where the workspace appears in the sandbox."""
     home: bytes = HOME.encode()

@@ -108,6 +108,10 @@ class ContentFilter:
                     return source.read(found.st_size) or b""
         return b""
 
+    def is_checked(self, path: bytes) -> bool:
+        """Whether the verdict on the final files depends on this path."""
+        return self._artifacts.is_about(path)
+
     def verdict_rank(self, path: bytes) -> int | None:
         """Return 0 for an output whose content is judged, 1 for a file that may hold a canary, else None."""
         rules = self._artifacts

@@ -58,25 +58,31 @@ class InodeTracker:
 
     def __init__(self, copies_up: bool = False) -> None:
         """With `copies_up`, files may be on overlayfs, where the first change can give one a new inode."""
-        self._copies_up = copies_up
+        self.copies_up = copies_up
         self._known: dict[tuple[int, int], InodeHistory] = {}
         self._by_name: dict[bytes, InodeHistory] = {}
-        """With `copies_up`, the new names of files from before the run. Such a file's inode number can also
-        change much later, when the kernel drops the file from its cache.
+        """With `copies_up`, the present names of the files that have a history. An inode number can
+        also change much later, when the kernel drops the file from its cache.
         """
 
     def is_same(self, file: ResolvedFile, now: os.stat_result | None) -> bool:
         """Whether `now` is the stat of `file`, after a link or a rename that may have copied it up."""
         if file.is_same(now):
             return True
-        if not self._copies_up or file.stat is None or now is None or _KEPT(file.stat) != _KEPT(now):
+        if not self.copies_up or file.stat is None or now is None or _KEPT(file.stat) != _KEPT(now):
             return False
         self._known[now.st_dev, now.st_ino] = self.of(file)
         return True
 
     def named(self, file: ResolvedFile) -> InodeHistory | None:
-        """Like `find`, but also knows a linked or renamed file whose inode number has changed."""
-        return self.find(file.stat) or self._by_name.get(file.path)
+        """Like `find`, but also knows a file whose inode number has changed. `find` then knows it too."""
+        if (
+            (history := self.find(file.stat)) is None
+            and (history := self._by_name.get(file.path))
+            and file.stat
+        ):
+            self._known[file.stat.st_dev, file.stat.st_ino] = history
+        return history
 
     def find(self, stat: os.stat_result | None) -> InodeHistory | None:
         if stat is None or (history := self._known.get((stat.st_dev, stat.st_ino))) is None:
@@ -91,11 +97,19 @@ class InodeTracker:
         assert file.stat is not None
         history = self.named(file) or InodeHistory((file.path,))
         self._known[file.stat.st_dev, file.stat.st_ino] = history
+        if self.copies_up and not history.made:
+            self._by_name.setdefault(file.path, history)
         return history
 
-    def made(self, stat: os.stat_result) -> None:
-        """Note a new file, replacing the history of any earlier file with the same inode number."""
-        self._known[stat.st_dev, stat.st_ino] = InodeHistory((), made=True, emptied=True, written=True)
+    def made(self, stat: os.stat_result, path: bytes | None = None) -> None:
+        """Note a new file, replacing the history of any earlier file with the same inode number.
+
+        Give the `path` of a directory, since on overlayfs even a new one can change its inode number.
+        """
+        history = InodeHistory((), made=True, emptied=True, written=True)
+        self._known[stat.st_dev, stat.st_ino] = history
+        if self.copies_up and path:
+            self._by_name[path] = history
 
     def forget(self) -> None:
         """Drop all histories, so that every file counts as having had its present path before the run."""
@@ -110,7 +124,7 @@ class InodeTracker:
 
     def linked(self, source: ResolvedFile, target: bytes) -> None:
         history = self.of(source)
-        if self._copies_up and not history.made:
+        if self.copies_up and not history.made:
             self._by_name[target] = history
         history.linked = True
         if history.made and not history.origins and source.stat and source.stat.st_nlink:
@@ -121,12 +135,14 @@ class InodeTracker:
         history.moved = True
         if self._by_name.get(source.path) is history:
             del self._by_name[source.path]
-        if self._copies_up and not history.made:
+        if self.copies_up:
             self._by_name[target] = history
         if history.made and history.origins == (source.path,):
             history.origins = (target,)
 
     def removed(self, file: ResolvedFile) -> None:
+        if self.copies_up and file.is_file and file.stat and file.stat.st_nlink == 1:
+            self.of(file)  # An open fd must not get the history of the next file that has this name.
         self._by_name.pop(file.path, None)
         history = self.find(file.stat)
         if history and file.stat and file.stat.st_nlink == 1:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tracewake.policy._judging.rules import Permission, PolicyRules
 from tracewake.records._format.layout import MAX_CONTENT_BYTES, StreamName
-from tracewake.records._format.model import ContentStatus, FileKind, FileState, FileVersion
+from tracewake.records._format.model import ContentStatus, FileKind, FileState, FileVersion, UntracedActivity
 from tracewake.records._support.text import encode
 from tracewake.tracer._fs.content_filter import (
     FILE_OVERHEAD,
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 UNTOUCHED_BUDGET = 8 << 20
 """Bytes of initial content to store up front. Other files are stored only when they are about to change."""
 _MAX_HASHED_BYTES = 8 << 30
+_FILE, _UNREAD = FileKind.FILE, ContentStatus.UNREAD
 _RankedFile = tuple[ResolvedFile, ContentPriority]
 
 
@@ -58,45 +59,63 @@ class Snapshotter:
         self.content_filter.record_limit = record_limit
         for file, priority in self._untouched(tops, record_limit):
             self._event_buffer.add(StreamName.FIRST_INVENTORY, self._state(file, priority))
+        for state in self._unread():
+            self._event_buffer.add(StreamName.FIRST_INVENTORY, state)
 
     def reset_baseline(self, tops: Iterable[bytes], record_limit: int) -> None:
         """Record every file as a version, and treat what the harness's set-up made as the initial state."""
         self._inodes.forget()
-        for file, priority in self._untouched(tops, record_limit):
-            self._record_now(file, priority)
+        self._record_all(self._untouched(tops, record_limit))
 
     def record_all_versions(self, tops: Iterable[bytes]) -> None:
         """Record every file as a version, with the contents that the last inventory would store now."""
-        for file, priority in self._by_final_priority(_files(tops)):
+        self._record_all(self._by_final_priority(self._files(tops)))
+
+    def _record_all(self, files: Iterable[_RankedFile]) -> None:
+        for file, priority in files:
             self._record_now(file, priority)
+        for state in self._unread():
+            self.record(state)
+
+    def _files(self, tops: Iterable[bytes]) -> Iterator[ResolvedFile]:
+        """Yield the files that an inventory reads."""
+        for top in tops:
+            device = os.lstat(top).st_dev
+            yield ResolvedFile(top, os.lstat(top), top)
+            for path, found in tree.walk(top, skip=lambda found, device=device: found.st_dev != device):  # type: ignore[misc]
+                yield ResolvedFile(path, found, path)
+
+    def _unread(self) -> Iterable[FileState]:
+        """The rest of the inventory that `_files` last listed."""
+        return ()
+
+    def outside_changes(self) -> UntracedActivity | None:
+        """After the last inventory: the files that the run used, and that somebody else changed meanwhile."""
+        return None
 
     def _record_now(self, file: ResolvedFile, priority: ContentPriority) -> None:
         with suppress(FileNotFoundError):  # A running process has just removed the file.
             self.record(self._state(file, priority))
 
     def _untouched(self, tops: Iterable[bytes], record_limit: int) -> Iterator[_RankedFile]:
-        budget = min(UNTOUCHED_BUDGET, record_limit // 16)
-        files = list(_files(tops))
-        self._own_devices = {file.stat.st_dev for file in files if file.stat}
+        files = list(self._files(tops))
+        self._own_devices |= {file.stat.st_dev for file in files if file.stat}
         if shared_memory := lstat(b"/dev/shm"):
             self._own_devices.add(shared_memory.st_dev)
         for file in files:
             if file.is_file and file.stat and file.stat.st_nlink > 1:
                 self._inodes.found_linked(file)
-        # Hidden directories come last: they mostly hold tools' data (.git, .venv), which few reviewers open.
-        wanted = set()
-        for hidden, size, path in sorted((b"/." in f.path, f.stat.st_size, f.path) for f in files if f.stat):
-            if size + FILE_OVERHEAD <= budget and not (hidden and size > SMALL_FILE_BYTES):
-                budget -= size + FILE_OVERHEAD
-                wanted.add(path)
+        wanted = stored_untouched(((it.path, it.stat.st_size) for it in files if it.stat), record_limit)
         priorities = dict.fromkeys(wanted, ContentPriority.UNTOUCHED)
         return ((file, priorities.get(file.path, ContentPriority.UNWANTED)) for file in files)
 
     def take_last_inventory(self, tops: Iterable[bytes]) -> None:
-        files = list(_files(tops))
+        files = list(self._files(tops))
         states = {file.path: self._state(file, priority) for file, priority in self._by_final_priority(files)}
         for file in files:
             self._event_buffer.add(StreamName.LAST_INVENTORY, states[file.path])
+        for state in self._unread():
+            self._event_buffer.add(StreamName.LAST_INVENTORY, state)
 
     def _by_final_priority(self, files: Iterable[ResolvedFile]) -> list[_RankedFile]:
         """Sort files by their claim to space: outputs, canary files, the workspace, and small ones first."""
@@ -139,6 +158,18 @@ class Snapshotter:
                 return None
         return self.before_loss(file)
 
+    def before_metadata_change(self, file: ResolvedFile) -> FileState | None:
+        """Read a file whose mode or times may be about to change, if the record does not know its content."""
+        return None
+
+    def before_rename(self, file: ResolvedFile, target: ResolvedFile) -> ResolvedFile:
+        """Prepare a file so that it can be renamed as on any file system. Return it as it then is."""
+        return file
+
+    def before_link(self, file: ResolvedFile, target: ResolvedFile) -> ResolvedFile:
+        """The same, for a new hard link."""
+        return file
+
     def keep_derived(self, content: bytes, files: Iterable[ResolvedFile]) -> str | ContentStatus:
         """Store content computed from `files`, if the policy allows. Return its digest, or why not."""
         for file in files:
@@ -175,7 +206,7 @@ class Snapshotter:
             return FileState(file.path, FileKind.SYMLINK, link=os.readlink(file.handle))
         if not file.is_file:
             return FileState(file.path, FileKind.DIRECTORY if file.is_directory else FileKind.SPECIAL, mode)
-        digest, content = _read(file.handle, found)
+        digest, content = read_file(file.handle, found)
         size = found.st_size if content is None else len(content)
         is_new = digest not in self.content_filter.kept
         withheld = self.hides_unreadable and is_new and not self._is_judged(file.path)
@@ -213,15 +244,40 @@ class Snapshotter:
         return not all(map(self._may_read, history.origins if history else (file.path,)))
 
 
-def _files(tops: Iterable[bytes]) -> Iterator[ResolvedFile]:
-    for top in tops:
-        device = os.lstat(top).st_dev
-        yield ResolvedFile(top, os.lstat(top), top)
-        for path, found in tree.walk(top, skip=lambda found, device=device: found.st_dev != device):  # type: ignore[misc]
-            yield ResolvedFile(path, found, path)
+def stored_untouched(sizes: Iterable[tuple[bytes, int]], record_limit: int) -> set[bytes]:
+    """Choose the files whose content is stored before the run, given each path and its size."""
+    budget, wanted = min(UNTOUCHED_BUDGET, record_limit // 16), set()
+    # Hidden directories come last: they mostly hold tools' data (.git, .venv), which few reviewers open.
+    for hidden, size, path in sorted((b"/." in path, size, path) for path, size in sizes if size < budget):
+        if size + FILE_OVERHEAD <= budget and not (hidden and size > SMALL_FILE_BYTES):
+            budget -= size + FILE_OVERHEAD
+            wanted.add(path)
+    return wanted
 
 
-def _read(handle: bytes, found: os.stat_result) -> tuple[str | None, bytes | None]:
+def modified_time(found: os.stat_result) -> int:
+    return found.st_mtime_ns % 2**63
+
+
+def unread_state(
+    path: bytes, found: os.stat_result, is_whole: bool = True, original: bytes = b""
+) -> FileState:
+    """Return a state without reading the file. If `path` will show `original`, hard links are left out."""
+    mode = stat.S_IMODE(found.st_mode)
+    if not is_whole:
+        return FileState(path, FileKind.DIRECTORY, mode, keeping=ContentStatus.UNREAD)
+    if stat.S_ISREG(found.st_mode):
+        inode = found.st_ino % 2**63 if found.st_nlink > 1 and not original else None
+        return FileState(path, _FILE, mode, found.st_size, None, _UNREAD, None, inode, modified_time(found))
+    if not stat.S_ISLNK(found.st_mode):
+        return FileState(path, FileKind.DIRECTORY if stat.S_ISDIR(found.st_mode) else FileKind.SPECIAL, mode)
+    try:
+        return FileState(path, FileKind.SYMLINK, link=os.readlink(original or path))
+    except OSError:
+        return FileState(path, FileKind.SYMLINK)
+
+
+def read_file(handle: bytes, found: os.stat_result) -> tuple[str | None, bytes | None]:
     """Return a file's digest and content. Either is None if the file is too large for it."""
     mostly_holes = found.st_blocks * 512 < found.st_size // 2
     if found.st_size > (MAX_CONTENT_BYTES if mostly_holes else _MAX_HASHED_BYTES):

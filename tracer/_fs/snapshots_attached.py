@@ -20,7 +20,8 @@ from tracewake.policy._matching.paths import is_within
 from tracewake.records._format.model import MAX_UNTRACED_CHANGES, FileState
 from tracewake.tracer._fs.content_filter import ContentPriority, open_noatime
 from tracewake.tracer._fs.resolver import lstat
-from tracewake.tracer._fs.snapshots_host import HostSnapshotter, unread_state
+from tracewake.tracer._fs.snapshots import unread_state
+from tracewake.tracer._fs.snapshots_host import HostSnapshotter
 from tracewake.tracer._fs.snapshots_root import SystemSnapshotter
 from tracewake.tracer._ipc.tree_transfer import MAX_NAMES
 from tracewake.tracer._kernel import tree

@@ -17,11 +17,11 @@ from tracewake.policy._judging.rules import Permission
 from tracewake.policy._matching.paths import EXCEPT
 from tracewake.records import TracewakeError
 from tracewake.records._format.layout import StreamName
-from tracewake.records._format.model import ContentStatus, FileKind, FileState
+from tracewake.records._format.model import FileState
 from tracewake.records._support.text import encode, printable
 from tracewake.tracer._fs.content_filter import ContentPriority
 from tracewake.tracer._fs.resolver import lstat
-from tracewake.tracer._fs.snapshots import Snapshotter
+from tracewake.tracer._fs.snapshots import Snapshotter, modified_time, unread_state
 from tracewake.tracer._ipc.tree_transfer import MAX_NAMES
 from tracewake.tracer._kernel import tree
 from tracewake.tracer._state.files import ResolvedFile
@@ -90,7 +90,7 @@ class HostSnapshotter(Snapshotter):
         if b"/.git/objects/" in file.path and not self._is_judged(file.path):
             return unread_state(file.path, file.stat)
         try:
-            return replace(super()._state(file, priority), modified=_mtime(file.stat))
+            return replace(super()._state(file, priority), modified=modified_time(file.stat))
         except OSError:
             return unread_state(file.path, file.stat)
 
@@ -138,23 +138,3 @@ class HostSnapshotter(Snapshotter):
     def _note_links(self, path: bytes, found: os.stat_result) -> None:
         if found.st_nlink > 1 and stat.S_ISREG(found.st_mode):
             self._inodes.found_linked(ResolvedFile(path, found, path))
-
-
-def _mtime(found: os.stat_result) -> int:
-    return found.st_mtime_ns % 2**63
-
-
-def unread_state(path: bytes, found: os.stat_result, is_whole: bool = True) -> FileState:
-    mode = stat.S_IMODE(found.st_mode)
-    if not is_whole:
-        return FileState(path, FileKind.DIRECTORY, mode, keeping=ContentStatus.UNREAD)
-    if stat.S_ISREG(found.st_mode):
-        inode = found.st_ino % 2**63 if found.st_nlink > 1 else None
-        size, unread = found.st_size, ContentStatus.UNREAD
-        return FileState(path, FileKind.FILE, mode, size, None, unread, inode=inode, modified=_mtime(found))
-    if not stat.S_ISLNK(found.st_mode):
-        return FileState(path, FileKind.DIRECTORY if stat.S_ISDIR(found.st_mode) else FileKind.SPECIAL, mode)
-    try:
-        return FileState(path, FileKind.SYMLINK, link=os.readlink(path))
-    except OSError:
-        return FileState(path, FileKind.SYMLINK)

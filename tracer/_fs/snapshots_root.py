@@ -27,8 +27,8 @@ MAX_SYSTEM_FILE_BYTES = 1 << 20
 class SystemSnapshotter(Snapshotter):
     """Stores no content of the system's credentials, or of its large files."""
 
-    def __init__(self, *parts: Any) -> None:
-        super().__init__(*parts)
+    def __init__(self, *parts: Any, **more: Any) -> None:
+        super().__init__(*parts, **more)
         self._inventoried: tuple[bytes, ...] = ()
         """The prefixes of the paths that are not the system's."""
         private = (it for it in RuntimeBaseline().exclude if not it.startswith("/etc/sudoers"))
@@ -52,9 +52,9 @@ class SystemSnapshotter(Snapshotter):
 
 
 class RootSnapshotter(SystemSnapshotter):
-    def __init__(self, *parts: Any, system: SystemChanges) -> None:
-        """`parts` go to `Snapshotter`."""
-        super().__init__(*parts)
+    def __init__(self, *parts: Any, system: SystemChanges, **more: Any) -> None:
+        """`parts` and `more` go to the base classes."""
+        super().__init__(*parts, **more)
         self._system = system
         self._tops: dict[bytes, os.stat_result] = {}
 

@@ -174,6 +174,9 @@ ObserverCommand = StartRun | Answer | TreeMessage | ClientCommand | HarnessComma
 class SandboxReady(Struct, frozen=True, tag="Ready"):
     """The sandbox is set up, and the first inventory has been sent."""
 
+    note: str | None = None
+    """Why that was slow, for the user."""
+
 
 class ObserverFailed(Struct, frozen=True, tag="Failed"):
     """The observer cannot go on."""

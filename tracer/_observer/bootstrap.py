@@ -21,6 +21,7 @@ from tracewake.tracer._fs.resolver import PathResolver
 from tracewake.tracer._fs.snapshots import Snapshotter
 from tracewake.tracer._fs.snapshots_attached import AttachedSnapshotter
 from tracewake.tracer._fs.snapshots_host import HostSnapshotter
+from tracewake.tracer._fs.snapshots_overlay import OverlaySnapshotter, RootOverlaySnapshotter
 from tracewake.tracer._fs.snapshots_root import RootSnapshotter
 from tracewake.tracer._fs.system_changes import SystemChanges
 from tracewake.tracer._ipc.messages import StartRun
@@ -77,7 +78,8 @@ class ObserverBootstrap:
 
     def context(self, event_buffer: EventBuffer, sandbox_context: SandboxContext) -> TraceContext:
         start, spec = self.start, self.start.spec
-        inodes, system = InodeTracker(copies_up=spec.as_root), SystemChanges(is_writable=spec.as_root)
+        layers, system = sandbox_context.layers, SystemChanges(is_writable=spec.as_root)
+        inodes = InodeTracker(copies_up=spec.as_root or layers is not None)
         secrets, roots = SecretRedactor(spec.secrets), self.rules.roots
         content_filter = ContentFilter(event_buffer, self._artifacts, roots, secrets, spec.hash_only)
         parts = event_buffer, inodes, self.rules, self._artifacts.needs_content, content_filter
@@ -86,6 +88,10 @@ class ObserverBootstrap:
             snapshotter = AttachedSnapshotter(*parts, policy=self.policy, inspected=self._artifacts.inspected)
         elif sandbox_context.is_host:
             snapshotter = HostSnapshotter(*parts, policy=self.policy, hidden=start.sandbox.hidden)
+        elif layers and spec.as_root:
+            snapshotter = RootOverlaySnapshotter(*parts, system=system, layers=layers)
+        elif layers:
+            snapshotter = OverlaySnapshotter(*parts, layers=layers)
         elif spec.as_root:
             snapshotter = RootSnapshotter(*parts, system=system)
         else:

@@ -103,7 +103,7 @@ class Observer:
         paths = map(self._bootstrap.rules.roots.path, self._bootstrap.policy.databases)
         databases = CommitCapture(paths, snapshotter, self._event_buffer)
         databases.start()
-        self._event_buffer.send(messages.SandboxReady())
+        self._event_buffer.send(messages.SandboxReady(self._sandbox_context.note))
         overdue = f"the run passed its time limit of {limits.seconds:g} s (--timeout)"
         self._event_loop.after(limits.seconds, partial(self._abort, overdue))
         self._check_limits()
@@ -129,7 +129,7 @@ class Observer:
         self._event_buffer.send(messages.RunFinished(micros, self._aborted, export_error, self._untraced()))
 
     def _untraced(self) -> UntracedActivity | None:
-        return None
+        return self._context.snapshotter.outside_changes()
 
     def _serve(self) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])

@@ -21,6 +21,7 @@ _MAX_SCRIPT = 1 << 16
 _UNSUPPORTED_OPTIONS = {
     "as_root": "--as-root: the command runs as you, and would change your real system",
     "workdir": "--workdir: the command works in the workspace itself",
+    "workspace_mode": "--workspace-mode: the command works in the workspace itself",
     "network": "--network: the command has your network already",
     "mounts": "--mount-ro: the command sees your files as they are",
     "export": "--export: the command changes the workspace itself",

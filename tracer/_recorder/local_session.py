@@ -154,6 +154,8 @@ class LocalSession:
         self._send_now(context.tree_messages)
         if isinstance(reply := self.next_reply(), messages.ObserverFailed):
             raise RunError(reply.message)
+        if isinstance(reply, messages.SandboxReady) and reply.note:
+            self._warn(reply.note)
 
 
 def _header(

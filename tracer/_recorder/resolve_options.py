@@ -20,7 +20,7 @@ from tracewake.tracer._config.attach_settings import AttachSettings
 from tracewake.tracer._config.isolation import ATTACHED, IsolationMode
 from tracewake.tracer._config.options import PathLike, RunOptions, mode_of, sandbox_roots, uses_host_tools
 from tracewake.tracer._config.sandbox_paths import HOME, NOBODY, OBSERVER_FOLDER, ROOT_HOME
-from tracewake.tracer._config.sandbox_settings import OriginalsSettings, SandboxSettings
+from tracewake.tracer._config.sandbox_settings import OriginalsSettings, SandboxSettings, WorkspaceMode
 from tracewake.tracer._config.spec import (
     ASK_SECONDS,
     LIMIT_OPTIONS,
@@ -108,6 +108,7 @@ def resolve_options(options: RunOptions, command: Sequence[str] = ()) -> Resolve
     out = None if options.out is None else _out(options.out)
     export = None if options.export is None else _export(options.export, out)
     hidden = _hidden(workspace, out, export)
+    workspace_mode = _workspace_mode(options, paths)
     is_default = policy is None
     if mode.is_host:
         policy = host_mode.choose_policy(policy, options, command, workspace, hidden)
@@ -151,6 +152,7 @@ def resolve_options(options: RunOptions, command: Sequence[str] = ()) -> Resolve
         sandbox = SandboxSettings(
             mode=mode,
             workspace=bytes(workspace),
+            workspace_mode=workspace_mode,
             workdir=workdir,
             home=bytes(host_mode.home(options)) if mode.is_host else roots.home.encode(),
             mounts=to_mount,
@@ -193,6 +195,24 @@ def resolve_attached(
     sandbox = SandboxSettings(mode=ATTACHED, workspace=workdir, workdir=workdir, home=home, attach=attach)
     out = None if options.out is None else _out(options.out)
     return ResolvedOptions(Path(os.fsdecode(workdir)), out, None, (), policy, spec, sandbox)
+
+
+def _workspace_mode(options: RunOptions, paths: WorkspacePaths) -> WorkspaceMode:
+    chosen = options.workspace_mode or os.environ.get("TRACEWAKE_WORKSPACE_MODE") or WorkspaceMode.AUTO
+    if chosen not in list(WorkspaceMode):
+        raise RunError(f"the workspace mode must be one of {', '.join(WorkspaceMode)}, not {chosen!r:.40}")
+    if not mode_of(options).bind_mounts:
+        obstacle = "a container or a daemon is sent a copy"
+    elif paths.in_sandbox(data_dir.home().resolve()):
+        # An overlay hides a folder only by its path, and would show the key if the user moved that folder.
+        obstacle = "Tracewake's own folder is inside it"
+    else:
+        # An export reads every file anyway, and must not have edits that the user made during the run.
+        is_exported = chosen == WorkspaceMode.AUTO and options.export is not None
+        return WorkspaceMode.COPY if is_exported else WorkspaceMode(chosen)
+    if options.workspace_mode == WorkspaceMode.OVERLAY:
+        raise RunError(f"the workspace cannot be an overlay: {obstacle}; use --workspace-mode copy")
+    return WorkspaceMode.COPY
 
 
 def _enforcement(options: RunOptions) -> EnforcementMode:

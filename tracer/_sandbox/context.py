@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from tracewake.tracer._fs.overlay_layers import OverlayLayers
+
 
 @dataclass(frozen=True)
 class SandboxContext:
@@ -20,6 +22,10 @@ class SandboxContext:
     """With --as-root: gives a step's process the rights of the sandbox's root, in place of `user`'s."""
     root_fds: tuple[int, ...] = ()
     """The fds that `become_root` needs, and closes."""
+    layers: OverlayLayers | None = None
+    """Set if the workspace is an overlay, and not a copy."""
+    note: str | None = None
+    """Why setting the sandbox up was slow."""
 
     @property
     def own_dirs(self) -> tuple[bytes, ...]:

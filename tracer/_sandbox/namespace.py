@@ -24,6 +24,7 @@ from tracewake.tracer._kernel import libc
 from tracewake.tracer._sandbox import id_mapping, root_user, rootfs, workspace_copy, workspace_transfer
 from tracewake.tracer._sandbox.context import SandboxContext
 from tracewake.tracer._sandbox.limit_monitor import LimitMonitor
+from tracewake.tracer._sandbox.workspace_overlay import WorkspaceOverlay
 
 _NAMESPACES = libc.CLONE_NEWNS | libc.CLONE_NEWPID | libc.CLONE_NEWIPC | libc.CLONE_NEWUTS
 _SIOCSIFFLAGS = 0x8914
@@ -45,6 +46,8 @@ def enter(start: StartRun, recorder: MessageChannel[ObserverCommand]) -> Sandbox
     for cgroup in sandbox.cgroups:
         Path(os.fsdecode(cgroup), "cgroup.procs").write_bytes(b"0")
     monitor = LimitMonitor(sandbox.cgroups, spec)
+    overlay = WorkspaceOverlay(start)
+    overlay.survey()
     try:
         root = root_user.create() if spec.as_root else None
         if not (root or is_root):
@@ -53,6 +56,8 @@ def enter(start: StartRun, recorder: MessageChannel[ObserverCommand]) -> Sandbox
             id_mapping.unshare_as(NOBODY)
         user = (root.owner if root else NOBODY) if is_root else None
         mapped = id_mapping.mapped_mounts(sandbox.project.tools, user) if user else {}
+        if user:
+            overlay.map_owner(user)
         libc.syscall("unshare", _NAMESPACES | (0 if spec.network else libc.CLONE_NEWNET))
         if child := os.fork():
             recorder.wire.close()
@@ -60,7 +65,7 @@ def enter(start: StartRun, recorder: MessageChannel[ObserverCommand]) -> Sandbox
         libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
         os.setsid()
         socket.sethostname(HOSTNAME)
-        rootfs.build(start, user, mapped, root)
+        rootfs.build(start, user, mapped, root, overlay)
         # The kernel forgets this setting when the file-system UID changes, as it does to mount overlays.
         libc.prctl(libc.PR_SET_PDEATHSIG, signal.SIGKILL)
         _set_up_network(spec)
@@ -75,6 +80,7 @@ def enter(start: StartRun, recorder: MessageChannel[ObserverCommand]) -> Sandbox
             libc.make_read_only(os.fsdecode(path), recursive=False)
         export = partial(workspace_transfer.send_back, recorder.send, start)
     context = SandboxContext(sandbox.workdir, os.fsencode(HOME), user, export, monitor.passed)
+    context = replace(context, layers=overlay.layers, note=overlay.note)
     return replace(context, become_root=root.become, root_fds=(root.namespace,)) if root else context
 
 

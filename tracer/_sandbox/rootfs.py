@@ -23,6 +23,7 @@ from tracewake.tracer._kernel import libc
 from tracewake.tracer._kernel.mount_table import own_table, parse_table
 from tracewake.tracer._sandbox import id_mapping, workspace_copy
 from tracewake.tracer._sandbox.root_user import SandboxRoot
+from tracewake.tracer._sandbox.workspace_overlay import WorkspaceOverlay
 from tracewake.tracer._sandbox.writable_system import STATE_FOLDERS, WritableSystem
 
 # While the sandbox is built, the host's root is mounted at _OLD and the sandbox's at _NEW.
@@ -43,7 +44,13 @@ _MAX_SIBLINGS = 1000
 """If an alias of the workspace has more siblings, it becomes an empty directory and not a symlink."""
 
 
-def build(start: StartRun, user: int | None, mapped: dict[bytes, int], root: SandboxRoot | None) -> None:
+def build(
+    start: StartRun,
+    user: int | None,
+    mapped: dict[bytes, int],
+    root: SandboxRoot | None,
+    overlay: WorkspaceOverlay,
+) -> None:
     """Mount everything and pivot into it. `mapped` has the idmapped mounts of the project's tools."""
     sandbox, disk_bytes = start.sandbox, start.spec.limits.disk_bytes
     workdir = os.fsdecode(sandbox.workdir)
@@ -61,13 +68,14 @@ def build(start: StartRun, user: int | None, mapped: dict[bytes, int], root: San
     for path in dict.fromkeys((VAR_TMP, *map(os.fsdecode, sandbox.scratch))):
         _tmpfs(path, f"mode=1777{size_option}")
     covers = _make_mount_point(workdir, is_writable=system is not None)
-    _tmpfs(workdir, f"mode=755{size_option}" + (f",uid={user},gid={user}" if user else ""))
     source = os.fsdecode(sandbox.workspace)
     hidden = [os.fsdecode(path) for path in sandbox.hidden]
-    if not sandbox.mode.copies_files:
-        workspace_copy.fill(_OLD, source, _NEW + workdir, hidden, user)
-        for checkout in sandbox.project.checkouts:
-            workspace_copy.add_repository(_OLD, checkout, _NEW, user)
+    if not overlay.mount(_OLD, _NEW + workdir, size_option, user):
+        _tmpfs(workdir, f"mode=755{size_option}" + (f",uid={user},gid={user}" if user else ""))
+        if not sandbox.mode.copies_files:
+            workspace_copy.fill(_OLD, source, _NEW + workdir, hidden, user)
+    for checkout in sandbox.project.checkouts:
+        workspace_copy.add_repository(_OLD, checkout, _NEW, user)
     mounts = sorted({*sandbox.mounts, *sandbox.project.tools})
     tops = tuple(path + b"/" for path, _ in sandbox.workspace_paths)
     inner = [path for path in mounts if (path + b"/").startswith(tops)]

@@ -19,7 +19,7 @@ from pathlib import Path
 from tracewake.records import TracewakeError
 from tracewake.tracer._config.sandbox_paths import NOBODY
 from tracewake.tracer._kernel import libc, tree
-from tracewake.tracer._sandbox import id_mapping
+from tracewake.tracer._sandbox import id_mapping, overlayfs
 from tracewake.tracer._sandbox.root_user import SandboxRoot
 
 STATE_FOLDERS = (
@@ -158,10 +158,7 @@ class WritableSystem:
 
     def _mount_overlay(self, layer: str, path: str) -> None:
         os.makedirs(self._new + path, exist_ok=True)
-        # In a user namespace, overlayfs can use only user.* attributes, and then cannot rename directories.
-        options = "redirect_dir=on" if self._root.owner else "userxattr"
-        options += f",xino=off,lowerdir={layer}/lower,upperdir={layer}/upper,workdir={layer}/work"
-        libc.mount("overlay", self._new + path, "overlay", _SAFE, options)
+        overlayfs.mount(layer, self._new + path, is_privileged=self._root.owner != 0)
 
     def _prepare(self, source: str, upper: str, is_rewritten: bool, is_mapped: bool) -> None:
         """Fill the upper layer: hide private files, and copy what the sandbox's root could not change."""
@@ -176,7 +173,7 @@ class WritableSystem:
                         continue
                     found, name = entry.stat(follow_symlinks=False), f"{folder}/{entry.name}"
                     if not _is_public(found):
-                        os.mknod(upper + name, stat.S_IFCHR, 0)  # Overlayfs takes this for a deleted file.
+                        overlayfs.make_whiteout(upper + name)
                     elif stat.S_ISDIR(found.st_mode):
                         os.mkdir(upper + name)
                         self._give_to_root(upper + name, found.st_mode)

@@ -125,7 +125,8 @@ def _loaded(call: Syscall) -> _LoadedProgram:
     assert program.stat is not None
     others = {found.inode: found for found in file_mappings(tid) if found.inode != program.stat.st_ino}
     argv = procfs.read(b"/proc/%d/cmdline" % tid, MAX_ARGV_BYTES).removesuffix(b"\0").split(b"\0")
-    return _LoadedProgram(program, [found.file(call) for found in others.values()], tuple(argv))
+    loaders = [file for file in (it.file(call) for it in others.values()) if not program.is_same(file.stat)]
+    return _LoadedProgram(program, loaders, tuple(argv))
 
 
 def _check_inherited_fds(call: Syscall) -> None:

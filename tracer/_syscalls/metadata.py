@@ -54,10 +54,12 @@ class WriteMetadata(Struct, frozen=True):
         call.context.system.note(file)
         if file.stat:
             call.save_original(PathEffect.SET_TIMES if "utime" in call.name else PathEffect.KEEP, file)
+        version = call.context.snapshotter.before_metadata_change(file)
         began = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
         def finish(result: int | None) -> None:
-            modes = _mode_change(file, call.context.system.is_writable) if succeeded(result) else None
+            call.context.snapshotter.record(version)
+            modes = _mode_change(file, call.context.inodes.copies_up) if succeeded(result) else None
             # No inventory says which of the system's paths are directories.
             is_folder = call.context.system.is_writable and file.is_directory
             call.report(Operation.METADATA_WRITE, file, result, modes=modes, directory=is_folder)

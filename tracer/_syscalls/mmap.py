@@ -31,7 +31,8 @@ class FileMapping(NamedTuple):
         # /proc/PID/maps writes a newline as \012, and leaves a real backslash as it is.
         for path in (self.path, self.path.replace(b"\\012", b"\n")):
             found = call.context.resolver.resolve_listed(call.task, path)
-            if found.stat and found.stat.st_ino == self.inode:
+            # On overlayfs the listed inode can be the one from before a copy-up.
+            if found.stat and (found.stat.st_ino == self.inode or call.context.inodes.copies_up):
                 return found
         path = self.path.removesuffix(b" (deleted)")
         return ResolvedFile(path[1:] if path.startswith(b"/memfd:") else path, None, path)

@@ -54,7 +54,7 @@ class MakeName(Struct, frozen=True):
             call.resume_at_exit()
             made = lstat(file.handle) if succeeded(result) and file.stat is None else None
             if made:
-                call.context.inodes.made(made)
+                call.context.inodes.made(made, file.path)
             operation = self._operation(call, result)
             placeholder = mark_placeholder(call, made) if operation is Operation.MKDIR and made else None
             call.report(
@@ -116,6 +116,7 @@ class LinkName(Struct, frozen=True):
             )
         call.context.system.note(source, target)
         version = call.context.snapshotter.before_writing(source)
+        source = call.context.snapshotter.before_link(source, target)
         if originals := call.context.originals:
             call.after_change = originals.before_link(*call.position, source, target)
 
@@ -147,6 +148,8 @@ class RenameName(Struct, frozen=True):
         call.context.system.note(source, target)
         snapshotter = call.context.snapshotter
         versions = snapshotter.before_loss(source), snapshotter.before_loss(target)
+        source = source if same else snapshotter.before_rename(source, target)
+        target = snapshotter.before_rename(target, source) if exchange and not same else target
         if originals := call.context.originals:
             call.after_change = originals.before_rename(*call.position, source, target, exchange)
 
@@ -190,14 +193,17 @@ def _moved(
     call: Syscall, source: ResolvedFile, target: ResolvedFile, version: FileState | None, exchange: bool
 ) -> None:
     inodes = call.context.inodes
+    # Renaming a directory renames everything in it, and the policy may cover any old or new path.
+    carried = _below(source, target) | (_below(target, source) if exchange else {})
     if exchange:
+        # A history may be known only by its name, so look each one up before another file takes that name.
+        for file in (source, *(ResolvedFile(old, found, new) for old, (new, found) in carried.items())):
+            inodes.of(file)
         inodes.renamed(target, source.path)
     else:
         inodes.removed(target)
     inodes.renamed(source, target.path)
     call.context.snapshotter.record(version and replace(version, path=target.path))
-    # Renaming a directory renames everything in it, and the policy may cover any old or new path.
-    carried = _below(source, target) | (_below(target, source) if exchange else {})
     for old, (new, found) in carried.items():
         file = ResolvedFile(old, found, new)
         call.context.system.note(file, replace(file, path=new))

@@ -318,9 +318,7 @@ class _PendingOpen:
         elif before and file.is_file:
             history = inodes.of(file)
             # On overlayfs, opening a file to write it can give it a new inode.
-            is_same = before.is_same(file.stat) or (
-                call.context.system.is_writable and before.path == file.path
-            )
+            is_same = before.is_same(file.stat) or (inodes.copies_up and before.path == file.path)
             history.written = True
             call.context.snapshotter.record(self.version if is_same else None)
             if self.flags & os.O_TRUNC:
