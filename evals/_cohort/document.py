@@ -3,12 +3,13 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from tracewake.evals._cohort.layout import TOKENIZER
 from tracewake.evals._cohort.plan import NAME_PATTERN, AttemptBudget, CohortError, GraderCheck, PlannedGrader
