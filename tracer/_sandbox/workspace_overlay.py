@@ -83,7 +83,7 @@ class WorkspaceOverlay:
             source = self._sandbox.workspace
             self._mapped = id_mapping.mapped_mounts((source,), user).get(source)
             if self._mapped is None:
-                self._give_up("its file system has no idmapped mounts")
+                self._give_up("the kernel refuses it an idmapped mount, which needs user namespaces")
 
     def mount(self, old_root: str, target: str, size_option: str, user: int | None) -> bool:
         """Mount the overlay on `target`. Return False if the workspace must be copied instead."""
@@ -104,7 +104,8 @@ class WorkspaceOverlay:
                 self.layers = layers
                 undo.pop_all()
         except OSError as error:
-            self._give_up(f"overlayfs cannot show it ({error.strerror})")
+            name = printable(os.fsdecode(error.filename or "").removeprefix(old_root) or "mounting it")
+            self._give_up(f"{name}: {error.strerror}")
         return self.layers is not None
 
     def _give_up(self, reason: str) -> None:

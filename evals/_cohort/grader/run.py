@@ -45,6 +45,7 @@ def grade(
         options = replace(
             base_options,
             workspace=workspace,
+            workspace_mode="copy",  # The outcome compares the digests of all its files with the attempt's.
             export=None,
             policy=builtin_policy(os.fspath(mount) for mount in base_options.mounts),
             toolchains=(*base_options.toolchains, *toolchains),
