@@ -113,9 +113,9 @@ def test_the_events_agree_with_the_file_system_and_with_strace(tmp_path, seed):
     assert replayed(run.events(), names_below(tmp_path / "workspace")) == names_below(tmp_path / "after")
 
     twin, log = write_files(tmp_path / "twin", FILES), tmp_path / "log"
-    subprocess.run(
-        ["strace", "-f", "-y", "-z", "-e", "read,write", "-o", log, *command], cwd=twin, check=True
-    )
+    # Without -qq, a thread's exit can split the line of another thread's call.
+    strace = ["strace", "-qq", "-f", "-y", "-z", "-e", "read,write", "-e", "signal=none", "-o", log]
+    subprocess.run([*strace, *command], cwd=twin, check=True)
     assert names_below(twin) == names_below(tmp_path / "after")
     theirs = re.findall(rf"(read|write)\(\d+<{re.escape(str(twin))}/(.*?)>.* = ([1-9]\d*)", log.read_text())
     ours = [

@@ -10,6 +10,9 @@ from collections.abc import Iterable
 
 from tracewake.tracer._kernel.architectures import native
 
+MAP_FIXED = 0x10
+MAP_DENYWRITE = 0x800
+
 CLONE_VM = 0x00000100
 CLONE_FILES = 0x00000400
 CLONE_VFORK = 0x00004000
@@ -98,6 +101,10 @@ def block_outside_abstract_sockets() -> None:
 def signalfd(number: int) -> int:
     """Return an fd that is readable while this signal is pending. The caller must block the signal."""
     return syscall("signalfd4", -1, struct.pack("Q", 1 << (number - 1)), 8, os.O_CLOEXEC | os.O_NONBLOCK)
+
+
+def current_cpu() -> int:
+    return int(_libc.sched_getcpu())
 
 
 def memfd_create(name: str) -> int:

@@ -6,6 +6,7 @@ raises ProcessLookupError if the tracee was killed in the meantime.
 
 import ctypes
 import os
+import signal
 import struct
 
 from ptrace.binding import func as _binding
@@ -33,6 +34,10 @@ EVENT_STOP = 128
 SYSCALL_STOP = 0x85
 """The stop signal of a syscall stop under PTRACE_O_TRACESYSGOOD: SIGTRAP | 0x80."""
 WAIT_ALL = 0x40000000
+AT_ENTRY = EVENT_SECCOMP << 16 | signal.SIGTRAP << 8 | 0x7F
+AT_EXIT = SYSCALL_STOP << 8 | 0x7F
+AT_DEATH = EVENT_EXIT << 16 | signal.SIGTRAP << 8 | 0x7F
+"""The wait statuses of a tracee at a syscall's entry, at its exit, and just before the tracee's own end."""
 CALL_ENTRY, CALL_EXIT = 1, 2
 
 _TRACESYSGOOD = 1
@@ -61,9 +66,9 @@ def request(kind: int, tid: int, address: int = 0, data: int = 0) -> None:
         raise OSError(error.errno, os.strerror(error.errno)) from None
 
 
-def resume(kind: int, tid: int, signal: int) -> None:
-    """Resume a tracee with CONT, SYSCALL or LISTEN. Never raises: a killed tracee needs no resuming."""
-    _raw_ptrace(kind, tid, None, _C_LONGS[signal])
+def resume(kind: int, tid: int, number: int) -> None:
+    """Resume a tracee with CONT, SYSCALL or LISTEN, and a signal or 0. A killed tracee is no error."""
+    _raw_ptrace(kind, tid, None, _C_LONGS[number])
 
 
 def seize(pid: int) -> None:

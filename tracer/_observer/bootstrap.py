@@ -28,9 +28,12 @@ from tracewake.tracer._ipc.messages import StartRun
 from tracewake.tracer._kernel.architectures import native
 from tracewake.tracer._observer.event_loop import EventLoop
 from tracewake.tracer._sandbox.context import SandboxContext
+from tracewake.tracer._state.cpu_sharing import CpuSharing
 from tracewake.tracer._state.event_buffer import EventBuffer
+from tracewake.tracer._state.fast_paths import FastPath, choose_fast_paths
 from tracewake.tracer._syscalls import seccomp_stages
 from tracewake.tracer._syscalls.enforcer import Enforcer
+from tracewake.tracer._syscalls.known_results import KnownResults
 from tracewake.tracer._syscalls.syscall import TraceContext
 
 if TYPE_CHECKING:
@@ -56,7 +59,12 @@ class ObserverBootstrap:
 
             self._watcher = socket_watcher.SocketWatcher
         sockets = self._watcher is not None
-        self.filter = seccomp_stages.first(native(), detail, is_only=mode.is_attached, sockets=sockets)
+        self._fast_paths = choose_fast_paths(
+            detail, system_is_writable=start.spec.as_root or mode.is_attached
+        )
+        self.filter = seccomp_stages.first(
+            native(), detail, is_only=mode.is_attached, sockets=sockets, fast_paths=self._fast_paths
+        )
         self._git_survey: GitSurvey | None = None
         if start.sandbox.may_hold_repository:
             from tracewake.tracer._fs import git_survey
@@ -116,7 +124,11 @@ class ObserverBootstrap:
             is_host=sandbox_context.is_host,
             adds_filters=not start.sandbox.mode.is_attached,
             service_port=self.policy.service.port if self.policy.service else None,
+            fast_paths=self._fast_paths,
+            cpu_sharing=CpuSharing(FastPath.SHARED_CPU in self._fast_paths),
         )
+        if FastPath.KNOWN_RESULTS in self._fast_paths:
+            context.known_results = KnownResults(context)
         context.sockets = self._watcher(context) if self._watcher else None
         if spec.enforcement is not EnforcementMode.OBSERVE:
             context.enforcer = Enforcer(self.rules, event_buffer)

@@ -50,8 +50,10 @@ class SyscallDispatcher:
         self._decoders: dict[tuple[int, ...], tuple[str, SyscallDecoder]] = {
             (self._audit, number): (name, _bound(row.decoder)) for number, (name, row) in rows.items()
         }
-        for name, decoder in table.SOCKET_DATA.items():
-            self._decoders[self._audit, native().numbers[name]] = name, decoder
+        others = {name: row.decoder for it in table.FAST_PATH_ROWS.values() for name, row in it.items()}
+        for name, decoder in (others | table.SOCKET_DATA).items():
+            if name in native().numbers:
+                self._decoders[self._audit, native().numbers[name]] = name, decoder
         self._attempts: dict[tuple[int, ...], ArgumentCondition | None] = {
             (self._audit, number): row.when
             for number, (_, row) in rows.items()

@@ -22,6 +22,8 @@ class Timer:
 class EventLoop:
     def __init__(self) -> None:
         self._poll = select.poll()
+        self.ready = self._poll.poll
+        """Waits up to so many milliseconds, and returns the ready fds without running their actions."""
         self._actions: dict[int, Callable[[], object]] = {}
         self._timers: list[Timer] = []
         self._numbers = itertools.count()

@@ -23,7 +23,6 @@ from tracewake.tracer._fs.databases import CommitCapture
 from tracewake.tracer._fs.open_files import OpenFiles
 from tracewake.tracer._ipc import messages
 from tracewake.tracer._ipc.channel import MessageChannel
-from tracewake.tracer._kernel import libc
 from tracewake.tracer._observer.bootstrap import ObserverBootstrap
 from tracewake.tracer._observer.denial_notices import DenialNotices
 from tracewake.tracer._observer.event_loop import EventLoop, Timer
@@ -71,7 +70,9 @@ class Observer:
         self._event_loop = event_loop = EventLoop()
         self._event_buffer = event_buffer = EventBuffer(channel.send)
         self._context = bootstrap.context(event_buffer, sandbox_context)
-        self._tracer = PtraceLoop(self._context, self._on_exit, self._on_stop, lambda: self._streams.drain())
+        self._tracer = PtraceLoop(
+            self._context, event_loop, self._on_exit, self._on_stop, lambda: self._streams.drain()
+        )
         self._pause_controller = PauseController(self._tracer, event_loop, event_buffer, bootstrap)
         self._service = bootstrap.service(event_loop, self._context)
         self._agents = self._context.agents = bootstrap.agent_reporter(event_loop, self._context)
@@ -132,9 +133,6 @@ class Observer:
         return self._context.snapshotter.outside_changes()
 
     def _serve(self) -> None:
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
-        stops = libc.signalfd(signal.SIGCHLD)
-        self._event_loop.watch(stops, partial(_drain, stops))
         self._event_loop.watch(self._channel.wire.fileno(), self._handle_message)
         tracer, event_buffer = self._tracer, self._event_buffer
         while True:
@@ -307,8 +305,3 @@ class Observer:
         self._gave_up = True
         if self._tracer.has_children:
             self._event_buffer.gap("some processes were still there after they had been killed")
-
-
-def _drain(fd: int) -> None:
-    with suppress(BlockingIOError):
-        os.read(fd, 1024)

@@ -12,6 +12,8 @@ from tracewake.records import Operation, TracewakeError
 from tracewake.records._format.events import Extra
 from tracewake.tracer._kernel import procfs, ptrace
 from tracewake.tracer._observer.dispatch import EntryAction, SyscallDispatcher
+from tracewake.tracer._observer.event_loop import EventLoop
+from tracewake.tracer._observer.stop_waiter import StopWaiter
 from tracewake.tracer._observer.syscall_stepping import SyscallStepper
 from tracewake.tracer._state.event_buffer import OBSERVER
 from tracewake.tracer._state.tasks import TracedProcess, Tracee
@@ -21,20 +23,15 @@ _FORKS = (ptrace.EVENT_FORK, ptrace.EVENT_VFORK, ptrace.EVENT_CLONE)
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _MAX_EXCLUSIVE_SECONDS = 2.0
 """How long other tracees wait for an exclusive syscall. It may be waiting for one, as on a file lease."""
-_AT_ENTRY = ptrace.EVENT_SECCOMP << 16 | signal.SIGTRAP << 8 | 0x7F
-_AT_EXIT = ptrace.SYSCALL_STOP << 8 | 0x7F
-_AT_DEATH = ptrace.EVENT_EXIT << 16 | signal.SIGTRAP << 8 | 0x7F
+_AT_ENTRY, _AT_EXIT, _AT_DEATH = ptrace.AT_ENTRY, ptrace.AT_EXIT, ptrace.AT_DEATH
 _RESUME_ALONE, _SKIP, _WAIT = EntryAction.RESUME_ALONE, EntryAction.SKIP, EntryAction.WAIT
-_SPINS = range(200)
-"""Poll waitpid this many times before sleeping: waking up from a sleep costs more."""
-_MAX_IDLE_SPINS = 8
-"""After 8 fruitless busy-waits, spin on only every 8th wait: the tracee may need this CPU."""
 
 
 class PtraceLoop:
     def __init__(
         self,
         context: TraceContext,
+        event_loop: EventLoop,
         on_exit: Callable[[TracedProcess, int], None],
         on_stop: Callable[[TracedProcess], None],
         read_output: Callable[[], None],
@@ -53,6 +50,7 @@ class PtraceLoop:
         self._context = context
         self._dispatcher = SyscallDispatcher(context)
         self._stepper = SyscallStepper(context, self._dispatcher)
+        self._waiter = StopWaiter(event_loop, context.cpu_sharing, context.tasks)
         self._on_exit = on_exit
         self._on_stop = on_stop
         self._read_output = read_output
@@ -63,7 +61,6 @@ class PtraceLoop:
         """Tracees whose stop was handled during a pause, with the request and signal to resume them."""
         self._killed_steps: set[int] = set()
         self._killing_all = False
-        self._sleeps = 0
 
     @property
     def pids(self) -> tuple[int, ...]:
@@ -84,7 +81,7 @@ class PtraceLoop:
 
     def serve(self, until: float) -> bool:
         """Handle stops until none is pending or the time is `until`. Return True if more may be pending."""
-        waitpid, options = os.waitpid, ptrace.WAIT_ALL | os.WNOHANG
+        next_stop = self._waiter.next
         while (now := time.monotonic()) < until:
             if now >= self.due:
                 self._end_exclusive()
@@ -93,19 +90,12 @@ class PtraceLoop:
                 self._stopped(tid, self._deferred.pop(tid))
                 continue
             try:
-                tid, status = waitpid(-1, options)
-                if not tid and (self._sleeps <= _MAX_IDLE_SPINS or not self._sleeps % _MAX_IDLE_SPINS):
-                    for _ in _SPINS:
-                        tid, status = waitpid(-1, options)
-                        if tid:
-                            self._sleeps = 0
-                            break
+                tid, status = next_stop(now)
             except ChildProcessError:
                 self.has_children = False
                 return False
             if not tid:
-                self._sleeps += 1
-                return False
+                return bool(self._context.cpu_sharing.tid)
             if status & 0xFF != 0x7F:
                 self._died(tid, status)
             elif status == _AT_DEATH:
@@ -184,6 +174,7 @@ class PtraceLoop:
                     return
                 task.may_resume_early = False
             elif (event := status >> 16) in _FORKS:
+                process.has_own_memory &= event == ptrace.EVENT_FORK
                 if (child := ptrace.event_message(tid)) not in self.tasks:
                     self._adopt(child, process)
             elif event == ptrace.EVENT_EXEC:
@@ -300,6 +291,8 @@ class PtraceLoop:
         else:
             if task.process.hook:
                 task.process.hook.on_death()
+            if known := self._context.known_results:
+                known.forget(tid)
             if task.process.open_unconfirmed:
                 self._context.gap(task, "was killed during an exec, with an open in another thread")
             code = os.waitstatus_to_exitcode(status)

@@ -22,7 +22,9 @@ class SyscallStepper:
     def __init__(self, context: TraceContext, dispatcher: SyscallDispatcher) -> None:
         self._context = context
         self._dispatcher = dispatcher
-        later = seccomp_stages.later(native(), context.detail, sockets=context.sockets is not None)
+        later = seccomp_stages.later(
+            native(), context.detail, sockets=context.sockets is not None, fast_paths=context.fast_paths
+        )
         self._later = later if context.adds_filters else []
         self._inherited = _count(procfs.read(b"/proc/self/status")) + 1
         self._injections: dict[int, FilterInjection] = {}

@@ -13,7 +13,7 @@ from contextlib import suppress
 from importlib import import_module
 from typing import NoReturn
 
-_PASSED_ON = ("PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "HOME", "TRACEWAKE_DEBUG")
+_PASSED_ON = ("PYTHON", "LD_LIBRARY_PATH", "LANG", "LC_", "HOME", "TRACEWAKE_DEBUG", "TRACEWAKE_FAST_PATHS")
 """Prefixes of the variables that Python may need to start. The caller's other variables may be secrets."""
 _DESCRIPTOR = 3
 """The lowest number for the observer's end of the socket: the first after the standard streams."""

@@ -71,6 +71,10 @@ class TracedProcess:
     """The runtime file mapped last. The loader maps a library several times, and one event is enough."""
     latent_mappings: bool = False
     """The process has a file mapping that a later mprotect could make readable or writable."""
+    reads_affinity: bool = False
+    """It has opened a /proc/PID/status, where it could see that it was pinned to the observer's CPU."""
+    has_own_memory: bool = False
+    """Since its exec, it has started no thread or child that could write to its memory."""
     hook: StopHandler | None = None
     """Set if the process is a coding agent's hook that the observer answers. It then gets all the stops."""
 

@@ -44,6 +44,8 @@ class ExecuteProgram(Struct, frozen=True):
                 call.enforcer.check(call, events)
         process = call.task.process
         process.in_exec += 1
+        if process.other_threads:
+            call.context.cpu_sharing.unpin()  # The thread may be about to get its leader's tid.
 
         def finish(result: int | None) -> None:
             process.in_exec -= 1
@@ -63,6 +65,9 @@ class ExecuteProgram(Struct, frozen=True):
             process.program = os.path.basename(file.named or file.path)
             process.latent_mappings = False
             process.last_mapped = None
+            process.has_own_memory = True
+            if known := call.context.known_results:
+                known.forget(process.pid)
             # If /proc/PID/exe is neither the named file nor one of its interpreters, report it too.
             expected = any(known.is_same(loaded.program.stat) for known in (file, *interpreters))
             for interpreter in interpreters if expected else [*interpreters, loaded.program]:

@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tracewake.records import Operation
-from tracewake.tracer._kernel import procfs
+from tracewake.tracer._kernel import libc, procfs
 from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, FilterStage
 from tracewake.tracer._syscalls.syscall import Syscall, succeeded
 
 _FILE_MAPPING = re.compile(rb"^(\w+)-(\w+) (....) \w+ \S+ (\d+) +(/(?!SYSV).*)", re.MULTILINE)
-_MAP_FIXED = 0x10
 _MAP_READ = Operation.MAP_READ
 _ANY_ACCESS = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
 
@@ -47,9 +46,9 @@ def file_mappings(tid: int) -> Iterator[FileMapping]:
 
 def map_file(call: Syscall) -> ExitHandler | None:
     """Decode mmap. Anonymous mappings do not get here: the seccomp filter allows them."""
-    task, resolver = call.task, call.context.resolver
+    task, resolver, known = call.task, call.context.resolver, call.context.known_results
     # Resuming early means an exit stop. A loader's MAP_FIXED mappings give no event, so they need none.
-    if not (call.arguments[3] & _MAP_FIXED or call.enforcer):
+    if not (call.arguments[3] & libc.MAP_FIXED or call.enforcer or known):
         task.resume_at_entry()
     handle, text = resolver.fd_link(task, call.arguments[4] & 0xFFFFFFFF)
     protection, shared = call.arguments[2], call.arguments[3] & mmap.MAP_SHARED
@@ -64,7 +63,11 @@ def map_file(call: Syscall) -> ExitHandler | None:
         call.enforcer.check(
             call, [call.expect(it, file) for it, is_on in wanted if is_on], by_descriptor=True
         )
-        task.resume_at_entry()
+    if known and known.will_map(call, file):
+        call.report(_MAP_READ, file, 0)
+        task.process.last_mapped = text
+        return None
+    task.resume_at_entry()
     latent = not protection & _ANY_ACCESS or (shared and not writes_through)
     if latent and not call.context.is_runtime(file.path):
         call.task.process.latent_mappings = True

@@ -176,7 +176,8 @@ def _expected_renames(
     result = expected_result(source)
     yield _report_rename(call, source, result, target.path, is_draft=True, exchange=exchange or same)
     for old, new in () if same else ((source, target), (target, source))[: 1 + exchange]:
-        for handle, found in tree.walk(old.handle) if old.is_directory and old.handle == old.path else ():
+        can_move = old.handle == old.path and not call.context.resolver.is_immutable(old.path + b"/")
+        for handle, found in tree.walk(old.handle) if old.is_directory and can_move else ():
             file, moved = ResolvedFile(handle, found, handle), new.path + handle[len(old.path) :]
             yield _report_rename(call, file, 0, moved, is_draft=True, carried=True)
 

@@ -33,6 +33,9 @@ _MOUNT_MAGIC = 0xC0ED
 
 def clone(call: Syscall) -> ExitHandler | None:
     flags = call.arguments[0]
+    call.context.cpu_sharing.unpin()
+    if flags & libc.CLONE_VM:
+        call.task.process.has_own_memory = False
     if flags & libc.CLONE_UNTRACED:
         return _untraced(call)
     if flags & libc.CLONE_NEWNS:

@@ -45,19 +45,13 @@ class OpenFile(Struct, frozen=True):
     """Position of the flags argument. openat2 has `how` instead, and creat has neither."""
     how: int | None = None
 
-    def __call__(self, call: Syscall) -> ExitHandler:
+    def __call__(self, call: Syscall) -> ExitHandler | None:
         assert self.path_arg.name is not None
         task, root = call.task, b""
         if self.flags is not None:
             flags = call.arguments[self.flags] & 0x7FFFFFFF
             if not (flags & _CHANGES or task.process.other_threads):
-                if call.enforcer:
-                    return self._enforce_reading(
-                        call, task.read_string(call.arguments[self.path_arg.name]), flags
-                    )
-                task.resume_at_entry()
-                text = task.read_string(call.arguments[self.path_arg.name])
-                return partial(_finish_reading, self.path_arg, call, text, flags, None)
+                return self._begin_reading(call, call.arguments[self.path_arg.name], flags)
         elif self.how is None:
             flags = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
         else:
@@ -67,17 +61,32 @@ class OpenFile(Struct, frozen=True):
         name = call.anchor(self.path_arg, call.string(self.path_arg.name))
         return _PendingOpen(call, name, root, flags, self.how is not None).finish
 
-    def _enforce_reading(self, call: Syscall, text: bytes, flags: int) -> ExitHandler:
-        """Check a read-only open in a single-threaded process, without a path walk if it can."""
-        assert call.enforcer is not None
-        seen, pending = call.context.open_cache.get((text, flags)), None
-        is_free = flags & (os.O_PATH | os.O_DIRECTORY) and not call.enforcer.rules.restricts_metadata
-        if not (is_free or (seen and call.enforcer.rules.ruling(seen).permitted)):
-            pending = _PendingOpen(call, call.anchor(self.path_arg, text), b"", flags, False)
-        call.task.resume_at_entry()
+    def _begin_reading(self, call: Syscall, address: int, flags: int) -> ExitHandler | None:
+        """Decode a read-only open in a single-threaded process, without a path walk if it can."""
+        task, context, enforcer = call.task, call.context, call.enforcer
+        if not (enforcer or context.open_cache):
+            task.resume_at_entry()
+        text = task.read_string(address)
+        seen, pending = context.open_cache.get((text, flags)), None
+        is_permitted = not enforcer or (seen and enforcer.rules.ruling(seen).permitted)
+        known = context.known_results
+        if seen and is_permitted and known and known.repeats(task, address, text, seen):
+            _repeat(call, seen)
+            return None
+        if enforcer and not is_permitted:
+            is_free = flags & (os.O_PATH | os.O_DIRECTORY) and not enforcer.rules.restricts_metadata
+            pending = (
+                None if is_free else _PendingOpen(call, call.anchor(self.path_arg, text), b"", flags, False)
+            )
+        task.resume_at_entry()
         if pending and call.approvals:
             return pending.finish
         return partial(_finish_reading, self.path_arg, call, text, flags, pending)
+
+
+def _repeat(call: Syscall, seen: Event) -> None:
+    add, process = call.context.event_buffer.event, call.task.process
+    add(process, call.name, seen.operation, seen.path, seen.errno, seen.named, None, None, seen.extra)
 
 
 def _finish_reading(
@@ -95,9 +104,7 @@ def _finish_reading(
     if seen and (result == -errno.ENOENT if seen.errno else path == seen.path):
         # An immutable system file was opened before with the same result, so repeat that event.
         task.resume_at_exit()
-        context.event_buffer.event(
-            task.process, call.name, seen.operation, seen.path, seen.errno, seen.named, None, None, seen.extra
-        )
+        _repeat(call, seen)
     elif result is not None and path and _is_direct(path_arg, call, text, flags, path, pending):
         if not flags & os.O_DIRECTORY:
             task.process.require_stage(_READING)
@@ -233,10 +240,14 @@ class _PendingOpen:
         is_runtime, operations = call.context.is_runtime(file.path), _operations(file, self.flags)
         if is_runtime:
             task.process.recorded_fds.pop(result, None)
+            if file.path.startswith(b"/proc/"):
+                _note_proc_file(call, file.path)
         elif operations is not _METADATA_ONLY:
             task.process.recorded_fds[result] = file, call.context.changes
             may_write = self.flags & os.O_ACCMODE or self.flags_in_memory
             task.process.require_stage(_WRITING if may_write else _READING)
+        elif not file.is_directory:
+            task.process.require_stage(_READING)  # Mapping an O_PATH fd fails, but is an attempt.
         if self.flags_in_memory:
             call.confirm(access_flags(call, result) == self.flags & ACCESS_FLAGS)
         file = ResolvedFile(file.path, file.stat, handle, text, self._followed_links(file, is_runtime))
@@ -249,7 +260,11 @@ class _PendingOpen:
             return
         if _OTHERS_MEMORY.match(file.path):
             call.gap("opened the memory of another process")
-        elif resolver.is_immutable(text) and resolver.is_immutable(file.path):
+        elif (
+            resolver.is_immutable(text)
+            and resolver.is_immutable(file.path)
+            and (file.is_file or file.is_directory)
+        ):
             self._cache_event(event)
 
     def _cache_event(self, event: Event) -> None:
@@ -334,6 +349,15 @@ class _PendingOpen:
             if (flags == self.flags & ACCESS_FLAGS or self.flags_in_memory) and file.path.startswith(b"/"):
                 for operation in _operations(file, flags):
                     self.call.report(operation, file, None)
+
+
+def _note_proc_file(call: Syscall, path: bytes) -> None:
+    """Turn off the fast paths that a process could notice or mislead through this file."""
+    if path.endswith(b"/status"):
+        call.task.process.reads_affinity = True
+        call.context.cpu_sharing.unpin()
+    elif path.endswith(b"/mem") and (known := call.context.known_results):
+        known.stop_knowing_opens()  # Any process that inherits the fd can change a name in this one's memory.
 
 
 def _operations(file: ResolvedFile, flags: int) -> tuple[Operation, ...]:

@@ -20,12 +20,15 @@ from tracewake.tracer._fs.resolver import PathResolver, lstat
 from tracewake.tracer._fs.snapshots import Snapshotter
 from tracewake.tracer._fs.system_changes import SystemChanges
 from tracewake.tracer._kernel.libc import AT_EMPTY_PATH, AT_FDCWD, AT_SYMLINK_FOLLOW, AT_SYMLINK_NOFOLLOW
+from tracewake.tracer._state.cpu_sharing import CpuSharing
 from tracewake.tracer._state.event_buffer import EventBuffer
+from tracewake.tracer._state.fast_paths import NO_FAST_PATHS, FastPath
 from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler, TracedProcess, Tracee, UnreadableArgumentError
 
 if TYPE_CHECKING:
     from tracewake.tracer._syscalls.enforcer import Approvals, Enforcer
+    from tracewake.tracer._syscalls.known_results import KnownResults
     from tracewake.tracer._syscalls.socket_watcher import SocketWatcher
 
 INTERRUPTED = frozenset({-errno.EINTR, *range(-516, -511)})
@@ -76,6 +79,10 @@ class TraceContext:
     tasks: dict[int, Tracee] = field(default_factory=dict)
     """Every living tracee, by tid."""
     enforcer: "Enforcer | None" = None
+    fast_paths: FastPath = NO_FAST_PATHS
+    cpu_sharing: CpuSharing = field(default_factory=CpuSharing)
+    known_results: "KnownResults | None" = None
+    """Set while results may be told at a syscall's entry."""
 
     def gap(self, task: Tracee, what: str, syscall: str = "") -> None:
         """Record a gap. `what` continues a sentence that starts with the program's name."""

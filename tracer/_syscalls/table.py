@@ -7,6 +7,7 @@ syscall succeeds.
 
 import mmap
 import socket
+from itertools import product
 
 from msgspec import Struct
 
@@ -16,9 +17,10 @@ from tracewake.records._format.model import DetailLevel
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._kernel.architectures import Architecture
 from tracewake.tracer._kernel.seccomp import SET_MODE_FILTER, ArgumentCondition
+from tracewake.tracer._state.fast_paths import FastPath
 from tracewake.tracer._state.tasks import FilterStage
+from tracewake.tracer._syscalls import affinity, known_results, namespaces, network, read_write, unsupported
 from tracewake.tracer._syscalls import mmap as mappings
-from tracewake.tracer._syscalls import namespaces, network, read_write, unsupported
 from tracewake.tracer._syscalls.close import CloseFd
 from tracewake.tracer._syscalls.exec import ExecuteProgram
 from tracewake.tracer._syscalls.metadata import ReadMetadata, TruncateFile, WriteMetadata, allocate, watch
@@ -65,6 +67,14 @@ _WATCHED_PRCTLS = {libc.PR_SET_SECCOMP, libc.PR_SET_MM, libc.PR_SET_DUMPABLE}
 _HARMLESS_PRCTLS = tuple(sorted({*KNOWN_PRCTLS} - _WATCHED_PRCTLS))
 _UNSHARE_EMPTY_MNTNS = 0x100000
 """An unshare flag that implies CLONE_NEWNS."""
+_SHARED_FILE_MAPPING = ArgumentCondition(3, (mmap.MAP_SHARED,), mmap.MAP_SHARED | mmap.MAP_ANONYMOUS)
+_LOADER_FLAGS = libc.MAP_FIXED | libc.MAP_DENYWRITE
+_FILE_MAPPING_FLAGS = map(sum, product((0, mmap.MAP_SHARED), (0, libc.MAP_FIXED), (0, libc.MAP_DENYWRITE)))
+_OTHER_THAN_LOADER_MAPPING = ArgumentCondition(
+    3,
+    tuple(flags for flags in _FILE_MAPPING_FLAGS if flags != _LOADER_FLAGS),
+    _LOADER_FLAGS | mmap.MAP_SHARED | mmap.MAP_ANONYMOUS,
+)
 _REACHES_FILES = UnsupportedSyscall("it reaches files with no open to observe")
 
 ROWS: dict[str, SyscallRow] = {
@@ -175,6 +185,25 @@ SOCKET_DATA: dict[str, SyscallDecoder] = {"sendto": network.send_to, "recvfrom":
 """If the run has a network, these stop a process from the WRITING stage on, whatever their arguments are.
 The observer needs them for DNS queries and replies, and for requests to a proxy.
 """
+
+FAST_PATH_ROWS: dict[FastPath, dict[str, SyscallRow]] = {
+    FastPath.SHARED_CPU: {
+        **_rows("clone", namespaces.clone),
+        **_rows("fork vfork", affinity.fork),
+        **_rows("sched_getaffinity sched_setaffinity", affinity.use_affinity),
+    },
+    FastPath.KNOWN_RESULTS: {
+        **_rows("landlock_restrict_self", known_results.restrict_self),
+        **_rows("setrlimit", known_results.set_limit, when=ArgumentCondition(0, known_results.LIMITS)),
+        **_rows("prlimit64", known_results.set_limit, when=ArgumentCondition(1, known_results.LIMITS)),
+    },
+    FastPath.LATE_MAPPINGS: {
+        **_rows("mmap", mappings.map_file, when=_SHARED_FILE_MAPPING),
+        **_rows("recvmsg recvmmsg", read_write.receive),
+    },
+    FastPath.LATE_LOADER_MAPPINGS: _rows("mmap", mappings.map_file, when=_OTHER_THAN_LOADER_MAPPING),
+}
+"""What each fast path changes in the first filter. Most of these stops only tell it when to step aside."""
 
 ABSENT = frozenset(
     # clone3 keeps its flags in memory, where a filter cannot see them. The C library falls back to clone.

@@ -1,0 +1,101 @@
+"""Gets the next wait status of any tracee, with as little delay as the scheduler allows.
+
+Waking a sleeping process on an idle CPU costs more than decoding a syscall. So while one tracee makes stop
+after stop, it shares the observer's CPU. At other times the observer busy-waits briefly before it sleeps.
+"""
+
+import os
+import select
+import signal
+from contextlib import suppress
+
+from tracewake.tracer._kernel import libc, ptrace
+from tracewake.tracer._observer.event_loop import EventLoop
+from tracewake.tracer._state.cpu_sharing import CpuSharing
+from tracewake.tracer._state.tasks import Tracee
+
+_OPTIONS = ptrace.WAIT_ALL | os.WNOHANG
+_NONE = (0, 0)
+_SYSCALL_STOPS = (ptrace.AT_ENTRY, ptrace.AT_EXIT)
+_SPINS = range(200)
+"""Poll waitpid this many times before sleeping."""
+_MAX_IDLE_SPINS = 8
+"""After 8 fruitless busy-waits, spin on only every 8th wait: the tracee may need this CPU."""
+_STOPS_BEFORE_PINNING = 4
+"""So many stops in a row suggest that no other tracee is busy."""
+_QUIET_MILLISECONDS = 5
+"""Unpin a tracee that has not stopped for this long. A timer shorter than the kernel's tick is costly."""
+_MAX_PINNED_SECONDS = 0.025
+"""Unpin at least this often, so that the scheduler can move the two away from a busy CPU."""
+_STOPS_BETWEEN_CHECKS = 4
+"""waitpid may always prefer the pinned tracee, so ask for the others after this many of its stops."""
+
+
+class StopWaiter:
+    def __init__(self, event_loop: EventLoop, sharing: CpuSharing, tasks: dict[int, Tracee]) -> None:
+        self._sharing, self._tasks, self._poll = sharing, tasks, event_loop.ready
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        self._signals = libc.signalfd(signal.SIGCHLD)
+        self._only_signals = [(self._signals, select.POLLIN)]
+        event_loop.watch(self._signals, self._drain_signals)
+        self._waiting = _NONE
+        """A status that was collected while looking for other tracees' stops."""
+        self._last_tid = self._streak = self._sleeps = 0
+        self._pinned_until = 0.0
+
+    def next(self, now: float) -> tuple[int, int]:
+        """Return a tid and its status, or (0, 0) if there is none. Can raise ChildProcessError."""
+        if self._waiting is not _NONE:
+            found, self._waiting = self._waiting, _NONE
+        elif self._sharing.tid:
+            found = self._next_while_pinned(now)
+            if not found[0] or self._sharing.tid:
+                return found
+        elif not (found := os.waitpid(-1, _OPTIONS))[0] and not (found := self._spin())[0]:
+            return _NONE
+        tid, status = found
+        self._streak = self._streak + 1 if tid == self._last_tid else 1
+        self._last_tid = tid
+        if self._streak >= _STOPS_BEFORE_PINNING and self._sharing.is_enabled and status in _SYSCALL_STOPS:
+            task = self._tasks.get(tid)
+            if task and not task.process.reads_affinity:
+                self._sharing.pin(tid)
+                self._pinned_until = now + _MAX_PINNED_SECONDS
+        return found
+
+    def _next_while_pinned(self, now: float) -> tuple[int, int]:
+        found = os.waitpid(-1, _OPTIONS)
+        while not found[0]:
+            if (ready := self._poll(_QUIET_MILLISECONDS)) != self._only_signals:
+                if not ready or now > self._pinned_until:
+                    self._end_pinning()
+                return _NONE
+            os.read(self._signals, 1024)
+            found = os.waitpid(-1, _OPTIONS)
+        self._streak += 1
+        tid, status = found
+        is_ending = status == ptrace.AT_DEATH or status & 0xFF != 0x7F
+        if tid != self._sharing.tid or is_ending or now > self._pinned_until:
+            self._end_pinning()
+        elif not self._streak % _STOPS_BETWEEN_CHECKS and (other := os.waitpid(-1, _OPTIONS))[0]:
+            self._waiting = other
+            self._end_pinning()
+        return found
+
+    def _end_pinning(self) -> None:
+        self._sharing.unpin()
+        self._streak = 0
+
+    def _spin(self) -> tuple[int, int]:
+        if self._sleeps <= _MAX_IDLE_SPINS or not self._sleeps % _MAX_IDLE_SPINS:
+            waitpid = os.waitpid
+            for _ in _SPINS:
+                if (found := waitpid(-1, _OPTIONS))[0]:
+                    self._sleeps = 0
+                    return found
+        self._sleeps += 1
+        return _NONE
+
+    def _drain_signals(self) -> None:
+        with suppress(BlockingIOError):
+            os.read(self._signals, 1024)

@@ -1,0 +1,122 @@
+"""Tells at a syscall's entry that its result is certain, so that the syscall needs no exit stop.
+
+That is so for two kinds of syscall, which make up most of a program's start: an open in a read-only system
+directory that has been made before, and a read-only mapping of a system file. Each check here rules out one
+way in which the kernel could answer differently. Only a kernel that is out of memory is not ruled out.
+"""
+
+import mmap
+import os
+import resource
+import stat
+import struct
+from typing import NamedTuple
+
+from tracewake.records import Event
+from tracewake.tracer._kernel import libc, procfs
+from tracewake.tracer._state.files import ResolvedFile
+from tracewake.tracer._state.tasks import Tracee, UnreadableArgumentError
+from tracewake.tracer._syscalls.syscall import Syscall, TraceContext
+
+LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_AS)
+_PLAIN_MAPPINGS = (mmap.MAP_PRIVATE, mmap.MAP_PRIVATE | libc.MAP_DENYWRITE, mmap.MAP_SHARED)
+_MAX_MAPPING_BYTES = 1 << 30
+_KERNEL_FILES = (b"/proc/", b"/sys/", b"/dev/")
+_MAX_PROCESSES = 32
+
+
+class _ProcessFiles(NamedTuple):
+    """The observer's fds for /proc/PID/maps and /proc/PID/fd."""
+
+    maps: int
+    fds: int
+
+
+class KnownResults:
+    def __init__(self, context: TraceContext) -> None:
+        self._context = context
+        self._max_fds = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        """The lowest limit on open files that any tracee has had."""
+        self._knows_mappings = resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY
+        self._knows_opens = procfs.can_query_maps()
+        self._processes: dict[int, _ProcessFiles] = {}
+
+    def repeats(self, task: Tracee, address: int, name: bytes, earlier: Event) -> bool:
+        """Whether an open of `name`, which was read at `address`, is sure to end as the earlier one did."""
+        process = task.process
+        if not (self._knows_opens and process.has_own_memory) or process.stepped:
+            return False
+        if not self._context.resolver.cannot_change(task, name):
+            return False
+        try:
+            files = self._processes.get(process.pid) or self._open_files(process.pid)
+            # The kernel reads the name again. Another process could change it in a shared or writable file.
+            source = procfs.private_mapping_at(files.maps, address, len(name) + 1)
+            has_room = os.fstat(files.fds).st_size < self._max_fds
+        except OSError:
+            return False
+        if source is None or (source and not self._is_read_only(source)):
+            return False
+        # A program outside the sandbox, such as a package manager, may have added or removed the file.
+        return has_room and os.access(name, os.F_OK) == (earlier.errno is None)
+
+    def will_map(self, call: Syscall, file: ResolvedFile) -> bool:
+        """Whether this mmap is sure to succeed."""
+        address, length, protection, flags, _, offset = call.arguments
+        process = call.task.process
+        return (
+            self._knows_mappings
+            and not (address or offset or process.other_threads or process.stepped)
+            and protection == mmap.PROT_READ
+            and flags in _PLAIN_MAPPINGS
+            and 0 < length <= _MAX_MAPPING_BYTES
+            and file.is_file
+            and self._is_read_only(file.path)
+            # The mode of an fd's link in /proc shows whether it is open for reading.
+            and bool(os.lstat(file.handle).st_mode & stat.S_IRUSR)
+        )
+
+    def forget(self, pid: int) -> None:
+        """Call this at a process's exec and at its end."""
+        for fd in self._processes.pop(pid, ()):
+            os.close(fd)
+
+    def stop_knowing_opens(self) -> None:
+        self._knows_opens = False
+
+    def limit_changes(self, which: int, soft_limit: int) -> None:
+        if which == resource.RLIMIT_NOFILE:
+            self._max_fds = min(self._max_fds, soft_limit)
+        elif soft_limit < 2**64 - 1:
+            self._knows_mappings = False
+
+    def _is_read_only(self, path: bytes) -> bool:
+        return path.startswith(b"/") and not path.startswith(_KERNEL_FILES) and self._context.is_runtime(path)
+
+    def _open_files(self, pid: int) -> _ProcessFiles:
+        if len(self._processes) >= _MAX_PROCESSES:
+            self.forget(next(iter(self._processes)))
+        maps = os.open(b"/proc/%d/maps" % pid, os.O_RDONLY)
+        try:
+            files = self._processes[pid] = _ProcessFiles(maps, os.open(b"/proc/%d/fd" % pid, os.O_PATH))
+        except OSError:
+            os.close(maps)
+            raise
+        return files
+
+
+def restrict_self(call: Syscall) -> None:
+    """Decode landlock_restrict_self, after which an open can fail for one process and not for another."""
+    if known := call.context.known_results:
+        known.stop_knowing_opens()
+
+
+def set_limit(call: Syscall) -> None:
+    """Decode setrlimit or prlimit64, which has the pid as an extra first argument."""
+    position = int(call.name == "prlimit64")
+    if (known := call.context.known_results) and (address := call.arguments[position + 1]):
+        try:
+            (soft_limit,) = struct.unpack("Q", call.task.read(address, 8))
+        except UnreadableArgumentError:
+            soft_limit = 0
+        known.limit_changes(call.integer(position), soft_limit)
