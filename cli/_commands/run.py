@@ -132,7 +132,12 @@ def command(
     with viewer(watch=watch, as_json=as_json, holds=holds, asks=asks) as open_viewer:
         stdout = None if watch else 2 if as_json else 1
         run = run_in_foreground(
-            run_options, argv, grade=grade, stdout=stdout, on_start=lambda run: open_viewer(run.path)
+            run_options,
+            argv,
+            grade=grade,
+            stdout=stdout,
+            on_start=lambda run: open_viewer(run.path),
+            also_load=["tracewake.cli._report"],
         )
     from tracewake.cli._report import exit_status, print_review
 

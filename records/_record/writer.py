@@ -95,6 +95,11 @@ class RecordWriter:
     def count(self, stream: StreamName) -> int:
         return self._counts[stream]
 
+    def lengths(self) -> dict[str, int]:
+        """Return how many bytes of each growing file have been written, all at one moment."""
+        with self.chain.lock:
+            return {layout.CHAIN: self.chain.tip.size} | {it.value: n for it, n in self._lengths.items()}
+
     def append(self, stream: StreamName, items: Sequence[msgspec.Struct]) -> None:
         if items:
             self.append_packed(stream, msgspec.msgpack.encode(items), len(items))
@@ -169,17 +174,19 @@ class RecordWriter:
 
     def _write(self, name: str, data: bytes, mode: str, length_before: int | None = None) -> None:
         """Write to a file. A failed write is rolled back, so that the record can still be closed."""
-        path = self.path / name
+        # No `Path` and no buffer: a run may store thousands of small files.
+        path, rest = f"{self.path}/{name}", memoryview(data)
         with writing(self.path):
-            file = open(path, mode)  # noqa: SIM115
+            file = open(path, mode, buffering=0)  # noqa: SIM115
             try:
                 with file:
-                    file.write(data)
+                    while rest:
+                        rest = rest[file.write(rest) :]
                 if self.durable:
                     _sync(path)
-                    _sync(path.parent)
+                    _sync(os.path.dirname(path))
             except OSError:
-                path.unlink() if length_before is None else os.truncate(path, length_before)
+                os.unlink(path) if length_before is None else os.truncate(path, length_before)
                 raise
         self._size += len(data)
 
@@ -227,7 +234,7 @@ def _text(raw: bytes) -> str:
     return raw[:_MAX_COMMAND].decode(errors="backslashreplace")
 
 
-def _sync(path: Path) -> None:
+def _sync(path: Path | str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

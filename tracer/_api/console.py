@@ -65,7 +65,12 @@ class CallerConsole:
         return messages.TerminalSettings(*termios.tcgetwinsize(0), tuple(modes), codes)
 
     def run_step(
-        self, executor: StepExecutor, step: messages.ExecCommand, *, forwards_stdin: bool
+        self,
+        executor: StepExecutor,
+        step: messages.ExecCommand,
+        *,
+        forwards_stdin: bool,
+        on_submitted: Callable[[], None],
     ) -> messages.StepEnded:
         """Run `step` and wait for it. Set `forwards_stdin` if the observer has not inherited our stdin."""
         self._send = executor.session.send
@@ -82,6 +87,7 @@ class CallerConsole:
                 stack.enter_context(self._input_thread(self._forward_stdin))
             elif forwards_stdin:
                 self._send(messages.StdinData(b""))
+            on_submitted()
             return executor.wait(result, self._on_reply)
 
     def show(self, output: OutputChunk) -> None:

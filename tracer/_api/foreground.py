@@ -22,18 +22,20 @@ def run_in_foreground(
     grade: str | None = None,
     stdout: int | None = 1,
     on_start: Callable[[Run], None] = lambda run: None,
+    also_load: Sequence[str] = (),
 ) -> Run:
     """Run `command` and return the closed run. Main thread only.
 
-    `grade` is a shell command that scores the work afterwards. For `stdout`, see `CallerConsole`.
+    `grade` is a shell command that scores the work afterwards. For `stdout`, see `CallerConsole`, and for
+    `also_load`, `EarlyReview`.
     """
     _warn_if_home_is_copied(options)
     console = CallerConsole(command, stdout)
     run = Run(options, _console=console)
-    with _aborting_on_signals(run):
+    with _aborting_on_signals(run), run._reviewing_early(also_load) as early_review:
         on_start(run)
         try:
-            run._exec_on_console()
+            run._exec_on_console(early_review.start)
         except CommandError as error:
             if mode_of(options).is_host:
                 raise

@@ -3,8 +3,8 @@
 import errno
 import math
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from types import TracebackType
@@ -16,6 +16,7 @@ from tracewake.records import open_record
 from tracewake.records._support import data_dir
 from tracewake.records._support.text import size
 from tracewake.tracer._api.console import CallerConsole
+from tracewake.tracer._api.early_review import EarlyReview
 from tracewake.tracer._api.step_executor import OutputCallback, StepExecutor
 from tracewake.tracer._api.workspace_export import WorkspaceExport
 from tracewake.tracer._config.options import PathLike, RunOptions
@@ -58,6 +59,7 @@ class Run:
         """After `close`: why the workspace was not exported, if it was not."""
         self._console = _console
         self._review: Review | None = None
+        self._early_review: EarlyReview | None = None
         with ExitStack() as undo:
             self._export = WorkspaceExport(self._resolved.export)
             undo.callback(self._export.discard)
@@ -123,11 +125,22 @@ class Run:
     def close(self) -> "Review":
         """Kill what is still running, finish the record and judge it. A second call returns the same."""
         if self._review is None:
-            from tracewake.policy import review
-
             self.export_error = self._export.close(self._executor.finish(wait_all=self._options.wait_all))
-            self._review = review(open_record(self.path), self._resolved.policy)
+            self._review = self._early_review.finish() if self._early_review else self._review_record()
         return self._review
+
+    def _review_record(self) -> "Review":
+        from tracewake.policy import review
+
+        return review(open_record(self.path), self._resolved.policy)
+
+    @contextmanager
+    def _reviewing_early(self, also_load: Sequence[str]) -> Iterator[EarlyReview]:
+        self._early_review = EarlyReview(self._executor.session, self._resolved.policy, also_load)
+        try:
+            yield self._early_review
+        finally:
+            self._early_review.stop()
 
     def _resolve_options(self, command: Sequence[str]) -> ResolvedOptions:
         return resolve_options(self._options, command)
@@ -159,7 +172,7 @@ class Run:
         show = partial(self._console.notify, progress) if self._console else lambda line, _: progress(line)
         return DenialLines(self.path, self._resolved.policy, show)
 
-    def _exec_on_console(self) -> None:
+    def _exec_on_console(self, on_submitted: Callable[[], None]) -> None:
         """Run the command on the caller's own standard streams. If it never starts, no record is left."""
         console, workspace, mode = self._console, self._resolved.workspace, self._resolved.sandbox.mode
         assert console is not None
@@ -176,7 +189,9 @@ class Run:
             terminal=console.terminal(),
         )
         try:
-            ended = console.run_step(self._executor, step, forwards_stdin=mode.copies_files)
+            ended = console.run_step(
+                self._executor, step, forwards_stdin=mode.copies_files, on_submitted=on_submitted
+            )
             _raise_if_failed(step, ended)
         except RunError as error:
             events = open_record(self.path).events

@@ -95,7 +95,7 @@ class LocalSession:
             self._control = ControlServer(
                 context.run_id, on_request, context.admits, connection.pid, on_viewer
             )
-            self._receiver = BatchReceiver(
+            self.receiver = BatchReceiver(
                 connection, self.writer, spec.limits.record_bytes, callbacks, questions
             )
             undo.pop_all()
@@ -111,16 +111,16 @@ class LocalSession:
 
     @property
     def paused(self) -> bool:
-        return self._receiver.paused
+        return self.receiver.paused
 
     def send(self, command: messages.ClientCommand | messages.HarnessCommand) -> None:
         self.connection.send(command)
 
     def abort(self, reason: str) -> None:
-        self._receiver.abort(reason)
+        self.receiver.abort(reason)
 
     def next_reply(self) -> messages.ObserverReply:
-        return self._receiver.replies.get()
+        return self.receiver.replies.get()
 
     def close(self) -> None:
         self._control.close()
@@ -130,7 +130,7 @@ class LocalSession:
 
     def discard(self) -> None:
         self.connection.kill()
-        self._receiver.join()
+        self.receiver.join()
         self._control.close()
         self.writer.discard()
         self._remove_originals()

@@ -41,6 +41,11 @@ class BatchReceiver:
         self._questions = questions
         self.replies: queue.SimpleQueue[ObserverReply] = queue.SimpleQueue()
         self.paused = False
+        self.has_stored = threading.Event()
+        """Set after each batch. Whoever waits for the record to grow clears it."""
+        self.is_idle = threading.Event()
+        """Clear while a batch is being stored. Another busy thread would delay each of its writes."""
+        self.is_idle.set()
         self._connection = connection
         self._writer = writer
         self._limit = limit
@@ -86,7 +91,12 @@ class BatchReceiver:
         while True:
             match message := self._connection.channel.receive():
                 case messages.RecordBatch():
-                    self._store(message)
+                    self.is_idle.clear()
+                    try:
+                        self._store(message)
+                    finally:
+                        self.is_idle.set()
+                        self.has_stored.set()
                 case messages.CommandOutput():
                     self._callbacks.output(message.output)
                 case messages.CallBlocked():

@@ -50,6 +50,18 @@ def blamed(report):
     return {(it["path"].rpartition("/")[2], it["tool_call"], it["command"]) for it in report["violations"]}
 
 
+@pytest.mark.parametrize("name", ["app.py", ".env"])
+def test_run_prints_what_review_prints_though_it_judges_before_the_calls_have_ended(host_home, name):
+    plan = f"""import time
+for call in "ab":
+    hook("PreToolUse", tool_use_id=call, tool_name="Read", tool_input=dict(file_path="{name}"))
+    open("{name}").read(), time.sleep(0.4)
+    hook("PostToolUse", tool_use_id=call, tool_response="")"""
+    report = play(host_home, plan, "--grade", "cat app.py")
+    assert (len(report["tool_calls"]), report["accepted"]) == (2, name == "app.py")
+    assert report == json.loads(tracewake("review", "--json", report["record"]).stdout)
+
+
 def test_the_hooks_of_an_agent_behind_a_script_are_recorded_and_cause_no_violation(host_home):
     report = play(host_home, "bash('a', 'echo two > app.py')", command=["./start"])
     (call,) = report["tool_calls"]
