@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tracewake.records._support.lazy_regex import lazy_regex
+from tracewake.records._support.literal_search import matches_in
 from tracewake.records._support.secret_names import HARMLESS_NAME, NAME_ENDS, NameKind, name_kind, split_words
 
 
@@ -26,6 +27,7 @@ _MAX_NAME = 80
 _MAX_WORD = 256
 """Only this much of an unquoted value is examined, so that no byte is examined again and again."""
 
+_NAMES = {word: lazy_regex(word + rest + rb"""(?=[ \t\r\n"'\\:=><?])""") for word, rest in NAME_ENDS.items()}
 _NAME_BACKWARDS = lazy_regex(rb"[\w.-]*+")
 
 _SEPARATOR = lazy_regex(
@@ -110,13 +112,7 @@ def named_values(text: bytes, *, is_command: bool = False) -> Iterator[NamedValu
 
     With `is_command`, even a plain word after a flag or a lower-case `name=` can count as a secret.
     """
-    lowered, done = text.lower(), 0
-    ends = {
-        found.end()
-        for word, rest in NAME_ENDS.items()
-        if word in lowered
-        for found in re.finditer(word + rest + rb"""(?=[ \t\r\n"'\\:=><?])""", lowered)
-    }
+    ends, done = {found.end() for found in matches_in(text.lower(), _NAMES)}, 0
     for end in sorted(ends):
         if end > done and (separator := _SEPARATOR.match(text, end)):
             if separator["space"] and not is_command and _PLAIN_WORD.match(text, separator.end()):
@@ -130,7 +126,7 @@ def named_values(text: bytes, *, is_command: bool = False) -> Iterator[NamedValu
                     # Do not skip past a map's values: the names inside it must still be checked.
                     done = value.stop if value.is_secret and len(values) == 1 else done
                     yield value
-    for found in _CURL_USER.finditer(text) if b"curl " in text else ():
+    for found in matches_in(text, {b"curl ": _CURL_USER}):
         stop = _end_of(_INNER_WORD, text, found.end())
         yield NamedValue(found.end(), stop, _is_literal(text[found.end() : stop]))
 

@@ -7,10 +7,11 @@ never secrets.
 import codecs
 import re
 from bisect import bisect_left, bisect_right, insort
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from tracewake.records._support import named_secrets
 from tracewake.records._support.lazy_regex import lazy_regex
+from tracewake.records._support.literal_search import literals_in, matches_in
 from tracewake.records._support.named_secrets import RANDOM_LOOKING, NamedValue, is_harmless
 from tracewake.records._support.secret_names import MAX_NAME_BYTES, is_secret_name
 
@@ -63,11 +64,15 @@ _SHAPES = {
     b"-----BEGIN ": _KEY_BLOCK + rb"\s*+((?:\s*+[\w+/=\\:,]|-(?!-)){1,16384}+)",
 }
 """Patterns by literal prefix; each is tried only if its prefix occurs. A group captures the secret."""
+_SHAPE_PATTERNS = {start: lazy_regex(shape) for start, shape in _SHAPES.items()}
 _UNFINISHED = lazy_regex(
     rb"(?:(?:%s)[\w.-]*|://[^\s/]*|-----BEGIN [A-Z0-9 ]*-{0,4})\Z" % b"|".join(map(re.escape, _TOKEN_SHAPES))
 )
 _STARTS = sorted(_SHAPES)
-_ESCAPE_SEQUENCE = lazy_regex(rb"(?:\x1b|\\u001b|\\x1b)(?:\[[\d;:?]{0,40}+(?:[mKhl]|\Z)|\(B|\Z)")
+_ESCAPE_SEQUENCES = {
+    start: lazy_regex(re.escape(start) + rb"(?:\[[\d;:?]{0,40}+(?:[mKhl]|\Z)|\(B|\Z)")
+    for start in (b"\x1b", rb"\u001b", rb"\x1b")
+}
 """Escape sequences that do not move the cursor, such as colours. One at the end may be incomplete."""
 
 
@@ -90,7 +95,7 @@ class SecretRedactor:
                 self._remember(value)
 
     def learn_configuration(self, content: bytes) -> None:
-        self.learn_settings(content[start:stop] for start, stop in _named_spans(content))
+        self.learn_settings(content[start:stop] for start, stop in _PlainText(content).named_spans())
 
     def learn_environment(self, environment: Mapping[bytes, bytes]) -> None:
         for name, value in environment.items():
@@ -122,7 +127,8 @@ class SecretRedactor:
     def in_member(self, name: bytes, value: bytes) -> bytes:
         """Redact the string value of a JSON member, if its name marks it as a secret."""
         pair = b'"%s": "%s"' % (name[-MAX_NAME_BYTES:], value[:_MAX_VALUE_BYTES].replace(b'"', b"'"))
-        if any(stop == len(pair) - 1 and start <= len(name) + 16 for start, stop in _named_spans(pair)):
+        spans = _PlainText(pair).named_spans()
+        if any(stop == len(pair) - 1 and start <= len(name) + 16 for start, stop in spans):
             self.learn_settings([value])
             return REDACTED
         return value
@@ -133,18 +139,16 @@ class SecretRedactor:
             narrow = text.decode("utf-16", "replace").encode()
             if (copy := self.in_text(narrow, learn=learn)) is not narrow:
                 return copy.decode(errors="replace").encode("utf-16")
-        spans = _named_spans(text)
+        plain = _PlainText(text)
+        spans = plain.named_spans()
         if learn:
             self.learn_settings(text[start:stop] for start, stop in spans)
-        spans += self.spans(text)
+        spans += self._spans_through_colours(plain)
         return _redact_spans(text, spans) if spans else text
 
     def spans(self, text: bytes) -> list[tuple[int, int]]:
         """Return the spans of known values and token formats, even where a colour escape splits one."""
-        plain, spans = _PlainText(text), self._spans(text)
-        if plain.text is not text:
-            spans += [plain.span(*span) for span in self._spans(plain.text)]
-        return spans
+        return self._spans_through_colours(_PlainText(text))
 
     def safe_length(self, text: bytes) -> int:
         """Return how much of a partial stream can be redacted now. The rest may be the start of a secret."""
@@ -189,7 +193,7 @@ class SecretRedactor:
         """Redact one argument, which may be a whole script."""
         if len(word) < _MIN_VALUE_BYTES:
             return word
-        for found in _shapes_in(word):
+        for found in matches_in(word, _SHAPE_PATTERNS):
             self._remember(found[found.lastindex or 0])
         name, equals, value = word.partition(b"=")
         if equals and re.fullmatch(rb"--?[\w.-]{1,80}", name) and _is_secret(name.lstrip(b"-"), value):
@@ -198,7 +202,7 @@ class SecretRedactor:
         if b" " in word and any(program in word for program in (*_SHORT_FLAGS, *_MYSQL_PROGRAMS)):
             for command in re.split(rb"[;&|\n]", word):
                 self._redact_flag_values([part.strip(b"\"'") for part in command.split()])
-        spans = _named_spans(word, is_command=True)
+        spans = _PlainText(word).named_spans(is_command=True)
         values = [word[start:stop] for start, stop in spans]
         if b"\n" in word:  # A script, or the content of a file that an agent writes.
             self.learn_settings(values)
@@ -207,9 +211,16 @@ class SecretRedactor:
                 self._remember(value)
         return _redact_spans(word, spans)
 
+    def _spans_through_colours(self, plain: "_PlainText") -> list[tuple[int, int]]:
+        spans = self._spans(plain.original)
+        if plain.text is not plain.original:
+            spans += [plain.span(*span) for span in self._spans(plain.text)]
+        return spans
+
     def _spans(self, text: bytes, *, whole_shapes: bool = False) -> list[tuple[int, int]]:
-        spans = [found.span(0 if whole_shapes else found.lastindex or 0) for found in _shapes_in(text)]
-        for value in self.values:
+        shapes = matches_in(text, _SHAPE_PATTERNS)
+        spans = [found.span(0 if whole_shapes else found.lastindex or 0) for found in shapes]
+        for value in literals_in(text, self.values):
             start = text.find(value)
             while start >= 0:
                 spans.append((start, start + len(value)))
@@ -243,7 +254,7 @@ class StreamRedactor:
         secrets, start = self._secrets, len(self._context)
         waiting = self._waiting + data
         text, end = self._context + waiting, start + len(waiting)
-        values = _named_values(text)
+        values = _PlainText(text).named_values()
         if not is_last:
             line = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
             # A value may continue on the next line if that line is indented, as in a YAML block.
@@ -269,31 +280,29 @@ class _PlainText:
     """A text with its colour escapes removed. `span` maps offsets in it back to the original."""
 
     def __init__(self, original: bytes) -> None:
-        self.text = original
+        self.original = self.text = original
         self._offsets, self._removed = [0], [0]
-        if b"\x1b" in original or b"1b[" in original:
-            self.text = _ESCAPE_SEQUENCE.sub(b"", original)
-            for found in _ESCAPE_SEQUENCE.finditer(original):
-                self._offsets.append(found.start() - self._removed[-1])
-                self._removed.append(self._removed[-1] + len(found[0]))
+        pieces, done = [], 0
+        escapes = matches_in(original, _ESCAPE_SEQUENCES) if literals_in(original, (b"\x1b", b"1b[")) else ()
+        # No escape holds the start of another, so those of the three spellings never overlap.
+        for start, stop in sorted(found.span() for found in escapes):
+            self._offsets.append(start - self._removed[-1])
+            self._removed.append(self._removed[-1] + stop - start)
+            pieces.append(original[done:start])
+            done = stop
+        if pieces:
+            self.text = b"".join([*pieces, original[done:]])
+
+    def named_values(self, *, is_command: bool = False) -> list[NamedValue]:
+        found = named_secrets.named_values(self.text, is_command=is_command)
+        return [NamedValue(*self.span(it.start, it.stop), it.is_secret, it.is_block) for it in found]
+
+    def named_spans(self, *, is_command: bool = False) -> list[tuple[int, int]]:
+        return [(it.start, it.stop) for it in self.named_values(is_command=is_command) if it.is_secret]
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
         first = start + self._removed[bisect_right(self._offsets, start) - 1]
         return first, max(first, stop + self._removed[max(0, bisect_left(self._offsets, stop) - 1)])
-
-
-def _named_values(text: bytes, *, is_command: bool = False) -> list[NamedValue]:
-    plain = _PlainText(text)
-    found = named_secrets.named_values(plain.text, is_command=is_command)
-    return [NamedValue(*plain.span(it.start, it.stop), it.is_secret, it.is_block) for it in found]
-
-
-def _named_spans(text: bytes, *, is_command: bool = False) -> list[tuple[int, int]]:
-    return [(it.start, it.stop) for it in _named_values(text, is_command=is_command) if it.is_secret]
-
-
-def _shapes_in(text: bytes) -> Iterator[re.Match[bytes]]:
-    return (found for start, shape in _SHAPES.items() if start in text for found in re.finditer(shape, text))
 
 
 def _is_secret(name: bytes, value: bytes) -> bool:

@@ -1,11 +1,13 @@
 """A value is redacted after a secret's name in the usual formats, and source code is left alone."""
 
 import json
+import random
 import sysconfig
 from pathlib import Path
 
 import pytest
 
+from tracewake.records._support import literal_search, named_secrets, redaction
 from tracewake.records._support.redaction import SecretRedactor, StreamRedactor
 
 FORMS = [
@@ -256,3 +258,59 @@ def test_a_file_in_utf_16_is_redacted():
 
 def test_a_prompt_is_not_held_back():
     assert StreamRedactor(SecretRedactor()).feed(b"Password: ") == b"Password: "
+
+
+TOKENS = ["ghp" + "_" + "Ab1" * 12, "sk-" + "x7" * 20, "AKIA" + "MADEUP00" * 2, "pg://me:hunter22@db"]
+TEMPLATES = [it for it in (*FORMS, *CODE) if isinstance(it, str)]
+KNOWN = [b"known-value", b"with\0nul-byte", b"with\1one-byte", b"abababab"]
+FILLERS = [
+    *("\x1b[1m", "\\u001b[0m", "\\x1b[K", "\x1b", "\\x1b", "\0", "\1", "\n", " ", "a", "ab" * 9, "." * 300),
+    *(
+        "key" * 30,
+        "sk-" * 9,
+        "://",
+        "curl -u me:",
+        "-----BEGIN RSA " + "PRIVATE KEY-----\n",
+        "with\1nul-byte",
+    ),
+]
+
+
+def random_text(chance):
+    def piece():
+        value = chance.choice([*TOKENS, "hunter22", f"Zq7{chance.randrange(1 << 60)}"])
+        forms = chance.choice([TEMPLATES, FILLERS, ["@"], [it.decode() for it in KNOWN]])
+        text, at = chance.choice(forms).replace("@", value), chance.randrange(20)
+        return text[:at] + chance.choice(FILLERS) + text[at:] if chance.random() < 0.2 else text
+
+    return "".join(piece() + chance.choice(["", "\n", " "]) for _ in range(chance.randrange(60))).encode()
+
+
+def every_result(text):
+    secrets = SecretRedactor(KNOWN)
+    stream = StreamRedactor(SecretRedactor(KNOWN))
+    pieces = stream.feed(text[: len(text) // 2]), stream.feed(text[len(text) // 2 :], is_last=True)
+    return secrets.in_text(text), secrets.in_command([text]), secrets.values, pieces
+
+
+def test_searching_for_literals_first_gives_what_the_patterns_alone_give(monkeypatch):
+    def every_match(text, patterns):
+        return [found for pattern in patterns.values() for found in pattern.finditer(text)]
+
+    chance, changed = random.Random(1), 0
+    for _ in range(400):
+        text = random_text(chance)
+        with monkeypatch.context() as patch:
+            patch.setattr(literal_search, "MIN_LONG_TEXT", chance.choice([0, 0, 1024]))
+            patch.setattr(literal_search, "WINDOW", chance.choice([7, 100, 1 << 17]))
+            patch.setattr(literal_search, "_MIN_BYTES_PER_TRY", chance.choice([1, 512]))
+            fast = every_result(text)
+        with monkeypatch.context() as patch:
+            patch.setattr(named_secrets, "matches_in", every_match)
+            patch.setattr(redaction, "matches_in", every_match)
+            patch.setattr(
+                redaction, "literals_in", lambda text, literals: [it for it in literals if it in text]
+            )
+            assert fast == every_result(text)
+        changed += fast[0] != text
+    assert changed > 300
