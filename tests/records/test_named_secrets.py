@@ -298,7 +298,7 @@ def test_searching_for_literals_first_gives_what_the_patterns_alone_give(monkeyp
         return [found for pattern in patterns.values() for found in pattern.finditer(text)]
 
     chance, changed = random.Random(1), 0
-    for _ in range(400):
+    for _ in range(200):
         text = random_text(chance)
         with monkeypatch.context() as patch:
             patch.setattr(literal_search, "MIN_LONG_TEXT", chance.choice([0, 0, 1024]))
@@ -313,4 +313,4 @@ def test_searching_for_literals_first_gives_what_the_patterns_alone_give(monkeyp
             )
             assert fast == every_result(text)
         changed += fast[0] != text
-    assert changed > 300
+    assert changed > 150

@@ -17,13 +17,13 @@ from tracewake.records import TracewakeError
 from tracewake.records._files.sqlite_state import JOURNAL, LOG
 from tracewake.records._support.text import decode, printable
 from tracewake.tracer._config.sandbox_settings import SandboxSettings, WorkspaceMode
-from tracewake.tracer._fs.mountinfo import own_table, parse_table
 from tracewake.tracer._fs.overlay_layers import LowerFile, OverlayLayers
 from tracewake.tracer._fs.resolver import lstat
 from tracewake.tracer._fs.snapshots import unread_state
 from tracewake.tracer._ipc.messages import StartRun
 from tracewake.tracer._ipc.tree_transfer import MAX_NAMES
 from tracewake.tracer._kernel import libc, tree
+from tracewake.tracer._kernel.mount_table import own_table, parse_table
 from tracewake.tracer._sandbox import id_mapping, overlayfs
 
 SMALL_NAMES = 2000
