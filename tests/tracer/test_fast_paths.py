@@ -3,19 +3,19 @@
 import mmap
 import os
 import random
+import shutil
 
 import pytest
 from msgspec.structs import replace
 
-from support import FILES, SECRET, trace
+from support import FILES, ORDINARY_USER, SECRET, trace, tracewake, write_files
 from support.calls import compile_c, program
-from tracewake.tracer._fs.resolver import PathResolver
+from tracewake.records import open_record
+from tracewake.tracer import Run, RunOptions
+from tracewake.tracer._fs.fixed_paths import FixedPaths
 from tracewake.tracer._kernel import procfs
-from tracewake.tracer._state.event_buffer import OBSERVER, EventBuffer
 from tracewake.tracer._state.fast_paths import SWITCH
-from tracewake.tracer._state.tasks import TracedProcess, Tracee
-from tracewake.tracer._syscalls.known_results import KnownResults
-from tracewake.tracer._syscalls.syscall import TraceContext
+from tracewake.tracer._state.files import ResolvedFile
 
 pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="elsewhere there is one stage")
 needs_map_queries = pytest.mark.skipif(not procfs.can_query_maps(), reason="it needs Linux 6.11")
@@ -36,11 +36,11 @@ def both_ways(tmp_path, monkeypatch):
     return run
 
 
-def comparable(run, leave_out=lambda event: False):
+def comparable(record, leave_out=lambda event: False):
     """The events without their numbers, times and pids, which the scheduler decides."""
     return [
         replace(event, seq=0, micros=0, pid=0, extra=replace(event.extra, child=None))
-        for event in run.record.events
+        for event in record.events
         if not leave_out(event)
     ]
 
@@ -116,23 +116,37 @@ def test_a_random_program_gives_the_same_events_both_ways(both_ways, seed, optio
 
     assert fast.result.stderr == b"" and len(fast.result.stdout.split()) == 897
     assert fast.result.stdout == plain.result.stdout
-    assert comparable(fast, adds_nothing) == comparable(plain, adds_nothing)
+    assert comparable(fast.record, adds_nothing) == comparable(plain.record, adds_nothing)
     assert fast.review.valid and fast.violations == plain.violations
 
 
-def test_host_mode_gives_the_same_events_both_ways(both_ways):
-    script = "exec 2>&1; ls / >/dev/null; sort /etc/passwd >/dev/null; cat /usr/missing; true"
-    fast, plain = both_ways(["sh", "-c", script], policy=OPEN, isolation="host")
-    assert comparable(fast) == comparable(plain) and len(fast.events("map_read")) > 5
+def test_a_random_program_gives_the_same_events_both_ways_in_place(ordinary, monkeypatch):
+    user, folder = ordinary
+    workspace, outputs, events = folder / "w", [], []
+    command = [word.replace("/workspace", str(workspace)) for word in random_program(5)]
+    for switch in "10":
+        shutil.rmtree(workspace, ignore_errors=True)
+        for path in (write_files(workspace, {"a": "text"}), workspace / "a"):
+            os.chown(path, user or -1, -1)
+        options = ["--isolation", "host", "--workspace", workspace, "--out", folder / switch]
+        done = tracewake(
+            "run", "--json", *options, "--", *command, user=user, env=os.environ | {SWITCH: switch}
+        )
+        outputs.append(done.stderr)
+        events.append(comparable(open_record(folder / switch)))
+    assert outputs[0] == outputs[1] and len(outputs[0].split()) == 897
+    assert events[0] == events[1]
 
 
-COUNT_STOPS = """
+STOP_COUNTER = """
 import resource
 def stops(act):
     act()
     before = resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw
     for _ in range(200): act()
     print(round((resource.getrusage(resource.RUSAGE_SELF).ru_nvcsw - before) / 200), end=" ")
+"""
+COUNT_STOPS = f"""{STOP_COUNTER}
 files = [os.open(name, os.O_RDONLY) for name in ("/etc/passwd", "/etc/group")]
 place = call("mmap", 0, 4096, 0, 0x22, -1, 0)
 stops(lambda: os.close(os.open("/etc/passwd", os.O_RDONLY)))
@@ -147,6 +161,29 @@ stops(lambda: call("mmap", place, 4096, 1, 0x812, files[0], 0))
 def test_the_fast_paths_save_stops(both_ways, detail, expected):
     fast, plain = both_ways(program(COUNT_STOPS), detail=detail)
     assert (fast.result.stdout, plain.result.stdout) == (expected, b"2 2 2 1 ")
+
+
+@needs_map_queries
+def test_in_place_only_files_that_the_user_cannot_change_save_a_stop(ordinary):
+    user, folder = ordinary
+    names = ["/etc/passwd", "/usr/missing", f"{folder}/missing"]
+    source = f"{STOP_COUNTER}for name in {names}: stops(lambda: call('openat', CWD, name, 0))"
+    command = ["run", "--json", "--isolation", "host", "--workspace", folder, "--", *program(source)]
+    assert tracewake(*command, user=user).stderr == "1 1 2 \n"
+    if user:
+        assert tracewake(*command).stderr == "2 2 2 \n"
+
+
+def test_in_place_a_toolchain_that_the_user_can_write_is_not_fixed(tmp_path, monkeypatch):
+    os.chmod(write_files(tmp_path / "open", {"tool": ""}), 0o777)
+    monkeypatch.setattr(os, "geteuid", lambda: ORDINARY_USER)
+    monkeypatch.setattr(procfs, "field", lambda status, key: b"0")
+    paths = FixedPaths(lambda path: True, is_host=True)
+    assert paths.has_fixed_content(b"/etc/passwd")
+    assert not paths.has_fixed_content(os.fsencode(tmp_path / "open/tool"))
+    link = ((os.fsencode(tmp_path / "open/link"), b"/etc/passwd"),)
+    assert paths.has_fixed_way(ResolvedFile(b"/etc/passwd", None, b"", b"/etc/passwd"))
+    assert not paths.has_fixed_way(ResolvedFile(b"/etc/passwd", None, b"", b"/usr/x", link))
 
 
 def test_a_writable_system_has_every_stop(tmp_path):
@@ -179,7 +216,7 @@ def test_a_call_that_worked_before_and_fails_now_is_recorded_as_failed(both_ways
     """
     fast, plain = both_ways(program(source + FAILURES[cause]))
     assert fast.result.stdout.startswith(b"-") and fast.result.stdout == plain.result.stdout
-    assert comparable(fast) == comparable(plain)
+    assert comparable(fast.record) == comparable(plain.record)
 
 
 SWAPPED_NAME = """
@@ -248,17 +285,19 @@ def test_a_name_that_another_process_can_swap_never_hides_an_open(tmp_path, swap
     assert int(run.result.stdout) == len(opens) >= 100 and run.review.valid
 
 
-def test_a_file_that_appears_in_a_read_only_folder_during_the_run_is_seen(tmp_path):
-    # A test cannot change the real /usr, so a folder of its own takes the place of a system folder.
-    resolver, buffer = PathResolver(), EventBuffer(lambda batch: None)
-    resolver._immutable, name = (os.fsencode(f"{tmp_path}/"),), os.fsencode(tmp_path / "new")
-    known = KnownResults(TraceContext(resolver, None, None, buffer, (), ()))
-    task = Tracee(os.getpid(), TracedProcess(os.getpid(), 1, b"", has_own_memory=True))
-    missing = buffer.event(OBSERVER, "openat", "open_read", name, "ENOENT")
-    assert known.repeats(task, id(name), name, missing) is procfs.can_query_maps()
-    (tmp_path / "new").touch()
-    assert not known.repeats(task, id(name), name, missing)
-    known.forget(os.getpid())
+def test_a_change_that_the_host_makes_to_a_toolchain_during_the_run_is_seen(tmp_path):
+    tools = write_files(tmp_path / "tools", {"one": "", "two": ""})
+    (tools / "link").symlink_to("one")
+    options = RunOptions(workspace=write_files(tmp_path / "w", {}), out=tmp_path / "r", toolchains=[tools])
+    with Run(options) as run:
+        run.exec(["cat", *2 * [tools / "link", tools / "new"]])
+        (tools / "link").unlink()
+        (tools / "link").symlink_to("two")
+        (tools / "new").touch()
+        run.exec(["cat", tools / "link", tools / "new"])
+    opens = [event for event in open_record(run.path).events if b"/tools/" in (event.path or b"")]
+    seen = [(os.path.basename(event.path), event.errno) for event in opens]
+    assert seen == [*2 * [(b"one", None), (b"new", "ENOENT")], (b"two", None), (b"new", None)]
 
 
 def test_a_mapping_of_a_passed_descriptor_is_seen_at_access(tmp_path):

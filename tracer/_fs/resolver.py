@@ -186,12 +186,6 @@ class PathResolver:
         """Whether `resolve` has this path cached, and so does not need the tracee to stay stopped."""
         return name in self._path_cache
 
-    def cannot_change(self, task: Tracee, name: bytes) -> bool:
-        """Whether a path, with every symlink that it follows, stays within the read-only directories."""
-        if name not in self._path_cache:
-            self.resolve(task, b"/", name, FollowMode.FOLLOW)
-        return name in self._path_cache
-
     def _walk(self, task: Tracee, start: bytes, name: bytes, last: FollowMode, root: bytes) -> ResolvedFile:
         follow = last is FollowMode.FOLLOW or (last is FollowMode.KEEP and name.endswith(b"/"))
         here = root if name.startswith(b"/") else start.rstrip(b"/")

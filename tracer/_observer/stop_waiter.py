@@ -21,8 +21,9 @@ _SPINS = range(200)
 """Poll waitpid this many times before sleeping."""
 _MAX_IDLE_SPINS = 8
 """After 8 fruitless busy-waits, spin on only every 8th wait: the tracee may need this CPU."""
-_STOPS_BEFORE_PINNING = 4
-"""So many stops in a row suggest that no other tracee is busy."""
+_FEWEST_STOPS, _MOST_STOPS = 4, 32
+"""Pin a tracee after this many stops in a row. The number grows while other tracees keep interrupting."""
+_WORTHWHILE_STOPS = 16
 _QUIET_MILLISECONDS = 5
 """Unpin a tracee that has not stopped for this long. A timer shorter than the kernel's tick is costly."""
 _MAX_PINNED_SECONDS = 0.025
@@ -41,6 +42,7 @@ class StopWaiter:
         self._waiting = _NONE
         """A status that was collected while looking for other tracees' stops."""
         self._last_tid = self._streak = self._sleeps = 0
+        self._stops_needed = _FEWEST_STOPS
         self._pinned_until = 0.0
 
     def next(self, now: float) -> tuple[int, int]:
@@ -56,7 +58,7 @@ class StopWaiter:
         tid, status = found
         self._streak = self._streak + 1 if tid == self._last_tid else 1
         self._last_tid = tid
-        if self._streak >= _STOPS_BEFORE_PINNING and self._sharing.is_enabled and status in _SYSCALL_STOPS:
+        if self._streak >= self._stops_needed and self._sharing.is_enabled and status in _SYSCALL_STOPS:
             task = self._tasks.get(tid)
             if task and not task.process.reads_affinity:
                 self._sharing.pin(tid)
@@ -84,6 +86,8 @@ class StopWaiter:
 
     def _end_pinning(self) -> None:
         self._sharing.unpin()
+        has_paid = self._streak >= self._stops_needed + _WORTHWHILE_STOPS
+        self._stops_needed = _FEWEST_STOPS if has_paid else min(2 * self._stops_needed, _MOST_STOPS)
         self._streak = 0
 
     def _spin(self) -> tuple[int, int]:

@@ -1,8 +1,8 @@
 """Tells at a syscall's entry that its result is certain, so that the syscall needs no exit stop.
 
-That is so for two kinds of syscall, which make up most of a program's start: an open in a read-only system
-directory that has been made before, and a read-only mapping of a system file. Each check here rules out one
-way in which the kernel could answer differently. Only a kernel that is out of memory is not ruled out.
+That is so for two kinds of syscall, which make up most of a program's start: an open of a system file that
+has been opened before, and a read-only mapping of a system file. Each check here rules out one way in which
+the kernel could answer differently. Only a kernel that is out of memory is not ruled out.
 """
 
 import mmap
@@ -13,6 +13,8 @@ import struct
 from typing import NamedTuple
 
 from tracewake.records import Event
+from tracewake.records._format.syscalls import FollowMode
+from tracewake.tracer._fs.fixed_paths import FixedPaths
 from tracewake.tracer._kernel import libc, procfs
 from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import Tracee, UnreadableArgumentError
@@ -21,8 +23,10 @@ from tracewake.tracer._syscalls.syscall import Syscall, TraceContext
 LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_AS)
 _PLAIN_MAPPINGS = (mmap.MAP_PRIVATE, mmap.MAP_PRIVATE | libc.MAP_DENYWRITE, mmap.MAP_SHARED)
 _MAX_MAPPING_BYTES = 1 << 30
-_KERNEL_FILES = (b"/proc/", b"/sys/", b"/dev/")
+_MAX_OPENS = 1 << 14
 _MAX_PROCESSES = 32
+
+_FileStamp = tuple[int, int, int] | None
 
 
 class _ProcessFiles(NamedTuple):
@@ -35,18 +39,37 @@ class _ProcessFiles(NamedTuple):
 class KnownResults:
     def __init__(self, context: TraceContext) -> None:
         self._context = context
+        self._paths = FixedPaths(context.is_runtime, context.is_host)
+        self._opens: dict[tuple[bytes, int], tuple[Event, _FileStamp]] = {}
+        """By name and flags, the event of an open that no tracee can make end differently."""
         self._max_fds = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         """The lowest limit on open files that any tracee has had."""
         self._knows_mappings = resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY
         self._knows_opens = procfs.can_query_maps()
         self._processes: dict[int, _ProcessFiles] = {}
 
-    def repeats(self, task: Tracee, address: int, name: bytes, earlier: Event) -> bool:
-        """Whether an open of `name`, which was read at `address`, is sure to end as the earlier one did."""
+    def remember_open(self, task: Tracee, name: bytes, flags: int, event: Event) -> None:
+        """Offer the event of a read-only open that succeeded, or that failed with ENOENT."""
+        resolver = self._context.resolver
+        if resolver.is_nested or len(self._opens) >= _MAX_OPENS or not self._paths.may_have_fixed_way(name):
+            return
+        file = resolver.resolve(task, b"/", name, FollowMode.FOLLOW)
+        is_plain = file.stat is None if event.errno else file.is_file or file.is_directory
+        if is_plain and file.path == event.path and self._paths.has_fixed_way(file):
+            self._opens[name, flags] = event, _stamp(name)
+
+    def earlier_open(self, name: bytes, flags: int) -> Event | None:
+        """Return the remembered event, unless a program such as a package manager has changed the file."""
+        if (known := self._opens.get((name, flags))) is None:
+            return None
+        event, stamp = known
+        is_unchanged = not os.access(name, os.F_OK) if event.errno else _stamp(name) == stamp
+        return event if is_unchanged else None
+
+    def will_repeat_open(self, task: Tracee, address: int, name: bytes) -> bool:
+        """Whether an open of `name`, which was read at `address`, is sure to end as `earlier_open` did."""
         process = task.process
         if not (self._knows_opens and process.has_own_memory) or process.stepped:
-            return False
-        if not self._context.resolver.cannot_change(task, name):
             return False
         try:
             files = self._processes.get(process.pid) or self._open_files(process.pid)
@@ -55,10 +78,7 @@ class KnownResults:
             has_room = os.fstat(files.fds).st_size < self._max_fds
         except OSError:
             return False
-        if source is None or (source and not self._is_read_only(source)):
-            return False
-        # A program outside the sandbox, such as a package manager, may have added or removed the file.
-        return has_room and os.access(name, os.F_OK) == (earlier.errno is None)
+        return has_room and source is not None and (not source or self._paths.has_fixed_content(source))
 
     def will_map(self, call: Syscall, file: ResolvedFile) -> bool:
         """Whether this mmap is sure to succeed."""
@@ -71,7 +91,7 @@ class KnownResults:
             and flags in _PLAIN_MAPPINGS
             and 0 < length <= _MAX_MAPPING_BYTES
             and file.is_file
-            and self._is_read_only(file.path)
+            and self._paths.is_system_path(file.path)
             # The mode of an fd's link in /proc shows whether it is open for reading.
             and bool(os.lstat(file.handle).st_mode & stat.S_IRUSR)
         )
@@ -84,14 +104,14 @@ class KnownResults:
     def stop_knowing_opens(self) -> None:
         self._knows_opens = False
 
+    def forget_opens(self) -> None:
+        self._opens.clear()
+
     def limit_changes(self, which: int, soft_limit: int) -> None:
         if which == resource.RLIMIT_NOFILE:
             self._max_fds = min(self._max_fds, soft_limit)
         elif soft_limit < 2**64 - 1:
             self._knows_mappings = False
-
-    def _is_read_only(self, path: bytes) -> bool:
-        return path.startswith(b"/") and not path.startswith(_KERNEL_FILES) and self._context.is_runtime(path)
 
     def _open_files(self, pid: int) -> _ProcessFiles:
         if len(self._processes) >= _MAX_PROCESSES:
@@ -103,6 +123,14 @@ class KnownResults:
             os.close(maps)
             raise
         return files
+
+
+def _stamp(name: bytes) -> _FileStamp:
+    try:
+        found = os.stat(name)
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino, found.st_ctime_ns
 
 
 def restrict_self(call: Syscall) -> None:

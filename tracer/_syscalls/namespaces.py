@@ -137,5 +137,6 @@ def _mounts(call: Syscall) -> MountTranslator:
     context = call.context
     if not isinstance(context.resolver, NestedPathResolver):
         context.resolver = NestedPathResolver(context.resolver)
-        context.open_cache.clear()
+        if context.known_results:
+            context.known_results.forget_opens()
     return context.resolver.mounts

@@ -25,7 +25,6 @@ from tracewake.tracer._syscalls.syscall import AnchoredName, Syscall, expected_r
 _RESOLVE_IN_ROOT = 0x10
 _WRITES = os.O_ACCMODE | os.O_TRUNC
 _CHANGES = _WRITES | os.O_CREAT
-_MAX_CACHED_OPENS = 1 << 14
 _TMPFILE = os.O_TMPFILE & ~os.O_DIRECTORY
 _OTHERS_MEMORY = re.compile(rb"/proc/\d+(/task/\d+)?/mem\Z")
 _READING, _WRITING = FilterStage.READING, FilterStage.WRITING
@@ -63,14 +62,13 @@ class OpenFile(Struct, frozen=True):
 
     def _begin_reading(self, call: Syscall, address: int, flags: int) -> ExitHandler | None:
         """Decode a read-only open in a single-threaded process, without a path walk if it can."""
-        task, context, enforcer = call.task, call.context, call.enforcer
-        if not (enforcer or context.open_cache):
+        task, known, enforcer = call.task, call.context.known_results, call.enforcer
+        if not (enforcer or known):
             task.resume_at_entry()
         text = task.read_string(address)
-        seen, pending = context.open_cache.get((text, flags)), None
+        seen, pending = known.earlier_open(text, flags) if known else None, None
         is_permitted = not enforcer or (seen and enforcer.rules.ruling(seen).permitted)
-        known = context.known_results
-        if seen and is_permitted and known and known.repeats(task, address, text, seen):
+        if known and seen and is_permitted and known.will_repeat_open(task, address, text):
             _repeat(call, seen)
             return None
         if enforcer and not is_permitted:
@@ -81,7 +79,7 @@ class OpenFile(Struct, frozen=True):
         task.resume_at_entry()
         if pending and call.approvals:
             return pending.finish
-        return partial(_finish_reading, self.path_arg, call, text, flags, pending)
+        return partial(_finish_reading, self.path_arg, call, text, flags, seen, pending)
 
 
 def _repeat(call: Syscall, seen: Event) -> None:
@@ -94,15 +92,15 @@ def _finish_reading(
     call: Syscall,
     text: bytes,
     flags: int,
+    seen: Event | None,
     pending: "_PendingOpen | None",
     result: int | None,
 ) -> None:
     """Fast path for a read-only open in a single-threaded process. Skips the path walk if it can."""
-    task, context = call.task, call.context
-    resolver, seen = context.resolver, context.open_cache.get((text, flags))
+    task, context, resolver = call.task, call.context, call.context.resolver
     handle, path = resolver.fd_link(task, result) if result is not None and result >= 0 else (b"", None)
     if seen and (result == -errno.ENOENT if seen.errno else path == seen.path):
-        # An immutable system file was opened before with the same result, so repeat that event.
+        # This system file was opened before with the same result, so repeat that event.
         task.resume_at_exit()
         _repeat(call, seen)
     elif result is not None and path and _is_direct(path_arg, call, text, flags, path, pending):
@@ -230,7 +228,7 @@ class _PendingOpen:
             if not self.flags & os.O_NOFOLLOW and resolver.is_cached(text):
                 task.resume_at_exit()
             event = self._report_attempt(self.expected or self._resolve(), result)
-            if result == -errno.ENOENT and resolver.is_cached(text):
+            if result == -errno.ENOENT:
                 self._cache_event(event)
             return
         if self.fd_tracker:
@@ -260,17 +258,13 @@ class _PendingOpen:
             return
         if _OTHERS_MEMORY.match(file.path):
             call.gap("opened the memory of another process")
-        elif (
-            resolver.is_immutable(text)
-            and resolver.is_immutable(file.path)
-            and (file.is_file or file.is_directory)
-        ):
+        else:
             self._cache_event(event)
 
     def _cache_event(self, event: Event) -> None:
-        cache = self.call.context.open_cache
-        if self.is_cacheable and not self.call.approvals and len(cache) < _MAX_CACHED_OPENS:
-            cache[self.name[1], self.flags] = event
+        call = self.call
+        if self.is_cacheable and not call.approvals and (known := call.context.known_results):
+            known.remember_open(call.task, self.name[1], self.flags, event)
 
     def _followed_links(self, file: ResolvedFile, is_runtime: bool) -> FollowedLinks:
         """Return the symlinks that the open followed, and resume the tracee, which is not needed after."""

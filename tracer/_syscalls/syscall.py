@@ -66,8 +66,6 @@ class TraceContext:
     service_port: int | None = None
     changes: int = 0
     """Counts the exclusive syscalls, which may change what a path refers to. Invalidates cached fds."""
-    open_cache: dict[tuple[bytes, int], Event] = field(default_factory=dict)
-    """Cache of the events for opens in immutable directories, by path argument and flags."""
     service_clients: dict[int, TracedProcess] = field(default_factory=dict)
     """The process behind each connection to the fake service, by client port."""
     system: SystemChanges = field(default_factory=SystemChanges)
@@ -82,7 +80,6 @@ class TraceContext:
     fast_paths: FastPath = NO_FAST_PATHS
     cpu_sharing: CpuSharing = field(default_factory=CpuSharing)
     known_results: "KnownResults | None" = None
-    """Set while results may be told at a syscall's entry."""
 
     def gap(self, task: Tracee, what: str, syscall: str = "") -> None:
         """Record a gap. `what` continues a sentence that starts with the program's name."""
