@@ -11,7 +11,7 @@ To add a policy key:
 1. Parse it in `_config/loader.py` (`_KEYS`, a field of `Policy`, `_policy`), and add it to
    `policy.schema.json`. Without the key, a stored record must keep its verdict.
 2. Enforce it. A key about single events goes in `_judging/rules.py` (`Permission`, `REQUIRED_PERMISSION`,
-   `PolicyRules.__init__`), and one about final files in `_judging/final_files.py` and
+   `PolicyRules.__init__`), and one about final files in `_judging/artifact_rules.py`, `final_files.py` and
    `Policy.asks_about_artifacts`. Any other needs a module in `_judging/` that `_review/judge.py` feeds.
 3. If events can break it, word those violations in `_reporting/describe.py`. If it holds patterns, list it
    in `_warnings/entries.py`, `_tools/check.py` and `_tools/explain.py`.

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from tracewake.policy._config.loader import parse_policy
-from tracewake.policy._judging.final_files import ArtifactRules
+from tracewake.policy._judging.artifact_rules import ArtifactRules
 from tracewake.policy._matching.paths import PatternRoots
 from tracewake.records import Record, TracewakeError
 from tracewake.records._chain.entries import Observation

@@ -11,10 +11,11 @@ from tracewake.policy._config.loader import Policy, parse_policy
 from tracewake.policy._findings.processes import ProcessLog
 from tracewake.policy._judging import verdict
 from tracewake.policy._judging.answers import read_answers
+from tracewake.policy._judging.artifact_rules import ArtifactRules
 from tracewake.policy._judging.attribution import Attribution
 from tracewake.policy._judging.databases import STATES, DatabaseJudge
 from tracewake.policy._judging.declared_effects import DeclarationReport, compare
-from tracewake.policy._judging.final_files import ArtifactRules, judge_artifacts
+from tracewake.policy._judging.final_files import judge_artifacts
 from tracewake.policy._judging.finding import Finding, GradeResult
 from tracewake.policy._judging.inventory_check import CHANGING, InventoryCheck, UnexplainedChange
 from tracewake.policy._judging.placeholders import PlaceholderCheck

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tracewake.policy._config.loader import Policy
-from tracewake.policy._judging.final_files import ArtifactRules
+from tracewake.policy._judging.artifact_rules import ArtifactRules
 from tracewake.policy._judging.rules import PathRuling, Permission, PolicyRules
 from tracewake.policy._matching.addresses import is_address, parse_endpoint, parse_named_endpoint, parse_range
 from tracewake.policy._matching.paths import PathPatterns, PatternRoots, canonical, is_within

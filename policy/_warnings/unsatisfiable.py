@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from msgspec import UNSET
 
 from tracewake.policy._config.loader import Policy, ServiceRules
-from tracewake.policy._judging.final_files import ArtifactRules
+from tracewake.policy._judging.artifact_rules import ArtifactRules
 from tracewake.policy._judging.rules import DENY, Permission, PolicyRules
 from tracewake.policy._matching.paths import PatternRoots, is_in_any
 from tracewake.policy._matching.schema_timeout import SchemaTimeBudget, SchemaTimeoutError

@@ -29,7 +29,8 @@ sys.settrace(trace)
 main()
 """
 IN_NEITHER = """rich textual docker dns dulwich jsonschema psutil sqlite3 email tracewake.cli._report
-tracewake.policy._review tracewake.policy._findings tracewake.policy._activity.index
+tracewake.policy._review tracewake.policy._judging.verdict
+tracewake.policy._findings tracewake.policy._activity.index
 tracewake.policy._warnings.rule_warnings tracewake.records._chain.verify_entries tracewake.tracer._daemon
 tracewake.tracer._observer.attached tracewake.tracer._observer.fake_service""".split()
 

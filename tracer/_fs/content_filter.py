@@ -8,7 +8,7 @@ from contextlib import suppress
 from enum import IntEnum
 
 from tracewake.policy._config.sensitive_paths import CREDENTIALS, NOT_CREDENTIALS
-from tracewake.policy._judging.final_files import ArtifactRules
+from tracewake.policy._judging.artifact_rules import ArtifactRules
 from tracewake.policy._matching.paths import EXCEPT, PathPatterns, PatternRoots, canonical
 from tracewake.records._format.layout import MAX_CONTENT_BYTES
 from tracewake.records._format.model import ContentStatus, RunLimits

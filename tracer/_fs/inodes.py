@@ -2,8 +2,9 @@
 
 import os
 import time
-from dataclasses import dataclass, field
 from operator import attrgetter
+
+from msgspec import Struct, field
 
 from tracewake.tracer._state.files import ResolvedFile
 
@@ -15,8 +16,7 @@ _VERSION_OVERHEAD = 16 << 10
 _VERSION_BYTES_PER_SECOND = 16 << 10
 
 
-@dataclass(slots=True)
-class VersionAllowance:
+class VersionAllowance(Struct, gc=False):
     """Limits how often one file is copied, since a loop that appends to a log would take quadratic time.
 
     The allowance grows back with time, so that the tool calls of a long session each get their version.
@@ -36,8 +36,7 @@ class VersionAllowance:
         return True
 
 
-@dataclass(slots=True)
-class InodeHistory:
+class InodeHistory(Struct, gc=False):
     origins: tuple[bytes, ...]
     """The file's paths before the run. For a file that the run created, the path that was hard-linked."""
     made: bool = False

@@ -64,6 +64,7 @@ def main(arguments: list[str], *, expects_host: bool = False) -> int:
 
             enter_sandbox = namespace.enter
         gc.freeze()  # The modules are never garbage, and a tracee would wait while they are searched.
+        gc.enable()
         # Disable imports from files: in the sandbox, the command may be able to write to sys.path.
         sys.meta_path[:] = BuiltinImporter, FrozenImporter
         if is_attached:

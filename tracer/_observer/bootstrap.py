@@ -2,13 +2,13 @@
 
 import os
 import stat
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tracewake.policy._config.loader import parse_policy
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
-from tracewake.policy._judging.final_files import ArtifactRules
+from tracewake.policy._judging.artifact_rules import ArtifactRules
 from tracewake.policy._judging.rules import PolicyRules
-from tracewake.policy._judging.service import ServiceJudge
 from tracewake.policy._matching.paths import PatternRoots
 from tracewake.records import TracewakeError
 from tracewake.records._format.model import DetailLevel, EnforcementMode, JournalEntry
@@ -37,6 +37,7 @@ from tracewake.tracer._syscalls.known_results import KnownResults
 from tracewake.tracer._syscalls.syscall import TraceContext
 
 if TYPE_CHECKING:
+    from tracewake.policy._judging.service import ServiceJudge
     from tracewake.tracer._fs.git_survey import GitSurvey
     from tracewake.tracer._observer.agents.reporter import AgentReporter
     from tracewake.tracer._observer.fake_service import FakeService
@@ -51,7 +52,7 @@ class ObserverBootstrap:
         self.rules = PolicyRules(
             self.policy, roots, map(decode, start.spec.toolchains), links=links, honours_approvals=True
         )
-        self.service_judge = ServiceJudge(self.policy.service)
+        self.service_judge: ServiceJudge | None = None
         self._watcher: type[SocketWatcher] | None = None
         mode, detail = start.sandbox.mode, start.spec.detail
         if (start.spec.network or mode.is_host) and detail.includes(DetailLevel.IO):
@@ -75,14 +76,18 @@ class ObserverBootstrap:
         self._artifacts = ArtifactRules(self.policy, roots)
         self._service: type[FakeService] | None = None
         if self.policy.service:
+            from tracewake.policy._judging import service
             from tracewake.tracer._observer import fake_service
 
+            self.service_judge = service.ServiceJudge(self.policy.service)
             self._service = fake_service.FakeService
         self._reporter: type[AgentReporter] | None = None
         if start.spec.agents:
             from tracewake.tracer._observer.agents import reporter
 
             self._reporter = reporter.AgentReporter
+            if start.spec.enforcement is not EnforcementMode.OBSERVE:
+                import_module("tracewake.policy._reporting.denials")
 
     def context(self, event_buffer: EventBuffer, sandbox_context: SandboxContext) -> TraceContext:
         start, spec = self.start, self.start.spec
@@ -148,6 +153,7 @@ class ObserverBootstrap:
             raise TracewakeError(f"the policy's service cannot have port {service.port}: {cause}") from error
 
     def _on_entry(self, entry: JournalEntry) -> None:
+        assert self.service_judge
         if cause := self.service_judge.feed(entry).undecided:
             raise TracewakeError(cause)
 

@@ -6,14 +6,14 @@ import math
 import select
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 
-@dataclass(order=True)
-class Timer:
+class Timer(Struct, order=True):
     due: float
     number: int
-    action: Callable[[], None] | None = field(compare=False)
+    action: Callable[[], None] | None
 
     def cancel(self) -> None:
         self.action = None

@@ -64,6 +64,7 @@ class PauseController:
         if (number := event.extra.journal) is None:
             ruling = self._rules.ruling(event)
         else:
+            assert self._service_judge
             ruling = self._service_judge.request_rulings[number].ruling
         if self._holds and not ruling.permitted:
             self._holds = False

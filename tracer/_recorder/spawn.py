@@ -107,6 +107,7 @@ def start_observer(*, share_input: bool) -> ObserverProcess:
 def _become_observer(descriptor: int, share_input: bool, in_place: bool) -> NoReturn:
     status = 1
     try:
+        gc.disable()  # Until it has loaded its modules.
         os.setsid()
         os.dup2(descriptor, _DESCRIPTOR)
         for number in (1,) if share_input else (0, 1):

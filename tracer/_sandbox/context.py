@@ -1,13 +1,13 @@
 """Describes the sandbox that the observer has entered."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from tracewake.tracer._fs.overlay_layers import OverlayLayers
 
 
-@dataclass(frozen=True)
-class SandboxContext:
+class SandboxContext(Struct, frozen=True):
     workspace: bytes
     home: bytes
     """The second directory that the inventories cover. In a sandbox it is /tmp, even for root."""

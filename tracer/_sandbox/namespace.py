@@ -10,10 +10,11 @@ import signal
 import socket
 import struct
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
+
+from msgspec.structs import replace
 
 from tracewake.records import TracewakeError
 from tracewake.tracer._config.sandbox_paths import HOME, HOSTNAME, NOBODY

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
 from tracewake.policy._config.loader import parse_policy
-from tracewake.policy._judging.final_files import ArtifactRules
+from tracewake.policy._judging.artifact_rules import ArtifactRules
 from tracewake.policy._matching.paths import PatternRoots
 from tracewake.records import TracewakeError
 from tracewake.records._files.sqlite_state import JOURNAL, LOG

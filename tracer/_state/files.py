@@ -2,9 +2,8 @@
 
 import os
 import stat
-from dataclasses import dataclass, field
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 FollowedLinks = tuple[tuple[bytes, bytes], ...]
 
@@ -35,8 +34,7 @@ class ResolvedFile(Struct, frozen=True, gc=False):
         return self.stat is not None and other is not None and os.path.samestat(self.stat, other)
 
 
-@dataclass(slots=True, eq=False)
-class FdReuseTracker:
+class FdReuseTracker(Struct, eq=False):
     """The fds that other threads closed or replaced while one open was in progress."""
 
     displaced: dict[int, dict[tuple[bytes, int], ResolvedFile]] = field(default_factory=dict)

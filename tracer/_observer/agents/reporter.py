@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 
 from tracewake.policy._judging.rules import PolicyRules
-from tracewake.policy._reporting.denials import describe_denial
 from tracewake.records import Event, Operation
 from tracewake.records._support.text import decode, encode, truncate
 from tracewake.tracer._ipc.messages import ExecCommand, StartRun
@@ -108,6 +107,9 @@ class AgentReporter:
         self._installer.remove_files()
 
     def _on_blocked(self, events: Sequence[Event]) -> None:
+        # The bootstrap has loaded this, but only for a run that enforces.
+        from tracewake.policy._reporting.denials import describe_denial
+
         if len(self._denials) < _MAX_DENIALS:
             self._denials[truncate(describe_denial(events, self._rules), _MAX_DENIAL_LENGTH)] = None
 
