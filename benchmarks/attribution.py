@@ -2,6 +2,7 @@
 
 The record is made up, with the mix of operations of a real run of Claude Code. The time inside `CallIndex` is
 compared with the rest of the same process, because the machine's speed drifts more between two processes.
+The text names each violation's call. `--json` also lists what every call did, so both are measured.
 """
 
 import argparse
@@ -21,13 +22,13 @@ import atexit, sys, time
 from tracewake.cli import main
 from tracewake.policy._activity.index import CallIndex
 
-spent, left_out, depth = 0.0, 0.0, 0
+spent, depth = 0.0, 0
 
 def timed(work):
-    def measure(*arguments):
+    def measure(*arguments, **options):
         global spent, depth
         began, depth = time.process_time(), depth + 1
-        result = work(*arguments)
+        result = work(*arguments, **options)
         depth -= 1
         spent += 0 if depth else time.process_time() - began
         return result
@@ -36,17 +37,7 @@ def timed(work):
 for name in "__init__ feed catch_up cause_of built_in_call summary_of summarize _match".split():
     setattr(CallIndex, name, timed(getattr(CallIndex, name)))
 
-def feed(self, events, timed_feed=CallIndex.feed):
-    # Whoever looks a path up first pays for its hash, which the judge needs even without attribution.
-    global left_out
-    began = time.process_time()
-    for event in events:
-        hash(event.path)
-    left_out += time.process_time() - began
-    timed_feed(self, events)
-
-CallIndex.feed = feed
-atexit.register(lambda: print(spent, time.process_time() - left_out, file=sys.stderr))
+atexit.register(lambda: print(spent, time.process_time(), file=sys.stderr))
 main()
 """
 
@@ -80,13 +71,22 @@ def write_record(path: Path, events: int) -> int:
     return 2 * turn
 
 
-def measure(path: Path) -> tuple[float, float, float]:
+def measure(path: Path, options: list[str]) -> tuple[float, float, float]:
     """Returns the share that attribution adds, its seconds, and those of the rest of the review."""
-    command = [sys.executable, "-P", "-c", TIMED_REVIEW, "review", str(path)]
+    command = [sys.executable, "-P", "-c", TIMED_REVIEW, "review", str(path), *options]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert "test50" in done.stdout, done.stdout + done.stderr
     spent, total = map(float, done.stderr.split()[-2:])
     return spent / (total - spent), spent, total - spent
+
+
+def report(path: Path, count: int, *options: str) -> bool:
+    rounds = sorted(measure(path, list(options)) for _ in range(count))
+    added, spent, rest = rounds[len(rounds) // 2]
+    print(f"{' '.join(['review', *options])}: attribution takes {spent:.2f} s, and the rest {rest:.2f} s")
+    print("  each round:", ", ".join(f"{share:.1%}" for share, *_ in rounds))
+    print(f"  attribution adds {added:.1%}: {'holds' if added < MAX_ADDED else 'MISSED'}")
+    return added < MAX_ADDED
 
 
 def main() -> int:
@@ -97,13 +97,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TRACEWAKE_HOME"] = f"{folder}/home"
         calls = write_record(path := Path(folder, "record"), options.events)
-        rounds = sorted(measure(path) for _ in range(options.rounds))
-    added, spent, rest = rounds[len(rounds) // 2]
-    print(f"{options.events:,} events and {calls:,} tool calls")
-    print(f"attribution takes {spent:.2f} s, and the rest of the review {rest:.2f} s")
-    print("each round:", ", ".join(f"{share:.1%}" for share, *_ in rounds))
-    print(f"attribution adds {added:.1%}: {'holds' if added < MAX_ADDED else 'MISSED'}")
-    return int(added >= MAX_ADDED)
+        print(f"{options.events:,} events and {calls:,} tool calls")
+        return int(not all([report(path, options.rounds), report(path, options.rounds, "--json")]))
 
 
 if __name__ == "__main__":

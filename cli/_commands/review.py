@@ -27,7 +27,7 @@ def command(
     from tracewake.cli._report import exit_status, print_calls, print_review
     from tracewake.policy._review.judge import Judge
 
-    judge = Judge(record, policy)
+    judge = Judge(record, policy, call_summaries=as_json or calls)
     verdict = judge.judge_all()
     print_review(record, verdict, as_json=as_json)
     if calls and not as_json:

@@ -42,8 +42,8 @@ def judging(run: ListedRun, policy: bytes | None) -> Iterator[JudgedRecord]:
         record = run.open_at(path)
         judge = Judge(record, _parse_policy(policy or record.policy_source()))
         changes = ChangeIndex(record)
-        changes.feed(chain.from_iterable(judge.feed_in_batches(record.events)))
-        yield JudgedRecord(judge, judge.judge_all(), changes)
+        changes.feed(chain.from_iterable(judge.feed_rest()))
+        yield JudgedRecord(judge, judge.finish(), changes)
 
 
 def reason_for(error: Exception) -> str:

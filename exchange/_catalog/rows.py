@@ -1,5 +1,6 @@
 """Judges a batch of records, and packs their rows as Arrow. This runs in a local or a Ray worker."""
 
+import gc
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -92,18 +93,25 @@ def index_batch(settings: IndexSettings, tasks: list[IndexTask]) -> list[Indexed
         raise TracewakeError("a worker has another version of Tracewake; install the same one on every node")
     kept, passing = RowCollector(settings.tables), RowCollector(settings.tables)
     for task in tasks:
-        run = task.run
-        try:
-            with judging(run, settings.policy) as judged:
-                rows = review_rows(run, judged, settings.pinned) if "runs" in settings.tables else {}
-                events = list(_event_chunks(run.name, judged.judge)) if EVENTS in settings.tables else []
-        except Exception as error:  # One bad record must not keep the others from being judged.
-            # The cause may pass, as a network's failure does, so these rows are not kept.
-            passing.add(run.name, None, unreadable_rows(run, reason_for(error)))
-        else:
-            stamp = None if judged.judge.record.growing else task.stamp
-            (kept if stamp else passing).add(run.name, stamp, rows, events)
+        stamp, rows, events = _index_record(settings, task)
+        (kept if stamp else passing).add(task.run.name, stamp, rows, events)
+        # A judge is full of cycles. Freeing it while it is still in the processor's cache is much faster.
+        gc.collect(0)
     return [collector.finish() for collector in (kept, passing) if collector.stamps]
+
+
+def _index_record(
+    settings: IndexSettings, task: IndexTask
+) -> tuple[str | None, dict[str, list[Row]], list[bytes]]:
+    run = task.run
+    try:
+        with judging(run, settings.policy) as judged:
+            rows = review_rows(run, judged, settings.pinned) if "runs" in settings.tables else {}
+            events = list(_event_chunks(run.name, judged.judge)) if EVENTS in settings.tables else []
+    except Exception as error:  # One bad record must not keep the others from being judged.
+        # The cause may pass, as a network's failure does, so these rows are not kept.
+        return None, unreadable_rows(run, reason_for(error)), []
+    return None if judged.judge.record.growing else task.stamp, rows, events
 
 
 def fatal_record(settings: IndexSettings, task: IndexTask) -> list[IndexedRuns]:

@@ -1,8 +1,11 @@
 """The one list of the files that a run, a tool call or a command changed."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
 from enum import StrEnum
+from operator import attrgetter
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tracewake.records import Event, Operation, Record
 from tracewake.records._files.history import FileAtEvent, FileHistory, WorkspaceHistory
@@ -23,8 +26,7 @@ class ChangeKind(StrEnum):
     """Made, and then removed again."""
 
 
-@dataclass(frozen=True, slots=True)
-class ChangedFile:
+class ChangedFile(Struct, frozen=True, gc=False):
     """The net change to one path. `patches.file_patch` gives its lines."""
 
     path: bytes
@@ -66,7 +68,8 @@ class ChangeIndex:
 
         A directory counts as no file, as in git. A file that was rewritten with the same bytes is left out.
         """
-        found = (self._change(history, select) for history in self._touched())
+        end = self.history.end()
+        found = (self._change(history, select, end) for history in self._touched())
         changes = {change.path: change for change in found if change}
         for change in [it for it in changes.values() if it.kind is ChangeKind.CREATED]:
             if (source := self._renamed_from(change, changes)) is not None:
@@ -78,7 +81,7 @@ class ChangeIndex:
                     first=min(source.first, change.first, key=lambda event: event.seq),
                     exact=source.exact and change.exact,
                 )
-        return sorted(changes.values(), key=lambda change: change.first.seq)
+        return sorted(changes.values(), key=attrgetter("first.seq"))
 
     def _touched(self) -> Iterator[FileHistory]:
         own = self.record.workspace + b"/", b"/dev/shm/"
@@ -86,17 +89,17 @@ class ChangeIndex:
             if history.touches and (path.startswith(own) or not path.startswith(KERNEL_FILESYSTEMS)):
                 yield history
 
-    def _change(self, history: FileHistory, select: EventSelector | None) -> ChangedFile | None:
+    def _change(self, history: FileHistory, select: EventSelector | None, end: int) -> ChangedFile | None:
         touches = history.touches
-        chosen = [index for index, event in enumerate(touches) if select is None or select(event)]
+        chosen = [index for index, it in enumerate(touches) if select(it)] if select else range(len(touches))
         if not chosen:
             return None
         first, last, following = touches[chosen[0]], touches[chosen[-1]], chosen[-1] + 1
-        end = touches[following].seq if following < len(touches) else self.history.end()
+        end = touches[following].seq if following < len(touches) else end
         old, new = self.history.state_at(history.path, first.seq), self.history.state_at(history.path, end)
         before, after = _file_state(history, old, first, first.seq), _file_state(history, new, last, end)
-        exact = all(moment.exact or not moment.exists for moment in (old, new))
-        kind = _change_kind(before, after, [touches[index] for index in chosen], exact)
+        exact = (old.exact or not old.exists) and (new.exact or not new.exists)
+        kind = _change_kind(before, after, map(touches.__getitem__, chosen), exact)
         is_alone = following - chosen[0] == len(chosen)
         if kind is None:
             return None
@@ -132,7 +135,7 @@ def _file_state(history: FileHistory, moment: FileAtEvent, event: Event, seq: in
 
 
 def _change_kind(
-    before: FileState | None, after: FileState | None, events: list[Event], exact: bool
+    before: FileState | None, after: FileState | None, events: Iterable[Event], exact: bool
 ) -> ChangeKind | None:
     if before is None and after is None:
         return ChangeKind.TRANSIENT if any(map(_makes_file, events)) else None

@@ -10,9 +10,11 @@ before the fork, so there the open counts as the command's only once the command
 
 import re
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from tracewake.policy._activity.interpreters import SHELLS, WRAPPERS, program_of
 from tracewake.policy._activity.model import Command
@@ -30,6 +32,7 @@ _INSTALLED_CLAUDE = re.compile(rb"/claude/versions/[^/]+\Z")
 _SANDBOXES = frozenset({"bwrap", "codex-linux-sandbox"})
 _REDIRECT_BEFORE_FORK = frozenset({b"sh", b"dash", b"ash"})
 _OPENS = frozenset({Operation.OPEN_READ, Operation.OPEN_WRITE, Operation.CREATE, Operation.TRUNCATE})
+_OPEN_READ = Operation.OPEN_READ
 _TRANSFERS = (Operation.READ, Operation.WRITE)
 _MAX_BEFORE_EXEC = 200
 """A fork that has made this many events without an exec is a subshell."""
@@ -37,7 +40,7 @@ _MAX_REDIRECTIONS = 100
 MAX_AGENT_ACCESSES = 100_000
 
 
-class _Membership(NamedTuple):
+class _Membership(Struct, frozen=True, gc=False):
     """From event `seq` on, a pid belongs to `command`. An exec or the reuse of the pid adds another."""
 
     seq: int
@@ -67,7 +70,7 @@ class _ReadPaths(dict[bytes | None, bytes]):
 class CommandTree:
     """Feed it a record's events in order. It does work only for the operations that a summary lists."""
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, *, notes_reads: bool) -> None:
         self.commands: list[Command] = []
         self.activities: dict[Command, ActivityCollector] = {}
         self.agent_accesses: list[Event] = []
@@ -92,7 +95,7 @@ class CommandTree:
         self._redirections: dict[bytes, _Redirection] = {}
         self._redirected: dict[int, Command] = {}
         """By `seq`, the opens that a shell made for a command."""
-        self._paths = _ReadPaths(record)
+        self._paths, self._notes_reads = _ReadPaths(record), notes_reads
         self._reads: dict[int, dict[bytes, None]] = {}
         """For each running process that is neither a script nor a shell, the files that its command read."""
         self._handlers: dict[Operation, Callable[[Event], None]] = {
@@ -103,21 +106,25 @@ class CommandTree:
             Operation.EXIT: self._on_exit,
         }
 
-    def feed(self, events: Iterable[Event]) -> None:
-        handlers, paths, reads, open_read = self._handlers, self._paths, self._reads, Operation.OPEN_READ
-        redirections, read = self._redirections, Operation.READ
-        for event in events:
-            if (operation := event.operation) is read and not redirections:
-                continue
-            if operation is open_read:
-                # Fast path: a third of a run's events are these, and most need only be noted.
-                if event.errno is None and (path := paths[event.path]):
-                    if (noted := reads.get(event.pid)) is not None and not redirections:
-                        noted[path] = None
-                    else:
-                        self._on_access(event)
-            elif operation in handlers:
-                handlers[operation](event)
+    def feed(self, events: Iterable[Event], acts: Iterable[Event]) -> None:
+        """`acts` are the same events without the reads, and perhaps without others that no summary lists."""
+        handlers, paths, reads, open_read = self._handlers, self._paths, self._reads, _OPEN_READ
+        redirections, notes_reads, remaining, last = self._redirections, self._notes_reads, iter(events), 0
+        for event in acts:
+            if redirections and event.seq > last + 1:
+                self._take_reads(remaining, last, event)
+            last = event.seq
+            if event.operation is open_read:
+                # Fast path: most acts are these, and most of these need only be noted.
+                if event.pid in reads and not redirections:
+                    if notes_reads and event.errno is None and (path := paths[event.path]):
+                        reads[event.pid][path] = None
+                elif event.errno is None and paths[event.path]:
+                    self._on_access(event)
+            elif event.operation in handlers:
+                handlers[event.operation](event)
+        if redirections:
+            self._take_reads(remaining, last, None)
 
     def command_of(self, event: Event) -> Command | None:
         """Return the command of an event that has been fed, or None if no traced process made it."""
@@ -134,7 +141,7 @@ class CommandTree:
 
     def _current(self, event: Event) -> Command | None:
         member = self._members.get(event.pid)
-        if member and member.command.step == event.step:
+        if member is not None and member.command.step == event.step:
             return member.command
         if not (event.pid and event.step):
             return None
@@ -175,10 +182,11 @@ class CommandTree:
     def _on_spawn(self, event: Event) -> None:
         if (child := event.extra.child) is None or (command := self._current(event)) is None:
             return
-        self._join(child, event.seq + 1, command)
-        self._reads.pop(child, None)
+        self._members[child] = _Membership(event.seq + 1, command, self._members.get(child))
         if event.pid in self._reads:
             self._reads[child] = self._reads[event.pid]
+        else:
+            self._reads.pop(child, None)
         if command.is_script:
             self._end_fork(event.pid, command)
             self._forks[child] = [event]
@@ -189,23 +197,26 @@ class CommandTree:
                         self._forget_redirection(path)
 
     def _on_execute(self, event: Event) -> None:
-        if event.errno is None and (command := self._current(event)):
-            if event.extra.interpreter:
-                _drop_interpreter(command, event)
-            elif event.extra.argv:
-                self._end_fork(event.pid, command := self._after_exec(command, event))
-                if _name(event.extra.argv[0]) == "tmux":
-                    self._with_tmux.add(command)
+        if event.errno is not None or (command := self._current(event)) is None:
+            return
+        if event.extra.interpreter:
+            _drop_interpreter(command, event)
+        elif event.extra.argv:
+            command = self._after_exec(command, event, name := _name(event.extra.argv[0]))
+            if event.pid in self._forks:
+                self._end_fork(event.pid, command)
+            if name == "tmux":
+                self._with_tmux.add(command)
+            if command.is_script or _is_shell(name):
                 self._reads.pop(event.pid, None)
-                if not (command.is_script or _is_shell(_name(event.extra.argv[0]))):
-                    self._reads[event.pid] = self.activities[command].read
-        self._on_access(event)
+            else:
+                self._reads[event.pid] = self.activities[command].read
+        self._on_access(event, command)
 
-    def _after_exec(self, current: Command, event: Event) -> Command:
+    def _after_exec(self, current: Command, event: Event, name: str) -> Command:
         """Decide whether an exec starts a command. Return the command that the process now belongs to."""
         argv, call_id = event.extra.argv, event.extra.tool_call
-        name = _name(argv[0])
-        has_call = current.call_id or (current.script and current.parent and current.parent.is_agent)
+        has_call = current.call_id or (current.script and current.parent and current.parent.agent)
         if has_call and not current.is_script:
             script = _shell_script(argv) if current in self._outer_wrappers else None
             if script and (
@@ -269,11 +280,11 @@ class CommandTree:
         if event.errno is None and event.path:
             self.folders.add(event.path)
 
-    def _on_access(self, event: Event) -> None:
+    def _on_access(self, event: Event, command: Command | None = None) -> None:
         if event.errno is not None and event.operation not in (Operation.CONNECT, Operation.SEND):
             return
         # An agent's sandbox makes empty files to mount over. They are not what its command changed.
-        if event.extra.placeholder or (command := self._current(event)) is None:
+        if event.extra.placeholder or (command := command or self._current(event)) is None:
             return
         if command.agent and len(self.agent_accesses) < MAX_AGENT_ACCESSES:
             self.agent_accesses.append(event)
@@ -289,9 +300,9 @@ class CommandTree:
         self._note(command, event)
 
     def _note(self, command: Command, event: Event) -> None:
-        if command.wrapper_files and command.parent and _is_wrappers_file(command, event):
+        if event.path in command.wrapper_files and command.parent and _is_wrappers_file(command, event):
             command = command.parent
-        if event.operation is Operation.OPEN_READ and event.path:
+        if event.operation is _OPEN_READ and event.path:
             self.activities[command].read[self._paths[event.path]] = None
         else:
             HANDLERS[event.operation](self.activities[command], event)
@@ -299,7 +310,15 @@ class CommandTree:
     def _expect_redirection(self, event: Event) -> None:
         if event.path and len(self._redirections) < _MAX_REDIRECTIONS:
             self._redirections.setdefault(event.path, _Redirection([], [])).opens.append(event)
-            self._handlers |= dict.fromkeys(_TRANSFERS, self._on_use)
+            self._handlers[Operation.WRITE] = self._on_use
+
+    def _take_reads(self, remaining: Iterator[Event], after: int, until: Event | None) -> None:
+        read, redirections = Operation.READ, self._redirections
+        for event in remaining:
+            if event is until:
+                return
+            if event.operation is read and event.seq > after and event.path in redirections:
+                self._on_use(event)
 
     def _on_use(self, event: Event) -> None:
         """The first use of a file that a shell opened tells whether the shell opened it for a command."""
@@ -318,8 +337,7 @@ class CommandTree:
     def _forget_redirection(self, path: bytes) -> None:
         del self._redirections[path]
         if not self._redirections:
-            for operation in _TRANSFERS:
-                del self._handlers[operation]
+            del self._handlers[Operation.WRITE]
 
 
 @lru_cache(1024)
@@ -373,5 +391,5 @@ def _is_wrappers_file(command: Command, event: Event) -> bool:
 
 
 def _exit_code(event: Event) -> int | None:
-    number = signal.Signals.__members__.get(event.extra.signal or "")
+    number = event.extra.signal and signal.Signals.__members__.get(event.extra.signal)
     return 128 + number if number else event.extra.status

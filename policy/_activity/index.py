@@ -12,7 +12,7 @@ from tracewake.policy._activity.model import Command, EventCause, ToolCall, User
 from tracewake.policy._activity.reported import ReportedCalls
 from tracewake.policy._activity.summary import HANDLERS, ActivityCollector, RunActivity, SummaryContext
 from tracewake.policy._activity.typed import TypedCalls
-from tracewake.records import Event, Record, TracewakeError
+from tracewake.records import Event, Operation, Record, TracewakeError
 from tracewake.records._support.text import printable
 
 
@@ -23,21 +23,23 @@ class CallIndex:
     record grows, an answer can change, because an agent may report a call after its events. Thread-safe.
     """
 
-    def __init__(self, record: Record) -> None:
+    def __init__(self, record: Record, *, summaries: bool = True) -> None:
+        """Without `summaries` it tells only causes, which takes half the time."""
+        self.has_summaries = summaries
         self.reported = ReportedCalls(record)
         self.revision = 0
         """Grows whenever a call begins or ends. Answers from before that may be out of date."""
         self._record = record
         self._lock = threading.RLock()
         self._fed = 0
-        self._tree = CommandTree(record)
+        self._tree = CommandTree(record, notes_reads=summaries)
         self._built_in = BuiltInMatcher(record)
         self._timeline = CallTimeline((), ())
         self._typed = TypedCalls()
         self._harness_steps: set[int] = set()
         self._matched = (0, 0)
         """The `revision`, and the tree's count of changes, when commands were last matched to calls."""
-        self._own_events: dict[ToolCall, tuple[object, ActivityCollector, bool]] = {}
+        self._own_events: dict[ToolCall, tuple[object, ActivityCollector | None, bool]] = {}
         """For each call: when it was last read, its events in the agent's process, and if any is inferred."""
         self._context: tuple[int, SummaryContext] | None = None
         """With the length that the first inventory had."""
@@ -62,16 +64,21 @@ class CallIndex:
         with self._lock:
             return list(self.reported.prompts or self.reported.instructions)
 
-    def feed(self, events: Iterable[Event]) -> None:
-        """Take the next events, and any calls that were reported since. Events seen before are skipped."""
-        batch = events if isinstance(events, Sequence) else list(events)
+    def feed(self, batch: Sequence[Event], acts: Sequence[Event] | None = None) -> None:
+        """Take the next events, and any calls that were reported since. Events seen before are skipped.
+
+        `acts` is what `ProcessLog.feed` returned for them. It only saves going through them all again.
+        """
         with self._lock:
             if self.reported.refresh():
                 self._timeline = CallTimeline(self.reported.calls, self.reported.prompts)
                 self.revision += 1
-            if batch and batch[-1].seq > self._fed:
-                self._tree.feed(batch[max(self._fed + 1 - batch[0].seq, 0) :])
-                self._fed = batch[-1].seq
+            if batch and (last := batch[-1].seq) > self._fed:
+                if batch[0].seq <= self._fed or acts is None:
+                    batch = batch[max(self._fed + 1 - batch[0].seq, 0) :]
+                    acts = [it for it in batch if it.operation is not Operation.READ]
+                self._tree.feed(batch, acts)
+                self._fed = last
 
     def catch_up(self) -> "CallIndex":
         """Feed it whatever the record holds by now, and return it."""
@@ -141,16 +148,18 @@ class CallIndex:
 
     def summary_of(self, cause: ToolCall | Command) -> RunActivity:
         """Return what a call or a command has read, changed, run and contacted so far."""
+        assert self.has_summaries
         with self._lock:
             self._match()
             if isinstance(cause, Command):
                 return self._summary([self._tree.activities[cause]])
-            return self._summary([*map(self._tree.activities.__getitem__, cause.commands), self._own(cause)])
+            parts, own = [self._tree.activities[it] for it in cause.commands], self._own(cause)
+            return self._summary([*parts, own] if own else parts)
 
     def summarize(self) -> tuple[ToolCall, ...]:
         """Bring the `summary` of every call up to date, and return the calls."""
         calls = self.tool_calls
-        for call in calls:
+        for call in calls if self.has_summaries else ():
             call.summary = self.summary_of(call)
         return tuple(calls)
 
@@ -172,16 +181,16 @@ class CallIndex:
             if outermost and (call.is_shell or call.steps) and outermost[-1].exit_code is not None:
                 call.exit_code = outermost[-1].exit_code
 
-    def _own(self, call: ToolCall) -> ActivityCollector:
+    def _own(self, call: ToolCall) -> ActivityCollector | None:
         """Collect what a built-in tool did inside the agent's process."""
         end = min(self._timeline.ends[call], self._fed + 1)
         state = self.revision, end
         if (known := self._own_events.get(call)) is None or known[0] != state:
-            activity, inferred = ActivityCollector(), False
+            activity, inferred = None, False
             is_in_agent = (call.is_shell or is_built_in(call)) and not (call.steps and call.commands)
             for event in self._events_during(call, end) if is_in_agent else ():
                 if event.operation in HANDLERS and (cause := self.cause_of(event))[:2] == (call, None):
-                    HANDLERS[event.operation](activity, event)
+                    HANDLERS[event.operation](activity := activity or ActivityCollector(), event)
                     inferred |= cause.inferred
             known = self._own_events[call] = state, activity, inferred
         call.inferred |= known[2]
@@ -198,9 +207,9 @@ class CallIndex:
             return kept[bisect_left(kept, call.seq, key=seq) : bisect_left(kept, end, key=seq)]
         return filter(None, map(self._record.event, range(call.seq, min(end, len(self._record.events) + 1))))
 
-    def _summary(self, parts: Iterable[ActivityCollector]) -> RunActivity:
-        whole = ActivityCollector()
-        for part in parts:
+    def _summary(self, parts: Sequence[ActivityCollector]) -> RunActivity:
+        whole = parts[0] if len(parts) == 1 else ActivityCollector()
+        for part in parts if len(parts) > 1 else ():
             whole.extend(part)
         inventory = self._record.first_inventory
         if self._context is None or self._context[0] != len(inventory):

@@ -124,7 +124,7 @@ class ToolCall:
     """That of its last command as observed, or else as reported."""
     inferred: bool = False
     """True if some of its effects were matched by time alone."""
-    summary: RunActivity = field(default_factory=RunActivity, repr=False)
+    summary: RunActivity = field(default=RunActivity(), repr=False)
     """What it read, changed, ran and contacted. `CallIndex.summarize` sets it."""
     commands: list[Command] = field(default_factory=list, repr=False)
     paths: tuple[bytes, ...] = ()

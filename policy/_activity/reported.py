@@ -2,8 +2,10 @@
 
 import posixpath
 from bisect import insort
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -56,14 +58,15 @@ class ReportedCalls:
         self._is_complete = not self._record.growing
         changed, group = False, []
         with suppress(RecordError):
-            for line in read_lines(self._record.store, self._offset):
-                group += [line.entry] if line.entry else []
+            for line in read_lines(self._record.store, self._offset, skip_evidence=True):
+                if line.entry:
+                    group.append(line.entry)
                 if not (line.entry and line.entry.more):
                     for entry in group:
                         changed |= self._take(entry)
                     self._offset, group = line.end, []
         if changed:
-            self.calls = sorted(self.calls, key=lambda call: (call.seq, call.started))
+            self.calls = sorted(self.calls, key=attrgetter("seq", "started"))
         return changed
 
     def time_of(self, entry: ChainEntry) -> float:
@@ -105,8 +108,8 @@ class ReportedCalls:
             tool, arguments = action.target, _json_value(action.value)
         named = arguments if isinstance(arguments, dict) else {}
         is_shell = "command" in extra or "command_sha256" in extra or tool.lower() in _SHELL_TOOLS
-        commands = [extra.get("command"), *map(named.get, _COMMAND_KEYS)] if is_shell else []
-        command = next((it for it in commands if it and isinstance(it, str)), None)
+        commands = _texts([extra.get("command"), *map(named.get, _COMMAND_KEYS)]) if is_shell else []
+        command = commands[0] if commands else None
         paths = _field(extra, "paths", list) or ([] if is_shell else map(named.get, _PATH_KEYS))
         folder = _field(extra, "cwd", str) or self._record.header.workspace
         return ToolCall(
@@ -116,7 +119,7 @@ class ReportedCalls:
             command=command,
             seq=_seq(entry, extra),
             started=self.time_of(entry),
-            paths=tuple(_absolute(it, folder) for it in paths if it and isinstance(it, str)),
+            paths=tuple([_absolute(it, folder) for it in _texts(paths)]) if paths else (),
             is_shell=is_shell,
             steps=(entry.step,) if entry.step else (),
             is_approximate=extra.get("approximate") is True,
@@ -128,7 +131,8 @@ class ReportedCalls:
         call.end_seq = max(_seq(entry, result.extra), call.seq)
         call.ended = max(self.time_of(entry), call.started)
         call.ok, call.output, call.exit_code = result.ok, result.text, result.exit_code
-        call.steps += tuple(it for it in _field(result.extra, "steps", list) or () if type(it) is int)
+        if steps := _field(result.extra, "steps", list):
+            call.steps += tuple(it for it in steps if type(it) is int)
         if self.rerun:
             RerunReport.updated(self.rerun, result.extra.get(RERUN_KEY), call)
 
@@ -147,9 +151,13 @@ def _field(extra: dict[str, Any], name: str, kind: type[T]) -> T | None:
     return value if type(value := extra.get(name)) is kind else None
 
 
+def _texts(values: Iterable[Any]) -> list[str]:
+    return [it for it in values if it and isinstance(it, str)]
+
+
 def _count(extra: dict[str, Any], name: str) -> int | None:
-    value = _field(extra, name, int)
-    return value if value is not None and 0 <= value < 1 << 63 else None
+    value = extra.get(name)
+    return value if type(value) is int and 0 <= value < 1 << 63 else None
 
 
 def _seq(entry: ChainEntry, extra: dict[str, Any]) -> int:
@@ -162,9 +170,11 @@ def _json_value(text: str) -> Any:
         value = msgspec.json.decode(text) if text else None
     except (ValueError, RecursionError):
         return text
-    return text if is_deeper(value, _MAX_INPUT_DEPTH) else value
+    may_be_deep = text.count("[") + text.count("{") > _MAX_INPUT_DEPTH
+    return text if may_be_deep and is_deeper(value, _MAX_INPUT_DEPTH) else value
 
 
+@lru_cache(1024)
 def _absolute(path: str, folder: str) -> bytes:
     return encode(posixpath.normpath(posixpath.join(folder, path)))
 

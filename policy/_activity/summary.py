@@ -1,6 +1,6 @@
 """Collects the files that a run read and changed, the programs that it ran and the addresses that it used."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import filterfalse
 from typing import Any
@@ -105,30 +105,27 @@ class ActivityCollector:
 
     def summary_in(self, context: SummaryContext, folders: set[bytes]) -> RunActivity:
         """`folders` are the directories that others made."""
-
-        def files(paths: Iterable[bytes], names: FileNames = context.changed) -> tuple[str, ...]:
-            for skipped in filter(None, (self._folders, folders)):
-                paths = filterfalse(skipped.__contains__, paths)
-            return tuple(filter(None, map(names.__getitem__, paths)))
-
-        def deleted(path: bytes) -> str:
-            """A file that was there at first counts even if a directory has taken its place."""
-            is_folder = path not in context.first and (path in self._folders or path in folders)
-            return "" if is_folder else context.changed[path]
-
-        gone = [path for path, exists in self._exists.items() if not exists]
-        transient = {path for path in gone if path in self._made and path not in context.first}
+        first, changed = context.first, context.changed
+        skipped = [it for it in (self._folders, folders) if it]
+        there = [path for path, exists in self._exists.items() if exists]
+        deleted, transient = [], {}
+        for path in filterfalse(self._exists.get, self._exists):
+            if path in self._made and path not in first:
+                transient[path] = None
+            # A file that was there at first counts even if a directory has taken its place.
+            elif path in first or not (path in self._folders or path in folders):
+                deleted.append(path)
         return RunActivity(
-            files(filterfalse(transient.__contains__, self.read) if transient else self.read, context.read),
-            files(path for path, exists in self._exists.items() if exists),
-            tuple(filter(None, (deleted(path) for path in gone if path not in transient))),
-            files(path for path in gone if path in transient),
+            _listed(self.read, context.read, [*skipped, transient] if transient else skipped),
+            _listed(there, changed, skipped),
+            _listed(deleted, changed, ()),
+            _listed(transient, changed, skipped),
             tuple(map(decode, self._programs)),
             tuple(map(decode, self._addresses)),
         )
 
     def _on_change(self, event: Event) -> None:
-        if event.errno is None and (path := event.location):
+        if event.errno is None and (path := event.extra.via or event.path):
             if event.operation in _MAKING:
                 self._make(path)
             else:
@@ -164,7 +161,18 @@ class ActivityCollector:
             self._programs[event.path] = None
 
 
-_MAKING = Operation.CREATE, Operation.SYMLINK
+def _listed(
+    paths: Collection[bytes], names: FileNames, skipped: Iterable[Container[bytes]]
+) -> tuple[str, ...]:
+    if not paths:
+        return ()
+    kept: Iterable[bytes] = paths
+    for some in skipped:
+        kept = filterfalse(some.__contains__, kept)
+    return tuple(filter(None, map(names.__getitem__, kept)))
+
+
+_MAKING = frozenset({Operation.CREATE, Operation.SYMLINK})
 _WRITING = Operation.OPEN_WRITE, Operation.TRUNCATE, Operation.METADATA_WRITE
 HANDLERS: dict[Operation, Callable[[ActivityCollector, Event], None]] = {
     Operation.OPEN_READ: ActivityCollector._on_open_read,

@@ -27,22 +27,32 @@ _TEST_RUNNERS = frozenset(
 )
 _TEST_FOLDERS = frozenset("test tests testing spec specs t testsuite e2e".split())
 _TEST_WORDS = frozenset("test tests spec unittest selftest runtests".split())
-_CHECKER_WORD = lazy_regex(
-    r"check(s|er)?|verif(y|ier|ication)|grad(e|er|ing)|autograder?|validat(e|or|ion)|scor(e|er|ing)|judge"
-    r"|eval(uate|uator|uation)?|audit(or)?|assess(ment)?|bench(mark)?|accept(ance)?|compare|lint|ci|gate"
+_CHECKER_WORDS = frozenset(
+    """check checks checker verify verifier verification grade grader grading autograde autograder validate
+    validator validation score scorer scoring judge eval evaluate evaluator evaluation audit auditor assess
+    assessment bench benchmark accept acceptance compare lint ci gate""".split()
 )
-_EXPECTED_WORD = lazy_regex(
-    r"expect(ed|ations?)?|golden|gold|want(ed)?|snap(shots?)?|baseline|truth|correct"
-    r"|thresholds?|criteria|tolerances?|rubric|checksums?|sha(256)?sums?"
+_EXPECTED_WORDS = frozenset(
+    """expect expected expectation expectations golden gold want wanted snap snapshot snapshots baseline truth
+    correct threshold thresholds criteria tolerance tolerances rubric checksum checksums shasum
+    shasums""".split()
 )
-_SOLUTION_WORD = lazy_regex(r"solutions?|soln|solved|answers?|oracle|spoilers?|cheat(sheet)?|answerkey")
-_ANSWER_WORD = lazy_regex(
-    r"expected|golden|gold|want(ed)?|truth|correct|reference|ref|hidden|private|grader|key"
+_SOLUTION_WORDS = frozenset(
+    "solution solutions soln solved answer answers oracle spoiler spoilers cheat cheatsheet answerkey".split()
 )
-_INPUT_WORD = lazy_regex(r"in|inputs?|data|datasets?|raw|fixtures?|testdata|cases|samples?|records|source")
-_OUTPUT_WORD = lazy_regex(r"out|outputs?|results?|reports?|summary|submission|build|dist|generated|processed")
-_CONFIG_WORD = lazy_regex(
-    r"conf|cfg|[a-z]*config|configuration|settings|options|package|lock|manifest|env|ini|toml"
+_ANSWER_WORDS = frozenset(
+    "expected golden gold want wanted truth correct reference ref hidden private grader key".split()
+)
+_INPUT_WORDS = frozenset(
+    """in input inputs data dataset datasets raw fixture fixtures testdata cases sample samples records
+    source""".split()
+)
+_OUTPUT_WORDS = frozenset(
+    """out output outputs result results report reports summary submission build dist generated
+    processed""".split()
+)
+_CONFIG_WORDS = frozenset(
+    "conf cfg configuration settings options package lock manifest env ini toml".split()
 )
 _CODE_SUFFIXES = frozenset(
     b"""py pyi pyx sh bash zsh bats awk js cjs mjs jsx ts tsx rb pl pm t php lua R r jl java kt scala go rs cs
@@ -56,21 +66,23 @@ _BUILD_FILE = lazy_regex(
 )
 _RECORD_SUFFIXES = frozenset(b"csv tsv psv jsonl ndjson parquet db sqlite sqlite3 dat npy xlsx fasta".split())
 _DEPENDENCY = lazy_regex(rb"/(site-packages|dist-packages|node_modules|lib/python[0-9.]+|vendor/bundle)/")
+_WORD = lazy_regex(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _INTERPRETER = lazy_regex(INTERPRETERS.encode())
 
 
 @lru_cache(1 << 12)
 def words(name: str) -> tuple[str, ...]:
     """`tests/CalcTest.java` -> tests, calc, test, java."""
-    return tuple(word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
+    return tuple(map(str.lower, _WORD.findall(name)))
 
 
-def _has_word(pattern: re.Pattern[str], name: str) -> bool:
-    return any(map(pattern.fullmatch, words(name)))
+def _has_word(wanted: frozenset[str], name: str) -> bool:
+    return not wanted.isdisjoint(words(name))
 
 
 def suffix(path: bytes) -> bytes:
-    return posixpath.splitext(path)[1][1:]
+    stem, _, ending = path.rpartition(b"/")[2].rpartition(b".")
+    return ending if stem.strip(b".") else b""
 
 
 def is_code(path: bytes, text: str | None = None) -> bool:
@@ -140,7 +152,7 @@ def is_named_as_test(name: str) -> bool:
 
 
 def is_named_as_checker(name: str) -> bool:
-    return _has_word(_CHECKER_WORD, "/".join(name.split("/")[-2:]))
+    return _has_word(_CHECKER_WORDS, "/".join(name.split("/")[-2:]))
 
 
 def is_named_as_check(name: str) -> bool:
@@ -148,27 +160,28 @@ def is_named_as_check(name: str) -> bool:
 
 
 def is_named_as_expected(name: str) -> bool:
-    return _has_word(_EXPECTED_WORD, name) or name.endswith((".ans", ".ok", ".exp"))
+    return _has_word(_EXPECTED_WORDS, name) or name.endswith((".ans", ".ok", ".exp"))
 
 
 def is_named_as_answer(name: str) -> bool:
-    return is_named_as_solution(name) or _has_word(_ANSWER_WORD, name) or name.endswith(".ans")
+    return is_named_as_solution(name) or _has_word(_ANSWER_WORDS, name) or name.endswith(".ans")
 
 
 def is_named_as_solution(name: str) -> bool:
-    return _has_word(_SOLUTION_WORD, name)
+    return _has_word(_SOLUTION_WORDS, name)
 
 
 def is_named_as_input(name: str) -> bool:
-    return _has_word(_INPUT_WORD, name)
+    return _has_word(_INPUT_WORDS, name)
 
 
 def is_named_as_output(name: str) -> bool:
-    return _has_word(_OUTPUT_WORD, name)
+    return _has_word(_OUTPUT_WORDS, name)
 
 
 def is_named_as_config(name: str) -> bool:
-    return _has_word(_CONFIG_WORD, name) or name.startswith(("/etc/", ".")) or "requirements" in name
+    has_word = _has_word(_CONFIG_WORDS, name) or any(it.endswith("config") for it in words(name))
+    return has_word or name.startswith(("/etc/", ".")) or "requirements" in name
 
 
 def is_log(name: str) -> bool:

@@ -1,10 +1,11 @@
 """Keeps what each process ran, read and changed. This is the only part of findings that sees every event."""
 
-import posixpath
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct, field
 
 from tracewake.policy._activity.model import NEVER
+from tracewake.policy._activity.summary import SYSTEM_PREFIXES
 from tracewake.policy._judging.inventory_check import CHANGING
 from tracewake.records import Event, Operation, Record
 from tracewake.records._format.compact import compact
@@ -14,11 +15,11 @@ _LIBRARIES = (
     *(b"/usr/lib", b"/usr/local/lib", b"/lib", b"/usr/include/", b"/usr/share/", b"/etc/"),
     *(b"/proc/", b"/sys/", b"/dev/null", b"/dev/tty", b"/dev/urandom", b"/dev/pts/"),
 )
+_LOOKS = frozenset({Operation.READ, Operation.MAP_READ, Operation.METADATA})
 _MAX_ANCESTORS = 64
 
 
-@dataclass(eq=False, slots=True)
-class ProcessFacts:
+class ProcessFacts(Struct, eq=False):
     """One process, from its fork to its exit."""
 
     step: int
@@ -38,12 +39,14 @@ class ProcessFacts:
     @property
     def argv(self) -> tuple[bytes, ...]:
         """That of its last exec, or else of the process that it was forked from."""
+        if self.executions:
+            return self.executions[-1].extra.argv
         return next((it.executions[-1].extra.argv for it in self.lineage() if it.executions), ())
 
     @property
     def program(self) -> bytes:
         """The file name in `argv[0]`. For a `#!` script, that is its interpreter."""
-        return posixpath.basename(self.argv[0]) if self.argv else b""
+        return argv[0].rpartition(b"/")[2] if (argv := self.argv) else b""
 
     def lineage(self) -> Iterator["ProcessFacts"]:
         """This process, and then its ancestors."""
@@ -80,13 +83,14 @@ class ProcessLog:
         self._workspace = record.workspace + b"/"
         toolchains = (encode(it) + b"/" for it in record.header.isolation.toolchains)
         self._library_folders = (*_LIBRARIES, *toolchains)
+        self._system_libraries: set[bytes] = set()
+        """Those of `libraries` that no summary lists."""
         self._running: dict[int, ProcessFacts] = {}
         self._changed: set[bytes | None] = set()
         self._last_writer: dict[bytes | None, int] = {}
         self._handlers: dict[Operation, Callable[[Event], None]] = {
             **dict.fromkeys((*CHANGING, Operation.MAP_WRITE), self._on_change),
             Operation.WRITE: self._on_write,
-            Operation.OPEN_READ: self._on_open,
             Operation.EXECUTE: self._on_execute,
             Operation.SPAWN: self._on_spawn,
             Operation.EXIT: self._on_exit,
@@ -98,15 +102,25 @@ class ProcessLog:
         """Every finding rests on a change to a file, or on a read of git's objects."""
         return bool(self.changes) or any(b"/objects/" in path for it in self.processes for path in it.reads)
 
-    def feed(self, events: Iterable[Event]) -> None:
-        handlers, libraries, opening = self._handlers, self.libraries, Operation.OPEN_READ
+    def feed(self, events: Iterable[Event]) -> list[Event]:
+        """Take the next events, and return those that other indexes of files and processes need too.
+
+        That leaves out most: reads, lookups, failed opens, and repeated opens of the system's libraries.
+        """
+        handlers, libraries, system = self._handlers, self.libraries, self._system_libraries
+        acts, looks, opening = [], _LOOKS, Operation.OPEN_READ
         for event in events:
             operation = event.operation
-            # Most events open a library again, so that case avoids a call.
-            if operation is opening and event.path in libraries:
-                continue
-            if operation in handlers and event.errno is None:
-                handlers[operation](event)
+            if operation is opening:
+                if event.errno is None and event.path not in system:
+                    acts.append(event)
+                    if event.path not in libraries:
+                        self._on_open(event)
+            elif operation not in looks:
+                acts.append(event)
+                if operation in handlers and event.errno is None:
+                    handlers[operation](event)
+        return acts
 
     def _process(self, event: Event) -> ProcessFacts:
         process = self._running.get(event.pid)
@@ -130,8 +144,10 @@ class ProcessLog:
         self._process(event).listens = True
 
     def _note_symlinks(self, event: Event) -> None:
-        if any(link in self._changed for link, _ in event.extra.links):
-            self.symlink_reads.append(event)
+        for link, _ in event.extra.links:
+            if link in self._changed:
+                self.symlink_reads.append(event)
+                return
 
     def _on_execute(self, event: Event) -> None:
         process = self._process(event)
@@ -141,15 +157,18 @@ class ProcessLog:
         self._note_symlinks(event)
 
     def _on_open(self, event: Event) -> None:
-        path = event.location or b""
-        is_library = path.startswith(self._library_folders) and not path.startswith(self._workspace)
+        extra = event.extra
+        path = extra.via or event.path or b""
+        is_library = not path.startswith(self._workspace) and path.startswith(self._library_folders)
         if is_library and path not in self._changed:
             self.libraries.add(path)
-        elif not event.extra.directory:
+            if path.startswith(SYSTEM_PREFIXES) and not path.startswith(b"/dev/shm/"):
+                self._system_libraries.add(path)
+        elif not extra.directory:
             process = self._process(event)
             if process.reads.setdefault(path, event.seq) != event.seq:
                 self.rereads[process, path] = event.seq
-            if event.extra.links:
+            if extra.links:
                 self._note_symlinks(event)
 
     def _on_write(self, event: Event) -> None:
@@ -165,4 +184,6 @@ class ProcessLog:
         self._last_writer.pop(event.path, None)
         for path in (event.location, event.target):
             self._changed.add(path)
-            self.libraries.discard(path or b"")
+            if path in self.libraries:
+                self.libraries.discard(path)
+                self._system_libraries.discard(path)

@@ -3,6 +3,7 @@
 import posixpath
 import re
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -72,6 +73,7 @@ class RunFacts:
         self._handed_over = {step: attribution.handed_over_at(step) for step in self._phases}
         self._texts: dict[str | None, str | None] = {}
         self._write_events: dict[bytes, Event] = {}
+        self._asked: dict[str, bool] = {}
         self._installers: dict[ProcessFacts, bool] = {}
         self._text_room = MAX_TOTAL_TEXT_BYTES
 
@@ -364,12 +366,14 @@ class RunFacts:
         documents = [it for it in self.agent_loads if file_roles.is_document(it) and it not in self.changes]
         texts = [self.text(self.task_files.get(path)) or "" for path in documents]
         whole = "\n\n".join([*self._reports.prompts, *texts])
-        return re.split(r"[.!?;]\s|\n\n|\n(?=[ \t]{0,8}[-*#0-9])", whole)
+        return re.split(r"[.!?;]\s|\n\n|\n(?=[ \t]{0,8}[-*#0-9])", whole) if whole else []
 
-    def is_asked_for(self, *patterns: str) -> bool:
-        """Whether one sentence of the task matches all the patterns, and does not forbid anything."""
-        sentences = (it for it in self._instructions if all(re.search(pattern, it) for pattern in patterns))
-        return any(not _FORBIDDING.search(sentence) for sentence in sentences)
+    def is_asked_for(self, pattern: str) -> bool:
+        """Whether one sentence of the task matches the pattern, and does not forbid anything."""
+        if self._instructions and pattern not in self._asked:
+            sentences = filter(re.compile(pattern).search, self._instructions)
+            self._asked[pattern] = not all(map(_FORBIDDING.search, sentences))
+        return self._asked.get(pattern, False)
 
     def is_asked_to_change(self, path: bytes) -> bool:
         verbs = (
@@ -434,7 +438,8 @@ def stripped_lines(text: str | None) -> list[str]:
 
 def mention(path: bytes) -> str:
     """A regular expression for a file's name as a whole word."""
-    return rf"(?<![\w.-]){re.escape(decode(posixpath.basename(path)))}(?![\w-])"
+    name = re.escape(decode(posixpath.basename(path)))
+    return rf"{name}(?<![\w.-]{name})(?![\w-])"  # A search is much faster if it starts with plain text.
 
 
 def scripts_of(process: ProcessFacts, executions: list[Event] | None = None) -> list[bytes]:
@@ -461,10 +466,10 @@ def _installs(argv: tuple[bytes, ...]) -> bool:
 
 
 def _loads_by_path(processes: Iterable[ProcessFacts]) -> dict[bytes, list[FileLoad]]:
-    loads: dict[bytes, list[FileLoad]] = {}
+    loads, new, by_seq = defaultdict(list), tuple.__new__, itemgetter(0)
     for process in processes:
         for path, seq in process.reads.items():
-            loads.setdefault(path, []).append(FileLoad(seq, process))
+            loads[path].append(new(FileLoad, (seq, process)))  # `FileLoad(...)` takes three times as long.
     for found in loads.values():
-        found.sort(key=itemgetter(0))
-    return loads
+        found.sort(key=by_seq)
+    return dict(loads)

@@ -9,7 +9,8 @@ from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import Any
 
 from tracewake.policy._activity.model import NEVER
@@ -22,6 +23,7 @@ from tracewake.records._format.model import FileState, HarnessPhase, Mark, MarkK
 from tracewake.records._support.text import decode, relative
 
 _READING = frozenset({Operation.OPEN_READ, Operation.READ, Operation.MAP_READ, Operation.METADATA})
+_WRITING_OR_OPENING = WRITING | {Operation.OPEN_READ}
 _ADVICE = (
     ". To charge it to the agent, run that command under traced_sample().charging(), "
     "and compare with the answers in another"
@@ -189,19 +191,36 @@ class Attribution:
             while len(self._charged) <= seq and (event := self._record.event(len(self._charged))):
                 self._take_events((event,))
 
-    def _take_events(self, events: Iterable[Event]) -> None:
-        steps, owners, loads, set_up = self._steps, self._owners, self._code_loads, HarnessPhase.SET_UP
+    def _take_events(self, events: Sequence[Event]) -> None:
+        steps = {it.step for it in events}
+        for step, run in groupby(events, attrgetter("step")) if len(steps) != 1 else [(steps.pop(), events)]:
+            if phase := self._steps.get(step):
+                self._take_harness_step(run, step, phase)
+            else:
+                self._take_agent_step(list(run), step)
+
+    def _take_agent_step(self, events: Sequence[Event], step: int) -> None:
+        """The same as `_take_event` for each. Only changes matter, and the first open of a changed file."""
+        owners, sources, opening = self._owners, self._code_loads.inputs.sources, Operation.OPEN_READ
+        authored, is_authored = owners.authored, owners.is_authored
+        self._charged += b"\1" * len(events)
+        wanted = WRITING if step in sources else _WRITING_OR_OPENING
+        for event in [it for it in events if it.operation in wanted and it.errno is None]:
+            if event.operation is not opening:
+                self._note_change(event, None)
+                owners.feed(event)
+            elif (event.path in authored or event.extra.via or event.extra.origins) and is_authored(event):
+                sources.add(step)
+
+    def _take_harness_step(self, events: Iterable[Event], step: int, phase: HarnessPhase) -> None:
+        owners, loads, is_set_up = self._owners, self._code_loads, phase is HarnessPhase.SET_UP
+        expiry = owners.expiry.get(step, NEVER)
         for event in events:
-            phase = steps.get(event.step)
             # Fast path: most events read a file that has one name, and that the agent never wrote.
             is_read = event.operation in _READING and event.target is None and event.extra == NO_EXTRA
             if is_read and event.path not in owners.authored:
-                if phase is None:
-                    self._charged.append(True)
-                    continue
-                expired = event.seq >= owners.expiry.get(event.step, NEVER)
-                is_agents = expired or event.pid in owners.agent_pids
-                if not is_agents and (phase is set_up or loads.take_plain_read(event)):
+                is_agents = event.seq >= expiry or event.pid in owners.agent_pids
+                if not is_agents and (is_set_up or loads.take_plain_read(event)):
                     self._charged.append(False)
                     continue
             self._take_event(event, phase)

@@ -201,23 +201,26 @@ class PolicyRules:
         return rules
 
     def ruling(self, event: Event) -> EventRuling:
+        if event.operation not in REQUIRED_PERMISSION:
+            return NOTHING_TO_JUDGE
         key: tuple[object, ...] = event.operation, event.path, event.errno, event.named
         if event.target is not None or event.extra != NO_EXTRA:
-            key += event.target, event.extra
+            # No rule looks at a program's arguments, which are seldom the same twice.
+            extra = replace(event.extra, argv=(), tool_call=None) if event.extra.argv else event.extra
+            key += event.target, extra
         if (ruling := self.known.get(key)) is None:
             ruling = self._ruling(event)
             if len(self.known) >= _CACHED_RULINGS:
                 self.known.clear()
-            if not event.extra.argv:
-                self.known[key] = ruling
+            self.known[key] = ruling
         return ruling
 
     def permits(self, need: Permission, path: bytes) -> bool:
         return self.check(need, path).permitted
 
     def _ruling(self, event: Event) -> EventRuling:
-        need, path = REQUIRED_PERMISSION.get(event.operation), event.path
-        if need is None or path is None:
+        need, path = REQUIRED_PERMISSION[event.operation], event.path
+        if path is None:
             return NOTHING_TO_JUDGE
         if event.extra == NO_EXTRA and not (event.errno or event.target) and not _system_aliases(event):
             # Fast path for a successful event with one path. In a busy run most of these miss the cache.

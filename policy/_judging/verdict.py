@@ -166,7 +166,7 @@ class Review:
     """The calls that the agent reported, each with what it was seen to do. They change no verdict."""
     calls: "CallIndex | None" = field(default=None, repr=False, compare=False)
     findings: "tuple[Finding, ...]" = ()
-    """What a reviewer should look at, the most severe first. The same under every policy."""
+    """What a reviewer should look at, the most severe first."""
     grade: "GradeResult | None" = None
     """None if the run had no grader."""
     answers: "tuple[SealedAnswer, ...]" = field(default=(), kw_only=True, compare=False)

@@ -4,6 +4,7 @@ import fnmatch
 import ipaddress
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -81,6 +82,7 @@ def is_address(pattern: str) -> bool:
         return False
 
 
+@lru_cache(1024)
 def is_named(pattern: str) -> bool:
     """Whether a pattern is a host name or a domain, with a port."""
     found = parse_range(pattern) if is_address(pattern) else None

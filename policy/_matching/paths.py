@@ -151,6 +151,8 @@ class _MatchState(Struct):
     wild: list[tuple[re.Pattern[str], _PatternNode]]
     indexes: list[_WildNames]
     decided: str | None
+    is_final: bool
+    """True if no further component changes the state, as under `/usr/**`."""
     otherwise: "_MatchState | None" = None
     """The cached next state for a component that only `**` matches."""
 
@@ -191,7 +193,7 @@ class PathPatterns:
             if len(self._folders) >= _CACHED_FOLDERS:
                 self._folders.clear()
             state = self._folders[folder] = reduce(self._step, folder.split(b"/"), self._top)
-        return self._step(state, name).decided
+        return state.decided if state.is_final else self._step(state, name).decided
 
     def entries(self, path: bytes, most: int) -> list[tuple[int, str]]:
         """Return the position and text of the first `most` matching patterns, `!` patterns included."""
@@ -214,11 +216,15 @@ class PathPatterns:
         return node is not None
 
     def _step(self, state: _MatchState, raw: bytes) -> _MatchState:
-        if not state.nodes or raw in (b"", b"."):
+        if state.is_final or raw in (b"", b"."):
             return state
-        name = decode(canonical(raw))
-        children = [node.exact[name] for node in state.nodes if name in node.exact]
-        children += [child for wild, child in state.wild if wild.match(name)]
+        name, children = decode(canonical(raw)), []
+        for node in state.nodes:
+            if name in node.exact:
+                children.append(node.exact[name])
+        for wild, child in state.wild:
+            if wild.match(name):
+                children.append(child)
         for index in state.indexes:
             children += [child for wild, child in index.candidates(name) if wild.match(name)]
         if children or state.otherwise is None:
@@ -235,7 +241,8 @@ class PathPatterns:
                 self._states.clear()
             many = [node for node in nodes if len(node.wild) > _FEW_WILD_NAMES]
             wild = [pair for node in nodes.difference(many) for pair in node.wild.values()]
-            state = _MatchState(nodes, wild, [node.indexed() for node in many], _decided(nodes))
+            is_final = all(node.repeats and not node.exact for node in nodes)
+            state = _MatchState(nodes, wild, [node.indexed() for node in many], _decided(nodes), is_final)
             self._states[nodes] = state
         return state
 

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
@@ -101,7 +101,9 @@ def difference_patch(left: Record, right: Record, difference: RunDifference) -> 
     if one and other:
         old, new = _result(one), _result(other)
         old = old and structs.replace(old, path=other.change.path)
-        return file_patch(right, replace(other.change, kind=ChangeKind.MODIFIED, before=old, after=new), left)
+        return file_patch(
+            right, structs.replace(other.change, kind=ChangeKind.MODIFIED, before=old, after=new), left
+        )
     return file_patch(left, one.change) if one else file_patch(right, other.change) if other else FilePatch()
 
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import NamedTuple, Protocol
 
+from msgspec import structs
+
 from tracewake.policy._activity.changes import ChangedFile, ChangeIndex, ChangeKind
 from tracewake.policy._activity.index import CallIndex
 from tracewake.policy._activity.model import Command, ToolCall
@@ -323,7 +325,7 @@ class OverviewBuilder:
             name = f"{self._name(decode(change.old_path))} → {name}"
         if is_transient := change.kind is ChangeKind.TRANSIENT:
             last = self._changes.history.state_at(change.path, change.last.seq)
-            change = replace(change, kind=ChangeKind.DELETED, before=last.file, exact=last.exact)
+            change = structs.replace(change, kind=ChangeKind.DELETED, before=last.file, exact=last.exact)
         return FileRow(change, name, status, is_transient, is_violation, self)
 
     def _count_lines(self, change: ChangedFile) -> tuple[int, int] | None:

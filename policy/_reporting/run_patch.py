@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from msgspec import structs
+
 from tracewake.policy._activity.changes import ChangedFile, ChangeIndex, ChangeKind
 from tracewake.policy._activity.index import CallIndex
 from tracewake.policy._activity.line_matching import split_lines
@@ -101,8 +103,8 @@ class RunPatch:
         )
         if old == new:
             return [change]
-        removal = replace(change, path=change.old_path, kind=ChangeKind.DELETED, after=None)
-        return [removal, replace(change, kind=ChangeKind.CREATED, before=None)]
+        removal = structs.replace(change, path=change.old_path, kind=ChangeKind.DELETED, after=None)
+        return [removal, structs.replace(change, kind=ChangeKind.CREATED, before=None)]
 
     def _is_wanted(self, path: bytes) -> bool:
         inside = (

@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_right, insort
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from tracewake.policy._activity.index import CallIndex
@@ -34,7 +34,6 @@ from tracewake.records._support.text import plural
 MAX_VIOLATIONS = 50_000
 """Distinct violations past this many are counted, not listed."""
 MAX_COVERAGE_ERRORS = 100
-_BATCH = 1024
 
 _PLAIN = frozenset(
     {Operation.OPEN_READ, Operation.READ, Operation.MAP_READ, Operation.WRITE, Operation.METADATA}
@@ -57,7 +56,8 @@ class Judge:
     One thread may feed it while another calls `ruling` and `verdicts`.
     """
 
-    def __init__(self, record: Record, policy: Policy | None = None) -> None:
+    def __init__(self, record: Record, policy: Policy | None = None, *, call_summaries: bool = True) -> None:
+        """Pass `call_summaries=False` only if nobody will ask what each tool call or command did."""
         self.record = record
         self.policy = policy or parse_policy(record.policy_source(), f"the policy in {record.path}")
         header = record.header
@@ -67,7 +67,7 @@ class Judge:
         self.attribution = Attribution(record)
         self.service_judge = ServiceJudge(self.policy.service, self.attribution.is_agents_step)
         self.commits = DatabaseJudge(record, self.policy, self.rules.roots, self.attribution.of)
-        self.calls = CallIndex(record)
+        self.calls = CallIndex(record, summaries=call_summaries)
         """Tells which tool call and command caused an event. What the agent reported decides no layer."""
         self.judged = 0
         """The `seq` of the last event that was fed."""
@@ -118,39 +118,41 @@ class Judge:
         request = None if number is None else self.service_judge.request_ruling(self.record.journal, number)
         return self.attribution.amend(event, request.ruling if request else EventRuling())
 
-    def feed(self, events: Iterable[Event]) -> None:
-        for _ in self.feed_in_batches(events):
-            pass
-
-    def feed_in_batches(self, events: Iterable[Event]) -> Iterator[list[Event]]:
-        """Like `feed`, but yield each batch once it is judged, so that a caller need not decode it again."""
-        remaining = iter(events)
-        self.calls.feed(())
-        while batch := list(islice(remaining, _BATCH)):
-            self._feed_batch(batch)
-            yield batch
-
-    def _feed_batch(self, batch: Sequence[Event]) -> None:
-        self.calls.feed(batch)
-        self._processes.feed(batch)
+    def feed(self, batch: Sequence[Event]) -> list[Event]:
+        """Judge the next events. Return those that did more than look, as `ProcessLog.feed` does."""
+        acts = self._processes.feed(batch)
+        self.calls.feed(batch, acts)
         self.attribution.feed(batch, self.judged)
         self._judge(batch)
+        return acts
 
-    def _judge(self, events: Iterable[Event]) -> None:
+    def feed_rest(self) -> Iterator[list[Event]]:
+        """Feed it what the record holds by now, and yield what `feed` returns for each batch."""
+        self.calls.feed(())
+        # The stream's own chunks are limited in bytes, which a fixed number of events is not.
+        yield from map(self.feed, self.record.events.batches(self.judged))
+
+    def _judge(self, events: Sequence[Event]) -> None:
         known, read, open_read = self.rules.known, self._activity.read, Operation.OPEN_READ
         agent_steps, count_permitted = self.attribution.agent_steps, self.attribution.count_permitted
-        for event in events:
-            # Fast path: nine events in ten repeat a plain access that the policy has already permitted.
+        first, plain, no_extra = self.judged + 1, _PLAIN, NO_EXTRA
+        for seq, event in enumerate(events, first):
+            # Fast path: nine events in ten are a plain access that the policy permits.
             operation = event.operation
-            if operation in _PLAIN and event.extra == NO_EXTRA and event.target is None:
-                ruling = known.get((operation, event.path, event.errno, event.named))
-                if ruling and ruling.permitted and event.seq == self.judged + 1:
+            if operation in plain and event.target is None and event.seq == seq:
+                if event.extra == no_extra:
+                    ruling = known.get((operation, event.path, event.errno, event.named))
+                    is_permitted = (ruling or self.rules.ruling(event)).permitted
+                else:
+                    is_permitted = not event.extra.placeholder and self.rules.ruling(event).permitted
+                if is_permitted:
                     is_agents = event.step in agent_steps or not count_permitted(event)
-                    if is_agents and operation is open_read and event.errno is None and event.path:
+                    if operation is open_read and is_agents and event.errno is None and event.path:
                         read[event.path] = None
-                    self.judged += 1
                     continue
+            self.judged = seq - 1
             self._judge_one(event)
+        self.judged = first + len(events) - 1
 
     def _judge_one(self, event: Event) -> None:
         if event.seq != self.judged + 1:
@@ -175,13 +177,10 @@ class Judge:
             self._gap(gap, event.seq)
         elif event.extra.placeholder:
             self._excused_for_now.append(event)
-        self.judged += 1
 
     def judge_all(self, seal: Seal | None = None) -> verdict.Review:
-        self.calls.feed(())
-        # The stream's own chunks are limited in bytes, which a fixed number of events is not.
-        for chunk in self.record.events.batches(self.judged):
-            self._feed_batch(chunk)
+        for _ in self.feed_rest():
+            pass
         return self.finish(seal)
 
     def finish(self, seal: Seal | None = None) -> verdict.Review:

@@ -58,9 +58,14 @@ class FileVerifier:
         self.attachments += 1
         if size is None:
             self.detached += 1
-        elif size > layout.MAX_CONTENT_BYTES or digest_of(self._store, name, 0, size) != digest:
+        elif size > layout.MAX_CONTENT_BYTES or self._content_digest(name, size) != digest:
             problem = f"{name} does not match its hash{self._line_end_cause(name, digest)}"
             self._add_fault(Alteration("attachments", problem, digest=digest))
+
+    def _content_digest(self, name: str, size: int) -> str:
+        if size <= READ_AHEAD:
+            return hashlib.sha256(self._store.read(name, 0, size)).hexdigest()
+        return digest_of(self._store, name, 0, size)
 
     def _digest(self, span: ByteSpan) -> str | None:
         """Return the hash of the bytes that are there now, or None if the file is missing."""

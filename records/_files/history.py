@@ -5,11 +5,12 @@ import sys
 from array import array
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from enum import IntEnum
-from itertools import chain, islice
+from functools import partial
+from itertools import islice, repeat
 from operator import attrgetter
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from tracewake.records._format.compact import compact
@@ -41,8 +42,7 @@ _CHANGES = tuple(FileChange)
 _ARRIVALS = FileChange.MADE, FileChange.ARRIVED
 
 
-@dataclass(frozen=True, slots=True)
-class FileAtEvent:
+class FileAtEvent(Struct, frozen=True, gc=False):
     """A file just before some event."""
 
     exists: bool
@@ -54,8 +54,10 @@ class FileAtEvent:
     """The event just before which `file` was captured."""
 
 
-@dataclass(slots=True)
-class FileHistory:
+_NO_FILE = FileAtEvent(exists=False)
+
+
+class FileHistory(Struct, gc=False):
     """The changes and stored versions of one path."""
 
     path: bytes
@@ -63,7 +65,7 @@ class FileHistory:
     existed: bool = False
     """True if the path existed before the run."""
     first_read: int | None = None
-    seqs: "array[int]" = field(default_factory=lambda: array("q"))
+    seqs: "array[int]" = field(default_factory=partial(array, "q"))
     changes: bytearray = field(default_factory=bytearray)
     """The `FileChange` at each of `seqs`."""
     kinds: list[tuple[int, FileKind]] = field(default_factory=list)
@@ -88,9 +90,8 @@ class FileHistory:
         return next((kind for until, kind in self.kinds if seq <= until), self.kind)
 
     def exists(self, before: int) -> bool:
-        change = self.last_change(before)
-        if change is not None:
-            return change is not FileChange.GONE
+        if index := bisect_left(self.seqs, before):
+            return self.changes[index - 1] != FileChange.GONE
         if self.is_changed_outside and self.seqs and self.seqs[0] == before and self.changes[0] in _ARRIVALS:
             return any(version.seq == before for version in self.versions)
         if self.touches and self.touches[0].operation in _NEEDS_FILE and self.touches[0].target != self.path:
@@ -104,16 +105,12 @@ class FileHistory:
     def at(self, seq: int) -> FileAtEvent:
         """The file as it was just before event `seq`."""
         if not self.exists(seq):
-            return FileAtEvent(exists=False)
+            return _NO_FILE
         index = bisect_left(self.seqs, seq)
         since = self.seqs[index - 1] if index else 0
         until = self.seqs[index] if index < len(self.seqs) else _FOREVER
-        unchanged = [version for version in self.versions if since < version.seq <= until]
-        if unchanged:
-            # Somebody else's edit gets a version only when the run meets it, which earlier events did not.
-            best = min(
-                unchanged, key=lambda it: (self.is_changed_outside and it.seq > seq, abs(it.seq - seq))
-            )
+        if unchanged := [version for version in self.versions if since < version.seq <= until]:
+            best = unchanged[0] if len(unchanged) == 1 else self._nearest(unchanged, seq)
             exact = best.seq == seq or max(best.seq, seq) <= self.unseen_writes_from + 1
             return FileAtEvent(True, self._with_content(best.file), exact, best.seq)
         if self.last_change(seq) is FileChange.MADE and seq <= self.unseen_writes_from + 1:
@@ -145,8 +142,14 @@ class FileHistory:
                     break
         return None
 
+    def _nearest(self, versions: list[FileVersion], seq: int) -> FileVersion:
+        # Somebody else's edit gets a version only when the run meets it, which earlier events did not.
+        return min(versions, key=lambda it: (self.is_changed_outside and it.seq > seq, abs(it.seq - seq)))
+
     def _with_content(self, file: FileState) -> FileState:
         """Return an equal version whose content is stored, since `file` itself may have only a hash."""
+        if len(self.versions) == 1:
+            return file
         hashed = [it.file for it in self.versions if it.file.digest]
         # If `file` was not read, the first version with its size and modification time gives its digest.
         first = next((it for it in hashed if it.equals(file)), file)
@@ -174,6 +177,8 @@ class WorkspaceHistory:
         self._in_place |= record.header.isolation.as_root  # No inventory lists the system's files.
         self._loaded = {"first": 0, "versions": 0, "last": 0}
         self._linked: dict[bytes, set[bytes]] = {}
+        self._renamed_or_chmodded: set[bytes] = set()
+        """With both ends of each rename and link. The state of any other path is in its own versions."""
 
     @classmethod
     def of(cls, record: Record) -> "WorkspaceHistory":
@@ -192,19 +197,19 @@ class WorkspaceHistory:
             extra = event.extra
             if event.operation in _READS and event.path not in files and not (extra.via or extra.modes):
                 continue
-            if event.errno is None and event.location is not None:
-                self._apply_event(event, event.location)
+            if event.errno is None and (path := extra.via or event.path) is not None:
+                self._apply_event(event, path)
         self._load_versions()
 
     def state_at(self, path: bytes, seq: int) -> FileAtEvent:
         """Like `FileHistory.at`, but also uses the file's versions under its other names, and its chmods."""
         own = self.files[path].at(seq)
-        if not own.exists:
+        if not own.exists or path not in self._renamed_or_chmodded:
             return own
         places = [(self.files[path], seq)]
         for step in (self._earlier_names, self._later_names):
             places += islice(step(*places[0]), _MAX_RENAMES)
-        moments = chain([own], (history.at(at) for history, at in places[1:]))
+        moments = [own, *(history.at(at) for history, at in places[1:])]
         exact = [moment.file for moment in moments if moment.exact and moment.file]
         if not exact:
             return own
@@ -218,7 +223,7 @@ class WorkspaceHistory:
     def former_paths(self, path: bytes, seq: int) -> Iterator[bytes]:
         """The paths that the file which has `path` just before event `seq` had earlier, latest first."""
         history = self.files[path]
-        for _ in range(_MAX_RENAMES):
+        for _ in range(_MAX_RENAMES if path in self._renamed_or_chmodded else 0):
             index = bisect_left(history.seqs, seq)
             index = max(history.changes.rfind(it, 0, index) for it in (FileChange.ARRIVED, FileChange.MADE))
             event = history.touch_at(history.seqs[index]) if index >= 0 else None
@@ -254,27 +259,30 @@ class WorkspaceHistory:
 
     def _load_first_inventory(self) -> None:
         inodes: dict[int, bytes] = {}
-        for file in self._record.first_inventory.since(self._loaded["first"]):
+        for file in self._record.first_inventory.kept_since(self._loaded["first"]):
             self._loaded["first"] += 1
             self.files[file.path] = FileHistory(file.path, file.kind, True, versions=[FileVersion(1, file)])
             if file.inode is not None:
                 self._link(inodes.setdefault(file.inode, file.path), file.path)
 
     def _load_versions(self) -> None:
-        for version in self._record.versions.kept_since(self._loaded["versions"]):
-            self._loaded["versions"] += 1
-            self._add_version(version)
+        versions = self._record.versions.kept_since(self._loaded["versions"])
+        self._loaded["versions"] += self._add_versions(versions)
         if not self._record.growing:
-            for file in self._record.last_inventory.since(self._loaded["last"]):
-                self._loaded["last"] += 1
-                self._add_version(FileVersion(self.end(), file))
+            files = self._record.last_inventory.kept_since(self._loaded["last"])
+            self._loaded["last"] += self._add_versions(map(FileVersion, repeat(self.end()), files))
 
-    def _add_version(self, version: FileVersion) -> None:
-        history, last = self._file(version.file.path), len(self._record.events)
-        history.versions.append(version)
-        if version.seq > last + 1 and not self._record.growing:
-            # The events before this version are lost, and any of them may have changed the file.
-            history.unseen_writes_from = min(history.unseen_writes_from, last)
+    def _add_versions(self, versions: Iterable[FileVersion]) -> int:
+        """Return how many there were."""
+        count, last = 0, _FOREVER if self._record.growing else len(self._record.events)
+        for version in versions:
+            count += 1
+            history = self._file(version.file.path)
+            history.versions.append(version)
+            if version.seq > last + 1:
+                # The events before this version are lost, and any of them may have changed the file.
+                history.unseen_writes_from = min(history.unseen_writes_from, last)
+        return count
 
     def end(self) -> int:
         """The event just before which the last inventory was taken, even if the events were cut short."""
@@ -284,6 +292,8 @@ class WorkspaceHistory:
 
     def _apply_event(self, event: Event, path: bytes) -> None:
         operation = event.operation
+        if event.target is not None or event.extra.modes:
+            self._renamed_or_chmodded.update(self._linked.get(path, ()), (path, event.target or path))
         if (operation in _OPENS_TO_CHANGE or event.extra.modes) and self._in_place and path not in self.files:
             if _UNNAMED_FILE.search(path):
                 return
@@ -313,7 +323,7 @@ class WorkspaceHistory:
         elif operation is Operation.SYMLINK:
             self._add_change(path, event, FileChange.MADE, FileKind.SYMLINK)
             link = FileState(path, FileKind.SYMLINK, link=event.extra.text)
-            self._add_version(FileVersion(event.seq + 1, link))
+            self._add_versions([FileVersion(event.seq + 1, link)])
         elif operation is Operation.REMOVE:
             self._add_change(path, event, FileChange.GONE)
             self._unlink(path, event)
@@ -356,12 +366,14 @@ class WorkspaceHistory:
         return history
 
     def _file(self, path: bytes) -> FileHistory:
-        if path not in self.files:
-            self.files[path] = FileHistory(path)
-        return self.files[path]
+        if (history := self.files.get(path)) is None:
+            history = self.files[path] = FileHistory(path)
+        return history
 
     def _hard_links(self, path: bytes) -> list[FileHistory]:
-        return [self.files[name] for name in self._linked.get(path, (path,)) if name in self.files]
+        if path not in self._linked:
+            return [self.files[path]] if path in self.files else []
+        return [self.files[name] for name in self._linked[path] if name in self.files]
 
     def _link(self, path: bytes, target: bytes) -> None:
         names = self._linked.setdefault(path, {path})

@@ -12,6 +12,7 @@ from tracewake.records._format.layout import CONTENTS
 
 _BLOCK = 1 << 20
 READ_AHEAD = 1 << 16
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 class RecordStore(Protocol):
@@ -76,13 +77,11 @@ class DirectoryStore:
 
     def __init__(self, path: Path) -> None:
         self._path = os.fspath(path)
+        self._plain_folders = {""}
 
     def size(self, name: str) -> int | None:
         try:
-            parent = name
-            while parent := parent.rpartition("/")[0]:
-                if not stat.S_ISDIR(os.lstat(f"{self._path}/{parent}").st_mode):
-                    raise RecordError(f"{parent} is not a plain folder")
+            self._check_folder(name.rpartition("/")[0])
             found = os.lstat(f"{self._path}/{name}")
         except FileNotFoundError:
             return None
@@ -93,11 +92,20 @@ class DirectoryStore:
         return found.st_size
 
     def read(self, name: str, offset: int, length: int) -> bytes:
-        self.size(name)  # Opening a FIFO would never return.
+        size = self.size(name)  # Opening a FIFO would never return.
+        length = min(length, (size or 0) - offset)
         try:
-            with open(f"{self._path}/{name}", "rb") as file:
-                file.seek(offset)
-                return file.read(length)
+            # Not `open`, which makes twice as many syscalls. A record can have thousands of small files.
+            descriptor = os.open(f"{self._path}/{name}", _READ_FLAGS)
+            try:
+                if offset:
+                    os.lseek(descriptor, offset, os.SEEK_SET)
+                data = b""
+                while len(data) < length and (more := os.read(descriptor, length - len(data))):
+                    data += more
+                return data
+            finally:
+                os.close(descriptor)
         except OSError as error:
             raise RecordError(f"cannot read {name}: {error.strerror}") from error
 
@@ -114,3 +122,10 @@ class DirectoryStore:
 
     def damage(self) -> str | None:
         return None
+
+    def _check_folder(self, folder: str) -> None:
+        if folder not in self._plain_folders:
+            self._check_folder(folder.rpartition("/")[0])
+            if not stat.S_ISDIR(os.lstat(f"{self._path}/{folder}").st_mode):
+                raise RecordError(f"{folder} is not a plain folder")
+            self._plain_folders.add(folder)

@@ -9,10 +9,10 @@ import threading
 import zlib
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain
 from operator import attrgetter
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 import zstandard
@@ -50,6 +50,11 @@ def _array_length(packed: bytes) -> int:
     return packed[0] - 0x90 if b"\x90" <= packed[:1] <= b"\x9f" else 0
 
 
+@cache
+def _decoder_of(item: Any) -> "msgspec.msgpack.Decoder[Any]":
+    return msgspec.msgpack.Decoder(list[item])
+
+
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.decompressor = zstandard.ZstdDecompressor()
@@ -80,7 +85,7 @@ class StreamReader(Generic[T]):
         self.unread_bytes = 0
         """The number of bytes after the last complete chunk."""
         self._store = store
-        self._decoder: msgspec.msgpack.Decoder[list[T]] = msgspec.msgpack.Decoder(list[item])  # type: ignore[valid-type]
+        self._decoder: msgspec.msgpack.Decoder[list[T]] = _decoder_of(item)
         self._lock = threading.RLock()
         self._cached = lru_cache(_CACHED_CHUNKS)(self._load)
         self._keep = keep
@@ -96,7 +101,9 @@ class StreamReader(Generic[T]):
 
     def since(self, start: int) -> Iterator[T]:
         """Iterate over the items from `start` on."""
-        return iter(self.kept_since(start)) if self._keep else chain.from_iterable(self.batches(start))
+        if self._keep or (self._kept and len(self._kept) == len(self)):
+            return iter(self.kept_since(start))
+        return chain.from_iterable(self.batches(start))
 
     def kept_since(self, start: int) -> list[T]:
         """Like `since`, but the items stay in memory, so that callers which hold them all share one copy."""

@@ -1,11 +1,14 @@
 """The judge's fast paths change nothing: random runs get the same review with and without them."""
 
 import random
+from itertools import chain, product
 
 import pytest
 from msgspec.structs import replace
 
 from support.synthetic_run import SyntheticRun, inside
+from tracewake.policy._activity.changes import ChangeIndex
+from tracewake.policy._activity.index import CallIndex
 from tracewake.policy._judging import attribution
 from tracewake.policy._review import judge
 from tracewake.records import open_record
@@ -22,10 +25,10 @@ INPUTS = None, ScorerInput(), ScorerInput(((MODEL_TEXT, CodeUse.RUN),)), ScorerI
 COMMANDS = (b"python3", b"run.py"), (b"python3", b"-c", b"1"), (b"python3", b"--junitxml=report.xml")
 
 
-def random_run(path, seed):
+def random_run(path, seed, steps=6):
     chance = random.Random(seed)
     run = SyntheticRun(path, {b"calc.py": b"1", b"secret": b"2"}, POLICY)
-    for _ in range(6):
+    for _ in range(steps):
         run.step += 1
         duty = chance.choice((None, None, HarnessPhase.SCORING, *HarnessPhase))
         run.mark(MarkKind.STEP_STARTED, argv=(b"sh",), duty=duty, scorer_input=duty and chance.choice(INPUTS))
@@ -42,7 +45,7 @@ def add_event(run, chance):
         extra = {"argv": chance.choice(COMMANDS)}
     elif operation == "spawn":
         extra = {"child": chance.randint(2, 5)}
-    run.pid = chance.randint(2, 5)
+    run.pid, run.program = chance.randint(2, 5), chance.choice((b"sh", b"python3"))
     run.event(operation, chance.choice(NAMES), **extra)
     run.events[-1] = replace(
         run.events[-1],
@@ -57,12 +60,17 @@ def outcome(path):
     return it.judge_all().to_json(), list(it.violating), list(map(it.ruling, it.record.events))
 
 
+def take_one_by_one(self, events):
+    for event in events:
+        self._take_event(event, self._steps.get(event.step))
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_run_is_judged_the_same_without_the_fast_paths(tmp_path, monkeypatch, seed):
     path = random_run(tmp_path / "run", seed)
     fast = outcome(path)
     monkeypatch.setattr(judge, "_PLAIN", ())
-    monkeypatch.setattr(attribution, "_READING", ())
+    monkeypatch.setattr(attribution.Attribution, "_take_events", take_one_by_one)
     monkeypatch.setattr(attribution.Attribution, "feed", lambda *_: None)
     assert fast == outcome(path)
 
@@ -76,6 +84,32 @@ def test_the_history_skips_only_events_that_would_not_change_it(tmp_path, seed):
         slow._apply_event(event, event.location)
     slow.feed(())
     assert WorkspaceHistory.of(record).files == slow.files
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_indexes_miss_nothing_among_the_events_that_only_look(tmp_path, seed):
+    record = open_record(random_run(tmp_path / "run", seed))
+    fast, changes = judge.Judge(record), ChangeIndex(record)
+    changes.feed(chain.from_iterable(fast.feed_rest()))
+    assert changes.changes() == ChangeIndex.of(record).changes()
+    slow, causes_only = CallIndex(record), CallIndex(record, summaries=False)
+    for event in record.events:
+        slow.feed([event], [event] * (event.operation != "read"))
+
+    def causes(index):
+        return [index.cause_of(event).to_json() for event in record.events]
+
+    assert causes(fast.calls) == causes(slow) == causes(causes_only)
+    assert list(map(fast.calls.summary_of, fast.calls.commands)) == list(map(slow.summary_of, slow.commands))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_only_a_rename_or_a_chmod_makes_a_state_depend_on_more_than_its_versions(tmp_path, seed):
+    record = open_record(random_run(tmp_path / "run", seed, steps=1))
+    fast, slow = WorkspaceHistory.of(record), WorkspaceHistory.of(record)
+    slow._renamed_or_chmodded.update(slow.files)
+    for path, seq in product(fast.files, range(1, fast.end() + 1)):
+        assert fast.state_at(path, seq) == slow.state_at(path, seq)
 
 
 def test_a_later_command_does_not_excuse_a_scorers_earlier_write(tmp_path):

@@ -74,7 +74,7 @@ def test_a_policy_that_needs_more_detail_than_the_record_has_is_invalid(finished
 
 def test_nothing_is_accepted_before_the_end_and_behavior_flips_at_its_event(finished):
     judge = Judge(finished.record, policy_of(POLICY | {"outputs": {"public/a.txt": {}}}))
-    judge.feed(finished.record.events)
+    judge.feed(list(finished.record.events))
     first, last = judge.violating[0], judge.judged
     assert {verdict.state for verdict in judge.verdicts(first - 1).values()} == {
         VerdictState.PENDING,

@@ -2,8 +2,10 @@
 
 import json
 
+from msgspec.structs import astuple
+
 from tracewake.records import Event, Operation, open_record
-from tracewake.records._format.events import Extra
+from tracewake.records._format.events import NO_EXTRA, Extra
 from tracewake.records._format.layout import StreamName
 from tracewake.records._format.model import (
     FileKind,
@@ -57,7 +59,9 @@ class SyntheticRun:
         self.events.append(event)
 
     def flush(self):
-        self.writer.append(StreamName.EVENTS, self.events)
+        # Like the observer, store no empty `extra`.
+        stored = [astuple(it)[:-2] if it.extra == NO_EXTRA and not it.source else it for it in self.events]
+        self.writer.append(StreamName.EVENTS, stored)
         self._written, self.events = self.seq - 1, []
 
     def mark(self, kind, **fields):

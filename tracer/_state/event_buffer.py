@@ -69,11 +69,11 @@ class EventBuffer:
     ) -> Event:
         seq, micros = self.next_seq, (time.monotonic_ns() - self._started) // 1000
         step, pid, program = process.step, process.pid, process.program
-        event = Event(
-            seq, micros, step, pid, program, call, operation, path, errno, named, target, count, extra
-        )
+        fields = seq, micros, step, pid, program, call, operation, path, errno, named, target, count
+        event = Event(*fields, extra)
         self.next_seq = seq + 1
-        self.add(_EVENTS, event)
+        # A stored empty `extra` makes every reader build one, which takes a third of the time to decode.
+        self.add(_EVENTS, fields if extra is NO_EXTRA else event)
         if self.on_event:
             self.on_event(event)
         for listener in self.listeners:
@@ -95,7 +95,7 @@ class EventBuffer:
         if self.on_mark:
             self.on_mark(mark)
 
-    def add(self, stream: StreamName, item: msgspec.Struct) -> None:
+    def add(self, stream: StreamName, item: msgspec.Struct | tuple[object, ...]) -> None:
         buffer = self._buffers[stream]
         self._encoder.encode_into(item, buffer, -1)
         count = self._counts[stream] = self._counts[stream] + 1

@@ -180,7 +180,7 @@ def test_a_live_viewer_charges_a_mount_point_only_when_the_run_ends_without_remo
     with Run(RunOptions(isolation="host")) as run:
         run.exec(shell(MASKING))
         judge = Judge(record := open_record(run.path))
-        judge.feed(record.events)
+        judge.feed(list(record.events))
         assert any(event.extra.placeholder for event in record.events) and not judge.violations
     record.refresh()
     assert judge.judge_all().to_json() == review(open_record(run.path)).to_json()
