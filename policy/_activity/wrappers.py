@@ -39,7 +39,7 @@ def unwrap(agent: str, script: str) -> tuple[str, str] | None:
     if match is None:
         return None
     wrapper = f"{script[: match.start('command')]} {script[match.end('command') :]}"
-    return _unquoted(match["command"]) if match.re is _CLAUDE else match["command"], wrapper
+    return _unquoted(match["command"]) if agent == "claude" else match["command"], wrapper
 
 
 def _unquoted(word: str) -> str:
