@@ -108,7 +108,7 @@ class ActivityCollector:
         first, changed = context.first, context.changed
         skipped = [it for it in (self._folders, folders) if it]
         there = [path for path, exists in self._exists.items() if exists]
-        deleted, transient = [], {}
+        deleted, transient = [], dict[bytes, None]()
         for path in filterfalse(self._exists.get, self._exists):
             if path in self._made and path not in first:
                 transient[path] = None

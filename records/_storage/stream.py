@@ -85,7 +85,7 @@ class StreamReader(Generic[T]):
         self.unread_bytes = 0
         """The number of bytes after the last complete chunk."""
         self._store = store
-        self._decoder: msgspec.msgpack.Decoder[list[T]] = _decoder_of(item)
+        self._decoder: msgspec.msgpack.Decoder[list[T]] = _decoder_of(item)  # type: ignore[arg-type]
         self._lock = threading.RLock()
         self._cached = lru_cache(_CACHED_CHUNKS)(self._load)
         self._keep = keep
