@@ -35,6 +35,7 @@ def page() -> str:
         name: decoder.reason for name, decoder in others.items() if isinstance(decoder, RefusedSyscall)
     }
     unsupported = {name: decoder.reason for name, decoder in others.items() if name not in refused}
+    watched = _names({name for rows in table.FAST_PATH_ROWS.values() for name in rows} & HARMLESS)
     return f"""# System calls
 
 `make docs` generates this page from `tracer/_syscalls/table.py`. It lists every syscall of x86-64 and aarch64 up to
@@ -86,8 +87,8 @@ These syscalls are allowed to run, but the observer cannot follow their effects.
 
 ## Harmless
 
-These syscalls can reach only files and addresses that an earlier syscall has already revealed, so they never stop the
-candidate.
+These syscalls can reach only files and addresses that an earlier syscall has already revealed, so they give no event.
+They never stop the candidate, except that [the fast paths](observing.md#fast-paths) need one stop at {watched}.
 
 {_names(HARMLESS)}
 """  # noqa: E501
