@@ -57,7 +57,10 @@ def check(what: str, figure: str, holds: bool) -> bool:
 
 def many_events(folder: Path, wanted: int) -> list[bool]:
     (folder / "workspace").mkdir()
-    with Run(RunOptions(workspace=folder / "workspace", out=folder / "record")) as run:
+    options = RunOptions(workspace=folder / "workspace", out=folder / "record")
+    # The recorder also judges the events as they come, as it does in `tracewake run`.
+    with Run(options) as run, run._reviewing_early(()) as early_review:
+        early_review.start()
         observer = psutil.Process().children(recursive=True)[-1].pid
         run.exec(["python3", "-c", EVENTS, str(wanted)])
         peaks = peak_megabytes(observer), peak_megabytes(os.getpid())

@@ -1,3 +1,3 @@
-from tracewake.cli import main
+from tracewake.cli._start import script
 
-main()
+script()

@@ -4,6 +4,7 @@ import atexit
 import gc
 import os
 import sys
+from contextlib import suppress
 from itertools import takewhile
 
 _WITHOUT_LOCAL_OBSERVER = frozenset({"docker", "--daemon", "--print-policy", "--help", "-h"})
@@ -39,3 +40,24 @@ def main() -> None:
     from tracewake.cli._main import _tracewake
 
     _tracewake(prog_name="tracewake")
+
+
+def script() -> None:
+    """Like `main`, for a process that does nothing else. After a run, it skips Python's teardown."""
+    statuses: list[int] = []
+    atexit.register(_exit_at_once, statuses)  # Handlers run in reverse, so this comes after the others.
+    try:
+        main()
+    except SystemExit as done:
+        if sys.argv[1:2] == ["run"] and isinstance(done.code, int):
+            statuses.append(done.code)
+        raise
+
+
+def _exit_at_once(statuses: list[int]) -> None:
+    """Freeing each module and object would add 10 ms to a short run, and more to a long one."""
+    for status in statuses:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(status)
