@@ -4,10 +4,10 @@ Redaction searches each text for about forty literals. glibc's `strstr` uses vec
 ten times as fast at that as `bytes.find` or `re`. Those two serve short texts and other systems.
 """
 
-import ctypes
 import re
 import sys
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 
 MIN_LONG_TEXT = 1024
 """In a shorter text, a call through ctypes costs more than it saves."""
@@ -18,15 +18,14 @@ _MIN_BYTES_PER_TRY = 512
 _WITHOUT_NUL = bytes.maketrans(b"\0", b"\1")
 
 
-def _load_strstr() -> Callable[[int, bytes], int | None] | None:
-    if sys.platform != "linux":
-        return None
-    strstr = ctypes.PyDLL(None).strstr  # Unlike CDLL, it does not release the GIL for each short call.
-    strstr.argtypes, strstr.restype = (ctypes.c_void_p, ctypes.c_char_p), ctypes.c_void_p
-    return strstr
+_strstr: Callable[[int, bytes], int | None] | None = None
+if sys.platform == "linux":
+    with suppress(ImportError, OSError):  # Reviewing must work in a Python that has no ctypes.
+        import ctypes
 
-
-_strstr = _load_strstr()
+        _function = ctypes.PyDLL(None).strstr  # Unlike CDLL, it does not release the GIL for each short call.
+        _function.argtypes, _function.restype = (ctypes.c_void_p, ctypes.c_char_p), ctypes.c_void_p
+        _strstr = _function
 
 
 def literals_in(text: bytes, literals: Collection[bytes]) -> list[bytes]:
