@@ -61,12 +61,14 @@ class InventoryCheck:
         inventoried = tuple(folder.rstrip(b"/") + b"/" for folder in record.inventoried)
         expected = {path for path, exists in self._exists.items() if exists and path.startswith(inventoried)}
         expected |= first.keys() - self._exists.keys()
-        unlisted = set()
+        unlisted, shares_files = set(), record.shares_files
         for file in record.last_inventory:
             expected.discard(file.path)
-            if record.shares_files and is_unlisted(file):
+            if shares_files and is_unlisted(file):
                 unlisted.add(file.path)
-            if change := self._unexplained_change(first.get(file.path), file):
+            if (before := first.get(file.path)) == file and file.path not in self._exists:
+                continue  # Fast path for the many files that are as they were.
+            if change := self._unexplained_change(before, file):
                 yield UnexplainedChange(file.path, change)
         for path in sorted(expected):
             if not (unlisted and unlisted.intersection(_folders_above(path))):

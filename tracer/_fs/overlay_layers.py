@@ -8,6 +8,7 @@ as a copy would have it. Every path here is a path in the sandbox.
 import errno
 import os
 import stat
+from collections.abc import Iterator
 from contextlib import suppress
 
 from msgspec import Struct
@@ -32,6 +33,15 @@ class LowerFile(Struct, gc=False):
         if found is None or self.state.kind is not FileKind.DIRECTORY:
             return found is not None and found.st_ctime_ns == self.ctime and found.st_ino == self.inode
         return found.st_mode == stat.S_IFDIR | self.state.mode
+
+
+class MergedTree(Struct, frozen=True):
+    changed: dict[bytes, bytes | None]
+    """The paths in the upper layer, each with its `OverlayLayers.origin`."""
+    shown: dict[bytes, LowerFile]
+    """The lower files that still show, by their path now."""
+    moved: set[bytes]
+    """Those of them whose directory has been renamed."""
 
 
 class OverlayLayers(Struct, frozen=True):
@@ -70,30 +80,35 @@ class OverlayLayers(Struct, frozen=True):
             source = self._merged_from(place, source) if found else source and source + b"/" + name
         return source
 
-    def walk(self) -> tuple[dict[bytes, bytes | None], dict[bytes, LowerFile]]:
-        """Return the upper layer's paths, each with its `origin`, and the lower files that still show."""
-        changed: dict[bytes, bytes | None] = {}
-        shown: dict[bytes, LowerFile] = {}
+    def merged(self) -> MergedTree:
+        """Apply the upper layer to the listing. This reads only the directories that the run has changed."""
+        result = MergedTree({}, dict(self.files), set())
         waiting: list[tuple[bytes, bytes | None]] = [(self.top, self.top)]
         while waiting:
             folder, source = waiting.pop()
-            covered = set()
-            is_upper = folder in changed or folder == self.top
-            for handle, found in tree.try_listing(self._in_upper(folder))[0] if is_upper else ():
-                covered.add(path := self.top + handle[len(self.upper) :])
-                if stat.S_ISDIR(found.st_mode):
-                    changed[path] = self._merged_from(path, source)
-                    waiting.append((path, changed[path]))
-                elif not stat.S_ISCHR(found.st_mode):  # A character device stands for a deleted name.
-                    changed[path] = None
-            for file in self.children.get(source, ()) if source else ():
-                origin = file.state.path
-                path = origin if source == folder else folder + origin[origin.rindex(b"/") :]
-                if path not in covered:
-                    shown[path] = file
-                    if origin in self.children:
-                        waiting.append((path, origin))
-        return changed, shown
+            for handle, found in tree.try_listing(self._in_upper(folder))[0]:
+                path, is_folder = self.top + handle[len(self.upper) :], stat.S_ISDIR(found.st_mode)
+                origin = self._merged_from(path, source) if is_folder else None
+                covered = result.shown.pop(path, None)
+                if (below := covered and covered.state.path) != origin:
+                    for name, _ in self._below(below, path):
+                        del result.shown[name]
+                    result.shown.update(moved := dict(self._below(origin, path)))
+                    result.moved.update(moved)
+                if is_folder:
+                    waiting.append((path, origin))
+                if not stat.S_ISCHR(found.st_mode):  # A character device stands for a deleted name.
+                    result.changed[path] = origin
+        result.moved.intersection_update(result.shown)
+        return result
+
+    def _below(self, origin: bytes | None, path: bytes) -> Iterator[tuple[bytes, LowerFile]]:
+        """Yield all that the listing has under the directory `origin`, as if that were at `path`."""
+        waiting = [origin] if origin else []
+        while waiting:
+            for file in self.children.get(waiting.pop(), ()):
+                yield path + file.state.path[len(origin or b"") :], file
+                waiting.append(file.state.path)
 
     def can_rename(self, directory: bytes) -> bool:
         origin = self.origin(directory)

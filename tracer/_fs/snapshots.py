@@ -59,8 +59,7 @@ class Snapshotter:
         self.content_filter.record_limit = record_limit
         for file, priority in self._untouched(tops, record_limit):
             self._event_buffer.add(StreamName.FIRST_INVENTORY, self._state(file, priority))
-        for state in self._unread():
-            self._event_buffer.add(StreamName.FIRST_INVENTORY, state)
+        self._event_buffer.add_all(StreamName.FIRST_INVENTORY, self._unread())
 
     def reset_baseline(self, tops: Iterable[bytes], record_limit: int) -> None:
         """Record every file as a version, and treat what the harness's set-up made as the initial state."""
@@ -85,9 +84,9 @@ class Snapshotter:
             for path, found in tree.walk(top, skip=lambda found, device=device: found.st_dev != device):  # type: ignore[misc]
                 yield ResolvedFile(path, found, path)
 
-    def _unread(self) -> Iterable[FileState]:
+    def _unread(self) -> list[FileState]:
         """The rest of the inventory that `_files` last listed."""
-        return ()
+        return []
 
     def outside_changes(self) -> UntracedActivity | None:
         """After the last inventory: the files that the run used, and that somebody else changed meanwhile."""
@@ -114,8 +113,7 @@ class Snapshotter:
         states = {file.path: self._state(file, priority) for file, priority in self._by_final_priority(files)}
         for file in files:
             self._event_buffer.add(StreamName.LAST_INVENTORY, states[file.path])
-        for state in self._unread():
-            self._event_buffer.add(StreamName.LAST_INVENTORY, state)
+        self._event_buffer.add_all(StreamName.LAST_INVENTORY, self._unread())
 
     def _by_final_priority(self, files: Iterable[ResolvedFile]) -> list[_RankedFile]:
         """Sort files by their claim to space: outputs, canary files, the workspace, and small ones first."""
@@ -248,7 +246,9 @@ def stored_untouched(sizes: Iterable[tuple[bytes, int]], record_limit: int) -> s
     """Choose the files whose content is stored before the run, given each path and its size."""
     budget, wanted = min(UNTOUCHED_BUDGET, record_limit // 16), set()
     # Hidden directories come last: they mostly hold tools' data (.git, .venv), which few reviewers open.
-    for hidden, size, path in sorted((b"/." in path, size, path) for path, size in sizes if size < budget):
+    for hidden, size, path in sorted(
+        (path.find(b"/.") >= 0, size, path) for path, size in sizes if size < budget
+    ):
         if size + FILE_OVERHEAD <= budget and not (hidden and size > SMALL_FILE_BYTES):
             budget -= size + FILE_OVERHEAD
             wanted.add(path)

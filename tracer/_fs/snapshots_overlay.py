@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from operator import attrgetter
 from typing import Any
 
@@ -22,7 +22,7 @@ from tracewake.records._format.model import MAX_UNTRACED_CHANGES, FileKind, File
 from tracewake.records._support.text import decode, relative
 from tracewake.tracer._fs.content_filter import FILE_OVERHEAD, ContentPriority
 from tracewake.tracer._fs.overlay_handles import LowerHandles, is_any_open
-from tracewake.tracer._fs.overlay_layers import LowerFile, OverlayLayers
+from tracewake.tracer._fs.overlay_layers import MergedTree, OverlayLayers
 from tracewake.tracer._fs.resolver import lstat
 from tracewake.tracer._fs.snapshots import (
     UNTOUCHED_BUDGET,
@@ -39,7 +39,6 @@ _ADVICE = "use --workspace-mode copy"
 _STALE_MAPPING = "was written, and on overlayfs a mapping does not show that if it was opened before"
 _WRITES = frozenset({Operation.OPEN_WRITE, Operation.TRUNCATE})
 _MAKES = frozenset({Operation.MKDIR, Operation.SYMLINK, Operation.BIND})
-_SIZE = attrgetter("size")
 _EVENTS_PER_OPEN = 3
 _USES = CHANGING | {Operation.OPEN_READ, Operation.MAP_READ, Operation.EXECUTE}
 
@@ -50,12 +49,9 @@ class OverlaySnapshotter(Snapshotter):
         super().__init__(*parts)
         self._layers = layers
         self._own_devices |= {layers.lower_device, layers.upper_device}
-        self._unread_files: dict[bytes, LowerFile] = {}
-        """The lower files that the inventory in progress does not read."""
-        self._shown: dict[bytes, LowerFile] = {}
-        """All the lower files in that inventory, by their path now."""
-        self._changed: dict[bytes, bytes | None] = {}
-        """Its paths from the upper layer, each with its origin."""
+        self._tree = MergedTree({}, {}, set())
+        self._read: set[bytes] = set()
+        """The lower files that the latest inventory has read."""
         self._read_at_start: set[bytes] = set()
         """The paths of which the first inventory has more than the listing."""
         self._old_handles = LowerHandles()
@@ -70,8 +66,7 @@ class OverlaySnapshotter(Snapshotter):
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
         super().take_first_inventory(tops, record_limit)
-        read = self._shown.keys() - self._unread_files.keys()
-        self._read_at_start = {self._layers.top, *self._changed, *read}
+        self._read_at_start = {self._layers.top, *self._tree.changed, *self._read}
 
     def take_last_inventory(self, tops: Iterable[bytes]) -> None:
         super().take_last_inventory(tops)
@@ -85,35 +80,40 @@ class OverlaySnapshotter(Snapshotter):
 
     def _files(self, tops: Iterable[bytes]) -> Iterator[ResolvedFile]:
         top = self._layers.top
-        self._changed, self._shown = self._layers.walk()
-        files = [ResolvedFile(path, lstat(path), path) for path in (top, *self._changed)]
+        self._tree, self._read = self._layers.merged(), set()
+        files = [ResolvedFile(path, lstat(path), path) for path in (top, *self._tree.changed)]
         for file in filter(attrgetter("stat"), files):
             self._inodes.named(file)
             yield file
-        self._unread_files = dict(self._shown)
-        for path in self._worth_reading({file.stat.st_size for file in files if file.is_file and file.stat}):
-            if self._shown[path].matches(found := lstat(path)):
-                del self._unread_files[path]
+        sizes = {file.stat.st_size for file in files if file.is_file and file.stat}
+        for path in sorted(self._needed_digests(sizes) if self._read_at_start else self._stored_at_start()):
+            if self._tree.shown[path].matches(found := lstat(path)):
+                self._read.add(path)
                 yield ResolvedFile(path, found, path)
         yield from super()._files(it for it in tops if it != top)
 
-    def _unread(self) -> Iterator[FileState]:
-        for path, file in self._unread_files.items():
-            yield file.state if file.state.path == path else replace(file.state, path=path)
+    def _unread(self) -> list[FileState]:
+        shown, left_out = self._tree.shown, self._read | self._tree.moved
+        moved = (replace(shown[path].state, path=path) for path in sorted(left_out - self._read))
+        return [*[file.state for path, file in shown.items() if path not in left_out], *moved]
 
-    def _worth_reading(self, changed_sizes: set[int]) -> set[bytes]:
-        shown = self._shown
-        if not self._read_at_start:
-            states = sorted((it.state for it in shown.values() if it.state.modified is not None), key=_SIZE)
-            most = UNTOUCHED_BUDGET // FILE_OVERHEAD
-            visible = islice((it for it in states if it.path.find(b"/.") < 0), most)
-            sizes = {it.path: it.size for it in chain(visible, states[: 2 * most])}
-            return stored_untouched(sizes.items(), self.content_filter.record_limit)
-        # A finding needs to know whether the run made an exact copy of a file that it or a grader read.
-        wanted = {it for it in self._used & shown.keys() if shown[it].state.size in changed_sizes}
-        wanted = {path for path in wanted if not shown[path].state.digest}
-        wanted.update(path for path, it in shown.items() if path != it.state.path and self._is_judged(path))
-        return {path for path in wanted if shown[path].state.kind is FileKind.FILE}
+    def _stored_at_start(self) -> set[bytes]:
+        """Choose as for a copy. Only the smallest files can be chosen, so the others are not ranked."""
+        states = sorted(map(attrgetter("state"), self._tree.shown.values()), key=attrgetter("size"))
+        most, sizes = UNTOUCHED_BUDGET // FILE_OVERHEAD, {}
+        for candidates in (states, (it for it in states if it.path.find(b"/.") < 0)):
+            files = (it for it in candidates if it.kind is FileKind.FILE)
+            sizes |= {it.path: it.size for it in islice(files, most)}
+        return stored_untouched(sizes.items(), self.content_filter.record_limit)
+
+    def _needed_digests(self, changed_sizes: set[int]) -> Iterator[bytes]:
+        """A finding needs to know whether the run made an exact copy of a file that it or a grader read."""
+        shown, moved = self._tree.shown, self._tree.moved
+        for path in (self._used & shown.keys()) | moved:
+            state = shown[path].state
+            may_be_copied = path in self._used and state.size in changed_sizes and not state.digest
+            if state.kind is FileKind.FILE and (may_be_copied or (path in moved and self._is_judged(path))):
+                yield path
 
     def _state(self, file: ResolvedFile, priority: ContentPriority) -> FileState:
         state = super()._state(file, priority)
@@ -269,19 +269,17 @@ class OverlaySnapshotter(Snapshotter):
 
     def _find_outside_changes(self) -> None:
         """Look for edits to the lower files that the run used, or that the last inventory depends on."""
-        layers, shown, changed = self._layers, self._shown, self._changed
-        vanished = layers.files.keys() - shown.keys() - changed.keys() - self._explained
-        origins = {path: path for path in vanished}
+        layers, shown, changed = self._layers, self._tree.shown, self._tree.changed
+        gone = (path for path in layers.files if path not in shown)
+        origins = {path: path for path in gone if path not in changed and path not in self._explained}
         origins |= {path: it for path, it in changed.items() if it and path not in self._read_at_start}
-        for path, file in shown.items():
-            if path != file.state.path or path in self._used:
-                origins[path] = file.state.path
+        origins |= {path: shown[path].state.path for path in (self._used & shown.keys()) | self._tree.moved}
         for path, origin in origins.items():
             is_made = path in changed and path in self._explained and origin not in layers.files
             if not is_made and layers.has_changed_outside(origin):
                 self._note_outside(path, is_folder=path in changed or origin in layers.children)
         # A file that the user added has moved with its directory.
-        for path in filter(layers.origin, self._explained - shown.keys() - changed.keys()):
+        for path in filter(layers.origin, self._explained.difference(shown).difference(changed)):
             if found := lstat(path):
                 self._note_outside(path, is_folder=stat.S_ISDIR(found.st_mode))
         if len(self._outside) > MAX_UNTRACED_CHANGES:
@@ -290,7 +288,7 @@ class OverlaySnapshotter(Snapshotter):
 
     def _find_unseen_writes(self) -> None:
         """Compare the files that were copied up without a write. The first inventory lacks their digests."""
-        for path in self._changed.keys() - self._explained - self._outside.keys() - self._read_at_start:
+        for path in self._tree.changed.keys() - self._explained - self._outside.keys() - self._read_at_start:
             known, found = self._layers.files.get(path), lstat(path)
             if known and found and known.state.kind is FileKind.FILE:
                 original = self._layers.in_lower(path)

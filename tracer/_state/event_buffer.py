@@ -3,7 +3,7 @@
 import math
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import msgspec
@@ -104,6 +104,14 @@ class EventBuffer:
         elif count == 1:
             delay = _OUTPUT_DELAY if stream is StreamName.OUTPUT else _DELAY
             self.due = min(self.due, time.monotonic() + delay)
+
+    def add_all(self, stream: StreamName, items: Sequence[msgspec.Struct]) -> None:
+        """Like `add` for each item, but several times as fast. An item must be under 16 KiB."""
+        count = _BATCH_ITEMS // 2
+        for start in range(0, len(items), count):
+            batch = items[start : start + count]
+            self.stored_bytes += len(packed := self._encoder.encode(batch))
+            self.send(RecordBatch([], [(stream, len(batch), packed)]))
 
     def add_content(self, content: bytes) -> None:
         self._contents.append(content)
