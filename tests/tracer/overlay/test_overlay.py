@@ -13,7 +13,7 @@ from support.paced_run import PAUSE, evict, give, is_overlay, paced_run, patch
 from support.requirements import require
 from tracewake.records._files.contents import content_at
 from tracewake.tracer import Run, RunError, RunOptions
-from tracewake.tracer._sandbox.workspace_overlay import SMALL_BYTES
+from tracewake.tracer._sandbox.workspace_overlay import SMALL_BYTES, SMALL_NAMES
 
 OPEN = {"version": 1, "read": ["**"], "write": ["**"]}
 FILES = {"a": "a\n", "b": "b\n", "d/e/f": "f\n"}
@@ -62,6 +62,16 @@ def test_only_a_large_workspace_is_an_overlay_and_only_changed_files_are_read(tm
     assert [(it.size, it.digest, it.keeping) for it in states] == [(SMALL_BYTES + 1, None, "unread")]
     assert not large.under(OPEN | {"canaries": [{"text": "x", "never_in": ["large"]}]}).valid
     assert (workspace / "a").read_text() == "a\n"
+
+
+def test_many_small_files_are_an_overlay_unless_a_folder_is_closed_to_the_candidate(tmp_path):
+    require(os.geteuid() == 0, "giving a folder away needs root")
+    workspace = write_files(tmp_path / "workspace", FILES | {f"many/{it}": "" for it in range(SMALL_NAMES)})
+    assert is_overlay(paced_run(workspace, ["true"], "--workspace-mode", "auto"))
+    (workspace / "d").chmod(0o700)
+    os.chown(workspace / "d", 4321, 4321)
+    run = paced_run(workspace, ["cat", "d/e/f"], "--workspace-mode", "auto", name="second")
+    assert run.result.stdout.endswith(b"/d is a private folder of another user or group\nf\n")
 
 
 def test_a_mount_inside_makes_a_copy_and_says_so(tmp_path):
