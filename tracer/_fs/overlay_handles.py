@@ -30,14 +30,14 @@ class LowerHandles:
         self._outdated.discard((path, pid))
 
     def maps_old_content(self, path: bytes, pid: int) -> bool:
-        """Call this for each new mapping."""
+        """Call this for each new mapping. It is taken to be through a writable fd if the process has one."""
         self._mapped.add(path)
-        return (path, pid) in self._outdated and _is_reading(pid, path)
+        return (path, pid) in self._outdated and _writable(pid, path) == {False}
 
     def is_mapped_at_write(self, path: bytes) -> bool:
         """Call this when a file has just been copied up to be written. No mapping can be of the copy yet."""
         self._outdated.update(
-            (path, pid) for pid in set(self._readers.get(path, ())) if _is_reading(pid, path)
+            (path, pid) for pid in set(self._readers.get(path, ())) if False in _writable(pid, path)
         )
         if path not in self._mapped:
             return False
@@ -56,11 +56,11 @@ def is_any_open(files: Iterable[ResolvedFile]) -> bool:
     return any((it.st_dev, it.st_ino) in wanted for pid in _tracees() for _, it in _open_files(pid))
 
 
-def _is_reading(pid: int, path: bytes) -> bool:
-    """Whether a process has the file open only for reading. The link of such an fd is not writable."""
+def _writable(pid: int, path: bytes) -> set[bool]:
+    """For a process's fds of this file, whether they can write. The mode of an fd's link shows that."""
     file = ResolvedFile(path, lstat(path), path)
     links = (lstat(link) for link, found in _open_files(pid) if file.is_same(found))
-    return any(link and not link.st_mode & stat.S_IWUSR for link in links)
+    return {bool(link.st_mode & stat.S_IWUSR) for link in links if link}
 
 
 def _open_files(pid: int) -> Iterator[tuple[bytes, os.stat_result]]:

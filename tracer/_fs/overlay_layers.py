@@ -90,7 +90,7 @@ class OverlayLayers(Struct, frozen=True):
                 path, is_folder = self.top + handle[len(self.upper) :], stat.S_ISDIR(found.st_mode)
                 origin = self._merged_from(path, source) if is_folder else None
                 covered = result.shown.pop(path, None)
-                if (below := covered and covered.state.path) != origin:
+                if (below := covered.state.path if covered else None) != origin:
                     for name, _ in self._below(below, path):
                         del result.shown[name]
                     result.shown.update(moved := dict(self._below(origin, path)))

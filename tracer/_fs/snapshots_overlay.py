@@ -100,10 +100,10 @@ class OverlaySnapshotter(Snapshotter):
     def _stored_at_start(self) -> set[bytes]:
         """Choose as for a copy. Only the smallest files can be chosen, so the others are not ranked."""
         states = sorted(map(attrgetter("state"), self._tree.shown.values()), key=attrgetter("size"))
-        most, sizes = UNTOUCHED_BUDGET // FILE_OVERHEAD, {}
+        sizes: dict[bytes, int] = {}
         for candidates in (states, (it for it in states if it.path.find(b"/.") < 0)):
             files = (it for it in candidates if it.kind is FileKind.FILE)
-            sizes |= {it.path: it.size for it in islice(files, most)}
+            sizes |= {it.path: it.size for it in islice(files, UNTOUCHED_BUDGET // FILE_OVERHEAD)}
         return stored_untouched(sizes.items(), self.content_filter.record_limit)
 
     def _needed_digests(self, changed_sizes: set[int]) -> Iterator[bytes]:
@@ -177,6 +177,7 @@ class OverlaySnapshotter(Snapshotter):
         if not (self._may_be_lower(file) and (origin := self._layers.origin(file.path))):
             return False
         self._copying_up[file.path] = origin, self._ctime_outside(origin), self._event_buffer.next_seq
+        self._inodes.of(file)  # So that an open fd keeps this history if another file takes the name.
         self._check_for_edit(file)
         return True
 

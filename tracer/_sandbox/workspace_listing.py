@@ -22,10 +22,6 @@ _SET_ID = stat.S_ISUID | stat.S_ISGID
 _OPEN_TO_ALL = stat.S_IROTH | stat.S_IXOTH
 
 
-class UnsuitableWorkspaceError(Exception):
-    """An overlay cannot stand in for a copy. The message says why."""
-
-
 class WorkspaceListing(Struct):
     """Every path is one in the sandbox."""
 
@@ -38,6 +34,8 @@ class WorkspaceListing(Struct):
     """The inode and the path of each file that has several hard links."""
     names: int = 0
     size: int = 0
+    obstacle: str | None = None
+    """Why an overlay cannot stand in for a copy."""
 
 
 class WorkspaceLister:
@@ -51,17 +49,17 @@ class WorkspaceLister:
         self._hidden = {it.st_ino for it in map(lstat, sandbox.hidden) if it and it.st_dev == top.st_dev}
         self._recent = time.time_ns() - _TICK_NANOSECONDS
 
-    def fill(self, listing: WorkspaceListing) -> None:
-        """Raises UnsuitableWorkspaceError or OSError, and then leaves `listing` incomplete."""
-        waiting = [self._source]
+    def walk(self) -> WorkspaceListing:
+        listing, waiting = WorkspaceListing(), [self._source]
         while waiting:
             waiting += reversed(self._list(listing, waiting.pop()))
             if listing.names > MAX_NAMES:
-                raise UnsuitableWorkspaceError(f"it has over {MAX_NAMES:,} files")
+                return WorkspaceListing(obstacle=f"it has over {MAX_NAMES:,} files")
+        return listing
 
     def _list(self, listing: WorkspaceListing, folder: bytes) -> list[bytes]:
         """List one directory, and return its subdirectories."""
-        self._check(folder)
+        listing.obstacle = listing.obstacle or self._obstacle(folder)
         top, start, (uid, gid), is_judged = self._top, len(self._source), self._owner, self._is_judged
         children, subfolders = [], []
         for real, found in tree.listing(folder):
@@ -84,7 +82,7 @@ class WorkspaceLister:
         listing.names += len(children)
         return subfolders
 
-    def _check(self, folder: bytes) -> None:
+    def _obstacle(self, folder: bytes) -> str | None:
         found, problem = os.lstat(folder), None
         with suppress(OSError):
             if any(name.startswith("system.posix_acl") for name in os.listxattr(folder)):
@@ -93,5 +91,4 @@ class WorkspaceLister:
             problem = "is on another file system"
         elif (found.st_uid, found.st_gid) != self._owner and found.st_mode & _OPEN_TO_ALL != _OPEN_TO_ALL:
             problem = "is a private folder of another user or group"
-        if problem:
-            raise UnsuitableWorkspaceError(f"{printable(folder)} {problem}")
+        return problem and f"{printable(folder)} {problem}"

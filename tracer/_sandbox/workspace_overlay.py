@@ -23,18 +23,13 @@ from tracewake.tracer._ipc.messages import StartRun
 from tracewake.tracer._kernel import libc, tree
 from tracewake.tracer._kernel.mount_table import own_table, parse_table
 from tracewake.tracer._sandbox import id_mapping, overlayfs
-from tracewake.tracer._sandbox.workspace_listing import (
-    UnsuitableWorkspaceError,
-    WorkspaceLister,
-    WorkspaceListing,
-)
+from tracewake.tracer._sandbox.workspace_listing import WorkspaceLister, WorkspaceListing
 
 SMALL_NAMES = 2000
 SMALL_BYTES = 32 << 20
 """A workspace within both limits is copied: that is quick, and later edits to the folder cannot reach it."""
 _LOCAL_KINDS = frozenset(b"ext2 ext3 ext4 xfs btrfs f2fs zfs bcachefs tmpfs overlay".split())
 """The file systems on which every change to a file shows in its ctime at once."""
-_MOSTLY_COPIED = "most of it is hard-linked, another user's, or checked by the policy"
 _LAYER = "/workspace-layers"
 
 
@@ -56,24 +51,24 @@ class WorkspaceOverlay:
         """List the workspace, and decide whether to try an overlay."""
         if self._sandbox.workspace_mode is WorkspaceMode.COPY:
             return
+        asked, is_judged = _policy_files(self._start)
         try:
-            asked, is_judged = _policy_files(self._start)
-            WorkspaceLister(self._sandbox, is_judged).fill(self._listing)
-            is_forced = self._sandbox.workspace_mode is WorkspaceMode.OVERLAY
-            if self._is_small and not is_forced:
-                return
-            self._complete_listing(asked)
-            copied = [self._files[path].state.size for path in self._listing.copied]
-            most_bytes = max(self._listing.size / 2, SMALL_BYTES / 2)
-            is_most = sum(copied) > most_bytes or len(copied) > len(self._files) / 2
-            if is_most and not is_forced:
-                raise UnsuitableWorkspaceError(_MOSTLY_COPIED)
-            _check_mounts(self._sandbox)
-            self._is_wanted = True
-        except UnsuitableWorkspaceError as error:
-            self._give_up(str(error))
+            self._listing = listing = WorkspaceLister(self._sandbox, is_judged).walk()
         except OSError as error:
             self._give_up(f"{printable(error.filename or b'')}: {error.strerror}")
+            return
+        is_forced = self._sandbox.workspace_mode is WorkspaceMode.OVERLAY
+        if self._is_small and not is_forced:
+            return
+        self._complete_listing(asked)
+        copied = [self._files[path].state.size for path in listing.copied]
+        is_most = sum(copied) > max(listing.size, SMALL_BYTES) / 2 or len(copied) > listing.names / 2
+        if obstacle := listing.obstacle or _mount_obstacle(self._sandbox):
+            self._give_up(obstacle)
+        elif is_most and not is_forced:
+            self._give_up("most of it is hard-linked, another user's, or checked by the policy")
+        else:
+            self._is_wanted = True
 
     def map_owner(self, user: int) -> None:
         """For root: make `user` the owner of the lower layer's files. Needs the host's /proc."""
@@ -189,14 +184,13 @@ def _policy_files(start: StartRun) -> tuple[list[bytes], Callable[[bytes], bool]
     return asked, lambda path: path in databases or rules.needs_content(path)
 
 
-def _check_mounts(sandbox: SandboxSettings) -> None:
+def _mount_obstacle(sandbox: SandboxSettings) -> str | None:
     mounts = parse_table(own_table(), b"")
     mount = mounts.get(libc.mount_id(sandbox.workspace))
     if mount is None or mount.kind not in _LOCAL_KINDS:
-        raise UnsuitableWorkspaceError("it is not on a local file system")
+        return "it is not on a local file system"
     inside = [it.point for it in mounts.values() if it.point.startswith(sandbox.workspace + b"/")]
     inside += (
         it for it in (*sandbox.mounts, *sandbox.project.tools) if it.startswith(sandbox.workdir + b"/")
     )
-    if inside:
-        raise UnsuitableWorkspaceError(f"{printable(inside[0])} is a mount inside it")
+    return f"{printable(inside[0])} is a mount inside it" if inside else None

@@ -167,7 +167,9 @@ def test_a_folder_that_is_in_use_is_renamed_or_the_review_says_why_not(someone):
         assert (done.result.stdout, done.review.accepted) == (b"/workspace/g/e\n", True)
 
 
-@pytest.mark.parametrize("order", ["map write", "write map", "map close write", "close write open map"])
+@pytest.mark.parametrize(
+    "order", ["map write", "write map", "map close write", "close write open map", "update map"]
+)
 def test_a_mapping_that_misses_a_write_makes_the_evidence_invalid(tmp_path, order):
     source = f"""
         import mmap
@@ -177,6 +179,8 @@ def test_a_mapping_that_misses_a_write_makes_the_evidence_invalid(tmp_path, orde
                 mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
             elif step == "write":
                 open("a", "r+b", 0).write(b"A")
+            elif step == "update":  # As numpy.load does.
+                first, file = file, open("a", "r+b", 0); file.write(b"A")
             elif step == "open":
                 file = open("a", "rb")
             else:
