@@ -12,7 +12,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tracewake.policy import Policy
-from tracewake.records import Record, open_record
+from tracewake.records import Event, Record, open_record
 from tracewake.records._storage.store import DirectoryStore
 from tracewake.records._support.debug import debug_traceback
 from tracewake.records._support.lazy_regex import compile_steps
@@ -21,6 +21,7 @@ from tracewake.tracer._recorder.session import Session
 
 if TYPE_CHECKING:
     from tracewake.policy import Review
+    from tracewake.policy._judging.rules import EventRuling
     from tracewake.policy._review.judge import Judge
     from tracewake.records._storage.pinned_store import PinnedStore
 
@@ -46,6 +47,8 @@ class EarlyReview:
         self._session = session if isinstance(session, LocalSession) else None
         self._modules = (*_ALWAYS_NEEDED, *also_load)
         self._progress: tuple[Judge, PinnedStore] | None = None
+        self._provisional: list[tuple[Event, EventRuling]] = []
+        """The rulings on a sandbox's mount points, which hold only if the run goes on to remove them."""
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="tracewake-review", daemon=True)
 
@@ -78,6 +81,8 @@ class EarlyReview:
             return None
         judge.record.refresh()
         judge.calls.feed(())
+        if any(judge.ruling(event) != ruling for event, ruling in self._provisional):
+            return None
         # Repeats of a violation are grouped by tool call, and a call may have been reported after them.
         return None if judge.violating and judge.calls.revision else judge
 
@@ -136,6 +141,5 @@ class EarlyReview:
             return
         for chunk in judge.record.events.batches(judge.judged):
             with self._turn():
-                if any(event.extra.placeholder for event in chunk):
-                    raise _StoppedError  # The ruling on such an event depends on how the run ends.
                 judge.feed(chunk)
+                self._provisional += [(it, judge.ruling(it)) for it in chunk if it.extra.placeholder]

@@ -93,13 +93,14 @@ def test_a_record_that_is_altered_only_while_it_is_judged_hides_nothing(host_hom
     assert checked_review(run).valid and not run.close().accepted
 
 
-def test_a_mount_point_that_is_left_behind_is_charged_as_in_the_stored_record(host_home):
+@pytest.mark.parametrize("is_removed", [True, False])
+def test_a_mount_point_is_judged_again_only_if_it_is_left_behind(host_home, is_removed):
     need("bwrap")
     with judged_early() as (run, step):
-        step("true")
-        step("bwrap --unshare-user --dev-bind / / --ro-bind /dev/null ~/.zshrc true")
+        judge = step("bwrap --unshare-user --dev-bind / / --ro-bind /dev/null ~/.zshrc true")
+        run.exec(["sh", "-c", "rm -f ~/.zshrc" if is_removed else "true"])
     assert any(event.extra.placeholder for event in open_record(run.path).events)
-    assert not checked_review(run).accepted
+    assert checked_review(run).accepted == is_removed == (judge.final is not None)
 
 
 def test_an_idle_run_does_not_wake_the_thread(host_home):
