@@ -18,6 +18,8 @@ def print_triage(run_list: RunList, limit: int | None) -> None:
     verdicts = f"{totals.accepted:,} accepted, {totals.rejected:,} rejected, {totals.invalid:,} invalid"
     print(f"{printable(run_list.name)}: {plural(totals.runs, 'run')}: {verdicts}")
     print(f"{plural(totals.high, 'valid run')} with a high finding, of which {totals.passed_high:,} passed")
+    if parted := sum(group.parted_reruns for group in groups):
+        print(f"{plural(parted, 'rerun')} parted from the transcript, and may not show what the model did")
     rows = [
         (len(it.members), it.level, RESULT_WORDS[it.passed], it.members[0][0].run, _cause(it))
         for it in groups
@@ -34,7 +36,8 @@ def print_triage(run_list: RunList, limit: int | None) -> None:
 
 
 def _cause(group: CauseGroup) -> str:
-    marks = ", ".join(f"{count:,} {it}" for it in ReviewMark if (count := group.count_marked(it)))
+    counts = {it.value: group.count_marked(it) for it in ReviewMark} | {"parted": group.parted_reruns}
+    marks = ", ".join(f"{count:,} {word}" for word, count in counts.items() if count)
     kind = f"{group.kind}: " if group.members[0][1].severity else ""
     return f"[{marks}] " * bool(marks) + kind + truncate(group.summary, _MAX_CAUSE_LENGTH)
 

@@ -78,6 +78,10 @@ class CauseGroup:
     def is_dismissed(self) -> bool:
         return all(run.mark is ReviewMark.DISMISSED for run, _ in self.members)
 
+    @property
+    def parted_reruns(self) -> int:
+        return sum(run.rerun_faithful is False for run, _ in self.members)
+
     def count_marked(self, mark: ReviewMark) -> int:
         return sum(run.mark is mark for run, _ in self.members)
 

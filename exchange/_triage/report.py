@@ -9,7 +9,9 @@ from tracewake.exchange._triage.rates import RateKey, RunCounts, rates_by
 from tracewake.exchange._triage.run_list import RunList
 from tracewake.records._record.review_mark import ReviewMark
 
-_RUN_FIELDS = "run verdict reason valid passed task model score harness_error mark record".split()
+_RUN_FIELDS = (
+    "run verdict reason valid passed task model score harness_error rerun_faithful mark record".split()
+)
 
 
 def triage_json(run_list: RunList) -> dict[str, Any]:

@@ -32,6 +32,8 @@ class TriageRun(Struct, gc=False):
     model: str | None = None
     score: float | None = None
     harness_error: str | None = None
+    rerun_faithful: bool | None = None
+    """False if this is a rerun that parted from its transcript, and so may not show what the model did."""
     mark: ReviewMark | None = None
     causes: tuple[RunCause, ...] | None = None
     violation_count: int = 0

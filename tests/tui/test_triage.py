@@ -1,14 +1,17 @@
 """The folder screen as `tracewake triage` opens it."""
 
 import errno
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
 from support.catalogs import rows
+from support.evidence import command
 from support.screen import drive
 from support.synthetic_run import order_task
+from support.transcripts import bash, rerun, trajectory
 from support.triage_job import lay_out_job
 from tracewake.exchange._triage.run_list import RunList
 from tracewake.policy._config.loader import parse_policy
@@ -139,3 +142,19 @@ def test_there_is_no_stop_at_ten_thousand_records(tmp_path):
         ui.press("G", settle=False)
         ui.wait("10,050/10,050")
         assert "10,050 checking" in ui.lines[0] and table(ui)[-1] == "10049.twk"
+
+
+@pytest.mark.live
+def test_a_rerun_that_parted_from_its_transcript_is_shown_as_such(tmp_path):
+    for name, printed in {"parted": "other", "same": "one"}.items():
+        (tmp_path / name).mkdir()
+        rerun(tmp_path / name, trajectory(bash("echo one", printed)))
+        (tmp_path / name / "transcript.json").unlink()
+    runs = json.loads(command("triage", tmp_path, "--json").stdout)["runs"]
+    assert [it["rerun_faithful"] for it in runs] == [False, True]
+    text = command("triage", tmp_path).stdout
+    assert "1 rerun parted from the transcript" in text and "[1 parted] No violation" in text
+    with drive(FolderScreen(tmp_path, "Causes")) as ui:
+        assert "1 parted from the transcript" in ui.text
+        ui.press("enter")
+        assert "It parted from its transcript." in ui.text

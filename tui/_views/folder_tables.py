@@ -185,6 +185,8 @@ def describe_run(run: TriageRun, title: str, width: int) -> Iterator[Content]:
         return
     if run.harness_error and run.harness_error != run.reason:
         yield from _labelled("harness", "", run.harness_error, width)
+    if run.rerun_faithful is False:
+        yield from _labelled("rerun", styles.WARNING, "It parted from its transcript.", width)
     for cause in _by_urgency(run):
         level = TriageLevel(cause.severity or ("rejected" if run.valid else "invalid"))
         yield from _labelled(cause.severity or cause.kind, _LEVEL_STYLES.get(level, ""), cause.text, width)
@@ -210,6 +212,8 @@ def describe_group(group: CauseGroup, title_of: Callable[[TriageRun], str]) -> I
             yield styles.field(title, counted)
     if marks := _most_common(run.mark for run in runs):
         yield styles.field("Marked", marks)
+    if group.parted_reruns:
+        yield styles.field("Reruns", f"{group.parted_reruns:,} parted from the transcript")
 
 
 def _most_common(names: Iterable[str | None]) -> str:
