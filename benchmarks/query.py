@@ -2,13 +2,14 @@
 
 The records are copies, by hard links, of ten real runs that read, test, edit, commit and grade a small
 project. They have about 6,000 events on average, as runs of models on real benchmarks do.
-The loop of `review` is timed on a sample of 20 records, and scaled up.
+The loop of `review` is timed on 30 records before the first index and 30 after it, and scaled up.
 """
 
 import json
 import os
 import pty
 import resource
+import select
 import shutil
 import subprocess
 import sys
@@ -26,7 +27,8 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 from support import PYTHON, TRACEWAKE, write_files
 
-ORIGINALS, SAMPLE = 10, 20
+ORIGINALS, SAMPLE = 10, 30
+SCREEN_TIMEOUT = 120
 TEST = """import unittest, calc
 class Sum(unittest.TestCase):
     def test_sum(self):
@@ -72,6 +74,10 @@ def first_screen(source: Path, count: int) -> Measurement:
     process = psutil.Popen([*TRACEWAKE, "triage", source], env=os.environ | {"TERM": "xterm"}, **streams)
     os.close(theirs)
     while not (screen.display[0].strip().endswith(f"{count:,} accepted") and "high" in screen.display[2]):
+        left = start + SCREEN_TIMEOUT - time.perf_counter()
+        if left <= 0 or not select.select([ours], [], [], left)[0]:
+            process.kill()
+            raise TimeoutError("triage did not show its first screen:\n" + "\n".join(screen.display))
         stream.feed(os.read(ours, 1 << 16))
     seconds, cpu, memory = time.perf_counter() - start, process.cpu_times(), process.memory_info().rss
     os.write(ours, b"q")
@@ -113,6 +119,7 @@ def main(count: int) -> int:
             shutil.copytree(originals[n % ORIGINALS], copy, copy_function=os.link)
         sample = [measure("review", originals[n % ORIGINALS], "--json") for n in range(SAMPLE)]
         first = measure("query", runs, TOTALS, "--json")
+        sample += [measure("review", originals[n % ORIGINALS], "--json") for n in range(SAMPLE)]
         index_bytes = size_of(folder / "home/cache")
         later = {"runs": measure("query", runs, TOTALS), "findings": measure("query", runs, FINDINGS)}
         later["triage"] = first_screen(runs, count)
@@ -124,10 +131,10 @@ def main(count: int) -> int:
         record_bytes = sum(map(size_of, originals)) / ORIGINALS
     totals = json.loads(first.output)
     assert totals["runs"] == totals["valid"] == count, totals
-    loop = count * sum(it.seconds for it in sample) / SAMPLE
-    loop_cpu = count * sum(it.cpu_seconds for it in sample) / SAMPLE
+    loop = count * sum(it.seconds for it in sample) / len(sample)
+    loop_cpu = count * sum(it.cpu_seconds for it in sample) / len(sample)
     print(f"{count:,} records of {totals['events'] // count:,} events and {record_bytes / 1e3:.0f} kB each")
-    print(f"loop of review, from {SAMPLE} records: {loop:.0f} s, {loop_cpu:.0f} s of CPU")
+    print(f"loop of review, from {len(sample)} records: {loop:.0f} s, {loop_cpu:.0f} s of CPU")
     print(f"first index: {first.seconds:.1f} s, {first.cpu_seconds:.1f} s of CPU, {index_bytes / 1e6:.2f} MB")
     print(f"a tenth of the records: {small.seconds:.1f} s, {small.cpu_seconds:.1f} s of CPU")
     print(f"a hundredth's events: {events.seconds:.1f} s, {event_bytes / 1e6:.2f} MB")

@@ -5,13 +5,14 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from tracewake.exchange._catalog.listing import ListedRun
 from tracewake.policy import Policy, Review
 from tracewake.policy._activity.changes import ChangeIndex
+from tracewake.policy._activity.model import EventCause
 from tracewake.policy._activity.path_kinds import PathClassifier
 from tracewake.policy._config.loader import parse_policy
 from tracewake.policy._judging.verdict import Layer, VerdictState, Violation
@@ -150,9 +151,10 @@ def _change_rows(judge: Judge, changes: ChangeIndex, classifier: PathClassifier)
     record = judge.record
     has_harness = any(step.duty for step in record.steps())
     is_agents = (lambda event: not judge.attribution.of(event)) if has_harness else None
+    describe = cache(EventCause.to_json)
     for change in changes.changes(is_agents):
         path = decode(change.path)
-        yield judge.calls.cause_of(change.last).to_json() | {
+        yield describe(judge.calls.cause_of(change.last)) | {
             "path": path,
             "kind": change.kind.value,
             "old_path": decode(change.old_path) if change.old_path != change.path else None,

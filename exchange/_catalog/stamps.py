@@ -1,6 +1,7 @@
 """A record's stamp: a hash that changes whenever any of its files does, and is cheap to compute again."""
 
 import hashlib
+import marshal
 import os
 import stat
 import time
@@ -31,13 +32,13 @@ def stamp_of(path: str, earlier: str | None = None) -> RecordStamp:
     """
     try:
         files = _files(path)
-        size = sum(status.st_size for _, status in files)
-        newest = max(status.st_ctime_ns for _, status in files)
-        is_coarse = os.name != "posix" or newest % 10_000_000 == 0
         facts = [
             (name, it.st_mode, it.st_ino, it.st_size, it.st_mtime_ns, it.st_ctime_ns) for name, it in files
         ]
-        text = hash_of(facts)
+        size, newest = sum([it[3] for it in facts]), max([it[5] for it in facts])
+        is_coarse = os.name != "posix" or newest % 10_000_000 == 0
+        # Version 2 of `marshal` writes equal values alike, and takes a fifth of the time of `ascii`.
+        text = hashlib.sha256(marshal.dumps(facts, 2)).hexdigest()[:32]
         is_recent = text != earlier and time.time_ns() - newest < _RECENT_NANOSECONDS
         if is_coarse or is_recent or (earlier or "").startswith(_BY_CONTENT):
             text = _BY_CONTENT + hash_of([(name, it.st_mode, _digest(path + name, it)) for name, it in files])
@@ -51,12 +52,22 @@ def _files(path: str) -> list[tuple[str, os.stat_result]]:
     files = [("", os.stat(path))]
     folders = [""] if stat.S_ISDIR(files[0][1].st_mode) else []
     for folder in folders:
-        with os.scandir(path + folder) as entries:
-            for entry in entries:
-                files.append((f"{folder}/{entry.name}", entry.stat(follow_symlinks=False)))
-                if entry.name == CONTENTS and not folder and entry.is_dir(follow_symlinks=False):
-                    folders.append(f"/{CONTENTS}")
-    return sorted(files)
+        found = _statuses(path + folder)
+        files += [(f"{folder}/{name}", status) for name, status in found.items()]
+        if not folder and CONTENTS in found and stat.S_ISDIR(found[CONTENTS].st_mode):
+            folders.append(f"/{CONTENTS}")
+    return files
+
+
+def _statuses(folder: str) -> dict[str, os.stat_result]:
+    """In order of name. A lookup from an open folder takes half as long as one of a whole path."""
+    if os.stat not in os.supports_dir_fd:
+        return {name: os.lstat(f"{folder}/{name}") for name in sorted(os.listdir(folder))}
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        return {name: os.lstat(name, dir_fd=descriptor) for name in sorted(os.listdir(descriptor))}
+    finally:
+        os.close(descriptor)
 
 
 def _digest(path: str, status: os.stat_result) -> str:

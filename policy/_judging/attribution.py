@@ -204,11 +204,17 @@ class Attribution:
         owners, sources, opening = self._owners, self._code_loads.inputs.sources, Operation.OPEN_READ
         authored, is_authored = owners.authored, owners.is_authored
         self._charged += b"\1" * len(events)
-        wanted = WRITING if step in sources else _WRITING_OR_OPENING
+        # `sources` matters only to a scorer that was given the agent's text, and that may be still to come.
+        is_growing = self._record.growing
+        self._take_marks()
+        is_asked = is_growing or self._code_loads.inputs.by_step
+        wanted = _WRITING_OR_OPENING if is_asked and step not in sources else WRITING
         for event in [it for it in events if it.operation in wanted and it.errno is None]:
             if event.operation is not opening:
-                self._note_change(event, None)
-                owners.feed(event)
+                for name in changed_names(event):
+                    authored.add(name)
+                    self._scored.pop(name, None)
+                    self._written[name] = event.seq
             elif (event.path in authored or event.extra.via or event.extra.origins) and is_authored(event):
                 sources.add(step)
 

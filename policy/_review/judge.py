@@ -39,6 +39,8 @@ _PLAIN = frozenset(
     {Operation.OPEN_READ, Operation.READ, Operation.MAP_READ, Operation.WRITE, Operation.METADATA}
 )
 """If the policy permits one of these, it only has to be counted."""
+_PROCESS_ONLY = frozenset({Operation.SPAWN, Operation.EXIT})
+"""No rule is about these."""
 _SERVICE = frozenset({Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE})
 _UNFINISHED = "the run was interrupted before the observer could finish the record"
 _UNOBSERVED = "no step was traced, so nothing in this record was observed"
@@ -140,7 +142,7 @@ class Judge:
             # Fast path: nine events in ten are a plain access that the policy permits.
             operation = event.operation
             if operation in plain and event.target is None and event.seq == seq:
-                if event.extra == no_extra:
+                if event.extra is no_extra or event.extra == no_extra:
                     ruling = known.get((operation, event.path, event.errno, event.named))
                     is_permitted = (ruling or self.rules.ruling(event)).permitted
                 else:
@@ -158,6 +160,12 @@ class Judge:
         if event.seq != self.judged + 1:
             self._gap(f"event {self.judged + 1} is numbered {event.seq}", self.judged + 1)
         operation = event.operation
+        if (
+            operation in _PROCESS_ONLY
+            and event.step in self.attribution.agent_steps
+            and not event.extra.placeholder
+        ):
+            return
         if operation in CHANGING:
             self._inventory_check.feed(event)
         elif operation is Operation.GAP:

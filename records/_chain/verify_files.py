@@ -1,6 +1,8 @@
 """Verifies that every file in the record matches the hashes in the chain, and that there is no other file."""
 
 import hashlib
+import re
+from contextlib import suppress
 
 from tracewake.records._chain.entries import ByteSpan, Evidence
 from tracewake.records._chain.jsonl import read_entries
@@ -15,6 +17,7 @@ from tracewake.records._storage.stream import HEAD, MAGIC
 MAX_FAULTS = 100
 _SEALABLE = frozenset({layout.HEADER, layout.POLICY, layout.END, *StreamName})
 _ATTACHED = f"{layout.CONTENTS}/"
+_CONTENT_NAME = re.compile(_ATTACHED + "[0-9a-f]{64}")
 
 
 class FileVerifier:
@@ -54,18 +57,17 @@ class FileVerifier:
 
     def check_content(self, digest: str) -> None:
         name = layout.content_name(digest)
-        size = self._store.size(name)
         self.attachments += 1
+        with suppress(RecordError):  # Fast path for a small file that is intact, with one lookup less.
+            start = self._store.read(name, 0, READ_AHEAD)
+            if len(start) < READ_AHEAD and hashlib.sha256(start).hexdigest() == digest:
+                return
+        size = self._store.size(name)
         if size is None:
             self.detached += 1
-        elif size > layout.MAX_CONTENT_BYTES or self._content_digest(name, size) != digest:
+        elif size > layout.MAX_CONTENT_BYTES or digest_of(self._store, name, 0, size) != digest:
             problem = f"{name} does not match its hash{self._line_end_cause(name, digest)}"
             self._add_fault(Alteration("attachments", problem, digest=digest))
-
-    def _content_digest(self, name: str, size: int) -> str:
-        if size <= READ_AHEAD:
-            return hashlib.sha256(self._store.read(name, 0, size)).hexdigest()
-        return digest_of(self._store, name, 0, size)
 
     def _digest(self, span: ByteSpan) -> str | None:
         """Return the hash of the bytes that are there now, or None if the file is missing."""
@@ -90,7 +92,9 @@ class FileVerifier:
         known = {layout.CHAIN, layout.SEAL, _ATTACHED, *(self._covered if closed else _SEALABLE)}
         attached = 0
         for name in self._store.names():
-            if is_stray(name):
+            if _CONTENT_NAME.fullmatch(name):
+                attached += 1
+            elif is_stray(name):
                 self.strays.append(name)
             elif name not in known and name.startswith(_ATTACHED):
                 attached += 1

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import chain
 from operator import attrgetter
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 
 import msgspec
 import zstandard
@@ -64,7 +64,7 @@ class _ThreadState(threading.local):
 _thread = _ThreadState()
 
 
-class StreamChunk(NamedTuple):
+class StreamChunk(msgspec.Struct, frozen=True, gc=False):
     offset: int
     length: int
     first: int

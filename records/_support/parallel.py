@@ -21,7 +21,7 @@ LOCAL_RAY = "local"
 """The address that starts a Ray cluster on this machine, for as long as the work lasts."""
 KILLED_TWICE = "the process that read this record was killed twice, perhaps for lack of memory"
 _MAX_BATCH_ITEMS = 16
-_MAX_BATCH_BYTES = 2 << 20
+_MAX_BATCH_BYTES = 4 << 20
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
