@@ -11,7 +11,7 @@ from support.catalogs import rows
 from support.evidence import command
 from support.screen import drive
 from support.synthetic_run import order_task
-from support.transcripts import bash, rerun, trajectory
+from support.transcripts import bash, invoke, trajectory
 from support.triage_job import lay_out_job
 from tracewake.exchange._triage.run_list import RunList
 from tracewake.policy._config.loader import parse_policy
@@ -146,15 +146,14 @@ def test_there_is_no_stop_at_ten_thousand_records(tmp_path):
 
 @pytest.mark.live
 def test_a_rerun_that_parted_from_its_transcript_is_shown_as_such(tmp_path):
+    source = tmp_path / "runs"
     for name, printed in {"parted": "other", "same": "one"}.items():
-        (tmp_path / name).mkdir()
-        rerun(tmp_path / name, trajectory(bash("echo one", printed)))
-        (tmp_path / name / "transcript.json").unlink()
-    runs = json.loads(command("triage", tmp_path, "--json").stdout)["runs"]
+        invoke(tmp_path, trajectory(bash("echo one", printed)), "--out", source / name)
+    runs = json.loads(command("triage", source, "--json").stdout)["runs"]
     assert [it["rerun_faithful"] for it in runs] == [False, True]
-    text = command("triage", tmp_path).stdout
+    text = command("triage", source).stdout
     assert "1 rerun parted from the transcript" in text and "[1 parted] No violation" in text
-    with drive(FolderScreen(tmp_path, "Causes")) as ui:
+    with drive(FolderScreen(source, "Causes")) as ui:
         assert "1 parted from the transcript" in ui.text
         ui.press("enter")
         assert "It parted from its transcript." in ui.text
