@@ -144,7 +144,7 @@ def test_a_policy_that_needs_content_which_the_record_lacks_is_invalid_and_names
 
 def test_a_large_file_from_before_the_run_is_kept_once_it_is_about_to_change(tmp_path):
     files = FILES | {"work/a": b"a" * (9 << 20), "work/b": b"b" * (9 << 20)}
-    run = trace(tmp_path, shell("echo x >> work/a"), files=files)
+    run = trace(tmp_path, shell("echo x >> work/a"), files=files, workspace_mode="copy")
     assert exactly(run, "work/a", 1) == files["work/a"]
     with pytest.raises(RecordError, match="hash only"):
         exactly(run, "work/b")

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 UNTOUCHED_BUDGET = 8 << 20
 """Bytes of initial content to store up front. Other files are stored only when they are about to change."""
 _MAX_HASHED_BYTES = 8 << 30
+_CLOCK_REALTIME_COARSE = 5
 _FILE, _UNREAD = FileKind.FILE, ContentStatus.UNREAD
 _RankedFile = tuple[ResolvedFile, ContentPriority]
 
@@ -54,11 +56,17 @@ class Snapshotter:
         self._rules = rules
         self._is_judged = is_judged
         self._own_devices: set[int] = set()
+        self._only_hashed: dict[bytes, tuple[int, int, FileState]] = {}
+        """The inode, ctime and state of each file that the first inventory had no room to store."""
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
         self.content_filter.record_limit = record_limit
         for file, priority in self._untouched(tops, record_limit):
-            self._event_buffer.add(StreamName.FIRST_INVENTORY, self._state(file, priority))
+            now, found = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE), file.stat
+            self._event_buffer.add(StreamName.FIRST_INVENTORY, state := self._state(file, priority))
+            # A second change within one tick of the kernel's clock would leave the ctime as it is.
+            if priority is ContentPriority.UNWANTED and found and found.st_ctime_ns < now:
+                self._only_hashed[file.path] = found.st_ino, found.st_ctime_ns, state
         self._event_buffer.add_all(StreamName.FIRST_INVENTORY, self._unread())
 
     def reset_baseline(self, tops: Iterable[bytes], record_limit: int) -> None:
@@ -110,10 +118,17 @@ class Snapshotter:
 
     def take_last_inventory(self, tops: Iterable[bytes]) -> None:
         files = list(self._files(tops))
-        states = {file.path: self._state(file, priority) for file, priority in self._by_final_priority(files)}
+        states = {it.path: self._last_state(it, priority) for it, priority in self._by_final_priority(files)}
         for file in files:
             self._event_buffer.add(StreamName.LAST_INVENTORY, states[file.path])
         self._event_buffer.add_all(StreamName.LAST_INVENTORY, self._unread())
+
+    def _last_state(self, file: ResolvedFile, priority: ContentPriority) -> FileState:
+        """Hash a file again only if its content is wanted, or its inode or ctime has changed."""
+        first, found = self._only_hashed.get(file.path), file.stat
+        is_same = first and found and first[:2] == (found.st_ino, found.st_ctime_ns)
+        is_reused = is_same and priority is ContentPriority.UNWANTED and file.is_file
+        return first[2] if first and is_reused else self._state(file, priority)
 
     def _by_final_priority(self, files: Iterable[ResolvedFile]) -> list[_RankedFile]:
         """Sort files by their claim to space: outputs, canary files, the workspace, and small ones first."""

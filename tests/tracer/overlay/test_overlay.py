@@ -212,8 +212,8 @@ def test_a_copy_up_that_does_not_fit_is_a_limit_and_not_the_commands_failure(tmp
     )
 
 
-@pytest.mark.parametrize("name", ["a", "large"])
-def test_a_write_that_no_event_shows_is_found_even_with_the_old_size_and_time(tmp_path, name):
+@pytest.mark.parametrize(("mode", "name"), [("overlay", "a"), ("overlay", "large"), ("copy", "large")])
+def test_a_write_that_no_event_shows_is_found_even_with_the_old_size_and_time(tmp_path, mode, name):
     require(os.geteuid() == 0, "reaching into the sandbox needs root")
     workspace = write_files(tmp_path / "workspace", FILES | {"large": b"x" * (9 << 20)})
 
@@ -224,7 +224,7 @@ def test_a_write_that_no_event_shows_is_found_even_with_the_old_size_and_time(tm
             file.write(b"!")
         os.utime(path, ns=(found.st_atime_ns, found.st_mtime_ns))
 
-    run = paced_run(workspace, shell(PAUSE), *OVERLAY, on_pause=write)
+    run = paced_run(workspace, shell(PAUSE), "--workspace-mode", mode, on_pause=write)
     assert run.review.coverage_errors == [f"{name} changed, and no event explains it"]
 
 
