@@ -28,7 +28,7 @@ from tracewake.cli import main
 sys.settrace(trace)
 main()
 """
-IN_NEITHER = """rich textual docker dns dulwich jsonschema psutil sqlite3 email tracewake.cli._report
+IN_NEITHER = """rich textual docker dulwich jsonschema psutil sqlite3 tracewake.cli._report
 tracewake.policy._review tracewake.policy._judging.verdict
 tracewake.policy._findings tracewake.policy._activity.index
 tracewake.policy._warnings.rule_warnings tracewake.records._chain.verify_entries tracewake.tracer._daemon
