@@ -48,6 +48,7 @@ AT_RECURSIVE = 0x8000
 _MFD_CLOEXEC = 1
 _MNT_DETACH = 2
 _STATX_MNT_ID = 0x1000
+_OVERLAYFS_MAGIC = 0x794C7630
 _CAPABILITY_VERSION_3 = 0x20080522
 _LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET = 1
 
@@ -138,6 +139,12 @@ def copy_fd(tid: int, pid: int, fd: int) -> int:
         return syscall("pidfd_getfd", handle, fd, 0)
     finally:
         os.close(handle)
+
+
+def is_on_overlayfs(path: str) -> bool:
+    found = ctypes.create_string_buffer(256)
+    syscall("statfs", os.fsencode(path), ctypes.addressof(found))
+    return bool(struct.unpack_from("l", found)[0] == _OVERLAYFS_MAGIC)
 
 
 def mount_id(path: bytes) -> int:

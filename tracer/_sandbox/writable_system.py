@@ -142,6 +142,8 @@ class WritableSystem:
 
     def _mount_public_view(self, source: str, layer: str) -> bool:
         """Mount `source` as root's, but readable only where `nobody` may read. False if the kernel cannot."""
+        if libc.is_on_overlayfs(source):
+            return False  # The kernel stacks only two overlays, and the writable one is still to come.
         try:
             mapped = id_mapping.mapped_mount(os.fsencode(source), self._root.namespace)
             id_mapping.attach(mapped, f"{layer}/mapped")
