@@ -4,11 +4,12 @@ import mmap
 import os
 import random
 import shutil
+import subprocess
 
 import pytest
 from msgspec.structs import replace
 
-from support import FILES, ORDINARY_USER, SECRET, trace, tracewake, write_files
+from support import FILES, ORDINARY_USER, SECRET, TRACEWAKE, need, trace, tracewake, write_files
 from support.calls import compile_c, program
 from tracewake.records import open_record
 from tracewake.tracer import Run, RunOptions
@@ -177,7 +178,7 @@ def test_in_place_only_files_that_the_user_cannot_change_save_a_stop(ordinary):
 def test_in_place_a_toolchain_that_the_user_can_write_is_not_fixed(tmp_path, monkeypatch):
     os.chmod(write_files(tmp_path / "open", {"tool": ""}), 0o777)
     monkeypatch.setattr(os, "geteuid", lambda: ORDINARY_USER)
-    monkeypatch.setattr(procfs, "field", lambda status, key: b"0")
+    monkeypatch.setattr(procfs, "own_capabilities", lambda: 0)
     paths = FixedPaths(lambda path: True, is_host=True)
     assert paths.has_fixed_content(b"/etc/passwd")
     assert not paths.has_fixed_content(os.fsencode(tmp_path / "open/tool"))
@@ -345,6 +346,18 @@ def test_a_program_never_finds_its_affinity_changed(tmp_path):
     outside = f"OUTSIDE = {procfs.status(os.getpid()).decode()!r}"
     run = trace(tmp_path, program(f"{outside}{BURST}if True:{source}"))
     assert (run.result.stderr, int(run.result.stdout)) == (b"", len(os.sched_getaffinity(0)))
+
+
+@needs_two_cpus
+@pytest.mark.skipif(os.geteuid() != 0, reason="it needs root")
+def test_a_program_that_becomes_another_user_keeps_its_cpus_in_a_container(tmp_path):
+    """Root in a container has CAP_SETUID, but not CAP_SYS_NICE."""
+    need("setpriv")
+    source = f"{BURST}burst(); os.setuid({ORDINARY_USER}); print(len(os.sched_getaffinity(0)))"
+    run = [*TRACEWAKE, "run", "--json", "--isolation", "host", "--workspace", write_files(tmp_path / "w", {})]
+    command = ["setpriv", "--bounding-set=-sys_nice", *run, "--out", tmp_path / "r", "--", *program(source)]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=60)
+    assert int(done.stderr) == len(os.sched_getaffinity(0))
 
 
 @needs_two_cpus

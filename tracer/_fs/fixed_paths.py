@@ -17,8 +17,7 @@ class FixedPaths:
 
     def __init__(self, is_runtime: Callable[[bytes], bool], is_host: bool) -> None:
         self._is_runtime, self._is_host, self._user = is_runtime, is_host, os.geteuid()
-        has_capabilities = int(procfs.field(procfs.read(b"/proc/self/status"), b"CapPrm"), 16)
-        self._may_write_anything = is_host and (has_capabilities or not self._user)
+        self._may_write_anything = is_host and (procfs.own_capabilities() or not self._user)
         self._is_protected = lru_cache(_MAX_CACHED_PATHS)(self._check_with_parents)
 
     def is_system_path(self, path: bytes) -> bool:

@@ -36,6 +36,11 @@ def field(status: bytes, key: bytes) -> bytes:
     return status.partition(b"\n%s:\t" % key)[2].partition(b"\n")[0]
 
 
+def own_capabilities() -> int:
+    """Return the bit mask of this process's permitted capabilities."""
+    return int(field(read(b"/proc/self/status"), b"CapPrm"), 16)
+
+
 def ids(status: bytes) -> tuple[list[int], list[int]]:
     """Return a thread's pids and tids: one of each per PID namespace, from that of /proc inwards."""
     pids, tids = (list(map(int, field(status, key).split())) for key in (b"NStgid", b"NSpid"))

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from tracewake.records._format.model import HarnessPhase, ScorerInput, UntracedActivity
 from tracewake.tracer._fs.snapshots_attached import AttachedSnapshotter
 from tracewake.tracer._ipc import messages
-from tracewake.tracer._kernel import libc, seccomp
+from tracewake.tracer._kernel import libc, procfs, seccomp
 from tracewake.tracer._observer.launch import NOT_RUNNABLE, StepLauncher
 from tracewake.tracer._observer.observer import Observer, RunningStep
 from tracewake.tracer._observer.untraced_processes import UntracedProcessScanner
@@ -55,7 +55,7 @@ class _AccountLauncher(StepLauncher, frozen=True):
         os.setresgid(account.gid, account.gid, account.gid)
         os.setresuid(account.uid, account.uid, account.uid)
         # Keep the capabilities until the filter is installed. Docker too enters the directory with them.
-        libc.drop_capabilities(attached.held_capabilities())
+        libc.drop_capabilities(procfs.own_capabilities())
 
     def _install_filter(self) -> None:
         seccomp.install(self.filter, no_new_privs=False)
@@ -109,7 +109,7 @@ class AttachedObserver(Observer):
             ended = messages.StepEnded(message.step, NOT_RUNNABLE, failure=str(error), errno=errno.EUSERS)
             self._event_buffer.send(ended)
             return
-        capabilities = 0 if account.uid else settings.capabilities & attached.held_capabilities()
+        capabilities = 0 if account.uid else settings.capabilities & procfs.own_capabilities()
         if isinstance(message, messages.ExecCommand) and not start.environment.get(b"HOME"):
             message = replace(message, environment={b"HOME": account.home} | message.environment)
         self._launcher = _AccountLauncher(

@@ -68,12 +68,8 @@ def restore_oom_adjustment() -> None:
         _OOM_ADJUSTMENT.write_bytes(_own_oom_adjustment())
 
 
-def held_capabilities() -> int:
-    return int(procfs.field(procfs.status(os.getpid()), b"CapPrm"), 16)
-
-
 def _limit_capabilities(settings: AttachSettings) -> None:
-    held, needed = held_capabilities(), capability_mask(_NEEDED)
+    held, needed = procfs.own_capabilities(), capability_mask(_NEEDED)
     if needed & ~held:
         lacking = ", ".join(name for name in _NEEDED.split() if capability_mask(name) & ~held)
         raise TracewakeError(f"docker exec --privileged did not grant the capabilities {lacking}")

@@ -8,13 +8,14 @@ sets or hands on its affinity.
 import os
 from contextlib import suppress
 
-from tracewake.tracer._kernel import libc
+from tracewake.tracer._config.attach_settings import capability_mask
+from tracewake.tracer._kernel import libc, procfs
 
 
 class CpuSharing:
     def __init__(self, is_enabled: bool = False) -> None:
         self._own_cpus = os.sched_getaffinity(0)
-        self.is_enabled = is_enabled and len(self._own_cpus) > 1
+        self.is_enabled = is_enabled and len(self._own_cpus) > 1 and _can_always_unpin()
         self.tid = 0
         """The pinned tracee, or 0."""
         self._shared_cpu: set[int] = set()
@@ -30,10 +31,8 @@ class CpuSharing:
                 os.sched_setaffinity(tid, self._shared_cpu)
                 self.tid = tid
                 os.sched_setaffinity(0, self._shared_cpu)
-        except PermissionError:  # The tracees are another user's, and the observer lacks CAP_SYS_NICE.
-            self.is_enabled = False
         except OSError:
-            pass  # The tracee was killed, or is not allowed to move, as under SCHED_DEADLINE.
+            pass  # The tracee was killed, or a security module forbids the move.
 
     def unpin(self) -> None:
         if not (tid := self.tid):
@@ -45,3 +44,9 @@ class CpuSharing:
                 os.sched_setaffinity(tid, self._tracee_cpus)
         with suppress(OSError):
             os.sched_setaffinity(0, self._own_cpus)
+
+
+def _can_always_unpin() -> bool:
+    """A pinned tracee may become another user, and only CAP_SYS_NICE can then restore its affinity."""
+    held = procfs.own_capabilities()
+    return bool(held & capability_mask("SYS_NICE")) or not held & capability_mask("SETUID")
