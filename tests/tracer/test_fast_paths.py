@@ -376,3 +376,24 @@ def test_a_tracee_is_pinned_only_while_it_stops_often(both_ways):
     """
     fast, plain = both_ways(program(f"{BURST}if True:{source}"))
     assert (fast.result.stdout, plain.result.stdout) == (b"True\nFalse\n", b"False\nFalse\n")
+
+
+@needs_two_cpus
+@pytest.mark.parametrize(
+    "request_it",
+    [
+        'call("sched_setscheduler", 0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, struct.pack("i", 1))',
+        'call("sched_setattr", 0, struct.pack("2IQiI24x", 48, os.SCHED_RR, 0, 0, 1), 0)',
+    ],
+)
+def test_no_tracee_is_pinned_once_one_has_asked_for_a_real_time_policy(tmp_path, request_it):
+    """The sandbox refuses the request. Granted, it would keep a pinned observer from running."""
+    source = f"""
+    {request_it}
+    if not (child := os.fork()):
+        while True: burst()
+    status = os.open(f"/proc/{{child}}/status", os.O_RDONLY)
+    print(any(time.sleep(0.002) or listed(os.pread(status, 9999, 0).decode()).isdigit() for _ in range(100)))
+    os.kill(child, signal.SIGKILL)
+    """
+    assert trace(tmp_path, program(f"{BURST}if True:{source}")).result.stdout == b"False\n"

@@ -11,6 +11,9 @@ from contextlib import suppress
 from tracewake.tracer._config.attach_settings import capability_mask
 from tracewake.tracer._kernel import libc, procfs
 
+REAL_TIME_POLICIES = (os.SCHED_FIFO, os.SCHED_RR)
+"""A pinned observer cannot take its CPU back from a task with one of these, so every tracee would wait."""
+
 
 class CpuSharing:
     def __init__(self, is_enabled: bool = False) -> None:
@@ -34,6 +37,10 @@ class CpuSharing:
         except OSError:
             pass  # The tracee was killed, or a security module forbids the move.
 
+    def disable(self) -> None:
+        self.unpin()
+        self.is_enabled = False
+
     def unpin(self) -> None:
         if not (tid := self.tid):
             return
@@ -47,6 +54,8 @@ class CpuSharing:
 
 
 def _can_always_unpin() -> bool:
-    """A pinned tracee may become another user, and only CAP_SYS_NICE can then restore its affinity."""
+    if os.sched_getscheduler(0) in REAL_TIME_POLICIES:  # The tracees inherit it.
+        return False
+    # A pinned tracee may become another user, and only CAP_SYS_NICE can then restore its affinity.
     held = procfs.own_capabilities()
     return bool(held & capability_mask("SYS_NICE")) or not held & capability_mask("SETUID")

@@ -1,4 +1,4 @@
-"""Syscalls that read, set or hand on a CPU affinity, which must never be the one of `CpuSharing`."""
+"""Syscalls that read, set, hand on or depend on a CPU affinity. `CpuSharing` must unpin before each."""
 
 from tracewake.tracer._state.tasks import ExitHandler
 from tracewake.tracer._syscalls.syscall import Syscall
@@ -15,3 +15,8 @@ def use_affinity(call: Syscall) -> ExitHandler | None:
         return None
     call.exclusive = True
     return lambda result: None
+
+
+def use_real_time(call: Syscall) -> None:
+    """Decode sched_setscheduler with a real-time policy, or sched_setattr, whose policy is in memory."""
+    call.context.cpu_sharing.disable()

@@ -17,6 +17,7 @@ from tracewake.records._format.model import DetailLevel
 from tracewake.tracer._kernel import libc
 from tracewake.tracer._kernel.architectures import Architecture
 from tracewake.tracer._kernel.seccomp import SET_MODE_FILTER, ArgumentCondition
+from tracewake.tracer._state.cpu_sharing import REAL_TIME_POLICIES
 from tracewake.tracer._state.fast_paths import FastPath
 from tracewake.tracer._state.tasks import FilterStage
 from tracewake.tracer._syscalls import affinity, known_results, namespaces, network, read_write, unsupported
@@ -75,6 +76,7 @@ _OTHER_THAN_LOADER_MAPPING = ArgumentCondition(
     tuple(flags for flags in _FILE_MAPPING_FLAGS if flags != _LOADER_FLAGS),
     _LOADER_FLAGS | mmap.MAP_SHARED | mmap.MAP_ANONYMOUS,
 )
+_REAL_TIME_POLICY = ArgumentCondition(1, REAL_TIME_POLICIES, 0xFF)
 _REACHES_FILES = UnsupportedSyscall("it reaches files with no open to observe")
 
 ROWS: dict[str, SyscallRow] = {
@@ -191,6 +193,8 @@ FAST_PATH_ROWS: dict[FastPath, dict[str, SyscallRow]] = {
         **_rows("clone", namespaces.clone),
         **_rows("fork vfork", affinity.fork),
         **_rows("sched_getaffinity sched_setaffinity", affinity.use_affinity),
+        **_rows("sched_setscheduler", affinity.use_real_time, when=_REAL_TIME_POLICY),
+        **_rows("sched_setattr", affinity.use_real_time),
     },
     FastPath.KNOWN_RESULTS: {
         **_rows("landlock_restrict_self", known_results.restrict_self),
