@@ -201,6 +201,14 @@ FAILURES = {
         resource.setrlimit(resource.RLIMIT_AS, (1 << 28, 1 << 28))
         print(call("mmap", 0, 1 << 29, 1, mmap.MAP_PRIVATE, os.open("/etc/group", os.O_RDONLY), 0))
     """,
+    "no memory to lock": """
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (1 << 16, 1 << 16))
+        file, MCL_FUTURE = os.open("/etc/group", os.O_RDONLY), 2
+        call("mlockall", MCL_FUTURE)
+        result = call("mmap", 0, 1 << 24, 1, mmap.MAP_PRIVATE, file, 0)
+        call("munlockall")
+        print(result)
+    """,
     "Landlock": """
         rules = call("landlock_create_ruleset", struct.pack("Q", 4), 8, 0)
         call("landlock_restrict_self", rules, 0)

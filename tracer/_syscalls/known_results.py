@@ -104,6 +104,9 @@ class KnownResults:
     def stop_knowing_opens(self) -> None:
         self._knows_opens = False
 
+    def stop_knowing_mappings(self) -> None:
+        self._knows_mappings = False
+
     def forget_opens(self) -> None:
         self._opens.clear()
 
@@ -137,6 +140,12 @@ def restrict_self(call: Syscall) -> None:
     """Decode landlock_restrict_self, after which an open can fail for one process and not for another."""
     if known := call.context.known_results:
         known.stop_knowing_opens()
+
+
+def lock_memory(call: Syscall) -> None:
+    """Decode mlockall, after which a mapping can fail for the limit on locked memory."""
+    if known := call.context.known_results:
+        known.stop_knowing_mappings()
 
 
 def set_limit(call: Syscall) -> None:

@@ -198,6 +198,7 @@ FAST_PATH_ROWS: dict[FastPath, dict[str, SyscallRow]] = {
     },
     FastPath.KNOWN_RESULTS: {
         **_rows("landlock_restrict_self", known_results.restrict_self),
+        **_rows("mlockall", known_results.lock_memory),
         **_rows("setrlimit", known_results.set_limit, when=ArgumentCondition(0, known_results.LIMITS)),
         **_rows("prlimit64", known_results.set_limit, when=ArgumentCondition(1, known_results.LIMITS)),
     },
