@@ -3,6 +3,7 @@
 import mmap
 import os
 import random
+import resource
 import shutil
 import subprocess
 
@@ -173,6 +174,17 @@ def test_in_place_only_files_that_the_user_cannot_change_save_a_stop(ordinary):
     assert tracewake(*command, user=user).stderr == "1 1 2 \n"
     if user:
         assert tracewake(*command).stderr == "2 2 2 \n"
+
+
+@pytest.mark.parametrize("limit", [63, 64])
+def test_many_processes_leave_the_observer_enough_descriptors_under_a_low_limit(ordinary, limit):
+    user, folder = ordinary
+    script = "for i in $(seq 40); do sleep 1 & done; sleep 0.5; echo 1 > a; cat a > b; cat b > a; wait"
+    command = ["run", "--json", "--isolation", "host", "--workspace", folder, "--", "sh", "-c", script]
+    done = tracewake(
+        *command, user=user, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+    )
+    assert done.returncode == 0, done.stdout
 
 
 def test_in_place_a_toolchain_that_the_user_can_write_is_not_fixed(tmp_path, monkeypatch):

@@ -24,7 +24,6 @@ LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_AS)
 _PLAIN_MAPPINGS = (mmap.MAP_PRIVATE, mmap.MAP_PRIVATE | libc.MAP_DENYWRITE, mmap.MAP_SHARED)
 _MAX_MAPPING_BYTES = 1 << 30
 _MAX_OPENS = 1 << 14
-_MAX_PROCESSES = 32
 
 _FileStamp = tuple[int, int, int] | None
 
@@ -47,6 +46,8 @@ class KnownResults:
         self._knows_mappings = resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY
         self._knows_opens = procfs.can_query_maps()
         self._processes: dict[int, _ProcessFiles] = {}
+        self._max_processes = min(32, 1 + self._max_fds // 32)
+        """Each takes two of the observer's fds. Under a low limit, the decoders need nearly all of them."""
 
     def remember_open(self, task: Tracee, name: bytes, flags: int, event: Event) -> None:
         """Offer the event of a read-only open that succeeded, or that failed with ENOENT."""
@@ -117,7 +118,7 @@ class KnownResults:
             self._knows_mappings = False
 
     def _open_files(self, pid: int) -> _ProcessFiles:
-        if len(self._processes) >= _MAX_PROCESSES:
+        if len(self._processes) >= self._max_processes:
             self.forget(next(iter(self._processes)))
         maps = os.open(b"/proc/%d/maps" % pid, os.O_RDONLY)
         try:
