@@ -2,7 +2,7 @@
 
 That is so for two kinds of syscall, which make up most of a program's start: an open of a system file that
 has been opened before, and a read-only mapping of a system file. Each check here rules out one way in which
-the kernel could answer differently. Only a kernel that is out of memory is not ruled out.
+the kernel could answer differently. docs/reference/observing.md lists the rare ways that remain.
 """
 
 import mmap
