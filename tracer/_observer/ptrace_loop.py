@@ -253,7 +253,7 @@ class PtraceLoop:
         """Register a new tracee, at its parent's fork event or its own first stop, whichever is first."""
         try:
             status = procfs.status(tid)
-        except OSError:
+        except (FileNotFoundError, ProcessLookupError):  # After any other error it would stay stopped.
             return None
         # Check that `tid` is a live tracee: a parent killed at its fork event reports its exit status
         # instead.
