@@ -6,13 +6,15 @@ import compileall
 import json
 import os
 import random
-import shutil
+import select
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+from tracewake.tracer._kernel import libc
 
 BASELINE = "8b3ed9f"
 MAX_RATIO = 0.1
@@ -49,26 +51,26 @@ def used_memory() -> int:
     return sum(int(fields[name].split()[0]) << 10 for name in ("AnonPages", "Shmem"))
 
 
-def run(workspace: Path, scratch: Path, baseline: Path | None) -> tuple[float, int]:
+def run(workspace: Path, folder: Path, baseline: Path | None) -> tuple[float, int]:
     """Return the seconds that the whole command takes, and the peak of the memory that it adds."""
     # Each run has a new data folder, so that nothing from an earlier run can help it.
+    scratch = Path(tempfile.mkdtemp(dir=folder))
     environment = os.environ | {"TRACEWAKE_HOME": str(scratch / "home")}
     environment |= {"PYTHONPATH": str(baseline)} if baseline else {}
     command = [*TRACEWAKE, "run", "--out", str(scratch / "record"), "--require-accepted", "--", "true"]
-    scratch.mkdir()
     before = peak = used_memory()
     began = time.perf_counter()
     quiet = subprocess.DEVNULL
     with subprocess.Popen(command, cwd=workspace, env=environment, stdin=quiet, stdout=quiet) as process:
-        while process.poll() is None:
+        ended = libc.pidfd_open(process.pid)
+        while not select.select([ended], [], [], SAMPLE_SECONDS)[0]:
             peak = max(peak, used_memory())
-            time.sleep(min(SAMPLE_SECONDS, (time.perf_counter() - began) / 100))
+        os.close(ended)
     seconds = time.perf_counter() - began
     assert process.returncode == 0
     sources = json.loads((scratch / "record/record.json").read_text())["environment"]["observer_source"]
     top = baseline / "tracewake" if baseline else REPOSITORY
     assert all((top / name).exists() for name in sources), "another version made the record"
-    shutil.rmtree(scratch)
     return seconds, peak - before
 
 
@@ -82,16 +84,18 @@ def main() -> int:
     print(f"{chosen.bytes / 1e9:g} GB in {chosen.files:,} files, medians of {chosen.rounds}")
     print(f"{'workspace':<12} {BASELINE:>18} {'now':>18}  ratio of the times")
     holds = True
+    # Nothing is deleted until the end, since ext4 can be slow to make files just after many were deleted.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         folder = Path(name)
         unpack_baseline(baseline := folder / "baseline")
+        for package in ("cli", "policy", "records", "tracer"):
+            compileall.compile_dir(REPOSITORY / package, quiet=2)
         for title, (count, spread) in cases.items():
-            make_workspace(workspace := folder / "workspace", count, chosen.bytes, spread)
+            make_workspace(workspace := folder / title, count, chosen.bytes, spread)
             rounds = [
-                (*run(workspace, folder / "run", baseline), *run(workspace, folder / "run", None))
+                (*run(workspace, folder, baseline), *run(workspace, folder, None))
                 for _ in range(chosen.rounds)
             ]
-            shutil.rmtree(workspace)
             old, old_memory, new, new_memory = map(statistics.median, zip(*rounds, strict=True))
             holds &= (is_met := not count or new / old <= MAX_RATIO)
             verdict = "" if not count else f", at most {MAX_RATIO}: {'holds' if is_met else 'MISSED'}"

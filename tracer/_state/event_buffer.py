@@ -22,6 +22,8 @@ OBSERVER = TracedProcess(pid=0, step=0, program=b"tracewake")
 _EVENTS = StreamName.EVENTS
 _BATCH_ITEMS = 4096
 _BATCH_BYTES = 2 << 20
+_BATCH_CONTENTS = 128
+"""Few, so that the recorder can write small files while the observer reads the next ones."""
 _BATCH_REPORTS = 16
 _DELAY = 0.05
 _OUTPUT_DELAY = 0.002
@@ -117,7 +119,7 @@ class EventBuffer:
         self._contents.append(content)
         self._content_bytes += len(content)
         self.stored_bytes += len(content)
-        if self._content_bytes >= _BATCH_BYTES:
+        if self._content_bytes >= _BATCH_BYTES or len(self._contents) >= _BATCH_CONTENTS:
             self.flush()
 
     def add_report(self, report: ReportedEntry) -> None:
