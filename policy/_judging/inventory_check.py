@@ -59,8 +59,11 @@ class InventoryCheck:
 
     def unexplained(self, record: Record, first: dict[bytes, FileState]) -> Iterator[UnexplainedChange]:
         inventoried = tuple(folder.rstrip(b"/") + b"/" for folder in record.inventoried)
-        expected = {path for path, exists in self._exists.items() if exists and path.startswith(inventoried)}
-        expected |= first.keys() - self._exists.keys()
+        expected = set(first)
+        expected.difference_update(self._exists)
+        expected.update(
+            path for path, exists in self._exists.items() if exists and path.startswith(inventoried)
+        )
         unlisted, shares_files = set(), record.shares_files
         for file in record.last_inventory:
             expected.discard(file.path)

@@ -61,13 +61,15 @@ class Snapshotter:
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
         self.content_filter.record_limit = record_limit
-        for file, priority in self._untouched(tops, record_limit):
+        files = self._untouched(tops, record_limit)
+        # First, so that the recorder can store these while the other files are read.
+        self._event_buffer.add_all(StreamName.FIRST_INVENTORY, self._unread())
+        for file, priority in files:
             now, found = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE), file.stat
             self._event_buffer.add(StreamName.FIRST_INVENTORY, state := self._state(file, priority))
             # A second change within one tick of the kernel's clock would leave the ctime as it is.
             if priority is ContentPriority.UNWANTED and found and found.st_ctime_ns < now:
                 self._only_hashed[file.path] = found.st_ino, found.st_ctime_ns, state
-        self._event_buffer.add_all(StreamName.FIRST_INVENTORY, self._unread())
 
     def reset_baseline(self, tops: Iterable[bytes], record_limit: int) -> None:
         """Record every file as a version, and treat what the harness's set-up made as the initial state."""

@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import filterfalse, islice
 from operator import attrgetter
 from typing import Any
 
@@ -271,7 +271,7 @@ class OverlaySnapshotter(Snapshotter):
     def _find_outside_changes(self) -> None:
         """Look for edits to the lower files that the run used, or that the last inventory depends on."""
         layers, shown, changed = self._layers, self._tree.shown, self._tree.changed
-        gone = (path for path in layers.files if path not in shown)
+        gone = filterfalse(shown.__contains__, layers.files)
         origins = {path: path for path in gone if path not in changed and path not in self._explained}
         origins |= {path: it for path, it in changed.items() if it and path not in self._read_at_start}
         origins |= {path: shown[path].state.path for path in (self._used & shown.keys()) | self._tree.moved}

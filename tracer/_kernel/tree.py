@@ -14,6 +14,15 @@ def listing(directory: bytes) -> list[TreeEntry]:
         return sorted((entry.path, entry.stat(follow_symlinks=False)) for entry in names)
 
 
+def named_listing(directory: bytes) -> list[tuple[bytes, os.stat_result]]:
+    """Like `listing`, with names and not paths. It is faster, since the kernel walks no path for each."""
+    fd = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        return [(name, os.lstat(name, dir_fd=fd)) for name in sorted(os.listdir(directory))]
+    finally:
+        os.close(fd)
+
+
 def walk(top: bytes, skip: Callable[[os.stat_result], bool] = lambda _: False) -> Iterator[TreeEntry]:
     """Yield everything below a directory, in a fixed order, with each directory before its contents."""
     directories = [top]

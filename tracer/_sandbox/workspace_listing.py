@@ -60,10 +60,11 @@ class WorkspaceLister:
     def _list(self, listing: WorkspaceListing, folder: bytes) -> list[bytes]:
         """List one directory, and return its subdirectories."""
         listing.obstacle = listing.obstacle or self._obstacle(folder)
-        top, start, (uid, gid), is_judged = self._top, len(self._source), self._owner, self._is_judged
+        place, (uid, gid), is_judged = self._top + folder[len(self._source) :], self._owner, self._is_judged
+        inside, outside = place + b"/", folder + b"/"
         children, subfolders = [], []
-        for real, found in tree.listing(folder):
-            path, mode, ctime = top + real[start:], found.st_mode, found.st_ctime_ns
+        for name, found in tree.named_listing(folder):
+            path, real, mode, ctime = inside + name, outside + name, found.st_mode, found.st_ctime_ns
             if stat.S_ISREG(mode):
                 listing.size += found.st_size
                 if found.st_nlink > 1:
@@ -78,7 +79,7 @@ class WorkspaceLister:
             if mode & _SET_ID or found.st_uid != uid or found.st_gid != gid:
                 listing.copied.add(path)
             children.append(LowerFile(unread_state(path, found, True, real), found.st_ino, ctime))
-        listing.children[top + folder[start:]] = children
+        listing.children[place] = children
         listing.names += len(children)
         return subfolders
 
