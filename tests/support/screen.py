@@ -97,12 +97,17 @@ class Driver:
                 self.app.screen.tick()
             await self.pilot.pause(0)
 
-        if self.app.is_running and self.app.return_code is None:
+        while self.app.is_running and self.app.return_code is None:
             self.wait(lambda: _is_idle(self.app.screen))
+            computed = _computed_values(self.app.screen)
             self._run(tick())
-            while not _is_idle(self.app.screen):  # Drawing has asked for more.
-                self.wait(lambda: _is_idle(self.app.screen))
-                self._run(tick())
+            # Drawing can ask for more, and that can be ready just after the drawing has ended.
+            if _is_idle(self.app.screen) and _computed_values(self.app.screen) == computed:
+                return
+
+
+def _computed_values(screen):
+    return [(it.lookups.revision, it.previews.revision) for it in getattr(screen, "playheads", ())]
 
 
 def _is_idle(screen):
