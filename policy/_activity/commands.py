@@ -90,6 +90,8 @@ class CommandTree:
         """The forks of scripts that may still exec, each with its events so far."""
         self._outer_wrappers: dict[Command, str] = {}
         """The commands whose shell with the model's command is still to come, each with its agent."""
+        self._agent_links: dict[str, str] = {}
+        """The agent behind each symlink that started one. Gemini CLI restarts itself as `node LINK`."""
         self._with_tmux: set[Command] = set()
         """The commands that ran tmux, and so may hold its server."""
         self._redirections: dict[bytes, _Redirection] = {}
@@ -233,7 +235,10 @@ class CommandTree:
             self._programs[command] = event.pid, name.lstrip("-")
             self._join(event.pid, event.seq, command)
             return command
-        agent = agent_of(argv, event.path or b"")
+        if (agent := agent_of(argv, event.path or b"")) and event.named and agent_of(argv) != agent:
+            self._agent_links[_name(event.named)] = agent
+        elif current.agent and not agent:
+            agent = self._agent_links.get(_program_name(argv), "")
         leader, program = self._programs.get(current, (0, ""))
         is_new_call = call_id is not None and bool(program or not current.is_script)
         is_launched = not program or program in WRAPPERS or (event.pid == leader and not _is_shell(program))
@@ -352,9 +357,13 @@ def _is_shell(name: str) -> bool:
 
 def agent_of(argv: tuple[bytes, ...], path: bytes = b"") -> str:
     """Return the preset of the agent that an exec starts, or "". `path` tells an agent behind a symlink."""
+    return _agent_named(_program_name(argv), path)
+
+
+def _program_name(argv: tuple[bytes, ...]) -> str:
     if _AGENT_RUNTIMES.fullmatch(name := _name(argv[0])):
-        name = next((_name(it) for it in argv[1:] if not it.startswith(b"-")), "")
-    return _agent_named(name, path)
+        return next((_name(it) for it in argv[1:] if not it.startswith(b"-")), "")
+    return name
 
 
 @lru_cache(1024)

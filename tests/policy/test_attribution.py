@@ -205,6 +205,15 @@ def test_an_agent_is_recognised_behind_a_script_and_a_symlink(tmp_path, path):
     assert blamed(run.review())["/a"] == ("a", "rm /a", False)
 
 
+def test_an_agent_that_restarts_itself_by_its_symlink_is_still_the_agent(tmp_path):
+    run = AgentRun(tmp_path / "run", "sh", "start.sh")
+    first = run.run(FIRST, "node", "/home/u/helper", path="/opt/gemini.js", named=b"/home/u/helper")
+    second = run.run(first, "node", "--max-old-space-size=9", "/home/u/helper")
+    run.call("a", "run_shell_command", command="rm /a")
+    run.by(run.run(second, "bash", "-c", "rm /a"), "remove", "/a")
+    assert blamed(run.review())["/a"] == ("a", "rm /a", False)
+
+
 @pytest.mark.parametrize("junk", [None, -1, 1 << 63, "x", [[]], {"a": 1}, 1.5, True])
 def test_reports_of_any_shape_leave_the_verdict_the_same(tmp_path, junk):
     def play(name, extra):
