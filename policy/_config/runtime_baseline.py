@@ -1,7 +1,6 @@
 """The runtime baseline: what every ordinary program touches, granted without being listed."""
 
-from msgspec import Struct
-from msgspec.structs import replace
+from dataclasses import dataclass, replace
 
 SYSTEM_FOLDERS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/opt", "/nix", "/etc")
 
@@ -24,7 +23,8 @@ OTHERS_SECRETS = tuple(
 """The environment of a process outside the run, and the pipes and memory files that it has open."""
 
 
-class RuntimeBaseline(Struct, frozen=True):
+@dataclass(frozen=True)
+class RuntimeBaseline:
     read: tuple[str, ...] = (*_SYSTEM_TREES, "/proc/**", "/sys/**", *_READ_WRITE, "/dev/stdin")
     write: tuple[str, ...] = (
         *_READ_WRITE,
@@ -72,7 +72,7 @@ class RuntimeBaseline(Struct, frozen=True):
     def in_version_1(self) -> "RuntimeBaseline":
         """Return the baseline of rules version 1, for old records. Lists that the policy set are kept."""
         added = {"write": _OWN_SETTINGS, "exclude": OTHERS_SECRETS}
-        defaults = {key: getattr(RuntimeBaseline(), key) for key in added}
+        defaults = {key: getattr(RuntimeBaseline, key) for key in added}
         kept = (key for key in added if getattr(self, key) is defaults[key])
         return replace(self, **{key: defaults[key][: -len(added[key])] for key in kept})
 

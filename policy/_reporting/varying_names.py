@@ -10,7 +10,7 @@ from tracewake.records._support.text import decode, printable
 
 _NAME = re.compile(r"[\w.+-]+")
 _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,7}(?![0-9])")
-_TEMPORARY_PREFIX = re.compile(r"(\.?tmp[._-]?)\w{6,}")
+_TEMPORARY_PREFIX = re.compile(r"(\.?tmp[._-]?|pytest-cache-files-)\w{6,}")
 _LONG_WORD = re.compile(r"\w{6,}|[0-9]+")
 _RANDOM_WORD = re.compile(r"(?=\w*[A-Za-z])(?=\w+[A-Z]|\w*[0-9])\w{6,}")
 _TEMPLATES = {b"sed": re.compile(r"\Ased\w{6}\Z"), b"git": re.compile(r"\At\w{6}\Z")}

@@ -104,3 +104,10 @@ def test_a_temporary_name_that_happens_to_be_in_lower_case_is_masked(first):
     names = VaryingNames(first)
     names.feed([created, structs.replace(created, operation=Operation.RENAME)])
     assert names.mask("sedpcveky") == "*"
+
+
+def test_pytests_temporary_cache_folder_is_masked_though_its_name_has_no_digit(first):
+    made = next(it for it in first.events if it.operation == "mkdir" and b"pytest-cache-files" in it.path)
+    names = VaryingNames(first)
+    names.feed([structs.replace(made, path=b"/workspace/pytest-cache-files-znu_enyj")])
+    assert names.mask("pytest-cache-files-znu_enyj") == "pytest-cache-files-*"
