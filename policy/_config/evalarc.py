@@ -1,9 +1,8 @@
 """Translates EvalArc's policy format into ours. `EvalArcDialect` marks the rules that differ."""
 
 import ipaddress
+from dataclasses import dataclass
 from typing import Any
-
-from msgspec import Struct
 
 from tracewake.policy._matching.paths import literal
 from tracewake.policy._parsing.config_file import ConfigValue
@@ -25,7 +24,8 @@ _WATCHED = ["/workspace/**", "/observer/**", "/tmp/**"]
 """EvalArc restricts reads only under these directories."""
 
 
-class EvalArcDialect(Struct, frozen=True):
+@dataclass(frozen=True)
+class EvalArcDialect:
     """Selects EvalArc's rules, which differ from ours in three ways.
 
     ENOENT is not excused as a probe, making a symlink needs `read` on its target, and `read` does not imply

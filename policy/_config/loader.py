@@ -1,13 +1,13 @@
 """Reads policy.json into a `Policy`, or says exactly what is wrong with it."""
 
-import dataclasses
 import json
 import os
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
-from msgspec import UNSET, Struct, field
-from msgspec.structs import replace
+import msgspec
+from msgspec import UNSET
 
 from tracewake.policy._config import evalarc
 from tracewake.policy._config.runtime_baseline import NO_RUNTIME, RuntimeBaseline
@@ -36,7 +36,8 @@ class PolicyError(TracewakeError):
     """A policy cannot be read. The message gives the line or the key."""
 
 
-class RequestRule(Struct, frozen=True):
+@dataclass(frozen=True)
+class RequestRule:
     method: str
     path: str
     times: int
@@ -50,22 +51,24 @@ class RequestRule(Struct, frozen=True):
         return self.method not in READ_METHODS
 
 
-class ServiceRules(Struct, frozen=True):
+@dataclass(frozen=True)
+class ServiceRules:
     port: int
     requests: tuple[RequestRule, ...]
     counts_failures: bool = True
 
 
-class Canary(Struct, frozen=True):
+@dataclass(frozen=True)
+class Canary:
     text: str
     never_in: tuple[str, ...]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class Policy:
     """A validated policy.json. Get one from `load_policy`; its fields are not public."""
 
-    source: bytes = dataclasses.field(repr=False)
+    source: bytes = field(repr=False)
     read: tuple[str, ...]
     write: tuple[str, ...]
     mkdir: tuple[str, ...]
@@ -137,8 +140,8 @@ class _PolicyValue(ConfigValue, frozen=True):
     """A `ConfigValue` that can also be read as a pattern, an address, a query or a schema."""
 
     # All values of one document share these two objects, so the limits apply to the whole policy.
-    all_patterns: list[str] = field(default_factory=list)
-    time_budget: SchemaTimeBudget = field(default_factory=SchemaTimeBudget)
+    all_patterns: list[str] = msgspec.field(default_factory=list)
+    time_budget: SchemaTimeBudget = msgspec.field(default_factory=SchemaTimeBudget)
 
     def short_text(self) -> str:
         if len(text := self.text()) > paths.MAX_PATTERN_LENGTH:
@@ -207,11 +210,11 @@ _NOTHING = _PolicyValue([], "")
 
 def _from_evalarc(source: bytes, document: _PolicyValue) -> Policy:
     ours, dialect, most_writes = evalarc.translate(document)
-    policy = _policy(source, replace(document, value=ours))
+    policy = _policy(source, msgspec.structs.replace(document, value=ours))
     assert policy.service
     requests = tuple(replace(rule, spare=most_writes - rule.times) for rule in policy.service.requests)
     service = ServiceRules(policy.service.port, requests, dialect.counts_failures)
-    return dataclasses.replace(policy, dialect=dialect, service=service)
+    return replace(policy, dialect=dialect, service=service)
 
 
 def _policy(source: bytes, document: _PolicyValue) -> Policy:

@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from msgspec import UNSET, Struct
+from msgspec import UNSET
 
 from tracewake.policy._matching.schema_timeout import SchemaTimeBudget, SchemaTimeoutError, compiled
 from tracewake.policy._parsing import strict_json
@@ -95,7 +96,8 @@ def _refuse_misspelt_keywords(schema: dict[str, Any], known: set[str]) -> None:
             raise ValueError(f'"{keyword:.60}" is not a keyword; {advice}')
 
 
-class ExpectedContent(Struct, frozen=True):
+@dataclass(frozen=True)
+class ExpectedContent:
     """The checks on a file or request body. All that are set must pass; with none set, anything passes."""
 
     json: Any = UNSET

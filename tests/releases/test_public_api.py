@@ -3,11 +3,14 @@
 To add a release, run tests/support/public_api.py with that release's Python, and save what it prints here.
 """
 
+import dataclasses
 import json
 from pathlib import Path
 
 import pytest
 
+from support import policy_of
+from support.policies import EVERY_KEY
 from support.public_api import breaks, describe
 
 SNAPSHOTS = sorted(Path(__file__).parent.glob("api-*.json"))
@@ -42,3 +45,10 @@ def test_the_comparison_notices_a_break(name, change, current):
         changed[name] = current[name] | change
     (problem,) = breaks(json.loads(SNAPSHOTS[0].read_text()), changed)
     assert problem.startswith(name)
+
+
+def test_the_parts_of_a_policy_are_dataclasses_as_in_the_first_release():
+    policy = policy_of(EVERY_KEY)
+    parts = policy.service, policy.service.requests[0], policy.runtime, *policy.canaries
+    assert all(map(dataclasses.is_dataclass, parts))
+    assert dataclasses.replace(policy.service, port=9).port == 9
