@@ -25,3 +25,10 @@ def test_a_record_made_for_later_rules_is_never_accepted(tmp_path, monkeypatch):
     monkeypatch.setattr(_writer, "RULES_VERSION", _writer.RULES_VERSION + 1)
     (reason,) = trace(tmp_path, ["true"]).review.coverage_errors
     assert "upgrade Tracewake" in reason
+
+
+def test_a_record_of_the_second_rules_is_still_rejected_for_its_finding():
+    record = open_record(RELEASED.with_name("rules-2.twk"))
+    then = review(record)
+    assert (record.header.rules, then.valid, then.accepted, then.violations) == (2, True, False, ())
+    assert "high" in {it.severity for it in then.findings}
