@@ -21,13 +21,13 @@ from tracewake.records._originals.model import SavedPath, SavedState
 from tracewake.records._originals.store import JOURNAL, OriginalsStore
 from tracewake.records._support.text import decode, encode, size
 from tracewake.tracer._config.sandbox_settings import SandboxSettings
+from tracewake.tracer._fs.fixed_paths import KERNEL_FILES
 from tracewake.tracer._fs.inodes import InodeTracker, VersionAllowance
 from tracewake.tracer._fs.open_files import Inode, OpenFiles
 from tracewake.tracer._fs.resolver import lstat
 from tracewake.tracer._kernel import tree
 from tracewake.tracer._state.files import ResolvedFile
 
-_NOT_ON_DISK = (b"/proc/", b"/sys/", b"/dev/")
 _SMALL_FILE_BYTES = 1 << 20
 _FILE_OVERHEAD = 4096
 _SAME_ACTION_SECONDS = 0.1
@@ -235,7 +235,7 @@ class OriginalsKeeper:
             is_outside = not (path + b"/").startswith(self._workspace)
             is_left_out = (
                 is_ours
-                or (is_outside and (not path.startswith(b"/") or path.startswith(_NOT_ON_DISK)))
+                or (is_outside and (not path.startswith(b"/") or path.startswith(KERNEL_FILES)))
                 or (is_outside and b"/__pycache__/" in path + b"/")
                 or ((is_outside or not self._is_workspace_in_state) and self._is_state(path))
             )

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import stat
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -21,7 +20,7 @@ from tracewake.tracer._fs.content_filter import (
 )
 from tracewake.tracer._fs.inodes import InodeTracker, VersionAllowance
 from tracewake.tracer._fs.resolver import lstat
-from tracewake.tracer._kernel import tree
+from tracewake.tracer._kernel import libc, tree
 from tracewake.tracer._state.event_buffer import EventBuffer
 from tracewake.tracer._state.files import ResolvedFile
 
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
 UNTOUCHED_BUDGET = 8 << 20
 """Bytes of initial content to store up front. Other files are stored only when they are about to change."""
 _MAX_HASHED_BYTES = 8 << 30
-_CLOCK_REALTIME_COARSE = 5
 _FILE, _UNREAD = FileKind.FILE, ContentStatus.UNREAD
 _RankedFile = tuple[ResolvedFile, ContentPriority]
 
@@ -65,7 +63,7 @@ class Snapshotter:
         # First, so that the recorder can store these while the other files are read.
         self._event_buffer.add_all(StreamName.FIRST_INVENTORY, self._unread())
         for file, priority in files:
-            now, found = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE), file.stat
+            now, found = libc.file_clock_ns(), file.stat
             self._event_buffer.add(StreamName.FIRST_INVENTORY, state := self._state(file, priority))
             # A second change within one tick of the kernel's clock would leave the ctime as it is.
             if priority is ContentPriority.UNWANTED and found and found.st_ctime_ns < now:

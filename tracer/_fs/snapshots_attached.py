@@ -24,7 +24,7 @@ from tracewake.tracer._fs.snapshots import unread_state
 from tracewake.tracer._fs.snapshots_host import HostSnapshotter
 from tracewake.tracer._fs.snapshots_root import SystemSnapshotter
 from tracewake.tracer._ipc.tree_transfer import MAX_NAMES
-from tracewake.tracer._kernel import tree
+from tracewake.tracer._kernel import libc, tree
 from tracewake.tracer._state.files import ResolvedFile
 
 MAX_LISTED = 20_000
@@ -35,7 +35,6 @@ _INSTALLED = re.compile(rb"/(site-packages|dist-packages|node_modules)/")
 _ENGINE_FILES = (b"/etc/hostname", b"/etc/hosts", b"/etc/resolv.conf")
 """The engine touches these and /etc for a `docker cp`, so their change time tells nothing."""
 _MAX_ENGINE_FILE_BYTES = 1 << 20
-_CLOCK_REALTIME_COARSE = 5
 """The clock that the kernel stamps files with."""
 
 
@@ -49,7 +48,7 @@ class AttachedSnapshotter(HostSnapshotter, SystemSnapshotter):
         self._listed: set[bytes] = set()
         """The directories whose entries are in the first inventory."""
         self._room = MAX_LISTED
-        self._since = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        self._since = libc.file_clock_ns()
         self._engine_files = _read_engine_files()
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
@@ -59,7 +58,7 @@ class AttachedSnapshotter(HostSnapshotter, SystemSnapshotter):
     def reset_baseline(self, tops: Iterable[bytes], record_limit: int) -> None:
         self._inodes.forget()
         self._outside_paths.clear()
-        self._since = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        self._since = libc.file_clock_ns()
         self._engine_files = _read_engine_files()
         for path, found, is_whole in self._entries():
             self._note_links(path, found)

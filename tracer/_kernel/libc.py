@@ -6,6 +6,7 @@ conda-forge's and uv's builds are compiled against an old C library, and so lack
 import ctypes
 import os
 import struct
+import time
 from collections.abc import Iterable
 
 from tracewake.tracer._kernel.architectures import native
@@ -48,6 +49,7 @@ AT_RECURSIVE = 0x8000
 _MFD_CLOEXEC = 1
 _MNT_DETACH = 2
 _STATX_MNT_ID = 0x1000
+_CLOCK_REALTIME_COARSE = 5
 _OVERLAYFS_MAGIC = 0x794C7630
 _CAPABILITY_VERSION_3 = 0x20080522
 _LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET = 1
@@ -102,6 +104,11 @@ def block_outside_abstract_sockets() -> None:
 def signalfd(number: int) -> int:
     """Return an fd that is readable while this signal is pending. The caller must block the signal."""
     return syscall("signalfd4", -1, struct.pack("Q", 1 << (number - 1)), 8, os.O_CLOEXEC | os.O_NONBLOCK)
+
+
+def file_clock_ns() -> int:
+    """The time as the kernel would put it in a ctime now. It advances only once a tick."""
+    return time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
 
 
 def current_cpu() -> int:

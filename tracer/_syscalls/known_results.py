@@ -115,7 +115,7 @@ class KnownResults:
         if which == resource.RLIMIT_NOFILE:
             self._max_fds = min(self._max_fds, soft_limit)
         elif soft_limit < 2**64 - 1:
-            self._knows_mappings = False
+            self.stop_knowing_mappings()
 
     def _open_files(self, pid: int) -> _ProcessFiles:
         if len(self._processes) >= self._max_processes:

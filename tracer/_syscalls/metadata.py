@@ -2,7 +2,6 @@
 
 import os
 import stat
-import time
 
 from msgspec import Struct
 
@@ -10,11 +9,11 @@ from tracewake.records import Operation
 from tracewake.records._format.syscalls import FollowMode, PathArg
 from tracewake.tracer._fs.originals import PathEffect
 from tracewake.tracer._fs.resolver import lstat
+from tracewake.tracer._kernel import libc
 from tracewake.tracer._state.files import ResolvedFile
 from tracewake.tracer._state.tasks import ExitHandler
 from tracewake.tracer._syscalls.syscall import Syscall, expected_result, succeeded
 
-_CLOCK_REALTIME_COARSE = 5
 _FALLOC_FL_KEEP_SIZE = 1
 _IN_DONT_FOLLOW = 0x2000000
 
@@ -55,7 +54,7 @@ class WriteMetadata(Struct, frozen=True):
         if file.stat:
             call.save_original(PathEffect.SET_TIMES if "utime" in call.name else PathEffect.KEEP, file)
         version = call.context.snapshotter.before_metadata_change(file)
-        began = time.clock_gettime_ns(_CLOCK_REALTIME_COARSE)
+        began = libc.file_clock_ns()
 
         def finish(result: int | None) -> None:
             call.context.snapshotter.record(version)
