@@ -35,6 +35,8 @@ MAX_VIOLATIONS = 50_000
 """Distinct violations past this many are counted, not listed."""
 MAX_COVERAGE_ERRORS = 100
 
+_BATCH_BYTES = 48 << 10
+"""About 500 events. Both smaller and larger batches take longer for each event."""
 _PLAIN = frozenset(
     {Operation.OPEN_READ, Operation.READ, Operation.MAP_READ, Operation.WRITE, Operation.METADATA}
 )
@@ -131,8 +133,7 @@ class Judge:
     def feed_rest(self) -> Iterator[list[Event]]:
         """Feed it what the record holds by now, and yield what `feed` returns for each batch."""
         self.calls.feed(())
-        # The stream's own chunks are limited in bytes, which a fixed number of events is not.
-        yield from map(self.feed, self.record.events.batches(self.judged))
+        yield from map(self.feed, self.record.events.batches(self.judged, _BATCH_BYTES))
 
     def _judge(self, events: Sequence[Event]) -> None:
         known, read, open_read = self.rules.known, self._activity.read, Operation.OPEN_READ

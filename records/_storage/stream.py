@@ -120,20 +120,33 @@ class StreamReader(Generic[T]):
     def get(self, index: int) -> T | None:
         """The item at `index`, counted from 0, or None if the stream does not reach it."""
         chunk = self._chunk_of(index)
-        items = self._cached(chunk) if chunk else ()
+        items, _ = self._cached(chunk) if chunk else ((), 0)
         return items[index - chunk.first] if chunk and items else None
 
-    def batches(self, start: int = 0) -> Iterator[Sequence[T]]:
-        """Yield the items from `start` on, a chunk at a time, without evicting the chunks cached by `get`."""
+    def batches(self, start: int = 0, min_bytes: int = 0) -> Iterator[Sequence[T]]:
+        """Yield the items from `start` on, a chunk at a time, without evicting the chunks cached by `get`.
+
+        A slow run leaves thousands of small chunks. They are merged until they unpack to `min_bytes`.
+        """
         if not 0 <= start < len(self):
             return
         file = ReadAhead(self._store, self.name)
         with self._lock:
             number = bisect_right(self.chunks, start, key=_FIRST) - 1
+        batch: list[T] = []
+        batch_bytes = 0
         # Slices, because another thread that finds damage shortens the list.
-        while (found := self.chunks[number : number + 1]) and (items := self._load(found[0], file)):
-            yield items[start - found[0].first :] if start > found[0].first else items
-            number += 1
+        while found := self.chunks[number : number + 1]:
+            items, size = self._load(found[0], file)
+            if not items:
+                break
+            batch += items[start - found[0].first :] if start > found[0].first else items
+            number, batch_bytes = number + 1, batch_bytes + size
+            if batch_bytes >= min_bytes:
+                yield batch
+                batch, batch_bytes = [], 0
+        if batch:
+            yield batch
 
     def refresh(self) -> None:
         """Index the chunks that were appended since the last call."""
@@ -169,7 +182,8 @@ class StreamReader(Generic[T]):
                 return None
             return self.chunks[bisect_right(self.chunks, index, key=_FIRST) - 1]
 
-    def _load(self, chunk: StreamChunk, file: ReadAhead | None = None) -> Sequence[T]:
+    def _load(self, chunk: StreamChunk, file: ReadAhead | None = None) -> tuple[Sequence[T], int]:
+        """Return the chunk's items and their unpacked size. A damaged chunk has no items."""
         try:
             if file and (last := self.chunks[-1:]):
                 stored = file.read(chunk.offset, chunk.length, last[0].offset + last[0].length)
@@ -180,9 +194,9 @@ class StreamReader(Generic[T]):
             with self._lock:
                 if chunk in self.chunks:
                     self._end_at_damage(self.chunks.index(chunk), str(error))
-            return ()
+            return (), 0
 
-    def _unpack(self, chunk: StreamChunk, stored: bytes) -> list[T]:
+    def _unpack(self, chunk: StreamChunk, stored: bytes) -> tuple[list[T], int]:
         checked, checksum = stored[: -CHECKSUM.size], stored[-CHECKSUM.size :]
         if CHECKSUM.pack(zlib.crc32(checked)) != checksum:
             raise RecordError("the next chunk fails its checksum")
@@ -193,7 +207,7 @@ class StreamReader(Generic[T]):
         # Check the count before decoding, because millions of tiny items would exhaust memory.
         if (count := _array_length(packed)) != chunk.items:
             raise RecordError(f"the next chunk announces {chunk.items} items and holds {count}")
-        return self._decoder.decode(packed)
+        return self._decoder.decode(packed), len(packed)
 
     def _end_at_damage(self, good_chunks: int, cause: str) -> None:
         del self.chunks[good_chunks:]

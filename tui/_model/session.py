@@ -3,7 +3,7 @@
 import time
 from array import array
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import compress, count
 from typing import TYPE_CHECKING
@@ -34,7 +34,8 @@ if TYPE_CHECKING:
 
 OUTWARD = frozenset({Operation.CONNECT, Operation.SEND, Operation.SERVICE_REQUEST, Operation.SERVICE_WRITE})
 EFFECTS = OUTWARD | CHANGING | {Operation.WRITE, Operation.MAP_WRITE, Operation.COMMIT}
-_BATCH = 2048
+_BATCH_BYTES = 192 << 10
+"""About 2,000 events. Each batch has a fixed cost."""
 _OVERVIEW_SECONDS = 0.2
 _OVERVIEW_SHARE = 0.05
 """The share of the thread's time that goes into overviews of a record that is not yet read to its end."""
@@ -143,7 +144,7 @@ class ReviewSession(BackgroundWorker):
             chain.refresh()
             growing = self.record.growing
             self._read_marks()
-            for batch in _merge_batches(self.record.events.batches(self.indexed)):
+            for batch in self.record.events.batches(self.indexed, _BATCH_BYTES):
                 for start in range(0, len(batch), SLICE):
                     if not self._should_continue():
                         raise TracewakeError("checking was stopped")
@@ -203,18 +204,6 @@ class ReviewSession(BackgroundWorker):
         for batch in self.record.marks.batches(len(self.marks)):
             self.marks.extend(batch)
             self.steps.extend([mark for mark in batch if mark.kind is MarkKind.STEP_STARTED])
-
-
-def _merge_batches(batches: Iterable[Sequence[Event]]) -> Iterator[Sequence[Event]]:
-    """Merge small batches. A slow run leaves thousands of them, and each has a fixed cost."""
-    events: list[Event] = []
-    for batch in batches:
-        events += batch
-        if len(events) >= _BATCH:
-            yield events
-            events = []
-    if events:
-        yield events
 
 
 def _ending(record: Record, seal: Seal) -> str | None:
