@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from tracewake.records import Event, Operation, Record
 from tracewake.records._files.history import FileAtEvent, FileHistory, WorkspaceHistory
+from tracewake.records._format.events import KERNEL_FILESYSTEMS
 from tracewake.records._format.model import ContentStatus, FileKind, FileState
 
 EventSelector = Callable[[Event], bool]
-KERNEL_FILESYSTEMS = (b"/proc/", b"/sys/", b"/dev/")
 
 
 class ChangeKind(StrEnum):

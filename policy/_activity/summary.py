@@ -7,15 +7,14 @@ from typing import Any
 
 from tracewake.policy._config.runtime_baseline import SYSTEM_FOLDERS
 from tracewake.records import Event, Operation, Record
-from tracewake.records._format.events import named_endpoints
+from tracewake.records._format.events import KERNEL_FILESYSTEMS, named_endpoints
 from tracewake.records._format.model import FileKind, FileState
 from tracewake.records._support.text import decode
 
 HOOK_FOLDER_PREFIX = "/dev/shm/tracewake-hooks-"
 """Begins the name of the folder from which a coding agent loads Tracewake's own plug-in."""
 _HOOK_FOLDER = HOOK_FOLDER_PREFIX.encode()
-_KERNEL_FILESYSTEMS = (b"/proc/", b"/sys/", b"/dev/")
-SYSTEM_PREFIXES = (*(f"{folder}/".encode() for folder in SYSTEM_FOLDERS), *_KERNEL_FILESYSTEMS)
+SYSTEM_PREFIXES = (*(f"{folder}/".encode() for folder in SYSTEM_FOLDERS), *KERNEL_FILESYSTEMS)
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ class SummaryContext:
     def __init__(self, record: Record, first: Mapping[bytes, FileState]) -> None:
         self.first = first
         self.read = FileNames(record, first, SYSTEM_PREFIXES)
-        self.changed = FileNames(record, first, _KERNEL_FILESYSTEMS)
+        self.changed = FileNames(record, first, KERNEL_FILESYSTEMS)
 
 
 class ActivityCollector:

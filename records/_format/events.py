@@ -14,6 +14,8 @@ OWN_ROOT = b"/proc/self/root"
 """Prefix for the path of a pseudo-symlink that represents the candidate's own mounts in `Extra.links`."""
 SCRATCH = b"tmpfs:"
 """Prefix for a path on a tmpfs that the candidate mounted, which is invisible outside its sandbox."""
+KERNEL_FILESYSTEMS = (b"/proc/", b"/sys/", b"/dev/")
+"""Prefixes for the paths that the kernel provides. `/dev/shm/` is among them, though it holds real files."""
 
 
 class Operation(StrEnum):

@@ -5,10 +5,10 @@ import stat
 from collections.abc import Callable
 from functools import lru_cache
 
+from tracewake.records._format.events import KERNEL_FILESYSTEMS
 from tracewake.tracer._kernel import procfs
 from tracewake.tracer._state.files import ResolvedFile
 
-KERNEL_FILES = (b"/proc/", b"/sys/", b"/dev/")
 _MAX_CACHED_PATHS = 1 << 14
 
 
@@ -21,7 +21,7 @@ class FixedPaths:
         self._is_protected = lru_cache(_MAX_CACHED_PATHS)(self._check_with_parents)
 
     def is_system_path(self, path: bytes) -> bool:
-        return path.startswith(b"/") and not path.startswith(KERNEL_FILES) and self._is_runtime(path)
+        return path.startswith(b"/") and not path.startswith(KERNEL_FILESYSTEMS) and self._is_runtime(path)
 
     def may_have_fixed_way(self, name: bytes) -> bool:
         """A quick test that saves resolving most names for which `has_fixed_way` would be false."""
@@ -38,7 +38,7 @@ class FixedPaths:
         return all(self._is_protected(os.path.dirname(it)) for it in (file.path, *dict(file.links)))
 
     def _check_with_parents(self, path: bytes) -> bool:
-        if self._may_write_anything or path.startswith(KERNEL_FILES):
+        if self._may_write_anything or path.startswith(KERNEL_FILESYSTEMS):
             return False
         if path != b"/" and not self._is_protected(os.path.dirname(path)):
             return False

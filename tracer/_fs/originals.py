@@ -16,12 +16,12 @@ from msgspec.structs import replace
 
 from tracewake.policy._judging.rules import Permission, PolicyRules
 from tracewake.policy._matching.paths import PathPatterns
+from tracewake.records._format.events import KERNEL_FILESYSTEMS
 from tracewake.records._originals import model, real_files
 from tracewake.records._originals.model import SavedPath, SavedState
 from tracewake.records._originals.store import JOURNAL, OriginalsStore
 from tracewake.records._support.text import decode, encode, size
 from tracewake.tracer._config.sandbox_settings import SandboxSettings
-from tracewake.tracer._fs.fixed_paths import KERNEL_FILES
 from tracewake.tracer._fs.inodes import InodeTracker, VersionAllowance
 from tracewake.tracer._fs.open_files import Inode, OpenFiles
 from tracewake.tracer._fs.resolver import lstat
@@ -235,7 +235,7 @@ class OriginalsKeeper:
             is_outside = not (path + b"/").startswith(self._workspace)
             is_left_out = (
                 is_ours
-                or (is_outside and (not path.startswith(b"/") or path.startswith(KERNEL_FILES)))
+                or (is_outside and (not path.startswith(b"/") or path.startswith(KERNEL_FILESYSTEMS)))
                 or (is_outside and b"/__pycache__/" in path + b"/")
                 or ((is_outside or not self._is_workspace_in_state) and self._is_state(path))
             )

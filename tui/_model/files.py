@@ -9,12 +9,12 @@ from itertools import islice
 from tracewake.policy import Violation
 from tracewake.records import Event, Record
 from tracewake.records._files.history import FileChange, WorkspaceHistory
+from tracewake.records._format.events import KERNEL_FILESYSTEMS
 from tracewake.records._format.model import FileKind
 
 ROOT = b""
 """The tree's root. It holds the workspace's files, and outside directories in which a file changed."""
 _NEVER = sys.maxsize
-_NOT_FILES = (b"/dev/", b"/proc/", b"/sys/")
 
 
 class FileStatus(StrEnum):
@@ -52,7 +52,7 @@ class FileTree:
         fresh = list(islice(reversed(files), len(files) - self._names_taken))
         self._names_taken = len(files)
         # A stored version can name a file long before the event that creates the file.
-        self._not_yet_created.update(path for path in fresh if not path.startswith(_NOT_FILES))
+        self._not_yet_created.update(path for path in fresh if not path.startswith(KERNEL_FILESYSTEMS))
         reached = set(fresh)
         for event in events:
             reached.update((event.extra.via or event.path or ROOT, event.target or ROOT))

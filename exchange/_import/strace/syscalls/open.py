@@ -8,6 +8,7 @@ from tracewake.exchange._import.strace.model.tasks import OpenFile
 from tracewake.exchange._import.strace.parse.arguments import NotInLogError, unnamed_bits
 from tracewake.exchange._import.strace.syscalls.syscall import LoggedSyscall
 from tracewake.records import Operation
+from tracewake.records._format.events import KERNEL_FILESYSTEMS
 from tracewake.records._format.linux_requests import O_EMPTYPATH
 from tracewake.records._format.syscalls import FollowMode, PathArg
 
@@ -97,7 +98,7 @@ def _unnamed_in(folder: ResolvedFile, part: bytes) -> ResolvedFile:
 def _note_changes(call: LoggedSyscall, file: ResolvedFile, name: NameNode, flags: set[bytes]) -> None:
     if b"O_TMPFILE" in flags:
         return
-    in_kernel_fs = name.path.startswith((b"/dev/", b"/proc/", b"/sys/"))
+    in_kernel_fs = name.path.startswith(KERNEL_FILESYSTEMS)
     is_device = in_kernel_fs and call.import_context.is_runtime(name.path)
     # An unlinked file can be opened through /proc/PID/fd, so such an open does not show that a name exists.
     by_empty_path = b"O_EMPTYPATH" in flags and not file.named
