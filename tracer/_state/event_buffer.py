@@ -26,7 +26,6 @@ _BATCH_CONTENTS = 128
 """Few, so that the recorder can write small files while the observer reads the next ones."""
 _BATCH_REPORTS = 16
 _DELAY = 0.05
-_OUTPUT_DELAY = 0.002
 _ARRAY_HEAD = struct.Struct(">BI")
 _ARRAY_32 = 0xDD
 
@@ -75,7 +74,7 @@ class EventBuffer:
         event = Event(*fields, extra)
         self.next_seq = seq + 1
         # A stored empty `extra` makes every reader build one, which takes a third of the time to decode.
-        self.add(_EVENTS, fields if extra is NO_EXTRA else event)
+        self.add(_EVENTS, fields if extra is NO_EXTRA or extra == NO_EXTRA else event)
         if self.on_event:
             self.on_event(event)
         for listener in self.listeners:
@@ -104,8 +103,7 @@ class EventBuffer:
         if count >= _BATCH_ITEMS or len(buffer) >= _BATCH_BYTES:
             self.flush()
         elif count == 1:
-            delay = _OUTPUT_DELAY if stream is StreamName.OUTPUT else _DELAY
-            self.due = min(self.due, time.monotonic() + delay)
+            self.due = min(self.due, time.monotonic() + _DELAY)
 
     def add_all(self, stream: StreamName, items: Sequence[msgspec.Struct]) -> None:
         """Like `add` for each item, but several times as fast. An item must be under 16 KiB."""
