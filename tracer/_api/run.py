@@ -194,11 +194,11 @@ class Run:
             )
             _raise_if_failed(step, ended)
         except RunError as error:
-            events = open_record(self.path).events
+            events = (record := open_record(self.path)).events
             if isinstance(error, CommandError) and any(event.extra.blocked for event in events):
                 self._options.progress(str(error))  # The blocked exec is a violation, so its record stays.
-            elif mode.is_host and not isinstance(error, CommandError):
-                pass  # The observer may have died before it sent any event, after real files were changed.
+            elif (mode.is_host or record.steps()) and not isinstance(error, CommandError):
+                pass  # The command may have run, and the observer may have died before it sent any event.
             elif not any(event.pid for event in events if event.extra.argv):
                 self._undo.close()
                 raise

@@ -226,6 +226,8 @@ class Observer:
             self._secrets.learn_environment(message.environment)
             self._event_buffer.add_mark(started(self._secrets.in_command(message.argv)))
             self._start_command(self._agents.with_hooks(message) if self._agents else message, follow)
+            # The exec waits for the observer. Store the mark first, so that no command runs with no record.
+            self._event_buffer.flush()
         else:
             step = FileStep(message)
             self._event_buffer.add_mark(started(step.argv, builtin=True))
