@@ -16,7 +16,7 @@ from tracewake.records import open_record
 from tracewake.tracer import Run, RunOptions
 from tracewake.tracer._fs.fixed_paths import FixedPaths
 from tracewake.tracer._kernel import procfs
-from tracewake.tracer._state.fast_paths import SWITCH
+from tracewake.tracer._state.fast_paths import ALWAYS_SHARE, SWITCH
 from tracewake.tracer._state.files import ResolvedFile
 
 pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="elsewhere there is one stage")
@@ -24,6 +24,12 @@ needs_map_queries = pytest.mark.skipif(not procfs.can_query_maps(), reason="it n
 needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")
 
 OPEN = {"version": 1, "read": ["**", "/**"], "write": ["**", "/tmp/**"]}
+
+
+@pytest.fixture(autouse=True)
+def always_sharing(monkeypatch):
+    """Otherwise these tests would seldom meet a pinned task on a machine where pinning does not pay."""
+    monkeypatch.setenv(SWITCH, ALWAYS_SHARE)
 
 
 @pytest.fixture

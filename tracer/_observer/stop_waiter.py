@@ -1,7 +1,7 @@
 """Gets the next wait status of any tracee, with as little delay as the scheduler allows.
 
-Waking a sleeping process on an idle CPU costs more than decoding a syscall. So while one tracee makes stop
-after stop, it shares the observer's CPU. At other times the observer busy-waits briefly before it sleeps.
+Waking a sleeping process on an idle CPU can cost more than decoding a syscall. On such a machine, a tracee
+that makes stop after stop shares the observer's CPU. Otherwise the observer busy-waits before it sleeps.
 """
 
 import os
@@ -11,6 +11,7 @@ from contextlib import suppress
 
 from tracewake.tracer._kernel import libc, ptrace
 from tracewake.tracer._observer.event_loop import EventLoop
+from tracewake.tracer._observer.sharing_trials import SharingTrials
 from tracewake.tracer._state.cpu_sharing import CpuSharing
 from tracewake.tracer._state.tasks import Tracee
 
@@ -44,6 +45,7 @@ class StopWaiter:
         self._last_tid = self._streak = self._sleeps = 0
         self._stops_needed = _FEWEST_STOPS
         self._pinned_until = 0.0
+        self._trials = SharingTrials()
 
     def next(self, now: float) -> tuple[int, int]:
         """Return a tid and its status, or (0, 0) if there is none. Can raise ChildProcessError."""
@@ -51,16 +53,20 @@ class StopWaiter:
             found, self._waiting = self._waiting, _NONE
         elif self._sharing.tid:
             found = self._next_while_pinned(now)
-            if not found[0] or self._sharing.tid:
+            if not found[0]:
+                return found
+            if self._sharing.tid:
+                self._trials.count_stop(now)
                 return found
         elif not (found := os.waitpid(-1, _OPTIONS))[0] and not (found := self._spin())[0]:
             return _NONE
         tid, status = found
         self._streak = self._streak + 1 if tid == self._last_tid else 1
         self._last_tid = tid
-        if self._streak >= self._stops_needed and self._sharing.is_enabled and status in _SYSCALL_STOPS:
+        self._trials.count_stop(now)
+        if self._streak >= self._stops_needed and self._trials.should_share and status in _SYSCALL_STOPS:
             task = self._tasks.get(tid)
-            if task and not task.process.reads_affinity:
+            if self._sharing.is_enabled and task and not task.process.reads_affinity:
                 self._sharing.pin(tid)
                 self._pinned_until = now + _MAX_PINNED_SECONDS
         return found
@@ -77,7 +83,7 @@ class StopWaiter:
         self._streak += 1
         tid, status = found
         is_ending = status == ptrace.AT_DEATH or status & 0xFF != 0x7F
-        if tid != self._sharing.tid or is_ending or now > self._pinned_until:
+        if tid != self._sharing.tid or is_ending or now > self._pinned_until or not self._trials.should_share:
             self._end_pinning()
         elif not self._streak % _STOPS_BETWEEN_CHECKS and (other := os.waitpid(-1, _OPTIONS))[0]:
             self._waiting = other

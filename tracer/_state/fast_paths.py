@@ -7,6 +7,8 @@ from tracewake.records._format.model import DetailLevel
 
 SWITCH = "TRACEWAKE_FAST_PATHS"
 """If this variable is 0, the observer uses none of them. The tests compare both ways."""
+ALWAYS_SHARE = "share"
+"""With this value of the switch, the observer shares a CPU even on a machine where that is slower."""
 
 
 class FastPath(Flag):

@@ -1,0 +1,49 @@
+"""Finds out during a run whether sharing a CPU with the tracee is faster on this machine.
+
+Where waking an idle CPU is slow, sharing halves the time of a stop. Where it is fast, sharing adds a half,
+because the two processes no longer work at the same time. Nothing but timing tells such machines apart.
+"""
+
+import math
+import os
+
+from tracewake.tracer._state.fast_paths import ALWAYS_SHARE, SWITCH
+
+PERIOD_STOPS = 256
+_MAX_GAP_SECONDS = 0.001
+"""A longer time between two stops is the tracee's own work or sleep, and counts as this long."""
+_MAX_LEAD = 5
+
+
+class SharingTrials:
+    """Times periods of stops, and now and then runs one period the other way to compare the two.
+
+    The further one way leads in the comparisons that it has won, the less often the other is tried.
+    """
+
+    def __init__(self) -> None:
+        self.should_share = True
+        self._lead = 0
+        """The comparisons that sharing has won, less those that it has lost."""
+        self._periods_to_trial = 1
+        self._usual_seconds = self._seconds = self._last_stop = 0.0
+        self._stops_left = math.inf if os.environ.get(SWITCH) == ALWAYS_SHARE else PERIOD_STOPS
+
+    def count_stop(self, now: float) -> None:
+        gap, self._last_stop = now - self._last_stop, now
+        self._seconds += gap if gap < _MAX_GAP_SECONDS else _MAX_GAP_SECONDS
+        self._stops_left -= 1
+        if not self._stops_left:
+            self._end_period(self._seconds)
+            self._seconds, self._stops_left = 0.0, PERIOD_STOPS
+
+    def _end_period(self, seconds: float) -> None:
+        if self._periods_to_trial:
+            self._usual_seconds = seconds
+            self._periods_to_trial -= 1
+            self.should_share ^= not self._periods_to_trial
+            return
+        has_sharing_won = (seconds < self._usual_seconds) == self.should_share
+        self._lead = max(-_MAX_LEAD, min(self._lead + (1 if has_sharing_won else -1), _MAX_LEAD))
+        self.should_share = self._lead > 0 if self._lead else has_sharing_won
+        self._periods_to_trial = 1 << abs(self._lead)
