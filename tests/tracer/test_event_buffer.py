@@ -12,7 +12,7 @@ from tracewake.records._record.run_control import locate_observer
 
 
 def test_a_line_of_output_does_not_end_a_chunk(tmp_path):
-    """Only a step's start and end, and a delay of 50 ms, do. So the bound holds on a slow machine too."""
+    """A chunk ends at a step's start or end, or after 50 ms. So the bound holds on a slow machine too."""
     record = trace(tmp_path, shell("for n in $(seq 60); do echo $n; sleep 0.003; done")).record
     seconds = list(record.events)[-1].time
     assert len(record.output) == 60

@@ -226,7 +226,7 @@ class Observer:
             self._secrets.learn_environment(message.environment)
             self._event_buffer.add_mark(started(self._secrets.in_command(message.argv)))
             self._start_command(self._agents.with_hooks(message) if self._agents else message, follow)
-            # The exec waits for the observer. Store the mark first, so that no command runs with no record.
+            # The child stops at its exec until it is resumed, so the mark is sent before the command runs.
             self._event_buffer.flush()
         else:
             step = FileStep(message)

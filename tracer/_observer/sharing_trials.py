@@ -12,6 +12,8 @@ from tracewake.tracer._state.fast_paths import ALWAYS_SHARE, SWITCH
 PERIOD_STOPS = 256
 _MAX_GAP_SECONDS = 0.001
 """A longer time between two stops is the tracee's own work or sleep, and counts as this long."""
+_MIN_PINNED_STOPS = PERIOD_STOPS // 8
+"""With fewer, as while many tasks take turns, the two periods were run alike and are not compared."""
 _MAX_LEAD = 5
 
 
@@ -26,24 +28,33 @@ class SharingTrials:
         self._lead = 0
         """The comparisons that sharing has won, less those that it has lost."""
         self._periods_to_trial = 1
-        self._usual_seconds = self._seconds = self._last_stop = 0.0
+        self._usual = 0.0, 0
+        """The seconds and the pinned stops of the period before the trial."""
+        self._seconds = self._last_stop = 0.0
+        self._pinned_stops = 0
         self._stops_left = math.inf if os.environ.get(SWITCH) == ALWAYS_SHARE else PERIOD_STOPS
 
-    def count_stop(self, now: float) -> None:
+    def count_stop(self, now: float, is_pinned: bool) -> None:
         gap, self._last_stop = now - self._last_stop, now
         self._seconds += gap if gap < _MAX_GAP_SECONDS else _MAX_GAP_SECONDS
+        self._pinned_stops += is_pinned
         self._stops_left -= 1
         if not self._stops_left:
-            self._end_period(self._seconds)
-            self._seconds, self._stops_left = 0.0, PERIOD_STOPS
+            self._end_period(self._seconds, self._pinned_stops)
+            self._seconds, self._pinned_stops, self._stops_left = 0.0, 0, PERIOD_STOPS
 
-    def _end_period(self, seconds: float) -> None:
+    def _end_period(self, seconds: float, pinned_stops: int) -> None:
         if self._periods_to_trial:
-            self._usual_seconds = seconds
+            self._usual = seconds, pinned_stops
             self._periods_to_trial -= 1
             self.should_share ^= not self._periods_to_trial
             return
-        has_sharing_won = (seconds < self._usual_seconds) == self.should_share
+        usual_seconds, usual_pinned_stops = self._usual
+        self.should_share, self._periods_to_trial = not self.should_share, 1 << abs(self._lead)
+        if pinned_stops + usual_pinned_stops < _MIN_PINNED_STOPS:
+            return
+        has_usual_won = usual_seconds <= seconds
+        has_sharing_won = has_usual_won == self.should_share
         self._lead = max(-_MAX_LEAD, min(self._lead + (1 if has_sharing_won else -1), _MAX_LEAD))
         self.should_share = self._lead > 0 if self._lead else has_sharing_won
-        self._periods_to_trial = 1 << abs(self._lead)
+        self._periods_to_trial = 1 << abs(self._lead) if has_usual_won else 1

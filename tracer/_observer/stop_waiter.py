@@ -56,14 +56,14 @@ class StopWaiter:
             if not found[0]:
                 return found
             if self._sharing.tid:
-                self._trials.count_stop(now)
+                self._trials.count_stop(now, True)
                 return found
         elif not (found := os.waitpid(-1, _OPTIONS))[0] and not (found := self._spin())[0]:
             return _NONE
         tid, status = found
         self._streak = self._streak + 1 if tid == self._last_tid else 1
         self._last_tid = tid
-        self._trials.count_stop(now)
+        self._trials.count_stop(now, False)
         if self._streak >= self._stops_needed and self._trials.should_share and status in _SYSCALL_STOPS:
             task = self._tasks.get(tid)
             if self._sharing.is_enabled and task and not task.process.reads_affinity:

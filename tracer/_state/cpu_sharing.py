@@ -1,8 +1,8 @@
 """Pins the observer and one tracee to the same CPU.
 
 The two take turns, so they need only one CPU. The scheduler would wake each of them on an idle CPU instead,
-which takes about twice as long. The tracee must not be able to tell: its decoders unpin it before it reads,
-sets or hands on its affinity.
+which on some machines takes twice as long. The tracee must not be able to tell: its decoders unpin it before
+it reads, sets or hands on its affinity.
 """
 
 import os

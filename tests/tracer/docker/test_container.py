@@ -122,7 +122,7 @@ def test_no_container_outlives_its_run(engine, tmp_path, victim):
         engine.api.kill(running["Id"]) if victim == "container" else process.send_signal(victim)
         process.communicate(timeout=60)
     wait_until(lambda: not containers(engine, record))
-    assert tracewake("review", record).returncode == 2
+    assert open_record(record).steps() and tracewake("review", record).returncode == 2
 
 
 def test_the_observer_goes_on_top_of_a_base_with_nothing_in_it(engine, tmp_path):
