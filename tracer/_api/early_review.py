@@ -77,7 +77,9 @@ class EarlyReview:
         if self._progress is None:
             return None
         (judge, store), self._progress = self._progress, None
-        if not store.release():
+        # A record that looked closed reads no more, so it must have seen all that was written.
+        is_whole = judge.record.growing or (self._session and store.lengths == self._session.writer.lengths())
+        if not (is_whole and store.release()):
             return None
         judge.record.refresh()
         judge.calls.feed(())
@@ -133,12 +135,11 @@ class EarlyReview:
         session.receiver.has_stored.wait()
         self._stopping.wait(_GATHER_SECONDS)
         session.receiver.has_stored.clear()
-        with self._turn():
+        with self._turn(), session.writer.chain.lock:  # The record cannot close between these two.
             store.lengths = session.writer.lengths()
             judge.record.refresh()
         if not judge.record.growing:
-            self._progress = None  # It will read no more, and `lengths` may have been out of date.
-            return
+            raise _StoppedError
         for chunk in judge.record.events.batches(judge.judged):
             with self._turn():
                 judge.feed(chunk)

@@ -8,12 +8,14 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
-from support import need, write_files
+from support import need, wait_until, write_files
 from tracewake.policy import review
 from tracewake.policy._review.judge import Judge
 from tracewake.records import open_record
 from tracewake.records._format import layout
+from tracewake.records._record import reader
 from tracewake.tracer import Run, RunOptions
+from tracewake.tracer._api.early_review import EarlyReview
 
 FORBIDDEN = "cat .env"
 
@@ -114,3 +116,28 @@ def test_an_idle_run_does_not_wake_the_thread(host_home):
         before = switches()
         time.sleep(0.5)
         assert switches() - before <= 2
+
+
+def test_the_early_work_is_kept_if_the_thread_sees_the_record_close(host_home, monkeypatch):
+    finish = EarlyReview.finish
+
+    def finish_late(early):
+        time.sleep(0.3)
+        return finish(early)
+
+    monkeypatch.setattr(EarlyReview, "finish", finish_late)
+    with judged_early() as (run, step):
+        judge = step(FORBIDDEN)
+    assert checked_review(run) is judge.final
+
+
+def test_a_record_that_only_looked_closed_is_judged_again(host_home, monkeypatch):
+    """In host mode the command can move the record's directory away for a moment."""
+    with judged_early() as (run, step):
+        judge = step("true")
+        with monkeypatch.context() as patch:
+            patch.setattr(reader, "is_being_written", lambda _: False)
+            run.exec(["true"])
+            wait_until(lambda: not judge.record.growing)
+        run.exec(["sh", "-c", FORBIDDEN])
+    assert checked_review(run).valid and not run.close().accepted and judge.final is None
