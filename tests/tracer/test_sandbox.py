@@ -108,9 +108,10 @@ def test_only_the_names_of_variables_are_recorded(tmp_path):
 
 def test_what_is_left_running_is_killed_and_the_run_stays_valid(tmp_path):
     workspace = write_files(tmp_path / "workspace", FILES)
+    before = psutil.Process().children(recursive=True)  # An earlier test's worker pool leaves two helpers.
     with Run(RunOptions(workspace=workspace, policy=policy_of(POLICY))) as run:
         run.exec(shell("trap '' TERM HUP; setsid sleep 300 & sleep 300 & kill -STOP $!"))
-        started = psutil.Process().children(recursive=True)
+        started = [it for it in psutil.Process().children(recursive=True) if it not in before]
     assert len(started) >= 4 and not psutil.wait_procs(started, timeout=0)[1]
     assert run.close().accepted
     assert "It left 2 processes running" in tracewake("review", run.path).stdout
