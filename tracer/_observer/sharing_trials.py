@@ -28,6 +28,7 @@ class SharingTrials:
         self._lead = 0
         """The comparisons that sharing has won, less those that it has lost."""
         self._periods_to_trial = 1
+        """0 during a trial, which is a period that is run the other way."""
         self._usual = 0.0, 0
         """The seconds and the pinned stops of the period before the trial."""
         self._seconds = self._last_stop = 0.0
@@ -40,15 +41,18 @@ class SharingTrials:
         self._pinned_stops += is_pinned
         self._stops_left -= 1
         if not self._stops_left:
-            self._end_period(self._seconds, self._pinned_stops)
+            end_period = self._end_usual_period if self._periods_to_trial else self._end_trial
+            end_period(self._seconds, self._pinned_stops)
             self._seconds, self._pinned_stops, self._stops_left = 0.0, 0, PERIOD_STOPS
 
-    def _end_period(self, seconds: float, pinned_stops: int) -> None:
-        if self._periods_to_trial:
-            self._usual = seconds, pinned_stops
-            self._periods_to_trial -= 1
-            self.should_share ^= not self._periods_to_trial
-            return
+    def _end_usual_period(self, seconds: float, pinned_stops: int) -> None:
+        self._usual = seconds, pinned_stops
+        self._periods_to_trial -= 1
+        if not self._periods_to_trial:
+            self.should_share = not self.should_share
+
+    def _end_trial(self, seconds: float, pinned_stops: int) -> None:
+        """Go back to the usual way, unless the comparison takes away its lead."""
         usual_seconds, usual_pinned_stops = self._usual
         self.should_share, self._periods_to_trial = not self.should_share, 1 << abs(self._lead)
         if pinned_stops + usual_pinned_stops < _MIN_PINNED_STOPS:
