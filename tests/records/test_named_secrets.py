@@ -301,8 +301,7 @@ def test_searching_for_literals_first_gives_what_the_patterns_alone_give(monkeyp
     for _ in range(200):
         text = random_text(chance)
         with monkeypatch.context() as patch:
-            patch.setattr(literal_search, "MIN_LONG_TEXT", chance.choice([0, 0, 1024]))
-            patch.setattr(literal_search, "WINDOW", chance.choice([7, 100, 1 << 17]))
+            patch.setattr(literal_search, "_MAX_SEARCHED_BYTES", chance.choice([3, 64]))
             patch.setattr(literal_search, "_MIN_BYTES_PER_TRY", chance.choice([1, 512]))
             fast = every_result(text)
         with monkeypatch.context() as patch:
