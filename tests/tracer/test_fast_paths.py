@@ -16,7 +16,7 @@ from tracewake.records import open_record
 from tracewake.tracer import Run, RunOptions
 from tracewake.tracer._fs.fixed_paths import FixedPaths
 from tracewake.tracer._kernel import procfs
-from tracewake.tracer._state.fast_paths import ALWAYS_SHARE, SWITCH
+from tracewake.tracer._kernel.switches import ALWAYS_SHARE, SWITCH
 from tracewake.tracer._state.files import ResolvedFile
 
 pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="elsewhere there is one stage")

@@ -48,7 +48,7 @@ class CommitCapture:
     def start(self) -> None:
         self._take_snapshots(first=True)
         if self._all:
-            self._event_buffer.listeners.append(self._on_event)
+            self._event_buffer.listen(self._on_event, _CHANGES)
 
     def finish(self) -> None:
         self._take_snapshots(first=False)
@@ -63,7 +63,7 @@ class CommitCapture:
                 self._report(database, state, files, Operation.SNAPSHOT)
 
     def _on_event(self, event: Event) -> None:
-        if event.operation not in _CHANGES or event.errno is not None:
+        if event.errno is not None:
             return
         for name in (event.path, event.extra.via, event.target):
             database, part = self._parts.get(name or b"", (None, _MAIN))

@@ -18,6 +18,7 @@ class FixedPaths:
     def __init__(self, is_runtime: Callable[[bytes], bool], is_host: bool) -> None:
         self._is_runtime, self._is_host, self._user = is_runtime, is_host, os.geteuid()
         self._may_write_anything = is_host and (procfs.own_capabilities() or not self._user)
+        self.has_fixed_content = lru_cache(_MAX_CACHED_PATHS)(self._has_fixed_content)
         self._is_protected = lru_cache(_MAX_CACHED_PATHS)(self._check_with_parents)
 
     def is_system_path(self, path: bytes) -> bool:
@@ -27,7 +28,7 @@ class FixedPaths:
         """A quick test that saves resolving most names for which `has_fixed_way` would be false."""
         return self.is_system_path(name) and self._is_protected(os.path.dirname(name))
 
-    def has_fixed_content(self, path: bytes) -> bool:
+    def _has_fixed_content(self, path: bytes) -> bool:
         """`path` must have no symlinks."""
         return self.is_system_path(path) and self._is_protected(path)
 

@@ -14,6 +14,9 @@ Inode = tuple[int, int]
 class OpenFiles:
     """A close is not traced, so it looks in /proc at each fork and whenever `check` is called."""
 
+    OPERATIONS = (Operation.SPAWN, Operation.EXIT)
+    """Those of the events that `on_event` needs."""
+
     def __init__(self, on_closed: Callable[[Inode], None]) -> None:
         self._on_closed = on_closed
         self._held: dict[int, set[Inode]] = {}

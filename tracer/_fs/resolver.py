@@ -62,7 +62,7 @@ class PathResolver:
         self._path_cache: dict[bytes, ResolvedFile] = {}
         self._stat_cache: dict[bytes, os.stat_result] = {}
         self._standard_input = standard_input
-        self._fd_directories: dict[bytes, int] = {}
+        self.fd_directories: dict[bytes, int] = {}
         """Open fds of /proc/TID/fd directories. A readlink relative to one is a third faster."""
         self._is_root = os.geteuid() == 0
         """Only root uses those fds. For others, a cached one would hide that a tracee is non-dumpable."""
@@ -102,7 +102,7 @@ class PathResolver:
             try:
                 if self.is_nested or not self._is_root:
                     return handle, self.read_link(task, handle)
-                folder = self._fd_directories.get(task.fd_directory) or self._open_fd_directory(task)
+                folder = self.fd_directories.get(task.fd_directory) or self._open_fd_directory(task)
                 return handle, os.readlink(b"%d" % fd, dir_fd=folder)
             except PermissionError:
                 # Only root can read /proc/PID/fd of a process that has made itself non-dumpable.
@@ -115,13 +115,13 @@ class PathResolver:
 
     def forget(self, task: Tracee) -> None:
         """Drop what is cached for a thread that has exited, since its tid can be reused."""
-        if folder := self._fd_directories.pop(task.fd_directory, None):
+        if folder := self.fd_directories.pop(task.fd_directory, None):
             os.close(folder)
 
     def _open_fd_directory(self, task: Tracee) -> int:
-        if len(self._fd_directories) >= _MAX_FD_DIRECTORIES:
-            os.close(self._fd_directories.pop(next(iter(self._fd_directories))))
-        folder = self._fd_directories[task.fd_directory] = os.open(task.fd_directory, os.O_PATH)
+        if len(self.fd_directories) >= _MAX_FD_DIRECTORIES:
+            os.close(self.fd_directories.pop(next(iter(self.fd_directories))))
+        folder = self.fd_directories[task.fd_directory] = os.open(task.fd_directory, os.O_PATH)
         return folder
 
     def resolve_fd(self, task: Tracee, fd: int) -> ResolvedFile:

@@ -31,7 +31,7 @@ class NestedPathResolver(PathResolver):
         self._plain = plain
         self._immutable = ()  # A mount can now cover any directory, so cache no more paths.
         # `plain` still opens fds, and only this resolver is told when to close them.
-        self.temporary_fds, self._fd_directories = plain.temporary_fds, plain._fd_directories
+        self.temporary_fds, self.fd_directories = plain.temporary_fds, plain.fd_directories
         self._stat_cache = plain._stat_cache
 
     def read_link(self, task: Tracee, handle: bytes) -> bytes:

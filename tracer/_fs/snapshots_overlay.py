@@ -62,7 +62,7 @@ class OverlaySnapshotter(Snapshotter):
         """The paths that somebody else changed and the run used, and the ctime of each one's last version."""
         self._copying_up: dict[bytes, tuple[bytes, int | None, int]] = {}
         """For each file that is about to be copied up: its origin, the ctime there, and the next event."""
-        self._event_buffer.listeners.append(self._on_event)
+        self._event_buffer.listen(self._on_event, _USES)
 
     def take_first_inventory(self, tops: Iterable[bytes], record_limit: int) -> None:
         super().take_first_inventory(tops, record_limit)
@@ -238,7 +238,7 @@ class OverlaySnapshotter(Snapshotter):
 
     def _on_event(self, event: Event) -> None:
         operation, path = event.operation, event.location
-        if operation not in _USES or path is None or not self._layers.holds(path):
+        if path is None or not self._layers.holds(path):
             return
         if operation is Operation.OPEN_READ:
             self._old_handles.opened(path, event.pid)

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterable
 
 from tracewake.tracer._kernel.architectures import native
+from tracewake.tracer._kernel.switches import USES_COMPILED
 
 MAP_FIXED = 0x10
 MAP_DENYWRITE = 0x800
@@ -200,3 +201,7 @@ def has_no_symlinks(path: bytes) -> bool:
         return False
     os.close(directory)
     return True
+
+
+if USES_COMPILED:
+    from tracewake.tracer._kernel.compiled_calls import has_no_symlinks, read_memory  # noqa: F401

@@ -13,6 +13,7 @@ from ptrace.binding import func as _binding
 from ptrace.error import PtraceError
 
 from tracewake.tracer._kernel.architectures import NT_PRSTATUS, Register, native
+from tracewake.tracer._kernel.switches import USES_COMPILED
 
 CONT = 7
 SYSCALL = 24
@@ -150,3 +151,7 @@ def _transfer(kind: int, tid: int, regset: int, length: int) -> int:
     vector = (ctypes.c_ulong * 2)(_address, length)
     request(kind, tid, regset, ctypes.addressof(vector))
     return int(vector[1])
+
+
+if USES_COMPILED:
+    from tracewake.tracer._kernel.compiled_calls import call_entry, call_result, resume  # noqa: F401

@@ -109,7 +109,7 @@ class Observer:
         self._event_loop.after(limits.seconds, partial(self._abort, overdue))
         self._check_limits()
         if originals := self._context.originals:
-            self._event_buffer.listeners.append(originals.open_files.on_event)
+            self._event_buffer.listen(originals.open_files.on_event, originals.open_files.OPERATIONS)
             self._check_open_files(originals.open_files)
         try:
             self._serve()

@@ -11,6 +11,7 @@ from contextlib import suppress
 from tracewake.records import Operation, TracewakeError
 from tracewake.records._format.events import Extra
 from tracewake.tracer._kernel import procfs, ptrace
+from tracewake.tracer._observer import routine_stops
 from tracewake.tracer._observer.dispatch import EntryAction, SyscallDispatcher
 from tracewake.tracer._observer.event_loop import EventLoop
 from tracewake.tracer._observer.stop_waiter import StopWaiter
@@ -50,7 +51,8 @@ class PtraceLoop:
         self._context = context
         self._dispatcher = SyscallDispatcher(context)
         self._stepper = SyscallStepper(context, self._dispatcher)
-        self._waiter = StopWaiter(event_loop, context.cpu_sharing, context.tasks)
+        routine = routine_stops.set_up(context, self._dispatcher)
+        self._waiter = StopWaiter(event_loop, context.cpu_sharing, context.tasks, routine)
         self._on_exit = on_exit
         self._on_stop = on_stop
         self._read_output = read_output
@@ -85,17 +87,20 @@ class PtraceLoop:
         while (now := time.monotonic()) < until:
             if now >= self.due:
                 self._end_exclusive()
-            if self._deferred and not self.paused and self._exclusive is None:
+            is_free = not self.paused and self._exclusive is None
+            if self._deferred and is_free:
                 tid = next(iter(self._deferred))
                 self._stopped(tid, self._deferred.pop(tid))
                 continue
             try:
-                tid, status = next_stop(now)
+                tid, status = next_stop(now, is_free)
             except ChildProcessError:
                 self.has_children = False
                 return False
             if not tid:
                 return bool(self._context.cpu_sharing.tid)
+            if tid < 0:
+                continue
             if status & 0xFF != 0x7F:
                 self._died(tid, status)
             elif status == _AT_DEATH:

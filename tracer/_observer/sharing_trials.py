@@ -4,10 +4,9 @@ Where waking an idle CPU is slow, sharing halves the time of a stop. Where it is
 because the two processes no longer work at the same time. Nothing but timing tells such machines apart.
 """
 
-import math
-import os
+import sys
 
-from tracewake.tracer._state.fast_paths import ALWAYS_SHARE, SWITCH
+from tracewake.tracer._kernel.switches import ALWAYS_SHARE, is_switched
 
 PERIOD_STOPS = 256
 _MAX_GAP_SECONDS = 0.001
@@ -24,7 +23,7 @@ class SharingTrials:
     """
 
     def __init__(self) -> None:
-        self.should_share = True
+        self.should_share = False
         self._lead = 0
         """The comparisons that sharing has won, less those that it has lost."""
         self._periods_to_trial = 1
@@ -33,17 +32,18 @@ class SharingTrials:
         """The seconds and the pinned stops of the period before the trial."""
         self._seconds = self._last_stop = 0.0
         self._pinned_stops = 0
-        self._stops_left = math.inf if os.environ.get(SWITCH) == ALWAYS_SHARE else PERIOD_STOPS
+        self.stops_left = sys.maxsize if is_switched(ALWAYS_SHARE) else PERIOD_STOPS
+        """In this period."""
 
-    def count_stop(self, now: float, is_pinned: bool) -> None:
+    def count_stops(self, now: float, count: int, is_pinned: bool) -> None:
         gap, self._last_stop = now - self._last_stop, now
-        self._seconds += gap if gap < _MAX_GAP_SECONDS else _MAX_GAP_SECONDS
-        self._pinned_stops += is_pinned
-        self._stops_left -= 1
-        if not self._stops_left:
+        self._seconds += gap if gap < count * _MAX_GAP_SECONDS else count * _MAX_GAP_SECONDS
+        self._pinned_stops += count * is_pinned
+        self.stops_left -= count
+        if not self.stops_left:
             end_period = self._end_usual_period if self._periods_to_trial else self._end_trial
             end_period(self._seconds, self._pinned_stops)
-            self._seconds, self._pinned_stops, self._stops_left = 0.0, 0, PERIOD_STOPS
+            self._seconds, self._pinned_stops, self.stops_left = 0.0, 0, PERIOD_STOPS
 
     def _end_usual_period(self, seconds: float, pinned_stops: int) -> None:
         self._usual = seconds, pinned_stops

@@ -7,19 +7,25 @@ that makes stop after stop shares the observer's CPU. Otherwise the observer bus
 import os
 import select
 import signal
+import time
 from contextlib import suppress
 
 from tracewake.tracer._kernel import libc, ptrace
 from tracewake.tracer._observer.event_loop import EventLoop
+from tracewake.tracer._observer.routine_stops import RoutineStops
 from tracewake.tracer._observer.sharing_trials import SharingTrials
 from tracewake.tracer._state.cpu_sharing import CpuSharing
 from tracewake.tracer._state.tasks import Tracee
 
 _OPTIONS = ptrace.WAIT_ALL | os.WNOHANG
 _NONE = (0, 0)
+_HANDLED = (-1, 0)
 _SYSCALL_STOPS = (ptrace.AT_ENTRY, ptrace.AT_EXIT)
 _SPINS = range(200)
 """Poll waitpid this many times before sleeping."""
+_COMPILED_SPINS = 150
+_MAX_COMPILED_STOPS = 128
+"""The compiled loop returns after this many stops, so that output and timers are not kept waiting."""
 _MAX_IDLE_SPINS = 8
 """After 8 fruitless busy-waits, spin on only every 8th wait: the tracee may need this CPU."""
 _FEWEST_STOPS, _MOST_STOPS = 4, 32
@@ -34,7 +40,14 @@ _STOPS_BETWEEN_CHECKS = 4
 
 
 class StopWaiter:
-    def __init__(self, event_loop: EventLoop, sharing: CpuSharing, tasks: dict[int, Tracee]) -> None:
+    def __init__(
+        self,
+        event_loop: EventLoop,
+        sharing: CpuSharing,
+        tasks: dict[int, Tracee],
+        routine: RoutineStops | None = None,
+    ) -> None:
+        self._routine = routine
         self._sharing, self._tasks, self._poll = sharing, tasks, event_loop.ready
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         self._signals = libc.signalfd(signal.SIGCHLD)
@@ -47,8 +60,28 @@ class StopWaiter:
         self._pinned_until = 0.0
         self._trials = SharingTrials()
 
-    def next(self, now: float) -> tuple[int, int]:
-        """Return a tid and its status, or (0, 0) if there is none. Can raise ChildProcessError."""
+    def next(self, now: float, may_handle: bool = False) -> tuple[int, int]:
+        """Return a tid and its status, or a tid of 0 if there is none. Can raise ChildProcessError.
+
+        With `may_handle`, routine stops are handled here. A tid of -1 then means that more may be pending.
+        """
+        routine, trials = self._routine, self._trials
+        if not routine:
+            return self._next_status(now)
+        if self._sharing.tid or self._waiting[0] or (trials.should_share and self._sharing.is_enabled):
+            found = self._next_status(now)
+            return _HANDLED if may_handle and routine.handle(*found) else found
+        most = trials.stops_left - 1 if trials.stops_left <= _MAX_COMPILED_STOPS else _MAX_COMPILED_STOPS
+        spins = _COMPILED_SPINS if not self._sleeps or self._should_spin() else 0
+        tid, status, handled = routine.serve(most if may_handle else 0, spins)
+        if tid or handled:
+            self._sleeps = 0
+            trials.count_stops(time.monotonic(), handled + 1 if tid else handled, False)
+        else:
+            self._sleeps += 1
+        return tid, status
+
+    def _next_status(self, now: float) -> tuple[int, int]:
         if self._waiting is not _NONE:
             found, self._waiting = self._waiting, _NONE
         elif self._sharing.tid:
@@ -56,14 +89,14 @@ class StopWaiter:
             if not found[0]:
                 return found
             if self._sharing.tid:
-                self._trials.count_stop(now, True)
+                self._trials.count_stops(now, 1, True)
                 return found
         elif not (found := os.waitpid(-1, _OPTIONS))[0] and not (found := self._spin())[0]:
             return _NONE
         tid, status = found
         self._streak = self._streak + 1 if tid == self._last_tid else 1
         self._last_tid = tid
-        self._trials.count_stop(now, False)
+        self._trials.count_stops(now, 1, False)
         if self._streak >= self._stops_needed and self._trials.should_share and status in _SYSCALL_STOPS:
             task = self._tasks.get(tid)
             if self._sharing.is_enabled and task and not task.process.reads_affinity:
@@ -96,8 +129,11 @@ class StopWaiter:
         self._stops_needed = _FEWEST_STOPS if has_paid else min(2 * self._stops_needed, _MOST_STOPS)
         self._streak = 0
 
+    def _should_spin(self) -> bool:
+        return self._sleeps <= _MAX_IDLE_SPINS or not self._sleeps % _MAX_IDLE_SPINS
+
     def _spin(self) -> tuple[int, int]:
-        if self._sleeps <= _MAX_IDLE_SPINS or not self._sleeps % _MAX_IDLE_SPINS:
+        if self._should_spin():
             waitpid = os.waitpid
             for _ in _SPINS:
                 if (found := waitpid(-1, _OPTIONS))[0]:

@@ -54,7 +54,7 @@ class WaitingCalls:
         self._for_descriptors: Approvals = {}
         """Allowing an open once also allows the use of the fd that it gives."""
         enforcer.find_approvals, enforcer.ask = self._find_approvals, self._ask
-        event_buffer.listeners.append(self._on_event)
+        event_buffer.listen(self._on_event)
 
     def answer(self, answer: Answer) -> None:
         if (asked := self._waiting.pop(answer.number, None)) is None:

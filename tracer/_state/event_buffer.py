@@ -3,7 +3,7 @@
 import math
 import struct
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -36,12 +36,11 @@ class EventBuffer:
         self.due = math.inf
         """When `flush` should next be called, by `time.monotonic`."""
         self.on_event: Callable[[Event], None] | None = None
-        self.listeners: list[Callable[[Event], None]] = []
-        """Unlike `on_event`, these never pause the run, but they may add events."""
         self.on_mark: Callable[[Mark], None] | None = None
         self.stored_bytes = 0
         """An estimate of the record's size so far."""
         self._send = send
+        self._listeners: dict[Operation, list[Callable[[Event], None]]] = {it: [] for it in Operation}
         self._started = time.monotonic_ns()
         self._encoder = msgspec.msgpack.Encoder()
         # Events are sent last, so that a reader who sees an event also finds what it refers to.
@@ -51,6 +50,11 @@ class EventBuffer:
         self._contents: list[bytes] = []
         self._content_bytes = 0
         self._reports: list[ReportedEntry] = []
+
+    def listen(self, listener: Callable[[Event], None], operations: Iterable[Operation] = Operation) -> None:
+        """Unlike `on_event`, a listener never pauses the run, but it may add events."""
+        for operation in operations:
+            self._listeners[operation].append(listener)
 
     @property
     def micros(self) -> int:
@@ -77,9 +81,13 @@ class EventBuffer:
         self.add(_EVENTS, fields if extra is NO_EXTRA or extra == NO_EXTRA else event)
         if self.on_event:
             self.on_event(event)
-        for listener in self.listeners:
+        for listener in self._listeners[operation]:
             listener(event)
         return event
+
+    def repeat(self, process: TracedProcess, call: str, seen: Event) -> None:
+        """Add an event like an earlier one, for an open or a mapping that is known to have the same result."""
+        self.event(process, call, seen.operation, seen.path, seen.errno, seen.named, None, None, seen.extra)
 
     def draft(self, process: TracedProcess, *fields: Any) -> Event:
         """Return the event that `event` would add with the same arguments, without a time."""

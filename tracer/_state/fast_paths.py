@@ -1,14 +1,9 @@
 """Names the ways in which the observer saves stops, and chooses those that are sound for a run."""
 
-import os
 from enum import Flag, auto
 
 from tracewake.records._format.model import DetailLevel
-
-SWITCH = "TRACEWAKE_FAST_PATHS"
-"""If this variable is 0, the observer uses none of them. The tests compare both ways."""
-ALWAYS_SHARE = "share"
-"""With this value of the switch, the observer shares a CPU even on a machine where that is slower."""
+from tracewake.tracer._kernel.switches import ALL_OFF, is_switched
 
 
 class FastPath(Flag):
@@ -26,7 +21,7 @@ NO_FAST_PATHS = FastPath(0)
 
 
 def choose_fast_paths(detail: DetailLevel, *, system_is_writable: bool) -> FastPath:
-    if os.environ.get(SWITCH) == "0":
+    if is_switched(ALL_OFF):
         return NO_FAST_PATHS
     if system_is_writable:
         return FastPath.SHARED_CPU

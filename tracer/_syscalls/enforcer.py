@@ -49,7 +49,7 @@ class Enforcer:
         """Puts a forbidden syscall to a person, and returns True if it must wait for the answer."""
         self._event_buffer = event_buffer
         self._owners = EventOwners()
-        event_buffer.listeners.append(self._owners.feed)
+        event_buffer.listen(self._owners.feed)
         event_buffer.on_mark = self._owners.take_mark
 
     def check(self, call: Syscall, events: Iterable[Event], by_descriptor: bool = False) -> None:

@@ -36,32 +36,44 @@ class _ProcessFiles(NamedTuple):
 
 
 class KnownResults:
+    """`compiled_stops` reads the public attributes too."""
+
     def __init__(self, context: TraceContext) -> None:
         self._context = context
         self._paths = FixedPaths(context.is_runtime, context.is_host)
-        self._opens: dict[tuple[bytes, int], tuple[Event, _FileStamp]] = {}
+        self.opens: dict[tuple[bytes, int], tuple[Event, _FileStamp]] = {}
         """By name and flags, the event of an open that no tracee can make end differently."""
-        self._max_fds = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self.mappings: dict[bytes, Event] = {}
+        """By path, the event of a mapping of a file that no tracee can change."""
+        self.has_fixed_content = self._paths.has_fixed_content
+        self.max_fds = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         """The lowest limit on open files that any tracee has had."""
-        self._knows_mappings = resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY
-        self._knows_opens = procfs.can_query_maps()
-        self._processes: dict[int, _ProcessFiles] = {}
-        self._max_processes = min(32, 1 + self._max_fds // 32)
+        self.knows_mappings = resource.getrlimit(resource.RLIMIT_AS)[0] == resource.RLIM_INFINITY
+        self.knows_opens = procfs.can_query_maps()
+        self.process_files: dict[int, _ProcessFiles] = {}
+        self._max_processes = min(32, 1 + self.max_fds // 32)
         """Each takes two of the observer's fds. Under a low limit, the decoders need nearly all of them."""
 
     def remember_open(self, task: Tracee, name: bytes, flags: int, event: Event) -> None:
         """Offer the event of a read-only open that succeeded, or that failed with ENOENT."""
         resolver = self._context.resolver
-        if resolver.is_nested or len(self._opens) >= _MAX_OPENS or not self._paths.may_have_fixed_way(name):
+        if resolver.is_nested or len(self.opens) >= _MAX_OPENS or not self._paths.may_have_fixed_way(name):
             return
         file = resolver.resolve(task, b"/", name, FollowMode.FOLLOW)
         is_plain = file.stat is None if event.errno else file.is_file or file.is_directory
         if is_plain and file.path == event.path and self._paths.has_fixed_way(file):
-            self._opens[name, flags] = event, _stamp(name)
+            stamp = _stamp(name)
+            if (stamp is None) == (file.stat is None):
+                self.opens[name, flags] = event, stamp
+
+    def remember_mapping(self, path: bytes, event: Event) -> None:
+        """Offer the event of a mapping for which `will_map` held. `path` is the target of its fd's link."""
+        if event.path == path and len(self.mappings) < _MAX_OPENS and self.has_fixed_content(path):
+            self.mappings[path] = event
 
     def earlier_open(self, name: bytes, flags: int) -> Event | None:
         """Return the remembered event, unless a program such as a package manager has changed the file."""
-        if (known := self._opens.get((name, flags))) is None:
+        if (known := self.opens.get((name, flags))) is None:
             return None
         event, stamp = known
         is_unchanged = not os.access(name, os.F_OK) if event.errno else _stamp(name) == stamp
@@ -70,23 +82,23 @@ class KnownResults:
     def will_repeat_open(self, task: Tracee, address: int, name: bytes) -> bool:
         """Whether an open of `name`, which was read at `address`, is sure to end as `earlier_open` did."""
         process = task.process
-        if not (self._knows_opens and process.has_own_memory) or process.stepped:
+        if not (self.knows_opens and process.has_own_memory) or process.stepped:
             return False
         try:
-            files = self._processes.get(process.pid) or self._open_files(process.pid)
+            files = self.process_files.get(process.pid) or self.files_of(process.pid)
             # The kernel reads the name again. Another process could change it in a shared or writable file.
             source = procfs.private_mapping_at(files.maps, address, len(name) + 1)
-            has_room = os.fstat(files.fds).st_size < self._max_fds
+            has_room = os.fstat(files.fds).st_size < self.max_fds
         except OSError:
             return False
-        return has_room and source is not None and (not source or self._paths.has_fixed_content(source))
+        return has_room and source is not None and (not source or self.has_fixed_content(source))
 
     def will_map(self, call: Syscall, file: ResolvedFile) -> bool:
         """Whether this mmap is sure to succeed."""
         address, length, protection, flags, _, offset = call.arguments
         process = call.task.process
         return (
-            self._knows_mappings
+            self.knows_mappings
             and not (address or offset or process.other_threads or process.stepped)
             and protection == mmap.PROT_READ
             and flags in _PLAIN_MAPPINGS
@@ -99,30 +111,30 @@ class KnownResults:
 
     def forget(self, pid: int) -> None:
         """Call this at a process's exec and at its end."""
-        for fd in self._processes.pop(pid, ()):
+        for fd in self.process_files.pop(pid, ()):
             os.close(fd)
 
     def stop_knowing_opens(self) -> None:
-        self._knows_opens = False
+        self.knows_opens = False
 
     def stop_knowing_mappings(self) -> None:
-        self._knows_mappings = False
+        self.knows_mappings = False
 
     def forget_opens(self) -> None:
-        self._opens.clear()
+        self.opens.clear()
 
     def limit_changes(self, which: int, soft_limit: int) -> None:
         if which == resource.RLIMIT_NOFILE:
-            self._max_fds = min(self._max_fds, soft_limit)
+            self.max_fds = min(self.max_fds, soft_limit)
         elif soft_limit < 2**64 - 1:
             self.stop_knowing_mappings()
 
-    def _open_files(self, pid: int) -> _ProcessFiles:
-        if len(self._processes) >= self._max_processes:
-            self.forget(next(iter(self._processes)))
+    def files_of(self, pid: int) -> _ProcessFiles:
+        if len(self.process_files) >= self._max_processes:
+            self.forget(next(iter(self.process_files)))
         maps = os.open(b"/proc/%d/maps" % pid, os.O_RDONLY)
         try:
-            files = self._processes[pid] = _ProcessFiles(maps, os.open(b"/proc/%d/fd" % pid, os.O_PATH))
+            files = self.process_files[pid] = _ProcessFiles(maps, os.open(b"/proc/%d/fd" % pid, os.O_PATH))
         except OSError:
             os.close(maps)
             raise

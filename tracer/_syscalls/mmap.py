@@ -64,7 +64,9 @@ def map_file(call: Syscall) -> ExitHandler | None:
             call, [call.expect(it, file) for it, is_on in wanted if is_on], by_descriptor=True
         )
     if known and known.will_map(call, file):
-        call.report(_MAP_READ, file, 0)
+        event = call.report(_MAP_READ, file, 0)
+        if not call.approvals:
+            known.remember_mapping(text, event)
         task.process.last_mapped = text
         return None
     task.resume_at_entry()

@@ -5,7 +5,6 @@ import os
 import re
 import stat
 import struct
-from functools import partial
 from typing import Any
 
 from msgspec import Struct
@@ -69,7 +68,7 @@ class OpenFile(Struct, frozen=True):
         seen, pending = known.earlier_open(text, flags) if known else None, None
         is_permitted = not enforcer or (seen and enforcer.rules.ruling(seen).permitted)
         if known and seen and is_permitted and known.will_repeat_open(task, address, text):
-            _repeat(call, seen)
+            call.context.event_buffer.repeat(task.process, call.name, seen)
             return None
         if enforcer and not is_permitted:
             is_free = flags & (os.O_PATH | os.O_DIRECTORY) and not enforcer.rules.restricts_metadata
@@ -79,71 +78,77 @@ class OpenFile(Struct, frozen=True):
         task.resume_at_entry()
         if pending and call.approvals:
             return pending.finish
-        return partial(_finish_reading, self.path_arg, call, text, flags, seen, pending)
+        return PendingRead(call, self.path_arg, text, flags, seen, pending)
 
 
-def _repeat(call: Syscall, seen: Event) -> None:
-    add, process = call.context.event_buffer.event, call.task.process
-    add(process, call.name, seen.operation, seen.path, seen.errno, seen.named, None, None, seen.extra)
-
-
-def _finish_reading(
-    path_arg: PathArg,
-    call: Syscall,
-    text: bytes,
-    flags: int,
-    seen: Event | None,
-    pending: "_PendingOpen | None",
-    result: int | None,
-) -> None:
+class PendingRead(Struct):
     """Fast path for a read-only open in a single-threaded process. Skips the path walk if it can."""
-    task, context, resolver = call.task, call.context, call.context.resolver
-    handle, path = resolver.fd_link(task, result) if result is not None and result >= 0 else (b"", None)
-    if seen and (result == -errno.ENOENT if seen.errno else path == seen.path):
-        # This system file was opened before with the same result, so repeat that event.
-        task.resume_at_exit()
-        _repeat(call, seen)
-    elif result is not None and path and _is_direct(path_arg, call, text, flags, path, pending):
-        if not flags & os.O_DIRECTORY:
+
+    call: Syscall
+    path_arg: PathArg
+    text: bytes
+    flags: int
+    seen: Event | None
+    """The event of an earlier open of the same system file."""
+    checked: "_PendingOpen | None" = None
+    """Under --enforce, the open as it was resolved and checked at the entry."""
+
+    def __call__(self, result: int | None) -> None:
+        call, seen = self.call, self.seen
+        task, context = call.task, call.context
+        has_fd = result is not None and result >= 0
+        handle, path = context.resolver.fd_link(task, result or 0) if has_fd else (b"", None)
+        if seen and (result == -errno.ENOENT if seen.errno else path == seen.path):
+            task.resume_at_exit()
+            context.event_buffer.repeat(task.process, call.name, seen)
+        elif result is not None and path and self._is_direct(path):
+            self._report_direct(result, handle, path)
+        elif self.checked:
+            self.checked.finish(result)
+        else:
+            self._resolve_and_finish(result)
+
+    def _is_direct(self, path: bytes) -> bool:
+        """Whether the name led to `path` without a symlink, and that is a live file outside the runtime."""
+        call, text = self.call, self.text
+        if call.context.resolver.is_nested or call.context.is_runtime(path) or path.endswith(DELETED):
+            return False
+        if text.startswith(b"/"):
+            return path == text
+        if self.flags & os.O_NOFOLLOW and b"/" not in text and path.endswith(text):
+            return True
+        return path == b"/".join(self.checked.name if self.checked else call.anchor(self.path_arg, text))
+
+    def _report_direct(self, fd: int, handle: bytes, path: bytes) -> None:
+        call = self.call
+        task, context = call.task, call.context
+        if not self.flags & os.O_DIRECTORY:
             task.process.require_stage(_READING)
         # In host mode an untraced program could replace the path, so stat the fd before resuming.
         found = os.stat(handle) if context.is_host else None
         task.resume_at_exit()
-        file = ResolvedFile(path, found or lstat(path), path, text)
-        (operation,) = _operations(file, flags)
-        call.report(operation, file, result)
+        file = ResolvedFile(path, found or lstat(path), path, self.text)
+        (operation,) = _operations(file, self.flags)
+        call.report(operation, file, fd)
         if operation is _OPEN_READ:
-            task.process.recorded_fds[result] = file, context.changes
+            task.process.recorded_fds[fd] = file, context.changes
             context.snapshotter.opened(file)
-    elif pending:
-        pending.finish(result)
-    else:
+
+    def _resolve_and_finish(self, result: int | None) -> None:
+        call = self.call
         try:
-            name = call.anchor(path_arg, text)
+            name = call.anchor(self.path_arg, self.text)
         except (UnreadableArgumentError, OSError) as error:
             # No file was reached: the path is empty, the dirfd is invalid, or the tracee died first.
             if result is None or (result < 0 and isinstance(error, UnreadableArgumentError)):
                 return
             raise
         call.enforcer = None  # The syscall has been made, so it is too late for a check.
-        _PendingOpen(call, name, b"", flags, False).finish(result)
-
-
-def _is_direct(
-    path_arg: PathArg, call: Syscall, text: bytes, flags: int, path: bytes, pending: "_PendingOpen | None"
-) -> bool:
-    """Whether `text` led to `path` without a symlink, and `path` is a live file outside the runtime."""
-    if call.context.resolver.is_nested or call.context.is_runtime(path) or path.endswith(DELETED):
-        return False
-    if text.startswith(b"/"):
-        return path == text
-    if flags & os.O_NOFOLLOW and b"/" not in text and path.endswith(text):
-        return True
-    return path == b"/".join(pending.name if pending else call.anchor(path_arg, text))
+        _PendingOpen(call, name, b"", self.flags, False).finish(result)
 
 
 class _PendingOpen:
-    """An open between its entry and its exit: the general case, where `_finish_reading` is not enough."""
+    """An open between its entry and its exit: the general case, where `PendingRead` is not enough."""
 
     def __init__(
         self, call: Syscall, name: AnchoredName, root: bytes, flags: int, flags_in_memory: bool

@@ -57,17 +57,24 @@ class TransferBytes(Struct, frozen=True):
             call.follow_write(sink)
         if enforcer:
             call.task.resume_at_entry()
+        return PendingTransfer(call, source, sink)
 
-        def finish(result: int | None) -> None:
-            call.task.resume_at_exit()
-            # Most failures are not reported: the open that gave this fd was already judged as the attempt.
-            moved = result is not None and result > 0
-            if source and moved:
-                call.report(_READ, source, result, None, result)
-            if sink and (moved or result is None or result in _WRITE_FAILURES):
-                call.report(_WRITE, sink, result, None, result if moved else None)
 
-        return finish
+class PendingTransfer(Struct):
+    """A transfer between its entry and its exit."""
+
+    call: Syscall
+    source: ResolvedFile | None
+    sink: ResolvedFile | None
+
+    def __call__(self, result: int | None) -> None:
+        self.call.task.resume_at_exit()
+        # Most failures are not reported: the open that gave this fd was already judged as the attempt.
+        moved = result is not None and result > 0
+        if self.source and moved:
+            self.call.report(_READ, self.source, result, None, result)
+        if self.sink and (moved or result is None or result in _WRITE_FAILURES):
+            self.call.report(_WRITE, self.sink, result, None, result if moved else None)
 
 
 def _enforce_transfer(call: Syscall, operation: Operation, file: ResolvedFile, position: int | None) -> None:

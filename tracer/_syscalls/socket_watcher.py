@@ -40,7 +40,7 @@ class SocketWatcher:
         """By the target of the socket's link in /proc, which dup and fork leave the same."""
         self._new_connections: dict[bytes, OutgoingMessage] = {}
         """The TCP connections whose next bytes may be a request to a proxy."""
-        context.event_buffer.listeners.append(self._names.on_event)
+        context.event_buffer.listen(self._names.on_event, [Operation.OPEN_READ])
 
     def connecting(self, call: Syscall, address: ResolvedFile) -> tuple[dict[str, Any], ExitHandler | None]:
         """Return the extra fields for a connect's event, and what to call when the syscall ends."""

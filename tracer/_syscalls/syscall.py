@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
+from msgspec import Struct
+
 from tracewake.records import Event, Operation
 from tracewake.records._format.events import NO_EXTRA, SCRATCH, Extra
 from tracewake.records._format.linux_requests import O_EMPTYPATH
@@ -123,40 +125,20 @@ def expected_result(file: ResolvedFile) -> int:
     return 0
 
 
-class Syscall:
-    __slots__ = (
-        "_seen",
-        "after_change",
-        "approvals",
-        "arguments",
-        "context",
-        "enforcer",
-        "exclusive",
-        "name",
-        "task",
-    )
-
-    def __init__(
-        self,
-        context: TraceContext,
-        task: Tracee,
-        name: str,
-        arguments: tuple[int, ...],
-        enforcer: "Enforcer | None" = None,
-    ) -> None:
-        self.enforcer = enforcer
-        """If set, the decoder must give it the syscall's `expect`ed events before doing anything else."""
-        self.approvals: Approvals | None = None
-        """The forbidden accesses that a person has allowed this syscall to make."""
-        self.context = context
-        self.task = task
-        self.name = name
-        self.arguments = arguments
-        self.exclusive = False
-        """A decoder sets this to hold every other tracee at its next stop until this syscall returns."""
-        self.after_change: AfterSyscall | None = None
-        """Tells the store of originals the result, before the decoder's own handler gets it."""
-        self._seen: tuple[tuple[int, bytes], ...] = ()
+class Syscall(Struct, eq=False):
+    context: TraceContext
+    task: Tracee
+    name: str
+    arguments: tuple[int, ...]
+    enforcer: "Enforcer | None" = None
+    """If set, the decoder must give it the syscall's `expect`ed events before doing anything else."""
+    approvals: "Approvals | None" = None
+    """The forbidden accesses that a person has allowed this syscall to make."""
+    exclusive: bool = False
+    """A decoder sets this to hold every other tracee at its next stop until this syscall returns."""
+    after_change: AfterSyscall | None = None
+    """Tells the store of originals the result, before the decoder's own handler gets it."""
+    _seen: tuple[tuple[int, bytes], ...] = ()
 
     @property
     def position(self) -> tuple[int, int]:

@@ -69,7 +69,7 @@ class AgentReporter:
         if context.enforcer:
             context.enforcer.listeners.append(self._on_blocked)
         if any(adapter.transcript for adapter in self._adapters.values()):
-            self._event_buffer.listeners.append(self._on_event)
+            self._event_buffer.listen(self._on_event)
             self._poll()
 
     def with_hooks(self, command: ExecCommand) -> ExecCommand:
