@@ -37,7 +37,7 @@ static PyObject *context, *rows, *hooks;
 static unsigned int architecture;
 
 #define NAMES(X)                                                                                          \
-    X(changes) X(enforcer) X(event_buffer) X(fd_directories) X(fd_directory) X(files_of) X(finish)        \
+    X(changes) X(enforcer) X(enter) X(expected) X(needs_tracee) X(is_as_expected) X(event_buffer) X(fd_directories) X(fd_directory) X(files_of) X(finish)        \
     X(has_fixed_content) X(has_own_memory) X(hook) X(is_nested) X(is_runtime) X(known_results)            \
     X(knows_mappings) X(knows_opens) X(last_mapped) X(last_permitted) X(latent_mappings) X(leave)         \
     X(mappings) X(max_fds) X(on_event) X(opens) X(originals) X(other_threads) X(path) X(paths)            \
@@ -100,6 +100,12 @@ static bool resume(struct stop *stop, int request) {
     if (PyErr_Occurred()) return false;
     ptrace(request, stop->tid, NULL, NULL); /* If the tracee was killed, waitpid reports that next. */
     return stop->is_resumed = true;
+}
+
+/* ptrace.call_entry */
+static PyObject *syscall_entry(struct stop *stop) {
+    uint64_t *it = stop->info.arguments;
+    return BUILD("IKKKKKKK", architecture, stop->info.number, it[0], it[1], it[2], it[3], it[4], it[5]);
 }
 
 static PyObject *new_syscall(struct stop *stop) {
@@ -231,26 +237,35 @@ static bool enter_map(struct stop *stop) {
     return true;
 }
 
-/* TransferBytes, for an fd that is in the cache or is not recorded at all. */
-static bool enter_transfer(struct stop *stop, bool is_write) {
-    uint32_t number = stop->info.arguments[stop->position];
+/* TransferBytes, for an fd that is in the cache of recorded fds. */
+static bool enter_recorded_transfer(struct stop *stop, uint32_t fd, PyObject *cached, bool is_write) {
+    PyObject *file = item(cached, 0), *enforcer = GET(context, enforcer);
+    if (!equals(item(cached, 1), GET(context, changes))) return false;
+    if (is_write && GET(context, originals) != Py_None) return false;
+    if (enforcer != Py_None && look_up(GET(enforcer, last_permitted), stop->detail) != file) return false;
+    /* As in Tracee.resume_at_entry, the fd can be examined while the syscall runs. */
+    if (enforcer == Py_None && !is_true(GET(stop->process, other_threads))) resume(stop, PTRACE_SYSCALL);
     struct fd_link link;
-    if (!read_fd_link(stop, number, &link)) return false;
-    PyObject *recorded = GET(stop->process, recorded_fds), *fd = BUILD("I", number);
-    PyObject *cached = look_up(recorded, fd), *file = cached ? item(cached, 0) : NULL;
-    if (file && equals(item(cached, 1), GET(context, changes)) && equals(GET(file, path), link.target)) {
-        PyObject *enforcer = GET(context, enforcer);
-        if (enforcer != Py_None && look_up(GET(enforcer, last_permitted), stop->detail) != file) return false;
-        if ((is_write && GET(context, originals) != Py_None) || !resume(stop, PTRACE_SYSCALL)) return false;
-        PyObject *call = new_syscall(stop), *source = is_write ? Py_None : file;
-        SET(stop->task, finish, CALL(hooks, pending_transfer, call, source, is_write ? file : Py_None));
-        return true;
+    if (!read_fd_link(stop, fd, &link) || !equals(GET(file, path), link.target)) {
+        if (stop->is_resumed) CALL(hooks, enter, stop->task, syscall_entry(stop));
+        return stop->is_resumed;
     }
-    if (!strncmp(PyBytes_AsString(link.target), "socket:", 7) && GET(context, sockets) != Py_None)
-        return false;
-    if (!is_true(CALL(context, is_runtime, link.target)) || !resume(stop, PTRACE_CONT)) return false;
-    if (cached) PyDict_DelItem(recorded, fd);
+    if (!stop->is_resumed && !resume(stop, PTRACE_SYSCALL)) return false;
+    PyObject *call = new_syscall(stop), *source = is_write ? Py_None : file;
+    SET(stop->task, finish, CALL(hooks, pending_transfer, call, source, is_write ? file : Py_None));
     return true;
+}
+
+/* TransferBytes. A pipe or a system file needs no exit stop. */
+static bool enter_transfer(struct stop *stop, bool is_write) {
+    uint32_t fd = stop->info.arguments[stop->position];
+    PyObject *cached = look_up(GET(stop->process, recorded_fds), TEMPORARY(PyLong_FromUnsignedLong(fd)));
+    if (cached) return enter_recorded_transfer(stop, fd, cached, is_write);
+    struct fd_link link;
+    if (!read_fd_link(stop, fd, &link)) return false;
+    bool is_socket = !strncmp(PyBytes_AsString(link.target), "socket:", 7);
+    if (is_socket && GET(context, sockets) != Py_None) return false;
+    return is_true(CALL(context, is_runtime, link.target)) && resume(stop, PTRACE_CONT);
 }
 
 static bool enter(struct stop *stop) {
@@ -273,11 +288,20 @@ static bool enter(struct stop *stop) {
     return false;
 }
 
-/* PendingTransfer, which needs nothing more from the stopped tracee than the result. */
+/* Resumes the tracee before its exit handler runs, if that needs nothing more from it than the result.
+ * That is so for every PendingTransfer, and for a PendingRead whose fd has the expected path. */
 static bool leave(struct stop *stop) {
     PyObject *finish = GET(stop->task, finish);
-    if (!finish || (PyObject *)Py_TYPE(finish) != GET(hooks, pending_transfer)) return false;
-    if (!get_syscall_info(stop->tid, INFO_AT_EXIT, &stop->info) || !resume(stop, PTRACE_CONT)) return false;
+    PyObject *type = finish ? (PyObject *)Py_TYPE(finish) : Py_None;
+    bool is_open = type == GET(hooks, pending_read);
+    if (!is_open && type != GET(hooks, pending_transfer)) return false;
+    if (is_open && (GET(finish, expected) == Py_None || is_true(GET(finish, needs_tracee)))) return false;
+    if (!get_syscall_info(stop->tid, INFO_AT_EXIT, &stop->info)) return false;
+    struct fd_link link;
+    if (is_open && (stop->info.result < 0 || !read_fd_link(stop, stop->info.result, &link))) return false;
+    if (is_open && !equals(link.target, GET(finish, expected))) return false;
+    if (!resume(stop, PTRACE_CONT)) return false;
+    if (is_open) SET(finish, is_as_expected, Py_True);
     CALL(hooks, leave, stop->task, TEMPORARY(PyLong_FromLongLong(stop->info.result)));
     return true;
 }

@@ -7,7 +7,6 @@ that makes stop after stop shares the observer's CPU. Otherwise the observer bus
 import os
 import select
 import signal
-import time
 from contextlib import suppress
 
 from tracewake.tracer._kernel import libc, ptrace
@@ -55,7 +54,7 @@ class StopWaiter:
         event_loop.watch(self._signals, self._drain_signals)
         self._waiting = _NONE
         """A status that was collected while looking for other tracees' stops."""
-        self._last_tid = self._streak = self._sleeps = 0
+        self._last_tid = self._streak = self._sleeps = self._uncounted = 0
         self._stops_needed = _FEWEST_STOPS
         self._pinned_until = 0.0
         self._trials = SharingTrials()
@@ -68,17 +67,17 @@ class StopWaiter:
         routine, trials = self._routine, self._trials
         if not routine:
             return self._next_status(now)
+        if self._uncounted:  # These are counted only now, when no tracee is waiting for it.
+            trials.count_stops(now, self._uncounted, False)
+            self._uncounted = 0
         if self._sharing.tid or self._waiting[0] or (trials.should_share and self._sharing.is_enabled):
             found = self._next_status(now)
             return _HANDLED if may_handle and routine.handle(*found) else found
         most = trials.stops_left - 1 if trials.stops_left <= _MAX_COMPILED_STOPS else _MAX_COMPILED_STOPS
         spins = _COMPILED_SPINS if not self._sleeps or self._should_spin() else 0
         tid, status, handled = routine.serve(most if may_handle else 0, spins)
-        if tid or handled:
-            self._sleeps = 0
-            trials.count_stops(time.monotonic(), handled + 1 if tid else handled, False)
-        else:
-            self._sleeps += 1
+        self._uncounted = handled + 1 if tid else handled
+        self._sleeps = 0 if self._uncounted else self._sleeps + 1
         return tid, status
 
     def _next_status(self, now: float) -> tuple[int, int]:

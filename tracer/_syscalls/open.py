@@ -82,7 +82,10 @@ class OpenFile(Struct, frozen=True):
 
 
 class PendingRead(Struct):
-    """Fast path for a read-only open in a single-threaded process. Skips the path walk if it can."""
+    """Fast path for a read-only open in a single-threaded process. Skips the path walk if it can.
+
+    Create it after resuming the tracee: it works out which file to expect while the syscall runs.
+    """
 
     call: Syscall
     path_arg: PathArg
@@ -92,40 +95,54 @@ class PendingRead(Struct):
     """The event of an earlier open of the same system file."""
     checked: "_PendingOpen | None" = None
     """Under --enforce, the open as it was resolved and checked at the entry."""
+    name: AnchoredName | None = None
+    expected: bytes | None = None
+    """If the new fd has this path, the open is like `seen`, or else reached a recorded file by no symlink."""
+    needs_tracee: bool = False
+    """Even with the expected path, the tracee cannot be resumed from its exit stop at once."""
+    is_as_expected: bool = False
+    """Set by `compiled_stops` if it has compared the paths, and has resumed the tracee."""
+
+    def __post_init__(self) -> None:
+        call, text, context = self.call, self.text, self.call.context
+        if self.seen:
+            self.expected = None if self.seen.errno else self.seen.path
+        elif not context.resolver.is_nested:
+            try:
+                self.name = self.checked.name if self.checked else call.anchor(self.path_arg, text)
+            except (UnreadableArgumentError, OSError):
+                return  # The result will tell whether that matters.
+            path = text if text.startswith(b"/") else b"/".join(self.name)
+            if not (context.is_runtime(path) or path.endswith(DELETED)):
+                self.expected = path
+                lacks_filter = call.task.process.stage < _READING and not self.flags & os.O_DIRECTORY
+                self.needs_tracee = lacks_filter or context.is_host
 
     def __call__(self, result: int | None) -> None:
         call, seen = self.call, self.seen
-        task, context = call.task, call.context
-        has_fd = result is not None and result >= 0
-        handle, path = context.resolver.fd_link(task, result or 0) if has_fd else (b"", None)
-        if seen and (result == -errno.ENOENT if seen.errno else path == seen.path):
-            task.resume_at_exit()
-            context.event_buffer.repeat(task.process, call.name, seen)
-        elif result is not None and path and self._is_direct(path):
-            self._report_direct(result, handle, path)
+        handle, is_expected = b"", self.is_as_expected
+        if self.expected and not is_expected and result is not None and result >= 0:
+            handle, path = call.context.resolver.fd_link(call.task, result)
+            is_expected = path == self.expected and not call.context.resolver.is_nested
+        if seen and (result == -errno.ENOENT if seen.errno else is_expected):
+            call.task.resume_at_exit()
+            call.context.event_buffer.repeat(call.task.process, call.name, seen)
+        elif is_expected and result is not None:
+            self._report_direct(result, handle)
         elif self.checked:
             self.checked.finish(result)
         else:
             self._resolve_and_finish(result)
 
-    def _is_direct(self, path: bytes) -> bool:
-        """Whether the name led to `path` without a symlink, and that is a live file outside the runtime."""
-        call, text = self.call, self.text
-        if call.context.resolver.is_nested or call.context.is_runtime(path) or path.endswith(DELETED):
-            return False
-        if text.startswith(b"/"):
-            return path == text
-        if self.flags & os.O_NOFOLLOW and b"/" not in text and path.endswith(text):
-            return True
-        return path == b"/".join(self.checked.name if self.checked else call.anchor(self.path_arg, text))
-
-    def _report_direct(self, fd: int, handle: bytes, path: bytes) -> None:
-        call = self.call
+    def _report_direct(self, fd: int, handle: bytes) -> None:
+        call, path, found = self.call, self.expected, None
         task, context = call.task, call.context
-        if not self.flags & os.O_DIRECTORY:
-            task.process.require_stage(_READING)
-        # In host mode an untraced program could replace the path, so stat the fd before resuming.
-        found = os.stat(handle) if context.is_host else None
+        assert path is not None
+        if self.needs_tracee:
+            if not self.flags & os.O_DIRECTORY:
+                task.process.require_stage(_READING)
+            if context.is_host:  # An untraced program could replace the path.
+                found = os.stat(handle)
         task.resume_at_exit()
         file = ResolvedFile(path, found or lstat(path), path, self.text)
         (operation,) = _operations(file, self.flags)
@@ -137,7 +154,7 @@ class PendingRead(Struct):
     def _resolve_and_finish(self, result: int | None) -> None:
         call = self.call
         try:
-            name = call.anchor(self.path_arg, self.text)
+            name = self.name or call.anchor(self.path_arg, self.text)
         except (UnreadableArgumentError, OSError) as error:
             # No file was reached: the path is empty, the dirfd is invalid, or the tracee died first.
             if result is None or (result < 0 and isinstance(error, UnreadableArgumentError)):
