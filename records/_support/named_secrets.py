@@ -27,7 +27,10 @@ _MAX_NAME = 80
 _MAX_WORD = 256
 """Only this much of an unquoted value is examined, so that no byte is examined again and again."""
 
-_NAMES = {word: lazy_regex(word + rest + rb"""(?=[ \t\r\n"'\\:=><?])""") for word, rest in NAME_ENDS.items()}
+_AFTER_NAME = rb"""[ \t\r\n"'\\:=><?]"""
+MAY_HOLD_NAME = lazy_regex(_AFTER_NAME)
+"""A text in which this finds nothing has no named value."""
+_NAMES = {word: lazy_regex(word + rest + b"(?=%s)" % _AFTER_NAME) for word, rest in NAME_ENDS.items()}
 _NAME_BACKWARDS = lazy_regex(rb"[\w.-]*+")
 
 _SEPARATOR = lazy_regex(

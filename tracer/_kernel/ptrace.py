@@ -81,7 +81,8 @@ def interrupt(tid: int) -> None:
 
 
 def event_message(tid: int) -> int:
-    request(_GETEVENTMSG, tid, 0, _address)
+    if _raw_ptrace(_GETEVENTMSG, tid, None, _pointer):
+        raise ProcessLookupError
     return int(struct.unpack_from("Q", _buffer)[0])
 
 

@@ -38,7 +38,11 @@ def set_up(context: TraceContext, dispatcher: SyscallDispatcher) -> RoutineStops
         if (found := _kind_of(row.decoder))
     }
     hooks = SimpleNamespace(
-        syscall=Syscall, pending_read=PendingRead, pending_transfer=PendingTransfer, enter=dispatcher.enter, leave=dispatcher.leave
+        syscall=Syscall,
+        pending_read=PendingRead,
+        pending_transfer=PendingTransfer,
+        enter=dispatcher.enter,
+        leave=dispatcher.leave,
     )
     compiled_stops.configure(context, native().audit, rows, hooks)
     return RoutineStops(compiled_stops.handle, compiled_stops.serve)

@@ -51,9 +51,10 @@ class CommandStdio:
         return source, output, os.dup(output) if command.merge_output else self._pipe(command.step, 2)
 
     def drain(self) -> None:
-        for fd in list(self._sources):
+        # This is called three times for each process, and one poll costs less than two failed reads.
+        for fd, _ in self._event_loop.ready(0):
             for _ in range(_MAX_DRAINED_READS):
-                if not self._read(fd):
+                if fd not in self._sources or not self._read(fd):
                     break
 
     def is_open(self, step: int) -> bool:

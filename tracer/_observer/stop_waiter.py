@@ -67,12 +67,15 @@ class StopWaiter:
         routine, trials = self._routine, self._trials
         if not routine:
             return self._next_status(now)
-        if self._uncounted:  # These are counted only now, when no tracee is waiting for it.
+        if self._uncounted:  # The last call's stops are counted only now, when no tracee waits for that.
             trials.count_stops(now, self._uncounted, False)
             self._uncounted = 0
         if self._sharing.tid or self._waiting[0] or (trials.should_share and self._sharing.is_enabled):
             found = self._next_status(now)
             return _HANDLED if may_handle and routine.handle(*found) else found
+        trials.last_stop = (
+            now  # Leave out a sleep before this call, of which the trials would count too much.
+        )
         most = trials.stops_left - 1 if trials.stops_left <= _MAX_COMPILED_STOPS else _MAX_COMPILED_STOPS
         spins = _COMPILED_SPINS if not self._sleeps or self._should_spin() else 0
         tid, status, handled = routine.serve(most if may_handle else 0, spins)
