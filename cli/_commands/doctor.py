@@ -22,7 +22,7 @@ def command(base_image: str | None, daemon: str | None, as_json: bool) -> None:
     The exit status is 0 if at least one mode works, and 1 if none does.
     """
     from tracewake.tracer import RunOptions
-    from tracewake.tracer._api.doctor import examine
+    from tracewake.tracer._api.doctor import examine, speed_advice
 
     daemon = daemon or (DEFAULT_SOCKET if os.path.exists(DEFAULT_SOCKET) else None)
     findings = []
@@ -33,6 +33,8 @@ def command(base_image: str | None, daemon: str | None, as_json: bool) -> None:
             click.echo(f"{mark} {finding.mode:<11}{printable(finding.problem or 'works')}")
             for cure in finding.cures:
                 click.echo(f"{'':<13}→ {cure}")
+    if advice := speed_advice():
+        click.echo(f"{advice}.", err=True)
     if as_json:
         modes = [asdict(finding) | {"works": not finding.problem} for finding in findings]
         click.echo(json.dumps({"version": 1, "modes": modes}, indent=2))

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from support import need, write_files
+from support import TRACEWAKE, need, write_files
 from tracewake.cli._main import _tracewake
 from tracewake.controls._lessons import shipped_record
 from tracewake.records._support.optional_deps import install_command
@@ -62,18 +62,50 @@ def elsewhere(*commands, **variables):
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
 
-def test_the_wheel_is_whole_and_reviews_replays_verifies_and_teaches_without_linux(tmp_path):
-    source, record = tmp_path / "source", shipped_record("write-then-delete")
-    for folder in FOLDERS:
-        shutil.copytree(CHECKOUT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__"))
+C_MODULES = {
+    f"tracewake/tracer/{it}.abi3.so" for it in ("_kernel/compiled_calls", "_observer/compiled_stops")
+}
+
+
+def build_wheel(folder, **variables):
+    """Unpacks a new wheel into `site`. Returns the names of the source files, and the names in the wheel."""
+    source = folder / "source"
+    for name in FOLDERS:
+        shutil.copytree(CHECKOUT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
     files = {f"tracewake/{path.relative_to(source)}" for path in source.rglob("*") if path.is_file()}
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
+    for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(CHECKOUT / name, source)
-    build = "import setuptools.build_meta as backend; backend.build_wheel('..')"
-    subprocess.run([sys.executable, "-c", build], cwd=source, check=True, capture_output=True)
-    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
-        assert {name for name in wheel.namelist() if ".dist-info/" not in name} == files
-        wheel.extractall(tmp_path / "site")
+    build = [sys.executable, "-c", "import setuptools.build_meta as backend; backend.build_wheel('..')"]
+    subprocess.run(build, cwd=source, env=os.environ | variables, check=True, capture_output=True)
+    with zipfile.ZipFile(*folder.glob("*.whl")) as wheel:
+        wheel.extractall(folder / "site")
+        return files - C_MODULES, {name for name in wheel.namelist() if ".dist-info/" not in name}
+
+
+@pytest.mark.live
+def test_a_wheel_has_the_c_modules_and_suits_every_later_python(tmp_path):
+    need("gcc")
+    files, in_wheel = build_wheel(tmp_path)
+    assert in_wheel == files | C_MODULES and "-cp311-abi3-" in str(*tmp_path.glob("*.whl"))
+    assert "C modules" not in doctor_of(tmp_path / "site").stderr
+
+
+@pytest.mark.live
+def test_without_a_compiler_it_installs_and_traces_and_the_doctor_says_what_is_missing(tmp_path):
+    build_wheel(tmp_path, CC="/nowhere/cc")
+    done = doctor_of(tmp_path / "site")
+    assert "✓ namespace  works" in done.stdout and "C modules were not built" in done.stderr
+
+
+def doctor_of(site):
+    environment = os.environ | {"PYTHONPATH": str(site), "DOCKER_HOST": f"unix://{site}/no-engine"}
+    return subprocess.run([*TRACEWAKE, "doctor"], env=environment, capture_output=True, text=True, check=True)
+
+
+def test_the_wheel_is_whole_and_reviews_replays_verifies_and_teaches_without_linux(tmp_path):
+    files, in_wheel = build_wheel(tmp_path, CC="/nowhere/cc")
+    assert in_wheel == files
+    record = shipped_record("write-then-delete")
     commands = [f"{name} {record}" for name in ("review", "verify", "replay")]
     commands += ["teach", "teach write-then-delete", "policy schema", "--version", "--help"]
     done = elsewhere(*commands, PYTHONPATH=str(tmp_path / "site"))

@@ -8,10 +8,10 @@ import shutil
 import subprocess
 
 import pytest
-from msgspec.structs import replace
 
 from support import FILES, ORDINARY_USER, SECRET, TRACEWAKE, need, trace, tracewake, write_files
 from support.calls import compile_c, program
+from support.comparing import ANYTHING, comparable
 from tracewake.records import open_record
 from tracewake.tracer import Run, RunOptions
 from tracewake.tracer._fs.fixed_paths import FixedPaths
@@ -22,8 +22,6 @@ from tracewake.tracer._state.files import ResolvedFile
 pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="elsewhere there is one stage")
 needs_map_queries = pytest.mark.skipif(not procfs.can_query_maps(), reason="it needs Linux 6.11")
 needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="it needs two CPUs")
-
-OPEN = {"version": 1, "read": ["**", "/**"], "write": ["**", "/tmp/**"]}
 
 
 @pytest.fixture(autouse=True)
@@ -42,15 +40,6 @@ def both_ways(tmp_path, monkeypatch):
         return fast, trace(tmp_path / "plain", command, **options)
 
     return run
-
-
-def comparable(record, leave_out=lambda event: False):
-    """The events without their numbers, times and pids, which the scheduler decides."""
-    return [
-        replace(event, seq=0, micros=0, pid=0, extra=replace(event.extra, child=None))
-        for event in record.events
-        if not leave_out(event)
-    ]
 
 
 SYSTEM_NAMES = ["/etc/passwd", "/usr/bin/env", "/bin/sh", "/usr/lib", "/usr/missing", "/etc/passwd/x"]
@@ -116,7 +105,7 @@ def random_program(seed):
     [(0, {}), (1, {}), (2, {"enforce": True}), (3, {"detail": "access"}), (4, {"detail": "access"})],
 )
 def test_a_random_program_gives_the_same_events_both_ways(both_ways, seed, options):
-    fast, plain = both_ways(random_program(seed), policy=OPEN, files={"a": "text"}, **options)
+    fast, plain = both_ways(random_program(seed), policy=ANYTHING, files={"a": "text"}, **options)
 
     def adds_nothing(event):
         is_system_mapping = event.call == "mmap" and not event.path.startswith(b"/workspace/")

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from tracewake.tracer._kernel import ptrace
+from tracewake.tracer._kernel.switches import ALWAYS_SHARE, SWITCH
 from tracewake.tracer._observer import stop_waiter
 from tracewake.tracer._observer.sharing_trials import PERIOD_STOPS
-from tracewake.tracer._kernel.switches import ALWAYS_SHARE, SWITCH
 
 
 class Machine:

@@ -1,6 +1,7 @@
 """`tracewake doctor`: makes a real run in each isolation mode, and suggests a fix for each that fails."""
 
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from tracewake.tracer._config.isolation import MODES
 from tracewake.tracer._config.options import RunOptions, mode_of
 from tracewake.tracer._config.sandbox_paths import WORKSPACE
 from tracewake.tracer._errors import RunError
+from tracewake.tracer._kernel import switches
 
 _POLICY = b'{"version": 1, "write": ["probe"]}'
 _CAP_SYS_ADMIN = 21
@@ -35,6 +37,16 @@ def examine(options: RunOptions) -> Iterator[ModeDiagnosis]:
         yield ModeDiagnosis(name, problem, tuple(kernel_cures()) if problem and not mode.is_container else ())
     if options.daemon is not None:
         yield ModeDiagnosis("daemon", _try(replace(options, base_image=None)))
+
+
+def speed_advice() -> str | None:
+    """Return advice if the observer's C modules were not built. Every mode works without them."""
+    if switches.IS_BUILT or sys.platform != "linux":
+        return None
+    return (
+        "Tracing is slower than it could be, because the observer's C modules were not built. Install a C "
+        "compiler and Python's headers (on Debian: gcc, libc6-dev and python3-dev), and then Tracewake again"
+    )
 
 
 def kernel_cures(proc: Path = Path("/proc"), uid: int | None = None) -> Iterator[str]:

@@ -46,7 +46,7 @@ def _sources() -> Iterator[tuple[str, bytes]]:
 def _sources_in(folder: str, name: str) -> Iterator[tuple[str, bytes]]:
     # Every run waits for this, and with pathlib it takes four times as long.
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.endswith((".py", ".txt")):
+        if entry.name.endswith((".py", ".txt", ".c", ".h")):
             with open(entry.path, "rb", buffering=0) as file:
                 yield f"{name}/{entry.name}", file.read()
         elif entry.name != "__pycache__" and entry.is_dir(follow_symlinks=False):

@@ -22,6 +22,7 @@ from tracewake.records._support.text import printable
 from tracewake.tracer._config.provenance import describe_environment
 from tracewake.tracer._docker.engine import explaining
 from tracewake.tracer._errors import RunError
+from tracewake.tracer._kernel.switches import IS_BUILT
 
 DEFAULT_BASE = "python:3.12-slim-bookworm"
 _DOCKERFILE = Path(__file__).with_name("Dockerfile")
@@ -69,7 +70,8 @@ def _find_or_build(
     engine: docker.APIClient, base_id: str, progress: ProgressCallback
 ) -> tuple[str, dict[str, Any]]:
     observer = describe_environment()
-    inputs = base_id, observer.versions, observer.observer_source, sys.version, _DOCKERFILE.read_bytes()
+    code = observer.versions, observer.observer_source, sys.version, IS_BUILT
+    inputs = base_id, code, _DOCKERFILE.read_bytes()
     tag = f"tracewake-observer:{hashlib.sha256(msgspec.msgpack.encode(inputs)).hexdigest()[:20]}"
     if (image := _find(engine, tag)) is None:
         with _build_lock():

@@ -10,12 +10,13 @@ ONLY_PYTHON = "python"
 """Work as if the C modules could not be built."""
 ALWAYS_SHARE = "share"
 """Share a CPU even on a machine where that is slower."""
+_MODULES = ("_kernel.compiled_calls", "_observer.compiled_stops")
 
 
 def is_switched(word: str) -> bool:
     return word in os.environ.get(SWITCH, "").split(",")
 
 
-IS_BUILT = find_spec("tracewake.tracer._kernel.compiled_calls") is not None
+IS_BUILT = all(find_spec(f"tracewake.tracer.{name}") for name in _MODULES)
 """The C modules are built at installation, if there is a compiler."""
 USES_COMPILED = IS_BUILT and not (is_switched(ALL_OFF) or is_switched(ONLY_PYTHON))

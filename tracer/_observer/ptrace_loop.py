@@ -86,6 +86,7 @@ class PtraceLoop:
         next_stop = self._waiter.next
         while (now := time.monotonic()) < until:
             if now >= self.due:
+                self._context.changes += 1
                 self._end_exclusive()
             is_free = not self.paused and self._exclusive is None
             if self._deferred and is_free:
@@ -172,9 +173,7 @@ class PtraceLoop:
             elif status == _AT_EXIT:
                 # A listener may pause the run at this event, so resume early only if there is no listener.
                 early = task.may_resume_early = self._event_buffer.on_event is None
-                self._dispatcher.leave(task, ptrace.call_result(tid))
-                if self._exclusive is task:
-                    self._end_exclusive()
+                self._leave(task, ptrace.call_result(tid))
                 if early and not task.may_resume_early:
                     return
                 task.may_resume_early = False
@@ -232,13 +231,15 @@ class PtraceLoop:
         self._context.resolver.forget(task)
 
     def _leave(self, task: Tracee, result: int | None) -> None:
+        if self._exclusive is not task:
+            self._dispatcher.leave(task, result)
+            return
+        self._context.changes += 1  # First, so that the fd of a new file stays in the cache.
         self._dispatcher.leave(task, result)
-        if self._exclusive is task:
-            self._end_exclusive()
+        self._end_exclusive()
 
     def _end_exclusive(self) -> None:
         self.due = math.inf
-        self._context.changes += 1
         if not self.paused or self._exclusive is None or self._exclusive.finish is None:
             self._exclusive = None
 

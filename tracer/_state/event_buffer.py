@@ -86,7 +86,7 @@ class EventBuffer:
         return event
 
     def repeat(self, process: TracedProcess, call: str, seen: Event) -> None:
-        """Add an event like an earlier one, for an open or a mapping that is known to have the same result."""
+        """Add an event like an earlier one, for an open or a mapping that has the same result."""
         self.event(process, call, seen.operation, seen.path, seen.errno, seen.named, None, None, seen.extra)
 
     def draft(self, process: TracedProcess, *fields: Any) -> Event:

@@ -95,7 +95,6 @@ class PendingRead(Struct):
     """The event of an earlier open of the same system file."""
     checked: "_PendingOpen | None" = None
     """Under --enforce, the open as it was resolved and checked at the entry."""
-    name: AnchoredName | None = None
     expected: bytes | None = None
     """If the new fd has this path, the open is like `seen`, or else reached a recorded file by no symlink."""
     needs_tracee: bool = False
@@ -109,10 +108,10 @@ class PendingRead(Struct):
             self.expected = None if self.seen.errno else self.seen.path
         elif not context.resolver.is_nested:
             try:
-                self.name = self.checked.name if self.checked else call.anchor(self.path_arg, text)
+                name = self.checked.name if self.checked else call.anchor(self.path_arg, text)
             except (UnreadableArgumentError, OSError):
                 return  # The result will tell whether that matters.
-            path = text if text.startswith(b"/") else b"/".join(self.name)
+            path = text if text.startswith(b"/") else b"/".join(name)
             if not (context.is_runtime(path) or path.endswith(DELETED)):
                 self.expected = path
                 lacks_filter = call.task.process.stage < _READING and not self.flags & os.O_DIRECTORY
@@ -154,7 +153,7 @@ class PendingRead(Struct):
     def _resolve_and_finish(self, result: int | None) -> None:
         call = self.call
         try:
-            name = self.name or call.anchor(self.path_arg, self.text)
+            name = call.anchor(self.path_arg, self.text)
         except (UnreadableArgumentError, OSError) as error:
             # No file was reached: the path is empty, the dirfd is invalid, or the tracee died first.
             if result is None or (result < 0 and isinstance(error, UnreadableArgumentError)):
