@@ -57,7 +57,7 @@ lint: $(VENV)/.dev  ## Check style, types and the order of imports
 install: $(VENV)/.installed  ## Make the virtual environment
 	@$(BIN)/python -m compileall -q $(FOLDERS)
 
-$(VENV)/.installed: pyproject.toml setup.py $(wildcard tracer/*/*.[ch])
+$(VENV)/.installed: pyproject.toml setup.py $(wildcard tracer/_compiled/*.[ch])
 	sh scripts/make-venv.sh $(PYTHON) $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	@touch $@

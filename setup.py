@@ -2,22 +2,29 @@
 
 import sys
 import sysconfig
+import zlib
+from pathlib import Path
 
 from setuptools import Extension, setup
 
+
+def c_module(name: str) -> Extension:
+    source, header = f"tracer/_compiled/{name}.c", "tracer/_compiled/common.h"
+    checksum = zlib.crc32(Path(source).read_bytes() + Path(header).read_bytes())
+    return Extension(
+        f"tracewake.tracer._compiled.{name}",
+        [source],
+        depends=[header],
+        define_macros=[("SOURCE_CHECKSUM", str(checksum))],
+        extra_compile_args=["-g0"],
+        py_limited_api=True,
+        optional=True,  # Without a compiler or Python's headers, the observer uses only Python.
+    )
+
+
 # A free-threaded Python has no stable ABI.
 if sys.platform == "linux" and not sysconfig.get_config_var("Py_GIL_DISABLED"):
-    modules = [
-        Extension(
-            f"tracewake.{path.replace('/', '.')}",
-            [f"{path}.c"],
-            depends=["tracer/_kernel/syscall_info.h"],
-            extra_compile_args=["-g0"],
-            py_limited_api=True,
-            optional=True,  # Without a compiler or Python's headers, the observer uses only Python.
-        )
-        for path in ("tracer/_kernel/compiled_calls", "tracer/_observer/compiled_stops")
-    ]
-    setup(ext_modules=modules, options={"bdist_wheel": {"py_limited_api": "cp311"}})
+    abi = {"bdist_wheel": {"py_limited_api": "cp311"}}
+    setup(ext_modules=[c_module("calls"), c_module("stops")], options=abi)
 else:
     setup()

@@ -28,8 +28,8 @@ _MAX_WORD = 256
 """Only this much of an unquoted value is examined, so that no byte is examined again and again."""
 
 _AFTER_NAME = rb"""[ \t\r\n"'\\:=><?]"""
-MAY_HOLD_NAME = lazy_regex(_AFTER_NAME)
-"""A text in which this finds nothing has no named value."""
+BYTE_AFTER_NAME = lazy_regex(_AFTER_NAME)
+"""One of these bytes ends every secret's name, so a text without them has no named value."""
 _NAMES = {word: lazy_regex(word + rest + b"(?=%s)" % _AFTER_NAME) for word, rest in NAME_ENDS.items()}
 _NAME_BACKWARDS = lazy_regex(rb"[\w.-]*+")
 

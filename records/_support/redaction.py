@@ -195,7 +195,7 @@ class SecretRedactor:
             return word
         for found in matches_in(word, _SHAPE_PATTERNS):
             self._remember(found[found.lastindex or 0])
-        if not named_secrets.MAY_HOLD_NAME.search(word):  # Most arguments are plain words and paths.
+        if not named_secrets.BYTE_AFTER_NAME.search(word):  # Most arguments are plain words and paths.
             return word
         name, equals, value = word.partition(b"=")
         if equals and re.fullmatch(rb"--?[\w.-]{1,80}", name) and _is_secret(name.lstrip(b"-"), value):

@@ -62,9 +62,7 @@ def elsewhere(*commands, **variables):
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
 
-C_MODULES = {
-    f"tracewake/tracer/{it}.abi3.so" for it in ("_kernel/compiled_calls", "_observer/compiled_stops")
-}
+C_MODULES = {f"tracewake/tracer/_compiled/{name}.abi3.so" for name in ("calls", "stops")}
 
 
 def build_wheel(folder, **variables):
@@ -87,14 +85,20 @@ def test_a_wheel_has_the_c_modules_and_suits_every_later_python(tmp_path):
     need("gcc")
     files, in_wheel = build_wheel(tmp_path)
     assert in_wheel == files | C_MODULES and "-cp311-abi3-" in str(*tmp_path.glob("*.whl"))
-    assert "C modules" not in doctor_of(tmp_path / "site").stderr
+    site = tmp_path / "site"
+    assert "C modules" not in doctor_of(site).stdout
+    with open(site / "tracewake/tracer/_compiled/stops.c", "a") as source:
+        source.write("/* A later version. */")
+    assert "! C modules  they were built from other source" in doctor_of(site).stdout
+    (site / "tracewake/tracer/_compiled/calls.abi3.so").write_bytes(b"for another machine")
+    assert "! C modules  they cannot be loaded" in doctor_of(site).stdout
 
 
 @pytest.mark.live
 def test_without_a_compiler_it_installs_and_traces_and_the_doctor_says_what_is_missing(tmp_path):
     build_wheel(tmp_path, CC="/nowhere/cc")
     done = doctor_of(tmp_path / "site")
-    assert "✓ namespace  works" in done.stdout and "C modules were not built" in done.stderr
+    assert "✓ namespace  works" in done.stdout and "! C modules  they were not built" in done.stdout
 
 
 def doctor_of(site):

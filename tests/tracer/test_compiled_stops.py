@@ -9,7 +9,8 @@ import pytest
 from support import need, trace
 from support.calls import program
 from support.comparing import ANYTHING, comparable
-from tracewake.tracer._kernel.switches import IS_BUILT, ONLY_PYTHON, SWITCH
+from tracewake.tracer import _compiled
+from tracewake.tracer._kernel.switches import ONLY_PYTHON, SWITCH
 
 pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="elsewhere there is one stage")
 
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="elsewher
 @pytest.fixture(autouse=True)
 def built():
     need("gcc")
-    assert IS_BUILT, "the C modules are missing: install Python's headers, and then Tracewake again"
+    assert _compiled.PROBLEM is None, "run `make install`, which needs Python's headers"
 
 
 INTERPRETER = """
@@ -107,9 +108,19 @@ def test_a_random_program_gives_the_same_events_with_and_without_them(tmp_path, 
     assert compiled.review.valid == plain.review.valid
 
 
+@pytest.fixture
+def patch_observer(tmp_path, monkeypatch):
+    """Returns a function that has every later observer run some code at its start."""
+
+    def patch(source):
+        is_observer = 'import os, sys, time\nif "tracewake.tracer._observer" in sys.orig_argv:'
+        (tmp_path / "sitecustomize.py").write_text(is_observer + source)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+
+    return patch
+
+
 COUNT_DECODED = """
-import os, sys
-if "tracewake.tracer._observer" in sys.orig_argv:
     from tracewake.tracer._observer.ptrace_loop import PtraceLoop
     def stopped(*arguments, original=PtraceLoop._stopped):
         os.write(2, b"@"), original(*arguments)
@@ -126,10 +137,11 @@ ROUTINE = {
 
 
 @pytest.mark.parametrize("kind", ROUTINE)
-def test_a_routine_stop_does_not_reach_the_python_decoders(tmp_path, monkeypatch, capfd, kind):
+def test_a_routine_stop_does_not_reach_the_python_decoders(
+    tmp_path, monkeypatch, patch_observer, capfd, kind
+):
     """A handler that fails gives its stop to Python, so only a count shows that it is broken."""
-    (tmp_path / "sitecustomize.py").write_text(COUNT_DECODED)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    patch_observer(COUNT_DECODED)
     source = f"""
     own, system = os.open("a", os.O_RDWR), [os.open(it, 0) for it in ("/etc/passwd", "/etc/group")]
     for _ in range(3000): {ROUTINE[kind]}
@@ -140,3 +152,30 @@ def test_a_routine_stop_does_not_reach_the_python_decoders(tmp_path, monkeypatch
         assert trace(tmp_path / f"with-{switch}", program(source), files=FILES, policy=ANYTHING).review.valid
         counts.append(capfd.readouterr().err.count("@"))
     assert counts[0] < 600 and counts[1] > 3000, counts
+
+
+def test_an_error_after_the_resume_is_a_gap_and_the_command_goes_on(tmp_path, patch_observer):
+    patch_observer("""
+    from tracewake.tracer._state.event_buffer import EventBuffer
+    EventBuffer.repeat = lambda *_: 1 / 0
+    """)
+    run = trace(tmp_path, ["sh", "-c", "for i in 1 2 3; do cat a; done"], files=FILES, policy=ANYTHING)
+    assert run.result.stdout.decode() == 3 * FILES["a"]
+    assert not run.review.valid and "ZeroDivisionError" in run.review.coverage_errors[0]
+
+
+def test_the_loop_in_c_lets_timers_run_after_every_slow_stop(tmp_path, patch_observer):
+    patch_observer("""
+    from tracewake.tracer._fs.snapshots import Snapshotter
+    from tracewake.tracer._observer.event_loop import EventLoop
+    slow_stops = []
+    def opened(_, file):
+        if file.path.endswith(b"/a"): slow_stops.append(time.sleep(0.01))
+        assert len(slow_stops) < 2
+    def turn(*arguments, original=EventLoop.turn):
+        slow_stops.clear(), original(*arguments)
+    Snapshotter.opened, EventLoop.turn = opened, turn
+    """)
+    source = 'for _ in range(50): os.close(os.open("a", 0))'
+    run = trace(tmp_path, program(source), files=FILES, policy=ANYTHING)
+    assert run.review.valid and len(run.events("open_read", "a")) == 50

@@ -1,7 +1,6 @@
 """`tracewake doctor`: makes a real run in each isolation mode, and suggests a fix for each that fails."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,12 +9,12 @@ from pathlib import Path
 
 from tracewake.policy._config.loader import parse_policy
 from tracewake.records import TracewakeError
+from tracewake.tracer import _compiled
 from tracewake.tracer._api.run import Run
 from tracewake.tracer._config.isolation import MODES
 from tracewake.tracer._config.options import RunOptions, mode_of
 from tracewake.tracer._config.sandbox_paths import WORKSPACE
 from tracewake.tracer._errors import RunError
-from tracewake.tracer._kernel import switches
 
 _POLICY = b'{"version": 1, "write": ["probe"]}'
 _CAP_SYS_ADMIN = 21
@@ -39,14 +38,16 @@ def examine(options: RunOptions) -> Iterator[ModeDiagnosis]:
         yield ModeDiagnosis("daemon", _try(replace(options, base_image=None)))
 
 
-def speed_advice() -> str | None:
-    """Return advice if the observer's C modules were not built. Every mode works without them."""
-    if switches.IS_BUILT or sys.platform != "linux":
-        return None
-    return (
-        "Tracing is slower than it could be, because the observer's C modules were not built. Install a C "
-        "compiler and Python's headers (on Debian: gcc, libc6-dev and python3-dev), and then Tracewake again"
+def examine_c_modules() -> ModeDiagnosis:
+    """Every mode works without the observer's C modules, but more slowly."""
+    if _compiled.PROBLEM is None:
+        return ModeDiagnosis("C modules")
+    cures = (
+        "Install a C compiler and Python's headers. On Debian: sudo apt install gcc libc6-dev python3-dev",
+        "Then reinstall Tracewake with the installer's cache off, as in pip install --no-cache-dir "
+        "--force-reinstall",
     )
+    return ModeDiagnosis("C modules", f"they {_compiled.PROBLEM}, so tracing is slower", cures)
 
 
 def kernel_cures(proc: Path = Path("/proc"), uid: int | None = None) -> Iterator[str]:

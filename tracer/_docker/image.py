@@ -19,10 +19,10 @@ from docker.errors import NotFound
 
 from tracewake.records._support import data_dir
 from tracewake.records._support.text import printable
+from tracewake.tracer import _compiled
 from tracewake.tracer._config.provenance import describe_environment
 from tracewake.tracer._docker.engine import explaining
 from tracewake.tracer._errors import RunError
-from tracewake.tracer._kernel.switches import IS_BUILT
 
 DEFAULT_BASE = "python:3.12-slim-bookworm"
 _DOCKERFILE = Path(__file__).with_name("Dockerfile")
@@ -70,7 +70,7 @@ def _find_or_build(
     engine: docker.APIClient, base_id: str, progress: ProgressCallback
 ) -> tuple[str, dict[str, Any]]:
     observer = describe_environment()
-    code = observer.versions, observer.observer_source, sys.version, IS_BUILT
+    code = observer.versions, observer.observer_source, sys.version, _compiled.PROBLEM
     inputs = base_id, code, _DOCKERFILE.read_bytes()
     tag = f"tracewake-observer:{hashlib.sha256(msgspec.msgpack.encode(inputs)).hexdigest()[:20]}"
     if (image := _find(engine, tag)) is None:

@@ -204,4 +204,4 @@ def has_no_symlinks(path: bytes) -> bool:
 
 
 if USES_COMPILED:
-    from tracewake.tracer._kernel.compiled_calls import has_no_symlinks, read_memory  # noqa: F401
+    from tracewake.tracer._compiled.calls import has_no_symlinks, read_memory  # noqa: F401

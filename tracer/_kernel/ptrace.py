@@ -155,4 +155,4 @@ def _transfer(kind: int, tid: int, regset: int, length: int) -> int:
 
 
 if USES_COMPILED:
-    from tracewake.tracer._kernel.compiled_calls import call_entry, call_result, resume  # noqa: F401
+    from tracewake.tracer._compiled.calls import call_entry, call_result, resume  # noqa: F401

@@ -1,7 +1,8 @@
 """Reads the variable that turns the observer's fast paths off, and tells whether its C modules are used."""
 
 import os
-from importlib.util import find_spec
+
+from tracewake.tracer import _compiled
 
 SWITCH = "TRACEWAKE_FAST_PATHS"
 """It holds any of the words below, with commas between them. The tests use it to compare the ways."""
@@ -10,13 +11,10 @@ ONLY_PYTHON = "python"
 """Work as if the C modules could not be built."""
 ALWAYS_SHARE = "share"
 """Share a CPU even on a machine where that is slower."""
-_MODULES = ("_kernel.compiled_calls", "_observer.compiled_stops")
 
 
 def is_switched(word: str) -> bool:
     return word in os.environ.get(SWITCH, "").split(",")
 
 
-IS_BUILT = all(find_spec(f"tracewake.tracer.{name}") for name in _MODULES)
-"""The C modules are built at installation, if there is a compiler."""
-USES_COMPILED = IS_BUILT and not (is_switched(ALL_OFF) or is_switched(ONLY_PYTHON))
+USES_COMPILED = not (_compiled.PROBLEM or is_switched(ALL_OFF) or is_switched(ONLY_PYTHON))

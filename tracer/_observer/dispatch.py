@@ -46,17 +46,14 @@ class SyscallDispatcher:
     def __init__(self, context: TraceContext) -> None:
         self._context = context
         self._audit = native().audit
-        rows = {native().numbers[name]: (name, row) for name, row in table.rows(native()).items()}
+        numbers = native().numbers
         self._decoders: dict[tuple[int, ...], tuple[str, SyscallDecoder]] = {
-            (self._audit, number): (name, _bound(row.decoder)) for number, (name, row) in rows.items()
+            (self._audit, numbers[name]): (name, _bound(decoder))
+            for name, decoder in table.decoders(native()).items()
         }
-        others = {name: row.decoder for it in table.FAST_PATH_ROWS.values() for name, row in it.items()}
-        for name, decoder in (others | table.SOCKET_DATA).items():
-            if name in native().numbers:
-                self._decoders[self._audit, native().numbers[name]] = name, decoder
         self._attempts: dict[tuple[int, ...], ArgumentCondition | None] = {
-            (self._audit, number): row.when
-            for number, (_, row) in rows.items()
+            (self._audit, numbers[name]): row.when
+            for name, row in table.rows(native()).items()
             if row.decoded and context.detail.includes(row.detail)
         }
 
@@ -118,10 +115,13 @@ class SyscallDispatcher:
         try:
             finish(result)
         except Exception as error:
-            debug_traceback(error)
-            self._context.gap(task, f"made a call whose outcome could not be seen: {cause(error)}")
+            self.report_failure(task, error)
         if self._context.resolver.temporary_fds:
             self._context.resolver.close_temporary_fds()
+
+    def report_failure(self, task: Tracee, error: Exception) -> None:
+        debug_traceback(error)
+        self._context.gap(task, f"made a call whose outcome could not be seen: {cause(error)}")
 
     def decode_refused(self, task: Tracee, entry: tuple[int, ...], error: int | None) -> None:
         """Report a syscall that the tracee's own filter refused, if the observer's would have stopped it."""

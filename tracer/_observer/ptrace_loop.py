@@ -11,10 +11,10 @@ from contextlib import suppress
 from tracewake.records import Operation, TracewakeError
 from tracewake.records._format.events import Extra
 from tracewake.tracer._kernel import procfs, ptrace
-from tracewake.tracer._observer import routine_stops
+from tracewake.tracer._observer import compiled_stops
 from tracewake.tracer._observer.dispatch import EntryAction, SyscallDispatcher
 from tracewake.tracer._observer.event_loop import EventLoop
-from tracewake.tracer._observer.stop_waiter import StopWaiter
+from tracewake.tracer._observer.stop_waiter import HANDLED, StopWaiter
 from tracewake.tracer._observer.syscall_stepping import SyscallStepper
 from tracewake.tracer._state.event_buffer import OBSERVER
 from tracewake.tracer._state.tasks import TracedProcess, Tracee
@@ -51,8 +51,8 @@ class PtraceLoop:
         self._context = context
         self._dispatcher = SyscallDispatcher(context)
         self._stepper = SyscallStepper(context, self._dispatcher)
-        routine = routine_stops.set_up(context, self._dispatcher)
-        self._waiter = StopWaiter(event_loop, context.cpu_sharing, context.tasks, routine)
+        compiled = compiled_stops.set_up(context, self._dispatcher)
+        self._waiter = StopWaiter(event_loop, context.cpu_sharing, context.tasks, compiled)
         self._on_exit = on_exit
         self._on_stop = on_stop
         self._read_output = read_output
@@ -94,13 +94,13 @@ class PtraceLoop:
                 self._stopped(tid, self._deferred.pop(tid))
                 continue
             try:
-                tid, status = next_stop(now, is_free)
+                tid, status = next_stop(now, until if is_free else 0)
             except ChildProcessError:
                 self.has_children = False
                 return False
             if not tid:
                 return bool(self._context.cpu_sharing.tid)
-            if tid < 0:
+            if tid == HANDLED:
                 continue
             if status & 0xFF != 0x7F:
                 self._died(tid, status)
@@ -234,7 +234,8 @@ class PtraceLoop:
         if self._exclusive is not task:
             self._dispatcher.leave(task, result)
             return
-        self._context.changes += 1  # First, so that the fd of a new file stays in the cache.
+        # Count the change before the exit handler caches a new file's fd, or that entry is stale at once.
+        self._context.changes += 1
         self._dispatcher.leave(task, result)
         self._end_exclusive()
 

@@ -10,21 +10,19 @@ import signal
 from contextlib import suppress
 
 from tracewake.tracer._kernel import libc, ptrace
+from tracewake.tracer._observer.compiled_stops import CompiledStops
 from tracewake.tracer._observer.event_loop import EventLoop
-from tracewake.tracer._observer.routine_stops import RoutineStops
 from tracewake.tracer._observer.sharing_trials import SharingTrials
 from tracewake.tracer._state.cpu_sharing import CpuSharing
 from tracewake.tracer._state.tasks import Tracee
 
+HANDLED = -1
+"""In place of a tid: there was a stop, the C module has handled it, and more may be pending."""
 _OPTIONS = ptrace.WAIT_ALL | os.WNOHANG
 _NONE = (0, 0)
-_HANDLED = (-1, 0)
 _SYSCALL_STOPS = (ptrace.AT_ENTRY, ptrace.AT_EXIT)
-_SPINS = range(200)
-"""Poll waitpid this many times before sleeping."""
-_COMPILED_SPINS = 150
-_MAX_COMPILED_STOPS = 128
-"""The compiled loop returns after this many stops, so that output and timers are not kept waiting."""
+_SPINS, _COMPILED_SPINS = range(200), 150
+"""Poll waitpid this many times before sleeping. Either takes about 150 µs."""
 _MAX_IDLE_SPINS = 8
 """After 8 fruitless busy-waits, spin on only every 8th wait: the tracee may need this CPU."""
 _FEWEST_STOPS, _MOST_STOPS = 4, 32
@@ -44,9 +42,9 @@ class StopWaiter:
         event_loop: EventLoop,
         sharing: CpuSharing,
         tasks: dict[int, Tracee],
-        routine: RoutineStops | None = None,
+        compiled: CompiledStops | None = None,
     ) -> None:
-        self._routine = routine
+        self._compiled = compiled
         self._sharing, self._tasks, self._poll = sharing, tasks, event_loop.ready
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
         self._signals = libc.signalfd(signal.SIGCHLD)
@@ -59,26 +57,25 @@ class StopWaiter:
         self._pinned_until = 0.0
         self._trials = SharingTrials()
 
-    def next(self, now: float, may_handle: bool = False) -> tuple[int, int]:
+    def next(self, now: float, handle_until: float = 0) -> tuple[int, int]:
         """Return a tid and its status, or a tid of 0 if there is none. Can raise ChildProcessError.
 
-        With `may_handle`, routine stops are handled here. A tid of -1 then means that more may be pending.
+        Until the time `handle_until`, the C module may handle stops meanwhile. The tid can then be `HANDLED`.
         """
-        routine, trials = self._routine, self._trials
-        if not routine:
+        compiled, trials = self._compiled, self._trials
+        if not compiled:
             return self._next_status(now)
         if self._uncounted:  # The last call's stops are counted only now, when no tracee waits for that.
             trials.count_stops(now, self._uncounted, False)
             self._uncounted = 0
         if self._sharing.tid or self._waiting[0] or (trials.should_share and self._sharing.is_enabled):
             found = self._next_status(now)
-            return _HANDLED if may_handle and routine.handle(*found) else found
-        trials.last_stop = (
-            now  # Leave out a sleep before this call, of which the trials would count too much.
-        )
-        most = trials.stops_left - 1 if trials.stops_left <= _MAX_COMPILED_STOPS else _MAX_COMPILED_STOPS
+            return (HANDLED, 0) if handle_until and compiled.handle(*found) else found
+        # The trials cannot limit the time of each of these stops, so leave out a sleep before them.
+        trials.last_stop = now
         spins = _COMPILED_SPINS if not self._sleeps or self._should_spin() else 0
-        tid, status, handled = routine.serve(most if may_handle else 0, spins)
+        # The stop that is returned counts towards the trial's period too.
+        tid, status, handled = compiled.serve(trials.stops_left - 1, spins, handle_until)
         self._uncounted = handled + 1 if tid else handled
         self._sleeps = 0 if self._uncounted else self._sleeps + 1
         return tid, status

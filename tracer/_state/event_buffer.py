@@ -22,6 +22,8 @@ OBSERVER = TracedProcess(pid=0, step=0, program=b"tracewake")
 _EVENTS = StreamName.EVENTS
 _BATCH_ITEMS = 4096
 _BATCH_BYTES = 2 << 20
+_BATCH_STREAM_BYTES = 512 << 10
+"""A batch that would pass a disk quota is refused whole, so this limits how much output is then lost."""
 _BATCH_CONTENTS = 128
 """Few, so that the recorder can write small files while the observer reads the next ones."""
 _BATCH_REPORTS = 16
@@ -108,7 +110,7 @@ class EventBuffer:
         buffer = self._buffers[stream]
         self._encoder.encode_into(item, buffer, -1)
         count = self._counts[stream] = self._counts[stream] + 1
-        if count >= _BATCH_ITEMS or len(buffer) >= _BATCH_BYTES:
+        if count >= _BATCH_ITEMS or len(buffer) >= _BATCH_STREAM_BYTES:
             self.flush()
         elif count == 1:
             self.due = min(self.due, time.monotonic() + _DELAY)

@@ -23,7 +23,7 @@ from tracewake.tracer._syscalls.syscall import Syscall, TraceContext
 LIMITS = (resource.RLIMIT_NOFILE, resource.RLIMIT_AS)
 _PLAIN_MAPPINGS = (mmap.MAP_PRIVATE, mmap.MAP_PRIVATE | libc.MAP_DENYWRITE, mmap.MAP_SHARED)
 _MAX_MAPPING_BYTES = 1 << 30
-_MAX_OPENS = 1 << 14
+_MAX_REMEMBERED = 1 << 14
 
 _FileStamp = tuple[int, int, int] | None
 
@@ -36,7 +36,7 @@ class _ProcessFiles(NamedTuple):
 
 
 class KnownResults:
-    """`compiled_stops` reads the public attributes too."""
+    """`_compiled/stops.c` reads the public attributes too."""
 
     def __init__(self, context: TraceContext) -> None:
         self._context = context
@@ -57,18 +57,23 @@ class KnownResults:
     def remember_open(self, task: Tracee, name: bytes, flags: int, event: Event) -> None:
         """Offer the event of a read-only open that succeeded, or that failed with ENOENT."""
         resolver = self._context.resolver
-        if resolver.is_nested or len(self.opens) >= _MAX_OPENS or not self._paths.may_have_fixed_way(name):
+        if (
+            resolver.is_nested
+            or len(self.opens) >= _MAX_REMEMBERED
+            or not self._paths.may_have_fixed_way(name)
+        ):
             return
         file = resolver.resolve(task, b"/", name, FollowMode.FOLLOW)
         is_plain = file.stat is None if event.errno else file.is_file or file.is_directory
         if is_plain and file.path == event.path and self._paths.has_fixed_way(file):
             stamp = _stamp(name)
+            # The file may just have come or gone. `earlier_open` in C takes a stamp of None for ENOENT.
             if (stamp is None) == (file.stat is None):
                 self.opens[name, flags] = event, stamp
 
     def remember_mapping(self, path: bytes, event: Event) -> None:
         """Offer the event of a mapping for which `will_map` held. `path` is the target of its fd's link."""
-        if event.path == path and len(self.mappings) < _MAX_OPENS and self.has_fixed_content(path):
+        if event.path == path and len(self.mappings) < _MAX_REMEMBERED and self.has_fixed_content(path):
             self.mappings[path] = event
 
     def earlier_open(self, name: bytes, flags: int) -> Event | None:
@@ -85,7 +90,7 @@ class KnownResults:
         if not (self.knows_opens and process.has_own_memory) or process.stepped:
             return False
         try:
-            files = self.process_files.get(process.pid) or self.files_of(process.pid)
+            files = self.process_files.get(process.pid) or self.open_process_files(process.pid)
             # The kernel reads the name again. Another process could change it in a shared or writable file.
             source = procfs.private_mapping_at(files.maps, address, len(name) + 1)
             has_room = os.fstat(files.fds).st_size < self.max_fds
@@ -129,7 +134,7 @@ class KnownResults:
         elif soft_limit < 2**64 - 1:
             self.stop_knowing_mappings()
 
-    def files_of(self, pid: int) -> _ProcessFiles:
+    def open_process_files(self, pid: int) -> _ProcessFiles:
         if len(self.process_files) >= self._max_processes:
             self.forget(next(iter(self.process_files)))
         maps = os.open(b"/proc/%d/maps" % pid, os.O_RDONLY)

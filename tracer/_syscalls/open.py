@@ -78,13 +78,13 @@ class OpenFile(Struct, frozen=True):
         task.resume_at_entry()
         if pending and call.approvals:
             return pending.finish
-        return PendingRead(call, self.path_arg, text, flags, seen, pending)
+        return PendingReadOnlyOpen(call, self.path_arg, text, flags, seen, pending)
 
 
-class PendingRead(Struct):
+class PendingReadOnlyOpen(Struct):
     """Fast path for a read-only open in a single-threaded process. Skips the path walk if it can.
 
-    Create it after resuming the tracee: it works out which file to expect while the syscall runs.
+    Creating it takes a readlink. Resume the tracee first if possible, so that the syscall runs meanwhile.
     """
 
     call: Syscall
@@ -96,11 +96,11 @@ class PendingRead(Struct):
     checked: "_PendingOpen | None" = None
     """Under --enforce, the open as it was resolved and checked at the entry."""
     expected: bytes | None = None
-    """If the new fd has this path, the open is like `seen`, or else reached a recorded file by no symlink."""
+    """The path that the new fd must have for the fast path: that of `seen`, or the path as it was spelt."""
     needs_tracee: bool = False
     """Even with the expected path, the tracee cannot be resumed from its exit stop at once."""
     is_as_expected: bool = False
-    """Set by `compiled_stops` if it has compared the paths, and has resumed the tracee."""
+    """Set by the C module if it has compared the paths, and has resumed the tracee."""
 
     def __post_init__(self) -> None:
         call, text, context = self.call, self.text, self.call.context
@@ -164,7 +164,7 @@ class PendingRead(Struct):
 
 
 class _PendingOpen:
-    """An open between its entry and its exit: the general case, where `PendingRead` is not enough."""
+    """An open between its entry and its exit: the general case, where `PendingReadOnlyOpen` is not enough."""
 
     def __init__(
         self, call: Syscall, name: AnchoredName, root: bytes, flags: int, flags_in_memory: bool

@@ -221,3 +221,9 @@ ABSENT = frozenset(
 
 def rows(architecture: Architecture) -> dict[str, SyscallRow]:
     return {name: row for name, row in ROWS.items() if name in architecture.numbers}
+
+
+def decoders(architecture: Architecture) -> dict[str, SyscallDecoder]:
+    """Return the decoder of every syscall that any filter can stop at."""
+    every = {name: row.decoder for it in (ROWS, *FAST_PATH_ROWS.values()) for name, row in it.items()}
+    return {name: it for name, it in (every | SOCKET_DATA).items() if name in architecture.numbers}

@@ -1,13 +1,13 @@
-/* Handles the most frequent ptrace stops without the Python decoders. routine_stops.py sets it up.
+/* Handles the most frequent ptrace stops without the Python decoders. _observer/compiled_stops.py sets it up.
  *
  * Each handler mirrors one branch of a decoder, and its comment names that decoder, which is the reference.
- * A handler changes nothing until it has resumed the tracee. So whenever it is unsure, or anything fails
- * before that, it returns false and the Python decoder gets the stop as if this module did not exist.
+ * A handler records nothing until it has resumed the tracee. So if it is unsure, or anything fails before
+ * that, it returns false and the Python decoder gets the stop. A failure after that becomes a gap.
  *
- * This module caches nothing. It reads the same Python objects as the decoders do, at every stop.
+ * This module caches nothing. At every stop it reads the same Python objects as the decoders do, by the
+ * names in NAMES.
  */
-#define Py_LIMITED_API 0x030B0000
-#include <Python.h>
+#include "common.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -17,8 +17,7 @@
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
-
-#include "../_kernel/syscall_info.h"
+#include <time.h>
 
 enum { AT_ENTRY = 7 << 16 | SIGTRAP << 8 | 0x7F, AT_EXIT = (SIGTRAP | 0x80) << 8 | 0x7F };
 
@@ -33,16 +32,18 @@ enum { MAPPING_IS_READABLE = 1, MAPPING_IS_SHARED = 8 };
 
 /* What `configure` was given. An observer process traces one run. */
 
-static PyObject *context, *rows, *hooks;
+static PyObject *context, *rows, *callbacks;
 static unsigned int architecture;
 
-#define NAMES(X)                                                                                          \
-    X(changes) X(enforcer) X(enter) X(expected) X(needs_tracee) X(is_as_expected) X(event_buffer) X(fd_directories) X(fd_directory) X(files_of) X(finish)        \
-    X(has_fixed_content) X(has_own_memory) X(hook) X(is_nested) X(is_runtime) X(known_results)            \
-    X(knows_mappings) X(knows_opens) X(last_mapped) X(last_permitted) X(latent_mappings) X(leave)         \
-    X(mappings) X(max_fds) X(on_event) X(opens) X(originals) X(other_threads) X(path) X(paths)            \
-    X(pending_read) X(pending_transfer) X(permitted) X(process) X(process_files) X(pid) X(recorded_fds)   \
-    X(repeat) X(resolver) X(rules) X(ruling) X(sockets) X(stepped) X(syscall) X(system) X(tasks)
+#define NAMES(X) \
+    X(changes) X(enforcer) X(enter) X(event_buffer) X(expected) X(fd_directories) X(fd_directory) \
+    X(finish) X(has_fixed_content) X(has_own_memory) X(hook) X(is_as_expected) X(is_nested) \
+    X(is_runtime) X(known_results) X(knows_mappings) X(knows_opens) X(last_mapped) X(last_permitted) \
+    X(latent_mappings) X(leave) X(mappings) X(max_fds) X(needs_tracee) X(on_event) \
+    X(open_process_files) X(opens) X(originals) X(other_threads) X(path) X(paths) X(pending_open) \
+    X(pending_transfer) X(permitted) X(pid) X(process) X(process_files) X(recorded_fds) X(repeat) \
+    X(report_failure) X(resolver) X(rules) X(ruling) X(sockets) X(stepped) X(syscall) X(system) \
+    X(tasks)
 #define DECLARE_NAME(name) PyObject *name;
 static struct { NAMES(DECLARE_NAME) } names;
 
@@ -59,11 +60,15 @@ static PyObject *temporary(PyObject *object) {
 
 #define TEMPORARY(expression) (PyErr_Occurred() ? NULL : temporary(expression))
 #define GET(object, name) get(object, names.name)
-#define SET(object, name, value) (PyErr_Occurred() ? -1 : PyObject_SetAttr(object, names.name, value))
+#define SET(object, name, value) set(object, names.name, value)
 #define CALL(object, name, ...) TEMPORARY(PyObject_CallMethodObjArgs(object, names.name, __VA_ARGS__, NULL))
 #define BUILD(...) TEMPORARY(Py_BuildValue(__VA_ARGS__))
 
 static PyObject *get(PyObject *object, PyObject *name) { return TEMPORARY(PyObject_GetAttr(object, name)); }
+
+static void set(PyObject *object, PyObject *name, PyObject *value) {
+    if (!PyErr_Occurred()) PyObject_SetAttr(object, name, value);
+}
 
 static bool is_true(PyObject *object) { return !PyErr_Occurred() && PyObject_IsTrue(object) > 0; }
 
@@ -91,7 +96,7 @@ struct stop {
     PyObject *task, *process;
     struct syscall_info info;
     /* From the syscall's row: its name, the position of its path or fd, and its PathArg or Operation. */
-    PyObject *name, *detail;
+    PyObject *name, *parameter;
     int position;
     bool is_resumed;
 };
@@ -111,7 +116,7 @@ static PyObject *syscall_entry(struct stop *stop) {
 static PyObject *new_syscall(struct stop *stop) {
     uint64_t *it = stop->info.arguments;
     PyObject *arguments = BUILD("KKKKKK", it[0], it[1], it[2], it[3], it[4], it[5]);
-    return CALL(hooks, syscall, context, stop->task, stop->name, arguments);
+    return CALL(callbacks, syscall, context, stop->task, stop->name, arguments);
 }
 
 static bool is_permitted(PyObject *event) {
@@ -176,7 +181,7 @@ static PyObject *earlier_open(PyObject *known, PyObject *text, PyObject *flags) 
 static bool will_repeat_open(struct stop *stop, PyObject *known, uint64_t address, PyObject *text) {
     if (!is_true(GET(known, knows_opens)) || !is_true(GET(stop->process, has_own_memory))) return false;
     PyObject *pid = GET(stop->process, pid), *files = look_up(GET(known, process_files), pid);
-    if (!files) files = CALL(known, files_of, pid);
+    if (!files) files = CALL(known, open_process_files, pid);
     int maps = integer(item(files, 0)), fds = integer(item(files, 1));
     char path[PATH_MAX];
     struct map_query query = {
@@ -202,8 +207,8 @@ static bool enter_open(struct stop *stop) {
     if (seen && will_repeat_open(stop, known, address, text)) {
         if (resume(stop, PTRACE_CONT)) repeat_event(stop, seen);
     } else if (resume(stop, PTRACE_SYSCALL)) {
-        PyObject *call = new_syscall(stop);
-        SET(stop->task, finish, CALL(hooks, pending_read, call, stop->detail, text, flags, seen ?: Py_None));
+        PyObject *call = new_syscall(stop), *earlier = seen ? seen : Py_None;
+        SET(stop->task, finish, CALL(callbacks, pending_open, call, stop->parameter, text, flags, earlier));
     }
     return stop->is_resumed;
 }
@@ -242,17 +247,17 @@ static bool enter_recorded_transfer(struct stop *stop, uint32_t fd, PyObject *ca
     PyObject *file = item(cached, 0), *enforcer = GET(context, enforcer);
     if (!equals(item(cached, 1), GET(context, changes))) return false;
     if (is_write && GET(context, originals) != Py_None) return false;
-    if (enforcer != Py_None && look_up(GET(enforcer, last_permitted), stop->detail) != file) return false;
+    if (enforcer != Py_None && look_up(GET(enforcer, last_permitted), stop->parameter) != file) return false;
     /* As in Tracee.resume_at_entry, the fd can be examined while the syscall runs. */
     if (enforcer == Py_None && !is_true(GET(stop->process, other_threads))) resume(stop, PTRACE_SYSCALL);
     struct fd_link link;
     if (!read_fd_link(stop, fd, &link) || !equals(GET(file, path), link.target)) {
-        if (stop->is_resumed) CALL(hooks, enter, stop->task, syscall_entry(stop));
+        if (stop->is_resumed) CALL(callbacks, enter, stop->task, syscall_entry(stop));
         return stop->is_resumed;
     }
     if (!stop->is_resumed && !resume(stop, PTRACE_SYSCALL)) return false;
     PyObject *call = new_syscall(stop), *source = is_write ? Py_None : file;
-    SET(stop->task, finish, CALL(hooks, pending_transfer, call, source, is_write ? file : Py_None));
+    SET(stop->task, finish, CALL(callbacks, pending_transfer, call, source, is_write ? file : Py_None));
     return true;
 }
 
@@ -274,7 +279,7 @@ static bool enter(struct stop *stop) {
     PyObject *row = look_up(rows, TEMPORARY(PyLong_FromUnsignedLongLong(stop->info.number)));
     if (!row) return false;
     enum kind kind = integer(item(row, 0));
-    stop->name = item(row, 1), stop->position = integer(item(row, 2)), stop->detail = item(row, 3);
+    stop->name = item(row, 1), stop->position = integer(item(row, 2)), stop->parameter = item(row, 3);
     switch (kind) {
     case OPEN: return enter_open(stop);
     case MAP: return enter_map(stop);
@@ -289,12 +294,12 @@ static bool enter(struct stop *stop) {
 }
 
 /* Resumes the tracee before its exit handler runs, if that needs nothing more from it than the result.
- * That is so for every PendingTransfer, and for a PendingRead whose fd has the expected path. */
+ * That is so for every PendingTransfer, and for a PendingReadOnlyOpen whose fd has the expected path. */
 static bool leave(struct stop *stop) {
     PyObject *finish = GET(stop->task, finish);
     PyObject *type = finish ? (PyObject *)Py_TYPE(finish) : Py_None;
-    bool is_open = type == GET(hooks, pending_read);
-    if (!is_open && type != GET(hooks, pending_transfer)) return false;
+    bool is_open = type == GET(callbacks, pending_open);
+    if (!is_open && type != GET(callbacks, pending_transfer)) return false;
     if (is_open && (GET(finish, expected) == Py_None || is_true(GET(finish, needs_tracee)))) return false;
     if (!get_syscall_info(stop->tid, INFO_AT_EXIT, &stop->info)) return false;
     struct fd_link link;
@@ -302,7 +307,7 @@ static bool leave(struct stop *stop) {
     if (is_open && !equals(link.target, GET(finish, expected))) return false;
     if (!resume(stop, PTRACE_CONT)) return false;
     if (is_open) SET(finish, is_as_expected, Py_True);
-    CALL(hooks, leave, stop->task, TEMPORARY(PyLong_FromLongLong(stop->info.result)));
+    CALL(callbacks, leave, stop->task, TEMPORARY(PyLong_FromLongLong(stop->info.result)));
     return true;
 }
 
@@ -316,17 +321,29 @@ static bool handle_syscall_stop(struct stop *stop, bool is_entry) {
     return is_entry ? enter(stop) : leave(stop);
 }
 
+/* Turns the exception into a gap, as SyscallDispatcher does with that of a decoder. */
+static void report_failure(struct stop *stop) {
+    PyObject *type, *error, *traceback;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    if (traceback) PyException_SetTraceback(error, traceback);
+    temporary(type), temporary(error), temporary(traceback);
+    CALL(callbacks, report_failure, stop->task, error);
+}
+
 /* Returns 1 if the stop was handled, 0 if it is left to the decoders, and -1 with an exception. */
 static int handle_status(pid_t tid, int status) {
     if (status != AT_ENTRY && status != AT_EXIT) return 0;
     struct stop stop = {.tid = tid};
     bool is_handled = handle_syscall_stop(&stop, status == AT_ENTRY);
+    if (PyErr_Occurred() && stop.is_resumed) report_failure(&stop);
+    /* Raise an AttributeError, or a renamed attribute would only make this module slow. */
+    else if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_AttributeError)) PyErr_Clear();
     while (temporary_count) Py_XDECREF(temporaries[--temporary_count]);
-    if (!stop.is_resumed) PyErr_Clear();
     return PyErr_Occurred() ? -1 : is_handled;
 }
 
-/* The module. compiled_stops.pyi describes its functions. */
+/* The module. stops.pyi describes its functions. */
 
 static PyObject *handle(PyObject *module, PyObject *arguments) {
     int tid, status;
@@ -342,9 +359,18 @@ static void relax(void) {
 #endif
 }
 
+/* time.monotonic */
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec / 1e9;
+}
+
 static PyObject *serve(PyObject *module, PyObject *arguments) {
-    int max_stops, max_spins, handled = 0;
-    if (!PyArg_ParseTuple(arguments, "ii", &max_stops, &max_spins)) return NULL;
+    long long max_stops;
+    int max_spins, handled = 0;
+    double until;
+    if (!PyArg_ParseTuple(arguments, "Lid", &max_stops, &max_spins, &until)) return NULL;
     for (int spins = 0; spins <= max_spins; spins++) {
         int status;
         pid_t tid = waitpid(-1, &status, __WALL | WNOHANG);
@@ -353,7 +379,7 @@ static PyObject *serve(PyObject *module, PyObject *arguments) {
             relax();
             continue;
         }
-        int outcome = handled < max_stops ? handle_status(tid, status) : 0;
+        int outcome = handled < max_stops && now() < until ? handle_status(tid, status) : 0;
         if (outcome <= 0) return outcome ? NULL : Py_BuildValue("iii", tid, status, handled);
         handled++, spins = -1;
     }
@@ -361,7 +387,7 @@ static PyObject *serve(PyObject *module, PyObject *arguments) {
 }
 
 static PyObject *configure(PyObject *module, PyObject *arguments) {
-    if (!PyArg_ParseTuple(arguments, "OIOO", &context, &architecture, &rows, &hooks)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "OIOO", &context, &architecture, &rows, &callbacks)) return NULL;
     Py_INCREF(arguments); /* The objects are needed for as long as the process lives. */
     Py_RETURN_NONE;
 }
@@ -373,12 +399,12 @@ static PyMethodDef functions[] = {
     {NULL},
 };
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "compiled_stops", NULL, -1, functions};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "stops", NULL, -1, functions};
 
-PyMODINIT_FUNC PyInit_compiled_stops(void) {
+PyMODINIT_FUNC PyInit_stops(void) {
 #define MAKE_NAME(name) if (!(names.name = PyUnicode_InternFromString(#name))) return NULL;
     NAMES(MAKE_NAME)
-    PyObject *module = PyModule_Create(&definition);
+    PyObject *module = create_module(&definition);
 #define ADD_KIND(kind) if (module && PyModule_AddIntMacro(module, kind)) Py_CLEAR(module);
     ADD_KIND(OPEN) ADD_KIND(MAP) ADD_KIND(READ) ADD_KIND(WRITE) ADD_KIND(CLOSE) ADD_KIND(PROTECT)
     return module;

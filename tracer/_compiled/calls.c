@@ -1,15 +1,12 @@
-/* The functions of ptrace.py and libc.py that nearly every stop needs, without the cost of ctypes.
+/* The functions of _kernel/ptrace.py and _kernel/libc.py that most stops need, without the cost of ctypes.
  *
  * The Python function of the same name is the reference, and says what each does.
  */
-#define Py_LIMITED_API 0x030B0000
-#include <Python.h>
+#include "common.h"
 
 #include <fcntl.h>
 #include <sys/uio.h>
 #include <unistd.h>
-
-#include "syscall_info.h"
 
 enum { PAGE_BYTES = 4096, OPENAT2 = 437, NO_SYMLINKS = 4 };
 
@@ -71,6 +68,6 @@ static PyMethodDef functions[] = {
     {NULL},
 };
 
-static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "compiled_calls", NULL, -1, functions};
+static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, "calls", NULL, -1, functions};
 
-PyMODINIT_FUNC PyInit_compiled_calls(void) { return PyModule_Create(&definition); }
+PyMODINIT_FUNC PyInit_calls(void) { return create_module(&definition); }
