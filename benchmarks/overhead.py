@@ -17,11 +17,15 @@ from pathlib import Path
 from _workloads import PIPE, TRACEWAKE, WORKLOADS, Workload, agent_module, measure, time_honest_run
 
 from tracewake.records._format.model import DetailLevel
+from tracewake.tracer import _compiled
 from tracewake.tracer._kernel.architectures import native
+from tracewake.tracer._kernel.switches import ONLY_PYTHON, SWITCH
 from tracewake.tracer._state.tasks import FilterStage
 from tracewake.tracer._syscalls import table
 
 UNTRACED, STRACE = "untraced", "strace"
+WITHOUT_C = "io-python"
+"""Detail `io` as on a machine with no compiler."""
 MEAN_TARGETS = {"io": 0.7, "access": 0.5}
 WORST_IO_TARGET = 1.1
 AGENT_TARGETS = {"claude": 1.5, "codex": 1.8, "gemini": None, "opencode": None}
@@ -40,6 +44,7 @@ def variants(wanted: list[str], scratch: Path) -> dict[str, list[str]]:
         UNTRACED: [],
         STRACE: ["strace", "--seccomp-bpf", "-f", "-y", "-e", f"trace={calls}", "-o", str(scratch / "log")],
         **{detail.value: [*run, detail.value, "--"] for detail in DetailLevel},
+        WITHOUT_C: ["env", f"{SWITCH}={ONLY_PYTHON}", *run, "io", "--"],
     }
     return {name: known[name] for name in (UNTRACED, *wanted)}
 
@@ -106,12 +111,16 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", metavar="|".join(everything), default=everything)
     parser.add_argument("--rounds", type=int, default=3, help="the agents get two more")
-    parser.add_argument("--only", action="append", choices=[STRACE, *(it.value for it in DetailLevel)])
+    parser.add_argument(
+        "--only", action="append", choices=[STRACE, WITHOUT_C, *(it.value for it in DetailLevel)]
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(everything):
         parser.error(f"there is no workload {min(unknown)}")
-    wanted, rounds = arguments.only or [STRACE, "access", "io"], arguments.rounds
+    wanted, rounds = arguments.only or [STRACE, "access", "io", WITHOUT_C], arguments.rounds
     print(f"{os.cpu_count()} cores, Linux {os.uname().release}, Python {sys.version.split()[0]}")
+    if _compiled.PROBLEM:
+        print(f"The observer's C modules {_compiled.PROBLEM}, so every variant runs without them")
     print("Median seconds of the whole command, and in brackets of its start-up")
     timings = {
         it: time_workload(it, WORKLOADS[it], rounds, wanted) for it in arguments.workloads if it in WORKLOADS
