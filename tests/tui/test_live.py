@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import uuid
 from contextlib import closing, contextmanager
 
 import pytest
@@ -109,7 +110,8 @@ def test_leaving_a_paused_run_asks_first_in_a_real_terminal(workspace):
 def lagging(tmp_path, monkeypatch):
     """A viewer that never catches up, on a run that takes requests and is slow to obey them."""
     monkeypatch.setattr(ReviewSession, "start", lambda _: None)
-    story, requests = SyntheticRun(tmp_path / "growing", {}), []
+    # The folder's name is the run's id, and so names a socket that all the tests on the machine share.
+    story, requests = SyntheticRun(tmp_path / uuid.uuid4().hex[:12], {}), []
     story.start(b"python3")
     story.flush()
     record = open_record(story.writer.path)

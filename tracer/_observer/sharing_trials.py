@@ -1,7 +1,7 @@
 """Finds out during a run whether sharing a CPU with the tracee is faster on this machine.
 
-Where waking an idle CPU is slow, sharing halves the time of a stop. Where it is fast, sharing adds a half,
-because the two processes no longer work at the same time. Nothing but timing tells such machines apart.
+Where waking an idle CPU is slow, sharing halves the time of a stop. Where it is fast, sharing can double
+it, because the two processes no longer work at the same time. Only timing tells such machines apart.
 """
 
 import sys
